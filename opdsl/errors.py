@@ -1,0 +1,108 @@
+"""Mistakes, where they are, and how they are shown."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    text: str = field(repr=False)
+    in_library: bool = False
+
+
+@dataclass(frozen=True)
+class Span:
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __str__(self) -> str:
+        line = self.source.text.count("\n", 0, self.start) + 1
+        return f"{self.source.name}:{line}:{self.start - self._line_start + 1}"
+
+    @property
+    def _line_start(self) -> int:
+        return self.source.text.rfind("\n", 0, self.start) + 1
+
+    def excerpt(self) -> list[str]:
+        """The first source line of the span, and carets under it."""
+        line = self.source.text[self._line_start :].partition("\n")[0].replace("\t", " ")
+        before = line[: self.start - self._line_start]
+        marked = line[len(before) : self.end - self._line_start]
+        return [line, " " * _columns(before) + "^" * max(1, _columns(marked))]
+
+
+def _columns(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    span: Span | None = None
+    hint: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> Diagnostic:
+        return replace(self, notes=self.notes + notes)
+
+    def __str__(self) -> str:
+        lines = [f"{self.span}: error: {self.message}" if self.span else f"error: {self.message}"]
+        if self.span:
+            lines += [f"  | {line}" for line in self.span.excerpt()]
+        if self.hint:
+            lines.append(f"  hint: {self.hint}")
+        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
+
+
+class OpdslError(Exception):
+    """A bad spec, file or argument. `diagnostics` holds every mistake that was found."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class Mistake(Exception):
+    """A broken rule, raised by code that does not know which source text it is working for."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+def error(message: str, span: Span | None = None, hint: str | None = None) -> OpdslError:
+    return OpdslError(Diagnostic(message, span, hint))
+
+
+@contextmanager
+def reporting_os_errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise error(f"cannot {action}: {failure.strerror or failure}") from None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in sorted(known)}
+    closest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"did you mean `{by_lower[closest[0]]}`?" if closest else None
+
+
+def suggestion_or_list(word: str, known: Iterable[str]) -> str | None:
+    names = list(known)
+    return suggestion(word, names) or (f"choose from {', '.join(names)}" if names else None)

@@ -1,0 +1,1 @@
+"""Dtypes, rounding and random bits."""

@@ -1,0 +1,68 @@
+"""Conversion between dtypes. Every value that opdsl rounds is rounded here, once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdsl.numerics.dtypes import BOOL, F64, Array, DType
+from opdsl.numerics.rounding import Rounding, integers_to_f64, to_format, to_whole
+
+
+def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate: bool) -> Array:
+    """`held`, an array of dtype `source`, as an array of dtype `target`."""
+    numbers = source.decode(held)
+    with np.errstate(all="ignore"):
+        if target is BOOL:
+            return np.asarray(numbers != 0)
+        if target.is_float:
+            return _to_float(numbers, target, mode, saturate)
+        if source.is_float:
+            return _float_to_integer(numbers, target, mode, saturate)
+        if saturate and source is not BOOL:
+            limits = max(source.min, target.min), min(source.max, target.max)
+            numbers = np.clip(numbers, *np.array(limits, source.carrier))
+        return np.asarray(numbers).astype(target.carrier)
+
+
+def narrow(numbers: Array, dtype: DType) -> Array:
+    """A wide intermediate result as `dtype`: floats round to nearest even, integers wrap."""
+    numbers = np.asarray(numbers)
+    if not dtype.is_float:
+        return numbers.astype(dtype.carrier, copy=False)
+    with np.errstate(all="ignore"):
+        return _to_float(numbers, dtype, Rounding.RINT, saturate=False)
+
+
+def overflows(number: int | float, dtype: DType) -> bool:
+    """Whether a finite number, rounded to nearest, lies outside the dtype's range."""
+    if not dtype.is_float:
+        return not dtype.min <= number <= dtype.max
+    half_step: int = 2 ** (dtype.max_exponent - dtype.mantissa_bits - 1)
+    return abs(number) >= int(dtype.max) + half_step
+
+
+def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> Array:
+    if numbers.dtype.kind != "f":
+        # Rounding to odd keeps enough of what f64 drops for the second rounding to be right.
+        numbers = integers_to_f64(numbers, mode if target is F64 else Rounding.ODD)
+    if saturate:
+        numbers = np.asarray(np.clip(numbers.astype(np.float64), target.min, target.max))
+    if target.is_coded or (mode is not Rounding.RINT and target is not F64):
+        numbers = to_format(numbers.astype(np.float64), target, mode)
+    nans = np.isnan(numbers)
+    if nans.any():
+        # Processors disagree on the sign and payload of a NaN that they produce.
+        numbers = np.where(nans, np.array(0 if saturate else np.nan, numbers.dtype), numbers)
+    return target.encode(numbers)
+
+
+def _float_to_integer(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> Array:
+    whole = to_whole(numbers.astype(np.float64), mode)
+    low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
+    magnitude = np.asarray(np.abs(low_bits)).astype(np.uint64)
+    wrapped = np.where(low_bits < 0, -magnitude, magnitude).astype(target.carrier)
+    # The largest value of a 64-bit integer is no f64, but the one above it is.
+    too_high = whole >= float(target.max + 1) if saturate else whole == np.inf
+    too_low = whole < float(target.min) if saturate else whole == -np.inf
+    lowest, highest = np.array([target.min, target.max], target.carrier)
+    return np.where(too_high, highest, np.where(too_low, lowest, wrapped))

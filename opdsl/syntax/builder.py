@@ -1,0 +1,188 @@
+"""From Lark's parse tree to the syntax tree: one method for each rule of the grammar."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lark import Token, Transformer_NonRecursive, v_args
+from lark.tree import Meta
+
+from opdsl.errors import Source, Span, error
+from opdsl.syntax import tree
+
+_STRING_PIECE = re.compile(
+    r"""(?P<doubled>\{\{|\}\}) | \\(?P<escaped>["'\\])
+      | \{(?P<hole>[^{}]+?)(?::0(?P<digits>[0-9]))?\} | (?P<plain>[^{}\\]+) | .""",
+    re.VERBOSE,
+)
+
+
+def _with_span(method: Callable[..., Any], _: str, children: list[Any], meta: Meta) -> Any:
+    return method(meta, *children)
+
+
+@v_args(wrapper=_with_span)
+class TreeBuilder(Transformer_NonRecursive[Token, Any]):
+    def __init__(self, within: Span, parse_hole: Callable[[Span], tree.Expression]) -> None:
+        super().__init__(visit_tokens=False)
+        self._source: Source = within.source
+        self._offset = within.start
+        self._parse_hole = parse_hole
+
+    def _span(self, at: Any) -> Span:
+        return Span(self._source, self._offset + at.start_pos, self._offset + at.end_pos)
+
+    def _all(self, _: Meta, *children: Any) -> tuple[Any, ...]:
+        return children
+
+    def _words(self, _: Meta, *tokens: Token) -> str:
+        return " ".join(tokens)
+
+    module = block = parameters = options = names = expressions = arguments = steps = pair = _all
+    setting_kind = role = relation = _words
+
+    # Statements
+
+    def import_(self, meta: Meta, path: tree.String, alias: tree.Name | None) -> tree.Import:
+        return tree.Import(self._span(meta), path, alias)
+
+    def function(self, meta: Meta, name: tree.Name, parameters: Any, body: Any) -> tree.Function:
+        if isinstance(body, tree.Expression):
+            body = (tree.Return(body.span, body),)
+        return tree.Function(self._span(meta), name, parameters, body)
+
+    def op(self, meta: Meta, name: tree.Name, body: tree.Block) -> tree.Op:
+        return tree.Op(self._span(meta), name, body)
+
+    def settings(self, meta: Meta, kind: str, *settings: tree.Setting) -> tree.Settings:
+        return tree.Settings(self._span(meta), kind, settings)
+
+    def setting(self, _: Meta, name: tree.Name, options: Any, default: Any) -> tree.Setting:
+        return tree.Setting(name, options or (), default)
+
+    def tensor(
+        self, meta: Meta, role: str, name: tree.Name, dtype: Any, shape: Any, *given: tree.Clause
+    ) -> tree.Tensor:
+        clauses: dict[str, tree.Clause] = {}
+        for clause in given:
+            if clauses.setdefault(clause.keyword.text, clause) is not clause:
+                raise error(f"`{clause.keyword.text}` is given twice", clause.keyword.span)
+        return tree.Tensor(self._span(meta), role, name, dtype, shape, clauses)
+
+    def steps_clause(self, meta: Meta, keyword: Token, steps: Any) -> tree.Clause:
+        return self.tolerance_clause(meta, keyword, tuple(tree.Argument(None, s) for s in steps))
+
+    def value_clause(self, meta: Meta, keyword: Token, value: tree.Expression) -> tree.Clause:
+        return self.steps_clause(meta, keyword, [value])
+
+    def tolerance_clause(self, _: Meta, keyword: Token, arguments: Any) -> tree.Clause:
+        return tree.Clause(tree.Name(self._span(keyword), str(keyword)), arguments)
+
+    def require(self, meta: Meta, condition: Any, message: tree.String) -> tree.Require:
+        return tree.Require(self._span(meta), condition, message)
+
+    def if_(self, meta: Meta, condition: Any, then: tree.Block, otherwise: Any) -> tree.If:
+        otherwise = (otherwise,) if isinstance(otherwise, tree.If) else otherwise or ()
+        return tree.If(self._span(meta), condition, then, otherwise)
+
+    def return_(self, meta: Meta, *values: tree.Expression) -> tree.Return:
+        span = self._span(meta)
+        return tree.Return(span, values[0] if len(values) == 1 else tree.List(span, values))
+
+    def assign(self, meta: Meta, targets: Any, value: tree.Expression) -> tree.Assign:
+        return tree.Assign(self._span(meta), targets, value)
+
+    def cases(self, meta: Meta, template: tree.String, first: Any, *lines: Any) -> tree.Cases:
+        tables = tuple(line for line in lines if isinstance(line, tree.Table))
+        skips = tuple(line for line in lines if isinstance(line, tree.Expression))
+        return tree.Cases(self._span(meta), template, first, tables, skips)
+
+    def column(self, _: Meta, name: tree.Name, *cells: tree.Expression) -> tree.Table:
+        return tree.Table((name,), tuple(tree.List(cell.span, (cell,)) for cell in cells))
+
+    def table(self, _: Meta, columns: Any, *rows: tree.List) -> tree.Table:
+        for row in rows:
+            if len(row.items) != len(columns):
+                message = f"this row has {len(row.items)} values for {len(columns)} columns"
+                raise error(message, row.span)
+        return tree.Table(columns, rows)
+
+    def skip(self, _: Meta, condition: tree.Expression) -> tree.Expression:
+        return condition
+
+    # Expressions
+
+    def conditional(self, meta: Meta, then: Any, condition: Any, other: Any) -> tree.Conditional:
+        return tree.Conditional(self._span(meta), then, condition, other)
+
+    def binary(self, meta: Meta, left: Any, operator: Token, right: Any) -> tree.Binary:
+        return tree.Binary(self._span(meta), left, str(operator), right)
+
+    def unary(self, meta: Meta, operator: Token, operand: tree.Expression) -> tree.Unary:
+        return tree.Unary(self._span(meta), str(operator), operand)
+
+    def comparison(self, meta: Meta, *chain: Any) -> tree.Binary:
+        span = self._span(meta)
+        links = (tree.Binary(span, *chain[at : at + 3]) for at in range(0, len(chain) - 1, 2))
+        return functools.reduce(lambda left, right: tree.Binary(span, left, "and", right), links)
+
+    def call(self, meta: Meta, callee: tree.Expression, arguments: Any) -> tree.Call:
+        return tree.Call(self._span(meta), callee, arguments)
+
+    def argument(self, _: Meta, keyword: tree.Name | None, value: Any) -> tree.Argument:
+        return tree.Argument(keyword, value)
+
+    def index(self, meta: Meta, owner: tree.Expression, *subscripts: Any) -> tree.Index:
+        return tree.Index(self._span(meta), owner, subscripts)
+
+    def slice(self, meta: Meta, start: Any, stop: Any, step: Any) -> tree.Slice:
+        return tree.Slice(self._span(meta), start, stop, step)
+
+    def ellipsis(self, meta: Meta) -> tree.Dots:
+        return tree.Dots(self._span(meta))
+
+    def member(self, meta: Meta, owner: tree.Expression, name: tree.Name) -> tree.Member:
+        return tree.Member(self._span(meta), owner, name)
+
+    def list_(self, meta: Meta, items: tuple[tree.Expression, ...]) -> tree.List:
+        return tree.List(self._span(meta), items)
+
+    row = list_
+
+    def map(self, meta: Meta, *pairs: Any) -> tree.Map:
+        keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+        return tree.Map(self._span(meta), keys, values)
+
+    def name(self, meta: Meta, token: Token) -> tree.Name:
+        return tree.Name(self._span(meta), str(token))
+
+    def number(self, meta: Meta, token: Token) -> tree.Number:
+        try:
+            if token.lower().startswith(("0x", "0b")):
+                return tree.Number(self._span(meta), int(token, 0))
+            is_whole = token.replace("_", "").isdigit()
+            return tree.Number(self._span(meta), int(token) if is_whole else float(token))
+        except ValueError:
+            raise error(f"`{token}` is not a number", self._span(meta)) from None
+
+    def string(self, meta: Meta, _: Token) -> tree.String:
+        span = self._span(meta)
+        return tree.String(span, tuple(self._string_parts(span)))
+
+    def _string_parts(self, quoted: Span) -> Iterator[str | tree.Hole]:
+        for piece in _STRING_PIECE.finditer(self._source.text, quoted.start + 1, quoted.end - 1):
+            if piece["hole"]:
+                value = self._parse_hole(Span(self._source, *piece.span("hole")))
+                yield tree.Hole(value, int(piece["digits"] or 0))
+            elif text := piece["plain"] or piece["escaped"] or (piece["doubled"] or "")[:1]:
+                yield text
+            else:
+                hint = "paths use `/`" if piece[0] == "\\" else "a hole is `{name}`"
+                raise error(
+                    f"stray `{piece[0]}` in a string",
+                    Span(self._source, *piece.span()),
+                    f"{hint}; write it twice for the character itself",
+                )

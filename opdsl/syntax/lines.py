@@ -1,0 +1,41 @@
+"""Which line breaks end a statement. Indentation never matters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lark import Token
+
+END = "_END"
+
+_OPERATORS = {"=", "|", "^", "&", "<<", ">>", "+", "-", "*", "/", "//", "%", "@", "**", "~", ":"}
+_OPERATORS |= {"==", "!=", "<", "<=", ">", ">=", "and", "or", "in", "else"}
+_CLAUSE_WORDS = {"as", "file", "actual", "updates", "tolerance"}
+STATEMENT_WORDS = {"dim", "param", "attr", "input", "output", "extra", "draw"}
+STATEMENT_WORDS |= {"require", "cases", "if", "return", "fn", "op", "import"}
+
+
+def statement_tokens(tokens: Sequence[Token]) -> list[Token]:
+    """`tokens` with an END only where one statement stops and another starts."""
+    kept: list[Token] = []
+    depth = 0
+    for at, token in enumerate(tokens):
+        if token.type != END:
+            depth = max(0, depth + (token in ("(", "[")) - (token in (")", "]")))
+            kept.append(token)
+        elif kept and not depth and _separates(kept[-1], tokens[at + 1 : at + 3]):
+            kept.append(token)
+    return kept
+
+
+def _separates(last: Token, ahead: Sequence[Token]) -> bool:
+    if not ahead or ahead[0].type == END or last == "{" or ahead[0] in ("{", "}"):
+        return False
+    is_keyword = len(ahead) == 2 and ahead[1] not in ("=", ",", ":")
+    if is_keyword and ahead[0] in STATEMENT_WORDS and (ahead[0] == "if" or ahead[1].type == "NAME"):
+        return True
+    if last == ",":
+        return is_keyword and ahead[0] in STATEMENT_WORDS
+    return not (
+        last in _OPERATORS or ahead[0] in _OPERATORS or (is_keyword and ahead[0] in _CLAUSE_WORDS)
+    )

@@ -1,0 +1,1 @@
+"""The typed IR: nodes, primitives and analyses."""

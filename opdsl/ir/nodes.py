@@ -1,0 +1,123 @@
+"""The IR: a graph of typed nodes, each applying one primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Protocol, TypeAlias
+
+from opdsl.ir.sizes import ZERO, Shape, Size, spell_shape
+from opdsl.numerics.dtypes import Array, DType
+
+# A message whose sizes are filled in for the case at hand.
+Phrase: TypeAlias = tuple[str | Size, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{spell_shape(self.shape)}"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    primitive: Primitive
+    operands: tuple[Node, ...]
+    type: TensorType
+    name: str | None = None  # what the spec calls it; for people only
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """What one case gives a graph."""
+
+    dims: Mapping[str, int]
+    attrs: Mapping[str, int | float] = field(default_factory=dict)
+    tensors: Mapping[str, Array] = field(default_factory=dict)
+    seed: int = 0
+
+    def sizes(self, shape: Iterable[Size]) -> tuple[int, ...]:
+        return tuple(size.evaluate(self.dims) for size in shape)
+
+
+class Obligations(Protocol):
+    """How a type rule asks for a relation between sizes: proved, refuted, or left to each case."""
+
+    def equal(self, left: Size, right: Size, message: str) -> None: ...
+
+    def ordered(self, low: Size, high: Size, message: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Along:
+    """Index i of the result's `axis` needs index i + `offset`; if `running`, all up to it."""
+
+    axis: int
+    offset: Size = ZERO
+    running: bool = False
+
+
+@dataclass(frozen=True)
+class At:
+    """Every part of the result needs this one index."""
+
+    position: Size
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Every part of the result needs the whole axis. Axes with one `group` are walked together."""
+
+    group: int
+
+
+Need: TypeAlias = Along | At | Whole
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An operation, with its compile-time attributes as fields."""
+
+    name: ClassVar[str]
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        """The type rule. Raises `Mistake` where the operands do not fit."""
+        raise NotImplementedError
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        raise NotImplementedError
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        """The block rule: for each axis of an operand, what a block of the result needs of it."""
+        return [Whole(axis) for axis in range(node.operands[operand].type.rank)]
+
+
+def walk(
+    roots: Iterable[Node], children: Callable[[Node], Iterable[Node]] = lambda node: node.operands
+) -> list[Node]:
+    """Every node that `roots` reach, each after its children."""
+    ordered: dict[Node, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, children_done = pending.pop()
+        if children_done:
+            ordered.setdefault(node)
+        elif node not in ordered:
+            pending.append((node, True))
+            pending += [(child, False) for child in reversed(list(children(node)))]
+    return list(ordered)

@@ -1,0 +1,205 @@
+"""Primitives that work on each element by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.errors import Mistake
+from opdsl.ir.nodes import Along, At, Bindings, Need, Node, Obligations, Primitive, TensorType
+from opdsl.ir.primitives.sources import RELATIONS
+from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
+from opdsl.numerics.casts import convert, narrow
+from opdsl.numerics.dtypes import BOOL, Array, DType
+from opdsl.numerics.rounding import Rounding
+
+FLOATS = ("float",)
+INTEGERS = ("signed", "unsigned")
+NUMBERS = FLOATS + INTEGERS
+BITS = (*INTEGERS, "bool")
+ANY = (*NUMBERS, "bool")
+_KIND_NAMES: dict[tuple[str, ...], str] = {
+    FLOATS: "floats",
+    INTEGERS: "integers",
+    NUMBERS: "numbers",
+    BITS: "integers or bools",
+}
+
+
+def require_kind(what: str, dtype: DType, kinds: tuple[str, ...]) -> None:
+    if dtype.kind not in kinds:
+        hint = "integer division is `//`" if what == "/" else "cast it first"
+        raise Mistake(f"`{what}` takes {_KIND_NAMES[kinds]}, not {dtype}", hint)
+
+
+def common_dtype(what: str, operands: Sequence[TensorType]) -> DType:
+    first = operands[0].dtype
+    for other in operands:
+        if other.dtype is not first:
+            raise Mistake(
+                f"`{what}` cannot mix {first} and {other.dtype}",
+                f"nothing is promoted silently; write `cast(..., {first})` or "
+                f"`cast(..., {other.dtype})`",
+            )
+    return first
+
+
+def broadcast_shape(what: str, shapes: Sequence[Shape], require: Obligations) -> Shape:
+    """NumPy's rule, except that only a literal 1 stretches."""
+    shown = " and ".join(spell_shape(shape) for shape in shapes if shape)
+    result = []
+    for back in range(max(map(len, shapes)), 0, -1):
+        sizes = [shape[-back] for shape in shapes if len(shape) >= back and shape[-back] != ONE]
+        for size in sizes[1:]:
+            require.equal(sizes[0], size, f"`{what}` cannot pair {shown} on axis {-back}")
+        result.append(sizes[0] if sizes else ONE)
+    return tuple(result)
+
+
+def broadcast_needs(operand: Shape, result: Shape) -> list[Need]:
+    lead = len(result) - len(operand)
+    return [At(ZERO) if size == ONE else Along(lead + axis) for axis, size in enumerate(operand)]
+
+
+@dataclass(frozen=True)
+class _Pointwise(Primitive):
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return broadcast_needs(node.operands[operand].shape, node.shape)
+
+
+@dataclass(frozen=True)
+class Operation:
+    compute: Callable[..., Array]
+    arity: int
+    kinds: tuple[str, ...]
+    # True where NumPy's f32 result is the correctly rounded one on every processor.
+    exact: bool = True
+
+
+def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    """IEEE 754's minimum or maximum. NumPy leaves the choice between +0 and -0 to the processor."""
+
+    def compute(a: Array, b: Array) -> Array:
+        if a.dtype.kind != "f":
+            return np.asarray(pick(a, b))
+        return np.where((a == 0) & (b == 0), zeros(a, b), pick(a, b))
+
+    return compute
+
+
+OPERATIONS = {
+    "+": Operation(np.add, 2, NUMBERS),
+    "-": Operation(np.subtract, 2, NUMBERS),
+    "*": Operation(np.multiply, 2, NUMBERS),
+    "/": Operation(np.divide, 2, FLOATS),
+    "//": Operation(np.floor_divide, 2, INTEGERS),
+    "%": Operation(np.remainder, 2, NUMBERS, exact=False),
+    "**": Operation(np.power, 2, FLOATS, exact=False),
+    "&": Operation(np.bitwise_and, 2, BITS),
+    "|": Operation(np.bitwise_or, 2, BITS),
+    "^": Operation(np.bitwise_xor, 2, BITS),
+    "<<": Operation(np.left_shift, 2, INTEGERS),
+    ">>": Operation(np.right_shift, 2, INTEGERS),
+    "invert": Operation(np.invert, 1, BITS),
+    "negative": Operation(np.negative, 1, NUMBERS),
+    "abs": Operation(np.abs, 1, NUMBERS),
+    "maximum": Operation(_extreme(np.maximum, np.add), 2, NUMBERS),
+    "minimum": Operation(_extreme(np.minimum, lambda a, b: -(-a - b)), 2, NUMBERS),
+    "floor": Operation(np.floor, 1, FLOATS),
+    "ceil": Operation(np.ceil, 1, FLOATS),
+    "trunc": Operation(np.trunc, 1, FLOATS),
+    "rint": Operation(np.rint, 1, FLOATS),
+    "sqrt": Operation(np.sqrt, 1, FLOATS),
+    "exp": Operation(np.exp, 1, FLOATS, exact=False),
+    "log": Operation(np.log, 1, FLOATS, exact=False),
+    "log2": Operation(np.log2, 1, FLOATS, exact=False),
+    "log10": Operation(np.log10, 1, FLOATS, exact=False),
+    "sin": Operation(np.sin, 1, FLOATS, exact=False),
+    "cos": Operation(np.cos, 1, FLOATS, exact=False),
+    "tanh": Operation(np.tanh, 1, FLOATS, exact=False),
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(_Pointwise):
+    """One of `OPERATIONS`. Floats are rounded once; integers wrap."""
+
+    name = "elementwise"
+    operation: str
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        dtype = common_dtype(self.operation, operands)
+        require_kind(self.operation, dtype, OPERATIONS[self.operation].kinds)
+        shape = broadcast_shape(self.operation, [operand.shape for operand in operands], require)
+        return TensorType(dtype, shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        operation, dtype = OPERATIONS[self.operation], node.dtype
+        if dtype.is_float and (dtype.bits < 32 or not operation.exact):
+            # f64 has over twice these formats' precision, so a basic operation still rounds right.
+            operands = [dtype.decode(operand).astype(np.float64) for operand in operands]
+        return narrow(operation.compute(*operands), dtype)
+
+
+@dataclass(frozen=True)
+class Compare(_Pointwise):
+    name = "compare"
+    relation: str
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        common_dtype(self.relation, operands)
+        shapes = [operand.shape for operand in operands]
+        return TensorType(BOOL, broadcast_shape(self.relation, shapes, require))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.asarray(RELATIONS[self.relation](*map(node.operands[0].dtype.decode, operands)))
+
+
+@dataclass(frozen=True)
+class Where(_Pointwise):
+    name = "where"
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        condition, *choices = operands
+        if condition.dtype is not BOOL:
+            raise Mistake(f"the condition of `where` is {condition.dtype}, not bool", "compare it")
+        shape = broadcast_shape(self.name, [operand.shape for operand in operands], require)
+        return TensorType(common_dtype(self.name, choices), shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        condition, if_true, if_false = operands
+        return np.where(condition, if_true, if_false)
+
+
+@dataclass(frozen=True)
+class Cast(_Pointwise):
+    name = "cast"
+    dtype: DType
+    round: Rounding
+    saturate: bool
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return convert(operands[0], node.operands[0].dtype, self.dtype, self.round, self.saturate)
+
+
+@dataclass(frozen=True)
+class Bitcast(_Pointwise):
+    name = "bitcast"
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        source = operands[0].dtype
+        if source.bits != self.dtype.bits or self.dtype is BOOL:
+            raise Mistake(
+                f"cannot read the {source.bits} bits of {source} as {self.dtype}",
+                "`bitcast` keeps the width; `cast` converts values",
+            )
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return operands[0].view(self.dtype.carrier)

@@ -1,0 +1,239 @@
+"""Primitives that move elements and change no bit of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.errors import Mistake
+from opdsl.ir.nodes import (
+    Along,
+    At,
+    Bindings,
+    Need,
+    Node,
+    Obligations,
+    Primitive,
+    TensorType,
+    Whole,
+)
+from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
+from opdsl.numerics.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Reversible(Primitive):
+    """A primitive that keeps every element of its first operand. Layouts are chains of these."""
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        """The first operand, given the result."""
+        raise NotImplementedError
+
+
+def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(at, at + size) for at, size in zip(start, shape, strict=True))
+
+
+def _require_inside(inner: Shape, at: Shape, outer: Shape, require: Obligations) -> None:
+    if not len(inner) == len(at) == len(outer):
+        raise Mistake(
+            f"cannot place {spell_shape(inner)} in {spell_shape(outer)} at {spell_shape(at)}: "
+            "the numbers of axes differ"
+        )
+    where = f" at {spell_shape(at)}" if set(at) - {ZERO} else ""
+    message = f"{spell_shape(inner)}{where} does not fit in {spell_shape(outer)}"
+    for size, start, room in zip(inner, at, outer, strict=True):
+        require.ordered(ZERO, start, message)
+        require.ordered(start + size, room, message)
+
+
+@dataclass(frozen=True)
+class Reshape(Reversible):
+    name = "reshape"
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        message = f"cannot reshape {spell_shape(x.shape)} to {spell_shape(self.shape)}"
+        require.equal(product(x.shape), product(self.shape), message)
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return operands[0].reshape(bindings.sizes(self.shape))
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        return result.reshape(bindings.sizes(node.operands[0].shape))
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        old = node.operands[0].shape
+
+        def need(axis: int) -> Need:
+            for new_axis, size in enumerate(self.shape):
+                if size == old[axis] and product(self.shape[:new_axis]) == product(old[:axis]):
+                    return Along(new_axis)
+            return Whole(axis)
+
+        return [At(ZERO) if size == ONE else need(axis) for axis, size in enumerate(old)]
+
+
+@dataclass(frozen=True)
+class Transpose(Reversible):
+    name = "transpose"
+    axes: tuple[int, ...]
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        if sorted(self.axes) != list(range(x.rank)):
+            raise Mistake(f"{spell_shape(self.axes)} does not name each axis of {x} once")
+        return TensorType(x.dtype, tuple(x.shape[axis] for axis in self.axes))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return operands[0].transpose(self.axes)
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        return result.transpose([self.axes.index(axis) for axis in range(result.ndim)])
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Along(self.axes.index(axis)) for axis in range(node.type.rank)]
+
+
+@dataclass(frozen=True)
+class Broadcast(Reversible):
+    """Read back, the first copy counts."""
+
+    name = "broadcast"
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        message = f"cannot broadcast {spell_shape(x.shape)} to {spell_shape(self.shape)}"
+        if x.rank > len(self.shape):
+            raise Mistake(message)
+        for size, wanted in zip(reversed(x.shape), reversed(self.shape), strict=False):
+            if size != ONE:
+                require.equal(size, wanted, message)
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.broadcast_to(operands[0], bindings.sizes(self.shape))
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        shape = bindings.sizes(node.operands[0].shape)
+        kept = (1,) * (result.ndim - len(shape)) + shape
+        return np.reshape(result[tuple(map(slice, kept))], shape)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return broadcast_needs(node.operands[0].shape, self.shape)
+
+
+@dataclass(frozen=True)
+class Pad(Reversible):
+    """Zeros after the end of each axis. In a file they are filler, and mean nothing."""
+
+    name = "pad"
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        _require_inside(x.shape, (ZERO,) * x.rank, self.shape, require)
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        padded = np.zeros(bindings.sizes(self.shape), operands[0].dtype)
+        padded[tuple(map(slice, operands[0].shape))] = operands[0]
+        return padded
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        return np.asarray(result[tuple(map(slice, bindings.sizes(node.operands[0].shape)))])
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Along(axis) for axis in range(node.type.rank)]
+
+
+@dataclass(frozen=True)
+class Insert(Reversible):
+    """The second operand, with the first written over it. In a file the surround counts."""
+
+    name = "insert"
+    at: Shape
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        tile, surround = operands
+        common_dtype(self.name, operands)
+        _require_inside(tile.shape, self.at, surround.shape, require)
+        return surround
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        tile, surround = operands
+        result = surround.copy()
+        result[_window(bindings.sizes(self.at), tile.shape)] = tile
+        return result
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        shape = bindings.sizes(node.operands[0].shape)
+        return np.asarray(result[_window(bindings.sizes(self.at), shape)])
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Along(axis, ZERO if operand else -start) for axis, start in enumerate(self.at)]
+
+
+@dataclass(frozen=True)
+class Slice(Primitive):
+    """`count` indices of one axis, `step` apart from `start`."""
+
+    name = "slice"
+    axis: int
+    start: Size
+    count: Size
+    step: int
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        last = self.start + (self.count - 1) * self.step
+        low, high = (self.start, last) if self.step > 0 else (last, self.start)
+        message = f"this index leaves axis {self.axis} of {x}"
+        require.ordered(ZERO, low, message)
+        require.ordered(high + 1, x.shape[self.axis], message)
+        require.ordered(ZERO, self.count, "this slice ends before it starts")
+        return TensorType(x.dtype, (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        start, count = bindings.sizes((self.start, self.count))
+        lines = np.moveaxis(operands[0], self.axis, 0)
+        return np.moveaxis(lines[start :: self.step][:count], 0, self.axis)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        needs: list[Need] = [Along(axis) for axis in range(node.type.rank)]
+        if self.count == ONE:
+            needs[self.axis] = At(self.start)
+        else:
+            needs[self.axis] = Along(self.axis, self.start) if self.step == 1 else Whole(self.axis)
+        return needs
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    name = "concat"
+    axis: int
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        first = operands[0]
+        for other in operands[1:]:
+            message = f"cannot join {first} and {other} along axis {self.axis}"
+            if other.rank != first.rank:
+                raise Mistake(message)
+            for axis in sorted(set(range(first.rank)) - {self.axis}):
+                require.equal(first.shape[axis], other.shape[axis], message)
+        total = sum((operand.shape[self.axis] for operand in operands), ZERO)
+        shape = (*first.shape[: self.axis], total, *first.shape[self.axis + 1 :])
+        return TensorType(common_dtype(self.name, operands), shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.concatenate(operands, self.axis)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        start = sum((earlier.shape[self.axis] for earlier in node.operands[:operand]), ZERO)
+        return [Along(a, -start if a == self.axis else ZERO) for a in range(node.type.rank)]

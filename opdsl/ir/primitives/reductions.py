@@ -1,0 +1,149 @@
+"""Primitives that combine the elements along an axis. Each is computed wide and rounded once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+import numpy as np
+
+from opdsl.errors import Mistake
+from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
+from opdsl.ir.primitives.elementwise import (
+    NUMBERS,
+    broadcast_needs,
+    broadcast_shape,
+    common_dtype,
+    require_kind,
+)
+from opdsl.ir.sizes import ONE
+from opdsl.numerics.casts import narrow
+from opdsl.numerics.dtypes import Array, DType
+
+
+def _widened(held: Array, dtype: DType) -> Array:
+    """As f64, or as integers that wrap at 64 bits; contiguous, so that sums have one order."""
+    return np.asarray(dtype.decode(held), np.float64 if dtype.is_float else np.int64, order="C")
+
+
+def _check_accumulator(what: str, operand: DType, acc: DType) -> None:
+    require_kind(what, acc, NUMBERS)
+    if operand.is_float != acc.is_float or acc.max < operand.max:
+        raise Mistake(
+            f"`{what}` cannot accumulate {operand} in {acc}",
+            "the accumulator must hold every value of the operand; cast the operand or the result",
+        )
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Reduced axes stay, with size 1."""
+
+    name = "reduce"
+    combine: Literal["sum", "prod", "max", "min"]
+    axes: tuple[int, ...]
+    acc: DType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        if self.combine in ("sum", "prod"):
+            _check_accumulator(self.combine, x.dtype, self.acc)
+        else:
+            for axis in self.axes:
+                require.ordered(ONE, x.shape[axis], f"`{self.combine}` over an empty axis")
+        shape = tuple(ONE if axis in self.axes else size for axis, size in enumerate(x.shape))
+        return TensorType(self.acc, shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        dtype = node.operands[0].dtype
+        reduce = getattr(np, self.combine)
+        if self.combine in ("sum", "prod"):
+            return narrow(reduce(_widened(operands[0], dtype), self.axes, keepdims=True), self.acc)
+        numbers = dtype.decode(operands[0])
+        extreme = reduce(numbers, self.axes, keepdims=True)
+        if dtype.is_float and (extreme == 0).any():
+            # As for `maximum` and `minimum`, +0 counts as above -0.
+            best_zero = numbers.dtype.type(0.0 if self.combine == "max" else -0.0)
+            is_best = (numbers == 0) & (np.signbit(numbers) == np.signbit(best_zero))
+            zero = np.where(is_best.any(self.axes, keepdims=True), best_zero, -best_zero)
+            extreme = np.where(extreme == 0, zero, extreme)
+        return narrow(extreme, dtype)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Whole(a) if a in self.axes else Along(a) for a in range(node.type.rank)]
+
+
+class Order(Enum):
+    """The order of a running sum's additions. The hardware's two round after each one."""
+
+    EXACT = "exact"
+    LINEBYLINE = "linebyline"
+    SKLANSKY = "sklansky"
+
+
+@dataclass(frozen=True)
+class Cumsum(Primitive):
+    name = "cumsum"
+    axis: int
+    acc: DType
+    order: Order
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        _check_accumulator(self.name, operands[0].dtype, self.acc)
+        return TensorType(self.acc, operands[0].shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        wide = _widened(operands[0], node.operands[0].dtype)
+        if self.order is Order.EXACT or not self.acc.is_float:
+            return narrow(np.cumsum(wide, self.axis), self.acc)
+        lines = np.moveaxis(self._rounded(wide), self.axis, 0).copy()
+        if self.order is Order.SKLANSKY:
+            self._add_as_sklansky(lines)
+        elif self.acc.is_coded:
+            for at in range(1, len(lines)):
+                lines[at] = self._rounded(lines[at] + lines[at - 1])
+        else:
+            np.add.accumulate(lines, out=lines)
+        return narrow(np.moveaxis(lines, 0, self.axis), self.acc)
+
+    def _add_as_sklansky(self, lines: Array) -> None:
+        index = np.arange(len(lines))
+        for level in range(max(len(lines) - 1, 0).bit_length()):
+            upper = index[index >> level & 1 == 1]
+            lines[upper] = self._rounded(lines[upper] + lines[(upper >> level << level) - 1])
+
+    def _rounded(self, numbers: Array) -> Array:
+        return self.acc.decode(narrow(numbers, self.acc))
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Along(axis, running=axis == self.axis) for axis in range(node.type.rank)]
+
+
+@dataclass(frozen=True)
+class Matmul(Primitive):
+    name = "matmul"
+    acc: DType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        a, b = operands
+        if min(a.rank, b.rank) < 2:
+            raise Mistake(f"`matmul` takes matrices or batches of them, not {a} and {b}")
+        _check_accumulator(self.name, common_dtype(self.name, operands), self.acc)
+        require.equal(a.shape[-1], b.shape[-2], f"`matmul` cannot contract {a} with {b}")
+        batch = broadcast_shape(self.name, [a.shape[:-2], b.shape[:-2]], require)
+        return TensorType(self.acc, (*batch, a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        dtype = node.operands[0].dtype
+        a, b = operands
+        if dtype.is_integer and a.shape[-1] << 2 * dtype.bits <= 2**53:
+            # Every partial sum is a whole number that f64 holds, and BLAS is far faster.
+            return narrow((a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64), self.acc)
+        return narrow(_widened(a, dtype) @ _widened(b, dtype), self.acc)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        rank = node.type.rank
+        matrix: list[Need] = [Whole(0), Along(rank - 1)] if operand else [Along(rank - 2), Whole(0)]
+        return broadcast_needs(node.operands[operand].shape[:-2], node.shape[:-2]) + matrix

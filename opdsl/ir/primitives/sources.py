@@ -1,0 +1,128 @@
+"""Primitives without operands."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.ir.nodes import Bindings, Node, Obligations, Primitive, TensorType
+from opdsl.ir.sizes import Size
+from opdsl.numerics.casts import narrow
+from opdsl.numerics.dtypes import BOOL, I64, U32, U64, Array, DType
+from opdsl.numerics.random import random_words
+
+RELATIONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def _literal(numbers: Sequence[int | float], dtype: DType) -> Array:
+    if dtype.is_float:
+        return narrow(np.array(numbers, np.float64), dtype)
+    return np.array(numbers, dtype.carrier)
+
+
+@dataclass(frozen=True)
+class Tensor(Primitive):
+    """The logical value of a declared tensor."""
+
+    name = "tensor"
+    tensor: str
+    type: TensorType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return self.type
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return bindings.tensors[self.tensor]
+
+
+@dataclass(frozen=True)
+class Attribute(Primitive):
+    name = "attribute"
+    attr: str
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(self.dtype, ())
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return _literal([bindings.attrs[self.attr]], self.dtype).reshape(())
+
+
+@dataclass(frozen=True)
+class Constant(Primitive):
+    """Numbers and sizes in row-major order."""
+
+    name = "constant"
+    values: tuple[int | float | Size, ...]
+    type: TensorType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        dtype = self.type.dtype
+        for value in self.values:
+            if isinstance(value, Size) and not dtype.is_float:
+                message = f"{value} does not fit {dtype}"
+                if not (value.dim and dtype.bits == 64):  # a dim is itself an i64
+                    require.ordered(Size.of(int(max(dtype.min, -I64.max))), value, message)
+                    require.ordered(value, Size.of(int(min(dtype.max, I64.max))), message)
+        return self.type
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        numbers = [v.evaluate(bindings.dims) if isinstance(v, Size) else v for v in self.values]
+        return _literal(numbers, node.dtype).reshape(bindings.sizes(node.shape))
+
+
+@dataclass(frozen=True)
+class Relation(Primitive):
+    """A comparison of two sizes, in unbounded integers."""
+
+    name = "relation"
+    left: Size
+    relation: str
+    right: Size
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(BOOL, ())
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.asarray(RELATIONS[self.relation](*bindings.sizes((self.left, self.right))))
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    name = "iota"
+    count: Size
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(I64, (self.count,))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.arange(self.count.evaluate(bindings.dims), dtype=I64.carrier)
+
+
+@dataclass(frozen=True)
+class RandomBits(Primitive):
+    """One word for each element of `like`: the `draw`th stream that `tensor` asks for."""
+
+    name = "random_bits"
+    tensor: str
+    draw: int
+    like: TensorType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(U64 if self.like.dtype.bits == 64 else U32, self.like.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        shape = bindings.sizes(node.shape)
+        key = [bindings.seed, self.tensor, shape, self.like.dtype.name, self.draw]
+        return random_words(key, math.prod(shape), node.dtype).reshape(shape)

@@ -1,0 +1,104 @@
+"""The IR as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+
+from opdsl.ir.composites import Call, expand
+from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.primitives.elementwise import Compare, Elementwise
+from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
+from opdsl.ir.program import Port, Program, Role, spell, spell_settings
+
+
+class Printer:
+    """Writes each node once, as `name: type = operation`."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._names: dict[Node, str] = {}
+        self._taken = set(reserved)
+        self._unnamed = 0
+
+    def definitions(self, roots: Sequence[Node]) -> list[str]:
+        """Lines for whatever `roots` need that has not been written yet."""
+        lines = []
+        for node in walk(roots):
+            if node not in self._names:
+                if (inline := _inline(node)) is None:
+                    self._names[node] = self._fresh(node.name)
+                    lines.append(f"{self._names[node]}: {node.type} = {self._operation(node)}")
+                else:
+                    self._names[node] = inline
+        return lines
+
+    def name(self, node: Node) -> str:
+        return self._names[node]
+
+    def _fresh(self, wanted: str | None) -> str:
+        if wanted is None or wanted in self._taken:
+            self._unnamed += 1
+            return f"%{wanted or ''}{self._unnamed}"
+        self._taken.add(wanted)
+        return wanted
+
+    def _operation(self, node: Node) -> str:
+        primitive, operands = node.primitive, [self.name(operand) for operand in node.operands]
+        match primitive:
+            case Elementwise(symbol) | Compare(symbol):
+                if symbol.isalnum():
+                    return f"{symbol}({', '.join(operands)})"
+                return f" {symbol} ".join(operands)
+            case Call(composite, index):
+                given = [f"{key} = {self._value(v)}" for key, v in composite.arguments.items()]
+                selector = f"[{index}]" if len(composite.results) > 1 else ""
+                return f"std.{composite.function}({', '.join(given)}){selector}"
+        values = {field.name: getattr(primitive, field.name) for field in fields(primitive)}
+        shown = [
+            f"{k} = {self._value(v)}" for k, v in values.items() if not isinstance(v, TensorType)
+        ]
+        return f"{primitive.name}({', '.join(operands + shown)})"
+
+    def _value(self, value: object) -> str:
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(self._value, value))}]"
+        return self.name(value) if isinstance(value, Node) else spell(value)
+
+
+def _inline(node: Node) -> str | None:
+    match node.primitive:
+        case Tensor(name) | Attribute(name):
+            return name
+        case Constant((value,)) if not node.shape:
+            return f"{node.dtype}({spell(value)})"
+        case Relation(left, relation, right):
+            return f"({left} {relation} {right})"
+    return None
+
+
+def describe_port(port: Port) -> str:
+    text = f"{port.role.value} {port.name}: {port.type}"
+    if port.storage.steps:
+        text += f" as {port.storage.description}, stored {port.storage.stored.type}"
+    return text + (f" updates {port.updates}" if port.updates else "") + f' file "{port.file}"'
+
+
+def print_program(program: Program, expanded: bool = False) -> str:
+    """The requirements, the tensors and the body. `expanded` opens up the library calls."""
+    inputs = program.ports_of(Role.INPUT)
+    printer = Printer([*program.dims, *program.attrs, *(port.name for port in inputs)])
+    lines = [f"dim {', '.join(program.dims)}"] if program.dims else []
+    lines += [f"attr {name}: {dtype}" for name, dtype in program.attrs.items()]
+    for requirement in program.requirements:
+        lines += printer.definitions([requirement.condition])
+        lines.append(f"require {printer.name(requirement.condition)}")
+    lines += map(describe_port, inputs)
+    computed = [port for port in program.ports if port.role is not Role.INPUT]
+    values = [port.value for port in computed]
+    values = expand(values) if expanded else values
+    lines += printer.definitions(values)
+    lines += [
+        f"{describe_port(p)} = {printer.name(v)}" for p, v in zip(computed, values, strict=True)
+    ]
+    settings = f" ({spell_settings(program.params)})" if program.params else ""
+    return "\n".join([f"op {program.name}{settings} {{", *(f"  {line}" for line in lines), "}"])

@@ -1,0 +1,110 @@
+"""An operator at one setting of its params, with its dims still symbolic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeAlias, cast
+
+from opdsl.errors import Diagnostic, Span
+from opdsl.ir.nodes import Bindings, Node, Phrase, TensorType
+from opdsl.ir.primitives.movement import Reversible
+from opdsl.numerics.dtypes import Array, DType
+
+# The value of a dim, param or attr. A string is a choice, such as `NZ`.
+Setting: TypeAlias = bool | int | float | str | DType | None
+
+
+def spell(setting: object) -> str:
+    """A setting as it is written in a spec and after `-D`."""
+    if isinstance(setting, Enum):
+        return str(setting.value)
+    return str(setting).lower() if isinstance(setting, bool | None) else str(setting)
+
+
+def spell_settings(settings: Mapping[str, Setting]) -> str:
+    return ", ".join(f"{name} = {spell(value)}" for name, value in settings.items())
+
+
+class Role(Enum):
+    INPUT = "input"
+    OUTPUT = "output"
+    EXTRA = "extra"  # a side file
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a logical tensor lies in its file: a chain of reversible steps from `logical`."""
+
+    logical: Node
+    steps: tuple[Node, ...]
+    description: str
+
+    @property
+    def stored(self) -> Node:
+        return self.steps[-1] if self.steps else self.logical
+
+    def byte_count(self, bindings: Bindings) -> int:
+        return math.prod(bindings.sizes(self.stored.shape)) * self.stored.dtype.bits // 8
+
+    def recover(self, stored: Array, bindings: Bindings) -> Array:
+        for step in reversed(self.steps):
+            stored = cast(Reversible, step.primitive).undo(step, stored, bindings)
+        return stored
+
+
+@dataclass(frozen=True)
+class Port:
+    """A tensor with a file."""
+
+    role: Role
+    name: str
+    span: Span
+    value: Node  # for an input, how it is generated; the body reads `storage.logical` instead
+    storage: Storage
+    file: str
+    actual: str | None = None  # the file that the user's kernel writes
+    updates: str | None = None  # the input that it overwrites in place
+    tolerance: Mapping[str, float] | None = None
+
+    @property
+    def type(self) -> TensorType:
+        return self.storage.logical.type
+
+
+@dataclass(frozen=True)
+class Requirement:
+    condition: Node  # a bool scalar, of dims and attrs alone
+    message: Phrase
+    site: Diagnostic  # where to point when it fails
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    params: Mapping[str, Setting]
+    dims: tuple[str, ...]
+    attrs: Mapping[str, DType]
+    ports: tuple[Port, ...]
+    requirements: tuple[Requirement, ...]
+
+    def ports_of(self, role: Role) -> list[Port]:
+        return [port for port in self.ports if port.role is role]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A program with values for its dims and attrs."""
+
+    name: str | None  # None for the defaults, with any changes
+    program: Program
+    settings: Mapping[str, Setting]
+
+    @property
+    def bindings(self) -> Bindings:
+        return Bindings(
+            {name: cast(int, self.settings[name]) for name in self.program.dims},
+            {name: cast(float, self.settings[name]) for name in self.program.attrs},
+        )

@@ -1,0 +1,179 @@
+"""Symbolic sizes: integer polynomials over dims, in a normal form that makes `==` a proof."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Function: TypeAlias = Literal["//", "%", "minimum", "maximum"]
+_FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "minimum": min,
+    "maximum": max,
+}
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A function of two sizes that no polynomial expresses."""
+
+    function: Function
+    left: Size
+    right: Size
+
+    def __str__(self) -> str:
+        if self.function.isalpha():
+            return f"{self.function}({self.left}, {self.right})"
+        return f"({self.left.grouped()} {self.function} {self.right.grouped()})"
+
+
+Factor: TypeAlias = str | Opaque  # a dim's name, or the above
+Product: TypeAlias = tuple[Factor, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Size:
+    terms: tuple[tuple[Product, int], ...]
+
+    @staticmethod
+    def of(value: Size | Factor | int) -> Size:
+        if isinstance(value, Size):
+            return value
+        return _sum([((), value)] if isinstance(value, int) else [((value,), 1)])
+
+    @property
+    def constant(self) -> int | None:
+        return None if any(factors for factors, _ in self.terms) else dict(self.terms).get((), 0)
+
+    @property
+    def dim(self) -> str | None:
+        """The dim's name, if this size is one dim and nothing more."""
+        match self.terms:
+            case (((str(name),), 1),):
+                return name
+        return None
+
+    @property
+    def dims(self) -> set[str]:
+        factors = [factor for factors, _ in self.terms for factor in factors]
+        found = [{f} if isinstance(f, str) else f.left.dims | f.right.dims for f in factors]
+        return set().union(*found)
+
+    def __add__(self, other: Size | int) -> Size:
+        return _sum(self.terms + Size.of(other).terms)
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size | int) -> Size:
+        return self + -other
+
+    def __mul__(self, other: Size | int) -> Size:
+        return _sum((a + b, m * n) for a, m in self.terms for b, n in Size.of(other).terms)
+
+    def __floordiv__(self, other: Size | int) -> Size:
+        return apply("//", self, Size.of(other))
+
+    def __mod__(self, other: Size | int) -> Size:
+        return apply("%", self, Size.of(other))
+
+    def evaluate(self, dims: Mapping[str, int]) -> int:
+        def value(factor: Factor) -> int:
+            if isinstance(factor, str):
+                return dims[factor]
+            function = _FUNCTIONS[factor.function]
+            return function(factor.left.evaluate(dims), factor.right.evaluate(dims))
+
+        return sum(n * math.prod(map(value, factors)) for factors, n in self.terms)
+
+    def is_at_least(self, other: Size | int) -> bool:
+        """Whether `self >= other` follows from no dim being negative. False means unproved."""
+        return _never_negative(self - other)
+
+    def spell(self, factor: Callable[[Factor], str]) -> str:
+        text = ""
+        for factors, n in sorted(self.terms, key=lambda term: (term[1] < 0, not term[0])):
+            words = [] if abs(n) == 1 and factors else [str(abs(n))]
+            sign = (" - " if n < 0 else " + ") if text else "-" * (n < 0)
+            text += sign + " * ".join([*words, *map(factor, factors)])
+        return text or "0"
+
+    def grouped(self) -> str:
+        text = str(self)
+        return text if self.dim or self.constant is not None else f"({text})"
+
+    def __repr__(self) -> str:
+        match self.terms:
+            case (((Opaque() as only,), 1),) if not only.function.isalpha():
+                return str(only)[1:-1]
+        return self.spell(str)
+
+
+def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
+    totals: Counter[Product] = Counter()
+    for factors, n in terms:
+        totals[tuple(sorted(factors, key=str))] += n
+    in_order = sorted(totals.items(), key=lambda term: list(map(str, term[0])))
+    return Size(tuple(term for term in in_order if term[1]))
+
+
+ZERO, ONE = Size.of(0), Size.of(1)
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return functools.reduce(operator.mul, sizes, ONE)
+
+
+def apply(function: Function, left: Size, right: Size) -> Size:
+    if left.constant is not None and right.constant is not None:
+        return Size.of(_FUNCTIONS[function](left.constant, right.constant))
+    if function in ("//", "%"):
+        if (quotient := _exact_quotient(left, right)) is not None:
+            return quotient if function == "//" else ZERO
+    elif left.is_at_least(right):
+        return left if function == "maximum" else right
+    elif right.is_at_least(left):
+        return right if function == "maximum" else left
+    return Size.of(Opaque(function, left, right))
+
+
+def _exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    if dividend == divisor:
+        return ONE
+    if len(divisor.terms) != 1:
+        return None
+    needed, scale = Counter(divisor.terms[0][0]), divisor.terms[0][1]
+    if any(n % scale or needed - Counter(factors) for factors, n in dividend.terms):
+        return None
+    return _sum((tuple((Counter(f) - needed).elements()), n // scale) for f, n in dividend.terms)
+
+
+def _never_negative(size: Size) -> bool:
+    if all(n > 0 and all(map(_factor_never_negative, factors)) for factors, n in size.terms):
+        return True
+    for factors, n in size.terms:
+        match factors:
+            case (Opaque("//", dividend, divisor),) if (step := divisor.constant or 0) > 0:
+                # step * (dividend // step) lies between dividend - step + 1 and dividend.
+                bound = dividend - step + 1 if n > 0 else dividend
+                rest = size - Size.of(factors[0]) * n
+                # A whole number above -1 is not negative, hence the slack of step - 1.
+                return _never_negative(rest * step + bound * n + step - 1)
+    return False
+
+
+def _factor_never_negative(factor: Factor) -> bool:
+    if isinstance(factor, str):
+        return True
+    return _never_negative(factor.left) and _never_negative(factor.right)
+
+
+def spell_shape(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"

@@ -1,0 +1,1 @@
+"""Names, dtypes, shapes and cases: from a syntax tree to the IR."""

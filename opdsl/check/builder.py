@@ -1,0 +1,155 @@
+"""Makes IR nodes, gathers the requirements that they bring, and knows where in the source it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from opdsl.check.values import Function, Ratio, Real, Value, expected, is_integer, is_number, plain
+from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
+from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
+from opdsl.ir.primitives.elementwise import Cast, Elementwise
+from opdsl.ir.primitives.movement import Concat, Reshape
+from opdsl.ir.primitives.sources import Constant, Relation
+from opdsl.ir.program import Requirement
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.numerics.casts import overflows
+from opdsl.numerics.dtypes import BOOL, F64, DType
+from opdsl.numerics.rounding import Rounding
+
+
+@dataclass
+class Drawing:
+    """The declaration whose random values are being described."""
+
+    tensor: str
+    distribution: Callable[[TensorType], Node]
+    draws: int = 0
+
+
+class Builder:
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.calls: list[tuple[Function, Span]] = []  # each function being checked, and its call
+        self.drawing: Drawing | None = None
+        self.requirements: dict[object, Requirement] = {}
+
+    # Where we are
+
+    @contextmanager
+    def at(self, span: Span) -> Iterator[None]:
+        outer, self.span = self.span, span
+        try:
+            yield
+        except Mistake as mistake:
+            raise OpdslError(self.diagnostic(mistake.message, mistake.hint)) from None
+        finally:
+            self.span = outer
+
+    def diagnostic(self, message: str, hint: str | None = None) -> Diagnostic:
+        """Points at the innermost place that the user wrote, and notes the rest of the calls."""
+        spans = [self.span, *(span for _, span in reversed(self.calls))]
+        functions = [function.name for function, _ in reversed(self.calls)]
+        shown = next((at for at, span in enumerate(spans) if not span.source.in_library), 0)
+        notes = [
+            f"inside `{function}`, at {spans[at]}"
+            if at < shown
+            else f"in `{function}`, called at {spans[at + 1]}"
+            for at, function in enumerate(functions)
+        ]
+        return Diagnostic(message, spans[shown], hint, tuple(notes))
+
+    # Requirements
+
+    def require(self, condition: Node, message: Phrase) -> None:
+        key = condition.primitive if isinstance(condition.primitive, Relation) else condition
+        if key not in self.requirements:
+            self.requirements[key] = Requirement(condition, message, self.diagnostic(""))
+
+    def equal(self, left: Size, right: Size, message: str) -> None:
+        if left.is_at_least(right + 1) or right.is_at_least(left + 1):
+            raise Mistake(f"{message}: {left} and {right} differ")
+        if left != right:
+            text = f"{message}: {left} and {right} differ"
+            self.require(self.apply(Relation(left, "==", right)), (text,))
+
+    def ordered(self, low: Size, high: Size, message: str) -> None:
+        if high.is_at_least(low):
+            return
+        if low.is_at_least(high + 1):
+            raise Mistake(message)
+        self.require(self.apply(Relation(low, "<=", high)), (message,))
+
+    # Nodes
+
+    def apply(self, primitive: Primitive, *operands: Node) -> Node:
+        return Node(primitive, operands, primitive.infer([node.type for node in operands], self))
+
+    def reshaped(self, x: Node, shape: Shape) -> Node:
+        return x if shape == x.shape else self.apply(Reshape(shape), x)
+
+    def tensors(self, what: str, values: Sequence[Value]) -> list[Node]:
+        """`values` as tensors, with literals taking the dtype of the first tensor among them."""
+        dtype = next((value.dtype for value in values if isinstance(value, Node)), None)
+        if dtype is None:
+            raise Mistake(f"`{what}` has only literals, and so no dtype", "write `cast(1, f32)`")
+        return [v if isinstance(v, Node) else self.tensor(v, dtype) for v in values]
+
+    def tensor(self, value: Value, dtype: DType) -> Node:
+        """`value` as a tensor of `dtype`. Literals, sizes and their lists adapt."""
+        match value:
+            case Node():
+                if value.dtype is not dtype:
+                    raise expected(str(dtype), value, f"write `cast(..., {dtype})`")
+                return value
+            case tuple() if value:
+                return self._stacked([self.tensor(item, dtype) for item in value], dtype)
+            case Ratio(numerator, denominator) if dtype.is_float:
+                parts = (self.tensor(plain(part), F64) for part in (numerator, denominator))
+                return self.tensor(Real(self.apply(Elementwise("/"), *parts)), dtype)
+            case Real(node) if dtype.is_float:
+                return node if dtype is F64 else self.apply(Cast(dtype, Rounding.RINT, False), node)
+            case Ratio() | Size() if dtype is not BOOL:
+                return self.apply(Constant((self.size(value),), TensorType(dtype, ())))
+        return self.apply(Constant((literal_for(value, dtype),), TensorType(dtype, ())))
+
+    def _stacked(self, items: list[Node], dtype: DType) -> Node:
+        constants = [item.primitive for item in items if isinstance(item.primitive, Constant)]
+        if len(constants) == len(items) and len({item.shape for item in items}) == 1:
+            values = tuple(value for constant in constants for value in constant.values)
+            shape = (Size.of(len(items)), *items[0].shape)
+            return self.apply(Constant(values, TensorType(dtype, shape)))
+        return self.apply(Concat(0), *(self.reshaped(item, (ONE, *item.shape)) for item in items))
+
+    def size(self, value: Value) -> Size:
+        if is_integer(value) or isinstance(value, Size):
+            return Size.of(value)
+        if isinstance(value, Ratio):
+            self.equal(value.numerator % value.denominator, ZERO, f"{value} is not whole")
+            return value.numerator // value.denominator
+        hint = "`//` rounds down and `ceil(a / b)` up" if isinstance(value, float) else None
+        raise expected("a whole number or a size", value, hint)
+
+    def shape(self, value: Value) -> Shape:
+        shape = tuple(map(self.size, value if isinstance(value, tuple) else (value,)))
+        for size in shape:
+            self.ordered(ZERO, size, f"the size {size} is negative")
+        return shape
+
+
+def literal_for(value: Value, dtype: DType) -> int | float:
+    """`value`, if it is a literal that can stand for an element of `dtype`."""
+    if dtype is BOOL:
+        if isinstance(value, bool):
+            return value
+        raise expected("true or false", value)
+    if not is_number(value) or not (dtype.is_float or is_integer(value)):
+        hint = "cast the tensor to a float first" if isinstance(value, float | Real) else None
+        raise expected(f"a value of {dtype}", value, hint)
+    if dtype.is_float and isinstance(value, float) and not math.isfinite(value):
+        return value
+    if overflows(value, dtype):
+        raise Mistake(f"{value} does not fit {dtype}", f"it holds {dtype.min} to {dtype.max}")
+    return value

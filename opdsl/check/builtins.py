@@ -1,0 +1,265 @@
+"""The functions that lower straight to primitives. Their annotations are their signatures."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Literal, TypeAlias
+
+from opdsl.check.builder import Builder
+from opdsl.check.domains import KINDS, Domain
+from opdsl.check.operators import operate
+from opdsl.check.values import Builtin, Parameter, Value, expected, is_integer, leaves
+from opdsl.errors import Mistake
+from opdsl.ir import sizes
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
+from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Transpose
+from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
+from opdsl.ir.primitives.sources import Iota, RandomBits
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.numerics.dtypes import BOOL, F64, I64, U64, DType
+from opdsl.numerics.rounding import Rounding
+
+BUILTINS: dict[str, Builtin] = {}
+Items: TypeAlias = tuple[Value, ...]
+
+
+def _instance(kind: type, what: str) -> Callable[[Builder, Value], Value]:
+    def read(_: Builder, value: Value) -> Value:
+        if not isinstance(value, kind):
+            raise expected(what, value)
+        return value
+
+    return read
+
+
+_ENUMS: dict[str, type[Enum]] = {"Rounding": Rounding, "Order": Order}
+_DOMAINS = {"bool": KINDS["bool"], "int": KINDS["int"], "DType": KINDS["dtype"]}
+_DOMAINS |= {name: Domain.among([mode.value for mode in enum]) for name, enum in _ENUMS.items()}
+_READERS: dict[str, Callable[..., Value]] = {
+    "Node": _instance(Node, "a tensor"),
+    "Items": _instance(tuple, "a list"),
+    "Shape": Builder.shape,
+    **{name: lambda _, label, enum=enum: enum(label) for name, enum in _ENUMS.items()},
+}
+
+
+def _register(name: str, implementation: Callable[..., Value]) -> None:
+    _, *declared = inspect.signature(implementation).parameters.values()
+    kinds = {p.name: p.annotation.removesuffix(" | None") for p in declared}
+    parameters = tuple(
+        Parameter(p.name, _DOMAINS.get(kinds[p.name]), p.default is not p.empty) for p in declared
+    )
+    readers = {key: _READERS[kind] for key, kind in kinds.items() if kind in _READERS}
+    BUILTINS[name] = Builtin(name, parameters, readers, implementation)
+
+
+def builtin(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    _register(implementation.__name__.rstrip("_"), implementation)
+    return implementation
+
+
+def _axis(x: Node, axis: Value) -> int:
+    if not is_integer(axis):
+        raise expected("an axis number", axis, "`maximum` and `minimum` compare two values")
+    if not -x.type.rank <= axis < x.type.rank:
+        raise Mistake(f"{x.type} has no axis {axis}")
+    return axis % x.type.rank
+
+
+def _accumulator(what: str, x: Node, acc: DType | None) -> DType:
+    if acc is None and x.dtype.bits < 32:
+        wide = "f32" if x.dtype.is_float else "i32"
+        raise Mistake(f"`{what}` of {x.dtype} must name its accumulator", f"add `acc = {wide}`")
+    return acc or x.dtype
+
+
+# Elementwise
+
+
+def _register_elementwise(operation: str) -> None:
+    def unary(builder: Builder, x: Value) -> Value:
+        return operate(builder, operation, [x])
+
+    def binary(builder: Builder, a: Value, b: Value) -> Value:
+        return operate(builder, operation, [a, b])
+
+    _register(operation, unary if OPERATIONS[operation].arity == 1 else binary)
+
+
+for _operation in filter(str.isidentifier, OPERATIONS):
+    _register_elementwise(_operation)
+
+
+@builtin
+def where(builder: Builder, condition: Value, a: Value, b: Value) -> Node:
+    return builder.apply(
+        Where(), builder.tensor(condition, BOOL), *builder.tensors("where", [a, b])
+    )
+
+
+@builtin
+def cast(
+    builder: Builder,
+    x: Value,
+    dtype: DType,
+    round: Rounding = Rounding.RINT,
+    saturate: bool | None = None,
+) -> Node:
+    if not isinstance(x, Node):
+        if round is Rounding.RINT and saturate is None:
+            with contextlib.suppress(Mistake):
+                return builder.tensor(x, dtype)
+        x = builder.tensor(x, _widest_dtype(x))
+    saturate = dtype.is_integer if saturate is None else saturate
+    if x.dtype is dtype and not (saturate and dtype.is_float):
+        return x
+    return builder.apply(Cast(dtype, round, saturate), x)
+
+
+def _widest_dtype(literal: Value) -> DType:
+    items = list(leaves(literal))
+    if tensor := next((item for item in items if isinstance(item, Node)), None):
+        return tensor.dtype
+    if all(isinstance(item, bool) for item in items):
+        return BOOL
+    if all(isinstance(item, int | Size) for item in items):
+        return U64 if any(is_integer(item) and item > I64.max for item in items) else I64
+    return F64
+
+
+@builtin
+def bitcast(builder: Builder, x: Node, dtype: DType) -> Node:
+    return builder.apply(Bitcast(dtype), x)
+
+
+# Reductions
+
+
+def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
+    def reduce(builder: Builder, x: Node, axis: Value, keepdims: bool, acc: DType) -> Node:
+        every = range(x.type.rank)
+        axes = tuple(every if axis is None else sorted({_axis(x, item) for item in leaves(axis)}))
+        kept = builder.apply(Reduce(combine, axes, acc), x)
+        dropped = tuple(x.shape[at] for at in every if at not in axes)
+        return kept if keepdims else builder.reshaped(kept, dropped)
+
+    def extreme(builder: Builder, x: Node, axis: Value = None, keepdims: bool = False) -> Node:
+        return reduce(builder, x, axis, keepdims, x.dtype)
+
+    def accumulating(
+        builder: Builder,
+        x: Node,
+        axis: Value = None,
+        keepdims: bool = False,
+        acc: DType | None = None,
+    ) -> Node:
+        return reduce(builder, x, axis, keepdims, _accumulator(combine, x, acc))
+
+    _register(combine, extreme if combine in ("max", "min") else accumulating)
+
+
+for _combine in ("sum", "prod", "max", "min"):
+    _register_reduction(_combine)
+
+
+@builtin
+def cumsum(
+    builder: Builder, x: Node, axis: int, acc: DType | None = None, order: Order = Order.EXACT
+) -> Node:
+    return builder.apply(Cumsum(_axis(x, axis), _accumulator("cumsum", x, acc), order), x)
+
+
+@builtin
+def matmul(builder: Builder, a: Node, b: Node, acc: DType | None = None) -> Node:
+    return builder.apply(Matmul(_accumulator("matmul", a, acc)), a, b)
+
+
+# Movement
+
+
+@builtin
+def reshape(builder: Builder, x: Node, shape: Items) -> Node:
+    known = builder.shape(tuple(size for size in shape if size != -1))
+    if len(shape) - len(known) > 1:
+        raise Mistake("only one size can be -1")
+    if len(known) < len(shape):
+        builder.ordered(ONE, sizes.product(known), "cannot infer -1 beside a size of 0")
+        at = shape.index(-1)
+        known = (*known[:at], sizes.product(x.shape) // sizes.product(known), *known[at:])
+    return builder.reshaped(x, known)
+
+
+@builtin
+def transpose(builder: Builder, x: Node, axes: Items) -> Node:
+    return builder.apply(Transpose(tuple(_axis(x, axis) for axis in axes)), x)
+
+
+@builtin
+def swapaxes(builder: Builder, x: Node, a: int, b: int) -> Node:
+    a, b = _axis(x, a), _axis(x, b)
+    axes = tuple({a: b, b: a}.get(axis, axis) for axis in range(x.type.rank))
+    return builder.apply(Transpose(axes), x)
+
+
+@builtin
+def broadcast(builder: Builder, x: Node, shape: Shape) -> Node:
+    return x if shape == x.shape else builder.apply(Broadcast(shape), x)
+
+
+@builtin
+def padded(builder: Builder, x: Node, shape: Shape) -> Node:
+    shape = x.shape[: max(0, x.type.rank - len(shape))] + shape
+    return x if shape == x.shape else builder.apply(Pad(shape), x)
+
+
+@builtin
+def insert(builder: Builder, x: Node, into: Node, at: Items = ()) -> Node:
+    start = (ZERO,) * (x.type.rank - len(at)) + tuple(map(builder.size, at))
+    return builder.apply(Insert(start), x, into)
+
+
+@builtin
+def concat(builder: Builder, tensors: Items, axis: int = 0) -> Node:
+    parts = builder.tensors("concat", tensors)
+    return builder.apply(Concat(_axis(parts[0], axis)), *parts)
+
+
+# Sources
+
+
+@builtin
+def full(builder: Builder, shape: Shape, value: Value, dtype: DType) -> Value:
+    return broadcast(builder, builder.tensor(value, dtype), shape)
+
+
+@builtin
+def arange(builder: Builder, count: Value, dtype: DType = I64) -> Value:
+    (size,) = builder.shape((count,))
+    return cast(builder, builder.apply(Iota(size)), dtype)
+
+
+@builtin
+def random_bits(builder: Builder, like: Node) -> Node:
+    if builder.drawing is None:
+        raise Mistake(
+            "random values can be drawn only for an input or a `draw`",
+            "write `input x: f32[N] ~ uniform(-1, 1)`",
+        )
+    builder.drawing.draws += 1
+    return builder.apply(RandomBits(builder.drawing.tensor, builder.drawing.draws - 1, like.type))
+
+
+@builtin
+def redraw(builder: Builder, like: Node) -> Node:
+    if builder.drawing is None:
+        raise Mistake("only an input has a distribution to draw from again")
+    return builder.drawing.distribution(like.type)
+
+
+@builtin
+def len_(builder: Builder, items: Items) -> int:
+    return len(items)

@@ -1,0 +1,123 @@
+"""Expands an op's `cases` blocks into named settings."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from opdsl.check import paths
+from opdsl.check.builder import Builder
+from opdsl.check.evaluator import Evaluator
+from opdsl.check.scope import Binding, Scope
+from opdsl.check.settings import Settings
+from opdsl.check.values import Value, is_integer
+from opdsl.errors import error, suggestion_or_list
+from opdsl.ir.program import Setting
+from opdsl.syntax import tree
+
+MOST_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class DeclaredCase:
+    name: str
+    block: tree.Cases
+    index: int
+    given: Mapping[str, Setting]
+    labels: Mapping[str, Value]  # the columns that are not settings
+
+    def settings_beside_labels(self) -> set[str]:
+        """The settings that share a row with a label in the name, and that it stands for."""
+        named = _names_in(self.block.template) & set(self.labels)
+        tables = [{column.text for column in table.columns} for table in self.block.tables]
+        return {column for columns in tables if columns & named for column in columns}
+
+
+class Cases:
+    def __init__(self, op: tree.Op, settings: Settings) -> None:
+        self._settings = settings
+        self._evaluator = Evaluator(Builder(op.name.span))
+        self.declared: list[DeclaredCase] = []
+        self._names: set[str] = set()
+        for block in op.body:
+            if isinstance(block, tree.Cases):
+                self._expand(block)
+
+    def name_of(self, case: DeclaredCase, values: Mapping[str, Setting]) -> str:
+        scope = self._scope(values, {"index": case.index, **case.labels})
+        return self._evaluator.text(case.block.template, scope)
+
+    def _scope(self, values: Mapping[str, Setting], labels: Mapping[str, Value]) -> Scope:
+        scope = self._settings.scope_of(values)
+        scope.bindings = {name: Binding(label) for name, label in labels.items()} | scope.bindings
+        return scope
+
+    def _expand(self, block: tree.Cases) -> None:
+        self._check_columns(block)
+        at = block.template.span
+        if len(self.declared) + math.prod(len(table.rows) for table in block.tables) > MOST_CASES:
+            raise error(f"a spec has {MOST_CASES} cases at most", at)
+        index = self.declared[-1].index + 1 if self.declared else 1
+        if block.first_index:
+            if not is_integer(block.first_index.value):
+                raise error("an index is a whole number", block.first_index.span)
+            index = block.first_index.value
+        for given, labels in self._rows(block.tables, {}, {}):
+            values = self._settings.resolve(given)
+            if any(
+                self._evaluator.decide(skip, self._scope(values, labels)) for skip in block.skips
+            ):
+                continue
+            case = DeclaredCase("", block, index, given, labels)
+            name = self.name_of(case, values)
+            with self._evaluator.builder.at(at):
+                paths.check_name(name, "a case's name")
+            if name.casefold() in self._names:
+                raise error(
+                    f"two cases are named {name}", at, "name what differs, or add `{index}`"
+                )
+            self._names.add(name.casefold())
+            self.declared.append(dataclasses.replace(case, name=name))
+            index += 1
+
+    def _check_columns(self, block: tree.Cases) -> None:
+        used = _names_in((block.template, block.skips, tuple(table.rows for table in block.tables)))
+        seen = Scope()
+        for column in (column for table in block.tables for column in table.columns):
+            seen.declare(column, None, "column")
+            if column.text not in self._settings.declared and column.text not in used:
+                raise error(
+                    f"`{column.text}` is no dim, param or attr, and nothing here uses it",
+                    column.span,
+                    suggestion_or_list(column.text, self._settings.declared),
+                )
+
+    def _rows(
+        self, tables: tuple[tree.Table, ...], given: dict[str, Setting], labels: dict[str, Value]
+    ) -> Iterator[tuple[dict[str, Setting], dict[str, Value]]]:
+        """The product of `tables`, the first changing slowest. A cell sees earlier columns."""
+        if not tables:
+            yield given, labels
+            return
+        for row in tables[0].rows:
+            row_given, row_labels = dict(given), dict(labels)
+            for column, cell in zip(tables[0].columns, row.items, strict=True):
+                setting = self._settings.declared.get(column.text)
+                due = setting.domain if setting else None
+                value = self._evaluator.evaluate(cell, self._scope(row_given, row_labels), due)
+                if setting:
+                    with self._evaluator.builder.at(cell.span):
+                        row_given[column.text] = setting.admit(value)
+                else:
+                    row_labels[column.text] = value
+            yield from self._rows(tables[1:], row_given, row_labels)
+
+
+def _names_in(part: object) -> set[str]:
+    if isinstance(part, tree.Name):
+        return {part.text}
+    if isinstance(part, tree.Expression | tree.Hole | tree.Argument):
+        part = tuple(vars(part).values())
+    return set().union(*map(_names_in, part)) if isinstance(part, tuple) else set()

@@ -1,0 +1,226 @@
+"""Evaluates calls, and the statements that functions and ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opdsl.check.domains import Domain
+from opdsl.check.expressions import Expressions
+from opdsl.check.scope import Binding, Scope
+from opdsl.check.values import Builtin, Function, Parameter, Text, Value, expected, leaves, show
+from opdsl.errors import Mistake, suggestion, suggestion_or_list
+from opdsl.ir.composites import Call, Composite, expand
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.sources import RandomBits, Tensor
+from opdsl.syntax import tree
+
+_HOMES = {
+    tree.Import: "at the top level of a file",
+    tree.Function: "at the top level of a file",
+    tree.Op: "at the top level of a file",
+    tree.Settings: "directly inside an op",
+    tree.Cases: "directly inside an op",
+    tree.Tensor: "inside an op",
+    tree.Return: "inside a function",
+}
+
+
+def misplaced(statement: tree.Statement) -> Mistake:
+    home = _HOMES.get(type(statement), "inside an op or a function")
+    return Mistake(f"`{statement.span.text.split()[0]}` belongs {home}")
+
+
+@dataclass(frozen=True)
+class Returned:
+    value: Value
+
+
+class Evaluator(Expressions):
+    # Statements
+
+    def run(self, block: tree.Block, scope: Scope) -> Returned | None:
+        for statement in block:
+            if returned := self.execute(statement, scope):
+                return returned
+        return None
+
+    def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
+        with self.builder.at(statement.span):
+            match statement:
+                case tree.Assign():
+                    self._assign(statement, scope)
+                case tree.Require():
+                    self._require(statement, scope)
+                case tree.If(_, condition, then, otherwise):
+                    return self.run(then if self.decide(condition, scope) else otherwise, scope)
+                case tree.Return(_, value) if self.builder.calls:
+                    return Returned(self.evaluate(value, scope))
+                case _:
+                    raise misplaced(statement)
+        return None
+
+    def _assign(self, statement: tree.Assign, scope: Scope) -> None:
+        value = self.evaluate(statement.value, scope)
+        count = len(statement.targets)
+        values = value if count > 1 else (value,)
+        if not isinstance(values, tuple) or len(values) != count:
+            raise expected(f"{count} values", value)
+        for target, item in zip(statement.targets, values, strict=True):
+            with self.builder.at(target.span):
+                domain = self.domain_of(statement.value, scope) if count == 1 else None
+                self.bind(target, item, scope, domain)
+
+    def bind(self, name: tree.Name, value: Value, scope: Scope, domain: Domain | None) -> None:
+        if (earlier := scope.bindings.get(name.text)) and earlier.declared_as:
+            raise Mistake(f"cannot assign to the {earlier.declared_as} `{name.text}`")
+        if isinstance(value, Node):
+            value.name = value.name or name.text
+        scope.bindings[name.text] = Binding(value, None, name.span, domain)
+
+    def _require(self, statement: tree.Require, scope: Scope) -> None:
+        condition = self.condition(statement.condition, scope)
+        if condition is True:
+            return
+        text = self.evaluate(statement.message, scope)
+        message = text.parts if isinstance(text, Text) else (str(text),)
+        with self.builder.at(statement.condition.span):
+            if condition is False:
+                raise Mistake("".join(map(str, message)))
+            (condition,) = expand([condition])
+            if any(
+                n.shape or isinstance(n.primitive, Tensor | RandomBits) for n in walk([condition])
+            ):
+                raise Mistake("`require` can test params, dims and attrs, but no tensor")
+            self.builder.require(condition, message)
+
+    # Calls
+
+    def _call(self, node: tree.Call, scope: Scope, due: Domain | None) -> Value:
+        callee = self._callee(node.callee, self.evaluate(node.callee, scope), scope)
+        return self.invoke(callee, self._arguments(callee, [], node.arguments, scope))
+
+    def pipe(self, x: Node, step: tree.Expression, scope: Scope) -> tuple[Node, str | None]:
+        """Applies one step of an `as` or `~` clause: `f(a)` is `f(x, a)`. Also spells the step."""
+        if isinstance(step, tree.Conditional):
+            chosen = step.then if self.decide(step.condition, scope) else step.otherwise
+            return self.pipe(x, chosen, scope) if chosen else (x, None)
+        named, given = (step.callee, step.arguments) if isinstance(step, tree.Call) else (step, ())
+        if (value := self.evaluate(named, scope)) is None:
+            return x, None
+        with self.builder.at(step.span):
+            callee = self._callee(named, value, scope)
+            arguments = self._arguments(callee, [x], given, scope)
+            result = self.invoke(callee, arguments)
+            if not isinstance(result, Node):
+                raise expected(f"`{callee.name}` to give a tensor", result)
+        shown = [
+            (f"{name} = " if argument.keyword else "") + show(binding.value)
+            for argument, (name, binding) in zip(given, list(arguments.items())[1:], strict=True)
+        ]
+        spelling = callee.name + (f"({', '.join(shown)})" if shown else "")
+        return result, None if result is x else spelling
+
+    def _callee(self, written: tree.Expression, value: Value, scope: Scope) -> Function | Builtin:
+        """A function, or a choice that names one, as in `param act: relu | tanh`."""
+        candidates = (
+            [b.value for b in scope.all_named(value)] if isinstance(value, str) else [value]
+        )
+        for candidate in candidates:
+            if isinstance(candidate, Function | Builtin):
+                return candidate
+        with self.builder.at(written.span):
+            if isinstance(value, str):
+                raise Mistake(f"no function is named `{value}`", suggestion(value, scope.names()))
+            name = written.span.text
+            hides = any(isinstance(b.value, Function | Builtin) for b in scope.all_named(name))
+            raise expected("a function", value, f"the library's is `std.{name}`" if hides else None)
+
+    def _arguments(
+        self,
+        callee: Function | Builtin,
+        piped: Sequence[Value],
+        given: Sequence[tree.Argument],
+        scope: Scope,
+    ) -> dict[str, Binding]:
+        """The arguments by parameter, in the order in which they were written."""
+        parameters = {parameter.name: parameter for parameter in callee.parameters}
+        if len(piped) + len(given) > len(parameters):
+            raise Mistake(f"too many arguments for `{callee.name}({', '.join(parameters)})`")
+        bound = {name: Binding(value) for name, value in zip(parameters, piped, strict=False)}
+        for position, argument in enumerate(given, len(piped)):
+            name = argument.keyword.text if argument.keyword else callee.parameters[position].name
+            with self.builder.at((argument.keyword or argument.value).span):
+                if name not in parameters:
+                    message = f"`{callee.name}` has no parameter `{name}`"
+                    raise Mistake(message, suggestion_or_list(name, parameters))
+                if name in bound:
+                    raise Mistake(f"`{name}` is given twice")
+            bound[name] = self._argument(callee, parameters[name], argument.value, scope)
+        if missing := [
+            p.name for p in callee.parameters if not p.is_optional and p.name not in bound
+        ]:
+            raise Mistake(f"`{callee.name}({', '.join(parameters)})` lacks `{missing[0]}`")
+        return bound
+
+    def _argument(
+        self, callee: Function | Builtin, parameter: Parameter, node: tree.Expression, scope: Scope
+    ) -> Binding:
+        value = self.evaluate(node, scope, parameter.domain)
+        with self.builder.at(node.span):
+            # A built-in's optional parameter takes `none` for its default.
+            is_default = value is None and parameter.is_optional and isinstance(callee, Builtin)
+            if parameter.domain and not is_default:
+                value = parameter.domain.admit(value)
+        return Binding(value, None, node.span, parameter.domain or self.domain_of(node, scope))
+
+    def invoke(self, callee: Function | Builtin, arguments: dict[str, Binding]) -> Value:
+        if isinstance(callee, Builtin):
+            return self._invoke_builtin(callee, arguments)
+        builder = self.builder
+        if any(callee is active for active, _ in builder.calls):
+            raise Mistake(f"`{callee.name}` calls itself, and functions cannot recurse")
+        scope = Scope(callee.scope)
+        builder.calls.append((callee, builder.span))
+        try:
+            for parameter, written in zip(
+                callee.parameters, callee.definition.parameters, strict=True
+            ):
+                if parameter.name in arguments or written.default is None:
+                    scope.bindings[parameter.name] = arguments[parameter.name]
+                else:
+                    default = self._argument(callee, parameter, written.default, scope)
+                    scope.bindings[parameter.name] = default
+            values = {name: binding.value for name, binding in scope.bindings.items()}
+            returned = Evaluator(builder).run(callee.definition.body, scope)
+        finally:
+            builder.calls.pop()
+        if returned is None:
+            raise Mistake(f"`{callee.name}` ends without a `return`")
+        if callee.definition.span.source.in_library:
+            return self._as_composite(callee.name, values, returned.value)
+        return returned.value
+
+    def _invoke_builtin(self, callee: Builtin, arguments: dict[str, Binding]) -> Value:
+        optional = {parameter.name for parameter in callee.parameters if parameter.is_optional}
+        values = {}
+        for name, given in arguments.items():
+            if given.value is not None or name not in optional:
+                with self.builder.at(given.span or self.builder.span):
+                    read = callee.readers.get(name)
+                    values[name] = read(self.builder, given.value) if read else given.value
+        return callee.implementation(self.builder, **values)
+
+    def _as_composite(self, function: str, arguments: dict[str, Value], result: Value) -> Value:
+        operands = [leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Node)]
+        made = [leaf for leaf in leaves(result) if isinstance(leaf, Node) and leaf not in operands]
+        composite = Composite(function, arguments, tuple(made))
+
+        def wrapped(value: Value) -> Value:
+            if isinstance(value, tuple):
+                return tuple(map(wrapped, value))
+            if isinstance(value, Node) and value in made:
+                return self.builder.apply(Call(composite, made.index(value)), *operands)
+            return value
+
+        return wrapped(result)

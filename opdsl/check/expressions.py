@@ -1,0 +1,179 @@
+"""Evaluates expressions: compile-time values are computed, and tensors become IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opdsl.check import access
+from opdsl.check.builder import Builder
+from opdsl.check.builtins import matmul
+from opdsl.check.domains import Domain, option_values
+from opdsl.check.operators import combine, compare, operate
+from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Scope
+from opdsl.check.values import Ratio, Text, Value, expected, is_integer, leaves, same, show
+from opdsl.errors import Mistake, suggestion, suggestion_or_list
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.sources import RELATIONS
+from opdsl.ir.sizes import Size
+from opdsl.numerics.dtypes import BOOL
+from opdsl.syntax import tree
+
+_UNARY = {"-": "negative", "~": "invert"}
+
+
+class Expressions:
+    """One method for each kind of expression. Calls need statements, and are left to a subclass."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+
+    def evaluate(self, node: tree.Expression, scope: Scope, due: Domain | None = None) -> Value:
+        """`due` is the domain that the value must lie in, whose labels may be written bare."""
+        with self.builder.at(node.span):
+            method = getattr(self, f"_{type(node).__name__.lower()}")
+            return method(node, scope, due)
+
+    def decide(self, condition: tree.Expression, scope: Scope) -> bool:
+        value = self.evaluate(condition, scope)
+        with self.builder.at(condition.span):
+            if isinstance(value, Node):
+                raise Mistake(
+                    "only params select code, and this condition depends on dims, attrs or tensors",
+                    "choose between values with `where`, or state a limit with `require`",
+                )
+            if not isinstance(value, bool):
+                raise expected("true or false", value)
+        return value
+
+    def condition(self, node: tree.Expression, scope: Scope) -> bool | Node:
+        value = self.evaluate(node, scope)
+        if isinstance(value, bool) or (isinstance(value, Node) and value.dtype is BOOL):
+            return value
+        with self.builder.at(node.span):
+            raise expected("a condition", value)
+
+    def text(self, node: tree.Expression, scope: Scope) -> str:
+        value = self.evaluate(node, scope)
+        if not isinstance(value, str):
+            with self.builder.at(node.span):
+                raise expected("a string of params alone", value)
+        return value
+
+    def domain_of(self, node: tree.Expression, scope: Scope) -> Domain | None:
+        binding = scope.find(node.text) if isinstance(node, tree.Name) else None
+        return binding.domain if binding else None
+
+    def _number(self, node: tree.Number, scope: Scope, due: Domain | None) -> Value:
+        return node.value
+
+    def _dots(self, node: tree.Dots, scope: Scope, due: Domain | None) -> Value:
+        return ...
+
+    def _name(self, node: tree.Name, scope: Scope, due: Domain | None) -> Value:
+        binding = scope.find(node.text)
+        labels = due.labels if due else ()
+        # In `cast(x, T, round = round)` a param named `round` is meant, if there is one.
+        if node.text in labels and not (binding and binding.value in labels):
+            return node.text
+        if binding is None:
+            if due and labels:
+                message = f"`{node.text}` is not one of {due.description}"
+                raise Mistake(message, suggestion(node.text, [*labels, *scope.names()]))
+            raise Mistake(f"`{node.text}` is not defined", suggestion(node.text, scope.names()))
+        if binding.value is POISON:
+            raise AlreadyReported
+        if binding.value is UNASSIGNED:
+            raise Mistake(f"the output `{node.text}` has no value yet")
+        return binding.value
+
+    def _string(self, node: tree.String, scope: Scope, due: Domain | None) -> Value:
+        parts = [p if isinstance(p, str) else self._hole(p, scope) for p in node.parts]
+        is_fixed = all(isinstance(part, str) for part in parts)
+        return "".join(map(str, parts)) if is_fixed else Text(tuple(parts))
+
+    def _hole(self, hole: tree.Hole, scope: Scope) -> str | Size:
+        value = self.evaluate(hole.value, scope)
+        if is_integer(value):
+            return str(value).zfill(hole.digits)
+        if isinstance(value, Size):
+            return value
+        return str(value) if isinstance(value, Ratio) else show(value)
+
+    def _list(self, node: tree.List, scope: Scope, due: Domain | None) -> Value:
+        return tuple(self.evaluate(item, scope, due) for item in node.items)
+
+    def _map(self, node: tree.Map, scope: Scope, due: Domain | None) -> Value:
+        values = [self.evaluate(value, scope) for value in node.values]
+        entries = dict(zip(option_values(node.keys), values, strict=True))
+        if len(entries) < len(values):
+            raise Mistake("this map has a key twice")
+        return entries
+
+    def _conditional(self, node: tree.Conditional, scope: Scope, due: Domain | None) -> Value:
+        chosen = node.then if self.decide(node.condition, scope) else node.otherwise
+        return chosen and self.evaluate(chosen, scope, due)
+
+    def _unary(self, node: tree.Unary, scope: Scope, due: Domain | None) -> Value:
+        if node.operator == "not":
+            return operate(self.builder, "invert", [self.condition(node.operand, scope)])
+        return operate(self.builder, _UNARY[node.operator], [self.evaluate(node.operand, scope)])
+
+    def _binary(self, node: tree.Binary, scope: Scope, due: Domain | None) -> Value:
+        if node.operator in ("and", "or"):
+            first = self.condition(node.left, scope)
+            if first is (node.operator == "or"):
+                return first
+            both = [first, self.condition(node.right, scope)]
+            return combine(self.builder, "|" if node.operator == "or" else "&", both)
+        if node.operator in (*RELATIONS, "in", "not in"):
+            return self._comparison(node, scope)
+        operands = [self.evaluate(node.left, scope), self.evaluate(node.right, scope)]
+        if node.operator == "@":
+            return matmul(self.builder, *self.builder.tensors("@", operands))
+        return operate(self.builder, node.operator, operands)
+
+    def _comparison(self, node: tree.Binary, scope: Scope) -> Value:
+        domain = self.domain_of(node.left, scope)
+        left = self._compared(
+            node.left, scope, None if domain else self.domain_of(node.right, scope)
+        )
+        right = self._compared(node.right, scope, domain)
+        if node.operator in RELATIONS:
+            return compare(self.builder, node.operator, left, right)
+        if not isinstance(right, tuple):
+            raise expected("a list after `in`", right)
+        found = combine(self.builder, "|", [compare(self.builder, "==", left, i) for i in right])
+        return found if node.operator == "in" else operate(self.builder, "invert", [found])
+
+    def _compared(self, node: tree.Expression, scope: Scope, against: Domain | None) -> Value:
+        """A value to be compared with a choice. A label wins here, so `round == round` can fail."""
+        if against is None or not against.labels:
+            return self.evaluate(node, scope)
+        if isinstance(node, tree.List):
+            return tuple(self._compared(item, scope, against) for item in node.items)
+        if isinstance(node, tree.Name) and node.text in against.labels:
+            return node.text
+        value = self.evaluate(node, scope, against)
+        if not self.domain_of(node, scope):
+            self._require_options(node, list(leaves(value)), against)
+        return value
+
+    def _require_options(self, at: tree.Expression, values: Sequence[Value], of: Domain) -> None:
+        for value in values:
+            if not any(same(value, option) for option in of.options):
+                with self.builder.at(at.span):
+                    hint = suggestion_or_list(show(value), map(show, of.options))
+                    raise Mistake(f"`{show(value)}` is not one of {of.description}", hint)
+
+    def _member(self, node: tree.Member, scope: Scope, due: Domain | None) -> Value:
+        owner = self.evaluate(node.owner, scope)
+        with self.builder.at(node.name.span):
+            return access.member(owner, node.name.text)
+
+    def _slice(self, node: tree.Slice, scope: Scope, due: Domain | None) -> Value:
+        return slice(*(p and self.evaluate(p, scope) for p in (node.start, node.stop, node.step)))
+
+    def _index(self, node: tree.Index, scope: Scope, due: Domain | None) -> Value:
+        owner = self.evaluate(node.owner, scope)
+        subscripts = [self.evaluate(subscript, scope) for subscript in node.subscripts]
+        return access.subscript(self.builder, owner, subscripts)

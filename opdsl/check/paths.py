@@ -1,0 +1,60 @@
+"""File and folder names: their defaults, and rules that keep them good on any common disk."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from opdsl.errors import Mistake
+from opdsl.ir.program import Role
+
+MANIFEST = "manifest.json"
+_LONGEST_NAME_BYTES = 200
+
+
+def check_name(name: str, what: str) -> None:
+    """One file's or folder's own name."""
+    if bad := re.search(r'[/\\:*?"<>|]', name):
+        raise Mistake(f"{what} cannot hold `{bad[0]}`: {name!r}")
+    if not name.isprintable() or name != name.strip() or name[-1:] in ("", "."):
+        raise Mistake(f"{name!r} cannot be {what}")
+    if len(name.encode()) > _LONGEST_NAME_BYTES:
+        raise Mistake(f"{what} has {_LONGEST_NAME_BYTES} bytes at most")
+
+
+def checked_file(path: str) -> str:
+    """`path` in its plain form, if it names a file inside the case's folder."""
+    parts = path.removeprefix("./").split("/")
+    if path.startswith("/") or ".." in parts:
+        raise Mistake(f"{path!r} leaves the case's folder", "file names are relative to it")
+    for part in parts:
+        check_name(part, "a file name")
+    return "/".join(parts)
+
+
+def default_file(role: Role, tensor: str, is_first: bool) -> str:
+    if role is Role.OUTPUT:
+        return "output/golden.bin" if is_first else f"output/golden_{tensor}.bin"
+    return f"input/input_{tensor}.bin" if role is Role.INPUT else f"input/{tensor}.bin"
+
+
+def default_actual(golden: str) -> str:
+    folder, name = posixpath.split(golden)
+    name = name.replace("golden", "output") if "golden" in name else f"output_{name}"
+    return posixpath.join(folder, name)
+
+
+class Files:
+    """The files of one case, which must all be able to exist on a disk that ignores case."""
+
+    def __init__(self) -> None:
+        self._owners = {MANIFEST: "the manifest"}
+
+    def claim(self, path: str, owner: str) -> str:
+        path = checked_file(path)
+        for taken, other in self._owners.items():
+            a, b = path.casefold() + "/", taken.casefold() + "/"
+            if a.startswith(b) or b.startswith(a):
+                raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')
+        self._owners[path] = owner
+        return path

@@ -1,0 +1,126 @@
+"""A spec that has been read, and the checked cases that come from it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from opdsl.check.cases import Cases
+from opdsl.check.lowering import lower
+from opdsl.check.modules import Loader
+from opdsl.check.settings import Settings
+from opdsl.errors import Diagnostic, OpdslError, Span, error, suggestion
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import walk
+from opdsl.ir.primitives.sources import Attribute, Constant, Relation
+from opdsl.ir.program import Case, Program, Requirement, Setting, spell, spell_settings
+from opdsl.ir.sizes import Size
+from opdsl.resources import SPECS
+
+
+def stock_specs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SPECS.glob("*.op"))}
+
+
+def summary(text: str) -> str:
+    """The comment that opens a spec, up to its first empty line."""
+    comments = itertools.takewhile(lambda line: line.startswith("#"), text.lstrip().splitlines())
+    return " ".join(itertools.takewhile(bool, (line.lstrip("#").strip() for line in comments)))
+
+
+def _locate(reference: str) -> tuple[Path, str]:
+    """A path, or a stock spec's name. The bare name wins, so an output folder cannot hide it."""
+    stock = stock_specs()
+    if reference in stock:
+        return stock[reference], stock[reference].name
+    path = Path(reference)
+    if reference == path.stem and not path.is_file():
+        near = suggestion(reference, [*stock, *map(str, Path().glob("*.op"))])
+        hint = near or "`opdsl list` names the stock specs"
+        raise error(f"`{reference}` is neither a stock spec nor a file", hint=hint)
+    return path, reference
+
+
+class Spec:
+    def __init__(self, reference: str | os.PathLike[str]) -> None:
+        path, shown = _locate(os.fspath(reference))
+        loader = Loader()
+        try:
+            self._module = loader.load(path, shown)
+            self.file_name = path.name
+            self.text = self._module.source.text
+            self.imports = loader.imported
+            if not self._module.ops:
+                start = Span(self._module.source, 0, 0)
+                raise error("this file has no op", start, "a spec is `op name { ... }`")
+            self._op, *others = self._module.ops
+            if others:
+                raise error("a file holds one op", others[0].name.span, "share code with `import`")
+            self.name = self._op.name.text
+            self.settings = Settings(self._op, self._module.scope)
+            self.cases = Cases(self._op, self.settings)
+        except RecursionError:
+            raise error(f"{shown} nests too deeply") from None
+        self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
+
+    def instantiate(self, named: Iterable[tuple[str | None, Mapping[str, Setting]]]) -> list[Case]:
+        """Checks cases, given their names and settings. A mistake is shown with its first case."""
+        cases = []
+        found: dict[object, Diagnostic] = {}
+        for name, given in named:
+            try:
+                values = self.settings.resolve(given)
+                cases.append(case := Case(name, self._program(values), values))
+                _check_requirements(case)
+            except OpdslError as failure:
+                where = [f"in case {name}"] if name else []
+                for diagnostic in failure.diagnostics:
+                    found.setdefault(diagnostic.span, diagnostic.noting(*where))
+        if found:
+            raise OpdslError(*found.values())
+        return cases
+
+    def _program(self, values: Mapping[str, Setting]) -> Program:
+        params = {name: values[name] for name in self.settings.names("param")}
+        key = tuple(map(spell, params.values()))
+        if key not in self._programs:
+            try:
+                self._programs[key] = lower(self._op, self._module.scope, self.settings, params)
+            except OpdslError as failure:
+                notes = [f"with {spell_settings(params)}"] if params else []
+                self._programs[key] = OpdslError(*(d.noting(*notes) for d in failure.diagnostics))
+        if isinstance(program := self._programs[key], OpdslError):
+            raise program
+        return program
+
+
+def _check_requirements(case: Case) -> None:
+    """Stops at the first that fails, since later ones may divide by what it guards."""
+    bindings = case.bindings
+    for requirement in case.program.requirements:
+        if not interpret([requirement.condition], bindings)[0]:
+            parts = (
+                p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
+            )
+            failure = replace(requirement.site, message="".join(map(str, parts)))
+            tested = _settings_tested(requirement)
+            values = {name: value for name, value in case.settings.items() if name in tested}
+            raise OpdslError(
+                failure.noting(f"with {spell_settings(values)}") if values else failure
+            )
+
+
+def _settings_tested(requirement: Requirement) -> set[str]:
+    names: set[str] = set()
+    for node in walk([requirement.condition]):
+        match node.primitive:
+            case Attribute(name):
+                names.add(name)
+            case Relation(left, _, right):
+                names |= left.dims | right.dims
+            case Constant(values):
+                names = names.union(*(value.dims for value in values if isinstance(value, Size)))
+    return names

@@ -28,6 +28,7 @@ def member(owner: Value, name: str) -> Value:
         case DType():
             members = {
                 "bits": owner.bits,
+                "cpp": owner.cpp,
                 "min": owner.min,
                 "max": owner.max,
                 "is_float": owner.is_float,

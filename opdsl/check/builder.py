@@ -35,6 +35,7 @@ class Builder:
         self.calls: list[tuple[Function, Span]] = []  # each function being checked, and its call
         self.drawing: Drawing | None = None
         self.requirements: dict[object, Requirement] = {}
+        self._binds_kernel = True
 
     # Where we are
 
@@ -65,8 +66,19 @@ class Builder:
 
     def require(self, condition: Node, message: Phrase) -> None:
         key = condition.primitive if isinstance(condition.primitive, Relation) else condition
-        if key not in self.requirements:
-            self.requirements[key] = Requirement(condition, message, self.diagnostic(""))
+        earlier = self.requirements.get(key)
+        if earlier is None or (self._binds_kernel and not earlier.binds_kernel):
+            site = self.diagnostic("")
+            self.requirements[key] = Requirement(condition, message, site, self._binds_kernel)
+
+    @contextmanager
+    def making_test_data(self) -> Iterator[None]:
+        """What is required in here limits the cases, but not the shapes that a kernel takes."""
+        self._binds_kernel = False
+        try:
+            yield
+        finally:
+            self._binds_kernel = True
 
     def equal(self, left: Size, right: Size, message: str) -> None:
         if left.is_at_least(right + 1) or right.is_at_least(left + 1):

@@ -119,15 +119,14 @@ class Declarations:
                 drawn = self._evaluator.pipe(drawn, step, scope)[0]
             return drawn
 
+        # It stays set for the `as` clause, where a surround may be drawn too.
         self._builder.drawing = Drawing(name.text, distribution)
-        try:
+        with self._builder.making_test_data():
             if "=" in clauses:
                 value = self._evaluator.evaluate(clauses["="].value, scope)
             else:
                 value = distribution(declared)
-        finally:
-            self._builder.drawing = None
-        return self._conformed(value, declared, name.text)
+            return self._conformed(value, declared, name.text)
 
     def _storage(self, logical: Node, clause: tree.Clause | None, scope: Scope) -> Storage:
         stored, spellings, steps = logical, [], []

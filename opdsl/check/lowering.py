@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 from opdsl.check.builder import Builder
@@ -74,8 +75,13 @@ class _Body(Evaluator):
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
         if not isinstance(statement, tree.Tensor):
             return super().execute(statement, scope)
-        with self.builder.at(statement.name.span):
-            self.declarations.declare(statement, scope)
+        is_side_file = statement.role == Role.EXTRA.value
+        purpose = self.builder.making_test_data() if is_side_file else contextlib.nullcontext()
+        try:
+            with self.builder.at(statement.name.span), purpose:
+                self.declarations.declare(statement, scope)
+        finally:
+            self.builder.drawing = None
         return None
 
     def bind(self, name: tree.Name, value: Value, scope: Scope, domain: Domain | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias, cast
@@ -47,7 +47,7 @@ class Storage:
         return self.steps[-1] if self.steps else self.logical
 
     def byte_count(self, bindings: Bindings) -> int:
-        return math.prod(bindings.sizes(self.stored.shape)) * self.stored.dtype.bits // 8
+        return self.stored.dtype.byte_count(math.prod(bindings.sizes(self.stored.shape)))
 
     def recover(self, stored: Array, bindings: Bindings) -> Array:
         for step in reversed(self.steps):
@@ -79,9 +79,10 @@ class Requirement:
     condition: Node  # a bool scalar, of dims and attrs alone
     message: Phrase
     site: Diagnostic  # where to point when it fails
+    binds_kernel: bool  # false if only the making of inputs and side files needs it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     name: str
     params: Mapping[str, Setting]
@@ -108,3 +109,8 @@ class Case:
             {name: cast(int, self.settings[name]) for name in self.program.dims},
             {name: cast(float, self.settings[name]) for name in self.program.attrs},
         )
+
+
+def variants_of(cases: Iterable[Case]) -> list[Program]:
+    """The programs that `cases` use, each once."""
+    return list(dict.fromkeys(case.program for case in cases))

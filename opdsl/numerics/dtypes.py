@@ -68,6 +68,16 @@ class DType:
             return np.asarray(numbers.astype(np.float32).view(np.uint32) >> np.uint32(16), "<u2")
         return numbers.astype(self.carrier, copy=False)
 
+    def byte_count(self, count: int) -> int:
+        return -(-count * self.bits // 8)
+
+    def to_bytes(self, held: Array) -> Array:
+        """An array as a file holds it: little-endian, in row-major order."""
+        return np.ascontiguousarray(held, self.carrier).reshape(-1).view(np.uint8)
+
+    def from_bytes(self, data: Array) -> Array:
+        return np.asarray(data != 0) if self.kind == "bool" else data.view(self.carrier)
+
 
 def _integer(kind: Literal["signed", "unsigned"], bits: int) -> DType:
     letter, long_name = ("i", f"int{bits}") if kind == "signed" else ("u", f"uint{bits}")

@@ -89,11 +89,14 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.If(self._span(meta), condition, then, otherwise)
 
     def return_(self, meta: Meta, *values: tree.Expression) -> tree.Return:
-        span = self._span(meta)
-        return tree.Return(span, values[0] if len(values) == 1 else tree.List(span, values))
+        return tree.Return(self._span(meta), self._one_or_list(values))
 
-    def assign(self, meta: Meta, targets: Any, value: tree.Expression) -> tree.Assign:
-        return tree.Assign(self._span(meta), targets, value)
+    def assign(self, meta: Meta, targets: Any, *values: tree.Expression) -> tree.Assign:
+        return tree.Assign(self._span(meta), targets, self._one_or_list(values))
+
+    def _one_or_list(self, values: tuple[tree.Expression, ...]) -> tree.Expression:
+        span = Span(self._source, values[0].span.start, values[-1].span.end)
+        return values[0] if len(values) == 1 else tree.List(span, values)
 
     def cases(self, meta: Meta, template: tree.String, first: Any, *lines: Any) -> tree.Cases:
         tables = tuple(line for line in lines if isinstance(line, tree.Table))

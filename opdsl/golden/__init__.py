@@ -1,0 +1,1 @@
+"""Inputs, goldens and manifests, on disk."""

@@ -1,0 +1,44 @@
+"""Where each selected case goes, and which of them a shard takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.check.spec import Spec
+from opdsl.errors import error
+from opdsl.ir.program import Case
+
+
+@dataclass(frozen=True)
+class PlacedCase:
+    spec: Spec
+    case: Case
+    folder: Path  # relative to the output folder
+
+    def __str__(self) -> str:
+        return f"{self.spec.name} case {self.case.name}" if self.case.name else self.spec.name
+
+
+def place(selected: Sequence[tuple[Spec, Case]], by_spec: bool, flat: bool) -> list[PlacedCase]:
+    placed: dict[str, PlacedCase] = {}
+    for spec, case in selected:
+        levels = [name for name in (spec.name if by_spec else None, case.name) if name]
+        this = PlacedCase(spec, case, Path(*levels[flat:]))
+        if not this.folder.parts and len(selected) > 1:
+            raise error(
+                f"--flat would put {this} in the output folder itself, "
+                f"but {len(selected)} cases are selected",
+                hint="select one with --case, or leave out --flat",
+            )
+        if (other := placed.setdefault(str(this.folder).casefold(), this)) is not this:
+            raise error(f"{other} and {this} would both be written to {this.folder}")
+    return list(placed.values())
+
+
+def take_shard(cases: Sequence[PlacedCase], index: int, count: int) -> Sequence[PlacedCase]:
+    """Dealt out in turn, since neighbouring cases tend to cost the same."""
+    if not 1 <= index <= count:
+        raise error(f"there is no shard {index}/{count}", hint="shards count from 1/n to n/n")
+    return cases[index - 1 :: count]

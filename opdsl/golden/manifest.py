@@ -1,0 +1,103 @@
+"""`manifest.json`: what a case's folder holds and how it was made. docs/manifest.md defines it."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from opdsl.check import paths
+from opdsl.errors import Mistake, error, reporting_os_errors
+from opdsl.golden.folders import PlacedCase
+from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.program import Port, Setting, spell
+from opdsl.ir.sizes import Size
+from opdsl.version import __version__
+
+FORMAT = "opdsl-case"
+FORMAT_VERSION = 1
+Entry: TypeAlias = dict[str, Any]
+
+
+def render(placed: PlacedCase, seed: int, files: Iterable[Entry]) -> bytes:
+    spec, case = placed.spec, placed.case
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "generator": {"name": "opdsl", "version": __version__},
+        "op": spec.name,
+        "case": case.name,
+        "settings": {name: _setting(value) for name, value in case.settings.items()},
+        "seed": seed,
+        "files": list(files),
+        "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
+    }
+    return json.dumps(manifest, indent=2).encode() + b"\n"
+
+
+def _setting(value: Setting) -> object:
+    is_json = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_json else spell(value)
+
+
+def tensor_entry(port: Port, bindings: Bindings, source: str, sha256: str | None) -> Entry:
+    optional = {"actual": port.actual, "updates": port.updates, "tolerance": port.tolerance}
+    return {
+        "path": port.file,
+        "role": port.role.value,
+        "tensor": port.name,
+        "dtype": port.type.dtype.name,
+        "shape": bindings.sizes(port.type.shape),
+        "storage": {
+            "layout": port.storage.description,
+            "shape": bindings.sizes(port.storage.stored.shape),
+            "steps": [_step(step, bindings) for step in port.storage.steps],
+        },
+        "source": source,
+        "bytes": port.storage.byte_count(bindings),
+        "sha256": sha256,
+        **{key: value for key, value in optional.items() if value is not None},
+    }
+
+
+def text_entry(port: Port, path: str, sha256: str) -> Entry:
+    return {"path": path, "role": "text", "tensor": port.name, "sha256": sha256}
+
+
+def _step(step: Node, bindings: Bindings) -> Entry:
+    """Every field of a storage primitive is a tuple of sizes or of axes."""
+    entry: Entry = {"step": step.primitive.name, "shape": bindings.sizes(step.shape)}
+    for field in dataclasses.fields(step.primitive):
+        entry[field.name] = bindings.sizes(map(Size.of, getattr(step.primitive, field.name)))
+    return entry
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def recorded_hashes(folder: Path) -> dict[str, str | None]:
+    """The files that the manifest already in `folder` lists. Refuses one that is not ours."""
+    path = folder / paths.MANIFEST
+    with reporting_os_errors(f"read {path}"):
+        if not path.exists():
+            return {}
+        data = path.read_bytes()
+    hint = "move it away, or choose another output folder"
+    try:
+        manifest = json.loads(data)
+        if manifest["format"] != FORMAT:
+            raise ValueError
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise error(f"{path} was written by a newer opdsl", hint=f"upgrade, {hint}")
+        return {paths.checked_file(file["path"]): file["sha256"] for file in manifest["files"]}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Mistake):
+        raise error(f"{path} is in the way, and is no manifest of opdsl", hint=hint) from None

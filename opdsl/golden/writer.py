@@ -1,0 +1,112 @@
+"""Writes cases. All of them are checked before the first is written."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.check import paths
+from opdsl.errors import Mistake, error
+from opdsl.golden import manifest, values
+from opdsl.golden.folders import PlacedCase
+from opdsl.golden.supplied import Supplied
+from opdsl.golden.text import text_file, write_text
+from opdsl.ir.program import Port, Role
+from opdsl.staging import Staging, check_room, staged
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    supplied: Supplied
+    text: bool
+    zeros: bool
+
+
+def write_cases(cases: Sequence[PlacedCase], out: Path, options: Options, jobs: int) -> None:
+    if options.zeros and (options.text or options.supplied):
+        raise error(
+            "--zeros writes empty inputs, so it goes with none of --text, --input, --inputs"
+        )
+    options.supplied.check_files(cases)
+    writers = [_CaseWriter(placed, out / placed.folder, options) for placed in cases]
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(_CaseWriter.write, writers))
+
+
+class _CaseWriter:
+    def __init__(self, placed: PlacedCase, folder: Path, options: Options) -> None:
+        self._placed = placed
+        self._folder = folder
+        self._options = options
+        program = placed.case.program
+        self._zeroed = program.ports_of(Role.INPUT) if options.zeros else []
+        self._computed = program.ports_of(Role.EXTRA) if options.zeros else list(program.ports)
+        self._names = [port.file for port in self._zeroed + self._computed]
+        if options.text:
+            self._names += self._text_files()
+        values.check_memory(placed, self._computed)
+        for port in self._zeroed:
+            if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
+                raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
+        check_room(folder, [*self._names, paths.MANIFEST])
+        self._earlier = manifest.recorded_hashes(folder)
+
+    def _text_files(self) -> list[str]:
+        files = paths.Files()
+        for port in self._computed:
+            for name in filter(None, (port.file, port.actual)):
+                files.claim(name, f"`{port.name}`")
+        try:
+            return [files.claim(text_file(p), f"the dump of `{p.name}`") for p in self._computed]
+        except Mistake as mistake:
+            raise error(f"--text: {mistake.message}") from None
+
+    def write(self) -> None:
+        with staged(self._folder) as staging:
+            entries = [self._write_zeros(staging, port) for port in self._zeroed]
+            try:
+                entries += self._write_values(staging)
+            except MemoryError:
+                raise error(f"there is not enough memory for {self._placed}") from None
+            rendered = manifest.render(self._placed, self._options.seed, entries)
+            staging.path_for(paths.MANIFEST).write_bytes(rendered)
+            # Without its manifest, a mix of old and new files cannot pass for a case.
+            staging.commit(removing=[paths.MANIFEST, *self._outdated()])
+
+    def _write_zeros(self, staging: Staging, port: Port) -> manifest.Entry:
+        bindings = self._placed.case.bindings
+        with staging.path_for(port.file).open("wb") as file:
+            file.truncate(port.storage.byte_count(bindings))
+        return manifest.tensor_entry(port, bindings, "zeros", sha256=None)
+
+    def _write_values(self, staging: Staging) -> Iterator[manifest.Entry]:
+        case, options = self._placed.case, self._options
+        sources = {port.name: options.supplied.path(self._placed, port) for port in self._computed}
+        supplied = {name: path for name, path in sources.items() if path}
+        for value in values.compute(case, self._computed, options.seed, supplied):
+            port = value.port
+            staging.path_for(port.file).write_bytes(value.data.data)
+            source = "supplied" if port.name in supplied else "spec"
+            sha256 = hashlib.sha256(value.data.data).hexdigest()
+            yield manifest.tensor_entry(port, case.bindings, source, sha256)
+            if options.text:
+                write_text(
+                    path := staging.path_for(text_file(port)), value.logical, port.type.dtype
+                )
+                yield manifest.text_entry(port, text_file(port), manifest.sha256_of(path))
+
+    def _outdated(self) -> list[str]:
+        """What an earlier run wrote, this one does not, and nobody has changed since."""
+        return [
+            name
+            for name, sha256 in self._earlier.items()
+            if name not in self._names
+            and (path := self._folder / name).is_file()
+            and path.resolve().is_relative_to(self._folder.resolve())
+            and (manifest.sha256_of(path) == sha256 if sha256 else not path.stat().st_blocks)
+        ]

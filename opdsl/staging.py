@@ -1,0 +1,59 @@
+"""Writes a set of files so that a failure leaves none of them behind."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from opdsl.errors import error, reporting_os_errors
+
+
+class Staging:
+    """Files wait in a hidden folder, on the same disk, until `commit` moves them into place."""
+
+    def __init__(self, folder: Path, scratch: Path) -> None:
+        self._folder = folder
+        self._scratch = scratch
+        self._waiting: dict[str, Path] = {}
+
+    def path_for(self, name: str) -> Path:
+        self._waiting[name] = self._scratch / str(len(self._waiting))
+        return self._waiting[name]
+
+    def commit(self, removing: Iterable[str] = ()) -> None:
+        """Removes first, then moves in the order of writing: a record of the rest goes last."""
+        for name in self._waiting:
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for name in removing:
+            (self._folder / name).unlink(missing_ok=True)
+        for name, path in self._waiting.items():
+            path.replace(self._folder / name)
+
+
+def check_room(folder: Path, names: Iterable[str]) -> None:
+    """Refuses, before any work, a file where a folder must go and the reverse."""
+    with reporting_os_errors(f"write to {folder}"):
+        for path in (folder / name for name in names):
+            if path.is_dir():
+                raise error(f"cannot write {path}: it is a folder")
+            for parent in path.parents:
+                if parent.exists() and not parent.is_dir():
+                    raise error(f"cannot write {path}: {parent} is a file")
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Staging]:
+    with reporting_os_errors(f"write to {folder}"):
+        created = list(itertools.takewhile(lambda p: not p.exists(), [folder, *folder.parents]))
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix=".opdsl-", dir=folder) as scratch:
+                yield Staging(folder, Path(scratch))
+        except BaseException:
+            with contextlib.suppress(OSError):  # one that is not empty is in use after all
+                for path in created:
+                    path.rmdir()
+            raise

@@ -1,0 +1,135 @@
+"""One spec for an Ascend operator's golden data, kernel and host tiling.
+
+These functions are the commands, and all of the public interface. A spec is a path or the name of
+a stock spec. Bad input raises `OpdslError`. Each function imports what it needs when it is called,
+so that importing this package costs nothing.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from opdsl.errors import OpdslError, error
+from opdsl.results import CheckedSpec, EmittedProject, WrittenCase
+from opdsl.version import __version__
+
+__all__ = [
+    "CheckedSpec",
+    "EmittedProject",
+    "OpdslError",
+    "WrittenCase",
+    "__version__",
+    "check_spec",
+    "describe_spec",
+    "emit_spec",
+    "eval_spec",
+    "list_specs",
+]
+
+_Path: TypeAlias = str | os.PathLike[str]
+
+
+def list_specs() -> dict[str, str]:
+    """The stock specs' names, each with its summary."""
+    from opdsl.check.listing import summary
+    from opdsl.check.spec import stock_specs
+
+    return {name: summary(path.read_text(encoding="utf-8")) for name, path in stock_specs().items()}
+
+
+def describe_spec(spec: _Path) -> str:
+    """A spec's settings, tensors and cases, as text."""
+    from opdsl.check.listing import describe
+    from opdsl.check.spec import Spec
+
+    return describe(Spec(spec))
+
+
+def check_spec(
+    spec: _Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    expand: bool = False,
+) -> CheckedSpec:
+    """Checks the defaults and every case, or what `settings` and `cases` select."""
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.ir.printer import print_program
+    from opdsl.ir.program import variants_of
+
+    loaded, patterns = Spec(spec), _listed(cases)
+    if settings or patterns:
+        checked = [case for _, case in select([loaded], settings or {}, patterns)]
+    else:
+        checked = loaded.check()
+    return CheckedSpec(
+        loaded.name,
+        cases=tuple(case.name for case in checked if case.name),
+        ir=tuple(print_program(program, expand) for program in variants_of(checked)),
+    )
+
+
+def eval_spec(
+    specs: _Path | Iterable[_Path],
+    out: _Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    flat: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+    shard: tuple[int, int] = (1, 1),
+    inputs: _Path | None = None,
+    input_files: Mapping[str, _Path] | None = None,
+    text: bool = False,
+    zeros: bool = False,
+) -> list[WrittenCase]:
+    """Writes the inputs, goldens and manifest of each selected case under `out`."""
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.golden import folders, writer
+    from opdsl.golden.supplied import Supplied
+
+    if jobs is not None and jobs < 1:
+        raise error(f"--jobs takes 1 or more, not {jobs}")
+    loaded = [Spec(spec) for spec in _listed(specs)]
+    selected = select(loaded, settings or {}, _listed(cases))
+    placed = folders.place(selected, by_spec=len(loaded) > 1, flat=flat)
+    files = {name: Path(path) for name, path in (input_files or {}).items()}
+    supplied = Supplied(None if inputs is None else Path(inputs), files)
+    supplied.check_names(placed)
+    ours = folders.take_shard(placed, *shard)
+    options = writer.Options(int(seed), supplied, text, zeros)
+    writer.write_cases(ours, Path(out), options, jobs or os.cpu_count() or 1)
+    return [WrittenCase(each.spec.name, each.case.name, Path(out, each.folder)) for each in ours]
+
+
+def emit_spec(
+    spec: _Path,
+    out: _Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    arch: str | int = "2201",
+    style: str = "direct",
+    cann: int = 9,
+    force: bool = False,
+) -> EmittedProject:
+    """Writes one Ascend C project, with a variant for each selected setting of the params."""
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.emit.project import Target, emit_project
+
+    target = Target.named(str(arch), style, cann)
+    loaded = Spec(spec)
+    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
+    return emit_project(loaded, selected, target, Path(out), force)
+
+
+def _listed(given: _Path | Iterable[_Path]) -> list[str]:
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(item) for item in items]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -23,12 +22,6 @@ from opdsl.resources import SPECS
 
 def stock_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SPECS.glob("*.op"))}
-
-
-def summary(text: str) -> str:
-    """The comment that opens a spec, up to its first empty line."""
-    comments = itertools.takewhile(lambda line: line.startswith("#"), text.lstrip().splitlines())
-    return " ".join(itertools.takewhile(bool, (line.lstrip("#").strip() for line in comments)))
 
 
 def _locate(reference: str) -> tuple[Path, str]:
@@ -65,6 +58,12 @@ class Spec:
         except RecursionError:
             raise error(f"{shown} nests too deeply") from None
         self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
+
+    def check(self) -> list[Case]:
+        """The defaults, if every setting has one, and then each declared case."""
+        declared = [(case.name, case.given) for case in self.cases.declared]
+        with_defaults = self.settings.have_defaults or not declared
+        return self.instantiate([(None, {}), *declared] if with_defaults else declared)
 
     def instantiate(self, named: Iterable[tuple[str | None, Mapping[str, Setting]]]) -> list[Case]:
         """Checks cases, given their names and settings. A mistake is shown with its first case."""

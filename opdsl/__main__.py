@@ -1,0 +1,3 @@
+from opdsl.cli import main
+
+main(prog_name="opdsl")

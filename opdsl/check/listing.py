@@ -1,0 +1,46 @@
+"""A spec described for people: its settings, its tensors and its cases."""
+
+from __future__ import annotations
+
+import itertools
+
+from opdsl.check.settings import Declared
+from opdsl.check.spec import Spec
+from opdsl.ir.printer import describe_port
+from opdsl.ir.program import spell, spell_settings
+
+
+def summary(text: str) -> str:
+    """The comment that opens a spec, up to its first empty line."""
+    comments = itertools.takewhile(lambda line: line.startswith("#"), text.lstrip().splitlines())
+    return " ".join(itertools.takewhile(bool, (line.lstrip("#").strip() for line in comments)))
+
+
+def describe(spec: Spec) -> str:
+    programs = [case.program for case in spec.check()]
+    tensors: dict[str, str] = {}
+    for port in (port for program in programs for port in program.ports):
+        is_optional = not all(any(p.name == port.name for p in each.ports) for each in programs)
+        tensors.setdefault(port.name, describe_port(port) + "  (optional)" * is_optional)
+    sections = {
+        "Settings": [_setting(setting) for setting in spec.settings.declared.values()],
+        "Tensors": list(tensors.values()),
+        "Cases": [f"{case.name}  ({spell_settings(case.given)})" for case in spec.cases.declared],
+    }
+    lines = [": ".join(filter(None, (spec.name, summary(spec.text))))]
+    for title, items in sections.items():
+        if items:
+            lines += ["", title, *(f"  {item}" for item in items)]
+    return "\n".join(lines)
+
+
+def _setting(setting: Declared) -> str:
+    written = setting.written
+    text = f"{setting.kind} {written.name.text}"
+    if written.options:
+        text += ": " + " | ".join(option.span.text for option in written.options)
+    if written.default:
+        return f"{text} = {written.default.span.text}"
+    if setting.domain and setting.domain.options:
+        return f"{text} = {spell(setting.domain.options[0])}"
+    return text

@@ -1,0 +1,40 @@
+"""The command line: one thin module a command, over the functions of `opdsl`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from opdsl import OpdslError, __version__
+from opdsl.cli.check import check_command
+from opdsl.cli.emit import emit_command
+from opdsl.cli.eval import eval_command
+from opdsl.cli.list import list_command
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except OpdslError as failure:
+            click.echo(failure, err=True)
+            ctx.exit(BAD_INPUT)
+        except KeyboardInterrupt:  # click would exit with 1, which means a mismatch
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[check_command, list_command, eval_command, emit_command],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="opdsl")
+def main() -> None:
+    """Golden data and Ascend C from one operator spec.
+
+    SPEC is the path of a .op file, or the name of a stock spec.
+    """

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from opdsl import eval_spec
+from opdsl.cli.options import assignments, counted, output_folder, selecting
+
+
+def _shard(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", given)):
+        raise click.BadParameter(f"{given!r} is not I/N, such as 1/4")
+    return int(match[1]), int(match[2])
+
+
+@click.command("eval")
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
+@output_folder
+@selecting
+@click.option("--flat", is_flag=True, help="Drop one level of folders.")
+@click.option("--seed", type=int, default=0, metavar="N", help="Draw other inputs. [default: 0]")
+@click.option("--jobs", type=int, metavar="N", help="Cases at a time. [default: one a core]")
+@click.option(
+    "--shard", default="1/1", metavar="I/N", callback=_shard, help="Take one of N shares, from 1."
+)
+@click.option(
+    "--input",
+    "input_files",
+    multiple=True,
+    metavar="NAME=FILE",
+    callback=assignments,
+    help="Read this input from a file.",
+)
+@click.option("--inputs", metavar="DIR", help="Read every input from its path under DIR.")
+@click.option("--text", is_flag=True, help="Add a text dump beside each file.")
+@click.option("--zeros", is_flag=True, help="Write sparse all-zero inputs and no goldens.")
+def eval_command(specs: tuple[str, ...], out: Path, **options: Any) -> None:
+    """Write inputs, goldens and manifests."""
+    written = eval_spec(specs, out, **options)
+    click.echo(f"wrote {counted(len(written), 'case')} to {click.format_filename(out)}")

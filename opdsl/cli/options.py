@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def assignments(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for item in given:
+        name, equals, value = item.partition("=")
+        if not (equals and name.strip()):
+            raise click.BadParameter(f"{item!r} is not {option.metavar}")
+        if values.setdefault(name.strip(), value) != value:
+            raise click.BadParameter(f"{name} is given twice")
+    return values
+
+
+def selecting(command: Command) -> Command:
+    settings = click.option(
+        "-D",
+        "settings",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=assignments,
+        help="Change a dim, param or attr. Without --case, this selects one case.",
+    )
+    cases = click.option(
+        "--case", "cases", multiple=True, metavar="GLOB", help="Select the cases that match."
+    )
+    return settings(cases(command))
+
+
+output_folder = click.option(
+    "-o",
+    "--out",
+    required=True,
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="The folder to write to.",
+)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

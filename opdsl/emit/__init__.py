@@ -1,0 +1,1 @@
+"""Ascend C projects, from the IR."""

@@ -1,0 +1,37 @@
+"""What the public functions return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class CheckedSpec:
+    op: str
+    cases: tuple[str, ...]
+    ir: tuple[str, ...]  # one program for each setting of the params
+
+
+@dataclass(frozen=True)
+class WrittenCase:
+    op: str
+    name: str | None  # None for the defaults, with any changes
+    folder: Path
+
+
+@dataclass(frozen=True)
+class EmittedVariant:
+    name: str
+    params: str
+    tier: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class EmittedProject:
+    op: str
+    folder: Path
+    variants: tuple[EmittedVariant, ...]
+    written: tuple[str, ...]
+    kept: tuple[str, ...]  # edited by the user, and left as they are

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+SPECS := $(basename $(notdir $(wildcard specs/*.op)))
+
+.PHONY: test demo lint clean
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n auto
+
+demo: $(INSTALLED)
+	rm -rf build/demo
+	$(BIN)/opdsl eval $(SPECS) -o build/demo/golden
+	for spec in $(SPECS); do $(BIN)/opdsl emit $$spec -o build/demo/kernel/$$spec || exit; done
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -20,8 +20,7 @@ class Staging:
         self._waiting: dict[str, Path] = {}
 
     def path_for(self, name: str) -> Path:
-        self._waiting[name] = self._scratch / str(len(self._waiting))
-        return self._waiting[name]
+        return self._waiting.setdefault(name, self._scratch / str(len(self._waiting)))
 
     def commit(self, removing: Iterable[str] = ()) -> None:
         """Removes first, then moves in the order of writing: a record of the rest goes last."""

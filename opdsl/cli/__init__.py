@@ -23,6 +23,11 @@ class _Commands(click.Group):
         except OpdslError as failure:
             click.echo(failure, err=True)
             ctx.exit(BAD_INPUT)
+        except BrokenPipeError:  # the reader has seen enough, and click ends quietly
+            raise
+        except OSError as failure:
+            click.echo(f"error: {failure}", err=True)
+            ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:  # click would exit with 1, which means a mismatch
             ctx.exit(INTERRUPTED)
 

@@ -39,12 +39,19 @@ def selecting(command: Command) -> Command:
     return settings(cases(command))
 
 
+def _folder(_: click.Context, __: click.Parameter, given: str) -> Path:
+    if not given:  # an unset shell variable, which `Path` would read as the current folder
+        raise click.BadParameter("the name is empty; the current folder is `.`")
+    return Path(given)
+
+
 output_folder = click.option(
     "-o",
     "--out",
     required=True,
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=click.Path(readable=False),
+    callback=_folder,
     help="The folder to write to.",
 )
 

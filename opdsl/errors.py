@@ -36,10 +36,16 @@ class Span:
 
     def excerpt(self) -> list[str]:
         """The first source line of the span, and carets under it."""
-        line = self.source.text[self._line_start :].partition("\n")[0].replace("\t", " ")
+        line = self.source.text[self._line_start :].partition("\n")[0]
+        line = "".join(letter if _is_shown(letter) else " " for letter in line)
         before = line[: self.start - self._line_start]
         marked = line[len(before) : self.end - self._line_start]
         return [line, " " * _columns(before) + "^" * max(1, _columns(marked))]
+
+
+def _is_shown(letter: str) -> bool:
+    """A tab or another control character would move the cursor away from the carets."""
+    return unicodedata.category(letter) != "Cc"
 
 
 def _columns(text: str) -> int:

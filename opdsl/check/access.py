@@ -12,6 +12,10 @@ from opdsl.ir.primitives.movement import Slice
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.numerics.dtypes import DType
 
+_METHODS = ("sum", "prod", "max", "min", "cumsum", "reshape", "transpose", "swapaxes", "clip")
+_AS_FUNCTIONS = {name: f"write `{name}(x, ...)`" for name in _METHODS}
+_AS_FUNCTIONS |= {"T": "write `transposed(x)`", "astype": "write `cast(x, ...)`"}
+
 
 def member(owner: Value, name: str) -> Value:
     members: Mapping[str, Value] = {}
@@ -37,6 +41,8 @@ def member(owner: Value, name: str) -> Value:
             }
     if name not in members:
         hint = (suggestion if isinstance(owner, Namespace) else suggestion_or_list)(name, members)
+        if isinstance(owner, Node):
+            hint = _AS_FUNCTIONS.get(name, hint)
         raise Mistake(f"{describe(owner)} has no `.{name}`", hint)
     return members[name]
 
@@ -92,6 +98,9 @@ def _tensor_part(builder: Builder, x: Node, subscripts: Sequence[Value]) -> Node
 
 def _position(builder: Builder, index: Value, extent: Size) -> Size:
     """An index that is written with a minus sign, as in `-1` or `-K`, counts from the end."""
+    if isinstance(index, Node):
+        hint = "indices come from dims and params; `where` selects by value"
+        raise expected("an index", index, hint)
     size = builder.size(index)
     return extent + size if size != ZERO and ZERO.is_at_least(size) else size
 

@@ -19,6 +19,8 @@ from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
 
+_MOST_AXES = 32  # as in NumPy 1
+
 
 @dataclass
 class Drawing:
@@ -97,7 +99,10 @@ class Builder:
     # Nodes
 
     def apply(self, primitive: Primitive, *operands: Node) -> Node:
-        return Node(primitive, operands, primitive.infer([node.type for node in operands], self))
+        inferred = primitive.infer([node.type for node in operands], self)
+        if inferred.rank > _MOST_AXES:
+            raise Mistake(f"a tensor has {_MOST_AXES} axes at most, not {inferred.rank}")
+        return Node(primitive, operands, inferred)
 
     def reshaped(self, x: Node, shape: Shape) -> Node:
         return x if shape == x.shape else self.apply(Reshape(shape), x)
@@ -139,7 +144,8 @@ class Builder:
         if is_integer(value) or isinstance(value, Size):
             return Size.of(value)
         if isinstance(value, Ratio):
-            self.equal(value.numerator % value.denominator, ZERO, f"{value} is not whole")
+            left_over, message = value.numerator % value.denominator, f"{value} is not whole"
+            self.require(self.apply(Relation(left_over, "==", ZERO)), (message,))
             return value.numerator // value.denominator
         hint = "`//` rounds down and `ceil(a / b)` up" if isinstance(value, float) else None
         raise expected("a whole number or a size", value, hint)

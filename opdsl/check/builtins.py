@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS, Domain
 from opdsl.check.operators import operate
-from opdsl.check.values import Builtin, Parameter, Value, expected, is_integer, leaves
+from opdsl.check.values import Builtin, Parameter, Value, expected, is_integer, is_scalar, leaves
 from opdsl.errors import Mistake
 from opdsl.ir import sizes
 from opdsl.ir.nodes import Node
@@ -25,6 +25,7 @@ from opdsl.numerics.rounding import Rounding
 
 BUILTINS: dict[str, Builtin] = {}
 Items: TypeAlias = tuple[Value, ...]
+_COMPARING = "`maximum` and `minimum` compare two values"
 
 
 def _instance(kind: type, what: str) -> Callable[[Builder, Value], Value]:
@@ -64,7 +65,7 @@ def builtin(implementation: Callable[..., Any]) -> Callable[..., Any]:
 
 def _axis(x: Node, axis: Value) -> int:
     if not is_integer(axis):
-        raise expected("an axis number", axis, "`maximum` and `minimum` compare two values")
+        raise expected("an axis number", axis, _COMPARING)
     if not -x.type.rank <= axis < x.type.rank:
         raise Mistake(f"{x.type} has no axis {axis}")
     return axis % x.type.rank
@@ -110,6 +111,9 @@ def cast(
     saturate: bool | None = None,
 ) -> Node:
     if not isinstance(x, Node):
+        items = list(leaves(x))
+        if not items or not all(is_scalar(item) or isinstance(item, bool | Node) for item in items):
+            raise expected("a tensor, a number or a list of them", x)
         if round is Rounding.RINT and saturate is None:
             with contextlib.suppress(Mistake):
                 return builder.tensor(x, dtype)
@@ -147,7 +151,9 @@ def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
         dropped = tuple(x.shape[at] for at in every if at not in axes)
         return kept if keepdims else builder.reshaped(kept, dropped)
 
-    def extreme(builder: Builder, x: Node, axis: Value = None, keepdims: bool = False) -> Node:
+    def extreme(builder: Builder, x: Value, axis: Value = None, keepdims: bool = False) -> Node:
+        if not isinstance(x, Node):
+            raise expected("a tensor", x, _COMPARING)
         return reduce(builder, x, axis, keepdims, x.dtype)
 
     def accumulating(
@@ -224,6 +230,8 @@ def insert(builder: Builder, x: Node, into: Node, at: Items = ()) -> Node:
 
 @builtin
 def concat(builder: Builder, tensors: Items, axis: int = 0) -> Node:
+    if not tensors:
+        raise Mistake("`concat` has nothing to join")
     parts = builder.tensors("concat", tensors)
     return builder.apply(Concat(_axis(parts[0], axis)), *parts)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from opdsl.check import paths
 from opdsl.check.builder import Builder
 from opdsl.check.evaluator import Evaluator
-from opdsl.check.scope import Binding, Scope
+from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer
 from opdsl.errors import error, suggestion_or_list
@@ -18,6 +18,7 @@ from opdsl.ir.program import Setting
 from opdsl.syntax import tree
 
 MOST_CASES = 100_000
+_NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ class Cases:
 
     def _scope(self, values: Mapping[str, Setting], labels: Mapping[str, Value]) -> Scope:
         scope = self._settings.scope_of(values)
-        scope.bindings = {name: Binding(label) for name, label in labels.items()} | scope.bindings
+        unset = dict.fromkeys(self._settings.declared, _NO_EARLIER_COLUMN)
+        others = {name: Binding(value) for name, value in {**labels, **unset}.items()}
+        scope.bindings = others | scope.bindings
         return scope
 
     def _expand(self, block: tree.Cases) -> None:
@@ -64,6 +67,7 @@ class Cases:
             if not is_integer(block.first_index.value):
                 raise error("an index is a whole number", block.first_index.span)
             index = block.first_index.value
+        earlier_count = len(self.declared)
         for given, labels in self._rows(block.tables, {}, {}):
             values = self._settings.resolve(given)
             if any(
@@ -81,6 +85,8 @@ class Cases:
             self._names.add(name.casefold())
             self.declared.append(dataclasses.replace(case, name=name))
             index += 1
+        if len(self.declared) == earlier_count:
+            raise error("every one of these cases is skipped", at)
 
     def _check_columns(self, block: tree.Cases) -> None:
         used = _names_in((block.template, block.skips, tuple(table.rows for table in block.tables)))

@@ -29,6 +29,7 @@ _CLAUSES = {
     "extra": ("as", "=", "file"),
     "draw": ("~",),
 }
+_EXACT = {"rtol": 0.0, "atol": 0.0}
 
 
 class Declarations:
@@ -172,16 +173,18 @@ class Declarations:
         return name
 
     def _tolerance(self, clause: tree.Clause, scope: Scope) -> dict[str, float]:
-        bounds = {"rtol": 0.0, "atol": 0.0}
+        bounds: dict[str, float] = {}
         for argument in clause.arguments:
             value = self._evaluator.evaluate(argument.value, scope)
             with self._builder.at((argument.keyword or argument.value).span):
-                if argument.keyword is None or argument.keyword.text not in bounds:
+                if argument.keyword is None or argument.keyword.text not in _EXACT:
                     raise Mistake("a tolerance is `tolerance(rtol = ..., atol = ...)`")
+                if argument.keyword.text in bounds:
+                    raise Mistake(f"`{argument.keyword.text}` is given twice")
                 if not is_number(value) or not 0 <= value < 2**64:
                     raise expected("a finite number, 0 or more", value)
             bounds[argument.keyword.text] = float(value)
-        return bounds
+        return _EXACT | bounds
 
 
 def _check_sources(port: Port, value: Node) -> None:

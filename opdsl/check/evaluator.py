@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opdsl.check.domains import Domain
-from opdsl.check.expressions import Expressions
+from opdsl.check.expressions import Expressions, library_hint
 from opdsl.check.scope import Binding, Scope
-from opdsl.check.values import Builtin, Function, Parameter, Text, Value, expected, leaves, show
+from opdsl.check.values import (
+    Builtin,
+    Function,
+    Parameter,
+    Real,
+    Text,
+    Value,
+    expected,
+    leaves,
+    show,
+)
 from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.composites import Call, Composite, expand
-from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.sources import RandomBits, Tensor
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.primitives.sources import RandomBits, Tensor, settings_in
+from opdsl.numerics.dtypes import DType
 from opdsl.syntax import tree
 
 _HOMES = {
@@ -28,7 +41,15 @@ _HOMES = {
 
 def misplaced(statement: tree.Statement) -> Mistake:
     home = _HOMES.get(type(statement), "inside an op or a function")
-    return Mistake(f"`{statement.span.text.split()[0]}` belongs {home}")
+    keyword = re.split(r"\W", statement.span.text)[0]
+    return Mistake(f"`{keyword}` belongs {home}")
+
+
+def _with_nodes(argument: Value) -> Value:
+    """In the IR, a real number computed from dims is the f64 scalar that computes it."""
+    if isinstance(argument, tuple):
+        return tuple(map(_with_nodes, argument))
+    return argument.node if isinstance(argument, Real) else argument
 
 
 @dataclass(frozen=True)
@@ -92,7 +113,10 @@ class Evaluator(Expressions):
                 n.shape or isinstance(n.primitive, Tensor | RandomBits) for n in walk([condition])
             ):
                 raise Mistake("`require` can test params, dims and attrs, but no tensor")
-            self.builder.require(condition, message)
+            if settings_in(condition):
+                self.builder.require(condition, message)
+            elif not interpret([condition], Bindings({}))[0]:
+                raise Mistake("".join(map(str, message)))
 
     # Calls
 
@@ -132,9 +156,9 @@ class Evaluator(Expressions):
         with self.builder.at(written.span):
             if isinstance(value, str):
                 raise Mistake(f"no function is named `{value}`", suggestion(value, scope.names()))
-            name = written.span.text
-            hides = any(isinstance(b.value, Function | Builtin) for b in scope.all_named(name))
-            raise expected("a function", value, f"the library's is `std.{name}`" if hides else None)
+            if isinstance(value, DType):
+                raise expected("a function", value, f"write `cast(..., {written.span.text})`")
+            raise expected("a function", value, library_hint(written.span.text, scope))
 
     def _arguments(
         self,
@@ -212,6 +236,7 @@ class Evaluator(Expressions):
         return callee.implementation(self.builder, **values)
 
     def _as_composite(self, function: str, arguments: dict[str, Value], result: Value) -> Value:
+        arguments = {name: _with_nodes(value) for name, value in arguments.items()}
         operands = [leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Node)]
         made = [leaf for leaf in leaves(result) if isinstance(leaf, Node) and leaf not in operands]
         composite = Composite(function, arguments, tuple(made))

@@ -9,8 +9,19 @@ from opdsl.check.builder import Builder
 from opdsl.check.builtins import matmul
 from opdsl.check.domains import Domain, option_values
 from opdsl.check.operators import combine, compare, operate
-from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Scope
-from opdsl.check.values import Ratio, Text, Value, expected, is_integer, leaves, same, show
+from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, OutOfReach, Scope
+from opdsl.check.values import (
+    Builtin,
+    Function,
+    Ratio,
+    Text,
+    Value,
+    expected,
+    is_integer,
+    leaves,
+    same,
+    show,
+)
 from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import RELATIONS
@@ -19,6 +30,13 @@ from opdsl.numerics.dtypes import BOOL
 from opdsl.syntax import tree
 
 _UNARY = {"-": "negative", "~": "invert"}
+
+
+def library_hint(name: str, scope: Scope) -> str | None:
+    """Where a spec's own name hides a function of the library, how to reach that function."""
+    outermost = scope.all_named(name)[-1:]
+    hides = any(b.span is None and isinstance(b.value, Function | Builtin) for b in outermost)
+    return f"the library's is `std.{name}`" if hides else None
 
 
 class Expressions:
@@ -83,7 +101,10 @@ class Expressions:
         if binding.value is POISON:
             raise AlreadyReported
         if binding.value is UNASSIGNED:
-            raise Mistake(f"the output `{node.text}` has no value yet")
+            hint = library_hint(node.text, scope)
+            raise Mistake(f"the output `{node.text}` has no value yet", hint)
+        if isinstance(binding.value, OutOfReach):
+            raise Mistake(f"`{node.text}` cannot be used here", binding.value.reason)
         return binding.value
 
     def _string(self, node: tree.String, scope: Scope, due: Domain | None) -> Value:
@@ -175,5 +196,6 @@ class Expressions:
 
     def _index(self, node: tree.Index, scope: Scope, due: Domain | None) -> Value:
         owner = self.evaluate(node.owner, scope)
-        subscripts = [self.evaluate(subscript, scope) for subscript in node.subscripts]
+        keys = Domain.among(tuple(owner)) if isinstance(owner, dict) else None
+        subscripts = [self.evaluate(subscript, scope, keys) for subscript in node.subscripts]
         return access.subscript(self.builder, owner, subscripts)

@@ -19,6 +19,13 @@ UNASSIGNED = object()  # the value of an output that has been declared and no mo
 
 
 @dataclass(frozen=True)
+class OutOfReach:
+    """The value of a setting that is declared, but that cannot be used from here."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Binding:
     value: Value
     declared_as: str | None = None  # `dim`, `input`, ...; such a name cannot be assigned to

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from opdsl.check.builder import Builder, literal_for
 from opdsl.check.domains import KINDS, WORDS, Domain, declared_domain, domain_of
 from opdsl.check.evaluator import Evaluator
-from opdsl.check.scope import Scope
+from opdsl.check.scope import OutOfReach, Scope
 from opdsl.check.values import Value, expected, is_integer
 from opdsl.errors import Diagnostic, OpdslError, error
 from opdsl.ir.program import Setting
 from opdsl.numerics.dtypes import BY_SPELLING, I64, DType
 from opdsl.syntax import tree
+
+_NO_PARAM = OutOfReach("only params select code, so a param or a dtype depends on params alone")
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,27 @@ class Settings:
                 raise error(
                     f"`{name.text}` needs choices or a default", name.span, "as in `T: f32 | f16`"
                 )
-            earlier = self.scope_of(self.resolve({}, only="param"))
             with self._evaluator.builder.at(written.default.span):
-                domain = domain_of(self._evaluator.evaluate(written.default, earlier))
+                domain = domain_of(self._evaluate(written.default, self._param_defaults()))
         return Declared(kind, name, written, domain)
+
+    def _param_defaults(self) -> Scope:
+        """The params so far, from whose defaults one that has no type of its own takes it."""
+        scope = Scope(self._outer)
+        for setting in self.declared.values():
+            value: Value = _NO_PARAM
+            if setting.kind == "param":
+                value = OutOfReach("it has no default to take a type from; write `name: int = ...`")
+                with contextlib.suppress(OpdslError):  # `resolve` reports it, if it is needed
+                    value = self._default(setting, scope)
+            scope.declare(setting.name, value, setting.kind, setting.domain)
+        return scope
+
+    def _evaluate(self, node: tree.Expression, scope: Scope, due: Domain | None = None) -> Value:
+        try:
+            return self._evaluator.evaluate(node, scope, due)
+        except RecursionError:
+            raise error("this default nests too deeply", node.span) from None
 
     def names(self, kind: str) -> tuple[str, ...]:
         return tuple(name for name, setting in self.declared.items() if setting.kind == kind)
@@ -105,30 +124,30 @@ class Settings:
                 raise expected(KINDS["dtype"].description, dtype)
         return dtype
 
-    def resolve(self, given: Mapping[str, Setting], only: str | None = None) -> dict[str, Setting]:
+    def resolve(self, given: Mapping[str, Setting]) -> dict[str, Setting]:
         """Every setting: as given, or else its default, which may name earlier settings."""
         values: dict[str, Setting] = {}
-        # A param's default sees params alone, since dims and attrs never select code.
         params, everything = Scope(self._outer), Scope(self._outer)
         for name, setting in self.declared.items():
-            if only not in (None, setting.kind):
-                continue
-            scopes = [params, everything] if setting.kind == "param" else [everything]
-            value = given[name] if name in given else self._default(setting, scopes[0])
+            is_param = setting.kind == "param"
+            visible = params if is_param else everything
+            value = given[name] if name in given else self._default(setting, visible)
             if setting.kind == "attr":
                 dtype = self.attr_dtype(setting, params)
                 with self._evaluator.builder.at(setting.name.span):
                     value = literal_for(value, dtype)
                 value = float(value) if dtype.is_float else value
             values[name] = value
-            for scope in scopes:
-                scope.declare(setting.name, value, setting.kind, setting.domain)
+            everything.declare(setting.name, value, setting.kind, setting.domain)
+            params.declare(
+                setting.name, value if is_param else _NO_PARAM, setting.kind, setting.domain
+            )
         return values
 
     def _default(self, setting: Declared, scope: Scope) -> Setting:
         written, name = setting.written.default, setting.name
         if written is not None:
-            value = self._evaluator.evaluate(written, scope, setting.domain)
+            value = self._evaluate(written, scope, setting.domain)
             with self._evaluator.builder.at(written.span):
                 return setting.admit(value)
         if setting.domain and setting.domain.options:

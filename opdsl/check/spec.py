@@ -13,10 +13,8 @@ from opdsl.check.modules import Loader
 from opdsl.check.settings import Settings
 from opdsl.errors import Diagnostic, OpdslError, Span, error, suggestion
 from opdsl.ir.interpreter import interpret
-from opdsl.ir.nodes import walk
-from opdsl.ir.primitives.sources import Attribute, Constant, Relation
-from opdsl.ir.program import Case, Program, Requirement, Setting, spell, spell_settings
-from opdsl.ir.sizes import Size
+from opdsl.ir.primitives.sources import settings_in
+from opdsl.ir.program import Case, Program, Setting, spell, spell_settings
 from opdsl.resources import SPECS
 
 
@@ -105,21 +103,8 @@ def _check_requirements(case: Case) -> None:
                 p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
             )
             failure = replace(requirement.site, message="".join(map(str, parts)))
-            tested = _settings_tested(requirement)
+            tested = settings_in(requirement.condition)
             values = {name: value for name, value in case.settings.items() if name in tested}
             raise OpdslError(
                 failure.noting(f"with {spell_settings(values)}") if values else failure
             )
-
-
-def _settings_tested(requirement: Requirement) -> set[str]:
-    names: set[str] = set()
-    for node in walk([requirement.condition]):
-        match node.primitive:
-            case Attribute(name):
-                names.add(name)
-            case Relation(left, _, right):
-                names |= left.dims | right.dims
-            case Constant(values):
-                names = names.union(*(value.dims for value in values if isinstance(value, Size)))
-    return names

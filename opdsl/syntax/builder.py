@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +17,7 @@ from opdsl.syntax import tree
 
 _STRING_PIECE = re.compile(
     r"""(?P<doubled>\{\{|\}\}) | \\(?P<escaped>["'\\])
-      | \{(?P<hole>[^{}]+?)(?::0(?P<digits>[0-9]))?\} | (?P<plain>[^{}\\]+) | .""",
+      | \{(?P<hole>[^{}]+?)(?::(?P<format>[\w.<>]+))?\} | (?P<plain>[^{}\\]+) | .""",
     re.VERBOSE,
 )
 
@@ -41,7 +43,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def _words(self, _: Meta, *tokens: Token) -> str:
         return " ".join(tokens)
 
-    module = block = parameters = options = names = expressions = arguments = steps = pair = _all
+    module = block = parameters = options = names = expressions = steps = pair = _all
     setting_kind = role = relation = _words
 
     # Statements
@@ -135,6 +137,13 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def call(self, meta: Meta, callee: tree.Expression, arguments: Any) -> tree.Call:
         return tree.Call(self._span(meta), callee, arguments)
 
+    def arguments(self, _: Meta, *given: tree.Argument) -> tuple[tree.Argument, ...]:
+        for earlier, later in itertools.pairwise(given):
+            if earlier.keyword and not later.keyword:
+                message = "this argument needs a name, since the one before it has one"
+                raise error(message, later.value.span)
+        return given
+
     def argument(self, _: Meta, keyword: tree.Name | None, value: Any) -> tree.Argument:
         return tree.Argument(keyword, value)
 
@@ -163,13 +172,20 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Name(self._span(meta), str(token))
 
     def number(self, meta: Meta, token: Token) -> tree.Number:
+        value: int | float
         try:
             if token.lower().startswith(("0x", "0b")):
-                return tree.Number(self._span(meta), int(token, 0))
-            is_whole = token.replace("_", "").isdigit()
-            return tree.Number(self._span(meta), int(token) if is_whole else float(token))
+                value = int(token, 0)
+            else:
+                value = int(token) if token.replace("_", "").isdigit() else float(token)
         except ValueError:
             raise error(f"`{token}` is not a number", self._span(meta)) from None
+        if value > sys.float_info.max:
+            raise error("this number is too large", self._span(meta), "infinity is `inf`")
+        return tree.Number(self._span(meta), value)
+
+    def negative(self, meta: Meta, magnitude: tree.Number) -> tree.Number:
+        return tree.Number(self._span(meta), -magnitude.value)
 
     def string(self, meta: Meta, _: Token) -> tree.String:
         span = self._span(meta)
@@ -179,7 +195,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         for piece in _STRING_PIECE.finditer(self._source.text, quoted.start + 1, quoted.end - 1):
             if piece["hole"]:
                 value = self._parse_hole(Span(self._source, *piece.span("hole")))
-                yield tree.Hole(value, int(piece["digits"] or 0))
+                yield tree.Hole(value, self._digits(piece))
             elif text := piece["plain"] or piece["escaped"] or (piece["doubled"] or "")[:1]:
                 yield text
             else:
@@ -189,3 +205,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
                     Span(self._source, *piece.span()),
                     f"{hint}; write it twice for the character itself",
                 )
+
+    def _digits(self, hole: re.Match[str]) -> int:
+        if hole["format"] and not re.fullmatch("0[0-9]", hole["format"]):
+            at = Span(self._source, *hole.span("format"))
+            raise error(f"`{at.text}` is not a format", at, "`{index:03}` pads with zeros")
+        return int(hole["format"] or 0)

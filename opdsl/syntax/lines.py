@@ -23,14 +23,19 @@ def statement_tokens(tokens: Sequence[Token]) -> list[Token]:
         if token.type != END:
             depth = max(0, depth + (token in ("(", "[")) - (token in (")", "]")))
             kept.append(token)
-        elif kept and not depth and _separates(kept[-1], tokens[at + 1 : at + 3]):
+        elif kept and _is_kept(token, depth, kept[-1], tokens[at + 1 : at + 3]):
             kept.append(token)
     return kept
 
 
-def _separates(last: Token, ahead: Sequence[Token]) -> bool:
+def _is_kept(end: Token, depth: int, last: Token, ahead: Sequence[Token]) -> bool:
+    if depth:
+        return str(end) == ";"  # dropped, it would turn `[1; -2]` into `[1 - 2]`
     if not ahead or ahead[0].type == END or last == "{" or ahead[0] in ("{", "}"):
         return False
+    # A line that starts with `//` is far more likely to be a comment from C++ than a division.
+    if end == ";" or ahead[0] == "//":
+        return True
     is_keyword = len(ahead) == 2 and ahead[1] not in ("=", ",", ":")
     if is_keyword and ahead[0] in STATEMENT_WORDS and (ahead[0] == "if" or ahead[1].type == "NAME"):
         return True

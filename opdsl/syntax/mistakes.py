@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
 from collections.abc import Sequence
 
@@ -14,18 +15,34 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DESCRIPTIONS = {END: "the end of the line", "NUMBER": "a number", "STRING": "a string"}
 # After a whole expression any operator may follow, and listing them all helps nobody.
 _PUNCTUATION = ("=", ":", ",", "(", ")", "[", "]", "{", "}")
-_CURLY_QUOTES = "\u201c\u201d\u2018\u2019"
+_LOOKALIKES = dict.fromkeys("\u201c\u201d\u2018\u2019", '"') | dict.fromkeys("\u2013\u2212", "-")
+_NO_LOOPS = "there are no loops; operate on whole tensors"
+_FOREIGN_WORDS = {
+    "def": "a function starts with `fn`",
+    "elif": "write `else if`",
+    "for": _NO_LOOPS,
+    "while": _NO_LOOPS,
+    "assert": "write `require`",
+}
+_FORMS = {
+    "require": 'require M > 1, "a message"',
+    "import": 'import "common.op"',
+    "cases": 'cases "{T}_{M}" { T = f32 | f16; M = 1 | 8 }',
+    "input": "input x: f32[M, N] ~ uniform(-1, 1)",
+    "output": "output y: f32[M, N]",
+    "fn": "fn double(x) = x * 2",
+}
 
 
 def bad_character(span: Span) -> Diagnostic:
     character = span.text
     if character in "\"'":
         return Diagnostic("this string is not closed on its line", span)
-    name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
-    plain = '"' if character in _CURLY_QUOTES else unicodedata.normalize("NFKC", character)
+    name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+    plain = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
     hint: str | None
     if plain != character and plain.isascii():
-        hint = f"type the ASCII `{plain}`"
+        hint = "type a plain space" if plain == " " else f"type the ASCII `{plain}`"
     elif character.isalpha():
         hint = "names use ASCII letters, digits and `_`; other text goes in comments and strings"
     else:
@@ -48,22 +65,53 @@ def bad_token(
         return Diagnostic(f"this `{opened[-1]}` is not closed", span(opened[-1]))
 
     expected = _expected(lark, accepted)
-    if token is None or token.type == END:
+    statement = _statement_so_far(before)
+    form = _FORMS.get(statement[0]) if statement else None
+    hint = form and f"as in `{form}`"
+    bracket = opened[-1] if opened and opened[-1] != "{" else None
+    # The line break before a `}` has been dropped, but it is where something is missing.
+    closes_block = token is not None and token == "}" and bool(statement) and not bracket
+    if token is None or token == "\n" or (closes_block and token.line != before[-1].line):
         last = span(before[-1]) if before else within
         at = Span(last.source, last.end, last.end)
-        return Diagnostic(f"expected {expected}, but the line ends", at)
+        return Diagnostic(f"expected {expected}, but the line ends", at, hint)
 
-    starts_statement = len(before) == 1 or (before and before[-2] in ("\n", ";", "{"))
-    if starts_statement and (hint := suggestion(before[-1], STATEMENT_WORDS - {before[-1]})):
-        return Diagnostic(f"no statement starts with `{before[-1]}`", span(before[-1]), hint)
+    if len(statement) == 1 and (word := statement[0]).type == "NAME" and _starts_value(token):
+        hint = _FOREIGN_WORDS.get(word) or suggestion(word, STATEMENT_WORDS)
+        if hint:
+            return Diagnostic(f"no statement starts with `{word}`", span(word), hint)
     keywords = [word for word in _spellings(lark, accepted) if word.isalpha()]
-    hint = suggestion(token, keywords) if "NAME" not in accepted else None
-    if token == "//":
-        hint = "comments start with `#`"
+    misspelt = suggestion(token, keywords) if "NAME" not in accepted else None
+    hint = _habit(statement, token, opened) or misspelt or hint
     found = Diagnostic(f"expected {expected}, found `{token}`", span(token), hint)
-    if opened and opened[-1] != "{" and opened[-1].line != token.line:
-        return found.noting(f"the `{opened[-1]}` at {span(opened[-1])} is still open")
+    if bracket and bracket.line != token.line:
+        return found.noting(f"the `{bracket}` at {span(bracket)} is still open")
     return found
+
+
+def _statement_so_far(before: Sequence[Token]) -> list[Token]:
+    backwards = itertools.takewhile(lambda t: t.type != END and t != "{", reversed(before))
+    return list(backwards)[::-1]
+
+
+def _starts_value(token: Token) -> bool:
+    return token.isidentifier() or token.type in ("NUMBER", "STRING") or token == "("
+
+
+def _habit(statement: Sequence[Token], token: Token, opened: Sequence[Token]) -> str | None:
+    """What to write, where `token` looks like a habit from Python or C++."""
+    joined = "".join(statement[-1:]) + token
+    if "//" in (token, *statement[-2:-1]) or joined == "/*":
+        return "comments start with `#`"
+    if joined in ("&&", "||"):
+        return "write `and` and `or`"
+    if statement[:1] == ["if"] and opened[-1:] in ([], ["{"]):
+        return {"=": "equality is `==`", ":": "a block goes in braces"}.get(token)
+    if len(statement) == 1 and token in ("+", "-", "*", "/"):
+        return f"write `{statement[0]} = {statement[0]} {token} ...`"
+    if len(statement) == 1 and token == "[":
+        return "a tensor never changes; `insert` and `where` make a new one"
+    return _FOREIGN_WORDS.get(token)
 
 
 def _open_brackets(tokens: Sequence[Token]) -> list[Token]:
@@ -91,7 +139,8 @@ def _expected(lark: Lark, accepted: set[str]) -> str:
     follows_value = "*" in spellings
     hidden = ("(", "[") if follows_value else ()
     names = ["a name"] if "NAME" in accepted else []
-    names += [f"`{mark}`" for mark in _PUNCTUATION if mark in spellings and mark not in hidden]
+    marks = ("~", *_PUNCTUATION) if "file" in spellings and "NAME" not in accepted else _PUNCTUATION
+    names += [f"`{mark}`" for mark in marks if mark in spellings and mark not in hidden]
     names += ["an operator"] if follows_value else []
     names += [text for terminal, text in _DESCRIPTIONS.items() if terminal in accepted]
     *others, last = names or [f"`{word}`" for word in spellings] or ["nothing more"]

@@ -64,7 +64,7 @@ def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
             refused = tokens[taken] if taken < len(tokens) else None
             accepted = _accepted(rule, tokens[:taken])
             found.append(mistakes.bad_token(_lark(), span, tokens[:taken], refused, accepted))
-            if refused and (rest := _without_statement(tokens, taken)):
+            if refused not in (None, ";") and (rest := _without_statement(tokens, taken)):
                 tokens = rest
                 continue
         if found:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opdsl.ir.nodes import Bindings, Node, Obligations, Primitive, TensorType
+from opdsl.ir.nodes import Bindings, Node, Obligations, Primitive, TensorType, walk
 from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import BOOL, I64, U32, U64, Array, DType
+from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, Array, DType
 from opdsl.numerics.random import random_words
 
 RELATIONS = {
@@ -25,9 +25,18 @@ RELATIONS = {
 }
 
 
+def _as_f64(number: int | float, dtype: DType) -> float:
+    """A long integer is rounded to odd, so that a second rounding to `dtype` is right."""
+    if isinstance(number, float) or dtype is F64:
+        return float(number)
+    excess = max(0, number.bit_length() - 53)
+    kept, dropped = divmod(number, 1 << excess)
+    return math.ldexp(kept | bool(dropped), excess)
+
+
 def _literal(numbers: Sequence[int | float], dtype: DType) -> Array:
     if dtype.is_float:
-        return narrow(np.array(numbers, np.float64), dtype)
+        return narrow(np.array([_as_f64(number, dtype) for number in numbers]), dtype)
     return np.array(numbers, dtype.carrier)
 
 
@@ -70,7 +79,7 @@ class Constant(Primitive):
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         dtype = self.type.dtype
         for value in self.values:
-            if isinstance(value, Size) and not dtype.is_float:
+            if isinstance(value, Size) and not (dtype.is_float and dtype.max > I64.max):
                 message = f"{value} does not fit {dtype}"
                 if not (value.dim and dtype.bits == 64):  # a dim is itself an i64
                     require.ordered(Size.of(int(max(dtype.min, -I64.max))), value, message)
@@ -126,3 +135,17 @@ class RandomBits(Primitive):
         shape = bindings.sizes(node.shape)
         key = [bindings.seed, self.tensor, shape, self.like.dtype.name, self.draw]
         return random_words(key, math.prod(shape), node.dtype).reshape(shape)
+
+
+def settings_in(condition: Node) -> set[str]:
+    """The dims and attrs that a scalar in core primitives is computed from."""
+    names: set[str] = set()
+    for node in walk([condition]):
+        match node.primitive:
+            case Attribute(name):
+                names.add(name)
+            case Relation(left, _, right):
+                names |= left.dims | right.dims
+            case Constant(values):
+                names = names.union(*(value.dims for value in values if isinstance(value, Size)))
+    return names

@@ -1,0 +1,52 @@
+"""Fixtures for any test that uses opdsl as a user does."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from opdsl.cli import main
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """An empty folder, which is also the current one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(workdir):
+    """Runs a command line in `workdir` and checks its status. An escaped exception fails."""
+
+    def run(command, status=0):
+        result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture
+def snapshot():
+    """The bytes of every file under a folder, by relative path."""
+
+    def read(folder):
+        files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+    return read
+
+
+@pytest.fixture
+def refused(cli, snapshot, workdir):
+    """Runs a command that must exit with 2 and change nothing. Returns its message."""
+
+    def run(command):
+        before = sorted(workdir.rglob("*")), snapshot(workdir)
+        message = cli(command, status=2).stderr
+        assert (sorted(workdir.rglob("*")), snapshot(workdir)) == before
+        return message
+
+    return run

@@ -127,7 +127,7 @@ def emit_spec(
     target = Target.named(str(arch), style, cann)
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return emit_project(loaded, selected, target, Path(out), force)
+    return emit_project(loaded.name, selected, target, Path(out), force)
 
 
 def _listed(given: _Path | Iterable[_Path]) -> list[str]:

@@ -105,7 +105,8 @@ def reporting_os_errors(action: str) -> Iterator[None]:
 
 def suggestion(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in sorted(known)}
-    closest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    # One letter resembles every short name that holds it.
+    closest = difflib.get_close_matches(word.lower(), by_lower, 1, 1 if len(word) == 1 else 0.6)
     return f"did you mean `{by_lower[closest[0]]}`?" if closest else None
 
 

@@ -83,11 +83,12 @@ class Builder:
             self._binds_kernel = True
 
     def equal(self, left: Size, right: Size, message: str) -> None:
+        if left == right:
+            return
+        text = f"{message}: {left} and {right} differ"
         if left.is_at_least(right + 1) or right.is_at_least(left + 1):
-            raise Mistake(f"{message}: {left} and {right} differ")
-        if left != right:
-            text = f"{message}: {left} and {right} differ"
-            self.require(self.apply(Relation(left, "==", right)), (text,))
+            raise Mistake(text)
+        self.require(self.apply(Relation(left, "==", right)), (text,))
 
     def ordered(self, low: Size, high: Size, message: str) -> None:
         if high.is_at_least(low):

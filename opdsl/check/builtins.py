@@ -74,7 +74,8 @@ def _axis(x: Node, axis: Value) -> int:
 def _accumulator(what: str, x: Node, acc: DType | None) -> DType:
     if acc is None and x.dtype.bits < 32:
         wide = "f32" if x.dtype.is_float else "i32"
-        raise Mistake(f"`{what}` of {x.dtype} must name its accumulator", f"add `acc = {wide}`")
+        message = f"`{what}` of {x.dtype} must name its accumulator"
+        raise Mistake(message, f"write `{what}(..., acc = {wide})`")
     return acc or x.dtype
 
 

@@ -96,7 +96,8 @@ class Expressions:
         if binding is None:
             if due and labels:
                 message = f"`{node.text}` is not one of {due.description}"
-                raise Mistake(message, suggestion(node.text, [*labels, *scope.names()]))
+                holders = [n for n in scope.names() if (b := scope.find(n)) and b.value in labels]
+                raise Mistake(message, suggestion(node.text, [*labels, *holders]))
             raise Mistake(f"`{node.text}` is not defined", suggestion(node.text, scope.names()))
         if binding.value is POISON:
             raise AlreadyReported

@@ -111,7 +111,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def table(self, _: Meta, columns: Any, *rows: tree.List) -> tree.Table:
         for row in rows:
             if len(row.items) != len(columns):
-                message = f"this row has {len(row.items)} values for {len(columns)} columns"
+                message = f"expected a value for each column: {len(columns)}, not {len(row.items)}"
                 raise error(message, row.span)
         return tree.Table(columns, rows)
 

@@ -26,11 +26,12 @@ _KIND_NAMES: dict[tuple[str, ...], str] = {
     NUMBERS: "numbers",
     BITS: "integers or bools",
 }
+_OTHER_DIVISION = {"/": "integer division is `//`", "//": "for floats, write `floor(a / b)`"}
 
 
 def require_kind(what: str, dtype: DType, kinds: tuple[str, ...]) -> None:
     if dtype.kind not in kinds:
-        hint = "integer division is `//`" if what == "/" else "cast it first"
+        hint = _OTHER_DIVISION.get(what, "cast it first")
         raise Mistake(f"`{what}` takes {_KIND_NAMES[kinds]}, not {dtype}", hint)
 
 

@@ -48,9 +48,7 @@ def to_format(values: Array, dtype: DType, mode: Rounding) -> Array:
     """f64 values rounded to those of a narrower float, with IEEE 754's overflow, still as f64."""
     exponent = np.maximum(np.frexp(values)[1] - 1, 1 - dtype.max_exponent)
     spacing = np.ldexp(1.0, exponent - dtype.mantissa_bits)
-    # A quotient that underflowed would hide that there is something to round.
-    steps = np.where(np.abs(values) < spacing / 4, np.sign(values) / 4, values / spacing)
-    rounded = np.abs(to_whole(steps, mode)) * spacing
+    rounded = np.abs(to_whole(values / spacing, mode)) * spacing
     # A mode that would round the excess away from zero overflows to infinity; the others stop.
     away = _grows(mode, np.signbit(values), np.asarray(True), np.asarray(0.75))
     limit = np.where(away | np.isinf(values), np.inf, dtype.max)

@@ -122,7 +122,8 @@ def emit_spec(
     """Writes one Ascend C project, with a variant for each selected setting of the params."""
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.emit.project import Target, emit_project
+    from opdsl.emit.project import emit_project
+    from opdsl.emit.targets import Target
 
     target = Target.named(str(arch), style, cann)
     loaded = Spec(spec)

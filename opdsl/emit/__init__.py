@@ -1,1 +1,1 @@
-"""Ascend C projects, from the IR."""
+"""Ascend C projects. Python decides, in a typed plan; the templates print it."""

@@ -1,0 +1,68 @@
+"""How things are spelt in C++. Whatever a user wrote stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from opdsl.emit.targets import Arch
+from opdsl.ir.nodes import Phrase
+from opdsl.ir.sizes import Factor, Size
+from opdsl.numerics.dtypes import BF16, BOOL, F64, DType
+
+_SIZE_FUNCTIONS = {"//": "FloorDiv", "%": "FloorMod", "minimum": "Min", "maximum": "Max"}
+
+
+def size(value: Size | int) -> str:
+    """An int64_t expression over the tiling data `t`."""
+
+    def factor(part: Factor) -> str:
+        if isinstance(part, str):
+            return f"t.dim_{part}"
+        return f"{_SIZE_FUNCTIONS[part.function]}({size(part.left)}, {size(part.right)})"
+
+    return Size.of(value).spell(factor)
+
+
+def string(text: str) -> str:
+    plain = re.sub(rb'[^ -~]|[\\"?]', lambda match: b"\\%03o" % match[0][0], text.encode())
+    return f'"{plain.decode()}"'
+
+
+def phrase(parts: Phrase) -> str:
+    """A std::string expression."""
+    items = [string(p) if isinstance(p, str) else f"std::to_string({size(p)})" for p in parts if p]
+    if len(items) > 1 and items[0].startswith('"') and items[1].startswith('"'):
+        items[0] = f"std::string({items[0]})"
+    return " + ".join(items) or string("a requirement of the spec does not hold")
+
+
+def comment(text: object) -> str:
+    """Text for the rest of a `//` line, which a backslash would extend to the next."""
+    return "".join(c if c.isprintable() and c != "\\" else "?" for c in str(text))
+
+
+def element(dtype: DType, arch: Arch) -> str:
+    """A tile's element type. What the chip cannot name is held as its bits."""
+    is_opaque = dtype in (F64, BOOL) or (dtype is BF16 and not arch.has_bf16)
+    return f"uint{dtype.bits}_t" if is_opaque else dtype.cpp
+
+
+def scalar(dtype: DType) -> str:
+    """The type of an attr in the tiling data, which the host must be able to name too."""
+    return "float" if dtype.is_float and dtype is not F64 else dtype.cpp
+
+
+def identifier(text: str) -> str:
+    return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """`names`, numbered where they repeat. Case is ignored, since some become file names."""
+    taken: dict[str, str] = {}
+    for name in names:
+        unique, number = name, 1
+        while unique.lower() in taken:
+            unique = f"{name}_{(number := number + 1)}"
+        taken[unique.lower()] = unique
+    return list(taken.values())

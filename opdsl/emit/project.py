@@ -1,0 +1,22 @@
+"""From checked cases to a project on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from opdsl.emit import record
+from opdsl.emit.plan import plan_project
+from opdsl.emit.render import render
+from opdsl.emit.targets import Target
+from opdsl.ir.program import Case, variants_of
+from opdsl.results import EmittedProject, EmittedVariant
+
+
+def emit_project(
+    op: str, cases: Sequence[Case], target: Target, out: Path, force: bool
+) -> EmittedProject:
+    plan = plan_project(op, variants_of(cases), target)
+    update = record.update(out, render(plan), force)
+    variants = tuple(EmittedVariant(v.name, v.params, v.tier, v.reason) for v in plan.variants)
+    return EmittedProject(op, out, variants, update.written, update.kept)

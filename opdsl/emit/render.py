@@ -1,0 +1,72 @@
+"""Prints a plan as the files of a project."""
+
+from __future__ import annotations
+
+import json
+import re
+
+import jinja2
+
+from opdsl.emit import cpp
+from opdsl.emit.plan import Plan
+from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
+from opdsl.ir.program import Setting, spell
+from opdsl.resources import TEMPLATES
+
+
+def render(plan: Plan) -> dict[str, str]:
+    """The text of each file, by its path in the project."""
+    target, stem = plan.target, plan.stem
+    templates = {
+        "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
+        "op_kernel/opdsl_tiles.h": "kernel/tiles.h",
+        "op_kernel/opdsl_copies.h": "kernel/copies.h.j2",
+        f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
+        f"op_kernel/{stem}_tiles.h": "kernel/op_tiles.h.j2",
+        f"op_kernel/{stem}.cpp": f"{target.style}/entry.cpp.j2",
+        "op_host/opdsl_split.h": "host/split.h",
+        f"op_host/{stem}_plan.h": "host/plan.h.j2",
+    }
+    context: dict[str, object] = {"plan": plan, "arch": target.arch}
+    if target.style == "direct":
+        templates |= {
+            "main.cpp": "direct/main.cpp.j2",
+            "opdsl_harness.h": "direct/harness.h",
+            "launch.h": "direct/launch.h.j2",
+            "launch.asc" if target.cann == 9 else "launch.cpp": "direct/launch.j2",
+        }
+    else:
+        templates[f"op_host/{stem}.cpp"] = "registered/host.cpp.j2"
+        context["prototype"] = prototype_of(plan)
+
+    environment = _environment()
+    files = {path: environment.get_template(t).render(context) for path, t in templates.items()}
+    kernel = environment.get_template("kernel/skeleton.h.j2")
+    for variant in plan.variants:
+        files[f"op_kernel/{variant.name}.h"] = kernel.render(context, variant=variant)
+    return files
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        size=cpp.size,
+        string_literal=cpp.string,
+        phrase=cpp.phrase,
+        comment=cpp.comment,
+        ge_dtype=ge_dtype,
+        attr_literal=attr_literal,
+        in_manifest=_in_manifest,
+    )
+    return environment
+
+
+def _in_manifest(value: Setting) -> str:
+    """A setting as `std::quoted` reads it from JSON: a backslash only protects the next letter."""
+    return re.sub(r"\\(.)", r"\1", json.dumps(spell(value))[1:-1])

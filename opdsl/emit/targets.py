@@ -1,0 +1,93 @@
+"""What a project is written for: an architecture, a project style and a CANN release."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from opdsl.errors import error, suggestion_or_list
+
+
+@dataclass(frozen=True)
+class Arch:
+    number: str
+    # A pattern for each family of SoC names, and the family as an operator registers it.
+    families: dict[str, str]
+    soc: str  # one chip, for the build files that ask for it
+    ub_kib: int  # the part of the unified buffer that a kernel may take
+    buffers: int = 8  # over all the queues of one position
+    copies_bytes: bool = True  # has `DataCopyPad`; without it, copies move whole blocks
+    has_bf16: bool = True
+    has_trap: bool = True
+    has_vector_cores: bool = False  # apart from the cube cores, so that a kernel must choose
+    in_cann_8: bool = False
+
+
+ARCHS = (
+    Arch(
+        "2201",
+        {r"910b(\d.*)?": "ascend910b", r"910_93(\d\d)?": "ascend910_93"},
+        "Ascend910B1",
+        ub_kib=184,
+        has_vector_cores=True,
+        in_cann_8=True,
+    ),
+    Arch(
+        "2002",
+        {r"310p(\d\w*)?": "ascend310p"},
+        "Ascend310P3",
+        ub_kib=248,
+        copies_bytes=False,
+        has_bf16=False,
+        in_cann_8=True,
+    ),
+    Arch(
+        "3002",
+        {r"310b\d?": "ascend310b"},
+        "Ascend310B1",
+        ub_kib=184,
+        has_trap=False,
+        in_cann_8=True,
+    ),
+    Arch(
+        "3510",
+        {r"950((pr|dt)(_\w+)?)?|910_95\w*": "ascend950", r"350(_\w+)?": "ascend350"},
+        "Ascend950PR_9599",
+        ub_kib=248,
+        has_vector_cores=True,
+    ),
+    Arch("3003", {"kirinx90": "kirinx90"}, "KirinX90", ub_kib=118, buffers=4, has_bf16=False),
+    Arch("3113", {"kirin9030": "kirin9030"}, "Kirin9030", ub_kib=118, buffers=4, has_bf16=False),
+    Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),
+)
+STYLES = ("direct", "registered")
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: Arch
+    family: str
+    style: str
+    cann: int
+
+    @staticmethod
+    def named(arch: str, style: str, cann: int) -> Target:
+        if style not in STYLES:
+            raise error(f"--style {style}: no such style", hint=suggestion_or_list(style, STYLES))
+        if cann not in (8, 9):
+            raise error(f"--cann {cann}: there are build files for CANN 8 and 9")
+        row, family = _find(arch)
+        if cann == 8 and not row.in_cann_8:
+            raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
+        return Target(row, family, style, cann)
+
+
+def _find(name: str) -> tuple[Arch, str]:
+    short = name.strip().lower().removeprefix("ascend").removeprefix("dav-")
+    for arch in ARCHS:
+        for pattern, family in arch.families.items():
+            if short == arch.number or re.fullmatch(pattern, short):
+                return arch, family
+    numbers = ", ".join(arch.number for arch in ARCHS)
+    hint = f"choose from {numbers}, or name a SoC such as Ascend910B3"
+    raise error(f"--arch {name}: no such architecture", hint=hint)

@@ -1,0 +1,203 @@
+// Tile arithmetic, in plain C++11 that the host and the kernel share.
+#ifndef OPDSL_TILES_H
+#define OPDSL_TILES_H
+
+#include <cstdint>
+
+// Kernel code defines this as `__aicore__ inline` first.
+#ifndef OPDSL_INLINE
+#define OPDSL_INLINE inline
+#endif
+
+namespace opdsl {
+
+constexpr int64_t kBlockBytes = 32;
+constexpr int64_t kMostBursts = 4095;        // of one copy
+constexpr int64_t kMostGapBytes = 0xFFFFFFFF;  // between two bursts
+
+OPDSL_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
+OPDSL_INLINE int64_t Max(int64_t a, int64_t b) { return a < b ? b : a; }
+
+// As `//` and `%` in a spec. A divisor of 0 gives 0, so that host checks cannot crash.
+OPDSL_INLINE int64_t FloorDiv(int64_t a, int64_t b)
+{
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+OPDSL_INLINE int64_t FloorMod(int64_t a, int64_t b) { return b == 0 ? 0 : a - FloorDiv(a, b) * b; }
+OPDSL_INLINE int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+OPDSL_INLINE int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+enum class Walk {
+    kParallel,  // tiles are independent, and are dealt out to the cores
+    kStreamed,  // one core takes the tiles in order
+    kWhole,     // never cut
+};
+
+struct Loop {
+    Walk walk;
+    int64_t extent;
+};
+
+template <int Loops>
+struct Nest {
+    Loop loop[Loops];
+    int64_t passes;  // over the streamed loops, when they have more than one tile
+};
+
+// What a tile takes of one loop.
+struct Span {
+    int64_t start;
+    int64_t count;
+    bool last;
+};
+
+template <int Loops>
+struct Tile {
+    Span span[Loops];
+    int64_t pass;
+    int64_t passes;  // 1 if the streamed loops fit in one tile
+
+    OPDSL_INLINE bool InLastPass() const { return pass + 1 == passes; }
+};
+
+// A nest, cut by the host's tile sizes. A job is one tile of the parallel loops; its steps are the
+// tiles of the streamed loops, once for each pass.
+template <int Loops>
+class Schedule {
+public:
+    OPDSL_INLINE Schedule(const Nest<Loops>& nest, const int64_t* tileSize) : nest_(nest)
+    {
+        for (int i = 0; i < Loops; ++i) {
+            size_[i] = tileSize[i];
+            tiles_[i] = Max(1, CeilDiv(nest.loop[i].extent, size_[i]));
+            (IsParallel(i) ? jobs_ : sweep_) *= tiles_[i];
+        }
+    }
+
+    OPDSL_INLINE int64_t Jobs() const { return jobs_; }
+    OPDSL_INLINE int64_t Passes() const { return sweep_ > 1 ? nest_.passes : 1; }
+    OPDSL_INLINE int64_t Steps() const { return sweep_ * Passes(); }
+
+    OPDSL_INLINE Tile<Loops> At(int64_t job, int64_t step) const
+    {
+        Tile<Loops> tile;
+        tile.pass = step / sweep_;
+        tile.passes = Passes();
+        for (int i = Loops - 1; i >= 0; --i) {
+            int64_t& counter = IsParallel(i) ? job : step;
+            const int64_t index = counter % tiles_[i];
+            const int64_t start = index * size_[i];
+            tile.span[i] = {start, Min(size_[i], nest_.loop[i].extent - start), index + 1 == tiles_[i]};
+            counter /= tiles_[i];
+        }
+        return tile;
+    }
+
+    OPDSL_INLINE Tile<Loops> Widest() const { return At(0, 0); }
+
+private:
+    OPDSL_INLINE bool IsParallel(int i) const { return nest_.loop[i].walk == Walk::kParallel; }
+
+    Nest<Loops> nest_;
+    int64_t size_[Loops];
+    int64_t tiles_[Loops];
+    int64_t jobs_ = 1;
+    int64_t sweep_ = 1;
+};
+
+// What a tile takes of one axis of a tensor's memory.
+struct Range {
+    int64_t start;
+    int64_t count;  // 0 where the tile lies outside the tensor
+    int64_t extent;
+    int64_t most;  // the count of any tile as wide, wherever it lies
+};
+
+OPDSL_INLINE Range All(int64_t extent) { return {0, extent, extent, extent}; }
+
+// `span` moved by `offset`, on an axis whose steps are `block` indices apart. Tiles start at
+// multiples of `block`.
+OPDSL_INLINE Range Cut(const Span& span, int64_t extent, int64_t offset = 0, int64_t block = 1)
+{
+    const int64_t low = span.start + offset;
+    const int64_t start = Min(Max(FloorDiv(low, block), 0), extent);
+    const int64_t end = Min(Max(FloorDiv(low + span.count + block - 1, block), start), extent);
+    const int64_t most = CeilDiv(span.count + FloorMod(offset, block), block);
+    return {start, end - start, extent, Min(Max(most, 1), extent)};
+}
+
+OPDSL_INLINE Range Point(int64_t extent, int64_t position = 0, int64_t block = 1)
+{
+    return Cut(Span{0, 1, true}, extent, position, block);
+}
+
+// Rows of a box that one copy moves. Sizes are in bytes.
+struct Bursts {
+    int64_t global;  // the offset of the first
+    int64_t local;
+    int64_t count;
+    int64_t length;
+    int64_t gap;   // in global memory; in the unified buffer each starts a new block
+    int64_t rows;  // more than `count` where rows that touch go as one burst
+};
+
+// A tile of a tensor, with the axes in the order of its memory. In the unified buffer its rows
+// (runs along the last axis) lie in that order too, `Pitch()` bytes apart.
+template <int Rank>
+struct Box {
+    int64_t itemBytes;
+    Range axis[Rank];
+
+    OPDSL_INLINE int64_t RowBytes() const { return axis[Rank - 1].count * itemBytes; }
+    OPDSL_INLINE int64_t Pitch() const { return RoundUp(RowBytes(), kBlockBytes); }
+
+    OPDSL_INLINE int64_t Rows() const
+    {
+        int64_t rows = RowBytes() > 0 ? 1 : 0;
+        for (int i = 0; i + 1 < Rank; ++i) {
+            rows *= axis[i].count;
+        }
+        return rows;
+    }
+
+    // The room for any tile as wide.
+    OPDSL_INLINE int64_t BufferBytes() const
+    {
+        int64_t bytes = RoundUp(axis[Rank - 1].most * itemBytes, kBlockBytes);
+        for (int i = 0; i + 1 < Rank; ++i) {
+            bytes *= axis[i].most;
+        }
+        return bytes;
+    }
+
+    OPDSL_INLINE Bursts BurstsFrom(int64_t row) const
+    {
+        const Range& last = axis[Rank - 1];
+        int64_t stride = last.extent * itemBytes;
+        const int64_t gap = stride - RowBytes();
+        int64_t global = last.start * itemBytes;
+        int64_t rows = 1;
+        for (int64_t i = Rank - 2, rest = row; i >= 0; rest /= axis[i].count, --i) {
+            const int64_t index = rest % axis[i].count;
+            rows = i == Rank - 2 ? axis[i].count - index : rows;
+            global += (axis[i].start + index) * stride;
+            stride *= axis[i].extent;
+        }
+        if (gap == 0 && RowBytes() == Pitch()) {
+            return {global, row * Pitch(), 1, rows * RowBytes(), 0, rows};
+        }
+        rows = gap > kMostGapBytes ? 1 : Min(rows, kMostBursts);
+        return {global, row * Pitch(), rows, RowBytes(), rows > 1 ? gap : 0, rows};
+    }
+};
+
+// The room for a box's elements as 4-byte values.
+template <int Rank>
+OPDSL_INLINE int64_t WidenedBytes(const Box<Rank>& box)
+{
+    return box.BufferBytes() / box.itemBytes * Max(box.itemBytes, 4);
+}
+
+}  // namespace opdsl
+
+#endif

@@ -1,0 +1,88 @@
+// The part of the operator registry that emitted host code calls. A definition prints itself.
+#pragma once
+
+#include <cstdint>
+#include <iostream>
+#include <map>
+#include <vector>
+
+namespace ge {
+enum graphStatus { GRAPH_SUCCESS, GRAPH_FAILED };
+enum DataType { DT_UNDEFINED, DT_FLOAT, DT_FLOAT16, DT_INT32 };
+enum Format { FORMAT_ND };
+}  // namespace ge
+
+namespace gert {
+
+struct Shape : std::vector<int64_t> {
+    using vector::vector;
+    int64_t GetDim(size_t axis) const { return axis < size() ? at(axis) : INT64_MIN; }
+};
+
+struct Operand : Shape {
+    Operand(ge::DataType type = {}, Shape shape = {}) : Shape(shape), dtype(type) {}
+    const Shape& GetStorageShape() const { return *this; }
+    ge::DataType GetDataType() const { return dtype; }
+    ge::DataType dtype;
+};
+
+struct Context {
+    std::map<size_t, Operand> inputs, outputs;
+    std::vector<const void*> attrs;
+    int64_t tiling[64];
+    size_t workspace;
+    int key, cores;
+
+    const Operand* GetOptionalInputDesc(size_t i) { return inputs.count(i) ? &inputs[i] : nullptr; }
+    const Operand* GetOptionalInputShape(size_t i) { return GetOptionalInputDesc(i); }
+    ge::DataType GetOptionalInputDataType(size_t i) { return inputs.count(i) ? inputs[i].dtype : ge::DT_UNDEFINED; }
+    Shape* GetOutputShape(size_t i) { return &outputs[i]; }
+    void SetOutputDataType(size_t i, ge::DataType dtype) { outputs[i].dtype = dtype; }
+    Context* GetAttrs() { return this; }
+    template <typename T>
+    const T* GetAttrPointer(size_t i) { return static_cast<const T*>(attrs.at(i)); }
+    template <typename T>
+    T* GetTilingData() { return reinterpret_cast<T*>(tiling); }
+    void* GetPlatformInfo() { return nullptr; }
+    size_t* GetWorkspaceSizes(size_t) { return &workspace; }
+    void SetTilingKey(int value) { key = value; }
+    void SetBlockDim(int value) { cores = value; }
+};
+
+struct TilingContext : virtual Context {};
+struct InferShapeContext : virtual Context {};
+struct InferDataTypeContext : virtual Context {};
+struct AnyContext : TilingContext, InferShapeContext, InferDataTypeContext {};
+
+}  // namespace gert
+
+namespace ops {
+
+enum Option { REQUIRED, OPTIONAL };
+
+struct OpDef {
+    explicit OpDef(const char* name) { std::cout << name << ':'; }
+    template <typename T>
+    OpDef& Print(const char* before, T what) { return std::cout << before << what, *this; }
+
+    OpDef& Input(const char* name) { return Print(" in ", name); }
+    OpDef& Output(const char* name) { return Print(" out ", name); }
+    OpDef& Attr(const char* name) { return Print(" attr ", name); }
+    OpDef& ParamType(Option option) { return Print("", option == OPTIONAL ? "?" : ""); }
+    OpDef& AttrType(Option option) { return ParamType(option); }
+    OpDef& DataType(std::vector<ge::DataType> dtypes) { return Print("/", dtypes.size()); }
+    OpDef& Format(std::vector<ge::Format> formats) { return Print("/", formats.size()); }
+    OpDef& Int() { return Print("/", "int"); }
+    OpDef& Float() { return Print("/", "float"); }
+    OpDef& Bool() { return Print("/", "bool"); }
+    OpDef& String() { return Print("/", "string"); }
+    OpDef& SetInferShape(ge::graphStatus (*)(gert::InferShapeContext*)) { return *this; }
+    OpDef& SetInferDataType(ge::graphStatus (*)(gert::InferDataTypeContext*)) { return *this; }
+    OpDef& AICore() { return *this; }
+    OpDef& SetTiling(ge::graphStatus (*)(gert::TilingContext*)) { return *this; }
+    void AddConfig(const char* family) { Print(" on ", family).Print("", '\n'); }
+};
+
+}  // namespace ops
+
+#define OP_ADD(type) static type definition(#type)

@@ -1,0 +1,151 @@
+"""`opdsl emit` as a user runs it: targets, bad flags, and a second run over edited files."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import opdsl
+
+SPEC = """op twice { dim N = 8; param T: f32 | f16
+  input x: T[N]; output y: T[N] = x * 2
+  cases "{T}_{N}" { T = f32 | f16; N = 8 | 100 } }"""
+KERNEL = Path("out/op_kernel/variant_f32.h")
+
+
+@pytest.fixture
+def emitted(cli):
+    Path("twice.op").write_text(SPEC)
+    return cli("emit twice.op -o out")
+
+
+def edit(path):
+    path.write_text(text := path.read_text() + "// mine\n")
+    return text
+
+
+def test_params_make_variants_and_dims_do_not(emitted):
+    assert "twice: 2 variants as skeleton" in emitted.stdout
+    names = sorted(path.name for path in Path("out/op_kernel").glob("variant_*"))
+    assert names == ["variant_f16.h", "variant_f32.h"]
+
+
+def test_the_skeleton_marks_each_missing_step(emitted):
+    assert "//   y: f32[N] = x * f32(2)\n" in KERNEL.read_text()
+
+
+def test_a_second_run_changes_nothing(emitted, cli, snapshot):
+    before = snapshot("out")
+    assert "wrote 0 files" in cli("emit twice.op -o out").stdout
+    assert snapshot("out") == before
+
+
+def test_an_edit_is_kept_while_other_files_change(emitted, cli):
+    mine = edit(KERNEL)
+    assert "kept op_kernel/variant_f32.h" in cli("emit twice.op -o out --arch 2002").stdout
+    assert "dav-2002" in Path("out/CMakeLists.txt").read_text()
+    assert KERNEL.read_text() == mine
+
+
+def test_an_edit_that_would_be_lost_stops_the_run_until_forced(emitted, cli, refused):
+    edit(KERNEL)
+    Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
+    assert f"{KERNEL} has been edited" in refused("emit twice.op -o out")
+    cli("emit twice.op -o out --force")
+    assert "f32(3)" in KERNEL.read_text()
+    assert "mine" not in KERNEL.read_text()
+
+
+def test_a_dropped_variant_goes_only_if_it_is_unedited(emitted, cli):
+    mine = edit(KERNEL)
+    Path("twice.op").write_text(SPEC.replace("f32 | f16", "i32 | i8"))
+    cli("emit twice.op -o out --force")
+    assert not Path("out/op_kernel/variant_f16.h").exists()
+    Path("twice.op").write_text(SPEC)
+    cli("emit twice.op -o out")
+    assert KERNEL.read_text() == mine
+
+
+def test_line_ends_are_no_edit(emitted, cli):
+    KERNEL.write_bytes(KERNEL.read_bytes().replace(b"\n", b"\r\n"))
+    Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
+    cli("emit twice.op -o out")
+    assert "f32(3)" in KERNEL.read_text()
+
+
+def test_a_strangers_file_is_not_overwritten(refused):
+    Path("out").mkdir()
+    Path("out/CMakeLists.txt").write_text("project(mine)")
+    assert "CMakeLists.txt is in the way" in refused("emit matmul -o out")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "newer opdsl"),
+        ({"files": {"../twice.op": "0"}}, "is damaged"),
+        ({"files": 3}, "is damaged"),
+    ],
+)
+def test_a_bad_record_is_refused(change, message, emitted, refused):
+    record = Path("out/.opdsl-emit.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | change))
+    assert message in refused("emit twice.op -o out")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--arch 2200", "choose from 2201, 2002"),
+        ("--style registred", "did you mean `registered`?"),
+        ("--cann 7", "CANN 8 and 9"),
+        ("--cann 8 --arch Ascend950PR", "CANN 8 has no compiler for 3510"),
+        ("-D Out=i8", "-D Out=i8"),
+        ("--case nothing", "matches no case"),
+    ],
+)
+def test_a_bad_flag_writes_nothing(flags, message, refused):
+    assert message in refused(f"emit matmul -o out {flags}")
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "kib"),
+    [
+        ("2201", "ascend910b", 184),
+        ("Ascend910B3", "ascend910b", 184),
+        ("ascend910_9391", "ascend910_93", 184),
+        ("Ascend310P3", "ascend310p", 248),
+        ("dav-3002", "ascend310b", 184),
+        ("Ascend950PR_9599", "ascend950", 248),
+        ("KirinX90", "kirinx90", 118),
+        ("3113", "kirin9030", 118),
+        ("MC32DM11A", "mc32dm11a", 248),
+    ],
+)
+def test_an_architecture_by_number_or_soc(name, family, kib, cli):
+    cli(f"emit cumsum -o out --style registered --arch {name}")
+    assert f'AddConfig("{family}")' in Path("out/op_host/cumsum_custom.cpp").read_text()
+    assert f"kUbBudget = {kib} * 1024" in Path("out/op_host/cumsum_custom_plan.h").read_text()
+
+
+def test_cann_8_has_no_asc_files(cli):
+    cli("emit cumsum -o out --cann 8")
+    assert "ascendc_library(kernels SHARED launch.cpp)" in Path("out/CMakeLists.txt").read_text()
+    assert "<<<tiling.cores, nullptr, stream>>>" in Path("out/launch.cpp").read_text()
+    assert not list(Path("out").rglob("*.asc"))
+
+
+def test_a_users_words_stay_text(tmp_path, spec_file, direct_program):
+    spec = spec_file(r"""op int { dim class = 8, INFINITY = 8; attr new: f32 = -inf
+      param label: "*/ \\" | "\"模式\" #error", big = -2.5
+      require class < 99, "??/ \" \\ %s 太大 {class}"
+      input delete: i32[class, INFINITY] file "输入/a b%.bin"
+      input Delete: i32[class, INFINITY]
+      output tile: i32[class, INFINITY] = delete + Delete
+      cases "{index}" { label = "*/ \\" | "\"模式\" #error" } }""")
+    run = direct_program(spec, "")
+    cases = opdsl.eval_spec(spec, tmp_path / "cases")
+    assert run(*(case.folder for case in cases)).stderr == ""
+    manifest = cases[0].folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"class": 8', '"class": 100'))
+    assert run(cases[0].folder).stderr.endswith('error: ??/ " \\ %s 太大 100\n')

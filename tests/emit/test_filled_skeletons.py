@@ -1,0 +1,205 @@
+"""A skeleton with a plain Compute filled in gives the goldens, however small the buffer.
+
+The pretend device also checks that each byte of a result is stored once, that copies stay inside
+their tensors, and that the buffers fit.
+"""
+
+import json
+import random
+
+import pytest
+
+import opdsl
+
+DEVICES = [(1, 192 * 1024), (3, 24 * 1024), (48, 192 * 1024)]
+
+
+@pytest.fixture
+def agrees(tmp_path, spec_file, direct_program):
+    def check(text, steps, shapes, devices=DEVICES, arch="2201"):
+        spec = spec_file(text)
+        run = direct_program(spec, *steps, arch=arch)
+        for settings in shapes:
+            (case,) = opdsl.eval_spec(spec, tmp_path / "case", settings=settings)
+            files = json.loads((case.folder / "manifest.json").read_text())["files"]
+            for cores, ub_bytes in devices:
+                done = run(case.folder, cores=cores, ub_bytes=ub_bytes)
+                assert done.returncode == 0, (settings, cores, done.stderr)
+                for file in (file for file in files if file["role"] == "output"):
+                    actual, golden = case.folder / file["actual"], case.folder / file["path"]
+                    assert actual.read_bytes() == golden.read_bytes(), (settings, cores, golden)
+                    actual.unlink()
+
+    return check
+
+
+def shapes(count=6, **most):
+    draw = random.Random(1)
+    drawn = [{dim: draw.randint(1, limit) for dim, limit in most.items()} for _ in range(count)]
+    return [dict.fromkeys(most, 1), most, *drawn]
+
+
+def test_broadcast_operands_and_an_attr(agrees):
+    spec = """op scale { dim M = 1, K = 1; attr by: i32 = -3
+      input x: i32[M, K]; input row: i8[K]; input col: i64[M, 1]
+      output y: i32[M, K] = x * by + cast(row, i32) + cast(col, i32) }"""
+    step = """EACH(m, along_M) EACH(k, along_K)
+      AT(y, m, k) = AT(x, m, k) * t.attr_by + AT(row, k) + AT(col, m);"""
+    agrees(spec, [step], [*shapes(M=70, K=900), {"M": 9000, "K": 3}])
+
+
+def test_rows_longer_than_the_buffer_take_passes(agrees):
+    spec = """op centre { dim M = 1, K = 1
+      input x: i32[M, K]
+      output top: i32[M, 1] as lanes = max(x, -1, keepdims = true)
+      output y: i32[M, K] = x * sum(x - top, -1, keepdims = true) }"""
+    step = """auto state = scratch.Get<int32_t>();
+      mock::Check(tile.passes == 1 || tile.passes == 3, "passes");
+      EACH(m, along_M) {
+        int32_t& top = state.At(2 * (m - tile.span[along_M].start));
+        int32_t& total = (&top)[1];
+        const bool once = tile.passes == 1;
+        if (tile.pass == 0 && tile.span[along_K].start == 0) top = INT32_MIN, total = 0;
+        if (once || tile.pass == 0) EACH(k, along_K) top = Max(top, AT(x, m, k));
+        if (once || tile.pass == 1) EACH(k, along_K) total += AT(x, m, k) - top;
+        if (once || tile.pass == 2) EACH(k, along_K) AT(y, m, k) = AT(x, m, k) * total;
+        for (int lane = 0; lane < 8; ++lane) AT(top, m, lane) = top;
+      }"""
+    agrees(spec, [step], shapes(M=9, K=20000) + shapes(2, M=300, K=40))
+
+
+def test_matmul_of_fractal_and_transposed_operands(agrees):
+    spec = """op product { dim B = 1, M = 1, N = 1, K = 1
+      input a: i8[B, M, K] as NZ; input b: i8[K, N] as transposed
+      output c: i32[B, M, N] as NZ(16) = matmul(a, b, acc = i32) }"""
+    step = """int64_t at = 0;
+      EACH(i, along_B) EACH(m, along_M) EACH(n, along_N) {
+        int32_t& total = scratch.Get<int32_t>().At(at++);
+        if (tile.span[along_K].start == 0) total = 0;
+        if (m < t.dim_M && n < t.dim_N)
+          EACH(k, along_K) total += AT(a, i, k / 32, m, k % 32) * AT(b, n, k);
+        AT(c, i, n / 16, m, n % 16) = total;
+      }"""
+    agrees(spec, [step], shapes(3, B=2, M=37, N=50, K=300))
+
+
+def test_a_running_sum_carries_from_tile_to_tile(agrees):
+    spec = """op running { dim M = 1, N = 1
+      input x: i32[M, N]
+      output y: i32[M, N] = cumsum(x, 0)
+      output last: i32[N] = y[-1] }"""
+    step = """EACH(n, along_N) {
+        int32_t& total = scratch.Get<int32_t>().At(n - tile.span[along_N].start);
+        if (tile.span[along_M].start == 0) total = 0;
+        EACH(m, along_M) AT(y, m, n) = total += AT(x, m, n);
+        AT(last, n) = total;
+      }"""
+    agrees(spec, [step], shapes(M=5000, N=21))
+
+
+def test_a_valid_region_at_an_offset_and_a_second_stage(agrees):
+    spec = """op place { dim M = 1, K = 1, top = 1, left = 1
+      input x: i16[M, K] as within([M + 5, K + 9], at = [2, 7], drawn = true)
+      output y: i16[M, K] as within([M + top + 3, K + left], at = [top, left], fill = 9) = x
+      output corner: i16[] = x[-1, -1] }"""
+    place = """EACH(r, 0) EACH(c, 1) {
+        const int64_t m = r - t.dim_top, k = c - t.dim_left;
+        AT(y, r, c) = 0 <= m && m < t.dim_M && 0 <= k ? AT(x, m + 2, k + 7) : 9;
+      }"""
+    corner = "AT(corner, 0) = AT(x, t.dim_M + 1, t.dim_K + 6);"
+    agrees(spec, [place, corner], shapes(M=60, K=400, top=40, left=300))
+
+
+def test_slices_of_one_input_are_separate_streams(agrees):
+    spec = """op halves { dim M = 1, H = 1
+      input x: i32[M, 2 * H]
+      output y: i32[M, 2 * H] = concat([-x[:, H:], x[:, :H]], axis = 1) }"""
+    step = """EACH(m, along_M) EACH(k, along_H)
+      AT(y, m, k) = k < t.dim_H ? -AT(x_2, m, k + t.dim_H) : AT(x, m, k - t.dim_H);"""
+    agrees(spec, [step], shapes(M=20, H=3000))
+
+
+def test_a_layout_of_the_users_own(agrees):
+    spec = """fn paired(x) = transpose(reshape(x, [x.shape[0], x.shape[1] / 2, 2]), [1, 0, 2])
+    op pairs { dim M = 1, K = 2
+      input x: u8[M, K] as paired
+      output y: u8[K, M] = transposed(x) }"""
+    step = "EACH(k, along_K) EACH(m, along_M) AT(y, k, m) = AT(x, k / 2, m, k % 2);"
+    agrees(spec, [step], [s | {"K": 2 * s["K"]} for s in shapes(M=200, K=40)])
+
+
+def test_a_reshape_sees_every_tile_of_its_operand(agrees):
+    spec = """op flatten { dim M = 1, K = 1
+      input x: i32[M, K]
+      output y: i32[M * K] = reshape(x, [-1]) }"""
+    step = """auto kept = scratch.Get<int32_t>();
+      const Span out = tile.span[0];
+      EACH(m, 1) EACH(k, 2) {
+        const int64_t at = m * t.dim_K + k - out.start;
+        if (0 <= at && at < out.count) kept.At(at) = AT(x, m, k);
+      }
+      EACH(i, 0) AT(y, i) = kept.At(i - out.start);"""
+    agrees(spec, [step], shapes(3, M=50, K=90))
+
+
+def test_more_tensors_than_queues_and_an_update_in_place(agrees):
+    names = [f"x{i}" for i in range(10)]
+    inputs = "; ".join(f"input {name}: i16[N]" for name in names)
+    spec = f"op many {{ dim N = 1; {inputs}; output y: i16[N] updates x0 = {' + '.join(names)} }}"
+    step = f"EACH(n, along_N) AT(y, n) = {' + '.join(f'AT({name}, n)' for name in names)};"
+    agrees(spec, [step], shapes(3, N=9000))
+
+
+def test_an_update_that_other_tiles_read_gets_its_own_memory(agrees):
+    spec = """op shift { dim N = 2
+      input x: i32[N]
+      output y: i32[N] updates x = concat([x[:1], x[:-1]]) }"""
+    step = "EACH(n, along_N) AT(y, n) = n ? AT(x, n - 1) : AT(x_2, 0);"
+    agrees(spec, [step], [{"N": 2}, {"N": 5000}])
+
+
+ADD_ONE = "op add_one { dim M = 1, K = 8; input x: i32[M, K]; output y: i32[M, K] = x + 1 }"
+ADD_ONE_STEP = "EACH(m, along_M) EACH(k, along_K) AT(y, m, k) = AT(x, m, k) + 1;"
+
+
+def test_a_chip_without_byte_copies_takes_whole_blocks(agrees):
+    whole_blocks = [s | {"K": 8 * s["K"]} for s in shapes(M=30, K=700)]
+    agrees(ADD_ONE, [ADD_ONE_STEP], whole_blocks, arch="2002")
+
+
+def test_a_chip_without_byte_copies_refuses_ragged_rows(tmp_path, spec_file, direct_program):
+    run = direct_program(spec := spec_file(ADD_ONE), ADD_ONE_STEP, arch="2002")
+    opdsl.eval_spec(spec, tmp_path / "case", settings={"K": 9})
+    done = run(tmp_path / "case")
+    assert done.returncode == 1
+    assert "2002 copies whole blocks of 32 bytes, but a row of `x` is 36 bytes" in done.stderr
+
+
+@pytest.mark.parametrize("arch", ["2201", "3002"])
+def test_an_unfilled_skeleton_fails_and_writes_nothing(arch, tmp_path, spec_file, direct_program):
+    run = direct_program(spec := spec_file(ADD_ONE), arch=arch)
+    opdsl.eval_spec(spec, tmp_path / "case")
+    done = run(tmp_path / "case")
+    assert done.returncode == 1
+    assert "is Compute filled in?" in done.stderr
+    assert not (tmp_path / "case/output/output.bin").exists()
+
+
+def test_main_names_what_is_wrong_with_a_case(tmp_path, spec_file, direct_program):
+    spec = spec_file("op copy { param T: i32 | i8; input x: T[8]; output y: T[8] = x }")
+    run = direct_program(spec, "")
+    assert "cannot read the settings in" in run(tmp_path).stderr
+    opdsl.eval_spec(spec, case := tmp_path / "case", settings={"T": "i8"})
+    assert "no variant for these params" in run(case).stderr
+    opdsl.eval_spec(spec, case)
+    (case / "input/input_x.bin").write_bytes(b"short")
+    assert "input_x.bin has 5 bytes, not 32" in run(case).stderr
+
+
+@pytest.mark.parametrize("name", opdsl.list_specs())
+def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, direct_program):
+    run = direct_program(name, *[""] * 4)
+    cases = opdsl.eval_spec(name, tmp_path / "cases", zeros=True)
+    done = run(*(case.folder for case in cases))
+    assert done.returncode == 0, done.stderr
+    assert all(list(case.folder.rglob("output*.bin")) for case in cases)

@@ -30,8 +30,10 @@ class DeclaredCase:
     labels: Mapping[str, Value]  # the columns that are not settings
 
     def settings_beside_labels(self) -> set[str]:
-        """The settings that share a row with a label in the name, and that it stands for."""
-        named = _names_in(self.block.template) & set(self.labels)
+        """What a name stands for unseen: the row of each label in it, or all if it has no hole."""
+        if not (holes := _names_in(self.block.template)):
+            return set(self.given)
+        named = holes & set(self.labels)
         tables = [{column.text for column in table.columns} for table in self.block.tables]
         return {column for columns in tables if columns & named for column in columns}
 

@@ -11,7 +11,7 @@ from opdsl.check.domains import KINDS, WORDS, Domain, declared_domain, domain_of
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import OutOfReach, Scope
 from opdsl.check.values import Value, expected, is_integer
-from opdsl.errors import Diagnostic, OpdslError, error
+from opdsl.errors import Diagnostic, Mistake, OpdslError, error
 from opdsl.ir.program import Setting
 from opdsl.numerics.dtypes import BY_SPELLING, I64, DType
 from opdsl.syntax import tree
@@ -135,6 +135,8 @@ class Settings:
             if setting.kind == "attr":
                 dtype = self.attr_dtype(setting, params)
                 with self._evaluator.builder.at(setting.name.span):
+                    if isinstance(value, float) and not dtype.is_float:
+                        raise Mistake(f"`{name}` is {dtype}, and cannot be {value}")
                     value = literal_for(value, dtype)
                 value = float(value) if dtype.is_float else value
             values[name] = value

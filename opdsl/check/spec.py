@@ -11,7 +11,7 @@ from opdsl.check.cases import Cases
 from opdsl.check.lowering import lower
 from opdsl.check.modules import Loader
 from opdsl.check.settings import Settings
-from opdsl.errors import Diagnostic, OpdslError, Span, error, suggestion
+from opdsl.errors import Diagnostic, OpdslError, Span, error, reporting_os_errors, suggestion
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.primitives.sources import settings_in
 from opdsl.ir.program import Case, Program, Setting, spell, spell_settings
@@ -28,7 +28,9 @@ def _locate(reference: str) -> tuple[Path, str]:
     if reference in stock:
         return stock[reference], stock[reference].name
     path = Path(reference)
-    if reference == path.stem and not path.is_file():
+    with reporting_os_errors(f"read {reference}"):
+        is_file = path.is_file()
+    if reference == path.stem and not is_file:
         near = suggestion(reference, [*stock, *map(str, Path().glob("*.op"))])
         hint = near or "`opdsl list` names the stock specs"
         raise error(f"`{reference}` is neither a stock spec nor a file", hint=hint)

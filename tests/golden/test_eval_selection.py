@@ -60,6 +60,7 @@ def test_dtype_spellings(cli, manifest, spelling):
         ("scale.op --case 'f16*' -D T=f32", "-D T=f32 would make the name f16_2 untrue"),
         ("scale.op --case '*_2' -D M=5", "-D M=5 would make the name f32_2 untrue"),
         ("scale.op --case biased -D has_bias=false", "would make the name biased untrue"),
+        ("matmul --case nz -D a_layout=ND", "would make the name nz untrue"),
         ("scale.op --case biassed", "did you mean `biased`?"),
         ("scale.op --case biased --case 'x*'", "--case x*: matches no case of scale"),
         ("scale.op --flat", "but 5 cases are selected"),

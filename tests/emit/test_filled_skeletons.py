@@ -175,9 +175,13 @@ def test_a_chip_without_byte_copies_refuses_ragged_rows(tmp_path, spec_file, dir
     assert "2002 copies whole blocks of 32 bytes, but a row of `x` is 36 bytes" in done.stderr
 
 
-@pytest.mark.parametrize("arch", ["2201", "3002"])
-def test_an_unfilled_skeleton_fails_and_writes_nothing(arch, tmp_path, spec_file, direct_program):
-    run = direct_program(spec := spec_file(ADD_ONE), arch=arch)
+def test_an_unfilled_skeleton_does_not_compile_for_a_chip_without_trap(spec_file, direct_program):
+    with pytest.raises(AssertionError, match="Compute is not filled in"):
+        direct_program(spec_file(ADD_ONE), arch="3002")
+
+
+def test_an_unfilled_skeleton_fails_and_writes_nothing(tmp_path, spec_file, direct_program):
+    run = direct_program(spec := spec_file(ADD_ONE))
     opdsl.eval_spec(spec, tmp_path / "case")
     done = run(tmp_path / "case")
     assert done.returncode == 1

@@ -11,7 +11,6 @@
 #define __aicore__
 #define __global__
 #define KERNEL_TASK_TYPE_DEFAULT(type)
-#define ascendc_assert(holds, message) ((holds) ? void() : AscendC::Trap())
 
 using GM_ADDR = uint8_t*;
 struct half { uint16_t bits; };

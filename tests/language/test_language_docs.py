@@ -13,8 +13,8 @@ from opdsl.numerics.rounding import Rounding
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = {
-    name: (DOCS / f"{name}.md").read_text(encoding="utf-8")
-    for name in ("language", "library", "numerics")
+    path.stem: path.read_text(encoding="utf-8")
+    for path in [*sorted(DOCS.glob("*.md")), DOCS.parent / "README.md"]
 }
 EXAMPLES = {
     re.search(r"^op (\w+)", example, re.MULTILINE)[1]: example

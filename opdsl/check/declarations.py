@@ -15,8 +15,7 @@ from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.values import Value, expected, is_number
 from opdsl.errors import Mistake, suggestion_or_list
 from opdsl.ir.composites import expand
-from opdsl.ir.nodes import Node, TensorType, walk
-from opdsl.ir.primitives.movement import Reversible
+from opdsl.ir.nodes import Node, Reversible, TensorType, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor
 from opdsl.ir.program import Port, Role, Storage
 from opdsl.ir.sizes import ONE, spell_shape
@@ -136,11 +135,12 @@ class Declarations:
             spellings += [spelling] if spelling else []
             steps = expand([stored])
             while steps[-1] is not logical:
-                if not isinstance(steps[-1].primitive, Reversible):
+                primitive = steps[-1].primitive
+                if not isinstance(primitive, Reversible) or primitive.loses_values(steps[-1]):
                     with self._builder.at(written.span):
                         raise Mistake(
                             f"`{spelling}` is not a layout, since it could not be read back",
-                            "a layout only pads, inserts, reshapes, transposes and broadcasts",
+                            "a layout only moves, pads and repeats elements, or widens their dtype",
                         )
                 steps.append(steps[-1].operands[0])
         return Storage(logical, tuple(reversed(steps[:-1])), ", ".join(spellings) or "ND")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -30,9 +29,7 @@ def check_memory(placed: PlacedCase, ports: list[Port]) -> None:
     """Refuses what cannot possibly fit, where the system would rather kill the process."""
     bindings = placed.case.bindings
     nodes = walk(expand(root for port in ports for root in (port.value, port.storage.stored)))
-    needed = max(
-        (node.dtype.byte_count(math.prod(bindings.sizes(node.shape))) for node in nodes), default=0
-    )
+    needed = max((node.dtype.byte_count(bindings.sizes(node.shape)) for node in nodes), default=0)
     available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > available:
         raise error(
@@ -51,7 +48,7 @@ def compute(
     def stored(port: Port, logical: Array) -> TensorValue:
         tensors[port.name] = logical
         (laid_out,) = interpret([port.storage.stored], bindings)
-        return TensorValue(port, logical, port.type.dtype.to_bytes(laid_out))
+        return TensorValue(port, logical, port.storage.stored.dtype.to_bytes(laid_out))
 
     for port in (port for port in ports if port.role is Role.INPUT):
         if port.name in supplied:
@@ -66,5 +63,6 @@ def compute(
 def _read(port: Port, path: Path, bindings: Bindings) -> TensorValue:
     with reporting_os_errors(f"read {path}"):
         data = np.fromfile(path, np.uint8)
-    laid_out = port.type.dtype.from_bytes(data).reshape(bindings.sizes(port.storage.stored.shape))
+    stored = port.storage.stored
+    laid_out = stored.dtype.from_bytes(data, bindings.sizes(stored.shape))
     return TensorValue(port, port.storage.recover(laid_out, bindings), data)

@@ -107,6 +107,18 @@ class Primitive:
         return [Whole(axis) for axis in range(node.operands[operand].type.rank)]
 
 
+@dataclass(frozen=True)
+class Reversible(Primitive):
+    """A primitive that can keep every element of its first operand. Layouts are chains of these."""
+
+    def loses_values(self, node: Node) -> bool:
+        return False
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        """The first operand, given the result."""
+        raise NotImplementedError
+
+
 def walk(
     roots: Iterable[Node], children: Callable[[Node], Iterable[Node]] = lambda node: node.operands
 ) -> list[Node]:

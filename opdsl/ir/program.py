@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import TypeAlias, cast
 
 from opdsl.errors import Diagnostic, Span
-from opdsl.ir.nodes import Bindings, Node, Phrase, TensorType
-from opdsl.ir.primitives.movement import Reversible
+from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
 from opdsl.numerics.dtypes import Array, DType
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
@@ -47,7 +45,7 @@ class Storage:
         return self.steps[-1] if self.steps else self.logical
 
     def byte_count(self, bindings: Bindings) -> int:
-        return self.stored.dtype.byte_count(math.prod(bindings.sizes(self.stored.shape)))
+        return self.stored.dtype.byte_count(bindings.sizes(self.stored.shape))
 
     def recover(self, stored: Array, bindings: Bindings) -> Array:
         for step in reversed(self.steps):

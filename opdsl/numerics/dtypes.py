@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -68,15 +69,24 @@ class DType:
             return np.asarray(numbers.astype(np.float32).view(np.uint32) >> np.uint32(16), "<u2")
         return numbers.astype(self.carrier, copy=False)
 
-    def byte_count(self, count: int) -> int:
-        return -(-count * self.bits // 8)
+    def holds(self, other: DType) -> bool:
+        """Whether every value of `other` is a value of this dtype."""
+        if other.is_float:
+            is_as_fine = self.is_float and self.mantissa_bits >= other.mantissa_bits
+        else:
+            is_as_fine = not self.is_float or other.max < 2 << self.mantissa_bits
+        return is_as_fine and self.min <= other.min and other.max <= self.max
+
+    def byte_count(self, shape: Sequence[int]) -> int:
+        return math.prod(shape) * self.bits // 8
 
     def to_bytes(self, held: Array) -> Array:
         """An array as a file holds it: little-endian, in row-major order."""
         return np.ascontiguousarray(held, self.carrier).reshape(-1).view(np.uint8)
 
-    def from_bytes(self, data: Array) -> Array:
-        return np.asarray(data != 0) if self.kind == "bool" else data.view(self.carrier)
+    def from_bytes(self, data: Array, shape: Sequence[int]) -> Array:
+        held = np.asarray(data != 0) if self.kind == "bool" else data.view(self.carrier)
+        return held.reshape(shape)
 
 
 def _integer(kind: Literal["signed", "unsigned"], bits: int) -> DType:

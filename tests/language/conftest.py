@@ -101,8 +101,8 @@ def _check_block_rule(node, values, bindings, chance):
         needs, held = node.primitive.needs(node, at), values[operand]
         assert len(needs) == held.ndim
         needed = tuple(_needed(need, block, bindings) for need in needs)
-        noise = chance.integers(0, 256, held.nbytes, np.uint8)
-        operands.append(operand.dtype.from_bytes(noise).reshape(held.shape))
+        noise = chance.integers(0, 256, operand.dtype.byte_count(held.shape), np.uint8)
+        operands.append(operand.dtype.from_bytes(noise, held.shape))
         operands[-1][needed] = held[needed]
     with np.errstate(all="ignore"):
         again = np.asarray(node.primitive.evaluate(node, operands, bindings))

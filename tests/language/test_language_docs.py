@@ -68,7 +68,8 @@ def test_the_library_is_listed_with_its_parameters_and_defaults():
 
     # What the library's files define lies in the scope that its functions close over.
     defined = library().bindings["relu"].value.scope.bindings
-    assert listed(PAGES["library"]) == {
+    pages = "\n".join(PAGES[name] for name in ("library", "operators", "quantisation"))
+    assert listed(pages) == {
         name: signature(binding.value) if binding.declared_as == "function" else ""
         for name, binding in defined.items()
         if not name.startswith("_")

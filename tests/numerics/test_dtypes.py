@@ -40,16 +40,16 @@ def test_bytes_are_little_endian_and_row_major():
 
 
 def test_bytes_are_read_back():
-    assert I16.from_bytes(np.frombuffer(struct.pack("<2h", 258, -2), np.uint8)).tolist() == [
+    assert I16.from_bytes(np.frombuffer(struct.pack("<2h", 258, -2), np.uint8), [2]).tolist() == [
         258,
         -2,
     ]
 
 
 def test_any_byte_but_zero_is_true():
-    read = BOOL.from_bytes(np.array([0, 1, 2, 255], np.uint8))
+    read = BOOL.from_bytes(np.array([0, 1, 2, 255], np.uint8), [4])
     assert read.view(np.uint8).tolist() == [0, 1, 1, 1]
 
 
 def test_byte_counts():
-    assert [dtype.byte_count(3) for dtype in (BOOL, U8, BF16)] == [3, 3, 6]
+    assert [dtype.byte_count([3]) for dtype in (BOOL, U8, BF16)] == [3, 3, 6]

@@ -8,7 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdsl.errors import Mistake
-from opdsl.ir.nodes import Along, At, Bindings, Need, Node, Obligations, Primitive, TensorType
+from opdsl.ir.nodes import (
+    Along,
+    At,
+    Bindings,
+    Need,
+    Node,
+    Obligations,
+    Primitive,
+    Reversible,
+    TensorType,
+)
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
 from opdsl.numerics.casts import convert, narrow
@@ -175,7 +185,7 @@ class Where(_Pointwise):
 
 
 @dataclass(frozen=True)
-class Cast(_Pointwise):
+class Cast(_Pointwise, Reversible):
     name = "cast"
     dtype: DType
     round: Rounding
@@ -186,6 +196,13 @@ class Cast(_Pointwise):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return convert(operands[0], node.operands[0].dtype, self.dtype, self.round, self.saturate)
+
+    def loses_values(self, node: Node) -> bool:
+        source = node.operands[0].dtype
+        return not self.dtype.holds(source) or (self.saturate and source.is_float)
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        return convert(result, self.dtype, node.operands[0].dtype, Rounding.RINT, saturate=False)
 
 
 @dataclass(frozen=True)

@@ -16,21 +16,13 @@ from opdsl.ir.nodes import (
     Node,
     Obligations,
     Primitive,
+    Reversible,
     TensorType,
     Whole,
 )
 from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
 from opdsl.numerics.dtypes import Array
-
-
-@dataclass(frozen=True)
-class Reversible(Primitive):
-    """A primitive that keeps every element of its first operand. Layouts are chains of these."""
-
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        """The first operand, given the result."""
-        raise NotImplementedError
 
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:

@@ -168,6 +168,8 @@ def literal_for(value: Value, dtype: DType) -> int | float:
         hint = "cast the tensor to a float first" if isinstance(value, float | Real) else None
         raise expected(f"a value of {dtype}", value, hint)
     if dtype.is_float and isinstance(value, float) and not math.isfinite(value):
+        if not (dtype.has_nan if math.isnan(value) else dtype.has_infinity):
+            raise Mistake(f"{dtype} has no {abs(value)}", f"it holds {dtype.min} to {dtype.max}")
         return value
     if overflows(value, dtype):
         raise Mistake(f"{value} does not fit {dtype}", f"it holds {dtype.min} to {dtype.max}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opdsl.numerics.dtypes import BOOL, F64, Array, DType
+from opdsl.numerics.dtypes import BOOL, F8E8M0, F64, Array, DType
 from opdsl.numerics.rounding import Rounding, integers_to_f64, to_format, to_whole
 
 
@@ -21,14 +21,14 @@ def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate:
         if saturate and source is not BOOL:
             limits = max(source.min, target.min), min(source.max, target.max)
             numbers = np.clip(numbers, *np.array(limits, source.carrier))
-        return np.asarray(numbers).astype(target.carrier)
+        return target.low_bits(np.asarray(numbers))
 
 
 def narrow(numbers: Array, dtype: DType) -> Array:
     """A wide intermediate result as `dtype`: floats round to nearest even, integers wrap."""
     numbers = np.asarray(numbers)
     if not dtype.is_float:
-        return numbers.astype(dtype.carrier, copy=False)
+        return dtype.low_bits(numbers)
     with np.errstate(all="ignore"):
         return _to_float(numbers, dtype, Rounding.RINT, saturate=False)
 
@@ -37,6 +37,10 @@ def overflows(number: int | float, dtype: DType) -> bool:
     """Whether a finite number, rounded to nearest, lies outside the dtype's range."""
     if not dtype.is_float:
         return not dtype.min <= number <= dtype.max
+    if dtype.table:
+        if abs(number) >= dtype.table.beyond or (dtype is F8E8M0 and number < 0):
+            return True
+        return bool(np.isinf(to_format(np.array(float(number)), dtype, Rounding.RINT)))
     half_step: int = 2 ** (dtype.max_exponent - dtype.mantissa_bits - 1)
     return abs(number) >= int(dtype.max) + half_step
 
@@ -45,6 +49,8 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
     if numbers.dtype.kind != "f":
         # Rounding to odd keeps enough of what f64 drops for the second rounding to be right.
         numbers = integers_to_f64(numbers, mode if target is F64 else Rounding.ODD)
+    if target is F8E8M0:
+        numbers = np.asarray(np.abs(numbers))
     if saturate:
         numbers = np.asarray(np.clip(numbers.astype(np.float64), target.min, target.max))
     if target.is_coded or (mode is not Rounding.RINT and target is not F64):
@@ -52,7 +58,8 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
     nans = np.isnan(numbers)
     if nans.any():
         # Processors disagree on the sign and payload of a NaN that they produce.
-        numbers = np.where(nans, np.array(0 if saturate else np.nan, numbers.dtype), numbers)
+        stand_in = 0 if saturate and target is not F8E8M0 else np.nan
+        numbers = np.where(nans, np.array(stand_in, numbers.dtype), numbers)
     return target.encode(numbers)
 
 
@@ -60,7 +67,7 @@ def _float_to_integer(numbers: Array, target: DType, mode: Rounding, saturate: b
     whole = to_whole(numbers.astype(np.float64), mode)
     low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
     magnitude = np.asarray(np.abs(low_bits)).astype(np.uint64)
-    wrapped = np.where(low_bits < 0, -magnitude, magnitude).astype(target.carrier)
+    wrapped = target.low_bits(np.where(low_bits < 0, -magnitude, magnitude))
     # The largest value of a 64-bit integer is no f64, but the one above it is.
     too_high = whole >= float(target.max + 1) if saturate else whole == np.inf
     too_low = whole < float(target.min) if saturate else whole == -np.inf

@@ -46,13 +46,27 @@ def to_whole(values: Array, mode: Rounding) -> Array:
 
 def to_format(values: Array, dtype: DType, mode: Rounding) -> Array:
     """f64 values rounded to those of a narrower float, with IEEE 754's overflow, still as f64."""
-    exponent = np.maximum(np.frexp(values)[1] - 1, 1 - dtype.max_exponent)
-    spacing = np.ldexp(1.0, exponent - dtype.mantissa_bits)
-    rounded = np.abs(to_whole(values / spacing, mode)) * spacing
+    if dtype.table:
+        rounded = _on_ladder(values, dtype.table.ladder, dtype.mantissa_bits, mode)
+    else:
+        exponent = np.maximum(np.frexp(values)[1] - 1, 1 - dtype.max_exponent)
+        spacing = np.ldexp(1.0, exponent - dtype.mantissa_bits)
+        rounded = np.abs(to_whole(values / spacing, mode)) * spacing
     # A mode that would round the excess away from zero overflows to infinity; the others stop.
     away = _grows(mode, np.signbit(values), np.asarray(True), np.asarray(0.75))
     limit = np.where(away | np.isinf(values), np.inf, dtype.max)
     return np.asarray(np.copysign(np.where(rounded > dtype.max, limit, rounded), values))
+
+
+def _on_ladder(values: Array, ladder: Array, mantissa_bits: int, mode: Rounding) -> Array:
+    """The magnitudes of `values`, each moved to one of the two rungs around it."""
+    magnitudes = np.clip(np.abs(values), ladder[0], ladder[-1])
+    rung = np.searchsorted(ladder[1:-1], magnitudes, side="right")
+    dropped = (magnitudes - ladder[rung]) / np.diff(ladder)[rung]
+    # Without a mantissa, every significand is 1.
+    odd = np.asarray((rung % 2 == 1) | (mantissa_bits == 0))
+    rounded = ladder[rung + _grows(mode, np.signbit(values), odd, dropped)]
+    return np.where(np.isfinite(values), rounded, np.abs(values))
 
 
 def integers_to_f64(values: Array, mode: Rounding) -> Array:

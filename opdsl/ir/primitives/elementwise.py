@@ -220,4 +220,6 @@ class Bitcast(_Pointwise):
         return TensorType(self.dtype, operands[0].shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        if self.dtype.bits < 8:
+            return self.dtype.low_bits(operands[0])
         return operands[0].view(self.dtype.carrier)

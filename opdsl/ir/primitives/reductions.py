@@ -30,12 +30,7 @@ def _widened(held: Array, dtype: DType) -> Array:
 
 def _check_accumulator(what: str, operand: DType, acc: DType) -> None:
     require_kind(what, acc, NUMBERS)
-    has_range = acc.min <= operand.min and operand.max <= acc.max
-    if (
-        operand.is_float != acc.is_float
-        or not has_range
-        or acc.mantissa_bits < operand.mantissa_bits
-    ):
+    if operand.is_float != acc.is_float or not acc.holds(operand):
         raise Mistake(
             f"`{what}` cannot accumulate {operand} in {acc}",
             "the accumulator must hold every value of the operand; cast the operand or the result",

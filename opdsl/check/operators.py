@@ -47,6 +47,7 @@ _ON_INTEGERS: dict[str, Callable[..., int]] = {
     "*": operator.mul,
     "//": operator.floordiv,
     "%": operator.mod,
+    "fmod": lambda a, b: a % abs(b) if a >= 0 else -(-a % abs(b)),
     "**": operator.pow,
     "<<": operator.lshift,
     ">>": operator.rshift,
@@ -79,7 +80,7 @@ def operate(builder: Builder, operation: str, operands: Sequence[Value]) -> Valu
 
 
 def _on_numbers(operation: str, numbers: Sequence[Any]) -> Value:
-    if operation in ("/", "//", "%") and numbers[1] == 0:
+    if operation in ("/", "//", "%", "fmod") and numbers[1] == 0:
         raise Mistake("division by zero")
     if all(map(is_integer, numbers)):
         if operation == "/" and numbers[0] % numbers[1] == 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -100,6 +101,32 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
     return compute
 
 
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind == "f":
+        return np.asarray(np.power(base, exponent))
+    # Unsigned powers wrap. A negative exponent keeps its parity, which is all that 1 and -1 need.
+    wrapped = np.power(base.astype(np.uint64), exponent.astype(np.uint64))
+    return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(wrapped), wrapped)
+
+
+def _special(name: str) -> Callable[[Array], Array]:
+    """A function of SciPy, which is too slow to import before it is needed."""
+    return lambda x: np.asarray(getattr(importlib.import_module("scipy.special"), name)(x))
+
+
+def _lgamma(x: Array) -> Array:
+    """As in C. SciPy differs at -inf."""
+    return np.where(np.isinf(x), np.inf, _special("gammaln")(x))
+
+
+_TRANSCENDENTALS: dict[str, Callable[..., Array]] = {
+    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "log10")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "arcsin", "arccos", "arctan")},
+    **{name: getattr(np, name) for name in ("sinh", "cosh", "tanh")},
+    **{name: getattr(np, name) for name in ("arcsinh", "arccosh", "arctanh")},
+    **{name: _special(name) for name in ("erf", "erfc", "digamma")},
+    "lgamma": _lgamma,
+}
 OPERATIONS = {
     "+": Operation(np.add, 2, NUMBERS),
     "-": Operation(np.subtract, 2, NUMBERS),
@@ -107,7 +134,8 @@ OPERATIONS = {
     "/": Operation(np.divide, 2, FLOATS),
     "//": Operation(np.floor_divide, 2, INTEGERS),
     "%": Operation(np.remainder, 2, NUMBERS, exact=False),
-    "**": Operation(np.power, 2, FLOATS, exact=False),
+    "fmod": Operation(np.fmod, 2, NUMBERS, exact=False),
+    "**": Operation(_power, 2, NUMBERS, exact=False),
     "&": Operation(np.bitwise_and, 2, BITS),
     "|": Operation(np.bitwise_or, 2, BITS),
     "^": Operation(np.bitwise_xor, 2, BITS),
@@ -123,13 +151,8 @@ OPERATIONS = {
     "trunc": Operation(np.trunc, 1, FLOATS),
     "rint": Operation(np.rint, 1, FLOATS),
     "sqrt": Operation(np.sqrt, 1, FLOATS),
-    "exp": Operation(np.exp, 1, FLOATS, exact=False),
-    "log": Operation(np.log, 1, FLOATS, exact=False),
-    "log2": Operation(np.log2, 1, FLOATS, exact=False),
-    "log10": Operation(np.log10, 1, FLOATS, exact=False),
-    "sin": Operation(np.sin, 1, FLOATS, exact=False),
-    "cos": Operation(np.cos, 1, FLOATS, exact=False),
-    "tanh": Operation(np.tanh, 1, FLOATS, exact=False),
+    "arctan2": Operation(np.arctan2, 2, FLOATS, exact=False),
+    **{name: Operation(f, 1, FLOATS, exact=False) for name, f in _TRANSCENDENTALS.items()},
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opdsl.check.builder import Builder
+from opdsl.check.builtins import take
 from opdsl.check.values import Namespace, Value, describe, expected, is_integer, plain, same, show
 from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
@@ -78,8 +79,11 @@ def _tensor_part(builder: Builder, x: Node, subscripts: Sequence[Value]) -> Node
     if len(dots) > 1:
         raise Mistake("a subscript has one `...` at most")
     skipped = [slice(None)] * (x.type.rank - named)
+    if sum(isinstance(item, Node | tuple) for item in subscripts) > 1:
+        raise Mistake("a subscript has one tensor or list at most", "`take_along` pairs indices up")
     shape: list[Size] = []
     axis = 0
+    listed = None
     for item in [*subscripts[: dots[0]], *skipped, *subscripts[dots[0] + 1 :]]:
         if item is None:
             shape.append(ONE)
@@ -88,12 +92,16 @@ def _tensor_part(builder: Builder, x: Node, subscripts: Sequence[Value]) -> Node
         if isinstance(item, slice):
             part = _slice(builder, axis, item, extent)
             shape.append(part.count)
+        elif isinstance(item, Node | tuple):
+            part, listed = Slice(axis, ZERO, extent, 1), (item, len(shape))
+            shape.append(extent)
         else:
             part = Slice(axis, _position(builder, item, extent), ONE, 1)
         if part != Slice(axis, ZERO, extent, 1):
             x = builder.apply(part, x)
         axis += 1
-    return builder.reshaped(x, tuple(shape))
+    x = builder.reshaped(x, tuple(shape))
+    return take(builder, x, *listed) if listed else x
 
 
 def _position(builder: Builder, index: Value, extent: Size) -> Size:

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from enum import Enum
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS, Domain
@@ -16,7 +16,8 @@ from opdsl.errors import Mistake
 from opdsl.ir import sizes
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
-from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Transpose
+from opdsl.ir.primitives.indexing import Argsort, Combine, Gather, Scatter
+from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Transpose, View
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Iota, RandomBits
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
@@ -24,6 +25,7 @@ from opdsl.numerics.dtypes import BOOL, F64, I64, U64, DType
 from opdsl.numerics.rounding import Rounding
 
 BUILTINS: dict[str, Builtin] = {}
+Implementation = TypeVar("Implementation", bound=Callable[..., Value])
 Items: TypeAlias = tuple[Value, ...]
 _COMPARING = "`maximum` and `minimum` compare two values"
 
@@ -37,7 +39,7 @@ def _instance(kind: type, what: str) -> Callable[[Builder, Value], Value]:
     return read
 
 
-_ENUMS: dict[str, type[Enum]] = {"Rounding": Rounding, "Order": Order}
+_ENUMS: dict[str, type[Enum]] = {"Rounding": Rounding, "Order": Order, "Combine": Combine}
 _DOMAINS = {"bool": KINDS["bool"], "int": KINDS["int"], "DType": KINDS["dtype"]}
 _DOMAINS |= {name: Domain.among([mode.value for mode in enum]) for name, enum in _ENUMS.items()}
 _READERS: dict[str, Callable[..., Value]] = {
@@ -58,7 +60,7 @@ def _register(name: str, implementation: Callable[..., Value]) -> None:
     BUILTINS[name] = Builtin(name, parameters, readers, implementation)
 
 
-def builtin(implementation: Callable[..., Any]) -> Callable[..., Any]:
+def builtin(implementation: Implementation) -> Implementation:
     _register(implementation.__name__.rstrip("_"), implementation)
     return implementation
 
@@ -202,14 +204,28 @@ def reshape(builder: Builder, x: Node, shape: Items) -> Node:
 
 @builtin
 def transpose(builder: Builder, x: Node, axes: Items) -> Node:
-    return builder.apply(Transpose(tuple(_axis(x, axis) for axis in axes)), x)
+    order = tuple(_axis(x, axis) for axis in axes)
+    return x if order == tuple(range(x.type.rank)) else builder.apply(Transpose(order), x)
 
 
 @builtin
 def swapaxes(builder: Builder, x: Node, a: int, b: int) -> Node:
     a, b = _axis(x, a), _axis(x, b)
     axes = tuple({a: b, b: a}.get(axis, axis) for axis in range(x.type.rank))
-    return builder.apply(Transpose(axes), x)
+    return transpose(builder, x, axes)
+
+
+@builtin
+def moveaxis(builder: Builder, x: Node, axis: int, to: int) -> Node:
+    axes = list(range(x.type.rank))
+    axes.insert(_axis(x, to), axes.pop(_axis(x, axis)))
+    return transpose(builder, x, tuple(axes))
+
+
+@builtin
+def view(builder: Builder, x: Node, dtype: DType) -> Node:
+    rows = builder.reshaped(x, x.shape or (ONE,))
+    return rows if dtype is x.dtype else builder.apply(View(dtype), rows)
 
 
 @builtin
@@ -229,19 +245,72 @@ def insert(builder: Builder, x: Node, into: Node, at: Items = ()) -> Node:
     return builder.apply(Insert(start), x, into)
 
 
+def _parts(builder: Builder, what: str, tensors: Items) -> list[Node]:
+    if not tensors:
+        raise Mistake(f"`{what}` has nothing to join")
+    return builder.tensors(what, tensors)
+
+
 @builtin
 def concat(builder: Builder, tensors: Items, axis: int = 0) -> Node:
-    if not tensors:
-        raise Mistake("`concat` has nothing to join")
-    parts = builder.tensors("concat", tensors)
+    parts = _parts(builder, "concat", tensors)
     return builder.apply(Concat(_axis(parts[0], axis)), *parts)
+
+
+@builtin
+def stack(builder: Builder, tensors: Items, axis: int = 0) -> Node:
+    parts = _parts(builder, "stack", tensors)
+    at = _axis(builder.reshaped(parts[0], (ONE, *parts[0].shape)), axis)
+    slices = (builder.reshaped(x, (*x.shape[:at], ONE, *x.shape[at:])) for x in parts)
+    return concat(builder, tuple(slices), at)
+
+
+# Indexing
+
+
+@builtin
+def take_along(builder: Builder, x: Node, index: Node, axis: int) -> Node:
+    return builder.apply(Gather(_axis(x, axis), builder.diagnostic("")), x, index)
+
+
+@builtin
+def take(builder: Builder, x: Node, index: Value, axis: int = 0) -> Node:
+    """A `take_along` on the index's last axis, with everything else broadcast."""
+    axis = _axis(x, axis)
+    index = index if isinstance(index, Node) else builder.tensor(index, I64)
+    before, after, listed = x.shape[:axis], x.shape[axis + 1 :], index.shape or (ONE,)
+    spare = (ONE,) * (len(listed) - 1)
+    table = builder.reshaped(x, (*before, *spare, *x.shape[axis:]))
+    places = builder.reshaped(index, (ONE,) * len(before) + listed + (ONE,) * len(after))
+    taken = take_along(builder, table, places, axis + len(spare))
+    return builder.reshaped(taken, before + index.shape + after)
+
+
+@builtin
+def scatter(
+    builder: Builder,
+    values: Value,
+    into: Node,
+    index: Node,
+    axis: int = 0,
+    combine: Combine = Combine.LAST,
+) -> Node:
+    put = builder.tensor(values, into.dtype)
+    put = builder.reshaped(put, (ONE,) * (into.type.rank - put.type.rank) + put.shape)
+    primitive = Scatter(_axis(into, axis), builder.diagnostic(""), combine)
+    return builder.apply(primitive, into, index, put)
+
+
+@builtin
+def argsort(builder: Builder, x: Node, axis: int = -1, descending: bool = False) -> Node:
+    return builder.apply(Argsort(_axis(x, axis), descending), x)
 
 
 # Sources
 
 
 @builtin
-def full(builder: Builder, shape: Shape, value: Value, dtype: DType) -> Value:
+def full(builder: Builder, shape: Shape, value: Value, dtype: DType) -> Node:
     return broadcast(builder, builder.tensor(value, dtype), shape)
 
 

@@ -151,7 +151,8 @@ class Expressions:
             return self._comparison(node, scope)
         operands = [self.evaluate(node.left, scope), self.evaluate(node.right, scope)]
         if node.operator == "@":
-            return matmul(self.builder, *self.builder.tensors("@", operands))
+            left, right = self.builder.tensors("@", operands)
+            return matmul(self.builder, left, right)
         return operate(self.builder, node.operator, operands)
 
     def _comparison(self, node: tree.Binary, scope: Scope) -> Value:

@@ -54,6 +54,7 @@ def tensor_entry(port: Port, bindings: Bindings, source: str, sha256: str | None
         "shape": bindings.sizes(port.type.shape),
         "storage": {
             "layout": port.storage.description,
+            "dtype": port.storage.stored.dtype.name,
             "shape": bindings.sizes(port.storage.stored.shape),
             "steps": [_step(step, bindings) for step in port.storage.steps],
         },
@@ -69,10 +70,14 @@ def text_entry(port: Port, path: str, sha256: str) -> Entry:
 
 
 def _step(step: Node, bindings: Bindings) -> Entry:
-    """Every field of a storage primitive is a tuple of sizes or of axes."""
+    """A storage primitive is settled by its result's type and its tuples of sizes or axes."""
     entry: Entry = {"step": step.primitive.name, "shape": bindings.sizes(step.shape)}
     for field in dataclasses.fields(step.primitive):
-        entry[field.name] = bindings.sizes(map(Size.of, getattr(step.primitive, field.name)))
+        value = getattr(step.primitive, field.name)
+        if isinstance(value, tuple):
+            entry[field.name] = bindings.sizes(map(Size.of, value))
+        elif value is step.dtype:
+            entry[field.name] = step.dtype.name
     return entry
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
-from opdsl.errors import Mistake, error
+from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import manifest, values
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import Supplied
@@ -73,6 +73,9 @@ class _CaseWriter:
                 entries += self._write_values(staging)
             except MemoryError:
                 raise error(f"there is not enough memory for {self._placed}") from None
+            except OpdslError as failure:
+                where = f"in {self._placed}"
+                raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
             rendered = manifest.render(self._placed, self._options.seed, entries)
             staging.path_for(paths.MANIFEST).write_bytes(rendered)
             # Without its manifest, a mix of old and new files cannot pass for a case.

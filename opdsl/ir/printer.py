@@ -53,7 +53,9 @@ class Printer:
                 given = [f"{key} = {self._value(v)}" for key, v in composite.arguments.items()]
                 selector = f"[{index}]" if len(composite.results) > 1 else ""
                 return f"std.{composite.function}({', '.join(given)}){selector}"
-        values = {field.name: getattr(primitive, field.name) for field in fields(primitive)}
+        values = {
+            field.name: getattr(primitive, field.name) for field in fields(primitive) if field.repr
+        }
         shown = [
             f"{k} = {self._value(v)}" for k, v in values.items() if not isinstance(v, TensorType)
         ]

@@ -131,6 +131,11 @@ def product(sizes: Iterable[Size]) -> Size:
     return functools.reduce(operator.mul, sizes, ONE)
 
 
+def ceil_div(size: Size, divisor: Size | int) -> Size:
+    """Exact where it provably can be, which keeps a size that is padded twice simple."""
+    return size // divisor if size % divisor == ZERO else (size + divisor - 1) // divisor
+
+
 def apply(function: Function, left: Size, right: Size) -> Size:
     if left.constant is not None and right.constant is not None:
         return Size.of(_FUNCTIONS[function](left.constant, right.constant))

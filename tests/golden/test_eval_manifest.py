@@ -15,7 +15,7 @@ def test_a_whole_manifest(cli, manifest, snapshot):
 
     def entry(path, role, tensor, dtype, shape, size):
         described = dict(path=path, role=role, tensor=tensor, dtype=dtype, shape=shape)
-        storage = dict(layout="ND", shape=shape, steps=[])
+        storage = dict(layout="ND", dtype=dtype, shape=shape, steps=[])
         return dict(
             described, storage=storage, source="spec", bytes=size, sha256=sha256(files[path])
         )

@@ -22,7 +22,7 @@ from opdsl.ir.nodes import (
 )
 from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
-from opdsl.numerics.dtypes import Array
+from opdsl.numerics.dtypes import BOOL, Array, DType
 
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
@@ -69,6 +69,36 @@ class Reshape(Reversible):
             return Whole(axis)
 
         return [At(ZERO) if size == ONE else need(axis) for axis, size in enumerate(old)]
+
+
+@dataclass(frozen=True)
+class View(Reversible):
+    """The bits of each row, lowest first, cut into elements of another width."""
+
+    name = "view"
+    dtype: DType
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        if self.dtype is BOOL:
+            raise Mistake(
+                "not every byte is a bool", "view it as u8 or u1, and compare that with 0"
+            )
+        bits = x.shape[-1] * x.dtype.bits
+        message = f"a row of {x} is no whole number of {self.dtype}"
+        require.equal(bits % self.dtype.bits, ZERO, message)
+        return TensorType(self.dtype, (*x.shape[:-1], bits // self.dtype.bits))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        data = node.operands[0].dtype.to_bytes(operands[0])
+        return self.dtype.from_bytes(data, bindings.sizes(node.shape))
+
+    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
+        (x,) = node.operands
+        return x.dtype.from_bytes(self.dtype.to_bytes(result), bindings.sizes(x.shape))
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [*map(Along, range(node.type.rank - 1)), Whole(0)]
 
 
 @dataclass(frozen=True)

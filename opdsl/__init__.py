@@ -1,8 +1,8 @@
 """One spec for an Ascend operator's golden data, kernel and host tiling.
 
-These functions are the commands, and all of the public interface. A spec is a path or the name of
-a stock spec. Bad input raises `OpdslError`. Each function imports what it needs when it is called,
-so that importing this package costs nothing.
+These functions are the commands, and all of the public interface. A spec is a path, the name of a
+stock spec or a `SpecText`. Bad input raises `OpdslError`. Each function imports what it needs when
+it is called, so that importing this package costs nothing.
 """
 
 from __future__ import annotations
@@ -14,12 +14,14 @@ from typing import TypeAlias
 
 from opdsl.errors import OpdslError, error
 from opdsl.results import CheckedSpec, EmittedProject, WrittenCase
+from opdsl.spec_text import SpecText
 from opdsl.version import __version__
 
 __all__ = [
     "CheckedSpec",
     "EmittedProject",
     "OpdslError",
+    "SpecText",
     "WrittenCase",
     "__version__",
     "check_spec",

@@ -84,8 +84,7 @@ class Loader:
         self.imported: dict[str, str] = {}  # text, by path from the spec's folder
         self._modules: dict[Path, Module | None] = {}  # None while it is being read
 
-    def load(self, path: Path, shown: str, relative: str = "", at: Span | None = None) -> Module:
-        source = _read(path, shown, at)
+    def load(self, path: Path, source: Source, relative: str = "") -> Module:
         self._modules[path.resolve()] = None
         statements = parse_module(source)
         imports = Scope(library())
@@ -106,7 +105,8 @@ class Loader:
             path = importer.parent / written
             if path.resolve() not in self._modules:
                 relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
-                self.imported[relative] = self.load(path, str(path), relative, at).source.text
+                source = read_source(path, str(path), at)
+                self.imported[relative] = self.load(path, source, relative).source.text
             if (module := self._modules[path.resolve()]) is None:
                 raise Mistake(f"this import is circular: {written} is already being read")
             if statement.alias:
@@ -119,7 +119,7 @@ class Loader:
                     raise Mistake(message, f'keep them apart: `import "{written}" as name`')
 
 
-def _read(path: Path, shown: str, at: Span | None) -> Source:
+def read_source(path: Path, shown: str, at: Span | None = None) -> Source:
     try:
         return Source(shown, path.read_text(encoding="utf-8-sig"))
     except OSError as failure:

@@ -9,40 +9,52 @@ from pathlib import Path
 
 from opdsl.check.cases import Cases
 from opdsl.check.lowering import lower
-from opdsl.check.modules import Loader
+from opdsl.check.modules import Loader, read_source
 from opdsl.check.settings import Settings
-from opdsl.errors import Diagnostic, OpdslError, Span, error, reporting_os_errors, suggestion
+from opdsl.errors import (
+    Diagnostic,
+    OpdslError,
+    Source,
+    Span,
+    error,
+    reporting_os_errors,
+    suggestion,
+)
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.primitives.sources import settings_in
 from opdsl.ir.program import Case, Program, Setting, spell, spell_settings
 from opdsl.resources import SPECS
+from opdsl.spec_text import SpecText
 
 
 def stock_specs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SPECS.glob("*.op"))}
+    paths = [*sorted(SPECS.glob("*.op")), *sorted(SPECS.glob("*/*.op"))]
+    return {path.relative_to(SPECS).with_suffix("").as_posix(): path for path in paths}
 
 
-def _locate(reference: str) -> tuple[Path, str]:
+def _locate(reference: str) -> tuple[Path, Source]:
     """A path, or a stock spec's name. The bare name wins, so an output folder cannot hide it."""
+    if isinstance(reference, SpecText):
+        return Path("<text>"), Source("<text>", reference.replace("\r\n", "\n"))
     stock = stock_specs()
     if reference in stock:
-        return stock[reference], stock[reference].name
+        return stock[reference], read_source(stock[reference], f"{reference}.op")
     path = Path(reference)
     with reporting_os_errors(f"read {reference}"):
         is_file = path.is_file()
-    if reference == path.stem and not is_file:
+    if not path.suffix and not is_file:
         near = suggestion(reference, [*stock, *map(str, Path().glob("*.op"))])
         hint = near or "`opdsl list` names the stock specs"
         raise error(f"`{reference}` is neither a stock spec nor a file", hint=hint)
-    return path, reference
+    return path, read_source(path, reference)
 
 
 class Spec:
     def __init__(self, reference: str | os.PathLike[str]) -> None:
-        path, shown = _locate(os.fspath(reference))
+        path, source = _locate(os.fspath(reference))
         loader = Loader()
         try:
-            self._module = loader.load(path, shown)
+            self._module = loader.load(path, source)
             self.file_name = path.name
             self.text = self._module.source.text
             self.imports = loader.imported
@@ -56,7 +68,7 @@ class Spec:
             self.settings = Settings(self._op, self._module.scope)
             self.cases = Cases(self._op, self.settings)
         except RecursionError:
-            raise error(f"{shown} nests too deeply") from None
+            raise error(f"{source.name} nests too deeply") from None
         self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
 
     def check(self) -> list[Case]:

@@ -72,9 +72,11 @@ def test_a_bound_may_be_a_dim_or_an_attr(drawn, dtype, bound):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_the_default_distribution(drawn, dtype):
-    values = drawn(dtype, "").astype(float)
+    values = drawn(dtype, "")
+    values = (dtype.decode(values) if dtype.table else values).astype(float)
     ranges = {"float": (-1, 1), "signed": (-100, 100), "unsigned": (0, 100), "bool": (0, 1)}
-    low, high = ranges[dtype.kind]
+    narrow = {"f8e8m0": (0.25, 4), "i4": (-8, 7), "u4": (0, 15), "u2": (0, 3), "u1": (0, 1)}
+    low, high = narrow.get(dtype.name, ranges[dtype.kind])
     assert (values.min(), values.max()) == pytest.approx((low, high), abs=0.01)
     assert values.mean() == pytest.approx((low + high) / 2, abs=(high - low) / 40)
 

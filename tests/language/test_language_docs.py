@@ -53,7 +53,7 @@ def test_the_table_of_rounding_modes(evaluate, mode):
 
 
 def test_every_builtin_is_listed_with_its_parameters():
-    shown = listed(PAGES["language"])
+    shown = listed(PAGES["numerics"]) | listed(PAGES["language"])
     for name, builtin in BUILTINS.items():
         written = [(word.split(" =")[0], " = " in word) for word in shown[name].split(", ")]
         assert written == [(p.name, p.is_optional) for p in builtin.parameters], name

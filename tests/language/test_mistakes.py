@@ -77,9 +77,9 @@ def test_a_diagnostic_shows_the_line_the_calls_and_the_case(load):
 
 
 def test_a_mistake_inside_the_library_points_at_the_call(load):
-    (found,) = mistakes_in(load, FRAME.format("z = NZ(x[0])")).diagnostics
-    assert found.span.text == "NZ(x[0])"
-    assert found.notes[0].startswith("inside `NZ`, at std/layouts.op:")
+    (found,) = mistakes_in(load, FRAME.format("z = ZZ(x[0])")).diagnostics
+    assert found.span.text == "ZZ(x[0])"
+    assert found.notes[0].startswith("inside `ZZ`, at std/layouts.op:")
 
 
 def test_a_failed_requirement_names_the_values_that_it_tested(load):

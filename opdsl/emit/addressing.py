@@ -1,8 +1,8 @@
 """Where a block of a tensor lies in global memory.
 
-The steps of a storage up to its last padding make the *frame*: the logical tensor with everything
-around it. The steps after that only regroup axes, so that memory is a row-major array of *digits*,
-and a block of the frame is a box in that array.
+The steps of a storage up to its last padding or change of dtype make the *frame*: the logical
+tensor with everything around it. The steps after that only regroup axes, so that memory is a
+row-major array of *digits*, and a block of the frame is a box in that array.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Broadcast, Reshape, Transpose
 from opdsl.ir.program import Storage
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, ceil_div
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,24 @@ def addressing(storage: Storage) -> Addressing:
     """With the earliest frame that works. At worst that is the stored tensor itself."""
     chain = (storage.logical, *storage.steps)
     for at, frame in enumerate(chain):
-        if (digits := _digits(frame.shape, chain[at + 1 :])) is not None:
+        digits = _digits(frame.shape, chain[at + 1 :])
+        if digits is not None and (digits := _in_bytes(digits, storage.stored)):
             break
-    return Addressing(storage.steps[:at], frame, tuple(digits or [Digit(ONE, None)]))
+    return Addressing(storage.steps[:at], frame, tuple(digits or ()))
+
+
+def _in_bytes(digits: list[Digit], stored: Node) -> list[Digit] | None:
+    """Elements below a byte are addressed by the byte, and every stored row starts a new one."""
+    *outer, last = digits or [Digit(ONE, None)]
+    per_byte, row = max(1, 8 // stored.dtype.bits), stored.shape[-1] if stored.shape else ONE
+    if per_byte > 1 and row == ONE:
+        return [*digits, Digit(ONE, None)]
+    if last.extent != row and (last.extent % per_byte, row % per_byte) != (ZERO, ZERO):
+        return None
+    return [
+        *outer,
+        replace(last, extent=ceil_div(last.extent, per_byte), block=last.block * per_byte),
+    ]
 
 
 def _digits(frame: Shape, steps: Sequence[Node]) -> list[Digit] | None:

@@ -73,7 +73,9 @@ def _operation(node: Node, operands: list[str], attr_fields: Mapping[str, str]) 
             return _LOGIC[symbol].format(*operands)
         case Elementwise(symbol) if dtype in (F32, F64) and symbol in _FLOAT_ARITHMETIC:
             return _FLOAT_ARITHMETIC[symbol].format(*operands)
-        case Elementwise(symbol) if dtype.is_integer and symbol in _INTEGER_ARITHMETIC:
+        case Elementwise(symbol) if (
+            dtype.is_integer and dtype.bits >= 8 and symbol in _INTEGER_ARITHMETIC
+        ):
             return f"{kind}({_INTEGER_ARITHMETIC[symbol].format(*operands)})"
     return None
 

@@ -44,13 +44,16 @@ def comment(text: object) -> str:
 
 def element(dtype: DType, arch: Arch) -> str:
     """A tile's element type. What the chip cannot name is held as its bits."""
-    is_opaque = dtype in (F64, BOOL) or (dtype is BF16 and not arch.has_bf16)
-    return f"uint{dtype.bits}_t" if is_opaque else dtype.cpp
+    is_lacking = (dtype is BF16 and not arch.has_bf16) or (dtype.table and not arch.has_fp8)
+    is_opaque = is_lacking or dtype in (F64, BOOL) or dtype.bits < 8
+    return f"uint{max(dtype.bits, 8)}_t" if is_opaque else dtype.cpp
 
 
 def scalar(dtype: DType) -> str:
     """The type of an attr in the tiling data, which the host must be able to name too."""
-    return "float" if dtype.is_float and dtype is not F64 else dtype.cpp
+    if dtype.is_float:
+        return "double" if dtype is F64 else "float"
+    return dtype.cpp if dtype.bits >= 8 else "int8_t"
 
 
 def identifier(text: str) -> str:

@@ -13,7 +13,8 @@ from opdsl.emit.checks import Check, spec_checks
 from opdsl.emit.stages import Stage, block_checks, plan_stages
 from opdsl.emit.targets import Target
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
-from opdsl.ir.sizes import Size, product
+from opdsl.ir.sizes import ONE, Size, ceil_div, product
+from opdsl.numerics.dtypes import DType
 
 _LONGEST_NAME = 80
 
@@ -30,6 +31,10 @@ class Argument:
     def name(self) -> str:
         """In C++ it always gets a suffix, which keeps it from being a keyword or a macro."""
         return self.port.name
+
+    @property
+    def dtype(self) -> DType:
+        return self.port.storage.stored.dtype
 
     @property
     def is_output(self) -> bool:
@@ -144,9 +149,8 @@ def _attr_field(attr: str, program: Program, programs: Sequence[Program]) -> str
 def _arguments(ports: Sequence[Port], stages: Sequence[Stage]) -> tuple[Argument, ...]:
     arguments: dict[str, Argument] = {}
     for port in ports:
-        stored = port.storage.stored
-        bits = product(stored.shape) * stored.dtype.bits
-        size = bits // 8 if stored.dtype.bits % 8 == 0 else (bits + 7) // 8
+        *rows, length = port.storage.stored.shape or (ONE,)
+        size = product(rows) * ceil_div(length * port.storage.stored.dtype.bits, 8)
         updated = arguments[port.updates] if port.updates and _can_update(port, stages) else None
         arguments[port.name] = Argument(port, size, updated)
     return tuple(arguments.values())

@@ -10,11 +10,17 @@ from opdsl.emit.plan import Argument, Plan, Variant
 from opdsl.ir.program import Setting, spell
 from opdsl.numerics.dtypes import DType
 
-_GE_FLOATS = {"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16"}
+_GE_NAMES = {
+    **{"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16", "hif8": "HIFLOAT8"},
+    **{"f8e4m3": "FLOAT8_E4M3FN", "f8e5m2": "FLOAT8_E5M2", "f8e8m0": "FLOAT8_E8M0"},
+    **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
+    "u4": "INT4",  # the registry has no unsigned type of this width
+}
 
 
 def ge_dtype(dtype: DType) -> str:
-    return "ge::DT_" + _GE_FLOATS.get(dtype.name, dtype.cpp.removesuffix("_t").upper())
+    integer = f"{'U' if dtype.kind == 'unsigned' else ''}INT{dtype.bits}"
+    return "ge::DT_" + _GE_NAMES.get(dtype.name, integer)
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, 
             found.setdefault((argument.is_output, argument.name), {})[variant.name] = argument
     # A variant that lacks a tensor still needs a dtype for it in its column.
     rows = [
-        [ge_dtype(each.get(v.name, next(iter(each.values()))).port.type.dtype) for v in variants]
+        [ge_dtype(each.get(v.name, next(iter(each.values()))).dtype) for v in variants]
         for each in found.values()
     ]
     columns = dict.fromkeys(zip(*rows, strict=True))
@@ -107,7 +113,7 @@ def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
 
 def _open_params(variants: Sequence[Variant]) -> dict[str, list[Setting]]:
     signatures = [
-        tuple((a.name, a.port.type.dtype) for a in variant.arguments if not a.is_output)
+        tuple((a.name, a.dtype) for a in variant.arguments if not a.is_output)
         for variant in variants
     ]
     values = {n: [v.program.params[n] for v in variants] for n in variants[0].program.params}

@@ -115,8 +115,8 @@ def _stream(name: str, access: Access, loops: Sequence[Loop], arch: Arch) -> Str
         for digit in access.addressing.digits
     )
     awaits = tuple(x for x in loops if x.walk is Walk.STREAMED and x not in access.loops)
-    dtype = access.port.type.dtype
-    return Stream(name, access.port, cpp.element(dtype, arch), dtype.bits // 8, cuts, awaits)
+    dtype = access.port.storage.stored.dtype
+    return Stream(name, access.port, cpp.element(dtype, arch), dtype.byte_count([1]), cuts, awaits)
 
 
 def _queues(streams: tuple[Stream, ...], position: str, arch: Arch) -> tuple[Queue, ...]:

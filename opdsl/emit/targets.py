@@ -18,6 +18,7 @@ class Arch:
     buffers: int = 8  # over all the queues of one position
     copies_bytes: bool = True  # has `DataCopyPad`; without it, copies move whole blocks
     has_bf16: bool = True
+    has_fp8: bool = False
     has_trap: bool = True
     has_vector_cores: bool = False  # apart from the cube cores, so that a kernel must choose
     in_cann_8: bool = False
@@ -54,6 +55,7 @@ ARCHS = (
         {r"950((pr|dt)(_\w+)?)?|910_95\w*": "ascend950", r"350(_\w+)?": "ascend350"},
         "Ascend950PR_9599",
         ub_kib=248,
+        has_fp8=True,
         has_vector_cores=True,
     ),
     Arch("3003", {"kirinx90": "kirinx90"}, "KirinX90", ub_kib=118, buffers=4, has_bf16=False),

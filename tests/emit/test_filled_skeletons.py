@@ -128,6 +128,31 @@ def test_a_layout_of_the_users_own(agrees):
     agrees(spec, [step], [s | {"K": 2 * s["K"]} for s in shapes(M=200, K=40)])
 
 
+def test_elements_below_a_byte_go_by_the_byte(agrees):
+    spec = """op positive { dim M = 1, K = 1
+      input x: i4[M, K]
+      output y: bool[M, K] as bits = x > 0 }"""
+    step = """EACH(m, along_M) EACH(k, along_K) {
+        const int nibble = AT(x, m, k / 2) >> k % 2 * 4 & 15;
+        AT(y, m, k / 8) = (k % 8 ? AT(y, m, k / 8) : 0) | (0 < nibble && nibble < 8) << k % 8;
+      }"""
+    agrees(spec, [step], shapes(M=9, K=30001))
+
+
+def test_a_gather_sees_every_tile_of_its_table(agrees):
+    spec = """op lookup { dim V = 1, D = 1, N = 1
+      input table: i32[V, D]; input at: i32[N] ~ integers(0, V)
+      output y: i32[N, D] = table[at] }"""
+    step = """int64_t place = 0;
+      EACH(n, along_N) EACH(d, along_D) {
+        int32_t& kept = scratch.Get<int32_t>().At(place++);
+        const int64_t row = AT(at, n) - tile.span[along_V].start;
+        if (0 <= row && row < tile.span[along_V].count) kept = AT(table, AT(at, n), d);
+        AT(y, n, d) = kept;
+      }"""
+    agrees(spec, [step], shapes(3, V=3000, D=20, N=50))
+
+
 def test_a_reshape_sees_every_tile_of_its_operand(agrees):
     spec = """op flatten { dim M = 1, K = 1
       input x: i32[M, K]

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from fractions import Fraction
 
 import ml_dtypes
@@ -12,6 +13,18 @@ from opdsl.ir.primitives.elementwise import OPERATIONS
 from opdsl.ir.primitives.sources import RELATIONS
 
 f16, f32, bf16 = np.float16, np.float32, ml_dtypes.bfloat16
+
+
+def digamma(x):
+    """By its recurrence, up to where the asymptotic series is good to the last bit."""
+    far = x + 100
+    series = [math.log(far), -1 / (2 * far), -1 / (12 * far**2), 1 / (120 * far**4)]
+    return math.fsum([*series, -1 / (252 * far**6), *(-1 / (x + k) for k in range(100))])
+
+
+def integer_power(a, b):
+    return pow(a, b, 2**64) if b >= 0 else a ** (b % 2) if abs(a) == 1 else 0
+
 
 # By operation: how it is written, and what it is for Python's floats or ints.
 ON_FLOATS = {
@@ -37,11 +50,30 @@ ON_FLOATS = {
     "sin": ("sin(a)", lambda a, b: math.sin(a)),
     "cos": ("cos(a)", lambda a, b: math.cos(a)),
     "tanh": ("tanh(a)", lambda a, b: math.tanh(a)),
+    "fmod": ("fmod(a, b)", math.fmod),
+    "arctan2": ("arctan2(a, b)", math.atan2),
+    "expm1": ("expm1(a)", lambda a, b: math.expm1(a)),
+    "log1p": ("log1p(abs(a))", lambda a, b: math.log1p(abs(a))),
+    "tan": ("tan(a)", lambda a, b: math.tan(a)),
+    "arcsin": ("arcsin(a / 4)", lambda a, b: math.asin(a / 4)),
+    "arccos": ("arccos(a / 4)", lambda a, b: math.acos(a / 4)),
+    "arctan": ("arctan(a)", lambda a, b: math.atan(a)),
+    "sinh": ("sinh(a)", lambda a, b: math.sinh(a)),
+    "cosh": ("cosh(a)", lambda a, b: math.cosh(a)),
+    "arcsinh": ("arcsinh(a)", lambda a, b: math.asinh(a)),
+    "arccosh": ("arccosh(abs(a) * 16)", lambda a, b: math.acosh(abs(a) * 16)),
+    "arctanh": ("arctanh(a / 4)", lambda a, b: math.atanh(a / 4)),
+    "erf": ("erf(a)", lambda a, b: math.erf(a)),
+    "erfc": ("erfc(a)", lambda a, b: math.erfc(a)),
+    "lgamma": ("lgamma(a)", lambda a, b: math.lgamma(a)),
+    "digamma": ("digamma(a)", lambda a, b: digamma(a)),
 }
 ON_INTEGERS = {
     **{name: ON_FLOATS[name] for name in ("+", "-", "*", "negative", "abs", "maximum", "minimum")},
     "//": ("a // b", lambda a, b: a // b if b else 0),
     "%": ("a % b", lambda a, b: a % b if b else 0),
+    "fmod": ("fmod(a, b)", lambda a, b: a - b * math.trunc(Fraction(a, b)) if b else 0),
+    "**": ("a ** b", integer_power),
     "&": ("a & b", operator.and_),
     "|": ("a | b", operator.or_),
     "^": ("a ^ b", operator.xor),
@@ -72,6 +104,8 @@ def test_floats_are_rounded_once(agrees, operation, dtype):
         return table if "b" in written.replace("abs", "") else table[:, :1]
 
     ulps = 4 if dtype is np.float64 and not OPERATIONS[operation].exact else 0
+    if ulps and operation in ("erfc", "lgamma", "digamma"):
+        ulps = 256  # near a zero, and in the tail, neither side is good to a few ulps
     agrees(written, reference, ulps, a=numbers[:, None], b=numbers[::2])
 
 
@@ -87,6 +121,23 @@ def test_integers_wrap(agrees, operation, dtype):
         return table if "b" in written.replace("abs", "") else table[:, :1]
 
     agrees(written, reference, a=np.array(numbers, dtype)[:, None], b=np.array(numbers, dtype))
+
+
+@pytest.mark.parametrize(("dtype", "low", "count"), [("i4", -8, 16), ("u4", 0, 16), ("u2", 0, 4)])
+@pytest.mark.parametrize("operation", ON_INTEGERS)
+def test_integers_below_a_byte_wrap_at_their_own_width(evaluate, operation, dtype, low, count):
+    written, function = ON_INTEGERS[operation]
+    numbers = np.arange(low, low + count)
+    found = evaluate(
+        re.sub(r"\b[ab]\b", rf"cast(\g<0>, {dtype})", written), a=numbers[:, None], b=numbers
+    )
+    wanted = each(lambda *ab: (function(*ab) - low) % count + low, numbers[:, None], numbers)
+    assert np.broadcast_to(found, (count, count)).tolist() == wanted
+
+
+def test_the_remainder_of_c_on_numbers_is_exact(evaluate):
+    written = "[fmod(-7, 3), fmod(7, -3), fmod(2 ** 70 + 1, 2), fmod(-7.5, 2)]"
+    assert list(map(repr, evaluate(written))) == ["-1", "1", "1", "-1.5"]
 
 
 @pytest.mark.parametrize("dtype", [f32, f16, bf16])
@@ -117,6 +168,11 @@ EXPRESSIONS = {
     "maximum(0.0, edges)": lambda edges: f32([0.0, 0.0, 1, 0.0, np.inf, 0.0, np.nan]),
     "minimum(edges, 0.0)": lambda edges: f32([0.0, -0.0, 0.0, -2.5, 0.0, -np.inf, np.nan]),
     "minimum(-0.0, edges)": lambda edges: f32([-0.0, -0.0, -0.0, -2.5, -0.0, -np.inf, np.nan]),
+    "lgamma(edges[:3])": lambda edges: f32([np.inf, np.inf, 0]),
+    "lgamma(edges[4:])": lambda edges: f32([np.inf, np.inf, np.nan]),
+    "digamma(edges[:2])": lambda edges: f32([-np.inf, np.inf]),
+    "erf(edges[4:])": lambda edges: f32([1, -1, np.nan]),
+    "fmod(edges, 1)": lambda edges: f32([0.0, -0.0, 0.0, -0.5, np.nan, np.nan, np.nan]),
     "bitcast(log(edges[3]), u32)": lambda edges: np.uint32(0x7FC00000),
     "bitcast(-edges[6], u32)": lambda edges: np.uint32(0x7FC00000),
     "where(mask, x, row)": lambda mask, x, row: np.where(mask, x, row),

@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from opdsl.errors import OpdslError
+
 f32 = np.float32
 TARGETS = {"i8": np.int8, "u8": np.uint8, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 SOURCES = {
@@ -91,6 +93,36 @@ def test_where_the_models_part(evaluate, x, word, relu, legacy_pto_device):
         for model in ("pto_legacy", "pto", "device")
     ]
     assert found == legacy_pto_device
+
+
+# With a scale of 1/2: a tie in both 8-bit formats, a negative, an overflow, infinity and NaN.
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ("f32", [1.0625, -3, 1e5, np.inf, np.nan]),
+        ("f32, relu = true", [1.0625, 0, 1e5, np.inf, np.nan]),
+        ("f8e4m3", [1, -3, 448, 448, 0]),
+        ("f8e4m3, saturate = false", [1, -3, np.nan, np.nan, np.nan]),
+        ("hif8, relu = true", [1.125, 0, 32768, 32768, 0]),
+        ("hif8, saturate = false", [1.125, -3, np.inf, np.inf, np.nan]),
+    ],
+)
+def test_f32_and_8_bit_float_results(evaluate, options, wanted):
+    x = f32([2.125, -6, 2e5, np.inf, np.nan])
+    found = evaluate(f"cast(fixpipe(x, quant_word(0.5004), {options}), f32)", x=x)
+    np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("fixpipe(cast(x, i32), 0, hif8)", "makes hif8 from f32 only, not from i32"),
+        ("fixpipe(x, 0, f32, model = pto)", "only the `device` model has f32 results"),
+    ],
+)
+def test_a_mode_that_does_not_exist_is_refused(evaluate, call, message):
+    with pytest.raises(OpdslError, match=message):
+        evaluate(call, x=f32([1]))
 
 
 def test_the_device_shifts_an_i32_first_if_bit_36_is_set(agrees):

@@ -7,9 +7,10 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+from format_oracle import every_value, integer_range
 
 from opdsl.numerics.casts import convert, narrow, overflows
-from opdsl.numerics.dtypes import BF16, BOOL, DTYPES, F16, F32, F64, I8, U8
+from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, DTYPES, F16, F32, F64, I8, U8
 from opdsl.numerics.rounding import Rounding
 
 # The bits after the point and the largest exponent.
@@ -52,15 +53,15 @@ def exact_float(number, dtype, mode, saturate):
 
 
 def exact_integer(number, dtype, mode, saturate):
-    limits = np.iinfo(dtype.carrier)
+    low, high = integer_range(dtype.name)
     if math.isnan(number):
         return 0
     if math.isinf(number):
-        return limits.max if number > 0 else limits.min
+        return high if number > 0 else low
     result = whole(Fraction(number), mode)
     if saturate:
-        return min(max(result, limits.min), limits.max)
-    return (result - limits.min) % 2**limits.bits + limits.min
+        return min(max(result, low), high)
+    return (result - low) % (high - low + 1) + low
 
 
 def hard_numbers():
@@ -88,6 +89,9 @@ def samples(dtype):
     """An array as opdsl holds it, and the Python numbers that it stands for."""
     if dtype is BOOL:
         return np.array([False, True]), [0, 1]
+    if dtype.bits < 8 or (dtype.bits == 8 and dtype.is_float):
+        held, values = every_value(dtype)
+        return held, [value if dtype.is_float else int(value) for value in values.tolist()]
     if dtype.is_integer:
         limits = np.iinfo(dtype.carrier)
         numbers = sorted({int(n) for n in HARD_NUMBERS if limits.min <= n <= limits.max})
@@ -174,6 +178,12 @@ def test_narrowing_wraps_integers_and_rounds_floats_once():
         (I8, -128, -129),
         (U8, 255, 256),
         (U8, 0, -1),
+        (BY_SPELLING["i4"], 7, 8),
+        (BY_SPELLING["f8e4m3"], 464, 464.01),
+        (BY_SPELLING["f8e5m2"], -61439, -61440),
+        (BY_SPELLING["f4e2m1"], 6.99, 7),
+        (BY_SPELLING["hif8"], 40960, 10**400),
+        (BY_SPELLING["f8e8m0"], 0, -1),
     ],
 )
 def test_a_number_overflows_where_it_would_round_out_of_range(dtype, inside, outside):

@@ -11,7 +11,7 @@ from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Slice
 from opdsl.ir.sizes import ONE, ZERO, Size, product
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import BOOL, DType
 
 _METHODS = ("sum", "prod", "max", "min", "cumsum", "reshape", "transpose", "swapaxes", "clip")
 _AS_FUNCTIONS = {name: f"write `{name}(x, ...)`" for name in _METHODS}
@@ -33,7 +33,7 @@ def member(owner: Value, name: str) -> Value:
         case DType():
             members = {
                 "bits": owner.bits,
-                "cpp": owner.cpp,
+                **_spellings(owner),
                 "min": owner.min,
                 "max": owner.max,
                 "is_float": owner.is_float,
@@ -46,6 +46,17 @@ def member(owner: Value, name: str) -> Value:
             hint = _AS_FUNCTIONS.get(name, hint)
         raise Mistake(f"{describe(owner)} has no `.{name}`", hint)
     return members[name]
+
+
+def _spellings(dtype: DType) -> dict[str, str]:
+    """The ways in which test suites name a dtype in their case folders."""
+    numpy = dtype.name if dtype is BOOL else dtype.aliases[0]
+    return {
+        "cpp": dtype.cpp,
+        "stem": dtype.cpp.removesuffix("_t"),
+        "numpy": numpy,
+        "fp": numpy.replace("bfloat", "bf").replace("hifloat", "hif").replace("float", "fp"),
+    }
 
 
 def subscript(builder: Builder, owner: Value, subscripts: Sequence[Value]) -> Value:

@@ -1,5 +1,7 @@
 """`cases` blocks: products, tables, labels and names."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 from opdsl.numerics.dtypes import F16
@@ -20,6 +22,8 @@ HEAD = "dim M = 4, K = 2 * M; param T: f32 | f16, way: up | down; output y: u8[]
         ('cases "{name}" { (name, M) = ("small", 1) | ("large", 99) }', "small large"),
         ('cases "{M}" { n = 1 | 2; M = 16 * n }', "16 32"),
         ('cases "{T.cpp}" { T = f32 | f16 }', "float half"),
+        ('cases "{D.stem}" { D = f32 | f16 | bf16 | u8 }', "float half bfloat16 uint8"),
+        ('cases "{D.fp}" { D = f32 | bf16 | i32 | f8e5m2 }', "fp32 bf16 int32 fp8_e5m2"),
         ('cases "c{index}" { M = 1 | 2 }; cases "d{index:02}" {}', "c1 c2 d03"),
         ('cases "c{index}" from 0 { M = 1 | 2 }; cases "d{index}" from 9 {}', "c0 c1 d9"),
         ('cases "{index}_{M}" { M = 1 | 2 | 3 | 4; skip if K == 4; skip if M > 3 }', "1_1 2_3"),
@@ -28,6 +32,22 @@ HEAD = "dim M = 4, K = 2 * M; param T: f32 | f16, way: up | down; output y: u8[]
 )
 def test_names(load, blocks, names):
     assert [case.name for case in load(HEAD + blocks).check()] == [None, *names.split()]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "theirs"),
+    [
+        ("f32", np.float32),
+        ("u16", np.uint16),
+        ("bool", np.bool_),
+        ("i4", ml_dtypes.int4),
+        ("bf16", ml_dtypes.bfloat16),
+        ("f8e4m3", ml_dtypes.float8_e4m3fn),
+        ("f4e2m1", ml_dtypes.float4_e2m1fn),
+    ],
+)
+def test_a_dtype_has_its_numpy_name(evaluate, dtype, theirs):
+    assert evaluate(f"{dtype}.numpy") == np.dtype(theirs).name
 
 
 def test_a_name_may_come_from_a_map(load):

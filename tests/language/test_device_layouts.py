@@ -58,6 +58,8 @@ def nhwc(n, c, h, w, shape, c0):
         ("FRACTAL_Z", (17, 19, 2, 3, 2), fractal_z_3d),
         ("channels_last", (2, 3, 4, 5), nhwc),
         ("spaced(3)", (2, 5), lambda m, k, shape, c0: 3 * (5 * m + k)),
+        ("spaced(4, start = 3)", (2, 5), lambda m, k, shape, c0: 4 * (5 * m + k) + 3),
+        ("spaced(4, 1, axis = 0)", (2, 5), lambda m, k, shape, c0: (4 * m + 1) * 5 + k),
         ("split_axis(0, 4)", (5, 3), lambda m, k, shape, c0: 3 * m + k),
     ],
 )

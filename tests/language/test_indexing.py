@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from opdsl import OpdslError
 
@@ -72,6 +72,14 @@ EXPRESSIONS = {
         half,
         np.full((5, 7), 3, np.uint32),
     ),
+    "cycled(row, 17)": lambda row: np.resize(row, 17),
+    "cycled(x, 12, axis = 0)": lambda x: np.resize(x, (12, 7)),
+    "cycled(x, 3)": lambda x: x[:, :3],
+    "offsets([4], [-2], start = 9)": lambda: np.int64([9, 7, 5, 3]),
+    "flatten(x)[offsets([3, 2, x.shape[0]], [x.shape[1], 0, 2], 1)]": lambda x: as_strided(
+        x.ravel()[1:], (3, 2, 5), (28, 0, 8)
+    ),
+    "offsets([2] * 6, [32, 16, 8, 4, 2, 1])": lambda: np.int64(range(64)).reshape([2] * 6),
     "moveaxis(cube, 0, -1)": lambda cube: np.moveaxis(cube, 0, -1),
     "stack([x, y], -1)": lambda x, y: np.stack([x, y], -1),
     "flatten(cube)": lambda cube: cube.ravel(),

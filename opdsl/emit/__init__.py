@@ -1,1 +1,1 @@
-"""Ascend C projects. Python decides, in a typed plan; the templates print it."""
+"""Ascend C projects. Python decides, in a typed plan; the templates spell it out."""

@@ -7,12 +7,11 @@ row-major array of *digits*, and a block of the frame is a box in that array.
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections import deque
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from opdsl.emit.regrouping import regroup
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Broadcast, Reshape, Transpose
 from opdsl.ir.program import Storage
@@ -27,6 +26,7 @@ class Digit:
     axis: int | None  # None for the copies that a broadcast makes
     block: Size = ONE
     leads: bool = True  # only the highest digit of an axis is cut into tiles
+    fractal: int = 1  # the steps that belong together, where a lower digit was merged into it
 
 
 @dataclass(frozen=True)
@@ -72,38 +72,21 @@ def _digits(frame: Shape, steps: Sequence[Node]) -> list[Digit] | None:
                     group if group or size == ONE else [Digit(size, None)]
                     for group, size in zip(groups, shape, strict=True)
                 ]
-            case Reshape(shape) if (regrouped := _regrouped(groups, shape)) is not None:
+            case Reshape(shape):
+                regrouped = regroup([digit for group in groups for digit in group], shape, _split)
+                if regrouped is None:
+                    return None
                 groups = regrouped
             case _:
                 return None
     return _merged([digit for group in groups for digit in group])
 
 
-def _regrouped(groups: list[list[Digit]], shape: Shape) -> list[list[Digit]] | None:
-    pending = deque(digit for group in groups for digit in group)
-    regrouped: list[list[Digit]] = []
-    for at, missing in enumerate(shape):
-        regrouped.append([])
-        while missing != ONE:
-            if not pending:
-                return None
-            digit = pending.popleft()
-            if missing % digit.extent != ZERO:
-                if (rest := _rest(digit.extent, missing, shape[at + 1 :])) is None:
-                    return None
-                pending.appendleft(replace(digit, extent=rest, leads=False))
-                digit = replace(digit, extent=missing, block=digit.block * rest)
-            regrouped[-1].append(digit)
-            missing //= digit.extent
-    return None if pending else regrouped
-
-
-def _rest(extent: Size, part: Size, following: Shape) -> Size | None:
-    """`extent / part`. In `[K // 2, 2]` nothing is rounded away, since a reshape keeps the size."""
-    if extent % part == ZERO:
-        return extent // part
-    products = itertools.accumulate(following, operator.mul)
-    return next((rest for rest in products if extent // rest == part), None)
+def _split(digit: Digit, high: Size, low: Size) -> tuple[Digit, Digit]:
+    return (
+        replace(digit, extent=high, block=digit.block * low),
+        replace(digit, extent=low, leads=False),
+    )
 
 
 def _merged(digits: list[Digit]) -> list[Digit]:
@@ -112,7 +95,8 @@ def _merged(digits: list[Digit]) -> list[Digit]:
     for digit in digits[1:]:
         outer = merged[-1]
         if outer.axis == digit.axis and outer.block == digit.block * digit.extent:
-            merged[-1] = replace(outer, extent=outer.extent * digit.extent, block=digit.block)
+            extent, fractal = outer.extent * digit.extent, math.gcd(digit.extent.constant or 1, 16)
+            merged[-1] = replace(outer, extent=extent, block=digit.block, fractal=fractal)
         else:
             merged.append(digit)
     return merged

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 from opdsl.emit.targets import Arch
 from opdsl.ir.nodes import Phrase
@@ -60,12 +61,13 @@ def identifier(text: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
 
 
-def distinct(names: Iterable[str]) -> list[str]:
-    """`names`, numbered where they repeat. Case is ignored, since some become file names."""
-    taken: dict[str, str] = {}
+def distinct(names: Sequence[str], fold: Callable[[str], str] = str) -> list[str]:
+    """`names`, numbered where they repeat. A numbered name is never one of the others."""
+    taken, seen, result = set(map(fold, names)), set(), []
     for name in names:
-        unique, number = name, 1
-        while unique.lower() in taken:
-            unique = f"{name}_{(number := number + 1)}"
-        taken[unique.lower()] = unique
-    return list(taken.values())
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        unique = next(n for n in numbered if fold(n) not in taken) if fold(name) in seen else name
+        taken.add(fold(unique))
+        seen.add(fold(name))
+        result.append(unique)
+    return result

@@ -98,7 +98,7 @@ class Plan:
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
-    names = cpp.distinct(_variant_name(program.params) for program in programs)
+    names = cpp.distinct([_variant_name(program.params) for program in programs], str.lower)
     variants = []
     for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
         ports = program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT)
@@ -116,10 +116,21 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
                 tuple(dict.fromkeys(checks)),
                 tuple(stages),
                 tier="skeleton",
-                reason="copies and tiling are complete; Compute is yours to fill in",
+                reason=_reason(stages, checks),
             )
         )
     return Plan(op, target, tuple(variants))
+
+
+def _reason(stages: Sequence[Stage], checks: Sequence[Check]) -> str:
+    if failing := next((check for check in checks if check.condition == "false"), None):
+        return "the host will refuse it: " + "".join(map(str, failing.message))
+    whole = dict.fromkeys(str(loop.extent) for stage in stages for loop in stage.walked("whole"))
+    rereads = dict.fromkeys(f"`{step}`" for stage in stages for step in stage.rereads)
+    notes = ["Compute is yours to fill in"]
+    notes += [f"each job reads whole axes for {' and '.join(rereads)}"] if rereads else []
+    notes += [f"one tile must hold all of {' and '.join(whole)}"] if whole else []
+    return "; ".join(notes)
 
 
 def _variant_name(params: Mapping[str, Setting]) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import keyword
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.emit import cpp
 from opdsl.emit.plan import Argument, Plan, Variant
+from opdsl.errors import error
 from opdsl.ir.program import Setting, spell
 from opdsl.numerics.dtypes import DType
 
@@ -16,6 +18,14 @@ _GE_NAMES = {
     **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
     "u4": "INT4",  # the registry has no unsigned type of this width
 }
+
+_RESERVED = """
+    alignas alignof asm auto bool case catch char const constexpr decltype default delete do double
+    enum explicit export extern false float friend goto inline int long mutable namespace new
+    noexcept nullptr operator private protected public register short signed sizeof static struct
+    switch template this throw true typedef typeid typename union unsigned using virtual void
+    volatile xor executor workspace tiling stream
+""".split()  # noqa: SIM905
 
 
 def ge_dtype(dtype: DType) -> str:
@@ -76,7 +86,10 @@ def prototype_of(plan: Plan) -> Prototype:
         *((d, "Int", d) for d in plan.dims if not all(d in _shown_dims(v) for v in variants)),
         *((f.removeprefix("attr_"), kinds.get(t, "Int"), f) for f, t in plan.attr_types.items()),
     ]
-    attrs = [Attr(*each) for each in wanted]
+    attrs = [Attr(_unreserved(name), kind, source) for name, kind, source in wanted]
+    if both := {operand.name for operand in inputs} & {operand.name for operand in outputs}:
+        message = f"`{min(both)}` is an input in one variant and an output in another"
+        raise error(message, hint="a registered operator has one signature; rename one of them")
     return Prototype(
         inputs,
         outputs,
@@ -108,7 +121,12 @@ def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, 
 
 def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
     names = {a.in_place_of.name if a.in_place_of else name for a in by_variant.values()}
-    return names.pop() if len(names) == 1 else name
+    return _unreserved(names.pop() if len(names) == 1 else name)
+
+
+def _unreserved(name: str) -> str:
+    """The vendor's build pastes registered names into the C++ and Python that it generates."""
+    return f"{name}_" if keyword.iskeyword(name) or name in _RESERVED else name
 
 
 def _open_params(variants: Sequence[Variant]) -> dict[str, list[Setting]]:

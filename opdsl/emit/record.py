@@ -36,7 +36,7 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
     if conflicts and not force:
         raise OpdslError(*(_conflict(folder / name, name in recorded) for name in conflicts))
 
-    kept = tuple(name for name in edited if not (force and name in fresh))
+    kept = tuple(name for name in edited if name not in conflicts)
     written = tuple(name for name in fresh if name not in kept and found.get(name) != fresh[name])
     outdated = [
         name
@@ -62,7 +62,7 @@ def _digest(data: bytes) -> str:
 
 def _conflict(path: Path, is_ours: bool) -> Diagnostic:
     state = "has been edited, and its generated text has changed" if is_ours else "is in the way"
-    hint = "emit into another folder and merge, or pass --force to overwrite every edited file"
+    hint = "emit into another folder and merge, or pass --force to overwrite it"
     return Diagnostic(f"{path} {state}", hint=hint)
 
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
+from collections.abc import Mapping
 
 import jinja2
 
 from opdsl.emit import cpp
+from opdsl.emit.indices import Loop
 from opdsl.emit.plan import Plan
 from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
+from opdsl.emit.stages import Cut
 from opdsl.ir.program import Setting, spell
+from opdsl.ir.sizes import ONE, ZERO
 from opdsl.resources import TEMPLATES
 
 
@@ -20,6 +25,7 @@ def render(plan: Plan) -> dict[str, str]:
     templates = {
         "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
         "op_kernel/opdsl_tiles.h": "kernel/tiles.h",
+        "op_kernel/opdsl_scratch.h": "kernel/scratch.h",
         "op_kernel/opdsl_copies.h": "kernel/copies.h.j2",
         f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
         f"op_kernel/{stem}_tiles.h": "kernel/op_tiles.h.j2",
@@ -63,8 +69,26 @@ def _environment() -> jinja2.Environment:
         ge_dtype=ge_dtype,
         attr_literal=attr_literal,
         in_manifest=_in_manifest,
+        range_of=_range_of,
     )
     return environment
+
+
+def _range_of(cut: Cut, loops: Mapping[Loop, str]) -> str:
+    if cut.index is None:
+        return f"All({cpp.size(cut.extent)})"
+    spans = [
+        f"tile.span[{loops[loop]}]"
+        if stride == ONE
+        else f"Stretch(tile.span[{loops[loop]}], {cpp.size(stride)})"
+        for loop, stride in cut.index.strides
+    ]
+    sizes = [cut.extent, cut.index.offset, cut.block]
+    defaults = 2 if (cut.index.offset, cut.block) == (ZERO, ONE) else cut.block == ONE
+    rest = ", ".join(map(cpp.size, sizes[: 3 - defaults]))
+    if not spans:
+        return f"Point({rest})"
+    return f"Cut({functools.reduce('Add({}, {})'.format, spans)}, {rest})"
 
 
 def _in_manifest(value: Setting) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check
-from opdsl.emit.loops import Access, Index, Loop, Nest, Walk, nests_of
+from opdsl.emit.indices import Index, Loop, Walk, loops_of
+from opdsl.emit.loops import Nest, nests_of
 from opdsl.emit.targets import Arch
+from opdsl.emit.tracing import Access
 from opdsl.ir.printer import Printer
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
@@ -24,6 +27,7 @@ class Cut:
     extent: Size
     index: Index | None = None  # None takes all of it
     block: Size = ONE
+    fractal: int = 1  # the steps that belong together
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,10 @@ class Stream:
     element: str
     item_bytes: int
     cuts: tuple[Cut, ...]
-    awaits: tuple[Loop, ...]  # an output is complete at the last tile of these loops
+
+    @property
+    def loops(self) -> frozenset[Loop]:
+        return loops_of(cut.index for cut in self.cuts if cut.index)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ class Queue:
 class Stage:
     name: str
     loops: Mapping[Loop, str]
+    granules: Mapping[Loop, list[Size]]  # a tile's size is a multiple of each
     passes: int
+    rereads: tuple[str, ...]
     reads: tuple[Stream, ...]
     writes: tuple[Stream, ...]
     in_queues: tuple[Queue, ...]
@@ -66,19 +75,32 @@ class Stage:
         return self.in_queues + self.out_queues
 
     @property
-    def is_streamed(self) -> bool:
-        return any(loop.walk is Walk.STREAMED for loop in self.loops)
+    def tensors(self) -> list[str]:
+        return list(dict.fromkeys(stream.port.name for stream in self.streams))
 
-    def granules(self, loop: Loop) -> list[Size]:
-        """A tile is a multiple of each, so that it splits no fractal and no block of a row."""
-        found = [
-            cut.block * (BLOCK_BYTES // stream.item_bytes if cut is stream.cuts[-1] else 1)
-            for stream in self.streams
-            for cut in stream.cuts
-            if cut.index and cut.index.loop is loop
-        ]
-        constant = math.lcm(*(size.constant or 1 for size in found))
-        return [Size.of(constant), *dict.fromkeys(s for s in found if s.constant is None)]
+    def walked(self, walk: str) -> list[Loop]:
+        return [loop for loop in self.loops if loop.walk is Walk(walk)]
+
+    def awaited_by(self, write: Stream) -> list[Loop]:
+        """An output is complete at the last tile of these loops."""
+        return [loop for loop in self.walked("streamed") if loop not in write.loops]
+
+    @property
+    def chains(self) -> list[tuple[Loop, Loop]]:
+        """Pairs that share an axis of an output. Its tile is one run only if the inner loop is
+        uncut, or the outer one goes step by step."""
+        indices = (cut.index for write in self.writes for cut in write.cuts if cut.index)
+        return list(dict.fromkeys(p for i in indices for p in itertools.combinations(i.loops, 2)))
+
+    def spell(self, cut: Cut) -> str:
+        """For people: which positions of an axis of memory a tile has."""
+        if cut.index is None:
+            return f"all {cut.extent}"
+        terms = (Size.of(self.loops[loop]) * stride for loop, stride in cut.index.strides)
+        position = sum(terms, cut.index.offset)
+        return (
+            str(position) if cut.block == ONE else f"{position.grouped()} // {cut.block.grouped()}"
+        )
 
 
 def plan_stages(program: Program, arch: Arch) -> list[Stage]:
@@ -87,19 +109,24 @@ def plan_stages(program: Program, arch: Arch) -> list[Stage]:
 
 def _stage(program: Program, nest: Nest, arch: Arch) -> Stage:
     loops = nest.loops or (Loop(ONE),)  # C++ has no arrays of length 0
-    accesses = nest.reads + nest.writes
-    names = cpp.distinct(access.port.name for access in accesses)
-    streams = [_stream(*each, loops, arch) for each in zip(names, accesses, strict=True)]
-    reads, writes = tuple(streams[: len(nest.reads)]), tuple(streams[len(nest.reads) :])
+    declared = [port.name for port in program.ports]
+    # Tracing meets the operands from right to left.
+    accesses = [*reversed(nest.reads), *nest.writes]
+    accesses.sort(key=lambda a: (a.port.role is Role.OUTPUT, declared.index(a.port.name)))
+    names = cpp.distinct([access.port.name for access in accesses])
+    streams = tuple(_stream(*each, arch) for each in zip(names, accesses, strict=True))
+    reads, writes = streams[: len(nest.reads)], streams[len(nest.reads) :]
     return Stage(
-        f"for_{writes[0].port.name}",
-        dict(zip(loops, cpp.distinct(map(_loop_name, loops)), strict=True)),
+        f"for_{nest.writes[0].port.name}",
+        dict(zip(loops, cpp.distinct(list(map(_loop_name, loops))), strict=True)),
+        {loop: _granules(loop, streams, arch) for loop in loops},
         nest.passes,
+        nest.rereads,
         reads,
         writes,
         _queues(reads, "VECIN", arch),
         _queues(writes, "VECOUT", arch),
-        _steps(program, [write.port for write in writes]),
+        _steps(program, nest.writes),
     )
 
 
@@ -107,16 +134,31 @@ def _loop_name(loop: Loop) -> str:
     return "_".join(["along", *sorted(loop.extent.dims or [str(loop.extent)])])
 
 
-def _stream(name: str, access: Access, loops: Sequence[Loop], arch: Arch) -> Stream:
+def _stream(name: str, access: Access, arch: Arch) -> Stream:
     cuts = tuple(
-        Cut(digit.extent, access.indices[digit.axis], digit.block)
+        Cut(digit.extent, access.indices[digit.axis], digit.block, digit.fractal)
         if digit.axis is not None and digit.leads
         else Cut(digit.extent)
         for digit in access.addressing.digits
     )
-    awaits = tuple(x for x in loops if x.walk is Walk.STREAMED and x not in access.loops)
     dtype = access.port.storage.stored.dtype
-    return Stream(name, access.port, cpp.element(dtype, arch), dtype.byte_count([1]), cuts, awaits)
+    return Stream(name, access.port, cpp.element(dtype, arch), dtype.byte_count([1]), cuts)
+
+
+def _granules(loop: Loop, streams: Sequence[Stream], arch: Arch) -> list[Size]:
+    """A tile splits no fractal. Nor does it split a block of a row, except that a chip that copies
+    bytes may do so for the small tensors, which would otherwise hold back the large ones."""
+    most_loops = max(len(stream.loops) for stream in streams)
+    found = []
+    for stream in streams:
+        in_blocks = not arch.copies_bytes or len(stream.loops) == most_loops
+        for cut in stream.cuts:
+            if cut.index and cut.index.plain_loop is loop:
+                is_row = in_blocks and cut is stream.cuts[-1]
+                steps = math.lcm(cut.fractal, BLOCK_BYTES // stream.item_bytes if is_row else 1)
+                found.append(cut.block * steps)
+    constant = math.lcm(*(size.constant or 1 for size in found))
+    return [Size.of(constant), *dict.fromkeys(size for size in found if size.constant is None)]
 
 
 def _queues(streams: tuple[Stream, ...], position: str, arch: Arch) -> tuple[Queue, ...]:
@@ -126,22 +168,30 @@ def _queues(streams: tuple[Stream, ...], position: str, arch: Arch) -> tuple[Que
     return tuple(Queue(stream.name, position, buffers, (stream,)) for stream in streams)
 
 
-def _steps(program: Program, outputs: Sequence[Port]) -> tuple[str, ...]:
+def _steps(program: Program, writes: Sequence[Access]) -> tuple[str, ...]:
     inputs = [port.name for port in program.ports_of(Role.INPUT)]
     printer = Printer([*program.dims, *program.attrs, *inputs])
-    lines = printer.definitions([port.value for port in outputs])
-    named = [(port, printer.name(port.value)) for port in outputs]
-    return (*lines, *(f"{p.name}: {p.type} = {name}" for p, name in named if name != p.name))
+    lines = printer.definitions([write.port.value for write in writes])
+    for write in writes:
+        port, frame = write.port, write.addressing.frame
+        if (value := printer.name(port.value)) != port.name:
+            lines.append(f"{port.name}: {port.type} = {value}")
+        if write.addressing.framing:
+            lines += [*printer.definitions([frame]), f"store {printer.name(frame)} as {port.name}"]
+    return tuple(lines)
 
 
 def block_checks(stages: Sequence[Stage], arch: Arch) -> Iterator[Check]:
     """For a chip that copies whole blocks only: rows, and the parts taken of them, must be such."""
     for stream in (stream for stage in stages for stream in stage.streams):
         row = stream.cuts[-1]
-        start = row.index.offset // row.block if row.index else ZERO
-        for what, items in (("a row", row.extent), ("the offset into a row", start)):
-            size = items * stream.item_bytes
-            if size % BLOCK_BYTES != ZERO:
+        index = row.index or Index()
+        counts = [("a row", row.extent), ("the offset into a row", index.offset // row.block)]
+        if not index.plain_loop:
+            counts += [("a step along a row", stride // row.block) for _, stride in index.strides]
+        for what, count in counts:
+            size = count * stream.item_bytes
+            if (excess := size % BLOCK_BYTES) != ZERO:
                 subject = f"{arch.number} copies whole blocks of 32 bytes, but {what} of"
                 message = (f"{subject} `{stream.port.name}` is ", size, " bytes")
-                yield Check(f"({cpp.size(size % BLOCK_BYTES)} == 0)", message)
+                yield Check("false" if excess.constant else f"({cpp.size(excess)} == 0)", message)

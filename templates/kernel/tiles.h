@@ -49,7 +49,20 @@ struct Span {
     int64_t start;
     int64_t count;
     bool last;
+    bool strided;  // so that `start` may lie anywhere in a block
 };
+
+// The run from the first to the last position that a span reaches in steps of `stride`.
+OPDSL_INLINE Span Stretch(const Span& span, int64_t stride)
+{
+    const int64_t reach = (span.count - 1) * stride;
+    return {span.start * stride + Min(reach, 0), Max(reach, -reach) + 1, span.last, true};
+}
+
+OPDSL_INLINE Span Add(const Span& a, const Span& b)
+{
+    return {a.start + b.start, a.count + b.count - 1, a.last && b.last, true};
+}
 
 template <int Loops>
 struct Tile {
@@ -87,7 +100,8 @@ public:
             int64_t& counter = IsParallel(i) ? job : step;
             const int64_t index = counter % tiles_[i];
             const int64_t start = index * size_[i];
-            tile.span[i] = {start, Min(size_[i], nest_.loop[i].extent - start), index + 1 == tiles_[i]};
+            const int64_t count = Min(size_[i], nest_.loop[i].extent - start);
+            tile.span[i] = {start, count, index + 1 == tiles_[i], false};
             counter /= tiles_[i];
         }
         return tile;
@@ -115,20 +129,19 @@ struct Range {
 
 OPDSL_INLINE Range All(int64_t extent) { return {0, extent, extent, extent}; }
 
-// `span` moved by `offset`, on an axis whose steps are `block` indices apart. Tiles start at
-// multiples of `block`.
+// `span` moved by `offset`, on an axis whose steps are `block` indices apart.
 OPDSL_INLINE Range Cut(const Span& span, int64_t extent, int64_t offset = 0, int64_t block = 1)
 {
     const int64_t low = span.start + offset;
     const int64_t start = Min(Max(FloorDiv(low, block), 0), extent);
     const int64_t end = Min(Max(FloorDiv(low + span.count + block - 1, block), start), extent);
-    const int64_t most = CeilDiv(span.count + FloorMod(offset, block), block);
+    const int64_t most = CeilDiv(span.count + (span.strided ? block - 1 : FloorMod(offset, block)), block);
     return {start, end - start, extent, Min(Max(most, 1), extent)};
 }
 
 OPDSL_INLINE Range Point(int64_t extent, int64_t position = 0, int64_t block = 1)
 {
-    return Cut(Span{0, 1, true}, extent, position, block);
+    return Cut(Span{0, 1, true, false}, extent, position, block);
 }
 
 // Rows of a box that one copy moves. Sizes are in bytes.
@@ -172,22 +185,31 @@ struct Box {
 
     OPDSL_INLINE Bursts BurstsFrom(int64_t row) const
     {
-        const Range& last = axis[Rank - 1];
-        int64_t stride = last.extent * itemBytes;
-        const int64_t gap = stride - RowBytes();
-        int64_t global = last.start * itemBytes;
+        // Rows that touch, in both memories, make one burst. The next axis out counts the bursts.
+        int outer = Rank - 2;
+        int64_t length = RowBytes();
+        int64_t stride = axis[Rank - 1].extent * itemBytes;
         int64_t rows = 1;
-        for (int64_t i = Rank - 2, rest = row; i >= 0; rest /= axis[i].count, --i) {
-            const int64_t index = rest % axis[i].count;
-            rows = i == Rank - 2 ? axis[i].count - index : rows;
-            global += (axis[i].start + index) * stride;
+        for (; outer >= 0 && length == stride && RowBytes() == Pitch(); --outer) {
+            length *= axis[outer].count;
+            stride *= axis[outer].extent;
+            rows *= axis[outer].count;
+        }
+        int64_t count = outer < 0 ? 1 : axis[outer].count - row / rows % axis[outer].count;
+        count = stride - length > kMostGapBytes ? 1 : Min(count, kMostBursts);
+        return {GlobalOffset(row), row * Pitch(), count, length, count > 1 ? stride - length : 0, count * rows};
+    }
+
+    OPDSL_INLINE int64_t GlobalOffset(int64_t row) const
+    {
+        int64_t offset = axis[Rank - 1].start;
+        int64_t stride = axis[Rank - 1].extent;
+        for (int i = Rank - 2; i >= 0; --i) {
+            offset += (axis[i].start + row % axis[i].count) * stride;
             stride *= axis[i].extent;
+            row /= axis[i].count;
         }
-        if (gap == 0 && RowBytes() == Pitch()) {
-            return {global, row * Pitch(), 1, rows * RowBytes(), 0, rows};
-        }
-        rows = gap > kMostGapBytes ? 1 : Min(rows, kMostBursts);
-        return {global, row * Pitch(), rows, RowBytes(), rows > 1 ? gap : 0, rows};
+        return offset * itemBytes;
     }
 };
 

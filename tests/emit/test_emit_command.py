@@ -56,6 +56,35 @@ def test_an_edit_that_would_be_lost_stops_the_run_until_forced(emitted, cli, ref
     assert "mine" not in KERNEL.read_text()
 
 
+def test_force_spares_the_edits_that_are_not_in_conflict(emitted, cli):
+    mine, scratch = edit(KERNEL), edit(Path("out/op_kernel/opdsl_scratch.h"))
+    edit(Path("out/CMakeLists.txt"))
+    cli("emit twice.op -o out --arch 3510 --force")
+    assert "mine" not in Path("out/CMakeLists.txt").read_text()
+    assert (KERNEL.read_text(), Path("out/op_kernel/opdsl_scratch.h").read_text()) == (
+        mine,
+        scratch,
+    )
+
+
+def test_a_new_layout_is_a_conflict_for_an_edited_kernel(emitted, refused):
+    edit(KERNEL)
+    Path("twice.op").write_text(SPEC.replace("x: T[N]", "x: T[N] as spaced(2)"))
+    assert "has been edited" in refused("emit twice.op -o out")
+
+
+def test_a_variant_that_the_chip_cannot_run_is_named(cli):
+    said = cli("emit adjust_softmax_res -o out --arch 2002").stdout
+    assert "the host will refuse it: 2002 copies whole blocks" in said
+
+
+def test_a_costly_step_is_named(cli):
+    Path("t.op").write_text(
+        "op t { dim N = 8; input x: f32[N]; output y: f32[N] = cast(argsort(x), f32) }"
+    )
+    assert "each job reads whole axes for `argsort`" in cli("emit t.op -o out").stdout
+
+
 def test_a_dropped_variant_goes_only_if_it_is_unedited(emitted, cli):
     mine = edit(KERNEL)
     Path("twice.op").write_text(SPEC.replace("f32 | f16", "i32 | i8"))
@@ -140,8 +169,8 @@ def test_a_users_words_stay_text(tmp_path, spec_file, direct_program):
       param label: "*/ \\" | "\"模式\" #error", big = -2.5
       require class < 99, "??/ \" \\ %s 太大 {class}"
       input delete: i32[class, INFINITY] file "输入/a b%.bin"
-      input Delete: i32[class, INFINITY]
-      output tile: i32[class, INFINITY] = delete + Delete
+      input Local: i32[class, INFINITY]
+      output tile: i32[class, INFINITY] = delete + Local
       cases "{index}" { label = "*/ \\" | "\"模式\" #error" } }""")
     run = direct_program(spec, "")
     cases = opdsl.eval_spec(spec, tmp_path / "cases")

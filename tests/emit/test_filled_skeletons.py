@@ -115,7 +115,7 @@ def test_slices_of_one_input_are_separate_streams(agrees):
       input x: i32[M, 2 * H]
       output y: i32[M, 2 * H] = concat([-x[:, H:], x[:, :H]], axis = 1) }"""
     step = """EACH(m, along_M) EACH(k, along_H)
-      AT(y, m, k) = k < t.dim_H ? -AT(x_2, m, k + t.dim_H) : AT(x, m, k - t.dim_H);"""
+      AT(y, m, k) = k < t.dim_H ? -AT(x, m, k + t.dim_H) : AT(x_2, m, k - t.dim_H);"""
     agrees(spec, [step], shapes(M=20, H=3000))
 
 
@@ -153,18 +153,42 @@ def test_a_gather_sees_every_tile_of_its_table(agrees):
     agrees(spec, [step], shapes(3, V=3000, D=20, N=50))
 
 
-def test_a_reshape_sees_every_tile_of_its_operand(agrees):
-    spec = """op flatten { dim M = 1, K = 1
+def test_a_reshape_splits_a_loop_in_two(agrees):
+    spec = """op groups { dim M = 1, G = 1, K = 3 * G
       input x: i32[M, K]
-      output y: i32[M * K] = reshape(x, [-1]) }"""
-    step = """auto kept = scratch.Get<int32_t>();
-      const Span out = tile.span[0];
-      EACH(m, 1) EACH(k, 2) {
-        const int64_t at = m * t.dim_K + k - out.start;
-        if (0 <= at && at < out.count) kept.At(at) = AT(x, m, k);
-      }
-      EACH(i, 0) AT(y, i) = kept.At(i - out.start);"""
-    agrees(spec, [step], shapes(3, M=50, K=90))
+      groups = reshape(x, [M, G, K / G])
+      output y: i32[M, K] = reshape(groups * groups[..., :1], [M, K]) }"""
+    step = """const int64_t size = t.dim_K / t.dim_G;
+      EACH(m, along_M) EACH(g, along_G) EACH(k, along_G_K)
+        AT(y, m, g * size + k) = AT(x_2, m, g * size + k) * AT(x, m, g * size);"""
+    sizes = [
+        s | {"K": s["G"] * s["K"]} for s in shapes(3, M=4, G=900, K=9) + shapes(2, G=3, K=9000)
+    ]
+    agrees(spec, [step], sizes)
+
+
+def test_strided_and_reversed_slices(agrees):
+    spec = """op strided { dim M = 1, K = 1
+      input x: i32[M, 3 * K] as NZ
+      output y: i32[M, K] = x[::-1, 2::3] }"""
+    step = """EACH(m, along_M) EACH(k, along_K)
+      AT(y, m, k) = AT(x, (3 * k + 2) / 8, t.dim_M - 1 - m, (3 * k + 2) % 8);"""
+    agrees(spec, [step], shapes(M=50, K=700))
+
+
+def test_a_reduction_inside_a_reduction(agrees):
+    spec = """op best { dim M = 1, N = 1, K = 1
+      input a: i32[M, K]; input b: i32[K, N]
+      output y: i32[M] = max(a @ b, -1) }"""
+    step = """static std::map<int64_t, int32_t> best, totals;
+      int64_t at = 0;
+      EACH(m, along_M) EACH(n, along_N) {
+        int32_t& total = totals[at++];
+        if (tile.span[along_K].start == 0) total = 0;
+        EACH(k, along_K) total += AT(a, m, k) * AT(b, k, n);
+        if (tile.span[along_K].last) AT(y, m) = best[m] = n ? Max(best[m], total) : total;
+      }"""
+    agrees(spec, [step], shapes(3, M=5, N=90, K=3000))
 
 
 def test_more_tensors_than_queues_and_an_update_in_place(agrees):
@@ -179,7 +203,7 @@ def test_an_update_that_other_tiles_read_gets_its_own_memory(agrees):
     spec = """op shift { dim N = 2
       input x: i32[N]
       output y: i32[N] updates x = concat([x[:1], x[:-1]]) }"""
-    step = "EACH(n, along_N) AT(y, n) = n ? AT(x, n - 1) : AT(x_2, 0);"
+    step = "EACH(n, along_N) AT(y, n) = n ? AT(x_2, n - 1) : AT(x, 0);"
     agrees(spec, [step], [{"N": 2}, {"N": 5000}])
 
 

@@ -25,7 +25,7 @@ def stage_report(stage):
         'std::cout << ", \\"ub\\": " << UbBytes(t, schedule.Widest());',
     ]
     for stream in stage.streams:
-        due = f"{stream.name}IsDue(tile)" if stage.is_streamed else "true"
+        due = f"{stream.name}IsDue(tile)" if stage.walked("streamed") else "true"
         covered = f"""Covered(schedule, [&](auto tile) {{ return {stream.name}Box(t, tile); }},
                               [](auto tile) {{ return {due if stream in stage.writes else 0}; }})"""
         lines.append(f'std::cout << ", \\"{stream.name}\\": " << {covered};')
@@ -166,8 +166,8 @@ def test_host_code_checks_what_the_spec_requires(tiler, spec_file):
 def test_an_axis_that_must_stay_whole_is_refused_when_too_long(tiler, spec_file):
     spec = """op both { dim M = 4, K = 8
       input x: f32[M, K]
-      output y: f32[M, K] = x - sum(x, 0, keepdims = true) - sum(x, 1, keepdims = true) }"""
+      output y: f32[M, K] = softmax(softmax(x, 0), 1) }"""
     _, tile = tiler(spec_file(spec))
-    fits, too_long = tile([(1, {"M": n, "K": n}, 8, 192 * KIB) for n in (200, 50000)])
-    assert fits[1][0]["y"] == 200 * 200 * 4
-    assert too_long == "the smallest tile of `y` and its inputs does not fit the unified buffer"
+    fits, too_long = tile([(1, {"M": n, "K": 20}, 8, 192 * KIB) for n in (200, 50000)])
+    assert fits[1][0]["y"] == 200 * 20 * 4
+    assert too_long == "the smallest tile of `y` does not fit the unified buffer: it holds all of M"

@@ -99,3 +99,11 @@ def test_the_kernel_has_the_name_that_the_vendors_build_derives(
 def test_an_update_in_place_is_registered_under_its_inputs_name(tmp_path):
     folder = opdsl.emit_spec("adjust_softmax_res", tmp_path, style="registered").folder
     assert 'Output("res")' in (folder / "op_host/adjust_softmax_res_custom.cpp").read_text()
+
+
+def test_a_keyword_is_registered_with_an_underscore(tmp_path):
+    spec = "op t { attr lambda: f32 = 1; input class: f32[8]; output y: f32[8] = class * lambda }"
+    opdsl.emit_spec(opdsl.SpecText(spec), tmp_path, style="registered")
+    host = (tmp_path / "op_host/t_custom.cpp").read_text()
+    assert 'Input("class_")' in host
+    assert 'Attr("lambda_")' in host

@@ -6,9 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
+from opdsl.golden import arrays
 from opdsl.golden.folders import PlacedCase
+from opdsl.ir.nodes import Bindings
+from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import spell_shape
+from opdsl.numerics.dtypes import Array
 
 _MOST_REPORTED = 10
 
@@ -25,7 +29,7 @@ class Supplied:
         if port.role is not Role.INPUT:
             return None
         return self._files.get(port.name) or (
-            self._folder and self._folder / placed.folder / port.file
+            self._folder and arrays.or_npy(self._folder / placed.folder / port.file)
         )
 
     def check_names(self, cases: Sequence[PlacedCase]) -> None:
@@ -37,10 +41,11 @@ class Supplied:
 
     def check_files(self, cases: Sequence[PlacedCase]) -> None:
         found = [
-            Diagnostic(problem).noting(f"for `{port.name}` of {placed}")
+            problem.noting(f"for `{port.name}` of {placed}")
             for placed in cases
             for port in placed.case.program.ports
-            if (path := self.path(placed, port)) and (problem := _problem(path, placed, port))
+            if (path := self.path(placed, port))
+            for problem in _problems(path, port, placed.case.bindings)
         ]
         if len(found) > _MOST_REPORTED:
             found[_MOST_REPORTED:] = [Diagnostic(f"and {len(found) - _MOST_REPORTED} more files")]
@@ -48,15 +53,51 @@ class Supplied:
             raise OpdslError(*found)
 
 
-def _problem(path: Path, placed: PlacedCase, port: Port) -> str | None:
-    bindings = placed.case.bindings
+def _problems(path: Path, port: Port, bindings: Bindings) -> Sequence[Diagnostic]:
     try:
-        with path.open("rb") as file:
-            size = file.seek(0, 2)
-    except OSError as failure:
-        return f"cannot read {path}: {failure.strerror or failure}"
-    if size == (wanted := port.storage.byte_count(bindings)):
+        if read_logical(path, port, bindings) is None:
+            read_stored(path, port, bindings)
+    except OpdslError as failure:
+        return failure.diagnostics
+    return ()
+
+
+def read_logical(path: Path, port: Port, bindings: Bindings) -> Array | None:
+    """The values in a `.npy` that has the logical shape of a tensor with a layout, else None."""
+    if not (arrays.is_npy(path) and port.storage.steps):
         return None
-    stored = port.storage.stored
-    shape = spell_shape(bindings.sizes(stored.shape))
-    return f"{path} has {size} bytes, but {stored.dtype}{shape} takes {wanted}"
+    array, shape = arrays.open_npy(path), tuple(bindings.sizes(port.type.shape))
+    if array.shape != shape:
+        return None
+    is_stored_shape = shape == tuple(bindings.sizes(port.storage.stored.shape))
+    if is_stored_shape and _is_reordered(port, bindings):
+        raise error(
+            f"{path} may be laid out as `{port.storage.description}` already, or not: "
+            f"the shape is {spell_shape(shape)} either way",
+            hint="save it with one axis, in the order of the stored file",
+        )
+    if is_stored_shape and arrays.dtype_of(array) is port.storage.stored.dtype:
+        return None
+    return arrays.held_as(array, port.type.dtype, shape, str(path))
+
+
+def _is_reordered(port: Port, bindings: Bindings) -> bool:
+    return any(
+        isinstance(step.primitive, Transpose) and sum(n > 1 for n in bindings.sizes(step.shape)) > 1
+        for step in port.storage.steps
+    )
+
+
+def read_stored(path: Path, port: Port, bindings: Bindings) -> Array:
+    dtype, shape = port.storage.stored.dtype, bindings.sizes(port.storage.stored.shape)
+    try:
+        data = arrays.open_stored(path, dtype, shape)
+    except OpdslError as failure:
+        if not (arrays.is_npy(path) and port.storage.steps):
+            raise
+        plain = f"{port.type.dtype}{spell_shape(bindings.sizes(port.type.shape))}"
+        note = f"the plain tensor, {plain}, would do too"
+        raise OpdslError(*(each.noting(note) for each in failure.diagnostics)) from None
+    if data.size != (wanted := dtype.byte_count(shape)):
+        raise error(f"{path} has {data.size} bytes, but {dtype}{spell_shape(shape)} takes {wanted}")
+    return data

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl.errors import error, reporting_os_errors
+from opdsl.errors import error
 from opdsl.golden.folders import PlacedCase
+from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, walk
@@ -51,18 +52,19 @@ def compute(
         return TensorValue(port, logical, port.storage.stored.dtype.to_bytes(laid_out))
 
     for port in (port for port in ports if port.role is Role.INPUT):
-        if port.name in supplied:
-            yield (value := _read(port, supplied[port.name], bindings))
-            tensors[port.name] = value.logical
-        else:
+        if not (path := supplied.get(port.name)):
             yield stored(port, *interpret([port.value], bindings))
+        elif (logical := read_logical(path, port, bindings)) is not None:
+            yield stored(port, np.asarray(logical))
+        else:
+            yield (value := _read(port, path, bindings))
+            tensors[port.name] = value.logical
     computed = [port for port in ports if port.role is not Role.INPUT]
     yield from map(stored, computed, interpret([port.value for port in computed], bindings))
 
 
 def _read(port: Port, path: Path, bindings: Bindings) -> TensorValue:
-    with reporting_os_errors(f"read {path}"):
-        data = np.fromfile(path, np.uint8)
+    data = np.asarray(read_stored(path, port, bindings))
     stored = port.storage.stored
     laid_out = stored.dtype.from_bytes(data, bindings.sizes(stored.shape))
     return TensorValue(port, port.storage.recover(laid_out, bindings), data)

@@ -119,6 +119,7 @@ def emit_spec(
     arch: str | int = "2201",
     style: str = "direct",
     cann: int = 9,
+    tier: str = "library",
     force: bool = False,
 ) -> EmittedProject:
     """Writes one Ascend C project, with a variant for each selected setting of the params."""
@@ -127,7 +128,7 @@ def emit_spec(
     from opdsl.emit.project import emit_project
     from opdsl.emit.targets import Target
 
-    target = Target.named(str(arch), style, cann)
+    target = Target.named(str(arch), style, cann, tier)
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
     return emit_project(loaded.name, selected, target, Path(out), force)

@@ -16,6 +16,9 @@ from opdsl.cli.options import counted, output_folder, selecting
 @click.option("--arch", default="2201", show_default=True, help="An architecture or a SoC name.")
 @click.option("--style", default="direct", metavar="direct|registered", show_default=True)
 @click.option("--cann", type=int, default=9, metavar="8|9", help="Whose build files to write.")
+@click.option(
+    "--tier", default="library", metavar="library|fused|skeleton", help="The first tier to try."
+)
 @click.option("--force", is_flag=True, help="Overwrite edited files whose text has changed.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
 def emit_command(spec: str, out: Path, **options: Any) -> None:

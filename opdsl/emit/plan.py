@@ -6,12 +6,13 @@ import functools
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check, spec_checks
-from opdsl.emit.stages import Stage, block_checks, plan_stages
+from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.targets import Target
+from opdsl.emit.tiers import plan_kernel
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import ONE, Size, ceil_div, product
 from opdsl.numerics.dtypes import DType
@@ -49,9 +50,7 @@ class Variant:
     arguments: tuple[Argument, ...]
     attr_fields: Mapping[str, str]
     checks: tuple[Check, ...]
-    stages: tuple[Stage, ...]
-    tier: str
-    reason: str
+    kernel: Kernel
 
     @property
     def params(self) -> str:
@@ -89,48 +88,32 @@ class Plan:
         }
 
     @property
-    def most_stages(self) -> int:
-        return max(len(variant.stages) for variant in self.variants)
+    def fields(self) -> list[Field]:
+        merged: dict[str, Field] = {}
+        for field in (field for variant in self.variants for field in variant.kernel.fields):
+            shape = tuple(map(max, field.shape, merged.get(field.name, field).shape))
+            merged[field.name] = replace(field, shape=shape)
+        return list(merged.values())
 
     @property
-    def most_loops(self) -> int:
-        return max(len(stage.loops) for variant in self.variants for stage in variant.stages)
+    def shared_includes(self) -> list[str]:
+        return sorted({name for each in self.variants for name in each.kernel.shared_includes})
+
+    @property
+    def host_includes(self) -> list[str]:
+        return sorted({name for each in self.variants for name in each.kernel.host_includes})
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
     names = cpp.distinct([_variant_name(program.params) for program in programs], str.lower)
     variants = []
     for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
-        ports = program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT)
-        stages = plan_stages(program, target.arch)
+        kernel = plan_kernel(program, target)
         attr_fields = {attr: _attr_field(attr, program, programs) for attr in program.attrs}
-        checks = spec_checks(program, attr_fields)
-        checks += [] if target.arch.copies_bytes else block_checks(stages, target.arch)
-        variants.append(
-            Variant(
-                name,
-                key,
-                program,
-                _arguments(ports, stages),
-                attr_fields,
-                tuple(dict.fromkeys(checks)),
-                tuple(stages),
-                tier="skeleton",
-                reason=_reason(stages, checks),
-            )
-        )
+        checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *kernel.checks]))
+        arguments = _arguments(program, kernel)
+        variants.append(Variant(name, key, program, arguments, attr_fields, checks, kernel))
     return Plan(op, target, tuple(variants))
-
-
-def _reason(stages: Sequence[Stage], checks: Sequence[Check]) -> str:
-    if failing := next((check for check in checks if check.condition == "false"), None):
-        return "the host will refuse it: " + "".join(map(str, failing.message))
-    whole = dict.fromkeys(str(loop.extent) for stage in stages for loop in stage.walked("whole"))
-    rereads = dict.fromkeys(f"`{step}`" for stage in stages for step in stage.rereads)
-    notes = ["Compute is yours to fill in"]
-    notes += [f"each job reads whole axes for {' and '.join(rereads)}"] if rereads else []
-    notes += [f"one tile must hold all of {' and '.join(whole)}"] if whole else []
-    return "; ".join(notes)
 
 
 def _variant_name(params: Mapping[str, Setting]) -> str:
@@ -157,18 +140,11 @@ def _attr_field(attr: str, program: Program, programs: Sequence[Program]) -> str
     return f"attr_{attr}{suffix}"
 
 
-def _arguments(ports: Sequence[Port], stages: Sequence[Stage]) -> tuple[Argument, ...]:
+def _arguments(program: Program, kernel: Kernel) -> tuple[Argument, ...]:
     arguments: dict[str, Argument] = {}
-    for port in ports:
+    for port in program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT):
         *rows, length = port.storage.stored.shape or (ONE,)
         size = product(rows) * ceil_div(length * port.storage.stored.dtype.bits, 8)
-        updated = arguments[port.updates] if port.updates and _can_update(port, stages) else None
+        updated = arguments[port.updates] if port.updates and port.name in kernel.in_place else None
         arguments[port.name] = Argument(port, size, updated)
     return tuple(arguments.values())
-
-
-def _can_update(port: Port, stages: Sequence[Stage]) -> bool:
-    """Whether each tile overwrites only what it has read itself, and no other tile reads."""
-    (written,) = ((x.name, s.cuts) for x in stages for s in x.writes if s.port is port)
-    reads = ((x.name, s.cuts) for x in stages for s in x.reads if s.port.name == port.updates)
-    return all(read == written for read in reads)

@@ -18,5 +18,7 @@ def emit_project(
 ) -> EmittedProject:
     plan = plan_project(op, variants_of(cases), target)
     update = record.update(out, render(plan), force)
-    variants = tuple(EmittedVariant(v.name, v.params, v.tier, v.reason) for v in plan.variants)
+    variants = tuple(
+        EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants
+    )
     return EmittedProject(op, out, variants, update.written, update.kept)

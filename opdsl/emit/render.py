@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
-from collections.abc import Mapping
 
 import jinja2
 
 from opdsl.emit import cpp
-from opdsl.emit.indices import Loop
 from opdsl.emit.plan import Plan
 from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
-from opdsl.emit.stages import Cut
 from opdsl.ir.program import Setting, spell
-from opdsl.ir.sizes import ONE, ZERO
 from opdsl.resources import TEMPLATES
 
 
@@ -25,14 +20,14 @@ def render(plan: Plan) -> dict[str, str]:
     templates = {
         "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
         "op_kernel/opdsl_tiles.h": "kernel/tiles.h",
-        "op_kernel/opdsl_scratch.h": "kernel/scratch.h",
-        "op_kernel/opdsl_copies.h": "kernel/copies.h.j2",
         f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
         f"op_kernel/{stem}_tiles.h": "kernel/op_tiles.h.j2",
         f"op_kernel/{stem}.cpp": f"{target.style}/entry.cpp.j2",
-        "op_host/opdsl_split.h": "host/split.h",
+        "op_host/opdsl_chip.h": "host/chip.h",
         f"op_host/{stem}_plan.h": "host/plan.h.j2",
     }
+    for variant in plan.variants:
+        templates |= variant.kernel.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}
     if target.style == "direct":
         templates |= {
@@ -47,9 +42,10 @@ def render(plan: Plan) -> dict[str, str]:
 
     environment = _environment()
     files = {path: environment.get_template(t).render(context) for path, t in templates.items()}
-    kernel = environment.get_template("kernel/skeleton.h.j2")
     for variant in plan.variants:
-        files[f"op_kernel/{variant.name}.h"] = kernel.render(context, variant=variant)
+        template = environment.get_template(f"{variant.kernel.tier}/kernel.h.j2")
+        text = template.render(context, variant=variant, kernel=variant.kernel)
+        files[f"op_kernel/{variant.name}.h"] = text
     return files
 
 
@@ -69,26 +65,8 @@ def _environment() -> jinja2.Environment:
         ge_dtype=ge_dtype,
         attr_literal=attr_literal,
         in_manifest=_in_manifest,
-        range_of=_range_of,
     )
     return environment
-
-
-def _range_of(cut: Cut, loops: Mapping[Loop, str]) -> str:
-    if cut.index is None:
-        return f"All({cpp.size(cut.extent)})"
-    spans = [
-        f"tile.span[{loops[loop]}]"
-        if stride == ONE
-        else f"Stretch(tile.span[{loops[loop]}], {cpp.size(stride)})"
-        for loop, stride in cut.index.strides
-    ]
-    sizes = [cut.extent, cut.index.offset, cut.block]
-    defaults = 2 if (cut.index.offset, cut.block) == (ZERO, ONE) else cut.block == ONE
-    rest = ", ".join(map(cpp.size, sizes[: 3 - defaults]))
-    if not spans:
-        return f"Point({rest})"
-    return f"Cut({functools.reduce('Add({}, {})'.format, spans)}, {rest})"
 
 
 def _in_manifest(value: Setting) -> str:

@@ -63,6 +63,7 @@ ARCHS = (
     Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),
 )
 STYLES = ("direct", "registered")
+TIERS = ("library", "fused", "skeleton")
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,12 @@ class Target:
     family: str
     style: str
     cann: int
+    tier: str  # the first to try
 
     @staticmethod
-    def named(arch: str, style: str, cann: int) -> Target:
+    def named(arch: str, style: str, cann: int, tier: str = TIERS[0]) -> Target:
+        if tier not in TIERS:
+            raise error(f"--tier {tier}: no such tier", hint=suggestion_or_list(tier, TIERS))
         if style not in STYLES:
             raise error(f"--style {style}: no such style", hint=suggestion_or_list(style, STYLES))
         if cann not in (8, 9):
@@ -81,7 +85,7 @@ class Target:
         row, family = _find(arch)
         if cann == 8 and not row.in_cann_8:
             raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
-        return Target(row, family, style, cann)
+        return Target(row, family, style, cann, tier)
 
 
 def _find(name: str) -> tuple[Arch, str]:

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "acl/acl.h"
-#include "op_host/opdsl_split.h"
+#include "op_host/opdsl_chip.h"
 #include "tiling/platform/platform_ascendc.h"
 
 namespace opdsl {

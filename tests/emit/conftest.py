@@ -54,8 +54,8 @@ def spec_file(tmp_path):
 def direct_program(tmp_path, build):
     """Emits a spec, puts each of `steps` in the place of one Trap in turn, and builds `main`."""
 
-    def emit_and_build(spec, *steps, arch="2201", **selection):
-        folder = opdsl.emit_spec(spec, tmp_path / "project", arch=arch, **selection).folder
+    def emit_and_build(spec, *steps, arch="2201"):
+        folder = opdsl.emit_spec(spec, tmp_path / "project", arch=arch, tier="skeleton").folder
         for kernel in folder.glob("op_kernel/variant_*.h"):
             text = kernel.read_text(encoding="utf-8")
             for step in steps:

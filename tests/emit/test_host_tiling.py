@@ -37,17 +37,17 @@ def tiler(tmp_path, build):
     """A function from (settings, cores, buffer bytes) to an error, or the cores and the stages."""
 
     def for_spec(spec, **settings):
-        opdsl.emit_spec(spec, folder := tmp_path / "project", settings=settings)
+        opdsl.emit_spec(spec, folder := tmp_path / "project", settings=settings, tier="skeleton")
         loaded = Spec(spec)
         programs = variants_of(case for _, case in select([loaded], settings, []))
-        plan = plan_project(loaded.name, programs, Target.named("2201", "direct", 9))
+        plan = plan_project(loaded.name, programs, Target.named("2201", "direct", 9, "skeleton"))
         fields = [f"dim_{dim}" for dim in plan.dims] + list(plan.attr_types)
         branches = [
             f"""if (key == {variant.key}) {{
                 using namespace {variant.name};
                 const std::string failure = Plan(t, chip);
                 std::cout << "[" << std::quoted(failure) << ", " << t.cores << ", [";
-                if (failure.empty()) {{ {" ".join(map(stage_report, variant.stages))} }}
+                if (failure.empty()) {{ {" ".join(map(stage_report, variant.kernel.stages))} }}
                 std::cout << "0]]\\n";
             }}"""
             for variant in plan.variants

@@ -7,8 +7,8 @@ import pytest
 
 import opdsl
 from opdsl.check.spec import Spec
-from opdsl.emit.indices import Walk
-from opdsl.emit.stages import plan_stages
+from opdsl.emit.skeleton.indices import Walk
+from opdsl.emit.skeleton.stages import plan_stages
 from opdsl.emit.targets import ARCHS
 
 FRAME = """op t {{ dim B = 3, M = 12, K = 8, G = 4

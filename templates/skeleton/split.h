@@ -8,29 +8,13 @@
 #include <vector>
 
 #include "../op_kernel/opdsl_tiles.h"
+#include "opdsl_chip.h"
 
 namespace opdsl {
-
-struct Chip {
-    int64_t cores;
-    int64_t ubBytes;
-};
-
-// Keeps every product of sizes in the tile arithmetic far inside int64_t.
-constexpr int64_t kMostItems = int64_t{1} << 46;
 
 // Work is counted in bytes of buffer filled. These overheads are estimates, not measurements.
 constexpr double kStepCost = 2048;
 constexpr double kCoreCost = 128;
-
-inline bool IsAddressable(std::initializer_list<int64_t> shape)
-{
-    double items = 1;
-    for (const int64_t size : shape) {
-        items *= static_cast<double>(size);
-    }
-    return items >= 0 && items <= static_cast<double>(kMostItems);
-}
 
 inline int64_t Lcm(std::initializer_list<int64_t> sizes)
 {

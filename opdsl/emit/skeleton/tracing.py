@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from opdsl.emit.addressing import Addressing, addressing
-from opdsl.emit.indices import Index, Indices, Loop, Place, loops_of
 from opdsl.emit.regrouping import regroup
+from opdsl.emit.skeleton.indices import Index, Indices, Loop, Place, loops_of
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Along, At, Need, Node, walk
 from opdsl.ir.primitives.movement import Concat, Insert, Pad, Reshape, Slice

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check
-from opdsl.emit.indices import Index, Loop, Walk, loops_of
-from opdsl.emit.loops import Nest, nests_of
+from opdsl.emit.skeleton.indices import Index, Loop, Walk, loops_of
+from opdsl.emit.skeleton.loops import Nest, nests_of
+from opdsl.emit.skeleton.tracing import Access
 from opdsl.emit.targets import Arch
-from opdsl.emit.tracing import Access
 from opdsl.ir.printer import Printer
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size

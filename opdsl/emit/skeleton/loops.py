@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opdsl.emit.indices import Loop, Walk, loops_of
-from opdsl.emit.tracing import Access, Output, Trace, trace
+from opdsl.emit.skeleton.indices import Loop, Walk, loops_of
+from opdsl.emit.skeleton.tracing import Access, Output, Trace, trace
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.ir.program import Port, Program, Role

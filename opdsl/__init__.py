@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from opdsl.errors import OpdslError, error
-from opdsl.results import CheckedSpec, EmittedProject, WrittenCase
+from opdsl.results import CheckedSpec, EmittedProject, WeakGolden, WrittenCase
 from opdsl.spec_text import SpecText
 from opdsl.version import __version__
 
@@ -22,6 +22,7 @@ __all__ = [
     "EmittedProject",
     "OpdslError",
     "SpecText",
+    "WeakGolden",
     "WrittenCase",
     "__version__",
     "check_spec",
@@ -106,8 +107,7 @@ def eval_spec(
     supplied.check_names(placed)
     ours = folders.take_shard(placed, *shard)
     options = writer.Options(int(seed), supplied, text, zeros)
-    writer.write_cases(ours, Path(out), options, jobs or os.cpu_count() or 1)
-    return [WrittenCase(each.spec.name, each.case.name, Path(out, each.folder)) for each in ours]
+    return writer.write_cases(ours, Path(out), options, jobs or os.cpu_count() or 1)
 
 
 def emit_spec(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,18 @@ class CheckedSpec:
 
 
 @dataclass(frozen=True)
+class WeakGolden:
+    tensor: str
+    kind: Literal["constant", "mostly saturated", "mostly NaN or Inf"]
+    share: float  # of the sampled values; for saturation, of those that are not 0
+
+
+@dataclass(frozen=True)
 class WrittenCase:
     op: str
     name: str | None  # None for the defaults, with any changes
     folder: Path
+    warnings: tuple[WeakGolden, ...] = ()
 
 
 @dataclass(frozen=True)

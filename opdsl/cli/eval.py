@@ -1,12 +1,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from opdsl import eval_spec
+from opdsl import WeakGolden, WrittenCase, eval_spec
 from opdsl.cli.options import assignments, counted, output_folder, selecting
 
 
@@ -14,6 +15,23 @@ def _shard(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]
     if not (match := re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", given)):
         raise click.BadParameter(f"{given!r} is not I/N, such as 1/4")
     return int(match[1]), int(match[2])
+
+
+def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
+    """One line for each kind of weakness, with its worst example."""
+    by_kind: dict[str, list[tuple[WeakGolden, WrittenCase]]] = {}
+    for case in written:
+        for weak in case.warnings:
+            by_kind.setdefault(weak.kind, []).append((weak, case))
+    for kind, found in by_kind.items():
+        weak, case = max(found, key=lambda pair: pair[0].share)
+        where = f"{case.op} case {case.name}" if case.name else case.op
+        among = " of the nonzero values" if kind == "mostly saturated" else ""
+        share = "" if kind == "constant" else f" ({weak.share:.0%}{among})"
+        others = f"; {len(found)} goldens in all" if len(found) > 1 else ""
+        click.echo(f"warning: `{weak.tensor}` of {where} is {kind}{share}{others}", err=True)
+    if by_kind:
+        click.echo("  hint: a wrong kernel can match such a golden; try other inputs", err=True)
 
 
 @click.command("eval")
@@ -32,7 +50,7 @@ def _shard(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]
     multiple=True,
     metavar="NAME=FILE",
     callback=assignments,
-    help="Read this input from a file.",
+    help="Read this input from a .bin or .npy file.",
 )
 @click.option("--inputs", metavar="DIR", help="Read every input from its path under DIR.")
 @click.option("--text", is_flag=True, help="Add a text dump beside each file.")
@@ -40,4 +58,5 @@ def _shard(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]
 def eval_command(specs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Write inputs, goldens and manifests."""
     written = eval_spec(specs, out, **options)
+    warn_of_weak_goldens(written)
     click.echo(f"wrote {counted(len(written), 'case')} to {click.format_filename(out)}")

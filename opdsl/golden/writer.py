@@ -15,7 +15,9 @@ from opdsl.golden import manifest, values
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import text_file, write_text
+from opdsl.golden.weakness import weakness_of
 from opdsl.ir.program import Port, Role
+from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import Staging, check_room, staged
 
 
@@ -27,7 +29,9 @@ class Options:
     zeros: bool
 
 
-def write_cases(cases: Sequence[PlacedCase], out: Path, options: Options, jobs: int) -> None:
+def write_cases(
+    cases: Sequence[PlacedCase], out: Path, options: Options, jobs: int
+) -> list[WrittenCase]:
     if options.zeros and (options.text or options.supplied):
         raise error(
             "--zeros writes empty inputs, so it goes with none of --text, --input, --inputs"
@@ -35,7 +39,7 @@ def write_cases(cases: Sequence[PlacedCase], out: Path, options: Options, jobs: 
     options.supplied.check_files(cases)
     writers = [_CaseWriter(placed, out / placed.folder, options) for placed in cases]
     with ThreadPoolExecutor(jobs) as pool:
-        list(pool.map(_CaseWriter.write, writers))
+        return list(pool.map(_CaseWriter.write, writers))
 
 
 class _CaseWriter:
@@ -55,6 +59,7 @@ class _CaseWriter:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
         self._earlier = manifest.recorded_hashes(folder)
+        self._warnings: list[WeakGolden] = []
 
     def _text_files(self) -> list[str]:
         files = paths.Files()
@@ -66,7 +71,7 @@ class _CaseWriter:
         except Mistake as mistake:
             raise error(f"--text: {mistake.message}") from None
 
-    def write(self) -> None:
+    def write(self) -> WrittenCase:
         with staged(self._folder) as staging:
             entries = [self._write_zeros(staging, port) for port in self._zeroed]
             try:
@@ -80,6 +85,8 @@ class _CaseWriter:
             staging.path_for(paths.MANIFEST).write_bytes(rendered)
             # Without its manifest, a mix of old and new files cannot pass for a case.
             staging.commit(removing=[paths.MANIFEST, *self._outdated()])
+        op, name = self._placed.spec.name, self._placed.case.name
+        return WrittenCase(op, name, self._folder, tuple(self._warnings))
 
     def _write_zeros(self, staging: Staging, port: Port) -> manifest.Entry:
         bindings = self._placed.case.bindings
@@ -97,6 +104,8 @@ class _CaseWriter:
             source = "supplied" if port.name in supplied else "spec"
             sha256 = hashlib.sha256(value.data.data).hexdigest()
             yield manifest.tensor_entry(port, case.bindings, source, sha256)
+            if port.role is Role.OUTPUT and (weakness := weakness_of(port, value.logical)):
+                self._warnings.append(weakness)
             if options.text:
                 write_text(
                     path := staging.path_for(text_file(port)), value.logical, port.type.dtype

@@ -1,0 +1,63 @@
+"""Goldens that a wrong kernel would match too."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opdsl.ir.composites import expand
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.sources import Tensor
+from opdsl.ir.program import Port
+from opdsl.numerics.dtypes import BOOL, Array, DType
+from opdsl.results import WeakGolden
+
+_SAMPLE_SIZE = 1 << 14
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_MOSTLY = 0.6  # clear of the half that a causal mask fills
+_FEWEST_BITS = 32  # fewer are all alike by chance too often
+_FEWEST_SATURATED = 8
+
+
+def weakness_of(port: Port, logical: Array) -> WeakGolden | None:
+    (value,) = expand([port.value])
+    if logical.size == 1 or not _reads_input(walk([value])):
+        return None
+    dtype, held = port.type.dtype, _sample(logical)
+    numbers, is_mask = dtype.decode(held), _is_mask(value)
+    if not is_mask and (share := float(np.mean(~np.isfinite(numbers)))) > _MOSTLY:
+        return WeakGolden(port.name, "mostly NaN or Inf", share)
+    # A sample can miss the few ones of a sparse tensor, so the rest is read before this claim.
+    is_constant = (held == held[0]).all() and logical.min() == logical.max()
+    if is_constant and logical.size * (1 if is_mask else dtype.bits) >= _FEWEST_BITS:
+        return WeakGolden(port.name, "constant", 1.0)
+    if not is_mask and (share := _saturated_share(numbers, dtype)) > _MOSTLY:
+        return WeakGolden(port.name, "mostly saturated", share)
+    return None
+
+
+def _sample(logical: Array) -> Array:
+    """Evenly spread, with no stride that could fall in step with the rows."""
+    if logical.size <= _SAMPLE_SIZE:
+        return logical.reshape(-1)
+    places = np.arange(_SAMPLE_SIZE) * _GOLDEN_RATIO % 1 * logical.size
+    return np.asarray(logical.flat[places.astype(np.intp)])
+
+
+def _reads_input(nodes: list[Node]) -> bool:
+    return any(isinstance(node.primitive, Tensor) for node in nodes)
+
+
+def _is_mask(value: Node) -> bool:
+    """Whether the inputs reach it through bools alone, as they do a mask of 0 and 255 or -inf."""
+    return value.dtype is BOOL or not _reads_input(
+        walk([value], lambda node: [each for each in node.operands if each.dtype is not BOOL])
+    )
+
+
+def _saturated_share(numbers: Array, dtype: DType) -> float:
+    """Among the values other than 0, which ReLU and an untouched surround give in plenty."""
+    nonzero = numbers[numbers != 0]
+    limits = np.array([dtype.min, dtype.max], numbers.dtype)
+    at_limit = int(np.isin(nonzero, limits).sum())
+    has_interior = dtype.bits > 2
+    return at_limit / nonzero.size if has_interior and at_limit >= _FEWEST_SATURATED else 0.0

@@ -13,13 +13,22 @@ from pathlib import Path
 from typing import TypeAlias
 
 from opdsl.errors import OpdslError, error
-from opdsl.results import CheckedSpec, EmittedProject, WeakGolden, WrittenCase
+from opdsl.results import (
+    CheckedSpec,
+    EmittedProject,
+    ExportedSpec,
+    ImportedSpec,
+    WeakGolden,
+    WrittenCase,
+)
 from opdsl.spec_text import SpecText
 from opdsl.version import __version__
 
 __all__ = [
     "CheckedSpec",
     "EmittedProject",
+    "ExportedSpec",
+    "ImportedSpec",
     "OpdslError",
     "SpecText",
     "WeakGolden",
@@ -29,6 +38,8 @@ __all__ = [
     "describe_spec",
     "emit_spec",
     "eval_spec",
+    "export_spec",
+    "import_prototype",
     "list_specs",
 ]
 
@@ -132,6 +143,38 @@ def emit_spec(
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
     return emit_project(loaded.name, selected, target, Path(out), force)
+
+
+def import_prototype(
+    prototype: _Path, out: _Path = ".", *, op: str | None = None, force: bool = False
+) -> ImportedSpec:
+    """Starts a spec from msopgen's JSON. `out` is the file to write, or an existing folder."""
+    from opdsl.interchange.draft import write_draft
+
+    return write_draft(Path(prototype), Path(out), op, force)
+
+
+def export_spec(
+    spec: _Path,
+    out: _Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    arch: str | int = "2201",
+    tier: str = "library",
+    seed: int = 0,
+    force: bool = False,
+) -> ExportedSpec:
+    """Writes the msopgen prototype and msopst cases of the operator that `emit_spec` registers."""
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.emit.targets import Target
+    from opdsl.interchange.export import export
+
+    target = Target.named(str(arch), "registered", 9, tier)
+    loaded = Spec(spec)
+    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
+    return export(loaded, selected, target, Path(out), int(seed), force)
 
 
 def _listed(given: _Path | Iterable[_Path]) -> list[str]:

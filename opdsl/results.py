@@ -44,3 +44,19 @@ class EmittedProject:
     variants: tuple[EmittedVariant, ...]
     written: tuple[str, ...]
     kept: tuple[str, ...]  # edited by the user, and left as they are
+
+
+@dataclass(frozen=True)
+class ImportedSpec:
+    op: str
+    path: Path
+    warnings: tuple[str, ...]  # what the prototype says and the spec does not
+
+
+@dataclass(frozen=True)
+class ExportedSpec:
+    op_type: str  # the name that the operator is registered under
+    prototype: Path
+    case_file: Path | None  # None if msopst can take no case
+    cases: tuple[str, ...]  # as the case file names them
+    warnings: tuple[str, ...]

@@ -10,6 +10,8 @@ from opdsl import OpdslError, __version__
 from opdsl.cli.check import check_command
 from opdsl.cli.emit import emit_command
 from opdsl.cli.eval import eval_command
+from opdsl.cli.export import export_command
+from opdsl.cli.import_ import import_command
 from opdsl.cli.list import list_command
 
 BAD_INPUT = 2
@@ -34,7 +36,14 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[check_command, list_command, eval_command, emit_command],
+    commands=[
+        check_command,
+        list_command,
+        eval_command,
+        emit_command,
+        import_command,
+        export_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="opdsl")

@@ -1,0 +1,1 @@
+"""The files of the vendor's tools: msopgen prototypes and msopst cases."""

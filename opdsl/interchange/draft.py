@@ -1,0 +1,146 @@
+"""The first draft of a spec, from a prototype: everything but the shapes and the formula."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.check.domains import WORDS
+from opdsl.interchange import files, spellings
+from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototype
+from opdsl.ir.program import spell
+from opdsl.numerics.dtypes import BY_SPELLING, F32
+from opdsl.results import ImportedSpec
+
+_RESERVED = {"if", "else", "and", "or", "not", "in", "inf", "nan", "std", "TODO", *WORDS}
+_DIMS = {
+    2: {"M": 16, "N": 64},
+    3: {"N": 2, "C": 16, "L": 8},
+    4: {"N": 2, "C": 16, "H": 8, "W": 8},
+    5: {"N": 2, "C": 16, "D": 4, "H": 8, "W": 8},
+}
+_DECLARATIONS = {
+    "int": ("attr {}: i64", 1),
+    "float": ("attr {}: f32", 1.0),
+    "bool": ("attr {}: bool", False),
+    "string": ("param {}: str", ""),
+    "type": ("param {}: dtype", F32),
+}
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    declaration: str
+    flag: str | None  # the param that says whether an optional tensor is there
+    is_output: bool
+
+
+def write_draft(path: Path, out: Path, chosen: str | None, force: bool) -> ImportedSpec:
+    draft = _Draft(read_prototype(path, chosen))
+    target = out / f"{draft.name}.op" if out.is_dir() else out
+    text = files.render("spec.op.j2", draft=draft)
+    files.write(target.parent, [(target.name, text.encode())], force)
+    return ImportedSpec(draft.name, target, tuple(draft.warnings))
+
+
+class _Draft:
+    def __init__(self, op: OpDesc) -> None:
+        self.op_type = op.name
+        self.warnings = list(op.warnings)
+        formats = dict.fromkeys(column.format for t in op.tensors for column in t.columns)
+        self._taken = {*_RESERVED, *BY_SPELLING, *formats, *spellings.LIBRARY_LAYOUTS.values()}
+        self.name = _op_name(op.name)
+        self.layouts = [self._layout(f) for f in formats if f not in spellings.LIBRARY_LAYOUTS]
+
+        # The prototype's own names come first, so that it is ours that give way.
+        inputs = {tensor.name: tensor for tensor in op.tensors if not tensor.is_output}
+        names = {
+            t: self._claim(t.name + "_out" * (t.is_output and t.name in inputs)) for t in op.tensors
+        }
+        self.attrs = [self._attr(attr) for attr in op.attrs]
+        rank = max(spellings.RANKS.get(each, 2) for each in formats)
+        self.dims = {self._claim(name): size for name, size in _DIMS[rank].items()}
+        self.params: dict[str, tuple[str, ...]] = {}  # each with its value in every signature
+        dtypes = self._columns("T", {names[t]: [c.dtype for c in t.columns] for t in op.tensors})
+        layouts = self._columns("layout", {names[t]: _layouts_of(t) for t in op.tensors})
+
+        self.tensors = []
+        for tensor, name in names.items():
+            role = "output" if tensor.is_output else "input "
+            text = f"{role} {name}: {dtypes[name]}[{', '.join(self.dims)}]"
+            text += "" if layouts[name] == "ND" else f" as {layouts[name]}"
+            twin = inputs.get(tensor.name) if tensor.is_output else None
+            if twin and twin.columns == tensor.columns and twin.presence != "optional":
+                text += f" updates {names[twin]}"
+            if tensor.presence == "dynamic":
+                text += "  # TODO: a list of tensors in the prototype; declare each"
+                self.warnings.append(f"`{name}` is a list of tensors, and is declared as one")
+            flag = self._claim(f"has_{name}") if tensor.presence == "optional" else None
+            self.tensors.append(_Tensor(name, text, flag, tensor.is_output))
+
+    @property
+    def signatures(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(zip(*self.params.values(), strict=True)))
+
+    @property
+    def can_be_left_out(self) -> list[str]:
+        """The flags of the optional tensors, short of leaving no output."""
+        has_output = any(t.is_output and not t.flag for t in self.tensors)
+        return [t.flag for t in self.tensors if t.flag and (has_output or not t.is_output)]
+
+    def _claim(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def _layout(self, name: str) -> str:
+        if name in spellings.AXIS_ORDERS:
+            return f"fn {name}(x) = {spellings.AXIS_ORDERS[name]}"
+        self.warnings.append(f"the format {name} is stored as ND until you write its layout")
+        return f"fn {name}(x) = x  # TODO: write this layout"
+
+    def _columns(self, stem: str, by_tensor: dict[str, list[str]]) -> dict[str, str]:
+        """What each tensor is declared with. Tensors whose lists are alike share a param."""
+        words: dict[tuple[str, ...], str] = {}
+        for tensor, values in by_tensor.items():
+            column = tuple(values)
+            if len(set(column)) == 1:
+                words[column] = column[0]
+            elif column not in words:
+                is_first = not any(word in self.params for word in words.values())
+                words[column] = self._claim(stem if is_first else f"{stem}_{tensor}")
+                self.params[words[column]] = column
+        return {tensor: words[tuple(values)] for tensor, values in by_tensor.items()}
+
+    def _attr(self, attr: AttrDesc) -> str:
+        name = self._claim(attr.name)
+        declaration, stand_in = _DECLARATIONS.get(attr.kind, ("{}", []))
+        if attr.kind not in _DECLARATIONS:
+            self.warnings.append(f"the attr `{name}` is a list, and becomes a constant")
+        if attr.default is None:
+            return f"{declaration.format(name)} = {_literal(stand_in)}  # TODO: choose a value"
+        return f"{declaration.format(name)} = {_literal(attr.default)}"
+
+
+def _op_name(op_type: str) -> str:
+    """Without the suffix that `emit` and `export` put back."""
+    snake = re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", op_type).lower()
+    name = snake.removesuffix("_custom") or snake
+    return f"{name}_" if name in _RESERVED else name
+
+
+def _layouts_of(tensor: TensorDesc) -> list[str]:
+    return [
+        spellings.LIBRARY_LAYOUTS.get(column.format, column.format) for column in tensor.columns
+    ]
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_literal, value))}]"
+    if isinstance(value, str):
+        return '"' + re.sub("[{}]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", value)) + '"'
+    return spell(value)

@@ -1,0 +1,62 @@
+"""The operator that `emit --style registered` registers, as msopgen and msopst read it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from opdsl.check.spec import Spec
+from opdsl.emit.plan import Plan, plan_project
+from opdsl.emit.prototype import Operand, Prototype, prototype_of
+from opdsl.emit.targets import Target
+from opdsl.interchange import files, spellings
+from opdsl.interchange.msopst import Suite
+from opdsl.ir.program import Case, variants_of
+from opdsl.results import ExportedSpec
+
+
+def export(
+    spec: Spec, cases: Sequence[Case], target: Target, out: Path, seed: int, force: bool
+) -> ExportedSpec:
+    plan = plan_project(spec.name, variants_of(cases), target)
+    prototype = prototype_of(plan)
+    suite = Suite(spec, cases, plan, prototype, seed)
+    prototype_file = f"{plan.stem}.json"
+    text = json.dumps([_described(plan, prototype)], indent=2) + "\n"
+    files.write(out, itertools.chain([(prototype_file, text.encode())], suite.contents()), force)
+    return ExportedSpec(
+        plan.op_type,
+        out / prototype_file,
+        out / suite.case_file if suite.cases else None,
+        tuple(suite.cases),
+        (*_unknown_dtypes(plan), *suite.warnings),
+    )
+
+
+def _described(plan: Plan, prototype: Prototype) -> dict[str, object]:
+    return {
+        "op": plan.op_type,
+        "input_desc": list(map(_operand, prototype.inputs)),
+        "output_desc": list(map(_operand, prototype.outputs)),
+        "attr": [
+            {"name": attr.name, "param_type": "required", "type": attr.kind.lower()}
+            for attr in prototype.attrs
+        ],
+    }
+
+
+def _operand(operand: Operand) -> dict[str, object]:
+    return {
+        "name": operand.registered_as,
+        "param_type": "optional" if operand.is_optional else "required",
+        "format": ["ND"] * len(operand.dtypes),
+        "type": [dtype.removeprefix("ge::DT_").lower() for dtype in operand.dtypes],
+    }
+
+
+def _unknown_dtypes(plan: Plan) -> list[str]:
+    dtypes = {argument.dtype for variant in plan.variants for argument in variant.arguments}
+    names = ", ".join(sorted(d.name for d in dtypes if not spellings.is_known_to_msopgen(d)))
+    return [f"msopgen has no name for {names}; the prototype uses CANN's"] if names else []

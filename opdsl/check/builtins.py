@@ -268,16 +268,20 @@ def stack(builder: Builder, tensors: Items, axis: int = 0) -> Node:
 # Indexing
 
 
+def _index(builder: Builder, index: Value) -> Node:
+    return index if isinstance(index, Node) else builder.tensor(index, I64)
+
+
 @builtin
-def take_along(builder: Builder, x: Node, index: Node, axis: int) -> Node:
-    return builder.apply(Gather(_axis(x, axis), builder.diagnostic("")), x, index)
+def take_along(builder: Builder, x: Node, index: Value, axis: int) -> Node:
+    return builder.apply(Gather(_axis(x, axis), builder.diagnostic("")), x, _index(builder, index))
 
 
 @builtin
 def take(builder: Builder, x: Node, index: Value, axis: int = 0) -> Node:
     """A `take_along` on the index's last axis, with everything else broadcast."""
     axis = _axis(x, axis)
-    index = index if isinstance(index, Node) else builder.tensor(index, I64)
+    index = _index(builder, index)
     before, after, listed = x.shape[:axis], x.shape[axis + 1 :], index.shape or (ONE,)
     spare = (ONE,) * (len(listed) - 1)
     table = builder.reshaped(x, (*before, *spare, *x.shape[axis:]))
@@ -291,14 +295,14 @@ def scatter(
     builder: Builder,
     values: Value,
     into: Node,
-    index: Node,
+    index: Value,
     axis: int = 0,
     combine: Combine = Combine.LAST,
 ) -> Node:
     put = builder.tensor(values, into.dtype)
     put = builder.reshaped(put, (ONE,) * (into.type.rank - put.type.rank) + put.shape)
     primitive = Scatter(_axis(into, axis), builder.diagnostic(""), combine)
-    return builder.apply(primitive, into, index, put)
+    return builder.apply(primitive, into, _index(builder, index), put)
 
 
 @builtin

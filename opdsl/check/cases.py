@@ -19,6 +19,7 @@ from opdsl.syntax import tree
 
 MOST_CASES = 100_000
 _NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
+_NO_INDEX_YET = OutOfReach("only the template sees it, since skipped cases are not counted")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Cases:
         scope = self._settings.scope_of(values)
         unset = dict.fromkeys(self._settings.declared, _NO_EARLIER_COLUMN)
         others = {name: Binding(value) for name, value in {**labels, **unset}.items()}
+        if not scope.find("index"):
+            others.setdefault("index", Binding(_NO_INDEX_YET))
         scope.bindings = others | scope.bindings
         return scope
 

@@ -12,13 +12,14 @@ from opdsl.check.domains import KINDS
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.modules import library
 from opdsl.check.scope import UNASSIGNED, Scope
-from opdsl.check.values import Value, expected, is_number
+from opdsl.check.values import Value, expected, is_number, leaves
 from opdsl.errors import Mistake, suggestion_or_list
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, Reversible, TensorType, walk
+from opdsl.ir.primitives.movement import Broadcast
 from opdsl.ir.primitives.sources import RandomBits, Tensor
 from opdsl.ir.program import Port, Role, Storage
-from opdsl.ir.sizes import ONE, spell_shape
+from opdsl.ir.sizes import ONE, Shape, Size, spell_shape
 from opdsl.numerics.dtypes import BOOL, DType
 from opdsl.syntax import tree
 
@@ -82,22 +83,27 @@ class Declarations:
         if not isinstance(dtype, DType):
             with self._builder.at(declaration.dtype.span):
                 raise expected(KINDS["dtype"].description, dtype)
-        shape = []
+        shape: list[Size] = []
         for written in declaration.shape:
             value = self._evaluator.evaluate(written, scope)
             with self._builder.at(written.span):
-                shape.append(size := self._builder.size(value))
-                message = f"`{declaration.name.text}` would be empty: {size} must be at least 1"
-                self._builder.ordered(ONE, size, message)
+                sizes = tuple(map(self._builder.size, leaves(value)))
+                self._require_elements(sizes, f"`{declaration.name.text}`")
+                shape += sizes
         return TensorType(dtype, tuple(shape))
 
+    def _require_elements(self, shape: Shape, what: str) -> None:
+        for size in shape:
+            self._builder.ordered(ONE, size, f"{what} would be empty: {size} must be at least 1")
+
     def _conformed(self, value: Value, declared: TensorType, name: str) -> Node:
-        """`value` with the declared type. A single literal fills the shape."""
+        """`value` with the declared type. A scalar made of settings and numbers fills the shape."""
         start = f"`{name}` is declared {declared}, but its value"
         if isinstance(value, Node) and value.dtype is not declared.dtype:
             raise Mistake(f"{start} is {value.type}", f"write `cast(..., {declared.dtype})`")
         node = self._builder.tensor(value, declared.dtype)
-        if not node.shape and not isinstance(value, Node):
+        # One made of tensors is more likely a reduction that lacks its axis.
+        if not node.shape and not _reads_tensors(node):
             node = full(self._builder, declared.shape, node, declared.dtype)
         message = f"{start} has shape {spell_shape(node.shape)}"
         if node.type.rank != declared.rank:
@@ -135,15 +141,19 @@ class Declarations:
             spellings += [spelling] if spelling else []
             steps = expand([stored])
             while steps[-1] is not logical:
-                primitive = steps[-1].primitive
-                if not isinstance(primitive, Reversible) or primitive.loses_values(steps[-1]):
-                    with self._builder.at(written.span):
-                        raise Mistake(
-                            f"`{spelling}` is not a layout, since it could not be read back",
-                            "a layout only moves, pads and repeats elements, or widens their dtype",
-                        )
+                with self._builder.at(written.span):
+                    self._check_reversible(steps[-1], f"`{spelling}`")
                 steps.append(steps[-1].operands[0])
         return Storage(logical, tuple(reversed(steps[:-1])), ", ".join(spellings) or "ND")
+
+    def _check_reversible(self, step: Node, layout: str) -> None:
+        if not isinstance(step.primitive, Reversible) or step.primitive.loses_values(step):
+            raise Mistake(
+                f"{layout} is not a layout, since it could not be read back",
+                "a layout only moves, pads and repeats elements, or widens their dtype",
+            )
+        if isinstance(step.primitive, Broadcast):
+            self._require_elements(step.shape, "the file")
 
     def _claim(self, clause: tree.Clause | None, default: str, owner: str, scope: Scope) -> str:
         with self._builder.at(clause.value.span if clause else self._builder.span):
@@ -185,6 +195,10 @@ class Declarations:
                     raise expected("a finite number, 0 or more", value)
             bounds[argument.keyword.text] = float(value)
         return _EXACT | bounds
+
+
+def _reads_tensors(value: Node) -> bool:
+    return any(isinstance(node.primitive, Tensor | RandomBits) for node in walk(expand([value])))
 
 
 def _check_sources(port: Port, value: Node) -> None:

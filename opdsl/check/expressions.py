@@ -31,6 +31,15 @@ from opdsl.syntax import tree
 
 _UNARY = {"-": "negative", "~": "invert"}
 
+# Familiar names for which the nearest spelling here is the wrong advice.
+_KNOWN_ELSEWHERE = {
+    "round": "`rint` sends ties to even, and `round_away` away from zero",
+    "power": "write `a ** b`",
+    "dot": "write `a @ b`, or `matmul(a, b, acc = f32)`",
+    "ones": "write `full(shape, 1, dtype)`",
+    "gather": "write `take` or `take_along`",
+}
+
 
 def library_hint(name: str, scope: Scope) -> str | None:
     """Where a spec's own name hides a function of the library, how to reach that function."""
@@ -98,7 +107,8 @@ class Expressions:
                 message = f"`{node.text}` is not one of {due.description}"
                 holders = [n for n in scope.names() if (b := scope.find(n)) and b.value in labels]
                 raise Mistake(message, suggestion(node.text, [*labels, *holders]))
-            raise Mistake(f"`{node.text}` is not defined", suggestion(node.text, scope.names()))
+            hint = _KNOWN_ELSEWHERE.get(node.text) or suggestion(node.text, scope.names())
+            raise Mistake(f"`{node.text}` is not defined", hint)
         if binding.value is POISON:
             raise AlreadyReported
         if binding.value is UNASSIGNED:

@@ -57,3 +57,26 @@ def test_a_side_file_is_computed_from_dims_and_attrs(run):
 )
 def test_the_members_of_a_tensor(run, member, wanted):
     assert run(f"dim M = 3; input x: f16[M, 5]; output y: i8[] = x.{member}")["y"] == wanted
+
+
+@pytest.mark.parametrize(
+    ("sizes", "wanted"),
+    [
+        ("x.shape", (3, 5)),
+        ("2, x.shape[:-1], 1", (2, 3, 1)),
+        ("x.shape[:0]", ()),
+        ("{1: [20], 2: [M, 4]}[2]", (3, 4)),
+    ],
+)
+def test_a_list_among_the_sizes_stands_for_its_items(run, sizes, wanted):
+    assert run(f"dim M = 3; input x: f16[M, 5]; output y: i8[{sizes}] = 0")["y"].shape == wanted
+
+
+def test_a_scalar_made_of_settings_fills_the_shape(run):
+    found = run(
+        """attr scale: f32 = 2
+        extra words: u64[2] = quant_word(scale)
+        output y: f32[3] = scale * 3"""
+    )
+    assert found["words"].tolist() == [1 << 46 | 0x40000000] * 2
+    assert found["y"].tolist() == [6, 6, 6]

@@ -145,3 +145,15 @@ def test_an_index_out_of_range_is_a_located_error(run, expression, index):
 def test_mistake(run, expression, message):
     with pytest.raises(OpdslError, match=message):
         run(f"input x: f32[4, 3]\ninput at: i8[4, 3] = 0\noutput y: f32[4, 3] = {expression}")
+
+
+def test_every_indexing_function_takes_a_list(evaluate):
+    x = np.array([10, 20, 30], np.int32)
+    assert evaluate("take_along(x, [2, -3], 0)", x=x).tolist() == [30, 10]
+    assert evaluate("scatter([1, 2], x, [2, 0])", x=x).tolist() == [2, 20, 1]
+
+
+def test_compress_keeps_what_is_not_zero(evaluate):
+    x, keep = np.array([[10, 20, 30], [1, 0, 5]], np.int32)
+    kept, count = evaluate("compress(x, keep)", x=x, keep=keep)
+    assert (kept.tolist(), count) == ([10, 30, 0], 2)

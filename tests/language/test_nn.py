@@ -185,3 +185,9 @@ def test_avg_pool2d(agrees, count_pads, fill):
 def test_misuse_is_explained(case, call, message):
     with pytest.raises(OpdslError, match=message):
         case(f"input x: f32[2, 4, 7, 9]; input i: i8[3]; output y: f32[] = sum({call})")
+
+
+@pytest.mark.parametrize("dtype", ["f8e4m3", "f8e8m0", "f8e5m2", "f4e2m1", "u8"])
+def test_padding_never_wins_in_a_dtype_of_any_range(evaluate, dtype):
+    pooled = f"max_pool2d(cast([[1, 2], [4, 1]], {dtype}), [2, 2], pads = [1, 1, 1, 1])"
+    assert evaluate(f"cast({pooled}, f32)").tolist() == [[1, 2], [4, 1]]

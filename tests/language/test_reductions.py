@@ -89,6 +89,25 @@ def test_the_hardwares_orders_round_each_addition(agrees, order, scan, length, d
     agrees(f"cumsum(a, 0, {rest})", lambda a: np.array(list(map(scan, a.T)), dtype).T, a=lines.T)
 
 
+def in_pairs(line):
+    while len(line) > 1:
+        pairs = zip(line[::2], line[1::2], strict=False)
+        line = [a + b for a, b in pairs] + list(line[len(line) // 2 * 2 :])
+    return line[0]
+
+
+@pytest.mark.parametrize("dtype", [f32, f16])
+@pytest.mark.parametrize("length", [1, 5, 22, 64])
+@pytest.mark.parametrize(
+    ("order", "add_up"), [("pairwise", in_pairs), ("linebyline", lambda a: line_by_line(a)[-1])]
+)
+def test_an_ordered_sum_rounds_each_addition(agrees, order, add_up, length, dtype):
+    lines = np.random.default_rng(length).uniform(-10, 10, (9, length)).astype(dtype)
+    totals = np.array(list(map(add_up, lines)), dtype)
+    agrees(f"ordered_sum(a, -1, {order}, acc = a.dtype)", lambda a: totals, a=lines)
+    agrees(f"ordered_sum(a, 0, {order}, true, a.dtype)", lambda a: totals[None], a=lines.T)
+
+
 def test_a_sum_does_not_depend_on_how_its_operand_lies_in_memory(evaluate):
     x = np.random.default_rng(0).normal(size=(300, 40))
     through_a_view = evaluate("sum(transposed(x), 1)", x=x)

@@ -1,5 +1,6 @@
 """Distributions that promise a structure: ranges, order, membership and planted values."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -28,6 +29,26 @@ def test_whole_range_is_finite_and_of_every_magnitude(drawn, dtype):
     assert np.abs(x).min() < limits.smallest_normal
 
 
+@pytest.mark.parametrize(
+    ("dtype", "peer", "finite_codes"),
+    [("f8e5m2", ml_dtypes.float8_e5m2, 248), ("f8e4m3", ml_dtypes.float8_e4m3fn, 254)],
+)
+def test_whole_range_favours_no_code_of_a_small_float(drawn, dtype, peer, finite_codes):
+    codes, counts = np.unique(drawn(f"{dtype}[100000] ~ whole_range"), return_counts=True)
+    assert np.isfinite(codes.view(peer).astype(np.float32)).all()
+    assert counts == pytest.approx([100000 / finite_codes] * finite_codes, rel=0.25)
+
+
+def test_whole_range_favours_no_sign_or_exponent(drawn):
+    codes = drawn("f16[124000] ~ whole_range").view(np.uint16)
+    assert np.bincount(codes >> 10) == pytest.approx([2000] * 31 + [0] + [2000] * 31, rel=0.1)
+
+
+def test_uniform_over_all_of_f64(drawn):
+    shares = drawn("f64[4000] ~ uniform(f64.min, f64.max)") / np.finfo(np.float64).max
+    assert np.histogram(shares, 4, (-1, 1))[0] == pytest.approx([1000] * 4, rel=0.1)
+
+
 def test_whole_range_of_64_bit_integers(drawn):
     x = drawn("i64[1000] ~ whole_range")
     assert x.min() < -(2**62) < 2**62 < x.max()
@@ -39,6 +60,8 @@ def test_whole_range_of_64_bit_integers(drawn):
         ("f16[2, 2] ~ constant(2.5)", [[2.5, 2.5], [2.5, 2.5]]),
         ("f32[2, 2] ~ ramp(1, -0.5)", [[1, 0.5], [0, -0.5]]),
         ("i32[2, 3] ~ ramp(step = 2, axis = 0)", [[0, 0, 0], [2, 2, 2]]),
+        ("i32[5] ~ ramp(0.5, -0.75)", [0, -1, -1, -2, -3]),
+        ("u64[2] ~ ramp(u64.max, -1)", [2**64 - 1, 2**64 - 2]),
         ("u8[3] ~ ramp(254)", [254, 255, 0]),
         ("i8[4] ~ ramp(-1), nonzero", [-1, 1, 1, 2]),
         ("i8[7] ~ constant(5), specials(every = 1, start = 1)", [5, 0, -128, 127, 1, -1, 0]),

@@ -59,4 +59,5 @@ def _operand(operand: Operand) -> dict[str, object]:
 def _unknown_dtypes(plan: Plan) -> list[str]:
     dtypes = {argument.dtype for variant in plan.variants for argument in variant.arguments}
     names = ", ".join(sorted(d.name for d in dtypes if not spellings.is_known_to_msopgen(d)))
-    return [f"msopgen has no name for {names}; the prototype uses CANN's"] if names else []
+    warning = f"msopgen has no name for {names}, and takes the prototype of other cases only"
+    return [warning] if names else []

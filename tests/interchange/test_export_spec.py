@@ -1,0 +1,182 @@
+import json
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opdsl
+
+AXPY = """\
+import "../common/twice.op"
+
+op axpy {
+  dim M = 2, N = 3, gain = 1
+  param T: f32 | i32
+  param flipped = false, has_bias = false
+  attr factor: T = 3
+
+  input  x:     T[M, N] as transposed if flipped ~ integers(-9, 9)
+  input  total: T[M, N] ~ integers(-9, 9)
+  input  start: T[]     ~ integers(1, 9)
+  output y:     T[M, N] updates total
+
+  result = twice(x) * factor * gain + total + start
+  if has_bias {
+    input bias: T[N] ~ integers(-9, 9)
+    result = result + bias
+  }
+  y = result
+
+  cases "Axpy.{T}" { T = f32 | i32 }
+  cases "all" { (flipped, has_bias, factor, gain) = (true, true, 0.5, 4) }
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def axpy(workdir):
+    for name, text in {"ops/axpy.op": AXPY, "common/twice.op": "fn twice(x) = x + x"}.items():
+        Path(name).parent.mkdir()
+        Path(name).write_text(text)
+
+
+def read(path):
+    return json.loads(Path(path).read_bytes().decode())
+
+
+def arguments_of(case, folder):
+    """What msopst calls an expect function with."""
+    given = {}
+    for each in case["input_desc"]:
+        if each["type"] != "UNDEFINED":
+            value, dtype = each["value"], each["type"]
+            is_file = isinstance(value, str)
+            array = np.fromfile(folder / value, dtype) if is_file else np.array(value, dtype)
+            given[each["name"]] = {"value": array.reshape(each["shape"]), "shape": each["shape"]}
+    given |= {each["name"]: {"shape": each["shape"]} for each in case["output_desc"]}
+    return given | {attr["name"]: attr["value"] for attr in case["attr"]}
+
+
+def expect_function(case, folder):
+    file, function = case["calc_expect_func_file"].split(":")
+    return runpy.run_path(str(folder / file))[function]
+
+
+def test_the_prototype(cli):
+    cli("export ops/axpy.op -o out")
+    (op,) = read("out/axpy_custom.json")
+    assert op["op"] == "AxpyCustom"
+    assert op["input_desc"][0] == dict(
+        name="x", param_type="required", format=["ND", "ND"], type=["float", "int32"]
+    )
+    assert [each["param_type"] for each in op["input_desc"]] == [*["required"] * 3, "optional"]
+    assert {each["name"]: each["type"] for each in op["attr"]} == dict(
+        gain="int", factor_float="float", factor_int32_t="int"
+    )
+
+
+@pytest.mark.parametrize("spec", ["ops/axpy.op", "matmul", "cast"])
+def test_the_prototype_is_what_emit_registers(cli, spec):
+    exported = opdsl.export_spec(spec, "out")
+    cli(f"emit {spec} -o kernel --style registered")
+    host = Path("kernel/op_host", exported.prototype.stem + ".cpp").read_text()
+    (op,) = read(exported.prototype)
+    assert f"OP_ADD({op['op']})" in host
+    assert re.findall(r'put\("(\w+)"\)\s*.ParamType\((\w+)\)\s*.DataType\({(.*)}\)', host) == [
+        (t["name"], t["param_type"].upper(), ", ".join(f"ge::DT_{d.upper()}" for d in t["type"]))
+        for t in op["input_desc"] + op["output_desc"]
+    ]
+    assert re.findall(r'Attr\("(\w+)"\).AttrType\(REQUIRED\).(\w+)', host) == [
+        (attr["name"], attr["type"].title()) for attr in op["attr"]
+    ]
+
+
+def test_the_expect_functions_work_with_the_spec_gone(cli, workdir):
+    cli("export ops/axpy.op -o out")
+    shutil.rmtree("ops")
+    shutil.rmtree("common")
+    folder = Path("out").rename(workdir / "moved")
+    cases = read("moved/axpy_custom_cases.json")
+    assert [case["case_name"] for case in cases] == ["Test_Axpy_f32", "Test_Axpy_i32", "Test_all"]
+    for case, factor in zip(cases, [3, 3, 0.5 * 4], strict=True):
+        given = arguments_of(case, folder)
+        x, total, start = (given[name]["value"] for name in ("x", "total", "start"))
+        x, bias = (x.T, given["bias"]["value"]) if "bias" in given else (x, 0)
+        (result,) = expect_function(case, folder)(**given)
+        assert result.dtype.name == case["output_desc"][0]["type"]
+        np.testing.assert_array_equal(result, 2 * x * factor + total + start + bias)
+
+
+def test_an_expect_function_follows_edited_shapes_and_attrs(cli):
+    cli("export ops/axpy.op -o out --case Axpy.f32")
+    (case,) = read("out/axpy_custom_cases.json")
+    ones = {"value": np.ones((5, 7), "f4"), "shape": [5, 7]}
+    given = arguments_of(case, Path("out")) | dict(x=ones, total=ones, factor=10.0, gain=2)
+    (result,) = expect_function(case, Path("out"))(**given)
+    np.testing.assert_array_equal(result, np.full((5, 7), 41 + given["start"]["value"]))
+
+
+def test_attr_values_have_the_json_types_that_msopst_demands(cli):
+    cli("export ops/axpy.op -o out")
+    kinds = {"int": int, "float": float}
+    attrs = [attr for case in read("out/axpy_custom_cases.json") for attr in case["attr"]]
+    assert [type(attr["value"]) for attr in attrs] == [kinds[a["type"]] for a in attrs] != []
+
+
+def test_the_inputs_are_those_of_eval(cli):
+    cli("export ops/axpy.op -o out --case all --seed 5")
+    cli("eval ops/axpy.op -o data --case all --seed 5")
+    (case,) = read("out/axpy_custom_cases.json")
+    exported = Path("out", case["input_desc"][0]["value"])
+    assert exported.read_bytes() == Path("data/all/input/input_x.bin").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("body", "warning", "kept"),
+    [
+        ("input x: (f32 if on else i4)[8]", "1 of 2 cases: msopst has no i4", ("Test_true",)),
+        ("if on { input b: f32[8] }; input x: f32[8]", "only the last inputs", ("Test_true",)),
+        ("x = arange(8)", "2 of 2 cases: msopst computes no result", ()),
+    ],
+)
+def test_cases_that_msopst_cannot_take_are_left_out(workdir, body, warning, kept):
+    text = f"""op probe {{
+      param on = true; {body}; output y: f32[8] = cast(x, f32)
+      cases "{{on}}" {{ on = true | false }}
+    }}"""
+    exported = opdsl.export_spec(opdsl.SpecText(text), "out")
+    assert warning in exported.warnings[-1]
+    assert exported.cases == kept
+    assert Path("out/probe_custom_cases.json").exists() == bool(kept)
+
+
+def test_an_edited_file_is_overwritten_only_when_asked(cli, refused, snapshot):
+    cli("export ops/axpy.op -o out")
+    fresh = snapshot("out")
+    cli("export ops/axpy.op -o out")
+    Path("out/axpy_custom_cases.json").write_text("[]")
+    assert "axpy_custom_cases.json exists already" in refused("export ops/axpy.op -o out")
+    cli("export ops/axpy.op -o out --force")
+    assert snapshot("out") == fresh
+
+
+def test_a_prototype_survives_import_and_export(cli):
+    def tensor(name, types, presence="required"):
+        return dict(name=name, param_type=presence, format=["ND", "ND"], type=types)
+
+    types = ["float16", "bf16"]
+    original = dict(
+        op="ShiftCustom",
+        input_desc=[tensor("x", types), tensor("bias", types, "optional")],
+        output_desc=[tensor("y", ["float", "float"])],
+        attr=[dict(name="shift", param_type="required", type="float")],
+    )
+    Path("shift.json").write_text(json.dumps([original]))
+    cli("import shift.json")
+    draft = Path("shift.op")
+    draft.write_text(draft.read_text().replace("= TODO", "= cast(x, f32) + shift"))
+    cli("export shift.op -o out")
+    assert read("out/shift_custom.json") == [original]

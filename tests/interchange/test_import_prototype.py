@@ -1,0 +1,205 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opdsl
+
+
+def tensor(name, types="float16", formats="ND", presence="required"):
+    return {"name": name, "param_type": presence, "type": types, "format": formats}
+
+
+def prototype(inputs=None, outputs=None, attrs=(), op="ScaleCustom"):
+    inputs, outputs = inputs or [tensor("x")], outputs or [tensor("y")]
+    return {"op": op, "input_desc": inputs, "output_desc": outputs, "attr": list(attrs)}
+
+
+@pytest.fixture
+def imported(cli):
+    """Imports a prototype, fills in the formulas and evaluates it. Gives each case's manifest."""
+
+    def run(document, *formulas):
+        Path("op.json").write_text(json.dumps([document]))
+        cli("import op.json -o draft.op")
+        with pytest.raises(opdsl.OpdslError) as raised:
+            opdsl.check_spec("draft.op")
+        assert {each.span.text for each in raised.value.diagnostics} == {"TODO"}
+        text = Path("draft.op").read_text(encoding="utf-8")
+        for formula in formulas or ["x"]:
+            text = text.replace("= TODO", f"= {formula}", 1)
+        cases = opdsl.eval_spec(opdsl.SpecText(text), "out")
+        return {c.name: json.loads((c.folder / "manifest.json").read_text()) for c in cases}
+
+    return run
+
+
+def stored(manifest):
+    return [(f["tensor"], f["dtype"], f["storage"]["shape"]) for f in manifest["files"]]
+
+
+def test_each_signature_becomes_a_case(imported):
+    types, formats = ["fp16", "float", "half", "fp16"], ["ND", "ND", "FRACTAL_NZ", "ND"]
+    inputs = [tensor("x", types, formats), tensor("index", ["int32", "int64", "int64", "int32"])]
+    cases = imported(prototype([*inputs, tensor("mask", "bool")], [tensor("y", types, formats)]))
+    assert list(cases) == ["f16_i32_ND", "f32_i64_ND", "f16_i64_NZ"]
+    assert stored(cases["f16_i64_NZ"]) == [
+        ("x", "f16", [4, 1, 16, 16]),
+        ("index", "i64", [16, 64]),
+        ("mask", "bool", [16, 64]),
+        ("y", "f16", [4, 1, 16, 16]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("plain", "layout"),
+    [
+        *(("NCHW", layout) for layout in ("NHWC", "HWCN", "CHWN")),
+        *(("NCDHW", layout) for layout in ("NDHWC", "DHWCN", "DHWNC")),
+    ],
+)
+def test_a_format_orders_the_axes_as_its_letters_say(imported, plain, layout):
+    cases = imported(prototype([tensor("x", formats=plain)], [tensor("y", formats=layout)]))
+    x = np.fromfile("out/default/input/input_x.bin", "f2")
+    x = x.reshape(cases["default"]["files"][0]["shape"])
+    expected = np.einsum(f"{plain}->{layout}", x)
+    assert Path("out/default/output/golden.bin").read_bytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("types", "names"),
+    [
+        ("IndexNumberType", ["i32", "i64"]),
+        ("float16, bfloat16", ["f16", "bf16"]),
+        (["DT_FLOAT", "ge::DT_BF16", "qint8"], ["f32", "bf16", "i8"]),
+        (["I8_NHWC", "F16_5HD"], ["i8_NHWC", "f16_NC1HWC0"]),
+    ],
+)
+def test_spellings_of_types(imported, types, names):
+    assert list(imported(prototype([tensor("x", types)], [tensor("y", types)]))) == names
+
+
+def test_optional_tensors_can_be_left_out(imported):
+    inputs = [tensor("x"), tensor("bias", presence="optional")]
+    outputs = [tensor("y"), tensor("copy", presence="optional")]
+    cases = imported(prototype(inputs, outputs), "x + bias if has_bias else x", "x")
+    names = {name: [f["tensor"] for f in case["files"]] for name, case in cases.items()}
+    assert names == {"default": ["x", "bias", "y", "copy"], "required_only": ["x", "y"]}
+
+
+def test_an_output_with_an_inputs_name_updates_it(imported):
+    output = imported(prototype(outputs=[tensor("x")]))["default"]["files"][1]
+    assert (output["tensor"], output["updates"]) == ("x_out", "x")
+
+
+def test_names_that_the_spec_needs_do_not_collide(imported):
+    types = ["float16", "float"]
+    inputs = [tensor(name, types) for name in ("in", "T", "M", "f32", "ND")]
+    cases = imported(prototype(inputs, [tensor("y", types)], op="If"), "in_ + T + M + f32_ + ND_")
+    assert [case["files"][-1]["dtype"] for case in cases.values()] == ["f16", "f32"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "default", "setting"),
+    [
+        ("float", 0.5, 0.5),
+        ("float", "1e-5", 1e-5),
+        ("Float", "-0.25f", -0.25),
+        ("float", "-inf", "-inf"),
+        ("int", "-1", -1),
+        ("int64_t", 2.0, 2),
+        ("int", "", 1),
+        ("bool", False, False),
+        ("bool", "True", True),
+        ("string", 'a "{b}" \\ # 模式', 'a "{b}" \\ # 模式'),
+        ("type", "DT_FLOAT16", "f16"),
+    ],
+)
+def test_an_attr_keeps_its_default(imported, kind, default, setting):
+    attr = {"name": "a", "param_type": "optional", "type": kind, "default_value": default}
+    found = imported(prototype(attrs=[attr]))["default"]["settings"]["a"]
+    assert (found, type(found)) == (setting, type(setting))
+
+
+@pytest.mark.parametrize(
+    ("kind", "default"), [("list_int", [2, 3]), ("ListInt", "{2, 3}"), ("int[]", "[2,3]")]
+)
+def test_a_list_attr_is_a_constant(imported, kind, default):
+    attr = {"name": "pads", "type": kind, "default_value": default}
+    imported(prototype(attrs=[attr]), "x * 0 + pads[0] * 10 + pads[1]")
+    assert set(np.fromfile("out/default/output/golden.bin", "f2")) == {23}
+
+
+@pytest.mark.parametrize(
+    ("document", "warning"),
+    [
+        (
+            prototype([tensor("x", ["half", "complex64"])]),
+            "1 of 2 signatures: opdsl has no complex",
+        ),
+        (prototype([tensor("x", presence="dynamic")]), "`x` is a list of tensors"),
+        (prototype([tensor("x", formats="BN_WEIGHT")]), "BN_WEIGHT is stored as ND until"),
+        (prototype(attrs=[{"name": "a", "type": "tensor"}]), "left out the attr `a`"),
+        (prototype() | {"attrs": []}, 'ignored "attrs"'),
+    ],
+)
+def test_what_the_spec_lacks_is_said(cli, document, warning):
+    Path("op.json").write_text(json.dumps(document))
+    assert warning in cli("import op.json").stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(cli, encoding):
+    text = json.dumps(prototype() | {"language": "cpp"}, indent="\t")
+    Path("plain.json").write_text(text)
+    Path("windows.json").write_text(text, encoding, newline="\r\n")
+    cli("import plain.json")
+    cli("import windows.json -o windows.op")
+    assert Path("windows.op").read_bytes() == Path("scale.op").read_bytes()
+
+
+def test_one_of_several_operators_is_chosen(cli, refused):
+    Path("op.json").write_text(json.dumps([prototype(op="Conv2D"), prototype(op="ABCDef")]))
+    assert "several operators: Conv2D, ABCDef" in refused("import op.json")
+    assert "did you mean `Conv2D`?" in refused("import op.json --op conv2d")
+    assert "wrote abc_def.op" in cli("import op.json --op ABCDef").stdout
+
+
+def test_an_existing_spec_is_overwritten_only_when_asked(cli, refused):
+    Path("op.json").write_text(json.dumps(prototype()))
+    Path("scale.op").write_text("mine")
+    assert "scale.op exists already" in refused("import op.json")
+    cli("import op.json --force")
+    assert "op scale {" in Path("scale.op").read_text()
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ('{\n"op": "A",\n}', "this is not JSON"),
+        ("[]", 'no operator here has an "op"'),
+        (prototype() | {"case_name": "Test_001"}, "holds msopst cases"),
+        (prototype() | {"output_desc": []}, 'no "output_desc"'),
+        (prototype() | {"input_desc": ["x"]}, '"input_desc" must be a list of objects'),
+        (prototype(op="../Add"), "'../Add' cannot be the name of an operator"),
+        (prototype([tensor("x y")]), "'x y' cannot be the name of a tensor"),
+        (prototype([tensor("x"), tensor("x")]), "`x` is declared twice"),
+        (prototype([tensor("x", [])]), '`x` has no "type"'),
+        (prototype([tensor("x", "flaot16")]), "did you mean `float16`?"),
+        (prototype([tensor("x", "complex64")]), "a dtype that opdsl lacks: complex64"),
+        (prototype([tensor("x", presence="optinal")]), "did you mean `optional`?"),
+        (prototype([tensor("x", ["half"] * 2, ["ND"] * 3)]), '"type" has 2, "format" has 3'),
+        (
+            prototype([tensor("x", ["half"] * 2)], [tensor("y", ["half"] * 3)]),
+            "`x` has 2, `y` has 3",
+        ),
+        (prototype(attrs=[{"name": "a", "type": "real"}]), "`a` has the unknown type 'real'"),
+        (prototype(attrs=[{"name": "a", "type": "int", "default_value": 1.5}]), "is no int: 1.5"),
+        (prototype(attrs=[{"name": "a", "type": "float", "default_value": 1e99}]), "is no float"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_prototype_is_refused(refused, document, message):
+    Path("op.json").write_text(document if isinstance(document, str) else json.dumps(document))
+    assert message in refused("import op.json")

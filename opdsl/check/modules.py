@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -80,7 +81,8 @@ def _function(definition: tree.Function, scope: Scope) -> Function:
 class Loader:
     """Reads a spec and, once each, the files that it imports."""
 
-    def __init__(self) -> None:
+    def __init__(self, texts: Mapping[str, str] | None = None) -> None:
+        self._texts = texts  # an earlier loader's `imported`, to be read in place of files
         self.imported: dict[str, str] = {}  # text, by path from the spec's folder
         self._modules: dict[Path, Module | None] = {}  # None while it is being read
 
@@ -105,7 +107,12 @@ class Loader:
             path = importer.parent / written
             if path.resolve() not in self._modules:
                 relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
-                source = read_source(path, str(path), at)
+                if self._texts is None:
+                    source = read_source(path, str(path), at)
+                elif relative in self._texts:
+                    source = Source(relative, self._texts[relative])
+                else:
+                    raise Mistake(f"the text of {relative} was not kept")
                 self.imported[relative] = self.load(path, source, relative).source.text
             if (module := self._modules[path.resolve()]) is None:
                 raise Mistake(f"this import is circular: {written} is already being read")

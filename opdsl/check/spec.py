@@ -50,9 +50,11 @@ def _locate(reference: str) -> tuple[Path, Source]:
 
 
 class Spec:
-    def __init__(self, reference: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, reference: str | os.PathLike[str], imports: Mapping[str, str] | None = None
+    ) -> None:
         path, source = _locate(os.fspath(reference))
-        loader = Loader()
+        loader = Loader(imports)
         try:
             self._module = loader.load(path, source)
             self.file_name = path.name

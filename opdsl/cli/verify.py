@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import click
+
+from opdsl import verify_results
+
+MISMATCH = 1
+
+
+def _shape(_: click.Context, __: click.Parameter, given: str | None) -> list[int] | None:
+    if given is not None and not re.fullmatch(r"\[?[0-9]{1,18}(\s*[,x]\s*[0-9]{1,18})*\]?", given):
+        raise click.BadParameter(f"{given!r} is not a list of sizes, such as 16,64")
+    return None if given is None else [int(size) for size in re.findall("[0-9]+", given)]
+
+
+def _path(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    if given == "":  # an unset shell variable, which `Path` would read as the current folder
+        raise click.BadParameter("the name is empty; the current folder is `.`")
+    return given
+
+
+@click.command("verify")
+@click.argument("golden", callback=_path)
+@click.argument("actual", required=False, callback=_path)
+@click.option("--dtype", metavar="T", help="The dtype of a golden that no manifest lists.")
+@click.option("--shape", metavar="M,K", callback=_shape, help="Its logical shape.")
+@click.option("--layout", metavar="STEPS", help="Its layout, as after `as` in a spec: NZ(16).")
+@click.option("--rtol", type=float, metavar="R", help="Allow this share of each golden value.")
+@click.option("--atol", type=float, metavar="A", help="Allow this error besides.")
+@click.option(
+    "--standard",
+    "standards",
+    multiple=True,
+    metavar="NAME",
+    help="Pass or fail by cann-bench, examples, examples-strict, pto or msopst.",
+)
+@click.option("--padding", is_flag=True, help="Compare a layout's padding too.")
+@click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@click.option("--report", metavar="FILE", callback=_path, help="Write an HTML report too.")
+@click.pass_context
+def verify_command(context: click.Context, /, as_json: bool, **arguments: Any) -> None:
+    """Compare a kernel's results with the goldens.
+
+    Give a folder of cases as the harness left it, two folders, or two files.
+    """
+    verdict = verify_results(**arguments)
+    text = verdict.to_json() if as_json else str(verdict)
+    click.echo(text.encode(errors="backslashreplace").decode())  # a path may be any bytes
+    context.exit(0 if verdict.passed else MISMATCH)

@@ -1,0 +1,1 @@
+"""Judges a kernel's results against the goldens, and explains a failure."""

@@ -1,0 +1,154 @@
+"""What a correct kernel may hold in place of a tensor: an interval for each element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opdsl.ir.nodes import Bindings, Node
+from opdsl.numerics.casts import convert
+from opdsl.numerics.dtypes import F64, Array, DType
+from opdsl.numerics.rounding import Rounding
+
+
+def numbers_of(held: Array, dtype: DType) -> Array:
+    return np.asarray(dtype.decode(held), np.float64)
+
+
+def epsilon(dtype: DType) -> float:
+    """One unit in the last place of 1, which is the most that an ulp is of any normal value."""
+    return 2.0**-dtype.mantissa_bits
+
+
+def least_normal(dtype: DType) -> float:
+    return 2.0 ** (1 - dtype.max_exponent)
+
+
+@dataclass(frozen=True, eq=False)
+class Picks:
+    """Marks the elements that name, or were fetched by, a place among some sorted keys."""
+
+    keys: Bound
+    axis: int
+    slots: Array  # for each element, the row-major position of its key, counted from 1; else 0
+    labels: Array | None = None  # what stands for each key, if not its index along the axis
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    dtype: DType
+    held: Array  # the golden value
+    # In f64. None where no float arithmetic went into the value, so that only it will do.
+    interval: tuple[Array, Array] | None = None
+    # How much of the error, relative to the value, is rounding that differs by element.
+    grain: float = 0
+    terms: int = 0  # the length of the sum that this is, if it is one
+    picks: tuple[Picks, ...] = ()
+
+    @property
+    def numbers(self) -> Array:
+        return numbers_of(self.held, self.dtype)
+
+    @property
+    def ends(self) -> tuple[Array, ...]:
+        """The low and the high end, or the one value."""
+        return self.interval or (self.numbers,)
+
+    @property
+    def radius(self) -> Array:
+        numbers, ends = self.numbers, self.ends
+        reach = np.maximum(ends[-1] - numbers, numbers - ends[0])
+        return np.where(np.isfinite(numbers), reach, 0)
+
+    @property
+    def held_ends(self) -> Sequence[Array]:
+        """The lowest and highest values of the dtype in the interval, as arrays of it."""
+        if not self.interval:
+            return [self.held]
+        inward = zip(self.interval, (Rounding.CEIL, Rounding.FLOOR), strict=True)
+        is_open = self.interval[0] < self.interval[1]
+        return [
+            np.where(is_open, convert(end, F64, self.dtype, mode, saturate=True), self.held)
+            for end, mode in inward
+        ]
+
+    def spanning(self, candidates: Iterable[Array]) -> Bound:
+        """This value, in the least interval that also holds every candidate that is not NaN."""
+        low = high = numbers = self.numbers
+        for candidate in candidates:
+            low, high = np.fmin(low, candidate), np.fmax(high, candidate)
+        if (nans := np.isnan(numbers)).any():
+            low, high = np.where(nans, np.nan, low), np.where(nans, np.nan, high)
+        return replace(self, interval=(np.asarray(low), np.asarray(high)))
+
+    @functools.cached_property
+    def typical(self) -> float:
+        """The mean magnitude, with outliers such as a mask's -1e38 cut back."""
+        sample = np.abs(numbers_of(self.held.flat[:: self.held.size // 4096 | 1], self.dtype))
+        sample = sample[np.isfinite(sample) & (sample > 0)]
+        return float(np.minimum(sample, np.quantile(sample, 0.9)).mean()) if sample.size else 0
+
+    def credible(self, ceiling: float) -> Bound:
+        """With no error above a share of the values' size, so that it cannot settle a decision."""
+        if not (self.interval and self.dtype.is_float):
+            return self
+        numbers = self.numbers
+        limit = ceiling * np.maximum(np.abs(numbers), self.typical)
+        limit = np.where(np.isfinite(self.radius) & np.isfinite(numbers), limit, 0)
+        return self.spanning(np.clip(end, numbers - limit, numbers + limit) for end in self.ends)
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What the kernel for one output is taken to work in."""
+
+    epsilon: float
+    ceiling: float  # the largest error that a bound can excuse, as a share of the values' size
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node, as its error rule sees it."""
+
+    node: Node
+    operands: Sequence[Bound]
+    exact: Bound  # its golden value, with no interval yet
+    bindings: Bindings
+    precision: Precision
+
+    @property
+    def inherits_error(self) -> bool:
+        return any(operand.interval for operand in self.operands)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(self.node.primitive.evaluate(self.node, operands, self.bindings))
+
+    def rounded(self, *ends: Array, grain: float = 0, terms: int = 0) -> Bound:
+        """The bound of a result that is worked out to within `ends`, and rounded to nearest.
+
+        A kernel may keep a 16-bit float in f32 for longer than the spec does. The interval
+        therefore spans the ends before rounding too, which adds no value of the dtype to it.
+        """
+        dtype = self.node.dtype
+        candidates = list(ends) if dtype.bits >= 16 else []
+        if dtype.is_float and dtype.bits < 32:
+            candidates += rounded_ends(ends, dtype, Rounding.RINT, saturate=False)
+            grain += epsilon(dtype) if dtype.bits == 16 else 0
+        return replace(self.exact, grain=grain, terms=terms).spanning(candidates)
+
+
+def rounded_ends(
+    ends: Sequence[Array], dtype: DType, mode: Rounding, saturate: bool
+) -> list[Array]:
+    if mode in (Rounding.RINT, Rounding.ROUND):
+        ends = past_ties(ends)
+    return [numbers_of(convert(np.asarray(end), F64, dtype, mode, saturate), dtype) for end in ends]
+
+
+def past_ties(ends: Sequence[Array]) -> list[Array]:
+    """Each end moved out by the least amount, so that a tie there rounds both ways."""
+    outward = ((ends[0], -np.inf), (ends[-1], np.inf))
+    return [np.where(np.isfinite(end), np.nextafter(end, toward), end) for end, toward in outward]

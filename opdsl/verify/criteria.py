@@ -1,0 +1,134 @@
+"""The two ways to tell whether an element that differs from its golden is right all the same."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from opdsl.numerics.dtypes import F32, F64, Array, DType
+from opdsl.verify.bounds import epsilon, numbers_of
+from opdsl.verify.cases import Tolerance
+from opdsl.verify.derivation import Derivation, Unjudgeable
+from opdsl.verify.ties import valid_choices
+
+
+@dataclass(frozen=True)
+class Ruling:
+    is_right: Array
+    low: Array
+    high: Array
+    is_vague: Array | bool = False  # inside a bound that is too wide to mean anything
+
+
+class Criterion(Protocol):
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def sure_ulps(self) -> int:
+        """An error in the stored floats that is right without a ruling."""
+
+    def rule(self, positions: Array, golden: Array, actual: Array, dtype: DType) -> Ruling:
+        """On some elements whose bits differ, given their logical positions."""
+
+
+@dataclass(frozen=True)
+class Within:
+    tolerance: Tolerance
+    origin: str
+    sure_ulps: int = 0
+
+    @property
+    def description(self) -> str:
+        return f"{self.tolerance} ({self.origin})"
+
+    def rule(self, positions: Array, golden: Array, actual: Array, dtype: DType) -> Ruling:
+        g, a = numbers_of(golden, dtype), numbers_of(actual, dtype)
+        allowed = np.where(np.isfinite(g), self.tolerance.atol + self.tolerance.rtol * np.abs(g), 0)
+        # f64 cannot tell large integers apart.
+        error = np.abs(a - g) if dtype.is_float else ulps_between(golden, actual, dtype)
+        return Ruling((error <= allowed) | (np.isnan(a) & np.isnan(g)), g - allowed, g + allowed)
+
+
+def assumed_tolerance(sample: Array, dtype: DType) -> Tolerance:
+    """For a file of which nothing is known: what long sums in f32 and one narrowing can do."""
+    if not dtype.is_float or dtype.bits < 16:
+        return Tolerance(0, 0)
+    sizes = np.abs(numbers_of(sample, dtype))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    summing = 128 * epsilon(F64 if dtype is F64 else F32)
+    typical = float(np.sort(sizes)[(sizes.size - 1) // 2]) if sizes.size else 0
+    return Tolerance(rtol=max(epsilon(dtype), summing), atol=2 * summing * typical)
+
+
+@dataclass
+class Derived:
+    derivation: Derivation
+    logical_actual: Callable[[], Array]
+    description = "the bounds that follow from the spec"
+
+    @property
+    def sure_ulps(self) -> int:
+        return self.derivation.sure_ulps
+
+    def rule(self, positions: Array, golden: Array, actual: Array, dtype: DType) -> Ruling:
+        g, a = numbers_of(golden, dtype), numbers_of(actual, dtype)
+        are_nans = np.isnan(g) & np.isnan(a) & (not self.derivation.only_moves)
+        if self.derivation.is_exact or are_nans.all():
+            return Ruling(are_nans, g, g)
+
+        bound = self.derivation.bound_at(positions)
+        low, high = bound.ends[0], bound.ends[-1]
+        if ((g < low) | (g > high) | (np.isnan(g) != np.isnan(low))).any():
+            raise Unjudgeable("the manifest's spec no longer gives this golden; run `eval` again")
+        is_right = are_nans | self._valid_choices[positions]
+        if not bound.interval:
+            return Ruling(is_right, g, g)
+
+        is_inside = (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
+        is_credible = self._is_credible(g, a, low, high, bound.dtype)
+        is_vague = is_inside & ~is_credible & np.isfinite(a) & np.isfinite(g)
+        return Ruling(is_right | (is_inside & is_credible), low, high, is_vague)
+
+    def _is_credible(self, g: Array, a: Array, low: Array, high: Array, dtype: DType) -> Array:
+        """Cancellation or a pole can make a bound so wide that it would hide a fault."""
+        ceiling, width = self.derivation.precision.ceiling, high - low
+        is_near = np.abs(a - g) <= ceiling * np.maximum(np.abs(g), self.derivation.whole.typical)
+        # A rounding or a comparison that may go either way leaves its two outcomes at the ends.
+        is_an_end = np.minimum(a - low, high - a) <= ceiling / 4 * width
+        sizes = np.abs(a), np.abs(g)
+        at_overflow = (np.minimum(*sizes) == dtype.max) & (a * g > 0) & (np.abs(low + high) > 0)
+        return np.asarray((np.isfinite(width) & (is_near | is_an_end)) | at_overflow)
+
+    @functools.cached_property
+    def _valid_choices(self) -> Array:
+        whole = self.derivation.whole
+        if not whole.picks:
+            return np.broadcast_to(False, whole.held.size)
+        return valid_choices(whole, self.logical_actual())
+
+
+def ulps_between(golden: Array, actual: Array, dtype: DType) -> Array:
+    """How many values of the dtype apart two arrays are; infinite where one is not finite."""
+    these, those = _ordinals(golden, dtype), _ordinals(actual, dtype)
+    apart = np.maximum(these, those).astype(np.uint64) - np.minimum(these, those).astype(np.uint64)
+    if not dtype.is_float:
+        return np.asarray(apart, np.float64)
+    g, a = dtype.decode(golden), dtype.decode(actual)
+    are_alike = (g == a) | (np.isnan(g) & np.isnan(a))
+    return np.where(np.isfinite(g) & np.isfinite(a), apart, np.where(are_alike, 0, np.inf))
+
+
+def _ordinals(held: Array, dtype: DType) -> Array:
+    if not dtype.is_float:
+        return held
+    numbers = dtype.decode(held)
+    if dtype.table:
+        rungs = np.searchsorted(dtype.table.ladder, np.abs(numbers))
+    else:
+        rungs = held.view(f"<i{held.itemsize}").astype(np.int64) & (2 ** (dtype.bits - 1) - 1)
+    return np.where(np.signbit(numbers), -rungs, rungs)

@@ -1,0 +1,191 @@
+"""An output's bounds, worked out from the spec in its manifest and the case's input files."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.errors import OpdslError, error
+from opdsl.golden.arrays import open_stored
+from opdsl.golden.manifest import sha256_of
+from opdsl.ir.composites import Call, expand
+from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
+from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
+from opdsl.ir.primitives.movement import View
+from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.primitives.sources import Tensor
+from opdsl.ir.program import Case, Role
+from opdsl.numerics.dtypes import F32, F64, Array
+from opdsl.spec_text import SpecText
+from opdsl.verify.bounds import Bound, Precision, Site, epsilon
+from opdsl.verify.cases import ListedFile, RecordedCase
+from opdsl.verify.rules import ACCURACIES, CALL_RULES, MOVING_RULES, RULES
+from opdsl.verify.sums import SPREAD
+
+
+class Unjudgeable(Exception):
+    """The case on disk is not the one that its manifest describes."""
+
+
+def check_intact(file: ListedFile, what: str) -> None:
+    if not file.path.is_file():
+        raise Unjudgeable(f"the {what} {file.path} is missing")
+    if file.sha256 and sha256_of(file.path) != file.sha256:
+        raise Unjudgeable(f"the {what} {file.path} no longer matches its hash in the manifest")
+
+
+@functools.lru_cache(maxsize=8)
+def _spec(text: str, imports: tuple[tuple[str, str], ...]) -> Spec:
+    return Spec(SpecText(text), dict(imports))
+
+
+def _checked(case: RecordedCase) -> Case:
+    try:
+        spec = _spec(case.spec_text, tuple(case.imports.items()))
+        return select([spec], case.settings, [])[0][1]
+    except OpdslError as failure:
+        where = f"in the spec that {case.manifest} holds"
+        raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
+
+
+class Derivation:
+    """Nothing is parsed, read or computed until it is asked for."""
+
+    def __init__(self, case: RecordedCase, output: ListedFile) -> None:
+        self._case = case
+        self._output = output
+
+    @functools.cached_property
+    def _checked(self) -> Case:
+        return _checked(self._case)
+
+    @functools.cached_property
+    def _root(self) -> Node:
+        layout, sizes = self._output.layout, self._checked.bindings.sizes
+        for port in self._checked.program.ports_of(Role.OUTPUT):
+            found = port.name, port.type.dtype, sizes(port.type.shape)
+            if found == (self._output.tensor, layout.dtype, layout.shape):
+                return port.value
+        reason = f"its spec has no such output as `{self._output.tensor}`"
+        raise error(f"{self._case.manifest} is damaged: {reason}")
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """In core primitives, with the output last."""
+        return walk(expand([self._root]))
+
+    @functools.cached_property
+    def bindings(self) -> Bindings:
+        tensors = {}
+        for name in {n.primitive.tensor for n in self.nodes if isinstance(n.primitive, Tensor)}:
+            if not (file := self._case.inputs.get(name)):
+                raise error(f"{self._case.manifest} is damaged: it lists no input `{name}`")
+            check_intact(file, "input")
+            tensors[name] = file.layout.recover(open_stored(file.path, *file.layout.stored))
+        return replace(self._checked.bindings, tensors=tensors)
+
+    @functools.cached_property
+    def only_moves(self) -> bool:
+        """Whether every bit of the output is one of an input or a constant."""
+        sources = walk(self.nodes[-1:], _data_operands)
+        return all(_keeps_bits(node) for node in sources)
+
+    @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether the golden is the only right result, which its graph alone can show."""
+        return not any(
+            _computes_floats(node) or isinstance(node.primitive, Argsort) for node in self.nodes
+        )
+
+    @functools.cached_property
+    def precision(self) -> Precision:
+        """The chips have no f64, so only an f64 output is held to it."""
+        rounded = [node.dtype for node in self.nodes if _rounds(node)]
+        coarsest = max(map(epsilon, rounded), default=0)
+        working = F64 if self._root.dtype is F64 and coarsest < epsilon(F32) else F32
+        return Precision(epsilon(working), ceiling=min(max(2**-8, 16 * coarsest), 1 / 8))
+
+    @functools.cached_property
+    def sure_ulps(self) -> int:
+        """An error that the last few operations allow in every element, whatever the data."""
+        if self._root.dtype not in (F32, F64):
+            return 0
+        sure: dict[Node, float] = {}
+        for node in self.nodes:
+            sure[node] = self._sure_epsilons(node, sure) if node.dtype.bits >= 32 else 0
+        return int(sure[self.nodes[-1]])
+
+    def _sure_epsilons(self, node: Node, sure: Mapping[Node, float]) -> float:
+        sizes, inherited = self._checked.bindings.sizes, [sure[x] for x in _data_operands(node)]
+        match node.primitive:
+            case Elementwise("*" | "/" as name):  # a product may be exact
+                return sum(inherited) + (ACCURACIES[name].relative if name == "/" else 0)
+            case Elementwise(name) if node.dtype.is_float:
+                return ACCURACIES[name].relative // 1
+            case Matmul() if node.dtype.is_float:
+                return SPREAD * math.sqrt(sizes(node.operands[0].shape)[-1])
+            case Reduce("sum", axes) if node.dtype.is_float:
+                return SPREAD * math.sqrt(math.prod(sizes(node.operands[0].shape[a] for a in axes)))
+        return min(inherited, default=0) if RULES[type(node.primitive)] in MOVING_RULES else 0
+
+    def bound_at(self, positions: Array) -> Bound:
+        """The bounds of the elements at these row-major positions, in their order."""
+        whole = self.whole
+        part = Bound(whole.dtype, whole.held.flat[positions])
+        return part.spanning(end.flat[positions] for end in whole.ends) if whole.interval else part
+
+    @functools.cached_property
+    def whole(self) -> Bound:
+        nodes, bindings = walk([self._root], _rule_operands), self.bindings
+        uses_left = Counter(operand for node in nodes for operand in _rule_operands(node))
+        bounds: dict[Node, Bound] = {}
+        for node in nodes:
+            operands = [bounds[operand] for operand in _rule_operands(node)]
+            helds = [operand.held for operand in operands]
+            is_call = isinstance(node.primitive, Call)
+            held = helds[0] if is_call else node.primitive.evaluate(node, helds, bindings)
+            site = Site(
+                node, operands, Bound(node.dtype, np.asarray(held)), bindings, self.precision
+            )
+            bounds[node] = RULES[type(node.primitive)](site)
+            for operand in _rule_operands(node):
+                uses_left[operand] -= 1
+                if not uses_left[operand]:
+                    del bounds[operand]
+        return bounds[self._root]
+
+
+def _rule_operands(node: Node) -> Sequence[Node]:
+    if not isinstance(call := node.primitive, Call):
+        return node.operands
+    return (call.body, *node.operands) if call.composite.function in CALL_RULES else (call.body,)
+
+
+def _data_operands(node: Node) -> Sequence[Node]:
+    """Without conditions and indices, unless they have the dtype of the data."""
+    if RULES[type(node.primitive)] in MOVING_RULES or isinstance(node.primitive, Scatter):
+        return [operand for operand in node.operands if operand.dtype is node.dtype]
+    return node.operands
+
+
+def _keeps_bits(node: Node) -> bool:
+    match node.primitive:
+        case Bitcast() | View() | Scatter(combine=Combine.LAST):
+            return True
+    return RULES[type(node.primitive)] in MOVING_RULES
+
+
+def _rounds(node: Node) -> bool:
+    return node.dtype.is_float and not _keeps_bits(node)
+
+
+def _computes_floats(node: Node) -> bool:
+    return _rounds(node) and not isinstance(node.primitive, Cast)

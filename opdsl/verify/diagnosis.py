@@ -1,0 +1,57 @@
+"""Names the likely causes of a failure."""
+
+from __future__ import annotations
+
+from opdsl.verify import misreadings, places, symptoms
+from opdsl.verify.comparison import Files, Findings
+from opdsl.verify.derivation import Derivation
+from opdsl.verify.evidence import Evidence
+from opdsl.verify.layouts import PADDING, SURROUND
+from opdsl.verify.replays import dropped_terms, other_cast
+from opdsl.verify.verdict import Cause
+
+# In each list, the first test that finds something speaks. The specific ones come first.
+_WHERE = (places.lone, places.copies, places.tail, places.periodic, places.block, places.few)
+_WHAT = (
+    symptoms.ill_conditioned,
+    misreadings.other_order,
+    misreadings.other_dtype,
+    other_cast,
+    symptoms.saturation,
+    symptoms.unwritten,
+    misreadings.shifted,
+    symptoms.rounding,
+    dropped_terms,
+    symptoms.factor_or_offset,
+    symptoms.special_values,
+    symptoms.lost_precision,
+)
+_OUTSIDE = {
+    SURROUND: (
+        "surround",
+        "the surround of the valid region is changed: a write strays, or a fill",
+    ),
+    PADDING: ("padding", "the padding is not zero"),
+}
+
+
+def of_elements(
+    files: Files, findings: Findings, derivation: Derivation | None
+) -> tuple[Cause, ...]:
+    evidence = Evidence(files, findings, derivation)
+    causes = [Cause(*_OUTSIDE[place]) for place, count in findings.outside.items() if count]
+    for tests in (_WHAT, _WHERE) if evidence.sample.size else ():
+        if cause := next(filter(None, (test(evidence) for test in tests)), None):
+            causes.append(cause)
+            if cause.kind in misreadings.KINDS:  # where such a result happens to be wrong is chance
+                break
+    return tuple(causes)
+
+
+def of_size(files: Files) -> tuple[Cause, ...]:
+    """For a result that is short or long."""
+    tests = (misreadings.cut_or_extended, misreadings.read_as_dtype, misreadings.read_in_order)
+    cause = (
+        next(filter(None, (test(files) for test in tests)), None) if files.actual().size else None
+    )
+    return (cause,) if cause else ()

@@ -1,0 +1,94 @@
+"""What the command line says of the files, where no manifest does."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.check.spec import Spec
+from opdsl.errors import OpdslError, error, suggestion_or_list
+from opdsl.golden.arrays import dtype_of, is_npy, open_npy
+from opdsl.golden.manifest import tensor_entry
+from opdsl.ir.program import spell
+from opdsl.ir.sizes import spell_shape
+from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
+from opdsl.spec_text import SpecText
+from opdsl.verify.layouts import Layout
+
+
+@functools.lru_cache(maxsize=64)
+def laid_out(dtype: DType, shape: tuple[int, ...], steps: str) -> Layout:
+    """The layout that a spec's clause `as steps` gives."""
+    tensor = f"{dtype}{spell_shape(shape)}"
+    text = f"op file {{\n  input x: {tensor} as {steps}\n  output y: {tensor} = x\n}}"
+    (case,) = Spec(SpecText(text)).check()
+    return Layout.of(tensor_entry(case.program.ports[0], case.bindings, "spec", None))
+
+
+def _named_dtype(given: object) -> DType:
+    name = spell(getattr(given, "__name__", given))  # `np.float16` is a class
+    if dtype := BY_SPELLING.get(name.lower()):
+        return dtype
+    raise error(f"--dtype {name}: no such dtype", hint=suggestion_or_list(name, map(str, DTYPES)))
+
+
+@dataclass(frozen=True)
+class Described:
+    dtype: DType | None = None
+    shape: tuple[int, ...] | None = None
+    layout: str | None = None
+
+    @staticmethod
+    def of(dtype: object, shape: Iterable[int] | None, layout: str | None) -> Described:
+        sizes = None if shape is None else tuple(map(int, shape))
+        if sizes and min(sizes) < 1:
+            raise error(f"--shape {spell_shape(sizes)}: each size is 1 or more")
+        return Described(None if dtype is None else _named_dtype(dtype), sizes, layout)
+
+    def check_against(self, listed: Layout, path: Path) -> None:
+        """A manifest wins, but not silently."""
+        shape = self.shape and spell_shape(self.shape)
+        for flag, given, known in (
+            ("dtype", self.dtype, listed.dtype),
+            ("shape", shape, spell_shape(listed.shape)),
+            ("layout", self.layout, listed.name),
+        ):
+            if given and given != known:
+                hint = f"leave out --{flag}"
+                raise error(f"--{flag} {given}, but the manifest has {known} for {path}", hint=hint)
+
+    def layout_of(self, golden: Path, actual: Path) -> Layout:
+        """What the flags leave open comes from a `.npy` on either side, or the golden's size."""
+        saved = next((open_npy(p) for p in (golden, actual) if is_npy(p) and p.is_file()), None)
+        dtype = self.dtype or (None if saved is None else dtype_of(saved))
+        if not dtype:
+            raise error(f"no manifest lists {golden}", hint="give its dtype with --dtype")
+        if self.layout and self.shape is None:
+            raise error("--layout needs the logical shape", hint="give it with --shape")
+        size = open_npy(golden).nbytes if is_npy(golden) else golden.stat().st_size
+        if not size:
+            raise error(f"the golden {golden} is empty")
+        if self.shape is not None:
+            shape = self.shape
+        elif saved is not None and dtype_of(saved) is dtype and is_npy(golden):
+            shape = saved.shape
+        else:
+            shape = (open_npy(golden).size if is_npy(golden) else size * 8 // dtype.bits,)
+        layout = self._arranged(dtype, shape)
+        if not is_npy(golden) and (layout.byte_count != size or not math.prod(shape)):
+            tensor = f"{dtype}{spell_shape(shape)} as {layout.name}"
+            wanted = (
+                f"but {tensor} takes {layout.byte_count}" if self.shape else f"not whole {dtype}s"
+            )
+            raise error(f"the golden {golden} has {size} bytes, {wanted}")
+        return layout
+
+    def _arranged(self, dtype: DType, shape: tuple[int, ...]) -> Layout:
+        try:
+            return laid_out(dtype, shape, self.layout) if self.layout else Layout(dtype, shape)
+        except OpdslError as failure:
+            first = failure.diagnostics[0]
+            raise error(f"--layout {self.layout}: {first.message}", hint=first.hint) from None

@@ -1,0 +1,189 @@
+"""The verdict on one result, from its files to its diagnosis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from opdsl.errors import OpdslError, error, suggestion_or_list
+from opdsl.golden.arrays import held_as, open_stored
+from opdsl.numerics.dtypes import Array
+from opdsl.verify import diagnosis
+from opdsl.verify.cases import Tolerance, read_case
+from opdsl.verify.comparison import SHOWN, Files, Findings, by_severity, compare
+from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance, ulps_between
+from opdsl.verify.derivation import Derivation, Unjudgeable, check_intact
+from opdsl.verify.flags import Described
+from opdsl.verify.layouts import Layout
+from opdsl.verify.pairing import Listing, Pair
+from opdsl.verify.standards import STANDARDS
+from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
+
+
+@dataclass(frozen=True)
+class Options:
+    rtol: float | None = None
+    atol: float | None = None
+    standards: Sequence[str] = ()
+    padding: bool = False
+    described: Described = field(default_factory=Described)
+
+    def __post_init__(self) -> None:
+        for name in self.standards:
+            if name not in STANDARDS:
+                hint = suggestion_or_list(name, STANDARDS)
+                raise error(f"--standard {name}: no such standard", hint=hint)
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        is_given = self.rtol is not None or self.atol is not None
+        return Tolerance(self.rtol or 0, self.atol or 0) if is_given else None
+
+
+@dataclass(frozen=True)
+class Judged:
+    verdict: FileVerdict
+    compared: tuple[Files, Findings] | None = None
+
+
+def judge_pair(pair: Pair, options: Options) -> Judged:
+    if pair.listing:
+        options.described.check_against(layout := pair.listing[1].layout, pair.golden)
+    else:
+        layout = options.described.layout_of(pair.golden, pair.actual)
+    golden, actual = (
+        functools.partial(open_stored, path, *layout.stored) for path in (pair.golden, pair.actual)
+    )
+    files = Files(layout.as_elements(), golden, actual)
+    blank = _blank(pair.golden, pair.actual, layout, pair.listing)
+    # Hashing the golden takes as long as comparing it.
+    with ThreadPoolExecutor(1) as pool, np.errstate(all="ignore"):
+        intact = pair.listing and pool.submit(check_intact, pair.listing[1], "golden")
+        try:
+            if intact and not (pair.golden.is_file() and golden().size == layout.byte_count):
+                intact.result()
+                raise Unjudgeable(f"the golden {pair.golden} is not of its manifest's size")
+            blank = replace(blank, warnings=tuple(_warnings(pair)))
+            judged = _unreadable(pair, files, blank) or _judge(files, pair.listing, options, blank)
+        except Unjudgeable as reason:
+            judged = Judged(replace(blank, problem=str(reason)))
+        if intact and (damage := intact.exception()):
+            if not isinstance(damage, Unjudgeable):
+                raise damage
+            return Judged(replace(blank, problem=str(damage)))
+    return judged
+
+
+def judge_array(folder: Path, output: str, array: object, options: Options) -> FileVerdict:
+    if not (case := read_case(folder)):
+        raise error(f"{folder} is no case: it has no manifest of opdsl")
+    if not (file := case.outputs.get(output)):
+        hint = suggestion_or_list(output, case.outputs)
+        raise error(f"{case.name} has no output `{output}`", hint=hint)
+    layout = Layout(file.layout.dtype, file.layout.shape)
+    blank = _blank(file.path, None, layout, (case, file))
+    try:
+        held = held_as(np.asarray(array), layout.dtype, layout.shape, "the result")
+    except OpdslError as misfit:
+        return replace(blank, problem=misfit.diagnostics[0].message)
+    try:
+        check_intact(file, "golden")
+        stored = open_stored(file.path, *file.layout.stored)
+        golden, actual = map(layout.dtype.to_bytes, (file.layout.recover(stored), held))
+        files = Files(layout.as_elements(), lambda: golden, lambda: actual)
+        with np.errstate(all="ignore"):
+            return _judge(files, (case, file), options, blank).verdict
+    except Unjudgeable as reason:
+        return replace(blank, problem=str(reason))
+
+
+def _blank(golden: Path, actual: Path | None, layout: Layout, of: Listing | None) -> FileVerdict:
+    case, tensor = (of[0].name, of[1].tensor) if of else (None, None)
+    return FileVerdict(golden, actual, case, tensor, layout.dtype.name, layout.shape, layout.name)
+
+
+def _warnings(pair: Pair) -> Iterator[str]:
+    if not (pair.listing and pair.actual.is_file()):
+        return
+    if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
+        yield "the result is older than the manifest, so it may be of an earlier run"
+
+
+def _unreadable(pair: Pair, files: Files, blank: FileVerdict) -> Judged | None:
+    """The verdict on a result that is missing or does not fit."""
+    if not pair.actual.is_file():
+        return Judged(replace(blank, problem="the result is missing"))
+    try:
+        size, wanted = files.actual().size, files.layout.byte_count
+    except OpdslError as misfit:
+        return Judged(replace(blank, problem=misfit.diagnostics[0].message))
+    if size == wanted:
+        return None
+    state = "empty" if not size else "short" if size < wanted else "long"
+    problem = f"the result is {state}: it has {size:,} bytes, and the golden {wanted:,}"
+    return Judged(replace(blank, problem=problem, causes=diagnosis.of_size(files)))
+
+
+def _judge(files: Files, listing: Listing | None, options: Options, blank: FileVerdict) -> Judged:
+    derivation = Derivation(*listing) if listing else None
+    criterion: Criterion
+    if options.tolerance:
+        criterion = Within(options.tolerance, "as given")
+    elif listing and listing[1].tolerance:
+        criterion = Within(listing[1].tolerance, "as declared")
+    elif derivation:
+        criterion = Derived(derivation, lambda: files.logical_actual)
+    else:
+        parts = [golden[:: golden.size // 256 | 1].copy() for golden, _ in files.meaningful(False)]
+        criterion = Within(assumed_tolerance(np.concatenate(parts), files.dtype), "no manifest")
+
+    findings = compare(files, criterion, options.padding)
+    standards = [
+        StandardResult(name, *STANDARDS[name](files.meaningful(options.padding), files.dtype))
+        for name in options.standards
+    ]
+    verdict = replace(
+        blank,
+        criterion=criterion.description,
+        differing=findings.differing,
+        standards=tuple(standards),
+    )
+    if findings.samples:
+        sample = _without_copies(findings.sample)
+        worst = by_severity(sample["golden"], sample["actual"], files.dtype)[:SHOWN]
+        verdict = replace(
+            verdict,
+            wrong=int(np.count_nonzero(findings.is_wrong)),
+            stray=sum(findings.outside.values()),
+            first=tuple(_elements(files, sample[:SHOWN])),
+            worst=tuple(_elements(files, sample[worst])),
+            causes=diagnosis.of_elements(files, findings, derivation),
+        )
+    return Judged(verdict, (files, findings))
+
+
+def _without_copies(records: Array) -> Array:
+    places = np.where(records["position"] < 0, -1 - records["offset"], records["position"])
+    return np.asarray(records[np.sort(np.unique(places, return_index=True)[1])])
+
+
+def _elements(files: Files, records: Array) -> Iterator[WrongElement]:
+    dtype, shape = files.dtype, files.layout.shape
+    golden, actual = records["golden"].copy(), records["actual"].copy()
+    ulps = ulps_between(golden, actual, dtype)
+    for at, record in enumerate(records):
+        position = int(record["position"])
+        yield WrongElement(
+            index=tuple(map(int, np.unravel_index(position, shape))) if position >= 0 else None,
+            byte=int(record["offset"]) * dtype.bits // 8,
+            golden=dtype.decode(golden)[at].item(),
+            actual=dtype.decode(actual)[at].item(),
+            ulps=float(ulps[at]),
+            low=float(record["low"]),
+            high=float(record["high"]),
+        )

@@ -1,0 +1,112 @@
+"""Finds the goldens that a command line means, and the result that goes with each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.check.paths import MANIFEST, default_actual
+from opdsl.errors import error
+from opdsl.golden.arrays import or_npy
+from opdsl.verify.cases import ListedFile, RecordedCase, read_case
+
+Listing = tuple[RecordedCase, ListedFile]
+
+
+@dataclass(frozen=True)
+class Pair:
+    golden: Path
+    actual: Path
+    listing: Listing | None = None
+
+
+def find_pairs(first: Path, second: Path | None) -> list[Pair]:
+    pairs = _in_one_folder(first) if second is None else _between(first, second)
+    for pair in pairs:
+        if pair.golden.exists() and pair.actual.exists() and pair.golden.samefile(pair.actual):
+            raise error(
+                f"{pair.actual} is the golden {pair.golden} itself",
+                hint="compare it with the file that your kernel wrote",
+            )
+    return pairs
+
+
+def _in_one_folder(folder: Path) -> list[Pair]:
+    if not folder.is_dir():
+        reason = "is a file, so a second one must follow" if folder.exists() else "does not exist"
+        raise error(f"{folder} {reason}")
+    if not (listings := _goldens_at(folder)):
+        hint = "`opdsl eval` writes one; without it, name a golden and a result, and give --dtype"
+        raise error(f"no manifest lists a golden in {folder}", hint=hint)
+    return [Pair(file.path, or_npy(_actual(file)), (case, file)) for case, file in listings]
+
+
+def _between(first: Path, second: Path) -> list[Pair]:
+    if first.exists() and second.exists() and first.is_dir() != second.is_dir():
+        raise error(f"cannot compare a file with a folder: {first} and {second}")
+    if first.is_dir() and second.is_dir() and first.samefile(second):
+        hint = f"for the results beside its goldens, run `opdsl verify {first}`"
+        raise error(f"{first} and {second} are the same folder", hint=hint)
+    for golden, actual in ((first, second), (second, first)):
+        if listings := _goldens_at(golden):
+            return [_paired(listing, golden, actual) for listing in listings]
+    if not first.exists():
+        raise error(f"{first} does not exist")
+    if not first.is_dir():
+        return [Pair(first, second)]
+    names = [path.relative_to(first) for path in _files_under(first)]
+    if not (names := [name for name in names if name.suffix in (".bin", ".npy")]):
+        raise error(f"{first} has no manifest, and no .bin or .npy file")
+    return [
+        Pair(first / name, _counterpart(second / default_actual(name.as_posix()), second / name))
+        for name in names
+    ]
+
+
+def _paired(listing: Listing, golden: Path, actual: Path) -> Pair:
+    file = listing[1]
+    if not golden.is_dir():
+        return Pair(golden, actual, listing)
+    declared, mirrored = (os.path.relpath(path, golden) for path in (_actual(file), file.path))
+    is_inside = Path(declared).parts[0] != ".."
+    found = _counterpart(actual / (declared if is_inside else mirrored), actual / mirrored)
+    return Pair(file.path, found, listing)
+
+
+def _counterpart(declared: Path, mirrored: Path) -> Path:
+    """The kernel's own file wins, since a folder may hold a copy of the golden too."""
+    return or_npy(declared) if or_npy(declared).exists() else or_npy(mirrored)
+
+
+def _actual(file: ListedFile) -> Path:
+    return file.actual or file.path
+
+
+def _goldens_at(path: Path) -> list[Listing]:
+    """The goldens in a folder, or the one that a file is, by the manifests above and below it."""
+    below = [file.parent for file in _files_under(path) if file.name == MANIFEST]
+    cases = [case for folder in below if (case := read_case(folder))]
+    if cases and (empty := next((case for case in cases if not case.outputs), None)):
+        raise error(f"{empty.manifest} lists no golden", hint="make the case without --zeros")
+    if cases:
+        return [(case, file) for case in cases for file in case.outputs.values()]
+    whole = Path(os.path.abspath(path))  # noqa: PTH100 (a link keeps its place)
+    for folder in whole.parents:
+        if case := read_case(folder if path.is_absolute() else Path(os.path.relpath(folder))):
+            files = case.outputs.values()
+            inside = [f for f in files if f.path.resolve().is_relative_to(path.resolve())]
+            return [(case, file) for file in inside]
+    return []
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    """Unlike a glob, this stops at a folder that cannot be read, which may hold a failing case."""
+
+    def refuse(failure: OSError) -> None:
+        raise error(f"cannot read {failure.filename}: {failure.strerror}")
+
+    for parent, folders, files in os.walk(folder, onerror=refuse) if folder.is_dir() else ():
+        folders.sort()
+        yield from (Path(parent, name) for name in sorted(files))

@@ -1,0 +1,122 @@
+"""Tries a fault on the spec itself, to see whether it gives the wrong result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opdsl.errors import OpdslError
+from opdsl.ir.composites import expand
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.primitives.sources import Tensor
+from opdsl.numerics.dtypes import Array
+from opdsl.numerics.rounding import Rounding
+from opdsl.verify.bounds import numbers_of
+from opdsl.verify.derivation import Derivation, Unjudgeable
+from opdsl.verify.evidence import Evidence
+from opdsl.verify.verdict import Cause
+
+# A guess costs an evaluation, so larger cases go without.
+_MOST_ELEMENTS = 1 << 24
+_STEP = 16  # of K, on the cube unit
+
+
+def _replayable(evidence: Evidence) -> Derivation | None:
+    if not (derivation := evidence.derivation):
+        return None
+    try:
+        sizes = derivation.bindings.sizes
+    except Unjudgeable:
+        return None
+    largest = max(math.prod(sizes(node.shape)) for node in derivation.nodes)
+    return derivation if largest <= _MOST_ELEMENTS else None
+
+
+def _explains(evidence: Evidence, derivation: Derivation, node: Node, value: Array) -> bool:
+    """Whether the wrong elements follow from `node` having another value."""
+    stand_in = Node(Tensor("", node.type), (), node.type)
+    bindings = replace(derivation.bindings, tensors={**derivation.bindings.tensors, "": value})
+    (root,) = expand(derivation.nodes[-1:], {node: stand_in})
+    try:
+        (result,) = interpret([root], bindings)
+    except OpdslError:  # the fault would have sent an index astray
+        return False
+    return evidence.is_explained_by(numbers_of(result.flat[evidence.positions], root.dtype), 2)
+
+
+def other_cast(evidence: Evidence) -> Cause | None:
+    """The last cast that loses something, with another mode or with saturation switched."""
+    if evidence.wrong_count < 3 or not (derivation := _replayable(evidence)):
+        return None
+    for node in reversed(derivation.nodes):
+        if isinstance(cast := node.primitive, Cast) and cast.loses_values(node):
+            break
+    else:
+        return None
+    operands = interpret(node.operands, derivation.bindings)
+    what, verb = f"the cast to {node.dtype}", "does not saturate" if cast.saturate else "saturates"
+    faults = {replace(cast, saturate=not cast.saturate): Cause("saturation", f"{what} {verb}")}
+    for mode in Rounding if np.median(evidence.ulps) <= 1 else ():
+        message = f"{what} rounds as `{mode.value}`, not as `{cast.round.value}`"
+        faults[replace(cast, round=mode)] = Cause("rounding", message)
+    for faulty, cause in faults.items():
+        value = faulty.evaluate(node, operands, derivation.bindings)
+        if faulty != cast and _explains(evidence, derivation, node, value):
+            return cause
+    return None
+
+
+def dropped_terms(evidence: Evidence) -> Cause | None:
+    if evidence.wrong_count < 3 or not (derivation := _replayable(evidence)):
+        return None
+    for node in reversed(derivation.nodes):
+        match node.primitive:
+            case Matmul():
+                axis, what = -1, "the matmul leaves out k"
+            case Reduce("sum", (axis,)):
+                what = f"the sum over axis {axis} leaves out index"
+            case _:
+                continue
+        first, *others = interpret(node.operands, derivation.bindings)
+        length = first.shape[axis]
+        spans = [*_suspects(evidence, node, first, *others), *_ends(length)]
+        for start, stop in dict.fromkeys(span for span in spans if span != (0, length)):
+            fewer = first.copy()
+            np.moveaxis(fewer, axis, 0)[start:stop] = 0
+            value = node.primitive.evaluate(node, [fewer, *others], derivation.bindings)
+            if _explains(evidence, derivation, node, value):
+                span = f"{start:,}" if stop - start == 1 else f"{start:,} to {stop - 1:,}"
+                return Cause("dropped", f"{what} {span} of {length:,}")
+    return None
+
+
+def _ends(length: int) -> Iterator[tuple[int, int]]:
+    """What a loop over a sum's terms tends to miss: its first step, or its last or partial one."""
+    yield 0, 1
+    for step in (1, 8, _STEP, 32, 64):
+        yield max(length - 1, 0) // step * step, length
+
+
+def _suspects(
+    evidence: Evidence, node: Node, left: Array, right: Array | None = None
+) -> Iterator[tuple[int, int]]:
+    """The k of a matmul whose products look most like what is missing, and steps around it."""
+    if right is None:
+        return
+    a, b = (numbers_of(each, node.operands[0].dtype) for each in (left, right))
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if math.prod(shape) != evidence.files.layout.size or not a.size:
+        return
+    missing = np.zeros(shape)
+    missing.flat[evidence.positions] = np.nan_to_num(evidence.golden - evidence.actual, posinf=0)
+    likeness = np.sum(a * (missing @ b.swapaxes(-1, -2)), -2).reshape(-1, a.shape[-1]).sum(0)
+    for step in (1, _STEP, 32, 64, 128):
+        starts = np.arange(0, len(likeness), step)
+        start = int(starts[np.add.reduceat(likeness, starts).argmax()])
+        yield start, min(start + step, len(likeness))

@@ -1,0 +1,108 @@
+"""A verdict as one HTML file, with no scripts and nothing to fetch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from opdsl.numerics.dtypes import Array
+from opdsl.resources import TEMPLATES
+from opdsl.staging import staged
+from opdsl.verify.comparison import Files, Findings, bits_of
+from opdsl.verify.criteria import ulps_between
+from opdsl.verify.judge import Judged
+from opdsl.verify.verdict import FileVerdict, Verdict
+
+_MOST_CELLS = 64, 128
+_LONG_ROW = 128  # a tensor of one row is folded at a multiple of this
+# Each class of errors ends at one of these, in ulps. One more takes the rest, and one NaN and Inf.
+_EDGES = (0, 1, 2, 4, 16, 256, 4096, 2**16, 2**20)
+_LABELS = ("0", "1", "2", "≤4", "≤16", "≤256", "≤4K", "≤64K", "≤1M", ">1M", "NaN, Inf")
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: int
+    column: int
+    level: int  # an index into the labels
+    is_wrong: bool
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The errors of one result, by place and by size."""
+
+    shape: tuple[int, int]
+    is_folded: bool
+    cell_shape: tuple[int, int]
+    grid: tuple[int, int]
+    cells: Sequence[Cell]
+    right: Sequence[int]  # elements of the file at each level
+    wrong: Sequence[int]
+
+
+def draw(files: Files, findings: Findings) -> Picture:
+    layout = files.layout
+    columns = next((size for size in reversed(layout.shape) if size > 1), 1)
+    if is_folded := columns == layout.size > _LONG_ROW:
+        columns = _LONG_ROW * 2 ** max(0, (layout.size.bit_length() - 14) // 2)
+    shape = -(-layout.size // columns), columns
+    height, width = (-(-size // most) for size, most in zip(shape, _MOST_CELLS, strict=True))
+    grid = -(-shape[0] // height), -(-shape[1] // width)
+    # A wrong element outranks any right one, so that it shows in a cell of thousands.
+    ranks = np.zeros(grid, int)
+    counts = np.zeros(2 * len(_LABELS), int)
+    for start, golden, actual in files.windows():
+        positions = layout.locate(np.arange(start, start + golden.size))
+        golden, actual, positions = (each[positions >= 0] for each in (golden, actual, positions))
+        is_wrong = findings.is_wrong[positions] & (bits_of(golden) != bits_of(actual))
+        rank = _levels(ulps_between(golden, actual, files.dtype)) + len(_LABELS) * is_wrong
+        counts += np.bincount(rank, minlength=len(counts))
+        rows, places = np.divmod(positions[rank > 0], columns)
+        np.maximum.at(ranks, (rows // height, places // width), rank[rank > 0])
+    cells = [
+        Cell(row, column, int(rank) % len(_LABELS), bool(rank >= len(_LABELS)))
+        for (row, column), rank in np.ndenumerate(ranks)
+        if rank
+    ]
+    right, wrong = counts.reshape(2, -1).tolist()
+    return Picture(shape, is_folded, (height, width), grid, cells, right, wrong)
+
+
+def _levels(ulps: Array) -> Array:
+    return np.where(np.isinf(ulps), len(_LABELS) - 1, np.searchsorted(_EDGES, ulps))
+
+
+class Report:
+    """Draws each result while its findings are at hand."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._sections: list[tuple[FileVerdict, Picture | None]] = []
+
+    def add(self, judged: Judged) -> None:
+        with np.errstate(all="ignore"):
+            picture = (
+                draw(*judged.compared) if judged.compared and judged.verdict.differing else None
+            )
+        self._sections.append((judged.verdict, picture))
+
+    def write(self, verdict: Verdict) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(TEMPLATES / "report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"log": np.log1p, "grouped": "{:,}".format}
+        sections = sorted(self._sections, key=lambda section: section[0].passed)
+        page = environment.get_template("report.html.j2")
+        text = page.render(verdict=verdict, sections=sections, labels=_LABELS)
+        with staged(self._path.parent) as staging:
+            staging.path_for(self._path.name).write_bytes(text.encode(errors="backslashreplace"))
+            staging.commit()

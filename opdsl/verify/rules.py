@@ -1,0 +1,276 @@
+"""The error rule of each primitive: from its operands' bounds, the bound of its result."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias, cast
+
+import numpy as np
+
+from opdsl.ir.composites import Call
+from opdsl.ir.nodes import Primitive
+from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
+from opdsl.numerics.dtypes import BOOL, F32, Array
+from opdsl.numerics.rounding import Rounding
+from opdsl.verify import sums
+from opdsl.verify.bounds import (
+    Bound,
+    Picks,
+    Site,
+    least_normal,
+    numbers_of,
+    past_ties,
+    rounded_ends,
+)
+
+Rule: TypeAlias = Callable[[Site], Bound]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far a kernel's float operation may be from the true result, in working epsilons."""
+
+    relative: float = 0
+    absolute: float = 0  # where the usual formula cancels, as `1 - erf(x)` does
+    turns: tuple[float, ...] = ()  # where the function turns round, or its domain ends
+
+
+_FUNCTION = Accuracy(4)
+_CANCELLING = Accuracy(4, absolute=2)
+_LOGARITHM = Accuracy(4, turns=(0,))
+ACCURACIES = {
+    **dict.fromkeys(("negative", "maximum", "minimum"), Accuracy()),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "%", "fmod"), Accuracy()),
+    "abs": Accuracy(turns=(0,)),
+    "+": Accuracy(0.5),
+    "-": Accuracy(0.5),
+    "*": Accuracy(1),  # twice its own rounding, so that a product may be regrouped
+    "/": Accuracy(3),  # a reciprocal, and a product with it
+    "sqrt": Accuracy(2, turns=(0,)),
+    "**": Accuracy(4, turns=(0,)),
+    **dict.fromkeys(("exp", "tan", "arctan", "arctan2", "cosh"), _FUNCTION),
+    **dict.fromkeys(("log", "log2", "log10"), _LOGARITHM),
+    **dict.fromkeys(("expm1", "sin", "cos", "sinh", "tanh", "arcsinh", "erf"), _CANCELLING),
+    **dict.fromkeys(("log1p", "arcsin", "arccos"), Accuracy(4, absolute=2, turns=(-1, 1))),
+    **dict.fromkeys(("arccosh", "arctanh"), Accuracy(4, absolute=2, turns=(-1, 1))),
+    "erfc": Accuracy(4, absolute=6),
+    **dict.fromkeys(("lgamma", "digamma"), Accuracy(8, absolute=8)),
+}
+_CORRECTLY_ROUNDED = ("+", "-", "*")
+
+
+def _exact(site: Site) -> Bound:
+    return site.exact
+
+
+def _corners(site: Site) -> Bound:
+    """For integers and bits: the primitive itself, at the ends of its operands."""
+    if not site.inherits_error:
+        return site.exact
+    corners = itertools.product(*(operand.held_ends for operand in site.operands))
+    return site.exact.spanning(numbers_of(site.evaluate(*at), site.node.dtype) for at in corners)
+
+
+def _arithmetic(site: Site) -> Bound:
+    if not site.node.dtype.is_float:
+        return _corners(site)
+    name = cast(elementwise.Elementwise, site.node.primitive).operation
+    accuracy, operands = ACCURACIES[name], site.operands
+    low, high = _range(name, accuracy, operands)
+    unit, size = site.precision.epsilon, np.maximum(np.abs(low), np.abs(high))
+
+    relative: Array | float = accuracy.relative * unit
+    absolute: Array | float = accuracy.absolute * unit
+    if name == "**":  # as exp(y * log(x)), which magnifies the error of the product
+        relative = relative * (1 + np.nan_to_num(np.abs(np.log(size)), posinf=0))
+    if name in _CORRECTLY_ROUNDED and unit == np.finfo(np.float32).eps:
+        relative = np.where((low == high) & (low == low.astype(np.float32)), 0, relative)
+    terms = sum(operand.terms for operand in operands) if name in ("+", "-") else 0
+    if terms:  # an accumulator may start from the addend, as it does from a matmul's bias
+        addends = sum(np.abs(operand.numbers) for operand in operands if not operand.terms)
+        absolute = sums.SPREAD * unit * math.sqrt(terms) * np.nan_to_num(addends, posinf=0)
+
+    low, high = _lowered(site, low, relative), -_lowered(site, -high, relative)
+    whole = (operand for operand in operands if operand.held.size == site.exact.held.size)
+    grain = sum(operand.grain for operand in whole) if name == "*" else 0
+    return site.rounded(low - absolute, high + absolute, grain=grain, terms=terms)
+
+
+def _range(name: str, accuracy: Accuracy, operands: Sequence[Bound]) -> tuple[Array, Array]:
+    """The least and greatest true result over the operands' intervals."""
+    ends = [list(operand.ends) for operand in operands]
+    if interval := operands[0].interval:
+        ends[0] += [np.clip(turn, *interval) for turn in accuracy.turns]
+    if name == "rint" and operands[0].interval:
+        ends[0] = past_ties(ends[0])
+    compute = elementwise.OPERATIONS[name].compute
+    results = (np.asarray(compute(*corner)) for corner in itertools.product(*ends))
+    low = high = next(results)
+    for result in results:
+        low, high = np.fmin(low, result), np.fmax(high, result)
+    if name == "/" and (divisor := operands[1].interval):
+        has_pole = (divisor[0] < 0) & (divisor[1] > 0)
+        low, high = np.where(has_pole, -np.inf, low), np.where(has_pole, np.inf, high)
+    return np.asarray(low), np.asarray(high)
+
+
+def _lowered(site: Site, end: Array, relative: Array | float) -> Array:
+    """`end` less its share of error. A subnormal result may be flushed to zero."""
+    tiny = least_normal(site.node.dtype if site.node.dtype.bits > 32 else F32)
+    lowered = end - relative * np.maximum(np.abs(end), tiny)
+    lowered = np.where((end > 0) & (lowered < tiny) & (relative > 0), 0, lowered)
+    return np.where(np.isfinite(end) & (end != 0), lowered, end)
+
+
+def _comparison(site: Site) -> Bound:
+    left, right = site.operands
+    if not site.inherits_error or left is right:
+        return site.exact
+    a, b = (operand.credible(site.precision.ceiling).ends for operand in (left, right))
+    relation = sources.RELATIONS[cast(elementwise.Compare, site.node.primitive).relation]
+    least, most = a[0] - b[-1], a[-1] - b[0]
+    is_open = least < most
+    outcomes = (relation(gap, 0) for gap in (least, most, np.clip(0, least, most)))
+    return site.exact.spanning(np.where(is_open, each, site.exact.held) for each in outcomes)
+
+
+def _conversion(site: Site) -> Bound:
+    """Exact for a value that was only moved. A computed one may round either way at a tie."""
+    primitive, (x,) = cast(elementwise.Cast, site.node.primitive), site.operands
+    target, mode, saturate = primitive.dtype, primitive.round, primitive.saturate
+    picks = tuple(
+        each if each.labels is None else replace(each, labels=site.evaluate(each.labels))
+        for each in x.picks
+    )
+    exact = replace(site.exact, picks=picks)
+    if not x.interval:
+        return exact
+    if not primitive.loses_values(site.node):
+        return replace(exact, interval=x.interval, grain=x.grain, terms=x.terms)
+    if target is BOOL:
+        return exact.spanning(each != 0 for each in (*x.interval, np.clip(0, *x.interval)))
+    if not x.dtype.is_float:
+        return _corners(site)
+    if target.is_float and target.bits >= 16 and mode in (Rounding.RINT, Rounding.ROUND):
+        ends = [np.clip(end, target.min, target.max) if saturate else end for end in x.interval]
+        slack = site.precision.epsilon / 2 if target is F32 else 0
+        low, high = _lowered(site, ends[0], slack), -_lowered(site, -ends[1], slack)
+        return site.rounded(low, high, terms=x.terms if target is F32 else 0)
+    return exact.spanning(rounded_ends(x.interval, target, mode, saturate))
+
+
+def _moved(
+    site: Site, steering: int | None = None, ways: Sequence[Array | None] = (None,)
+) -> Bound:
+    """Bounds move with their elements. The operand `steering` says how, in any of `ways`."""
+    moving = [x for place, x in enumerate(site.operands) if place != steering]
+
+    def move(arrays: list[Array], way: Array | None) -> Array:
+        if steering is not None:
+            arrays.insert(steering, site.operands[steering].held if way is None else way)
+        return site.evaluate(*arrays)
+
+    picks = []
+    for owner in moving:
+        for each in owner.picks:
+            slots = [each.slots if x is owner else np.zeros(x.held.shape, int) for x in moving]
+            picks.append(replace(each, slots=move(slots, None)))
+    repeats = site.exact.held.size > sum(x.held.size for x in moving)
+    result = replace(
+        site.exact,
+        grain=0 if repeats else max(x.grain for x in moving),
+        terms=max(x.terms for x in moving),
+        picks=tuple(picks),
+    )
+    if not site.inherits_error:
+        return result
+    return result.spanning(
+        move([x.ends[end] for x in moving], way) for end in (0, -1) for way in ways
+    )
+
+
+def _selection(site: Site) -> Bound:
+    return _moved(site, 0, site.operands[0].held_ends)
+
+
+def _gathering(site: Site) -> Bound:
+    axis, (table, index) = cast(indexing.Gather, site.node.primitive).axis, site.operands
+    size = table.held.shape[axis]
+    result = _moved(site, 1, [np.clip(end, -size, size - 1).astype(int) for end in index.ends])
+    for each in index.picks:
+        keys = each.keys.held.shape
+        is_aligned = each.axis == axis and table.held.shape == keys and each.labels is None
+        if is_aligned and not table.interval and each.slots.shape == result.held.shape:
+            result = replace(result, picks=(*result.picks, replace(each, labels=table.held)))
+    return result
+
+
+def _ranked(site: Site, keys: Bound, axis: int) -> Bound:
+    """A result of indices along `axis`. Bools are sorted for the sake of a stable order."""
+    if keys.dtype is BOOL:
+        return site.exact
+    shape, index = keys.held.shape, site.exact.held
+    grid: list[Array] = list(np.indices(shape, sparse=True))
+    grid[axis] = index if index.ndim == len(shape) else np.expand_dims(index, axis)
+    slots = np.ravel_multi_index(grid, shape).reshape(index.shape) + 1
+    return replace(site.exact, picks=(Picks(keys.credible(site.precision.ceiling), axis, slots),))
+
+
+def _ordering(site: Site) -> Bound:
+    return _ranked(site, site.operands[0], cast(indexing.Argsort, site.node.primitive).axis)
+
+
+def _library_call(site: Site) -> Bound:
+    """The operands here are the call's body and then, if it has a rule, its tensor arguments."""
+    function = cast(Call, site.node.primitive).composite.function
+    return CALL_RULES[function](site) if function in CALL_RULES else site.operands[0]
+
+
+def _search(site: Site) -> Bound:
+    axis, keys = cast(Call, site.node.primitive).composite.arguments["axis"], site.operands[1]
+    return _ranked(site, keys, cast(int, axis) % keys.held.ndim)
+
+
+def _gelu(site: Site) -> Bound:
+    """Kernels write `1 + erf` or `1 + tanh`, which cancel where the library's forms do not."""
+    body, x = site.operands
+    slack = 2 * site.precision.epsilon * np.nan_to_num(np.abs(x.numbers), posinf=0)
+    return site.rounded(body.ends[0] - slack, body.ends[-1] + slack)
+
+
+# Library functions of which more is known than their bodies say.
+CALL_RULES: dict[str, Rule] = {"argmax": _search, "argmin": _search, "gelu": _gelu}
+
+RULES: dict[type[Primitive], Rule] = {
+    sources.Tensor: _exact,
+    sources.Attribute: _exact,
+    sources.Constant: _exact,
+    sources.Relation: _exact,
+    sources.Iota: _exact,
+    sources.RandomBits: _exact,
+    elementwise.Elementwise: _arithmetic,
+    elementwise.Compare: _comparison,
+    elementwise.Where: _selection,
+    elementwise.Cast: _conversion,
+    elementwise.Bitcast: _corners,
+    movement.View: _corners,
+    movement.Reshape: _moved,
+    movement.Transpose: _moved,
+    movement.Broadcast: _moved,
+    movement.Pad: _moved,
+    movement.Insert: _moved,
+    movement.Slice: _moved,
+    movement.Concat: _moved,
+    reductions.Reduce: sums.reduction,
+    reductions.Cumsum: sums.running_sum,
+    reductions.Matmul: sums.matrix_product,
+    indexing.Gather: _gathering,
+    indexing.Scatter: sums.scattered,
+    indexing.Argsort: _ordering,
+    Call: _library_call,
+}
+# The rules of the primitives that change no bit of an element.
+MOVING_RULES = (_exact, _moved, _selection, _gathering)

@@ -1,0 +1,160 @@
+"""Patterns in how the wrong values differ from their goldens."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from opdsl.numerics.casts import narrow
+from opdsl.numerics.dtypes import BF16, F16, Array
+from opdsl.verify.bounds import epsilon, numbers_of
+from opdsl.verify.comparison import bits_of
+from opdsl.verify.evidence import Evidence, mostly
+from opdsl.verify.verdict import Cause
+
+# Fewer wrong elements than this can show a pattern by chance.
+_ENOUGH = 4
+_KNOWN_FACTORS = {
+    math.log(10): "ln 10",
+    1 / math.log(10): "1 / ln 10",
+    math.log(2): "ln 2",
+    1 / math.log(2): "1 / ln 2",
+}
+
+
+def ill_conditioned(evidence: Evidence) -> Cause | None:
+    if evidence.findings.vague < evidence.wrong_count:
+        return None
+    return Cause(
+        "ill-conditioned",
+        "the spec cancels or divides by almost 0 here, so rounding cannot be told from a fault; "
+        "choose other inputs, or declare a `tolerance`",
+    )
+
+
+def unwritten(evidence: Evidence) -> Cause | None:
+    codes = bits_of(evidence.sample["actual"])
+    if (codes != codes[0]).any():
+        return None
+    if not codes[0]:
+        return Cause("unwritten", "what is wrong is zero, so perhaps never written")
+    data = codes[:1].view(np.uint8)
+    is_fill = len(data) > 1 and (data == data[0]).all()
+    if not is_fill and (len(np.unique(evidence.golden)) < _ENOUGH or np.isnan(evidence.actual[0])):
+        return None
+    shown = f"{evidence.actual[0]:.9g} (0x{int(codes[0]):0{2 * len(data)}X})"
+    return Cause("unwritten", f"what is wrong is all {shown}, so perhaps never written")
+
+
+def special_values(evidence: Evidence) -> Cause | None:
+    g, a = evidence.golden, evidence.actual
+    if (np.isnan(g) & np.isnan(a)).all():
+        return Cause("special", "NaNs have other bits, although they are only moved")
+    if ((g == 0) & (a == 0)).all():
+        return Cause("special", "zeros have the other sign")
+    if mostly(np.isnan(a)):
+        return Cause("special", "NaNs appear, as from 0 / 0, inf - inf or unwritten memory")
+    if mostly(np.isinf(a)):
+        return Cause("special", "infinities appear, as from an overflow or a division by 0")
+    if mostly(~np.isfinite(g)):
+        return Cause("special", "the golden's NaNs or infinities are lost")
+    return None
+
+
+def saturation(evidence: Evidence) -> Cause | None:
+    g, a, dtype = evidence.golden, evidence.actual, evidence.dtype
+    limits = [dtype.max, dtype.min] if dtype.min else [dtype.max]
+    if dtype.bits > 1 and dtype.kind != "bool":
+        if mostly(np.isin(g, limits) & (a != 0)) and (len(g) >= _ENOUGH or dtype.is_float):
+            return Cause("saturation", f"values overflow where the golden stops at {dtype}'s limit")
+        if mostly(np.isin(a, limits) & ~np.isfinite(g)):
+            return Cause("saturation", f"values stop at {dtype}'s limit where the golden overflows")
+    top, bottom = a[g > a], a[g < a]
+    is_clamped = len(np.unique(top)) <= 1 and len(np.unique(bottom)) <= 1 and np.isfinite(a).all()
+    if not (is_clamped and len(np.unique(g)) >= _ENOUGH and a.any()):
+        return None
+    # A fill also stands in for goldens on its near side; a clamp never does.
+    high, low = top.max(initial=-np.inf), bottom.min(initial=np.inf)
+    whole = evidence.files.logical_actual.flat[:: evidence.files.layout.size // 4096 | 1]
+    seen = numbers_of(whole, evidence.files.layout.dtype)
+    exceeds = (top.size and (seen > high).any()) or (bottom.size and (seen < low).any())
+    if exceeds or len(np.unique(seen)) < 3:
+        return None
+    ends = " and ".join(f"{end:.6g}" for end in (low, high) if np.isfinite(end))
+    return Cause("saturation", f"values are clamped at {ends}")
+
+
+def rounding(evidence: Evidence) -> Cause | None:
+    g, a = evidence.golden, evidence.actual
+    if len(g) < 2 * _ENOUGH or not mostly(evidence.ulps == 1):
+        return None
+    if not evidence.dtype.is_float and evidence.wrong_share > 0.9:
+        return None
+    directions = {
+        "toward zero": np.abs(a) < np.abs(g),
+        "away from zero": np.abs(a) > np.abs(g),
+        "down": a < g,
+        "up": a > g,
+    }
+    way = next((f", always {name}" for name, holds in directions.items() if mostly(holds)), "")
+    return Cause("rounding", f"values are one step off{way}, as with another rounding mode")
+
+
+def _groupings(evidence: Evidence) -> Iterator[tuple[str, Array]]:
+    rows, columns = np.divmod(evidence.positions, evidence.matrix.shape[1])
+    yield "", np.zeros_like(rows)
+    if min(evidence.matrix.shape) > 1:
+        yield "row", rows
+        yield "column", columns
+
+
+def _medians(values: Array, groups: Array) -> Array:
+    """For each value, the median of its group."""
+    order = np.lexsort((values, groups))
+    _, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
+    medians = np.empty_like(values)
+    medians[order] = np.repeat(values[order][starts + (counts - 1) // 2], counts)
+    return medians
+
+
+def factor_or_offset(evidence: Evidence) -> Cause | None:
+    g, a = evidence.golden, evidence.actual
+    for noun, groups in _groupings(evidence):
+        if len(np.unique(g)) < _ENOUGH or len(g) < _ENOUGH * len(np.unique(groups)):
+            continue
+        factors, offsets = _medians(a / g, groups), _medians(a - g, groups)
+        if factors.all() and evidence.is_explained_by(g * factors, roundings=2):
+            near = (name for f, name in _KNOWN_FACTORS.items() if abs(factors[0] / f - 1) < 2e-3)
+            known = "".join(f", which is {name}" for name in near)
+            alike = f"values are {factors[0]:.6g} times their goldens{known}"
+            return Cause("factor", f"each {noun} is off by a factor of its own" if noun else alike)
+        if evidence.is_explained_by(g + offsets, roundings=2):
+            alike = f"values are their goldens {'plus' if offsets[0] > 0 else 'minus'} "
+            alike += f"{abs(offsets[0]):.6g}"
+            return Cause("offset", f"each {noun} is off by an offset of its own" if noun else alike)
+    return None
+
+
+def lost_precision(evidence: Evidence) -> Cause | None:
+    g, a, dtype = evidence.golden, evidence.actual, evidence.dtype
+    is_finite = np.isfinite(g) & np.isfinite(a)
+    if not dtype.is_float or len(g) < 2 * _ENOUGH or not mostly(is_finite):
+        return None
+    g, a = g[is_finite], a[is_finite]
+    error = float(np.median(np.abs(a - g) / (np.abs(g) + np.median(np.abs(g)))))
+    if not error < 1 / 16:
+        return None
+    for narrower in (BF16, F16):
+        is_held = numbers_of(narrow(a, narrower), narrower) == a
+        if epsilon(narrower) > epsilon(dtype) and is_held.all():
+            message = f"every wrong value fits {narrower}: it was accumulated or kept in that"
+            return Cause("precision", message)
+    if evidence.wrong_share < 0.01:
+        return None
+    return Cause(
+        "precision",
+        f"errors are widespread and small, about {error:.1e} of the values, "
+        "as from a narrow accumulator or an approximation",
+    )

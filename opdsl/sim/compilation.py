@@ -1,0 +1,94 @@
+"""Compiles the model once, and each of a program's files when it or what it includes changes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from opdsl.errors import error
+from opdsl.sim import sources
+from opdsl.sim.toolchain import CompileError, Compiler
+
+MODEL = Path(__file__).parent
+INCLUDE = MODEL / "include"
+
+# A fused multiply-add would round once where the chip rounds twice.
+_FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", "-pthread")
+_MODEL_FLAGS = (*_FLAGS, "-O2", "-fno-math-errno")
+# A kernel's own code only steers the model, so it is compiled for a quick build.
+_PROGRAM_FLAGS = (*_FLAGS, "-O0", "-Werror=return-type", "-Werror=narrowing", "-fmax-errors=5")
+_PRECOMPILED = ("algorithm", "cmath", "cstdint", "cstdio", "stdexcept", "string", "vector")
+
+
+def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> Path:
+    """Messages name files relative to `root`, so that a copy elsewhere is the same program."""
+    compiler = Compiler.find()
+    prelude = _prelude(compiler)
+    own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", "-include", str(prelude), *flags)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        jobs = [pool.submit(_program_object, compiler, file, root, own_flags) for file in files]
+        jobs += [pool.submit(_model_object, compiler, f) for f in sorted(MODEL.rglob("*.cpp"))]
+        jobs.append(pool.submit(_arch_object, compiler, arch))
+        objects = [str(job.result()) for job in jobs]
+    return compiler.cached(
+        "program", [*objects, *flags], lambda out: compiler.run(*objects, *_FLAGS, *flags, "-o", out)
+    )
+
+
+def _prelude(compiler: Compiler) -> Path:
+    """The standard headers, precompiled. Both compilers look for `.gch` beside an `-include`."""
+    text = "".join(f"#include <{name}>\n" for name in _PRECOMPILED)
+
+    def make(out: Path) -> None:
+        header = out.parent.parent / "prelude.h"  # beside where `out` will be
+        header.write_text(text)
+        compiler.run(*_PROGRAM_FLAGS, "-xc++-header", header, "-o", out)
+
+    try:
+        return compiler.cached("prelude.h.gch", [text, *_PROGRAM_FLAGS], make).with_suffix("")
+    except CompileError as failure:
+        raise error(f"{compiler.command[0]} cannot compile C++17:\n{failure}") from None
+
+
+def _model_object(compiler: Compiler, source: Path) -> Path:
+    def make(out: Path) -> None:
+        compiler.run(*_MODEL_FLAGS, "-I", INCLUDE, "-c", source, "-o", out)
+
+    texts = sources.with_includes(source, [INCLUDE])
+    try:
+        return compiler.cached(f"{source.stem}.o", [*_MODEL_FLAGS, *texts.values()], make)
+    except CompileError as failure:
+        raise error(f"{compiler.command[0]} cannot compile the CPU model:\n{failure}") from None
+
+
+def _arch_object(compiler: Compiler, arch: str) -> Path:
+    text = f"namespace AscendC::Model {{ extern const int kArch = {arch}; }}\n"
+
+    def make(out: Path) -> None:
+        out.with_suffix(".cpp").write_text(text)
+        compiler.run(*_FLAGS, "-c", out.with_suffix(".cpp"), "-o", out)
+
+    return compiler.cached("arch.o", [text], make)
+
+
+def _program_object(compiler: Compiler, source: Path, root: Path, flags: Sequence[str]) -> Path:
+    texts = sources.with_includes(source, [root, INCLUDE])
+    copies = {
+        path: sources.for_the_model(text, os.path.relpath(path, root))
+        for path, text in texts.items()
+        if not path.is_relative_to(INCLUDE)
+    }
+
+    def make(out: Path) -> None:
+        def mirrored(path: Path) -> Path:
+            return out.parent / path.relative_to(path.anchor)
+
+        for path, text in copies.items():
+            mirrored(path).parent.mkdir(parents=True, exist_ok=True)
+            mirrored(path).write_bytes(text.encode("utf-8", "surrogateescape"))
+        folders = ("-I", mirrored(root), "-I", INCLUDE)
+        compiler.run(*flags, *folders, "-xc++", "-c", mirrored(source), "-o", out, folder=root)
+
+    return compiler.cached("program.o", [*flags, *(texts | copies).values()], make)

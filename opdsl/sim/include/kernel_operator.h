@@ -1,0 +1,13 @@
+// Ascend C for the CPU model. The calls here only describe their operands; src/ checks and computes.
+#pragma once
+
+#include "model/buffers.h"
+#include "model/copies.h"
+#include "model/keywords.h"
+#include "model/launch.h"
+#include "model/math_library.h"
+#include "model/reductions.h"
+#include "model/system.h"
+#include "model/vector.h"
+
+#include "lib/high_level.h"

@@ -1,0 +1,158 @@
+// The state of a core, and the checked accesses from which every call is made. Not for kernels.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "model/buffers.h"
+#include "model/chip.h"
+#include "model/data.h"
+#include "model/system.h"
+
+namespace AscendC::Model {
+
+constexpr int64_t kBlock = 32;
+constexpr int64_t kRepeatBytes = 256;
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+
+// Bytes of a tensor, counted from its start.
+struct Run {
+    int64_t offset;
+    int64_t bytes;
+};
+
+using Runs = std::vector<Run>;
+
+void Append(Runs& runs, int64_t offset, int64_t bytes);
+Runs Strided(int64_t count, int64_t bytes, int64_t pitch);
+int64_t TotalBytes(const Runs& runs);
+
+// Each pipe numbers its instructions from 1. A clock holds the last of each that is known to be complete.
+using Clock = std::array<uint32_t, PIPE_ALL>;
+
+struct Flag {
+    bool isSet = false;
+    bool isReserved = false;
+    Call setter{};
+    Clock clock{};
+};
+
+struct Pipes {
+    std::array<std::vector<Call>, PIPE_ALL> issued;
+    std::array<Clock, PIPE_ALL> known{};
+    Flag flags[static_cast<int>(HardEvent::MAX)][8];
+    Flag mutexes[28];
+};
+
+// The accesses to one block of the unified buffer that a later one may have to wait for. The masks
+// have a bit for each byte, since one pipe may work on the parts of a block without a barrier.
+struct BlockUse {
+    uint32_t read[PIPE_MTE3 + 1];
+    uint32_t written;
+    uint32_t writtenMask;
+    uint32_t vectorReadMask;
+    pipe_t writer;
+};
+
+struct Buffer {
+    enum State { kPlain, kFree, kHeld, kQueued, kRetired };
+
+    Local whole;
+    State state;
+    int queue;
+    Call lastCall;
+    HardEvent event = HardEvent::MAX;  // that its next DeQue or AllocTensor waits for
+    int eventId = -1;
+};
+
+struct QueueState {
+    std::vector<int> buffers;
+    std::vector<int> queued;
+    size_t cursor = 0;
+};
+
+struct Counters {
+    int64_t bytesRead = 0;
+    int64_t bytesWritten = 0;
+    int64_t copies = 0;
+    int64_t vectorCalls = 0;
+    int64_t vectorRepeats = 0;
+    int64_t cubeProducts = 0;
+    int64_t scalarAccesses = 0;
+    int64_t ubBytes = 0;
+};
+
+// What calls set for later calls.
+struct Modes {
+    bool countsElements = false;
+    uint64_t mask[2] = {~0ULL, ~0ULL};
+    Atomic atomic = Atomic::kNone;
+    DType atomicType = kF32;
+    Call atomicSetter{};
+};
+
+struct Core {
+    int id = 0;  // unique in its launch, unlike GetBlockIdx()
+    int32_t type = AIV;
+    int64_t index = 0;
+    int phase = 0;  // how many SyncAll calls it has passed
+
+    Bytes memory;
+    Bytes undefined;
+    std::vector<Origin> origins;
+    std::vector<BlockUse> uses;
+    Pipes pipes;
+
+    TPipe* pipe = nullptr;
+    Call pipeMaker{};
+    std::vector<Buffer> buffers;
+    std::vector<QueueState> queues;
+
+    Modes modes;
+    Data deqScale{kF16, 0};
+    Data padValue{kU8, 0};
+    Data compareMask{kU8, 0};
+    Data accumulator{kF32, 0};
+    Counters counters;
+};
+
+Core* RunningCore();  // null on the host
+Core& ThisCore();
+
+// One call on one pipe. Its accesses are checked for bounds, ownership and order.
+class Instruction {
+public:
+    Instruction(const Call& call, pipe_t pipe);
+
+    // `role` names the operand in messages.
+    Data Read(const char* role, const Local& tensor, const Runs& runs, int64_t alignment = kBlock);
+    void Write(const char* role, const Local& tensor, const Runs& runs, const Data& data, int64_t alignment = kBlock);
+    Data Read(const char* role, const Global& tensor, const Runs& runs);
+    void Write(const char* role, const Global& tensor, const Runs& runs, const Data& data);
+    // Leaves the first `bytes` of a tensor undefined.
+    void UseAsScratch(const Local& tensor, int64_t bytes);
+
+    void CountVectorWork(int64_t repeats) const;
+    // Reports unless instruction `tick` of pipe `other` is known to be complete.
+    void RequireAfter(pipe_t other, uint32_t tick, const char* verb, const char* role, const char* otherVerb) const;
+
+    const Call call;
+    const pipe_t pipe;
+    Core& core;
+    const uint32_t tick;
+};
+
+const char* NameOf(pipe_t pipe);
+void RequireUnifiedBuffer(const Call& call, TPosition position);
+void RequireOwned(const Call& call, const char* role, const Local& tensor);
+void RequireDefined(const Call& call, const char* verb, const Data& data);
+void RequireWork(const Call& call, const char* what, int64_t amount);
+void RequireApart(const Call& call, const char* role, const Local& one, int64_t bytes, const char* otherRole,
+                  const Local& other, int64_t otherBytes);
+void Forget(const Local& tensor, const Origin& origin);
+void RequireFlagsConsumed();
+void ForgetGlobalAccesses();
+
+}  // namespace AscendC::Model

@@ -1,0 +1,148 @@
+// Cast: the pairs and modes that each chip has, and their values. Finite values saturate.
+#include <cmath>
+
+#include "model/lanes.h"
+#include "model/vector.h"
+
+namespace AscendC::Model {
+namespace {
+
+using RoundModes = uint8_t;
+
+constexpr const char* kModeNames[] = {"CAST_NONE", "CAST_RINT", "CAST_FLOOR", "CAST_CEIL", "CAST_ROUND", "CAST_TRUNC",
+                                      "CAST_ODD", "CAST_HYBRID"};
+constexpr RoundModes kNone = 1, kRint = 2, kRound = 16, kFive = 62, kOdd = 64, kHybrid = 128, kAny = 255;
+
+struct Pair {
+    Types from;
+    Types to;
+    RoundModes on2201;
+    RoundModes on2002;
+    RoundModes on3510;
+};
+
+constexpr Pair kPairs[] = {
+    {SetOf(kF16), SetOf(kF32), kNone, kNone, kNone},
+    {SetOf(kI8, kU8), SetOf(kF16), kNone, kNone, kNone},
+    {SetOf(kI32), SetOf(kI16), kNone, kNone, kNone},
+    {SetOf(kF32), SetOf(kF16), kFive | kOdd | kNone, kOdd | kNone, kFive | kOdd | kNone},
+    {SetOf(kBf16, kI16), SetOf(kF32), kNone, 0, kNone},
+    {SetOf(kI32), SetOf(kI64), kNone, 0, kNone},
+    {SetOf(kI64), SetOf(kI32), kNone, 0, kNone},
+    {SetOf(kF32), SetOf(kBf16, kF32, kI16, kI64), kFive, 0, kFive},
+    {SetOf(kBf16), SetOf(kI32), kFive, 0, kFive},
+    {SetOf(kI64), SetOf(kF32), kFive, 0, kFive},
+    {SetOf(kF32, kF16), SetOf(kI32), kFive, kFive, kFive},
+    {SetOf(kF16), SetOf(kI16), kFive, kRint, kFive},
+    {SetOf(kF16), SetOf(kI8, kU8), kFive | kNone, (kFive & ~kRint) | kNone, kFive},
+    {SetOf(kI32), SetOf(kF32), kFive | kNone, kNone, kFive},
+    {SetOf(kI16), SetOf(kF16), kFive | kNone, kNone, kFive},
+    {SetOf(kI32), SetOf(kF16), kAny, kAny, kAny},
+    {SetOf(kF16), SetOf(kI4), kFive | kNone, kNone, kFive},
+    {SetOf(kI4), SetOf(kF16), kNone, 0, kNone},
+    {SetOf(kF16), SetOf(kBf16), 0, 0, kFive},
+    {SetOf(kBf16), SetOf(kF16, kE2m1, kE1m2), 0, 0, kFive},
+    {SetOf(kE2m1, kE1m2, kI4), SetOf(kBf16), 0, 0, kNone},
+    {SetOf(kF32), SetOf(kE4m3, kE5m2), 0, 0, kRint},
+    {SetOf(kF32, kF16), SetOf(kHif8), 0, 0, kRound | kHybrid},
+    {SetOf(kE4m3, kE5m2, kHif8), SetOf(kF32), 0, 0, kNone},
+    {SetOf(kHif8), SetOf(kF16), 0, 0, kNone},
+    {SetOf(kI4, kI8, kU32), SetOf(kI16), 0, 0, kNone},
+    {SetOf(kI8, kI16), SetOf(kI32), 0, 0, kNone},
+    {SetOf(kU8, kI32, kU32), SetOf(kU16), 0, 0, kNone},
+    {SetOf(kU8, kI16, kU16), SetOf(kU32), 0, 0, kNone},
+    {SetOf(kI16, kU16, kI32, kU32), SetOf(kU8), 0, 0, kNone},
+    {SetOf(kI16), SetOf(kI4), 0, 0, kNone},
+};
+
+RoundModes ModesOf(DType from, DType to)
+{
+    const Chip& chip = ThisChip();
+    const Types lacking = chip.Is({3002}) ? SetOf(kI4) : chip.Is({3003, 3113}) ? SetOf(kI4, kI64) : 0;
+    for (const Pair& pair : kPairs) {
+        if ((pair.from & SetOf(from) & ~lacking) && (pair.to & SetOf(to) & ~lacking)) {
+            return chip.HasWideTypes() ? pair.on3510 : chip.Is({2002}) ? pair.on2002 : pair.on2201;
+        }
+    }
+    return 0;
+}
+
+void RequirePair(const Call& call, DType from, DType to, RoundMode mode)
+{
+    const RoundModes modes = ModesOf(from, to);
+    if (modes == 0) {
+        Fail(call, Rule::kCast, {kArch, " cannot convert ", NameOf(from), " to ", NameOf(to)});
+    }
+    if (!(modes >> static_cast<int>(mode) & 1)) {
+        Fail(call, Rule::kCast, {kArch, " cannot convert ", NameOf(from), " to ", NameOf(to), " with ",
+                                 kModeNames[static_cast<int>(mode)], "; it has ", kModeNames[__builtin_ctz(modes)],
+                                 (modes & (modes - 1)) ? " among others" : ""});
+    }
+    if (mode == RoundMode::CAST_HYBRID && to == kHif8) {
+        Fail(call, Rule::kUnsupported, {"CAST_HYBRID rounds at random, which the model does not"});
+    }
+}
+
+// Bits that a double cannot hold leave a trace in the last that it can, so that it still rounds right.
+double Sticky(int64_t value)
+{
+    const bool isWide = value >= (1LL << 53) || value <= -(1LL << 53);
+    return static_cast<double>(isWide && (value & 0x7FF) ? (value & ~0x7FFLL) | 0x800 : value);
+}
+
+int64_t Clamped(DType type, int64_t value)
+{
+    const int64_t most = static_cast<int64_t>(~0ULL >> (64 - BitsOf(type) + IsSigned(type)));
+    return Std::max(Std::min(value, most), IsSigned(type) ? -most - 1 : 0);
+}
+
+int64_t ToInteger(double value) { return std::isnan(value) ? 0 : value >= 0x1p63 ? INT64_MAX : value < -0x1p63 ? INT64_MIN : int64_t(value); }
+
+Data Converted(const Call& call, const Data& source, DType to, RoundMode mode)
+{
+    std::vector<int64_t> codes(source.Count());
+    if (IsFloat(source.type)) {
+        const std::vector<float> values = source.Floats();
+        for (size_t i = 0; i < codes.size(); ++i) {
+            codes[i] = !IsFloat(to)          ? Clamped(to, ToInteger(RoundToInteger(values[i], mode)))
+                       : to == source.type ? Encode(to, RoundToInteger(values[i], mode))
+                                           : Encode(to, values[i], mode, Overflow::kSaturate);
+        }
+        return Data::Of(to, codes);
+    }
+    double scale = 1;
+    if (source.type == kI32 && to == kF16) {
+        if (ThisCore().deqScale.bytes.empty()) {
+            Fail(call, Rule::kCast, {"int32_t becomes half by way of a scale, so SetDeqScale must come first"});
+        }
+        scale = ThisCore().deqScale.Floats()[0];
+        mode = RoundMode::CAST_RINT;
+    }
+    codes = source.Integers();
+    for (int64_t& code : codes) {
+        code = IsFloat(to) ? Encode(to, Sticky(code) * scale, mode, Overflow::kSaturate) : Clamped(to, code);
+    }
+    return Data::Of(to, codes);
+}
+
+}  // namespace
+
+void Convert(const Call& call, RoundMode mode, const Extent& extent, const Operand& dst, const Operand& src)
+{
+    RequirePair(call, src.view.type, dst.view.type, mode);
+    const Lanes lanes(call, extent, Std::max(BitsOf(src.view.type), BitsOf(dst.view.type)));
+    lanes.CheckOverlap(dst, "src", src);
+    Instruction cast(call, PIPE_V);
+    cast.CountVectorWork(lanes.repeats);
+    const Data source = lanes.Read(cast, "src", src);
+    Data result = Converted(call, source, dst.view.type, mode);
+    result.Inherit(source);
+    lanes.Write(cast, dst, result);
+}
+
+}  // namespace AscendC::Model
+
+void AscendC::SetDeqScale(half scale)
+{
+    Model::ThisCore().deqScale = Model::Data::Of(Model::kF16, std::vector<float>{scale});
+}

@@ -1,0 +1,176 @@
+#include "model/copies.h"
+
+#include <cstring>
+
+#include "model/machine.h"
+
+namespace AscendC::Model {
+namespace {
+
+constexpr int64_t kMostBursts = 4095;
+constexpr int64_t kMostBurstBytes = 2097151;
+
+void RequireCopyable(const Call& call, DType type)
+{
+    const Types exotic = SetOf(kE4m3, kE5m2, kHif8, kE2m1, kE1m2, kE8m0);
+    const Types lacking = ThisChip().Is({2002, 3003, 3113}) ? SetOf(kBf16) : 0;
+    RequireType(call, type, ~(exotic | lacking), exotic);
+}
+
+Runs BlocksOf(const Bursts& blocks, int64_t gap)
+{
+    return Strided(blocks.count, blocks.length * kBlock, (blocks.length + gap) * kBlock);
+}
+
+template <typename Dst, typename Src>
+void Move(const Call& call, pipe_t pipe, const Dst& dst, const Runs& dstRuns, const Src& src, const Runs& srcRuns)
+{
+    RequireCopyable(call, dst.type);
+    Instruction copy(call, pipe);
+    copy.Write("dst", dst, dstRuns, copy.Read("src", src, srcRuns));
+    if (pipe == PIPE_V) {
+        copy.CountVectorWork(CeilDiv(TotalBytes(dstRuns), kRepeatBytes));
+    } else {
+        copy.core.counters.copies += 1;
+    }
+}
+
+void CheckBytes(const Call& call, DType type, const Bursts& bursts, int64_t globalGap, int64_t localGap, PaddingMode mode)
+{
+    RefuseOn(call, {2002});
+    if (mode == PaddingMode::Compact) {
+        RequireArch({"DataCopyPad in compact mode", call.site}, {3510, 5102});
+    }
+    if (ThisChip().Is({3002})) {
+        RequireType(call, type, ~SetOf(kI64, kU64, kF64));
+    }
+    RequireWork(call, "blockCount", bursts.count);
+    RequireWork(call, "blockLen", bursts.length);
+    RequireRange(call, Rule::kCopyPadParams, "blockCount", bursts.count, 0, kMostBursts);
+    RequireRange(call, Rule::kCopyPadParams, "blockLen", bursts.length, 0, kMostBurstBytes);
+    RequireRange(call, Rule::kCopyPadParams, "the gap in global memory", globalGap, -bursts.length, (1LL << 40) - 1);
+    RequireRange(call, Rule::kCopyPadParams, "the gap in the unified buffer", localGap, 0, 0xFFFFFFFF);
+    if (bursts.length * 8 % BitsOf(type) != 0) {
+        Fail(call, Rule::kCopyPadParams, {"blockLen counts bytes, and ", bursts.length, " is not a whole number of ", NameOf(type)});
+    }
+}
+
+// A row of `bytes`, as it is before the loaded elements are put into it.
+Data Filler(const Call& call, DType type, const Padding& padding, int64_t bytes)
+{
+    const int64_t size = CeilDiv(BitsOf(type), 8);
+    const Bytes& preset = ThisCore().padValue.bytes;
+    if (padding.left + padding.right == 0 || (!padding.fills && preset.empty())) {
+        return Data::Undefined(bytes, {"the padding of", call});
+    }
+    Data row(kU8, bytes);
+    for (int64_t i = 0; i < bytes; ++i) {
+        row.bytes[i] = padding.fills ? static_cast<const uint8_t*>(padding.value)[i % size] : preset[i % preset.size()];
+        if (size == 8 && row.bytes[i] != 0) {
+            Fail(call, Rule::kPadding, {"64-bit types can only be padded with 0"});
+        }
+    }
+    return row;
+}
+
+}  // namespace
+
+Bursts WholeBlocks(const Call& call, DType type, int64_t count)
+{
+    const int64_t perBlock = kBlock * 8 / BitsOf(type);
+    RequireWork(call, "count", count);
+    if (count % perBlock != 0) {
+        Object(call, Rule::kWholeBlocks, {"it moves whole blocks, so only ", count / perBlock * perBlock, " of these ", count, " elements"});
+    }
+    return {1, count / perBlock, 0, 0};
+}
+
+Bursts CheckedBlocks(const Call& call, const DataCopyParams& params)
+{
+    RequireWork(call, "blockCount", params.blockCount);
+    RequireWork(call, "blockLen", params.blockLen);
+    RequireRange(call, Rule::kCopyParams, "blockCount", params.blockCount, 0, kMostBursts);
+    return Bursts::Of(params);
+}
+
+void CopyBlocks(const Call& call, const Local& dst, const Global& src, const Bursts& blocks)
+{
+    Move(call, PIPE_MTE2, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+}
+
+void CopyBlocks(const Call& call, const Global& dst, const Local& src, const Bursts& blocks)
+{
+    Move(call, PIPE_MTE3, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+}
+
+void CopyBlocks(const Call& call, const Local& dst, const Local& src, const Bursts& blocks)
+{
+    const Runs written = BlocksOf(blocks, blocks.dstGap), read = BlocksOf(blocks, blocks.srcGap);
+    if (dst.address != src.address || blocks.dstGap != blocks.srcGap) {
+        // Both lists ascend, so one pass meets every pair that could touch.
+        for (auto to = written.begin(), from = read.begin(); to != written.end() && from != read.end();) {
+            const Local one = dst.As(kU8).From(to->offset), other = src.As(kU8).From(from->offset);
+            RequireApart(call, "dst", one, to->bytes, "src", other, from->bytes);
+            ++(one.address < other.address ? to : from);
+        }
+    }
+    Move(call, PIPE_V, dst, written, src, read);
+}
+
+void LoadBytes(const Call& call, const Local& dst, const Global& src, const Bursts& bursts, const Padding& padding,
+               PaddingMode mode)
+{
+    CheckBytes(call, dst.type, bursts, bursts.srcGap, bursts.dstGap, mode);
+    RequireCopyable(call, dst.type);
+    const int64_t size = CeilDiv(BitsOf(dst.type), 8), left = padding.left * size, right = padding.right * size;
+    RequireRange(call, Rule::kPadding, "the left padding in bytes", left, 0, kBlock);
+    RequireRange(call, Rule::kPadding, "the right padding in bytes", right, 0, kBlock);
+
+    Instruction load(call, PIPE_MTE2);
+    load.core.counters.copies += 1;
+    const Data loaded = load.Read("src", src, Strided(bursts.count, bursts.length, bursts.length + bursts.srcGap));
+    const bool isCompact = mode == PaddingMode::Compact;
+    const int64_t rows = isCompact ? 1 : bursts.count, length = isCompact ? bursts.count * bursts.length : bursts.length;
+    const int64_t start = isCompact ? 0 : left, row = RoundUp(isCompact ? length : left + length + right, kBlock);
+    const Runs written = Strided(rows, row, row + bursts.dstGap * kBlock);
+    if (row == length || length == 0) {
+        return load.Write("dst", dst, length == 0 ? Runs() : written, loaded);
+    }
+    const Data filler = Filler(call, dst.type, padding, row);
+    Data padded(kU8, rows * row);
+    for (int64_t i = 0; i < rows; ++i) {
+        padded.Take(i * row, filler, 0, row);
+        padded.Take(i * row + start, loaded, i * length, length);
+    }
+    load.Write("dst", dst, written, padded);
+}
+
+void StoreBytes(const Call& call, const Global& dst, const Local& src, const Bursts& bursts, PaddingMode mode)
+{
+    CheckBytes(call, dst.type, bursts, bursts.dstGap, bursts.srcGap, mode);
+    const int64_t pitch = mode == PaddingMode::Compact ? bursts.length : RoundUp(bursts.length, kBlock) + bursts.srcGap * kBlock;
+    Move(call, PIPE_MTE3, dst, Strided(bursts.count, bursts.length, bursts.length + bursts.dstGap), src,
+         Strided(bursts.count, bursts.length, pitch));
+}
+
+void SetPadBits(const Call& call, const void* value, size_t bytes)
+{
+    RefuseOn(call, {2002});
+    ThisCore().padValue.bytes.assign(static_cast<const uint8_t*>(value), static_cast<const uint8_t*>(value) + bytes);
+}
+
+void SetAtomic(const Call& call, Atomic kind, DType type)
+{
+    if (kind != Atomic::kAdd) {
+        RefuseOn(call, {2002, 3002});
+    }
+    RequireType(call, type, kFloats | SetOf(kI16) | (ThisChip().Is({2002}) ? 0 : SetOf(kBf16, kI8, kI32)));
+    Modes& modes = ThisCore().modes;
+    modes.atomic = kind;
+    modes.atomicType = type;
+    modes.atomicSetter = call;
+}
+
+}  // namespace AscendC::Model
+
+void AscendC::SetAtomicNone() { Model::ThisCore().modes.atomic = Model::Atomic::kNone; }

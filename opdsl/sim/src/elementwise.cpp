@@ -1,0 +1,250 @@
+// Arithmetic lane by lane. Floats are computed in f32 and rounded to their type; integers wrap.
+#include <cmath>
+
+#include "model/lanes.h"
+#include "model/vector.h"
+
+namespace AscendC::Model {
+namespace {
+
+constexpr Types kSigned = SetOf(kI16, kI32);
+constexpr Types kWords = kSigned | SetOf(kU16, kU32);
+constexpr Types kBytes = SetOf(kI8, kU8);
+constexpr Types kLongs = SetOf(kI64, kU64);
+
+Types MovableTypes() { return kFloats | kWords | (ThisChip().Is({2002, 3003, 3113}) ? 0 : SetOf(kBf16)); }
+
+void RequireSupport(const Call& call, Op op, DType type)
+{
+    switch (op) {
+        case Op::Add: case Op::Sub: case Op::Max: case Op::Min:
+            return RequireType(call, type, kFloats | kSigned, kWords | kBytes | kLongs | SetOf(kBf16));
+        case Op::Mul: return RequireType(call, type, kFloats | kSigned, kWords | kLongs | SetOf(kBf16));
+        case Op::Div: return RequireType(call, type, kFloats, kWords | kLongs);
+        case Op::Abs: return RequireType(call, type, kFloats | (ThisChip().Is({3002}) ? SetOf(kI16) : 0), kSigned | SetOf(kI8, kI64));
+        case Op::Neg:
+            RequireArch(call, {3510, 5102});
+            return RequireType(call, type, kFloats | kSigned | SetOf(kI8, kI64));
+        case Op::Relu: return RequireType(call, type, kFloats | SetOf(kI32), SetOf(kI64));
+        case Op::AddRelu: case Op::SubRelu: return RequireType(call, type, kFloats | SetOf(kI16), kLongs);
+        case Op::And: case Op::Or: return RequireType(call, type, SetOf(kI16, kU16), kWords | kBytes | kLongs);
+        case Op::Not: return RequireType(call, type, SetOf(kI16, kU16), kWords | kBytes | kLongs | kFloats);
+        case Op::ShiftLeft: case Op::ShiftRight: case Op::RoundingShiftRight:
+            RefuseOn(call, {2002});
+            return RequireType(call, type, kWords, kBytes | kLongs);
+        case Op::Copy: RefuseOn(call, {2002}); [[fallthrough]];
+        case Op::Duplicate: return RequireType(call, type, MovableTypes(), ~SetOf(kI4, kF64));
+        default: return RequireType(call, type, kFloats);
+    }
+}
+
+bool ReadsDst(Op op) { return op == Op::MulAddDst || op == Op::FusedMulAdd || op == Op::FusedMulAddRelu; }
+
+float Larger(float a, float b) { return std::isnan(a) || a > b || (a == b && !std::signbit(a)) ? a : b; }
+float Smaller(float a, float b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; }
+
+// The chip's Reciprocal and Rsqrt are estimates, and a kernel that leans on them should show it.
+float Estimate(float exact)
+{
+    int exponent;
+    const float fraction = std::frexp(exact, &exponent);
+    return std::ldexp(std::nearbyint(fraction * 512) / 512, exponent);
+}
+
+#define EACH(value) for (size_t i = 0; i < a.size(); ++i) { a[i] = (value); } break
+
+void Compute(Op op, std::vector<float>& a, const std::vector<float>& b, const std::vector<float>& dst)
+{
+    switch (op) {
+        case Op::Add: EACH(a[i] + b[i]);
+        case Op::Sub: EACH(a[i] - b[i]);
+        case Op::Mul: EACH(a[i] * b[i]);
+        case Op::Div: EACH(a[i] / b[i]);
+        case Op::Max: EACH(Larger(a[i], b[i]));
+        case Op::Min: EACH(Smaller(a[i], b[i]));
+        case Op::AddRelu: EACH(Larger(a[i] + b[i], 0));
+        case Op::SubRelu: EACH(Larger(a[i] - b[i], 0));
+        case Op::MulAddDst: EACH(a[i] * b[i] + dst[i]);
+        case Op::FusedMulAdd: EACH(a[i] * dst[i] + b[i]);
+        case Op::FusedMulAddRelu: EACH(Larger(a[i] * dst[i] + b[i], 0));
+        case Op::LeakyRelu: EACH(a[i] < 0 ? a[i] * b[i] : a[i]);
+        case Op::Exp: EACH(std::exp(a[i]));
+        case Op::Ln: EACH(std::log(a[i]));
+        case Op::Abs: EACH(std::fabs(a[i]));
+        case Op::Neg: EACH(-a[i]);
+        case Op::Sqrt: EACH(std::sqrt(a[i]));
+        case Op::Rsqrt: EACH(ThisChip().HasWideTypes() ? 1 / std::sqrt(a[i]) : Estimate(1 / std::sqrt(a[i])));
+        case Op::Reciprocal: EACH(ThisChip().HasWideTypes() ? 1 / a[i] : Estimate(1 / a[i]));
+        case Op::Relu: EACH(Larger(a[i], 0));
+        default: break;
+    }
+}
+
+void Compute(Op op, DType type, std::vector<int64_t>& a, const std::vector<int64_t>& b)
+{
+    const auto bits = [](int64_t value) { return static_cast<uint64_t>(value); };
+    const auto less = [&](int64_t x, int64_t y) { return type == kU64 ? bits(x) < bits(y) : x < y; };
+    const auto divide = [&](int64_t x, int64_t y) -> int64_t {
+        return y == 0 ? -1 : type == kU64 ? bits(x) / bits(y) : y == -1 ? -bits(x) : x / y;
+    };
+    const auto shift = [&](int64_t x, int64_t by) -> int64_t {
+        return type != kU64 ? x >> Std::min<int64_t>(by, 63) : by < 64 ? bits(x) >> by : 0;
+    };
+    switch (op) {
+        case Op::Add: EACH(bits(a[i]) + bits(b[i]));
+        case Op::Sub: EACH(bits(a[i]) - bits(b[i]));
+        case Op::Mul: EACH(bits(a[i]) * bits(b[i]));
+        case Op::Div: EACH(divide(a[i], b[i]));
+        case Op::Max: EACH(less(a[i], b[i]) ? b[i] : a[i]);
+        case Op::Min: EACH(less(b[i], a[i]) ? b[i] : a[i]);
+        case Op::And: EACH(a[i] & b[i]);
+        case Op::Or: EACH(a[i] | b[i]);
+        case Op::Not: EACH(~a[i]);
+        case Op::AddRelu: EACH(Std::max<int64_t>(bits(a[i]) + bits(b[i]), 0));
+        case Op::SubRelu: EACH(Std::max<int64_t>(bits(a[i]) - bits(b[i]), 0));
+        case Op::Abs: EACH(a[i] < 0 ? -bits(a[i]) : a[i]);
+        case Op::Neg: EACH(-bits(a[i]));
+        case Op::Relu: EACH(a[i] < 0 ? 0 : a[i]);
+        case Op::ShiftLeft: EACH(b[i] < 64 ? bits(a[i]) << b[i] : 0);
+        case Op::ShiftRight: EACH(shift(a[i], b[i]));
+        case Op::RoundingShiftRight: EACH(shift(a[i], b[i]) + (IsSigned(type) && b[i] > 0 ? shift(a[i], b[i] - 1) & 1 : 0));
+        default: break;
+    }
+}
+
+#undef EACH
+
+// Bit masks are combined with these, so undefined bits must not spread to their neighbours.
+void InheritBits(Op op, Data& result, const Data& a, const Data& b)
+{
+    if (a.IsDefined() && b.IsDefined()) {
+        return;
+    }
+    result.origin = a.IsDefined() ? b.origin : a.origin;
+    result.undefined.resize(result.bytes.size());
+    const uint8_t decisive = op == Op::And ? 0 : 0xFF;
+    for (size_t i = 0; i < result.bytes.size(); ++i) {
+        const uint8_t x = a.IsDefined() ? 0 : a.undefined[i], y = b.IsDefined() ? 0 : b.undefined[i];
+        result.undefined[i] = op == Op::Not ? x : (x & y) | (x & (b.bytes[i] ^ decisive)) | (y & (a.bytes[i] ^ decisive));
+    }
+}
+
+Data Result(const Call& call, Op op, const Data& a, const Data& b, const Data& dst)
+{
+    if (op == Op::Copy || op == Op::Duplicate) {
+        return a;
+    }
+    const bool isBitwise = op == Op::And || op == Op::Or || op == Op::Not;
+    Data result(dst.type, 0);
+    if (IsFloat(dst.type) && !isBitwise) {
+        std::vector<float> values = a.Floats();
+        Compute(op, values, b.Floats(), dst.Floats());
+        result = Data::Of(dst.type, values);
+    } else {
+        std::vector<int64_t> values = a.Integers();
+        const std::vector<int64_t> others = b.Integers();
+        if (op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && !others.empty()) {
+            RequireRange(call, Rule::kArgument, "the shift", others[0], 0, ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(dst.type));
+        }
+        Compute(op, dst.type, values, others);
+        result = Data::Of(dst.type, values);
+    }
+    if (isBitwise) {
+        InheritBits(op, result, a, b);
+    } else {
+        for (const Data* source : {&a, &b, &dst}) {
+            result.Inherit(*source);
+        }
+    }
+    return result;
+}
+
+void Execute(Instruction& map, Op op, const Lanes& lanes, const Operand& dst, const Operand& src0, const Operand* src1)
+{
+    const Data none(dst.view.type, 0);
+    const Data a = lanes.Read(map, src1 && !src1->scalar ? "src0" : "src", src0);
+    const Data b = src1 ? lanes.Read(map, "src1", *src1) : none;
+    lanes.Write(map, dst, Result(map.call, op, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
+}
+
+// The one dependence between repeats that the chip honours: dst = src1, and neither moves.
+bool Accumulates(Op op, const Extent& extent, const Operand& dst, const Operand& src1)
+{
+    const bool isListed = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::Max || op == Op::Min;
+    return isListed && !extent.isCount && !src1.scalar && dst.view.address == src1.view.address &&
+           dst.blockStride == src1.blockStride && (dst.repeatStride == 0 || src1.repeatStride == 0);
+}
+
+}  // namespace
+
+void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src)
+{
+    RequireSupport(call, op, dst.view.type);
+    const Lanes lanes(call, extent, BitsOf(dst.view.type));
+    lanes.CheckOverlap(dst, "src", src);
+    Instruction map(call, PIPE_V);
+    map.CountVectorWork(lanes.repeats);
+    Execute(map, op, lanes, dst, src, nullptr);
+}
+
+void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src0, const Operand& src1)
+{
+    RequireSupport(call, op, dst.view.type);
+    RequireType(call, src0.view.type, SetOf(dst.view.type, kF16));
+    const Lanes lanes(call, extent, BitsOf(dst.view.type));
+    lanes.CheckOverlap(dst, src1.scalar ? "src" : "src0", src0);
+    Instruction map(call, PIPE_V);
+    map.CountVectorWork(lanes.repeats);
+    if (Accumulates(op, extent, dst, src1)) {
+        for (int64_t repeat = 0; repeat < lanes.repeats; ++repeat) {
+            Execute(map, op, lanes.Only(repeat), dst, src0, &src1);
+        }
+        return;
+    }
+    lanes.CheckOverlap(dst, "src1", src1);
+    if (ReadsDst(op)) {
+        lanes.CheckOverlap(dst, "dst", dst);
+    }
+    Execute(map, op, lanes, dst, src0, &src1);
+}
+
+void Spread(const Call& call, const Operand& dst, const Local& src, int64_t repeats)
+{
+    RequireType(call, src.type, MovableTypes(), kBytes | kLongs);
+    RequireWork(call, "repeatTime", repeats);
+    RequireRange(call, Rule::kRepeat, "repeatTime", repeats, 0, MAX_REPEAT_TIMES);
+    const int64_t size = BitsOf(src.type) / 8, perBlock = kBlock / size, blocks = repeats * DEFAULT_BLK_NUM;
+    Instruction spread(call, PIPE_V);
+    spread.CountVectorWork(repeats);
+    const Data values = spread.Read("src", src, {{0, blocks * size}});
+    Data result(src.type, blocks * perBlock);
+    Runs runs;
+    for (int64_t block = 0; block < blocks; ++block) {
+        const int64_t offset = (block / DEFAULT_BLK_NUM * dst.repeatStride + block % DEFAULT_BLK_NUM * dst.blockStride) * kBlock;
+        RequireApart(call, "dst", dst.view.From(offset / size), kBlock, "src", src, blocks * size);
+        Append(runs, offset, kBlock);
+        for (int64_t i = 0; i < perBlock; ++i) {
+            result.Take(block * perBlock + i, values, block);
+        }
+    }
+    spread.Write("dst", dst.view, runs, result);
+}
+
+void CountUp(const Call& call, const Extent& extent, const Operand& dst, const Operand& first)
+{
+    const DType type = dst.view.type;
+    RequireType(call, type, kFloats | kSigned, SetOf(kI8, kI64));
+    const Lanes lanes(call, extent, BitsOf(type));
+    Instruction count(call, PIPE_V);
+    count.CountVectorWork(lanes.repeats);
+    std::vector<int64_t> steps;
+    lanes.ForEachSpan([&](int64_t repeat, int64_t lane, int64_t length) {
+        for (int64_t i = 0; i < length; ++i) {
+            steps.push_back(repeat * lanes.width + lane + i);
+        }
+    });
+    const Data offsets = IsFloat(type) ? Data::Of(kF32, std::vector<float>(steps.begin(), steps.end())) : Data::Of(type, steps);
+    lanes.Write(count, dst, Result(call, Op::Add, lanes.Read(count, "first", first), offsets, Data(type, 0)));
+}
+
+}  // namespace AscendC::Model

@@ -1,0 +1,209 @@
+// Runs a kernel on each core in turn. A core has a thread only so that it can pause in SyncAll:
+// one runs at a time, in a fixed order, so a run is repeatable.
+#include "model/launch.h"
+
+#include <condition_variable>
+#include <cstdlib>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "model/machine.h"
+
+namespace AscendC::Model {
+namespace {
+
+struct Task {
+    Core core;
+    std::thread thread;
+    std::condition_variable resumed;
+    Call waitsIn{};
+};
+
+struct Launching {
+    int64_t blocks;
+    KernelMetaType type;
+    std::vector<Counters> counters;
+
+    int VectorsPerBlock() const
+    {
+        const bool isCubeOnly = type == KERNEL_TYPE_AIC_ONLY || type == KERNEL_TYPE_MIX_AIC_1_0;
+        return type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : isCubeOnly ? 0 : 1;
+    }
+    bool HasCubes() const { return type == KERNEL_TYPE_AIC_ONLY || (type >= KERNEL_TYPE_MIX_AIC_1_0 && type != KERNEL_TYPE_AICORE); }
+    int64_t Cores() const { return blocks * (VectorsPerBlock() + HasCubes()); }
+    int64_t BlocksAtOnce() const { return HasCubes() ? ThisChip().cubeCores : ThisChip().vectorCores; }
+};
+
+Launching launch;
+Task* running = nullptr;
+std::mutex turn;
+std::condition_variable paused;
+
+bool HasSeparateCubes() { return ThisChip().Is({2201, 3510}); }
+
+// Vector cores come first.
+void Identify(Core& core)
+{
+    const int64_t vectors = launch.blocks * launch.VectorsPerBlock();
+    core.type = !HasSeparateCubes() ? MIX : core.id < vectors ? AIV : AIC;
+    core.index = core.id < vectors ? core.id : core.id - vectors;
+}
+
+void Prepare(Core& core, int id)
+{
+    const int64_t blocks = CeilDiv(ThisChip().ubBytes, kBlock);
+    core.id = id;
+    core.memory.resize(blocks * kBlock);
+    core.undefined.resize(blocks * kBlock, 0xFF);
+    core.origins.resize(blocks);
+    core.uses.resize(blocks);
+    Identify(core);
+}
+
+void Finish(const Core& core)
+{
+    RequireFlagsConsumed();
+    if (core.modes.atomic != Atomic::kNone) {
+        Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
+    }
+    launch.counters.resize(launch.Cores());
+    launch.counters[core.id] = core.counters;
+}
+
+void HandOver(Task* next)
+{
+    const std::lock_guard<std::mutex> lock(turn);
+    running = next;
+    (next ? next->resumed : paused).notify_one();
+}
+
+void WaitForTurn(Task* task)
+{
+    std::unique_lock<std::mutex> lock(turn);
+    (task ? task->resumed : paused).wait(lock, [&] { return running == task; });
+}
+
+// Returns whether the task has finished, rather than paused.
+bool Advance(Task& task)
+{
+    task.waitsIn = {};
+    HandOver(&task);
+    WaitForTurn(nullptr);
+    if (!task.waitsIn.name) {
+        task.thread.join();
+    }
+    return !task.waitsIn.name;
+}
+
+void WriteCounters()
+{
+    const char* path = std::getenv("OPDSL_MODEL_COUNTERS");
+    std::FILE* file = path ? std::fopen(path, "a") : nullptr;
+    if (!file) {
+        return;
+    }
+    std::fprintf(file, R"({"chip_cores": %d, "cores": [)", launch.VectorsPerBlock() ? ThisChip().vectorCores : ThisChip().cubeCores);
+    for (const Counters& each : launch.counters) {
+        const std::pair<const char*, long long> fields[] = {
+            {"bytes_read", each.bytesRead}, {"bytes_written", each.bytesWritten}, {"copies", each.copies},
+            {"vector_calls", each.vectorCalls}, {"vector_repeats", each.vectorRepeats},
+            {"cube_products", each.cubeProducts}, {"scalar_accesses", each.scalarAccesses}, {"ub_bytes", each.ubBytes},
+        };
+        std::fputs(&each == launch.counters.data() ? "{" : ", {", file);
+        for (const auto& field : fields) {
+            std::fprintf(file, R"(%s"%s": %lld)", &field == fields ? "" : ", ", field.first, field.second);
+        }
+        std::fputs("}", file);
+    }
+    std::fputs("]}\n", file);
+    std::fclose(file);
+}
+
+}  // namespace
+
+Core* RunningCore() { return running ? &running->core : nullptr; }
+
+Core& ThisCore()
+{
+    if (!running) {
+        std::fputs("error: host code called Ascend C; start a kernel with <<<...>>>\n", stderr);
+        std::_Exit(1);
+    }
+    return running->core;
+}
+
+void DeclareKernelType(KernelMetaType type)
+{
+    if (HasSeparateCubes()) {
+        launch.type = type;
+        Identify(ThisCore());
+    }
+}
+
+void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure)
+{
+    RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
+    launch = {blocks, KERNEL_TYPE_AIV_ONLY, {}};
+    std::list<Task> waiting;
+    for (int id = 0; id < launch.Cores(); ++id) {
+        Task& task = waiting.emplace_back();
+        Prepare(task.core, id);
+        task.thread = std::thread([&task, run, closure] {
+            WaitForTurn(&task);
+            run(closure);
+            Finish(task.core);
+            HandOver(nullptr);
+        });
+        if (Advance(task)) {
+            waiting.pop_back();
+        }
+    }
+    while (!waiting.empty()) {
+        const Task& first = waiting.front();
+        int64_t alike = 0;
+        for (const Task& each : waiting) {
+            alike += each.core.type == first.core.type;
+        }
+        const int64_t expected = blocks * (first.core.type == AIC ? 1 : launch.VectorsPerBlock());
+        if (alike != expected) {
+            Fail(first.waitsIn, Rule::kCrossCore, {"only ", alike, " of ", expected, " cores get here, so they would hang"});
+        }
+        waiting.remove_if(Advance);
+    }
+    ForgetGlobalAccesses();
+    WriteCounters();
+}
+
+void MeetOtherCores(const Call& call)
+{
+    if (launch.blocks > launch.BlocksAtOnce()) {
+        Fail(call, Rule::kBlockCount, {"the launch has ", launch.blocks, " blocks, and only ", launch.BlocksAtOnce(), " run at once"});
+    }
+    Barrier(call, PIPE_ALL);
+    Task* task = running;
+    task->waitsIn = call;
+    HandOver(nullptr);
+    WaitForTurn(task);
+    task->core.phase += 1;
+}
+
+int32_t CoreType() { return ThisCore().type; }
+
+}  // namespace AscendC::Model
+
+namespace AscendC {
+
+int64_t GetBlockIdx() { return Model::ThisCore().index; }
+int64_t GetBlockNum() { return Model::launch.blocks; }
+int64_t GetTaskRatio() { return Model::ThisCore().type == AIV ? Model::launch.VectorsPerBlock() : 1; }
+int64_t GetSubBlockNum() { return GetTaskRatio(); }
+int64_t GetSubBlockIdx() { return GetBlockIdx() % GetTaskRatio(); }
+
+void Trap(Model::Site site)
+{
+    Model::RefuseOn({"Trap", site}, {3002});
+    Model::Fail({"Trap", site}, Model::Rule::kTrap, {"the kernel stopped itself"});
+}
+
+}  // namespace AscendC

@@ -22,15 +22,18 @@ from opdsl.results import (
     WrittenCase,
 )
 from opdsl.spec_text import SpecText
+from opdsl.verify.verdict import FileVerdict, Verdict
 from opdsl.version import __version__
 
 __all__ = [
     "CheckedSpec",
     "EmittedProject",
     "ExportedSpec",
+    "FileVerdict",
     "ImportedSpec",
     "OpdslError",
     "SpecText",
+    "Verdict",
     "WeakGolden",
     "WrittenCase",
     "__version__",
@@ -41,6 +44,8 @@ __all__ = [
     "export_spec",
     "import_prototype",
     "list_specs",
+    "verify_array",
+    "verify_results",
 ]
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -131,18 +136,29 @@ def emit_spec(
     style: str = "direct",
     cann: int = 9,
     tier: str = "library",
+    options: str | Iterable[str] = (),
     force: bool = False,
+    check: bool = False,
+    cann_home: _Path | None = None,
 ) -> EmittedProject:
-    """Writes one Ascend C project, with a variant for each selected setting of the params."""
+    """Writes one Ascend C project, with a variant for each selected setting of the params.
+
+    `check` then type-checks it against the CANN at `cann_home`, by default ASCEND_HOME_PATH. Type
+    errors are no exception: they are in the result's `checked`.
+    """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
     from opdsl.emit.project import emit_project
     from opdsl.emit.targets import Target
+    from opdsl.emit.typecheck import Toolkit
 
-    target = Target.named(str(arch), style, cann, tier)
+    target = Target.named(str(arch), style, cann, tier, _listed(options))
+    if cann_home is not None and not check:
+        raise error("--cann-home goes with --check")
+    toolkit = Toolkit.find(cann_home, target.arch) if check else None
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return emit_project(loaded.name, selected, target, Path(out), force)
+    return emit_project(loaded.name, selected, target, Path(out), force, toolkit)
 
 
 def import_prototype(
@@ -175,6 +191,45 @@ def export_spec(
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
     return export(loaded, selected, target, Path(out), int(seed), force)
+
+
+def verify_results(
+    golden: _Path,
+    actual: _Path | None = None,
+    *,
+    dtype: object = None,
+    shape: Iterable[int] | None = None,
+    layout: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    standards: str | Iterable[str] = (),
+    padding: bool = False,
+    report: _Path | None = None,
+) -> Verdict:
+    """Judges the results in a folder of cases, or a second folder or file against the first."""
+    from opdsl.verify.flags import Described
+    from opdsl.verify.judge import Options
+    from opdsl.verify.session import verify
+
+    options = Options(rtol, atol, _listed(standards), padding, Described.of(dtype, shape, layout))
+    second, page = (None if path is None else Path(path) for path in (actual, report))
+    return verify(Path(golden), second, options, page)
+
+
+def verify_array(
+    case: _Path,
+    output: str,
+    array: object,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    standards: str | Iterable[str] = (),
+) -> Verdict:
+    """Judges an array of the logical shape as one output of the case in a folder."""
+    from opdsl.verify.judge import Options, judge_array
+
+    options = Options(rtol, atol, _listed(standards))
+    return Verdict((judge_array(Path(case), output, array, options),))
 
 
 def _listed(given: _Path | Iterable[_Path]) -> list[str]:

@@ -38,12 +38,19 @@ class EmittedVariant:
 
 
 @dataclass(frozen=True)
+class CheckedSource:
+    file: str  # its path in the project
+    errors: str  # what the compiler said; empty if the file type-checks
+
+
+@dataclass(frozen=True)
 class EmittedProject:
     op: str
     folder: Path
     variants: tuple[EmittedVariant, ...]
     written: tuple[str, ...]
     kept: tuple[str, ...]  # edited by the user, and left as they are
+    checked: tuple[CheckedSource, ...] = ()  # against an installed CANN, if that was asked for
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,20 @@ from opdsl.cli.options import counted, output_folder, selecting
 @click.option(
     "--tier", default="library", metavar="library|fused|skeleton", help="The first tier to try."
 )
+@click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="A form of the library call: basic_block, reuse_source, tmp=stack or config=ROWSxCOLUMNS.",
+)
+@click.option("--check", is_flag=True, help="Type-check the project against an installed CANN.")
+@click.option("--cann-home", metavar="DIR", help="That CANN, by default ASCEND_HOME_PATH.")
 @click.option("--force", is_flag=True, help="Overwrite edited files whose text has changed.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
-def emit_command(spec: str, out: Path, **options: Any) -> None:
+def emit_command(spec: str, out: Path, **arguments: Any) -> None:
     """Write an Ascend C project: kernel, host tiling and build files."""
-    project = emit_spec(spec, out, **options)
+    project = emit_spec(spec, out, **arguments)
     by_tier: dict[str, list[str]] = {}
     for variant in project.variants:
         by_tier.setdefault(f"{variant.tier} ({variant.reason})", []).append(variant.name)
@@ -32,3 +41,9 @@ def emit_command(spec: str, out: Path, **options: Any) -> None:
     for name in project.kept:
         click.echo(f"kept {name}, which has been edited")
     click.echo(f"wrote {counted(len(project.written), 'file')} to {click.format_filename(out)}")
+    for source in project.checked:
+        if source.errors:
+            click.echo(source.errors, err=True)
+        click.echo(f"{source.file} {'has errors' if source.errors else 'type-checks'}")
+    if any(source.errors for source in project.checked):
+        raise click.exceptions.Exit(1)

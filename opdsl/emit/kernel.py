@@ -13,6 +13,10 @@ class Unsupported(Exception):
     """A tier cannot take a program. The message tells the user why."""
 
 
+class NoMatch(Unsupported):
+    """The program is nothing like what the tier is for, so there is nothing to tell."""
+
+
 @dataclass(frozen=True)
 class Field:
     """A member of the tiling struct. Variants that name the same array share the largest."""
@@ -36,7 +40,9 @@ class Kernel:
     checks: tuple[Check, ...] = ()  # on top of the spec's own
     fields: tuple[Field, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)  # templates, by path in the project
+    field_includes: tuple[str, ...] = ()  # the headers that declare the types of `fields`
     shared_includes: tuple[str, ...] = ()
     host_includes: tuple[str, ...] = ()
     in_place: frozenset[str] = frozenset()  # the outputs that may overwrite the input they update
     cores: Literal["vector", "cube"] = "vector"
+    options: frozenset[str] = frozenset()  # those of the target that it follows

@@ -13,6 +13,7 @@ from opdsl.emit.checks import Check, spec_checks
 from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.targets import Target
 from opdsl.emit.tiers import plan_kernel
+from opdsl.errors import error
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import ONE, Size, ceil_div, product
 from opdsl.numerics.dtypes import DType
@@ -56,6 +57,10 @@ class Variant:
     def params(self) -> str:
         return spell_settings(self.program.params)
 
+    @property
+    def task_type(self) -> str:
+        return "KERNEL_TYPE_AIC_ONLY" if self.kernel.cores == "cube" else "KERNEL_TYPE_AIV_ONLY"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -96,6 +101,14 @@ class Plan:
         return list(merged.values())
 
     @property
+    def field_includes(self) -> list[str]:
+        return sorted({name for each in self.variants for name in each.kernel.field_includes})
+
+    @property
+    def uses_cube(self) -> bool:
+        return any(each.kernel.cores == "cube" for each in self.variants)
+
+    @property
     def shared_includes(self) -> list[str]:
         return sorted({name for each in self.variants for name in each.kernel.shared_includes})
 
@@ -113,6 +126,10 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *kernel.checks]))
         arguments = _arguments(program, kernel)
         variants.append(Variant(name, key, program, arguments, attr_fields, checks, kernel))
+    if unused := target.options.given.difference(*(each.kernel.options for each in variants)):
+        first = variants[0]
+        hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
+        raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
     return Plan(op, target, tuple(variants))
 
 

@@ -9,16 +9,23 @@ from opdsl.emit import record
 from opdsl.emit.plan import plan_project
 from opdsl.emit.render import render
 from opdsl.emit.targets import Target
+from opdsl.emit.typecheck import Toolkit
 from opdsl.ir.program import Case, variants_of
 from opdsl.results import EmittedProject, EmittedVariant
 
 
 def emit_project(
-    op: str, cases: Sequence[Case], target: Target, out: Path, force: bool
+    op: str,
+    cases: Sequence[Case],
+    target: Target,
+    out: Path,
+    force: bool,
+    toolkit: Toolkit | None = None,
 ) -> EmittedProject:
     plan = plan_project(op, variants_of(cases), target)
     update = record.update(out, render(plan), force)
     variants = tuple(
         EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants
     )
-    return EmittedProject(op, out, variants, update.written, update.kept)
+    checked = toolkit.check(plan, out) if toolkit else ()
+    return EmittedProject(op, out, variants, update.written, update.kept, checked)

@@ -34,7 +34,7 @@ def render(plan: Plan) -> dict[str, str]:
             "main.cpp": "direct/main.cpp.j2",
             "opdsl_harness.h": "direct/harness.h",
             "launch.h": "direct/launch.h.j2",
-            "launch.asc" if target.cann == 9 else "launch.cpp": "direct/launch.j2",
+            target.launch_file: "direct/launch.j2",
         }
     else:
         templates[f"op_host/{stem}.cpp"] = "registered/host.cpp.j2"

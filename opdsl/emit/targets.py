@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from opdsl.emit.options import Options
 from opdsl.errors import error, suggestion_or_list
 
 
@@ -73,9 +75,16 @@ class Target:
     style: str
     cann: int
     tier: str  # the first to try
+    options: Options
+
+    @property
+    def launch_file(self) -> str:
+        return "launch.asc" if self.cann == 9 else "launch.cpp"
 
     @staticmethod
-    def named(arch: str, style: str, cann: int, tier: str = TIERS[0]) -> Target:
+    def named(
+        arch: str, style: str, cann: int, tier: str = TIERS[0], options: Iterable[str] = ()
+    ) -> Target:
         if tier not in TIERS:
             raise error(f"--tier {tier}: no such tier", hint=suggestion_or_list(tier, TIERS))
         if style not in STYLES:
@@ -85,7 +94,7 @@ class Target:
         row, family = _find(arch)
         if cann == 8 and not row.in_cann_8:
             raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
-        return Target(row, family, style, cann, tier)
+        return Target(row, family, style, cann, tier, Options.parse(options))
 
 
 def _find(name: str) -> tuple[Arch, str]:

@@ -106,7 +106,7 @@ public:
         Require(platform != nullptr, "cannot read the platform's sizes");
         uint64_t ubBytes = 0;
         platform->GetCoreMemSize(platform_ascendc::CoreMemType::UB, ubBytes);
-        chip = {platform->GetCoreNumAiv(), static_cast<int64_t>(ubBytes)};
+        chip = {platform->GetCoreNumAiv(), static_cast<int64_t>(ubBytes), platform};
     }
 
     Device(const Device&) = delete;

@@ -5,11 +5,16 @@
 #include <cstdint>
 #include <initializer_list>
 
+namespace platform_ascendc {
+class PlatformAscendC;
+}
+
 namespace opdsl {
 
 struct Chip {
-    int64_t cores;
+    int64_t cores;  // vector cores
     int64_t ubBytes;
+    const platform_ascendc::PlatformAscendC* platform;  // only Matmul's tiling needs it
 };
 
 // Keeps every product of sizes in the tile arithmetic far inside int64_t.

@@ -6,7 +6,8 @@ namespace platform_ascendc {
 
 enum class CoreMemType { UB };
 
-struct PlatformAscendC {
+class PlatformAscendC {
+public:
     explicit PlatformAscendC(void*) {}
     uint32_t GetCoreNumAiv() const { return mock::Cores(); }
     void GetCoreMemSize(CoreMemType, uint64_t& bytes) const { bytes = mock::UbBytes(); }

@@ -31,7 +31,7 @@ def render(placed: PlacedCase, seed: int, files: Iterable[Entry]) -> bytes:
         "generator": {"name": "opdsl", "version": __version__},
         "op": spec.name,
         "case": case.name,
-        "settings": {name: _setting(value) for name, value in case.settings.items()},
+        "settings": {name: setting_in_json(value) for name, value in case.settings.items()},
         "seed": seed,
         "files": list(files),
         "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
@@ -39,7 +39,7 @@ def render(placed: PlacedCase, seed: int, files: Iterable[Entry]) -> bytes:
     return json.dumps(manifest, indent=2).encode() + b"\n"
 
 
-def _setting(value: Setting) -> object:
+def setting_in_json(value: Setting) -> object:
     is_json = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
     return value if is_json else spell(value)
 

@@ -33,7 +33,9 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
         jobs.append(pool.submit(_arch_object, compiler, arch))
         objects = [str(job.result()) for job in jobs]
     return compiler.cached(
-        "program", [*objects, *flags], lambda out: compiler.run(*objects, *_FLAGS, *flags, "-o", out)
+        "program",
+        [*objects, *flags],
+        lambda out: compiler.run(*objects, *_FLAGS, *flags, "-o", out),
     )
 
 

@@ -114,6 +114,8 @@ def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[s
     top = root.resolve()
     try:
         with reporting_os_errors(f"read the sources in {root}"):
-            return Program(compilation.link([top / f.name for f in files], top, number, flags), root)
+            return Program(
+                compilation.link([top / f.name for f in files], top, number, flags), root
+            )
     except CompileError as failure:
         raise KernelError(f"error: the code in {root} does not compile:\n{failure}") from None

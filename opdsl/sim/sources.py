@@ -40,10 +40,16 @@ def for_the_model(text: str, name: str) -> str:
     edits = []
     for launch in _LAUNCH.finditer(code):
         if (start := _start_of_kernel(code, launch.start())) is not None:
-            opening = "::AscendC::Model::Launch({__FILE__, __LINE__}, [&](auto&... opdslArguments) { "
+            opening = (
+                "::AscendC::Model::Launch({__FILE__, __LINE__}, [&](auto&... opdslArguments) { "
+            )
             edits += [
                 (start, start, opening),
-                (launch.start(), launch.start(1), "(opdslArguments...); }, ::AscendC::Model::Grid("),
+                (
+                    launch.start(),
+                    launch.start(1),
+                    "(opdslArguments...); }, ::AscendC::Model::Grid(",
+                ),
                 (launch.end(1), launch.end(), "))"),
             ]
     for kernel in _NOT_VECTOR_ONLY.finditer(code):

@@ -2,23 +2,21 @@
 #ifndef OPDSL_HARNESS_H
 #define OPDSL_HARNESS_H
 
-#include <filesystem>
-#include <fstream>
-#include <iomanip>
-#include <map>
-#include <memory>
+// C's files, since <filesystem> and the streams would take most of the time of a build.
+#include <sys/stat.h>
+
+#include <cctype>
+#include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
-#include <vector>
 
 #include "acl/acl.h"
 #include "op_host/opdsl_chip.h"
 #include "tiling/platform/platform_ascendc.h"
 
 namespace opdsl {
-
-using Path = std::filesystem::path;
 
 inline void Require(bool holds, const std::string& failure)
 {
@@ -32,48 +30,51 @@ inline void RequireSuccess(aclError status, const std::string& action)
     Require(status == ACL_SUCCESS, "cannot " + action + ": ACL error " + std::to_string(status));
 }
 
+inline std::string Contents(const std::string& file)
+{
+    std::FILE* in = std::fopen(file.c_str(), "rb");
+    Require(in != nullptr, "cannot read " + file);
+    std::string data;
+    char chunk[1 << 16];
+    while (const size_t count = std::fread(chunk, 1, sizeof chunk, in)) {
+        data.append(chunk, count);
+    }
+    const bool isWhole = !std::ferror(in);
+    std::fclose(in);
+    Require(isWhole, "cannot read " + file);
+    return data;
+}
+
+inline void WriteWhole(const std::string& file, const std::string& data)
+{
+    for (size_t slash = file.find('/', 1); slash != file.npos; slash = file.find('/', slash + 1)) {
+        mkdir(file.substr(0, slash).c_str(), 0777);
+    }
+    std::FILE* out = std::fopen(file.c_str(), "wb");
+    Require(out != nullptr, "cannot write " + file);
+    const bool isWhole = std::fwrite(data.data(), 1, data.size(), out) == data.size();
+    if (std::fclose(out) != 0 || !isWhole) {
+        std::remove(file.c_str());
+        Require(false, "cannot write " + file);
+    }
+}
+
 // The flat "settings" object of the manifest that `opdsl eval` writes.
 class Settings {
 public:
-    explicit Settings(const Path& manifest)
+    explicit Settings(const std::string& manifest) : json_(Contents(manifest))
     {
-        std::ifstream in(manifest);
-        std::string name;
-        char mark = 0;
-        while (name != "settings" || mark != ':') {
-            while (in && in.peek() != '"') {
-                in.ignore();
-            }
-            Require(bool(in >> std::quoted(name) >> mark), "cannot read the settings in " + manifest.string());
-        }
-        in >> mark;
-        while (mark != '}' && (in >> std::ws).peek() == '"') {
-            in >> std::quoted(name) >> mark >> std::ws;
-            std::string& value = values_[name];
-            if (in.peek() == '"') {
-                in >> std::quoted(value) >> mark;
-            }
-            while (mark == ':' && in >> mark && mark != ',' && mark != '}') {
-                value += mark;
-                mark = ':';
-            }
+        while (Token(start_) != "settings" || Token(start_) != ":" || Token(start_) != "{") {
+            Require(start_ < json_.size(), "cannot read the settings in " + manifest);
         }
     }
 
-    bool Are(const std::map<std::string, std::string>& params) const
-    {
-        for (const auto& param : params) {
-            if (Text(param.first) != param.second) {
-                return false;
-            }
-        }
-        return true;
-    }
+    bool Has(const char* name, const char* value) const { return Text(name) == value; }
 
     template <typename T>
-    void Read(const std::string& name, T& field) const
+    void Read(const char* name, T& field) const
     {
-        const std::string& text = Text(name);
+        const std::string text = Text(name);
         if constexpr (std::is_same_v<T, bool>) {
             field = text == "true";
         } else if constexpr (std::is_floating_point_v<T>) {
@@ -86,13 +87,42 @@ public:
     }
 
 private:
-    const std::string& Text(const std::string& name) const
+    // A mark, a bare word, or a string without its quotes and backslashes.
+    std::string Token(size_t& at) const
     {
-        Require(values_.count(name) != 0, "the manifest has no setting " + name + "; is it of this op?");
-        return values_.at(name);
+        const auto next = [&] { return at < json_.size() ? json_[at] : '\0'; };
+        while (std::isspace(static_cast<unsigned char>(next()))) {
+            ++at;
+        }
+        if (next() != '"') {
+            const size_t start = at < json_.size() ? at : json_.size();
+            at = json_.find_first_of("{}[]:, \r\n", start);
+            at += at == start;
+            return json_.substr(start, at - start);
+        }
+        std::string text;
+        for (++at; next() != '"' && next() != '\0'; ++at) {
+            at += next() == '\\';
+            text += next();
+        }
+        ++at;
+        return text;
     }
 
-    std::map<std::string, std::string> values_;
+    std::string Text(const std::string& name) const
+    {
+        size_t at = start_;
+        do {
+            const std::string key = Token(at), colon = Token(at), value = Token(at);
+            if (key == name && colon == ":") {
+                return value;
+            }
+        } while (Token(at) == ",");
+        throw std::runtime_error("the manifest has no setting " + name + "; is it of this op?");
+    }
+
+    std::string json_;
+    size_t start_ = 0;
 };
 
 class Device {
@@ -133,43 +163,56 @@ private:
 class DeviceTensor {
 public:
     // All bits set, a NaN in the IEEE formats, so that what the kernel leaves unwritten shows.
-    explicit DeviceTensor(int64_t bytes) : DeviceTensor(std::vector<char>(bytes, '\xFF')) {}
-
-    DeviceTensor(int64_t bytes, const Path& file) : DeviceTensor(Contents(file, bytes)) {}
-
-    uint8_t* Address() const { return static_cast<uint8_t*>(memory_.get()); }
-
-    void Save(const Path& file) const
+    explicit DeviceTensor(int64_t bytes) : bytes_(bytes)
     {
-        std::vector<char> data(bytes_);
-        RequireSuccess(aclrtMemcpy(data.data(), bytes_, Address(), bytes_, ACL_MEMCPY_DEVICE_TO_HOST),
-                       "copy a result from the device");
-        std::filesystem::create_directories(file.parent_path());
-        std::ofstream out(file, std::ios::binary);
-        Require(bool(out.write(data.data(), bytes_).flush()), "cannot write " + file.string());
+        RequireSuccess(aclrtMalloc(&memory_, bytes > 0 ? bytes : 1, ACL_MEM_MALLOC_HUGE_FIRST), "allocate a tensor");
+        Fill(std::string(bytes_, '\xFF'));
+    }
+
+    DeviceTensor(int64_t bytes, const std::string& file) : DeviceTensor(bytes)
+    {
+        const std::string data = Contents(file);
+        Require(data.size() == bytes_, file + " has " + std::to_string(data.size()) + " bytes, not " + std::to_string(bytes));
+        Fill(data);
+    }
+
+    DeviceTensor(const DeviceTensor&) = delete;
+    ~DeviceTensor() { aclrtFree(memory_); }
+
+    uint8_t* Address() const { return static_cast<uint8_t*>(memory_); }
+
+    void Save(const std::string& file) const
+    {
+        std::string data(bytes_, 0);
+        if (bytes_ > 0) {
+            RequireSuccess(aclrtMemcpy(data.data(), bytes_, memory_, bytes_, ACL_MEMCPY_DEVICE_TO_HOST),
+                           "copy a result from the device");
+        }
+        WriteWhole(file, data);
     }
 
 private:
-    explicit DeviceTensor(const std::vector<char>& data) : bytes_(data.size())
+    void Fill(const std::string& data)
     {
-        void* memory = nullptr;
-        RequireSuccess(aclrtMalloc(&memory, bytes_, ACL_MEM_MALLOC_HUGE_FIRST), "allocate a tensor");
-        memory_.reset(memory);
-        RequireSuccess(aclrtMemcpy(memory, bytes_, data.data(), bytes_, ACL_MEMCPY_HOST_TO_DEVICE),
-                       "copy a tensor to the device");
-    }
-
-    static std::vector<char> Contents(const Path& file, int64_t bytes)
-    {
-        const int64_t found = std::filesystem::file_size(file);
-        Require(found == bytes, file.string() + " has " + std::to_string(found) + " bytes, not " + std::to_string(bytes));
-        std::vector<char> data(bytes);
-        Require(bool(std::ifstream(file, std::ios::binary).read(data.data(), bytes)), "cannot read " + file.string());
-        return data;
+        if (bytes_ > 0) {
+            RequireSuccess(aclrtMemcpy(memory_, bytes_, data.data(), bytes_, ACL_MEMCPY_HOST_TO_DEVICE),
+                           "copy a tensor to the device");
+        }
     }
 
     size_t bytes_;
-    std::unique_ptr<void, aclError (*)(void*)> memory_{nullptr, aclrtFree};
+    void* memory_ = nullptr;
+};
+
+struct Case {
+    std::string Input(const char* file) const { return folder + "/" + file; }
+    std::string Result(const char* golden, const char* own) const
+    {
+        return keepsResultsApart ? folder + "/actual/" + golden : folder + "/" + own;
+    }
+
+    std::string folder;
+    bool keepsResultsApart;
 };
 
 }  // namespace opdsl

@@ -47,8 +47,11 @@ def test_expand_opens_library_calls(cli):
 def test_list_names_every_stock_spec_with_its_first_line(cli):
     listed = dict(line.split(maxsplit=1) for line in cli("list").stdout.splitlines())
     assert listed == {
-        path.stem: path.read_text().splitlines()[0].removeprefix("# ")
-        for path in STOCK.glob("*.op")
+        name.with_suffix("").as_posix(): (STOCK / name)
+        .read_text()
+        .splitlines()[0]
+        .removeprefix("# ")
+        for name in (path.relative_to(STOCK) for path in STOCK.rglob("*.op"))
     }
 
 

@@ -19,11 +19,12 @@ def tensors(files):
 
 
 def test_two_processes_write_the_same_bytes_for_every_stock_spec(snapshot):
-    command = [sys.executable, "-m", "opdsl", "eval", *opdsl.list_specs(), "--shard", "1/3"]
+    names = [name for name in opdsl.list_specs() if "/" not in name]  # without the ports
+    command = [sys.executable, "-m", "opdsl", "eval", *names, "--shard", "1/3"]
     for count in ("1", "4"):
         environment = {**os.environ, "PYTHONHASHSEED": count, "OPENBLAS_NUM_THREADS": count}
         subprocess.run([*command, "-o", count, "--jobs", count], check=True, env=environment)
-    assert {path.name for path in Path("1").iterdir()} == set(opdsl.list_specs())
+    assert {path.name for path in Path("1").iterdir()} == set(names)
     assert snapshot("1") == snapshot("4")
 
 

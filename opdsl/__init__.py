@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from opdsl.errors import OpdslError, error
 from opdsl.results import (
@@ -24,6 +24,9 @@ from opdsl.results import (
 from opdsl.spec_text import SpecText
 from opdsl.verify.verdict import FileVerdict, Verdict
 from opdsl.version import __version__
+
+if TYPE_CHECKING:
+    from opdsl.sim.report import RunReport
 
 __all__ = [
     "CheckedSpec",
@@ -44,6 +47,7 @@ __all__ = [
     "export_spec",
     "import_prototype",
     "list_specs",
+    "run_spec",
     "verify_array",
     "verify_results",
 ]
@@ -159,6 +163,54 @@ def emit_spec(
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
     return emit_project(loaded.name, selected, target, Path(out), force, toolkit)
+
+
+def run_spec(
+    spec: _Path,
+    out: _Path,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    flat: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+    shard: tuple[int, int] = (1, 1),
+    inputs: _Path | None = None,
+    input_files: Mapping[str, _Path] | None = None,
+    arch: str | int = "2201",
+    tier: str = "library",
+    options: str | Iterable[str] = (),
+    cores: int | None = None,
+    ub_bytes: int | None = None,
+    lenient: bool = False,
+) -> RunReport:
+    """Writes the cases and the project, runs it on the CPU model, and verifies its results.
+
+    A kernel that fails is no exception: the report says why, and is false.
+    """
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.emit.targets import Target
+    from opdsl.golden import folders
+    from opdsl.sim.session import Session
+
+    target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
+    placed = folders.place(select([Spec(spec)], settings or {}, patterns), by_spec=False, flat=flat)
+    session = Session(placed, Path(out), target, cores, ub_bytes, lenient)
+    session.check()
+    written = eval_spec(
+        spec,
+        out,
+        settings=settings,
+        cases=patterns,
+        flat=flat,
+        seed=seed,
+        jobs=jobs,
+        shard=shard,
+        inputs=inputs,
+        input_files=input_files,
+    )
+    return session.run(written, jobs or os.cpu_count() or 1, verify_results)
 
 
 def import_prototype(

@@ -13,6 +13,8 @@ from opdsl.cli.eval import eval_command
 from opdsl.cli.export import export_command
 from opdsl.cli.import_ import import_command
 from opdsl.cli.list import list_command
+from opdsl.cli.run import run_command
+from opdsl.cli.verify import verify_command
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -40,7 +42,9 @@ class _Commands(click.Group):
         check_command,
         list_command,
         eval_command,
+        verify_command,
         emit_command,
+        run_command,
         import_command,
         export_command,
     ],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 _REPEAT_BYTES = 256
 _PRODUCTS_A_STEP = 16 * 16 * 16
@@ -62,3 +62,14 @@ class Counters:
         """The mean core's work over the busiest core's. A core left idle counts as doing none."""
         work = [core.work for core in self.cores]
         return sum(work) / max(len(work), self.chip_cores) / max(work) if any(work) else 1.0
+
+    def to_json(self) -> str:
+        totals = ("bytes_read", "bytes_written", "vector_calls", "scalar_accesses", "balance")
+        return json.dumps({name: getattr(self, name) for name in totals} | asdict(self)) + "\n"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.bytes_read:,} bytes in, {self.bytes_written:,} out; "
+            f"{len(self.cores)} of {self.chip_cores} cores, balance {self.balance:.0%}; "
+            f"{self.scalar_accesses:,} scalar accesses"
+        )

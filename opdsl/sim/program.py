@@ -65,9 +65,7 @@ class Program:
         lenient: bool = False,
     ) -> Outcome:
         """Runs the program once, in `folder`. `cores` and `ub_bytes` replace the chip's own."""
-        for name, size in (("cores", cores), ("ub_bytes", ub_bytes)):
-            if size is not None and size < 1:
-                raise error(f"{name} must be 1 or more, not {size}")
+        check_sizes(cores, ub_bytes)
         with tempfile.NamedTemporaryFile("r") as log:
             model = dict(COUNTERS=log.name, CORES=cores, UB_BYTES=ub_bytes, LENIENT=lenient)
             environment = {k: v for k, v in os.environ.items() if not k.startswith("OPDSL_MODEL_")}
@@ -93,6 +91,12 @@ class Program:
         lines = sources.read(path).split("\n")[number - 1 : number] if path.is_file() else []
         shown = [line.strip().encode(errors="replace").decode() for line in lines]
         return "\n  | ".join([str(path) + breach[0][len(breach[1]) :], *shown])
+
+
+def check_sizes(cores: int | None, ub_bytes: int | None) -> None:
+    for flag, size, most in (("--cores", cores, 65535), ("--ub-bytes", ub_bytes, 1 << 20)):
+        if size is not None and not 1 <= size <= most:
+            raise error(f"{flag} takes 1 to {most}, not {size}")
 
 
 def build(project: _Path, arch: str | int = "2201") -> Program:

@@ -1,0 +1,67 @@
+"""What `run` found."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.results import EmittedVariant, WrittenCase
+from opdsl.sim.counters import Counters
+from opdsl.verify.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class CaseRun:
+    case: WrittenCase
+    verdict: Verdict | None  # None if the kernel did not finish
+    messages: str  # why not, or the warnings of a lenient run
+    output: str  # what the kernel printed
+    counters: Counters
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict is not None and self.verdict.passed
+
+    def __str__(self) -> str:
+        heading = f"{'ok  ' if self.passed else 'FAIL'}  {self.case.name or self.case.op}"
+        files = self.verdict.files if self.verdict is not None else ()
+        details = [self.output.strip("\n"), self.messages]
+        details += [str(file) for file in files if not file.passed or file.warnings]
+        lines = [textwrap.indent(detail, " " * 6) for detail in details if detail]
+        return "\n".join([f"{heading}: {self.counters}" if files else heading, *lines])
+
+
+@dataclass(frozen=True)
+class RunReport:
+    op: str
+    arch: str
+    project: Path
+    variants: tuple[EmittedVariant, ...]  # none for an edited project, which is not emitted again
+    edited: tuple[str, ...]
+    cases: tuple[CaseRun, ...]
+    failure: str | None = None  # why the project could not be built
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None and all(case.passed for case in self.cases)
+
+    def __bool__(self) -> bool:
+        """So that `assert run_spec(...)` can fail."""
+        return self.passed
+
+    @property
+    def summary(self) -> str:
+        passed = sum(case.passed for case in self.cases)
+        outcome = "nothing ran" if self.failure else f"{passed} of {len(self.cases)} passed"
+        return f"{self.op}: {outcome} on the CPU model of {self.arch}, which is not a device"
+
+    def __str__(self) -> str:
+        tiers = ", ".join(dict.fromkeys(variant.tier for variant in self.variants))
+        state = f"run as it is, with edits to {', '.join(self.edited)}" if self.edited else tiers
+        lines = [f"{self.project}: {state}", self.failure, *map(str, self.cases)]
+        if not self.passed:
+            reasons = dict.fromkeys(v.reason for v in self.variants if v.tier == "skeleton")
+            advice = f"fill in Compute under {self.project / 'op_kernel'}, and run again"
+            lines += [f"hint: this is a skeleton ({reason}); {advice}" for reason in reasons]
+        return "\n".join([*filter(None, lines), self.summary])

@@ -1,0 +1,97 @@
+"""From cases on disk to a report: emit, build, execute and verify."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdsl.emit import record
+from opdsl.emit.project import emit_project
+from opdsl.emit.targets import Target
+from opdsl.errors import error, reporting_os_errors
+from opdsl.golden.folders import PlacedCase
+from opdsl.ir.program import Role
+from opdsl.results import WrittenCase
+from opdsl.sim.program import KernelError, Program, build, check_sizes
+from opdsl.sim.report import CaseRun, RunReport
+from opdsl.sim.toolchain import Compiler
+from opdsl.verify.verdict import Verdict
+
+PROJECT = "kernel"
+RESULTS = "actual"
+COUNTERS = "model_counters.json"
+
+
+@dataclass(frozen=True)
+class Session:
+    placed: Sequence[PlacedCase]  # all that are selected, so that every shard emits one project
+    out: Path
+    target: Target
+    cores: int | None
+    ub_bytes: int | None
+    lenient: bool
+
+    def check(self) -> None:
+        """Refuses what it can before anything is written."""
+        Compiler.find()
+        check_sizes(self.cores, self.ub_bytes)
+        for each in self.placed:
+            for port in each.case.program.ports:
+                top = (each.folder / port.file).parts[0].casefold()
+                if top == PROJECT or Path(port.file).parts[0].casefold() == RESULTS:
+                    raise error(
+                        f"{each.folder / port.file} of {each} is in the way",
+                        hint=f"`run` keeps the project in {PROJECT}/, and results in {RESULTS}/",
+                    )
+
+    def run(
+        self, cases: Sequence[WrittenCase], jobs: int, verify: Callable[[Path, Path], Verdict]
+    ) -> RunReport:
+        op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
+        self._remove_results({case.folder for case in cases})
+        edited = _edited_files(project)
+        selected = [each.case for each in self.placed]
+        variants = (
+            () if edited else emit_project(op, selected, self.target, project, False).variants
+        )
+        try:
+            program = build(project, arch)
+        except KernelError as failure:
+            return RunReport(op, arch, project, variants, edited, (), str(failure))
+        with ThreadPoolExecutor(jobs) as pool:
+            runs = tuple(pool.map(lambda case: self._run_case(program, case, verify), cases))
+        return RunReport(op, arch, project, variants, edited, runs)
+
+    def _remove_results(self, folders: set[Path]) -> None:
+        """Every file that `verify` would take for a result, so that an old one cannot pass."""
+        for each in self.placed:
+            if (folder := self.out / each.folder) in folders:
+                ports = each.case.program.ports_of(Role.OUTPUT)
+                names = [Path(name) for p in ports for name in (p.file, p.actual) if name]
+                with reporting_os_errors(f"remove the old results in {folder / RESULTS}"):
+                    for name in (*names, *(name.with_suffix(".npy") for name in names), COUNTERS):
+                        (folder / RESULTS / name).unlink(missing_ok=True)
+
+    def _run_case(
+        self, program: Program, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
+    ) -> CaseRun:
+        outcome = program.execute(
+            "--actual", case.folder, cores=self.cores, ub_bytes=self.ub_bytes, lenient=self.lenient
+        )
+        verdict = None
+        if outcome.passed:
+            results = case.folder / RESULTS
+            with reporting_os_errors(f"write to {results}"):
+                results.mkdir(exist_ok=True)
+                (results / COUNTERS).write_text(outcome.counters.to_json())
+            verdict = verify(case.folder, results)
+        return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)
+
+
+def _edited_files(project: Path) -> tuple[str, ...]:
+    recorded = record._read_record(project / record.RECORD)
+    with reporting_os_errors(f"read {project}"):
+        found = {name: project / name for name in recorded if (project / name).is_file()}
+        return tuple(n for n in found if record._digest(found[n].read_bytes()) != recorded[n])

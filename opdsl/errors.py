@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import difflib
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
+
+from opdsl.records import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Source:
     name: str
     text: str = field(repr=False)
     in_library: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     source: Source
     start: int
@@ -52,7 +53,7 @@ def _columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
-@dataclass(frozen=True)
+@record
 class Diagnostic:
     message: str
     span: Span | None = None
@@ -104,6 +105,8 @@ def reporting_os_errors(action: str) -> Iterator[None]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str | None:
+    import difflib
+
     by_lower = {name.lower(): name for name in sorted(known)}
     # One letter resembles every short name that holds it.
     closest = difflib.get_close_matches(word.lower(), by_lower, 1, 1 if len(word) == 1 else 0.6)

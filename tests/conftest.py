@@ -9,6 +9,14 @@ from click.testing import CliRunner
 from opdsl.cli import main
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
     """An empty folder, which is also the current one."""

@@ -22,13 +22,32 @@ from opdsl.numerics.rounding import Rounding
 _MOST_AXES = 32  # as in NumPy 1
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Drawing:
     """The declaration whose random values are being described."""
 
     tensor: str
     distribution: Callable[[TensorType], Node]
     draws: int = 0
+
+
+class _Place:
+    """A class, since a generator would take a quarter of the checker's time."""
+
+    __slots__ = ("_builder", "_outer", "_span")
+
+    def __init__(self, builder: Builder, span: Span) -> None:
+        self._builder, self._span = builder, span
+
+    def __enter__(self) -> None:
+        self._outer, self._builder.span = self._builder.span, self._span
+
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        try:
+            if isinstance(failure, Mistake):
+                raise self._builder.located(failure) from None
+        finally:
+            self._builder.span = self._outer
 
 
 class Builder:
@@ -41,15 +60,12 @@ class Builder:
 
     # Where we are
 
-    @contextmanager
-    def at(self, span: Span) -> Iterator[None]:
-        outer, self.span = self.span, span
-        try:
-            yield
-        except Mistake as mistake:
-            raise OpdslError(self.diagnostic(mistake.message, mistake.hint)) from None
-        finally:
-            self.span = outer
+    def at(self, span: Span) -> _Place:
+        """For `with`: a `Mistake` inside is reported at `span`."""
+        return _Place(self, span)
+
+    def located(self, mistake: Mistake) -> OpdslError:
+        return OpdslError(self.diagnostic(mistake.message, mistake.hint))
 
     def diagnostic(self, message: str, hint: str | None = None) -> Diagnostic:
         """Points at the innermost place that the user wrote, and notes the rest of the calls."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from opdsl.check import paths
 from opdsl.check.builder import Builder
@@ -15,6 +14,7 @@ from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer
 from opdsl.errors import error, suggestion_or_list
 from opdsl.ir.program import Setting
+from opdsl.records import record
 from opdsl.syntax import tree
 
 MOST_CASES = 100_000
@@ -22,7 +22,7 @@ _NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
 _NO_INDEX_YET = OutOfReach("only the template sees it, since skipped cases are not counted")
 
 
-@dataclass(frozen=True)
+@record
 class DeclaredCase:
     name: str
     block: tree.Cases
@@ -45,6 +45,7 @@ class Cases:
         self._evaluator = Evaluator(Builder(op.name.span))
         self.declared: list[DeclaredCase] = []
         self._names: set[str] = set()
+        self._unset = dict.fromkeys(settings.declared, Binding(_NO_EARLIER_COLUMN))
         for block in op.body:
             if isinstance(block, tree.Cases):
                 self._expand(block)
@@ -55,8 +56,7 @@ class Cases:
 
     def _scope(self, values: Mapping[str, Setting], labels: Mapping[str, Value]) -> Scope:
         scope = self._settings.scope_of(values)
-        unset = dict.fromkeys(self._settings.declared, _NO_EARLIER_COLUMN)
-        others = {name: Binding(value) for name, value in {**labels, **unset}.items()}
+        others = {name: Binding(value) for name, value in labels.items()} | self._unset
         if not scope.find("index"):
             others.setdefault("index", Binding(_NO_INDEX_YET))
         scope.bindings = others | scope.bindings
@@ -75,9 +75,8 @@ class Cases:
         earlier_count = len(self.declared)
         for given, labels in self._rows(block.tables, {}, {}):
             values = self._settings.resolve(given)
-            if any(
-                self._evaluator.decide(skip, self._scope(values, labels)) for skip in block.skips
-            ):
+            scope = self._scope(values, labels)
+            if any(self._evaluator.decide(skip, scope) for skip in block.skips):
                 continue
             case = DeclaredCase("", block, index, given, labels)
             name = self.name_of(case, values)
@@ -112,17 +111,21 @@ class Cases:
         if not tables:
             yield given, labels
             return
+        earlier = self._scope(given, labels)
         for row in tables[0].rows:
-            row_given, row_labels = dict(given), dict(labels)
+            row_given, row_labels, scope = dict(given), dict(labels), Scope(earlier.parent)
+            scope.bindings = dict(earlier.bindings)
             for column, cell in zip(tables[0].columns, row.items, strict=True):
                 setting = self._settings.declared.get(column.text)
                 due = setting.domain if setting else None
-                value = self._evaluator.evaluate(cell, self._scope(row_given, row_labels), due)
+                value = self._evaluator.evaluate(cell, scope, due)
                 if setting:
                     with self._evaluator.builder.at(cell.span):
-                        row_given[column.text] = setting.admit(value)
+                        value = row_given[column.text] = setting.admit(value)
+                    scope.bindings[column.text] = setting.binding(value)
                 else:
                     row_labels[column.text] = value
+                    scope.bindings[column.text] = Binding(value)
             yield from self._rows(tables[1:], row_given, row_labels)
 
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from opdsl.check.values import Value, expected, is_integer, is_number, same
 from opdsl.errors import error, suggestion
 from opdsl.ir.program import Setting, spell
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
+from opdsl.records import record
 from opdsl.syntax import tree
 
 WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None}
 
 
-@dataclass(frozen=True)
+@record
 class Domain:
     description: str
     options: tuple[Setting, ...] = ()
@@ -24,7 +25,7 @@ class Domain:
     def among(options: Sequence[Setting]) -> Domain:
         return Domain(" | ".join(map(spell, options)), tuple(options))
 
-    @property
+    @functools.cached_property
     def labels(self) -> tuple[str, ...]:
         """The options that are bare words, which mean something only where this domain is due."""
         return tuple(option for option in self.options if isinstance(option, str))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from opdsl.check.domains import Domain
 from opdsl.check.expressions import Expressions, library_hint
@@ -26,6 +25,7 @@ from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor, settings_in
 from opdsl.numerics.dtypes import DType
+from opdsl.records import record
 from opdsl.syntax import tree
 
 _HOMES = {
@@ -52,7 +52,7 @@ def _with_nodes(argument: Value) -> Value:
     return argument.node if isinstance(argument, Real) else argument
 
 
-@dataclass(frozen=True)
+@record
 class Returned:
     value: Value
 

@@ -29,6 +29,7 @@ from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BOOL
 from opdsl.syntax import tree
 
+_METHODS = {kind: f"_{kind.__name__.lower()}" for kind in tree.Expression.__subclasses__()}
 _UNARY = {"-": "negative", "~": "invert"}
 
 # Familiar names for which the nearest spelling here is the wrong advice.
@@ -56,9 +57,14 @@ class Expressions:
 
     def evaluate(self, node: tree.Expression, scope: Scope, due: Domain | None = None) -> Value:
         """`due` is the domain that the value must lie in, whose labels may be written bare."""
-        with self.builder.at(node.span):
-            method = getattr(self, f"_{type(node).__name__.lower()}")
-            return method(node, scope, due)
+        builder = self.builder  # what follows is `builder.at`, unrolled for the hottest path
+        outer, builder.span = builder.span, node.span
+        try:
+            return getattr(self, _METHODS[type(node)])(node, scope, due)
+        except Mistake as mistake:
+            raise builder.located(mistake) from None
+        finally:
+            builder.span = outer
 
     def decide(self, condition: tree.Expression, scope: Scope) -> bool:
         value = self.evaluate(condition, scope)

@@ -5,24 +5,26 @@ from __future__ import annotations
 import functools
 import math
 import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import cast
 
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import BUILTINS
 from opdsl.check.domains import WORDS, declared_domain
 from opdsl.check.evaluator import Evaluator, misplaced
 from opdsl.check.scope import Binding, Scope
-from opdsl.check.values import Function, Namespace, Parameter, Value
+from opdsl.check.values import Function, Namespace, Value
 from opdsl.errors import Mistake, Source, Span, error
 from opdsl.numerics.dtypes import BY_SPELLING
 from opdsl.resources import LIBRARY
 from opdsl.syntax import tree
-from opdsl.syntax.parser import parse_module
+from opdsl.syntax.parser import parse_module, parse_statements
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Module:
     source: Source
     scope: Scope
@@ -47,9 +49,29 @@ def library() -> Scope:
     for path in sorted(LIBRARY.glob("*.op")):
         source = Source(f"std/{path.name}", path.read_text(encoding="utf-8"), in_library=True)
         module = Module(source, shared)
-        _define(module, parse_module(source))
+        _define_lazily(module)
     names |= {name: binding.value for name, binding in module.exports.items()}
     return _scope_of({**names, "std": Namespace("std", names)})
+
+
+def _define_lazily(module: Module) -> None:
+    """In the library, and only there, a name at the start of a line starts a statement."""
+    source = module.source
+    heads = list(re.finditer(r"^(fn )?(\w+)", source.text, re.MULTILINE))
+    ends = [*(head.start() for head in heads[1:]), len(source.text)]
+    for head, end in zip(heads, ends, strict=True):
+        whole = Span(source, head.start(), end)
+        if head[1]:
+            function = Function(head[2], module.scope, functools.partial(_parse_function, whole))
+            name = tree.Name(Span(source, *head.span(2)), head[2])
+            module.scope.declare(name, function, "function")
+        else:
+            _define(module, parse_statements(whole))
+
+
+def _parse_function(span: Span) -> tree.Function:
+    (definition,) = parse_statements(span)
+    return cast(tree.Function, definition)
 
 
 def _define(module: Module, statements: tree.Block) -> None:
@@ -71,11 +93,8 @@ def _function(definition: tree.Function, scope: Scope) -> Function:
     seen = Scope()
     for parameter in definition.parameters:
         seen.declare(parameter.name, None, "parameter")
-    parameters = tuple(
-        Parameter(p.name.text, declared_domain(p.options), p.default is not None)
-        for p in definition.parameters
-    )
-    return Function(definition.name.text, parameters, definition, scope)
+        declared_domain(parameter.options)  # a mistake in it shows even if nothing calls this
+    return Function(definition.name.text, scope, lambda: definition)
 
 
 class Loader:
@@ -84,10 +103,12 @@ class Loader:
     def __init__(self, texts: Mapping[str, str] | None = None) -> None:
         self._texts = texts  # an earlier loader's `imported`, to be read in place of files
         self.imported: dict[str, str] = {}  # text, by path from the spec's folder
+        self.sources: list[Source] = []
         self._modules: dict[Path, Module | None] = {}  # None while it is being read
 
     def load(self, path: Path, source: Source, relative: str = "") -> Module:
         self._modules[path.resolve()] = None
+        self.sources.append(source)
         statements = parse_module(source)
         imports = Scope(library())
         for statement in statements:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from opdsl.check.domains import Domain
 from opdsl.check.values import Value
 from opdsl.errors import Span, error
+from opdsl.records import record
 from opdsl.syntax import tree
 
 
@@ -18,14 +17,14 @@ POISON = object()  # the value of a name whose definition was wrong
 UNASSIGNED = object()  # the value of an output that has been declared and no more
 
 
-@dataclass(frozen=True)
+@record
 class OutOfReach:
     """The value of a setting that is declared, but that cannot be used from here."""
 
     reason: str
 
 
-@dataclass(frozen=True)
+@record
 class Binding:
     value: Value
     declared_as: str | None = None  # `dim`, `input`, ...; such a name cannot be assigned to
@@ -44,7 +43,10 @@ class Scope:
         return [self.bindings[name], *outer] if name in self.bindings else outer
 
     def find(self, name: str) -> Binding | None:
-        return self.bindings.get(name) or (self.parent.find(name) if self.parent else None)
+        scope: Scope | None = self
+        while scope and name not in scope.bindings:
+            scope = scope.parent
+        return scope.bindings[name] if scope else None
 
     def names(self) -> set[str]:
         return set(self.bindings) | (self.parent.names() if self.parent else set())

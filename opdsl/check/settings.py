@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from opdsl.check.builder import Builder, literal_for
 from opdsl.check.domains import KINDS, WORDS, Domain, declared_domain, domain_of
 from opdsl.check.evaluator import Evaluator
-from opdsl.check.scope import OutOfReach, Scope
+from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.values import Value, expected, is_integer
 from opdsl.errors import Diagnostic, Mistake, OpdslError, error
 from opdsl.ir.program import Setting
 from opdsl.numerics.dtypes import BY_SPELLING, I64, DType
+from opdsl.records import record
 from opdsl.syntax import tree
 
 _NO_PARAM = OutOfReach("only params select code, so a param or a dtype depends on params alone")
 
 
-@dataclass(frozen=True)
+@record
 class Declared:
     kind: str
     name: tree.Name
     written: tree.Setting
     domain: Domain | None  # of a param
+
+    def binding(self, value: Value) -> Binding:
+        return Binding(value, self.kind, self.name.span, self.domain)
 
     def admit(self, value: Value) -> Setting:
         """`value`, if this setting can take it. An attr's range is checked with the params."""
@@ -111,9 +114,7 @@ class Settings:
 
     def scope_of(self, values: Mapping[str, Setting]) -> Scope:
         scope = Scope(self._outer)
-        for name, value in values.items():
-            setting = self.declared[name]
-            scope.declare(setting.name, value, setting.kind, setting.domain)
+        scope.bindings = {name: self.declared[name].binding(v) for name, v in values.items()}
         return scope
 
     def attr_dtype(self, attr: Declared, params: Scope) -> DType:
@@ -140,10 +141,8 @@ class Settings:
                     value = literal_for(value, dtype)
                 value = float(value) if dtype.is_float else value
             values[name] = value
-            everything.declare(setting.name, value, setting.kind, setting.domain)
-            params.declare(
-                setting.name, value if is_param else _NO_PARAM, setting.kind, setting.domain
-            )
+            everything.bindings[name] = bound = setting.binding(value)
+            params.bindings[name] = bound if is_param else setting.binding(_NO_PARAM)
         return values
 
     def _default(self, setting: Declared, scope: Scope) -> Setting:

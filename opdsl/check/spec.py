@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from opdsl.cache import CODE, digest, remembered
 from opdsl.check.cases import Cases
 from opdsl.check.lowering import lower
 from opdsl.check.modules import Loader, read_source
@@ -21,10 +25,21 @@ from opdsl.errors import (
     suggestion,
 )
 from opdsl.ir.interpreter import interpret
-from opdsl.ir.primitives.sources import settings_in
+from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
 from opdsl.ir.program import Case, Program, Setting, spell, spell_settings
+from opdsl.numerics.dtypes import BY_SPELLING, DType
 from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
+
+
+def _dtype_named(name: str) -> DType:
+    return BY_SPELLING[name]
+
+
+# Dtypes are compared with `is`, so a program from the cache must not bring copies.
+copyreg.pickle(DType, lambda dtype: (_dtype_named, (dtype.name,)))
 
 
 def stock_specs() -> dict[str, Path]:
@@ -71,6 +86,8 @@ class Spec:
             self.cases = Cases(self._op, self.settings)
         except RecursionError:
             raise error(f"{source.name} nests too deeply") from None
+        # NumPy folds the constants, and a program's spans hold the names of its sources.
+        self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
         self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
 
     def check(self) -> list[Case]:
@@ -101,7 +118,11 @@ class Spec:
         key = tuple(map(spell, params.values()))
         if key not in self._programs:
             try:
-                self._programs[key] = lower(self._op, self._module.scope, self.settings, params)
+                self._programs[key] = remembered(
+                    lambda: lower(self._op, self._module.scope, self.settings, params),
+                    self._digest,
+                    params,
+                )
             except OpdslError as failure:
                 notes = [f"with {spell_settings(params)}"] if params else []
                 self._programs[key] = OpdslError(*(d.noting(*notes) for d in failure.diagnostics))
@@ -110,11 +131,21 @@ class Spec:
         return program
 
 
+def _holds(condition: Node, bindings: Bindings) -> bool:
+    """Most conditions relate sizes, and need no arrays."""
+    match condition.primitive:
+        case Relation(left, relation, right):
+            return bool(RELATIONS[relation](*bindings.sizes((left, right))))
+        case Elementwise("&"):
+            return all(_holds(operand, bindings) for operand in condition.operands)
+    return bool(interpret([condition], bindings)[0])
+
+
 def _check_requirements(case: Case) -> None:
     """Stops at the first that fails, since later ones may divide by what it guards."""
     bindings = case.bindings
     for requirement in case.program.requirements:
-        if not interpret([requirement.condition], bindings)[0]:
+        if not _holds(requirement.condition, bindings):
             parts = (
                 p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
             )

@@ -6,15 +6,18 @@ bools, numbers, `none`, choices (str), lists (tuple) and maps (dict).
 
 from __future__ import annotations
 
+import functools
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard
 
 from opdsl.errors import Mistake
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
+from opdsl.records import record
 from opdsl.syntax import tree
 
 if TYPE_CHECKING:
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 Value: TypeAlias = object
 
 
-@dataclass(frozen=True)
+@record
 class Ratio:
     """`K / 2`: a size where it comes out whole, and a real number beside floats."""
 
@@ -35,45 +38,66 @@ class Ratio:
         return f"{self.numerator.grouped()} / {self.denominator.grouped()}"
 
 
-@dataclass(frozen=True)
+@record
 class Real:
     """A number computed from dims, such as `sqrt(D)`. It adapts to a tensor as a literal does."""
 
     node: Node
 
 
-@dataclass(frozen=True)
+@record
 class Text:
     """A string that mentions dims."""
 
     parts: Phrase
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     name: str
     domain: Domain | None
     is_optional: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Function:
+class _Closure:
+    """A value that holds code or a scope. A program that mentions one stays out of the cache."""
+
+    def __reduce__(self) -> NoReturn:
+        raise pickle.PicklingError
+
+
+@dataclass(eq=False, repr=False)
+class Function(_Closure):
+    """Its definition is read on first use, since a spec calls little of the library."""
+
     name: str
-    parameters: tuple[Parameter, ...]
-    definition: tree.Function
     scope: Scope
+    read: Callable[[], tree.Function]
+
+    @functools.cached_property
+    def definition(self) -> tree.Function:
+        return self.read()
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        from opdsl.check.domains import declared_domain  # domains are made of values
+
+        return tuple(
+            Parameter(p.name.text, declared_domain(p.options), p.default is not None)
+            for p in self.definition.parameters
+        )
 
 
-@dataclass(frozen=True, eq=False)
-class Builtin:
+@dataclass(eq=False, repr=False)
+class Builtin(_Closure):
     name: str
     parameters: tuple[Parameter, ...]
     readers: Mapping[str, Callable[..., Value]]  # each turns a value into what a parameter takes
     implementation: Callable[..., Value]
 
 
-@dataclass(frozen=True, eq=False)
-class Namespace:
+@dataclass(eq=False, repr=False)
+class Namespace(_Closure):
     name: str
     members: Mapping[str, Value]
 

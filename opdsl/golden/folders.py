@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.spec import Spec
 from opdsl.errors import error
 from opdsl.ir.program import Case
+from opdsl.records import record
 
 
-@dataclass(frozen=True)
+@record
 class PlacedCase:
     spec: Spec
     case: Case

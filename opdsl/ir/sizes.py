@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from opdsl.records import record
 
 Function: TypeAlias = Literal["//", "%", "minimum", "maximum"]
 _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
@@ -19,13 +19,16 @@ _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Opaque:
     """A function of two sizes that no polynomial expresses."""
 
     function: Function
     left: Size
     right: Size
+
+    def evaluate(self, dims: Mapping[str, int]) -> int:
+        return _FUNCTIONS[self.function](self.left.evaluate(dims), self.right.evaluate(dims))
 
     def __str__(self) -> str:
         if self.function.isalpha():
@@ -37,7 +40,7 @@ Factor: TypeAlias = str | Opaque  # a dim's name, or the above
 Product: TypeAlias = tuple[Factor, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Size:
     terms: tuple[tuple[Product, int], ...]
 
@@ -45,11 +48,16 @@ class Size:
     def of(value: Size | Factor | int) -> Size:
         if isinstance(value, Size):
             return value
-        return _sum([((), value)] if isinstance(value, int) else [((value,), 1)])
+        if isinstance(value, int):
+            return Size((((), int(value)),) if value else ())
+        return Size((((value,), 1),))
 
     @property
     def constant(self) -> int | None:
-        return None if any(factors for factors, _ in self.terms) else dict(self.terms).get((), 0)
+        if not self.terms:
+            return 0
+        factors, n = self.terms[-1]  # the constant term sorts first
+        return None if factors else n
 
     @property
     def dim(self) -> str | None:
@@ -84,17 +92,16 @@ class Size:
         return apply("%", self, Size.of(other))
 
     def evaluate(self, dims: Mapping[str, int]) -> int:
-        def value(factor: Factor) -> int:
-            if isinstance(factor, str):
-                return dims[factor]
-            function = _FUNCTIONS[factor.function]
-            return function(factor.left.evaluate(dims), factor.right.evaluate(dims))
-
-        return sum(n * math.prod(map(value, factors)) for factors, n in self.terms)
+        total = 0
+        for factors, term in self.terms:
+            for factor in factors:
+                term *= dims[factor] if isinstance(factor, str) else factor.evaluate(dims)
+            total += term
+        return total
 
     def is_at_least(self, other: Size | int) -> bool:
         """Whether `self >= other` follows from no dim being negative. False means unproved."""
-        return _never_negative(self - other)
+        return _is_at_least(self, other)
 
     def spell(self, factor: Callable[[Factor], str]) -> str:
         text = ""
@@ -116,9 +123,10 @@ class Size:
 
 
 def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
-    totals: Counter[Product] = Counter()
+    totals: dict[Product, int] = {}
     for factors, n in terms:
-        totals[tuple(sorted(factors, key=str))] += n
+        factors = tuple(sorted(factors, key=str)) if len(factors) > 1 else factors
+        totals[factors] = totals.get(factors, 0) + n
     in_order = sorted(totals.items(), key=lambda term: list(map(str, term[0])))
     return Size(tuple(term for term in in_order if term[1]))
 
@@ -158,6 +166,11 @@ def _exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     if any(n % scale or needed - Counter(factors) for factors, n in dividend.terms):
         return None
     return _sum((tuple((Counter(f) - needed).elements()), n // scale) for f, n in dividend.terms)
+
+
+@functools.lru_cache(maxsize=4096)  # every variant of a spec asks for the same few proofs
+def _is_at_least(high: Size, low: Size | int) -> bool:
+    return _never_negative(high - low)
 
 
 def _never_negative(size: Size) -> bool:

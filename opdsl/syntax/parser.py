@@ -1,93 +1,28 @@
-"""Runs Lark over a source, and carries on after a bad statement to report the next."""
+"""Text to syntax trees. Lark is not even imported for a text that has been parsed before."""
 
 from __future__ import annotations
 
-import functools
-from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from lark import Lark, Token
-from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
-
-from opdsl.errors import Diagnostic, OpdslError, Source, Span
-from opdsl.syntax import mistakes, tree
-from opdsl.syntax.builder import TreeBuilder
-from opdsl.syntax.lines import END, statement_tokens
-
-_MOST_SYNTAX_ERRORS = 8
-
-
-@functools.cache
-def _lark() -> Lark:
-    return Lark(
-        Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8"),
-        parser="lalr",
-        lexer="basic",
-        start=["module", "expression"],
-        propagate_positions=True,
-        # The tables are pickled, so they lie with the bytecode and not in a shared temp folder.
-        cache=str(Path(__file__).with_name("__pycache__") / "grammar.tables"),
-    )
+from opdsl.cache import CODE, remembered
+from opdsl.errors import Source, Span
+from opdsl.syntax import tree
 
 
 def parse_module(source: Source) -> tree.Block:
-    return cast(tree.Block, _parse(Span(source, 0, len(source.text)), "module"))
+    return parse_statements(Span(source, 0, len(source.text)))
+
+
+def parse_statements(span: Span) -> tree.Block:
+    key = (span.source.name, span.source.text, span.source.in_library, span.start, span.end)
+    return cast(tree.Block, remembered(lambda: _parse(span, "module"), CODE, *key))
 
 
 def parse_expression(span: Span) -> tree.Expression:
     return cast(tree.Expression, _parse(span, "expression"))
 
 
-def _parse(span: Span, rule: str) -> Any:
-    try:
-        tokens = statement_tokens(list(_lark().lex(span.text)))
-    except UnexpectedCharacters as failure:
-        at = span.start + (failure.pos_in_stream or 0)
-        raise OpdslError(mistakes.bad_character(Span(span.source, at, at + 1))) from None
-    try:
-        return TreeBuilder(span, parse_expression).transform(_parse_tree(span, rule, tokens))
-    except VisitError as failure:
-        raise failure.orig_exc from None
+def _parse(span: Span, rule: str) -> object:
+    from opdsl.syntax import lalr
 
-
-def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
-    found: list[Diagnostic] = []
-    while len(found) < _MOST_SYNTAX_ERRORS:
-        parser = _lark().parse_interactive(start=rule)
-        taken = 0
-        try:
-            for token in tokens:
-                parser.feed_token(token)
-                taken += 1
-            parsed = parser.feed_eof()
-        except UnexpectedToken:
-            refused = tokens[taken] if taken < len(tokens) else None
-            accepted = _accepted(rule, tokens[:taken])
-            found.append(mistakes.bad_token(_lark(), span, tokens[:taken], refused, accepted))
-            if refused not in (None, ";") and (rest := _without_statement(tokens, taken)):
-                tokens = rest
-                continue
-        if found:
-            break
-        return parsed
-    raise OpdslError(*found)
-
-
-def _accepted(rule: str, tokens: list[Token]) -> set[str]:
-    """The terminals that may follow `tokens`. A parser that has failed no longer knows them all."""
-    parser = _lark().parse_interactive(start=rule)
-    for token in tokens:
-        parser.feed_token(token)
-    return set(parser.accepts())
-
-
-def _without_statement(tokens: list[Token], at: int) -> list[Token] | None:
-    """`tokens` less the statement around `at`; None if that would unbalance the braces."""
-    start = stop = at
-    while start and tokens[start - 1].type != END and tokens[start - 1] != "{":
-        start -= 1
-    while stop < len(tokens) and tokens[stop].type != END and tokens[stop] != "}":
-        stop += 1
-    if start == stop or {"{", "}"} & set(map(str, tokens[start:stop])):
-        return None
-    return statement_tokens(tokens[:start] + tokens[stop:])
+    return lalr.parse(span, rule)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from opdsl.errors import Span
+from opdsl.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Expression:
     span: Span
 
 
-@dataclass(frozen=True)
+@record
 class Name(Expression):
     text: str
 
 
-@dataclass(frozen=True)
+@record
 class Number(Expression):
     value: int | float
 
 
-@dataclass(frozen=True)
+@record
 class Hole:
     """`{value}` or `{value:03}` in a string."""
 
@@ -30,79 +29,79 @@ class Hole:
     digits: int
 
 
-@dataclass(frozen=True)
+@record
 class String(Expression):
     parts: tuple[str | Hole, ...]
 
 
-@dataclass(frozen=True)
+@record
 class List(Expression):
     items: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Map(Expression):
     keys: tuple[Expression, ...]
     values: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Unary(Expression):
     operator: str
     operand: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Binary(Expression):
     left: Expression
     operator: str
     right: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Conditional(Expression):
     then: Expression
     condition: Expression
     otherwise: Expression | None
 
 
-@dataclass(frozen=True)
+@record
 class Member(Expression):
     owner: Expression
     name: Name
 
 
-@dataclass(frozen=True)
+@record
 class Argument:
     keyword: Name | None
     value: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Call(Expression):
     callee: Expression
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Expression):
     start: Expression | None
     stop: Expression | None
     step: Expression | None
 
 
-@dataclass(frozen=True)
+@record
 class Dots(Expression):
     pass
 
 
-@dataclass(frozen=True)
+@record
 class Index(Expression):
     owner: Expression
     subscripts: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Statement:
     span: Span
 
@@ -110,7 +109,7 @@ class Statement:
 Block = tuple[Statement, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Setting:
     """`name: options = default`: a dim, param or attr of an op, or a parameter of a function."""
 
@@ -119,32 +118,32 @@ class Setting:
     default: Expression | None
 
 
-@dataclass(frozen=True)
+@record
 class Import(Statement):
     path: String
     alias: Name | None
 
 
-@dataclass(frozen=True)
+@record
 class Function(Statement):
     name: Name
     parameters: tuple[Setting, ...]
     body: Block
 
 
-@dataclass(frozen=True)
+@record
 class Op(Statement):
     name: Name
     body: Block
 
 
-@dataclass(frozen=True)
+@record
 class Settings(Statement):
     kind: str
     settings: tuple[Setting, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Tensor(Statement):
     role: str
     name: Name
@@ -153,7 +152,7 @@ class Tensor(Statement):
     clauses: dict[str, Clause]
 
 
-@dataclass(frozen=True)
+@record
 class Clause:
     keyword: Name
     arguments: tuple[Argument, ...]
@@ -167,31 +166,31 @@ class Clause:
         return self.arguments[0].value
 
 
-@dataclass(frozen=True)
+@record
 class Require(Statement):
     condition: Expression
     message: String
 
 
-@dataclass(frozen=True)
+@record
 class If(Statement):
     condition: Expression
     then: Block
     otherwise: Block
 
 
-@dataclass(frozen=True)
+@record
 class Return(Statement):
     value: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Assign(Statement):
     targets: tuple[Name, ...]
     value: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """One factor of a product of cases. `T = f32 | f16` is a table of one column."""
 
@@ -199,7 +198,7 @@ class Table:
     rows: tuple[List, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Cases(Statement):
     template: String
     first_index: Number | None

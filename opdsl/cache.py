@@ -1,0 +1,105 @@
+"""Results that outlive the process, each filed under a hash of all that it was made from.
+
+The cache only ever saves time: where it is missing, damaged, read-only or open to other users, the
+result is made again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import pickle
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar, cast
+
+T = TypeVar("T")
+
+MOST_ENTRIES = 2000
+_NOT_STORED = (OSError, pickle.PicklingError, RecursionError)
+# What decides a case's bytes. The commands and the emitter may change without outdating any.
+_DECISIVE = ("", "syntax", "check", "ir", "ir/primitives", "numerics", "std", "golden")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def _digest_of_code() -> str:
+    code = hashlib.sha256()
+    for folder in _DECISIVE:
+        for entry in sorted(os.scandir(Path(__file__).parent / folder), key=lambda e: e.name):
+            if entry.name.endswith((".py", ".lark", ".op")) and entry.is_file():
+                with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
+                    code.update(f"\0{folder}/{entry.name}\0".encode() + file.read())
+    return code.hexdigest()
+
+
+CODE = _digest_of_code()  # on import, so that it describes the code that is running
+
+
+def remembered(make: Callable[[], T], *key: object) -> T:
+    """`make()`, or what it gave for the same `key`, whose `repr` must say all that matters."""
+    name = digest(sys.version, *key)
+    with contextlib.suppress(Exception), _private_folder() as folder:  # damage can raise anything
+        return cast(T, _load(folder, name))
+    value = make()
+    with contextlib.suppress(*_NOT_STORED), _private_folder() as folder:
+        _store(folder, name, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        if name.startswith("0"):  # now and then, since a listing costs more than an entry does
+            _trim(folder)
+    return value
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[int]:
+    """A descriptor, so that the folder that was checked is the one that is used."""
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    path = os.path.join(base if base.startswith("/") else os.path.expanduser("~/.cache"), "opdsl")  # noqa: PTH111, PTH118
+    if os.name != "posix" or not path.startswith("/"):
+        raise NotADirectoryError(path)
+    try:
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except FileNotFoundError:
+        Path(path).mkdir(0o700, parents=True, exist_ok=True)
+        folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _require_private(folder)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _require_private(descriptor: int) -> None:
+    """Whoever can write a pickle can run code in its reader."""
+    status = os.fstat(descriptor)
+    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError
+
+
+def _load(folder: int, name: str) -> object:
+    with os.fdopen(os.open(name, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+        _require_private(file.fileno())
+        checksum, data = file.read(32), file.read()
+    if hashlib.sha256(data).digest() != checksum:
+        raise pickle.UnpicklingError
+    return pickle.loads(data)
+
+
+def _store(folder: int, name: str, data: bytes) -> None:
+    draft = os.urandom(8).hex()
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(hashlib.sha256(data).digest() + data)
+    os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def _trim(folder: int) -> None:
+    """Drops the older half of a full cache."""
+    if len(names := os.listdir(folder)) > MOST_ENTRIES:
+        names.sort(key=lambda name: os.stat(name, dir_fd=folder).st_mtime_ns)
+        for name in names[: len(names) // 2]:
+            os.unlink(name, dir_fd=folder)

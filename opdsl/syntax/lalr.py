@@ -1,0 +1,93 @@
+"""Runs Lark over a source, and carries on after a bad statement to report the next."""
+
+from __future__ import annotations
+
+import functools
+import io
+from pathlib import Path
+from typing import Any, cast
+
+import lark
+from lark import Lark, Token
+from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
+
+from opdsl.cache import remembered
+from opdsl.errors import Diagnostic, OpdslError, Span
+from opdsl.syntax import mistakes, tree
+from opdsl.syntax.builder import TreeBuilder
+from opdsl.syntax.lines import END, statement_tokens
+
+_MOST_SYNTAX_ERRORS = 8
+_OPTIONS: dict[str, Any] = dict(
+    parser="lalr", lexer="basic", start=["module", "expression"], propagate_positions=True
+)
+
+
+@functools.cache
+def _lark() -> Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+
+    def tables() -> bytes:
+        Lark(grammar, **_OPTIONS).save(saved := io.BytesIO())
+        return saved.getvalue()
+
+    return Lark.load(io.BytesIO(remembered(tables, lark.__version__, grammar, _OPTIONS)))
+
+
+def _parse_hole(span: Span) -> tree.Expression:
+    return cast(tree.Expression, parse(span, "expression"))
+
+
+def parse(span: Span, rule: str) -> Any:
+    try:
+        tokens = statement_tokens(list(_lark().lex(span.text)))
+    except UnexpectedCharacters as failure:
+        at = span.start + (failure.pos_in_stream or 0)
+        raise OpdslError(mistakes.bad_character(Span(span.source, at, at + 1))) from None
+    try:
+        return TreeBuilder(span, _parse_hole).transform(_parse_tree(span, rule, tokens))
+    except VisitError as failure:
+        raise failure.orig_exc from None
+
+
+def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
+    found: list[Diagnostic] = []
+    while len(found) < _MOST_SYNTAX_ERRORS:
+        parser = _lark().parse_interactive(start=rule)
+        taken = 0
+        try:
+            for token in tokens:
+                parser.feed_token(token)
+                taken += 1
+            parsed = parser.feed_eof()
+        except UnexpectedToken:
+            refused = tokens[taken] if taken < len(tokens) else None
+            accepted = _accepted(rule, tokens[:taken])
+            found.append(mistakes.bad_token(_lark(), span, tokens[:taken], refused, accepted))
+            if refused not in (None, ";") and (rest := _without_statement(tokens, taken)):
+                tokens = rest
+                continue
+        if found:
+            break
+        return parsed
+    raise OpdslError(*found)
+
+
+def _accepted(rule: str, tokens: list[Token]) -> set[str]:
+    """The terminals that may follow `tokens`. A parser that has failed no longer knows them all."""
+    parser = _lark().parse_interactive(start=rule)
+    for token in tokens:
+        parser.feed_token(token)
+    return set(parser.accepts())
+
+
+def _without_statement(tokens: list[Token], at: int) -> list[Token] | None:
+    """`tokens` less the statement around `at`; None if that would unbalance the braces."""
+    start = stop = at
+    while start and tokens[start - 1].type != END and tokens[start - 1] != "{":
+        start -= 1
+    while stop < len(tokens) and tokens[stop].type != END and tokens[stop] != "}":
+        stop += 1
+    if start == stop or {"{", "}"} & set(map(str, tokens[start:stop])):
+        return None
+    return statement_tokens(tokens[:start] + tokens[stop:])

@@ -8,7 +8,7 @@ it is called, so that importing this package costs nothing.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -110,11 +110,15 @@ def eval_spec(
     input_files: Mapping[str, _Path] | None = None,
     text: bool = False,
     zeros: bool = False,
+    progress: Callable[[float], None] | None = None,
 ) -> list[WrittenCase]:
-    """Writes the inputs, goldens and manifest of each selected case under `out`."""
+    """Writes the inputs, goldens and manifest of each selected case that is not up to date.
+
+    `progress` is called now and then with the share of the work that is done.
+    """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.golden import folders, writer
+    from opdsl.golden import folders, schedule, writer
     from opdsl.golden.supplied import Supplied
 
     if jobs is not None and jobs < 1:
@@ -127,7 +131,7 @@ def eval_spec(
     supplied.check_names(placed)
     ours = folders.take_shard(placed, *shard)
     options = writer.Options(int(seed), supplied, text, zeros)
-    return writer.write_cases(ours, Path(out), options, jobs or os.cpu_count() or 1)
+    return writer.write_cases(ours, Path(out), options, jobs or schedule.usable_cores(), progress)
 
 
 def emit_spec(

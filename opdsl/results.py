@@ -27,6 +27,7 @@ class WrittenCase:
     name: str | None  # None for the defaults, with any changes
     folder: Path
     warnings: tuple[WeakGolden, ...] = ()
+    skipped: bool = False  # it was up to date, and has been left as it is
 
 
 @dataclass(frozen=True)

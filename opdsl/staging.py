@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import tempfile
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,35 +24,47 @@ class Staging:
 
     def commit(self, removing: Iterable[str] = ()) -> None:
         """Removes first, then moves in the order of writing: a record of the rest goes last."""
-        for name in self._waiting:
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for parent in {(self._folder / name).parent for name in self._waiting} - {self._folder}:
+            parent.mkdir(parents=True, exist_ok=True)
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
             path.replace(self._folder / name)
 
 
+def _nearest(path: Path) -> Path:
+    """The first of `path` and its parents that exists."""
+    return path if path.exists() or path == path.parent else _nearest(path.parent)
+
+
 def check_room(folder: Path, names: Iterable[str]) -> None:
     """Refuses, before any work, a file where a folder must go and the reverse."""
     with reporting_os_errors(f"write to {folder}"):
+        nearest = _nearest(folder)
+        if nearest != folder and nearest.is_dir():
+            return
         for path in (folder / name for name in names):
             if path.is_dir():
                 raise error(f"cannot write {path}: it is a folder")
-            for parent in path.parents:
-                if parent.exists() and not parent.is_dir():
-                    raise error(f"cannot write {path}: {parent} is a file")
+            if not (parent := _nearest(path.parent)).is_dir():
+                raise error(f"cannot write {path}: {parent} is a file")
 
 
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Staging]:
     with reporting_os_errors(f"write to {folder}"):
-        created = list(itertools.takewhile(lambda p: not p.exists(), [folder, *folder.parents]))
-        folder.mkdir(parents=True, exist_ok=True)
+        nearest, scratch = _nearest(folder), folder / f".opdsl-{os.urandom(6).hex()}"
         try:
-            with tempfile.TemporaryDirectory(prefix=".opdsl-", dir=folder) as scratch:
-                yield Staging(folder, Path(scratch))
+            folder.mkdir(parents=True, exist_ok=True)
+            scratch.mkdir()
+            try:
+                yield Staging(folder, scratch)
+            finally:
+                for left_over in list(scratch.iterdir()):
+                    left_over.unlink()
+                scratch.rmdir()
         except BaseException:
             with contextlib.suppress(OSError):  # one that is not empty is in use after all
-                for path in created:
-                    path.rmdir()
+                for created in itertools.takewhile(nearest.__ne__, scratch.parents):
+                    created.rmdir()
             raise

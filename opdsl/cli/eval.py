@@ -9,6 +9,7 @@ import click
 
 from opdsl import WeakGolden, WrittenCase, eval_spec
 from opdsl.cli.options import assignments, counted, output_folder, selecting
+from opdsl.cli.progress import progress_bar
 
 
 def _shard(_: click.Context, __: click.Parameter, given: str) -> tuple[int, int]:
@@ -40,7 +41,7 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
 @selecting
 @click.option("--flat", is_flag=True, help="Drop one level of folders.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Draw other inputs. [default: 0]")
-@click.option("--jobs", type=int, metavar="N", help="Cases at a time. [default: one a core]")
+@click.option("--jobs", type=int, metavar="N", help="Cores to use. [default: all]")
 @click.option(
     "--shard", default="1/1", metavar="I/N", callback=_shard, help="Take one of N shares, from 1."
 )
@@ -57,6 +58,9 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
 @click.option("--zeros", is_flag=True, help="Write sparse all-zero inputs and no goldens.")
 def eval_command(specs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Write inputs, goldens and manifests."""
-    written = eval_spec(specs, out, **options)
+    with progress_bar("eval") as progress:
+        written = eval_spec(specs, out, progress=progress, **options)
     warn_of_weak_goldens(written)
-    click.echo(f"wrote {counted(len(written), 'case')} to {click.format_filename(out)}")
+    skipped = sum(case.skipped for case in written)
+    summary = f"wrote {counted(len(written) - skipped, 'case')} to {click.format_filename(out)}"
+    click.echo(summary + (f"; skipped {skipped} up to date" if skipped else ""))

@@ -6,16 +6,18 @@ import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from opdsl.cache import CODE
 from opdsl.check import paths
 from opdsl.errors import Mistake, error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.program import Port, Setting, spell
 from opdsl.ir.sizes import Size
+from opdsl.results import WeakGolden
 from opdsl.version import __version__
 
 FORMAT = "opdsl-case"
@@ -23,17 +25,20 @@ FORMAT_VERSION = 1
 Entry: TypeAlias = dict[str, Any]
 
 
-def render(placed: PlacedCase, seed: int, files: Iterable[Entry]) -> bytes:
+def render(
+    placed: PlacedCase, seed: int, files: Iterable[Entry], warnings: Sequence[WeakGolden] = ()
+) -> bytes:
     spec, case = placed.spec, placed.case
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "generator": {"name": "opdsl", "version": __version__},
+        "generator": {"name": "opdsl", "version": __version__, "code": CODE},
         "op": spec.name,
         "case": case.name,
         "settings": {name: setting_in_json(value) for name, value in case.settings.items()},
         "seed": seed,
         "files": list(files),
+        **({"warnings": list(map(dataclasses.asdict, warnings))} if warnings else {}),
         "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
     }
     return json.dumps(manifest, indent=2).encode() + b"\n"

@@ -5,13 +5,12 @@ from __future__ import annotations
 import hashlib
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError, error
-from opdsl.golden import manifest, values
+from opdsl.golden import manifest, reuse, schedule, values
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import text_file, write_text
@@ -30,7 +29,11 @@ class Options:
 
 
 def write_cases(
-    cases: Sequence[PlacedCase], out: Path, options: Options, jobs: int
+    cases: Sequence[PlacedCase],
+    out: Path,
+    options: Options,
+    jobs: int,
+    progress: schedule.Progress | None = None,
 ) -> list[WrittenCase]:
     if options.zeros and (options.text or options.supplied):
         raise error(
@@ -38,8 +41,7 @@ def write_cases(
         )
     options.supplied.check_files(cases)
     writers = [_CaseWriter(placed, out / placed.folder, options) for placed in cases]
-    with ThreadPoolExecutor(jobs) as pool:
-        return list(pool.map(_CaseWriter.write, writers))
+    return schedule.run(writers, jobs, progress or schedule.unwatched)
 
 
 class _CaseWriter:
@@ -60,6 +62,8 @@ class _CaseWriter:
         check_room(folder, [*self._names, paths.MANIFEST])
         self._earlier = manifest.recorded_hashes(folder)
         self._warnings: list[WeakGolden] = []
+        bindings = placed.case.bindings
+        self.byte_count = sum(port.storage.byte_count(bindings) for port in self._computed)
 
     def _text_files(self) -> list[str]:
         files = paths.Files()
@@ -71,7 +75,10 @@ class _CaseWriter:
         except Mistake as mistake:
             raise error(f"--text: {mistake.message}") from None
 
-    def write(self) -> WrittenCase:
+    def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
+        op, name = self._placed.spec.name, self._placed.case.name
+        if self._earlier and (warnings := self._warnings_if_up_to_date()) is not None:
+            return WrittenCase(op, name, self._folder, tuple(warnings), skipped=True)
         with staged(self._folder) as staging:
             entries = [self._write_zeros(staging, port) for port in self._zeroed]
             try:
@@ -81,12 +88,21 @@ class _CaseWriter:
             except OpdslError as failure:
                 where = f"in {self._placed}"
                 raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
-            rendered = manifest.render(self._placed, self._options.seed, entries)
+            rendered = manifest.render(self._placed, self._options.seed, entries, self._warnings)
             staging.path_for(paths.MANIFEST).write_bytes(rendered)
             # Without its manifest, a mix of old and new files cannot pass for a case.
             staging.commit(removing=[paths.MANIFEST, *self._outdated()])
-        op, name = self._placed.spec.name, self._placed.case.name
         return WrittenCase(op, name, self._folder, tuple(self._warnings))
+
+    def _warnings_if_up_to_date(self) -> list[WeakGolden] | None:
+        placed, options = self._placed, self._options
+        given = {port.name: options.supplied.path(placed, port) for port in self._computed}
+        supplied = {name: path for name, path in given.items() if path}
+        sources = {name: "supplied" if path else "spec" for name, path in given.items()}
+        sources |= {port.name: "zeros" for port in self._zeroed}
+        return reuse.warnings_if_up_to_date(
+            placed, self._folder, options.seed, self._names, sources, supplied
+        )
 
     def _write_zeros(self, staging: Staging, port: Port) -> manifest.Entry:
         bindings = self._placed.case.bindings

@@ -1,6 +1,7 @@
 import hashlib
 import json
 from pathlib import Path
+from unittest.mock import ANY
 
 import opdsl
 
@@ -23,7 +24,7 @@ def test_a_whole_manifest(cli, manifest, snapshot):
     assert manifest("out/f16_5") == {
         "format": "opdsl-case",
         "format_version": 1,
-        "generator": {"name": "opdsl", "version": opdsl.__version__},
+        "generator": {"name": "opdsl", "version": opdsl.__version__, "code": ANY},
         "op": "scale",
         "case": "f16_5",
         "settings": dict(M=5, N=3, T="f16", has_bias=False, factor=2.0),

@@ -1,0 +1,44 @@
+"""A progress bar that appears only on a terminal, and only once a run has proved long."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+PATIENCE_SECONDS = 0.7
+_REDRAW_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the share of the work that is done."""
+    bar: Progress | None = None
+    due = time.monotonic() + PATIENCE_SECONDS
+    is_watched = sys.stderr.isatty()
+
+    def show(share: float) -> None:
+        nonlocal bar, due
+        if not is_watched or time.monotonic() < due or (share >= 1 and bar is None):
+            return
+        if bar is None:
+            bar = shown.enter_context(_new_bar())
+            bar.add_task(label, total=1)
+        bar.update(bar.task_ids[0], completed=share, refresh=True)
+        due = time.monotonic() + _REDRAW_SECONDS
+
+    with contextlib.ExitStack() as shown:
+        yield show
+
+
+def _new_bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Refreshing itself would take a thread, and a process with threads is not forked.
+    return Progress(console=Console(stderr=True), transient=True, auto_refresh=False)

@@ -1,0 +1,86 @@
+"""`map` on several cores, for work that holds the GIL.
+
+A fork starts with the checked specs in memory, which a spawned process would have to rebuild, and
+`multiprocessing` takes longer to import than ten small cases take to write.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, BinaryIO, NoReturn, TypeVar
+
+from opdsl.errors import error
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def forked_map(
+    function: Callable[[Item], Result], items: Sequence[Item], processes: int
+) -> Generator[Result, None, None]:
+    """Items are dealt out in turn, to this process too. Results and errors come in their order."""
+    # Another thread may hold a lock that the child would then wait for.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    processes = processes if can_fork else 1
+    children: dict[int, BinaryIO] = {}  # the pipe from each, by process id
+    try:
+        with contextlib.suppress(OSError):  # out of processes or files: this one does their shares
+            for share in range(1, processes):
+                _fork(function, items[share::processes], children)
+        pipes = dict(enumerate(children.values(), 1))
+        for number, item in enumerate(items):
+            pipe = pipes.get(number % processes)
+            yield _receive(pipe) if pipe else function(item)
+    finally:
+        for pipe in children.values():
+            pipe.close()  # a child finishes the item in hand, and then finds nobody to tell
+        for child in children:
+            with contextlib.suppress(ChildProcessError):  # the host program may reap its children
+                os.waitpid(child, 0)
+
+
+def _fork(
+    function: Callable[[Item], object], items: Sequence[Item], children: dict[int, BinaryIO]
+) -> None:
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as to_parent, contextlib.ExitStack() as on_failure:
+        from_child = on_failure.enter_context(os.fdopen(reading, "rb"))
+        if not (child := os.fork()):
+            _serve(function, items, to_parent, [from_child, *children.values()])
+        children[child] = from_child
+        on_failure.pop_all()
+
+
+def _serve(
+    function: Callable[[Item], object],
+    items: Sequence[Item],
+    to_parent: BinaryIO,
+    inherited: Sequence[BinaryIO],
+) -> NoReturn:
+    try:
+        for pipe in inherited:
+            pipe.close()
+        for item in items:
+            to_parent.write(pickle.dumps((function(item), None)))
+            to_parent.flush()
+    except BaseException as failure:
+        to_parent.write(pickle.dumps((None, failure)))
+        to_parent.flush()
+    finally:
+        os._exit(0)  # never back into the parent's stack
+
+
+def _receive(pipe: BinaryIO) -> Any:
+    try:
+        result, failure = pickle.load(pipe)
+    except (EOFError, pickle.UnpicklingError):
+        hint = "if memory ran out, try a lower --jobs"
+        raise error("a worker process ended before its cases were written", hint=hint) from None
+    if failure:
+        raise failure
+    return result

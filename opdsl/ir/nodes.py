@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, TypeAlias
 
+import numpy as np
+
+from opdsl.ir.blocks import Block, clipped
 from opdsl.ir.sizes import ZERO, Shape, Size, spell_shape
 from opdsl.numerics.dtypes import Array, DType
 
@@ -94,6 +97,7 @@ class Primitive:
     """An operation, with its compile-time attributes as fields."""
 
     name: ClassVar[str]
+    is_pointwise: ClassVar[bool] = False
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         """The type rule. Raises `Mistake` where the operands do not fit."""
@@ -106,6 +110,37 @@ class Primitive:
         """The block rule: for each axis of an operand, what a block of the result needs of it."""
         return [Whole(axis) for axis in range(node.operands[operand].type.rank)]
 
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        """The smallest block around `block` that can be evaluated by itself."""
+        return block
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        """The block rule, applied to a block that `cover` gave."""
+
+        def part(need: Need, size: int) -> slice:
+            if isinstance(need, Along):
+                offset, along = need.offset.evaluate(bindings.dims), block[need.axis]
+                return clipped(
+                    0 if need.running else along.start + offset, along.stop + offset, size
+                )
+            if isinstance(need, At):
+                position = need.position.evaluate(bindings.dims)
+                return slice(position, position + 1)
+            return slice(0, size)
+
+        sizes = bindings.sizes(node.operands[operand].shape)
+        return tuple(map(part, self.needs(node, operand), sizes))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        """A block that `cover` gave, from the `operand_block` of each operand.
+
+        This default suits a primitive that does not care where in the tensor the block lies.
+        """
+        result = self.evaluate(node, operands, bindings)
+        return result if operands else np.asarray(result[block])
+
 
 @dataclass(frozen=True)
 class Reversible(Primitive):
@@ -114,9 +149,15 @@ class Reversible(Primitive):
     def loses_values(self, node: Node) -> bool:
         return False
 
+    def inverse(self, node: Node, result: Node) -> Node:
+        """A node for the first operand, given one for the result."""
+        raise NotImplementedError
+
     def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
         """The first operand, given the result."""
-        raise NotImplementedError
+        for step in walk([self.inverse(node, node)], lambda n: () if n is node else n.operands)[1:]:
+            result = np.asarray(step.primitive.evaluate(step, [result], bindings))
+        return result
 
 
 def walk(

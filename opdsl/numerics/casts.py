@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from opdsl.numerics.dtypes import BOOL, F8E8M0, F64, Array, DType
-from opdsl.numerics.rounding import Rounding, integers_to_f64, to_format, to_whole
+from opdsl.numerics.dtypes import BF16, BOOL, F8E8M0, F32, F64, Array, DType
+from opdsl.numerics.rounding import Rounding, integers_to_f64, odd_f32_bits, to_format, to_whole
+
+_FEWEST_TO_LOOK_UP = 1 << 14  # fewer do not repay the making of a table
 
 
 def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate: bool) -> Array:
@@ -18,7 +22,7 @@ def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate:
             return _to_float(numbers, target, mode, saturate)
         if source.is_float:
             return _float_to_integer(numbers, target, mode, saturate)
-        if saturate and source is not BOOL:
+        if saturate and not target.holds(source):
             limits = max(source.min, target.min), min(source.max, target.max)
             numbers = np.clip(numbers, *np.array(limits, source.carrier))
         return target.low_bits(np.asarray(numbers))
@@ -46,9 +50,37 @@ def overflows(number: int | float, dtype: DType) -> bool:
 
 
 def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> Array:
+    """Takes a short cut to the bits of `_by_definition` where there is one."""
     if numbers.dtype.kind != "f":
+        if numbers.itemsize <= 4 and target is F32 and mode is Rounding.RINT:
+            return numbers.astype(np.float32)
         # Rounding to odd keeps enough of what f64 drops for the second rounding to be right.
         numbers = integers_to_f64(numbers, mode if target is F64 else Rounding.ODD)
+    elif numbers.itemsize == 2:  # NumPy is slow in f16
+        numbers = numbers.astype(np.float64 if target is F64 else np.float32)
+    if target.table and numbers.size >= _FEWEST_TO_LOOK_UP:
+        bits = odd_f32_bits(numbers)
+        # The upper half, rounded to odd, still has four bits more than any of these formats.
+        upper_half = (bits | (bits & 0xFFFF) + 0xFFFF) >> 16
+        return np.asarray(_codes(target, mode, saturate).take(upper_half))
+    if target.table or mode is not Rounding.RINT or np.isnan(numbers).any():
+        return _by_definition(numbers, target, mode, saturate)
+    if saturate:
+        numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
+        numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
+    if target is BF16:
+        bits = odd_f32_bits(numbers.ravel())
+        return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").reshape(numbers.shape)
+    return numbers.astype(target.carrier, copy=False)
+
+
+@functools.cache
+def _codes(target: DType, mode: Rounding, saturate: bool) -> Array:
+    """What each bf16 becomes."""
+    return _by_definition(BF16.decode(np.arange(1 << 16)), target, mode, saturate)
+
+
+def _by_definition(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> Array:
     if target is F8E8M0:
         numbers = np.asarray(np.abs(numbers))
     if saturate:
@@ -64,7 +96,16 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
 
 
 def _float_to_integer(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> Array:
-    whole = to_whole(numbers.astype(np.float64), mode)
+    # This type holds the numbers, and below 64 bits the target's limits.
+    wide = np.float32 if numbers.itemsize <= 4 and target.bits <= 16 else np.float64
+    whole = to_whole(numbers.astype(wide, copy=False), mode)
+    if saturate and target.bits < 64 and not np.isnan(whole).any():
+        limits = np.array([target.min, target.max], wide)
+        return np.asarray(np.clip(whole, *limits), target.carrier)
+    floor = target.min if saturate else -np.inf
+    if max(floor, -(2.0**62)) <= whole.min(initial=0) and whole.max(initial=0) < 2.0**62:
+        return target.low_bits(whole.astype(np.int64))
+    whole = whole.astype(np.float64, copy=False)
     low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
     magnitude = np.asarray(np.abs(low_bits)).astype(np.uint64)
     wrapped = target.low_bits(np.where(low_bits < 0, -magnitude, magnitude))

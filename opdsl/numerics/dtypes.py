@@ -78,7 +78,7 @@ class DType:
     def decode(self, held: Array) -> Array:
         """The numbers that an array of this dtype stands for, in a type that NumPy computes in."""
         if self.table:
-            return np.asarray(self.table.values[held])
+            return np.asarray(self.table.values.take(held))
         if self.is_coded:
             return np.asarray(held.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return held

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,11 +12,23 @@ from opdsl.numerics.dtypes import Array, DType
 
 
 def random_words(key: list[object], count: int, word: DType) -> Array:
-    """The first `count` words (u32 or u64) of the stream that `key` names.
+    """The first `count` words (u32 or u64) of the stream that `key` names."""
+    return random_runs(key, [0], count, word)
+
+
+def random_runs(key: list[object], starts: Sequence[int], length: int, word: DType) -> Array:
+    """`length` words from each of the places `starts` in that stream, end to end.
 
     NumPy promises that a bit generator's raw stream never changes; its distributions may.
     """
     digest = hashlib.sha256(json.dumps(key).encode()).digest()
     generator = np.random.PCG64DXSM(int.from_bytes(digest, "little"))
-    raw = generator.random_raw(-(-count * word.bits // 64))
-    return np.asarray(raw, "<u8").view(word.carrier)[:count]
+    per_draw, drawn = 64 // word.bits, 0
+    parts = [np.empty(0, word.carrier)]
+    for start in starts:
+        first, skipped = divmod(start, per_draw)
+        generator.advance(first - drawn)
+        raw = generator.random_raw(-(-(skipped + length) // per_draw))
+        drawn = first + len(raw)
+        parts.append(np.asarray(raw, "<u8").view(word.carrier)[skipped : skipped + length])
+    return parts[1] if len(starts) == 1 else np.concatenate(parts)

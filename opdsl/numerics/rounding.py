@@ -18,6 +18,14 @@ class Rounding(Enum):
     ODD = "odd"  # toward zero, then set the last bit if anything was dropped
 
 
+_IN_NUMPY: dict[Rounding, np.ufunc] = {
+    Rounding.RINT: np.rint,
+    Rounding.FLOOR: np.floor,
+    Rounding.CEIL: np.ceil,
+    Rounding.TRUNC: np.trunc,
+}
+
+
 def _grows(mode: Rounding, negative: Array, odd: Array, dropped: Array) -> Array:
     """Whether a truncated magnitude goes up by one, given the fraction that was dropped."""
     match mode:
@@ -37,8 +45,8 @@ def _grows(mode: Rounding, negative: Array, odd: Array, dropped: Array) -> Array
 
 def to_whole(values: Array, mode: Rounding) -> Array:
     """Floats rounded to whole numbers, still as floats."""
-    if mode is Rounding.RINT:
-        return np.asarray(np.rint(values))
+    if mode in _IN_NUMPY:
+        return np.asarray(_IN_NUMPY[mode](values))
     dropped, kept = np.modf(np.abs(values))
     grows = _grows(mode, np.signbit(values), np.fmod(kept, 2) == 1, dropped)
     return np.asarray(np.copysign(kept + grows, values))
@@ -69,8 +77,22 @@ def _on_ladder(values: Array, ladder: Array, mantissa_bits: int, mode: Rounding)
     return np.where(np.isfinite(values), rounded, np.abs(values))
 
 
+def largest_magnitude(integers: Array) -> int:
+    return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
+
+
+def odd_f32_bits(values: Array) -> Array:
+    """The bits of floats as f32, rounded to odd: enough is kept to round again, in any mode."""
+    nearest = values.astype(np.float32, copy=False)
+    if values.itemsize <= 4:
+        return nearest.view(np.uint32)
+    again = nearest.astype(np.float64)
+    truncated = nearest.view(np.uint32) - (np.abs(again) > np.abs(values))
+    return np.asarray(truncated | (again != values))
+
+
 def integers_to_f64(values: Array, mode: Rounding) -> Array:
-    if values.itemsize < 8:
+    if values.itemsize < 8 or largest_magnitude(values) <= 2**53:
         return values.astype(np.float64)
     negative = values < 0
     magnitude = np.asarray(np.abs(values)).astype(np.uint64)  # right for the lowest i64 too

@@ -37,6 +37,7 @@ _KIND_NAMES: dict[tuple[str, ...], str] = {
     NUMBERS: "numbers",
     BITS: "integers or bools",
 }
+_FEWEST_TO_BLEND = 1024
 _OTHER_DIVISION = {"/": "integer division is `//`", "//": "for floats, write `floor(a / b)`"}
 
 
@@ -77,6 +78,8 @@ def broadcast_needs(operand: Shape, result: Shape) -> list[Need]:
 
 @dataclass(frozen=True)
 class _Pointwise(Primitive):
+    is_pointwise = True
+
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return broadcast_needs(node.operands[operand].shape, node.shape)
 
@@ -94,9 +97,11 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
     """IEEE 754's minimum or maximum. NumPy leaves the choice between +0 and -0 to the processor."""
 
     def compute(a: Array, b: Array) -> Array:
-        if a.dtype.kind != "f":
-            return np.asarray(pick(a, b))
-        return np.where((a == 0) & (b == 0), zeros(a, b), pick(a, b))
+        smaller, larger = (a, b) if a.size < b.size else (b, a)
+        has_zero = a.dtype.kind == "f" and (smaller == 0).any()
+        if has_zero and (are_zeros := (smaller == 0) & (larger == 0)).any():
+            return np.where(are_zeros, zeros(a, b), pick(a, b))
+        return np.asarray(pick(a, b))
 
     return compute
 
@@ -172,8 +177,9 @@ class Elementwise(_Pointwise):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         operation, dtype = OPERATIONS[self.operation], node.dtype
         if dtype.is_float and (dtype.bits < 32 or not operation.exact):
-            # f64 has over twice these formats' precision, so a basic operation still rounds right.
-            operands = [dtype.decode(operand).astype(np.float64) for operand in operands]
+            # With over twice the precision and no less range, a basic operation still rounds right.
+            wide = np.float32 if operation.exact and dtype.bits == 16 else np.float64
+            operands = [dtype.decode(operand).astype(wide, copy=False) for operand in operands]
         return narrow(operation.compute(*operands), dtype)
 
 
@@ -204,7 +210,13 @@ class Where(_Pointwise):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         condition, if_true, if_false = operands
-        return np.where(condition, if_true, if_false)
+        if condition.size < _FEWEST_TO_BLEND:
+            return np.where(condition, if_true, if_false)
+        # `np.where` branches on each element, which a processor cannot predict for drawn data.
+        bits = f"<u{if_true.itemsize}"
+        blended = (if_true.view(bits) ^ if_false.view(bits)) * condition.astype(bits)
+        blended ^= if_false.view(bits)
+        return np.asarray(blended.view(if_true.dtype))
 
 
 @dataclass(frozen=True)
@@ -224,8 +236,9 @@ class Cast(_Pointwise, Reversible):
         source = node.operands[0].dtype
         return not self.dtype.holds(source) or (self.saturate and source.is_float)
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        return convert(result, self.dtype, node.operands[0].dtype, Rounding.RINT, saturate=False)
+    def inverse(self, node: Node, result: Node) -> Node:
+        (x,) = node.operands
+        return Node(Cast(x.dtype, Rounding.RINT, saturate=False), (result,), x.type)
 
 
 @dataclass(frozen=True)

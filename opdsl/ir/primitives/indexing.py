@@ -9,6 +9,7 @@ from enum import Enum
 import numpy as np
 
 from opdsl.errors import Diagnostic, Mistake, OpdslError
+from opdsl.ir.blocks import Block, spanning
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
     NUMBERS,
@@ -129,6 +130,9 @@ class Scatter(_Indexed):
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return self._needs(node, operand, is_whole=operand > 0)
 
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return spanning(block, [self.axis], bindings.sizes(node.shape))
+
 
 @dataclass(frozen=True)
 class Argsort(Primitive):
@@ -150,3 +154,6 @@ class Argsort(Primitive):
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(0) if axis == self.axis else Along(axis) for axis in range(node.type.rank)]
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return spanning(block, [self.axis], bindings.sizes(node.shape))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opdsl.errors import Mistake
+from opdsl.ir.blocks import Block, Sizes, around, extents, flat_span, relative, spanning, whole
 from opdsl.ir.nodes import (
     Along,
     At,
@@ -27,6 +30,26 @@ from opdsl.numerics.dtypes import BOOL, Array, DType
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(at, at + size) for at, size in zip(start, shape, strict=True))
+
+
+def _cropped(x: Node, at: Shape, shape: Shape) -> Node:
+    for axis, (start, count) in enumerate(zip(at, shape, strict=True)):
+        smaller = TensorType(x.dtype, (*shape[: axis + 1], *x.shape[axis + 1 :]))
+        x = Node(Slice(axis, start, count, 1), (x,), smaller)
+    return x
+
+
+def _groups(old: Sizes, new: Sizes) -> list[tuple[slice, slice]]:
+    """Two shapes of one size, in the shortest runs of axes that have equally many elements."""
+    old_ends, new_ends = (
+        {total: axis for axis, total in enumerate(itertools.accumulate((1, *shape), operator.mul))}
+        for shape in (old, new)
+    )
+    cuts = [
+        (0, 0),
+        *((old_ends[total], new_ends[total]) for total in old_ends if total in new_ends),
+    ]
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in itertools.pairwise(cuts)]
 
 
 def _require_inside(inner: Shape, at: Shape, outer: Shape, require: Obligations) -> None:
@@ -56,8 +79,8 @@ class Reshape(Reversible):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return operands[0].reshape(bindings.sizes(self.shape))
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        return result.reshape(bindings.sizes(node.operands[0].shape))
+    def inverse(self, node: Node, result: Node) -> Node:
+        return Node(Reshape(node.operands[0].shape), (result,), node.operands[0].type)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         old = node.operands[0].shape
@@ -69,6 +92,30 @@ class Reshape(Reversible):
             return Whole(axis)
 
         return [At(ZERO) if size == ONE else need(axis) for axis, size in enumerate(old)]
+
+    def _spans(
+        self, node: Node, block: Block, bindings: Bindings
+    ) -> list[tuple[slice, Sizes, Sizes]]:
+        """For each group of axes: the block's row-major places in it, its old sizes and its new."""
+        old, new = bindings.sizes(node.operands[0].shape), bindings.sizes(self.shape)
+        return [(flat_span(block[b], new[b]), old[a], new[b]) for a, b in _groups(old, new)]
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        spans = self._spans(node, block, bindings)
+        return tuple(part for span, _, new in spans for part in around(span, new))
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        """Finer than `needs`: with the sizes known, axes that are split or merged can be cut."""
+        spans = self._spans(node, block, bindings)
+        return tuple(part for span, old, _ in spans for part in around(span, old))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        spans = self._spans(node, block, bindings)
+        given = tuple(flat_span(around(span, old), old) for span, old, _ in spans)
+        wanted = relative(tuple(span for span, _, _ in spans), given)
+        return operands[0].reshape(extents(given))[wanted].reshape(extents(block))
 
 
 @dataclass(frozen=True)
@@ -93,12 +140,19 @@ class View(Reversible):
         data = node.operands[0].dtype.to_bytes(operands[0])
         return self.dtype.from_bytes(data, bindings.sizes(node.shape))
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        (x,) = node.operands
-        return x.dtype.from_bytes(self.dtype.to_bytes(result), bindings.sizes(x.shape))
+    def inverse(self, node: Node, result: Node) -> Node:
+        return Node(View(node.operands[0].dtype), (result,), node.operands[0].type)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [*map(Along, range(node.type.rank - 1)), Whole(0)]
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return spanning(block, [len(block) - 1], bindings.sizes(node.shape))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return self.dtype.from_bytes(node.operands[0].dtype.to_bytes(operands[0]), extents(block))
 
 
 @dataclass(frozen=True)
@@ -115,8 +169,9 @@ class Transpose(Reversible):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return operands[0].transpose(self.axes)
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        return result.transpose([self.axes.index(axis) for axis in range(result.ndim)])
+    def inverse(self, node: Node, result: Node) -> Node:
+        back = tuple(self.axes.index(axis) for axis in range(node.type.rank))
+        return Node(Transpose(back), (result,), node.operands[0].type)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Along(self.axes.index(axis)) for axis in range(node.type.rank)]
@@ -142,13 +197,18 @@ class Broadcast(Reversible):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return np.broadcast_to(operands[0], bindings.sizes(self.shape))
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        shape = bindings.sizes(node.operands[0].shape)
-        kept = (1,) * (result.ndim - len(shape)) + shape
-        return np.reshape(result[tuple(map(slice, kept))], shape)
+    def inverse(self, node: Node, result: Node) -> Node:
+        (x,) = node.operands
+        kept = (ONE,) * (node.type.rank - x.type.rank) + x.shape
+        return Node(Reshape(x.shape), (_cropped(result, (ZERO,) * len(kept), kept),), x.type)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return broadcast_needs(node.operands[0].shape, self.shape)
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return np.broadcast_to(operands[0], extents(block))
 
 
 @dataclass(frozen=True)
@@ -164,12 +224,17 @@ class Pad(Reversible):
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        padded = np.zeros(bindings.sizes(self.shape), operands[0].dtype)
+        return self.evaluate_block(node, operands, whole(bindings.sizes(self.shape)), bindings)
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        padded = np.zeros(extents(block), operands[0].dtype)
         padded[tuple(map(slice, operands[0].shape))] = operands[0]
         return padded
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        return np.asarray(result[tuple(map(slice, bindings.sizes(node.operands[0].shape)))])
+    def inverse(self, node: Node, result: Node) -> Node:
+        return _cropped(result, (ZERO,) * node.type.rank, node.operands[0].shape)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Along(axis) for axis in range(node.type.rank)]
@@ -189,14 +254,20 @@ class Insert(Reversible):
         return surround
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return self.evaluate_block(node, operands, whole(operands[1].shape), bindings)
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
         tile, surround = operands
+        starts = zip(bindings.sizes(self.at), block, strict=True)
         result = surround.copy()
-        result[_window(bindings.sizes(self.at), tile.shape)] = tile
+        if tile.size:
+            result[_window([max(at - part.start, 0) for at, part in starts], tile.shape)] = tile
         return result
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        shape = bindings.sizes(node.operands[0].shape)
-        return np.asarray(result[_window(bindings.sizes(self.at), shape)])
+    def inverse(self, node: Node, result: Node) -> Node:
+        return _cropped(result, self.at, node.operands[0].shape)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Along(axis, ZERO if operand else -start) for axis, start in enumerate(self.at)]
@@ -234,6 +305,17 @@ class Slice(Primitive):
         else:
             needs[self.axis] = Along(self.axis, self.start) if self.step == 1 else Whole(self.axis)
         return needs
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        """Finer than `needs`, which has no word for a step."""
+        start, part = self.start.evaluate(bindings.dims), block[self.axis]
+        low, high = sorted(start + index * self.step for index in (part.start, part.stop - 1))
+        return (*block[: self.axis], slice(low, high + 1), *block[self.axis + 1 :])
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return operands[0][(slice(None),) * self.axis + (slice(None, None, self.step),)]
 
 
 @dataclass(frozen=True)

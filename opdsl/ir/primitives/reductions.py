@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from opdsl.errors import Mistake
+from opdsl.ir.blocks import Block, clipped, spanning
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
     NUMBERS,
@@ -21,6 +22,7 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.numerics.products import PANEL_ROWS, float_product, integer_product
 
 
 def _widened(held: Array, dtype: DType) -> Array:
@@ -62,6 +64,8 @@ class Reduce(Primitive):
         if self.combine in ("sum", "prod"):
             return narrow(reduce(_widened(operands[0], dtype), self.axes, keepdims=True), self.acc)
         numbers = dtype.decode(operands[0])
+        if numbers.dtype == np.float16:  # which NumPy compares an element at a time
+            numbers = numbers.astype(np.float32)
         extreme = reduce(numbers, self.axes, keepdims=True)
         if dtype.is_float and (extreme == 0).any():
             # As for `maximum` and `minimum`, +0 counts as above -0.
@@ -73,6 +77,15 @@ class Reduce(Primitive):
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(a) if a in self.axes else Along(a) for a in range(node.type.rank)]
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        """NumPy adds in another order once an axis behind a reduced one is cut down to size 1."""
+        parts = list(block)
+        for axis in range(min(self.axes, default=len(block)) + 1, len(block)):
+            size = node.shape[axis].evaluate(bindings.dims)
+            start = min(parts[axis].start, size - 2)
+            parts[axis] = clipped(start, max(parts[axis].stop, start + 2), size)
+        return tuple(parts)
 
 
 class Order(Enum):
@@ -120,6 +133,9 @@ class Cumsum(Primitive):
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Along(axis, running=axis == self.axis) for axis in range(node.type.rank)]
 
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return spanning(block, [self.axis], bindings.sizes(node.shape))
+
 
 @dataclass(frozen=True)
 class Matmul(Primitive):
@@ -138,12 +154,18 @@ class Matmul(Primitive):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         dtype = node.operands[0].dtype
         a, b = operands
-        if dtype.is_integer and a.shape[-1] << 2 * dtype.bits <= 2**53:
-            # Every partial sum is a whole number that f64 holds, and BLAS is far faster.
-            return narrow((a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64), self.acc)
-        return narrow(_widened(a, dtype) @ _widened(b, dtype), self.acc)
+        if dtype.is_float:
+            return narrow(float_product(_widened(a, dtype), _widened(b, dtype)), self.acc)
+        return narrow(integer_product(a, b), self.acc)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         rank = node.type.rank
         matrix: list[Need] = [Whole(0), Along(rank - 1)] if operand else [Along(rank - 2), Whole(0)]
         return broadcast_needs(node.operands[operand].shape[:-2], node.shape[:-2]) + matrix
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        """Whole panels: they fix the order of a float's sums, and BLAS is slow on fewer rows."""
+        *batch, rows, _ = block
+        height, width = bindings.sizes(node.shape[-2:])
+        start, stop = rows.start - rows.start % PANEL_ROWS, rows.stop + -rows.stop % PANEL_ROWS
+        return (*batch, clipped(start, stop, height), slice(0, width))

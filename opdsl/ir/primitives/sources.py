@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdsl.ir.blocks import Block, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Obligations, Primitive, TensorType, walk
 from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, Array, DType
-from opdsl.numerics.random import random_words
+from opdsl.numerics.random import random_runs
 
 RELATIONS = {
     "==": operator.eq,
@@ -118,6 +119,11 @@ class Iota(Primitive):
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return np.arange(self.count.evaluate(bindings.dims), dtype=I64.carrier)
 
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return np.arange(block[0].start, block[0].stop, dtype=I64.carrier)
+
 
 @dataclass(frozen=True)
 class RandomBits(Primitive):
@@ -132,9 +138,17 @@ class RandomBits(Primitive):
         return TensorType(U64 if self.like.dtype.bits == 64 else U32, self.like.shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return bridged(block, bindings.sizes(node.shape))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
         shape = bindings.sizes(node.shape)
         key = [bindings.seed, self.tensor, shape, self.like.dtype.name, self.draw]
-        return random_words(key, math.prod(shape), node.dtype).reshape(shape)
+        return random_runs(key, *runs(block, shape), node.dtype).reshape(extents(block))
 
 
 def settings_in(condition: Node) -> set[str]:

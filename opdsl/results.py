@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from opdsl.records import record
 
-@dataclass(frozen=True)
+
+@record
 class CheckedSpec:
     op: str
     cases: tuple[str, ...]
     ir: tuple[str, ...]  # one program for each setting of the params
 
 
-@dataclass(frozen=True)
+@record
 class WeakGolden:
     tensor: str
     kind: Literal["constant", "mostly saturated", "mostly NaN or Inf"]
     share: float  # of the sampled values; for saturation, of those that are not 0
 
 
-@dataclass(frozen=True)
+@record
 class WrittenCase:
     op: str
     name: str | None  # None for the defaults, with any changes
@@ -30,7 +31,7 @@ class WrittenCase:
     skipped: bool = False  # it was up to date, and has been left as it is
 
 
-@dataclass(frozen=True)
+@record
 class EmittedVariant:
     name: str
     params: str
@@ -38,13 +39,13 @@ class EmittedVariant:
     reason: str
 
 
-@dataclass(frozen=True)
+@record
 class CheckedSource:
     file: str  # its path in the project
     errors: str  # what the compiler said; empty if the file type-checks
 
 
-@dataclass(frozen=True)
+@record
 class EmittedProject:
     op: str
     folder: Path
@@ -54,14 +55,14 @@ class EmittedProject:
     checked: tuple[CheckedSource, ...] = ()  # against an installed CANN, if that was asked for
 
 
-@dataclass(frozen=True)
+@record
 class ImportedSpec:
     op: str
     path: Path
     warnings: tuple[str, ...]  # what the prototype says and the spec does not
 
 
-@dataclass(frozen=True)
+@record
 class ExportedSpec:
     op_type: str  # the name that the operator is registered under
     prototype: Path

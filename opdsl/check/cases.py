@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 
+from opdsl.cache import remembered
 from opdsl.check import paths
 from opdsl.check.builder import Builder
 from opdsl.check.evaluator import Evaluator
@@ -40,15 +41,19 @@ class DeclaredCase:
 
 
 class Cases:
-    def __init__(self, op: tree.Op, settings: Settings) -> None:
+    def __init__(self, op: tree.Op, settings: Settings, spec_digest: str) -> None:
         self._settings = settings
         self._evaluator = Evaluator(Builder(op.name.span))
         self.declared: list[DeclaredCase] = []
         self._names: set[str] = set()
         self._unset = dict.fromkeys(settings.declared, Binding(_NO_EARLIER_COLUMN))
+        self.declared = remembered(lambda: self._expand_all(op), spec_digest)
+
+    def _expand_all(self, op: tree.Op) -> list[DeclaredCase]:
         for block in op.body:
             if isinstance(block, tree.Cases):
                 self._expand(block)
+        return self.declared
 
     def name_of(self, case: DeclaredCase, values: Mapping[str, Setting]) -> str:
         scope = self._scope(values, {"index": case.index, **case.labels})

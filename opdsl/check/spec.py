@@ -83,11 +83,11 @@ class Spec:
                 raise error("a file holds one op", others[0].name.span, "share code with `import`")
             self.name = self._op.name.text
             self.settings = Settings(self._op, self._module.scope)
-            self.cases = Cases(self._op, self.settings)
+            # NumPy folds the constants, and a program's spans hold the names of its sources.
+            self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
+            self.cases = Cases(self._op, self.settings, self._digest)
         except RecursionError:
             raise error(f"{source.name} nests too deeply") from None
-        # NumPy folds the constants, and a program's spans hold the names of its sources.
-        self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
         self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
 
     def check(self) -> list[Case]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import os
 from typing import Any
 
 import click
@@ -25,9 +26,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs as the whole process, nearly all of whose objects live until it ends."""
+        """Runs as the whole process, and so may tune it as a library may not."""
+        # Nearly every object lives to the end, so collecting finds nothing, least of all at exit.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)
+        # An idle OpenBLAS thread spins for 2^this cycles. The default takes a core for 50 ms.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
         return super().__call__(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

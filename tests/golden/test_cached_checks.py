@@ -1,0 +1,118 @@
+"""The cache saves time, and changes nothing else."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opdsl import cache
+from opdsl.check.modules import library
+from opdsl.errors import Source
+from opdsl.resources import LIBRARY
+from opdsl.syntax import tree
+from opdsl.syntax.parser import parse_module
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/opdsl"
+
+
+def recalled(fresh, key="key"):
+    return cache.remembered(lambda: fresh, key)
+
+
+def test_a_result_is_made_once_for_each_key(folder):
+    assert [recalled(1), recalled(2), recalled(3, key="other")] == [1, 1, 3]
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-1], lambda data: data.replace(b"old", b"odd")]
+)
+def test_a_damaged_entry_is_made_again(folder, damage):
+    recalled("old")
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [recalled("new"), recalled("newer")] == ["new", "new"]
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707])
+def test_a_folder_that_others_can_write_to_is_neither_read_nor_written(folder, mode):
+    recalled("old")
+    folder.chmod(mode)
+    assert [recalled("new"), recalled(1, key="other")] == ["new", 1]
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_an_entry_that_others_can_write_to_is_not_read(folder):
+    recalled("old")
+    next(folder.iterdir()).chmod(0o666)
+    assert recalled("new") == "new"
+
+
+def test_another_users_folder_is_not_read(folder, monkeypatch):
+    recalled("old")
+    monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    assert recalled("new") == "new"
+
+
+def test_there_need_be_no_room_for_a_cache(folder):
+    folder.parent.write_text("a file, so that not even root can make a folder in it")
+    assert [recalled(1), recalled(2)] == [1, 2]
+
+
+def test_the_cache_stays_small(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 20)
+    for key in range(600):
+        recalled(key, key)
+    assert len(list(folder.iterdir())) < 200
+
+
+def test_an_edit_of_a_spec_or_of_its_import_takes_effect(cli):
+    spec = 'import "k.op"\nop f {{ input x: i32[2] = [1, 2]; output y: i32[2] = x * k + {} }}'
+    for factor, term in [(2, 0), (3, 0), (3, 1), (2, 0)]:
+        Path("k.op").write_text(f"k = {factor}")
+        Path("f.op").write_text(spec.format(term))
+        cli("eval f.op -o out")
+        golden = np.fromfile("out/output/golden.bin", np.int32)
+        assert golden.tolist() == [factor + term, 2 * factor + term]
+
+
+def test_a_message_names_the_file_at_hand_and_not_its_twin(refused):
+    Path("twin.op").write_text(Path("scale.op").read_text())
+    for name in ("scale.op", "twin.op", "scale.op"):
+        assert refused(f"check {name} -D N=101").startswith(f"{name}:7:11: error: 101 columns")
+
+
+def test_a_second_process_needs_no_parser_and_writes_the_same(snapshot):
+    script = (
+        "import sys, opdsl; opdsl.eval_spec('scale.op', sys.argv[1]);"
+        "print(*{'lark', 'rich', 'jinja2', 'scipy'} & set(sys.modules))"
+    )
+    Path("scale.op").write_text(Path("scale.op").read_text() + "# never parsed before")
+    runs = [[sys.executable, "-c", script, out] for out in ("first", "second")]
+    assert [subprocess.check_output(run, text=True).split() for run in runs] == [["lark"], []]
+    assert snapshot("first") == snapshot("second")
+
+
+def test_a_function_is_not_pickled_with_all_that_it_sees():
+    with pytest.raises(pickle.PicklingError):
+        pickle.dumps(library().bindings["relu"].value)
+
+
+@pytest.mark.parametrize("path", sorted(LIBRARY.glob("*.op")), ids=lambda path: path.name)
+def test_the_library_parses_in_pieces_as_it_does_whole(path):
+    source = Source(f"std/{path.name}", path.read_text(encoding="utf-8"), in_library=True)
+    defined = library().bindings["relu"].value.scope.bindings
+    functions = [each for each in parse_module(source) if isinstance(each, tree.Function)]
+    assert functions
+    for function in functions:
+        lazy = defined[function.name.text].value
+        assert lazy.definition == function
+        assert len(lazy.parameters) == len(function.parameters)

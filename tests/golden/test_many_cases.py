@@ -1,0 +1,112 @@
+"""Cases on several cores, and the progress that they show."""
+
+import io
+import os
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import opdsl
+from opdsl.cli import progress
+from opdsl.errors import error
+from opdsl.golden.forks import forked_map
+
+MANY = """\
+op many {
+  dim M = 1, N = 1
+  input  x: f32[M, N]
+  output y: f32[M, N] = softmax(x)
+  cases "{M}x{N}" { M = 1 | 2 | 3; N = 2 | 3 | 4 | 5 }
+}
+"""
+forks = pytest.mark.skipif(sys.platform != "linux", reason="cases run in turn elsewhere")
+
+
+@pytest.fixture(autouse=True)
+def many(workdir):
+    Path("many.op").write_text(MANY)
+
+
+@forks
+def test_items_are_dealt_out_and_come_back_in_order():
+    numbers, processes = zip(*forked_map(lambda n: (n * n, os.getpid()), range(7), 3), strict=True)
+    assert numbers == (0, 1, 4, 9, 16, 25, 36)
+    assert len(set(processes)) == 3
+
+
+@forks
+@pytest.mark.parametrize("bad", [2, 3])
+def test_the_first_error_is_raised_and_no_child_is_left(bad):
+    def work(number):
+        if number >= bad:
+            raise error(f"{number} is bad")
+        return os.getpid()
+
+    results = forked_map(work, range(9), 2)
+    _, child = next(results), next(results)
+    with pytest.raises(opdsl.OpdslError, match=f"{bad} is bad"):
+        list(results)
+    with pytest.raises(ChildProcessError):
+        os.waitpid(child, os.WNOHANG)
+
+
+@forks
+def test_a_child_that_dies_is_an_error():
+    parent = os.getpid()
+    with pytest.raises(opdsl.OpdslError, match="a worker process ended"):
+        list(forked_map(lambda _: os.getpid() == parent or os._exit(1), range(4), 2))
+
+
+@forks
+def test_the_work_is_done_though_no_process_can_be_made(monkeypatch):
+    def refuse():
+        raise BlockingIOError
+
+    monkeypatch.setattr(os, "fork", refuse)
+    assert list(forked_map(abs, [-1, -2, -3], 3)) == [1, 2, 3]
+
+
+def test_a_process_with_threads_is_not_forked():
+    found = []
+    thread = threading.Thread(
+        target=lambda: found.extend(forked_map(lambda _: os.getpid(), "ab", 2))
+    )
+    thread.start()
+    thread.join()
+    assert found == [os.getpid()] * 2
+
+
+@pytest.mark.parametrize("jobs", [2, 4])
+def test_jobs_change_neither_the_bytes_nor_the_order(snapshot, jobs):
+    opdsl.eval_spec("many.op", "alone", jobs=1)
+    written = opdsl.eval_spec("many.op", "shared", jobs=jobs)
+    assert [case.name for case in written] == [f"{m}x{n}" for m in (1, 2, 3) for n in (2, 3, 4, 5)]
+    assert snapshot("shared") == snapshot("alone")
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_progress_rises_to_the_whole(jobs):
+    shares = []
+    opdsl.eval_spec("many.op", "out", jobs=jobs, progress=shares.append)
+    assert len(shares) >= 12
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "patience", "is_shown"),
+    [(True, 0, True), (False, 0, False), (True, 1e9, False)],
+)
+def test_only_a_long_run_on_a_terminal_shows_a_bar(monkeypatch, is_terminal, patience, is_shown):
+    class Stream(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", stream := Stream())
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", patience)
+    with progress.progress_bar("eval") as show:
+        show(0.25)
+    assert "25%" in stream.getvalue() if is_shown else not stream.getvalue()

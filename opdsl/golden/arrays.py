@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import itertools
 import math
+import mmap
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F8E5M2, Array, DType
 
+_CHUNK = 8 << 20
 _E5M2 = np.dtype("V1", metadata={"name": F8E5M2.name})
 
 
@@ -44,6 +46,17 @@ def _mapped(path: Path, start: int) -> Array:
     with path.open("rb") as file:
         is_empty = file.seek(0, 2) <= start  # which the system cannot map
         return np.empty(0, np.uint8) if is_empty else np.memmap(file, np.uint8, "r", start)
+
+
+def chunks(data: Array) -> Iterator[tuple[int, Array]]:
+    """Bytes in parts, each with its start. Of a mapped file, one part at a time is in memory."""
+    owner: object = data
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    for start in range(0, data.size, _CHUNK):
+        yield start, data[start : start + _CHUNK]
+        if isinstance(owner, mmap.mmap):
+            owner.madvise(mmap.MADV_DONTNEED)
 
 
 def open_npy(path: Path) -> Array:

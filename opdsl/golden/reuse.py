@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
-from opdsl.golden import manifest
+from opdsl.golden import arrays, manifest
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.ir.nodes import Bindings
@@ -59,7 +59,10 @@ def _sha256_of_supplied(path: Path, port: Port, bindings: Bindings) -> str | Non
     """None for a `.npy` that has yet to be laid out, since its file cannot be told from outside."""
     if read_logical(path, port, bindings) is not None:
         return None
-    return hashlib.sha256(read_stored(path, port, bindings).data).hexdigest()
+    digest = hashlib.sha256()
+    for _, chunk in arrays.chunks(read_stored(path, port, bindings)):
+        digest.update(chunk.data)
+    return digest.hexdigest()
 
 
 def _is_intact(path: Path, entry: manifest.Entry) -> bool:

@@ -1,22 +1,37 @@
-"""The values of a case's tensors."""
+"""The values of a case's tensors, computed whole. `streaming` does large cases by blocks."""
 
 from __future__ import annotations
 
-import os
+import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from opdsl.errors import error
+from opdsl.golden import capacity
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
+from opdsl.ir.blocks import Block, Sizes
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, walk
 from opdsl.ir.program import Case, Port, Role
 from opdsl.numerics.dtypes import Array
+
+# In elements. Smaller blocks would suit the cache, but threads would then queue for the GIL.
+BLOCK_SIZE = 1 << 17
+
+
+class Blocks(Protocol):
+    """An array, or a tensor too large for one."""
+
+    @property
+    def shape(self) -> Sizes: ...
+
+    def __getitem__(self, block: Block, /) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -26,17 +41,33 @@ class TensorValue:
     data: Array  # the bytes of its file
 
 
-def check_memory(placed: PlacedCase, ports: list[Port]) -> None:
-    """Refuses what cannot possibly fit, where the system would rather kill the process."""
-    bindings = placed.case.bindings
+@dataclass(frozen=True)
+class WrittenTensor:
+    port: Port
+    logical: Blocks
+    sha256: str
+
+
+def largest_size(case: Case, ports: list[Port]) -> int:
+    """The most elements that any node on the way to these files has."""
     nodes = walk(expand(root for port in ports for root in (port.value, port.storage.stored)))
-    needed = max((node.dtype.byte_count(bindings.sizes(node.shape)) for node in nodes), default=0)
-    available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > available:
-        raise error(
-            f"{placed} needs {needed >> 20} MiB for one tensor, "
-            f"and this machine has {available >> 20} MiB of memory"
-        )
+    sizes = case.bindings.sizes
+    return max((math.prod(sizes(shape)) for shape in {node.shape for node in nodes}), default=0)
+
+
+def check_memory(placed: PlacedCase, ports: list[Port]) -> None:
+    """For `compute`, which seldom gets by without the largest node in f64."""
+    capacity.check_memory(placed, 8 * largest_size(placed.case, ports))
+
+
+def write_tensors(
+    case: Case, targets: Mapping[str, Path], seed: int, supplied: Mapping[str, Path]
+) -> Iterator[WrittenTensor]:
+    """Writes each tensor that `targets` names to its path there."""
+    ports = [port for port in case.program.ports if port.name in targets]
+    for value in compute(case, ports, seed, supplied):
+        targets[value.port.name].write_bytes(value.data.data)
+        yield WrittenTensor(value.port, value.logical, hashlib.sha256(value.data.data).hexdigest())
 
 
 def compute(

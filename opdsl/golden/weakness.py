@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from opdsl.golden.values import Blocks
+from opdsl.ir.blocks import Tiling, whole
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Tensor
@@ -12,35 +16,49 @@ from opdsl.numerics.dtypes import BOOL, Array, DType
 from opdsl.results import WeakGolden
 
 _SAMPLE_SIZE = 1 << 14
+_MOST_READ_AT_ONCE = 1 << 20
+_SAMPLED_RUNS = 128  # of a tensor with more elements than that
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MOSTLY = 0.6  # clear of the half that a causal mask fills
 _FEWEST_BITS = 32  # fewer are all alike by chance too often
 _FEWEST_SATURATED = 8
 
 
-def weakness_of(port: Port, logical: Array) -> WeakGolden | None:
+def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
     (value,) = expand([port.value])
-    if logical.size == 1 or not _reads_input(walk([value])):
+    size = math.prod(logical.shape)
+    if size == 1 or not _reads_input(walk([value])):
         return None
     dtype, held = port.type.dtype, _sample(logical)
     numbers, is_mask = dtype.decode(held), _is_mask(value)
     if not is_mask and (share := float(np.mean(~np.isfinite(numbers)))) > _MOSTLY:
         return WeakGolden(port.name, "mostly NaN or Inf", share)
     # A sample can miss the few ones of a sparse tensor, so the rest is read before this claim.
-    is_constant = (held == held[0]).all() and logical.min() == logical.max()
-    if is_constant and logical.size * (1 if is_mask else dtype.bits) >= _FEWEST_BITS:
+    is_constant = (held == held[0]).all() and _is_all(logical, held[0])
+    if is_constant and size * (1 if is_mask else dtype.bits) >= _FEWEST_BITS:
         return WeakGolden(port.name, "constant", 1.0)
     if not is_mask and (share := _saturated_share(numbers, dtype)) > _MOSTLY:
         return WeakGolden(port.name, "mostly saturated", share)
     return None
 
 
-def _sample(logical: Array) -> Array:
-    """Evenly spread, with no stride that could fall in step with the rows."""
-    if logical.size <= _SAMPLE_SIZE:
-        return logical.reshape(-1)
-    places = np.arange(_SAMPLE_SIZE) * _GOLDEN_RATIO % 1 * logical.size
-    return np.asarray(logical.flat[places.astype(np.intp)])
+def _sample(logical: Blocks) -> Array:
+    if math.prod(logical.shape) <= _MOST_READ_AT_ONCE:
+        held = logical[whole(logical.shape)].reshape(-1)
+        return held if held.size <= _SAMPLE_SIZE else held[_spread(_SAMPLE_SIZE, held.size)]
+    runs = Tiling.in_runs(logical.shape, _SAMPLE_SIZE // _SAMPLED_RUNS)
+    blocks = map(runs.block, _spread(_SAMPLED_RUNS, runs.count).tolist())
+    return np.concatenate([logical[block].reshape(-1) for block in blocks])
+
+
+def _spread(count: int, size: int) -> Array:
+    """Evenly spread places, with no stride that could fall in step with the rows."""
+    return (np.arange(count) * _GOLDEN_RATIO % 1 * size).astype(np.intp)
+
+
+def _is_all(logical: Blocks, value: Array) -> bool:
+    blocks = Tiling.in_runs(logical.shape, _MOST_READ_AT_ONCE).blocks()
+    return all((logical[block] == value).all() for block in blocks)
 
 
 def _reads_input(nodes: list[Node]) -> bool:

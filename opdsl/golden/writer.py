@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError, error
-from opdsl.golden import manifest, reuse, schedule, values
+from opdsl.golden import capacity, manifest, reuse, schedule, values
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import text_file, write_text
@@ -18,6 +17,9 @@ from opdsl.golden.weakness import weakness_of
 from opdsl.ir.program import Port, Role
 from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import Staging, check_room, staged
+
+_AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to see that it fits
+_MOST_BLOCKS_DONE_WHOLE = 2
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ def write_cases(
         )
     options.supplied.check_files(cases)
     writers = [_CaseWriter(placed, out / placed.folder, options) for placed in cases]
+    sizes = {path: size for writer in writers for path, size in writer.file_sizes.items()}
+    capacity.check_disk(out, sizes, replaces=True)
     return schedule.run(writers, jobs, progress or schedule.unwatched)
 
 
@@ -55,7 +59,10 @@ class _CaseWriter:
         self._names = [port.file for port in self._zeroed + self._computed]
         if options.text:
             self._names += self._text_files()
-        values.check_memory(placed, self._computed)
+        given = {port.name: options.supplied.path(placed, port) for port in self._computed}
+        self._supplied = {name: path for name, path in given.items() if path}
+        self._largest = values.largest_size(placed.case, self._computed)
+        self._check_memory()
         for port in self._zeroed:
             if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
@@ -63,7 +70,17 @@ class _CaseWriter:
         self._earlier = manifest.recorded_hashes(folder)
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
-        self.byte_count = sum(port.storage.byte_count(bindings) for port in self._computed)
+        self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
+        self.byte_count = sum(self.file_sizes.values())
+
+    def _check_memory(self) -> None:
+        if self._largest * _AMPLE_BYTES_AN_ELEMENT > capacity.memory_bytes():
+            from opdsl.golden.streaming import least_memory
+
+            names = [port.name for port in self._computed]
+            capacity.check_memory(
+                self._placed, least_memory(self._placed.case, self._supplied, names)
+            )
 
     def _text_files(self) -> list[str]:
         files = paths.Files()
@@ -82,7 +99,7 @@ class _CaseWriter:
         with staged(self._folder) as staging:
             entries = [self._write_zeros(staging, port) for port in self._zeroed]
             try:
-                entries += self._write_values(staging)
+                entries += self._write_values(staging, threads, progress)
             except MemoryError:
                 raise error(f"there is not enough memory for {self._placed}") from None
             except OpdslError as failure:
@@ -96,13 +113,14 @@ class _CaseWriter:
 
     def _warnings_if_up_to_date(self) -> list[WeakGolden] | None:
         placed, options = self._placed, self._options
-        given = {port.name: options.supplied.path(placed, port) for port in self._computed}
-        supplied = {name: path for name, path in given.items() if path}
-        sources = {name: "supplied" if path else "spec" for name, path in given.items()}
+        sources = {port.name: self._source(port) for port in self._computed}
         sources |= {port.name: "zeros" for port in self._zeroed}
         return reuse.warnings_if_up_to_date(
-            placed, self._folder, options.seed, self._names, sources, supplied
+            placed, self._folder, options.seed, self._names, sources, self._supplied
         )
+
+    def _source(self, port: Port) -> str:
+        return "supplied" if port.name in self._supplied else "spec"
 
     def _write_zeros(self, staging: Staging, port: Port) -> manifest.Entry:
         bindings = self._placed.case.bindings
@@ -110,16 +128,26 @@ class _CaseWriter:
             file.truncate(port.storage.byte_count(bindings))
         return manifest.tensor_entry(port, bindings, "zeros", sha256=None)
 
-    def _write_values(self, staging: Staging) -> Iterator[manifest.Entry]:
+    def _write_tensors(
+        self, staging: Staging, threads: int, progress: schedule.Progress
+    ) -> Iterable[values.WrittenTensor]:
+        case, seed = self._placed.case, self._options.seed
+        targets = {port.name: staging.path_for(port.file) for port in self._computed}
+        if self._largest <= _MOST_BLOCKS_DONE_WHOLE * values.BLOCK_SIZE:
+            return values.write_tensors(case, targets, seed, self._supplied)
+        from opdsl.golden import streaming  # which small cases need not wait for
+
+        # The earlier files keep their room until the new ones are ready.
+        capacity.check_disk(self._folder, self.file_sizes, replaces=False)
+        return streaming.write_tensors(case, targets, seed, self._supplied, threads, progress)
+
+    def _write_values(
+        self, staging: Staging, threads: int, progress: schedule.Progress
+    ) -> Iterator[manifest.Entry]:
         case, options = self._placed.case, self._options
-        sources = {port.name: options.supplied.path(self._placed, port) for port in self._computed}
-        supplied = {name: path for name, path in sources.items() if path}
-        for value in values.compute(case, self._computed, options.seed, supplied):
+        for value in self._write_tensors(staging, threads, progress):
             port = value.port
-            staging.path_for(port.file).write_bytes(value.data.data)
-            source = "supplied" if port.name in supplied else "spec"
-            sha256 = hashlib.sha256(value.data.data).hexdigest()
-            yield manifest.tensor_entry(port, case.bindings, source, sha256)
+            yield manifest.tensor_entry(port, case.bindings, self._source(port), value.sha256)
             if port.role is Role.OUTPUT and (weakness := weakness_of(port, value.logical)):
                 self._warnings.append(weakness)
             if options.text:

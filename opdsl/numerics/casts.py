@@ -70,7 +70,8 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
     if target is BF16:
         bits = odd_f32_bits(numbers.ravel())
-        return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").reshape(numbers.shape)
+        to_even = bits + 0x7FFF + (bits >> 16 & 1)
+        return np.asarray(to_even >> 16, target.carrier).reshape(numbers.shape)
     return numbers.astype(target.carrier, copy=False)
 
 

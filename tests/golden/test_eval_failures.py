@@ -31,7 +31,7 @@ import pytest
         ("scale.op --shard 2", "is not I/N"),
         ("scale.op --shard 0/2", "there is no shard 0/2"),
         ("scale.op --shard 3/2", "there is no shard 3/2"),
-        (f"negate.op -D N={2**60}", "MiB of memory"),
+        (f"negate.op -D N={2**60}", "and its disk has"),
         (f"negate.op -D N={2**62} --zeros", "too large for any file"),
     ],
 )

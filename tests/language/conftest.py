@@ -20,6 +20,7 @@ from opdsl.check.modules import library
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.spec import Spec
 from opdsl.errors import Source, Span
+from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Along, At, Bindings, Node, TensorType, walk
@@ -110,6 +111,9 @@ def _check_block_rule(node, values, bindings, chance):
     with np.errstate(all="ignore"):
         again = np.asarray(node.primitive.evaluate(node, operands, bindings))
     assert again[block].tobytes() == result[block].tobytes(), node.primitive
+    alone = BlockInterpreter([node], bindings, {x: values[x] for x in node.operands})
+    (part,) = alone.evaluate([tuple(slice(int(each.start), int(each.stop)) for each in block)])
+    assert (part.shape, part.tobytes()) == (result[block].shape, result[block].tobytes())
 
 
 def _computed(value, bindings):

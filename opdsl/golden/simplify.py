@@ -1,0 +1,159 @@
+"""Makes the graph of one large case cheaper to evaluate, and changes no bit of its results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.ir.blocks import Block
+from opdsl.ir.merging import NodeTable
+from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
+from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Elementwise
+from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
+from opdsl.ir.primitives.reductions import Matmul
+from opdsl.numerics.dtypes import BOOL, F64, Array, DType
+from opdsl.numerics.rounding import Rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """An array that is compared by identity, so that a primitive can have it as a field."""
+
+    held: Array
+
+
+@dataclass(frozen=True)
+class Known(Primitive):
+    name = "known"
+    values: Values
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return self.values.held
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return np.asarray(self.values.held[block])
+
+
+@dataclass(frozen=True)
+class Lookup(Primitive):
+    """A function of a narrow dtype, as its result for each bit pattern."""
+
+    name = "lookup"
+    is_pointwise = True
+    results: Values
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        codes = operands[0].view(f"<u{operands[0].itemsize}")
+        return np.asarray(self.results.held.take(codes, mode="wrap"))  # the mode with no checks
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        return [Along(axis) for axis in range(node.type.rank)]
+
+
+def simplify(roots: Iterable[Node], bindings: Bindings, small: int) -> list[Node]:
+    """Roots in core primitives. What needs no node of over `small` elements is computed now."""
+    roots, simplifier = list(roots), _Simplifier(bindings, small)
+    simpler: dict[Node, Node] = {}
+    with np.errstate(all="ignore"):
+        for node in walk(roots):
+            operands = tuple(simpler[operand] for operand in node.operands)
+            simpler[node] = simplifier.add(Node(node.primitive, operands, node.type))
+    return [simpler[root] for root in roots]
+
+
+class _Simplifier:
+    def __init__(self, bindings: Bindings, small: int) -> None:
+        self._bindings, self._small = bindings, small
+        self._distinct = NodeTable()
+        self._rewritten: dict[Node, Node] = {}
+
+    def add(self, node: Node) -> Node:
+        """The node to use in place of one whose operands came from here."""
+        node = self._distinct.add(node)
+        if node not in self._rewritten:
+            rules = self._skipped, self._folded, self._tabulated, self._widened_first
+            self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
+        return self._rewritten[node]
+
+    def _shape(self, node: Node) -> tuple[int, ...]:
+        return self._bindings.sizes(node.shape)
+
+    def _size(self, node: Node) -> int:
+        return math.prod(self._shape(node))
+
+    def _skipped(self, node: Node) -> Node | None:
+        """A move that, at this case's sizes, leaves everything where it is."""
+        match node.primitive:
+            case Reshape() | Broadcast() | Pad() | Insert() | Slice(step=1):
+                x = node.operands[0]
+                return x if self._shape(x) == self._shape(node) else None
+        return None
+
+    def _folded(self, node: Node) -> Node | None:
+        operands = [_known(operand) for operand in node.operands]
+        held = [operand for operand in operands if operand is not None]
+        if len(held) < len(operands) or self._size(node) > self._small:
+            return None
+        value = np.asarray(node.primitive.evaluate(node, held, self._bindings))
+        return Node(Known(Values(value)), (), node.type)
+
+    def _tabulated(self, node: Node) -> Node | None:
+        """Slow work on one narrow tensor and scalars, however long its chain, as one look-up."""
+        if not node.primitive.is_pointwise:
+            return None
+        tensors = [operand for operand in node.operands if not _is_scalar(operand)]
+        sources = {x.operands[0] if isinstance(x.primitive, Lookup) else x for x in tensors}
+        if len(sources) != 1 or not (_is_slow(node) or set(tensors) != sources):
+            return None
+        (source,) = sources
+        if (
+            source.dtype.bits > 16
+            or source.dtype is BOOL
+            or self._shape(source) != self._shape(node)
+        ):
+            return None
+        if self._size(source) < 4 << source.dtype.bits:
+            return None
+
+        def column(operand: Node) -> Array:
+            if operand is source:
+                return _every_value(source.dtype)
+            if isinstance(operand.primitive, Lookup):
+                return operand.primitive.results.held
+            return operand.primitive.evaluate(operand, [], self._bindings).reshape(())
+
+        results = node.primitive.evaluate(node, list(map(column, node.operands)), self._bindings)
+        return Node(Lookup(Values(results)), (source,), node.type)
+
+    def _widened_first(self, node: Node) -> Node | None:
+        """As a node of its own, a factor that every block needs is widened just once."""
+        if not isinstance(node.primitive, Matmul) or not node.dtype.is_float:
+            return None
+        widen = Cast(F64, Rounding.RINT, saturate=False)
+        factors = (self.add(Node(widen, (x,), TensorType(F64, x.shape))) for x in node.operands)
+        return Node(node.primitive, tuple(factors), node.type)
+
+
+def _known(node: Node) -> Array | None:
+    return node.primitive.values.held if isinstance(node.primitive, Known) else None
+
+
+def _is_scalar(node: Node) -> bool:
+    return (held := _known(node)) is not None and held.size == 1
+
+
+def _is_slow(node: Node) -> bool:
+    """Whether NumPy takes longer over an element than a look-up does."""
+    if isinstance(node.primitive, Elementwise) and not OPERATIONS[node.primitive.operation].exact:
+        return True
+    return any(each.dtype.is_float and each.dtype.bits < 32 for each in (node, *node.operands))
+
+
+def _every_value(dtype: DType) -> Array:
+    width = np.dtype(dtype.carrier).itemsize
+    return dtype.low_bits(np.arange(1 << 8 * width, dtype=f"<u{width}").view(dtype.carrier))

@@ -62,7 +62,7 @@ def _operation(node: Node, operands: list[str], attr_fields: Mapping[str, str]) 
         case Attribute(name):
             return f"t.{attr_fields[name]}"
         case Constant((value,)):
-            return f"{kind}({_literal(value)})"
+            return f"{kind}({literal(value)})"
         case Compare(relation):
             return f"({operands[0]} {relation} {operands[1]})"
         case Where():
@@ -86,7 +86,7 @@ def _converts_alike(source: DType, target: DType, saturate: bool) -> bool:
     return not source.is_float and target.min <= source.min and source.max <= target.max
 
 
-def _literal(value: int | float | Size) -> str:
+def literal(value: int | float | Size) -> str:
     if isinstance(value, Size):
         return cpp.size(value)
     if isinstance(value, float) and not math.isfinite(value):

@@ -25,6 +25,11 @@ def size(value: Size | int) -> str:
     return Size.of(value).spell(factor)
 
 
+def grouped(value: Size) -> str:
+    """The same, safe to multiply or divide by."""
+    return size(value) if value.dim or value.constant is not None else f"({size(value)})"
+
+
 def string(text: str) -> str:
     plain = re.sub(rb'[^ -~]|[\\"?]', lambda match: b"\\%03o" % match[0][0], text.encode())
     return f'"{plain.decode()}"'

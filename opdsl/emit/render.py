@@ -59,6 +59,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         size=cpp.size,
+        grouped=cpp.grouped,
         string_literal=cpp.string,
         phrase=cpp.phrase,
         comment=cpp.comment,

@@ -5,22 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from opdsl.emit.kernel import Kernel, Unsupported
+from opdsl.emit.kernel import Kernel, NoMatch, Unsupported
+from opdsl.emit.library.plan import plan_library
 from opdsl.emit.skeleton.plan import plan_skeleton
 from opdsl.emit.targets import TIERS, Target
 from opdsl.ir.program import Program
 
-_PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {}
+_PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {"library": plan_library}
 
 
 def plan_kernel(program: Program, target: Target) -> Kernel:
-    """The first tier that takes the program. A skeleton says why the one before it did not."""
-    refusal = ""
+    """The first tier that takes the program, with the reasons why those before it did not."""
+    refusals: list[str] = []
     for tier in TIERS[TIERS.index(target.tier) :]:
         if tier in _PLANNERS:
             try:
-                return _PLANNERS[tier](program, target)
+                kernel = _PLANNERS[tier](program, target)
+                break
+            except NoMatch:
+                pass
             except Unsupported as why:
-                refusal = f"{why}; "
-    skeleton = plan_skeleton(program, target)
-    return replace(skeleton, reason=refusal + skeleton.reason)
+                refusals.append(str(why))
+    else:
+        kernel = plan_skeleton(program, target)
+    return replace(kernel, reason="; ".join([*refusals, kernel.reason]))

@@ -23,7 +23,7 @@ from opdsl.results import CheckedSource
 
 _HOME = "ASCEND_HOME_PATH"
 _CPU_STUBS = "tools/tikicpulib/lib/include"
-_CANN_8_MACROS = {
+_CANN_8_MACROS: dict[str, tuple[str, ...]] = {
     "2201": ("__CCE_AICORE__=220", "__DAV_C220__"),
     "2002": ("__CCE_AICORE__=200", "__DAV_M200__"),
     "3002": ("__CCE_AICORE__=300", "__DAV_M300__"),

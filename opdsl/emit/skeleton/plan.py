@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check
+from opdsl.emit.fixpipe import FixpipeStep, fixpipe_steps
 from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.skeleton.indices import Loop
 from opdsl.emit.skeleton.stages import Cut, Stage, block_checks, plan_stages
@@ -20,6 +21,7 @@ from opdsl.ir.sizes import ONE, ZERO
 class Skeleton(Kernel):
     tier = "skeleton"
     stages: tuple[Stage, ...]
+    fixpipes: tuple[FixpipeStep, ...]
 
     @staticmethod
     def range_of(cut: Cut, loops: Mapping[Loop, str]) -> str:
@@ -46,8 +48,9 @@ def plan_skeleton(program: Program, target: Target) -> Skeleton:
     stages = tuple(plan_stages(program, target.arch))
     checks = () if target.arch.copies_bytes else tuple(block_checks(stages, target.arch))
     shape = (len(stages), max(len(stage.loops) for stage in stages))
+    fixpipes = fixpipe_steps(program, target.arch)
     return Skeleton(
-        reason=_reason(stages, checks),
+        reason=_reason(stages, checks, fixpipes),
         checks=checks,
         fields=(Field("int64_t", "tileSize", "by stage and loop", shape),),
         files={
@@ -59,10 +62,13 @@ def plan_skeleton(program: Program, target: Target) -> Skeleton:
         host_includes=("opdsl_split.h",),
         in_place=frozenset(p.name for p in program.ports if p.updates and _can_update(p, stages)),
         stages=stages,
+        fixpipes=fixpipes,
     )
 
 
-def _reason(stages: Sequence[Stage], checks: Sequence[Check]) -> str:
+def _reason(
+    stages: Sequence[Stage], checks: Sequence[Check], fixpipes: Sequence[FixpipeStep]
+) -> str:
     if failing := next((check for check in checks if check.condition == "false"), None):
         return "the host will refuse it: " + "".join(map(str, failing.message))
     whole = dict.fromkeys(str(loop.extent) for stage in stages for loop in stage.walked("whole"))
@@ -70,6 +76,8 @@ def _reason(stages: Sequence[Stage], checks: Sequence[Check]) -> str:
     notes = ["Compute is yours to fill in"]
     notes += [f"each job reads whole axes for {' and '.join(rereads)}"] if rereads else []
     notes += [f"one tile must hold all of {' and '.join(whole)}"] if whole else []
+    notes += ["its Fixpipe parameters are there"] if any(step.struct for step in fixpipes) else []
+    notes += dict.fromkeys(note for step in fixpipes for note in step.notes)
     return "; ".join(notes)
 
 

@@ -1,0 +1,87 @@
+"""The parameters of the Fixpipe instruction that stand for a `fixpipe` of the library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opdsl.emit import cpp
+from opdsl.emit.targets import Arch
+from opdsl.ir.composites import Call, Composite
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.program import Program, Role, spell
+from opdsl.ir.sizes import ONE, Size, product
+from opdsl.numerics.dtypes import DType
+
+_CASTS = {("f32", "f16"): "F322F16", ("f32", "bf16"): "F322BF16"}
+_SCALED = {
+    **{("i32", byte): "REQ8" for byte in ("i8", "u8")},
+    **{("f32", byte): "QF322B8_PRE" for byte in ("i8", "u8")},
+    ("i32", "f16"): "DEQF16",
+}
+_SCALED_ON_3510 = {
+    ("i32", "bf16"): "QS322BF16_PRE",
+    ("f32", "f16"): "QF322F16_PRE",
+    ("f32", "bf16"): "QF322BF16_PRE",
+    ("f32", "f32"): "QF322F32_PRE",
+    ("f32", "f8e4m3"): "QF322FP8_PRE",
+    ("f32", "hif8"): "QF322HIF8_PRE",
+}
+_STRUCTS = {"2201": "FixpipeParamsV220", "3510": "FixpipeParamsV220", "3002": "FixpipeParamsM300"}
+
+
+def quant_mode(source: DType, result: DType, is_per_channel: bool | None) -> str:
+    """The QuantMode_t. `is_per_channel` is None where nothing is scaled."""
+    pair = source.name, result.name
+    if is_per_channel is None:
+        return _CASTS.get(pair, "NoQuant")
+    return "V" * is_per_channel + (_SCALED | _SCALED_ON_3510)[pair]
+
+
+@dataclass(frozen=True)
+class FixpipeStep:
+    name: str  # what the spec calls the result
+    source: DType
+    result: DType
+    columns: Size
+    mode: str
+    is_per_channel: bool
+    has_relu: bool
+    struct: str | None  # None where the chip cannot do the step
+    notes: tuple[str, ...]
+
+
+def fixpipe_steps(program: Program, arch: Arch) -> tuple[FixpipeStep, ...]:
+    calls = [
+        (node, node.primitive.composite)
+        for node in walk(port.value for port in program.ports_of(Role.OUTPUT))
+        if isinstance(node.primitive, Call) and node.primitive.composite.function == "fixpipe"
+    ]
+    names = cpp.distinct([node.name or "result" for node, _ in calls])
+    return tuple(_step(name, *each, arch) for name, each in zip(names, calls, strict=True))
+
+
+def _step(name: str, node: Node, call: Composite, arch: Arch) -> FixpipeStep:
+    source, result, word = node.operands[0].dtype, node.dtype, call.arguments["word"]
+    is_per_channel = isinstance(word, Node) and product(word.shape) != ONE
+    mode, struct = quant_mode(source, result, is_per_channel), _STRUCTS.get(arch.number)
+    notes = []
+    if not struct:
+        notes.append(f"{arch.number} has no documented Fixpipe")
+    elif (source.name, result.name) in _SCALED_ON_3510 and arch.number != "3510":
+        notes.append(f"{arch.number} has no Fixpipe that scales {source} to {result}")
+        struct = None
+    elif (model := spell(call.arguments["model"])) != "device":
+        notes.append(f"the chip's Fixpipe follows the `device` model, not `{model}`")
+    elif result.is_float and not call.arguments["saturate"]:
+        notes.append("Fixpipe saturates unless bit 48 of the control register is set")
+    return FixpipeStep(
+        name=name,
+        source=source,
+        result=result,
+        columns=node.shape[-1] if node.shape else ONE,
+        mode=mode,
+        is_per_channel=is_per_channel,
+        has_relu=bool(call.arguments["relu"]),
+        struct=struct,
+        notes=tuple(notes),
+    )

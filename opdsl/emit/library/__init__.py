@@ -1,0 +1,1 @@
+"""Kernels that call the vendor's high-level APIs."""

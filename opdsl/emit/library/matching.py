@@ -1,0 +1,94 @@
+"""Small patterns in the IR, from which each API's form is put together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opdsl.emit.checks import literal
+from opdsl.emit.kernel import NoMatch
+from opdsl.ir.composites import Call, Composite
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.sources import Attribute, Constant, Tensor
+from opdsl.ir.program import Port, Program, Role
+from opdsl.numerics.dtypes import F16
+from opdsl.numerics.rounding import Rounding
+
+
+def call_of(node: Node, *functions: str) -> Call | None:
+    call = node.primitive
+    return call if isinstance(call, Call) and call.composite.function in functions else None
+
+
+def before_rounding(node: Node) -> Node:
+    """What `node` casts to a float, to nearest even; otherwise `node` itself."""
+    match node.primitive:
+        case Cast(dtype, Rounding.RINT) if dtype.is_float and node.operands[0].dtype.is_float:
+            return node.operands[0]
+    return node
+
+
+def may_overflow(node: Node) -> bool:
+    """Whether `node` is a cast that gives infinity where the chip's would saturate."""
+    cast = node.primitive
+    return isinstance(cast, Cast) and not cast.saturate and cast.dtype is F16
+
+
+def input_of(value: object, program: Program) -> Port | None:
+    """The input that `value` is, perhaps widened."""
+    if not isinstance(value, Node):
+        return None
+    if isinstance(value.primitive, Cast) and not value.primitive.loses_values(value):
+        value = value.operands[0]
+    if isinstance(value.primitive, Tensor):
+        name = value.primitive.tensor
+        return next(port for port in program.ports_of(Role.INPUT) if port.name == name)
+    return None
+
+
+def inputs_of(composite: Composite, program: Program, *parameters: str) -> list[Port]:
+    """A different input for each parameter."""
+    ports = [input_of(composite.arguments[parameter], program) for parameter in parameters]
+    found = {port.name: port for port in ports if port}
+    if len(found) != len(parameters):
+        raise NoMatch
+    return list(found.values())
+
+
+def one_call(
+    results: Mapping[str, Node], program: Program, *functions: str
+) -> tuple[Composite, dict[int, Port]]:
+    """The call that makes every output, and the output that takes each of its results.
+
+    `results` gives, by output, the node that should be such a result. The first must be taken.
+    """
+    ports = program.ports_of(Role.OUTPUT)
+    calls = [(call, port) for port in ports if (call := call_of(results[port.name], *functions))]
+    taken = {call.index: port for call, port in calls}
+    if len({call.composite for call, _ in calls}) != 1 or len(taken) < len(ports) or 0 not in taken:
+        raise NoMatch
+    return calls[0][0].composite, taken
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number that the host knows: an attr, or else C++ text."""
+
+    attr: str | None = None
+    text: str = ""
+
+    def spell(self, attr_fields: Mapping[str, str]) -> str:
+        return f"t.{attr_fields[self.attr]}" if self.attr else self.text
+
+
+def scalar_of(value: object) -> Scalar | None:
+    if isinstance(value, int | float):
+        return Scalar(text=literal(value))
+    if isinstance(value, Node) and not value.shape:
+        match value.primitive:
+            case Attribute(name):
+                return Scalar(attr=name)
+            case Constant((number,)):
+                return Scalar(text=literal(number))
+    return None

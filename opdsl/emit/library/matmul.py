@@ -1,0 +1,264 @@
+"""Matmul on the cube cores: each takes blocks of the result, from one matrix of the batch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from opdsl.emit import cpp
+from opdsl.emit.checks import Check
+from opdsl.emit.fixpipe import quant_mode
+from opdsl.emit.kernel import Field, Unsupported
+from opdsl.emit.library import kernel
+from opdsl.emit.library.kernel import Library
+from opdsl.emit.library.matching import may_overflow
+from opdsl.emit.library.matrices import Layout, Matrix, matrix_of, per_block
+from opdsl.emit.library.products import Product, match_product
+from opdsl.emit.targets import Target
+from opdsl.ir.nodes import walk
+from opdsl.ir.program import Port, Program
+from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
+
+_API = "Matmul"
+_FRACTAL = 16
+_LARGEST_SIZE = 2**31 - 1
+_LONGEST_PLAIN_ROW = 65534  # beyond it the library must be told to copy in a loop
+
+# The vendor's table: operands, bias and results, and the chips that have them. `q` marks a result
+# that is quantised. Any form may leave out the bias.
+_DTYPES = (
+    ("f32", "f32 f16", "f32 f16 bf16", "2201 3002 3510"),
+    ("f16", "f32", "f32 f16", "2002"),
+    ("f16", "f32 f16", "f32 f16 bf16", "2201 3002 3510"),
+    ("f16", "f16", "f16", "3003"),
+    ("bf16", "f32", "f32 f16 bf16", "2201 3002 3510"),
+    ("bf16", "f16", "f32 f16", "2201 3510"),
+    ("f32 f16 bf16", "bf16", "f32 f16 bf16", "3510"),
+    ("i8", "i32", "i32", "2201 2002 3002 3510 3003"),
+    ("i8", "i32", "qf16", "2201 3002 3510 3003"),
+    ("i8", "i32", "qi8", "2201 3510 3003"),
+    ("i8", "i32", "qbf16", "3510"),
+    ("f16 bf16", "f32", "qi8", "2201 3510"),
+)
+_TILING_NAMES = {F32: "FLOAT", F16: "FLOAT16", BF16: "BF16", I8: "INT8", I32: "INT32"}
+
+
+@dataclass(frozen=True)
+class WholeShape:
+    """The sizes from which the library works out its strides."""
+
+    m: Size
+    n: Size
+    ka: Size
+    kb: Size
+    result_pitch: Size | None  # where an ND result's differs from `n`
+
+
+@dataclass(frozen=True, kw_only=True)
+class CubeProduct(Library):
+    form = "matmul"
+    product: Product
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    batch: Size
+    shape: tuple[Size, Size, Size]  # m, n and k
+    whole: WholeShape
+    block_steps: tuple[int, int] | None  # what a core's rows and columns must be multiples of
+    switches: dict[str, str]  # the members of MatmulConfig to set, each with its purpose
+    relu_mode: str | None  # the QuantMode_t of our own Fixpipe, where the library's has no ReLU
+    needs_local_workspace: bool
+
+    @property
+    def bias_dtype(self) -> DType:
+        return self.product.bias.type.dtype if self.product.bias else self.product.acc
+
+    @property
+    def is_per_channel(self) -> bool:
+        return bool(self.product.quantisation and self.product.quantisation.is_per_channel)
+
+    @property
+    def ports(self) -> list[Port]:
+        found = self.product
+        words = found.quantisation.words if found.quantisation else None
+        ports = (found.a, found.b, found.bias, words, found.result)
+        return list({port.name: port for port in ports if port}.values())
+
+    @staticmethod
+    def is_batched(matrix: Matrix) -> bool:
+        return product(matrix.batch) != ONE
+
+    @staticmethod
+    def tiling_name(dtype: DType) -> str:
+        return f"DT_{_TILING_NAMES[dtype]}"
+
+
+def plan_matmul(program: Program, target: Target) -> CubeProduct:
+    found, chip = match_product(program), target.arch.number
+    _require_dtypes(found, chip)
+    a, b = _operand(found.a), _operand(found.b)
+    c = _result(found, chip)
+    batch = product(c.batch)
+    if any(product(each.batch) not in (ONE, batch) for each in (a, b)):
+        raise Unsupported("Matmul takes an operand for each product of the batch, or one for all")
+    shape = (*c.valid, found.a.type.shape[-1])
+    whole, checks = _whole_shape(a, b, c)
+    checks += _size_checks(whole, c, target)
+
+    switches = {}
+    rows = [each.stored[1].constant for each in (a, b) if each.layout is Layout.ND]
+    if any(row is None or row > _LONGEST_PLAIN_ROW for row in rows):
+        switches["intrinsicsCheck"] = f"rows may have more than {_LONGEST_PLAIN_ROW} elements"
+    if c.layout is Layout.NZ and c.width == 8:
+        switches["isEnableChannelSplit"] = f"the blocks of {c.name} are 8 wide"
+    relu = _relu_method(found, c, chip)
+    if relu == "config":
+        switches["enableRelu"] = "negative sums count as 0"
+    quantisation = found.quantisation
+    is_per_channel = quantisation.is_per_channel if quantisation else None
+
+    fields = [Field("TCubeTiling", "cube")]
+    if quantisation and not quantisation.words:
+        fields.append(Field("uint64_t", "quantWord"))
+    fields += [kernel.TMP_BYTES] * (chip == "2002")
+    files = kernel.MATRIX_FILES | {"op_host/opdsl_cube.h": "library/matmul/cube.h"}
+    if relu == "callback":
+        files["op_kernel/opdsl_relu.h"] = "library/matmul/relu.h"
+    return CubeProduct(
+        api=_API,
+        reason=kernel.reason(_API, _differences(found, c)),
+        checks=tuple(checks),
+        fields=tuple(fields),
+        files=files,
+        field_includes=kernel.VENDOR_STRUCTS,
+        host_includes=("opdsl_cube.h",),
+        cores="cube",
+        matrices=tuple({each.name: each for each in (a, b, c)}.values()),
+        product=found,
+        a=a,
+        b=b,
+        c=c,
+        batch=batch,
+        shape=shape,
+        whole=whole,
+        block_steps=_block_steps(a, b, c, chip),
+        switches=switches,
+        relu_mode=quant_mode(found.acc, c.dtype, is_per_channel) if relu == "callback" else None,
+        needs_local_workspace=chip == "2002",
+    )
+
+
+def _require_dtypes(found: Product, chip: str) -> None:
+    operand, bias, result = found.a.type.dtype, found.bias, found.result.type.dtype
+    if chip in ("3113", "5102"):
+        raise Unsupported(
+            f"no Matmul is emitted for {chip}, whose forms differ or are undocumented"
+        )
+    if found.quantisation and chip == "2002":
+        raise Unsupported("2002 has no Fixpipe")
+    if found.b.type.dtype is not operand:
+        raise Unsupported("Matmul takes two operands of one dtype")
+    made = f"q{result}" if found.quantisation else result.name
+    if not any(
+        operand.name in operands and made in results and chip in chips
+        for operands, biases, results, chips in (map(str.split, row) for row in _DTYPES)
+        if not bias or bias.type.dtype.name in biases
+    ):
+        given = f"{operand} operands" + (f", an {bias.type.dtype} bias" if bias else "")
+        kind = "quantised " if found.quantisation else ""
+        raise Unsupported(f"{chip} has no Matmul from {given} to {kind}{result}")
+    if found.acc is not (acc := F32 if operand.is_float else I32):
+        raise Unsupported(f"Matmul adds in {acc}, not in {found.acc}")
+
+
+def _is_fractal(matrix: Matrix, *widths: int) -> bool:
+    is_whole = matrix.stored[0] % _FRACTAL == ZERO
+    return matrix.layout is Layout.NZ and matrix.width in widths and is_whole
+
+
+def _operand(port: Port) -> Matrix:
+    matrix = matrix_of(port, _API)
+    if matrix.layout is not Layout.ND and not _is_fractal(matrix, per_block(matrix.dtype)):
+        raise Unsupported(f"Matmul cannot take `{port.name}` as {port.storage.description}")
+    return matrix
+
+
+def _result(found: Product, chip: str) -> Matrix:
+    matrix = matrix_of(port := found.result, _API)
+    widths = {F32: (16, 8), I8: (32,)}.get(matrix.dtype, (16,))
+    fits = matrix.layout is Layout.ND or _is_fractal(matrix, *widths)
+    if not fits or matrix.is_transposed or (matrix.has_surround and matrix.is_padded):
+        raise Unsupported(f"Matmul cannot write `{port.name}` as {port.storage.description}")
+    if matrix.layout is Layout.NZ and matrix.width == 8 and chip not in ("2201", "3510"):
+        raise Unsupported(f"{chip} has no channel split")
+    return matrix
+
+
+def _relu_method(found: Product, c: Matrix, chip: str) -> Literal["config", "callback"] | None:
+    if not found.has_relu:
+        return None
+    if chip == "3510":
+        return "config"
+    if chip != "2201":
+        raise Unsupported(f"{chip} has no Matmul with ReLU")
+    if c.layout is not Layout.ND:
+        raise Unsupported("2201 has ReLU for an ND result of Matmul only")
+    return "callback"
+
+
+def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Check]]:
+    m, ka = a.stored[::-1] if a.is_transposed else a.stored
+    kb, n = b.stored[::-1] if b.is_transposed else b.stored
+    if c.layout is Layout.ND:
+        return WholeShape(m, n, ka, kb, None if c.stored[1] == n else c.stored[1]), []
+    # The library has one M, for the strides of both A and C.
+    strides_by_m = a.is_transposed == (a.layout is Layout.ND)
+    checks = []
+    if strides_by_m and m != c.stored[0]:
+        message = (f"Matmul needs as many rows in `{a.name}` as `{c.name}` has with its padding: ",)
+        condition = f"({cpp.size(m)} == {cpp.size(c.stored[0])})"
+        checks.append(Check(condition, (*message, c.stored[0], ", not ", m)))
+    return WholeShape(c.stored[0], n, ka, kb, None), checks
+
+
+def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:
+    sizes = dict.fromkeys((whole.m, whole.n, whole.ka, whole.kb, c.stored[1]))
+    checks = [
+        Check(
+            f"({cpp.size(size)} <= {_LARGEST_SIZE})", ("Matmul's sizes have 31 bits; one is ", size)
+        )
+        for size in sizes
+        if size.constant is None or size.constant > _LARGEST_SIZE
+    ]
+    columns, step = c.valid[1], per_block(c.dtype)
+    # An i8 NZ result leaves a last block of up to 16 columns 16 wide, which is not our layout.
+    needs_blocks = c.dtype is I8 if c.layout is Layout.NZ else not target.arch.copies_bytes
+    for size in dict.fromkeys((columns, c.stored[1])) if needs_blocks else ():
+        if size % step != ZERO:
+            start = (
+                f"on {target.arch.number}, Matmul needs a multiple of {step} columns in `{c.name}`"
+            )
+            checks.append(Check(f"({cpp.size(size % step)} == 0)", (f"{start}, not ", size)))
+    return checks
+
+
+def _block_steps(a: Matrix, b: Matrix, c: Matrix, chip: str) -> tuple[int, int] | None:
+    """A core's block must start on a fractal of each NZ matrix, and on 2002 on 32 bytes."""
+    if chip != "2002" and all(each.layout is Layout.ND for each in (a, b, c)):
+        return None
+    rows = max(_FRACTAL, a.width if a.is_transposed else 0)
+    return rows, max(_FRACTAL, c.width, 0 if b.is_transposed else b.width)
+
+
+def _differences(found: Product, c: Matrix) -> list[str]:
+    notes = []
+    if found.quantisation:
+        overflows = c.dtype.is_float and not found.quantisation.saturates
+    else:
+        overflows = any(map(may_overflow, walk([found.result.value]))) and not found.is_clipped
+    if overflows:
+        notes.append(f"`{c.name}` saturates, where the spec overflows to infinity")
+    if c.is_padded:
+        notes.append(f"it leaves any padding of `{c.name}` undefined")
+    return notes

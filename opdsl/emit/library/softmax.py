@@ -1,0 +1,296 @@
+"""SoftMax, LogSoftMax and SoftmaxFlashV2, which take whole rows and share one kernel shape."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opdsl.emit.kernel import Field, NoMatch, Unsupported
+from opdsl.emit.library import kernel
+from opdsl.emit.library.kernel import Scratch, Stream, VectorCall
+from opdsl.emit.library.matching import before_rounding, inputs_of, may_overflow, one_call
+from opdsl.emit.library.matrices import Layout, Matrix, rows_of
+from opdsl.emit.targets import Target
+from opdsl.errors import error
+from opdsl.ir.composites import Composite
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.program import Port, Program, Role
+from opdsl.numerics.dtypes import F16, F32, DType
+
+# For each function of the library: the API's operands that its tensor arguments are, by
+# parameter, and those that its results are.
+_SOURCE = {"x": "src"}
+_OPERANDS = {
+    "softmax": (_SOURCE, ("dst",)),
+    "softmax_with_stats": (_SOURCE, ("dst", "max", "sum")),
+    "softmax_flash": (_SOURCE, ("dst", "max", "sum")),
+    "softmax_flash_update": (
+        _SOURCE | {"old_max": "inMax", "old_sum": "inSum"},
+        ("dst", "max", "sum", "expMax"),
+    ),
+}
+_REPLACES = {"dst": "src", "max": "inMax", "sum": "inSum"}
+_TILING, _LOG_TILING = Field("SoftMaxTiling", "softmax"), Field("LogSoftMaxTiling", "logSoftmax")
+# The library hands a tile's rows, or its elements over 64, to instructions as an 8-bit count.
+_MOST_ROWS, _MOST_ELEMENTS = 240, 16383
+
+
+@dataclass(frozen=True)
+class Form:
+    """What the IR shows of a call."""
+
+    api: str
+    operands: Mapping[str, Matrix]  # by the API's name for each
+    statistic: DType
+    takes_ln: bool  # of the API's result
+
+    @property
+    def src(self) -> Matrix:
+        return self.operands["src"]
+
+    @property
+    def is_flash(self) -> bool:
+        return self.api == "SoftmaxFlashV2"
+
+    @property
+    def is_update(self) -> bool:
+        return "inMax" in self.operands
+
+    @property
+    def is_nz(self) -> bool:
+        return self.src.layout is Layout.NZ
+
+    @property
+    def has_single_statistics(self) -> bool:
+        return any(matrix.layout is Layout.SINGLE for matrix in self.operands.values())
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One instance of the API's template."""
+
+    template_arguments: tuple[str, ...]
+    config: tuple[str, str] | None = None  # the name and the fields of its SoftmaxConfig
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    """A faster call for whole tiles, where the host finds that the shape allows it."""
+
+    invocation: Invocation
+    is_basic_block: bool
+    shape: tuple[int, int] | None  # if that is compiled in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(VectorCall):
+    form = "softmax"
+    call: Form
+    tiling: Field
+    arguments: tuple[str, ...]
+    general: Invocation
+    special: Specialisation | None
+    most_rows = _MOST_ROWS
+    most_elements = _MOST_ELEMENTS
+
+    @property
+    def invocations(self) -> list[Invocation]:
+        return [self.general, *([self.special.invocation] if self.special else [])]
+
+
+def plan_softmax(program: Program, target: Target) -> Softmax:
+    form, notes = _match(program, target)
+    _require_support(form, target)
+    operands, options = form.operands, target.options
+    ignored = _ignored_options(form, target)
+    used = options.given.difference(ignored)
+    reuses = "reuse_source" in used
+
+    data = [Stream(form.src, operands["dst"])]
+    data = data if reuses else [Stream(source=form.src), Stream(target=operands["dst"])]
+    statistics = [
+        Stream(source=matrix) if matrix.port.role is Role.INPUT else Stream(target=matrix)
+        for name, matrix in operands.items()
+        if name not in ("src", "dst")
+    ]
+    tensors = {name: f"{matrix.name}Local" for name, matrix in operands.items()}
+    tensors |= {"dst": tensors["src"]} if reuses else {}
+    order = _argument_order(form, target)
+    unused = {name: _unused(name, form) for name in order if name not in tensors}
+    tensors |= {name: f"{buffer.name}Values" for name, buffer in unused.items()}
+    has_statistics = "max" in order
+
+    tiling = _LOG_TILING if form.api == "LogSoftMax" else _TILING
+    fields = [kernel.ROWS_PER_CORE, *kernel.TILE, tiling, kernel.TMP_BYTES]
+    if special := _specialisation(form, target, used, has_statistics):
+        fields.append(Field("uint32_t", "isSpecial", "whether whole tiles take the faster call"))
+    notes += [f"{name} has no effect {why}" for name, why in ignored.items()]
+    return Softmax(
+        api=form.api,
+        reason=kernel.reason(form.api + " and Ln" * form.takes_ln, notes),
+        checks=kernel.block_checks(list(operands.values()), target.arch),
+        fields=tuple(fields),
+        files=kernel.VECTOR_FILES,
+        field_includes=kernel.VENDOR_STRUCTS,
+        host_includes=("opdsl_tile_search.h", *kernel.VENDOR_TILING),
+        in_place=frozenset(
+            new.name
+            for result, source in _REPLACES.items()
+            if (new := operands.get(result)) and (old := operands.get(source))
+            if new.port.updates == old.name and new.lies_like(old)
+        ),
+        options=used,
+        matrices=tuple(operands.values()),
+        call=form,
+        streams=kernel.double_buffered([*data, *statistics], target.arch),
+        scratch=(*unused.values(), *kernel.zeros_for(list(operands.values()))),
+        tiling=tiling,
+        arguments=tuple(tensors[name] for name in order),
+        general=_invocation(form, has_statistics, reuses),
+        special=special,
+        tmp="stack" if options.tmp_on_stack and "tmp" in used else "shared",
+    )
+
+
+def _unused(operand: str, form: Form) -> Scratch:
+    """Room for a statistic that the API makes and no output takes."""
+    dtype = form.src.dtype if operand == "expMax" else form.statistic
+    return Scratch(f"unused{operand[0].upper()}{operand[1:]}", "{rows} * kBlockBytes", dtype)
+
+
+def _match(program: Program, target: Target) -> tuple[Form, list[str]]:
+    results: dict[str, Node] = {}
+    logarithms: dict[str, str] = {}
+    for port in program.ports_of(Role.OUTPUT):
+        node = before_rounding(port.value)
+        if isinstance(node.primitive, Elementwise) and node.primitive.operation in ("log", "log10"):
+            logarithms[port.name], node = node.primitive.operation, node.operands[0]
+        results[port.name] = node
+    composite, taken = one_call(results, program, *_OPERANDS)
+    sources, names = _OPERANDS[composite.function]
+    ports = dict(zip(sources.values(), inputs_of(composite, program, *sources), strict=True))
+    ports |= {names[index]: port for index, port in sorted(taken.items())}
+    logarithm = logarithms.pop(ports["dst"].name, None)
+    is_flash = "flash" in composite.function
+    if logarithms or (logarithm and is_flash):
+        raise NoMatch
+
+    api = "SoftmaxFlashV2" if is_flash else "LogSoftMax" if logarithm == "log10" else "SoftMax"
+    kernel.require_api(api, target.arch)
+    if composite.arguments.get("axis", -1) not in (-1, ports["src"].type.rank - 1):
+        raise Unsupported(f"{api} works along the last axis only")
+    statistic = _statistic_dtype(api, ports, composite)
+    if logarithm == "log" and ports["src"].type.dtype is F16:
+        raise Unsupported("LogSoftMax has base 10, and SoftMax would round to f16 before the log")
+    operands = {name: rows_of(p, api, name not in ("src", "dst")) for name, p in ports.items()}
+    form = Form(api, operands, statistic, takes_ln=logarithm == "log")
+    return form, _differences(form, composite, target)
+
+
+def _statistic_dtype(api: str, ports: Mapping[str, Port], composite: Composite) -> DType:
+    dtypes = {name: port.type.dtype for name, port in ports.items()}
+    data = {dtypes.pop(name) for name in ("src", "dst", "expMax") if name in dtypes}
+    statistics = set(dtypes.values()) or data
+    pairs = [({F32}, {F32}), ({F16}, {F16})] + [({F16}, {F32})] * (api != "LogSoftMax")
+    if (data, statistics) not in pairs:
+        given = ", ".join(f"{port.type.dtype} `{port.name}`" for port in ports.values())
+        raise Unsupported(f"{api} has no form with {given}")
+    if {composite.results[0].dtype, composite.arguments["acc"]} - {F16, F32, None}:
+        raise Unsupported(f"{api} computes in f32")
+    return next(iter(statistics))
+
+
+def _require_support(form: Form, target: Target) -> None:
+    api, chip = form.api, target.arch.number
+    layouts = {name: matrix.layout for name, matrix in form.operands.items()}
+    if layouts.pop("src") is not layouts.pop("dst") or len(set(layouts.values())) > 1:
+        raise Unsupported(f"{api} takes one layout for its data, and one for its statistics")
+    if form.is_nz and chip == "3002":
+        raise Unsupported(f"3002 has no {api} on NZ data")
+    if form.is_nz and api == "LogSoftMax":
+        raise Unsupported("LogSoftMax is called on ND data only")
+    if form.has_single_statistics and (form.is_nz or not form.is_flash):
+        raise Unsupported(f"{api} repeats each statistic to fill 32 bytes here, as `lanes` does")
+    if form.has_single_statistics and chip in ("2002", "3002"):
+        raise Unsupported(f"{chip} has no {api} with one statistic a row")
+
+
+def _differences(form: Form, composite: Composite, target: Target) -> list[str]:
+    """Where the chip does not do just what the spec wrote."""
+    notes = []
+    if composite.results[0].dtype is F16:
+        notes.append("it computes in f32, where the spec rounds each step to f16")
+    if form.src.dtype is F16 and target.arch.number == "2201":
+        notes.append("it rounds ties to f16 away from zero")
+    if form.api == "LogSoftMax" and form.src.dtype is F16:
+        notes.append("a probability of 0 may give -65504, not -inf")
+    total = form.operands.get("sum")
+    if form.is_update and total and may_overflow(total.port.value):
+        notes.append(f"`{total.name}` saturates at 65504")
+    return notes
+
+
+def _ignored_options(form: Form, target: Target) -> dict[str, str]:
+    """The given options that this call cannot follow, each with the cause."""
+    chip, causes = target.arch.number, {}
+    if form.api == "LogSoftMax":
+        names = ["basic_block", "config", "reuse_source", *["tmp"] * target.options.tmp_on_stack]
+        causes = dict.fromkeys(names, "on LogSoftMax")
+    elif form.is_nz:
+        causes = dict.fromkeys(("basic_block", "config"), "on NZ data")
+    elif chip == "3002":
+        causes = dict.fromkeys(("basic_block", "config"), "on 3002")
+    elif chip != "2201" and not form.is_flash:
+        causes = {"config": f"on {chip}"}
+    return {name: causes[name] for name in sorted(target.options.given) if name in causes}
+
+
+def _argument_order(form: Form, target: Target) -> tuple[str, ...]:
+    if form.is_flash:
+        # A first block has no earlier statistics, and the API does not read what stands for them.
+        earlier = ("inSum", "inMax") if form.is_update else ("sum", "max")
+        return ("dst", "sum", "max", "src", "expMax", *earlier)
+    has_short_form = form.api == "SoftMax" and not form.is_nz and target.arch.number != "3002"
+    is_short = has_short_form and len(form.operands) == 2
+    return ("dst", "src") if is_short else ("dst", "sum", "max", "src")
+
+
+def _specialisation(
+    form: Form, target: Target, used: frozenset[str], has_statistics: bool
+) -> Specialisation | None:
+    reuses = "reuse_source" in used
+    if "basic_block" in used:
+        invocation = _invocation(form, has_statistics, reuses, is_basic_block=True)
+        return Specialisation(invocation, is_basic_block=True, shape=None)
+    if "config" not in used or not (shape := target.options.config):
+        return None
+    rows, columns = shape
+    if columns % 16 or rows > _MOST_ROWS or rows * columns > _MOST_ELEMENTS:
+        limits = f"at most {_MOST_ROWS} rows and {_MOST_ELEMENTS} elements"
+        hint = f"a tile has {limits}, and its columns are a multiple of 16"
+        raise error(f"--option config={rows}x{columns}: {form.api} takes no such tile", hint=hint)
+    invocation = _invocation(form, has_statistics, reuses, shape=shape)
+    is_basic_block = rows % 8 == 0 and columns % 64 == 0 and columns < 2048
+    return Specialisation(invocation, is_basic_block, shape)
+
+
+def _invocation(
+    form: Form,
+    has_statistics: bool,
+    reuses: bool,
+    is_basic_block: bool = False,
+    shape: tuple[int, int] | None = None,
+) -> Invocation:
+    flags = {"isUpdate": form.is_update} if form.is_flash else {}
+    flags |= {"isReuseSource": reuses, "isBasicBlock": is_basic_block}
+    flags |= {"isDataFormatNZ": form.is_nz} if has_statistics else {}
+    arguments = [f"/* {name} */ true" if is_set else "false" for name, is_set in flags.items()]
+    if shape or form.has_single_statistics:
+        name = "kWholeTile" if shape else "kSingleStatistics"
+        fields = "false, {}, {}".format(*shape) if shape else "true, 0, 0"
+        fields += ", AscendC::SoftmaxMode::SOFTMAX_OUTPUT_WITHOUT_BRC" * form.has_single_statistics
+        return Invocation((form.src.dtype.cpp, *arguments, name), (name, fields))
+    while arguments and arguments[-1] == "false":
+        arguments.pop()
+    return Invocation((form.src.dtype.cpp, *arguments))

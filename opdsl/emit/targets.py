@@ -24,6 +24,14 @@ class Arch:
     has_trap: bool = True
     has_vector_cores: bool = False  # apart from the cube cores, so that a kernel must choose
     in_cann_8: bool = False
+    has_all_cast_modes: bool = True
+    casts_i4: bool = True
+    casts_i64: bool = True
+    has_shifts: bool = True
+    has_math_library: bool = True  # `Erf`, `Tanh` and their like
+    has_brcb: bool = True
+    has_events: bool = True  # `SetFlag` and `WaitFlag`
+    reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
 
 
 ARCHS = (
@@ -43,6 +51,9 @@ ARCHS = (
         copies_bytes=False,
         has_bf16=False,
         in_cann_8=True,
+        has_all_cast_modes=False,
+        has_shifts=False,
+        reduces_without_index=False,
     ),
     Arch(
         "3002",
@@ -51,6 +62,10 @@ ARCHS = (
         ub_kib=184,
         has_trap=False,
         in_cann_8=True,
+        casts_i4=False,
+        has_math_library=False,
+        has_brcb=False,
+        has_events=False,
     ),
     Arch(
         "3510",
@@ -60,8 +75,26 @@ ARCHS = (
         has_fp8=True,
         has_vector_cores=True,
     ),
-    Arch("3003", {"kirinx90": "kirinx90"}, "KirinX90", ub_kib=118, buffers=4, has_bf16=False),
-    Arch("3113", {"kirin9030": "kirin9030"}, "Kirin9030", ub_kib=118, buffers=4, has_bf16=False),
+    Arch(
+        "3003",
+        {"kirinx90": "kirinx90"},
+        "KirinX90",
+        ub_kib=118,
+        buffers=4,
+        has_bf16=False,
+        casts_i4=False,
+        casts_i64=False,
+    ),
+    Arch(
+        "3113",
+        {"kirin9030": "kirin9030"},
+        "Kirin9030",
+        ub_kib=118,
+        buffers=4,
+        has_bf16=False,
+        casts_i4=False,
+        casts_i64=False,
+    ),
     Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),
 )
 STYLES = ("direct", "registered")

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from opdsl.emit.fused.plan import plan_fused
 from opdsl.emit.kernel import Kernel, NoMatch, Unsupported
 from opdsl.emit.library.plan import plan_library
 from opdsl.emit.skeleton.plan import plan_skeleton
 from opdsl.emit.targets import TIERS, Target
 from opdsl.ir.program import Program
 
-_PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {"library": plan_library}
+_PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {
+    "library": plan_library,
+    "fused": plan_fused,
+}
 
 
 def plan_kernel(program: Program, target: Target) -> Kernel:

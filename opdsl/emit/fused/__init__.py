@@ -1,0 +1,1 @@
+"""The fused tier: elementwise work and row reductions, in any composition, as one kernel."""

@@ -1,0 +1,89 @@
+"""The IR of one element: what a fused kernel computes at a row and a column.
+
+Its nodes are scalars. They use the IR's own pointwise primitives, and these in place of the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from opdsl.ir.nodes import Node, Primitive, TensorType
+from opdsl.ir.sizes import Size
+from opdsl.numerics.dtypes import DType
+
+
+class Form(Enum):
+    """What a value varies with inside a tile, and so how a buffer holds it."""
+
+    TILE = "tile"
+    COLUMNS = "columns"
+    ROWS = "rows"
+    LANES = "lanes"  # a value for each row, in blocks of its own, as strided copies have it
+    SINGLE = "single"
+
+    @staticmethod
+    def covering(forms: Iterable[Form | None]) -> Form:
+        varying = {form for form in forms if form} - {Form.SINGLE}
+        return Form.TILE if len(varying) > 1 else next(iter(varying), Form.SINGLE)
+
+
+@dataclass(frozen=True)
+class Access:
+    """Elements of a tensor in global memory: `start`, plus each loop's index times its stride."""
+
+    tensor: str
+    dtype: DType
+    start: Size
+    strides: tuple[Size, ...]
+    width: Size | None  # None if it does not vary along a row
+    copies: int = 1  # of each value, side by side
+
+
+@dataclass(frozen=True)
+class Write:
+    access: Access
+    value: Node
+
+
+@dataclass(frozen=True)
+class Read(Primitive):
+    name = "read"
+    access: Access
+
+
+@dataclass(frozen=True)
+class RowReduce(Primitive):
+    name = "row_reduce"
+    combine: str
+    width: Size
+
+
+@dataclass(frozen=True)
+class HostScalar(Primitive):
+    """An f32 that the host works out from the dims and attrs."""
+
+    name = "host_scalar"
+    expression: str
+    attrs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Convert(Primitive):
+    """One `Cast` instruction. It saturates."""
+
+    name = "convert"
+    mode: str
+
+
+@dataclass(frozen=True)
+class Reform(Primitive):
+    """The same values in another form."""
+
+    name = "reform"
+    form: Form
+
+
+def element(primitive: Primitive, dtype: DType, *operands: Node, name: str | None = None) -> Node:
+    return Node(primitive, operands, TensorType(dtype, ()), name)

@@ -1,0 +1,263 @@
+"""The fused kernel of one variant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from opdsl.emit import cpp
+from opdsl.emit.fused.elements import Access, Form, Write
+from opdsl.emit.fused.equalities import Equalities
+from opdsl.emit.fused.graph import Graph
+from opdsl.emit.fused.legalising import Legaliser
+from opdsl.emit.fused.limits import block_rows, copy_checks, fewest_rows
+from opdsl.emit.fused.listing import Lister, Listing
+from opdsl.emit.fused.nest import Nest, plan_nest
+from opdsl.emit.fused.placement import Margin
+from opdsl.emit.fused.schedule import Schedule, prepared_values
+from opdsl.emit.fused.selection import Selector, Value
+from opdsl.emit.fused.tracing import Trace, trace
+from opdsl.emit.kernel import Field, Kernel
+from opdsl.emit.targets import Target
+from opdsl.ir.nodes import walk
+from opdsl.ir.primitives.elementwise import Bitcast
+from opdsl.ir.program import Program
+from opdsl.ir.sizes import ONE, Size
+from opdsl.numerics.dtypes import BOOL, DType
+
+_FILES = {
+    "op_kernel/opdsl_walk.h": "fused/walk.h",
+    "op_kernel/opdsl_windows.h": "fused/windows.h.j2",
+    "op_kernel/opdsl_row_ops.h": "fused/row_ops.h.j2",
+    "op_host/opdsl_row_split.h": "fused/row_split.h",
+}
+_FIELDS = (
+    Field("int64_t", "splitRows", "into how many tiles"),
+    Field("int64_t", "splitCols"),
+    Field("int64_t", "splitBuffers", "of a queue"),
+)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A member of one of the kernel's structs of buffers."""
+
+    member: str
+    form: Form
+    bits: int
+    type: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream(Buffer):
+    """A buffer that is loaded or stored."""
+
+    name: str
+    tensor: str
+    window: str
+    condition: str  # on the tile, for the copy to take place
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fused(Kernel):
+    """Another tier embeds one by including `tiles.j2`, `plan.j2` and `body.j2` as `kernel`."""
+
+    tier = "fused"
+    handles: ClassVar = {"Inputs": "in", "Held": "held", "Outputs": "out", "Work": "work"}
+
+    notes: tuple[str, ...]  # where the chip differs from the spec
+    nest: Nest
+    granule: int
+    reductions: int
+    inputs: tuple[Stream, ...]
+    held: tuple[Stream, ...]
+    held_keys: tuple[Stream, ...]  # if none of these moves, no held stream does
+    held_moves: bool  # from job to job, which earns it two buffers
+    held_from: int  # the first pass that needs it
+    outputs: tuple[Stream, ...]
+    margins: tuple[Margin, ...]
+    work: tuple[Buffer, ...]
+    scratch: str  # its size in C++
+    prepare: Listing
+    compute: Listing
+    host_scalars: tuple[str, ...]
+    host_attrs: tuple[str, ...]
+    fewest_rows: int
+    block_rows: tuple[tuple[Size, int], ...]
+
+    @property
+    def writes_columns(self) -> bool:
+        return any(stream.form is Form.TILE for stream in self.outputs)
+
+    @property
+    def shelves(self) -> dict[str, Sequence[Buffer]]:
+        groups = (self.inputs, self.held, self.outputs, self.work)
+        return {name: group for name, group in zip(self.handles, groups, strict=True) if group}
+
+    @staticmethod
+    def bits_by_form(buffers: Sequence[Buffer]) -> list[int]:
+        return [sum(buffer.bits for buffer in buffers if buffer.form is form) for form in Form]
+
+
+def plan_fused(program: Program, target: Target) -> Fused:
+    equal, arch = Equalities(program), target.arch
+    traced = trace(program, equal)
+    nest = plan_nest(traced, equal)
+    legaliser = Legaliser(graph := Graph(arch, nest))
+    writes = legaliser.run(traced.writes)
+    selector = Selector(graph)
+    results, prepared = _select(selector, writes)
+    schedule = Schedule(list(results), prepared)
+
+    loads = {value: value.access for value in schedule.values if value.access}
+    held = {value: access for value, access in loads.items() if nest.is_held(access)}
+    accesses = loads | results
+    names = dict(zip(accesses, cpp.distinct([a.tensor for a in accesses.values()]), strict=True))
+    owners = (
+        dict.fromkeys(loads, "in") | dict.fromkeys(held, "held") | dict.fromkeys(results, "out")
+    )
+    lister = Lister(schedule, {v: (owners[v], names[v]) for v in accesses}, selector.type_of)
+
+    def streams(values: Iterable[Value]) -> tuple[Stream, ...]:
+        return tuple(
+            Stream(
+                member=f"{names[value]}Local",
+                form=nest.form(access := accesses[value]),
+                bits=value.bits,
+                type=selector.type_of(value.dtype),
+                name=names[value],
+                tensor=access.tensor,
+                window=nest.window(access),
+                condition=_store_condition(schedule, value)
+                if value in results
+                else _load_condition(schedule, value),
+            )
+            for value in values
+        )
+
+    movements = {(bool(a.width), *(x.moves(a) for x in nest.loops)): v for v, a in held.items()}
+    notes = _notes(legaliser.saturated)
+    scalars = selector.host_scalars
+    scalar_field = Field("float", "hostScalars", "of dims and attrs", (len(scalars),))
+    stored = list(results.values())
+    return Fused(
+        reason="; ".join([_summary(nest, schedule), *(f"unlike the spec, {n}" for n in notes)]),
+        checks=(
+            *legaliser.checks,
+            *copy_checks(nest, list(accesses.values()), traced.margins, arch),
+        ),
+        fields=(*_FIELDS, scalar_field) if scalars else _FIELDS,
+        files=_FILES,
+        shared_includes=("opdsl_walk.h",),
+        host_includes=("opdsl_row_split.h",),
+        in_place=_in_place(program, traced),
+        notes=notes,
+        nest=nest,
+        granule=_granule(schedule),
+        reductions=len(schedule.sections) - 1,
+        inputs=streams(value for value in loads if value not in held),
+        held=streams(held),
+        held_keys=streams(movements.values()),
+        held_moves=any(loop.moves(access) for loop in nest.loops for access in held.values()),
+        held_from=_first_section(schedule, prepared | set(held)),
+        outputs=streams(results),
+        margins=traced.margins,
+        work=tuple(Buffer(name, slot.form, slot.bits) for slot, name in lister.slot_names.items()),
+        scratch=_scratch(schedule),
+        prepare=lister.listing([schedule.prepare]),
+        compute=lister.listing(schedule.sections),
+        host_scalars=tuple(scalar.expression for scalar in scalars),
+        host_attrs=tuple(sorted({name for scalar in scalars for name in scalar.attrs})),
+        fewest_rows=fewest_rows(nest, stored, arch),
+        block_rows=block_rows(nest, stored, arch),
+    )
+
+
+def _select(selector: Selector, writes: Sequence[Write]) -> tuple[dict[Value, Access], set[Value]]:
+    """The value that each store takes, and the values that are prepared ahead of `Compute`."""
+    graph = selector.graph
+    for node in walk(write.value for write in writes):  # in order, to keep the recursion shallow
+        form = graph.forms[node]
+        if form and node.dtype is not BOOL and not isinstance(node.primitive, Bitcast):
+            selector.vector(node, form)
+    uses = [selector.vector(write.value, graph.nest.form(write.access)) for write in writes]
+    prepared = prepared_values([use.value for use in uses], graph.nest.is_held)
+    results: dict[Value, Access] = {}
+    for write, use in zip(writes, uses, strict=True):
+        value = use.value
+        has_a_buffer = value.access or value.reduces or value in prepared or value in results
+        results[selector.copy(use) if has_a_buffer else value] = write.access
+    return results, prepared
+
+
+def _granule(schedule: Schedule) -> int:
+    """Rows start on a block in every dtype. Masks have no rows."""
+    rowed = (Form.TILE, Form.COLUMNS, Form.LANES)
+    widths = (v.bits for v in schedule.values if v.form in rowed and v.dtype is not BOOL)
+    return 256 // min(32, *widths, 32)
+
+
+def _scratch(schedule: Schedule) -> str:
+    needs = {value.scratch for value in schedule.values if value.scratch}
+    needs -= {"Spread"} if "Reduce" in needs else set()
+    sizes = [f"capacity.{need}Bytes()" for need in sorted(needs)]
+    return f"Max({', '.join(sizes)})" if len(sizes) > 1 else "".join(sizes)
+
+
+def _first_section(schedule: Schedule, values: set[Value]) -> int:
+    readers = (
+        number
+        for number, section in enumerate(schedule.sections)
+        if any(values.intersection(call.sources) for call in section.calls)
+    )
+    return next(readers, 0)
+
+
+def _load_condition(schedule: Schedule, loaded: Value) -> str:
+    """The passes in which a call reads it. Empty for all of them."""
+
+    def is_read(statements: Iterable[Sequence[Value]]) -> bool:
+        return any(loaded in value.sources for statement in statements for value in statement)
+
+    tests: list[str] = []
+    for number, section in enumerate(schedule.sections):
+        if is_read(section.shared):
+            return "" if len(tests) == number else " || ".join([*tests, f"tile.Reaches({number})"])
+        tests += [f"tile.InPass({number})"] if is_read(section.reducing) else []
+    return " || ".join(tests)
+
+
+def _store_condition(schedule: Schedule, stored: Value) -> str:
+    last_pass = len(schedule.sections) - 1
+    tests = [f"tile.InPass({last_pass})"] if last_pass else []
+    return " && ".join(tests if stored.form is Form.TILE else [*tests, "tile.col == 0"])
+
+
+def _in_place(program: Program, traced: Trace) -> frozenset[str]:
+    """An output may overwrite its input if each tile reads only what it writes itself."""
+
+    def places(accesses: Iterable[Access], tensor: str | None) -> set[tuple[object, ...]]:
+        return {(a.start, a.strides, a.width) for a in accesses if a.tensor == tensor}
+
+    written = [write.access for write in traced.writes if write.access.width]
+    with_margins = {margin.tensor for margin in traced.margins}
+    return frozenset(
+        port.name
+        for port in program.ports
+        if port.updates
+        and port.name not in with_margins
+        and places(traced.reads, port.updates) <= places(written, port.name)
+    )
+
+
+def _notes(saturated: set[DType]) -> tuple[str, ...]:
+    names = " and ".join(sorted(dtype.name for dtype in saturated))
+    return (f"the chip by default saturates results in {names}",) if saturated else ()
+
+
+def _summary(nest: Nest, schedule: Schedule) -> str:
+    reductions = sum(value.reduces for value in schedule.values)
+    rows = nest.slow_extent * nest.rows.extent * nest.fast_extent
+    shape = f"one run of {nest.cols}" if rows == ONE else f"{rows.grouped()} rows of {nest.cols}"
+    return shape + (f", with {reductions} reduction{'s' * (reductions > 1)}" if reductions else "")

@@ -1,0 +1,370 @@
+"""From a program to what one element of each output is, on a nest of rows and one column loop.
+
+An index is a polynomial in the loops' variables. Following it back from an output dissolves every
+slice, broadcast, transpose and reshape into the strides of a read. A join cuts the columns into
+pieces instead, each of which is traced by itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from opdsl.emit.fused.elements import Access, Read, RowReduce, Write, element
+from opdsl.emit.fused.equalities import Equalities
+from opdsl.emit.fused.placement import Margin, Placement, place, row_major
+from opdsl.emit.kernel import Unsupported
+from opdsl.emit.regrouping import regroup
+from opdsl.ir.composites import Call, expand
+from opdsl.ir.merging import merge_duplicates
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
+from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from opdsl.ir.primitives.reductions import Reduce
+from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
+from opdsl.ir.program import Port, Program, Role
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, product
+from opdsl.numerics.rounding import Rounding
+
+_COLUMN = "#column"  # no dim has such a name
+_POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
+_MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Trace:
+    rows: Shape  # the extent of each loop but the columns'
+    writes: tuple[Write, ...]
+    margins: tuple[Margin, ...]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return walk(write.value for write in self.writes)
+
+    @property
+    def reads(self) -> list[Access]:
+        return [node.primitive.access for node in self.nodes if isinstance(node.primitive, Read)]
+
+
+def trace(program: Program, equal: Equalities) -> Trace:
+    outputs = program.ports_of(Role.OUTPUT)
+    values = _named_bodies([port.value for port in outputs])
+    nodes = walk(values)
+    for node in nodes:
+        _require_fusable(node)
+    ports = {port.name: port for port in program.ports if port.role is not Role.EXTRA}
+    placements = {name: place(port, equal) for name, port in ports.items()}
+
+    refusals = []
+    for rows in _likely_rows(values, equal):
+        tracer = functools.partial(_Tracer, rows, equal, placements)
+        try:
+            traced = tracer({}).run(outputs, values)
+        except Unsupported as refusal:
+            refusals.append(refusal)
+            continue
+        # A row that is read both whole and in parts is loaded once if everything works on parts.
+        if cuts := _overlaps(traced.reads):
+            in_parts = tracer(cuts).run(outputs, values)
+            return traced if _overlaps(in_parts.reads) else in_parts
+        return traced
+    raise refusals[0]
+
+
+def _named_bodies(values: Sequence[Node]) -> list[Node]:
+    """Without library calls or repeated work. A call's result takes the name that the call had."""
+    nodes = walk(
+        values, lambda n: (n.primitive.body,) if isinstance(n.primitive, Call) else n.operands
+    )
+    merged = dict(zip(nodes, merge_duplicates(expand(nodes)), strict=True))
+    for node in nodes:
+        if isinstance(node.primitive, Call):
+            function, result = node.primitive.composite.function, merged[node]
+            result.name = node.name or result.name or (None if function[0] == "_" else function)
+    return [merged[value] for value in values]
+
+
+def _require_fusable(node: Node) -> None:
+    match node.primitive:
+        case Reduce(combine, axes):
+            shape = node.operands[0].shape
+            if any(shape[axis] != ONE and set(shape[axis + 1 :]) - {ONE} for axis in axes):
+                raise Unsupported(f"fused code takes a `{combine}` over the last axis only")
+        case Slice(count=count, step=step) if step < 0 and count != ONE:
+            raise Unsupported("fused code takes no slice that runs backwards")
+        case Constant(values) if len(values) > 1:
+            raise Unsupported("fused code takes no list of numbers; make it an input")
+        case Tensor() | Attribute() | Constant() | Relation():
+            pass
+        case other if not isinstance(other, _POINTWISE + _MOVES):
+            raise Unsupported(f"fused code has no `{other.name}`")
+
+
+def _likely_rows(values: Sequence[Node], equal: Equalities) -> list[Shape]:
+    """The leading axes of what is reduced, or else of an output, or of a step on the way."""
+
+    def axes(node: Node) -> Shape:
+        return tuple(size for size in equal.shape(node.shape) if size != ONE)
+
+    def longest_first(shapes: list[Shape]) -> list[Shape]:
+        return sorted(shapes, key=len, reverse=True)
+
+    nodes = walk(values)
+    reduced = [axes(node) for node in nodes if isinstance(node.primitive, Reduce)]
+    outputs = longest_first([axes(value)[:-1] for value in values])
+    outputs += [axes(value) for value in values if value.shape[-1:] == (ONE,)]
+    steps = [axes(node)[:-1] for node in nodes if axes(node)]
+    return list(dict.fromkeys(longest_first(reduced) + outputs + longest_first(steps)))
+
+
+def _overlaps(reads: Sequence[Access]) -> dict[str, list[Size]]:
+    """For each tensor of which two reads take the same columns, where its reads start and end."""
+    cuts: dict[str, list[Size]] = {}
+    spans = [(read, read.start + read.width) for read in reads if read.width]
+    for (a, a_end), (b, b_end) in itertools.combinations(spans, 2):
+        are_apart = a.start.is_at_least(b_end) or b.start.is_at_least(a_end)
+        if (a.tensor, a.strides) == (b.tensor, b.strides) and not are_apart:
+            cuts.setdefault(a.tensor, []).extend([a.start, b.start, a_end, b_end])
+    return cuts
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """The columns of a row of `extent` that lie above all the `lows` and below all the `highs`."""
+
+    extent: Size
+    lows: tuple[Size, ...]
+    highs: tuple[Size, ...]
+
+    @property
+    def start(self) -> Size:
+        return functools.reduce(functools.partial(apply, "maximum"), self.lows)
+
+    @property
+    def end(self) -> Size:
+        return functools.reduce(functools.partial(apply, "minimum"), self.highs)
+
+    def lies_below(self, column: Size) -> bool:
+        if any(column.is_at_least(high) for high in self.highs):
+            return True
+        if any(low.is_at_least(column) for low in self.lows):
+            return False
+        raise _Straddles(column)
+
+
+@dataclass
+class _Straddles(Exception):
+    column: Size
+
+
+@dataclass(frozen=True)
+class _Loop:
+    variable: str
+    extent: Size
+
+
+def _coefficient(index: Size, variable: str) -> Size:
+    terms = ((factors, n) for factors, n in index.terms if variable in factors)
+    return sum((product(Size.of(f) for f in fs if f != variable) * n for fs, n in terms), ZERO)
+
+
+def _counting(loops: Sequence[_Loop]) -> Size:
+    """The index of an axis that these loops count through, the last the fastest."""
+    strides = row_major(tuple(loop.extent for loop in loops))
+    return sum((Size.of(x.variable) * s for x, s in zip(loops, strides, strict=True)), ZERO)
+
+
+class _Tracer:
+    def __init__(
+        self,
+        rows: Shape,
+        equal: Equalities,
+        placements: Mapping[str, Placement],
+        cuts: Mapping[str, Sequence[Size]],
+    ) -> None:
+        self.loops = [_Loop(f"#{number}", extent) for number, extent in enumerate(rows)]
+        self.equal, self.placements, self.cuts = equal, placements, cuts
+        self.traced: dict[tuple[Node, Shape, _Piece], Node] = {}
+
+    def run(self, outputs: Sequence[Port], values: Sequence[Node]) -> Trace:
+        writes = [w for pair in zip(outputs, values, strict=True) for w in self._writes(*pair)]
+        merged = merge_duplicates(write.value for write in writes)
+        return Trace(
+            tuple(loop.extent for loop in self.loops),
+            tuple(Write(w.access, value) for w, value in zip(writes, merged, strict=True)),
+            tuple(margin for port in outputs for margin in self.placements[port.name].margins),
+        )
+
+    def _writes(self, port: Port, value: Node) -> list[Write]:
+        shape, rows = self.equal.shape(value.shape), product(loop.extent for loop in self.loops)
+        sizes = (size for node in reversed(walk([value])) for size in reversed(node.shape))
+        widths = (
+            w for w in self.equal.shape([ONE, *sizes]) if self.equal.hold(rows * w, product(shape))
+        )
+        width = next(widths, None)
+        index = None if width is None else self._regrouped(self._loops(width), shape)
+        if width is None or index is None:
+            raise Unsupported(
+                f"fused code cannot make `{port.name}` from the same rows as the rest"
+            )
+
+        def write(piece: _Piece) -> Write:
+            access = self._access(port.name, value, index, piece)
+            return Write(access, self._element(value, index, piece))
+
+        return list(self._in_pieces(_Piece(width, (ZERO,), (width,)), write))
+
+    def _loops(self, width: Size) -> list[_Loop]:
+        return self.loops if width == ONE else [*self.loops, _Loop(_COLUMN, width)]
+
+    @staticmethod
+    def _regrouped(loops: Sequence[_Loop], shape: Shape) -> Shape | None:
+        groups = regroup(loops, shape, lambda *_: None)
+        return None if groups is None else tuple(map(_counting, groups))
+
+    def _in_pieces(self, piece: _Piece, make: Callable[[_Piece], _Result]) -> Iterator[_Result]:
+        try:
+            made = make(piece)
+        except _Straddles as cut:
+            yield from self._in_pieces(replace(piece, highs=(*piece.highs, cut.column)), make)
+            yield from self._in_pieces(replace(piece, lows=(*piece.lows, cut.column)), make)
+        else:
+            yield made
+
+    def _width(self, piece: _Piece) -> Size:
+        return self.equal.simplest(piece.end - piece.start)
+
+    def _element(self, node: Node, index: Shape, piece: _Piece) -> Node:
+        if not any(_COLUMN in position.dims for position in index):
+            piece = _Piece(ONE, (ZERO,), (ONE,))  # the same in every piece
+        if (node, index, piece) not in self.traced:
+            traced = self.traced[node, index, piece] = self._trace(node, index, piece)
+            traced.name = traced.name or node.name
+        return self.traced[node, index, piece]
+
+    def _trace(self, node: Node, index: Shape, piece: _Piece) -> Node:
+        def operand(position: Shape) -> Node:
+            return self._element(node.operands[0], position, piece)
+
+        match node.primitive:
+            case Tensor(name):
+                return self._read(name, node, index, piece)
+            case Reduce():
+                return self._reduce(node, node.primitive, index)
+            case Concat(axis):
+                return self._joined(node, axis, index, piece)
+            case Slice(axis, start, _, step):
+                position = index[axis] * step + self.equal.simplest(start)
+                return operand((*index[:axis], position, *index[axis + 1 :]))
+            case Transpose(axes):
+                return operand(tuple(index[axes.index(axis)] for axis in range(len(axes))))
+            case Reshape():
+                return operand(self._unreshaped(node, index, piece))
+        operands = [self._element(x, _broadcast(index, x.shape), piece) for x in node.operands]
+        match node.primitive:
+            case Broadcast():
+                return operands[0]
+            case Constant() as constant:
+                return element(replace(constant, type=replace(node.type, shape=())), node.dtype)
+        return element(node.primitive, node.dtype, *operands)
+
+    def _read(self, tensor: str, node: Node, index: Shape, piece: _Piece) -> Node:
+        access = self._access(tensor, node, index, piece)
+        if access.width:
+            for cut in self.cuts.get(tensor, ()):
+                piece.lies_below(cut - access.start + piece.start)
+        return element(Read(replace(access, copies=1)), node.dtype)
+
+    def _access(self, tensor: str, node: Node, index: Shape, piece: _Piece) -> Access:
+        placed = self.placements[tensor]
+        address = sum((a * b for a, b in zip(index, placed.strides, strict=True)), placed.start)
+        strides = tuple(_coefficient(address, loop.variable) for loop in self.loops)
+        step, width = _coefficient(address, _COLUMN), self._width(piece)
+        start = Size(tuple(t for t in address.terms if not any("#" in str(f) for f in t[0])))
+        start += piece.start * step
+        if step == ZERO or width == ONE:
+            return Access(tensor, node.dtype, start, strides, None, placed.copies)
+        if step != ONE:
+            raise Unsupported(
+                f"fused code takes rows of neighbours, not every {step} of `{tensor}`"
+            )
+        return Access(tensor, node.dtype, start, strides, width)
+
+    def _reduce(self, node: Node, reduce: Reduce, index: Shape) -> Node:
+        (x,) = node.operands
+        if any(_COLUMN in position.dims for position in index):
+            raise Unsupported(f"fused code cannot spread a `{reduce.combine}` along a row")
+        width = self.equal.simplest(product(x.shape[axis] for axis in reduce.axes))
+        inner = tuple(
+            Size.of(_COLUMN) if axis in reduce.axes and x.shape[axis] != ONE else position
+            for axis, position in enumerate(index)
+        )
+
+        def part(piece: _Piece) -> Node:
+            value, columns = self._element(x, inner, piece), self._width(piece)
+            if columns != ONE:
+                return element(RowReduce(reduce.combine, columns), node.dtype, value)
+            widen = Cast(node.dtype, Rounding.RINT, saturate=False)
+            return value if value.dtype is node.dtype else element(widen, node.dtype, value)
+
+        parts = self._in_pieces(_Piece(width, (ZERO,), (width,)), part)
+        symbol = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum"}[reduce.combine]
+        return functools.reduce(lambda a, b: element(Elementwise(symbol), a.dtype, a, b), parts)
+
+    def _joined(self, node: Node, axis: int, index: Shape, piece: _Piece) -> Node:
+        position = index[axis]
+        runs_along = _COLUMN in position.dims
+        shift = position - Size.of(_COLUMN) if runs_along else position
+        if any("#" in name for name in shift.dims):
+            raise Unsupported("fused code takes a join along the last axis only")
+        chosen, start = node.operands[-1], ZERO
+        for part in node.operands[:-1]:
+            end = start + self.equal.simplest(part.shape[axis])
+            if not (runs_along or shift.is_at_least(end) or end.is_at_least(shift + 1)):
+                raise Unsupported(f"fused code cannot tell which part of a join holds {shift}")
+            if piece.lies_below(end - shift) if runs_along else not shift.is_at_least(end):
+                chosen = part
+                break
+            start = end
+        local = ZERO if chosen.shape[axis] == ONE else position - start
+        return self._element(chosen, (*index[:axis], local, *index[axis + 1 :]), piece)
+
+    def _unreshaped(self, node: Node, index: Shape, piece: _Piece) -> Shape:
+        old = self.equal.shape(node.operands[0].shape)
+        axes = [axis for axis, size in enumerate(old) if size != ONE]
+        pending = [p for p in zip(self.equal.shape(node.shape), index, strict=True) if p[0] != ONE]
+        result = [ZERO] * len(old)
+        for end in (0, -1):
+            while axes and pending and old[axes[end]] == pending[end][0]:
+                result[axes.pop(end)] = pending.pop(end)[1]
+        sizes = tuple(size for size, _ in pending)
+        if len(axes) == 1:
+            strides = zip(pending, row_major(sizes), strict=True)
+            result[axes[0]] = sum((position * stride for (_, position), stride in strides), ZERO)
+        elif axes:
+            # Axes were merged, which comes undone only if whole loops count through them.
+            loops = self._loops(piece.extent)
+            groups = [[x for x in loops if x.variable in position.dims] for _, position in pending]
+            counted = [loop for group in groups for loop in group]
+            positions = self._regrouped(counted, tuple(old[axis] for axis in axes))
+            if (
+                positions is None
+                or [position for _, position in pending] != list(map(_counting, groups))
+                or not self.equal.hold(product(loop.extent for loop in counted), product(sizes))
+            ):
+                shapes = f"{node.operands[0].type} to {node.type}"
+                raise Unsupported(
+                    f"fused code cannot follow its rows through a reshape of {shapes}"
+                )
+            for axis, position in zip(axes, positions, strict=True):
+                result[axis] = position
+        return tuple(result)
+
+
+def _broadcast(index: Shape, shape: Shape) -> Shape:
+    kept = index[len(index) - len(shape) :]
+    return tuple(ZERO if size == ONE else at for at, size in zip(kept, shape, strict=True))

@@ -1,0 +1,33 @@
+"""Common subexpressions: nodes that apply one primitive to the same operands become one node."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.sources import Constant
+
+
+class NodeTable:
+    """Keeps one node for each computation."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Hashable, Node] = {}
+
+    def add(self, node: Node) -> Node:
+        """The first node that computes the same. The operands must come from this table."""
+        # As text, -0.0 differs from 0.0 and NaN equals NaN.
+        spelling = repr(node.primitive.values) if isinstance(node.primitive, Constant) else None
+        key = (spelling or node.primitive, node.operands, node.type)
+        return self._nodes.setdefault(key, node)
+
+
+def merge_duplicates(roots: Iterable[Node]) -> list[Node]:
+    """`roots` in a new graph that computes nothing twice. A merged node keeps its first name."""
+    roots, table = list(roots), NodeTable()
+    merged: dict[Node, Node] = {}
+    for node in walk(roots):
+        operands = tuple(merged[operand] for operand in node.operands)
+        merged[node] = table.add(Node(node.primitive, operands, node.type))
+        merged[node].name = merged[node].name or node.name
+    return [merged[root] for root in roots]

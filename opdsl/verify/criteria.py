@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from opdsl.numerics.dtypes import F32, F64, Array, DType
+from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import epsilon, numbers_of
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation, Unjudgeable
@@ -89,6 +90,7 @@ class Derived:
         if not bound.interval:
             return Ruling(is_right, g, g)
 
+        low, high = (np.where(self._misrounded[positions], g, end) for end in (low, high))
         is_inside = (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
         is_credible = self._is_credible(g, a, low, high, bound.dtype)
         is_vague = is_inside & ~is_credible & np.isfinite(a) & np.isfinite(g)
@@ -110,6 +112,33 @@ class Derived:
         if not whole.picks:
             return np.broadcast_to(False, whole.held.size)
         return valid_choices(whole, self.logical_actual())
+
+    @functools.cached_property
+    def _misrounded(self) -> Array:
+        """Where a result differs that is, almost bit for bit, the spec with a directed rounding.
+
+        After an earlier rounding to 16 bits, each element's bound alone would let that through.
+        """
+        derivation, golden = self.derivation, self.derivation.whole.held
+        nowhere = np.broadcast_to(False, golden.size)
+        if derivation.whole.dtype.bits > 16 or not derivation.last_narrowing:
+            return nowhere
+        actual = self.logical_actual()
+        differs, fewest = actual != golden, max(golden.size // 8, 32)
+        if np.count_nonzero(differs) < fewest:
+            return nowhere
+        node, written = derivation.last_narrowing
+        operands = derivation.operands_of(node)
+
+        def agrees(mode: Rounding) -> Array:
+            faulty = replace(written, round=mode)
+            return np.asarray(derivation.output_if(node, faulty, operands) == actual)
+
+        telling = differs & ~agrees(Rounding.ROUND)
+        if np.count_nonzero(telling) < fewest or len(np.unique(golden[telling])) < 8:
+            return nowhere
+        directed = (Rounding.TRUNC, Rounding.FLOOR, Rounding.CEIL, Rounding.ODD)
+        return telling.ravel() if any(agrees(mode).mean() > 0.97 for mode in directed) else nowhere
 
 
 def ulps_between(golden: Array, actual: Array, dtype: DType) -> Array:

@@ -16,7 +16,8 @@ from opdsl.errors import OpdslError, error
 from opdsl.golden.arrays import open_stored
 from opdsl.golden.manifest import sha256_of
 from opdsl.ir.composites import Call, expand
-from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
 from opdsl.ir.primitives.movement import View
@@ -101,9 +102,7 @@ class Derivation:
     @functools.cached_property
     def is_exact(self) -> bool:
         """Whether the golden is the only right result, which its graph alone can show."""
-        return not any(
-            _computes_floats(node) or isinstance(node.primitive, Argsort) for node in self.nodes
-        )
+        return not any(map(_leaves_a_choice, walk([self._root], _rule_operands)))
 
     @functools.cached_property
     def precision(self) -> Precision:
@@ -135,6 +134,23 @@ class Derivation:
             case Reduce("sum", axes) if node.dtype.is_float:
                 return SPREAD * math.sqrt(math.prod(sizes(node.operands[0].shape[a] for a in axes)))
         return min(inherited, default=0) if RULES[type(node.primitive)] in MOVING_RULES else 0
+
+    @functools.cached_property
+    def last_narrowing(self) -> tuple[Node, Cast] | None:
+        for node in reversed(self.nodes):
+            if isinstance(node.primitive, Cast) and node.primitive.loses_values(node):
+                return node, node.primitive
+        return None
+
+    def operands_of(self, node: Node) -> list[Array]:
+        return interpret(node.operands, self.bindings)
+
+    def output_if(self, node: Node, primitive: Primitive, operands: Sequence[Array]) -> Array:
+        """The output, had one node done something else."""
+        value = primitive.evaluate(node, operands, self.bindings)
+        bindings = replace(self.bindings, tensors={**self.bindings.tensors, "": np.asarray(value)})
+        stand_in = Node(Tensor("", node.type), (), node.type)
+        return interpret(expand(self.nodes[-1:], {node: stand_in}), bindings)[0]
 
     def bound_at(self, positions: Array) -> Bound:
         """The bounds of the elements at these row-major positions, in their order."""
@@ -187,5 +203,12 @@ def _rounds(node: Node) -> bool:
     return node.dtype.is_float and not _keeps_bits(node)
 
 
-def _computes_floats(node: Node) -> bool:
-    return _rounds(node) and not isinstance(node.primitive, Cast)
+def _leaves_a_choice(node: Node) -> bool:
+    match node.primitive:
+        case Call(composite):
+            return composite.function in CALL_RULES
+        case Argsort():
+            return True
+        case Cast():
+            return False
+    return _rounds(node)

@@ -29,7 +29,7 @@ _WHAT = (
 _OUTSIDE = {
     SURROUND: (
         "surround",
-        "the surround of the valid region is changed: a write strays, or a fill",
+        "the surround of the valid region is written to, or is not filled as declared",
     ),
     PADDING: ("padding", "the padding is not zero"),
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.verify.bounds import epsilon, numbers_of
+from opdsl.verify.bounds import epsilon, least_normal, numbers_of
 from opdsl.verify.comparison import Files, Findings
 from opdsl.verify.criteria import ulps_between
 from opdsl.verify.derivation import Derivation
@@ -64,20 +64,19 @@ class Evidence:
         columns = next((size for size in reversed(self.files.layout.shape) if size > 1), 1)
         return self.findings.is_wrong.reshape(-1, columns)
 
-    def is_explained_by(self, predicted: Array, roundings: float = 1) -> bool:
-        """Whether the wrong elements are what a fault predicts, but for rounding."""
-        g, a = self.golden, self.actual
-        # A prediction counts only as far as it is nearer than the golden itself.
-        slack = np.nan_to_num(np.abs(a - g), nan=0, posinf=0) / 8
-        slack = np.minimum(slack, np.maximum(slack / 8, roundings * grain_of(a, self.dtype)))
-        return mostly(are_close(a, predicted, slack))
+    def is_explained_by(self, predicted: Array) -> bool:
+        """Whether the wrong elements are far nearer to what a fault predicts than to the golden."""
+        error = np.nan_to_num(np.abs(self.actual - self.golden), nan=0, posinf=0)
+        slack = np.maximum(error / 64, 2 * grain_of(self.actual, self.dtype))
+        return mostly(are_close(self.actual, predicted, np.minimum(slack, 0.6 * error)))
 
 
 def grain_of(numbers: Array, dtype: DType) -> Array:
     """About the error that honest arithmetic leaves in such numbers."""
     if not dtype.is_float:
         return np.ones_like(numbers)
-    return np.asarray(max(epsilon(dtype), 2**-18) * np.nan_to_num(np.abs(numbers), posinf=0))
+    size = np.maximum(np.nan_to_num(np.abs(numbers), posinf=0), least_normal(dtype))
+    return np.asarray(max(epsilon(dtype), 2**-18) * size)
 
 
 def are_close(these: Array, those: Array, slack: Array) -> Array:

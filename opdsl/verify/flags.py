@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.spec import Spec
-from opdsl.errors import OpdslError, error, suggestion_or_list
+from opdsl.errors import OpdslError, error, suggestion
 from opdsl.golden.arrays import dtype_of, is_npy, open_npy
 from opdsl.golden.manifest import tensor_entry
 from opdsl.ir.program import spell
@@ -32,7 +32,8 @@ def _named_dtype(given: object) -> DType:
     name = spell(getattr(given, "__name__", given))  # `np.float16` is a class
     if dtype := BY_SPELLING.get(name.lower()):
         return dtype
-    raise error(f"--dtype {name}: no such dtype", hint=suggestion_or_list(name, map(str, DTYPES)))
+    hint = suggestion(name, BY_SPELLING) or f"choose from {', '.join(map(str, DTYPES))}"
+    raise error(f"--dtype {name}: no such dtype", hint=hint)
 
 
 @dataclass(frozen=True)

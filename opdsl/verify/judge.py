@@ -20,7 +20,7 @@ from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance,
 from opdsl.verify.derivation import Derivation, Unjudgeable, check_intact
 from opdsl.verify.flags import Described
 from opdsl.verify.layouts import Layout
-from opdsl.verify.pairing import Listing, Pair
+from opdsl.verify.pairing import Listing, Pair, is_a_golden
 from opdsl.verify.standards import STANDARDS
 from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
 
@@ -112,6 +112,8 @@ def _warnings(pair: Pair) -> Iterator[str]:
         return
     if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
         yield "the result is older than the manifest, so it may be of an earlier run"
+    if pair.actual.name == pair.golden.name and is_a_golden(pair.actual):
+        yield "the result is itself a golden of its own manifest, and perhaps no kernel's"
 
 
 def _unreadable(pair: Pair, files: Files, blank: FileVerdict) -> Judged | None:
@@ -142,7 +144,11 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         parts = [golden[:: golden.size // 256 | 1].copy() for golden, _ in files.meaningful(False)]
         criterion = Within(assumed_tolerance(np.concatenate(parts), files.dtype), "no manifest")
 
-    findings = compare(files, criterion, options.padding)
+    try:
+        findings = compare(files, criterion, options.padding)
+    except MemoryError:
+        hint = "--rtol and --atol need none"
+        raise error(f"not enough memory for the bounds of {blank.golden}", hint=hint) from None
     standards = [
         StandardResult(name, *STANDARDS[name](files.meaningful(options.padding), files.dtype))
         for name in options.standards

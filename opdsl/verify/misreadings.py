@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from opdsl.errors import OpdslError
-from opdsl.numerics.dtypes import BF16, DTYPES, Array, DType
-from opdsl.verify.bounds import numbers_of
+from opdsl.numerics.dtypes import DTYPES, Array, DType
+from opdsl.verify.bounds import least_normal, numbers_of
 from opdsl.verify.comparison import Files
 from opdsl.verify.evidence import Evidence, are_close, grain_of, mostly
 from opdsl.verify.flags import laid_out
@@ -19,7 +20,7 @@ from opdsl.verify.verdict import Cause
 
 KINDS = ("transposed", "layout", "dtype")
 _PROBES = 512
-_FRACTALS = ("ND", "NZ", "NZ(16)", "NZ(8)", "ZZ", "ZN")
+_FRACTALS = ("NZ", "NZ(16)", "NZ(8)", "ZZ", "ZN")
 
 
 def _probed(layout: Layout, data: Array) -> tuple[Array, Array]:
@@ -39,7 +40,9 @@ def _agreement(files: Files, layout: Layout) -> float:
     """The share of the golden's nonzero values that the result has, if read with this layout."""
     positions, found = _probed(layout, files.actual())
     golden = numbers_of(files.logical_golden.flat[positions], files.layout.dtype)
-    telling = (golden != 0) & np.isfinite(golden)
+    # Of a value that is out of the other dtype's range, nothing is left to recognise.
+    least = least_normal(layout.dtype) if layout.dtype.is_float else 1
+    telling = (np.abs(golden) >= least) & (np.abs(golden) <= layout.dtype.max)
     if len(np.unique(golden[telling])) < 3:
         return 0
     floats = [dtype for dtype in (layout.dtype, files.layout.dtype) if dtype.is_float]
@@ -58,10 +61,11 @@ def _fits(files: Files, layout: Layout) -> bool:
 def _orders(layout: Layout) -> Iterator[tuple[str, str, str]]:
     """Other ways to store the tensor: a kind of cause, the steps, and what to call them."""
     axes = [axis for axis, size in enumerate(layout.shape) if size > 1]
-    for steps in _FRACTALS if len(layout.shape) > 1 else _FRACTALS[:1]:
-        yield "layout", steps, f"stored as {steps}, not as {layout.name}"
+    yield "layout", "ND", f"stored as ND, not as {layout.name}"
     for a, b in reversed(list(itertools.combinations(axes, 2))):
         yield "transposed", f"swapaxes({a}, {b})", f"transposed: axes {a} and {b} are swapped"
+    for steps in _FRACTALS:
+        yield "layout", steps, f"stored as {steps}, not as {layout.name}"
 
 
 def read_in_order(files: Files) -> Cause | None:
@@ -74,7 +78,7 @@ def read_in_order(files: Files) -> Cause | None:
 
 def _retyped(layout: Layout, dtype: DType) -> Layout:
     steps = [step for step in layout.steps if step.kind not in ("cast", "view")]
-    retyped = (type(s)(s.kind, s.before, s.after, dtype, dtype, s.places) for s in steps)
+    retyped = (replace(step, source=dtype, target=dtype) for step in steps)
     return Layout(dtype, layout.shape, tuple(retyped))
 
 
@@ -118,12 +122,14 @@ def shifted(evidence: Evidence) -> Cause | None:
     if len(np.unique(evidence.actual)) < 4:
         return None
     files, row = evidence.files, evidence.matrix.shape[1]
+    is_fine = evidence.dtype.is_float and evidence.dtype.bits >= 16
     block = 256 // evidence.dtype.bits
-    for distance, sign in itertools.product(dict.fromkeys([1, row, block, 2, 4]), (1, -1)):
+    distances = [each for each in (1, row, block, 2, 4) if each < files.layout.size]
+    for distance, sign in itertools.product(distances, (1, -1)):
         sources = (evidence.positions - sign * distance) % files.layout.size
         moved = numbers_of(files.logical_golden.flat[sources], files.layout.dtype)
-        slack = grain_of(moved, evidence.dtype) * (evidence.dtype.bits >= BF16.bits)
-        if np.mean(are_close(evidence.actual, moved, slack * evidence.dtype.is_float)) >= 0.85:
+        slack = grain_of(moved, evidence.dtype) * is_fine
+        if np.mean(are_close(evidence.actual, moved, slack)) >= 0.85:
             unit = "one row" if distance == row > 1 else f"{distance} element{'s' * (distance > 1)}"
             return Cause("shifted", f"the values lie {unit} too {'late' if sign > 0 else 'early'}")
     return None

@@ -33,6 +33,10 @@ def find_pairs(first: Path, second: Path | None) -> list[Pair]:
     return pairs
 
 
+def is_a_golden(file: Path) -> bool:
+    return bool(_goldens_at(file))
+
+
 def _in_one_folder(folder: Path) -> list[Pair]:
     if not folder.is_dir():
         reason = "is a file, so a second one must follow" if folder.exists() else "does not exist"
@@ -88,7 +92,7 @@ def _goldens_at(path: Path) -> list[Listing]:
     """The goldens in a folder, or the one that a file is, by the manifests above and below it."""
     below = [file.parent for file in _files_under(path) if file.name == MANIFEST]
     cases = [case for folder in below if (case := read_case(folder))]
-    if cases and (empty := next((case for case in cases if not case.outputs), None)):
+    if empty := next((case for case in cases if not case.outputs), None):
         raise error(f"{empty.manifest} lists no golden", hint="make the case without --zeros")
     if cases:
         return [(case, file) for case in cases for file in case.outputs.values()]

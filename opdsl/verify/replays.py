@@ -5,21 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from opdsl.errors import OpdslError
-from opdsl.ir.composites import expand
-from opdsl.ir.interpreter import interpret
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.reductions import Matmul, Reduce
-from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import numbers_of
 from opdsl.verify.derivation import Derivation, Unjudgeable
-from opdsl.verify.evidence import Evidence
+from opdsl.verify.evidence import Evidence, mostly
 from opdsl.verify.verdict import Cause
 
 # A guess costs an evaluation, so larger cases go without.
@@ -28,7 +26,7 @@ _STEP = 16  # of K, on the cube unit
 
 
 def _replayable(evidence: Evidence) -> Derivation | None:
-    if not (derivation := evidence.derivation):
+    if evidence.wrong_count < 3 or not (derivation := evidence.derivation):
         return None
     try:
         sizes = derivation.bindings.sizes
@@ -38,42 +36,39 @@ def _replayable(evidence: Evidence) -> Derivation | None:
     return derivation if largest <= _MOST_ELEMENTS else None
 
 
-def _explains(evidence: Evidence, derivation: Derivation, node: Node, value: Array) -> bool:
-    """Whether the wrong elements follow from `node` having another value."""
-    stand_in = Node(Tensor("", node.type), (), node.type)
-    bindings = replace(derivation.bindings, tensors={**derivation.bindings.tensors, "": value})
-    (root,) = expand(derivation.nodes[-1:], {node: stand_in})
+def _explains(evidence: Evidence, node: Node, faulty: Primitive, operands: list[Array]) -> bool:
+    derivation = cast(Derivation, evidence.derivation)
     try:
-        (result,) = interpret([root], bindings)
+        output = derivation.output_if(node, faulty, operands)
     except OpdslError:  # the fault would have sent an index astray
         return False
-    return evidence.is_explained_by(numbers_of(result.flat[evidence.positions], root.dtype), 2)
+    predicted = numbers_of(output.flat[evidence.positions], evidence.files.layout.dtype)
+    return evidence.is_explained_by(predicted)
 
 
 def other_cast(evidence: Evidence) -> Cause | None:
     """The last cast that loses something, with another mode or with saturation switched."""
-    if evidence.wrong_count < 3 or not (derivation := _replayable(evidence)):
+    if not ((derivation := _replayable(evidence)) and derivation.last_narrowing):
         return None
-    for node in reversed(derivation.nodes):
-        if isinstance(cast := node.primitive, Cast) and cast.loses_values(node):
-            break
-    else:
-        return None
-    operands = interpret(node.operands, derivation.bindings)
-    what, verb = f"the cast to {node.dtype}", "does not saturate" if cast.saturate else "saturates"
-    faults = {replace(cast, saturate=not cast.saturate): Cause("saturation", f"{what} {verb}")}
-    for mode in Rounding if np.median(evidence.ulps) <= 1 else ():
-        message = f"{what} rounds as `{mode.value}`, not as `{cast.round.value}`"
-        faults[replace(cast, round=mode)] = Cause("rounding", message)
-    for faulty, cause in faults.items():
-        value = faulty.evaluate(node, operands, derivation.bindings)
-        if faulty != cast and _explains(evidence, derivation, node, value):
-            return cause
-    return None
+    node, written = derivation.last_narrowing
+    operands, what = derivation.operands_of(node), f"the cast to {node.dtype}"
+    message = f"{what} {'does not saturate' if written.saturate else 'saturates'}"
+    faults = {replace(written, saturate=not written.saturate): Cause("saturation", message)}
+    for mode in Rounding if mostly((evidence.ulps == 1) | np.isinf(evidence.ulps)) else ():
+        message = f"{what} rounds as `{mode.value}`, not as `{written.round.value}`"
+        faults[replace(written, round=mode)] = Cause("rounding", message)
+    fitting = [each for each in faults if _explains(evidence, node, each, operands)]
+
+    def misses(faulty: Cast) -> int:
+        """Several modes can give the wrong elements, but they differ on the right ones."""
+        output = derivation.output_if(node, faulty, operands)
+        return int(np.count_nonzero(output != evidence.files.logical_actual))
+
+    return faults[min(fitting, key=misses)] if fitting else None
 
 
 def dropped_terms(evidence: Evidence) -> Cause | None:
-    if evidence.wrong_count < 3 or not (derivation := _replayable(evidence)):
+    if not (derivation := _replayable(evidence)):
         return None
     for node in reversed(derivation.nodes):
         match node.primitive:
@@ -83,14 +78,13 @@ def dropped_terms(evidence: Evidence) -> Cause | None:
                 what = f"the sum over axis {axis} leaves out index"
             case _:
                 continue
-        first, *others = interpret(node.operands, derivation.bindings)
+        first, *others = derivation.operands_of(node)
         length = first.shape[axis]
         spans = [*_suspects(evidence, node, first, *others), *_ends(length)]
         for start, stop in dict.fromkeys(span for span in spans if span != (0, length)):
             fewer = first.copy()
             np.moveaxis(fewer, axis, 0)[start:stop] = 0
-            value = node.primitive.evaluate(node, [fewer, *others], derivation.bindings)
-            if _explains(evidence, derivation, node, value):
+            if _explains(evidence, node, node.primitive, [fewer, *others]):
                 span = f"{start:,}" if stop - start == 1 else f"{start:,} to {stop - 1:,}"
                 return Cause("dropped", f"{what} {span} of {length:,}")
     return None

@@ -11,7 +11,7 @@ from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BF16, F16, Array
 from opdsl.verify.bounds import epsilon, numbers_of
 from opdsl.verify.comparison import bits_of
-from opdsl.verify.evidence import Evidence, mostly
+from opdsl.verify.evidence import Evidence, grain_of, mostly
 from opdsl.verify.verdict import Cause
 
 # Fewer wrong elements than this can show a pattern by chance.
@@ -41,7 +41,7 @@ def unwritten(evidence: Evidence) -> Cause | None:
     if not codes[0]:
         return Cause("unwritten", "what is wrong is zero, so perhaps never written")
     data = codes[:1].view(np.uint8)
-    is_fill = len(data) > 1 and (data == data[0]).all()
+    is_fill = (data == data[0]).all() and (len(data) > 1 or evidence.wrong_share > 0.5)
     if not is_fill and (len(np.unique(evidence.golden)) < _ENOUGH or np.isnan(evidence.actual[0])):
         return None
     shown = f"{evidence.actual[0]:.9g} (0x{int(codes[0]):0{2 * len(data)}X})"
@@ -98,8 +98,10 @@ def rounding(evidence: Evidence) -> Cause | None:
         "down": a < g,
         "up": a > g,
     }
-    way = next((f", always {name}" for name, holds in directions.items() if mostly(holds)), "")
-    return Cause("rounding", f"values are one step off{way}, as with another rounding mode")
+    for way, holds in directions.items():
+        if mostly(holds):
+            return Cause("rounding", f"values are one step {way}, as with another rounding mode")
+    return None
 
 
 def _groupings(evidence: Evidence) -> Iterator[tuple[str, Array]]:
@@ -110,29 +112,30 @@ def _groupings(evidence: Evidence) -> Iterator[tuple[str, Array]]:
         yield "column", columns
 
 
-def _medians(values: Array, groups: Array) -> Array:
-    """For each value, the median of its group."""
-    order = np.lexsort((values, groups))
-    _, starts, counts = np.unique(groups[order], return_index=True, return_counts=True)
-    medians = np.empty_like(values)
-    medians[order] = np.repeat(values[order][starts + (counts - 1) // 2], counts)
-    return medians
+def _fitted(estimates: Array, doubts: Array, groups: Array) -> Array:
+    """For each estimate, the mean of its group, with the less doubtful ones counting for more."""
+    weights = np.where(np.isfinite(estimates), doubts**-2, 0)
+    sums = np.bincount(groups, np.where(weights > 0, estimates * weights, 0))
+    return np.asarray((sums / np.bincount(groups, weights))[groups])
 
 
 def factor_or_offset(evidence: Evidence) -> Cause | None:
     g, a = evidence.golden, evidence.actual
+    if len(np.unique(g)) < _ENOUGH or not mostly(np.isfinite(g)) or np.isnan(a).any():
+        return None
+    grain = grain_of(np.fmax(np.abs(a), np.abs(g)), evidence.dtype)
     for noun, groups in _groupings(evidence):
-        if len(np.unique(g)) < _ENOUGH or len(g) < _ENOUGH * len(np.unique(groups)):
+        if len(g) < (_ENOUGH - 1) * len(np.unique(groups)):
             continue
-        factors, offsets = _medians(a / g, groups), _medians(a - g, groups)
-        if factors.all() and evidence.is_explained_by(g * factors, roundings=2):
+        factors, offsets = _fitted(a / g, grain / g, groups), _fitted(a - g, grain, groups)
+        if factors.all() and evidence.is_explained_by(g * factors):
             near = (name for f, name in _KNOWN_FACTORS.items() if abs(factors[0] / f - 1) < 2e-3)
             known = "".join(f", which is {name}" for name in near)
-            alike = f"values are {factors[0]:.6g} times their goldens{known}"
+            alike = f"values are {factors[0]:.5g} times their goldens{known}"
             return Cause("factor", f"each {noun} is off by a factor of its own" if noun else alike)
-        if evidence.is_explained_by(g + offsets, roundings=2):
-            alike = f"values are their goldens {'plus' if offsets[0] > 0 else 'minus'} "
-            alike += f"{abs(offsets[0]):.6g}"
+        if evidence.is_explained_by(g + offsets):
+            sign = "plus" if offsets[0] > 0 else "minus"
+            alike = f"values are their goldens {sign} {abs(offsets[0]):.5g}"
             return Cause("offset", f"each {noun} is off by an offset of its own" if noun else alike)
     return None
 
@@ -140,7 +143,12 @@ def factor_or_offset(evidence: Evidence) -> Cause | None:
 def lost_precision(evidence: Evidence) -> Cause | None:
     g, a, dtype = evidence.golden, evidence.actual, evidence.dtype
     is_finite = np.isfinite(g) & np.isfinite(a)
-    if not dtype.is_float or len(g) < 2 * _ENOUGH or not mostly(is_finite):
+    if len(g) < _ENOUGH or not mostly(is_finite):
+        return None
+    if np.median(evidence.ulps) == 1 and dtype.bits < 32 and dtype.kind != "bool":
+        message = "values are a step off, either way, as from too little precision before rounding"
+        return Cause("precision", message)
+    if not dtype.is_float:
         return None
     g, a = g[is_finite], a[is_finite]
     error = float(np.median(np.abs(a - g) / (np.abs(g) + np.median(np.abs(g)))))

@@ -70,8 +70,9 @@ class Session:
             if (folder := self.out / each.folder) in folders:
                 ports = each.case.program.ports_of(Role.OUTPUT)
                 names = [Path(name) for p in ports for name in (p.file, p.actual) if name]
+                names += [*(name.with_suffix(".npy") for name in names), Path(COUNTERS)]
                 with reporting_os_errors(f"remove the old results in {folder / RESULTS}"):
-                    for name in (*names, *(name.with_suffix(".npy") for name in names), COUNTERS):
+                    for name in names:
                         (folder / RESULTS / name).unlink(missing_ok=True)
 
     def _run_case(

@@ -3,10 +3,14 @@
 
 #include "model/buffers.h"
 #include "model/copies.h"
+#include "model/cross_core.h"
+#include "model/either_side.h"
 #include "model/keywords.h"
 #include "model/launch.h"
 #include "model/math_library.h"
+#include "model/rearranging.h"
 #include "model/reductions.h"
+#include "model/sliced_copies.h"
 #include "model/system.h"
 #include "model/vector.h"
 

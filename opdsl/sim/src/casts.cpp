@@ -58,10 +58,15 @@ constexpr Pair kPairs[] = {
 RoundModes ModesOf(DType from, DType to)
 {
     const Chip& chip = ThisChip();
-    const Types lacking = chip.Is({3002}) ? SetOf(kI4) : chip.Is({3003, 3113}) ? SetOf(kI4, kI64) : 0;
+    const bool isKirin = chip.Is({3003, 3113});
+    if (isKirin && from == to) {
+        return 0;
+    }
+    const Types lacking = chip.Is({3002}) ? SetOf(kI4) : chip.Is({3003}) ? SetOf(kBf16) : isKirin ? SetOf(kBf16, kI64) : 0;
+    const bool isWide = chip.HasWideTypes() || (isKirin && !IsFloat(from) && !IsFloat(to) && from != kI4 && to != kI4);
     for (const Pair& pair : kPairs) {
         if ((pair.from & SetOf(from) & ~lacking) && (pair.to & SetOf(to) & ~lacking)) {
-            return chip.HasWideTypes() ? pair.on3510 : chip.Is({2002}) ? pair.on2002 : pair.on2201;
+            return isWide ? pair.on3510 : chip.Is({2002}) ? pair.on2002 : pair.on2201;
         }
     }
     return 0;

@@ -88,7 +88,7 @@ void Compute(Op op, DType type, std::vector<int64_t>& a, const std::vector<int64
         return y == 0 ? -1 : type == kU64 ? bits(x) / bits(y) : y == -1 ? -bits(x) : x / y;
     };
     const auto shift = [&](int64_t x, int64_t by) -> int64_t {
-        return type != kU64 ? x >> Std::min<int64_t>(by, 63) : by < 64 ? bits(x) >> by : 0;
+        return type != kU64 ? x >> Std::min<uint64_t>(by, 63) : bits(by) < 64 ? bits(x) >> by : 0;
     };
     switch (op) {
         case Op::Add: EACH(bits(a[i]) + bits(b[i]));
@@ -105,7 +105,7 @@ void Compute(Op op, DType type, std::vector<int64_t>& a, const std::vector<int64
         case Op::Abs: EACH(a[i] < 0 ? -bits(a[i]) : a[i]);
         case Op::Neg: EACH(-bits(a[i]));
         case Op::Relu: EACH(a[i] < 0 ? 0 : a[i]);
-        case Op::ShiftLeft: EACH(b[i] < 64 ? bits(a[i]) << b[i] : 0);
+        case Op::ShiftLeft: EACH(bits(b[i]) < 64 ? bits(a[i]) << b[i] : 0);
         case Op::ShiftRight: EACH(shift(a[i], b[i]));
         case Op::RoundingShiftRight: EACH(shift(a[i], b[i]) + (IsSigned(type) && b[i] > 0 ? shift(a[i], b[i] - 1) & 1 : 0));
         default: break;
@@ -143,8 +143,9 @@ Data Result(const Call& call, Op op, const Data& a, const Data& b, const Data& d
     } else {
         std::vector<int64_t> values = a.Integers();
         const std::vector<int64_t> others = b.Integers();
-        if (op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && !others.empty()) {
-            RequireRange(call, Rule::kArgument, "the shift", others[0], 0, ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(dst.type));
+        for (size_t i = 0; op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && i < others.size(); ++i) {
+            const int64_t most = ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(dst.type);
+            RequireRange(call, Rule::kArgument, "the shift", b.IsDefined(i) ? others[i] : 0, 0, most);
         }
         Compute(op, dst.type, values, others);
         result = Data::Of(dst.type, values);
@@ -190,7 +191,11 @@ void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, cons
 void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src0, const Operand& src1)
 {
     RequireSupport(call, op, dst.view.type);
-    RequireType(call, src0.view.type, SetOf(dst.view.type, kF16));
+    const bool widens = op == Op::MulAddDst && src0.view.type == kF16;
+    RequireType(call, src0.view.type, SetOf(widens ? kF16 : dst.view.type));
+    if (BitsOf(src1.view.type) != BitsOf(src0.view.type) || IsFloat(src1.view.type) != IsFloat(src0.view.type)) {
+        Fail(call, Rule::kUnsupported, {"it cannot combine ", NameOf(src0.view.type), " with ", NameOf(src1.view.type)});
+    }
     const Lanes lanes(call, extent, BitsOf(dst.view.type));
     lanes.CheckOverlap(dst, src1.scalar ? "src" : "src0", src0);
     Instruction map(call, PIPE_V);

@@ -16,7 +16,6 @@ struct Access {
     Call call;
     int core;
     int64_t coreIndex;
-    int phase;
     pipe_t pipe;
     uint32_t tick;
     bool isAtomic;
@@ -48,7 +47,13 @@ Allocation* Holding(const void* pointer)
     return nullptr;
 }
 
-bool AreUnordered(const Access& a, const Access& b) { return a.core != b.core && a.phase == b.phase; }
+// Whether an access is by another core, which the running one has not waited for.
+bool Races(const Access& access)
+{
+    const Core& core = ThisCore();
+    const bool isKnown = access.core < static_cast<int>(core.others.size()) && access.tick <= core.others[access.core][access.pipe];
+    return access.core != core.id && !isKnown;
+}
 
 // One instruction's access to one tensor.
 class Visit {
@@ -79,7 +84,7 @@ public:
             }
         }
         const bool isAtomic = writes && instruction.pipe != PIPE_S && core.modes.atomic != Atomic::kNone;
-        accesses.push_back({call, core.id, core.index, core.phase, instruction.pipe, instruction.tick, isAtomic});
+        accesses.push_back({call, core.id, core.index, instruction.pipe, instruction.tick, isAtomic});
     }
 
     void Read(const Run& run)
@@ -92,7 +97,7 @@ public:
         NoteRead(run, id_);
     }
 
-    void Write(const Run& run)
+    void Write(const Run& run, const uint8_t* bytes)
     {
         if (allocation->writers.empty()) {
             allocation->writers.resize(allocation->size + kSlack);
@@ -100,7 +105,8 @@ public:
                 NoteRead(earlier, id);
             }
         }
-        RequireAfter(allocation->writers, run, "writes", "writing");
+        const bool isSame = std::memcmp(allocation->memory + run.offset, bytes, run.bytes) == 0;
+        RequireAfter(allocation->writers, run, "writes", "writing", isSame);
         if (!allocation->readers.empty()) {
             RequireAfter(allocation->readers, run, "writes", "reading");
         }
@@ -123,13 +129,13 @@ private:
             uint32_t& reader = allocation->readers[i];
             if (reader != before) {
                 before = reader;
-                after = before != 0 && AreUnordered(accesses[before], accesses[id]) ? before : id;
+                after = before != 0 && Races(accesses[before]) ? before : id;
             }
             reader = after;
         }
     }
 
-    void RequireAfter(const Ids& ids, const Run& run, const char* verb, const char* otherVerb) const
+    void RequireAfter(const Ids& ids, const Run& run, const char* verb, const char* otherVerb, bool isHarmless = false) const
     {
         const Access& ours = accesses[id_];
         uint32_t checked = 0;
@@ -143,8 +149,8 @@ private:
             }
             if (other.core == ours.core) {
                 instruction_.RequireAfter(other.pipe, other.tick, verb, role_, otherVerb);
-            } else if (other.phase == ours.phase) {
-                Fail(ours.call, Rule::kCrossCore, {"core ", ours.coreIndex, " ", verb, " byte ", i, " of the allocation of ",
+            } else if (Races(other)) {
+                (isHarmless ? Object : Fail)(ours.call, Rule::kCrossCore, {"core ", ours.coreIndex, " ", verb, " byte ", i, " of the allocation of ",
                      role_, ", which core ", other.coreIndex, " may be ", otherVerb, " with ", other.call});
             }
         }
@@ -156,7 +162,7 @@ private:
         const int64_t line = offset / kCacheLine * kCacheLine;
         for (int64_t i = line; i < line + kCacheLine && i < allocation->size; ++i) {
             const uint32_t id = allocation->writers[i];
-            if (id != 0 && AreUnordered(accesses[id], ours)) {
+            if (id != 0 && Races(accesses[id])) {
                 Fail(ours.call, Rule::kCrossCore, {"its 64-byte cache line goes back whole, over what core ",
                                                    accesses[id].coreIndex, " writes with ", accesses[id].call});
             }
@@ -237,7 +243,7 @@ void Instruction::Write(const char* role, const Global& tensor, const Runs& runs
     int64_t done = 0;
     for (const Run& run : runs) {
         const int64_t first = visit.start + run.offset;
-        visit.Write({first, run.bytes});
+        visit.Write({first, run.bytes}, data.bytes.data() + done);
         if (accesses.back().isAtomic) {
             if (std::memchr(&visit.allocation->undefined[first], 0xFF, run.bytes)) {
                 Object(call, Rule::kUndefined, {"it accumulates into global memory that nothing has written"});

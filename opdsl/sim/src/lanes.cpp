@@ -68,7 +68,13 @@ Lanes::Lanes(const Call& call, const Extent& extent, int bits, int64_t mostRepea
     if (extent.isCount || modes.countsElements) {
         RequireWork(call, "count", total_);
         RequireRange(call, Rule::kBounds, "count", total_, 0, ThisChip().ubBytes * 8);
-        repeats = CeilDiv(total_, width);
+        if (extent.countsEachRepeat) {
+            RequireRange(call, Rule::kRepeat, "repeatTime", repeats, 0, mostRepeats);
+            Append(spans_, 0, width = total_);
+            total_ = -1;
+        } else {
+            repeats = CeilDiv(total_, width);
+        }
         return;
     }
 
@@ -136,8 +142,12 @@ Runs Lanes::RunsOf(const Operand& operand) const
 
 Data Lanes::Read(Instruction& instruction, const char* role, const Operand& operand) const
 {
-    if (!operand.scalar) {
+    if (!operand.IsScalar()) {
         return instruction.Read(role, operand.view, RunsOf(operand));
+    }
+    if (operand.isFirstElement) {
+        const int64_t size = BitsOf(operand.view.type) / 8;
+        return instruction.Read(role, operand.view, Runs(Count(), {0, size}), size);
     }
     Data data(operand.view.type, Count());
     const size_t total = data.bytes.size();
@@ -160,7 +170,7 @@ void Lanes::Write(Instruction& instruction, const Operand& dst, const Data& data
 
 void Lanes::CheckOverlap(const Operand& dst, const char* role, const Operand& src) const
 {
-    if (src.scalar || (dst.view.buffer != src.view.buffer && dst.view.buffer >= 0 && src.view.buffer >= 0)) {
+    if (src.IsScalar() || (dst.view.buffer != src.view.buffer && dst.view.buffer >= 0 && src.view.buffer >= 0)) {
         return;
     }
     const Runs written = RunsOf(dst);

@@ -1,4 +1,4 @@
-// Runs a kernel on each core in turn. A core has a thread only so that it can pause in SyncAll:
+// Runs a kernel on each core in turn. A core has a thread only so that it can wait for another:
 // one runs at a time, in a fixed order, so a run is repeatable.
 #include "model/launch.h"
 
@@ -20,32 +20,18 @@ struct Task {
     Call waitsIn{};
 };
 
-struct Launching {
-    int64_t blocks;
-    KernelMetaType type;
-    std::vector<Counters> counters;
-
-    int VectorsPerBlock() const
-    {
-        const bool isCubeOnly = type == KERNEL_TYPE_AIC_ONLY || type == KERNEL_TYPE_MIX_AIC_1_0;
-        return type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : isCubeOnly ? 0 : 1;
-    }
-    bool HasCubes() const { return type == KERNEL_TYPE_AIC_ONLY || (type >= KERNEL_TYPE_MIX_AIC_1_0 && type != KERNEL_TYPE_AICORE); }
-    int64_t Cores() const { return blocks * (VectorsPerBlock() + HasCubes()); }
-    int64_t BlocksAtOnce() const { return HasCubes() ? ThisChip().cubeCores : ThisChip().vectorCores; }
-};
-
 Launching launch;
+std::vector<Counters> finished;
+bool hasProgressed = false;
 Task* running = nullptr;
 std::mutex turn;
 std::condition_variable paused;
 
 bool HasSeparateCubes() { return ThisChip().Is({2201, 3510}); }
 
-// Vector cores come first.
 void Identify(Core& core)
 {
-    const int64_t vectors = launch.blocks * launch.VectorsPerBlock();
+    const int64_t vectors = launch.Vectors();
     core.type = !HasSeparateCubes() ? MIX : core.id < vectors ? AIV : AIC;
     core.index = core.id < vectors ? core.id : core.id - vectors;
 }
@@ -67,8 +53,9 @@ void Finish(const Core& core)
     if (core.modes.atomic != Atomic::kNone) {
         Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
     }
-    launch.counters.resize(launch.Cores());
-    launch.counters[core.id] = core.counters;
+    finished.resize(launch.Cores());
+    finished[core.id] = core.counters;
+    NoteProgress();
 }
 
 void HandOver(Task* next)
@@ -104,13 +91,13 @@ void WriteCounters()
         return;
     }
     std::fprintf(file, R"({"chip_cores": %d, "cores": [)", launch.VectorsPerBlock() ? ThisChip().vectorCores : ThisChip().cubeCores);
-    for (const Counters& each : launch.counters) {
+    for (const Counters& each : finished) {
         const std::pair<const char*, long long> fields[] = {
             {"bytes_read", each.bytesRead}, {"bytes_written", each.bytesWritten}, {"copies", each.copies},
             {"vector_calls", each.vectorCalls}, {"vector_repeats", each.vectorRepeats},
             {"cube_products", each.cubeProducts}, {"scalar_accesses", each.scalarAccesses}, {"ub_bytes", each.ubBytes},
         };
-        std::fputs(&each == launch.counters.data() ? "{" : ", {", file);
+        std::fputs(&each == finished.data() ? "{" : ", {", file);
         for (const auto& field : fields) {
             std::fprintf(file, R"(%s"%s": %lld)", &field == fields ? "" : ", ", field.first, field.second);
         }
@@ -144,7 +131,8 @@ void DeclareKernelType(KernelMetaType type)
 void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure)
 {
     RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
-    launch = {blocks, KERNEL_TYPE_AIV_ONLY, {}};
+    launch = {blocks, KERNEL_TYPE_AIV_ONLY};
+    finished.clear();
     std::list<Task> waiting;
     for (int id = 0; id < launch.Cores(); ++id) {
         Task& task = waiting.emplace_back();
@@ -160,34 +148,28 @@ void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), cons
         }
     }
     while (!waiting.empty()) {
-        const Task& first = waiting.front();
-        int64_t alike = 0;
-        for (const Task& each : waiting) {
-            alike += each.core.type == first.core.type;
-        }
-        const int64_t expected = blocks * (first.core.type == AIC ? 1 : launch.VectorsPerBlock());
-        if (alike != expected) {
-            Fail(first.waitsIn, Rule::kCrossCore, {"only ", alike, " of ", expected, " cores get here, so they would hang"});
-        }
+        hasProgressed = false;
         waiting.remove_if(Advance);
+        if (!hasProgressed) {
+            const Task& stuck = waiting.front();
+            Fail(stuck.waitsIn, Rule::kCrossCore, {"core ", stuck.core.index, " would hang here: no other core can signal it"});
+        }
     }
+    ForgetSignals();
     ForgetGlobalAccesses();
     WriteCounters();
 }
 
-void MeetOtherCores(const Call& call)
+void Pause(const Call& call)
 {
-    if (launch.blocks > launch.BlocksAtOnce()) {
-        Fail(call, Rule::kBlockCount, {"the launch has ", launch.blocks, " blocks, and only ", launch.BlocksAtOnce(), " run at once"});
-    }
-    Barrier(call, PIPE_ALL);
     Task* task = running;
     task->waitsIn = call;
     HandOver(nullptr);
     WaitForTurn(task);
-    task->core.phase += 1;
 }
 
+void NoteProgress() { hasProgressed = true; }
+const Launching& ThisLaunch() { return launch; }
 int32_t CoreType() { return ThisCore().type; }
 
 }  // namespace AscendC::Model
@@ -199,6 +181,15 @@ int64_t GetBlockNum() { return Model::launch.blocks; }
 int64_t GetTaskRatio() { return Model::ThisCore().type == AIV ? Model::launch.VectorsPerBlock() : 1; }
 int64_t GetSubBlockNum() { return GetTaskRatio(); }
 int64_t GetSubBlockIdx() { return GetBlockIdx() % GetTaskRatio(); }
+
+int64_t GetSystemCycle()
+{
+    int64_t calls = 0;
+    for (const auto& issued : Model::ThisCore().pipes.issued) {
+        calls += issued.size();
+    }
+    return calls;
+}
 
 void Trap(Model::Site site)
 {

@@ -8,25 +8,11 @@ namespace {
 pipe_t SourceOf(HardEvent event) { return pipe_t(static_cast<int>(event) / PIPE_ALL); }
 pipe_t TargetOf(HardEvent event) { return pipe_t(static_cast<int>(event) % PIPE_ALL); }
 
-void Merge(Clock& into, const Clock& other)
-{
-    for (int i = 0; i < PIPE_ALL; ++i) {
-        into[i] = into[i] < other[i] ? other[i] : into[i];
-    }
-}
-
 // The scalar unit issues every instruction, so whatever it has waited for is complete for all.
 Clock& KnownTo(Pipes& pipes, pipe_t pipe)
 {
     Merge(pipes.known[pipe], pipes.known[PIPE_S]);
     return pipes.known[pipe];
-}
-
-Clock Drained(Pipes& pipes, pipe_t pipe)
-{
-    Clock clock = KnownTo(pipes, pipe);
-    clock[pipe] = pipes.issued[pipe].size();
-    return clock;
 }
 
 Flag& FlagOf(const Call& call, HardEvent event, int id)
@@ -43,6 +29,21 @@ Flag& MutexOf(const Call& call, int id)
 }
 
 }  // namespace
+
+void Merge(Clock& into, const Clock& other)
+{
+    for (int i = 0; i < PIPE_ALL; ++i) {
+        into[i] = into[i] < other[i] ? other[i] : into[i];
+    }
+}
+
+Clock Completed(pipe_t pipe)
+{
+    Pipes& pipes = ThisCore().pipes;
+    Clock clock = KnownTo(pipes, pipe);
+    clock[pipe] = pipes.issued[pipe].size();
+    return clock;
+}
 
 const char* NameOf(pipe_t pipe)
 {
@@ -92,7 +93,7 @@ void Set(const Call& call, HardEvent event, int id)
         Fail(call, Rule::kEvent, {NameOf(SourceOf(event)), "_", NameOf(TargetOf(event)), " with id ", id,
                                   " is still set by ", flag.setter});
     }
-    flag = {true, flag.isReserved, call, Drained(ThisCore().pipes, SourceOf(event))};
+    flag = {true, flag.isReserved, call, Completed(SourceOf(event))};
 }
 
 void Wait(const Call& call, HardEvent event, int id)
@@ -113,7 +114,7 @@ void Barrier(const Call& call, pipe_t pipe)
         Fail(call, Rule::kCopyOrder, {"there is no barrier for PIPE_S, which keeps its own order"});
     }
     if (pipe != PIPE_ALL) {
-        pipes.known[pipe] = Drained(pipes, pipe);
+        pipes.known[pipe] = Completed(pipe);
         return;
     }
     for (int each = 0; each < PIPE_ALL; ++each) {
@@ -166,7 +167,7 @@ void Unlock(const Call& call, pipe_t pipe, int id)
         Fail(call, Rule::kEvent, {"mutex ", id, " is not locked"});
     }
     mutex.isSet = false;
-    Merge(mutex.clock, Drained(ThisCore().pipes, pipe));
+    Merge(mutex.clock, Completed(pipe));
 }
 
 void RequireFlagsConsumed()

@@ -35,6 +35,7 @@ void CompareLanes(const Call& call, CMPMODE mode, const Extent& given, const Loc
 {
     const DType type = src0.view.type;
     RequireType(call, type, kFloats | (ThisChip().Is({2201}) && mode == CMPMODE::EQ ? SetOf(kI32) : 0), kWideTypes);
+    RequireType(call, src1.view.type, SetOf(type));
     Extent extent = given;
     if (extent.isCount && extent.mask.count * BitsOf(type) % (kRepeatBytes * 8) != 0) {
         Fail(call, Rule::kCompare, {extent.mask.count, " elements of ", NameOf(type), " are not a multiple of 256 bytes"});
@@ -64,7 +65,7 @@ void CompareLanes(const Call& call, CMPMODE mode, const Extent& given, const Loc
     }
     RequireType(call, dst->type, SetOf(kI8, kU8, kU16, kU32, kU64));
     for (const Operand* src : {&src0, &src1}) {
-        if (!src->scalar && src->view.address != dst->address) {
+        if (!src->IsScalar() && src->view.address != dst->address) {
             for (const Run& run : lanes.RunsOf(*src)) {
                 RequireApart(call, "dst", *dst, bytes, "a source", src->view.As(kU8).From(run.offset), run.bytes);
             }
@@ -89,7 +90,7 @@ void SelectLanes(const Call& call, SELMODE mode, const Extent& extent, const Ope
     const DType type = dst.view.type;
     RequireType(call, type, kFloats, kWideTypes);
     RequireType(call, bits.type, SetOf(kU8, kU16, kU32, kU64));
-    if ((mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) != (src1.scalar != nullptr)) {
+    if ((mode == SELMODE::VSEL_TENSOR_SCALAR_MODE) != (src0.IsScalar() || src1.IsScalar())) {
         Fail(call, Rule::kArgument, {"VSEL_TENSOR_SCALAR_MODE goes with a scalar, and the other modes with a tensor"});
     }
     const Lanes lanes(call, extent, BitsOf(type));

@@ -7,6 +7,7 @@
 #include "model/buffers.h"
 #include "model/chip.h"
 #include "model/data.h"
+#include "model/launch.h"
 #include "model/system.h"
 
 namespace AscendC::Model {
@@ -97,7 +98,7 @@ struct Core {
     int id = 0;  // unique in its launch, unlike GetBlockIdx()
     int32_t type = AIV;
     int64_t index = 0;
-    int phase = 0;  // how many SyncAll calls it has passed
+    std::vector<Clock> others;  // what it knows to be complete on other cores, by their ids
 
     Bytes memory;
     Bytes undefined;
@@ -117,6 +118,26 @@ struct Core {
     Data accumulator{kF32, 0};
     Counters counters;
 };
+
+// The cores of a launch are numbered with the vector cores first.
+struct Launching {
+    int64_t blocks;
+    KernelMetaType type;
+
+    bool HasCubes() const { return type != KERNEL_TYPE_AIV_ONLY && type != KERNEL_TYPE_MIX_AIV_1_0 && type != KERNEL_TYPE_AICORE; }
+    int VectorsPerBlock() const
+    {
+        return type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : type != KERNEL_TYPE_AIC_ONLY && type != KERNEL_TYPE_MIX_AIC_1_0;
+    }
+    int64_t Vectors() const { return blocks * VectorsPerBlock(); }
+    int64_t Cores() const { return Vectors() + (HasCubes() ? blocks : 0); }
+    int64_t BlocksAtOnce() const { return HasCubes() ? ThisChip().cubeCores : ThisChip().vectorCores; }
+};
+
+const Launching& ThisLaunch();
+// Lets the other cores run. It fails if a whole round goes by in which none makes progress.
+void Pause(const Call& call);
+void NoteProgress();
 
 Core* RunningCore();  // null on the host
 Core& ThisCore();
@@ -145,6 +166,9 @@ public:
 };
 
 const char* NameOf(pipe_t pipe);
+void Merge(Clock& into, const Clock& other);
+// What is known to be complete once `pipe` has finished all that it has been given.
+Clock Completed(pipe_t pipe);
 void RequireUnifiedBuffer(const Call& call, TPosition position);
 void RequireOwned(const Call& call, const char* role, const Local& tensor);
 void RequireDefined(const Call& call, const char* verb, const Data& data);
@@ -154,5 +178,6 @@ void RequireApart(const Call& call, const char* role, const Local& one, int64_t 
 void Forget(const Local& tensor, const Origin& origin);
 void RequireFlagsConsumed();
 void ForgetGlobalAccesses();
+void ForgetSignals();
 
 }  // namespace AscendC::Model

@@ -45,6 +45,7 @@ struct Extent {
     int64_t repeats;
     bool setsMask;
     bool isCount = false;
+    bool countsEachRepeat = false;  // in counter mode, as Copy and GatherMask do
 };
 
 // A tensor with its strides in blocks, or a scalar.
@@ -61,10 +62,13 @@ struct Operand {
         return operand;
     }
 
+    bool IsScalar() const { return scalar || isFirstElement; }
+
     Local view{kU8};
     int64_t blockStride = 1;
     int64_t repeatStride = 8;
     const void* scalar = nullptr;
+    bool isFirstElement = false;
 };
 
 }  // namespace Model

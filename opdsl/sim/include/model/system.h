@@ -25,7 +25,6 @@ int32_t CoreType();
 void SetAtomic(const Call& call, Atomic kind, DType type);
 void SetMaskBits(uint64_t high, uint64_t low);
 void SetMaskLength(const Call& call, DType type, MaskMode mode, int64_t length);
-void MeetOtherCores(const Call& call);
 void Dump(const Call& call, const Local& tensor, uint32_t label, uint32_t count);
 
 template <typename T>
@@ -46,6 +45,7 @@ int64_t GetSubBlockIdx();
 int64_t GetSubBlockNum();
 int64_t GetTaskRatio();
 inline int64_t GetTaskRation() { return GetTaskRatio(); }
+int64_t GetSystemCycle();  // the model has no time: this counts the core's calls
 constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 
 void InitSocState();
@@ -70,14 +70,6 @@ template <typename T>
 void SetAtomicMin(OPDSL_SITE) { Model::SetAtomic({"SetAtomicMin", site}, Model::Atomic::kMin, Model::kTypeOf<T>); }
 void SetAtomicNone();
 inline void DisableDmaAtomic() { SetAtomicNone(); }
-
-template <bool isAIVOnly = true>
-void SyncAll(OPDSL_SITE) { Model::MeetOtherCores({"SyncAll", site}); }
-template <bool isAIVOnly = true>
-void SyncAll(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&, int32_t = 0, OPDSL_SITE)
-{
-    Model::MeetOtherCores({"SyncAll", site});
-}
 
 // The model has no caches: it refuses scalar writes to a line that another core writes.
 template <typename T, CacheLine, DcciDst = DcciDst::CACHELINE_OUT>
@@ -104,6 +96,8 @@ void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count, OP
 
 }  // namespace AscendC
 
+#define block_idx (::AscendC::GetBlockIdx())
+#define block_num (::AscendC::GetBlockNum())
 #define g_coreType (::AscendC::Model::CoreType())
 #define ASCEND_IS_AIV (g_coreType != ::AscendC::AIC)
 #define ASCEND_IS_AIC (g_coreType != ::AscendC::AIV)

@@ -159,7 +159,7 @@ void Duplicate(const LocalTensor<T>& dst, const T& scalar, OPDSL_REPEATS, uint16
 template <typename T, bool isSetMask = true>
 void Copy(const LocalTensor<T>& dst, const LocalTensor<T>& src, OPDSL_REPEATS, const CopyRepeatParams& params, OPDSL_SITE)
 {
-    Model::Map({"Copy", site}, Model::Op::Copy, OPDSL_MASKED, {dst.view, params.dstStride, params.dstRepeatSize},
+    Model::Map({"Copy", site}, Model::Op::Copy, {mask, repeats, isSetMask, false, true}, {dst.view, params.dstStride, params.dstRepeatSize},
                {src.view, params.srcStride, params.srcRepeatSize});
 }
 

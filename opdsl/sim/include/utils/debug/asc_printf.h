@@ -1,0 +1,4 @@
+// printf in a kernel.
+#pragma once
+
+#include "kernel_operator.h"

@@ -26,12 +26,18 @@ def record(cls: type[T]) -> type[T]:
     """A dataclass that compares and hashes by its class and fields."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works out a signature for it
     made: Any = dataclasses.dataclass(eq=False, repr=False)(cls)
-    identity = operator.attrgetter("__class__", *(field.name for field in dataclasses.fields(made)))
-    made.__eq__ = lambda self, other: (
-        type(other) is type(self) and identity(self) == identity(other)
-    )
-    made.__hash__ = lambda self: hash(identity(self))
-    made.__repr__ = vars(cls).get("__repr__", _spell)
+    compared = (field.name for field in dataclasses.fields(made) if field.compare)
+    identity = operator.attrgetter("__class__", *compared)
+    methods = {
+        "__eq__": lambda self, other: (
+            type(other) is type(self) and identity(self) == identity(other)
+        ),
+        "__hash__": lambda self: hash(identity(self)),
+        "__repr__": _spell,
+    }
+    for name, method in methods.items():
+        if not vars(cls).get(name):
+            setattr(cls, name, method)
     return cls
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,24 +13,31 @@ from opdsl.errors import error, reporting_os_errors
 
 
 class Staging:
-    """Files wait in a hidden folder, on the same disk, until `commit` moves them into place."""
+    """Files wait in the folder under hidden names, until `commit` moves them into place."""
 
-    def __init__(self, folder: Path, scratch: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._scratch = scratch
+        self._prefix = f".opdsl-{os.urandom(6).hex()}-"
         self._waiting: dict[str, Path] = {}
 
     def path_for(self, name: str) -> Path:
-        return self._waiting.setdefault(name, self._scratch / str(len(self._waiting)))
+        if name not in self._waiting:
+            self._waiting[name] = self._folder / f"{self._prefix}{len(self._waiting)}"
+        return self._waiting[name]
+
+    def discard(self) -> None:
+        for path in self._waiting.values():
+            path.unlink(missing_ok=True)
 
     def commit(self, removing: Iterable[str] = ()) -> None:
         """Removes first, then moves in the order of writing: a record of the rest goes last."""
-        for parent in {(self._folder / name).parent for name in self._waiting} - {self._folder}:
-            parent.mkdir(parents=True, exist_ok=True)
+        for parent in {posixpath.dirname(name) for name in self._waiting} - {""}:
+            (self._folder / parent).mkdir(parents=True, exist_ok=True)
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
             path.replace(self._folder / name)
+        self._waiting.clear()
 
 
 def _nearest(path: Path) -> Path:
@@ -53,18 +61,14 @@ def check_room(folder: Path, names: Iterable[str]) -> None:
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Staging]:
     with reporting_os_errors(f"write to {folder}"):
-        nearest, scratch = _nearest(folder), folder / f".opdsl-{os.urandom(6).hex()}"
+        nearest, staging = _nearest(folder), Staging(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            scratch.mkdir()
-            try:
-                yield Staging(folder, scratch)
-            finally:
-                for left_over in list(scratch.iterdir()):
-                    left_over.unlink()
-                scratch.rmdir()
+            yield staging
         except BaseException:
-            with contextlib.suppress(OSError):  # one that is not empty is in use after all
-                for created in itertools.takewhile(nearest.__ne__, scratch.parents):
+            with contextlib.suppress(OSError):  # a folder that is not empty is in use after all
+                staging.discard()
+                for created in itertools.takewhile(nearest.__ne__, [folder, *folder.parents]):
                     created.rmdir()
             raise
+        staging.discard()

@@ -25,20 +25,27 @@ _FEWEST_SATURATED = 8
 
 
 def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
-    (value,) = expand([port.value])
-    size = math.prod(logical.shape)
-    if size == 1 or not _reads_input(walk([value])):
+    if (size := math.prod(logical.shape)) == 1:
         return None
     dtype, held = port.type.dtype, _sample(logical)
-    numbers, is_mask = dtype.decode(held), _is_mask(value)
-    if not is_mask and (share := float(np.mean(~np.isfinite(numbers)))) > _MOSTLY:
-        return WeakGolden(port.name, "mostly NaN or Inf", share)
+    numbers = dtype.decode(held)
+    not_finite = int(np.count_nonzero(~np.isfinite(numbers))) / held.size
+    saturated = _saturated_share(numbers, dtype)
+    looks_constant = (held == held[0]).all()
+    if max(not_finite, saturated) <= _MOSTLY and not looks_constant:
+        return None  # as most are, and the graph costs more to read than the sample
+    (value,) = expand([port.value])
+    if not _reads_input(walk([value])):
+        return None
+    is_mask = _is_mask(value)
+    if not is_mask and not_finite > _MOSTLY:
+        return WeakGolden(port.name, "mostly NaN or Inf", not_finite)
     # A sample can miss the few ones of a sparse tensor, so the rest is read before this claim.
-    is_constant = (held == held[0]).all() and _is_all(logical, held[0])
+    is_constant = looks_constant and _is_all(logical, held[0])
     if is_constant and size * (1 if is_mask else dtype.bits) >= _FEWEST_BITS:
         return WeakGolden(port.name, "constant", 1.0)
-    if not is_mask and (share := _saturated_share(numbers, dtype)) > _MOSTLY:
-        return WeakGolden(port.name, "mostly saturated", share)
+    if not is_mask and saturated > _MOSTLY:
+        return WeakGolden(port.name, "mostly saturated", saturated)
     return None
 
 
@@ -74,8 +81,9 @@ def _is_mask(value: Node) -> bool:
 
 def _saturated_share(numbers: Array, dtype: DType) -> float:
     """Among the values other than 0, which ReLU and an untouched surround give in plenty."""
-    nonzero = numbers[numbers != 0]
-    limits = np.array([dtype.min, dtype.max], numbers.dtype)
-    at_limit = int(np.isin(nonzero, limits).sum())
+    lowest, highest = np.array([dtype.min, dtype.max], numbers.dtype)
+    at_limit = sum(int(np.count_nonzero(numbers == limit)) for limit in (lowest, highest) if limit)
     has_interior = dtype.bits > 2
-    return at_limit / nonzero.size if has_interior and at_limit >= _FEWEST_SATURATED else 0.0
+    if not has_interior or at_limit < _FEWEST_SATURATED:
+        return 0.0
+    return at_limit / int(np.count_nonzero(numbers))

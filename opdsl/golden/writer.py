@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
@@ -15,6 +14,7 @@ from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import text_file, write_text
 from opdsl.golden.weakness import weakness_of
 from opdsl.ir.program import Port, Role
+from opdsl.records import record
 from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import Staging, check_room, staged
 
@@ -22,7 +22,7 @@ _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to
 _MOST_BLOCKS_DONE_WHOLE = 2
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     seed: int
     supplied: Supplied

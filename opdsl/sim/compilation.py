@@ -29,7 +29,7 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
     own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", "-include", str(prelude), *flags)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [pool.submit(_program_object, compiler, file, root, own_flags) for file in files]
-        jobs += [pool.submit(_model_object, compiler, f) for f in sorted(MODEL.rglob("*.cpp"))]
+        jobs += [pool.submit(_model_object, compiler, f) for f in _model_sources(files, root)]
         jobs.append(pool.submit(_arch_object, compiler, arch))
         objects = [str(job.result()) for job in jobs]
     return compiler.cached(
@@ -37,6 +37,13 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
         [*objects, *flags],
         lambda out: compiler.run(*objects, *_FLAGS, *flags, "-o", out),
     )
+
+
+def _model_sources(files: Sequence[Path], root: Path) -> list[Path]:
+    """A folder of `src` holds one API, and is built only for programs that mention its name."""
+    texts = (text for file in files for text in sources.with_includes(file, [root]).values())
+    code, top = "".join(texts).lower(), MODEL / "src"
+    return sorted(f for f in top.rglob("*.cpp") if f.parent == top or f.parent.name in code)
 
 
 def _prelude(compiler: Compiler) -> Path:

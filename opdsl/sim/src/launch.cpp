@@ -22,6 +22,7 @@ struct Task {
 
 Launching launch;
 std::vector<Counters> finished;
+bool isTypeDeclared = false;
 bool hasProgressed = false;
 Task* running = nullptr;
 std::mutex turn;
@@ -124,14 +125,24 @@ void DeclareKernelType(KernelMetaType type)
 {
     if (HasSeparateCubes()) {
         launch.type = type;
+        isTypeDeclared = true;
         Identify(ThisCore());
     }
+}
+
+KernelMetaType InferKernelType(KernelMetaType type)
+{
+    if (!isTypeDeclared) {
+        DeclareKernelType(type);
+    }
+    return launch.type;
 }
 
 void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure)
 {
     RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
     launch = {blocks, KERNEL_TYPE_AIV_ONLY};
+    isTypeDeclared = false;
     finished.clear();
     std::list<Task> waiting;
     for (int id = 0; id < launch.Cores(); ++id) {

@@ -1,2 +1,7 @@
-// The high-level APIs, which are built on the model's core.
+// The high-level APIs, which are built on the model's core. Matmul has its own header, as in CANN.
 #pragma once
+
+#include "lib/cumsum.h"
+#include "lib/fixpipe.h"
+#include "lib/softmax.h"
+#include "lib/workspace.h"

@@ -14,6 +14,8 @@ namespace AscendC::Model {
 
 // The first core to run says which others there are, so this must be a kernel's first statement.
 void DeclareKernelType(KernelMetaType type);
+// For a kernel that uses the cube unit. Returns the declared type, if there is one.
+KernelMetaType InferKernelType(KernelMetaType type);
 
 void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure);
 

@@ -1,0 +1,39 @@
+// What a Matmul is made of: its rules, its transfers and its arithmetic. Not for kernels.
+#pragma once
+
+#include "lib/matmul_engine.h"
+#include "model/machine.h"
+
+namespace AscendC::Model {
+
+constexpr int64_t kFractalRows = 16;
+
+constexpr int64_t ElementsPerBlock(DType type) { return kBlock * 8 / BitsOf(type); }
+
+// The model's tiling functions note what they were told in the tiling's last field, which only
+// microscaling uses, so that the kernel's calls can be compared with it.
+enum HostNote : int32_t { kNoted = 1 << 30, kTransposesA = 1, kTransposesB = 2, kQuantisesByColumn = 4 };
+
+void RequireMatmulTypes(const Call& call, const MatmulTraits& traits);
+void RequireBiasType(const Call& call, const MatmulTraits& traits);
+void RequireValidTiling(const Call& call, const MatmulTraits& traits, const TCubeTiling& tiling);
+void RequireTranspose(const Call& call, const MatrixType& type, bool isTransposed, const TCubeTiling& tiling, HostNote note);
+void RequireMemory(const Call& call, const char* role, const MatrixType& type, const Tensor& tensor);
+void RequireBatch(const Call& call, const MatmulTraits& traits, const TCubeTiling& tiling, const Batch& batch);
+bool IsQuantised(const MatmulTraits& traits);
+
+// `rows` and `columns` are those of the matrix before any transposition.
+Storage Stored(const Call& call, const char* role, const Tensor& tensor, CubeFormat format, int64_t rows, int64_t columns,
+               bool isTransposed, int64_t nzWidth);
+Data Load(const Call& call, const char* role, const Tensor& tensor, const Runs& runs);
+std::vector<float> LoadWindow(const Call& call, const char* role, const Storage& storage, const Window& window);
+void StoreWindow(const Call& call, const Storage& storage, const Window& window, const Data& values, Atomic atomic);
+
+// sums[m, n] += a[m, k] b[k, n]. Rows of `a` are `pitch` apart.
+void MultiplyAdd(DType input, const float* a, int64_t pitch, const float* b, int64_t m, int64_t n, int64_t k, double* sums);
+
+// L0C to the result's type. `words` has one for each of the `columns`, or none.
+Data Fixpiped(const Call& call, const std::vector<double>& sums, int64_t columns, bool areIntegers,
+              const std::vector<int64_t>& words, bool appliesRelu, DType result);
+
+}  // namespace AscendC::Model

@@ -42,7 +42,9 @@ class Staging:
 
 def _nearest(path: Path) -> Path:
     """The first of `path` and its parents that exists."""
-    return path if path.exists() or path == path.parent else _nearest(path.parent)
+    while not path.exists() and path != path.parent:
+        path = path.parent
+    return path
 
 
 def check_room(folder: Path, names: Iterable[str]) -> None:

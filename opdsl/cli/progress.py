@@ -26,19 +26,24 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
         nonlocal bar, due
         if not is_watched or time.monotonic() < due or (share >= 1 and bar is None):
             return
-        if bar is None:
-            bar = shown.enter_context(_new_bar())
-            bar.add_task(label, total=1)
-        bar.update(bar.task_ids[0], completed=share, refresh=True)
+        bar = bar or _new_bar(label)
+        bar.update(bar.task_ids[0], completed=share)
+        bar.start()
+        bar.refresh()
         due = time.monotonic() + _REDRAW_SECONDS
 
-    with contextlib.ExitStack() as shown:
+    try:
         yield show
+    finally:
+        if bar:
+            bar.stop()
 
 
-def _new_bar() -> Progress:
+def _new_bar(label: str) -> Progress:
     from rich.console import Console
     from rich.progress import Progress
 
     # Refreshing itself would take a thread, and a process with threads is not forked.
-    return Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    bar = Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+    bar.add_task(label, total=1)
+    return bar

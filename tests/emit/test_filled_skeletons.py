@@ -241,7 +241,7 @@ def test_an_unfilled_skeleton_fails_and_writes_nothing(tmp_path, spec_file, dire
 def test_main_names_what_is_wrong_with_a_case(tmp_path, spec_file, direct_program):
     spec = spec_file("op copy { param T: i32 | i8; input x: T[8]; output y: T[8] = x }")
     run = direct_program(spec, "")
-    assert "cannot read the settings in" in run(tmp_path).stderr
+    assert f"cannot read {tmp_path / 'manifest.json'}" in run(tmp_path).stderr
     opdsl.eval_spec(spec, case := tmp_path / "case", settings={"T": "i8"})
     assert "no variant for these params" in run(case).stderr
     opdsl.eval_spec(spec, case)

@@ -17,7 +17,13 @@ struct half { uint16_t bits; };
 struct bfloat16_t { uint16_t bits; };
 enum { PIPE_ALL };
 
+enum QuantMode_t { REQ8, VREQ8, DEQF16, VDEQF16, QF322B8_PRE, VQF322B8_PRE };
+
 namespace AscendC {
+
+struct FixpipeParamsV220 {
+    uint64_t mSize, nSize, srcStride, dstStride, quantPre, deqScalar, reluEn, ndNum;
+};
 
 using mock::Check;
 

@@ -11,7 +11,7 @@ import numpy as np
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
-from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Elementwise
+from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
@@ -76,7 +76,13 @@ class _Simplifier:
         """The node to use in place of one whose operands came from here."""
         node = self._distinct.add(node)
         if node not in self._rewritten:
-            rules = self._skipped, self._folded, self._tabulated, self._widened_first
+            rules = (
+                self._skipped,
+                self._folded,
+                self._tabulated,
+                self._unwidened,
+                self._widened_first,
+            )
             self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
         return self._rewritten[node]
 
@@ -129,6 +135,21 @@ class _Simplifier:
 
         results = node.primitive.evaluate(node, list(map(column, node.operands)), self._bindings)
         return Node(Lookup(Values(results)), (source,), node.type)
+
+    def _unwidened(self, node: Node) -> Node | None:
+        """Integers need no widening to be compared with a scalar that their own dtype holds."""
+        if not isinstance(node.primitive, Compare):
+            return None
+        wide, limit = node.operands
+        if not (isinstance(wide.primitive, Cast) and wide.dtype.is_integer and _is_scalar(limit)):
+            return None
+        (x,), value = wide.operands, limit.primitive.evaluate(limit, [], self._bindings)
+        if not (wide.dtype.holds(x.dtype) and x.dtype.min <= value.item() <= x.dtype.max):
+            return None
+        narrow = Known(Values(value.astype(x.dtype.carrier)))
+        return Node(
+            node.primitive, (x, Node(narrow, (), TensorType(x.dtype, limit.shape))), node.type
+        )
 
     def _widened_first(self, node: Node) -> Node | None:
         """As a node of its own, a factor that every block needs is widened just once."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 
 from opdsl.errors import error
 from opdsl.ir.block_interpreter import BlockInterpreter
-from opdsl.ir.blocks import Block, Sizes, bridged, clipped, extents, runs, whole
+from opdsl.ir.blocks import Block, Sizes, aligned, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Primitive, Reversible
 from opdsl.ir.program import Storage
 from opdsl.numerics.dtypes import Array, DType
@@ -51,9 +52,7 @@ class FileTensor(Primitive):
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         shape, per_byte = bindings.sizes(node.shape), max(8 // node.dtype.bits, 1)
         if block:
-            start, stop = block[-1].start, block[-1].stop
-            in_row = clipped(start - start % per_byte, stop + -stop % per_byte, shape[-1])
-            block = (*block[:-1], in_row)
+            block = (*block[:-1], aligned(block[-1], per_byte, shape[-1]))
         return bridged(block, shape)
 
     def evaluate_block(
@@ -152,4 +151,7 @@ def writing(paths: Sequence[Path], dtype: DType, shape: Sizes) -> Iterator[Tenso
     """A writer of one tensor to each of `paths`."""
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(path.open("w+b", buffering=0)) for path in paths]
+        for file in files if sys.platform == "linux" else ():
+            with contextlib.suppress(OSError):  # it only saves time; a real fault shows in a write
+                os.posix_fallocate(file.fileno(), 0, dtype.byte_count(shape))
         yield TensorWriter([file.fileno() for file in files], dtype, shape)

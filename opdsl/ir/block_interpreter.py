@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from opdsl.ir.blocks import Block, contains, extents, hull, relative, volume
+from opdsl.ir.blocks import Block, contains, extents, hull, relative, unbroadcast, volume
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.numerics.dtypes import Array
@@ -44,33 +45,26 @@ class BlockInterpreter:
 
     def trace(self, blocks: Sequence[Block]) -> list[Step]:
         """What a block of each root takes, in the order of evaluation."""
-        wanted: dict[Node, list[Block]] = {}
+        wanted: dict[Node, list[Block]] = defaultdict(list)
         for root, block in zip(self._roots, blocks, strict=True):
-            wanted.setdefault(root, []).append(block)
+            wanted[root] += [block] if volume(block) else []
         steps = []
         for node in reversed(self._nodes):
-            if node in self._known or node not in wanted:
-                continue
-            for block in _joined(wanted[node]):
+            for block in () if node in self._known else _joined(wanted[node]):
                 block = node.primitive.cover(node, block, self._bindings)
                 steps.append(step := Step(node, block, self._operand_blocks(node, block)))
                 for operand, needed in zip(node.operands, step.operand_blocks, strict=True):
-                    if needed not in (others := wanted.setdefault(operand, [])):
-                        others.append(needed)
+                    if needed not in wanted[operand] and (needed is block or volume(needed)):
+                        wanted[operand].append(needed)
         return steps[::-1]
 
     def _operand_blocks(self, node: Node, block: Block) -> list[Block]:
-        primitive, shapes = node.primitive, self.shapes
-        needed: list[Block] = []
-        for at, operand in enumerate(node.operands):
-            # The general rule gives the same in these two cases, but is slow for an inner loop.
-            if not shapes[operand]:
-                needed.append(())
-            elif primitive.is_pointwise and shapes[operand] == shapes[node]:
-                needed.append(block)
-            else:
-                needed.append(primitive.operand_block(node, at, block, self._bindings))
-        return needed
+        if not node.primitive.is_pointwise:
+            rule, places = node.primitive.operand_block, range(len(node.operands))
+            return [rule(node, place, block, self._bindings) for place in places]
+        # The general rule gives the same, but its symbolic sizes are slow for an inner loop.
+        shapes = [self.shapes[operand] for operand in node.operands]
+        return [block if each == self.shapes[node] else unbroadcast(block, each) for each in shapes]
 
     def evaluate(self, blocks: Sequence[Block]) -> list[Array]:
         """A block of each root."""
@@ -99,10 +93,10 @@ class BlockInterpreter:
         return list(map(value, self._roots, blocks))
 
 
-def _joined(blocks: Iterable[Block]) -> list[Block]:
-    """Without the empty blocks, and with those as one that cost no more together than apart."""
-    joined: list[Block] = []
-    for block in filter(volume, blocks):
+def _joined(blocks: list[Block]) -> list[Block]:
+    """With those blocks as one that cost no more together than apart."""
+    joined = blocks[:1]
+    for block in blocks[1:]:
         for at, other in enumerate(joined):
             if volume(both := hull(block, other)) <= volume(block) + volume(other):
                 joined[at] = both

@@ -31,6 +31,11 @@ def clipped(start: int, stop: int, size: int) -> slice:
     return slice(min(max(start, 0), size), min(max(stop, 0), size))
 
 
+def aligned(part: slice, step: int, size: int) -> slice:
+    """`part`, widened to multiples of `step`."""
+    return clipped(part.start - part.start % step, part.stop + -part.stop % step, size)
+
+
 def relative(inner: Block, outer: Block) -> Block:
     """Where `inner` lies in an array that holds just `outer`."""
     pairs = zip(inner, outer, strict=True)
@@ -49,6 +54,12 @@ def hull(first: Block, second: Block) -> Block:
 def spanning(block: Block, axes: Container[int], shape: Sequence[int]) -> Block:
     """`block`, with all of each of `axes`."""
     return tuple(slice(0, shape[axis]) if axis in axes else part for axis, part in enumerate(block))
+
+
+def unbroadcast(block: Block, shape: Sequence[int]) -> Block:
+    """The part of a tensor of this shape that broadcasts to `block`."""
+    parts = zip(block[len(block) - len(shape) :], shape, strict=True)
+    return tuple([slice(0, 1) if size == 1 else part for part, size in parts])
 
 
 def flat_span(block: Block, shape: Sequence[int]) -> slice:

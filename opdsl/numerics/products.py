@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import largest_magnitude
 
-PANEL_ROWS = 512
+PANEL = 512, 4096  # rows and columns of a product
 _SHORTEST_SUM = 256  # below this, adding up the parts costs more than the narrower call saves
 
 
 def float_product(a: Array, b: Array) -> Array:
     """`a @ b` in f64. BLAS orders its sums by the shapes, so it always gets the same panels."""
-    if a.shape[-2] <= PANEL_ROWS:
-        return np.asarray(a @ b)
-    tops = range(0, a.shape[-2], PANEL_ROWS)
-    return np.concatenate([a[..., top : top + PANEL_ROWS, :] @ b for top in tops], axis=-2)
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    product = np.empty((*batch, a.shape[-2], b.shape[-1]))
+    cuts = (
+        [slice(start, start + step) for start in range(0, size, step)]
+        for size, step in zip(product.shape[-2:], PANEL, strict=True)
+    )
+    for rows, columns in itertools.product(*cuts):
+        np.matmul(a[..., rows, :], b[..., columns], out=product[..., rows, columns])
+    return product
 
 
 def integer_product(a: Array, b: Array) -> Array:

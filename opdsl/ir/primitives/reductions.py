@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from opdsl.errors import Mistake
-from opdsl.ir.blocks import Block, clipped, spanning
+from opdsl.ir.blocks import Block, aligned, clipped, spanning
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
     NUMBERS,
@@ -22,7 +22,7 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.numerics.products import PANEL_ROWS, float_product, integer_product
+from opdsl.numerics.products import PANEL, float_product, integer_product
 
 
 def _widened(held: Array, dtype: DType) -> Array:
@@ -165,7 +165,5 @@ class Matmul(Primitive):
 
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         """Whole panels: they fix the order of a float's sums, and BLAS is slow on fewer rows."""
-        *batch, rows, _ = block
-        height, width = bindings.sizes(node.shape[-2:])
-        start, stop = rows.start - rows.start % PANEL_ROWS, rows.stop + -rows.stop % PANEL_ROWS
-        return (*batch, clipped(start, stop, height), slice(0, width))
+        panels = map(aligned, block[-2:], PANEL, bindings.sizes(node.shape[-2:]))
+        return (*block[:-2], *panels)

@@ -1,0 +1,47 @@
+"""The paths that only long arrays or some values take, against plain definitions."""
+
+import numpy as np
+import pytest
+
+from opdsl.numerics.casts import convert
+from opdsl.numerics.dtypes import BF16, DTYPES, F32, F64, U32, U64
+from opdsl.numerics.products import integer_product
+from opdsl.numerics.random import random_runs, random_words
+from opdsl.numerics.rounding import Rounding
+
+
+def near_ties(source):
+    """Every bf16, which has the ties of all smaller floats, or the `source` value beside it."""
+    with np.errstate(all="ignore"):
+        values = BF16.decode(np.arange(1 << 16)).astype(source.carrier)
+        toward = np.random.default_rng(0).choice([-np.inf, np.inf], values.size)
+        return np.concatenate([values, np.nextafter(values, toward.astype(values.dtype))])
+
+
+@pytest.mark.parametrize("saturate", [False, True])
+@pytest.mark.parametrize("source", [F32, F64])
+@pytest.mark.parametrize("target", [dtype for dtype in DTYPES if dtype.table])
+def test_a_long_cast_to_a_small_float_agrees_with_short_ones(source, target, saturate):
+    values = near_ties(source)
+    for mode in Rounding.RINT, Rounding.FLOOR:
+        short = [convert(part, source, target, mode, saturate) for part in np.split(values, 16)]
+        assert np.array_equal(
+            convert(values, source, target, mode, saturate), np.concatenate(short)
+        )
+
+
+@pytest.mark.parametrize(
+    ("largest", "length"), [(127, 1041), (127, 3001), (4095, 3), (2**22 - 1, 777), (2**40 + 1, 9)]
+)
+def test_integer_products_are_exact_where_one_float_sum_would_not_be(largest, length):
+    a = np.full((2, length), largest)
+    a[1] = np.random.default_rng(0).integers(-largest, largest, length)
+    wanted = a.astype(object) @ a.T.astype(object) % 2**64
+    assert integer_product(a, a.T).astype(np.uint64).tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("word", [U32, U64])
+def test_runs_of_random_words_are_parts_of_one_stream(word):
+    stream, starts = random_words(["key"], 1003, word).tolist(), [0, 3, 6, 11, 1000]
+    wanted = [each for start in starts for each in stream[start : start + 3]]
+    assert random_runs(["key"], starts, 3, word).tolist() == wanted

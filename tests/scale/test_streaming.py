@@ -1,0 +1,103 @@
+"""How large cases are planned, written and refused."""
+
+import hashlib
+import os
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import opdsl
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.golden import capacity, streaming, tensor_files, values
+from opdsl.ir.block_interpreter import interpret_blocks
+from opdsl.ir.nodes import Bindings
+from opdsl.numerics.dtypes import U16
+
+
+def case_of(spec, **settings):
+    return select([Spec(spec)], settings, [])[0][1]
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        ("log_softmax", dict(M=2**20, K=8192)),
+        ("softmax", dict(M=2**20, K=8192, layout="NZ")),
+        ("layer_norm", dict(M=10**6, K=5000)),
+        ("gelu", dict(N=10**10)),
+        ("transpose", dict(D0=10**5, D1=10**5)),
+        ("tinsert", dict(dst_rows=2**20, dst_cols=8192, rows=10**5, cols=4000, row=100)),
+    ],
+)
+def test_the_plan_of_a_row_wise_case_holds_no_tensor(spec, settings):
+    case = case_of(spec, **settings)
+    assert streaming.least_memory(case, {}, [port.name for port in case.program.ports]) < 8 << 20
+
+
+def test_a_block_reads_only_the_rows_that_it_needs():
+    text = "op a {\n input x: f64[10 ** 9, 4]; output y: f64[10 ** 9, 4] = x - max(x, 1, true)\n}"
+    y = case_of(opdsl.SpecText(text)).program.ports[-1].value
+    x = np.broadcast_to(np.array([1.0, 5, 2, 3]), (10**9, 4))
+    (part,) = interpret_blocks([(y, (slice(7, 9), slice(2, 4)))], Bindings({}, tensors={"x": x}))
+    assert part.tolist() == [[-3, -2], [-3, -2]]
+
+
+@pytest.mark.parametrize("most_waiting", [0, 64, 1 << 20])
+@pytest.mark.parametrize("width", [10, 5])
+def test_blocks_are_hashed_in_file_order(tmp_path, monkeypatch, most_waiting, width):
+    monkeypatch.setattr(tensor_files, "_MOST_WAITING_BYTES", most_waiting)
+    held = np.arange(120, dtype="<u2").reshape(12, 10)
+    with tensor_files.writing([tmp_path / "a", tmp_path / "b"], U16, held.shape) as writer:
+        for top in 4, 10, 0, 8, 2, 6:
+            for left in range(0, 10, width):
+                block = slice(top, top + 2), slice(left, left + width)
+                writer.write(block, held[block])
+        assert writer.sha256() == hashlib.sha256(held.tobytes()).hexdigest()
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() == held.tobytes()
+
+
+def test_a_fault_in_one_block_stops_the_threads_and_leaves_nothing(refused, monkeypatch):
+    monkeypatch.setattr(values, "BLOCK_SIZE", 64)
+    Path("pick.op").write_text(
+        "op pick {\n input x: f32[1023]; input i: i32[4096] ~ ramp\n output y: f32[4096] = x[i]\n}"
+    )
+    threads = threading.active_count()
+    assert "the index 1023 is outside an axis" in refused("eval pick.op -o out --jobs 4")
+    assert threading.active_count() == threads
+
+
+def test_what_cannot_be_cut_must_fit_in_memory(cli, refused, monkeypatch):
+    monkeypatch.setattr(values, "BLOCK_SIZE", 1024)
+    monkeypatch.setattr(capacity, "memory_bytes", lambda: 1 << 20)
+    message = refused("eval softmax -o out -D M=1 -D K=262144")
+    assert "MiB at once, and this machine has 1 MiB of memory" in message
+    cli("eval softmax -o out -D M=512 -D K=512")
+
+
+def test_the_files_must_fit_on_the_disk(cli, refused, monkeypatch):
+    command = "eval add -o out -D N=1048576"
+    cli(command)
+    disk = SimpleNamespace(f_bavail=1024, f_frsize=1024, f_blocks=1 << 20)
+    monkeypatch.setattr(os, "statvfs", lambda _: disk)
+    cli(command)  # it is up to date, and takes no room
+    assert "and its disk has 1 MiB free" in refused(f"{command} --seed 1")
+    assert "and its disk has 1 MiB free" in refused(command.replace("out", "other"))
+
+
+@pytest.mark.parametrize(
+    ("value", "kinds"),
+    [
+        ("x", []),
+        ("x * 0 + 1", ["constant"]),
+        ("where(positions(x, 0) == 1099 and positions(x, 1) == 7, x, 0)", []),
+        ("sqrt(x - 0.75)", ["mostly NaN or Inf"]),
+    ],
+)
+def test_a_streamed_golden_is_sampled_for_weakness(tmp_path, value, kinds):
+    text = f"op a {{\n input x: f32[1100, 1000]; output y: f32[1100, 1000] as NZ = {value}\n}}"
+    (case,) = opdsl.eval_spec(opdsl.SpecText(text), tmp_path)
+    assert [warning.kind for warning in case.warnings] == kinds

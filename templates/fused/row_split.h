@@ -2,6 +2,8 @@
 #ifndef OPDSL_ROW_SPLIT_H
 #define OPDSL_ROW_SPLIT_H
 
+#include <cmath>
+#include <cstring>
 #include <functional>
 #include <string>
 
@@ -9,6 +11,15 @@
 #include "opdsl_chip.h"
 
 namespace opdsl {
+
+// A float that rounds to a narrower dtype as `value` itself does.
+inline float RoundedToOdd(double value)
+{
+    const float nearest = static_cast<float>(value);
+    uint32_t code;
+    std::memcpy(&code, &nearest, sizeof code);
+    return nearest == value || code % 2 == 1 ? nearest : std::nextafter(nearest, value > nearest ? INFINITY : -INFINITY);
+}
 
 // Whether no tile holds just the last few of a row's first `width` columns.
 inline bool EndsInAtLeast(const RowWalk& walk, int64_t width, int64_t fewest)
@@ -32,6 +43,9 @@ public:
     // Returns why there is no split, or else an empty string.
     std::string Choose(RowSplit& split) const
     {
+        if (space_.cols < 1) {
+            return "the rows are empty";
+        }
         const int64_t mostRowTiles = Max(1, space_.rows / fewestRows);
         const int64_t mostColTiles = CeilDiv(space_.cols, space_.granule);
         split = {mostRowTiles, 1, 2};

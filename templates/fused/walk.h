@@ -132,6 +132,12 @@ OPDSL_INLINE Window OfLanes(const RowTile& tile, int64_t start, int64_t stride, 
 
 OPDSL_INLINE Window OfSingle(const RowTile&, int64_t start) { return {start, 1, 1, 0, 0}; }
 
+// The window of a strided slice: `step` elements for each column, and only `reach` for the last.
+OPDSL_INLINE Window InGroups(const RowTile& tile, const Window& w, int64_t step, int64_t reach)
+{
+    return {w.offset + tile.col * (step - 1), w.runs, Max((w.length - 1) * step + reach, 0), w.stride, w.pitch * step};
+}
+
 // Part of an output's surround: `planes` times `runs` runs of `length` elements.
 struct Margin {
     int64_t offset;
@@ -182,8 +188,8 @@ struct Capacity {
     {
         return SpreadBytes() + RoundUp(rows, 8) * 4 + (pitch > 64 ? rows * 256 : 0);
     }
-    // The math library works through a tile in as many parts as its scratch space demands.
-    OPDSL_INLINE int64_t MathBytes() const { return Max(elements.tile * 4, 4096); }
+    // A tile of offsets for Pick. The math library makes do with as much, given a few repeats at least.
+    OPDSL_INLINE int64_t TileBytes() const { return Max(elements.tile * 4, 4096); }
 
     int64_t rows;
     int64_t pitch;

@@ -39,6 +39,7 @@ class Access:
     strides: tuple[Size, ...]
     width: Size | None  # None if it does not vary along a row
     copies: int = 1  # of each value, side by side
+    step: int = 1  # each column is a group of this many elements
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class Write:
 class Read(Primitive):
     name = "read"
     access: Access
+
+
+@dataclass(frozen=True)
+class Pick(Primitive):
+    """One element from each group of a read that has a `step`."""
+
+    name = "pick"
+    place: int
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
-from opdsl.numerics.dtypes import BOOL, F16, F32, I16, I32, DType
+from opdsl.numerics.dtypes import BOOL, F16, F32, HIF8, I16, I32, DType
 from opdsl.numerics.rounding import Rounding
 
 NATIVE = (F32, F16, I32, I16)  # what the vector unit computes in
@@ -158,9 +158,7 @@ class Graph:
         """As `dtype`, which is known to hold the value. Later steps may go on using `wide`."""
         if dtype is BOOL:
             return self.compare(wide, "!=", 0)
-        narrow = self.convert(
-            wide, dtype, Rounding.ROUND if dtype.name == "hif8" else Rounding.RINT
-        )
+        narrow = self.convert(wide, dtype, Rounding.ROUND if dtype is HIF8 else Rounding.RINT)
         if narrow is not wide and number_in(narrow) is None and wide.dtype.bits >= dtype.bits:
             self._wider.setdefault(narrow, wide)
         return narrow

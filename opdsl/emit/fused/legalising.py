@@ -9,7 +9,7 @@ from dataclasses import replace
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check
 from opdsl.emit.fused import casting
-from opdsl.emit.fused.elements import Form, Read, Reform, RowReduce, Write
+from opdsl.emit.fused.elements import Form, Pick, Read, Reform, RowReduce, Write
 from opdsl.emit.fused.graph import NATIVE, Graph, is_unusual, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.emit.fused.recipes import RECIPES
@@ -28,8 +28,16 @@ class Legaliser:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.checks: list[Check] = []
-        self.saturated: set[DType] = set()  # the floats whose overflow is left to the chip
+        self._saturated: set[DType] = set()  # the floats whose overflow is left to the chip
+        self._circular: set[str] = set()
         self._legal: dict[Node, Node] = {}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Where the kernel may differ from the spec."""
+        dtypes = " and ".join(sorted(dtype.name for dtype in self._saturated))
+        notes = [f"the chip by default saturates results in {dtypes}"] if dtypes else []
+        return (*notes, *(f"`{name}` takes no more than 65504" for name in sorted(self._circular)))
 
     def run(self, writes: Sequence[Write]) -> list[Write]:
         # Scalars are rewritten from the top, since the host takes as much of one as it can.
@@ -51,10 +59,10 @@ class Legaliser:
         ):
             return self._legal.get(node)
         match node.primitive:
+            case _ if is_literal(node) and dtype is BOOL:
+                legal = graph.narrowed(graph.constant(int(value_of(node)), F32), BOOL)
             case _ if is_literal(node):
-                is_mask = dtype is BOOL
-                legal = graph.constant(value_of(node) + 0 * is_mask, F32 if is_mask else dtype)
-                legal = graph.narrowed(legal, BOOL) if is_mask else legal
+                legal = graph.constant(value_of(node), dtype)
             case Attribute() | Constant() if dtype in (F32, I32, I16):
                 legal = graph.add(node.primitive, dtype)
             case Attribute(name) if dtype in (U16, U32):
@@ -64,6 +72,11 @@ class Legaliser:
                 legal = graph.convert(graph.add(Attribute(name, F32), F32), dtype)
             case Constant((size,)) if dtype.is_float and dtype.bits < 32:
                 legal = graph.convert(graph.constant(size, F32), dtype)
+            case Cast(round=mode, saturate=False) if dtype in (F16, BF16) and (
+                scalar := on_the_host(node.operands[0])
+            ):
+                odd = replace(scalar, expression=f"RoundedToOdd({scalar.expression})")
+                legal = self._rounded(graph.add(odd, F32), dtype, mode)
             case _ if F32.holds(dtype) and (scalar := on_the_host(node)):
                 legal = graph.narrowed(graph.add(scalar, F32), dtype)
             case _ if node.operands:
@@ -77,6 +90,8 @@ class Legaliser:
         match node.primitive:
             case Read():
                 return self._read(node.primitive)
+            case Pick():
+                return self._gathered(node.primitive, operands[0], node.dtype)
             case RowReduce():
                 return self._reduce(node, node.primitive, operands[0])
             case Cast():
@@ -95,10 +110,16 @@ class Legaliser:
         graph, dtype = self.graph, read.access.dtype
         value = graph.add(read, U8 if dtype is BOOL else dtype)
         if graph.forms[value] is Form.LANES:
-            if not F32.holds(dtype):
-                raise graph.lacks(f"way to gather the {dtype} of `{read.access.tensor}` from rows")
-            return graph.narrowed(graph.add(Reform(Form.ROWS), F32, graph.in_f32(value)), dtype)
-        return graph.narrowed(graph.widened(value), BOOL) if dtype is BOOL else value
+            return self._gathered(Reform(Form.ROWS), value, dtype)
+        is_mask = dtype is BOOL and read.access.step == 1
+        return graph.narrowed(graph.widened(value), BOOL) if is_mask else value
+
+    def _gathered(self, gather: Pick | Reform, x: Node, dtype: DType) -> Node:
+        """In 32 bits, since some chips limit the offsets of narrower elements."""
+        graph = self.graph
+        if dtype.bits == 32:
+            return graph.add(gather, dtype, x)
+        return graph.narrowed(graph.add(gather, F32, graph.in_f32(x)), dtype)
 
     def _stored(self, write: Write) -> Node:
         graph, value = self.graph, self._legal[write.value]
@@ -135,7 +156,7 @@ class Legaliser:
 
     def _rounded(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
         if dtype.bits < 32 and (dtype.has_infinity or dtype.has_nan):
-            self.saturated.add(dtype)
+            self._saturated.add(dtype)
         return self.graph.convert(x, dtype, rounding)
 
     def _cast(self, node: Node, cast: Cast, x: Node) -> Node:
@@ -163,11 +184,9 @@ class Legaliser:
             # Only floats compare. A difference is 0 as a float just if it is 0 as an integer.
             a, b = graph.as_integer(a), graph.as_integer(b)
             if not is_equality:
-                a, b = (
-                    graph.apply("minimum" if "<" in relation else "maximum", a, b),
-                    b if len(relation) == 1 else a,
-                )
-                relation = "!=" if len(relation) == 1 else "=="
+                extreme = graph.apply("minimum" if "<" in relation else "maximum", a, b)
+                is_strict = relation in ("<", ">")
+                a, relation, b = (extreme, "!=", b) if is_strict else (extreme, "==", a)
             difference = a if number_in(b) == 0 else graph.apply("-", a, b)
             return graph.compare(
                 graph.convert(difference, F32 if a.dtype is I32 else F16), relation, 0
@@ -197,7 +216,7 @@ class Legaliser:
             return graph.bitcast(self._elementwise(operation, signed), dtype)
         if (native := self._native(operation, operands)) is not None:
             if dtype is F16 and operation not in _EXACT:
-                self.saturated.add(F16)
+                self._saturated.add(F16)
             return native
         is_small = dtype is not F32 and F32.holds(dtype)
         is_known = operation in (*ARITHMETIC, *RECIPES, *MATH_LIBRARY, "negative")
@@ -242,6 +261,7 @@ class Legaliser:
         if dtype is F32 and operation in RECIPES:
             return RECIPES[operation](graph, *operands)
         has_call = dtype is F32 and operation in MATH_LIBRARY and graph.arch.has_math_library
+        self._circular |= {operation} & {"sin", "cos", "tan"}
         if has_call or (operation in ARITHMETIC and dtype in ARITHMETIC[operation].dtypes):
             return graph.apply(operation, *operands)
         return None

@@ -12,6 +12,7 @@ from opdsl.emit.fused.placement import Margin
 from opdsl.emit.kernel import Unsupported
 from opdsl.emit.targets import Arch
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.numerics.dtypes import I4
 
 _BLOCK_BITS = 256
 
@@ -36,7 +37,8 @@ def _whole_bytes(nest: Nest, access: Access, arch: Arch) -> Iterator[Check]:
     dtype = access.dtype
     if dtype.bits >= 8:
         return
-    if access.width is None or not (dtype.name == "i4" or (dtype.table and arch.has_fp8)):
+    is_named = dtype is I4 or (dtype.table and arch.has_fp8)
+    if access.width is None or access.step > 1 or not is_named:
         raise Unsupported(f"fused code cannot copy `{access.tensor}`, whose {dtype} share bytes")
     for size in (access.start, access.width, *access.strides):
         if size % 2 != ZERO:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
-from opdsl.emit.fused.elements import Access, Form, RowReduce
+from opdsl.emit.fused.elements import Access, Form, Pick, Read, RowReduce
 from opdsl.emit.fused.equalities import Equalities
 from opdsl.emit.fused.tracing import Trace
 from opdsl.ir.sizes import ONE, ZERO, Size, apply, product
@@ -31,6 +31,7 @@ class Nest:
     fast: tuple[Loop, ...]
     cols: Size  # of the widest value
     widths: Mapping[Access, Size]
+    reaches: Mapping[Access, int]  # how far into its last group a read with a step goes
     written: frozenset[Access]
 
     @property
@@ -77,7 +78,10 @@ class Nest:
             Form.LANES: [stride, Size.of(access.copies)],
         }.get(form, [])
         arguments = ["tile", " + ".join(terms) or "0", *map(cpp.size, rest)]
-        return f"Of{form.value.capitalize()}({', '.join(arguments)})"
+        window = f"Of{form.value.capitalize()}({', '.join(arguments)})"
+        if access.step > 1:
+            return f"InGroups(tile, {window}, {access.step}, {self.reaches[access]})"
+        return window
 
 
 def _factor(size: Size) -> str:
@@ -95,7 +99,7 @@ def plan_nest(trace: Trace, equal: Equalities) -> Nest:
     ]
     if not reduced and len(set(widths.values())) == 1:
         # Rows that follow one another in every tensor are one long row.
-        steps = {access: ONE if access.width else ZERO for access in accesses}
+        steps = {access: Size.of(access.step) if access.width else ZERO for access in accesses}
         *loops, columns = _merged([*loops, Loop(next(iter(widths.values())), steps)], equal)
         widths = dict.fromkeys(widths, columns.extent)
     *outer, rows = _merged(loops, equal) or [Loop(ONE, {})]
@@ -107,7 +111,16 @@ def plan_nest(trace: Trace, equal: Equalities) -> Nest:
     tiles = [access for access in widths if rows.moves(access)]
     slow = tuple(loop for loop in outer if all(map(loop.moves, tiles)))
     fast = tuple(loop for loop in outer if not all(map(loop.moves, tiles)))
-    return Nest(slow, rows, fast, cols, widths, frozenset(written))
+    return Nest(slow, rows, fast, cols, widths, _reaches(trace), frozenset(written))
+
+
+def _reaches(trace: Trace) -> dict[Access, int]:
+    reaches: dict[Access, int] = {}
+    for node in trace.nodes:
+        match node.primitive, [operand.primitive for operand in node.operands]:
+            case Pick(place), [Read(access)]:
+                reaches[access] = max(reaches.get(access, 0), place + 1)
+    return reaches
 
 
 def _merged(loops: Sequence[Loop], equal: Equalities) -> list[Loop]:

@@ -24,7 +24,7 @@ from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import ONE, Size
-from opdsl.numerics.dtypes import BOOL, DType
+from opdsl.numerics.dtypes import BOOL
 
 _FILES = {
     "op_kernel/opdsl_walk.h": "fused/walk.h",
@@ -137,7 +137,7 @@ def plan_fused(program: Program, target: Target) -> Fused:
         )
 
     movements = {(bool(a.width), *(x.moves(a) for x in nest.loops)): v for v, a in held.items()}
-    notes = _notes(legaliser.saturated)
+    notes = legaliser.notes
     scalars = selector.host_scalars
     scalar_field = Field("float", "hostScalars", "of dims and attrs", (len(scalars),))
     stored = list(results.values())
@@ -151,7 +151,8 @@ def plan_fused(program: Program, target: Target) -> Fused:
         files=_FILES,
         shared_includes=("opdsl_walk.h",),
         host_includes=("opdsl_row_split.h",),
-        in_place=_in_place(program, traced),
+        # A chip that reads whole blocks would read what another core is writing.
+        in_place=_in_place(program, traced) if arch.copies_bytes else frozenset(),
         notes=notes,
         nest=nest,
         granule=_granule(schedule),
@@ -194,8 +195,8 @@ def _select(selector: Selector, writes: Sequence[Write]) -> tuple[dict[Value, Ac
 def _granule(schedule: Schedule) -> int:
     """Rows start on a block in every dtype. Masks have no rows."""
     rowed = (Form.TILE, Form.COLUMNS, Form.LANES)
-    widths = (v.bits for v in schedule.values if v.form in rowed and v.dtype is not BOOL)
-    return 256 // min(32, *widths, 32)
+    widths = (v.dtype.bits for v in schedule.values if v.form in rowed and v.dtype is not BOOL)
+    return 256 // min([32, *widths])
 
 
 def _scratch(schedule: Schedule) -> str:
@@ -238,7 +239,7 @@ def _in_place(program: Program, traced: Trace) -> frozenset[str]:
     """An output may overwrite its input if each tile reads only what it writes itself."""
 
     def places(accesses: Iterable[Access], tensor: str | None) -> set[tuple[object, ...]]:
-        return {(a.start, a.strides, a.width) for a in accesses if a.tensor == tensor}
+        return {(a.start, a.strides, a.width, a.step) for a in accesses if a.tensor == tensor}
 
     written = [write.access for write in traced.writes if write.access.width]
     with_margins = {margin.tensor for margin in traced.margins}
@@ -249,11 +250,6 @@ def _in_place(program: Program, traced: Trace) -> frozenset[str]:
         and port.name not in with_margins
         and places(traced.reads, port.updates) <= places(written, port.name)
     )
-
-
-def _notes(saturated: set[DType]) -> tuple[str, ...]:
-    names = " and ".join(sorted(dtype.name for dtype in saturated))
-    return (f"the chip by default saturates results in {names}",) if saturated else ()
 
 
 def _summary(nest: Nest, schedule: Schedule) -> str:

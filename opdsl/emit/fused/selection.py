@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from opdsl.emit import cpp
-from opdsl.emit.fused.elements import Access, Convert, Form, HostScalar, Read, Reform, RowReduce
+from opdsl.emit.fused.elements import (
+    Access,
+    Convert,
+    Form,
+    HostScalar,
+    Pick,
+    Read,
+    Reform,
+    RowReduce,
+)
 from opdsl.emit.fused.graph import NATIVE, Graph, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS
 from opdsl.emit.fused.scalars import float_literal
@@ -55,14 +64,15 @@ class Value:
     call: str = ""  # C++, with a place for the result and then for each operand
     formula: str = "{}"  # for the comment, with a place for each operand
     in_place: bool = False  # whether the result may replace an operand
-    scratch: Literal["Spread", "Reduce", "Math"] | None = None
+    scratch: Literal["Spread", "Reduce", "Tile"] | None = None
     reduces: bool = False
     access: Access | None = None  # if it is loaded
+    group: int = 1  # the elements for each column
     name: str | None = None
 
     @property
     def bits(self) -> int:
-        return 1 if self.dtype is BOOL else self.dtype.bits
+        return 1 if self.dtype is BOOL else self.dtype.bits * self.group
 
     @property
     def sources(self) -> list[Value]:
@@ -145,9 +155,9 @@ class Selector:
         return Scalar(code if dtype in (F32, I32) else f"static_cast<{dtype.cpp}>({code})", formula)
 
     def _repeated(self, node: Node, form: Form) -> Value:
-        own, dtype = self.graph.forms[node], node.dtype
-        if dtype not in (*NATIVE, U16, U32):
-            raise self.graph.lacks(f"way to repeat a value of {dtype}")
+        own = self.graph.forms[node]
+        node = node if node.dtype in NATIVE else self.graph.as_integer(node)
+        dtype = node.dtype
         if self._is_uniform(node, form):
             call = f"AscendC::Duplicate({{}}, {{}}, {_COUNTS[form]})"
             return Value(dtype, form, (self._scalar(node),), call)
@@ -161,7 +171,12 @@ class Selector:
         dtype, count, operands = node.dtype, _COUNTS[form], node.operands
         match node.primitive:
             case Read(access):
-                return Value(dtype, form, access=access)
+                return Value(dtype, form, access=access, group=access.step)
+            case Pick(place):
+                source = self._own(operands[0])
+                step = source.value.group
+                call = f"rows.Pick({{}}, {{}}, {step}, {place}, {count})"
+                return Value(dtype, form, (source,), call, f"{{}}[{place}::{step}]", scratch="Tile")
             case Reform() if self.graph.forms[operands[0]] is Form.LANES:
                 source = self._own(operands[0])
                 return Value(dtype, form, (source,), "rows.FromLanes({}, {})", scratch="Spread")
@@ -176,11 +191,15 @@ class Selector:
                 source = self.vector(operands[0], form)
                 if 4 in (dtype.bits, source.dtype.bits) and form in (Form.ROWS, Form.SINGLE):
                     raise self.graph.lacks("cast of single values below a byte")
+                group = source.value.group
+                count += f" * {group}" * (group > 1)
                 call = f"AscendC::Cast({{}}, {{}}, AscendC::RoundMode::CAST_{mode}, {count})"
                 formula = f"{mode.lower() if source.dtype is dtype else dtype}({{}})"
                 tensor = source.value.access
                 name = f"{tensor.tensor}_{dtype}" if tensor else None
-                return Value(dtype, form, (source,), call, formula, in_place=True, name=name)
+                return Value(
+                    dtype, form, (source,), call, formula, in_place=True, group=group, name=name
+                )
             case Compare(relation):
                 is_scalar = self._is_uniform(operands[1], form)
                 right = self._scalar(operands[1]) if is_scalar else self.vector(operands[1], form)
@@ -223,7 +242,7 @@ class Selector:
             call = (
                 f"AscendC::{MATH_LIBRARY[operation]}({{}}, {{}}, scratch.Get<uint8_t>(), {count})"
             )
-            return Value(dtype, form, operands, call, formula, scratch="Math")
+            return Value(dtype, form, operands, call, formula, scratch="Tile")
         call = f"AscendC::{ARITHMETIC[operation].name}({{}}, {{}}, {count})"
         return Value(dtype, form, operands, call, formula, in_place=True)
 

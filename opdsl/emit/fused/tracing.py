@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from opdsl.emit.fused.elements import Access, Read, RowReduce, Write, element
+from opdsl.emit.fused.elements import Access, Pick, Read, RowReduce, Write, element
 from opdsl.emit.fused.equalities import Equalities
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
 from opdsl.emit.kernel import Unsupported
@@ -26,12 +26,14 @@ from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Tran
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, product
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, ceil_div, product
 from opdsl.numerics.rounding import Rounding
 
 _COLUMN = "#column"  # no dim has such a name
 _POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
 _MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
+_LONGEST_STEP = 16  # of a slice, which loads the elements in between too
+_SPELLINGS = {"iota": "arange", "pad": "padded"}
 _Result = TypeVar("_Result")
 
 
@@ -101,7 +103,7 @@ def _require_fusable(node: Node) -> None:
         case Tensor() | Attribute() | Constant() | Relation():
             pass
         case other if not isinstance(other, _POINTWISE + _MOVES):
-            raise Unsupported(f"fused code has no `{other.name}`")
+            raise Unsupported(f"fused code has no `{_SPELLINGS.get(other.name, other.name)}`")
 
 
 def _likely_rows(values: Sequence[Node], equal: Equalities) -> list[Shape]:
@@ -124,7 +126,7 @@ def _likely_rows(values: Sequence[Node], equal: Equalities) -> list[Shape]:
 def _overlaps(reads: Sequence[Access]) -> dict[str, list[Size]]:
     """For each tensor of which two reads take the same columns, where its reads start and end."""
     cuts: dict[str, list[Size]] = {}
-    spans = [(read, read.start + read.width) for read in reads if read.width]
+    spans = [(read, read.start + read.width) for read in reads if read.width and read.step == 1]
     for (a, a_end), (b, b_end) in itertools.combinations(spans, 2):
         are_apart = a.start.is_at_least(b_end) or b.start.is_at_least(a_end)
         if (a.tensor, a.strides) == (b.tensor, b.strides) and not are_apart:
@@ -170,6 +172,10 @@ class _Loop:
 def _coefficient(index: Size, variable: str) -> Size:
     terms = ((factors, n) for factors, n in index.terms if variable in factors)
     return sum((product(Size.of(f) for f in fs if f != variable) * n for fs, n in terms), ZERO)
+
+
+def _at_origin(index: Size) -> Size:
+    return Size(tuple(term for term in index.terms if not any("#" in str(f) for f in term[0])))
 
 
 def _counting(loops: Sequence[_Loop]) -> Size:
@@ -273,26 +279,30 @@ class _Tracer:
         return element(node.primitive, node.dtype, *operands)
 
     def _read(self, tensor: str, node: Node, index: Shape, piece: _Piece) -> Node:
-        access = self._access(tensor, node, index, piece)
-        if access.width:
-            for cut in self.cuts.get(tensor, ()):
-                piece.lies_below(cut - access.start + piece.start)
-        return element(Read(replace(access, copies=1)), node.dtype)
+        access = replace(self._access(tensor, node, index, piece, _LONGEST_STEP), copies=1)
+        if access.step > 1:
+            # So that x[::2] and x[1::2] read the same groups.
+            place = dict(access.start.terms).get((), 0) % access.step
+            place *= access.start.is_at_least(place)
+            groups = element(Read(replace(access, start=access.start - place)), node.dtype)
+            return element(Pick(place), node.dtype, groups)
+        for cut in self.cuts.get(tensor, ()) if access.width else ():
+            piece.lies_below(cut - access.start + piece.start)
+        return element(Read(access), node.dtype)
 
-    def _access(self, tensor: str, node: Node, index: Shape, piece: _Piece) -> Access:
+    def _access(
+        self, tensor: str, node: Node, index: Shape, piece: _Piece, longest_step: int = 1
+    ) -> Access:
         placed = self.placements[tensor]
         address = sum((a * b for a, b in zip(index, placed.strides, strict=True)), placed.start)
         strides = tuple(_coefficient(address, loop.variable) for loop in self.loops)
         step, width = _coefficient(address, _COLUMN), self._width(piece)
-        start = Size(tuple(t for t in address.terms if not any("#" in str(f) for f in t[0])))
-        start += piece.start * step
+        start = _at_origin(address) + piece.start * step
         if step == ZERO or width == ONE:
             return Access(tensor, node.dtype, start, strides, None, placed.copies)
-        if step != ONE:
-            raise Unsupported(
-                f"fused code takes rows of neighbours, not every {step} of `{tensor}`"
-            )
-        return Access(tensor, node.dtype, start, strides, width)
+        if step.constant is None or step.constant > longest_step:
+            raise Unsupported(f"fused code cannot walk a row of `{tensor}` in steps of {step}")
+        return Access(tensor, node.dtype, start, strides, width, step=step.constant)
 
     def _reduce(self, node: Node, reduce: Reduce, index: Shape) -> Node:
         (x,) = node.operands
@@ -317,16 +327,17 @@ class _Tracer:
 
     def _joined(self, node: Node, axis: int, index: Shape, piece: _Piece) -> Node:
         position = index[axis]
-        runs_along = _COLUMN in position.dims
-        shift = position - Size.of(_COLUMN) if runs_along else position
-        if any("#" in name for name in shift.dims):
+        shift, step = _at_origin(position), _coefficient(position, _COLUMN)
+        if position != shift + step * Size.of(_COLUMN):
             raise Unsupported("fused code takes a join along the last axis only")
         chosen, start = node.operands[-1], ZERO
         for part in node.operands[:-1]:
             end = start + self.equal.simplest(part.shape[axis])
-            if not (runs_along or shift.is_at_least(end) or end.is_at_least(shift + 1)):
+            if step != ZERO:
+                is_inside = piece.lies_below(ceil_div(end - shift, step))
+            elif not (is_inside := end.is_at_least(shift + 1)) and not shift.is_at_least(end):
                 raise Unsupported(f"fused code cannot tell which part of a join holds {shift}")
-            if piece.lies_below(end - shift) if runs_along else not shift.is_at_least(end):
+            if is_inside:
                 chosen = part
                 break
             start = end

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opdsl.ir.blocks import Block
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import F64, Array, DType
@@ -25,6 +26,13 @@ def epsilon(dtype: DType) -> float:
 
 def least_normal(dtype: DType) -> float:
     return 2.0 ** (1 - dtype.max_exponent)
+
+
+def typical_size(held: Array, dtype: DType) -> float:
+    """The mean magnitude, with outliers such as a mask's -1e38 cut back."""
+    sample = np.abs(numbers_of(held.flat[:: held.size // 4096 | 1], dtype))
+    sample = sample[np.isfinite(sample) & (sample > 0)]
+    return float(np.minimum(sample, np.quantile(sample, 0.9)).mean()) if sample.size else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +83,15 @@ class Bound:
             for end, mode in inward
         ]
 
+    def at(self, index: Block | tuple[Array, ...]) -> Bound:
+        ends = [np.asarray(end[index]) for end in self.interval or ()]
+        return replace(
+            self,
+            held=np.asarray(self.held[index]),
+            interval=(ends[0], ends[1]) if ends else None,
+            picks=tuple(replace(each, slots=np.asarray(each.slots[index])) for each in self.picks),
+        )
+
     def spanning(self, candidates: Iterable[Array]) -> Bound:
         """This value, in the least interval that also holds every candidate that is not NaN."""
         low = high = numbers = self.numbers
@@ -84,19 +101,12 @@ class Bound:
             low, high = np.where(nans, np.nan, low), np.where(nans, np.nan, high)
         return replace(self, interval=(np.asarray(low), np.asarray(high)))
 
-    @functools.cached_property
-    def typical(self) -> float:
-        """The mean magnitude, with outliers such as a mask's -1e38 cut back."""
-        sample = np.abs(numbers_of(self.held.flat[:: self.held.size // 4096 | 1], self.dtype))
-        sample = sample[np.isfinite(sample) & (sample > 0)]
-        return float(np.minimum(sample, np.quantile(sample, 0.9)).mean()) if sample.size else 0
-
     def credible(self, ceiling: float) -> Bound:
         """With no error above a share of the values' size, so that it cannot settle a decision."""
         if not (self.interval and self.dtype.is_float):
             return self
         numbers = self.numbers
-        limit = ceiling * np.maximum(np.abs(numbers), self.typical)
+        limit = ceiling * np.maximum(np.abs(numbers), typical_size(self.held, self.dtype))
         limit = np.where(np.isfinite(self.radius) & np.isfinite(numbers), limit, 0)
         return self.spanning(np.clip(end, numbers - limit, numbers + limit) for end in self.ends)
 
@@ -111,20 +121,26 @@ class Precision:
 
 @dataclass(frozen=True)
 class Site:
-    """A node, as its error rule sees it."""
+    """A block of a node, as its error rule sees it."""
 
     node: Node
+    block: Block
     operands: Sequence[Bound]
-    exact: Bound  # its golden value, with no interval yet
     bindings: Bindings
     precision: Precision
+
+    @functools.cached_property
+    def exact(self) -> Bound:
+        """Its golden value, with no interval yet."""
+        return Bound(self.node.dtype, self.evaluate(*(operand.held for operand in self.operands)))
 
     @property
     def inherits_error(self) -> bool:
         return any(operand.interval for operand in self.operands)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(self.node.primitive.evaluate(self.node, operands, self.bindings))
+        evaluate = self.node.primitive.evaluate_block
+        return np.asarray(evaluate(self.node, operands, self.block, self.bindings))
 
     def rounded(self, *ends: Array, grain: float = 0, terms: int = 0) -> Bound:
         """The bound of a result that is worked out to within `ends`, and rounded to nearest.

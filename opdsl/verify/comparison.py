@@ -1,9 +1,9 @@
-"""Goes through two files a window at a time, and keeps what is wrong."""
+"""Sifts two files down to the elements in doubt, and keeps those that are ruled wrong."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -12,52 +12,15 @@ import numpy as np
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.verify.bounds import numbers_of
 from opdsl.verify.criteria import Criterion, Ruling
-from opdsl.verify.layouts import PADDING, SURROUND, Layout
+from opdsl.verify.files import Files, bits_of
+from opdsl.verify.layouts import PADDING, SURROUND
 
-# Gives a file's bytes. Each call maps it anew, so that pages that have been read are let go.
-Source: TypeAlias = Callable[[], Array]
+Columns: TypeAlias = dict[str, Array]
 
-WINDOW_BYTES = 1 << 20
 SHOWN = 5
 _SAMPLED = 1 << 14
-
-
-@dataclass(frozen=True)
-class Files:
-    """A golden and a result of the same size."""
-
-    layout: Layout  # as elements
-    golden: Source
-    actual: Source
-
-    @property
-    def dtype(self) -> DType:
-        """Of the stored elements, which may be wider than the tensor's."""
-        return self.layout.stored[0]
-
-    def elements(self, data: Array) -> Array:
-        return self.dtype.from_bytes(np.asarray(data), [data.size * 8 // self.dtype.bits])
-
-    def windows(self) -> Iterator[tuple[int, Array, Array]]:
-        """The position of each window's first element, and its elements in both files."""
-        for start in range(0, self.layout.byte_count, WINDOW_BYTES):
-            golden, actual = (read()[start:][:WINDOW_BYTES] for read in (self.golden, self.actual))
-            yield start * 8 // self.dtype.bits, self.elements(golden), self.elements(actual)
-
-    def meaningful(self, padding: bool) -> Iterator[tuple[Array, Array]]:
-        for start, golden, actual in self.windows():
-            if self.layout.has("pad") and not padding:
-                counts = self.layout.locate(np.arange(start, start + golden.size)) != PADDING
-                golden, actual = golden[counts], actual[counts]
-            yield golden, actual
-
-    @functools.cached_property
-    def logical_golden(self) -> Array:
-        return self.layout.recover(self.golden())
-
-    @functools.cached_property
-    def logical_actual(self) -> Array:
-        return self.layout.recover(self.actual())
+# Elements in doubt are ruled on together, since those of many windows may need the same blocks.
+_BATCH = 1 << 20
 
 
 @dataclass
@@ -76,10 +39,6 @@ class Findings:
         return np.concatenate(self.samples)
 
 
-def bits_of(held: Array) -> Array:
-    return held.view(f"<u{held.itemsize}")
-
-
 def by_severity(golden: Array, actual: Array, dtype: DType) -> Array:
     """Indices from the largest error down, with NaNs and infinities first."""
     error = np.abs(numbers_of(actual, dtype) - numbers_of(golden, dtype))
@@ -87,10 +46,20 @@ def by_severity(golden: Array, actual: Array, dtype: DType) -> Array:
 
 
 def compare(files: Files, criterion: Criterion, padding: bool) -> Findings:
-    layout, dtype = files.layout, files.dtype
-    findings = Findings(np.zeros(layout.size, bool))
-    is_uniform = dtype is layout.dtype and not layout.has("insert") and not padding
-    quota = max(_SAMPLED * WINDOW_BYTES // max(layout.byte_count, WINDOW_BYTES), 64)
+    findings = Findings(np.zeros(files.layout.size, bool))
+    for batch in _batches(_doubts(files, criterion, padding, findings)):
+        ruling = _rule(files, criterion, batch["position"], batch["golden"], batch["actual"])
+        share = len(batch["offset"]) * files.dtype.bits / 8 / files.layout.byte_count
+        _record(findings, ruling, batch, files.dtype, max(int(_SAMPLED * share), 4096))
+    return findings
+
+
+def _doubts(
+    files: Files, criterion: Criterion, padding: bool, findings: Findings
+) -> Iterator[Columns]:
+    """What neither equal bits nor the cheap bound settle. It counts the differing ones too."""
+    layout = files.layout
+    is_uniform = files.dtype is layout.dtype and not layout.has("insert") and not padding
     for start, golden, actual in files.windows():
         is_open = bits_of(golden) != bits_of(actual)
         if not (count := np.count_nonzero(is_open)):
@@ -98,17 +67,22 @@ def compare(files: Files, criterion: Criterion, padding: bool) -> Findings:
         findings.differing += int(count)
         if is_uniform and criterion.sure_ulps:
             is_open &= ~_within_ulps(golden, actual, criterion.sure_ulps)
-        offsets = np.flatnonzero(is_open)
-        positions = layout.locate(offsets + start)
+        at = np.flatnonzero(is_open)
+        positions = layout.locate(at + start)
         if not padding:
             findings.differing -= int(np.count_nonzero(positions == PADDING))
-            offsets, positions = offsets[positions != PADDING], positions[positions != PADDING]
-        if offsets.size:
-            golden, actual = golden[offsets], actual[offsets]
-            ruling = _rule(files, criterion, positions, golden, actual)
-            columns = dict(offset=offsets + start, position=positions, golden=golden, actual=actual)
-            _record(findings, ruling, columns, dtype, quota)
-    return findings
+            at, positions = at[positions != PADDING], positions[positions != PADDING]
+        if at.size:
+            yield dict(offset=at + start, position=positions, golden=golden[at], actual=actual[at])
+
+
+def _batches(parts: Iterator[Columns]) -> Iterator[Columns]:
+    for first in parts:
+        batch, count = [first], len(first["offset"])
+        while count < _BATCH and (part := next(parts, None)):
+            batch.append(part)
+            count += len(part["offset"])
+        yield {name: np.concatenate([each[name] for each in batch]) for name in first}
 
 
 def _within_ulps(golden: Array, actual: Array, ulps: int) -> Array:
@@ -134,9 +108,7 @@ def _rule(
     return Ruling(*columns)
 
 
-def _record(
-    findings: Findings, ruling: Ruling, columns: dict[str, Array], dtype: DType, quota: int
-) -> None:
+def _record(findings: Findings, ruling: Ruling, columns: Columns, dtype: DType, quota: int) -> None:
     wrong = np.flatnonzero(~ruling.is_right)
     if not wrong.size:
         return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,9 +10,10 @@ import numpy as np
 
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.verify.bounds import epsilon, numbers_of
+from opdsl.verify.bounds import epsilon, numbers_of, typical_size
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation, Unjudgeable
+from opdsl.verify.files import Files
 from opdsl.verify.ties import valid_choices
 
 
@@ -69,7 +69,7 @@ def assumed_tolerance(sample: Array, dtype: DType) -> Tolerance:
 @dataclass
 class Derived:
     derivation: Derivation
-    logical_actual: Callable[[], Array]
+    files: Files
     description = "the bounds that follow from the spec"
 
     @property
@@ -82,36 +82,39 @@ class Derived:
         if self.derivation.is_exact or are_nans.all():
             return Ruling(are_nans, g, g)
 
-        bound = self.derivation.bound_at(positions)
-        low, high = bound.ends[0], bound.ends[-1]
+        low, high, is_computed = np.empty_like(g), np.empty_like(g), np.empty(len(g), bool)
+        for group, bound in self.derivation.propagation.bounds_at(positions):
+            low[group], high[group] = bound.ends[0], bound.ends[-1]
+            is_computed[group] = bool(bound.interval)
         if ((g < low) | (g > high) | (np.isnan(g) != np.isnan(low))).any():
             raise Unjudgeable("the manifest's spec no longer gives this golden; run `eval` again")
-        is_right = are_nans | self._valid_choices[positions]
-        if not bound.interval:
-            return Ruling(is_right, g, g)
 
+        is_right = are_nans | self._valid_choices[positions]
         low, high = (np.where(self._misrounded[positions], g, end) for end in (low, high))
-        is_inside = (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
-        is_credible = self._is_credible(g, a, low, high, bound.dtype)
+        is_inside = is_computed & (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
+        is_credible = self._is_credible(g, a, low, high)
         is_vague = is_inside & ~is_credible & np.isfinite(a) & np.isfinite(g)
         return Ruling(is_right | (is_inside & is_credible), low, high, is_vague)
 
-    def _is_credible(self, g: Array, a: Array, low: Array, high: Array, dtype: DType) -> Array:
+    def _is_credible(self, g: Array, a: Array, low: Array, high: Array) -> Array:
         """Cancellation or a pole can make a bound so wide that it would hide a fault."""
         ceiling, width = self.derivation.precision.ceiling, high - low
-        is_near = np.abs(a - g) <= ceiling * np.maximum(np.abs(g), self.derivation.whole.typical)
+        is_near = np.abs(a - g) <= ceiling * np.maximum(np.abs(g), self._typical)
         # A rounding or a comparison that may go either way leaves its two outcomes at the ends.
         is_an_end = np.minimum(a - low, high - a) <= ceiling / 4 * width
-        sizes = np.abs(a), np.abs(g)
-        at_overflow = (np.minimum(*sizes) == dtype.max) & (a * g > 0) & (np.abs(low + high) > 0)
+        is_largest = np.minimum(np.abs(a), np.abs(g)) == self.files.layout.dtype.max
+        at_overflow = is_largest & (low * high > 0)
         return np.asarray((np.isfinite(width) & (is_near | is_an_end)) | at_overflow)
 
     @functools.cached_property
+    def _typical(self) -> float:
+        return typical_size(self.files.sample, self.files.dtype)
+
+    @functools.cached_property
     def _valid_choices(self) -> Array:
-        whole = self.derivation.whole
-        if not whole.picks:
-            return np.broadcast_to(False, whole.held.size)
-        return valid_choices(whole, self.logical_actual())
+        if not self.derivation.ranks:
+            return np.broadcast_to(False, self.files.layout.size)
+        return valid_choices(self.derivation.propagation.whole, self.files.logical_actual)
 
     @functools.cached_property
     def _misrounded(self) -> Array:
@@ -119,11 +122,10 @@ class Derived:
 
         After an earlier rounding to 16 bits, each element's bound alone would let that through.
         """
-        derivation, golden = self.derivation, self.derivation.whole.held
-        nowhere = np.broadcast_to(False, golden.size)
-        if derivation.whole.dtype.bits > 16 or not derivation.last_narrowing:
+        derivation, nowhere = self.derivation, np.broadcast_to(False, self.files.layout.size)
+        if not (derivation.narrows_twice and derivation.last_narrowing):
             return nowhere
-        actual = self.logical_actual()
+        golden, actual = self.files.logical_golden, self.files.logical_actual
         differs, fewest = actual != golden, max(golden.size // 8, 32)
         if np.count_nonzero(differs) < fewest:
             return nowhere

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from opdsl.check.spec import Spec
 from opdsl.errors import OpdslError, error
 from opdsl.golden.arrays import open_stored
 from opdsl.golden.manifest import sha256_of
-from opdsl.ir.composites import Call, expand
+from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
@@ -26,9 +25,11 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case, Role
 from opdsl.numerics.dtypes import F32, F64, Array
 from opdsl.spec_text import SpecText
-from opdsl.verify.bounds import Bound, Precision, Site, epsilon
+from opdsl.verify.bounds import Precision, epsilon
 from opdsl.verify.cases import ListedFile, RecordedCase
-from opdsl.verify.rules import ACCURACIES, CALL_RULES, MOVING_RULES, RULES
+from opdsl.verify.marks import Search, marked
+from opdsl.verify.propagation import Propagation
+from opdsl.verify.rules import ACCURACIES, MOVING_RULES, RULES
 from opdsl.verify.sums import SPREAD
 
 
@@ -84,6 +85,10 @@ class Derivation:
         return walk(expand([self._root]))
 
     @functools.cached_property
+    def _marked(self) -> list[Node]:
+        return walk([marked(self._root)])
+
+    @functools.cached_property
     def bindings(self) -> Bindings:
         tensors = {}
         for name in {n.primitive.tensor for n in self.nodes if isinstance(n.primitive, Tensor)}:
@@ -102,7 +107,16 @@ class Derivation:
     @functools.cached_property
     def is_exact(self) -> bool:
         """Whether the golden is the only right result, which its graph alone can show."""
-        return not any(map(_leaves_a_choice, walk([self._root], _rule_operands)))
+        computes = (_rounds(node) and not isinstance(node.primitive, Cast) for node in self.nodes)
+        return not (any(computes) or self.ranks)
+
+    @functools.cached_property
+    def ranks(self) -> bool:
+        return any(isinstance(node.primitive, Argsort | Search) for node in self._marked)
+
+    @functools.cached_property
+    def narrows_twice(self) -> bool:
+        return sum(_rounds(node) and node.dtype.bits < 32 for node in self.nodes) > 1
 
     @functools.cached_property
     def precision(self) -> Precision:
@@ -152,37 +166,9 @@ class Derivation:
         stand_in = Node(Tensor("", node.type), (), node.type)
         return interpret(expand(self.nodes[-1:], {node: stand_in}), bindings)[0]
 
-    def bound_at(self, positions: Array) -> Bound:
-        """The bounds of the elements at these row-major positions, in their order."""
-        whole = self.whole
-        part = Bound(whole.dtype, whole.held.flat[positions])
-        return part.spanning(end.flat[positions] for end in whole.ends) if whole.interval else part
-
     @functools.cached_property
-    def whole(self) -> Bound:
-        nodes, bindings = walk([self._root], _rule_operands), self.bindings
-        uses_left = Counter(operand for node in nodes for operand in _rule_operands(node))
-        bounds: dict[Node, Bound] = {}
-        for node in nodes:
-            operands = [bounds[operand] for operand in _rule_operands(node)]
-            helds = [operand.held for operand in operands]
-            is_call = isinstance(node.primitive, Call)
-            held = helds[0] if is_call else node.primitive.evaluate(node, helds, bindings)
-            site = Site(
-                node, operands, Bound(node.dtype, np.asarray(held)), bindings, self.precision
-            )
-            bounds[node] = RULES[type(node.primitive)](site)
-            for operand in _rule_operands(node):
-                uses_left[operand] -= 1
-                if not uses_left[operand]:
-                    del bounds[operand]
-        return bounds[self._root]
-
-
-def _rule_operands(node: Node) -> Sequence[Node]:
-    if not isinstance(call := node.primitive, Call):
-        return node.operands
-    return (call.body, *node.operands) if call.composite.function in CALL_RULES else (call.body,)
+    def propagation(self) -> Propagation:
+        return Propagation(self._marked[-1], self.bindings, self.precision)
 
 
 def _data_operands(node: Node) -> Sequence[Node]:
@@ -201,14 +187,3 @@ def _keeps_bits(node: Node) -> bool:
 
 def _rounds(node: Node) -> bool:
     return node.dtype.is_float and not _keeps_bits(node)
-
-
-def _leaves_a_choice(node: Node) -> bool:
-    match node.primitive:
-        case Call(composite):
-            return composite.function in CALL_RULES
-        case Argsort():
-            return True
-        case Cast():
-            return False
-    return _rounds(node)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from opdsl.verify import misreadings, places, symptoms
-from opdsl.verify.comparison import Files, Findings
+from opdsl.verify.comparison import Findings
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence
+from opdsl.verify.files import Files
 from opdsl.verify.layouts import PADDING, SURROUND
 from opdsl.verify.replays import dropped_terms, other_cast
 from opdsl.verify.verdict import Cause

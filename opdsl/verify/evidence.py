@@ -9,9 +9,10 @@ import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.verify.bounds import epsilon, least_normal, numbers_of
-from opdsl.verify.comparison import Files, Findings
+from opdsl.verify.comparison import Findings
 from opdsl.verify.criteria import ulps_between
 from opdsl.verify.derivation import Derivation
+from opdsl.verify.files import Files
 
 # The share of the wrong elements that a cause must account for.
 MOST = 0.95

@@ -14,10 +14,12 @@ from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.golden.arrays import held_as, open_stored
 from opdsl.numerics.dtypes import Array
 from opdsl.verify import diagnosis
+from opdsl.verify.bounds import Bound, numbers_of
 from opdsl.verify.cases import Tolerance, read_case
-from opdsl.verify.comparison import SHOWN, Files, Findings, by_severity, compare
+from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
 from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance, ulps_between
 from opdsl.verify.derivation import Derivation, Unjudgeable, check_intact
+from opdsl.verify.files import Files
 from opdsl.verify.flags import Described
 from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
@@ -139,10 +141,9 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
     elif listing and listing[1].tolerance:
         criterion = Within(listing[1].tolerance, "as declared")
     elif derivation:
-        criterion = Derived(derivation, lambda: files.logical_actual)
+        criterion = Derived(derivation, files)
     else:
-        parts = [golden[:: golden.size // 256 | 1].copy() for golden, _ in files.meaningful(False)]
-        criterion = Within(assumed_tolerance(np.concatenate(parts), files.dtype), "no manifest")
+        criterion = Within(assumed_tolerance(files.sample, files.dtype), "no manifest")
 
     try:
         findings = compare(files, criterion, options.padding)
@@ -182,6 +183,8 @@ def _elements(files: Files, records: Array) -> Iterator[WrongElement]:
     dtype, shape = files.dtype, files.layout.shape
     golden, actual = records["golden"].copy(), records["actual"].copy()
     ulps = ulps_between(golden, actual, dtype)
+    bound = Bound(dtype, golden, (records["low"].copy(), records["high"].copy()))
+    low, high = (numbers_of(end, dtype) for end in bound.held_ends)
     for at, record in enumerate(records):
         position = int(record["position"])
         yield WrongElement(
@@ -190,6 +193,6 @@ def _elements(files: Files, records: Array) -> Iterator[WrongElement]:
             golden=dtype.decode(golden)[at].item(),
             actual=dtype.decode(actual)[at].item(),
             ulps=float(ulps[at]),
-            low=float(record["low"]),
-            high=float(record["high"]),
+            low=float(low[at]),
+            high=float(high[at]),
         )

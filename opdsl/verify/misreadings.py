@@ -12,8 +12,8 @@ import numpy as np
 from opdsl.errors import OpdslError
 from opdsl.numerics.dtypes import DTYPES, Array, DType
 from opdsl.verify.bounds import least_normal, numbers_of
-from opdsl.verify.comparison import Files
 from opdsl.verify.evidence import Evidence, are_close, grain_of, mostly
+from opdsl.verify.files import Files
 from opdsl.verify.flags import laid_out
 from opdsl.verify.layouts import Layout
 from opdsl.verify.verdict import Cause

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.comparison import bits_of
 from opdsl.verify.criteria import ulps_between
 from opdsl.verify.evidence import Evidence
+from opdsl.verify.files import bits_of
 from opdsl.verify.verdict import Cause
 
 _BLOCK_BYTES = 32

@@ -21,7 +21,7 @@ from opdsl.verify.evidence import Evidence, mostly
 from opdsl.verify.verdict import Cause
 
 # A guess costs an evaluation, so larger cases go without.
-_MOST_ELEMENTS = 1 << 24
+_MOST_ELEMENTS = 1 << 22
 _STEP = 16  # of K, on the cube unit
 
 

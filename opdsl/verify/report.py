@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +13,9 @@ import numpy as np
 from opdsl.numerics.dtypes import Array
 from opdsl.resources import TEMPLATES
 from opdsl.staging import staged
-from opdsl.verify.comparison import Files, Findings, bits_of
+from opdsl.verify.comparison import Findings
 from opdsl.verify.criteria import ulps_between
+from opdsl.verify.files import Files, bits_of
 from opdsl.verify.judge import Judged
 from opdsl.verify.verdict import FileVerdict, Verdict
 
@@ -25,9 +27,12 @@ _LABELS = ("0", "1", "2", "≤4", "≤16", "≤256", "≤4K", "≤64K", "≤1M",
 
 
 @dataclass(frozen=True)
-class Cell:
+class Run:
+    """Neighbouring cells of one colour."""
+
     row: int
     column: int
+    length: int
     level: int  # an index into the labels
     is_wrong: bool
 
@@ -40,7 +45,7 @@ class Picture:
     is_folded: bool
     cell_shape: tuple[int, int]
     grid: tuple[int, int]
-    cells: Sequence[Cell]
+    runs: Sequence[Run]
     right: Sequence[int]  # elements of the file at each level
     wrong: Sequence[int]
 
@@ -64,13 +69,16 @@ def draw(files: Files, findings: Findings) -> Picture:
         counts += np.bincount(rank, minlength=len(counts))
         rows, places = np.divmod(positions[rank > 0], columns)
         np.maximum.at(ranks, (rows // height, places // width), rank[rank > 0])
-    cells = [
-        Cell(row, column, int(rank) % len(_LABELS), bool(rank >= len(_LABELS)))
-        for (row, column), rank in np.ndenumerate(ranks)
-        if rank
-    ]
     right, wrong = counts.reshape(2, -1).tolist()
-    return Picture(shape, is_folded, (height, width), grid, cells, right, wrong)
+    return Picture(shape, is_folded, (height, width), grid, list(_runs(ranks)), right, wrong)
+
+
+def _runs(ranks: Array) -> Iterator[Run]:
+    for row, line in enumerate(ranks.tolist()):
+        for rank, columns in itertools.groupby(range(len(line)), line.__getitem__):
+            first, *others = columns
+            if rank:
+                yield Run(row, first, 1 + len(others), rank % len(_LABELS), rank >= len(_LABELS))
 
 
 def _levels(ulps: Array) -> Array:

@@ -10,7 +10,6 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from opdsl.ir.composites import Call
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
 from opdsl.numerics.dtypes import BOOL, F32, Array
@@ -25,6 +24,7 @@ from opdsl.verify.bounds import (
     past_ties,
     rounded_ends,
 )
+from opdsl.verify.marks import Gelu, Search
 
 Rule: TypeAlias = Callable[[Site], Bound]
 
@@ -223,15 +223,9 @@ def _ordering(site: Site) -> Bound:
     return _ranked(site, site.operands[0], cast(indexing.Argsort, site.node.primitive).axis)
 
 
-def _library_call(site: Site) -> Bound:
-    """The operands here are the call's body and then, if it has a rule, its tensor arguments."""
-    function = cast(Call, site.node.primitive).composite.function
-    return CALL_RULES[function](site) if function in CALL_RULES else site.operands[0]
-
-
 def _search(site: Site) -> Bound:
-    axis, keys = cast(Call, site.node.primitive).composite.arguments["axis"], site.operands[1]
-    return _ranked(site, keys, cast(int, axis) % keys.held.ndim)
+    axis, keys = cast(Search, site.node.primitive).axis, site.operands[1]
+    return _ranked(site, keys, axis % keys.held.ndim)
 
 
 def _gelu(site: Site) -> Bound:
@@ -240,9 +234,6 @@ def _gelu(site: Site) -> Bound:
     slack = 2 * site.precision.epsilon * np.nan_to_num(np.abs(x.numbers), posinf=0)
     return site.rounded(body.ends[0] - slack, body.ends[-1] + slack)
 
-
-# Library functions of which more is known than their bodies say.
-CALL_RULES: dict[str, Rule] = {"argmax": _search, "argmin": _search, "gelu": _gelu}
 
 RULES: dict[type[Primitive], Rule] = {
     sources.Tensor: _exact,
@@ -270,7 +261,8 @@ RULES: dict[type[Primitive], Rule] = {
     indexing.Gather: _gathering,
     indexing.Scatter: sums.scattered,
     indexing.Argsort: _ordering,
-    Call: _library_call,
+    Search: _search,
+    Gelu: _gelu,
 }
 # The rules of the primitives that change no bit of an element.
 MOVING_RULES = (_exact, _moved, _selection, _gathering)

@@ -10,8 +10,8 @@ import numpy as np
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BF16, F16, Array
 from opdsl.verify.bounds import epsilon, numbers_of
-from opdsl.verify.comparison import bits_of
 from opdsl.verify.evidence import Evidence, grain_of, mostly
+from opdsl.verify.files import bits_of
 from opdsl.verify.verdict import Cause
 
 # Fewer wrong elements than this can show a pattern by chance.
@@ -145,7 +145,7 @@ def lost_precision(evidence: Evidence) -> Cause | None:
     is_finite = np.isfinite(g) & np.isfinite(a)
     if len(g) < _ENOUGH or not mostly(is_finite):
         return None
-    if np.median(evidence.ulps) == 1 and dtype.bits < 32 and dtype.kind != "bool":
+    if np.median(evidence.ulps) == 1 and 4 <= dtype.bits < 32 and dtype.kind != "bool":
         message = "values are a step off, either way, as from too little precision before rounding"
         return Cause("precision", message)
     if not dtype.is_float:

@@ -96,7 +96,8 @@ class FileVerdict:
     def rows(self) -> list[list[str]]:
         """The first and worst elements, under a heading."""
         rows = [["", "index", "golden", "actual", "ulps", "allowed"]]
-        worst = [element for element in self.worst if element not in self.first]
+        shown = {(each.index, each.byte) for each in self.first}
+        worst = [each for each in self.worst if (each.index, each.byte) not in shown]
         for label, elements in (("first", self.first), ("worst", worst)):
             rows += [[label * (not at), *each.cells] for at, each in enumerate(elements)]
         return rows if self.first else []

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from scipy import special
 
 import opdsl
 from opdsl.ir import primitives
+from opdsl.ir.composites import Call
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives.elementwise import OPERATIONS
+from opdsl.verify import propagation
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.rules import ACCURACIES, RULES
 
@@ -33,7 +36,7 @@ def test_every_primitive_has_a_rule():
         return {kind}.union(*map(family, kind.__subclasses__()))
 
     defined = {kind for kind in family(Primitive) if kind.__module__.startswith("opdsl.ir")}
-    assert {kind for kind in defined if "name" in vars(kind)} == set(RULES)
+    assert {kind for kind in defined if "name" in vars(kind)} - set(RULES) == {Call}
 
 
 def test_every_float_operation_has_an_accuracy():
@@ -208,10 +211,46 @@ def test_a_declared_tolerance_overrides_and_a_flag_overrides_that(made):
 
 def test_the_spec_is_evaluated_only_when_an_element_needs_it(made, monkeypatch):
     case = made("softmax", Stat="none")
-    monkeypatch.setattr(Derivation, "whole", property(lambda _: 1 / 0))
+    monkeypatch.setattr(Derivation, "propagation", property(lambda _: 1 / 0))
     assert case.judge(stepped(case.golden(), 5)).passed
     with pytest.raises(ZeroDivisionError):
         case.judge(stepped(case.golden(), 50))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "softmax(x)",
+        "softmax(x, 0)",
+        "x / sum(x * x)",
+        "gelu(x)",
+        "x @ (transposed(x) @ x)",
+        "concat([exp(x[:, :9]), x[:, 9:]], 1)",
+        "reshape(cumsum(flatten(x), 0), [24, 40])",
+        "within(exp(x[3:, ::2]), [24, 40], [1, 2])",
+    ],
+)
+def test_blocks_give_the_verdict_of_the_whole(made, monkeypatch, value):
+    case = made(f"input x: f32[24, 40] ~ normal\noutput y: f32[24, 40] = {value}")
+    steps = 2 ** np.random.default_rng(0).integers(0, 14, 24 * 40)
+    whole = case.judge(stepped(case.golden(), steps))
+    assert 0 < whole.wrong < whole.differing
+    monkeypatch.setattr(propagation, "BLOCK_SIZE", 64)
+    in_blocks = case.judge(stepped(case.golden(), steps))
+    assert (in_blocks.wrong, in_blocks.worst) == (whole.wrong, whole.worst)
+
+
+def test_a_few_doubts_in_a_large_case_take_little_memory(made):
+    case = made("softmax", M=1024, K=2048, T="f16", Stat="none")
+    weights = np.exp(case.input("x", np.float16, (1024, 2048)).astype(F))
+    result = (weights / weights.sum(1, keepdims=True)).astype(np.float16)
+    case.judge(result[:0])  # which imports all that is needed
+    tracemalloc.start()
+    verdict = case.judge(result)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert verdict.passed and verdict.differing
+    assert peak < 4 * result.nbytes
 
 
 def test_imports_come_from_the_manifest(workdir):

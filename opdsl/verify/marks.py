@@ -1,0 +1,60 @@
+"""Library functions of which more is known than their bodies say."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from opdsl.ir.blocks import Block, whole
+from opdsl.ir.composites import Call
+from opdsl.ir.nodes import Bindings, Node, Primitive, walk
+from opdsl.numerics.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Mark(Primitive):
+    """Passes on its first operand, the body of a call. The second is the call's argument."""
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Gelu(Mark):
+    is_pointwise = True
+
+
+@dataclass(frozen=True)
+class Search(Mark):
+    """Finds the largest or the smallest element along an axis."""
+
+    axis: int
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return whole(bindings.sizes(node.shape))
+
+
+def _mark(call: Call) -> Mark | None:
+    match call.composite.function:
+        case "gelu":
+            return Gelu()
+        case "argmax" | "argmin":
+            return Search(cast(int, call.composite.arguments["axis"]))
+    return None
+
+
+def marked(root: Node) -> Node:
+    """`root` in core primitives, and a mark after the body of each such call."""
+
+    def parts(node: Node) -> Sequence[Node]:
+        if not isinstance(call := node.primitive, Call):
+            return node.operands
+        return (call.body, *node.operands) if _mark(call) else (call.body,)
+
+    made: dict[Node, Node] = {}
+    for node in walk([root], parts):
+        operands = tuple(made[part] for part in parts(node))
+        primitive = _mark(node.primitive) if isinstance(node.primitive, Call) else node.primitive
+        made[node] = Node(primitive, operands, node.type) if primitive else operands[0]
+    return made[root]

@@ -21,7 +21,7 @@ else:  # `typing` has it from Python 3.11
 T = TypeVar("T")
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def record(cls: type[T]) -> type[T]:
     """A dataclass that compares and hashes by its class and fields."""
     cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works out a signature for it

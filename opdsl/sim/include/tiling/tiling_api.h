@@ -6,6 +6,7 @@
 
 #include "graph/tensor.h"
 #include "securec.h"
+#include "tiling/activation_tiling.h"
 #include "tiling/math_tiling.h"
 #include "tiling/matmul_tiling.h"
 #include "tiling/tiling_records.h"

@@ -253,12 +253,14 @@ void MatmulEngine::RequireDestination(const Call& call, const Destination& to) c
     }
 }
 
-// An operand in the unified buffer, or in a batch, is one core's share and no more.
+// An operand in the unified buffer, or in a batch, is one core's share and no more. In the unified
+// buffer, each row starts a block.
 MatmulEngine::Operands MatmulEngine::Inputs(const Call& call) const
 {
     const auto stored = [&](const char* role, const MatrixType& type, const Tensor& tensor, bool isTransposed, Window whole, Window share) {
         const Window& size = tensor.isLocal || type.layout != LayoutMode::NONE ? share : whole;
-        const Storage storage = Stored(call, role, tensor, type.format, size.rows, size.columns, isTransposed, ElementsPerBlock(type.element));
+        const CubeFormat format = tensor.isLocal && type.format == CubeFormat::ND ? CubeFormat::ND_ALIGN : type.format;
+        const Storage storage = Stored(call, role, tensor, format, size.rows, size.columns, isTransposed, ElementsPerBlock(type.element));
         if (storage.rowPitch > kLongestPitch && !traits_.fixed.cfg.intrinsicsCheck && !ThisChip().HasWideTypes()) {
             Fail(call, Rule::kArgument, {"a row of ", role, " has ", storage.rowPitch, " elements; above 65535 it needs intrinsicsCheck"});
         }

@@ -67,11 +67,9 @@ void RequireThat(const Call& call, bool holds, const char* otherwise)
 void RequirePlaces(const Call& call, const MatmulTraits& traits)
 {
     RequireThat(call, !ThisChip().Is({3113}), "A and B must lie in TSCM, which the model does not have,");
-    const bool reachesUb = !ThisChip().Is({3002}) && (traits.isClient || !ThisChip().Is({2201}));
     for (const MatrixType* type : {&traits.a, &traits.b, &traits.c, &traits.bias}) {
         if (type->position != TPosition::GM) {
             RequireUnifiedBuffer(call, type->position);
-            RequireThat(call, reachesUb, "this kind of Matmul has its operands in GM only");
         }
         const bool isKnown = type->format == CubeFormat::ND || type->format == CubeFormat::NZ ||
                              (type->format == CubeFormat::VECTOR && type == &traits.a && !ThisChip().Is({2002, 3002})) ||
@@ -190,9 +188,11 @@ void RequireBatch(const Call& call, const MatmulTraits& traits, const TCubeTilin
 void RequireMemory(const Call& call, const char* role, const MatrixType& type, const Tensor& tensor)
 {
     if (tensor.isLocal == (type.position == TPosition::GM)) {
-        Fail(call, Rule::kArgument, {role, " is a ", tensor.isLocal ? "LocalTensor" : "GlobalTensor",
-                                     ", which is not where its MatmulType puts it"});
+        (tensor.isLocal ? Fail : Object)(call, Rule::kArgument, {role, " is a ", tensor.isLocal ? "LocalTensor" : "GlobalTensor",
+                                                                 ", which is not where its MatmulType puts it"});
     }
+    const bool reachesUb = !ThisChip().Is({3002}) && !(ThisChip().Is({2201}) && CoreType() == AIC);
+    RequireThat(call, reachesUb || !tensor.isLocal, "this kind of Matmul has its operands in GM only");
 }
 
 }  // namespace AscendC::Model

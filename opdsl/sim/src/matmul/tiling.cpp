@@ -239,6 +239,8 @@ const char* MatmulApiTilingBase::CheckShape()
 }
 
 // Tries every grid of cores, and keeps the one whose busiest core multiplies least, then loads least.
+// With a fixed baseN a tie splits N instead, and a K of whole fractals is split evenly: kernels written
+// for the vendor's tiling rely on both.
 const char* MatmulApiTilingBase::SplitAmongCores()
 {
     const Sizes step = Fractal();
@@ -262,7 +264,10 @@ const char* MatmulApiTilingBase::SplitAmongCores()
                     !Within(k, minSingle_.k, maxSingle_.k)) {
                     continue;
                 }
-                const std::tuple<double, int64_t> cost{double(m) * n * k, (int64_t{m} + n) * k};
+                if (partsK > 1 && shape_.k % units.k == 0 && shape_.k % k != 0) {
+                    continue;
+                }
+                const std::tuple<double, int64_t> cost{double(m) * n * k, fixedBase_.n > 0 ? n : (int64_t{m} + n) * k};
                 if (std::get<0>(least) >= 0 && cost >= least) {
                     continue;
                 }

@@ -96,7 +96,7 @@ private:
             for (int64_t i = row * lanes; i < (row + 1) * lanes; ++i) {
                 if (!data.IsDefined(i)) {
                     flaws_[row] = data.origin;
-                } else if (std::memcmp(&all[i], &firsts[row], sizeof(float)) != 0 && !flaws_[row].what) {
+                } else if (std::memcmp(&all[i], &firsts[row], sizeof(float)) != 0 && data.IsDefined(row * lanes)) {
                     Fail(softmax_.call, Rule::kArgument, {"row ", row, " of ", role, " is not one value repeated over its block"});
                 }
             }

@@ -134,7 +134,7 @@ void RequireNewTilingFits(const SoftmaxCall& softmax, const SoftmaxTile& tile, b
     if (fit == 0) {
         Fail(softmax.call, Rule::kScratch, {"a row needs ", 4 * perRow, " bytes of scratch, and there are ", scratchBytes});
     }
-    if (const uint32_t tail = tile.rows % tile.RowsOfBasicBlock(fit); isBasic && tail != 0) {
+    if (const uint32_t tail = isBasic ? tile.rows % tile.RowsOfBasicBlock(fit) : 0; tail != 0) {
         Fail(softmax.call, Rule::kScratch, {"its scratch holds ", fit, " rows, and a basic block has no tail, so the last ",
                                             tail, " would be skipped"});
     }

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from opdsl.errors import error, reporting_os_errors
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
+
+@functools.cache
 def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(physical, int(_CONTAINER_LIMIT.read_text()))
+    except (OSError, ValueError):  # no container, or no limit
+        return physical
 
 
 def check_memory(what: object, needed: int) -> None:

@@ -103,7 +103,7 @@ class _Simplifier:
     def _folded(self, node: Node) -> Node | None:
         operands = [_known(operand) for operand in node.operands]
         held = [operand for operand in operands if operand is not None]
-        if len(held) < len(operands) or self._size(node) > self._small:
+        if len(held) < len(operands) or max(map(self._size, (node, *node.operands))) > self._small:
             return None
         value = np.asarray(node.primitive.evaluate(node, held, self._bindings))
         return Node(Known(Values(value)), (), node.type)

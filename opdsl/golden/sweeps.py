@@ -77,7 +77,7 @@ class _Planner:
                 if score < best_score:
                     best, best_score = finer, score
                 if finer.cost + finer.repeated <= 0.51 * (sweep.cost + sweep.repeated):
-                    break
+                    break  # no axis does better than to halve everything
         return best
 
     def _cut_along(self, axis: int, root: Node, sweep: Sweep) -> Sweep | None:
@@ -107,11 +107,8 @@ class _Planner:
             and both.repeated <= sweep.repeated + self._block_size
             and both.held.isdisjoint(both.tilings)
         )
-        return (
-            both
-            if is_lean and both.cost < sweep.cost + self._measured({root: tiling}).cost
-            else None
-        )
+        cost_apart = sweep.cost + self._measured({root: tiling}).cost
+        return both if is_lean and both.cost < cost_apart else None
 
     def _measured(self, tilings: dict[Node, Tiling], holds_large_nodes: bool = False) -> Sweep:
         """Judges by the first block, the middle one and the last."""
@@ -129,9 +126,8 @@ class _Planner:
             large = {node for node in wholes[0] if math.prod(shapes[node]) > self._block_size}
             repeated = large - set(roots)
         reached = set(walk(roots, lambda node: () if node in repeated else node.operands))
-        own = [
-            [s for s in trace if s.node in reached and s.node not in repeated] for trace in traces
-        ]
+        varying = reached - repeated
+        own = [[step for step in trace if step.node in varying] for trace in traces]
         costs = [sum(_cost(step, shapes[step.node], roots) for step in trace) for trace in own]
         blocks = [step.block for trace in own for step in trace]
         if holds_large_nodes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -9,6 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
+
+
+@functools.lru_cache(maxsize=64)  # every block of a tensor asks again
+def _seed(key: str) -> np.random.SeedSequence:
+    return np.random.SeedSequence(int.from_bytes(hashlib.sha256(key.encode()).digest(), "little"))
 
 
 def random_words(key: list[object], count: int, word: DType) -> Array:
@@ -21,8 +27,7 @@ def random_runs(key: list[object], starts: Sequence[int], length: int, word: DTy
 
     NumPy promises that a bit generator's raw stream never changes; its distributions may.
     """
-    digest = hashlib.sha256(json.dumps(key).encode()).digest()
-    generator = np.random.PCG64DXSM(int.from_bytes(digest, "little"))
+    generator = np.random.PCG64DXSM(_seed(json.dumps(key)))
     per_draw, drawn = 64 // word.bits, 0
     parts = [np.empty(0, word.carrier)]
     for start in starts:

@@ -34,7 +34,7 @@ _CANN_8_FOLDERS = (
 )
 _CANN_9_FOLDERS = (
     *(".", "include", "include/basic_api", "include/adv_api", "include/utils"),
-    *("impl", "impl/basic_api", "impl/adv_api"),
+    *("impl", "impl/basic_api", "impl/adv_api", "../ascendc/include/highlevel_api"),
 )
 # Symbolic links of an installed tree, which a copy of it may have lost.
 _LINKS = {

@@ -52,7 +52,7 @@ class WholeShape:
     n: Size
     ka: Size
     kb: Size
-    result_pitch: Size | None  # where an ND result's differs from `n`
+    result_columns: Size | None  # where padding makes them differ from `n`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,8 +210,9 @@ def _relu_method(found: Product, c: Matrix, chip: str) -> Literal["config", "cal
 def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Check]]:
     m, ka = a.stored[::-1] if a.is_transposed else a.stored
     kb, n = b.stored[::-1] if b.is_transposed else b.stored
+    result_columns = None if c.stored[1] == n else c.stored[1]
     if c.layout is Layout.ND:
-        return WholeShape(m, n, ka, kb, None if c.stored[1] == n else c.stored[1]), []
+        return WholeShape(m, n, ka, kb, result_columns), []
     # The library has one M, for the strides of both A and C.
     strides_by_m = a.is_transposed == (a.layout is Layout.ND)
     checks = []
@@ -219,7 +220,7 @@ def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Chec
         message = (f"Matmul needs as many rows in `{a.name}` as `{c.name}` has with its padding: ",)
         condition = f"({cpp.size(m)} == {cpp.size(c.stored[0])})"
         checks.append(Check(condition, (*message, c.stored[0], ", not ", m)))
-    return WholeShape(c.stored[0], n, ka, kb, None), checks
+    return WholeShape(c.stored[0], n, ka, kb, result_columns), checks
 
 
 def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:

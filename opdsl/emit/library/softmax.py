@@ -95,8 +95,9 @@ class Softmax(VectorCall):
     most_elements = _MOST_ELEMENTS
 
     @property
-    def invocations(self) -> list[Invocation]:
-        return [self.general, *([self.special.invocation] if self.special else [])]
+    def configs(self) -> dict[str, str]:
+        invocations = [self.general, *([self.special.invocation] if self.special else [])]
+        return dict(each.config for each in invocations if each.config)
 
 
 def plan_softmax(program: Program, target: Target) -> Softmax:

@@ -84,6 +84,7 @@ ARCHS = (
         has_bf16=False,
         casts_i4=False,
         casts_i64=False,
+        reduces_without_index=False,
     ),
     Arch(
         "3113",
@@ -94,6 +95,7 @@ ARCHS = (
         has_bf16=False,
         casts_i4=False,
         casts_i64=False,
+        reduces_without_index=False,
     ),
     Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),
 )

@@ -16,7 +16,7 @@ KERNEL = Path("out/op_kernel/variant_f32.h")
 @pytest.fixture
 def emitted(cli):
     Path("twice.op").write_text(SPEC)
-    return cli("emit twice.op -o out")
+    return cli("emit twice.op -o out --tier skeleton")
 
 
 def edit(path):
@@ -36,13 +36,16 @@ def test_the_skeleton_marks_each_missing_step(emitted):
 
 def test_a_second_run_changes_nothing(emitted, cli, snapshot):
     before = snapshot("out")
-    assert "wrote 0 files" in cli("emit twice.op -o out").stdout
+    assert "wrote 0 files" in cli("emit twice.op -o out --tier skeleton").stdout
     assert snapshot("out") == before
 
 
 def test_an_edit_is_kept_while_other_files_change(emitted, cli):
     mine = edit(KERNEL)
-    assert "kept op_kernel/variant_f32.h" in cli("emit twice.op -o out --arch 2002").stdout
+    assert (
+        "kept op_kernel/variant_f32.h"
+        in cli("emit twice.op -o out --tier skeleton --arch 2002").stdout
+    )
     assert "dav-2002" in Path("out/CMakeLists.txt").read_text()
     assert KERNEL.read_text() == mine
 
@@ -50,8 +53,8 @@ def test_an_edit_is_kept_while_other_files_change(emitted, cli):
 def test_an_edit_that_would_be_lost_stops_the_run_until_forced(emitted, cli, refused):
     edit(KERNEL)
     Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
-    assert f"{KERNEL} has been edited" in refused("emit twice.op -o out")
-    cli("emit twice.op -o out --force")
+    assert f"{KERNEL} has been edited" in refused("emit twice.op -o out --tier skeleton")
+    cli("emit twice.op -o out --tier skeleton --force")
     assert "f32(3)" in KERNEL.read_text()
     assert "mine" not in KERNEL.read_text()
 
@@ -59,7 +62,7 @@ def test_an_edit_that_would_be_lost_stops_the_run_until_forced(emitted, cli, ref
 def test_force_spares_the_edits_that_are_not_in_conflict(emitted, cli):
     mine, scratch = edit(KERNEL), edit(Path("out/op_kernel/opdsl_scratch.h"))
     edit(Path("out/CMakeLists.txt"))
-    cli("emit twice.op -o out --arch 3510 --force")
+    cli("emit twice.op -o out --tier skeleton --arch 3510 --force")
     assert "mine" not in Path("out/CMakeLists.txt").read_text()
     assert (KERNEL.read_text(), Path("out/op_kernel/opdsl_scratch.h").read_text()) == (
         mine,
@@ -70,7 +73,7 @@ def test_force_spares_the_edits_that_are_not_in_conflict(emitted, cli):
 def test_a_new_layout_is_a_conflict_for_an_edited_kernel(emitted, refused):
     edit(KERNEL)
     Path("twice.op").write_text(SPEC.replace("x: T[N]", "x: T[N] as spaced(2)"))
-    assert "has been edited" in refused("emit twice.op -o out")
+    assert "has been edited" in refused("emit twice.op -o out --tier skeleton")
 
 
 def test_a_variant_that_the_chip_cannot_run_is_named(cli):
@@ -88,17 +91,17 @@ def test_a_costly_step_is_named(cli):
 def test_a_dropped_variant_goes_only_if_it_is_unedited(emitted, cli):
     mine = edit(KERNEL)
     Path("twice.op").write_text(SPEC.replace("f32 | f16", "i32 | i8"))
-    cli("emit twice.op -o out --force")
+    cli("emit twice.op -o out --tier skeleton --force")
     assert not Path("out/op_kernel/variant_f16.h").exists()
     Path("twice.op").write_text(SPEC)
-    cli("emit twice.op -o out")
+    cli("emit twice.op -o out --tier skeleton")
     assert KERNEL.read_text() == mine
 
 
 def test_line_ends_are_no_edit(emitted, cli):
     KERNEL.write_bytes(KERNEL.read_bytes().replace(b"\n", b"\r\n"))
     Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
-    cli("emit twice.op -o out")
+    cli("emit twice.op -o out --tier skeleton")
     assert "f32(3)" in KERNEL.read_text()
 
 
@@ -119,7 +122,7 @@ def test_a_strangers_file_is_not_overwritten(refused):
 def test_a_bad_record_is_refused(change, message, emitted, refused):
     record = Path("out/.opdsl-emit.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | change))
-    assert message in refused("emit twice.op -o out")
+    assert message in refused("emit twice.op -o out --tier skeleton")
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,9 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
 
 
 def test_the_tiling_key_selects_the_kernel(tmp_path, spec_file, build):
-    project = opdsl.emit_spec(spec_file(SPEC), tmp_path / "project", style="registered")
+    project = opdsl.emit_spec(
+        spec_file(SPEC), tmp_path / "project", style="registered", tier="skeleton"
+    )
     for variant in project.variants:
         kernel = project.folder / f"op_kernel/{variant.name}.h"
         report = f'std::puts("{variant.params}"); std::exit(0);'

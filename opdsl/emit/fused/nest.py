@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form, Pick, Read, RowReduce
-from opdsl.emit.fused.equalities import Equalities
+from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.tracing import Trace
 from opdsl.ir.sizes import ONE, ZERO, Size, apply, product
 
@@ -88,7 +88,7 @@ def _factor(size: Size) -> str:
     return cpp.size(size) if size.dim or size.constant is not None else f"({cpp.size(size)})"
 
 
-def plan_nest(trace: Trace, equal: Equalities) -> Nest:
+def plan_nest(trace: Trace, facts: SizeFacts) -> Nest:
     written = [write.access for write in trace.writes]
     accesses = trace.reads + written
     widths = {access: access.width for access in accesses if access.width}
@@ -100,9 +100,9 @@ def plan_nest(trace: Trace, equal: Equalities) -> Nest:
     if not reduced and len(set(widths.values())) == 1:
         # Rows that follow one another in every tensor are one long row.
         steps = {access: Size.of(access.step) if access.width else ZERO for access in accesses}
-        *loops, columns = _merged([*loops, Loop(next(iter(widths.values())), steps)], equal)
+        *loops, columns = _merged([*loops, Loop(next(iter(widths.values())), steps)], facts)
         widths = dict.fromkeys(widths, columns.extent)
-    *outer, rows = _merged(loops, equal) or [Loop(ONE, {})]
+    *outer, rows = _merged(loops, facts) or [Loop(ONE, {})]
 
     every_width = dict.fromkeys([*widths.values(), *reduced] or [ONE])
     cols = functools.reduce(functools.partial(apply, "maximum"), every_width)
@@ -123,11 +123,11 @@ def _reaches(trace: Trace) -> dict[Access, int]:
     return reaches
 
 
-def _merged(loops: Sequence[Loop], equal: Equalities) -> list[Loop]:
+def _merged(loops: Sequence[Loop], facts: SizeFacts) -> list[Loop]:
     merged = list(loops[:1])
     for loop in loops[1:]:
         outer = merged[-1]
-        if all(equal.hold(outer.strides[a], s * loop.extent) for a, s in loop.strides.items()):
+        if all(facts.are_equal(outer.strides[a], s * loop.extent) for a, s in loop.strides.items()):
             merged[-1] = replace(loop, extent=outer.extent * loop.extent)
         else:
             merged.append(loop)

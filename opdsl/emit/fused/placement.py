@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opdsl.emit.fused.equalities import Equalities
 from opdsl.emit.fused.scalars import is_literal
+from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.kernel import Unsupported
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
@@ -46,13 +46,13 @@ def row_major(shape: Shape) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def place(port: Port, equal: Equalities) -> Placement:
+def place(port: Port, facts: SizeFacts) -> Placement:
     """Follows the layout back from the file."""
     storage = port.storage
-    start, strides, copies = ZERO, row_major(equal.shape(storage.stored.shape)), 1
+    start, strides, copies = ZERO, row_major(facts.shape(storage.stored.shape)), 1
     margins: list[Margin] = []
     for step in reversed(storage.steps):
-        inner, outer = equal.shape(step.operands[0].shape), equal.shape(step.shape)
+        inner, outer = facts.shape(step.operands[0].shape), facts.shape(step.shape)
         match step.primitive:
             case Pad() | Insert():
                 at = (

@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form, Write
-from opdsl.emit.fused.equalities import Equalities
 from opdsl.emit.fused.graph import Graph
 from opdsl.emit.fused.legalising import Legaliser
 from opdsl.emit.fused.limits import block_rows, copy_checks, fewest_rows
@@ -17,6 +16,7 @@ from opdsl.emit.fused.nest import Nest, plan_nest
 from opdsl.emit.fused.placement import Margin
 from opdsl.emit.fused.schedule import Schedule, prepared_values
 from opdsl.emit.fused.selection import Selector, Value
+from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.tracing import Trace, trace
 from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.targets import Target
@@ -101,9 +101,9 @@ class Fused(Kernel):
 
 
 def plan_fused(program: Program, target: Target) -> Fused:
-    equal, arch = Equalities(program), target.arch
-    traced = trace(program, equal)
-    nest = plan_nest(traced, equal)
+    facts, arch = SizeFacts(program), target.arch
+    traced = trace(program, facts)
+    nest = plan_nest(traced, facts)
     legaliser = Legaliser(graph := Graph(arch, nest))
     writes = legaliser.run(traced.writes)
     selector = Selector(graph)

@@ -1,8 +1,7 @@
 """From a program to what one element of each output is, on a nest of rows and one column loop.
 
-An index is a polynomial in the loops' variables. Following it back from an output dissolves every
-slice, broadcast, transpose and reshape into the strides of a read. A join cuts the columns into
-pieces instead, each of which is traced by itself.
+Following an index back from an output dissolves every slice, broadcast, transpose and reshape into
+the strides of a read. A join cuts the columns into pieces instead, and each is traced by itself.
 """
 
 from __future__ import annotations
@@ -14,8 +13,18 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from opdsl.emit.fused.elements import Access, Pick, Read, RowReduce, Write, element
-from opdsl.emit.fused.equalities import Equalities
+from opdsl.emit.fused.indices import (
+    COLUMN,
+    Counter,
+    Piece,
+    Straddles,
+    at_origin,
+    broadcast_index,
+    coefficient,
+    counting,
+)
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
+from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.kernel import Unsupported
 from opdsl.emit.regrouping import regroup
 from opdsl.ir.composites import Call, expand
@@ -27,9 +36,9 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, ceil_div, product
+from opdsl.numerics.dtypes import BOOL
 from opdsl.numerics.rounding import Rounding
 
-_COLUMN = "#column"  # no dim has such a name
 _POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
 _MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
 _LONGEST_STEP = 16  # of a slice, which loads the elements in between too
@@ -52,18 +61,18 @@ class Trace:
         return [node.primitive.access for node in self.nodes if isinstance(node.primitive, Read)]
 
 
-def trace(program: Program, equal: Equalities) -> Trace:
+def trace(program: Program, facts: SizeFacts) -> Trace:
     outputs = program.ports_of(Role.OUTPUT)
     values = _named_bodies([port.value for port in outputs])
     nodes = walk(values)
     for node in nodes:
         _require_fusable(node)
     ports = {port.name: port for port in program.ports if port.role is not Role.EXTRA}
-    placements = {name: place(port, equal) for name, port in ports.items()}
+    placements = {name: place(port, facts) for name, port in ports.items()}
 
     refusals = []
-    for rows in _likely_rows(values, equal):
-        tracer = functools.partial(_Tracer, rows, equal, placements)
+    for rows in _likely_rows(values, facts):
+        tracer = functools.partial(_Tracer, rows, facts, placements)
         try:
             traced = tracer({}).run(outputs, values)
         except Unsupported as refusal:
@@ -106,11 +115,11 @@ def _require_fusable(node: Node) -> None:
             raise Unsupported(f"fused code has no `{_SPELLINGS.get(other.name, other.name)}`")
 
 
-def _likely_rows(values: Sequence[Node], equal: Equalities) -> list[Shape]:
+def _likely_rows(values: Sequence[Node], facts: SizeFacts) -> list[Shape]:
     """The leading axes of what is reduced, or else of an output, or of a step on the way."""
 
     def axes(node: Node) -> Shape:
-        return tuple(size for size in equal.shape(node.shape) if size != ONE)
+        return tuple(size for size in facts.shape(node.shape) if size != ONE)
 
     def longest_first(shapes: list[Shape]) -> list[Shape]:
         return sorted(shapes, key=len, reverse=True)
@@ -134,67 +143,17 @@ def _overlaps(reads: Sequence[Access]) -> dict[str, list[Size]]:
     return cuts
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """The columns of a row of `extent` that lie above all the `lows` and below all the `highs`."""
-
-    extent: Size
-    lows: tuple[Size, ...]
-    highs: tuple[Size, ...]
-
-    @property
-    def start(self) -> Size:
-        return functools.reduce(functools.partial(apply, "maximum"), self.lows)
-
-    @property
-    def end(self) -> Size:
-        return functools.reduce(functools.partial(apply, "minimum"), self.highs)
-
-    def lies_below(self, column: Size) -> bool:
-        if any(column.is_at_least(high) for high in self.highs):
-            return True
-        if any(low.is_at_least(column) for low in self.lows):
-            return False
-        raise _Straddles(column)
-
-
-@dataclass
-class _Straddles(Exception):
-    column: Size
-
-
-@dataclass(frozen=True)
-class _Loop:
-    variable: str
-    extent: Size
-
-
-def _coefficient(index: Size, variable: str) -> Size:
-    terms = ((factors, n) for factors, n in index.terms if variable in factors)
-    return sum((product(Size.of(f) for f in fs if f != variable) * n for fs, n in terms), ZERO)
-
-
-def _at_origin(index: Size) -> Size:
-    return Size(tuple(term for term in index.terms if not any("#" in str(f) for f in term[0])))
-
-
-def _counting(loops: Sequence[_Loop]) -> Size:
-    """The index of an axis that these loops count through, the last the fastest."""
-    strides = row_major(tuple(loop.extent for loop in loops))
-    return sum((Size.of(x.variable) * s for x, s in zip(loops, strides, strict=True)), ZERO)
-
-
 class _Tracer:
     def __init__(
         self,
         rows: Shape,
-        equal: Equalities,
+        facts: SizeFacts,
         placements: Mapping[str, Placement],
         cuts: Mapping[str, Sequence[Size]],
     ) -> None:
-        self.loops = [_Loop(f"#{number}", extent) for number, extent in enumerate(rows)]
-        self.equal, self.placements, self.cuts = equal, placements, cuts
-        self.traced: dict[tuple[Node, Shape, _Piece], Node] = {}
+        self.loops = [Counter(f"#{number}", extent) for number, extent in enumerate(rows)]
+        self.facts, self.placements, self.cuts = facts, placements, cuts
+        self.traced: dict[tuple[Node, Shape, Piece], Node] = {}
 
     def run(self, outputs: Sequence[Port], values: Sequence[Node]) -> Trace:
         writes = [w for pair in zip(outputs, values, strict=True) for w in self._writes(*pair)]
@@ -206,10 +165,12 @@ class _Tracer:
         )
 
     def _writes(self, port: Port, value: Node) -> list[Write]:
-        shape, rows = self.equal.shape(value.shape), product(loop.extent for loop in self.loops)
+        shape, rows = self.facts.shape(value.shape), product(loop.extent for loop in self.loops)
         sizes = (size for node in reversed(walk([value])) for size in reversed(node.shape))
         widths = (
-            w for w in self.equal.shape([ONE, *sizes]) if self.equal.hold(rows * w, product(shape))
+            w
+            for w in self.facts.shape([ONE, *sizes])
+            if self.facts.are_equal(rows * w, product(shape))
         )
         width = next(widths, None)
         index = None if width is None else self._regrouped(self._loops(width), shape)
@@ -218,41 +179,41 @@ class _Tracer:
                 f"fused code cannot make `{port.name}` from the same rows as the rest"
             )
 
-        def write(piece: _Piece) -> Write:
+        def write(piece: Piece) -> Write:
             access = self._access(port.name, value, index, piece)
             return Write(access, self._element(value, index, piece))
 
-        return list(self._in_pieces(_Piece(width, (ZERO,), (width,)), write))
+        return list(self._in_pieces(Piece.whole(width), write))
 
-    def _loops(self, width: Size) -> list[_Loop]:
-        return self.loops if width == ONE else [*self.loops, _Loop(_COLUMN, width)]
+    def _loops(self, width: Size) -> list[Counter]:
+        return self.loops if width == ONE else [*self.loops, Counter(COLUMN, width)]
 
     @staticmethod
-    def _regrouped(loops: Sequence[_Loop], shape: Shape) -> Shape | None:
+    def _regrouped(loops: Sequence[Counter], shape: Shape) -> Shape | None:
         groups = regroup(loops, shape, lambda *_: None)
-        return None if groups is None else tuple(map(_counting, groups))
+        return None if groups is None else tuple(map(counting, groups))
 
-    def _in_pieces(self, piece: _Piece, make: Callable[[_Piece], _Result]) -> Iterator[_Result]:
+    def _in_pieces(self, piece: Piece, make: Callable[[Piece], _Result]) -> Iterator[_Result]:
         try:
             made = make(piece)
-        except _Straddles as cut:
-            yield from self._in_pieces(replace(piece, highs=(*piece.highs, cut.column)), make)
-            yield from self._in_pieces(replace(piece, lows=(*piece.lows, cut.column)), make)
+        except Straddles as straddled:
+            for part in piece.cut(straddled.column, self.facts):
+                yield from self._in_pieces(part, make)
         else:
             yield made
 
-    def _width(self, piece: _Piece) -> Size:
-        return self.equal.simplest(piece.end - piece.start)
+    def _width(self, piece: Piece) -> Size:
+        return self.facts.simplest(piece.end - piece.start)
 
-    def _element(self, node: Node, index: Shape, piece: _Piece) -> Node:
-        if not any(_COLUMN in position.dims for position in index):
-            piece = _Piece(ONE, (ZERO,), (ONE,))  # the same in every piece
+    def _element(self, node: Node, index: Shape, piece: Piece) -> Node:
+        if not any(COLUMN in position.dims for position in index):
+            piece = Piece.whole(ONE)  # the same in every piece
         if (node, index, piece) not in self.traced:
             traced = self.traced[node, index, piece] = self._trace(node, index, piece)
             traced.name = traced.name or node.name
         return self.traced[node, index, piece]
 
-    def _trace(self, node: Node, index: Shape, piece: _Piece) -> Node:
+    def _trace(self, node: Node, index: Shape, piece: Piece) -> Node:
         def operand(position: Shape) -> Node:
             return self._element(node.operands[0], position, piece)
 
@@ -262,15 +223,15 @@ class _Tracer:
             case Reduce():
                 return self._reduce(node, node.primitive, index)
             case Concat(axis):
-                return self._joined(node, axis, index, piece)
+                return self._joined(node.operands, axis, index, piece)
             case Slice(axis, start, _, step):
-                position = index[axis] * step + self.equal.simplest(start)
+                position = index[axis] * step + self.facts.simplest(start)
                 return operand((*index[:axis], position, *index[axis + 1 :]))
             case Transpose(axes):
                 return operand(tuple(index[axes.index(axis)] for axis in range(len(axes))))
             case Reshape():
                 return operand(self._unreshaped(node, index, piece))
-        operands = [self._element(x, _broadcast(index, x.shape), piece) for x in node.operands]
+        operands = [self._element(x, broadcast_index(index, x.shape), piece) for x in node.operands]
         match node.primitive:
             case Broadcast():
                 return operands[0]
@@ -278,7 +239,7 @@ class _Tracer:
                 return element(replace(constant, type=replace(node.type, shape=())), node.dtype)
         return element(node.primitive, node.dtype, *operands)
 
-    def _read(self, tensor: str, node: Node, index: Shape, piece: _Piece) -> Node:
+    def _read(self, tensor: str, node: Node, index: Shape, piece: Piece) -> Node:
         access = replace(self._access(tensor, node, index, piece, _LONGEST_STEP), copies=1)
         if access.step > 1:
             # So that x[::2] and x[1::2] read the same groups.
@@ -287,17 +248,17 @@ class _Tracer:
             groups = element(Read(replace(access, start=access.start - place)), node.dtype)
             return element(Pick(place), node.dtype, groups)
         for cut in self.cuts.get(tensor, ()) if access.width else ():
-            piece.lies_below(cut - access.start + piece.start)
+            piece.lies_below(cut - access.start + piece.start, self.facts)
         return element(Read(access), node.dtype)
 
     def _access(
-        self, tensor: str, node: Node, index: Shape, piece: _Piece, longest_step: int = 1
+        self, tensor: str, node: Node, index: Shape, piece: Piece, longest_step: int = 1
     ) -> Access:
         placed = self.placements[tensor]
         address = sum((a * b for a, b in zip(index, placed.strides, strict=True)), placed.start)
-        strides = tuple(_coefficient(address, loop.variable) for loop in self.loops)
-        step, width = _coefficient(address, _COLUMN), self._width(piece)
-        start = _at_origin(address) + piece.start * step
+        strides = tuple(coefficient(address, loop.variable) for loop in self.loops)
+        step, width = coefficient(address, COLUMN), self._width(piece)
+        start = at_origin(address) + piece.start * step
         if step == ZERO or width == ONE:
             return Access(tensor, node.dtype, start, strides, None, placed.copies)
         if step.constant is None or step.constant > longest_step:
@@ -306,48 +267,59 @@ class _Tracer:
 
     def _reduce(self, node: Node, reduce: Reduce, index: Shape) -> Node:
         (x,) = node.operands
-        if any(_COLUMN in position.dims for position in index):
+        if any(COLUMN in position.dims for position in index):
             raise Unsupported(f"fused code cannot spread a `{reduce.combine}` along a row")
-        width = self.equal.simplest(product(x.shape[axis] for axis in reduce.axes))
+        width = self.facts.simplest(product(x.shape[axis] for axis in reduce.axes))
         inner = tuple(
-            Size.of(_COLUMN) if axis in reduce.axes and x.shape[axis] != ONE else position
+            Size.of(COLUMN) if axis in reduce.axes and x.shape[axis] != ONE else position
             for axis, position in enumerate(index)
         )
 
-        def part(piece: _Piece) -> Node:
+        def part(piece: Piece) -> Node:
             value, columns = self._element(x, inner, piece), self._width(piece)
             if columns != ONE:
                 return element(RowReduce(reduce.combine, columns), node.dtype, value)
             widen = Cast(node.dtype, Rounding.RINT, saturate=False)
             return value if value.dtype is node.dtype else element(widen, node.dtype, value)
 
-        parts = self._in_pieces(_Piece(width, (ZERO,), (width,)), part)
+        parts = self._in_pieces(Piece.whole(width), part)
         symbol = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum"}[reduce.combine]
         return functools.reduce(lambda a, b: element(Elementwise(symbol), a.dtype, a, b), parts)
 
-    def _joined(self, node: Node, axis: int, index: Shape, piece: _Piece) -> Node:
-        position = index[axis]
-        shift, step = _at_origin(position), _coefficient(position, _COLUMN)
-        if position != shift + step * Size.of(_COLUMN):
-            raise Unsupported("fused code takes a join along the last axis only")
-        chosen, start = node.operands[-1], ZERO
-        for part in node.operands[:-1]:
-            end = start + self.equal.simplest(part.shape[axis])
-            if step != ZERO:
-                is_inside = piece.lies_below(ceil_div(end - shift, step))
-            elif not (is_inside := end.is_at_least(shift + 1)) and not shift.is_at_least(end):
-                raise Unsupported(f"fused code cannot tell which part of a join holds {shift}")
-            if is_inside:
-                chosen = part
-                break
-            start = end
-        local = ZERO if chosen.shape[axis] == ONE else position - start
-        return self._element(chosen, (*index[:axis], local, *index[axis + 1 :]), piece)
+    def _joined(self, parts: Sequence[Node], axis: int, index: Shape, piece: Piece) -> Node:
+        (first, *rest), position, facts = parts, index[axis], self.facts
+        shift, step = at_origin(position), coefficient(position, COLUMN)
+        size = facts.simplest(first.shape[axis])
 
-    def _unreshaped(self, node: Node, index: Shape, piece: _Piece) -> Shape:
-        old = self.equal.shape(node.operands[0].shape)
+        def at(place: Size) -> Shape:
+            return (*index[:axis], place, *index[axis + 1 :])
+
+        def in_first(place: Size) -> Node:
+            return self._element(first, at(ZERO if size == ONE else place), piece)
+
+        if position != shift + step * Size.of(COLUMN):
+            raise Unsupported("fused code takes a join along the last axis only")
+        if not rest or (step == ZERO and facts.are_ordered(shift + 1, size)):
+            return in_first(position)
+        if step != ZERO and piece.lies_below(ceil_div(size - shift, step), facts):
+            return in_first(position)
+        if step != ZERO or facts.are_ordered(size, shift):
+            return self._joined(rest, axis, at(position - size), piece)
+        # One position, in a part that the dims choose. Both are read, each within its bounds.
+        if not all(facts.are_ordered(ONE, part.shape[axis]) for part in parts):
+            raise Unsupported(f"fused code cannot tell which part of a join holds {shift}")
+        return element(
+            Where(),
+            first.dtype,
+            element(Relation(shift, "<", size), BOOL),
+            in_first(apply("minimum", shift, size - 1)),
+            self._joined(rest, axis, at(apply("maximum", shift - size, ZERO)), piece),
+        )
+
+    def _unreshaped(self, node: Node, index: Shape, piece: Piece) -> Shape:
+        old = self.facts.shape(node.operands[0].shape)
         axes = [axis for axis, size in enumerate(old) if size != ONE]
-        pending = [p for p in zip(self.equal.shape(node.shape), index, strict=True) if p[0] != ONE]
+        pending = [p for p in zip(self.facts.shape(node.shape), index, strict=True) if p[0] != ONE]
         result = [ZERO] * len(old)
         for end in (0, -1):
             while axes and pending and old[axes[end]] == pending[end][0]:
@@ -364,8 +336,10 @@ class _Tracer:
             positions = self._regrouped(counted, tuple(old[axis] for axis in axes))
             if (
                 positions is None
-                or [position for _, position in pending] != list(map(_counting, groups))
-                or not self.equal.hold(product(loop.extent for loop in counted), product(sizes))
+                or [position for _, position in pending] != list(map(counting, groups))
+                or not self.facts.are_equal(
+                    product(loop.extent for loop in counted), product(sizes)
+                )
             ):
                 shapes = f"{node.operands[0].type} to {node.type}"
                 raise Unsupported(
@@ -374,8 +348,3 @@ class _Tracer:
             for axis, position in zip(axes, positions, strict=True):
                 result[axis] = position
         return tuple(result)
-
-
-def _broadcast(index: Shape, shape: Shape) -> Shape:
-    kept = index[len(index) - len(shape) :]
-    return tuple(ZERO if size == ONE else at for at, size in zip(kept, shape, strict=True))

@@ -1,0 +1,140 @@
+"""Specs that are not in stock, each for one thing that the tier must get right."""
+
+import fusable_specs
+import numpy as np
+import pytest
+
+from opdsl.sim import KernelError
+
+SPEC = """
+op sundry {
+  dim B = 3, M = 21, K = 50, N = 7
+  param kind: masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
+            | scalars | counts | names | flat | strided
+  attr alpha: f32 = 0.3
+  attr shift: i32 = -3
+
+  if kind in ["masked", "plain"] {
+    input x: f32[M, K]
+    output y: f32[M, K] = masked_softmax(x) if kind == masked else softmax(x)
+  } else if kind == empty_channel {
+    input x: f32[M, K]
+    output y: i8[M, K]
+    output scale: f32[M, 1] = symmetric_scale(x, i8)
+    y = quantise(x, scale, i8)
+  } else if kind == ties {
+    input x: f32[K]
+    output y: i8[K] = quantise(x, 0.25, i8)
+    output away: i8[K] = quantise(x, 0.25, i8, round = round)
+    output shifted: i8[K] = quantise(x, 0.25, i8, zero_point = 1)
+  } else if kind == shared_mask {
+    input x: f16[B, M, K]
+    input keep: bool[M, K] ~ chance(0.7)
+    output y: f16[B, M, K] = masked_softmax(where(keep, x, -inf), acc = f32)
+  } else if kind == parts {
+    input x: f32[M, 2 * K]
+    normal = rms_norm(x)
+    output y: f32[M, K] = silu(normal[:, :K]) * normal[:, K:]
+  } else if kind == groups {
+    input x: f16[M, K * N]
+    grouped = reshape(cast(x, f32), [M, K, N])
+    scale = symmetric_scale(grouped, i8)
+    output y: i8[M, K * N] = reshape(quantise(grouped, scale, i8), [M, K * N])
+    output scales: f32[M, K] = scale[..., 0]
+  } else if kind == in_place {
+    input x: f32[M, K]
+    output y: f32[M, K] updates x = x - max(x, -1, keepdims = true)
+  } else if kind == scalars {
+    input x: f16[M, K]
+    input gain: bf16[]
+    input whole: i32[M, K] ~ whole_range
+    output y: f16[M, K] = x * cast(gain, f16) / sqrt(K) + cast(exp(alpha), f16)
+    output z: i32[M, K] = where(whole < shift, whole >> 3, whole << 5) + K
+  } else if kind == counts {
+    input x: i8[M, K] ~ whole_range
+    output y: i32[M] = sum(x, -1, acc = i32)
+    output some: bool[M, 1] = any(x > 120, -1, keepdims = true)
+    output wrapped: i8[M, K] = x * x - max(x, -1, keepdims = true)
+  } else if kind == names {
+    input tile: f32[M, K]
+    input class: f32[K]
+    temp = exp(tile) + class
+    NULL = temp * temp
+    output work: f32[M, K] = NULL - temp / sum(NULL, -1, keepdims = true)
+  } else if kind == flat {
+    input x: f32[B, M, K]
+    output y: f32[B, M, K] = relu(x)
+  } else {
+    input x: f16[M, 2 * K]
+    output y: f16[M, K] = x[:, ::2] * x[:, 1::2]
+  }
+
+  cases "{kind}" {
+    kind = masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
+         | scalars | counts | names | flat | strided
+  }
+}
+"""
+MASKED_ROWS = np.array([[-np.inf] * 4, [0, -np.inf, 0, -np.inf]], "f4")
+
+
+@pytest.fixture
+def sundry(bench):
+    return bench(SPEC)
+
+
+def test_each_is_fused_and_right_whether_or_not_a_row_fits(sundry):
+    assert sundry.fused == list(sundry.project.variants)
+    sundry.run(cases=["*"])
+    sundry.run(cases=["*"], M=3, K=1501, N=2, cores=2, ub_bytes=32 * 1024)
+
+
+@pytest.mark.parametrize(("kind", "masked_row"), [("masked", 0), ("plain", np.nan)])
+def test_masked_rows(sundry, kind, masked_row):
+    sundry.run(kind=kind, M=2, K=4, inputs={"x": MASKED_ROWS})
+    np.testing.assert_array_equal(sundry.result("f4"), [*[masked_row] * 4, 0.5, 0, 0.5, 0])
+
+
+def test_a_row_that_is_all_masked_gives_zeros_in_f16_too(sundry):
+    inputs = {"x": np.zeros((1, 2, 4), "f2"), "keep": np.isfinite(MASKED_ROWS)}
+    sundry.run(kind="shared_mask", B=1, M=2, K=4, inputs=inputs)
+    assert sundry.result("f2").tolist() == [0, 0, 0, 0, 0.5, 0, 0.5, 0]
+
+
+def test_an_empty_channel(sundry):
+    x = np.array([[0, 0, 0, 0], [254, -127, 1, 3]], "f4")
+    sundry.run(kind="empty_channel", M=2, K=4, inputs={"x": x})
+    assert sundry.result("i1").tolist() == [0, 0, 0, 0, 127, -64, 0, 2]
+    assert sundry.result("f4", "golden_scale.bin")[1] == 2
+
+
+def test_ties_go_as_the_spec_says(sundry):
+    x = np.array([0.125, 0.375, 0.625, -0.625, 40, -40], "f4")
+    sundry.run(kind="ties", K=6, inputs={"x": x})
+    assert sundry.result("i1").tolist() == [0, 2, 2, -2, 127, -128]
+    assert sundry.result("i1", "golden_away.bin").tolist() == [1, 2, 3, -3, 127, -128]
+    assert sundry.result("i1", "golden_shifted.bin").tolist() == [1, 3, 3, -1, 127, -128]
+
+
+@pytest.mark.parametrize("kind", ["shared_mask", "parts", "strided"])
+def test_what_is_read_in_several_ways_is_loaded_once(sundry, kind):
+    counters = sundry.run(kind=kind, B=4, M=600, K=64, cores=4)
+    assert counters.bytes_read + counters.bytes_written <= 1.05 * sundry.least_bytes()
+
+
+def test_contiguous_tensors_are_one_run_whatever_their_shape(sundry):
+    (core,) = sundry.run(kind="flat", B=9, M=101, K=3, cores=1).cores
+    assert (core.copies, core.vector_calls) == (2, 1)
+
+
+def test_an_update_shares_the_memory_of_its_input(sundry):
+    assert "yOnDevice = xOnDevice" in (sundry.project.folder / "main.cpp").read_text()
+
+
+def test_the_host_refuses_an_integer_sum_that_f32_would_round(sundry):
+    with pytest.raises(KernelError, match="exact for rows of up to 131072"):
+        sundry.run(kind="counts", M=1, K=131_073)
+
+
+def test_random_specs(tmp_path):
+    assert fusable_specs.failures(range(8), tmp_path) == {}

@@ -1,0 +1,115 @@
+"""What the planner decides, refuses and prints. Nothing here is compiled."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import opdsl
+from opdsl.ir.merging import merge_duplicates
+from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.primitives.sources import Constant
+from opdsl.numerics.dtypes import F32
+
+SNAPSHOTS = Path(__file__).parent / "snapshots"
+
+
+@pytest.fixture
+def emitted(tmp_path):
+    """The one variant of `y = ...` over x[M, K], and the text of its kernel."""
+
+    def emit(output, x="f32[M, K]", arch="2201"):
+        text = f"op t {{\n dim M = 8, K = 64\n input x: {x}\n output y: {output}\n}}"
+        project = opdsl.emit_spec(opdsl.SpecText(text), tmp_path, arch=arch, tier="fused")
+        (variant,) = project.variants
+        return variant, (tmp_path / "op_kernel" / f"{variant.name}.h").read_text()
+
+    return emit
+
+
+@pytest.mark.parametrize(
+    ("arch", "x", "output", "reason"),
+    [
+        ("2201", "f32[M, K]", "f32[K] = sum(x, 0)", "takes a `sum` over the last axis only"),
+        ("2201", "f32[M, K]", "f32[M, K] = cumsum(x, 1)", "fused code has no `cumsum`"),
+        ("2201", "f32[M, K]", "f32[M, K] = tril(x)", "fused code has no `arange`"),
+        ("2201", "f32[M, K]", "f32[M, K] = flip(x)", "no slice that runs backwards"),
+        (
+            "2201",
+            "f32[M, K]",
+            "f32[K, M] = transposed(x)",
+            "cannot walk a row of `x` in steps of K",
+        ),
+        ("2201", "f32[M, K]", "f32[2 * M, K] = concat([x, x])", "join along the last axis only"),
+        ("2201", "f32[M, K] as NZ", "f32[M, K] = -x", "cannot address `x` as NZ"),
+        ("2201", "f32[M, K]", "f32[M, K] = x ** x", "takes `**` with a constant exponent"),
+        ("2201", "f32[M, K]", "f32[M] = prod(x, 1)", "2201 has no `prod` of f32"),
+        ("2201", "i32[M, K]", "i32[M] = max(x, 1)", "2201 has no `max` of i32"),
+        ("2201", "i32[M, K]", "i32[M, K] = x // 3", "2201 has no `//` of i32"),
+        ("2201", "f64[M, K]", "f64[M, K] = x + x", "2201 has no `+` of f64"),
+        ("2201", "i64[M, K]", "bool[M, K] = x < 3", "2201 has no comparison of i64"),
+        ("2201", "f32[M, K]", "hif8[M, K] = cast(x, hif8)", "2201 has no cast from f32 to hif8"),
+        ("2201", "i32[M, K]", "bf16[M, K] = cast(x, bf16)", "no cast from i32 to bf16"),
+        ("2002", "bf16[M, K]", "bf16[M, K] = x + x", "2002 has no cast from bf16 to f32"),
+        ("2002", "f32[M, K]", "f16[M, K] = cast(x, f16, ceil)", "f16 that rounds by `ceil`"),
+        ("2002", "i32[M, K]", "i32[M, K] = x >> 1", "2002 has no `>>` of i32"),
+        ("2002", "f32[M, K]", "f32[M, 3] = x[:, :3]", "2002 cannot store under 32 bytes"),
+        ("3002", "f32[M, K]", "f32[M, K] = tanh(x)", "3002 has no `tanh` of f32"),
+        ("3003", "f16[M, K]", "i4[M, K] = cast(x, i4)", "3003 has no cast from f16 to i4"),
+    ],
+)
+def test_a_refusal_names_what_is_lacking(emitted, arch, x, output, reason):
+    variant, _ = emitted(output, x, arch)
+    assert variant.tier == "skeleton"
+    assert reason in variant.reason
+
+
+@pytest.mark.parametrize(
+    ("value", "is_noted"),
+    [("cast(x * 2, f16)", True), ("cast(x, f16)", False), ("cast(x * 2, f16, rint, true)", False)],
+)
+def test_emit_says_where_the_chip_may_saturate(emitted, value, is_noted):
+    variant, text = emitted(f"f16[M, K] = {value}")
+    assert variant.tier == "fused"
+    assert ("saturates results in f16" in variant.reason) == is_noted
+    assert ("saturates results in f16" in text) == is_noted
+
+
+def test_what_is_written_twice_is_computed_once(emitted):
+    _, text = emitted("f32[M, K] = exp(x) / sum(exp(x), -1, keepdims = true)")
+    assert text.count("AscendC::Exp(") == 1
+
+
+def test_a_long_chain_works_in_two_buffers(emitted):
+    value = "x"
+    for _ in range(12):
+        value = f"maximum(exp({value}), abs(x))"
+    variant, text = emitted(f"f32[M, K] = {value}")
+    assert variant.tier == "fused"
+    assert len(re.findall(r"tile\d+ = TakeTile", text)) == 2
+
+
+def test_merging_tells_the_zeros_apart_and_joins_nans():
+    scalar = TensorType(F32, ())
+
+    def negated(number):
+        return Node(
+            Elementwise("negative"), (Node(Constant((number,), scalar), (), scalar),), scalar
+        )
+
+    numbers = (0.0, -0.0, 0.0, float("nan"), float("nan"))
+    zero, minus_zero, zero_again, nan, nan_again = merged = merge_duplicates(map(negated, numbers))
+    assert zero is zero_again and nan is nan_again and zero is not minus_zero
+    assert len(walk(merged)) == 6
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "swi_glu"])
+def test_the_kernel_is_as_last_reviewed(tmp_path, name):
+    """With OPDSL_UPDATE_SNAPSHOTS=1 it rewrites the snapshot, for its diff to be read."""
+    opdsl.emit_spec(name, tmp_path, settings={"T": "f16"}, tier="fused")
+    text, snapshot = (tmp_path / "op_kernel/variant_f16.h").read_text(), SNAPSHOTS / f"{name}_f16.h"
+    if os.environ.get("OPDSL_UPDATE_SNAPSHOTS"):
+        snapshot.write_text(text)
+    assert text == snapshot.read_text()

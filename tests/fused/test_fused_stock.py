@@ -1,0 +1,124 @@
+"""The stock specs as fused kernels: their cases, a range of shapes and chips, and the counters."""
+
+import pytest
+
+from opdsl.sim import KernelError
+
+SMALL = 24 * 1024
+FLAT = {
+    "add": {"T": "bf16"},
+    "gelu": {"T": "f16", "approximate": "tanh"},
+    "masked_scale": {"T": "f16", "Mask": "i8"},
+}
+BY_ROW = {
+    "swi_glu": {"T": "f16"},
+    "rms_norm": {"T": "bf16"},
+    "layer_norm": {"T": "f16", "with_stats": True},
+    "dynamic_quant": {"T": "f16"},
+    "add_rms_norm_dynamic_quant": {"T": "f16"},
+    "softmax_online": {},
+}
+# The cases that 2201 has the instructions for, where that is not all of them.
+POSSIBLE = {
+    "dynamic_quant": ["*_i8_*", "*_i4_*"],
+    "cast": ["f32_f16_*", "f32_bf16_*", "*_i*"],
+    "softmax": ["*_ND_*"],
+    "rope": ["*_halves", "per_batch"],
+}
+
+
+@pytest.fixture
+def stock(bench):
+    return lambda name: bench(name, cases=POSSIBLE.get(name, ["*"]))
+
+
+@pytest.mark.parametrize("name", [*FLAT, *BY_ROW, "cast", "softmax", "softmax_flash_v2", "rope"])
+def test_the_declared_cases_pass(stock, name):
+    kernels = stock(name)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(cases=POSSIBLE.get(name, ["*"]))
+
+
+@pytest.mark.parametrize("name", FLAT)
+def test_one_flat_kernel_serves_every_length(stock, name):
+    for length, cores, ub_bytes in [(1, 48, None), (33, 1, None), (20_011, 3, SMALL)]:
+        stock(name).run(N=length, cores=cores, ub_bytes=ub_bytes, **FLAT[name])
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+def test_one_row_kernel_serves_every_shape(stock, name):
+    for rows, columns, cores, ub_bytes in [
+        (1, 1, 48, None),
+        (1500, 3, 1, None),  # more rows in a tile than one instruction has repeats
+        (29, 65, 2, None),
+        (5, 700, 2, None),
+        (2, 4100, 1, None),  # a pitch of more blocks than a repeat can stride
+        (3, 2051, 2, SMALL),  # several passes
+    ]:
+        columns *= 2 if name == "swi_glu" else 1
+        stock(name).run(M=rows, K=columns, cores=cores, ub_bytes=ub_bytes, **BY_ROW[name])
+
+
+@pytest.mark.parametrize("ub_bytes", [None, SMALL])
+def test_a_surround_is_filled_and_padding_is_not_read(stock, ub_bytes):
+    shape = {"M": 40, "K": 9000, "ori_M": 5, "ori_K": 1999, "cores": 5, "ub_bytes": ub_bytes}
+    stock("softmax_online").run(**shape)
+    stock("softmax_flash_v2").run(T="f16", update=True, **shape)
+    stock("softmax").run(T="f16", Stat="f16", **shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("add", {"N": 300_007}),
+        ("masked_scale", {"N": 300_007}),
+        ("swi_glu", {"M": 500, "K": 1022}),
+        ("rms_norm", {"M": 700, "K": 333}),
+        ("layer_norm", {"M": 1100, "K": 250}),
+        ("add_rms_norm_dynamic_quant", {"M": 10_000, "K": 20}),
+        ("softmax_online", {"M": 530, "K": 400}),
+        ("rope", {"B": 4, "S": 100, "N": 4, "D": 64}),
+    ],
+)
+def test_large_shapes_move_little_and_keep_every_core_busy(stock, name, shape):
+    kernels = stock(name)
+    counters = kernels.run(**shape, **(FLAT | BY_ROW).get(name, {}))
+    assert counters.bytes_read + counters.bytes_written <= 1.05 * kernels.least_bytes()
+    assert len(counters.cores) == counters.chip_cores
+    assert counters.balance >= 0.9
+    assert counters.scalar_accesses == 0
+
+
+def test_short_rows_share_a_tile(stock):
+    few, many = (stock("rms_norm").run(M=rows, K=16, cores=1).vector_calls for rows in (2, 250))
+    assert few == many
+
+
+def test_a_long_row_is_read_once_for_each_pass(stock):
+    counters = stock("layer_norm").run(M=1, K=5000, ub_bytes=SMALL)
+    # x three times, and gamma and beta once, apart from the tile that is held at the start.
+    assert 5 * 5000 * 4 <= counters.bytes_read <= 5.3 * 5000 * 4
+
+
+def test_the_host_refuses_what_cannot_run(stock):
+    with pytest.raises(KernelError, match="the smallest tile does not fit"):
+        stock("rms_norm").run(ub_bytes=1024)
+    with pytest.raises(KernelError, match="`y` is copied in whole bytes, so K must be even"):
+        stock("dynamic_quant").run(Q="i4", K=33)
+
+
+def test_2002_stores_ragged_rows_or_says_why_not(bench):
+    kernels = bench("add_rms_norm_dynamic_quant", "2002", cases=["f16_*"])
+    kernels.run(M=37, K=75)
+    kernels.run(M=9, K=1001, ub_bytes=2 * SMALL)
+    with pytest.raises(KernelError, match=r"2002 cannot store under 32 bytes .* `scale`"):
+        kernels.run(M=7, K=64)
+
+
+@pytest.mark.parametrize(
+    ("arch", "case"), [("3002", "f16_i8_*"), ("3510", "bf16_f8e4m3_*"), ("3113", "f16_i8_*")]
+)
+def test_other_chips(bench, arch, case):
+    kernels = bench("dynamic_quant", arch, cases=[case])
+    assert kernels.fused
+    kernels.run(cases=[case])

@@ -64,9 +64,10 @@ def for_the_model(text: str, name: str) -> str:
 def _start_of_kernel(code: str, end: int) -> int | None:
     """Where the name that ends at `end` begins, with any template arguments."""
     end = len(code[:end].rstrip())
-    depth = 0
-    while end > 0 and (depth > 0 or code[end - 1] == ">"):
+    angles = brackets = 0
+    while end > 0 and (angles > 0 or code[end - 1] == ">"):
         end -= 1
-        depth += {">": 1, "<": -1}.get(code[end], 0)
+        brackets += {")": 1, "(": -1}.get(code[end], 0)
+        angles += 0 if brackets else {">": 1, "<": -1}.get(code[end], 0)
     name = _NAME_AT_END.search(code, max(0, end - 500), end)
     return name.start() if name else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import functools
 import hashlib
@@ -10,12 +11,14 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.errors import error, reporting_os_errors
 
+_KEPT_SECONDS = 14 * 24 * 3600
 _INSTALL = (
     "install g++ or clang++ (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`),"
     " or name one in $CXX; `eval` and `emit` need none"
@@ -51,23 +54,41 @@ class Compiler:
     def cached(self, name: str, ingredients: Iterable[str], make: Callable[[Path], None]) -> Path:
         """A file that `make` writes, unless one was made from the same ingredients before."""
         recipe = ascii([self.command, self.version, name, *ingredients])
-        entry = cache_folder() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
+        entry = _cache_folder() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
         result = entry / name
-        if not result.exists():
-            with reporting_os_errors(f"write to the cache in {cache_folder()}"):
-                entry.mkdir(parents=True, exist_ok=True)
-                # Runs that need the same file take turns, and all but the first find it made.
-                with (entry / "lock").open("w") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX)
-                    if not result.exists():
-                        with tempfile.TemporaryDirectory(dir=entry) as scratch:
-                            make(Path(scratch, name))
-                            Path(scratch, name).replace(result)
+        with reporting_os_errors(f"use the cache in {entry.parent}"):
+            entry.mkdir(exist_ok=True)
+            # Runs that need the same file take turns, and all but the first find it made.
+            with (entry / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not result.exists():
+                    with tempfile.TemporaryDirectory(dir=entry) as scratch:
+                        make(Path(scratch, name))
+                        Path(scratch, name).replace(result)
+                    if entry.name.startswith("0"):  # now and then
+                        _remove_unused(entry.parent)
         return result
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opdsl").absolute()
+def _cache_folder() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    folder = base / "opdsl" / "model"
+    with reporting_os_errors(f"make the cache {folder}; XDG_CACHE_HOME names another place"):
+        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.stat()
+    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        hint = "programs are run from it; remove it, or set XDG_CACHE_HOME"
+        raise error(f"other users can write to the cache {folder}", hint=hint)
+    return folder
+
+
+def _remove_unused(folder: Path) -> None:
+    """Each use of an entry rewrites its lock."""
+    for lock in folder.glob("*/lock"):
+        with contextlib.suppress(FileNotFoundError):  # another run is doing the same
+            if lock.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                shutil.rmtree(lock.parent)
 
 
 @functools.cache

@@ -22,12 +22,32 @@ Runs BlocksOf(const Bursts& blocks, int64_t gap)
     return Strided(blocks.count, blocks.length * kBlock, (blocks.length + gap) * kBlock);
 }
 
+const LoopModeParams& LoopsOf(pipe_t pipe)
+{
+    static const LoopModeParams once{1, 1};
+    return pipe == PIPE_V ? once : ThisCore().modes.loops[pipe == PIPE_MTE2];
+}
+
+Runs Looped(pipe_t pipe, bool isDst, const Runs& runs)
+{
+    const LoopModeParams& loops = LoopsOf(pipe);
+    const int64_t inner = isDst ? loops.loop1DstStride : loops.loop1SrcStride;
+    const int64_t outer = isDst ? loops.loop2DstStride : loops.loop2SrcStride;
+    Runs all;
+    for (int64_t i = 0; i < int64_t{loops.loop1Size} * loops.loop2Size; ++i) {
+        for (const Run& run : runs) {
+            Append(all, i / loops.loop1Size * outer + i % loops.loop1Size * inner + run.offset, run.bytes);
+        }
+    }
+    return all;
+}
+
 template <typename Dst, typename Src>
 void Move(const Call& call, pipe_t pipe, const Dst& dst, const Runs& dstRuns, const Src& src, const Runs& srcRuns)
 {
     RequireCopyable(call, dst.type);
     Instruction copy(call, pipe);
-    copy.Write("dst", dst, dstRuns, copy.Read("src", src, srcRuns));
+    copy.Write("dst", dst, Looped(pipe, true, dstRuns), copy.Read("src", src, Looped(pipe, false, srcRuns)));
     if (pipe == PIPE_V) {
         copy.CountVectorWork(CeilDiv(TotalBytes(dstRuns), kRepeatBytes));
     } else {
@@ -60,10 +80,12 @@ Data Filler(const Call& call, DType type, const Padding& padding, int64_t bytes)
 {
     const int64_t size = CeilDiv(BitsOf(type), 8);
     const Bytes& preset = ThisCore().padValue.bytes;
-    if (padding.left + padding.right == 0 || (!padding.fills && preset.empty())) {
-        return Data::Undefined(bytes, {"the padding of", call});
+    // Without a padding count the manual promises no fill, though the vendor's examples for 3510 expect one.
+    const bool hasValue = padding.fills || !preset.empty(), isPromised = hasValue && padding.left + padding.right > 0;
+    Data row = isPromised ? Data(kU8, bytes) : Data::Undefined(bytes, {"the padding of", call});
+    if (!isPromised && !(hasValue && ThisChip().HasWideTypes())) {
+        return row;
     }
-    Data row(kU8, bytes);
     for (int64_t i = 0; i < bytes; ++i) {
         row.bytes[i] = padding.fills ? static_cast<const uint8_t*>(padding.value)[i % size] : preset[i % preset.size()];
         if (size == 8 && row.bytes[i] != 0) {
@@ -128,17 +150,17 @@ void LoadBytes(const Call& call, const Local& dst, const Global& src, const Burs
 
     Instruction load(call, PIPE_MTE2);
     load.core.counters.copies += 1;
-    const Data loaded = load.Read("src", src, Strided(bursts.count, bursts.length, bursts.length + bursts.srcGap));
+    const Data loaded = load.Read("src", src, Looped(PIPE_MTE2, false, Strided(bursts.count, bursts.length, bursts.length + bursts.srcGap)));
     const bool isCompact = mode == PaddingMode::Compact;
     const int64_t rows = isCompact ? 1 : bursts.count, length = isCompact ? bursts.count * bursts.length : bursts.length;
     const int64_t start = isCompact ? 0 : left, row = RoundUp(isCompact ? length : left + length + right, kBlock);
-    const Runs written = Strided(rows, row, row + bursts.dstGap * kBlock);
+    const Runs written = Looped(PIPE_MTE2, true, Strided(rows, row, row + bursts.dstGap * kBlock));
     if (row == length || length == 0) {
         return load.Write("dst", dst, length == 0 ? Runs() : written, loaded);
     }
     const Data filler = Filler(call, dst.type, padding, row);
-    Data padded(kU8, rows * row);
-    for (int64_t i = 0; i < rows; ++i) {
+    Data padded(kU8, TotalBytes(written));
+    for (int64_t i = 0; i < padded.Count() / row; ++i) {
         padded.Take(i * row, filler, 0, row);
         padded.Take(i * row + start, loaded, i * length, length);
     }
@@ -172,5 +194,16 @@ void SetAtomic(const Call& call, Atomic kind, DType type)
 }
 
 }  // namespace AscendC::Model
+
+void AscendC::SetLoopModePara(const LoopModeParams& loops, DataCopyMVType way, Model::Site site)
+{
+    const Model::Call call{"SetLoopModePara", site};
+    Model::RequireArch(call, {3510, 5102});
+    const bool loads = way == DataCopyMVType::OUT_TO_UB;
+    if ((loads ? loops.loop1DstStride | loops.loop2DstStride : loops.loop1SrcStride | loops.loop2SrcStride) % Model::kBlock != 0) {
+        Model::Fail(call, Model::Rule::kAlignment, {"the strides in the unified buffer must be multiples of 32 bytes"});
+    }
+    Model::ThisCore().modes.loops[loads] = loops;
+}
 
 void AscendC::SetAtomicNone() { Model::ThisCore().modes.atomic = Model::Atomic::kNone; }

@@ -130,6 +130,7 @@ namespace AscendC {
 
 void WaitPreBlock(GlobalTensor<int32_t>&, LocalTensor<int32_t>&, Model::Site site)
 {
+    Model::Barrier({"WaitPreBlock", site}, PIPE_ALL);
     if (GetBlockIdx() > 0) {
         Model::Receive({"WaitPreBlock", site}, Model::kTurn, 0, GetBlockIdx() - 1);
     }

@@ -26,7 +26,8 @@ bool isTypeDeclared = false;
 bool hasProgressed = false;
 Task* running = nullptr;
 std::mutex turn;
-std::condition_variable paused;
+// Never destroyed: if a kernel calls exit(), the destructor would wait for the host that waits on it.
+std::condition_variable& paused = *new std::condition_variable;
 
 bool HasSeparateCubes() { return ThisChip().Is({2201, 3510}); }
 

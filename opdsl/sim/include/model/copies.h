@@ -55,6 +55,17 @@ using DataCopyPadParams = DataCopyPadExtParams<uint64_t>;
 
 enum class PaddingMode : uint8_t { Normal, Compact };
 
+enum class DataCopyMVType : uint8_t { UB_TO_OUT, OUT_TO_UB };
+
+// Two loops around each copy to or from global memory, the first the inner one. Strides count bytes.
+struct LoopModeParams {
+    uint32_t loop1Size = 0, loop2Size = 0;
+    uint64_t loop1SrcStride = 0, loop1DstStride = 0, loop2SrcStride = 0, loop2DstStride = 0;
+};
+
+void SetLoopModePara(const LoopModeParams& loops, DataCopyMVType way, OPDSL_SITE);
+inline void ResetLoopModePara(DataCopyMVType way, OPDSL_SITE) { SetLoopModePara({1, 1}, way, site); }
+
 namespace Model {
 
 // In the units of the call that it is given to.

@@ -6,6 +6,7 @@
 
 #include "model/buffers.h"
 #include "model/chip.h"
+#include "model/copies.h"
 #include "model/data.h"
 #include "model/launch.h"
 #include "model/system.h"
@@ -92,6 +93,7 @@ struct Modes {
     Atomic atomic = Atomic::kNone;
     DType atomicType = kF32;
     Call atomicSetter{};
+    LoopModeParams loops[2] = {{1, 1}, {1, 1}};  // by DataCopyMVType
 };
 
 struct Core {

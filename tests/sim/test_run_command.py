@@ -1,0 +1,121 @@
+"""`opdsl run`, on a skeleton that the tests fill in as a user would."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opdsl
+
+SPEC = """
+op shift {
+  dim N = 100
+  input x: f32[N] ~ uniform(-4, 4)
+  output y: f32[N]
+  y = x + 1
+  cases "n{N}" { N = 1 | 100 | 30001 }
+}
+"""
+RUN = "run shift.op -o out --tier skeleton"
+STEP = "AscendC::Adds(yLocal, xLocal, {}, xBox(t, tile).Pitch() / 4);"
+DISCLAIMER = "on the CPU model of 2201, which is not a device"
+
+
+@pytest.fixture(autouse=True)
+def spec(workdir):
+    Path("shift.op").write_text(SPEC)
+
+
+@pytest.fixture
+def fill(cli):
+    """Puts a step in the place of the skeleton's Trap, and returns the file and the line."""
+    cli("emit shift.op -o out/kernel --tier skeleton")
+    (kernel,) = Path("out/kernel/op_kernel").glob("variant_*.h")
+    before, after = kernel.read_text().split("AscendC::Trap();")
+
+    def write(step):
+        kernel.write_text(before + step + after)
+        return f"{kernel}:{len(before.splitlines())}"
+
+    return write
+
+
+def test_an_unfilled_skeleton_fails_and_says_what_to_do(cli):
+    output = cli(f"{RUN} --case n1", status=1).output
+    assert "AscendC::Trap();" in output
+    assert "fill in Compute under out/kernel/op_kernel" in output
+    assert f"0 of 1 passed {DISCLAIMER}" in output
+
+
+def test_an_edited_project_runs_as_it_is(cli, fill, snapshot):
+    fill(STEP.format("1.0f"))
+    project = snapshot("out/kernel")
+    output = cli("run shift.op -o out").output
+    assert snapshot("out/kernel") == project
+    assert "run as it is" in output
+    assert f"3 of 3 passed {DISCLAIMER}" in output
+    assert "120,004 bytes in, 120,004 out" in output
+
+    x = np.fromfile("out/n30001/input/input_x.bin", np.float32)
+    assert Path("out/n30001/actual/output/golden.bin").read_bytes() == (x + 1).tobytes()
+    assert json.loads(Path("out/n1/actual/model_counters.json").read_text())["bytes_read"] == 4
+
+
+def test_selection_inputs_and_the_chips_size_are_followed(fill):
+    fill(STEP.format("1.0f"))
+    np.arange(5000, dtype=np.float32).tofile("x.bin")
+    report = opdsl.run_spec(
+        "shift.op", "out", settings={"N": 5000}, input_files={"x": "x.bin"}, cores=3, ub_bytes=4096
+    )
+    assert report, str(report)
+    assert list(np.fromfile("out/actual/output/golden.bin", np.float32)) == list(range(1, 5001))
+    cores = report.cases[0].counters.cores
+    assert len(cores) == 3
+    assert max(core.ub_bytes for core in cores) <= 4096
+    assert [run.case.name for run in opdsl.run_spec("shift.op", "out", shard=(2, 3)).cases] == [
+        "n100"
+    ]
+
+
+def test_wrong_values_are_a_mismatch(cli, fill):
+    fill(STEP.format("2.0f"))
+    assert "100 of 100 elements wrong" in cli(f"{RUN} --case n100", status=1).output
+
+
+def test_a_breach_has_its_line_and_lenient_lets_it_pass(cli, fill):
+    place = fill(STEP.format("5.0f") + STEP.format("1.0f"))
+    assert f"{place}: error: Adds: it overwrites dst" in cli(f"{RUN} --case n100", status=1).output
+    assert f"{place}: warning: " in cli(f"{RUN} --case n100 --lenient").output
+
+
+@pytest.mark.parametrize(
+    ("step", "complaint"),
+    [("exit(0);", "FAIL"), ("not C++", "does not compile")],
+)
+def test_old_results_never_pass(cli, fill, step, complaint):
+    fill(STEP.format("1.0f"))
+    cli(f"{RUN} --case n100")
+    results = Path("out/n100/actual/output")
+    (results / "output.bin").write_bytes((results / "golden.bin").read_bytes())
+    (results / "notes.txt").write_text("mine")
+    fill(step)
+    assert complaint in cli(f"{RUN} --case n100", status=1).output
+    assert [path.name for path in results.iterdir()] == ["notes.txt"]
+
+
+def test_without_a_compiler_only_run_is_refused(cli, refused, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-c++")
+    assert "$CXX is `no-such-c++`" in refused(RUN)
+    monkeypatch.delenv("CXX")
+    monkeypatch.setenv("PATH", "")
+    assert "install g++ or clang++" in refused(RUN)
+    cli("eval shift.op -o out")
+    cli("emit shift.op -o out/kernel")
+
+
+def test_bad_input_is_refused_before_anything_is_written(refused):
+    assert "no such architecture" in refused(f"{RUN} --arch 9999")
+    assert "--cores takes 1 to" in refused(f"{RUN} --cores 0")
+    Path("shift.op").write_text(SPEC.replace('"n{N}" { N = 1 | 100 | 30001', '"kernel" { N = 1'))
+    assert "is in the way" in refused(RUN)

@@ -14,7 +14,7 @@ namespace ops {
 template <typename T, int scale>
 __global__ __vector__ void Say(T value) { AscendC::printf("%d ", scale * value + (int)block_idx); }
 }
-__global__ __mix__(1, 2) void Mixed() { printf("%c%d ", ASCEND_IS_AIV ? 'v' : 'c', (int)block_idx); }
+__global__ __mix__(1, 2) void Mixed() { printf("%c%ld ", ASCEND_IS_AIV ? 'v' : 'c', block_idx); }
 int main(int argc, char**)
 {
     printf(WORD "<<<1>>>() ");  // k<<<1>>>() in a string or a comment stays

@@ -34,6 +34,7 @@ RESULTS = [
     "bf16[M, K] = cast(exp(cast(i, f16) / 16) * cast(i, f16), bf16)",
     "f16[M, K] = exp(cast(cast(i, i4), f16)) + cast(i, f16)",
     "bool[M, K] = (cast(i, i32) < 5) ^ (cast(i, i32) < 300) ^ (cast(i, u32, saturate = false) < 9)",
+    "f64[M, K] = (cast(x * 3, f64) + 1) * (bitcast(x * 3, f64) - 1) + (x * 3)[::-1]",
     "f64[M, K] = 1 / (x * 0.0) - 1 / (x * -0.0)",
 ]
 

@@ -175,11 +175,20 @@ class Elementwise(_Pointwise):
         return TensorType(dtype, shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        operation, dtype = OPERATIONS[self.operation], node.dtype
+        return self._result(node.dtype, operands, may_overwrite=False)
+
+    def evaluate_in_place(self, node: Node, operands: Sequence[Array]) -> Array | None:
+        return self._result(node.dtype, operands, may_overwrite=True)
+
+    def _result(self, dtype: DType, operands: Sequence[Array], may_overwrite: bool) -> Array:
+        operation = OPERATIONS[self.operation]
         if dtype.is_float and (dtype.bits < 32 or not operation.exact):
             # With over twice the precision and no less range, a basic operation still rounds right.
             wide = np.float32 if operation.exact and dtype.bits == 16 else np.float64
             operands = [dtype.decode(operand).astype(wide, copy=False) for operand in operands]
+        # For the other functions, NumPy may choose other code where operand and result overlap.
+        if may_overwrite and operation.exact and isinstance(operation.compute, np.ufunc):
+            return narrow(operation.compute(*operands, out=operands[0]), dtype)
         return narrow(operation.compute(*operands), dtype)
 
 

@@ -27,6 +27,7 @@ class Arch:
     has_all_cast_modes: bool = True
     casts_i4: bool = True
     casts_i64: bool = True
+    rounds_in_f32: bool = True  # a `Cast` from float to float gives a whole number
     has_shifts: bool = True
     has_math_library: bool = True  # `Erf`, `Tanh` and their like
     has_brcb: bool = True
@@ -52,6 +53,7 @@ ARCHS = (
         has_bf16=False,
         in_cann_8=True,
         has_all_cast_modes=False,
+        rounds_in_f32=False,
         has_shifts=False,
         reduces_without_index=False,
     ),
@@ -82,8 +84,7 @@ ARCHS = (
         ub_kib=118,
         buffers=4,
         has_bf16=False,
-        casts_i4=False,
-        casts_i64=False,
+        rounds_in_f32=False,
         reduces_without_index=False,
     ),
     Arch(
@@ -93,8 +94,8 @@ ARCHS = (
         ub_kib=118,
         buffers=4,
         has_bf16=False,
-        casts_i4=False,
         casts_i64=False,
+        rounds_in_f32=False,
         reduces_without_index=False,
     ),
     Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),

@@ -16,7 +16,7 @@ MODES = ("rint", "floor", "ceil", "round", "trunc")
 TARGETS = {
     "2201": {
         "f32": [*itertools.product(("i8", "i32", "bf16"), MODES), ("u8", "ceil"), ("i4", "rint")],
-        "f16": [("i64", "trunc"), ("i16", "ceil"), ("bf16", "rint"), ("f32", "rint"), ("bool", "rint")],
+        "f16": [("i64", "trunc"), ("i16", "ceil"), ("bf16", "rint"), ("bool", "rint")],
         "bf16": [("f16", "floor"), ("i8", "round")],
         "i32": [(name, "ceil") for name in ("f16", "f32", "i8", "u8", "i16", "i64")],
         "i8": [(name, "rint") for name in ("u8", "i4", "i16", "i32", "bf16")],

@@ -57,7 +57,7 @@ def emitted(tmp_path):
         ("2002", "i32[M, K]", "i32[M, K] = x >> 1", "2002 has no `>>` of i32"),
         ("2002", "f32[M, K]", "f32[M, 3] = x[:, :3]", "2002 cannot store under 32 bytes"),
         ("3002", "f32[M, K]", "f32[M, K] = tanh(x)", "3002 has no `tanh` of f32"),
-        ("3003", "f16[M, K]", "i4[M, K] = cast(x, i4)", "3003 has no cast from f16 to i4"),
+        ("3002", "f16[M, K]", "i4[M, K] = cast(x, i4)", "3002 has no cast from f16 to i4"),
     ],
 )
 def test_a_refusal_names_what_is_lacking(emitted, arch, x, output, reason):

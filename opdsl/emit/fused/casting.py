@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from opdsl.emit.fused.conversions import instructions
 from opdsl.emit.fused.elements import Convert
 from opdsl.emit.fused.graph import Graph
 from opdsl.ir.nodes import Node
@@ -16,7 +15,7 @@ from opdsl.numerics.rounding import Rounding
 
 def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
     """An f32 rounded to a whole number."""
-    if rounding.name in instructions(graph.arch).get((F32, F32), ()):
+    if graph.arch.rounds_in_f32 and rounding is not Rounding.ODD:
         return graph.add(Convert(rounding.name), F32, x)
     has_fraction = graph.compare(graph.apply("abs", x), "<", 2**23)
     return graph.select(has_fraction, graph.convert(graph.convert(x, I32, rounding), F32), x)

@@ -27,7 +27,7 @@ _OF_2002 = [
 ]
 _OF_LATER_CHIPS = [
     ("f32", "f16", f"{_FIVE} ODD"),
-    ("f32", "bf16 f32 i16 i64", _FIVE),
+    ("f32", "bf16 i16 i64", _FIVE),
     ("f16", "i16 i8 u8 i4", _FIVE),
     ("bf16", "i32", _FIVE),
     ("i32 i64", "f32", _FIVE),

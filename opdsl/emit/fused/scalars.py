@@ -21,7 +21,7 @@ _FLOAT_OPERATIONS = {
     **{symbol: f"({{}} {symbol} {{}})" for symbol in "+-*/"},
     **{name: f"std::{name}({{}})" for name in _SAME_NAME.split()},
     "**": "std::pow({}, {})",
-    "negative": "(-{})",
+    "negative": "(- {})",
 }
 
 

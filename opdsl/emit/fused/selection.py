@@ -112,7 +112,7 @@ class Selector:
 
     def copy(self, use: Use) -> Value:
         assert use.value.form
-        call = f"CopyLocal({{}}, {{}}, {_COUNTS[use.value.form]})"
+        call = f"CopyOver({{}}, {{}}, {_COUNTS[use.value.form]})"
         return Value(use.dtype, use.value.form, (use,), call)
 
     def _own(self, node: Node) -> Use:

@@ -75,6 +75,8 @@ def trace(program: Program, facts: SizeFacts) -> Trace:
         tracer = functools.partial(_Tracer, rows, facts, placements)
         try:
             traced = tracer({}).run(outputs, values)
+        except RecursionError:
+            raise Unsupported("the spec chains more steps than fused code follows") from None
         except Unsupported as refusal:
             refusals.append(refusal)
             continue

@@ -204,7 +204,8 @@ CheckedSoftmax CheckSoftmax(const SoftmaxCall& softmax)
     const int64_t bytes = int64_t{tile.rows} * tile.columns * dataBytes;
     CheckedSoftmax checked{shape, isCompact, {"dst", softmax.dst, bytes}, {"src", softmax.src, bytes}, {}};
 
-    const bool isUpdate = softmax.kind == SoftmaxCall::kFlashUpdate;
+    // The vendor's own kernel gives its first float tile the scratch of an update, which is smaller on 3510.
+    const bool isUpdate = softmax.kind == SoftmaxCall::kFlashUpdate || dataBytes == 4;
     const ScratchRange range = IsFlash(softmax) ? FlashScratch(tile, isUpdate, softmax.isBasicBlock, isCompact) : SoftmaxScratch(tile);
     checked.scratch = RequireScratch(call, softmax.sharedScratch, range.least, RequireOperandsApart(softmax, checked));
 

@@ -41,6 +41,22 @@ struct FixpipeFields {
     uint8_t unitFlag = 0;
 };
 
+// Set while a Matmul's copy-out callback has a block of L0C. `words` is null in a scalar mode.
+inline thread_local void (*fixpipeOfBlock)(const Call&, const Global& dst, const Local& src, const Local* words,
+                                           const FixpipeFields&) = nullptr;
+
+template <typename View>
+void FixpipeTo(const Call& call, const View& dst, const Local& src, const Local* words, const FixpipeFields& params,
+               CO2Layout format)
+{
+    if constexpr (std::is_same_v<View, Global>) {
+        if (fixpipeOfBlock && format == CO2Layout::ROW_MAJOR) {
+            return fixpipeOfBlock(call, dst, src, words, params);
+        }
+    }
+    Fail(call, Rule::kUnsupported, {"the model has no L0C outside Matmul, whose callback may copy it to ND in GM"});
+}
+
 }  // namespace Model
 
 struct FixpipeParamsV220 : Model::FixpipeFields {
@@ -79,17 +95,17 @@ struct FixpipeParamsArch3510 : Model::FixpipeFields {
 template <CO2Layout format = CO2Layout::ROW_MAJOR>
 using FixpipeParamsC310 = FixpipeParamsArch3510<format>;
 
-template <typename Dst, typename Src, const FixpipeConfig& = CFG_ROW_MAJOR, template <typename> class Tensor>
-void Fixpipe(const Tensor<Dst>&, const LocalTensor<Src>&, const Model::FixpipeFields&, OPDSL_SITE)
+template <typename Dst, typename Src, const FixpipeConfig& config = CFG_ROW_MAJOR, template <typename> class Tensor>
+void Fixpipe(const Tensor<Dst>& dst, const LocalTensor<Src>& src, const Model::FixpipeFields& params, OPDSL_SITE)
 {
-    Model::Fail({"Fixpipe", site}, Model::Rule::kUnsupported, {"the model has no L0C outside Matmul"});
+    Model::FixpipeTo({"Fixpipe", site}, dst.view, src.view, nullptr, params, config.format);
 }
 
 template <typename Dst, typename Src, const FixpipeConfig& config = CFG_ROW_MAJOR, template <typename> class Tensor>
-void Fixpipe(const Tensor<Dst>& dst, const LocalTensor<Src>& src, const LocalTensor<uint64_t>&,
+void Fixpipe(const Tensor<Dst>& dst, const LocalTensor<Src>& src, const LocalTensor<uint64_t>& words,
              const Model::FixpipeFields& params, OPDSL_SITE)
 {
-    Fixpipe<Dst, Src, config>(dst, src, params, site);
+    Model::FixpipeTo({"Fixpipe", site}, dst.view, src.view, &words.view, params, config.format);
 }
 
 }  // namespace AscendC

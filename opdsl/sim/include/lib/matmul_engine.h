@@ -6,7 +6,21 @@
 #include "lib/matmul_config.h"
 #include "model/tensors.h"
 
+namespace AscendC {
+
+struct DataCopyOutParams {
+    uint16_t cBurstNum = 0, burstLen = 0, srcStride = 0;
+    uint32_t dstStride = 0;
+    uint16_t oriNSize = 0;
+    bool enUnitFlag = false;
+    uint64_t quantScalar = 0, cbufWorkspaceAddr = 0;
+};
+
+}  // namespace AscendC
+
 namespace AscendC::Model {
+
+using CopyOutCallback = void (*)(const void*, const LocalTensor<int8_t>&, const void*, uint64_t, uint64_t);
 
 // What a MatmulType says.
 struct MatrixType {
@@ -22,7 +36,8 @@ struct MatmulTraits {
     MatrixType a, b, c, bias;
     MatmulApiStaticTiling fixed;
     bool isClient;  // it runs on a vector core, which sends the work to a cube core
-    bool hasCallbacks;
+    bool hasInputCallbacks;
+    CopyOutCallback copyOut;
 };
 
 // A tensor in either memory.
@@ -113,6 +128,7 @@ private:
     Storage WholeOutput(const Call& call, const Tensor& tensor) const;
     bool MultiplyNextBlock(const Call& call, const Operands& operands, bool addsToLast);
     void StoreBlock(const Call& call, const Storage& c, const Destination& to);
+    void HandOverBlock(const Call& call, const Storage& c, const Destination& to, const std::vector<int64_t>& words);
     void Finish(const Call& call, const Destination& to);
 
     const MatmulTraits traits_;

@@ -18,7 +18,10 @@ struct MatmulType {
 };
 
 template <auto copyOut = nullptr, auto copyA = nullptr, auto copyB = nullptr>
-struct MatmulCallBackFunc {};
+struct MatmulCallBackFunc {
+    static constexpr Model::CopyOutCallback kCopyOut = copyOut;
+    static constexpr bool kCopiesIn = copyA != nullptr || copyB != nullptr;
+};
 
 // These two differ only in their schedule.
 namespace Impl::Detail {
@@ -130,7 +133,7 @@ public:
     void End() { engine.End(); }
 
     MatmulEngine engine{{kMatrixType<A>, kMatrixType<B>, kMatrixType<C>, kMatrixType<Bias>, FixedPartOf(config), isClient,
-                         !std::is_same_v<Callbacks, MatmulCallBackFunc<>>}};
+                         Callbacks::kCopiesIn, Callbacks::kCopyOut}};
 
 private:
     uint8_t subBlock_ = 0;

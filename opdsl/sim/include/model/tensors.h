@@ -34,6 +34,12 @@ struct ShapeInfo {
     DataFormat dataFormat = DataFormat::ND;
 };
 
+struct TBuffAddr {
+    uint32_t dataLen;
+    uint32_t bufferAddr;
+    uint8_t logicPos;
+};
+
 uint64_t GetShapeSize(const ShapeInfo& info);
 
 namespace Model {
@@ -119,6 +125,7 @@ public:
     uint32_t GetSize() const { return view.Bytes() * 8 / Model::BitsOf(view.type); }
     void SetSize(uint32_t count) { view.end = view.From(count).address; }
     void SetBufferLen(uint32_t bytes) { view.end = view.address + bytes; }
+    void SetAddr(const TBuffAddr& at) { view = {view.type, TPosition(at.logicPos), at.bufferAddr, at.bufferAddr + at.dataLen}; }
     void SetShapeInfo(const ShapeInfo& info) { shape_ = info; }
     ShapeInfo GetShapeInfo() const { return shape_; }
 

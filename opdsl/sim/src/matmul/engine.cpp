@@ -211,7 +211,7 @@ void MatmulEngine::Begin(const Call& call)
     if (!a_.isSet || !b_.isSet) {
         Fail(call, Rule::kProtocol, {a_.isSet ? "SetTensorB" : "SetTensorA", " must come first"});
     }
-    if (IsQuantised(traits_) && !hasQuantScalar_ && !quantVector_.isSet) {
+    if (IsQuantised(traits_) && !(IsFloat(traits_.a.element) && IsFloat(traits_.c.element)) && !hasQuantScalar_ && !quantVector_.isSet) {
         Fail(call, Rule::kProtocol, {NameOf(traits_.a.element), " to ", NameOf(traits_.c.element),
                                      " needs SetQuantScalar or SetQuantVector first"});
     }
@@ -330,6 +330,9 @@ void MatmulEngine::StoreBlock(const Call& call, const Storage& c, const Destinat
     std::vector<int64_t> words(hasQuantScalar_ ? block_.columns : 0, quantScalar_);
     if (quantVector_.isSet) {
         words = Load(call, "the quantisation vector", quantVector_, {{block_.column * 8, block_.columns * 8}}).Integers();
+    }
+    if (traits_.copyOut) {
+        return HandOverBlock(call, c, to, words);
     }
     const Data values = Fixpiped(call, sums_, block_.columns, !IsFloat(traits_.a.element), words, traits_.fixed.cfg.enableRelu,
                                  traits_.c.element);

@@ -89,8 +89,8 @@ void RequireOptions(const Call& call, const MatmulTraits& traits)
                     "channel split needs a float C in NZ format in GM");
     }
     const bool sharesWork = config.intraBlockPartSum || config.enableMixDualMaster || (traits.a.isShared && traits.b.isShared);
-    if (traits.hasCallbacks || (sharesWork && traits.isClient)) {
-        Fail(call, Rule::kUnsupported, {"the model has neither callbacks nor one product shared by two vector cores"});
+    if (traits.hasInputCallbacks || (sharesWork && traits.isClient)) {
+        Fail(call, Rule::kUnsupported, {"the model has neither copy-in callbacks nor one product shared by two vector cores"});
     }
 }
 

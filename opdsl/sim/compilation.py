@@ -53,7 +53,7 @@ def _prelude(compiler: Compiler) -> Path:
     def make(out: Path) -> None:
         header = out.parent.parent / "prelude.h"  # beside where `out` will be
         header.write_text(text)
-        compiler.run(*_PROGRAM_FLAGS, "-xc++-header", header, "-o", out)
+        compiler.run(*_PROGRAM_FLAGS, "-xc++-header", "-c", header, "-o", out)
 
     try:
         return compiler.cached("prelude.h.gch", [text, *_PROGRAM_FLAGS], make).with_suffix("")

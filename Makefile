@@ -13,6 +13,7 @@ demo: $(INSTALLED)
 	rm -rf build/demo
 	$(BIN)/opdsl eval $(SPECS) -o build/demo/golden
 	for spec in $(SPECS); do $(BIN)/opdsl emit $$spec -o build/demo/kernel/$$spec || exit; done
+	$(BIN)/opdsl run rms_norm -o build/demo/run -D M=100 -D K=333
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -25,4 +26,5 @@ clean:
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q opdsl
 	touch $@

@@ -99,7 +99,8 @@ def _store(folder: int, name: str, data: bytes) -> None:
 
 def _trim(folder: int) -> None:
     """Drops the older half of a full cache."""
-    if len(names := os.listdir(folder)) > MOST_ENTRIES:
+    names = [entry.name for entry in os.scandir(folder) if entry.is_file()]
+    if len(names) > MOST_ENTRIES:
         names.sort(key=lambda name: os.stat(name, dir_fd=folder).st_mtime_ns)
         for name in names[: len(names) // 2]:
             os.unlink(name, dir_fd=folder)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,10 @@ def emit_command(spec: str, out: Path, **arguments: Any) -> None:
         by_tier.setdefault(f"{variant.tier} ({variant.reason})", []).append(variant.name)
     for tier, names in by_tier.items():
         click.echo(f"{project.op}: {counted(len(names), 'variant')} as {tier}")
+        if len(by_tier) > 1:
+            click.echo(
+                textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
+            )
     for name in project.kept:
         click.echo(f"kept {name}, which has been edited")
     click.echo(f"wrote {counted(len(project.written), 'file')} to {click.format_filename(out)}")

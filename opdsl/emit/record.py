@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,9 +28,7 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
     check_room(folder, [*texts, RECORD])
     recorded = _read_record(folder / RECORD)
     fresh = {name: _digest(text.encode()) for name, text in texts.items()}
-    with reporting_os_errors(f"read {folder}"):
-        paths = {name: folder / name for name in {**recorded, **fresh}}
-        found = {name: _digest(path.read_bytes()) for name, path in paths.items() if path.is_file()}
+    found = _digests(folder, {**recorded, **fresh})
     edited = [n for n, digest in found.items() if digest not in (recorded.get(n), fresh.get(n))]
     conflicts = [name for name in edited if name in fresh and fresh[name] != recorded.get(name)]
     if conflicts and not force:
@@ -43,7 +41,7 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
         for name in found
         if name not in fresh
         and name not in kept
-        and paths[name].resolve().is_relative_to(folder.resolve())
+        and (folder / name).resolve().is_relative_to(folder.resolve())
     ]
     files = {name: recorded[name] for name in kept} | fresh
     record = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
@@ -53,6 +51,19 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
         staging.path_for(RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
         staging.commit(removing=outdated)
     return Update(written, kept)
+
+
+def edited_files(folder: Path) -> tuple[str, ...]:
+    recorded = _read_record(folder / RECORD)
+    return tuple(
+        name for name, digest in _digests(folder, recorded).items() if digest != recorded[name]
+    )
+
+
+def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Of those of the files that exist."""
+    with reporting_os_errors(f"read {folder}"):
+        return {n: _digest((folder / n).read_bytes()) for n in names if (folder / n).is_file()}
 
 
 def _digest(data: bytes) -> str:

@@ -51,7 +51,7 @@ class Session:
     ) -> RunReport:
         op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
         self._remove_results({case.folder for case in cases})
-        edited = _edited_files(project)
+        edited = record.edited_files(project)
         selected = [each.case for each in self.placed]
         variants = (
             () if edited else emit_project(op, selected, self.target, project, False).variants
@@ -89,10 +89,3 @@ class Session:
                 (results / COUNTERS).write_text(outcome.counters.to_json())
             verdict = verify(case.folder, results)
         return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)
-
-
-def _edited_files(project: Path) -> tuple[str, ...]:
-    recorded = record._read_record(project / record.RECORD)
-    with reporting_os_errors(f"read {project}"):
-        found = {name: project / name for name in recorded if (project / name).is_file()}
-        return tuple(n for n in found if record._digest(found[n].read_bytes()) != recorded[n])

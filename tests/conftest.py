@@ -10,10 +10,13 @@ from opdsl.cli import main
 
 
 @pytest.fixture(autouse=True, scope="session")
-def own_cache(tmp_path_factory):
-    """Keeps the tests out of the user's cache."""
+def own_cache(tmp_path_factory, worker_id):
+    """Keeps the tests out of the user's cache. Workers share one, and so compile the model once."""
+    own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(
+            "XDG_CACHE_HOME", str((own if worker_id == "master" else own.parent) / "cache")
+        )
         yield
 
 

@@ -72,7 +72,7 @@ class Writer:
         self.stores_blocks = arch == "2002"
         self.lines, self.tensors = [], []
         self.rows = self.pick((), ("M",), ("M",), ("M",), ("B", "M"), ("B", "N", "M"))
-        self.rows = self.rows[-2:] if self.stores_blocks else self.rows
+        self.rows = (self.rows[-2:] or ("M",)) if self.stores_blocks else self.rows
         self.last = self.input((*self.rows, self.pick("K", "K", "2 * K")))
         steps = [self.unary, self.binary, self.binary, self.cast, self.select, self.select]
         steps += [self.reduce, self.reduce, self.integers, self.slice, self.join]

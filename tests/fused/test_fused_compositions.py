@@ -10,7 +10,7 @@ SPEC = """
 op sundry {
   dim B = 3, M = 21, K = 50, N = 7
   param kind: masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
-            | scalars | counts | names | flat | strided
+            | scalars | counts | names | flat | planes | strided
   attr alpha: f32 = 0.3
   attr shift: i32 = -3
 
@@ -64,6 +64,11 @@ op sundry {
   } else if kind == flat {
     input x: f32[B, M, K]
     output y: f32[B, M, K] = relu(x)
+  } else if kind == planes {
+    input x: f32[B, M, K]
+    input gain: f32[M, K]
+    output y: f32[B, M, K] = layer_norm(x, gain, axis = [-2, -1])
+    output shares: f32[B, M, K] = reshape(softmax(reshape(x, [B, M * K])), [B, M, K])
   } else {
     input x: f16[M, 2 * K]
     output y: f16[M, K] = x[:, ::2] * x[:, 1::2]
@@ -71,7 +76,7 @@ op sundry {
 
   cases "{kind}" {
     kind = masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
-         | scalars | counts | names | flat | strided
+         | scalars | counts | names | flat | planes | strided
   }
 }
 """
@@ -116,9 +121,10 @@ def test_ties_go_as_the_spec_says(sundry):
     assert sundry.result("i1", "golden_shifted.bin").tolist() == [1, 3, 3, -1, 127, -128]
 
 
-@pytest.mark.parametrize("kind", ["shared_mask", "parts", "strided"])
+@pytest.mark.parametrize("kind", ["shared_mask", "parts", "planes", "strided"])
 def test_what_is_read_in_several_ways_is_loaded_once(sundry, kind):
-    counters = sundry.run(kind=kind, B=4, M=600, K=64, cores=4)
+    batch, rows = (100, 12) if kind == "planes" else (4, 600)
+    counters = sundry.run(kind=kind, B=batch, M=rows, K=64, cores=4)
     assert counters.bytes_read + counters.bytes_written <= 1.05 * sundry.least_bytes()
 
 

@@ -32,7 +32,12 @@ def emitted(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "x", "output", "reason"),
     [
-        ("2201", "f32[M, K]", "f32[K] = sum(x, 0)", "takes a `sum` over the last axis only"),
+        ("2201", "f32[M, K]", "f32[K] = sum(x, 0)", "takes a `sum` over the last axes only"),
+        ("2201", "f32[M, K] as padded([M, K + 1])", "f32[] = sum(x)", "several axes of `x` as one"),
+        ("2201", "f32[M, K]", "f32[] = sum(x * x[0])", "several axes of `x` as one"),
+        ("2201", "f32[M, K]", "f32[] = sum(softmax(x))", "cannot make `y` from the rows"),
+        ("2201", "f32[M, K]", "f32[M, K] = x * x[0] / sum(x)", "several axes of `x` as one"),
+        ("2201", "f32[M, K]", "f32[] = sum(concat([x, x], 1))", "join along the last axis only"),
         ("2201", "f32[M, K]", "f32[M, K] = cumsum(x, 1)", "fused code has no `cumsum`"),
         ("2201", "f32[M, K]", "f32[M, K] = tril(x)", "fused code has no `arange`"),
         ("2201", "f32[M, K]", "f32[M, K] = flip(x)", "no slice that runs backwards"),

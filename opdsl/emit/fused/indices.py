@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from opdsl.emit.fused.placement import row_major
 from opdsl.emit.fused.size_facts import SizeFacts
+from opdsl.emit.regrouping import regroup
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, product
 
 COLUMN = "#column"  # every loop's variable starts with #, which no dim does
@@ -20,6 +21,9 @@ class Piece:
     extent: Size
     lows: tuple[Size, ...]
     highs: tuple[Size, ...]
+    # Where the row runs through several axes, the columns in one step of each outer one. Only a
+    # tensor that is contiguous across those axes can be walked so.
+    laps: tuple[Size, ...] = ()
 
     @staticmethod
     def whole(extent: Size) -> Piece:
@@ -32,6 +36,31 @@ class Piece:
     @property
     def end(self) -> Size:
         return functools.reduce(functools.partial(apply, "minimum"), self.highs)
+
+    def runs_along(self, index: Shape) -> bool:
+        return any(position.dims & {COLUMN, *map(lap, self.laps)} for position in index)
+
+    def unlapped(self, index: Shape) -> tuple[Shape, Piece]:
+        """Without the laps, if one axis has come to hold them all again."""
+        column = Size.of(COLUMN)
+        whole = sum((Size.of(lap(columns)) * columns for columns in self.laps), column)
+        if whole not in index:
+            return index, self
+        return tuple(column if at == whole else at for at in index), replace(self, laps=())
+
+    def counted(self, loops: Sequence[Counter], shape: Shape) -> tuple[Shape, Piece] | None:
+        """The index at which `loops` count through `shape`, and the piece with any new laps."""
+        laps = list(self.laps)
+
+        def split(loop: Counter, high: Size, low: Size) -> tuple[Counter, Counter] | None:
+            laps.append(low)
+            parts = Counter(lap(low), high), Counter(COLUMN, low)
+            return parts if loop.variable == COLUMN else None
+
+        groups = regroup(loops, shape, split)
+        if groups is None:
+            return None
+        return tuple(map(counting, groups)), replace(self, laps=tuple(laps))
 
     def lies_below(self, column: Size, facts: SizeFacts) -> bool:
         if any(facts.are_ordered(high, column) for high in self.highs):
@@ -60,6 +89,10 @@ class Counter:
 
     variable: str
     extent: Size
+
+
+def lap(columns: Size) -> str:
+    return f"#lap of {columns}"
 
 
 def coefficient(index: Size, variable: str) -> Size:

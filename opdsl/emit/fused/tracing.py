@@ -22,11 +22,11 @@ from opdsl.emit.fused.indices import (
     broadcast_index,
     coefficient,
     counting,
+    lap,
 )
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.kernel import Unsupported
-from opdsl.emit.regrouping import regroup
 from opdsl.ir.composites import Call, expand
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
@@ -105,8 +105,9 @@ def _require_fusable(node: Node) -> None:
     match node.primitive:
         case Reduce(combine, axes):
             shape = node.operands[0].shape
-            if any(shape[axis] != ONE and set(shape[axis + 1 :]) - {ONE} for axis in axes):
-                raise Unsupported(f"fused code takes a `{combine}` over the last axis only")
+            is_reduced = [axis in axes for axis, size in enumerate(shape) if size != ONE]
+            if is_reduced != sorted(is_reduced):
+                raise Unsupported(f"fused code takes a `{combine}` over the last axes only")
         case Slice(count=count, step=step) if step < 0 and count != ONE:
             raise Unsupported("fused code takes no slice that runs backwards")
         case Constant(values) if len(values) > 1:
@@ -155,6 +156,7 @@ class _Tracer:
     ) -> None:
         self.loops = [Counter(f"#{number}", extent) for number, extent in enumerate(rows)]
         self.facts, self.placements, self.cuts = facts, placements, cuts
+        self.output_widths: set[Size] = set()
         self.traced: dict[tuple[Node, Shape, Piece], Node] = {}
 
     def run(self, outputs: Sequence[Port], values: Sequence[Node]) -> Trace:
@@ -168,32 +170,24 @@ class _Tracer:
 
     def _writes(self, port: Port, value: Node) -> list[Write]:
         shape, rows = self.facts.shape(value.shape), product(loop.extent for loop in self.loops)
-        sizes = (size for node in reversed(walk([value])) for size in reversed(node.shape))
-        widths = (
-            w
-            for w in self.facts.shape([ONE, *sizes])
-            if self.facts.are_equal(rows * w, product(shape))
-        )
+        shapes = (self.facts.shape(node.shape) for node in reversed(walk([value])))
+        tails = [ONE, *(product(each[at:]) for each in shapes for at in range(len(each)))]
+        widths = (tail for tail in tails if self.facts.are_equal(rows * tail, product(shape)))
         width = next(widths, None)
-        index = None if width is None else self._regrouped(self._loops(width), shape)
-        if width is None or index is None:
-            raise Unsupported(
-                f"fused code cannot make `{port.name}` from the same rows as the rest"
-            )
+        counted = width and Piece.whole(width).counted(self._loops(width), shape)
+        if not counted:
+            raise Unsupported(f"fused code cannot make `{port.name}` from the rows of the rest")
+        index, row = counted
+        self.output_widths.add(row.extent)
 
         def write(piece: Piece) -> Write:
             access = self._access(port.name, value, index, piece)
             return Write(access, self._element(value, index, piece))
 
-        return list(self._in_pieces(Piece.whole(width), write))
+        return list(self._in_pieces(row, write))
 
     def _loops(self, width: Size) -> list[Counter]:
         return self.loops if width == ONE else [*self.loops, Counter(COLUMN, width)]
-
-    @staticmethod
-    def _regrouped(loops: Sequence[Counter], shape: Shape) -> Shape | None:
-        groups = regroup(loops, shape, lambda *_: None)
-        return None if groups is None else tuple(map(counting, groups))
 
     def _in_pieces(self, piece: Piece, make: Callable[[Piece], _Result]) -> Iterator[_Result]:
         try:
@@ -208,7 +202,7 @@ class _Tracer:
         return self.facts.simplest(piece.end - piece.start)
 
     def _element(self, node: Node, index: Shape, piece: Piece) -> Node:
-        if not any(COLUMN in position.dims for position in index):
+        if not piece.runs_along(index):
             piece = Piece.whole(ONE)  # the same in every piece
         if (node, index, piece) not in self.traced:
             traced = self.traced[node, index, piece] = self._trace(node, index, piece)
@@ -223,7 +217,7 @@ class _Tracer:
             case Tensor(name):
                 return self._read(name, node, index, piece)
             case Reduce():
-                return self._reduce(node, node.primitive, index)
+                return self._reduce(node, node.primitive, index, piece)
             case Concat(axis):
                 return self._joined(node.operands, axis, index, piece)
             case Slice(axis, start, _, step):
@@ -232,7 +226,7 @@ class _Tracer:
             case Transpose(axes):
                 return operand(tuple(index[axes.index(axis)] for axis in range(len(axes))))
             case Reshape():
-                return operand(self._unreshaped(node, index, piece))
+                return self._element(node.operands[0], *self._unreshaped(node, index, piece))
         operands = [self._element(x, broadcast_index(index, x.shape), piece) for x in node.operands]
         match node.primitive:
             case Broadcast():
@@ -261,21 +255,31 @@ class _Tracer:
         strides = tuple(coefficient(address, loop.variable) for loop in self.loops)
         step, width = coefficient(address, COLUMN), self._width(piece)
         start = at_origin(address) + piece.start * step
+        for columns in piece.laps:
+            if not self.facts.are_equal(coefficient(address, lap(columns)), step * columns):
+                raise Unsupported(f"fused code cannot walk several axes of `{tensor}` as one row")
         if step == ZERO or width == ONE:
             return Access(tensor, node.dtype, start, strides, None, placed.copies)
         if step.constant is None or step.constant > longest_step:
             raise Unsupported(f"fused code cannot walk a row of `{tensor}` in steps of {step}")
         return Access(tensor, node.dtype, start, strides, width, step=step.constant)
 
-    def _reduce(self, node: Node, reduce: Reduce, index: Shape) -> Node:
+    def _reduce(self, node: Node, reduce: Reduce, index: Shape, outer: Piece) -> Node:
         (x,) = node.operands
-        if any(COLUMN in position.dims for position in index):
+        if outer.runs_along(index):
             raise Unsupported(f"fused code cannot spread a `{reduce.combine}` along a row")
-        width = self.facts.simplest(product(x.shape[axis] for axis in reduce.axes))
-        inner = tuple(
-            Size.of(COLUMN) if axis in reduce.axes and x.shape[axis] != ONE else position
-            for axis, position in enumerate(index)
-        )
+        axes = sorted(axis for axis in reduce.axes if x.shape[axis] != ONE)
+        sizes = self.facts.shape(x.shape[axis] for axis in axes)
+        laps = row_major(sizes)[:-1]
+        variables = dict(zip(axes, map(Size.of, [*map(lap, laps), COLUMN]), strict=False))
+        inner = tuple(variables.get(axis, position) for axis, position in enumerate(index))
+        row = replace(Piece.whole(self.facts.simplest(product(sizes))), laps=laps)
+
+        for loop in self.loops:
+            # Each of its rows would go through all of them again.
+            is_inside = row.extent % loop.extent == ZERO and row.extent not in self.output_widths
+            if is_inside and not any(loop.variable in position.dims for position in index):
+                raise Unsupported(f"fused code cannot share a `{reduce.combine}` between its rows")
 
         def part(piece: Piece) -> Node:
             value, columns = self._element(x, inner, piece), self._width(piece)
@@ -284,7 +288,7 @@ class _Tracer:
             widen = Cast(node.dtype, Rounding.RINT, saturate=False)
             return value if value.dtype is node.dtype else element(widen, node.dtype, value)
 
-        parts = self._in_pieces(Piece.whole(width), part)
+        parts = self._in_pieces(row, part)
         symbol = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum"}[reduce.combine]
         return functools.reduce(lambda a, b: element(Elementwise(symbol), a.dtype, a, b), parts)
 
@@ -299,7 +303,7 @@ class _Tracer:
         def in_first(place: Size) -> Node:
             return self._element(first, at(ZERO if size == ONE else place), piece)
 
-        if position != shift + step * Size.of(COLUMN):
+        if position != shift + step * Size.of(COLUMN) or (piece.laps and step != ZERO):
             raise Unsupported("fused code takes a join along the last axis only")
         if not rest or (step == ZERO and facts.are_ordered(shift + 1, size)):
             return in_first(position)
@@ -318,7 +322,7 @@ class _Tracer:
             self._joined(rest, axis, at(apply("maximum", shift - size, ZERO)), piece),
         )
 
-    def _unreshaped(self, node: Node, index: Shape, piece: Piece) -> Shape:
+    def _unreshaped(self, node: Node, index: Shape, piece: Piece) -> tuple[Shape, Piece]:
         old = self.facts.shape(node.operands[0].shape)
         axes = [axis for axis, size in enumerate(old) if size != ONE]
         pending = [p for p in zip(self.facts.shape(node.shape), index, strict=True) if p[0] != ONE]
@@ -334,19 +338,14 @@ class _Tracer:
             # Axes were merged, which comes undone only if whole loops count through them.
             loops = self._loops(piece.extent)
             groups = [[x for x in loops if x.variable in position.dims] for _, position in pending]
-            counted = [loop for group in groups for loop in group]
-            positions = self._regrouped(counted, tuple(old[axis] for axis in axes))
-            if (
-                positions is None
-                or [position for _, position in pending] != list(map(counting, groups))
-                or not self.facts.are_equal(
-                    product(loop.extent for loop in counted), product(sizes)
-                )
-            ):
+            used = [loop for group in groups for loop in group]
+            are_whole = [position for _, position in pending] == list(map(counting, groups))
+            are_whole &= self.facts.are_equal(product(x.extent for x in used), product(sizes))
+            counted = piece.counted(used, tuple(old[axis] for axis in axes))
+            if not (are_whole and counted):
                 shapes = f"{node.operands[0].type} to {node.type}"
-                raise Unsupported(
-                    f"fused code cannot follow its rows through a reshape of {shapes}"
-                )
+                raise Unsupported(f"fused code loses its rows in a reshape of {shapes}")
+            positions, piece = counted
             for axis, position in zip(axes, positions, strict=True):
                 result[axis] = position
-        return tuple(result)
+        return piece.unlapped(tuple(result))

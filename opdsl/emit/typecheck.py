@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -101,10 +100,9 @@ class Toolkit:
 
 
 def _compiler() -> tuple[str, ...]:
-    if chosen := os.environ.get("CXX", "").strip():
-        words = shlex.split(chosen)
+    if words := os.environ.get("CXX", "").split():
         if not shutil.which(words[0]):
-            raise error(f"CXX is {chosen}, which is not installed")
+            raise error(f"CXX names {words[0]}, which is not installed")
         return tuple(words)
     if found := shutil.which("g++") or shutil.which("clang++"):
         return (found,)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
 from opdsl.emit.checks import Check
+from opdsl.emit.fused.plan import Fused
 from opdsl.emit.kernel import Field, Kernel, Unsupported
 from opdsl.emit.library.matrices import Matrix, block_check
 from opdsl.emit.targets import Arch
@@ -102,7 +103,7 @@ class Library(Kernel):
     api: str
     matrices: tuple[Matrix, ...]
     shared_includes: tuple[str, ...] = ("opdsl_matrix.h",)
-    fallback: Kernel | None = None  # fused code, for the shapes that the call cannot take
+    fallback: Fused | None = None  # for the shapes that the call cannot take
     call_checks: tuple[Check, ...] = ()  # where one fails, the host turns to `fallback`
 
 

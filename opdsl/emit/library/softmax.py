@@ -54,6 +54,10 @@ class Form:
         return self.api == "SoftmaxFlashV2"
 
     @property
+    def is_log(self) -> bool:
+        return self.api == "LogSoftMax"
+
+    @property
     def is_update(self) -> bool:
         return "inMax" in self.operands
 
@@ -122,7 +126,7 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
     tensors |= {name: f"{buffer.name}Values" for name, buffer in unused.items()}
     has_statistics = "max" in order
 
-    tiling = _LOG_TILING if form.api == "LogSoftMax" else _TILING
+    tiling = _LOG_TILING if form.is_log else _TILING
     fields = [kernel.ROWS_PER_CORE, *kernel.TILE, tiling, kernel.TMP_BYTES]
     if special := _specialisation(form, target, used, has_statistics):
         fields.append(Field("uint32_t", "isSpecial", "whether whole tiles take the faster call"))
@@ -145,7 +149,7 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
         matrices=tuple(operands.values()),
         call=form,
         streams=kernel.double_buffered([*data, *statistics], target.arch),
-        scratch=(*unused.values(), *kernel.zeros_for(list(operands.values()))),
+        scratch=(*unused.values(), *_staging(form), *kernel.zeros_for(list(operands.values()))),
         tiling=tiling,
         arguments=tuple(tensors[name] for name in order),
         general=_invocation(form, has_statistics, reuses),
@@ -158,6 +162,12 @@ def _unused(operand: str, form: Form) -> Scratch:
     """Room for a statistic that the API makes and no output takes."""
     dtype = form.src.dtype if operand == "expMax" else form.statistic
     return Scratch(f"unused{operand[0].upper()}{operand[1:]}", "{rows} * kBlockBytes", dtype)
+
+
+def _staging(form: Form) -> list[Scratch]:
+    """Room to take the logarithm in f32, of a tile that is beyond LogSoftMax's range."""
+    size = f"{{rows}} * RoundUp({{columns}}, {form.src.width}) * 4"
+    return [Scratch("wide", size, F32)] if form.is_log and form.src.dtype is F16 else []
 
 
 def _match(program: Program, target: Target) -> tuple[Form, list[str]]:
@@ -224,7 +234,7 @@ def _differences(form: Form, composite: Composite, target: Target) -> list[str]:
         notes.append("it computes in f32, where the spec rounds each step to f16")
     if form.src.dtype is F16 and target.arch.number == "2201":
         notes.append("it rounds ties to f16 away from zero")
-    if form.api == "LogSoftMax" and form.src.dtype is F16:
+    if form.is_log and form.src.dtype is F16:
         notes.append("a probability of 0 may give -65504, not -inf")
     total = form.operands.get("sum")
     if form.is_update and total and may_overflow(total.port.value):
@@ -235,7 +245,7 @@ def _differences(form: Form, composite: Composite, target: Target) -> list[str]:
 def _ignored_options(form: Form, target: Target) -> dict[str, str]:
     """The given options that this call cannot follow, each with the cause."""
     chip, causes = target.arch.number, {}
-    if form.api == "LogSoftMax":
+    if form.is_log:
         names = ["basic_block", "config", "reuse_source", *["tmp"] * target.options.tmp_on_stack]
         causes = dict.fromkeys(names, "on LogSoftMax")
     elif form.is_nz:

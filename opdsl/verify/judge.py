@@ -114,6 +114,8 @@ def _warnings(pair: Pair) -> Iterator[str]:
         return
     if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
         yield "the result is older than the manifest, so it may be of an earlier run"
+    if pair.passed_over:
+        yield f"there is a second result, {pair.passed_over}, which is not judged"
     if pair.actual.name == pair.golden.name and is_a_golden(pair.actual):
         yield "the result is itself a golden of its own manifest, and perhaps no kernel's"
 

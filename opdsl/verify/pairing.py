@@ -14,12 +14,15 @@ from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 
 Listing = tuple[RecordedCase, ListedFile]
 
+_RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
+
 
 @dataclass(frozen=True)
 class Pair:
     golden: Path
     actual: Path
     listing: Listing | None = None
+    passed_over: Path | None = None  # a second result for the same golden
 
 
 def find_pairs(first: Path, second: Path | None) -> list[Pair]:
@@ -44,7 +47,16 @@ def _in_one_folder(folder: Path) -> list[Pair]:
     if not (listings := _goldens_at(folder)):
         hint = "`opdsl eval` writes one; without it, name a golden and a result, and give --dtype"
         raise error(f"no manifest lists a golden in {folder}", hint=hint)
-    return [Pair(file.path, or_npy(_actual(file)), (case, file)) for case, file in listings]
+    return [_in_its_case(listing) for listing in listings]
+
+
+def _in_its_case(listing: Listing) -> Pair:
+    """The result of the user's harness wins over that of `opdsl run`, which has judged its own."""
+    case, file = listing
+    own, run = or_npy(_actual(file)), _paired(listing, case.folder, case.folder / _RUN_RESULTS)
+    if not run.actual.exists():
+        return Pair(file.path, own, listing)
+    return Pair(file.path, own, listing, run.actual) if os.path.lexists(own) else run
 
 
 def _between(first: Path, second: Path) -> list[Pair]:

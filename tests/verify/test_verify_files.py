@@ -280,3 +280,21 @@ def test_arrays_are_logical(made):
     assert "holds f64" in str(opdsl.verify_array(case.folder, "y", (x * x).astype(float)))
     with pytest.raises(opdsl.OpdslError, match="no output `z`"):
         opdsl.verify_array(case.folder, "z", x)
+
+
+def test_the_results_of_run_are_found(case, cli):
+    Path("case/actual/output").mkdir(parents=True)
+    moved = ACTUAL.rename("case/actual/output/golden.bin")
+    for folder in ("case", "case/output", "."):
+        assert f"ok    {moved}" in cli(f"verify {folder}").stdout
+    spoil(moved)
+    assert "1 of 64 elements wrong" in cli("verify case", status=1).stdout
+
+
+def test_the_harnesses_result_wins_over_that_of_run(case, cli):
+    Path("case/actual/output").mkdir(parents=True)
+    shutil.copy(ACTUAL, "case/actual/output/golden.bin")
+    spoil(ACTUAL)
+    text = cli("verify case", status=1).stdout
+    assert f"FAIL  {ACTUAL}" in text
+    assert "case/actual/output/golden.bin, which is not judged" in text

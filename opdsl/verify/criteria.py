@@ -93,8 +93,24 @@ class Derived:
         low, high = (np.where(self._misrounded[positions], g, end) for end in (low, high))
         is_inside = is_computed & (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
         is_credible = self._is_credible(g, a, low, high)
+        at = np.flatnonzero(is_inside & np.isfinite(high - low))
+        if at.size and self.derivation.readings:
+            low[at], high[at] = self._nearest_reading(positions[at], a[at])
+            is_inside[at] = ~((a[at] < low[at]) | (a[at] > high[at]))
         is_vague = is_inside & ~is_credible & np.isfinite(a) & np.isfinite(g)
         return Ruling(is_right | (is_inside & is_credible), low, high, is_vague)
+
+    def _nearest_reading(self, positions: Array, a: Array) -> tuple[Array, Array]:
+        """The bounds of the reading that leaves the fewest of these elements outside."""
+        tried = []
+        for reading in self.derivation.readings:
+            low, high = np.empty_like(a), np.empty_like(a)
+            for group, bound in reading.bounds_at(positions):
+                low[group], high[group] = bound.ends[0], bound.ends[-1]
+            tried.append((np.count_nonzero((a < low) | (a > high)), low, high))
+            if not tried[-1][0]:
+                break
+        return min(tried, key=lambda each: each[0])[1:]
 
     def _is_credible(self, g: Array, a: Array, low: Array, high: Array) -> Array:
         """Cancellation or a pole can make a bound so wide that it would hide a fault."""

@@ -20,7 +20,7 @@ from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
 from opdsl.ir.primitives.movement import View
-from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case, Role
 from opdsl.numerics.dtypes import F32, F64, Array
@@ -29,6 +29,7 @@ from opdsl.verify.bounds import Precision, epsilon
 from opdsl.verify.cases import ListedFile, RecordedCase
 from opdsl.verify.marks import Search, marked
 from opdsl.verify.propagation import Propagation
+from opdsl.verify.readings import readings_of
 from opdsl.verify.rules import ACCURACIES, MOVING_RULES, RULES
 from opdsl.verify.sums import SPREAD
 
@@ -150,6 +151,19 @@ class Derivation:
         return min(inherited, default=0) if RULES[type(node.primitive)] in MOVING_RULES else 0
 
     @functools.cached_property
+    def longest_sum(self) -> int:
+        sizes, lengths = self._checked.bindings.sizes, [1]
+        for node in self.nodes:
+            match node.primitive:
+                case Matmul():
+                    lengths.append(sizes(node.operands[0].shape)[-1])
+                case Cumsum(axis=axis):
+                    lengths.append(sizes(node.shape)[axis])
+                case Reduce("sum", axes):
+                    lengths.append(math.prod(sizes(node.operands[0].shape[a] for a in axes)))
+        return max(lengths)
+
+    @functools.cached_property
     def last_narrowing(self) -> tuple[Node, Cast] | None:
         for node in reversed(self.nodes):
             if isinstance(node.primitive, Cast) and node.primitive.loses_values(node):
@@ -169,6 +183,12 @@ class Derivation:
     @functools.cached_property
     def propagation(self) -> Propagation:
         return Propagation(self._marked[-1], self.bindings, self.precision)
+
+    @functools.cached_property
+    def readings(self) -> list[Propagation]:
+        """Narrower bounds than `propagation`'s, of which a whole result must meet one."""
+        roots = readings_of(self._marked[-1])
+        return [Propagation(root, self.bindings, self.precision) for root in roots]
 
 
 def _data_operands(node: Node) -> Sequence[Node]:

@@ -1,4 +1,4 @@
-"""Library functions of which more is known than their bodies say."""
+"""Nodes that tell an error rule more than the core primitives do."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import cast
 from opdsl.ir.blocks import Block, whole
 from opdsl.ir.composites import Call
 from opdsl.ir.nodes import Bindings, Node, Primitive, walk
-from opdsl.numerics.dtypes import Array
+from opdsl.numerics.casts import convert
+from opdsl.numerics.dtypes import F32, Array, DType
+from opdsl.numerics.rounding import Rounding
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class Search(Mark):
 
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         return whole(bindings.sizes(node.shape))
+
+
+@dataclass(frozen=True)
+class Rounded(Primitive):
+    """An f32 value that a kernel is taken to round to `dtype`, and not to keep."""
+
+    is_pointwise = True
+    dtype: DType
+    mode: Rounding
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        narrow = convert(operands[0], F32, self.dtype, self.mode, saturate=False)
+        return convert(narrow, self.dtype, F32, Rounding.RINT, saturate=False)
 
 
 def _mark(call: Call) -> Mark | None:

@@ -24,7 +24,7 @@ from opdsl.verify.bounds import (
     past_ties,
     rounded_ends,
 )
-from opdsl.verify.marks import Gelu, Search
+from opdsl.verify.marks import Gelu, Rounded, Search
 
 Rule: TypeAlias = Callable[[Site], Bound]
 
@@ -59,7 +59,7 @@ ACCURACIES = {
     "erfc": Accuracy(4, absolute=6),
     **dict.fromkeys(("lgamma", "digamma"), Accuracy(8, absolute=8)),
 }
-_CORRECTLY_ROUNDED = ("+", "-", "*")
+CORRECTLY_ROUNDED = ("+", "-", "*")
 
 
 def _exact(site: Site) -> Bound:
@@ -86,7 +86,7 @@ def _arithmetic(site: Site) -> Bound:
     absolute: Array | float = accuracy.absolute * unit
     if name == "**":  # as exp(y * log(x)), which magnifies the error of the product
         relative = relative * (1 + np.nan_to_num(np.abs(np.log(size)), posinf=0))
-    if name in _CORRECTLY_ROUNDED and unit == np.finfo(np.float32).eps:
+    if name in CORRECTLY_ROUNDED and unit == np.finfo(np.float32).eps:
         relative = np.where((low == high) & (low == low.astype(np.float32)), 0, relative)
     terms = sum(operand.terms for operand in operands) if name in ("+", "-") else 0
     if terms:  # an accumulator may start from the addend, as it does from a matmul's bias
@@ -235,6 +235,12 @@ def _gelu(site: Site) -> Bound:
     return site.rounded(body.ends[0] - slack, body.ends[-1] + slack)
 
 
+def _surely_rounded(site: Site) -> Bound:
+    return site.exact.spanning(
+        site.evaluate(end.astype(np.float32)) for end in site.operands[0].ends
+    )
+
+
 RULES: dict[type[Primitive], Rule] = {
     sources.Tensor: _exact,
     sources.Attribute: _exact,
@@ -263,6 +269,7 @@ RULES: dict[type[Primitive], Rule] = {
     indexing.Argsort: _ordering,
     Search: _search,
     Gelu: _gelu,
+    Rounded: _surely_rounded,
 }
 # The rules of the primitives that change no bit of an element.
 MOVING_RULES = (_exact, _moved, _selection, _gathering)

@@ -1,0 +1,83 @@
+"""The ways in which a kernel may work out a matmul's operand from exact values.
+
+It may keep each 16-bit step in f32 or round it, with ties to even or away, but it does the same for
+every element. A bound that leaves the choice to each term hides a narrow accumulator once summed.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from opdsl.ir.composites import expand
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Cast, Elementwise
+from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from opdsl.ir.primitives.reductions import Matmul
+from opdsl.numerics.dtypes import BF16, F16, F32
+from opdsl.numerics.rounding import Rounding
+from opdsl.verify.marks import Rounded
+from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING_RULES, RULES
+
+# Each step doubles the number of readings.
+_MOST_STEPS = 3
+
+
+def readings_of(root: Node) -> list[Node]:
+    """`root` with each choice of roundings, the written one first; none if there is no choice."""
+    products = [n for n in walk([root]) if isinstance(n.primitive, Matmul) and n.dtype is F32]
+    feeding = walk([operand for product in products for operand in product.operands], _followed)
+    steps = [node for node in feeding if _is_step(node) and _is_determined(node)]
+    if not 0 < len(steps) <= _MOST_STEPS:
+        return []
+    choices = dict.fromkeys(
+        choice
+        for mode in (Rounding.RINT, Rounding.ROUND)
+        for choice in itertools.product((mode, None), repeat=len(steps))
+    )
+    return [_reading(root, products, dict(zip(steps, each, strict=True))) for each in choices]
+
+
+def _reading(root: Node, products: Sequence[Node], modes: Mapping[Node, Rounding | None]) -> Node:
+    @functools.cache
+    def widened(node: Node) -> Node:
+        wide = replace(node.type, dtype=F32)
+        if node not in modes and not _is_exact(node):
+            return Node(Cast(F32, Rounding.RINT, saturate=False), (node,), wide)
+        result = Node(node.primitive, tuple(map(widened, node.operands)), wide)
+        mode = modes.get(node)
+        return Node(Rounded(node.dtype, mode), (result,), wide) if mode else result
+
+    wider = {n: Node(n.primitive, tuple(map(widened, n.operands)), n.type) for n in products}
+    return expand([root], wider)[0]
+
+
+def _followed(node: Node) -> Sequence[Node]:
+    is_followed = _is_exact(node) or (_is_step(node) and _is_determined(node))
+    return node.operands if is_followed else ()
+
+
+def _is_exact(node: Node) -> bool:
+    moves = isinstance(node.primitive, Broadcast | Concat | Reshape | Slice | Transpose)
+    return moves or node.primitive == Elementwise("negative")
+
+
+def _is_step(node: Node) -> bool:
+    match node.primitive:
+        case Elementwise(name):
+            return name in CORRECTLY_ROUNDED and node.dtype in (F16, BF16)
+    return False
+
+
+def _is_determined(root: Node) -> bool:
+    """Whether nothing but such steps can make a kernel's value differ from the golden one."""
+    return all(
+        not node.dtype.is_float
+        or _is_step(node)
+        or _is_exact(node)
+        or isinstance(node.primitive, Cast)
+        or RULES[type(node.primitive)] in MOVING_RULES
+        for node in walk([root])
+    )

@@ -16,6 +16,7 @@ from opdsl.verify.verdict import Cause
 
 # Fewer wrong elements than this can show a pattern by chance.
 _ENOUGH = 4
+_ASSUMED_TERMS = 1024  # of a sum, where no spec tells
 _KNOWN_FACTORS = {
     math.log(10): "ln 10",
     1 / math.log(10): "1 / ln 10",
@@ -154,12 +155,16 @@ def lost_precision(evidence: Evidence) -> Cause | None:
     error = float(np.median(np.abs(a - g) / (np.abs(g) + np.median(np.abs(g)))))
     if not error < 1 / 16:
         return None
+    # In epsilons, five times what a sum's roundings typically add up to.
+    terms = evidence.derivation.longest_sum if evidence.derivation else _ASSUMED_TERMS
+    reach = max(2, math.sqrt(terms) / 4)
     for narrower in (BF16, F16):
         is_held = numbers_of(narrow(a, narrower), narrower) == a
         if epsilon(narrower) > epsilon(dtype) and is_held.all():
-            message = f"every wrong value fits {narrower}: it was accumulated or kept in that"
-            return Cause("precision", message)
-    if evidence.wrong_share < 0.01:
+            # Values that a fault only moves from a narrow input fit it too, but are further off.
+            message = f"every wrong value fits {narrower}, as if accumulated or kept in that"
+            return Cause("precision", message) if error <= reach * epsilon(narrower) else None
+    if evidence.wrong_share < 0.01 or error > max(reach * epsilon(F16), 4 * epsilon(dtype), 2**-8):
         return None
     return Cause(
         "precision",

@@ -115,3 +115,22 @@ def test_names_in_the_report_stay_text(workdir):
     page = Page("report.html")
     assert "script" not in dict(page.tags)
     assert f"{name} (i8[2])" in page.texts
+
+
+@pytest.mark.parametrize("shape", [(64, 1000), (7, 33), (8, 20000)])
+@pytest.mark.parametrize("dtype", ["f16", "f32"])
+def test_a_max_in_place_of_a_sum_is_not_blamed_on_precision(made, shape, dtype):
+    case = made(
+        f"input x: {dtype}{list(shape)} ~ uniform(-20, 20)\n"
+        f"output y: f32[{shape[0]}] = log(sum(exp(cast(x, f32)), axis = -1))"
+    )
+    x = case.input("x", np.float16 if dtype == "f16" else F, shape)
+    verdict = case.judge(x.max(-1).astype(F))
+    assert not verdict.passed
+    assert "precision" not in [cause.kind for cause in verdict.causes]
+
+
+def test_a_long_sum_in_f16_is_named(made):
+    case = made("input x: f32[32, 4096] ~ normal\noutput y: f32[32] = sum(x, axis = -1)")
+    sums = np.cumsum(case.input("x", shape=(32, -1)).astype(np.float16), -1)[:, -1]
+    assert "fits f16" in case.judge(sums.astype(F)).causes[0].message

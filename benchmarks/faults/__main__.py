@@ -1,9 +1,8 @@
 """Plants faults in NumPy kernels of the stock specs, and counts what each checker catches.
 
-    python benchmarks/faults [--quick] [--seed N] [--verbose]
+    python benchmarks/faults [--quick] [--spec NAME] [--cause KIND] [--seed N] [--verbose]
 
-It exits with 1 if `verify` fails a correct variant, names under 80% of the causes, or misses a
-fault that is further from the golden than twice the worst correct variant. Every miss is counted.
+It exits with 1 if `verify` misses a fault, fails a correct variant, or names under 80% of causes.
 """
 
 from __future__ import annotations
@@ -39,14 +38,16 @@ MORE_CASES = [
 ]
 
 
-def make_cases(out: Path, seed: int, quick: bool) -> Iterator[Path]:
-    for spec in (name for name in opdsl.list_specs() if "/" not in name):
+def make_cases(out: Path, seed: int, quick: bool, specs: Sequence[str]) -> Iterator[Path]:
+    for spec in specs:
         names = opdsl.check_spec(spec).cases
         chosen = [names[seed % len(names)]] if quick else names
         yield from (
             case.folder for case in opdsl.eval_spec(spec, out / spec, cases=chosen, seed=seed)
         )
     for spec, settings in MORE_CASES[:2] if quick else MORE_CASES:
+        if spec not in specs:
+            continue
         folder = out / spec / "_".join(f"{name}{value}" for name, value in settings.items())
         yield opdsl.eval_spec(spec, folder, settings=settings, seed=seed)[0].folder
 
@@ -86,17 +87,6 @@ class Trial:
                 is_changed |= bool(((y != right) & ((y == y) | (right == right))).any())
         return files if is_changed else None
 
-    def excess(self, fault: Fault) -> float:
-        """The fault's root-mean-square error, over that of the worst correct variant."""
-
-        def error(machine: Machine) -> float:
-            y, golden = self._run(machine)[0], self._case.outputs[0].read()
-            return float(np.sqrt(np.mean((y.astype(np.float64) - golden.astype(np.float64)) ** 2)))
-
-        if not isinstance(fault.how, Machine):
-            return np.inf
-        return float(np.divide(error(fault.how), max(map(error, CORRECT.values()))))
-
     def judge(self, files: Sequence[bytes]) -> tuple[dict[str, bool], opdsl.Verdict]:
         """Whether each checker fails these results."""
         for file, data in zip(self._case.outputs, files, strict=True):
@@ -115,7 +105,7 @@ def print_table(
     print(f"\n| {heading} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, counts in {**rows, "**All**": total}.items():
         print(f"| {name} | {' | '.join(str(counts[column]) for column in columns)} |")
-    shares = (f"{total[column] / total['runs']:.1%}" for column in columns[1:])
+    shares = (f"{total[column] / (total['runs'] or 1):.1%}" for column in columns[1:])
     print(f"| | | {' | '.join(shares)} |")
     return total
 
@@ -125,16 +115,23 @@ def main() -> int:
     parser.add_argument(
         "--quick", action="store_true", help="one case a spec, and a share of the runs"
     )
+    stock = [name for name in opdsl.list_specs() if "/" not in name]
+    parser.add_argument("--spec", action="append", choices=stock, metavar="NAME", help="only these")
+    parser.add_argument(
+        "--cause",
+        choices=sorted({fault.cause for fault in FAULTS}),
+        help="only the faults of this kind, and no correct variants",
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="show the causes that go unnamed")
     arguments = parser.parse_args()
     caught: dict[str, Counter[str]] = defaultdict(Counter, {f.name: Counter() for f in FAULTS})
     passed: dict[str, Counter[str]] = defaultdict(Counter)
-    excesses: list[float] = []
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
-        for number, folder in enumerate(make_cases(Path(scratch), arguments.seed, arguments.quick)):
+        cases = make_cases(Path(scratch), arguments.seed, arguments.quick, arguments.spec or stock)
+        for number, folder in enumerate(cases):
             trial, where = Trial(folder, arguments.seed), folder.relative_to(scratch)
-            variants = list(CORRECT.items())
+            variants = [] if arguments.cause else list(CORRECT.items())
             for name, machine in variants[number % 2 :: 2] if arguments.quick else variants:
                 fails, verdict = trial.judge(trial.files_of(machine))
                 passed[name].update(["runs", *(checker for checker in fails if not fails[checker])])
@@ -142,7 +139,8 @@ def main() -> int:
                     print(f"FAILED {where}: {name}", file=sys.stderr)
             for at, fault in enumerate(FAULTS):
                 is_skipped = arguments.quick and callable(fault.how) and (at + number) % 6
-                if is_skipped or (files := trial.files_with(fault)) is None:
+                is_wanted = arguments.cause in (None, fault.cause)
+                if is_skipped or not is_wanted or (files := trial.files_with(fault)) is None:
                     continue
                 fails, verdict = trial.judge(files)
                 causes = [cause.kind for file in verdict.files for cause in file.causes]
@@ -151,14 +149,12 @@ def main() -> int:
                 )
                 caught[fault.name]["cause named"] += fault.cause in causes
                 if not fails["verify"]:
-                    excesses.append(trial.excess(fault))
-                    error = f"{excesses[-1]:.2g} times a correct variant's error"
-                    print(f"MISSED {where}: {fault.name}, with {error}", file=sys.stderr)
+                    print(f"MISSED {where}: {fault.name}", file=sys.stderr)
                 elif arguments.verbose and fault.cause not in causes:
                     print(f"unnamed {where}: {fault.name}: {causes}", file=sys.stderr)
     faults = print_table("Fault caught", ["runs", "verify", "cause named", *STANDARDS], caught)
     correct = print_table("Correct variant passed", ["runs", "verify", *STANDARDS], passed)
-    is_right = all(excess <= 2 for excess in excesses) and correct["verify"] == correct["runs"]
+    is_right = all(total["verify"] == total["runs"] for total in (faults, correct))
     return 0 if is_right and faults["cause named"] >= 0.8 * faults["runs"] else 1
 
 

@@ -61,7 +61,11 @@ def read_case(folder: Path) -> RecordedCase | None:
         data = path.read_bytes()
     try:
         manifest = json.loads(data.decode("utf-8-sig"))
-        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        if not isinstance(manifest, dict):
+            return None
+        if manifest.get("format") != FORMAT:
+            if manifest.keys() >= {"op", "spec", "settings", "files"}:  # or a tree would skip it
+                raise ValueError(f"its format is not {FORMAT!r}")
             return None
         if manifest["format_version"] > FORMAT_VERSION:
             raise error(f"{path} was written by a newer opdsl", hint="upgrade opdsl")

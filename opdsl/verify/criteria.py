@@ -52,7 +52,8 @@ class Within:
         allowed = np.where(np.isfinite(g), self.tolerance.atol + self.tolerance.rtol * np.abs(g), 0)
         # f64 cannot tell large integers apart.
         error = np.abs(a - g) if dtype.is_float else ulps_between(golden, actual, dtype)
-        return Ruling((error <= allowed) | (np.isnan(a) & np.isnan(g)), g - allowed, g + allowed)
+        is_near = (error <= allowed) & np.isfinite(a)  # `allowed` can overflow
+        return Ruling(is_near | (np.isnan(a) & np.isnan(g)), g - allowed, g + allowed)
 
 
 def assumed_tolerance(sample: Array, dtype: DType) -> Tolerance:
@@ -60,9 +61,10 @@ def assumed_tolerance(sample: Array, dtype: DType) -> Tolerance:
     if not dtype.is_float or dtype.bits < 16:
         return Tolerance(0, 0)
     sizes = np.abs(numbers_of(sample, dtype))
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    # Each counts once, or a mask's -1e38 in most places would excuse anything in the others.
+    sizes = np.unique(sizes[np.isfinite(sizes) & (sizes > 0)])
     summing = 128 * epsilon(F64 if dtype is F64 else F32)
-    typical = float(np.sort(sizes)[(sizes.size - 1) // 2]) if sizes.size else 0
+    typical = float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0
     return Tolerance(rtol=max(epsilon(dtype), summing), atol=2 * summing * typical)
 
 

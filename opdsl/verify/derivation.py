@@ -41,7 +41,7 @@ class Unjudgeable(Exception):
 def check_intact(file: ListedFile, what: str) -> None:
     if not file.path.is_file():
         raise Unjudgeable(f"the {what} {file.path} is missing")
-    if file.sha256 and sha256_of(file.path) != file.sha256:
+    if file.sha256 is not None and sha256_of(file.path) != file.sha256:
         raise Unjudgeable(f"the {what} {file.path} no longer matches its hash in the manifest")
 
 

@@ -114,8 +114,9 @@ def _warnings(pair: Pair) -> Iterator[str]:
         return
     if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
         yield "the result is older than the manifest, so it may be of an earlier run"
-    if pair.passed_over:
-        yield f"there is a second result, {pair.passed_over}, which is not judged"
+    for other in (pair.passed_over, pair.actual.with_suffix(".npy")):
+        if other and other != pair.actual and other.is_file():
+            yield f"there is a second result, {other}, which is not judged"
     if pair.actual.name == pair.golden.name and is_a_golden(pair.actual):
         yield "the result is itself a golden of its own manifest, and perhaps no kernel's"
 
@@ -123,7 +124,8 @@ def _warnings(pair: Pair) -> Iterator[str]:
 def _unreadable(pair: Pair, files: Files, blank: FileVerdict) -> Judged | None:
     """The verdict on a result that is missing or does not fit."""
     if not pair.actual.is_file():
-        return Judged(replace(blank, problem="the result is missing"))
+        state = "not a regular file" if pair.actual.exists() else "missing"
+        return Judged(replace(blank, problem=f"the result is {state}"))
     try:
         size, wanted = files.actual().size, files.layout.byte_count
     except OpdslError as misfit:

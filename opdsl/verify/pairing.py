@@ -118,11 +118,20 @@ def _goldens_at(path: Path) -> list[Listing]:
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
-    """Unlike a glob, this stops at a folder that cannot be read, which may hold a failing case."""
+    """Unlike a glob, it follows links and refuses an unreadable folder: a case may fail there."""
 
     def refuse(failure: OSError) -> None:
         raise error(f"cannot read {failure.filename}: {failure.strerror}")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse) if folder.is_dir() else ():
+    if not folder.is_dir():
+        return
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = Path(parent).resolve()
+        is_above = real in folder.resolve().parents
+        if real in seen or is_above:
+            folders.clear()
+            continue
+        seen.add(real)
         folders.sort()
         yield from (Path(parent, name) for name in sorted(files))

@@ -298,3 +298,47 @@ def test_the_harnesses_result_wins_over_that_of_run(case, cli):
     text = cli("verify case", status=1).stdout
     assert f"FAIL  {ACTUAL}" in text
     assert "case/actual/output/golden.bin, which is not judged" in text
+
+
+def test_an_npy_beside_the_result_gets_a_warning(case, cli):
+    np.save("case/output/output.npy", np.zeros(64, np.float32))
+    assert "output.npy, which is not judged" in cli("verify case").stdout
+
+
+def test_a_folder_is_no_result(case, cli):
+    ACTUAL.unlink()
+    ACTUAL.mkdir()
+    assert "not a regular file" in cli("verify case", status=1).stdout
+
+
+def test_a_linked_case_is_judged_once(case, cli):
+    shutil.copytree("case", "tree/right")
+    spoil(ACTUAL)
+    for name, target in (("linked", "../case"), ("loop", "."), ("same", "right"), ("up", "..")):
+        Path("tree", name).symlink_to(target)
+    assert "1 of 2 files failed" in cli("verify tree", status=1).stdout
+
+
+def test_a_manifest_that_lost_its_format_is_not_skipped(case, refused):
+    shutil.copytree("case", "other")
+    MANIFEST.write_text(MANIFEST.read_text().replace('"format"', '"formal"'))
+    assert "is damaged" in refused("verify .")
+
+
+def test_an_emptied_hash_matches_no_golden(case, cli):
+    manifest = json.loads(MANIFEST.read_text())
+    manifest["files"][-1]["sha256"] = ""
+    MANIFEST.write_text(json.dumps(manifest))
+    assert "no longer matches its hash" in cli("verify case", status=1).stdout
+
+
+def test_a_mostly_masked_bare_golden_hides_nothing(cli):
+    np.float32([-1e38] * 9 + [1, 2]).tofile("golden.bin")
+    np.float32([-1e38] * 9 + [1, 2.01]).tofile("result.bin")
+    cli("verify golden.bin result.bin --dtype f32", status=1)
+
+
+def test_no_tolerance_excuses_an_infinity(cli):
+    np.float64([1e308]).tofile("golden.bin")
+    np.float64([np.inf]).tofile("result.bin")
+    cli("verify golden.bin result.bin --dtype f64 --rtol 10", status=1)

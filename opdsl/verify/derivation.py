@@ -13,7 +13,6 @@ from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.errors import OpdslError, error
 from opdsl.golden.arrays import open_stored
-from opdsl.golden.manifest import sha256_of
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, Primitive, walk
@@ -27,6 +26,7 @@ from opdsl.numerics.dtypes import F32, F64, Array
 from opdsl.spec_text import SpecText
 from opdsl.verify.bounds import Precision, epsilon
 from opdsl.verify.cases import ListedFile, RecordedCase
+from opdsl.verify.hashing import sha256_of
 from opdsl.verify.marks import Search, marked
 from opdsl.verify.propagation import Propagation
 from opdsl.verify.readings import readings_of

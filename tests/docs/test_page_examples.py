@@ -29,7 +29,6 @@ EXCUSED = {
     '"ports/': "test_ports.py runs it",
     "opdsl.SpecText(SPEC)": "test_ports.py runs it",
     "opdsl run softmax -o out": "building two whole projects takes too long",
-    "my_softmax": "it is a fragment",
 }
 
 

@@ -21,6 +21,10 @@ TARGETS = {
         "i32": [(name, "ceil") for name in ("f16", "f32", "i8", "u8", "i16", "i64")],
         "i8": [(name, "rint") for name in ("u8", "i4", "i16", "i32", "bf16")],
     },
+    "3510": {
+        "f32": [("f8e4m3", "rint"), ("f8e5m2", "rint"), ("hif8", "round")],
+        "bf16": [("f4e2m1", "floor"), ("f16", "ceil")],
+    },
     "2002": {
         "f32": [*itertools.product(("i8", "i16"), MODES), ("f16", "rint"), ("f16", "odd")],
         "i32": [("f16", "rint"), ("u8", "rint")],

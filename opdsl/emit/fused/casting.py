@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 
 import numpy as np
@@ -9,8 +10,11 @@ import numpy as np
 from opdsl.emit.fused.elements import Convert
 from opdsl.emit.fused.graph import Graph
 from opdsl.ir.nodes import Node
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, DType
+from opdsl.numerics.casts import convert, narrow
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, U8, Array, DType
 from opdsl.numerics.rounding import Rounding
+
+_INFINITY_CODE = 0x7F800000
 
 
 def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
@@ -22,8 +26,8 @@ def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
 
 
 def saturating(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
-    """The chip does so by itself for integers. For floats that depends on a control register."""
-    if dtype.is_integer or not x.dtype.is_float:
+    """The chip always does so for a dtype without NaN. For the rest a control register decides."""
+    if not dtype.has_nan or not x.dtype.is_float:
         return graph.convert(x, dtype, rounding)
     wide = graph.in_f32(x)
     clipped = graph.apply("minimum", graph.apply("maximum", wide, dtype.min), dtype.max)
@@ -56,20 +60,32 @@ def wrapping(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
 
 
 def overflowing(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
-    """To f16 or bf16, with the infinities and NaN that the chip's cast may have saturated."""
-    result = graph.convert(x, dtype, rounding)
+    """To a narrow float, with the infinities and NaN that the chip's cast may have saturated."""
     wide = graph.convert(x, F32)  # inexact only for integers far beyond the range of f16
-    halfway = dtype.max + 2.0 ** (dtype.max_exponent - dtype.mantissa_bits - 1)
-    just_past = float(np.nextafter(np.float32(dtype.max), np.float32(math.inf)))
-    up, down = {
-        Rounding.RINT: (halfway, halfway),
-        Rounding.ROUND: (halfway, halfway),
-        Rounding.CEIL: (just_past, math.inf),
-        Rounding.FLOOR: (math.inf, just_past),
-    }.get(rounding, (math.inf, math.inf))
-    result = graph.select(graph.compare(wide, ">=", up), math.inf, result)
-    result = graph.select(graph.compare(wide, "<=", -down), -math.inf, result)
-    return graph.select(graph.compare(wide, "==", wide), result, math.nan)
+    result = graph.convert(x, dtype, rounding)
+    is_byte = dtype.bits == 8  # which `Select` takes only as a number
+    codes = graph.widened(graph.bitcast(result, U8)) if is_byte else graph.as_integer(result)
+    for special, test in (
+        (math.inf, graph.compare(wide, ">=", _first_overflow(1, dtype, rounding))),
+        (-math.inf, graph.compare(wide, "<=", _first_overflow(-1, dtype, rounding))),
+        (math.nan, graph.compare(wide, "!=", wide)),
+    ):
+        code = narrow(np.array([special]), dtype).view("u1" if is_byte else "<i2").item()
+        codes = graph.select(test, code, codes)
+    return graph.bitcast(graph.convert(codes, U8) if is_byte else codes, dtype)
+
+
+def _first_overflow(sign: int, dtype: DType, rounding: Rounding) -> float:
+    """The f32 of that sign and of least magnitude that the spec's cast takes to no finite value."""
+
+    def number(code: int) -> Array:
+        return np.array([code | (sign < 0) << 31], "<u4").view("<f4")
+
+    def overflows(code: int) -> bool:
+        rounded = convert(number(code), F32, dtype, rounding, saturate=False)
+        return not np.isfinite(dtype.decode(rounded)).all()
+
+    return float(number(bisect.bisect(range(_INFINITY_CODE), False, key=overflows)).item())
 
 
 def from_bool(graph: Graph, mask: Node, dtype: DType) -> Node:

@@ -155,7 +155,7 @@ class Legaliser:
         return graph.narrowed(result, node.dtype)
 
     def _rounded(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
-        if dtype.bits < 32 and (dtype.has_infinity or dtype.has_nan):
+        if dtype.bits < 32 and dtype.has_nan:
             self._saturated.add(dtype)
         return self.graph.convert(x, dtype, rounding)
 
@@ -173,7 +173,7 @@ class Legaliser:
             return casting.wrapping(graph, x, dtype, cast.round)
         if not x.dtype.is_float and x.dtype.max <= dtype.max:
             return graph.convert(x, dtype, cast.round)
-        if dtype in (F16, BF16) and _is_meant_to_overflow(node.operands[0]):
+        if dtype.bits < 32 and dtype.has_nan and _is_meant_to_overflow(node.operands[0]):
             return casting.overflowing(graph, x, dtype, cast.round)
         return self._rounded(x, dtype, cast.round)
 
@@ -274,7 +274,7 @@ def _is_power_of_two(number: float, dtype: DType) -> bool:
 
 
 def _is_meant_to_overflow(x: Node) -> bool:
-    """Mending a cast takes six more instructions. They are spent where the cast is the point of
+    """Mending a cast takes several instructions. They are spent where the cast is the point of
     the kernel, and where the spec itself puts an infinity or a NaN in the way."""
     choices = walk([x], lambda node: node.operands[1:] if isinstance(node.primitive, Where) else ())
     return isinstance(x.primitive, Read) or any(

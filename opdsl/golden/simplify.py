@@ -16,6 +16,7 @@ from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Values:
     held: Array
 
 
-@dataclass(frozen=True)
+@record
 class Known(Primitive):
     name = "known"
     values: Values
@@ -39,7 +40,7 @@ class Known(Primitive):
         return np.asarray(self.values.held[block])
 
 
-@dataclass(frozen=True)
+@record
 class Lookup(Primitive):
     """A function of a narrow dtype, as its result for each bit pattern."""
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from opdsl.golden.tensor_files import FileTensor
 from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import RUN_COST, Block, Sizes, Tiling, run_count, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import RandomBits
+from opdsl.records import record
 
 # Halving a block must cut its cost to this share: a half, and a little repeated work.
 _SHARE_FOR_CACHE = 0.6
@@ -23,7 +23,7 @@ _STRAIN, _SHARE_FOR_MEMORY = 32, 0.8
 _LOOK_AHEAD = 4  # halvings
 
 
-@dataclass(frozen=True)
+@record
 class Sweep:
     tilings: dict[Node, Tiling]  # by root; all have the same count
     held: frozenset[Node]

@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
@@ -20,6 +19,7 @@ from opdsl.ir.blocks import Block, Sizes, aligned, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Primitive, Reversible
 from opdsl.ir.program import Storage
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.records import record
 
 _CHUNK = 1 << 20
 _MOST_WAITING_BYTES = 16 << 20
@@ -39,7 +39,7 @@ def _read(descriptor: int, start: int, into: Array) -> bool:
     return not into.size
 
 
-@dataclass(frozen=True)
+@record
 class FileTensor(Primitive):
     """A tensor in its stored form, in a raw file."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,11 +15,12 @@ from opdsl.golden import capacity
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.ir.blocks import Block, Sizes
-from opdsl.ir.composites import expand
+from opdsl.ir.composites import sources_of
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, walk
 from opdsl.ir.program import Case, Port, Role
 from opdsl.numerics.dtypes import Array
+from opdsl.records import record
 
 # In elements. Smaller blocks would suit the cache, but threads would then queue for the GIL.
 BLOCK_SIZE = 1 << 17
@@ -34,14 +35,14 @@ class Blocks(Protocol):
     def __getitem__(self, block: Block, /) -> Array: ...
 
 
-@dataclass(frozen=True)
+@record
 class TensorValue:
     port: Port
     logical: Array
     data: Array  # the bytes of its file
 
 
-@dataclass(frozen=True)
+@record
 class WrittenTensor:
     port: Port
     logical: Blocks
@@ -50,7 +51,7 @@ class WrittenTensor:
 
 def largest_size(case: Case, ports: list[Port]) -> int:
     """The most elements that any node on the way to these files has."""
-    nodes = walk(expand(root for port in ports for root in (port.value, port.storage.stored)))
+    nodes = walk((root for port in ports for root in (port.value, port.storage.stored)), sources_of)
     sizes = case.bindings.sizes
     return max((math.prod(sizes(shape)) for shape in {node.shape for node in nodes}), default=0)
 

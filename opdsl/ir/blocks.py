@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from opdsl.records import record
 
 Block: TypeAlias = tuple[slice, ...]  # each slice has a start and a stop inside its axis, no step
 Sizes: TypeAlias = tuple[int, ...]
@@ -108,7 +109,7 @@ def bridged(block: Block, shape: Sequence[int]) -> Block:
     return block
 
 
-@dataclass(frozen=True)
+@record
 class Tiling:
     """A tensor cut into blocks of the extents `tile`, which are numbered in row-major order."""
 

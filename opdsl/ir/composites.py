@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
+from opdsl.records import record
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,7 @@ class Composite:
     results: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Call(Primitive):
     """One result of a composite, whose tensor arguments are this node's operands."""
 
@@ -31,6 +32,11 @@ class Call(Primitive):
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         return self.body.type
+
+
+def sources_of(node: Node) -> tuple[Node, ...]:
+    """What a node's value is computed from. For `walk`, where `expand`'s copies are not needed."""
+    return (node.primitive.body,) if isinstance(node.primitive, Call) else node.operands
 
 
 def expand(roots: Iterable[Node], replacing: Mapping[Node, Node] | None = None) -> list[Node]:

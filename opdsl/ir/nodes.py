@@ -11,12 +11,13 @@ import numpy as np
 from opdsl.ir.blocks import Block, clipped
 from opdsl.ir.sizes import ZERO, Shape, Size, spell_shape
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.records import record
 
 # A message whose sizes are filled in for the case at hand.
 Phrase: TypeAlias = tuple[str | Size, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class TensorType:
     dtype: DType
     shape: Shape
@@ -45,7 +46,7 @@ class Node:
         return self.type.shape
 
 
-@dataclass(frozen=True)
+@record
 class Bindings:
     """What one case gives a graph."""
 
@@ -66,7 +67,7 @@ class Obligations(Protocol):
     def ordered(self, low: Size, high: Size, message: str) -> None: ...
 
 
-@dataclass(frozen=True)
+@record
 class Along:
     """Index i of the result's `axis` needs index i + `offset`; if `running`, all up to it."""
 
@@ -75,14 +76,14 @@ class Along:
     running: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class At:
     """Every part of the result needs this one index."""
 
     position: Size
 
 
-@dataclass(frozen=True)
+@record
 class Whole:
     """Every part of the result needs the whole axis. Axes with one `group` are walked together."""
 
@@ -92,7 +93,7 @@ class Whole:
 Need: TypeAlias = Along | At | Whole
 
 
-@dataclass(frozen=True)
+@record
 class Primitive:
     """An operation, with its compile-time attributes as fields."""
 
@@ -146,7 +147,7 @@ class Primitive:
         return None
 
 
-@dataclass(frozen=True)
+@record
 class Reversible(Primitive):
     """A primitive that can keep every element of its first operand. Layouts are chains of these."""
 
@@ -169,12 +170,16 @@ def walk(
 ) -> list[Node]:
     """Every node that `roots` reach, each after its children."""
     ordered: dict[Node, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        node, children_done = pending.pop()
-        if children_done:
-            ordered.setdefault(node)
-        elif node not in ordered:
-            pending.append((node, True))
-            pending += [(child, False) for child in reversed(list(children(node)))]
+    path: list[Node] = []
+    unvisited = [iter(roots)]  # the roots, and then the children of each node on the path
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in ordered:
+                path.append(node)
+                unvisited.append(iter(children(node)))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                ordered[path.pop()] = None
     return list(ordered)

@@ -10,6 +10,7 @@ from typing import TypeAlias, cast
 from opdsl.errors import Diagnostic, Span
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.records import record
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
 Setting: TypeAlias = bool | int | float | str | DType | None
@@ -32,7 +33,7 @@ class Role(Enum):
     EXTRA = "extra"  # a side file
 
 
-@dataclass(frozen=True)
+@record
 class Storage:
     """How a logical tensor lies in its file: a chain of reversible steps from `logical`."""
 
@@ -53,7 +54,7 @@ class Storage:
         return stored
 
 
-@dataclass(frozen=True)
+@record
 class Port:
     """A tensor with a file."""
 
@@ -72,7 +73,7 @@ class Port:
         return self.storage.logical.type
 
 
-@dataclass(frozen=True)
+@record
 class Requirement:
     condition: Node  # a bool scalar, of dims and attrs alone
     message: Phrase
@@ -93,7 +94,7 @@ class Program:
         return [port for port in self.ports if port.role is role]
 
 
-@dataclass(frozen=True)
+@record
 class Case:
     """A program with values for its dims and attrs."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import cast
 
 from opdsl.ir.blocks import Block, whole
@@ -12,9 +11,10 @@ from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import F32, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Mark(Primitive):
     """Passes on its first operand, the body of a call. The second is the call's argument."""
 
@@ -22,12 +22,12 @@ class Mark(Primitive):
         return operands[0]
 
 
-@dataclass(frozen=True)
+@record
 class Gelu(Mark):
     is_pointwise = True
 
 
-@dataclass(frozen=True)
+@record
 class Search(Mark):
     """Finds the largest or the smallest element along an axis."""
 
@@ -37,7 +37,7 @@ class Search(Mark):
         return whole(bindings.sizes(node.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Rounded(Primitive):
     """An f32 value that a kernel is taken to round to `dtype`, and not to keep."""
 

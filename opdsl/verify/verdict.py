@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
+from opdsl.records import record
 
-@dataclass(frozen=True)
+
+@record
 class WrongElement:
     index: tuple[int, ...] | None  # None in the padding or the surround
     byte: int  # from the start of the stored data
@@ -29,13 +31,13 @@ class WrongElement:
         return [place, _spelt(self.golden), _spelt(self.actual), ulps, allowed]
 
 
-@dataclass(frozen=True)
+@record
 class Cause:
     kind: str  # docs/verify.md lists them
     message: str
 
 
-@dataclass(frozen=True)
+@record
 class StandardResult:
     name: str
     passed: bool
@@ -46,7 +48,7 @@ class StandardResult:
         return f"{self.name}: {'passes' if self.passed else 'fails'} ({figures})"
 
 
-@dataclass(frozen=True)
+@record
 class FileVerdict:
     golden: Path
     actual: Path | None  # None for an array
@@ -112,7 +114,7 @@ class FileVerdict:
         return "\n      ".join([f"{status} {self.title}", self.summary, *details])
 
 
-@dataclass(frozen=True)
+@record
 class Verdict:
     files: tuple[FileVerdict, ...]
 

@@ -6,12 +6,12 @@ Its nodes are scalars. They use the IR's own pointwise primitives, and these in 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import Enum
 
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
+from opdsl.records import record
 
 
 class Form(Enum):
@@ -29,7 +29,7 @@ class Form(Enum):
         return Form.TILE if len(varying) > 1 else next(iter(varying), Form.SINGLE)
 
 
-@dataclass(frozen=True)
+@record
 class Access:
     """Elements of a tensor in global memory: `start`, plus each loop's index times its stride."""
 
@@ -42,19 +42,19 @@ class Access:
     step: int = 1  # each column is a group of this many elements
 
 
-@dataclass(frozen=True)
+@record
 class Write:
     access: Access
     value: Node
 
 
-@dataclass(frozen=True)
+@record
 class Read(Primitive):
     name = "read"
     access: Access
 
 
-@dataclass(frozen=True)
+@record
 class Pick(Primitive):
     """One element from each group of a read that has a `step`."""
 
@@ -62,14 +62,14 @@ class Pick(Primitive):
     place: int
 
 
-@dataclass(frozen=True)
+@record
 class RowReduce(Primitive):
     name = "row_reduce"
     combine: str
     width: Size
 
 
-@dataclass(frozen=True)
+@record
 class HostScalar(Primitive):
     """An f32 that the host works out from the dims and attrs."""
 
@@ -78,7 +78,7 @@ class HostScalar(Primitive):
     attrs: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Convert(Primitive):
     """One `Cast` instruction. It saturates."""
 
@@ -86,7 +86,7 @@ class Convert(Primitive):
     mode: str
 
 
-@dataclass(frozen=True)
+@record
 class Reform(Primitive):
     """The same values in another form."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
 from opdsl.numerics.casts import convert, narrow
 from opdsl.numerics.dtypes import BOOL, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 
 FLOATS = ("float",)
 INTEGERS = ("signed", "unsigned")
@@ -76,7 +76,7 @@ def broadcast_needs(operand: Shape, result: Shape) -> list[Need]:
     return [At(ZERO) if size == ONE else Along(lead + axis) for axis, size in enumerate(operand)]
 
 
-@dataclass(frozen=True)
+@record
 class _Pointwise(Primitive):
     is_pointwise = True
 
@@ -84,7 +84,7 @@ class _Pointwise(Primitive):
         return broadcast_needs(node.operands[operand].shape, node.shape)
 
 
-@dataclass(frozen=True)
+@record
 class Operation:
     compute: Callable[..., Array]
     arity: int
@@ -161,7 +161,7 @@ OPERATIONS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Elementwise(_Pointwise):
     """One of `OPERATIONS`. Floats are rounded once; integers wrap."""
 
@@ -192,7 +192,7 @@ class Elementwise(_Pointwise):
         return narrow(operation.compute(*operands), dtype)
 
 
-@dataclass(frozen=True)
+@record
 class Compare(_Pointwise):
     name = "compare"
     relation: str
@@ -206,7 +206,7 @@ class Compare(_Pointwise):
         return np.asarray(RELATIONS[self.relation](*map(node.operands[0].dtype.decode, operands)))
 
 
-@dataclass(frozen=True)
+@record
 class Where(_Pointwise):
     name = "where"
 
@@ -228,7 +228,7 @@ class Where(_Pointwise):
         return np.asarray(blended.view(if_true.dtype))
 
 
-@dataclass(frozen=True)
+@record
 class Cast(_Pointwise, Reversible):
     name = "cast"
     dtype: DType
@@ -250,7 +250,7 @@ class Cast(_Pointwise, Reversible):
         return Node(Cast(x.dtype, Rounding.RINT, saturate=False), (result,), x.type)
 
 
-@dataclass(frozen=True)
+@record
 class Bitcast(_Pointwise):
     name = "bitcast"
     dtype: DType

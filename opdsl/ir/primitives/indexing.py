@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 import numpy as np
@@ -21,13 +21,14 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import I64, Array
+from opdsl.records import record
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-@dataclass(frozen=True)
+@record
 class _Indexed(Primitive):
     """Its second operand holds positions along `axis` of its first."""
 
@@ -60,7 +61,7 @@ class _Indexed(Primitive):
         return [Whole(0) if is_whole and a == self.axis else need for a, need in enumerate(needs)]
 
 
-@dataclass(frozen=True)
+@record
 class Gather(_Indexed):
     name = "take_along"
 
@@ -94,7 +95,7 @@ _COMBINERS: dict[Combine, np.ufunc] = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Scatter(_Indexed):
     """The first operand, with the third put at the positions that the second gives."""
 
@@ -134,7 +135,7 @@ class Scatter(_Indexed):
         return spanning(block, [self.axis], bindings.sizes(node.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Argsort(Primitive):
     """Equal elements keep their order in both directions. NaN is above everything."""
 

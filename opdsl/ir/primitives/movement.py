@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from opdsl.ir.nodes import (
 from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
 from opdsl.numerics.dtypes import BOOL, Array, DType
+from opdsl.records import record
 
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
@@ -65,7 +65,7 @@ def _require_inside(inner: Shape, at: Shape, outer: Shape, require: Obligations)
         require.ordered(start + size, room, message)
 
 
-@dataclass(frozen=True)
+@record
 class Reshape(Reversible):
     name = "reshape"
     shape: Shape
@@ -118,7 +118,7 @@ class Reshape(Reversible):
         return operands[0].reshape(extents(given))[wanted].reshape(extents(block))
 
 
-@dataclass(frozen=True)
+@record
 class View(Reversible):
     """The bits of each row, lowest first, cut into elements of another width."""
 
@@ -155,7 +155,7 @@ class View(Reversible):
         return self.dtype.from_bytes(node.operands[0].dtype.to_bytes(operands[0]), extents(block))
 
 
-@dataclass(frozen=True)
+@record
 class Transpose(Reversible):
     name = "transpose"
     axes: tuple[int, ...]
@@ -177,7 +177,7 @@ class Transpose(Reversible):
         return [Along(self.axes.index(axis)) for axis in range(node.type.rank)]
 
 
-@dataclass(frozen=True)
+@record
 class Broadcast(Reversible):
     """Read back, the first copy counts."""
 
@@ -211,7 +211,7 @@ class Broadcast(Reversible):
         return np.broadcast_to(operands[0], extents(block))
 
 
-@dataclass(frozen=True)
+@record
 class Pad(Reversible):
     """Zeros after the end of each axis. In a file they are filler, and mean nothing."""
 
@@ -240,7 +240,7 @@ class Pad(Reversible):
         return [Along(axis) for axis in range(node.type.rank)]
 
 
-@dataclass(frozen=True)
+@record
 class Insert(Reversible):
     """The second operand, with the first written over it. In a file the surround counts."""
 
@@ -273,7 +273,7 @@ class Insert(Reversible):
         return [Along(axis, ZERO if operand else -start) for axis, start in enumerate(self.at)]
 
 
-@dataclass(frozen=True)
+@record
 class Slice(Primitive):
     """`count` indices of one axis, `step` apart from `start`."""
 
@@ -318,7 +318,7 @@ class Slice(Primitive):
         return operands[0][(slice(None),) * self.axis + (slice(None, None, self.step),)]
 
 
-@dataclass(frozen=True)
+@record
 class Concat(Primitive):
     name = "concat"
     axis: int

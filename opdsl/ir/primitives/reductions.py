@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
@@ -23,6 +22,7 @@ from opdsl.ir.sizes import ONE
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.numerics.products import PANEL, float_product, integer_product
+from opdsl.records import record
 
 
 def _widened(held: Array, dtype: DType) -> Array:
@@ -39,7 +39,7 @@ def _check_accumulator(what: str, operand: DType, acc: DType) -> None:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Reduce(Primitive):
     """Reduced axes stay, with size 1."""
 
@@ -96,7 +96,7 @@ class Order(Enum):
     SKLANSKY = "sklansky"
 
 
-@dataclass(frozen=True)
+@record
 class Cumsum(Primitive):
     name = "cumsum"
     axis: int
@@ -137,7 +137,7 @@ class Cumsum(Primitive):
         return spanning(block, [self.axis], bindings.sizes(node.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Matmul(Primitive):
     name = "matmul"
     acc: DType

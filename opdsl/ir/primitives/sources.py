@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, Array, DType
 from opdsl.numerics.random import random_runs
+from opdsl.records import record
 
 RELATIONS = {
     "==": operator.eq,
@@ -41,7 +41,7 @@ def _literal(numbers: Sequence[int | float], dtype: DType) -> Array:
     return np.array(numbers, dtype.carrier)
 
 
-@dataclass(frozen=True)
+@record
 class Tensor(Primitive):
     """The logical value of a declared tensor."""
 
@@ -56,7 +56,7 @@ class Tensor(Primitive):
         return bindings.tensors[self.tensor]
 
 
-@dataclass(frozen=True)
+@record
 class Attribute(Primitive):
     name = "attribute"
     attr: str
@@ -69,7 +69,7 @@ class Attribute(Primitive):
         return _literal([bindings.attrs[self.attr]], self.dtype).reshape(())
 
 
-@dataclass(frozen=True)
+@record
 class Constant(Primitive):
     """Numbers and sizes in row-major order."""
 
@@ -92,7 +92,7 @@ class Constant(Primitive):
         return _literal(numbers, node.dtype).reshape(bindings.sizes(node.shape))
 
 
-@dataclass(frozen=True)
+@record
 class Relation(Primitive):
     """A comparison of two sizes, in unbounded integers."""
 
@@ -108,7 +108,7 @@ class Relation(Primitive):
         return np.asarray(RELATIONS[self.relation](*bindings.sizes((self.left, self.right))))
 
 
-@dataclass(frozen=True)
+@record
 class Iota(Primitive):
     name = "iota"
     count: Size
@@ -125,7 +125,7 @@ class Iota(Primitive):
         return np.arange(block[0].start, block[0].stop, dtype=I64.carrier)
 
 
-@dataclass(frozen=True)
+@record
 class RandomBits(Primitive):
     """One word for each element of `like`: the `draw`th stream that `tensor` asks for."""
 

@@ -279,6 +279,7 @@ BREACHES = [
     ("softmax_compact", {}, "unsupported", "WITHOUT_BRC"),
     ("softmax_nz_f32", {"arch": "3002"}, "unsupported", "NZ data"),
     ("alone_f32", {"arch": "3002"}, "unsupported", "without sum and max"),
+    ("softmax_mixed", {"arch": "3002"}, "unsupported", "float statistics"),
     ("log_f32", {"arch": "3002"}, "unsupported", "3002"),
     ("log_f32", {"dst": 0}, "overlap", "dst overlaps src"),
     ("flash_first", {"tmp": 256}, "scratch", "needs 288 bytes"),

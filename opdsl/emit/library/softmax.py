@@ -219,7 +219,9 @@ def _require_support(form: Form, target: Target) -> None:
         raise Unsupported(f"{api} takes one layout for its data, and one for its statistics")
     if form.is_nz and chip == "3002":
         raise Unsupported(f"3002 has no {api} on NZ data")
-    if form.is_nz and api == "LogSoftMax":
+    if form.statistic is not form.src.dtype and chip == "3002":
+        raise Unsupported(f"3002 has no {api} of f16 data with f32 statistics")
+    if form.is_nz and form.is_log:
         raise Unsupported("LogSoftMax is called on ND data only")
     if form.has_single_statistics and (form.is_nz or not form.is_flash):
         raise Unsupported(f"{api} repeats each statistic to fill 32 bytes here, as `lanes` does")
@@ -232,7 +234,7 @@ def _differences(form: Form, composite: Composite, target: Target) -> list[str]:
     notes = []
     if composite.results[0].dtype is F16:
         notes.append("it computes in f32, where the spec rounds each step to f16")
-    if form.src.dtype is F16 and target.arch.number == "2201":
+    if form.src.dtype is F16 and target.arch.number in ("2201", "3002"):
         notes.append("it rounds ties to f16 away from zero")
     if form.is_log and form.src.dtype is F16:
         notes.append("a probability of 0 may give -65504, not -inf")

@@ -24,6 +24,8 @@ void RequireSupport(const SoftmaxCall& softmax, bool isCompact)
     }
     RequireOption(call, !softmax.sum, !ThisChip().Is({3002}), "a form without sum and max");
     RequireOption(call, softmax.isNz, !ThisChip().Is({3002}), "NZ data");
+    RequireOption(call, softmax.sum && softmax.sum->type != softmax.src->type, !ThisChip().Is({3002}),
+                  "half data with float statistics");
     RequireOption(call, isCompact, IsFlash(softmax) && !softmax.isNz && !ThisChip().Is({2002, 3002}),
                   "SOFTMAX_OUTPUT_WITHOUT_BRC in this form");
     if (softmax.tileMax && !isCompact) {

@@ -1,0 +1,99 @@
+"""Matmul kernels on the CPU model."""
+
+import pytest
+
+import opdsl
+from opdsl import sim
+
+SHAPES = "(B, M, N, K) = (1, 1, 1, 1) | (3, 17, 40, 33) | (1, 300, 270, 70)"
+CHIPS = [(None, None), (4, None)]
+QUANTISED = """op scaled { dim M = 1, N = 1, K = 1
+  param In: i8 | f16, Out: i8 | f16
+  param words: channels | one | first | given | made
+  param act = false
+  attr scale: f32 = 0.0625
+  attr word: u64 = 0x40003D000000
+  Sum = i32 if In == i8 else f32
+  input a: In[M, K] ~ integers(-9, 9)
+  input b: In[K, N] ~ integers(-9, 9)
+  input bias: Sum[N] ~ integers(-50, 50)
+  draw scales: f32[N] ~ uniform(-0.3, 0.3)
+  if words in [channels, first] { input q: u64[N] = quant_word(scales, 3) }
+  if words == one { input q: u64[] = quant_word(scales[0], -3) }
+  if words in [channels, one] { w = q }
+  if words == first { w = q[0] }
+  if words in [given, made] { w = word if words == given else quant_word(scale, 5) }
+  output c: Out[M, N] = fixpipe(matmul(a, b, acc = Sum) + bias, w, Out, relu = act)
+  cases "{index}" { %s; (M, N, K) = (1, 1, 1) | (150, 290, 50) } }"""
+
+
+def test_nd_with_transposes_bias_and_batch(stock, passes):
+    forms = """(Out, trans_a, trans_b, has_bias) =
+      | (f32, false, false, false) | (f16, true, false, true)
+      | (f32, false, true,  true)  | (f16, true, true,  false)"""
+    passes(stock("matmul", forms, SHAPES), chips=CHIPS)
+
+
+def test_nz_of_each_matrix_and_channel_split(stock, passes):
+    forms = """(a_layout, b_layout, c_layout, trans_a, trans_b, channel_split, Out) =
+      | (NZ, ND, ND, false, false, false, f32) | (ND, NZ, ND, false, false, false, f32)
+      | (ND, ND, NZ, false, true,  false, f16) | (NZ, NZ, NZ, true,  true,  false, f32)
+      | (NZ, NZ, NZ, false, false, true,  f32)"""
+    passes(stock("matmul", forms, SHAPES), chips=CHIPS, padding=False)
+
+
+def test_a_transposed_nd_operand_needs_whole_fractals_in_an_nz_result(stock, built):
+    program, (whole, ragged) = built(
+        stock("matmul", "(trans_a, c_layout, N, K) = (true, NZ, 20, 9)", "M = 32 | 33")
+    )
+    program.run([whole])
+    assert opdsl.verify_results(whole, whole / "actual")
+    with pytest.raises(sim.KernelError, match="with its padding: 48, not 33"):
+        program.run([ragged])
+
+
+def test_rows_too_long_for_one_copy(stock, passes):
+    passes(stock("matmul", "(M, N, K) = (2, 3, 70001) | (2, 70001, 3)"), chips=CHIPS[:1])
+
+
+def test_a_batch_with_one_weight_and_each_operand_dtype(passes):
+    spec = """op linear { dim B = 50, M = 5, N = 40, K = 33
+      param T: f32 | bf16 | i8
+      Out = i32 if T == i8 else T
+      input x: T[B, M, K] ~ integers(-9, 9)
+      input weight: T[K, N] as ZN ~ integers(-9, 9)
+      output y: Out[B, M, N]
+      y = matmul(x, weight, acc = i32) if T == i8 else cast(matmul(x, weight, acc = f32), T)
+      cases "{T}" { T = f32 | bf16 | i8 } }"""
+    passes(spec, chips=CHIPS)
+
+
+def test_every_source_of_quant_words(passes):
+    forms = """(In, Out, words) = (i8, i8, channels) | (i8, f16, channels) | (f16, i8, one)
+                              | (i8, f16, first) | (i8, i8, given) | (i8, i8, made)"""
+    passes(QUANTISED % forms, chips=CHIPS)
+
+
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+def test_quantisation_with_relu(passes, arch):
+    """Some scales are negative, so ReLU after the scaling would give other results."""
+    forms = "act = true; (In, Out, words) = (i8, i8, channels) | (f16, i8, one) | (i8, f16, made)"
+    passes(QUANTISED % forms, arch, chips=CHIPS)
+
+
+def test_relu_without_quantisation(passes):
+    spec = """op layer { dim M = 150, N = 290, K = 20; param Out: f32 | f16
+      input x: f16[M, K] ~ uniform(-1, 1)
+      input w: f16[K, N] ~ uniform(-1, 1)
+      output y: Out[M, N] = cast(relu(matmul(x, w, acc = f32)), Out)
+      cases "{Out}" { Out = f32 | f16 } }"""
+    passes(spec, chips=[(2, None)])
+
+
+def test_2002_takes_result_rows_of_whole_blocks(stock, built):
+    spec = stock("matmul", "(B, M, K, has_bias) = (2, 37, 33, true)", "N = 104 | 100")
+    program, (whole, ragged) = built(spec, "2002")
+    program.run([whole])
+    assert opdsl.verify_results(whole, whole / "actual")
+    with pytest.raises(sim.KernelError, match="a multiple of 8 columns in `c`, not 100"):
+        program.run([ragged])

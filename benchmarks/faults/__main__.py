@@ -105,7 +105,7 @@ def print_table(
     print(f"\n| {heading} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, counts in {**rows, "**All**": total}.items():
         print(f"| {name} | {' | '.join(str(counts[column]) for column in columns)} |")
-    shares = (f"{total[column] / (total['runs'] or 1):.1%}" for column in columns[1:])
+    shares = (f"{total[column] / (total['runs'] or 1):.2%}" for column in columns[1:])
     print(f"| | | {' | '.join(shares)} |")
     return total
 

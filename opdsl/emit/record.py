@@ -27,7 +27,7 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
     """An edited file stays while its generated text is the same. Otherwise it takes `force`."""
     check_room(folder, [*texts, RECORD])
     recorded = _read_record(folder / RECORD)
-    fresh = {name: _digest(text.encode()) for name, text in texts.items()}
+    fresh = {name: digest_of(text) for name, text in texts.items()}
     found = _digests(folder, {**recorded, **fresh})
     edited = [n for n, digest in found.items() if digest not in (recorded.get(n), fresh.get(n))]
     conflicts = [name for name in edited if name in fresh and fresh[name] != recorded.get(name)]
@@ -53,8 +53,17 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
     return Update(written, kept)
 
 
+def recorded_files(folder: Path) -> dict[str, str]:
+    """The digest of each file as it was generated."""
+    return _read_record(folder / RECORD)
+
+
+def digest_of(text: str) -> str:
+    return _digest(text.encode())
+
+
 def edited_files(folder: Path) -> tuple[str, ...]:
-    recorded = _read_record(folder / RECORD)
+    recorded = recorded_files(folder)
     return tuple(
         name for name, digest in _digests(folder, recorded).items() if digest != recorded[name]
     )

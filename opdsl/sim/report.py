@@ -41,6 +41,7 @@ class RunReport:
     edited: tuple[str, ...]
     cases: tuple[CaseRun, ...]
     failure: str | None = None  # why the project could not be built
+    notes: tuple[str, ...] = ()  # on how the project differs from what was there, or asked for
 
     @property
     def passed(self) -> bool:
@@ -59,7 +60,8 @@ class RunReport:
     def __str__(self) -> str:
         tiers = ", ".join(dict.fromkeys(variant.tier for variant in self.variants))
         state = f"run as it is, with edits to {', '.join(self.edited)}" if self.edited else tiers
-        lines = [f"{self.project}: {state}", self.failure, *map(str, self.cases)]
+        notes = [f"note: {note}" for note in self.notes]
+        lines = [f"{self.project}: {state}", *notes, self.failure, *map(str, self.cases)]
         if not self.passed:
             reasons = dict.fromkeys(v.reason for v in self.variants if v.tier == "skeleton")
             advice = f"fill in Compute under {self.project / 'op_kernel'}, and run again"

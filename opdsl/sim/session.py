@@ -12,8 +12,9 @@ from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
 from opdsl.errors import error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
-from opdsl.ir.program import Role
-from opdsl.results import WrittenCase
+from opdsl.ir.program import Role, variants_of
+from opdsl.results import EmittedVariant, WrittenCase
+from opdsl.sim import drift
 from opdsl.sim.program import KernelError, Program, build, check_sizes
 from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
@@ -37,6 +38,8 @@ class Session:
         """Refuses what it can before anything is written."""
         Compiler.find()
         check_sizes(self.cores, self.ub_bytes)
+        if record.edited_files(self.out / PROJECT):
+            drift.check_arch(self.out / PROJECT, self.target.arch.number)
         for each in self.placed:
             for port in each.case.program.ports:
                 top = (each.folder / port.file).parts[0].casefold()
@@ -52,17 +55,31 @@ class Session:
         op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
         self._remove_results({case.folder for case in cases})
         edited = record.edited_files(project)
-        selected = [each.case for each in self.placed]
-        variants = (
-            () if edited else emit_project(op, selected, self.target, project, False).variants
-        )
+        variants, notes = ((), self._notes_on_edited(op)) if edited else self._emit(op)
         try:
             program = build(project, arch)
         except KernelError as failure:
-            return RunReport(op, arch, project, variants, edited, (), str(failure))
+            return RunReport(op, arch, project, variants, edited, (), str(failure), notes)
         with ThreadPoolExecutor(jobs) as pool:
             runs = tuple(pool.map(lambda case: self._run_case(program, case, verify), cases))
-        return RunReport(op, arch, project, variants, edited, runs)
+        return RunReport(op, arch, project, variants, edited, runs, notes=notes)
+
+    def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
+        """The variants, and a note on those of the earlier project that are gone."""
+        project, selected = self.out / PROJECT, [each.case for each in self.placed]
+        earlier = drift.variants_in(record.recorded_files(project))
+        variants = emit_project(op, selected, self.target, project, False).variants
+        gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
+        return variants, (f"removed {gone}, which no selected case uses",) if gone else ()
+
+    def _notes_on_edited(self, op: str) -> tuple[str, ...]:
+        programs = variants_of([each.case for each in self.placed])
+        if not drift.is_outdated(self.out / PROJECT, op, programs, self.target):
+            return ()
+        return (
+            "this project was emitted from another spec, other params or options, or by another"
+            " opdsl; to bring it up to date, emit into another folder and merge",
+        )
 
     def _remove_results(self, folders: set[Path]) -> None:
         """Every file that `verify` would take for a result, so that an old one cannot pass."""

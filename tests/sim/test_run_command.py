@@ -54,12 +54,44 @@ def test_an_edited_project_runs_as_it_is(cli, fill, snapshot):
     output = cli("run shift.op -o out").output
     assert snapshot("out/kernel") == project
     assert "run as it is" in output
+    assert "note:" not in output
     assert f"3 of 3 passed {DISCLAIMER}" in output
     assert "120,004 bytes in, 120,004 out" in output
 
     x = np.fromfile("out/n30001/input/input_x.bin", np.float32)
     assert Path("out/n30001/actual/output/golden.bin").read_bytes() == (x + 1).tobytes()
     assert json.loads(Path("out/n1/actual/model_counters.json").read_text())["bytes_read"] == 4
+
+
+def test_an_edited_project_is_held_to_its_architecture(cli, fill, refused):
+    fill(STEP.format("1.0f"))
+    assert "has edits, and is for 2201, not 3510" in refused(f"{RUN} --arch Ascend950")
+    build_file = Path("out/kernel/CMakeLists.txt")
+    build_file.write_text(build_file.read_text().replace("dav-2201", "dav-3510"))
+    assert "is for 3510, not 2201" in refused(RUN)
+
+
+@pytest.mark.parametrize("change", ["y = x + 1 + 0", 'y = x + 1;  require N < 999, "long"'])
+def test_a_spec_that_has_left_an_edited_project_behind_is_noted(cli, fill, change):
+    fill(STEP.format("1.0f"))
+    Path("shift.op").write_text(SPEC.replace("y = x + 1", change))
+    assert "note: this project was emitted from another spec" in cli(f"{RUN} --case n1").output
+
+
+def test_a_narrower_selection_names_the_variants_that_it_removes(cli):
+    wider = SPEC.replace("dim N = 100", "dim N = 100;  param sign: 1 | 2")
+    Path("shift.op").write_text(wider.replace('"n{N}" {', '"n{N}_{sign}" { sign = 1 | 2; '))
+    cli("emit shift.op -o out/kernel")
+    run = "run shift.op -o out --case n1_1"
+    assert "note: removed variant_sign_2, which no selected case uses" in cli(run).output
+    assert "note:" not in cli(run).output
+
+
+def test_a_narrower_selection_leaves_an_edited_project_up_to_date(cli):
+    cli("emit add -o out/kernel")
+    with Path("out/kernel/op_kernel/variant_f16.h").open("a") as kernel:
+        kernel.write("// mine\n")
+    assert "note:" not in cli("run add -o out -D T=f16 -D N=8").output
 
 
 def test_selection_inputs_and_the_chips_size_are_followed(fill):

@@ -28,7 +28,8 @@ def hashing_ahead(case: Path) -> Iterator[None]:
             files = json.loads(manifest.read_bytes())["files"]
             golden = case / next((file["path"] for file in files if file["role"] == "output"), "")
             if golden.is_file():
-                _ahead[golden] = future = Future()
+                future: Future[str] = Future()
+                _ahead[golden] = future
                 threading.Thread(target=_fulfil, args=(future, golden), daemon=True).start()
     try:
         yield

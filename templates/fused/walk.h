@@ -190,6 +190,8 @@ struct Capacity {
     }
     // A tile of offsets for Pick. The math library makes do with as much, given a few repeats at least.
     OPDSL_INLINE int64_t TileBytes() const { return Max(elements.tile * 4, 4096); }
+    // On the register-based chips, Power keeps three intermediates of its count, rounded up to 32.
+    OPDSL_INLINE int64_t PowerBytes() const { return 3 * RoundUp(TileBytes(), 128); }
 
     int64_t rows;
     int64_t pitch;

@@ -144,3 +144,43 @@ def test_the_host_refuses_an_integer_sum_that_f32_would_round(sundry):
 
 def test_random_specs(tmp_path):
     assert fusable_specs.failures(range(8), tmp_path) == {}
+
+
+POWERS_AND_BITS = """
+op powers_and_bits {
+  dim M = 37, K = 77
+  param kind: powers | bytes | shifts
+  attr p: f32 = 2.5
+
+  if kind == powers {
+    input x: f32[M, K] ~ uniform(0.1, 4)
+    input h: f16[M, K] ~ uniform(-3, 3)
+    output pooled: f32[M] = (sum(x ** p, -1) / K) ** (1 / p)
+    output scale: f32[M, K] = 2 ** floor(x) * x ** -0.75
+    output odd: f16[M, K] = h ** 9
+  } else {
+    input packed: u8[M, K] ~ whole_range
+    input small: i8[M, K] ~ whole_range
+    input whole: i32[M, K] ~ whole_range
+    if kind == bytes {
+      output low: u8[M, K] = (packed & 15) | ~packed
+      output mixed: i8[M, K] = (small ^ cast(packed, i8)) % 32
+      output rest: i32[M, K] = whole % 16
+    } else {
+      output high: u8[M, K] = (packed >> 4) + (packed << 3) + (packed << 9)
+      output signed: i8[M, K] = (small << 4) // 16 + (small >> 8)
+      output blocks: i32[M, K] = whole // 16 + whole // 1
+    }
+  }
+  cases "{kind}" { kind = powers | bytes | shifts }
+}
+"""
+
+
+@pytest.mark.parametrize("arch", ["2201", "2002", "3510"])
+def test_any_power_and_the_bits_of_bytes(bench, arch):
+    kinds = ("powers", "bytes") if arch == "2002" else ("powers", "bytes", "shifts")
+    kernels = bench(POWERS_AND_BITS, arch, cases=kinds)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(cases=kinds)
+    kernels.run(cases=kinds, M=8, K=9001, cores=1)

@@ -49,7 +49,7 @@ def emitted(tmp_path):
         ),
         ("2201", "f32[M, K]", "f32[2 * M, K] = concat([x, x])", "join along the last axis only"),
         ("2201", "f32[M, K] as NZ", "f32[M, K] = -x", "cannot address `x` as NZ"),
-        ("2201", "f32[M, K]", "f32[M, K] = x ** x", "takes `**` with a constant exponent"),
+        ("3002", "f32[M, K]", "f32[M, K] = x ** x", "3002 has no `**` but by a constant"),
         ("2201", "f32[M, K]", "f32[M] = prod(x, 1)", "2201 has no `prod` of f32"),
         ("2201", "i32[M, K]", "i32[M] = max(x, 1)", "2201 has no `max` of i32"),
         ("2201", "i32[M, K]", "i32[M, K] = x // 3", "2201 has no `//` of i32"),
@@ -118,3 +118,16 @@ def test_the_kernel_is_as_last_reviewed(tmp_path, name):
     if os.environ.get("OPDSL_UPDATE_SNAPSHOTS"):
         snapshot.write_text(text)
     assert text == snapshot.read_text()
+
+
+def test_comments_spell_out_what_the_host_computes(tmp_path):
+    spec = """op decay {
+      dim K = 8
+      attr beta: f32 = 0.9
+      input x: f32[K]
+      output y: f32[K] = x * (1 - beta) + sqrt(K) * beta
+    }"""
+    opdsl.emit_spec(opdsl.SpecText(spec), tmp_path)
+    text = (tmp_path / "op_kernel/variant_default.h").read_text()
+    assert "// y = (x * (1 - beta)) + " in text
+    assert not [line for line in text.splitlines() if "//" in line and "hostScalars" in line]

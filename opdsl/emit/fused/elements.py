@@ -5,6 +5,7 @@ Its nodes are scalars. They use the IR's own pointwise primitives, and these in 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from enum import Enum
 
@@ -76,6 +77,13 @@ class HostScalar(Primitive):
     name = "host_scalar"
     expression: str
     attrs: tuple[str, ...]
+
+    @property
+    def formula(self) -> str:
+        """The expression for a comment, without what only C++ needs."""
+        plain = re.sub(r"static_cast<\w+>|std::|\bt\.dim_|(?<=\w)Attr\b", "", self.expression)
+        plain = re.sub(r"(?<![\w.])([\d.]+?(?:e[+-]\d+)?)(?:\.0)?f\b", r"\1", plain)
+        return re.sub(r"(?<!\w)\((\w+)\)", r"\1", plain)
 
 
 @record

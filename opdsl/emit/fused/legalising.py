@@ -211,6 +211,17 @@ class Legaliser:
 
     def _elementwise(self, operation: str, operands: list[Node]) -> Node:
         graph, dtype = self.graph, operands[0].dtype
+        divisor = number_in(operands[1]) if operation in ("//", "%") and dtype.is_integer else None
+        if isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1:
+            if operation == "%":
+                return self._elementwise("&", [operands[0], graph.constant(divisor - 1, dtype)])
+            if graph.arch.has_shifts:
+                places = graph.constant(divisor.bit_length() - 1, dtype)
+                return self._elementwise(">>", [operands[0], places])
+        if dtype.is_integer and dtype.bits <= 8 and operation in (*BITWISE, *SHIFTS, "^"):
+            words = [graph.convert(graph.in_f32(x), I32) for x in operands]
+            if (word := self._native(operation, words)) is not None:
+                return casting.wrapping(graph, word, dtype, Rounding.RINT)
         if dtype in (U16, U32) and operation in _SIGN_BLIND:
             signed = [graph.as_integer(x) for x in operands]
             return graph.bitcast(self._elementwise(operation, signed), dtype)

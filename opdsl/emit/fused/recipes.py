@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from opdsl.emit.fused.casting import whole
 from opdsl.emit.fused.graph import Graph, number_in
-from opdsl.emit.kernel import Unsupported
 from opdsl.ir.nodes import Node
 from opdsl.numerics.rounding import Rounding
 
@@ -40,8 +39,9 @@ def _expm1(graph: Graph, x: Node) -> Node:
 def _power(graph: Graph, base: Node, exponent: Node) -> Node:
     number = number_in(exponent)
     if number is None or not (abs(number) == 0.5 or abs(number) in range(1, _MOST_FACTORS + 1)):
-        wanted = f"a constant exponent: 0.5, or a whole number from 1 to {_MOST_FACTORS}"
-        raise Unsupported(f"fused code takes `**` with {wanted}, of either sign")
+        if not graph.arch.has_math_library:
+            raise graph.lacks(f"`**` but by a constant 0.5 or 1 to {_MOST_FACTORS}, of either sign")
+        return graph.apply("**", base, exponent)
     if abs(number) == 0.5:
         result = graph.apply("sqrt", base)
     else:

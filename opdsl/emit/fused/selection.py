@@ -64,7 +64,7 @@ class Value:
     call: str = ""  # C++, with a place for the result and then for each operand
     formula: str = "{}"  # for the comment, with a place for each operand
     in_place: bool = False  # whether the result may replace an operand
-    scratch: Literal["Spread", "Reduce", "Tile"] | None = None
+    scratch: Literal["Spread", "Reduce", "Tile", "Power"] | None = None
     reduces: bool = False
     access: Access | None = None  # if it is loaded
     group: int = 1  # the elements for each column
@@ -142,7 +142,7 @@ class Selector:
             case HostScalar() as scalar:
                 self.host_scalars += [] if scalar in self.host_scalars else [scalar]
                 code = f"t.hostScalars[{self.host_scalars.index(scalar)}]"
-                return Scalar(code, node.name or code)
+                return Scalar(code, node.name or scalar.formula)
             case Convert():
                 inner = self._spelt(node.operands[0])
                 return replace(inner, code=f"static_cast<{dtype.cpp}>({inner.code})")
@@ -238,6 +238,9 @@ class Selector:
             words = ", ".join(["As<uint16_t>({})"] * (len(operands) + 1))
             call = f"AscendC::{BITWISE[operation]}({words}, Words({bits}))"
             return Value(dtype, form, operands, call, formula, in_place=True)
+        if operation == "**":
+            call = f"AscendC::Power({{}}, {{}}, {{}}, scratch.Get<uint8_t>(), {count})"
+            return Value(dtype, form, operands, call, formula, scratch="Power")
         if operation in MATH_LIBRARY:
             call = (
                 f"AscendC::{MATH_LIBRARY[operation]}({{}}, {{}}, scratch.Get<uint8_t>(), {count})"

@@ -47,7 +47,18 @@ def _in_one_folder(folder: Path) -> list[Pair]:
     if not (listings := _goldens_at(folder)):
         hint = "`opdsl eval` writes one; without it, name a golden and a result, and give --dtype"
         raise error(f"no manifest lists a golden in {folder}", hint=hint)
+    _refuse_incomplete_cases(folder, listings)
     return [_in_its_case(listing) for listing in listings]
+
+
+def _refuse_incomplete_cases(top: Path, listings: list[Listing]) -> None:
+    """A folder beside the cases with a golden like theirs, but no manifest, must not pass."""
+    goldens = {file.path.relative_to(case.folder) for case, file in listings}
+    parents = {case.folder.parent for case, _ in listings if top in case.folder.parents}
+    for folder in (folder for parent in sorted(parents) for folder in sorted(parent.iterdir())):
+        if not (folder / MANIFEST).exists() and any((folder / name).exists() for name in goldens):
+            hint = "run `opdsl eval` again to complete the case, or move the folder away"
+            raise error(f"{folder} has a golden but no {MANIFEST}", hint=hint)
 
 
 def _in_its_case(listing: Listing) -> Pair:

@@ -325,6 +325,12 @@ def test_a_manifest_that_lost_its_format_is_not_skipped(case, refused):
     assert "is damaged" in refused("verify .")
 
 
+def test_a_case_that_lost_its_manifest_is_not_skipped(case, refused):
+    shutil.copytree("case", "other")
+    MANIFEST.unlink()
+    assert "case has a golden but no manifest.json" in refused("verify .")
+
+
 def test_an_emptied_hash_matches_no_golden(case, cli):
     manifest = json.loads(MANIFEST.read_text())
     manifest["files"][-1]["sha256"] = ""

@@ -263,13 +263,17 @@ def verify_results(
     report: _Path | None = None,
 ) -> Verdict:
     """Judges the results in a folder of cases, or a second folder or file against the first."""
-    from opdsl.verify.flags import Described
-    from opdsl.verify.judge import Options
-    from opdsl.verify.session import verify
+    from opdsl.verify.hashing import hashing_ahead
 
-    options = Options(rtol, atol, _listed(standards), padding, Described.of(dtype, shape, layout))
-    second, page = (None if path is None else Path(path) for path in (actual, report))
-    return verify(Path(golden), second, options, page)
+    with hashing_ahead(Path(golden)):  # while NumPy loads
+        from opdsl.verify.flags import Described
+        from opdsl.verify.judge import Options
+        from opdsl.verify.session import verify
+
+        described = Described.of(dtype, shape, layout)
+        options = Options(rtol, atol, _listed(standards), padding, described)
+        second, page = (None if path is None else Path(path) for path in (actual, report))
+        return verify(Path(golden), second, options, page)
 
 
 def verify_array(

@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 
 import click
@@ -47,10 +46,7 @@ def verify_command(context: click.Context, /, as_json: bool, **arguments: Any) -
 
     Give a folder of cases as the harness left it, two folders, or two files.
     """
-    from opdsl.verify.hashing import hashing_ahead
-
-    with hashing_ahead(Path(arguments["golden"])):
-        verdict = verify_results(**arguments)
+    verdict = verify_results(**arguments)
     text = verdict.to_json() if as_json else str(verdict)
     click.echo(text.encode(errors="backslashreplace").decode())  # a path may be any bytes
     context.exit(0 if verdict.passed else MISMATCH)

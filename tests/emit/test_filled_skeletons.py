@@ -250,6 +250,21 @@ def test_main_names_what_is_wrong_with_a_case(tmp_path, spec_file, direct_progra
 
 
 @pytest.mark.parametrize("name", opdsl.list_specs())
+def test_every_stock_spec_has_a_skeleton(name, tmp_path):
+    project = opdsl.emit_spec(name, tmp_path, tier="skeleton")
+    kernels = [tmp_path / f"op_kernel/{variant.name}.h" for variant in project.variants]
+    assert kernels
+    assert all("// TODO: compute" in kernel.read_text() for kernel in kernels)
+
+
+# Those with the layouts, stages and dtypes that the tests above lack.
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("adjust_softmax_res", "conv2d", "gather", "mha", "mx_matmul", "softmax", "tinsert"),
+        *("top_k", "ports/dk_mmad_with_sparse", "ports/dk_transdata", "ports/pto_tcmp"),
+    ],
+)
 def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, direct_program):
     run = direct_program(name, *[""] * 4)
     cases = opdsl.eval_spec(name, tmp_path / "cases", zeros=True)

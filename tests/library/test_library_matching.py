@@ -91,6 +91,11 @@ def test_a_users_own_spec_gets_the_call(variant, body, api):
         (PRODUCT + "output c: f16[M, N] = cast(clip(p, -6, 6), f16)", "can only add a row"),
         (PRODUCT + "output c: f32[M, N] = clip(p, f16.min, f16.max)", "only by making it f16"),
         (PRODUCT + "output c: f32[M, N] = cast(cast(p, f16), f32)", "can only add a row"),
+        (
+            "input a: i8[48, 32] as ZN; input b: i8[32, 32];"
+            "output c: i32[48, 32] as NZ(16) = matmul(a, b, acc = i32)",
+            "with its padding: 48, not 64",
+        ),
         (PRODUCT + "output c: f32[M, N] as ZZ = p", "cannot take `c` as ZZ"),
         (PRODUCT + "output c: f32[M, N] as within([9, 40]) = p", "cannot write `c`"),
         (PRODUCT + "output c: i8[M, N] = fixpipe(p, 1, i8, model = pto)", "not `pto`"),

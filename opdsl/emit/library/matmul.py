@@ -213,14 +213,15 @@ def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Chec
     result_columns = None if c.stored[1] == n else c.stored[1]
     if c.layout is Layout.ND:
         return WholeShape(m, n, ka, kb, result_columns), []
-    # The library has one M, for the strides of both A and C.
-    strides_by_m = a.is_transposed == (a.layout is Layout.ND)
-    checks = []
-    if strides_by_m and m != c.stored[0]:
-        message = (f"Matmul needs as many rows in `{a.name}` as `{c.name}` has with its padding: ",)
-        condition = f"({cpp.size(m)} == {cpp.size(c.stored[0])})"
-        checks.append(Check(condition, (*message, c.stored[0], ", not ", m)))
-    return WholeShape(c.stored[0], n, ka, kb, result_columns), checks
+    # The library has one M for both, and only a plain ND operand's strides do not depend on it.
+    whole = WholeShape(c.stored[0], n, ka, kb, result_columns)
+    if m == whole.m or (a.layout is Layout.ND and not a.is_transposed):
+        return whole, []
+    start = f"Matmul needs as many rows in `{a.name}` as `{c.name}` has with its padding: "
+    message = (start, whole.m, ", not ", m)
+    if (m - whole.m).constant:
+        raise Unsupported("".join(map(str, message)))
+    return whole, [Check(f"({cpp.size(m)} == {cpp.size(whole.m)})", message)]
 
 
 def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:

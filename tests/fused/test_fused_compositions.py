@@ -184,3 +184,26 @@ def test_any_power_and_the_bits_of_bytes(bench, arch):
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(cases=kinds)
     kernels.run(cases=kinds, M=8, K=9001, cores=1)
+
+
+FOLDS = """
+op folds {
+  dim M = 300, K = 77
+  input whole: i32[M, K] ~ whole_range
+  input word: u32[M, K] ~ whole_range
+  input x: f32[M, K] ~ uniform(0.9, 1.1)
+  output total: i32[M] = sum(whole, -1, acc = i32)
+  output above: i32[M, K] = whole - min(whole, -1, keepdims = true)
+  output most: u32[M] = max(word, -1)
+  output wrapped: i32[M] = prod(whole | 1, -1, acc = i32)
+  output product: f32[M] = prod(x, -1)
+}
+"""
+
+
+def test_products_and_reductions_of_words(bench):
+    kernels = bench(FOLDS)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(cores=1)
+    kernels.run(M=2, K=2101)
+    kernels.run(M=2, K=2101, ub_bytes=48 * 1024)

@@ -135,14 +135,17 @@ class Legaliser:
         return graph.narrowed(graph.add(Reform(form), wide.dtype, wide), dtype)
 
     def _reduce(self, node: Node, reduce: RowReduce, x: Node) -> Node:
-        """In f32, which is as exact as the spec for the rest, or else refused."""
+        """In f32 where that is as exact as the spec, else in i32, or else refused."""
         graph, source = self.graph, node.operands[0]
         while isinstance(source.primitive, Cast) and source.dtype.holds(source.operands[0].dtype):
             source = source.operands[0]
-        if reduce.combine == "prod" or not F32.holds(source.dtype):
+        is_wide = source.dtype in (I32, U32)
+        if node.dtype.is_integer and (is_wide or reduce.combine == "prod"):
+            return self._reduce_words(reduce, self._legal[source], node.dtype)
+        if not F32.holds(source.dtype):
             raise graph.lacks(f"`{reduce.combine}` of {x.dtype}")
         result = graph.add(reduce, F32, graph.in_f32(self._legal[source]))
-        if reduce.combine != "sum":
+        if reduce.combine in ("max", "min"):
             return graph.narrowed(result, node.dtype)
         if node.dtype.is_float:
             return self._rounded(result, node.dtype)
@@ -153,6 +156,18 @@ class Legaliser:
         message = f"fused code sums {source.dtype} in f32, which is exact for rows of up to {most}"
         self.checks.append(Check(f"({cpp.size(reduce.width)} <= {most})", (message,)))
         return graph.narrowed(result, node.dtype)
+
+    def _reduce_words(self, reduce: RowReduce, x: Node, dtype: DType) -> Node:
+        graph, wraps = self.graph, reduce.combine in ("sum", "prod")
+        if x.dtype.bits > 32 or x.dtype.is_float or (wraps and dtype.bits > 32):
+            raise graph.lacks(f"`{reduce.combine}` of {x.dtype} in {dtype}")
+        if x.dtype is U32 and not wraps:
+            # With the top bit turned over, signed words are in the order of the unsigned ones.
+            turned = graph.apply("+", graph.as_integer(x), int(I32.min))
+            extreme = graph.apply("+", graph.add(reduce, I32, turned), int(I32.min))
+            return graph.convert(graph.bitcast(extreme, U32), dtype)
+        words = graph.as_integer(x) if x.dtype.bits == 32 else graph.convert(graph.in_f32(x), I32)
+        return casting.wrapping(graph, graph.add(reduce, I32, words), dtype, Rounding.RINT)
 
     def _rounded(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
         if dtype.bits < 32 and dtype.has_nan:

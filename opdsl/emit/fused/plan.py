@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -32,6 +33,8 @@ _FILES = {
     "op_kernel/opdsl_row_ops.h": "fused/row_ops.h.j2",
     "op_host/opdsl_row_split.h": "fused/row_split.h",
 }
+# A repeat and two blocks for each row, which covers the other reductions too.
+_FOLD_BYTES = "10 * capacity.SpreadBytes()"
 _FIELDS = (
     Field("int64_t", "splitRows", "into how many tiles"),
     Field("int64_t", "splitCols"),
@@ -202,8 +205,9 @@ def _granule(schedule: Schedule) -> int:
 def _scratch(schedule: Schedule) -> str:
     needs = {value.scratch for value in schedule.values if value.scratch}
     needs -= {"Spread"} if "Reduce" in needs else set()
-    sizes = [f"capacity.{need}Bytes()" for need in sorted(needs)]
-    return f"Max({', '.join(sizes)})" if len(sizes) > 1 else "".join(sizes)
+    needs -= {"Spread", "Reduce"} if "Fold" in needs else set()
+    sizes = [_FOLD_BYTES if need == "Fold" else f"capacity.{need}Bytes()" for need in sorted(needs)]
+    return functools.reduce("Max({}, {})".format, sizes) if sizes else ""
 
 
 def _first_section(schedule: Schedule, values: set[Value]) -> int:

@@ -64,7 +64,7 @@ class Value:
     call: str = ""  # C++, with a place for the result and then for each operand
     formula: str = "{}"  # for the comment, with a place for each operand
     in_place: bool = False  # whether the result may replace an operand
-    scratch: Literal["Spread", "Reduce", "Tile", "Power"] | None = None
+    scratch: Literal["Spread", "Reduce", "Fold", "Tile", "Power"] | None = None
     reduces: bool = False
     access: Access | None = None  # if it is loaded
     group: int = 1  # the elements for each column
@@ -183,10 +183,13 @@ class Selector:
             case Reform():
                 return self._repeated(operands[0], form)
             case RowReduce(combine, width):
-                call = f"rows.Reduce{combine.capitalize()}({{}}, {{}}, {cpp.size(width)})"
+                call = f"{combine.capitalize()}({{}}, {{}}, {cpp.size(width)})"
                 source = self.vector(operands[0], Form.TILE)
                 formula = f"{combine}({{}})"
-                return Value(dtype, form, (source,), call, formula, scratch="Reduce", reduces=True)
+                value = Value(dtype, form, (source,), formula=formula, reduces=True)
+                if dtype is F32 and combine != "prod":
+                    return replace(value, call=f"rows.Reduce{call}", scratch="Reduce")
+                return replace(value, call=f"folds.{call}", scratch="Fold")
             case Convert(mode):
                 source = self.vector(operands[0], form)
                 if 4 in (dtype.bits, source.dtype.bits) and form in (Form.ROWS, Form.SINGLE):

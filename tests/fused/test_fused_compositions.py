@@ -207,3 +207,32 @@ def test_products_and_reductions_of_words(bench):
     kernels.run(cores=1)
     kernels.run(M=2, K=2101)
     kernels.run(M=2, K=2101, ub_bytes=48 * 1024)
+
+
+POSITIONS = """
+op counted {
+  dim B = 2, M = 19, K = 77
+  param kind: masks | run
+  input x: f32[B, M, K]
+
+  if kind == masks {
+    input length: i64[B, M, 1] ~ uniform(-2, 90)
+    input gain: f32[K]
+    output causal: f32[B, M, K] = masked_softmax(tril(x, K - M, fill = -inf))
+    output kept: f32[B, M, K] = where(positions(x, -1) < length, x, 0)
+    output sloped: f32[B, M, K] = x + gain * cast(positions(x, -1) - positions(x, 0), f32)
+    output place: i32[B, M, K] = cast(reshape(arange(3 * x.size)[1::3], x.shape), i32)
+    output best: i64[B, M] = argmax(floor(x * 4))
+  } else {
+    output y: f32[B, M, K] = x + cast(reshape(arange(x.size), x.shape) % 8, f32)
+  }
+  cases "{kind}" { kind = masks | run }
+}
+"""
+
+
+def test_positions(bench):
+    kernels = bench(POSITIONS)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(cases=["*"], cores=3)
+    kernels.run(cases=["*"], M=2, K=1501, cores=2, ub_bytes=48 * 1024)

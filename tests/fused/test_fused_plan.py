@@ -39,7 +39,7 @@ def emitted(tmp_path):
         ("2201", "f32[M, K]", "f32[M, K] = x * x[0] / sum(x)", "several axes of `x` as one"),
         ("2201", "f32[M, K]", "f32[] = sum(concat([x, x], 1))", "join along the last axis only"),
         ("2201", "f32[M, K]", "f32[M, K] = cumsum(x, 1)", "fused code has no `cumsum`"),
-        ("2201", "f32[M, K]", "f32[M, K] = tril(x)", "fused code has no `arange`"),
+        ("2201", "f32[M, K]", "i64[M, K] = positions(x, 1) + cast(x, i64)", "no `+` of i64"),
         ("2201", "f32[M, K]", "f32[M, K] = flip(x)", "no slice that runs backwards"),
         (
             "2201",

@@ -56,6 +56,25 @@ class Read(Primitive):
 
 
 @record
+class Position(Primitive):
+    """An i32 below `count`: the address that `access` would read."""
+
+    name = "position"
+    access: Access
+    count: Size
+
+
+@record
+class Ramp(Primitive):
+    """The i32s from `first`, in C++, that rise by `step` along the one axis of `form`."""
+
+    name = "ramp"
+    first: str
+    step: Size
+    form: Form
+
+
+@record
 class Pick(Primitive):
     """One element from each group of a read that has a `step`."""
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from opdsl.emit.fused.conversions import route
-from opdsl.emit.fused.elements import Convert, Form, Read, Reform, RowReduce, element
+from opdsl.emit.fused.elements import Convert, Form, Ramp, Read, Reform, RowReduce, element
 from opdsl.emit.fused.nest import Nest
 from opdsl.emit.fused.scalars import value_of
 from opdsl.emit.kernel import Unsupported
@@ -61,7 +61,7 @@ class Graph:
                 return self.nest.form(access)
             case RowReduce():
                 return Form.ROWS
-            case Reform(form):
+            case Reform(form) | Ramp(form=form):
                 return form
             case Convert("RINT" | "NONE") if forms == [None]:
                 is_scalar_cast = {node.dtype, node.operands[0].dtype} == {F16, F32}

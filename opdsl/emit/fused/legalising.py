@@ -9,7 +9,17 @@ from dataclasses import replace
 from opdsl.emit import cpp
 from opdsl.emit.checks import Check
 from opdsl.emit.fused import casting
-from opdsl.emit.fused.elements import Form, Pick, Read, Reform, RowReduce, Write
+from opdsl.emit.fused.elements import (
+    Access,
+    Form,
+    Pick,
+    Position,
+    Ramp,
+    Read,
+    Reform,
+    RowReduce,
+    Write,
+)
 from opdsl.emit.fused.graph import NATIVE, Graph, is_unusual, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.emit.fused.recipes import RECIPES
@@ -17,6 +27,7 @@ from opdsl.emit.fused.scalars import is_literal, on_the_host, value_of
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, I16, I32, U8, U16, U32, DType
 from opdsl.numerics.rounding import Rounding
 
@@ -55,7 +66,7 @@ class Legaliser:
     def _scalar(self, node: Node) -> Node | None:
         graph, dtype = self.graph, node.dtype
         if node in self._legal or any(
-            isinstance(n.primitive, Read | RowReduce) for n in walk([node])
+            isinstance(n.primitive, Read | Position | RowReduce) for n in walk([node])
         ):
             return self._legal.get(node)
         match node.primitive:
@@ -90,6 +101,8 @@ class Legaliser:
         match node.primitive:
             case Read():
                 return self._read(node.primitive)
+            case Position(access):
+                return self._position(access)
             case Pick():
                 return self._gathered(node.primitive, operands[0], node.dtype)
             case RowReduce():
@@ -113,6 +126,24 @@ class Legaliser:
             return self._gathered(Reform(Form.ROWS), value, dtype)
         is_mask = dtype is BOOL and read.access.step == 1
         return graph.narrowed(graph.widened(value), BOOL) if is_mask else value
+
+    def _position(self, access: Access) -> Node:
+        """A ramp along the columns, one down the rows, or their sum."""
+        graph, nest = self.graph, self.graph.nest
+
+        def ramp(terms: list[str], counter: str, step: Size, form: Form) -> Node:
+            moved = counter if step == ONE else f"{counter} * {cpp.grouped(step)}"
+            first = " + ".join([*terms, moved] if step != ZERO else terms) or "0"
+            return graph.add(Ramp(first, step, form), I32)
+
+        origin, stride = nest.origin(access), nest.rows.strides.get(access, ZERO)
+        if not access.width:
+            return ramp(origin, "tile.row", stride, Form.SINGLE if stride == ZERO else Form.ROWS)
+        form = Form.TILE if nest.rows.extent == ONE else Form.COLUMNS
+        along = ramp(origin, "tile.col", Size.of(access.step), form)
+        if stride == ZERO:
+            return along
+        return graph.apply("+", along, ramp([], "tile.row", stride, Form.ROWS))
 
     def _gathered(self, gather: Pick | Reform, x: Node, dtype: DType) -> Node:
         """In 32 bits, since some chips limit the offsets of narrower elements."""

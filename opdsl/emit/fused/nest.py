@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
-from opdsl.emit.fused.elements import Access, Form, Pick, Read, RowReduce
+from opdsl.emit.fused.elements import Access, Form, Pick, Position, Read, RowReduce
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.tracing import Trace
 from opdsl.ir.sizes import ONE, ZERO, Size, apply, product
@@ -60,8 +60,8 @@ class Nest:
         is_shared = bool(self.fast) and not self.fast[-1].moves(access)
         return is_shared or self.form(access) in (Form.COLUMNS, Form.SINGLE)
 
-    def window(self, access: Access) -> str:
-        """A `Window` in C++."""
+    def origin(self, access: Access) -> list[str]:
+        """The terms, in C++, of the address at row 0 and column 0 of a tile's matrix."""
         terms = [] if access.start == ZERO else [cpp.size(access.start)]
         for counter, loops in (("tile.slow", self.slow), ("tile.fast", self.fast)):
             for at, loop in enumerate(loops):
@@ -70,6 +70,10 @@ class Nest:
                     index = counter if later == ONE else f"{counter} / {_factor(later)}"
                     index += f" % {_factor(loop.extent)}" if at else ""
                     terms.append(f"{index} * {_factor(loop.strides[access])}")
+        return terms
+
+    def window(self, access: Access) -> str:
+        """A `Window` in C++."""
         stride, width = self.rows.strides.get(access, ZERO), self.widths.get(access, ONE)
         form = self.form(access)
         rest = {
@@ -77,7 +81,7 @@ class Nest:
             Form.COLUMNS: [width],
             Form.LANES: [stride, Size.of(access.copies)],
         }.get(form, [])
-        arguments = ["tile", " + ".join(terms) or "0", *map(cpp.size, rest)]
+        arguments = ["tile", " + ".join(self.origin(access)) or "0", *map(cpp.size, rest)]
         window = f"Of{form.value.capitalize()}({', '.join(arguments)})"
         if access.step > 1:
             return f"InGroups(tile, {window}, {access.step}, {self.reaches[access]})"
@@ -90,7 +94,8 @@ def _factor(size: Size) -> str:
 
 def plan_nest(trace: Trace, facts: SizeFacts) -> Nest:
     written = [write.access for write in trace.writes]
-    accesses = trace.reads + written
+    counted = [n.primitive.access for n in trace.nodes if isinstance(n.primitive, Position)]
+    accesses = trace.reads + counted + written
     widths = {access: access.width for access in accesses if access.width}
     reduced = [n.primitive.width for n in trace.nodes if isinstance(n.primitive, RowReduce)]
     loops = [

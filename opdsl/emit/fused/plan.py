@@ -13,6 +13,7 @@ from opdsl.emit.fused.graph import Graph
 from opdsl.emit.fused.legalising import Legaliser
 from opdsl.emit.fused.limits import block_rows, copy_checks, fewest_rows
 from opdsl.emit.fused.listing import Lister, Listing
+from opdsl.emit.fused.narrowing import Narrower
 from opdsl.emit.fused.nest import Nest, plan_nest
 from opdsl.emit.fused.placement import Margin
 from opdsl.emit.fused.schedule import Schedule, prepared_values
@@ -108,7 +109,8 @@ def plan_fused(program: Program, target: Target) -> Fused:
     traced = trace(program, facts)
     nest = plan_nest(traced, facts)
     legaliser = Legaliser(graph := Graph(arch, nest))
-    writes = legaliser.run(traced.writes)
+    narrower = Narrower()
+    writes = legaliser.run(narrower.run(traced.writes))
     selector = Selector(graph)
     results, prepared = _select(selector, writes)
     schedule = Schedule(list(results), prepared)
@@ -147,6 +149,7 @@ def plan_fused(program: Program, target: Target) -> Fused:
     return Fused(
         reason="; ".join([_summary(nest, schedule), *(f"unlike the spec, {n}" for n in notes)]),
         checks=(
+            *narrower.checks,
             *legaliser.checks,
             *copy_checks(nest, list(accesses.values()), traced.margins, arch),
         ),

@@ -57,7 +57,9 @@ def prepared_values(results: Sequence[Value], is_held: Callable[[Access], bool])
         sources = value.sources
         if value.access:
             steady |= {value: True} if is_held(value.access) else {}
-        elif value.form and not value.reduces and all(source in steady for source in sources):
+        elif value.reduces or value.counts:
+            continue
+        elif value.form and all(source in steady for source in sources):
             # A value that is repeated down the rows changes with the height of the tile.
             held = [source for source in sources if steady[source]]
             if not held or value.form in (Form.SINGLE, *(source.form for source in held)):

@@ -12,6 +12,7 @@ from opdsl.emit.fused.elements import (
     Form,
     HostScalar,
     Pick,
+    Ramp,
     Read,
     Reform,
     RowReduce,
@@ -22,7 +23,7 @@ from opdsl.emit.fused.scalars import float_literal
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, F32, I4, I16, I32, U16, U32, DType
 
 _COUNTS = {
@@ -66,6 +67,7 @@ class Value:
     in_place: bool = False  # whether the result may replace an operand
     scratch: Literal["Spread", "Reduce", "Fold", "Tile", "Power"] | None = None
     reduces: bool = False
+    counts: bool = False  # positions, which change from tile to tile
     access: Access | None = None  # if it is loaded
     group: int = 1  # the elements for each column
     name: str | None = None
@@ -172,6 +174,8 @@ class Selector:
         match node.primitive:
             case Read(access):
                 return Value(dtype, form, access=access, group=access.step)
+            case Ramp():
+                return self._ramp(node.primitive)
             case Pick(place):
                 source = self._own(operands[0])
                 step = source.value.group
@@ -220,6 +224,19 @@ class Selector:
                 return Value(dtype, form, choices, call, "where({}, {}, {})", in_place=True)
         assert isinstance(node.primitive, Elementwise)
         return self._elementwise(node, node.primitive.operation, form)
+
+    def _ramp(self, ramp: Ramp) -> Value:
+        form, count = ramp.form, _COUNTS[ramp.form]
+        first = Scalar(f"static_cast<int32_t>({ramp.first})", ramp.first)
+        if ramp.step in (ZERO, ONE):
+            call = f"AscendC::CreateVecIndex({{}}, {{}}, {count})"
+            return Value(I32, form, (first,), call, "count_from({})", counts=True)
+        value = self._ramp(Ramp("0", ONE, form))
+        step = self._spelt(self.graph.constant(ramp.step, I32))
+        for name, formula, scalar in (("Muls", "{} * {}", step), ("Adds", "{} + {}", first)):
+            call = f"AscendC::{name}({{}}, {{}}, {{}}, {count})"
+            value = Value(I32, form, (Use(value, I32), scalar), call, formula, in_place=True)
+        return value
 
     def _elementwise(self, node: Node, operation: str, form: Form) -> Value:
         dtype, count = node.dtype, _COUNTS[form]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from opdsl.emit.fused.elements import Access, Pick, Read, RowReduce, Write, element
+from opdsl.emit.fused.elements import Access, Pick, Position, Read, RowReduce, Write, element
 from opdsl.emit.fused.indices import (
     COLUMN,
     Counter,
@@ -33,16 +33,16 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import Reduce
-from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
+from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, ceil_div, product
-from opdsl.numerics.dtypes import BOOL
+from opdsl.numerics.dtypes import BOOL, I32
 from opdsl.numerics.rounding import Rounding
 
 _POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
 _MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
 _LONGEST_STEP = 16  # of a slice, which loads the elements in between too
-_SPELLINGS = {"iota": "arange", "pad": "padded"}
+_SPELLINGS = {"pad": "padded"}
 _Result = TypeVar("_Result")
 
 
@@ -112,7 +112,7 @@ def _require_fusable(node: Node) -> None:
             raise Unsupported("fused code takes no slice that runs backwards")
         case Constant(values) if len(values) > 1:
             raise Unsupported("fused code takes no list of numbers; make it an input")
-        case Tensor() | Attribute() | Constant() | Relation():
+        case Tensor() | Attribute() | Constant() | Relation() | Iota():
             pass
         case other if not isinstance(other, _POINTWISE + _MOVES):
             raise Unsupported(f"fused code has no `{_SPELLINGS.get(other.name, other.name)}`")
@@ -216,6 +216,9 @@ class _Tracer:
         match node.primitive:
             case Tensor(name):
                 return self._read(name, node, index, piece)
+            case Iota(count):
+                counted = self._position(index[0], count, piece)
+                return element(Cast(node.dtype, Rounding.RINT, False), node.dtype, counted)
             case Reduce():
                 return self._reduce(node, node.primitive, index, piece)
             case Concat(axis):
@@ -246,6 +249,18 @@ class _Tracer:
         for cut in self.cuts.get(tensor, ()) if access.width else ():
             piece.lies_below(cut - access.start + piece.start, self.facts)
         return element(Read(access), node.dtype)
+
+    def _position(self, index: Size, count: Size, piece: Piece) -> Node:
+        strides = tuple(coefficient(index, loop.variable) for loop in self.loops)
+        step = coefficient(index, COLUMN)
+        laps = ((coefficient(index, lap(columns)), step * columns) for columns in piece.laps)
+        if step.constant is None or not all(self.facts.are_equal(*pair) for pair in laps):
+            raise Unsupported("fused code cannot count these positions along one row")
+        start, width = at_origin(index) + piece.start * step, self._width(piece)
+        access = Access("arange", I32, start, strides, None)
+        if step != ZERO and width != ONE:
+            access = replace(access, width=width, step=step.constant)
+        return element(Position(access, count), I32)
 
     def _access(
         self, tensor: str, node: Node, index: Shape, piece: Piece, longest_step: int = 1

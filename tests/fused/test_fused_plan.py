@@ -37,7 +37,7 @@ def emitted(tmp_path):
         ("2201", "f32[M, K]", "f32[] = sum(x * x[0])", "several axes of `x` as one"),
         ("2201", "f32[M, K]", "f32[] = sum(softmax(x))", "cannot make `y` from the rows"),
         ("2201", "f32[M, K]", "f32[M, K] = x * x[0] / sum(x)", "several axes of `x` as one"),
-        ("2201", "f32[M, K]", "f32[] = sum(concat([x, x], 1))", "join along the last axis only"),
+        ("2201", "f32[M, K]", "f32[] = sum(concat([x, x], 1))", "a join and other axes as one row"),
         ("2201", "f32[M, K]", "f32[M, K] = cumsum(x, 1)", "fused code has no `cumsum`"),
         ("2201", "f32[M, K]", "i64[M, K] = positions(x, 1) + cast(x, i64)", "no `+` of i64"),
         ("2201", "f32[M, K]", "f32[M, K] = flip(x)", "no slice that runs backwards"),
@@ -80,6 +80,12 @@ def test_emit_says_where_the_chip_may_saturate(emitted, value, is_noted):
     assert variant.tier == "fused"
     assert ("saturates results in f16" in variant.reason) == is_noted
     assert ("saturates results in f16" in text) == is_noted
+
+
+def test_an_interleaved_rope_is_refused_for_its_interleave(tmp_path):
+    settings = {"T": "f32", "layout": "BSND", "interleaved": True}
+    (variant,) = opdsl.emit_spec("rope", tmp_path, settings=settings).variants
+    assert "as after `interleave`" in variant.reason
 
 
 def test_what_is_written_twice_is_computed_once(emitted):

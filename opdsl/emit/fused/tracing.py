@@ -318,7 +318,11 @@ class _Tracer:
         def in_first(place: Size) -> Node:
             return self._element(first, at(ZERO if size == ONE else place), piece)
 
-        if position != shift + step * Size.of(COLUMN) or (piece.laps and step != ZERO):
+        if piece.runs_along((position,)) and piece.laps:
+            raise Unsupported(
+                "fused code cannot walk a join and other axes as one row, as after `interleave`"
+            )
+        if position != shift + step * Size.of(COLUMN):
             raise Unsupported("fused code takes a join along the last axis only")
         if not rest or (step == ZERO and facts.are_ordered(shift + 1, size)):
             return in_first(position)

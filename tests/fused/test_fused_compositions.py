@@ -4,7 +4,8 @@ import fusable_specs
 import numpy as np
 import pytest
 
-from opdsl.sim import KernelError
+import opdsl
+from opdsl.sim import KernelError, build
 
 SPEC = """
 op sundry {
@@ -184,6 +185,16 @@ def test_any_power_and_the_bits_of_bytes(bench, arch):
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(cases=kinds)
     kernels.run(cases=kinds, M=8, K=9001, cores=1)
+
+
+def test_power_on_3510_needs_three_floats_of_scratch_for_each_of_32_elements(tmp_path):
+    spec = opdsl.SpecText("op p { input x: f32[8] ~ uniform(1, 2); output y: f32[8] = x ** x }")
+    folder = opdsl.emit_spec(spec, tmp_path / "kernel", arch="3510", tier="fused").folder
+    kernel = folder / "op_kernel/variant_default.h"
+    kernel.write_text(kernel.read_text().replace("ScratchBytes(capacity)", "352"))
+    (case,) = opdsl.eval_spec(spec, tmp_path / "data", jobs=1)
+    with pytest.raises(KernelError, match="needs 384 bytes of scratch"):
+        build(folder, "3510").run([case.folder])
 
 
 FOLDS = """

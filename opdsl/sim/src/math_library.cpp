@@ -40,8 +40,23 @@ struct Need {
         return Factor() * Std::max(count * size * widening, kRepeatBytes);
     }
 
+    // The register-based chips keep their intermediates in registers, but for three floats of Power.
+    int64_t BytesBesideRegisters(int64_t count) const
+    {
+        return function == Function::Power && !isInteger ? 3 * 4 * count : 0;
+    }
+
+    int64_t Least(int64_t count) const
+    {
+        return ThisChip().HasWideTypes() ? BytesBesideRegisters((count + 31) / 32 * 32) : Bytes(0);
+    }
+
     void Tell(int64_t count, uint32_t& most, uint32_t& least) const
     {
+        if (ThisChip().HasWideTypes() && BytesBesideRegisters(count) > 0) {
+            most = least = BytesBesideRegisters(count);  // the vendor's host does not round up as its kernel does
+            return;
+        }
         most = Bytes(count);
         least = Bytes(0);
     }
@@ -133,8 +148,7 @@ void Evaluate(const Call& call, const MathCall& math)
     const Lanes lanes(call, Extent::First(math.count), BitsOf(type));
     const bool isBinary = function == Function::Power || function == Function::Fmod;
     const Need need{function, BitsOf(type) / 8, math.spoilsSource, !IsFloat(type), math.src0.scalar || math.src1.scalar};
-    // The register-based chips keep their intermediates in registers.
-    const int64_t least = ThisChip().HasWideTypes() ? 0 : need.Bytes(0), bytes = math.count * need.size;
+    const int64_t least = need.Least(math.count), bytes = math.count * need.size;
     const Local scratch = math.scratch ? math.scratch->view : least > 0 ? StackSpace(call) : Local{kU8};
     if (scratch.Bytes() < least) {
         Fail(call, Rule::kScratch, {"it needs ", least, " bytes of scratch space, and ", math.scratch ? "sharedTmpBuffer has " :

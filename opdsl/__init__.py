@@ -195,7 +195,7 @@ def run_spec(
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
     from opdsl.emit.targets import Target
-    from opdsl.golden import folders
+    from opdsl.golden import folders, schedule
     from opdsl.sim.session import Session
 
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
@@ -214,7 +214,7 @@ def run_spec(
         inputs=inputs,
         input_files=input_files,
     )
-    return session.run(written, jobs or os.cpu_count() or 1, verify_results)
+    return session.run(written, jobs or schedule.usable_cores(), verify_results)
 
 
 def import_prototype(

@@ -9,6 +9,7 @@ from opdsl.errors import Mistake
 from opdsl.ir.program import Role
 
 MANIFEST = "manifest.json"
+RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
 _LONGEST_NAME_BYTES = 200
 
 

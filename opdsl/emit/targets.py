@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from opdsl.emit.options import Options
 from opdsl.errors import error, suggestion_or_list
 
+BLOCK_BYTES = 32
+
 
 @dataclass(frozen=True)
 class Arch:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from opdsl.check.paths import RUN_RESULTS
 from opdsl.emit import record
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
@@ -21,7 +22,6 @@ from opdsl.sim.toolchain import Compiler
 from opdsl.verify.verdict import Verdict
 
 PROJECT = "kernel"
-RESULTS = "actual"
 COUNTERS = "model_counters.json"
 
 
@@ -43,10 +43,11 @@ class Session:
         for each in self.placed:
             for port in each.case.program.ports:
                 top = (each.folder / port.file).parts[0].casefold()
-                if top == PROJECT or Path(port.file).parts[0].casefold() == RESULTS:
+                if top == PROJECT or Path(port.file).parts[0].casefold() == RUN_RESULTS:
                     raise error(
                         f"{each.folder / port.file} of {each} is in the way",
-                        hint=f"`run` keeps the project in {PROJECT}/, and results in {RESULTS}/",
+                        hint=f"`run` keeps the project in {PROJECT}/, "
+                        f"and results in {RUN_RESULTS}/",
                     )
 
     def run(
@@ -88,9 +89,9 @@ class Session:
                 ports = each.case.program.ports_of(Role.OUTPUT)
                 names = [Path(name) for p in ports for name in (p.file, p.actual) if name]
                 names += [*(name.with_suffix(".npy") for name in names), Path(COUNTERS)]
-                with reporting_os_errors(f"remove the old results in {folder / RESULTS}"):
+                with reporting_os_errors(f"remove the old results in {folder / RUN_RESULTS}"):
                     for name in names:
-                        (folder / RESULTS / name).unlink(missing_ok=True)
+                        (folder / RUN_RESULTS / name).unlink(missing_ok=True)
 
     def _run_case(
         self, program: Program, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
@@ -100,7 +101,7 @@ class Session:
         )
         verdict = None
         if outcome.passed:
-            results = case.folder / RESULTS
+            results = case.folder / RUN_RESULTS
             with reporting_os_errors(f"write to {results}"):
                 results.mkdir(exist_ok=True)
                 (results / COUNTERS).write_text(outcome.counters.to_json())

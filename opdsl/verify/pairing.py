@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.check.paths import MANIFEST, default_actual
+from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.errors import error
 from opdsl.golden.arrays import or_npy
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 
 Listing = tuple[RecordedCase, ListedFile]
-
-_RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def _refuse_incomplete_cases(top: Path, listings: list[Listing]) -> None:
 def _in_its_case(listing: Listing) -> Pair:
     """The result of the user's harness wins over that of `opdsl run`, which has judged its own."""
     case, file = listing
-    own, run = or_npy(_actual(file)), _paired(listing, case.folder, case.folder / _RUN_RESULTS)
+    own, run = or_npy(_actual(file)), _paired(listing, case.folder, case.folder / RUN_RESULTS)
     if not run.actual.exists():
         return Pair(file.path, own, listing)
     return Pair(file.path, own, listing, run.actual) if os.path.lexists(own) else run

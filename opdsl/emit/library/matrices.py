@@ -9,7 +9,7 @@ from opdsl.emit import cpp
 from opdsl.emit.addressing import Addressing, addressing
 from opdsl.emit.checks import Check
 from opdsl.emit.kernel import Unsupported
-from opdsl.emit.targets import Arch
+from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Transpose
@@ -17,8 +17,6 @@ from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.numerics.dtypes import DType
-
-BLOCK_BYTES = 32
 
 
 class Layout(Enum):

@@ -12,12 +12,10 @@ from opdsl.emit.checks import Check
 from opdsl.emit.skeleton.indices import Index, Loop, Walk, loops_of
 from opdsl.emit.skeleton.loops import Nest, nests_of
 from opdsl.emit.skeleton.tracing import Access
-from opdsl.emit.targets import Arch
+from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.printer import Printer
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
-
-BLOCK_BYTES = 32
 
 
 @dataclass(frozen=True)

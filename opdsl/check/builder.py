@@ -15,11 +15,10 @@ from opdsl.ir.primitives.movement import Concat, Reshape
 from opdsl.ir.primitives.sources import Constant, Relation
 from opdsl.ir.program import Requirement
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.limits import MOST_AXES
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
-
-_MOST_AXES = 32  # as in NumPy 1
 
 
 @dataclass(eq=False, repr=False)
@@ -117,8 +116,8 @@ class Builder:
 
     def apply(self, primitive: Primitive, *operands: Node) -> Node:
         inferred = primitive.infer([node.type for node in operands], self)
-        if inferred.rank > _MOST_AXES:
-            raise Mistake(f"a tensor has {_MOST_AXES} axes at most, not {inferred.rank}")
+        if inferred.rank > MOST_AXES:
+            raise Mistake(f"a tensor has {MOST_AXES} axes at most, not {inferred.rank}")
         return Node(primitive, operands, inferred)
 
     def reshaped(self, x: Node, shape: Shape) -> Node:

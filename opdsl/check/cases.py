@@ -15,10 +15,10 @@ from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer
 from opdsl.errors import error, suggestion_or_list
 from opdsl.ir.program import Setting
+from opdsl.limits import MOST_CASES
 from opdsl.records import record
 from opdsl.syntax import tree
 
-MOST_CASES = 100_000
 _NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
 _NO_INDEX_YET = OutOfReach("only the template sees it, since skipped cases are not counted")
 

@@ -28,11 +28,10 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Compare, Elementwise, require_kind
 from opdsl.ir.primitives.sources import RELATIONS, Relation
 from opdsl.ir.sizes import ONE, Size
+from opdsl.limits import MOST_INTEGER_BITS, MOST_LIST_ITEMS
 from opdsl.numerics.dtypes import F64
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
-_WIDEST_INTEGER_BITS = 1024
-_LONGEST_LIST = 65536
 _ON_BOOLS: dict[str, Callable[..., bool]] = {
     "&": operator.and_,
     "|": operator.or_,
@@ -72,9 +71,9 @@ def operate(builder: Builder, operation: str, operands: Sequence[Value]) -> Valu
         reals = (builder.tensor(operand, F64) for operand in operands)
         return Real(builder.apply(Elementwise(operation), *reals))
     match operation, *operands:
-        case "+", tuple(left), tuple(right) if len(left) + len(right) <= _LONGEST_LIST:
+        case "+", tuple(left), tuple(right) if len(left) + len(right) <= MOST_LIST_ITEMS:
             return left + right
-        case "*", tuple(items), int(count) if len(items) * abs(count) <= _LONGEST_LIST:
+        case "*", tuple(items), int(count) if len(items) * abs(count) <= MOST_LIST_ITEMS:
             return items * count
     raise Mistake(f"`{operation}` cannot take {' and '.join(map(describe, operands))}")
 
@@ -88,10 +87,10 @@ def _on_numbers(operation: str, numbers: Sequence[Any]) -> Value:
         if operation in ("<<", ">>") and numbers[1] < 0:
             raise Mistake("cannot shift by a negative count")
         if operation in _ON_INTEGERS and not (operation == "**" and numbers[1] < 0):
-            explodes = operation in ("**", "<<") and numbers[1] > _WIDEST_INTEGER_BITS
+            explodes = operation in ("**", "<<") and numbers[1] > MOST_INTEGER_BITS
             exact = 0 if explodes else _ON_INTEGERS[operation](*numbers)
-            if explodes or exact.bit_length() > _WIDEST_INTEGER_BITS:
-                raise Mistake(f"this number has over {_WIDEST_INTEGER_BITS} bits")
+            if explodes or exact.bit_length() > MOST_INTEGER_BITS:
+                raise Mistake(f"this number has over {MOST_INTEGER_BITS} bits")
             return exact
     require_kind(operation, F64, OPERATIONS[operation].kinds)
     with np.errstate(all="ignore"):

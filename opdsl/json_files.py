@@ -1,0 +1,123 @@
+"""The one reader of JSON files, which takes them as editors save them and trusts none."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from opdsl.errors import Mistake, OpdslError, Source, Span, error, reporting_os_errors
+
+MOST_JSON_BYTES = 16 << 20
+DEEPEST_JSON = 32
+MOST_JSON_DIGITS = 300  # so that every number fits a float
+
+# A string, which is kept whole, or a comma between a value and a closing bracket.
+_TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'
+_TOO_DEEP = f"its brackets nest more than {DEEPEST_JSON} deep"
+
+
+def read_json(path: Path) -> Any:
+    with reporting_os_errors(f"read {path}"), path.open("rb") as file:
+        data = file.read(MOST_JSON_BYTES + 1)
+    if len(data) > MOST_JSON_BYTES:
+        raise error(f"{path}: a JSON file has {MOST_JSON_BYTES >> 20} MiB at most")
+    try:
+        return parse_json(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as failure:
+        line = failure.object.count(b"\n", 0, failure.start) + 1
+        raise error(f"{path}:{line}: this is not UTF-8 text", hint="save it as UTF-8") from None
+    except json.JSONDecodeError as failure:
+        raise _explained(failure, path) from None
+    except Mistake as mistake:
+        raise error(f"{path}: {mistake.message}", hint=mistake.hint) from None
+
+
+def parse_json(text: str) -> Any:
+    """Raises `json.JSONDecodeError`, or a `Mistake` for JSON that is ambiguous or past a limit."""
+    try:
+        return _parsed(text)
+    except json.JSONDecodeError:
+        # A space in place of each trailing comma keeps every other mistake where it was.
+        return _parsed(re.sub(_TRAILING_COMMA, lambda found: found[1] or " ", text))
+
+
+def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
+    """Of one of opdsl's own formats. It comes first, since a newer one may differ in any way."""
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise error(f'{path} is damaged: its "format_version" is no version number')
+    if version > newest:
+        formats = f"it has format {version}, and this one reads up to {newest}"
+        raise error(f"{path} was written by a newer opdsl: {formats}", hint="upgrade opdsl")
+
+
+def _parsed(text: str) -> Any:
+    try:
+        document = json.loads(
+            text,
+            object_pairs_hook=_object,
+            parse_int=_integer,
+            parse_float=_float,
+            parse_constant=_float,
+        )
+    except RecursionError:
+        raise Mistake(_TOO_DEEP) from None
+    level = [document]
+    for _ in range(DEEPEST_JSON + 1):
+        if not (opened := [each for each in level if isinstance(each, list | dict)]):
+            return document
+        level = [
+            item for each in opened for item in (each.values() if type(each) is dict else each)
+        ]
+    raise Mistake(_TOO_DEEP)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if members[key] != value:
+                raise Mistake(f"an object gives the key {key!r} two values", "delete one")
+    return members
+
+
+def _integer(text: str) -> int:
+    if len(text) > MOST_JSON_DIGITS:
+        raise Mistake(f"the number {text[:20]}... has more than {MOST_JSON_DIGITS} digits")
+    return int(text)
+
+
+def _float(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        hint = 'JSON has no other; write the string "inf", "-inf" or "nan"'
+        raise Mistake(f"{text[:20]} is no finite number", hint)
+    return number
+
+
+def _explained(failure: json.JSONDecodeError, path: Path) -> OpdslError:
+    text, at = failure.doc, failure.pos
+    if not text.strip():
+        return error(f"{path} is empty")
+    if "\0" in text[:4]:
+        return error(f"{path}:1: this is not UTF-8 text", hint="save it as UTF-8")
+    # A curly or full-width quote fails to close its string, so the mistake shows later in the line.
+    line_start = text.rfind("\n", 0, at) + 1
+    quote = max(text.rfind(mark, line_start, at) for mark in "\u201c\u201d\uff02")
+    if text[at : at + 1].isascii() and quote >= 0:
+        at = quote
+    place, character = Span(Source(str(path), text), at, at), text[at : at + 1]
+    if not character.isascii():
+        name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+        shown = f"`{character}` ({name})" if character.isprintable() else name
+        hint = "JSON's commas, colons, brackets, quotes and spaces are those of ASCII"
+        return error(f"{place}: unexpected character {shown}", hint=hint)
+    if not character or failure.msg.startswith("Unterminated"):
+        return error(f"{place}: this is not JSON: the text ends too soon")
+    hint = "JSON has no comments and no single quotes"
+    reason = failure.msg.removesuffix(" at")
+    return error(f"{place}: this is not JSON: {reason}", hint=hint if character in "/#'" else None)

@@ -187,6 +187,7 @@ def run_spec(
     cores: int | None = None,
     ub_bytes: int | None = None,
     lenient: bool = False,
+    timeout: float = 120,
 ) -> RunReport:
     """Writes the cases and the project, runs it on the CPU model, and verifies its results.
 
@@ -200,7 +201,7 @@ def run_spec(
 
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
     placed = folders.place(select([Spec(spec)], settings or {}, patterns), by_spec=False, flat=flat)
-    session = Session(placed, Path(out), target, cores, ub_bytes, lenient)
+    session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
     session.check()
     written = eval_spec(
         spec,

@@ -26,6 +26,14 @@ def _options_of(command: click.Command, *names: str) -> list[click.Parameter]:
 @click.option("--cores", type=int, metavar="N", help="Give the chip this many vector cores.")
 @click.option("--ub-bytes", type=int, metavar="N", help="Give it this much unified buffer.")
 @click.option("--lenient", is_flag=True, help="Only warn of what a chip may tolerate.")
+@click.option(
+    "--timeout",
+    type=float,
+    metavar="SECONDS",
+    default=(run_spec.__kwdefaults__ or {})["timeout"],
+    show_default=True,
+    help="Fail a case whose kernel runs longer; inf for no limit.",
+)
 def run_command(spec: str, out: Path, **options: Any) -> None:
     """Run the kernel on a CPU model, and verify its results."""
     report = run_spec(spec, out, **options)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from opdsl.errors import error
-from opdsl.sim import sources
+from opdsl.sim import processes, sources
 from opdsl.sim.toolchain import CompileError, Compiler
 
 MODEL = Path(__file__).parent
@@ -27,7 +26,7 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
     compiler = Compiler.find()
     prelude = _prelude(compiler)
     own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", "-include", str(prelude), *flags)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with processes.pool(os.cpu_count()) as pool:
         jobs = [pool.submit(_program_object, compiler, file, root, own_flags) for file in files]
         jobs += [pool.submit(_model_object, compiler, f) for f in _model_sources(files, root)]
         jobs.append(pool.submit(_arch_object, compiler, arch))

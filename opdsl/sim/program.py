@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import signal
-import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,13 @@ from pathlib import Path
 
 from opdsl.emit.targets import Target
 from opdsl.errors import error, reporting_os_errors
-from opdsl.sim import compilation, sources
+from opdsl.sim import compilation, processes, sources
 from opdsl.sim.counters import Counters
 from opdsl.sim.toolchain import CompileError
 
 _Path = str | os.PathLike[str]
 _BREACH = re.compile(r"^(.+?):(\d+): (?:error|warning): .*\[[a-z-]+\]$", re.MULTILINE)
+_TIMEOUT_HINT = "  hint: look for a loop that never ends; a large case may need a longer --timeout"
 
 
 class KernelError(Exception):
@@ -44,12 +45,13 @@ class Program:
         cores: int | None = None,
         ub_bytes: int | None = None,
         lenient: bool = False,
+        timeout: float = math.inf,
     ) -> list[Counters]:
         """Runs a project on cases that `eval` wrote, and leaves the results under `actual/`."""
         counters = []
         for folder in case_folders:
             outcome = self.execute(
-                "--actual", folder, cores=cores, ub_bytes=ub_bytes, lenient=lenient
+                "--actual", folder, cores=cores, ub_bytes=ub_bytes, lenient=lenient, timeout=timeout
             )
             if not outcome.passed:
                 raise KernelError(outcome.messages)
@@ -63,28 +65,25 @@ class Program:
         cores: int | None = None,
         ub_bytes: int | None = None,
         lenient: bool = False,
+        timeout: float = math.inf,
     ) -> Outcome:
         """Runs the program once, in `folder`. `cores` and `ub_bytes` replace the chip's own."""
-        check_sizes(cores, ub_bytes)
+        check_limits(cores, ub_bytes, timeout)
         with tempfile.NamedTemporaryFile("r") as log:
             model = dict(COUNTERS=log.name, CORES=cores, UB_BYTES=ub_bytes, LENIENT=lenient)
             environment = {k: v for k, v in os.environ.items() if not k.startswith("OPDSL_MODEL_")}
             environment |= {f"OPDSL_MODEL_{k}": str(v) for k, v in model.items() if v}
-            done = subprocess.run(
-                [self.executable, *arguments],
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-            )
-            counters = Counters.parse(log.read())
-        messages = _BREACH.sub(self._with_source_line, done.stderr.strip())
-        if done.returncode < 0:
-            messages += f"\nerror: the program crashed: {signal.strsignal(-done.returncode)}"
-        elif done.returncode and not messages:
-            messages = f"error: the program ended with status {done.returncode}"
-        return Outcome(done.returncode == 0, done.stdout, messages.strip(), counters)
+            ended = processes.run([self.executable, *arguments], folder, environment, timeout)
+            is_cut_off = ended.status is None or ended.status < 0  # perhaps within a line
+            counters = Counters.parse("" if is_cut_off else log.read())
+        messages = _BREACH.sub(self._with_source_line, ended.errors.strip())
+        if ended.status is None:
+            messages += f"\nerror: the program was stopped after {timeout:g} s\n{_TIMEOUT_HINT}"
+        elif ended.status < 0:
+            messages += f"\nerror: the program crashed: {signal.strsignal(-ended.status)}"
+        elif ended.status and not messages:
+            messages = f"error: the program ended with status {ended.status}"
+        return Outcome(ended.status == 0, ended.output, messages.strip(), counters)
 
     def _with_source_line(self, breach: re.Match[str]) -> str:
         path, number = self.root / breach[1], int(breach[2])
@@ -93,7 +92,9 @@ class Program:
         return "\n  | ".join([str(path) + breach[0][len(breach[1]) :], *shown])
 
 
-def check_sizes(cores: int | None, ub_bytes: int | None) -> None:
+def check_limits(cores: int | None, ub_bytes: int | None, timeout: float) -> None:
+    if not timeout > 0:
+        raise error(f"--timeout takes seconds above 0, or inf for no limit, not {timeout:g}")
     for flag, size, most in (("--cores", cores, 65535), ("--ub-bytes", ub_bytes, 1 << 20)):
         if size is not None and not 1 <= size <= most:
             raise error(f"{flag} takes 1 to {most}, not {size}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +14,11 @@ from opdsl.errors import error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
 from opdsl.ir.program import Role, variants_of
 from opdsl.results import EmittedVariant, WrittenCase
-from opdsl.sim import drift
-from opdsl.sim.program import KernelError, Program, build, check_sizes
+from opdsl.sim import drift, processes
+from opdsl.sim.program import KernelError, Program, build, check_limits
 from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
+from opdsl.staging import staged
 from opdsl.verify.verdict import Verdict
 
 PROJECT = "kernel"
@@ -33,11 +33,12 @@ class Session:
     cores: int | None
     ub_bytes: int | None
     lenient: bool
+    timeout: float  # in seconds, for each case
 
     def check(self) -> None:
         """Refuses what it can before anything is written."""
         Compiler.find()
-        check_sizes(self.cores, self.ub_bytes)
+        check_limits(self.cores, self.ub_bytes, self.timeout)
         if record.edited_files(self.out / PROJECT):
             drift.check_arch(self.out / PROJECT, self.target.arch.number)
         for each in self.placed:
@@ -61,7 +62,7 @@ class Session:
             program = build(project, arch)
         except KernelError as failure:
             return RunReport(op, arch, project, variants, edited, (), str(failure), notes)
-        with ThreadPoolExecutor(jobs) as pool:
+        with processes.pool(jobs) as pool:
             runs = tuple(pool.map(lambda case: self._run_case(program, case, verify), cases))
         return RunReport(op, arch, project, variants, edited, runs, notes=notes)
 
@@ -97,13 +98,20 @@ class Session:
         self, program: Program, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
     ) -> CaseRun:
         outcome = program.execute(
-            "--actual", case.folder, cores=self.cores, ub_bytes=self.ub_bytes, lenient=self.lenient
+            "--actual",
+            case.folder,
+            cores=self.cores,
+            ub_bytes=self.ub_bytes,
+            lenient=self.lenient,
+            timeout=self.timeout,
         )
         verdict = None
         if outcome.passed:
             results = case.folder / RUN_RESULTS
-            with reporting_os_errors(f"write to {results}"):
-                results.mkdir(exist_ok=True)
-                (results / COUNTERS).write_text(outcome.counters.to_json())
+            with staged(results) as staging:
+                staging.path_for(COUNTERS).write_text(outcome.counters.to_json())
+                staging.commit()
             verdict = verify(case.folder, results)
+        else:
+            self._remove_results({case.folder})  # the program may have ended within one
         return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)

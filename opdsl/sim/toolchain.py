@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.errors import error, reporting_os_errors
+from opdsl.sim import processes
 
 _KEPT_SECONDS = 14 * 24 * 3600
 _INSTALL = (
@@ -45,11 +46,10 @@ class Compiler:
         return _identified((path,))
 
     def run(self, *arguments: str | Path, folder: Path | None = None) -> None:
-        done = subprocess.run(
-            [*self.command, *arguments], cwd=folder, capture_output=True, errors="replace"
-        )
-        if done.returncode:
-            raise CompileError(done.stderr.strip() or f"{self.command[0]} failed")
+        # With -pipe, a compiler that is killed leaves no temporary files.
+        ended = processes.run([*self.command, "-pipe", *arguments], folder)
+        if ended.status:
+            raise CompileError(ended.errors.strip() or f"{self.command[0]} failed")
 
     def cached(self, name: str, ingredients: Iterable[str], make: Callable[[Path], None]) -> Path:
         """A file that `make` writes, unless one was made from the same ingredients before."""

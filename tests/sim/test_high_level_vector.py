@@ -112,7 +112,7 @@ def test_padding_is_left_out_and_becomes_undefined(run):
     x[:, 13:] = 100
     outcome, actual = run("softmax_f32", {"src": x}, {"dst": x}, lenient=True, ori_m=3, ori_k=13)
     np.testing.assert_allclose(actual["dst"][:3, :13], softmax(x[:3, :13])["dst"], rtol=4e-6)
-    assert re.search("element 52 .* the padding of SoftMax", outcome.messages)  # 13 floats in
+    assert re.search("byte 52 .* the padding of SoftMax", outcome.messages)  # 13 floats in
 
 
 @pytest.mark.parametrize(("arch", "total"), [("2201", 2050), ("2002", 2048), ("3510", 2048)])

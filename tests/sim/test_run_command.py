@@ -1,6 +1,11 @@
 """`opdsl run`, on a skeleton that the tests fill in as a user would."""
 
 import json
+import os
+import select
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +122,9 @@ def test_wrong_values_are_a_mismatch(cli, fill):
 
 def test_a_breach_has_its_line_and_lenient_lets_it_pass(cli, fill):
     place = fill(STEP.format("5.0f") + STEP.format("1.0f"))
-    assert f"{place}: error: Adds: it overwrites dst" in cli(f"{RUN} --case n100", status=1).output
+    output = cli(f"{RUN} --case n100", status=1).output
+    assert f"{place}: error: Adds: it overwrites dst" in output
+    assert "with --lenient" in output
     assert f"{place}: warning: " in cli(f"{RUN} --case n100 --lenient").output
 
 
@@ -136,6 +143,50 @@ def test_old_results_never_pass(cli, fill, step, complaint):
     assert [path.name for path in results.iterdir()] == ["notes.txt"]
 
 
+def test_a_kernel_that_never_ends_is_stopped_and_its_flood_of_text_is_cut(cli, fill):
+    fill('for (;;) { printf("%04095d\\n", 0); }')
+    output = cli(f"{RUN} --case n1 --timeout 0.5", status=1).output
+    assert "the program was stopped after 0.5 s" in output
+    assert len(output) < 2**20 + 10_000
+
+
+def test_endless_calls_are_stopped_at_their_line_before_they_fill_the_memory(cli, fill):
+    place = fill("AscendC::PipeBarrier<PIPE_ALL>(); for (;;) { xLocal.GetValue(0); }")
+    output = cli(f"{RUN} --case n1", status=1).output
+    assert f"{place}: error: GetValue: one core has made {2**24} calls" in output
+
+
+def test_a_program_that_fails_leaves_no_result(cli, fill):
+    fill(STEP.format("1.0f") + "atexit(abort);")
+    assert "the program crashed" in cli(f"{RUN} --case n1", status=1).output
+    assert not list(Path("out/n1/actual").rglob("*.*"))
+
+
+@pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_the_kernel_ends_with_the_command(fill, blow, status):
+    os.mkfifo("alive")  # open for as long as the kernel lives
+    fill('fputs("!", fopen("alive", "w")); fflush(nullptr); for (volatile bool on = true; on;) {}')
+    # A shell's background jobs ignore SIGINT, and Python then installs no handler.
+    start = "from signal import *; signal(SIGINT, default_int_handler); import opdsl.__main__"
+    command = subprocess.Popen([sys.executable, "-c", start, *RUN.split(), "--case", "n1"])
+    with os.fdopen(os.open("alive", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as alive:
+        for expected in (b"!", b""):
+            assert select.select([alive], [], [], 300)[0]
+            assert alive.read(1) == expected
+            if expected:
+                command.send_signal(blow)
+    assert command.wait() == status
+
+
+def test_names_may_hold_what_a_shell_or_printf_would_take_for_its_own():
+    name = "a b's 用例 100%s $HOME"
+    Path("shift.op").write_text(SPEC.replace("n{N}", name + " {N}"), "utf-8")
+    out = Path(f'-{name} "quoted"')
+    report = opdsl.run_spec("shift.op", out, cases="* 100")
+    assert report, str(report)
+    assert (out / f"{name} 100/actual/output/golden.bin").stat().st_size == 400
+
+
 def test_without_a_compiler_only_run_is_refused(cli, refused, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-c++")
     assert "$CXX is `no-such-c++`" in refused(RUN)
@@ -149,5 +200,7 @@ def test_without_a_compiler_only_run_is_refused(cli, refused, monkeypatch):
 def test_bad_input_is_refused_before_anything_is_written(refused):
     assert "no such architecture" in refused(f"{RUN} --arch 9999")
     assert "--cores takes 1 to" in refused(f"{RUN} --cores 0")
+    assert "--timeout takes seconds above 0" in refused(f"{RUN} --timeout 0")
+    assert "--timeout takes seconds above 0" in refused(f"{RUN} --timeout nan")
     Path("shift.op").write_text(SPEC.replace('"n{N}" { N = 1 | 100 | 30001', '"kernel" { N = 1'))
     assert "is in the way" in refused(RUN)

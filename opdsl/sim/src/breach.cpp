@@ -54,7 +54,7 @@ void Object(const Call& call, Rule rule, Message message)
     static const bool isLenient = std::getenv("OPDSL_MODEL_LENIENT") != nullptr;
     if (!isLenient) {
         Print("error", call, rule, message);
-        std::fputs("  hint: a chip may tolerate this; a lenient run only warns\n", stderr);
+        std::fputs("  hint: a chip may tolerate this; with --lenient it is only a warning\n", stderr);
         Stop();
     }
     static std::vector<std::pair<Site, Rule>> reported;
@@ -88,7 +88,7 @@ void RequireDefined(const Call& call, const char* verb, const Data& data)
 {
     for (int64_t i = 0; !data.IsDefined() && i < data.Count(); ++i) {
         if (!data.IsDefined(i)) {
-            return Object(call, Rule::kUndefined, {"element ", i, " of the ", data.Count(), " that it ", verb,
+            return Object(call, Rule::kUndefined, {UnitOf(data.type), " ", i, " of the ", data.Count(), " that it ", verb,
                           " is undefined; it comes from ", data.origin.what, " ", data.origin.call});
         }
     }

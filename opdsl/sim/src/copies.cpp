@@ -102,7 +102,8 @@ Bursts WholeBlocks(const Call& call, DType type, int64_t count)
     const int64_t perBlock = kBlock * 8 / BitsOf(type);
     RequireWork(call, "count", count);
     if (count % perBlock != 0) {
-        Object(call, Rule::kWholeBlocks, {"it moves whole blocks, so only ", count / perBlock * perBlock, " of these ", count, " elements"});
+        Object(call, Rule::kWholeBlocks, {"it moves whole blocks, so only ", count / perBlock * perBlock, " of these ", count, " ",
+                                          UnitOf(type), "s"});
     }
     return {1, count / perBlock, 0, 0};
 }

@@ -242,6 +242,11 @@ void CountUp(const Call& call, const Extent& extent, const Operand& dst, const O
     const Lanes lanes(call, extent, BitsOf(type));
     Instruction count(call, PIPE_V);
     count.CountVectorWork(lanes.repeats);
+    const Data start = lanes.Read(count, "first", first);
+    if (type == kI32 && ThisChip().Is({2201, 2002}) && std::abs(start.Integers()[0]) > (1 << 24) - DEFAULT_BLK_NUM) {
+        (ThisChip().Is({2201}) ? Object : Fail)(call, Rule::kArgument,
+            {"2002, and 2201 with CANN 8, make the first block in float, so it must lie within 2^24 of 0"});
+    }
     std::vector<int64_t> steps;
     lanes.ForEachSpan([&](int64_t repeat, int64_t lane, int64_t length) {
         for (int64_t i = 0; i < length; ++i) {
@@ -249,7 +254,7 @@ void CountUp(const Call& call, const Extent& extent, const Operand& dst, const O
         }
     });
     const Data offsets = IsFloat(type) ? Data::Of(kF32, std::vector<float>(steps.begin(), steps.end())) : Data::Of(type, steps);
-    lanes.Write(count, dst, Result(call, Op::Add, lanes.Read(count, "first", first), offsets, Data(type, 0)));
+    lanes.Write(count, dst, Result(call, Op::Add, start, offsets, Data(type, 0)));
 }
 
 }  // namespace AscendC::Model

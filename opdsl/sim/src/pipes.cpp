@@ -54,6 +54,11 @@ const char* NameOf(pipe_t pipe)
 Instruction::Instruction(const Call& call, pipe_t pipe)
     : call(call), pipe(pipe), core(ThisCore()), tick(core.pipes.issued[pipe].size() + 1)
 {
+    // Each is kept until the launch ends, so a loop that never does would fill the memory.
+    constexpr uint32_t kMostCalls = 1 << 24;
+    if (tick == kMostCalls) {
+        Object(call, Rule::kUnsupported, {"one core has made ", kMostCalls, " calls on ", NameOf(pipe), "; does this loop end?"});
+    }
     core.pipes.issued[pipe].push_back(call);
     Clock& known = KnownTo(core.pipes, pipe);
     if (pipe == PIPE_V && ThisChip().Is({3510})) {

@@ -48,6 +48,9 @@ void GatherElements(const Call& call, const Extent& extent, const Operand& dst, 
 {
     RequireType(call, src.type, kWords, kBytes | SetOf(kI64, kU64));
     const Lanes lanes(call, extent, Std::max(BitsOf(src.type), 16));
+    if (ThisChip().Is({2201, 2002, 3003, 3113})) {  // a count becomes repeats in 8 bits, and wraps
+        RequireRange(call, Rule::kRepeat, "the number of whole repeats", lanes.Count() / lanes.width, 0, MAX_REPEAT_TIMES);
+    }
     Instruction gather(call, PIPE_V);
     gather.CountVectorWork(lanes.repeats);
     const Data where = lanes.Read(gather, "srcOffset", {offsets, 1, lanes.width * 4 / kBlock});

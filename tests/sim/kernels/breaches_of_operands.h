@@ -280,3 +280,25 @@ KERNEL(scalar_with_the_mode_for_tensors)
     const auto mode = broken ? SELMODE::VSEL_TENSOR_TENSOR_MODE : SELMODE::VSEL_TENSOR_SCALAR_MODE;
     Select(Ub(2), Loaded<uint8_t>(1, in.y), Loaded(0, in.x), 0.0f, mode, 64);  // argument: goes with a scalar
 }
+
+KERNEL(gather_of_256_repeats)
+{
+    constexpr uint32_t kCount = 256 * 64;
+    LocalTensor<uint32_t> offsets(TPosition::VECCALC, kBytes, kCount);
+    LocalTensor<float> picked(TPosition::VECCALC, 3 * kBytes, kCount);
+    Duplicate(offsets, 0u, kCount);
+    auto x = Loaded(0, in.x);
+    Gather(picked, x, offsets, 0, broken ? kCount : kCount - 1);  // repeat: whole repeats is 256
+}
+
+KERNEL(index_beyond_a_float)
+{
+    CreateVecIndex(Ub<int32_t>(0), broken ? 1 << 24 : (1 << 24) - 8, 64);  // argument~ within 2^24
+}
+
+KERNEL(undefined_bytes_of_floats)
+{
+    Duplicate(Ub(0), 1.0f, broken ? 5 : 8);
+    Order<HardEvent::V_MTE3>();
+    DataCopy(Gm<uint8_t>(in.z), Ub<uint8_t>(0), 32);  // undefined~ byte 20 of the 32
+}

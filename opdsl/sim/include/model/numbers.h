@@ -26,6 +26,8 @@ constexpr int BitsOf(DType type)
 constexpr bool IsFloat(DType type) { return type <= kF64; }
 constexpr bool IsSigned(DType type) { return type <= kI64; }
 const char* NameOf(DType type);
+// What a message counts. Kernels move data of any type as bytes.
+constexpr const char* UnitOf(DType type) { return BitsOf(type) == 8 ? "byte" : "element"; }
 
 enum class Overflow { kToInfinity, kSaturate };
 

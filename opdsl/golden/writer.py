@@ -19,7 +19,6 @@ from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import Staging, check_room, staged
 
 _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to see that it fits
-_MOST_BLOCKS_DONE_WHOLE = 2
 
 
 @record
@@ -133,7 +132,7 @@ class _CaseWriter:
     ) -> Iterable[values.WrittenTensor]:
         case, seed = self._placed.case, self._options.seed
         targets = {port.name: staging.path_for(port.file) for port in self._computed}
-        if self._largest <= _MOST_BLOCKS_DONE_WHOLE * values.BLOCK_SIZE:
+        if self._largest <= values.BLOCK_SIZE:
             return values.write_tensors(case, targets, seed, self._supplied)
         from opdsl.golden import streaming  # which small cases need not wait for
 

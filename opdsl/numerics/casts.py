@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         # The upper half, rounded to odd, still has four bits more than any of these formats.
         upper_half = (bits | (bits & 0xFFFF) + 0xFFFF) >> 16
         return np.asarray(_codes(target, mode, saturate).take(upper_half))
-    if target.table or mode is not Rounding.RINT or np.isnan(numbers).any():
+    if target.table or mode is not Rounding.RINT or _has_nan(numbers):
         return _by_definition(numbers, target, mode, saturate)
     if saturate:
         numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
@@ -73,6 +74,11 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         to_even = bits + 0x7FFF + (bits >> 16 & 1)
         return np.asarray(to_even >> 16, target.carrier).reshape(numbers.shape)
     return numbers.astype(target.carrier, copy=False)
+
+
+def _has_nan(numbers: Array) -> bool:
+    """In one pass and with no mask, since a maximum is NaN if any element is."""
+    return math.isnan(np.maximum.reduce(numbers, None, initial=0) if numbers.ndim else numbers)
 
 
 @functools.cache
@@ -100,9 +106,9 @@ def _float_to_integer(numbers: Array, target: DType, mode: Rounding, saturate: b
     # This type holds the numbers, and below 64 bits the target's limits.
     wide = np.float32 if numbers.itemsize <= 4 and target.bits <= 16 else np.float64
     whole = to_whole(numbers.astype(wide, copy=False), mode)
-    if saturate and target.bits < 64 and not np.isnan(whole).any():
+    if saturate and target.bits < 64 and not _has_nan(whole):
         limits = np.array([target.min, target.max], wide)
-        return np.asarray(np.clip(whole, *limits), target.carrier)
+        return np.asarray(np.clip(whole, *limits, out=whole), target.carrier)
     floor = target.min if saturate else -np.inf
     if max(floor, -(2.0**62)) <= whole.min(initial=0) and whole.max(initial=0) < 2.0**62:
         return target.low_bits(whole.astype(np.int64))

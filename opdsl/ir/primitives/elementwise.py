@@ -22,7 +22,7 @@ from opdsl.ir.nodes import (
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
 from opdsl.numerics.casts import convert, narrow
-from opdsl.numerics.dtypes import BOOL, Array, DType
+from opdsl.numerics.dtypes import BOOL, F32, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
 
@@ -182,6 +182,10 @@ class Elementwise(_Pointwise):
 
     def _result(self, dtype: DType, operands: Sequence[Array], may_overwrite: bool) -> Array:
         operation = OPERATIONS[self.operation]
+        if dtype is F32 and not operation.exact and isinstance(operation.compute, np.ufunc):
+            # NumPy widens and narrows a buffer at a time, so no f64 array leaves the cache.
+            result = np.empty(np.broadcast(*operands).shape, dtype.carrier)
+            return narrow(operation.compute(*operands, out=result, dtype=np.float64), dtype)
         if dtype.is_float and (dtype.bits < 32 or not operation.exact):
             # With over twice the precision and no less range, a basic operation still rounds right.
             wide = np.float32 if operation.exact and dtype.bits == 16 else np.float64

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import resource
 from collections.abc import Mapping
 from pathlib import Path
 
 from opdsl.errors import error, reporting_os_errors
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @functools.cache
 def memory_bytes() -> int:
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    try:
-        return min(physical, int(_CONTAINER_LIMIT.read_text()))
-    except (OSError, ValueError):  # no container, or no limit
-        return physical
+    """The least of what the machine, its container and `ulimit -v` allow."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    if (own := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(own)
+    for path in map(Path, _CONTAINER_LIMITS):
+        with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+            limits.append(int(path.read_text()))
+    return min(limits)
 
 
 def check_memory(what: object, needed: int) -> None:
@@ -26,7 +31,7 @@ def check_memory(what: object, needed: int) -> None:
     if needed > (available := memory_bytes()):
         raise error(
             f"{what} needs {needed >> 20} MiB at once, "
-            f"and this machine has {available >> 20} MiB of memory"
+            f"and this process can have {available >> 20} MiB of memory"
         )
 
 

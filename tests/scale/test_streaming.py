@@ -74,7 +74,7 @@ def test_what_cannot_be_cut_must_fit_in_memory(cli, refused, monkeypatch):
     monkeypatch.setattr(values, "BLOCK_SIZE", 1024)
     monkeypatch.setattr(capacity, "memory_bytes", lambda: 1 << 20)
     message = refused("eval softmax -o out -D M=1 -D K=262144")
-    assert "MiB at once, and this machine has 1 MiB of memory" in message
+    assert "MiB at once, and this process can have 1 MiB of memory" in message
     cli("eval softmax -o out -D M=512 -D K=512")
 
 

@@ -1,43 +1,100 @@
-"""Writes a set of files so that a failure leaves none of them behind."""
+"""Writes a set of files so that a failure leaves none of them behind, and a kill leaves a mark."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
+import fcntl
 import os
-import posixpath
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opdsl.errors import error, reporting_os_errors
 
+# A folder has a mark while it is being written, and keeps it if that never ends.
+MARK = ".opdsl-writing"
+CASE_MARK = f"{MARK}-case"
+
 
 class Staging:
-    """Files wait in the folder under hidden names, until `commit` moves them into place."""
+    """Files wait under hidden names, until `commit` moves them into place."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._prefix = f".opdsl-{os.urandom(6).hex()}-"
+    def __init__(self, folder: Path, mark: str) -> None:
+        self._folder, self._mark = folder, mark
+        self._prefix = f"{mark}.{os.urandom(6).hex()}."
         self._waiting: dict[str, Path] = {}
+        self._prepared: set[Path] = set()
+        self._created: list[Path] = []
+        self._lock: int | None = None
+        self._is_half_changed = False
 
     def path_for(self, name: str) -> Path:
+        """Beside its target, which a link may have put on another disk."""
         if name not in self._waiting:
-            self._waiting[name] = self._folder / f"{self._prefix}{len(self._waiting)}"
+            self._prepare(parent := (self._folder / name).parent)
+            self._waiting[name] = parent / f"{self._prefix}{len(self._waiting)}"
         return self._waiting[name]
 
-    def discard(self) -> None:
-        for path in self._waiting.values():
-            path.unlink(missing_ok=True)
-
     def commit(self, removing: Iterable[str] = ()) -> None:
-        """Removes first, then moves in the order of writing: a record of the rest goes last."""
-        for parent in {posixpath.dirname(name) for name in self._waiting} - {""}:
-            (self._folder / parent).mkdir(parents=True, exist_ok=True)
+        """Removes first, then moves in the order of writing."""
+        self._is_half_changed = True
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
             path.replace(self._folder / name)
         self._waiting.clear()
+        self._created.clear()
+        self._is_half_changed = False
+
+    def open(self) -> None:
+        """Waits for any other run that is writing the folder."""
+        mark = self._folder / self._mark
+        while self._lock is None:
+            self._create(self._folder)
+            self._is_half_changed = mark.exists()
+            self._lock = _lock(mark)
+        self._prepare(self._folder)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # the next run clears away what this one cannot
+            for path in self._waiting.values():
+                path.unlink(missing_ok=True)
+            if self._lock is not None and not self._is_half_changed:
+                (self._folder / self._mark).unlink()
+            for folder in reversed(self._created):
+                folder.rmdir()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def _prepare(self, folder: Path) -> None:
+        """With the lock held, any file that waits here is that of a run that was killed."""
+        if folder not in self._prepared and not self._create(folder):
+            for name in os.listdir(folder):  # noqa: PTH208
+                if name.startswith(f"{self._mark}."):
+                    (folder / name).unlink()
+        self._prepared.add(folder)
+
+    def _create(self, folder: Path) -> bool:
+        """False if it was there already."""
+        if folder.is_dir():
+            return False
+        self._create(folder.parent)
+        folder.mkdir(exist_ok=True)
+        self._created.append(folder)
+        return True
+
+
+def _lock(path: Path) -> int | None:
+    """A descriptor that holds the lock, or None if the last holder took the file with it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(os.close, descriptor)
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                on_failure.pop_all()
+                return descriptor
+    return None
 
 
 def _nearest(path: Path) -> Path:
@@ -61,16 +118,10 @@ def check_room(folder: Path, names: Iterable[str]) -> None:
 
 
 @contextlib.contextmanager
-def staged(folder: Path) -> Iterator[Staging]:
-    with reporting_os_errors(f"write to {folder}"):
-        nearest, staging = _nearest(folder), Staging(folder)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            yield staging
-        except BaseException:
-            with contextlib.suppress(OSError):  # a folder that is not empty is in use after all
-                staging.discard()
-                for created in itertools.takewhile(nearest.__ne__, [folder, *folder.parents]):
-                    created.rmdir()
-            raise
-        staging.discard()
+def staged(folder: Path, mark: str = MARK) -> Iterator[Staging]:
+    with (
+        reporting_os_errors(f"write to {folder}"),
+        contextlib.closing(Staging(folder, mark)) as staging,
+    ):
+        staging.open()
+        yield staging

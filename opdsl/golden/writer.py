@@ -16,7 +16,7 @@ from opdsl.golden.weakness import weakness_of
 from opdsl.ir.program import Port, Role
 from opdsl.records import record
 from opdsl.results import WeakGolden, WrittenCase
-from opdsl.staging import Staging, check_room, staged
+from opdsl.staging import CASE_MARK, Staging, check_room, staged
 
 _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to see that it fits
 
@@ -66,7 +66,7 @@ class _CaseWriter:
             if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
-        self._earlier = manifest.recorded_hashes(folder)
+        self._was_written = bool(manifest.recorded_hashes(folder))
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
         self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
@@ -93,9 +93,9 @@ class _CaseWriter:
 
     def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
         op, name = self._placed.spec.name, self._placed.case.name
-        if self._earlier and (warnings := self._warnings_if_up_to_date()) is not None:
+        if self._was_written and (warnings := self._warnings_if_up_to_date()) is not None:
             return WrittenCase(op, name, self._folder, tuple(warnings), skipped=True)
-        with staged(self._folder) as staging:
+        with staged(self._folder, CASE_MARK) as staging:
             entries = [self._write_zeros(staging, port) for port in self._zeroed]
             try:
                 entries += self._write_values(staging, threads, progress)
@@ -106,11 +106,12 @@ class _CaseWriter:
                 raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
             rendered = manifest.render(self._placed, self._options.seed, entries, self._warnings)
             staging.path_for(paths.MANIFEST).write_bytes(rendered)
-            # Without its manifest, a mix of old and new files cannot pass for a case.
-            staging.commit(removing=[paths.MANIFEST, *self._outdated()])
+            staging.commit(removing=self._old_files())
         return WrittenCase(op, name, self._folder, tuple(self._warnings))
 
     def _warnings_if_up_to_date(self) -> list[WeakGolden] | None:
+        if (self._folder / CASE_MARK).exists():  # writing again clears away what a kill left
+            return None
         placed, options = self._placed, self._options
         sources = {port.name: self._source(port) for port in self._computed}
         sources |= {port.name: "zeros" for port in self._zeroed}
@@ -155,11 +156,25 @@ class _CaseWriter:
                 )
                 yield manifest.text_entry(port, text_file(port), manifest.sha256_of(path))
 
+    def _old_files(self) -> list[str]:
+        """They go before any new file comes, so that the folder never holds some of each.
+
+        The manifest outlasts the outdated files, since only it shows that they are opdsl's.
+        A supplied input that lies in its own place may be the only copy, and stays until replaced.
+        """
+        only_copies = {path.resolve() for path in self._supplied.values()}
+        replaced = [
+            name
+            for name in self._names
+            if (path := self._folder / name).exists() and path.resolve() not in only_copies
+        ]
+        return [*self._outdated(), paths.MANIFEST, *replaced]
+
     def _outdated(self) -> list[str]:
         """What an earlier run wrote, this one does not, and nobody has changed since."""
         return [
             name
-            for name, sha256 in self._earlier.items()
+            for name, sha256 in manifest.recorded_hashes(self._folder).items()
             if name not in self._names
             and (path := self._folder / name).is_file()
             and path.resolve().is_relative_to(self._folder.resolve())

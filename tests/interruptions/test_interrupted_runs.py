@@ -1,0 +1,122 @@
+"""Wherever a run stops, each folder is whole or marked, and the next run puts it right."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opdsl
+from opdsl.golden import values
+
+SPEC = opdsl.SpecText("""
+op shift {
+  dim N = 256
+  param has_bias = true
+  input  x: f32[N]
+  output y: f32[N]
+  total = x
+  if has_bias {
+    input bias: f32[N]
+    total = x + bias
+  }
+  y = total + 1
+}
+""")
+MARK = ".opdsl-writing-case"
+NOTES = {"notes.txt": b"mine", "input/.hidden": b"mine too"}
+
+
+def write_old(out):
+    opdsl.eval_spec(SPEC, out, seed=1)
+
+
+def write_new(out):
+    opdsl.eval_spec(SPEC, out, seed=2, settings={"has_bias": False}, jobs=1)
+
+
+def visible(files):
+    return {name: data for name, data in files.items() if ".opdsl-writing" not in name}
+
+
+def restore(files, folder="out"):
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, data in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_bytes(data)
+
+
+@pytest.mark.parametrize("kind", ["first run", "over another", "in blocks"])
+def test_a_case_is_old_or_new_or_marked(at_each_change, snapshot, workdir, monkeypatch, kind):
+    if kind == "in blocks":
+        monkeypatch.setattr(values, "BLOCK_SIZE", 64)
+    write_old("old")
+    write_new("new")
+    old = NOTES | ({} if kind == "first run" else snapshot("old"))
+    new = NOTES | snapshot("new")
+    for _ in at_each_change(lambda: restore(old), lambda: write_new("out")):
+        found = visible(snapshot("out"))
+        if found not in (old, new):
+            assert Path("out", MARK).exists()
+            assert found.items() <= old.items() or found.items() <= new.items()
+            assert NOTES.items() <= found.items()
+        write_new("out")
+        assert snapshot("out") == new
+
+
+def test_an_input_supplied_from_its_own_place_is_never_gone(at_each_change, snapshot, workdir):
+    write_old("old")
+    old = snapshot("old")
+    for _ in at_each_change(
+        lambda: restore(old), lambda: opdsl.eval_spec(SPEC, "out", inputs="out")
+    ):
+        assert Path("out/input/input_x.bin").read_bytes() == old["input/input_x.bin"]
+
+
+def test_each_exported_file_is_whole(at_each_change, snapshot, workdir):
+    def export(out, columns):
+        opdsl.export_spec(SPEC, out, settings={"N": columns}, force=True)
+
+    export("old", 8)
+    export("new", 16)
+    old, new = snapshot("old"), snapshot("new")
+    for _ in at_each_change(lambda: restore(old), lambda: export("out", 16)):
+        found = visible(snapshot("out"))
+        assert all(data in (old.get(name), new.get(name)) for name, data in found.items())
+        assert found in (old, old | new) or Path("out/.opdsl-writing").exists()
+        export("out", 16)
+        assert snapshot("out").items() <= (old | new).items()
+
+
+def test_runs_into_one_folder_take_turns(forked, snapshot, workdir):
+    seeds, alone = range(3), []
+    for seed in seeds:
+        opdsl.eval_spec(SPEC, "alone", seed=seed)
+        alone.append(snapshot("alone"))
+    for _ in range(15):
+        gate, opening = os.pipe()
+
+        def run(seed, gate=gate):
+            os.read(gate, 1)
+            opdsl.eval_spec(SPEC, "out", seed=seed)
+
+        waits = [forked(lambda seed=seed, run=run: run(seed)) for seed in seeds]
+        os.write(opening, bytes(len(seeds)))
+        assert [wait() for wait in waits] == [0] * len(seeds)
+        assert snapshot("out") in alone
+        os.close(gate)
+        os.close(opening)
+        shutil.rmtree("out")
+
+
+@pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="needs a second file system")
+def test_a_subfolder_on_another_disk(workdir):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        Path("out").mkdir()
+        Path("out/output").symlink_to(elsewhere)
+        write_new("out")
+        golden = np.fromfile(Path(elsewhere, "golden.bin"), "f4")
+        assert (golden == np.fromfile("out/input/input_x.bin", "f4") + 1).all()
+        assert [path.name for path in Path(elsewhere).iterdir()] == ["golden.bin"]

@@ -9,6 +9,16 @@ from dataclasses import field, replace
 
 from opdsl.records import record
 
+_WIDEST_EXCERPT = 240
+# What a Chinese keyboard or a word processor types, where Unicode knows no plain form.
+_LOOKALIKES = dict(
+    zip(
+        "\u201c\u201d\u2018\u2019\u300c\u300d\u3010\u3011\u300a\u300b\u3002\u3001\u2013\u2014\u2212\u00d7",
+        '""""""[]<>.,---*',
+        strict=True,
+    )
+)
+
 
 @record
 class Source:
@@ -37,10 +47,11 @@ class Span:
 
     def excerpt(self) -> list[str]:
         """The first source line of the span, and carets under it."""
-        line = self.source.text[self._line_start :].partition("\n")[0]
+        first = max(self._line_start, self.start - _WIDEST_EXCERPT // 2)
+        line = self.source.text[first : first + _WIDEST_EXCERPT].partition("\n")[0]
         line = "".join(letter if _is_shown(letter) else " " for letter in line)
-        before = line[: self.start - self._line_start]
-        marked = line[len(before) : self.end - self._line_start]
+        before = line[: self.start - first]
+        marked = line[len(before) : self.end - first]
         return [line, " " * _columns(before) + "^" * max(1, _columns(marked))]
 
 
@@ -102,6 +113,17 @@ def reporting_os_errors(action: str) -> Iterator[None]:
         yield
     except OSError as failure:
         raise error(f"cannot {action}: {failure.strerror or failure}") from None
+
+
+def stray(character: str) -> Mistake:
+    """Names a character that has no place where it is, and the ASCII one that it looks like."""
+    name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+    shown = f"`{character}` ({name})" if character.isprintable() else name
+    plain = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
+    hint = None
+    if plain != character and plain.isascii():
+        hint = "type a plain space" if plain == " " else f"type the ASCII `{plain}`"
+    return Mistake(f"unexpected character {shown}", hint)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str | None:

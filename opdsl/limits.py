@@ -2,7 +2,23 @@
 
 # Specs
 
+MOST_SPEC_BYTES = 262_144  # with its imports
+MOST_IMPORTS = 100
+MOST_IMPORT_DEPTH = 16
+MOST_NESTING = 128  # a level takes up to 4 of Python's 1,000 frames
+MOST_CALL_DEPTH = 32
+MOST_STEPS = 250_000
+MOST_OPERATIONS = 10_000
+MOST_SETTINGS = 256
 MOST_CASES = 100_000
-MOST_AXES = 32  # as in NumPy 1
-MOST_LIST_ITEMS = 65_536
+MOST_FILES = 512
+
+# Values
+
 MOST_INTEGER_BITS = 1024
+MOST_STRING_LENGTH = 4096
+MOST_LIST_ITEMS = 65_536
+MOST_SIZE_SYMBOLS = 200  # each is below 2^64, so Python will still print a size's value
+MOST_SIZE_DEPTH = 16
+MOST_AXES = 32  # as in NumPy 1
+MOST_ELEMENTS = 2**63 - 1

@@ -10,7 +10,7 @@ from opdsl.check.values import Namespace, Value, describe, expected, is_integer,
 from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Slice
-from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, DType
 
 _METHODS = ("sum", "prod", "max", "min", "cumsum", "reshape", "transpose", "swapaxes", "clip")
@@ -18,7 +18,7 @@ _AS_FUNCTIONS = {name: f"write `{name}(x, ...)`" for name in _METHODS}
 _AS_FUNCTIONS |= {"T": "write `transposed(x)`", "astype": "write `cast(x, ...)`"}
 
 
-def member(owner: Value, name: str) -> Value:
+def member(builder: Builder, owner: Value, name: str) -> Value:
     members: Mapping[str, Value] = {}
     match owner:
         case Namespace():
@@ -28,7 +28,7 @@ def member(owner: Value, name: str) -> Value:
                 "dtype": tensor.dtype,
                 "shape": tuple(map(plain, tensor.shape)),
                 "ndim": tensor.rank,
-                "size": plain(product(tensor.shape)) if name == "size" else None,
+                "size": plain(builder.count(tensor.shape)) if name == "size" else None,
             }
         case DType():
             members = {

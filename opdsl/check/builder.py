@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from opdsl.check.budget import Budget, GaveUp, Spent
 from opdsl.check.values import Function, Ratio, Real, Value, expected, is_integer, is_number, plain
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
@@ -14,8 +15,7 @@ from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.movement import Concat, Reshape
 from opdsl.ir.primitives.sources import Constant, Relation
 from opdsl.ir.program import Requirement
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size
-from opdsl.limits import MOST_AXES
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
@@ -28,6 +28,7 @@ class Drawing:
     tensor: str
     distribution: Callable[[TensorType], Node]
     draws: int = 0
+    is_in_distribution: bool = False
 
 
 class _Place:
@@ -49,12 +50,29 @@ class _Place:
             self._builder.span = self._outer
 
 
+class _Level(_Place):
+    __slots__ = ()
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        try:
+            self._builder.budget.enter()
+        except Mistake as mistake:
+            self.__exit__(None, mistake, None)
+
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        self._builder.budget.nesting -= 1
+        super().__exit__(None, failure, None)
+
+
 class Builder:
     def __init__(self, span: Span) -> None:
         self.span = span
         self.calls: list[tuple[Function, Span]] = []  # each function being checked, and its call
         self.drawing: Drawing | None = None
         self.requirements: dict[object, Requirement] = {}
+        self.shapes: dict[Shape, Span] = {}  # each with the first place that makes one
+        self.budget = Budget()
         self._binds_kernel = True
 
     # Where we are
@@ -63,14 +81,23 @@ class Builder:
         """For `with`: a `Mistake` inside is reported at `span`."""
         return _Place(self, span)
 
+    def inside(self, span: Span) -> _Place:
+        """`at`, for what may nest: it takes a step and a level of the budget."""
+        return _Level(self, span)
+
     def located(self, mistake: Mistake) -> OpdslError:
-        return OpdslError(self.diagnostic(mistake.message, mistake.hint))
+        kind = GaveUp if isinstance(mistake, Spent) else OpdslError
+        return kind(self.diagnostic(mistake.message, mistake.hint))
+
+    def _spans(self) -> tuple[list[Span], int]:
+        """This place and the calls that lead to it, and which is the first that the user wrote."""
+        spans = [self.span, *(span for _, span in reversed(self.calls))]
+        return spans, next((at for at, span in enumerate(spans) if not span.source.in_library), 0)
 
     def diagnostic(self, message: str, hint: str | None = None) -> Diagnostic:
         """Points at the innermost place that the user wrote, and notes the rest of the calls."""
-        spans = [self.span, *(span for _, span in reversed(self.calls))]
+        spans, shown = self._spans()
         functions = [function.name for function, _ in reversed(self.calls)]
-        shown = next((at for at, span in enumerate(spans) if not span.source.in_library), 0)
         notes = [
             f"inside `{function}`, at {spans[at]}"
             if at < shown
@@ -98,6 +125,7 @@ class Builder:
             self._binds_kernel = True
 
     def equal(self, left: Size, right: Size, message: str) -> None:
+        self.budget.spend(len(left.terms) + len(right.terms))
         if left == right:
             return
         text = f"{message}: {left} and {right} differ"
@@ -106,6 +134,7 @@ class Builder:
         self.require(self.apply(Relation(left, "==", right)), (text,))
 
     def ordered(self, low: Size, high: Size, message: str) -> None:
+        self.budget.spend(len(low.terms) + len(high.terms))
         if high.is_at_least(low):
             return
         if low.is_at_least(high + 1):
@@ -115,13 +144,28 @@ class Builder:
     # Nodes
 
     def apply(self, primitive: Primitive, *operands: Node) -> Node:
+        self.budget.operate(len(operands))
         inferred = primitive.infer([node.type for node in operands], self)
-        if inferred.rank > MOST_AXES:
-            raise Mistake(f"a tensor has {MOST_AXES} axes at most, not {inferred.rank}")
+        self._admit(inferred.shape)
         return Node(primitive, operands, inferred)
 
+    def _admit(self, shape: Shape) -> None:
+        if shape not in self.shapes:
+            self.budget.measure_shape(shape)
+            spans, shown = self._spans()
+            self.shapes[shape] = spans[shown]
+
+    def count(self, shape: Shape) -> Size:
+        """The number of elements."""
+        self._admit(shape)
+        self.budget.spend(sum(size.symbols * len(size.terms) for size in shape))
+        return product(shape)
+
     def reshaped(self, x: Node, shape: Shape) -> Node:
-        return x if shape == x.shape else self.apply(Reshape(shape), x)
+        if shape == x.shape:
+            return x
+        self._admit(shape)  # before the type rule multiplies it out
+        return self.apply(Reshape(shape), x)
 
     def tensors(self, what: str, values: Sequence[Value]) -> list[Node]:
         """`values` as tensors, with literals taking the dtype of the first tensor among them."""
@@ -137,6 +181,10 @@ class Builder:
                 if value.dtype is not dtype:
                     raise expected(str(dtype), value, f"write `cast(..., {dtype})`")
                 return value
+            case tuple() if value and all(map(is_number, value)):  # a table is one operation
+                self.budget.spend(len(value))
+                numbers = tuple(literal_for(item, dtype) for item in value)
+                return self.apply(Constant(numbers, TensorType(dtype, (Size.of(len(value)),))))
             case tuple() if value:
                 return self._stacked([self.tensor(item, dtype) for item in value], dtype)
             case Ratio(numerator, denominator) if dtype.is_float:

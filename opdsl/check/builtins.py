@@ -13,7 +13,6 @@ from opdsl.check.domains import KINDS, Domain
 from opdsl.check.operators import operate
 from opdsl.check.values import Builtin, Parameter, Value, expected, is_integer, is_scalar, leaves
 from opdsl.errors import Mistake
-from opdsl.ir import sizes
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
 from opdsl.ir.primitives.indexing import Argsort, Combine, Gather, Scatter
@@ -196,9 +195,9 @@ def reshape(builder: Builder, x: Node, shape: Items) -> Node:
     if len(shape) - len(known) > 1:
         raise Mistake("only one size can be -1")
     if len(known) < len(shape):
-        builder.ordered(ONE, sizes.product(known), "cannot infer -1 beside a size of 0")
-        at = shape.index(-1)
-        known = (*known[:at], sizes.product(x.shape) // sizes.product(known), *known[at:])
+        at, others = shape.index(-1), builder.count(known)
+        builder.ordered(ONE, others, "cannot infer -1 beside a size of 0")
+        known = (*known[:at], builder.count(x.shape) // others, *known[at:])
     return builder.reshaped(x, known)
 
 
@@ -339,6 +338,8 @@ def random_bits(builder: Builder, like: Node) -> Node:
 def redraw(builder: Builder, like: Node) -> Node:
     if builder.drawing is None:
         raise Mistake("only an input has a distribution to draw from again")
+    if builder.drawing.is_in_distribution:
+        raise Mistake("a distribution cannot draw from itself", "`redraw` goes in an `as` clause")
     return builder.drawing.distribution(like.type)
 
 

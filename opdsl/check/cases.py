@@ -5,20 +5,23 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 from opdsl.cache import remembered
 from opdsl.check import paths
+from opdsl.check.budget import Budget, gathering
 from opdsl.check.builder import Builder
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer
-from opdsl.errors import error, suggestion_or_list
+from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
 from opdsl.ir.program import Setting
-from opdsl.limits import MOST_CASES
+from opdsl.limits import MOST_CASES, MOST_SETTINGS
 from opdsl.records import record
 from opdsl.syntax import tree
 
+_Row: TypeAlias = tuple[dict[str, Setting], dict[str, Value]]  # settings and labels
 _NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
 _NO_INDEX_YET = OutOfReach("only the template sees it, since skipped cases are not counted")
 
@@ -50,12 +53,23 @@ class Cases:
         self.declared = remembered(lambda: self._expand_all(op), spec_digest)
 
     def _expand_all(self, op: tree.Op) -> list[DeclaredCase]:
-        for block in op.body:
-            if isinstance(block, tree.Cases):
+        blocks = [block for block in op.body if isinstance(block, tree.Cases)]
+        count = 0
+        for block in blocks:
+            count += math.prod(len(table.rows) for table in block.tables)
+            if count > MOST_CASES:
+                message = f"a spec has {MOST_CASES:,} cases at most, counting skipped ones"
+                raise error(message, block.template.span)
+        found: list[Diagnostic] = []
+        for block in blocks:
+            with gathering(found):
                 self._expand(block)
+        if found:
+            raise OpdslError(*dict.fromkeys(found))
         return self.declared
 
     def name_of(self, case: DeclaredCase, values: Mapping[str, Setting]) -> str:
+        self._evaluator.builder.budget = Budget()
         scope = self._scope(values, {"index": case.index, **case.labels})
         return self._evaluator.text(case.block.template, scope)
 
@@ -70,15 +84,13 @@ class Cases:
     def _expand(self, block: tree.Cases) -> None:
         self._check_columns(block)
         at = block.template.span
-        if len(self.declared) + math.prod(len(table.rows) for table in block.tables) > MOST_CASES:
-            raise error(f"a spec has {MOST_CASES} cases at most", at)
         index = self.declared[-1].index + 1 if self.declared else 1
         if block.first_index:
             if not is_integer(block.first_index.value):
                 raise error("an index is a whole number", block.first_index.span)
             index = block.first_index.value
         earlier_count = len(self.declared)
-        for given, labels in self._rows(block.tables, {}, {}):
+        for given, labels in self._product(block.tables):
             values = self._settings.resolve(given)
             scope = self._scope(values, labels)
             if any(self._evaluator.decide(skip, scope) for skip in block.skips):
@@ -102,6 +114,8 @@ class Cases:
         seen = Scope()
         for column in (column for table in block.tables for column in table.columns):
             seen.declare(column, None, "column")
+            if len(seen.bindings) > MOST_SETTINGS:
+                raise error(f"a `cases` block has {MOST_SETTINGS} columns at most", column.span)
             if column.text not in self._settings.declared and column.text not in used:
                 raise error(
                     f"`{column.text}` is no dim, param or attr, and nothing here uses it",
@@ -109,18 +123,27 @@ class Cases:
                     suggestion_or_list(column.text, self._settings.declared),
                 )
 
+    def _product(self, tables: tuple[tree.Table, ...]) -> Iterator[_Row]:
+        """The first table changes slowest."""
+        unread: list[Iterator[_Row]] = [iter([({}, {})])]  # what is left of each table so far
+        while unread:
+            if (row := next(unread[-1], None)) is None:
+                unread.pop()
+            elif len(unread) <= len(tables):
+                unread.append(self._rows(tables[len(unread) - 1], *row))
+            else:
+                yield row
+                self._evaluator.builder.budget = Budget()
+
     def _rows(
-        self, tables: tuple[tree.Table, ...], given: dict[str, Setting], labels: dict[str, Value]
-    ) -> Iterator[tuple[dict[str, Setting], dict[str, Value]]]:
-        """The product of `tables`, the first changing slowest. A cell sees earlier columns."""
-        if not tables:
-            yield given, labels
-            return
+        self, table: tree.Table, given: dict[str, Setting], labels: dict[str, Value]
+    ) -> Iterator[_Row]:
+        """The earlier columns, which a cell sees, with each row of `table`."""
         earlier = self._scope(given, labels)
-        for row in tables[0].rows:
+        for row in table.rows:
             row_given, row_labels, scope = dict(given), dict(labels), Scope(earlier.parent)
             scope.bindings = dict(earlier.bindings)
-            for column, cell in zip(tables[0].columns, row.items, strict=True):
+            for column, cell in zip(table.columns, row.items, strict=True):
                 setting = self._settings.declared.get(column.text)
                 due = setting.domain if setting else None
                 value = self._evaluator.evaluate(cell, scope, due)
@@ -131,12 +154,9 @@ class Cases:
                 else:
                     row_labels[column.text] = value
                     scope.bindings[column.text] = Binding(value)
-            yield from self._rows(tables[1:], row_given, row_labels)
+            yield row_given, row_labels
 
 
 def _names_in(part: object) -> set[str]:
-    if isinstance(part, tree.Name):
-        return {part.text}
-    if isinstance(part, tree.Expression | tree.Hole | tree.Argument):
-        part = tuple(vars(part).values())
-    return set().union(*map(_names_in, part)) if isinstance(part, tuple) else set()
+    nodes = (node for level in tree.levels(part) for node in level)
+    return {node.text for node in nodes if isinstance(node, tree.Name)}

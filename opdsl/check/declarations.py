@@ -64,7 +64,9 @@ class Declarations:
     def assign(self, name: str, value: Value, scope: Scope) -> None:
         port = self.ports[name]
         node = self._conformed(value, port.type, name)
-        _check_sources(port, node)
+        sources = walk(expand([node, port.storage.stored]))
+        self._builder.budget.spend(len(sources))
+        _check_sources(port, sources)
         self.ports[name] = replace(port, value=node)
         scope.bindings[name] = replace(scope.bindings[name], value=node)
 
@@ -121,12 +123,14 @@ class Declarations:
             drawn: Node = full(self._builder, like.shape, zero, like.dtype)
             if "~" not in clauses:
                 return self._evaluator.pipe(drawn, tree.Name(name.span, "ordinary"), library())[0]
+            drawing.is_in_distribution = True
             for step in clauses["~"].values:
                 drawn = self._evaluator.pipe(drawn, step, scope)[0]
+            drawing.is_in_distribution = False
             return drawn
 
         # It stays set for the `as` clause, where a surround may be drawn too.
-        self._builder.drawing = Drawing(name.text, distribution)
+        self._builder.drawing = drawing = Drawing(name.text, distribution)
         with self._builder.making_test_data():
             if "=" in clauses:
                 value = self._evaluator.evaluate(clauses["="].value, scope)
@@ -144,6 +148,7 @@ class Declarations:
                 with self._builder.at(written.span):
                     self._check_reversible(steps[-1], f"`{spelling}`")
                 steps.append(steps[-1].operands[0])
+            self._builder.budget.spend(len(steps))
         return Storage(logical, tuple(reversed(steps[:-1])), ", ".join(spellings) or "ND")
 
     def _check_reversible(self, step: Node, layout: str) -> None:
@@ -201,8 +206,8 @@ def _reads_tensors(value: Node) -> bool:
     return any(isinstance(node.primitive, Tensor | RandomBits) for node in walk(expand([value])))
 
 
-def _check_sources(port: Port, value: Node) -> None:
-    for node in walk(expand([value, port.storage.stored])):
+def _check_sources(port: Port, sources: list[Node]) -> None:
+    for node in sources:
         match node.primitive:
             case RandomBits(tensor):
                 raise Mistake(

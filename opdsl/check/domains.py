@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from opdsl.check.builder import literal_for
 from opdsl.check.values import Value, expected, is_integer, is_number, same
 from opdsl.errors import error, suggestion
 from opdsl.ir.program import Setting, spell
-from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
+from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, DType
 from opdsl.records import record
 from opdsl.syntax import tree
 
@@ -37,7 +38,7 @@ class Domain:
         if self.kind is int and is_integer(value):
             return value
         if self.kind is float and is_number(value):
-            return float(value)
+            return float(literal_for(value, F64))
         if self.kind is str and isinstance(value, str):
             return value
         hint = suggestion(value, map(spell, self.options)) if isinstance(value, str) else None

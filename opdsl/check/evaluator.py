@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 
+from opdsl.check.budget import gathering
 from opdsl.check.domains import Domain
 from opdsl.check.expressions import Expressions, library_hint
-from opdsl.check.scope import Binding, Scope
+from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, Scope
 from opdsl.check.values import (
     Builtin,
     Function,
@@ -19,11 +21,12 @@ from opdsl.check.values import (
     leaves,
     show,
 )
-from opdsl.errors import Mistake, suggestion, suggestion_or_list
+from opdsl.errors import Diagnostic, Mistake, suggestion, suggestion_or_list
 from opdsl.ir.composites import Call, Composite, expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor, settings_in
+from opdsl.limits import MOST_CALL_DEPTH
 from opdsl.numerics.dtypes import DType
 from opdsl.records import record
 from opdsl.syntax import tree
@@ -43,6 +46,17 @@ def misplaced(statement: tree.Statement) -> Mistake:
     home = _HOMES.get(type(statement), "inside an op or a function")
     keyword = re.split(r"\W", statement.span.text)[0]
     return Mistake(f"`{keyword}` belongs {home}")
+
+
+def _defined_by(statement: tree.Statement) -> list[str]:
+    match statement:
+        case tree.Assign(targets=targets):
+            return [target.text for target in targets]
+        case tree.Tensor(name=name):
+            return [name.text]
+        case tree.If(then=then, otherwise=otherwise):
+            return [name for inner in then + otherwise for name in _defined_by(inner)]
+    return []
 
 
 def _with_nodes(argument: Value) -> Value:
@@ -66,8 +80,19 @@ class Evaluator(Expressions):
                 return returned
         return None
 
+    def run_past_mistakes(self, block: tree.Block, scope: Scope, found: list[Diagnostic]) -> None:
+        """Carries on after a bad statement, with the names that it would have defined poisoned."""
+        for statement in block:
+            with gathering(found), contextlib.suppress(AlreadyReported):
+                self.execute(statement, scope)
+                continue
+            for name in _defined_by(statement):
+                earlier = scope.bindings.get(name)
+                if not (earlier and earlier.declared_as) or earlier.value is UNASSIGNED:
+                    scope.bindings[name] = Binding(POISON)
+
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
-        with self.builder.at(statement.span):
+        with self.builder.inside(statement.span):
             match statement:
                 case tree.Assign():
                     self._assign(statement, scope)
@@ -109,9 +134,9 @@ class Evaluator(Expressions):
             if condition is False:
                 raise Mistake("".join(map(str, message)))
             (condition,) = expand([condition])
-            if any(
-                n.shape or isinstance(n.primitive, Tensor | RandomBits) for n in walk([condition])
-            ):
+            nodes = walk([condition])
+            self.builder.budget.spend(len(nodes))
+            if any(n.shape or isinstance(n.primitive, Tensor | RandomBits) for n in nodes):
                 raise Mistake("`require` can test params, dims and attrs, but no tensor")
             if settings_in(condition):
                 self.builder.require(condition, message)
@@ -126,9 +151,11 @@ class Evaluator(Expressions):
 
     def pipe(self, x: Node, step: tree.Expression, scope: Scope) -> tuple[Node, str | None]:
         """Applies one step of an `as` or `~` clause: `f(a)` is `f(x, a)`. Also spells the step."""
-        if isinstance(step, tree.Conditional):
+        while isinstance(step, tree.Conditional):
             chosen = step.then if self.decide(step.condition, scope) else step.otherwise
-            return self.pipe(x, chosen, scope) if chosen else (x, None)
+            if chosen is None:
+                return x, None
+            step = chosen
         named, given = (step.callee, step.arguments) if isinstance(step, tree.Call) else (step, ())
         if (value := self.evaluate(named, scope)) is None:
             return x, None
@@ -204,6 +231,8 @@ class Evaluator(Expressions):
         builder = self.builder
         if any(callee is active for active, _ in builder.calls):
             raise Mistake(f"`{callee.name}` calls itself, and functions cannot recurse")
+        if len(builder.calls) >= MOST_CALL_DEPTH:
+            raise Mistake(f"calls nest {MOST_CALL_DEPTH} deep at most")
         scope = Scope(callee.scope)
         builder.calls.append((callee, builder.span))
         try:

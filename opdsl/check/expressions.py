@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opdsl.check import access
+from opdsl.check.budget import MEASURED, check_length
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import matmul
 from opdsl.check.domains import Domain, option_values
@@ -60,11 +61,16 @@ class Expressions:
         builder = self.builder  # what follows is `builder.at`, unrolled for the hottest path
         outer, builder.span = builder.span, node.span
         try:
-            return getattr(self, _METHODS[type(node)])(node, scope, due)
+            builder.budget.enter()
+            value = getattr(self, _METHODS[type(node)])(node, scope, due)
+            if type(value) in MEASURED:
+                builder.budget.measure(value)
+            return value
         except Mistake as mistake:
             raise builder.located(mistake) from None
         finally:
             builder.span = outer
+            builder.budget.nesting -= 1
 
     def decide(self, condition: tree.Expression, scope: Scope) -> bool:
         value = self.evaluate(condition, scope)
@@ -125,7 +131,9 @@ class Expressions:
         return binding.value
 
     def _string(self, node: tree.String, scope: Scope, due: Domain | None) -> Value:
+        self.builder.budget.spend(len(node.parts))
         parts = [p if isinstance(p, str) else self._hole(p, scope) for p in node.parts]
+        check_length(parts)
         is_fixed = all(isinstance(part, str) for part in parts)
         return "".join(map(str, parts)) if is_fixed else Text(tuple(parts))
 
@@ -188,8 +196,10 @@ class Expressions:
         """A value to be compared with a choice. A label wins here, so `round == round` can fail."""
         if against is None or not against.labels:
             return self.evaluate(node, scope)
+        self.builder.budget.spend(len(against.options))
         if isinstance(node, tree.List):
-            return tuple(self._compared(item, scope, against) for item in node.items)
+            with self.builder.inside(node.span):
+                return tuple(self._compared(item, scope, against) for item in node.items)
         if isinstance(node, tree.Name) and node.text in against.labels:
             return node.text
         value = self.evaluate(node, scope, against)
@@ -207,7 +217,7 @@ class Expressions:
     def _member(self, node: tree.Member, scope: Scope, due: Domain | None) -> Value:
         owner = self.evaluate(node.owner, scope)
         with self.builder.at(node.name.span):
-            return access.member(owner, node.name.text)
+            return access.member(self.builder, owner, node.name.text)
 
     def _slice(self, node: tree.Slice, scope: Scope, due: Domain | None) -> Value:
         return slice(*(p and self.evaluate(p, scope) for p in (node.start, node.stop, node.step)))

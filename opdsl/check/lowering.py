@@ -9,18 +9,25 @@ from opdsl.check.builder import Builder
 from opdsl.check.declarations import Declarations
 from opdsl.check.domains import Domain
 from opdsl.check.evaluator import Evaluator, Returned
-from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, Scope
+from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value
-from opdsl.errors import Diagnostic, Mistake, OpdslError
+from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.program import Program, Role, Setting
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import Shape, Size
 from opdsl.numerics.dtypes import DType
+from opdsl.records import record
 from opdsl.syntax import tree
 
 
-def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Setting]) -> Program:
+@record
+class Lowered:
+    program: Program
+    shapes: Mapping[Shape, Span]  # those that depend on dims, which each case must keep in limits
+
+
+def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Setting]) -> Lowered:
     builder = Builder(op.name.span)
     scope = Scope(outer)
     attrs: dict[str, DType] = {}
@@ -44,7 +51,9 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Se
     if found:
         raise OpdslError(*found)
     requirements = tuple(builder.requirements.values())
-    return Program(op.name.text, params, settings.names("dim"), attrs, ports, requirements)
+    program = Program(op.name.text, params, settings.names("dim"), attrs, ports, requirements)
+    shapes = builder.shapes.items()
+    return Lowered(program, {shape: at for shape, at in shapes if any(s.dims for s in shape)})
 
 
 class _Body(Evaluator):
@@ -56,21 +65,7 @@ class _Body(Evaluator):
         self.found: list[Diagnostic] = []
 
     def run(self, block: tree.Block, scope: Scope) -> None:
-        """Carries on after a bad statement, with the names that it would have defined poisoned."""
-        for statement in block:
-            try:
-                self.execute(statement, scope)
-                continue
-            except OpdslError as failure:
-                self.found += failure.diagnostics
-            except RecursionError:
-                self.found.append(Diagnostic("this statement nests too deeply", statement.span))
-            except AlreadyReported:
-                pass
-            for name in _defined_by(statement):
-                earlier = scope.bindings.get(name)
-                if not (earlier and earlier.declared_as) or earlier.value is UNASSIGNED:
-                    scope.bindings[name] = Binding(POISON)
+        self.run_past_mistakes(block, scope, self.found)
 
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
         if not isinstance(statement, tree.Tensor):
@@ -92,14 +87,3 @@ class _Body(Evaluator):
             raise Mistake(f"the output `{name.text}` already has a value")
         else:
             super().bind(name, value, scope, domain)
-
-
-def _defined_by(statement: tree.Statement) -> list[str]:
-    match statement:
-        case tree.Assign(targets=targets):
-            return [target.text for target in targets]
-        case tree.Tensor(name=name):
-            return [name.text]
-        case tree.If(then=then, otherwise=otherwise):
-            return [name for inner in then + otherwise for name in _defined_by(inner)]
-    return []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import posixpath
 import re
 from collections.abc import Mapping
@@ -14,10 +15,12 @@ from typing import cast
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import BUILTINS
 from opdsl.check.domains import WORDS, declared_domain
-from opdsl.check.evaluator import Evaluator, misplaced
+from opdsl.check.evaluator import Evaluator, Returned, misplaced
 from opdsl.check.scope import Binding, Scope
+from opdsl.check.sources import check_bytes, read_source, source_of
 from opdsl.check.values import Function, Namespace, Value
-from opdsl.errors import Mistake, Source, Span, error
+from opdsl.errors import Diagnostic, Mistake, OpdslError, Source, Span
+from opdsl.limits import MOST_IMPORT_DEPTH, MOST_IMPORTS
 from opdsl.numerics.dtypes import BY_SPELLING
 from opdsl.resources import LIBRARY
 from opdsl.syntax import tree
@@ -66,7 +69,7 @@ def _define_lazily(module: Module) -> None:
             name = tree.Name(Span(source, *head.span(2)), head[2])
             module.scope.declare(name, function, "function")
         else:
-            _define(module, parse_statements(whole))
+            _define(module, parse_statements(whole), Builder(whole))
 
 
 def _parse_function(span: Span) -> tree.Function:
@@ -74,19 +77,27 @@ def _parse_function(span: Span) -> tree.Function:
     return cast(tree.Function, definition)
 
 
-def _define(module: Module, statements: tree.Block) -> None:
+def _define(module: Module, statements: tree.Block, builder: Builder) -> None:
+    found: list[Diagnostic] = []
+    others = []
     for statement in statements:
         if isinstance(statement, tree.Function):
             module.scope.declare(statement.name, _function(statement, module.scope), "function")
-    for statement in statements:
-        evaluator = Evaluator(Builder(statement.span))
-        with evaluator.builder.at(statement.span):
-            if isinstance(statement, tree.Op):
-                module.ops.append(statement)
-            elif isinstance(statement, tree.Assign):
-                evaluator.execute(statement, module.scope)
-            elif not isinstance(statement, tree.Function | tree.Import):
+        elif isinstance(statement, tree.Op):
+            module.ops.append(statement)
+        elif not isinstance(statement, tree.Import):
+            others.append(statement)
+    _TopLevel(builder).run_past_mistakes(tuple(others), module.scope, found)
+    if found:
+        raise OpdslError(*found)
+
+
+class _TopLevel(Evaluator):
+    def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
+        if not isinstance(statement, tree.Assign):
+            with self.builder.at(statement.span):
                 raise misplaced(statement)
+        return super().execute(statement, scope)
 
 
 def _function(definition: tree.Function, scope: Scope) -> Function:
@@ -104,39 +115,35 @@ class Loader:
         self._texts = texts  # an earlier loader's `imported`, to be read in place of files
         self.imported: dict[str, str] = {}  # text, by path from the spec's folder
         self.sources: list[Source] = []
-        self._modules: dict[Path, Module | None] = {}  # None while it is being read
+        self._modules: dict[str, Module | None] = {}  # by real path; None while it is being read
+        self._builder = Builder(Span(Source("", ""), 0, 0))  # one budget for all the files
 
     def load(self, path: Path, source: Source, relative: str = "") -> Module:
-        self._modules[path.resolve()] = None
+        self._modules[real := os.path.realpath(path)] = None
         self.sources.append(source)
         statements = parse_module(source)
         imports = Scope(library())
         for statement in statements:
             if isinstance(statement, tree.Import):
                 self._import(statement, path, relative, imports)
-        module = self._modules[path.resolve()] = Module(source, Scope(imports))
-        _define(module, statements)
+        module = self._modules[real] = Module(source, Scope(imports))
+        _define(module, statements, self._builder)
         return module
 
     def _import(self, statement: tree.Import, importer: Path, relative: str, scope: Scope) -> None:
         at = statement.path.span
-        builder = Builder(at)
-        written = Evaluator(builder).text(statement.path, scope)
-        with builder.at(at):
+        written = Evaluator(self._builder).text(statement.path, scope)
+        with self._builder.at(at):
             if PureWindowsPath(written).anchor or not written.isprintable():
                 raise Mistake("an import is a path from this file's folder", 'as in "common.op"')
             path = importer.parent / written
-            if path.resolve() not in self._modules:
+            if (real := os.path.realpath(path)) not in self._modules:
                 relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
-                if self._texts is None:
-                    source = read_source(path, str(path), at)
-                elif relative in self._texts:
-                    source = Source(relative, self._texts[relative])
-                else:
-                    raise Mistake(f"the text of {relative} was not kept")
+                source = self._read(path, relative, at)
                 self.imported[relative] = self.load(path, source, relative).source.text
-            if (module := self._modules[path.resolve()]) is None:
+            if (module := self._modules[real]) is None:
                 raise Mistake(f"this import is circular: {written} is already being read")
+            self._builder.budget.spend(len(module.scope.bindings))
             if statement.alias:
                 members = {name: binding.value for name, binding in module.exports.items()}
                 scope.declare(statement.alias, Namespace(statement.alias.text, members), "import")
@@ -146,12 +153,17 @@ class Loader:
                     message = f"`{name}` is defined at {earlier.span} and at {binding.span}"
                     raise Mistake(message, f'keep them apart: `import "{written}" as name`')
 
-
-def read_source(path: Path, shown: str, at: Span | None = None) -> Source:
-    try:
-        return Source(shown, path.read_text(encoding="utf-8-sig"))
-    except OSError as failure:
-        raise error(f"cannot read {shown}: {failure.strerror}", at) from None
-    except UnicodeDecodeError as failure:
-        line = failure.object.count(b"\n", 0, failure.start) + 1
-        raise error(f"{shown}:{line}: this is not UTF-8 text", at, "save it as UTF-8") from None
+    def _read(self, path: Path, relative: str, at: Span) -> Source:
+        if len(self.sources) > MOST_IMPORTS:
+            raise Mistake(f"a spec imports {MOST_IMPORTS} files at most")
+        if sum(module is None for module in self._modules.values()) > MOST_IMPORT_DEPTH:
+            raise Mistake(f"imports nest {MOST_IMPORT_DEPTH} deep at most")
+        if self._texts is None:
+            source = read_source(path, str(path), at)
+        elif relative in self._texts:
+            source = source_of(self._texts[relative], relative, at)
+        else:
+            raise Mistake(f"the text of {relative} was not kept")
+        total = sum(len(each.text.encode()) for each in (*self.sources, source))
+        check_bytes(total, source.name, at)
+        return source

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from opdsl.check.budget import check_bits, check_count
 from opdsl.check.builder import Builder, literal_for
 from opdsl.check.values import (
     Ratio,
@@ -28,7 +29,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Compare, Elementwise, require_kind
 from opdsl.ir.primitives.sources import RELATIONS, Relation
 from opdsl.ir.sizes import ONE, Size
-from opdsl.limits import MOST_INTEGER_BITS, MOST_LIST_ITEMS
+from opdsl.limits import MOST_INTEGER_BITS
 from opdsl.numerics.dtypes import F64
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
@@ -71,10 +72,11 @@ def operate(builder: Builder, operation: str, operands: Sequence[Value]) -> Valu
         reals = (builder.tensor(operand, F64) for operand in operands)
         return Real(builder.apply(Elementwise(operation), *reals))
     match operation, *operands:
-        case "+", tuple(left), tuple(right) if len(left) + len(right) <= MOST_LIST_ITEMS:
+        case "+", tuple(left), tuple(right):
             return left + right
-        case "*", tuple(items), int(count) if len(items) * abs(count) <= MOST_LIST_ITEMS:
-            return items * count
+        case "*", tuple(items), int(count):
+            check_count(len(items) * count)
+            return items * count if items and count > 0 else ()
     raise Mistake(f"`{operation}` cannot take {' and '.join(map(describe, operands))}")
 
 
@@ -89,8 +91,7 @@ def _on_numbers(operation: str, numbers: Sequence[Any]) -> Value:
         if operation in _ON_INTEGERS and not (operation == "**" and numbers[1] < 0):
             explodes = operation in ("**", "<<") and numbers[1] > MOST_INTEGER_BITS
             exact = 0 if explodes else _ON_INTEGERS[operation](*numbers)
-            if explodes or exact.bit_length() > MOST_INTEGER_BITS:
-                raise Mistake(f"this number has over {MOST_INTEGER_BITS} bits")
+            check_bits(numbers[1] if explodes else exact.bit_length())
             return exact
     require_kind(operation, F64, OPERATIONS[operation].kinds)
     with np.errstate(all="ignore"):
@@ -115,17 +116,18 @@ def _on_sizes(builder: Builder, operation: str, operands: Sequence[Value]) -> Va
             raise Mistake(f"the divisor {c} is not positive")
         elif c.constant < 0:
             c, d = -c, -d
+    times = builder.budget.times
     match operation:
         case "+":
-            return _ratio(a * d + c * b, b * d)
+            return _ratio(times(a, d) + times(c, b), times(b, d))
         case "-":
-            return _ratio(a * d - c * b, b * d)
+            return _ratio(times(a, d) - times(c, b), times(b, d))
         case "*":
-            return _ratio(a * c, b * d)
+            return _ratio(times(a, c), times(b, d))
         case "/":
-            return _ratio(a * d, b * c)
+            return _ratio(times(a, d), times(b, c))
         case "//":
-            return plain((a * d) // (b * c))
+            return plain(times(a, d) // times(b, c))
         case "negative":
             return _ratio(-a, b)
         case "floor":
@@ -133,7 +135,7 @@ def _on_sizes(builder: Builder, operation: str, operands: Sequence[Value]) -> Va
         case "ceil":
             return plain((a + b - 1) // b)
         case "**" if d == ONE and (power := c.constant) is not None and 0 <= power <= 8:
-            return _ratio(sizes.product([a] * power), sizes.product([b] * power))
+            return _ratio(*(functools.reduce(times, [base] * power, ONE) for base in (a, b)))
         case "%" | "minimum" | "maximum" if b == d == ONE:
             return plain(sizes.apply(operation, a, c))
         case "&" | "|" | "^" | "<<" | ">>" | "invert":
@@ -148,6 +150,7 @@ def _ratio(numerator: Size, denominator: Size) -> Value:
 
 def compare(builder: Builder, relation: str, left: Value, right: Value) -> Value:
     """A bool where the answer is known at compile time, else a bool tensor."""
+    builder.budget.spend(1)
     if isinstance(left, Node) or isinstance(right, Node):
         if relation in ("==", "!=") and (left is None or right is None):
             return relation == "!="

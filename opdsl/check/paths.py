@@ -7,6 +7,7 @@ import re
 
 from opdsl.errors import Mistake
 from opdsl.ir.program import Role
+from opdsl.limits import MOST_FILES
 
 MANIFEST = "manifest.json"
 RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
@@ -53,6 +54,8 @@ class Files:
 
     def claim(self, path: str, owner: str) -> str:
         path = checked_file(path)
+        if len(self._owners) > MOST_FILES:
+            raise Mistake(f"a case has {MOST_FILES} files at most, counting the kernel's results")
         for taken, other in self._owners.items():
             a, b = path.casefold() + "/", taken.casefold() + "/"
             if a.startswith(b) or b.startswith(a):

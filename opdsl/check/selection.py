@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from opdsl.check.cases import DeclaredCase
+from opdsl.check.settings import require_ascii
 from opdsl.check.spec import Spec
 from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion, suggestion_or_list
 from opdsl.ir.program import Case, Setting, spell
@@ -43,7 +44,7 @@ def _check_names(
     settings = dict.fromkeys(name for spec in specs for name in spec.settings.declared)
     cases = [case.name for spec in specs for case in spec.cases.declared]
     found = [
-        Diagnostic(f"-D {name}: not a setting of {owner}", hint=suggestion_or_list(name, settings))
+        Diagnostic(f"-D {name}: not a setting of {owner}", hint=_advice(name, settings))
         for name in changes
         if name not in settings
     ]
@@ -57,6 +58,14 @@ def _check_names(
     ]
     if found:
         raise OpdslError(*found)
+
+
+def _advice(name: str, settings: Iterable[str]) -> str | None:
+    try:
+        require_ascii(name)
+    except Mistake as mistake:
+        return "; ".join(filter(None, (mistake.message, mistake.hint)))
+    return suggestion_or_list(name, settings)
 
 
 def _read(spec: Spec, changes: Mapping[str, object]) -> dict[str, Setting]:

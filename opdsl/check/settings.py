@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import string
 from collections.abc import Mapping
 
+from opdsl.check.budget import Budget, check_bits, check_length, gathering
 from opdsl.check.builder import Builder, literal_for
 from opdsl.check.domains import KINDS, WORDS, Domain, declared_domain, domain_of
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.values import Value, expected, is_integer
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error
+from opdsl.errors import Diagnostic, Mistake, OpdslError, error, stray
 from opdsl.ir.program import Setting
+from opdsl.limits import MOST_SETTINGS
 from opdsl.numerics.dtypes import BY_SPELLING, I64, DType
 from opdsl.records import record
 from opdsl.syntax import tree
@@ -41,14 +44,22 @@ class Declared:
 
     def read(self, text: str) -> Setting:
         """The value that `text` spells after `-D`."""
-        text = text.strip()
-        if self.domain and (text in self.domain.labels or self.domain.kind is str):
-            return text
+        if self.domain and (text.strip() in self.domain.labels or self.domain.kind is str):
+            check_length([text])
+            return text.strip()
+        require_ascii(text := text.strip(string.whitespace))  # or `int` would take wide digits
         value: Value = WORDS.get(text.lower(), BY_SPELLING.get(text.lower(), text))
         for number in (float, lambda digits: int(digits, 0), int):  # the last that fits stands
             with contextlib.suppress(ValueError):
                 value = number(text)
+        if is_integer(value):
+            check_bits(value.bit_length())
         return self.admit(value)
+
+
+def require_ascii(text: str) -> None:
+    if not text.isascii():
+        raise stray(next(character for character in text if not character.isascii()))
 
 
 class Settings:
@@ -61,11 +72,12 @@ class Settings:
         for statement in op.body:
             if isinstance(statement, tree.Settings):
                 for written in statement.settings:
-                    try:
+                    if len(seen.bindings) >= MOST_SETTINGS:
+                        message = f"an op has {MOST_SETTINGS} dims, params and attrs at most"
+                        raise error(message, written.name.span)
+                    with gathering(found):
                         seen.declare(written.name, None, statement.kind)
                         self.declared[written.name.text] = self._declare(statement.kind, written)
-                    except OpdslError as failure:
-                        found += failure.diagnostics
         if found:
             raise OpdslError(*found)
 
@@ -82,7 +94,8 @@ class Settings:
                     f"`{name.text}` needs choices or a default", name.span, "as in `T: f32 | f16`"
                 )
             with self._evaluator.builder.at(written.default.span):
-                domain = domain_of(self._evaluate(written.default, self._param_defaults()))
+                default = self._evaluator.evaluate(written.default, self._param_defaults())
+                domain = domain_of(default)
         return Declared(kind, name, written, domain)
 
     def _param_defaults(self) -> Scope:
@@ -96,12 +109,6 @@ class Settings:
                     value = self._default(setting, scope)
             scope.declare(setting.name, value, setting.kind, setting.domain)
         return scope
-
-    def _evaluate(self, node: tree.Expression, scope: Scope, due: Domain | None = None) -> Value:
-        try:
-            return self._evaluator.evaluate(node, scope, due)
-        except RecursionError:
-            raise error("this default nests too deeply", node.span) from None
 
     def names(self, kind: str) -> tuple[str, ...]:
         return tuple(name for name, setting in self.declared.items() if setting.kind == kind)
@@ -127,6 +134,7 @@ class Settings:
 
     def resolve(self, given: Mapping[str, Setting]) -> dict[str, Setting]:
         """Every setting: as given, or else its default, which may name earlier settings."""
+        self._evaluator.builder.budget = Budget()
         values: dict[str, Setting] = {}
         params, everything = Scope(self._outer), Scope(self._outer)
         for name, setting in self.declared.items():
@@ -148,7 +156,7 @@ class Settings:
     def _default(self, setting: Declared, scope: Scope) -> Setting:
         written, name = setting.written.default, setting.name
         if written is not None:
-            value = self._evaluate(written, scope, setting.domain)
+            value = self._evaluator.evaluate(written, scope, setting.domain)
             with self._evaluator.builder.at(written.span):
                 return setting.admit(value)
         if setting.domain and setting.domain.options:

@@ -11,12 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from opdsl.cache import CODE, digest, remembered
+from opdsl.check.budget import GaveUp, check_elements
 from opdsl.check.cases import Cases
-from opdsl.check.lowering import lower
-from opdsl.check.modules import Loader, read_source
+from opdsl.check.lowering import Lowered, lower
+from opdsl.check.modules import Loader
 from opdsl.check.settings import Settings
+from opdsl.check.sources import read_source, source_of
 from opdsl.errors import (
     Diagnostic,
+    Mistake,
     OpdslError,
     Source,
     Span,
@@ -28,7 +31,8 @@ from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
-from opdsl.ir.program import Case, Program, Setting, spell, spell_settings
+from opdsl.ir.program import Case, Setting, spell, spell_settings
+from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import BY_SPELLING, DType
 from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
@@ -50,7 +54,7 @@ def stock_specs() -> dict[str, Path]:
 def _locate(reference: str) -> tuple[Path, Source]:
     """A path, or a stock spec's name. The bare name wins, so an output folder cannot hide it."""
     if isinstance(reference, SpecText):
-        return Path("<text>"), Source("<text>", reference.replace("\r\n", "\n"))
+        return Path("<text>"), source_of(reference, "<text>")
     stock = stock_specs()
     if reference in stock:
         return stock[reference], read_source(stock[reference], f"{reference}.op")
@@ -70,25 +74,22 @@ class Spec:
     ) -> None:
         path, source = _locate(os.fspath(reference))
         loader = Loader(imports)
-        try:
-            self._module = loader.load(path, source)
-            self.file_name = path.name
-            self.text = self._module.source.text
-            self.imports = loader.imported
-            if not self._module.ops:
-                start = Span(self._module.source, 0, 0)
-                raise error("this file has no op", start, "a spec is `op name { ... }`")
-            self._op, *others = self._module.ops
-            if others:
-                raise error("a file holds one op", others[0].name.span, "share code with `import`")
-            self.name = self._op.name.text
-            self.settings = Settings(self._op, self._module.scope)
-            # NumPy folds the constants, and a program's spans hold the names of its sources.
-            self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
-            self.cases = Cases(self._op, self.settings, self._digest)
-        except RecursionError:
-            raise error(f"{source.name} nests too deeply") from None
-        self._programs: dict[tuple[str, ...], Program | OpdslError] = {}
+        self._module = loader.load(path, source)
+        self.file_name = path.name
+        self.text = self._module.source.text
+        self.imports = loader.imported
+        if not self._module.ops:
+            start = Span(self._module.source, 0, 0)
+            raise error("this file has no op", start, "a spec is `op name { ... }`")
+        self._op, *others = self._module.ops
+        if others:
+            raise error("a file holds one op", others[0].name.span, "share code with `import`")
+        self.name = self._op.name.text
+        self.settings = Settings(self._op, self._module.scope)
+        # NumPy folds the constants, and a program's spans hold the names of its sources.
+        self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
+        self.cases = Cases(self._op, self.settings, self._digest)
+        self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
@@ -103,17 +104,21 @@ class Spec:
         for name, given in named:
             try:
                 values = self.settings.resolve(given)
-                cases.append(case := Case(name, self._program(values), values))
+                lowered = self._lowered(values)
+                cases.append(case := Case(name, lowered.program, values))
                 _check_requirements(case)
+                _check_shapes(case, lowered.shapes)
             except OpdslError as failure:
                 where = [f"in case {name}"] if name else []
                 for diagnostic in failure.diagnostics:
                     found.setdefault(diagnostic.span, diagnostic.noting(*where))
+                if isinstance(failure, GaveUp):
+                    break
         if found:
             raise OpdslError(*found.values())
         return cases
 
-    def _program(self, values: Mapping[str, Setting]) -> Program:
+    def _lowered(self, values: Mapping[str, Setting]) -> Lowered:
         params = {name: values[name] for name in self.settings.names("param")}
         key = tuple(map(spell, params.values()))
         if key not in self._programs:
@@ -125,10 +130,12 @@ class Spec:
                 )
             except OpdslError as failure:
                 notes = [f"with {spell_settings(params)}"] if params else []
-                self._programs[key] = OpdslError(*(d.noting(*notes) for d in failure.diagnostics))
-        if isinstance(program := self._programs[key], OpdslError):
-            raise program
-        return program
+                self._programs[key] = type(failure)(
+                    *(d.noting(*notes) for d in failure.diagnostics)
+                )
+        if isinstance(lowered := self._programs[key], OpdslError):
+            raise lowered.with_traceback(None)  # or it would grow with each case
+        return lowered
 
 
 def _holds(condition: Node, bindings: Bindings) -> bool:
@@ -150,8 +157,19 @@ def _check_requirements(case: Case) -> None:
                 p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
             )
             failure = replace(requirement.site, message="".join(map(str, parts)))
-            tested = settings_in(requirement.condition)
-            values = {name: value for name, value in case.settings.items() if name in tested}
-            raise OpdslError(
-                failure.noting(f"with {spell_settings(values)}") if values else failure
-            )
+            raise _with_settings(failure, case, settings_in(requirement.condition))
+
+
+def _check_shapes(case: Case, shapes: Mapping[Shape, Span]) -> None:
+    bindings = case.bindings
+    for shape, span in shapes.items():
+        try:
+            check_elements(bindings.sizes(shape))
+        except Mistake as mistake:
+            dims = {dim for size in shape for dim in size.dims}
+            raise _with_settings(Diagnostic(mistake.message, span), case, dims) from None
+
+
+def _with_settings(failure: Diagnostic, case: Case, names: set[str]) -> OpdslError:
+    values = {name: value for name, value in case.settings.items() if name in names}
+    return OpdslError(failure.noting(f"with {spell_settings(values)}") if values else failure)

@@ -16,6 +16,7 @@ from opdsl.errors import Mistake
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size
+from opdsl.limits import MOST_STRING_LENGTH
 from opdsl.numerics.dtypes import DType
 from opdsl.records import record
 from opdsl.syntax import tree
@@ -135,7 +136,7 @@ def show(value: Value) -> str:
     """A value as a spec would write it."""
     match value:
         case tuple():
-            return f"[{', '.join(map(show, value))}]"
+            return f"[{', '.join(_shown_items(value))}]"
         case Node():
             return value.name or str(value.type)
         case Function(name) | Builtin(name) | Namespace(name):
@@ -143,6 +144,16 @@ def show(value: Value) -> str:
         case Real() | Text() | dict():
             return "..."
     return spell(value)
+
+
+def _shown_items(items: tuple[Value, ...]) -> Iterator[str]:
+    """As many as a string can hold."""
+    length = 0
+    for item in items:
+        yield (shown := show(item))
+        if (length := length + len(shown) + 2) > MOST_STRING_LENGTH:
+            yield "..."
+            return
 
 
 def describe(value: Value) -> str:

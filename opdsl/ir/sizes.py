@@ -31,6 +31,11 @@ class Opaque:
         return _FUNCTIONS[self.function](self.left.evaluate(dims), self.right.evaluate(dims))
 
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
+        """Kept, since every sum and product sorts by it."""
         if self.function.isalpha():
             return f"{self.function}({self.left}, {self.right})"
         return f"({self.left.grouped()} {self.function} {self.right.grouped()})"
@@ -72,6 +77,21 @@ class Size:
         factors = [factor for factors, _ in self.terms for factor in factors]
         found = [{f} if isinstance(f, str) else f.left.dims | f.right.dims for f in factors]
         return set().union(*found)
+
+    @functools.cached_property
+    def symbols(self) -> int:
+        """How many dims and numbers it is written with. A number counts once for each 63 bits."""
+        return sum(
+            (0 if factors and abs(n) == 1 else -(-n.bit_length() // 63))
+            + sum(1 if isinstance(f, str) else f.left.symbols + f.right.symbols for f in factors)
+            for factors, n in self.terms
+        )
+
+    @functools.cached_property
+    def depth(self) -> int:
+        """How deeply its opaque functions nest."""
+        inner = (f for factors, _ in self.terms for f in factors if isinstance(f, Opaque))
+        return max((1 + max(f.left.depth, f.right.depth) for f in inner), default=0)
 
     def __add__(self, other: Size | int) -> Size:
         return _sum(self.terms + Size.of(other).terms)
@@ -187,6 +207,7 @@ def _never_negative(size: Size) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=4096)  # or a proof would take twice as long for each level of `//`
 def _factor_never_negative(factor: Factor) -> bool:
     if isinstance(factor, str):
         return True

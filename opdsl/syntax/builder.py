@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -177,7 +178,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
             if token.lower().startswith(("0x", "0b")):
                 value = int(token, 0)
             else:
-                value = int(token) if token.replace("_", "").isdigit() else float(token)
+                value = float(token)
+                if token.replace("_", "").isdigit() and math.isfinite(value):
+                    value = int(token)
         except ValueError:
             raise error(f"`{token}` is not a number", self._span(meta)) from None
         if value > sys.float_info.max:

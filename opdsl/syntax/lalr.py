@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +13,8 @@ from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
 
 from opdsl.cache import remembered
-from opdsl.errors import Diagnostic, OpdslError, Span
+from opdsl.errors import Diagnostic, OpdslError, Span, error
+from opdsl.limits import MOST_NESTING
 from opdsl.syntax import mistakes, tree
 from opdsl.syntax.builder import TreeBuilder
 from opdsl.syntax.lines import END, statement_tokens
@@ -39,15 +41,20 @@ def _parse_hole(span: Span) -> tree.Expression:
 
 
 def parse(span: Span, rule: str) -> Any:
+    lexer = _lark().parse_interactive(span.text, rule).lexer_thread  # `Lark.lex` builds one anew
     try:
-        tokens = statement_tokens(list(_lark().lex(span.text)))
+        tokens = statement_tokens(list(lexer.lex(None)))
     except UnexpectedCharacters as failure:
         at = span.start + (failure.pos_in_stream or 0)
         raise OpdslError(mistakes.bad_character(Span(span.source, at, at + 1))) from None
     try:
-        return TreeBuilder(span, _parse_hole).transform(_parse_tree(span, rule, tokens))
+        parsed = TreeBuilder(span, _parse_hole).transform(_parse_tree(span, rule, tokens))
     except VisitError as failure:
         raise failure.orig_exc from None
+    for too_deep, *_ in itertools.islice(tree.levels(parsed), MOST_NESTING, None):
+        hint = "each operator of a chain is a level; give parts of it names"
+        raise error(f"this nests more than {MOST_NESTING} levels deep", too_deep.span, hint)
+    return parsed
 
 
 def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:

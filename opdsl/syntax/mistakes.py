@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import itertools
-import unicodedata
+import re
 from collections.abc import Sequence
 
 from lark import Lark, Token
 
-from opdsl.errors import Diagnostic, Span, suggestion
+from opdsl.errors import Diagnostic, Span, stray, suggestion
 from opdsl.syntax.lines import END, STATEMENT_WORDS
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DESCRIPTIONS = {END: "the end of the line", "NUMBER": "a number", "STRING": "a string"}
 # After a whole expression any operator may follow, and listing them all helps nobody.
 _PUNCTUATION = ("=", ":", ",", "(", ")", "[", "]", "{", "}")
-_LOOKALIKES = dict.fromkeys("\u201c\u201d\u2018\u2019", '"') | dict.fromkeys("\u2013\u2212", "-")
+_WRONG_CLOSING_QUOTE = re.compile(r".*?([\u201c\u201d\u2018\u2019\uff02\uff07])")
+_CHARACTER_HINTS = {
+    "!": "negation is `not`",
+    "\0": "the file may be UTF-16; save it as UTF-8",
+    "\ufeff": "it is a byte-order mark, which only the start of a file may have",
+}
 _NO_LOOPS = "there are no loops; operate on whole tensors"
 _FOREIGN_WORDS = {
     "def": "a function starts with `fn`",
@@ -37,18 +42,15 @@ _FORMS = {
 def bad_character(span: Span) -> Diagnostic:
     character = span.text
     if character in "\"'":
-        return Diagnostic("this string is not closed on its line", span)
-    name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
-    plain = _LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
-    hint: str | None
-    if plain != character and plain.isascii():
-        hint = "type a plain space" if plain == " " else f"type the ASCII `{plain}`"
-    elif character.isalpha():
+        if not (closing := _WRONG_CLOSING_QUOTE.match(span.source.text, span.end)):
+            return Diagnostic("this string is not closed on its line", span)
+        at = Span(span.source, *closing.span(1))
+        return Diagnostic(stray(at.text).message, at, f"close the string with `{character}`")
+    mistake = stray(character)
+    hint = mistake.hint or _CHARACTER_HINTS.get(character)
+    if not hint and character.isalpha():
         hint = "names use ASCII letters, digits and `_`; other text goes in comments and strings"
-    else:
-        hint = "negation is `not`" if character == "!" else None
-    shown = f"`{character}` ({name})" if character.isprintable() else name
-    return Diagnostic(f"unexpected character {shown}", span, hint)
+    return Diagnostic(mistake.message, span, hint)
 
 
 def bad_token(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from opdsl.errors import Span
 from opdsl.records import record
 
@@ -204,3 +206,24 @@ class Cases(Statement):
     first_index: Number | None
     tables: tuple[Table, ...]
     skips: tuple[Expression, ...]
+
+
+def levels(root: object) -> Iterator[list[Expression | Statement]]:
+    """The outermost statements and expressions in `root`, then those in them, and so on."""
+    level = list(_outermost([root]))
+    while level:
+        yield level
+        inner = (part for node in level for part in _outermost(vars(node).values()))
+        level = list({id(part): part for part in inner}.values())  # `a < b < c` has `b` twice
+
+
+def _outermost(parts: Iterable[object]) -> Iterator[Expression | Statement]:
+    for part in parts:
+        if isinstance(part, (Expression, Statement)):
+            yield part
+        elif isinstance(part, tuple):
+            yield from _outermost(part)
+        elif isinstance(part, dict):
+            yield from _outermost(part.values())
+        elif isinstance(part, (Hole, Argument, Setting, Clause, Table)):
+            yield from _outermost(vars(part).values())

@@ -99,7 +99,9 @@ def test_carets_allow_for_tabs_and_wide_characters(load):
 
 @pytest.mark.parametrize("start", ["z =", "dim N =", "param p =", "cases 'c' { M = 1 }; z ="])
 def test_deep_nesting_is_a_mistake_like_any_other(load, start):
-    assert "nests too deeply" in str(mistakes_in(load, FRAME.format(start + " 1 +" * 1200 + " 1")))
+    message = str(mistakes_in(load, FRAME.format(start + " 1 +" * 1200 + " 1")))
+    assert "nests more than 128 levels deep" in message
+    assert len(message) < 700  # the line is cut short
 
 
 TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|[^\w\s]')

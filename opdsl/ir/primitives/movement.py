@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -339,5 +340,10 @@ class Concat(Primitive):
         return np.concatenate(operands, self.axis)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
-        start = sum((earlier.shape[self.axis] for earlier in node.operands[:operand]), ZERO)
+        start = _starts(node, self.axis)[operand]
         return [Along(a, -start if a == self.axis else ZERO) for a in range(node.type.rank)]
+
+
+@functools.lru_cache(maxsize=64)  # each part asks, for each block
+def _starts(joined: Node, axis: int) -> list[Size]:
+    return list(itertools.accumulate((part.shape[axis] for part in joined.operands), initial=ZERO))

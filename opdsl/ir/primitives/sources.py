@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,6 +29,8 @@ RELATIONS = {
 
 def _as_f64(number: int | float, dtype: DType) -> float:
     """A long integer is rounded to odd, so that a second rounding to `dtype` is right."""
+    if abs(number) > sys.float_info.max:  # a product of many dims
+        return math.inf if number > 0 else -math.inf
     if isinstance(number, float) or dtype is F64:
         return float(number)
     excess = max(0, number.bit_length() - 53)

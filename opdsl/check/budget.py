@@ -1,0 +1,145 @@
+"""Holds the checker's work, and the values that it makes, to `limits`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from opdsl import limits
+from opdsl.check.values import Ratio, Value
+from opdsl.errors import Diagnostic, Mistake, OpdslError
+from opdsl.ir.sizes import Shape, Size
+
+_ITEMS_A_STEP = 8
+_MOST_MISTAKES = 20
+MEASURED = frozenset({int, tuple, dict, Size, Ratio})  # the kinds of value that can grow
+
+
+class Spent(Mistake):
+    """The budget has run out."""
+
+
+class GaveUp(OpdslError):
+    """Nothing carries on after these mistakes, since each further one would take as long."""
+
+
+@contextmanager
+def gathering(found: list[Diagnostic]) -> Iterator[None]:
+    """Adds the mistakes inside to `found`, so that the caller can look for more."""
+    try:
+        yield
+    except OpdslError as failure:
+        if isinstance(failure, GaveUp) or len(found) + 1 >= _MOST_MISTAKES:
+            raise GaveUp(*dict.fromkeys([*found, *failure.diagnostics])) from None
+        found += failure.diagnostics
+
+
+class Budget:
+    """For the top level of a spec, for the settings of one case, or for one program."""
+
+    def __init__(self) -> None:
+        self.nesting = 0
+        self._steps = 0
+        self._operations = 0
+
+    def enter(self) -> None:
+        """A step into a statement or an expression. The caller lowers `nesting` on its way out."""
+        self.nesting += 1
+        if self.nesting > limits.MOST_NESTING:
+            message = f"this nests more than {limits.MOST_NESTING} levels deep"
+            raise Mistake(message, "the levels of the functions that are being called add up")
+        self.spend(1)
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > limits.MOST_STEPS:
+            raise Spent(
+                f"checking this takes more than {limits.MOST_STEPS:,} steps",
+                "each call checks its function anew; name a result that is needed twice",
+            )
+
+    def operate(self, operands: int) -> None:
+        self._operations += max(1, operands - 2)  # a join counts its parts
+        if self._operations > limits.MOST_OPERATIONS:
+            raise Spent(f"an op has {limits.MOST_OPERATIONS:,} operations at most")
+
+    def measure(self, value: Value) -> None:
+        """Refuses a value that is too large, and charges for the work that it will cause."""
+        if isinstance(value, int):
+            check_bits(value.bit_length())
+        elif isinstance(value, tuple | dict):
+            self._measure_items(value)
+        elif isinstance(value, Size):
+            self._measure_size(value)
+        elif isinstance(value, Ratio):
+            self._measure_size(value.numerator)
+            self._measure_size(value.denominator)
+
+    def _measure_items(self, value: Value) -> None:
+        level, count = [value], 0
+        for _ in range(limits.MOST_AXES + 1):
+            opened = [item for item in level if isinstance(item, (tuple, dict))]
+            if not opened:
+                return self.spend(count // _ITEMS_A_STEP)
+            count += sum(map(len, opened))
+            check_count(count)
+            level = [i for each in opened for i in (each.values() if type(each) is dict else each)]
+            self.spend(sum(size.symbols for size in level if type(size) is Size))
+        raise Mistake(f"lists and maps nest {limits.MOST_AXES} deep at most")
+
+    def _measure_size(self, size: Size) -> None:
+        if size.symbols > limits.MOST_SIZE_SYMBOLS:
+            raise _long_size("this size")
+        if size.depth > limits.MOST_SIZE_DEPTH:
+            functions = "`//`, `%`, `minimum` and `maximum`"
+            raise Mistake(f"in a size, {functions} nest {limits.MOST_SIZE_DEPTH} deep at most")
+        self.spend(size.symbols)
+
+    def times(self, left: Size, right: Size) -> Size:
+        self.spend(len(left.terms) * right.symbols + len(right.terms) * left.symbols)
+        self._measure_size(product := left * right)
+        return product
+
+    def measure_shape(self, shape: Shape) -> None:
+        """Every later stage multiplies shapes out."""
+        if len(shape) > limits.MOST_AXES:
+            raise Mistake(f"a tensor has {limits.MOST_AXES} axes at most, not {len(shape)}")
+        for size in shape:
+            self._measure_size(size)
+        terms = math.prod(len(size.terms) or 1 for size in shape)
+        if terms > limits.MOST_SIZE_SYMBOLS:
+            raise _long_size("this tensor's number of elements")
+        self.spend(terms)
+        check_elements([size.constant or 1 for size in shape])
+
+
+def _long_size(what: str) -> Mistake:
+    return Mistake(
+        f"multiplied out, {what} has more than {limits.MOST_SIZE_SYMBOLS} dims and numbers",
+        "make a part of it a dim of its own, as in `dim P = M + 2 * pad`",
+    )
+
+
+def check_bits(bits: int) -> None:
+    if bits > limits.MOST_INTEGER_BITS:
+        raise Mistake(f"this number has over {limits.MOST_INTEGER_BITS} bits")
+
+
+def check_count(items: int) -> None:
+    if items > limits.MOST_LIST_ITEMS:
+        raise Mistake(f"a list has {limits.MOST_LIST_ITEMS:,} items at most, with those inside it")
+
+
+def check_length(parts: Iterable[str | Size]) -> None:
+    length = 0
+    for part in parts:
+        length += len(str(part))
+        if length > limits.MOST_STRING_LENGTH:
+            raise Mistake(f"a string has {limits.MOST_STRING_LENGTH:,} characters at most")
+
+
+def check_elements(sizes: Sequence[int]) -> None:
+    """NumPy refuses even an empty array if its other axes are too long."""
+    if math.prod(size or 1 for size in sizes) > limits.MOST_ELEMENTS:
+        raise Mistake(f"a tensor has 2^{limits.MOST_ELEMENTS.bit_length()} - 1 elements at most")

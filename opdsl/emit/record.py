@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import json
+import os
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opdsl.check.paths import checked_file
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error, reporting_os_errors
+from opdsl.errors import Diagnostic, OpdslError, error, reporting_os_errors
+from opdsl.json_files import check_version, read_json
 from opdsl.staging import check_room, staged
 
 RECORD = ".opdsl-emit.json"
 FORMAT = "opdsl-project"
 FORMAT_VERSION = 1
+
+# No record can hand emit a file of another kind, or in another place.
+_PROJECT_FILE = re.compile(r"CMakeLists\.txt|(op_kernel/|op_host/)?\w+\.(h|cpp|asc)", re.ASCII)
+_DIGEST = re.compile("[0-9a-f]{64}")
+_MENDING = "delete it; files that differ from what emit writes then count as edited"
 
 
 @dataclass(frozen=True)
@@ -26,36 +34,68 @@ class Update:
 def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
     """An edited file stays while its generated text is the same. Otherwise it takes `force`."""
     check_room(folder, [*texts, RECORD])
-    recorded = _read_record(folder / RECORD)
-    fresh = {name: digest_of(text) for name, text in texts.items()}
-    found = _digests(folder, {**recorded, **fresh})
-    edited = [n for n, digest in found.items() if digest not in (recorded.get(n), fresh.get(n))]
-    conflicts = [name for name in edited if name in fresh and fresh[name] != recorded.get(name)]
-    if conflicts and not force:
-        raise OpdslError(*(_conflict(folder / name, name in recorded) for name in conflicts))
-
-    kept = tuple(name for name in edited if name not in conflicts)
-    written = tuple(name for name in fresh if name not in kept and found.get(name) != fresh[name])
-    outdated = [
-        name
-        for name in found
-        if name not in fresh
-        and name not in kept
-        and (folder / name).resolve().is_relative_to(folder.resolve())
-    ]
-    files = {name: recorded[name] for name in kept} | fresh
-    record = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
     with staged(folder) as staging:
+        recorded = recorded_files(folder)
+        fresh = {name: digest_of(text) for name, text in texts.items()}
+        found = _digests(folder, recorded | fresh)
+        kept = _kept(folder, found, recorded, fresh, force)
+        written = tuple(n for n in fresh if n not in kept and found.get(n) != fresh[n])
+        outdated = [
+            name
+            for name in found
+            if name not in kept
+            and found[name] != fresh.get(name)
+            and (folder / name).parent.resolve().is_relative_to(folder.resolve())
+        ]
+        files = {name: recorded[name] for name in kept} | fresh
+        record = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
+        # The old files go, then the record changes, then the new files come. Wherever a kill
+        # stops that, the record is true of each file that is there, and the rest are only missing.
+        staging.path_for(RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
         for name in written:
             staging.path_for(name).write_bytes(texts[name].encode())
-        staging.path_for(RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
         staging.commit(removing=outdated)
     return Update(written, kept)
 
 
+def _kept(
+    folder: Path,
+    found: Mapping[str, str],
+    recorded: Mapping[str, str],
+    fresh: Mapping[str, str],
+    force: bool,
+) -> tuple[str, ...]:
+    """The edited files that stay. Names that differ only in case are one file on some disks."""
+    generated = {(name.lower(), digest) for name, digest in (*recorded.items(), *fresh.items())}
+    edited = [name for name, digest in found.items() if (name.lower(), digest) not in generated]
+    changed = {name.lower() for name in fresh if fresh[name] != recorded.get(name)}
+    conflicts = [name for name in edited if name.lower() in changed]
+    if conflicts and not force:
+        raise OpdslError(*(_conflict(folder / name, name in recorded) for name in conflicts))
+    return tuple(name for name in edited if name not in conflicts)
+
+
 def recorded_files(folder: Path) -> dict[str, str]:
     """The digest of each file as it was generated."""
-    return _read_record(folder / RECORD)
+    path = folder / RECORD
+    if not os.path.lexists(path):
+        return {}
+    try:
+        record = read_json(path)
+    except OpdslError as failure:
+        raise OpdslError(*(replace(each, hint=_MENDING) for each in failure.diagnostics)) from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise error(f'{path} is damaged: its "format" is not "{FORMAT}"', hint=_MENDING)
+    check_version(record, FORMAT_VERSION, path)
+    files = record.get("files")
+    if not isinstance(files, dict):
+        raise error(f'{path} is damaged: its "files" is no object', hint=_MENDING)
+    for name, digest in files.items():
+        if not _PROJECT_FILE.fullmatch(name):
+            raise error(f"{path} is damaged: {name!r:.100} is no file of a project", hint=_MENDING)
+        if not isinstance(digest, str) or not _DIGEST.fullmatch(digest):
+            raise error(f"{path} is damaged: it has no SHA-256 for {name}", hint=_MENDING)
+    return files
 
 
 def digest_of(text: str) -> str:
@@ -70,32 +110,21 @@ def edited_files(folder: Path) -> tuple[str, ...]:
 
 
 def _digests(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """Of those of the files that exist."""
+    """Of those that exist. What is no file, such as a broken link, matches no digest."""
     with reporting_os_errors(f"read {folder}"):
-        return {n: _digest((folder / n).read_bytes()) for n in names if (folder / n).is_file()}
+        return {
+            name: _digest((folder / name).read_bytes()) if (folder / name).is_file() else ""
+            for name in names
+            if os.path.lexists(folder / name)
+        }
 
 
 def _digest(data: bytes) -> str:
-    """A checkout that turns line ends into CRLF has edited nothing."""
-    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+    """An editor or a checkout that adds a BOM, or turns line ends into CRLF, has edited nothing."""
+    return hashlib.sha256(data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")).hexdigest()
 
 
 def _conflict(path: Path, is_ours: bool) -> Diagnostic:
     state = "has been edited, and its generated text has changed" if is_ours else "is in the way"
     hint = "emit into another folder and merge, or pass --force to overwrite it"
     return Diagnostic(f"{path} {state}", hint=hint)
-
-
-def _read_record(path: Path) -> dict[str, str]:
-    with reporting_os_errors(f"read {path}"):
-        if not path.exists():
-            return {}
-        data = path.read_bytes()
-    try:
-        record = json.loads(data)
-        if record["format_version"] > FORMAT_VERSION:
-            raise error(f"{path} was written by a newer opdsl", hint="upgrade opdsl")
-        return {checked_file(name): digest for name, digest in record["files"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Mistake):
-        hint = "delete it; files that differ from what emit writes then count as edited"
-        raise error(f"{path} is damaged", hint=hint) from None

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from opdsl.emit import cpp
+from opdsl.errors import Span
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, Phrase, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
-from opdsl.numerics.dtypes import BOOL, F32, F64, DType
+from opdsl.numerics.dtypes import BOOL, F32, F64, U64, DType
+
+MOST_ITEMS = 2**46  # of a dim or a tensor; `kMostItems` on the host
+MOST_PRODUCT = 2**54  # of any other product of dims
 
 _LOGIC = {"&": "({} && {})", "|": "({} || {})", "^": "({} != {})", "invert": "!{}"}
 _FLOAT_ARITHMETIC = {
@@ -28,12 +33,45 @@ _INTEGER_ARITHMETIC = {
     "%": "FloorMod({}, {})",
     "negative": "(-uint64_t({}))",
 }
+_U64_ARITHMETIC = {
+    "//": "({1} == 0 ? 0 : {0} / {1})",
+    "%": "({1} == 0 ? 0 : {0} % {1})",
+}
 
 
 @dataclass(frozen=True)
 class Check:
     condition: str | None  # None where plain C++ would not compute what the spec does
     message: Phrase
+
+
+@dataclass(frozen=True)
+class Bound(Check):
+    """A limit on a product of sizes, which `emit` can test on its cases too."""
+
+    factors: tuple[Size, ...]
+    most: int
+    hint: str | None = None
+    span: Span | None = None
+
+    def holds(self, dims: Mapping[str, int]) -> bool:
+        total = 1
+        for factor in self.factors:
+            with suppress(ZeroDivisionError):  # which gives 0 on the host
+                total *= max(1, abs(factor.evaluate(dims)))
+        return total <= self.most
+
+
+def bound(factors: Sequence[Size], most: int, message: Phrase, hint: str | None = None) -> Bound:
+    limit = f"1LL << {most.bit_length() - 1}" if most.bit_count() == 1 else most
+    condition = f"IsProductAtMost({limit}, {{{', '.join(map(cpp.size, factors))}}})"
+    return Bound(condition, message, tuple(factors), most, hint)
+
+
+def sizes_in(checks: Iterable[Check]) -> Iterator[Size]:
+    for check in checks:
+        yield from (part for part in check.message if isinstance(part, Size))
+        yield from check.factors if isinstance(check, Bound) else ()
 
 
 def spec_checks(program: Program, attr_fields: Mapping[str, str]) -> list[Check]:
@@ -73,6 +111,8 @@ def _operation(node: Node, operands: list[str], attr_fields: Mapping[str, str]) 
             return _LOGIC[symbol].format(*operands)
         case Elementwise(symbol) if dtype in (F32, F64) and symbol in _FLOAT_ARITHMETIC:
             return _FLOAT_ARITHMETIC[symbol].format(*operands)
+        case Elementwise(symbol) if dtype is U64 and symbol in _U64_ARITHMETIC:
+            return _U64_ARITHMETIC[symbol].format(*operands)
         case Elementwise(symbol) if (
             dtype.is_integer and dtype.bits >= 8 and symbol in _INTEGER_ARITHMETIC
         ):

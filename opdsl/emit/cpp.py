@@ -1,10 +1,15 @@
-"""How things are spelt in C++. Whatever a user wrote stays text."""
+"""How things are spelt in C++. Whatever a user wrote stays text.
+
+No name from a spec stands alone in emitted code. It gets a prefix or suffix for its role, as in
+`dim_M` and `xLocal`, and so cannot be a keyword or a macro. Other text goes through `string`,
+`comment` or `identifier`.
+"""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from opdsl.emit.targets import Arch
 from opdsl.ir.nodes import Phrase
@@ -31,7 +36,8 @@ def grouped(value: Size) -> str:
 
 
 def string(text: str) -> str:
-    plain = re.sub(rb'[^ -~]|[\\"?]', lambda match: b"\\%03o" % match[0][0], text.encode())
+    data = text.encode(errors="backslashreplace")  # an argument need not be UTF-8
+    plain = re.sub(rb'[^ -~]|[\\"?]', lambda match: b"\\%03o" % match[0][0], data)
     return f'"{plain.decode()}"'
 
 
@@ -44,8 +50,9 @@ def phrase(parts: Phrase) -> str:
 
 
 def comment(text: object) -> str:
-    """Text for the rest of a `//` line, which a backslash would extend to the next."""
-    return "".join(c if c.isprintable() and c != "\\" else "?" for c in str(text))
+    """Text for the rest of a `//` line, which a backslash or its trigraph would extend."""
+    plain = "".join(c if c.isprintable() and c != "\\" else "?" for c in str(text))
+    return re.sub(r"\?(?=\?)", "? ", plain)
 
 
 def element(dtype: DType, arch: Arch) -> str:
@@ -66,9 +73,12 @@ def identifier(text: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
 
 
-def distinct(names: Sequence[str], fold: Callable[[str], str] = str) -> list[str]:
-    """`names`, numbered where they repeat. A numbered name is never one of the others."""
-    taken, seen, result = set(map(fold, names)), set(), []
+def distinct(
+    names: Sequence[str], fold: Callable[[str], str] = str, beside: Iterable[str] = ()
+) -> list[str]:
+    """`names`, numbered where they repeat, or are among those that they stand `beside`."""
+    seen, result = set(map(fold, beside)), []
+    taken = seen | set(map(fold, names))
     for name in names:
         numbered = (f"{name}_{number}" for number in itertools.count(2))
         unique = next(n for n in numbered if fold(n) not in taken) if fold(name) in seen else name

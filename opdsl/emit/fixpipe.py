@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opdsl.emit import cpp
@@ -50,13 +51,15 @@ class FixpipeStep:
     notes: tuple[str, ...]
 
 
-def fixpipe_steps(program: Program, arch: Arch) -> tuple[FixpipeStep, ...]:
+def fixpipe_steps(program: Program, arch: Arch, beside: Iterable[str]) -> tuple[FixpipeStep, ...]:
+    """Their functions stand `beside` other names."""
     calls = [
         (node, node.primitive.composite)
         for node in walk(port.value for port in program.ports_of(Role.OUTPUT))
         if isinstance(node.primitive, Call) and node.primitive.composite.function == "fixpipe"
     ]
-    names = cpp.distinct([node.name or "result" for node, _ in calls])
+    taken = [name.removesuffix("Fixpipe") for name in beside]
+    names = cpp.distinct([node.name or "result" for node, _ in calls], beside=taken)
     return tuple(_step(name, *each, arch) for name, each in zip(names, calls, strict=True))
 
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from opdsl.emit.checks import Check
+from opdsl.ir.nodes import Primitive
+from opdsl.ir.primitives.indexing import Gather
+from opdsl.ir.sizes import Size
+
+SKELETON_HINT = "select smaller cases, or pass --tier skeleton"
 
 
 class Unsupported(Exception):
@@ -15,6 +21,13 @@ class Unsupported(Exception):
 
 class NoMatch(Unsupported):
     """The program is nothing like what the tier is for, so there is nothing to tell."""
+
+
+def step_name(primitive: Primitive) -> str:
+    """For a reason, in the user's words: a gather may be written `x[i]`, or be part of a `sort`."""
+    if isinstance(primitive, Gather) and primitive.site.span:
+        return textwrap.shorten(primitive.site.span.text, 60, placeholder=" ...")
+    return {"pad": "padded"}.get(primitive.name, primitive.name)
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,7 @@ class Kernel:
     tier: ClassVar[str]
     reason: str
     checks: tuple[Check, ...] = ()  # on top of the spec's own
+    sizes: tuple[Size, ...] = ()  # that its code works out, beyond the shapes of the tensors
     fields: tuple[Field, ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)  # templates, by path in the project
     field_includes: tuple[str, ...] = ()  # the headers that declare the types of `fields`

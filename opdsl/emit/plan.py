@@ -5,20 +5,23 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
-from opdsl.emit.checks import Check, spec_checks
+from opdsl.emit.checks import Bound, Check, spec_checks
 from opdsl.emit.kernel import Field, Kernel
+from opdsl.emit.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.emit.targets import Target
 from opdsl.emit.tiers import plan_kernel
 from opdsl.errors import error
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
-from opdsl.ir.sizes import ONE, Size, ceil_div, product
+from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
 
 _LONGEST_NAME = 80
+_LONGEST_STEM = 120  # the vendor's build adds a hash and more to make its own file names
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Variant:
     program: Program
     arguments: tuple[Argument, ...]
     attr_fields: Mapping[str, str]
+    bounds: tuple[Bound, ...]  # which make it safe to work out any other size
     checks: tuple[Check, ...]
     kernel: Kernel
 
@@ -118,14 +122,22 @@ class Plan:
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
-    names = cpp.distinct([_variant_name(program.params) for program in programs], str.lower)
+    stem = Plan(op, target, ()).stem
+    if len(stem) > _LONGEST_STEM:
+        most = _LONGEST_STEM - len(stem) + len(op)
+        raise error(f"the op's name has {len(op)} characters, and its files' names allow {most}")
+    wanted = [_variant_name(program.params) for program in programs]
+    names = cpp.distinct(wanted, str.lower, beside=[f"{stem}_tiles", f"{stem}_tiling"])
+    fields = _attr_fields(programs)
     variants = []
     for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
         kernel = plan_kernel(program, target)
-        attr_fields = {attr: _attr_field(attr, program, programs) for attr in program.attrs}
-        checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *kernel.checks]))
+        attr_fields = {attr: fields[attr, cpp.scalar(t)] for attr, t in program.attrs.items()}
+        bounds = size_bounds(program, kernel)
+        own = [check for check in kernel.checks if not is_implied(check, bounds)]
+        checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
         arguments = _arguments(program, kernel)
-        variants.append(Variant(name, key, program, arguments, attr_fields, checks, kernel))
+        variants.append(Variant(name, key, program, arguments, attr_fields, bounds, checks, kernel))
     if unused := target.options.given.difference(*(each.kernel.options for each in variants)):
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
@@ -141,27 +153,31 @@ def _variant_name(params: Mapping[str, Setting]) -> str:
             return name if value else ""
         if isinstance(value, int | float):
             return f"{name}_{value}".replace("-", "m")
+        if isinstance(value, str) and not re.fullmatch(r"\w+", value, re.ASCII):
+            return f"{value}_{_digest(value)}"  # what tells it from the others may be left out
         return f"no_{name}" if value is None else spell(value)
 
     name = cpp.identifier("_".join(word(*param) for param in params.items())) or "default"
     if len(name) > _LONGEST_NAME:
-        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-        name = f"{name[:_LONGEST_NAME].rstrip('_')}_{digest}"
+        name = f"{name[:_LONGEST_NAME].rstrip('_')}_{_digest(name)}"
     return f"variant_{name}"
 
 
-def _attr_field(attr: str, program: Program, programs: Sequence[Program]) -> str:
-    """An attr whose type follows a param gets a field for each type."""
-    types = {cpp.scalar(each.attrs[attr]) for each in programs}
-    suffix = f"_{cpp.scalar(program.attrs[attr])}" if len(types) > 1 else ""
-    return f"attr_{attr}{suffix}"
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+
+
+def _attr_fields(programs: Sequence[Program]) -> dict[tuple[str, str], str]:
+    """By attr and C++ type. An attr whose type follows a param gets a field for each type."""
+    typed = dict.fromkeys((a, cpp.scalar(t)) for each in programs for a, t in each.attrs.items())
+    types = Counter(attr for attr, _ in typed)
+    names = [f"attr_{attr}" + f"_{kind}" * (types[attr] > 1) for attr, kind in typed]
+    return dict(zip(typed, cpp.distinct(names), strict=True))
 
 
 def _arguments(program: Program, kernel: Kernel) -> tuple[Argument, ...]:
     arguments: dict[str, Argument] = {}
     for port in program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT):
-        *rows, length = port.storage.stored.shape or (ONE,)
-        size = product(rows) * ceil_div(length * port.storage.stored.dtype.bits, 8)
         updated = arguments[port.updates] if port.updates and port.name in kernel.in_place else None
-        arguments[port.name] = Argument(port, size, updated)
+        arguments[port.name] = Argument(port, stored_bytes(port), updated)
     return tuple(arguments.values())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opdsl.emit import record
 from opdsl.emit.plan import plan_project
+from opdsl.emit.ranges import check_case
 from opdsl.emit.render import render
 from opdsl.emit.targets import Target
 from opdsl.emit.typecheck import Toolkit
@@ -23,6 +24,9 @@ def emit_project(
     toolkit: Toolkit | None = None,
 ) -> EmittedProject:
     plan = plan_project(op, variants_of(cases), target)
+    checks = {v.program: (*v.bounds, *v.checks) for v in plan.variants}
+    for case in cases:
+        check_case(case, checks[case.program])
     update = record.update(out, render(plan), force)
     variants = tuple(
         EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants

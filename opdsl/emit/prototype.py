@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import keyword
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdsl.emit import cpp
 from opdsl.emit.plan import Argument, Plan, Variant
+from opdsl.emit.registered_names import RegisteredNames
 from opdsl.errors import error
 from opdsl.ir.program import Setting, spell
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import I64, DType
 
 _GE_NAMES = {
     **{"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16", "hif8": "HIFLOAT8"},
@@ -18,14 +18,6 @@ _GE_NAMES = {
     **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
     "u4": "INT4",  # the registry has no unsigned type of this width
 }
-
-_RESERVED = """
-    alignas alignof asm auto bool case catch char const constexpr decltype default delete do double
-    enum explicit export extern false float friend goto inline int long mutable namespace new
-    noexcept nullptr operator private protected public register short signed sizeof static struct
-    switch template this throw true typedef typeid typename union unsigned using virtual void
-    volatile xor executor workspace tiling stream
-""".split()  # noqa: SIM905
 
 
 def ge_dtype(dtype: DType) -> str:
@@ -80,22 +72,31 @@ class Prototype:
 def prototype_of(plan: Plan) -> Prototype:
     variants = plan.variants
     inputs, outputs = (_operands(variants, are_outputs) for are_outputs in (False, True))
-    kinds = {"bool": "Bool", "float": "Float", "double": "Float"}
-    wanted = [
-        *((name, _kind(values), name) for name, values in _open_params(variants).items()),
-        *((d, "Int", d) for d in plan.dims if not all(d in _shown_dims(v) for v in variants)),
-        *((f.removeprefix("attr_"), kinds.get(t, "Int"), f) for f, t in plan.attr_types.items()),
-    ]
-    attrs = [Attr(_unreserved(name), kind, source) for name, kind, source in wanted]
     if both := {operand.name for operand in inputs} & {operand.name for operand in outputs}:
         message = f"`{min(both)}` is an input in one variant and an output in another"
         raise error(message, hint="a registered operator has one signature; rename one of them")
+    names = RegisteredNames(has_one_output=len(outputs) == 1)
+    updated = {operand.registered_as for operand in outputs}
+    registered: dict[str, str] = {}
+    for operand in inputs + outputs:
+        if (name := operand.registered_as) not in registered:
+            role = "Out" if operand in outputs else "Ref" if name in updated else ""
+            registered[name] = names.tensor(name, role + "Optional" * operand.is_optional)
+
+    def attr(name: str, kind: str, source: str) -> Attr:
+        return Attr(names.attr(name, kind), kind, source)
+
+    hidden = [dim for dim in plan.dims if not all(dim in _shown_dims(v) for v in variants)]
+    kinds = {"bool": "Bool", "float": "Float", "double": "Float"}
     return Prototype(
-        inputs,
-        outputs,
-        params=tuple(attr for attr in attrs if attr.source in variants[0].program.params),
-        dims=tuple(attr for attr in attrs if attr.source in plan.dims),
-        values=tuple(attr for attr in attrs if attr.source in plan.attr_types),
+        tuple(replace(each, registered_as=registered[each.registered_as]) for each in inputs),
+        tuple(replace(each, registered_as=registered[each.registered_as]) for each in outputs),
+        params=tuple(attr(p, _kind(each), p) for p, each in _open_params(variants).items()),
+        dims=tuple(attr(dim, "Int", dim) for dim in hidden),
+        values=tuple(
+            attr(field.removeprefix("attr_"), kinds.get(kind, "Int"), field)
+            for field, kind in plan.attr_types.items()
+        ),
     )
 
 
@@ -121,12 +122,7 @@ def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, 
 
 def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
     names = {a.in_place_of.name if a.in_place_of else name for a in by_variant.values()}
-    return _unreserved(names.pop() if len(names) == 1 else name)
-
-
-def _unreserved(name: str) -> str:
-    """The vendor's build pastes registered names into the C++ and Python that it generates."""
-    return f"{name}_" if keyword.iskeyword(name) or name in _RESERVED else name
+    return names.pop() if len(names) == 1 else name
 
 
 def _open_params(variants: Sequence[Variant]) -> dict[str, list[Setting]]:
@@ -144,7 +140,8 @@ def _open_params(variants: Sequence[Variant]) -> dict[str, list[Setting]]:
 
 def _kind(values: Sequence[Setting]) -> str:
     types = set(map(type, values))
-    return "Bool" if types == {bool} else "Int" if types == {int} else "String"
+    are_words = all(type(value) is int and abs(value) <= I64.max for value in values)
+    return "Bool" if types == {bool} else "Int" if are_words else "String"
 
 
 def _shown_dims(variant: Variant) -> dict[str, tuple[str, int]]:

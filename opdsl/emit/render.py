@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 
 import jinja2
 
@@ -73,5 +72,5 @@ def _environment() -> jinja2.Environment:
 
 
 def _in_manifest(value: Setting) -> str:
-    """A setting as `std::quoted` reads it from JSON: a backslash only protects the next letter."""
-    return re.sub(r"\\(.)", r"\1", json.dumps(spell(value))[1:-1])
+    """A setting's text in the manifest, without quotes but with its escapes."""
+    return json.dumps(spell(value))[1:-1]

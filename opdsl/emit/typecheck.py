@@ -113,7 +113,7 @@ def _check(command: Sequence[str], folder: Path, name: str, flags: Sequence[str]
     path = folder / name
     with reporting_os_errors(f"type-check {path}"):
         # Without its <<<>>>, a launch is a call whose arguments can be checked.
-        text = re.sub(rb"<<<[^;]*?>>>", lambda m: b"\n" * m[0].count(b"\n"), path.read_bytes())
+        text = re.sub(rb'<<<[^;"]*?>>>', lambda m: b"\n" * m[0].count(b"\n"), path.read_bytes())
         done = subprocess.run(
             [*command, *flags, "-iquote", str(Path(name).parent), "-xc++", "-"],
             input=f'#line 1 "{name}"\n'.encode() + text,

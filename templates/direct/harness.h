@@ -75,19 +75,23 @@ public:
     void Read(const char* name, T& field) const
     {
         const std::string text = Text(name);
+        bool fits = false;
         if constexpr (std::is_same_v<T, bool>) {
             field = text == "true";
+            fits = field || text == "false";
         } else if constexpr (std::is_floating_point_v<T>) {
-            field = static_cast<T>(std::strtod(text.c_str(), nullptr));
-        } else if constexpr (std::is_signed_v<T>) {
-            field = static_cast<T>(std::stoll(text));
+            char* end = nullptr;
+            field = static_cast<T>(std::strtod(text.c_str(), &end));
+            fits = !text.empty() && *end == '\0';
         } else {
-            field = static_cast<T>(std::stoull(text));
+            field = static_cast<T>(std::strtoull(text.c_str(), nullptr, 10));
+            fits = std::to_string(field) == text;
         }
+        Require(fits, std::string("the tiling data cannot hold ") + name + " = " + text);
     }
 
 private:
-    // A mark, a bare word, or a string without its quotes and backslashes.
+    // A mark, a bare word, or a string without its quotes but with its escapes.
     std::string Token(size_t& at) const
     {
         const auto next = [&] { return at < json_.size() ? json_[at] : '\0'; };
@@ -96,13 +100,15 @@ private:
         }
         if (next() != '"') {
             const size_t start = at < json_.size() ? at : json_.size();
-            at = json_.find_first_of("{}[]:, \r\n", start);
+            at = json_.find_first_of("{}[]:, \t\r\n", start);
             at += at == start;
             return json_.substr(start, at - start);
         }
         std::string text;
         for (++at; next() != '"' && next() != '\0'; ++at) {
-            at += next() == '\\';
+            if (next() == '\\') {
+                text += json_[at++];
+            }
             text += next();
         }
         ++at;

@@ -24,9 +24,10 @@ inline float RoundedToOdd(double value)
 // Whether no tile holds just the last few of a row's first `width` columns.
 inline bool EndsInAtLeast(const RowWalk& walk, int64_t width, int64_t fewest)
 {
-    int64_t index = walk.split.colTiles - 1;
-    while (index > 0 && walk.ColStart(index) >= width) {
-        --index;
+    int64_t index = 0;  // of the last tile that starts within them
+    for (int64_t beyond = walk.split.colTiles; beyond - index > 1;) {
+        const int64_t middle = (index + beyond) / 2;
+        (walk.ColStart(middle) < width ? index : beyond) = middle;
     }
     return width <= 0 || width - walk.ColStart(index) >= fewest;
 }
@@ -43,9 +44,6 @@ public:
     // Returns why there is no split, or else an empty string.
     std::string Choose(RowSplit& split) const
     {
-        if (space_.cols < 1) {
-            return "the rows are empty";
-        }
         const int64_t mostRowTiles = Max(1, space_.rows / fewestRows);
         const int64_t mostColTiles = CeilDiv(space_.cols, space_.granule);
         split = {mostRowTiles, 1, 2};
@@ -56,6 +54,10 @@ public:
         if (!Fewest(split, &RowSplit::colTiles, mostColTiles)) {
             return "the smallest tile does not fit the unified buffer";
         }
+        const char* const tooMany = "the shape needs more than 2^31 tiles";  // which Share cannot deal out
+        if (split.colTiles > INT32_MAX) {
+            return tooMany;
+        }
         if (split.colTiles == 1) {
             Fewest(split, &RowSplit::rowTiles, mostRowTiles);
             Balance(split, &RowSplit::rowTiles, mostRowTiles);
@@ -64,11 +66,11 @@ public:
             Balance(split, &RowSplit::colTiles, mostColTiles);
         }
         while (!canStore(RowWalk(space_, split))) {
-            if (++split.colTiles > mostColTiles) {
+            if (++split.colTiles > Min(mostColTiles, INT32_MAX)) {
                 return "this chip stores whole blocks only, and every split leaves part of a row under 32 bytes";
             }
         }
-        return Max(split.rowTiles, split.colTiles) > INT32_MAX ? "the shape needs more than 2^31 tiles" : "";
+        return Max(split.rowTiles, split.colTiles) > INT32_MAX ? tooMany : "";
     }
 
 private:

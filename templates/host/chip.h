@@ -20,13 +20,13 @@ struct Chip {
 // Keeps every product of sizes in the tile arithmetic far inside int64_t.
 constexpr int64_t kMostItems = int64_t{1} << 46;
 
-inline bool IsAddressable(std::initializer_list<int64_t> shape)
+// By magnitude, and without overflow. A factor of 0 counts as 1, since it may be the last.
+inline bool IsProductAtMost(int64_t most, std::initializer_list<int64_t> factors)
 {
-    double items = 1;
-    for (const int64_t size : shape) {
-        items *= static_cast<double>(size);
+    for (const int64_t factor : factors) {
+        most /= factor == 0 ? 1 : factor;
     }
-    return items >= 0 && items <= static_cast<double>(kMostItems);
+    return most != 0;
 }
 
 }  // namespace opdsl

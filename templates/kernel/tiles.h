@@ -18,12 +18,21 @@ constexpr int64_t kMostGapBytes = 0xFFFFFFFF;  // between two bursts
 OPDSL_INLINE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 OPDSL_INLINE int64_t Max(int64_t a, int64_t b) { return a < b ? b : a; }
 
-// As `//` and `%` in a spec. A divisor of 0 gives 0, so that host checks cannot crash.
+// As `//` and `%` in a spec: a divisor of 0 gives 0, and the lowest integer over -1 is itself.
 OPDSL_INLINE int64_t FloorDiv(int64_t a, int64_t b)
 {
-    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    if (b == 0 || b == -1) {
+        return static_cast<int64_t>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b));
+    }
+    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
-OPDSL_INLINE int64_t FloorMod(int64_t a, int64_t b) { return b == 0 ? 0 : a - FloorDiv(a, b) * b; }
+
+OPDSL_INLINE int64_t FloorMod(int64_t a, int64_t b)
+{
+    const int64_t rest = b == 0 || b == -1 ? 0 : a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 OPDSL_INLINE int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 OPDSL_INLINE int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
 

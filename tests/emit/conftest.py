@@ -1,42 +1,26 @@
-"""Builds emitted C++ with g++, against the pretend device in mock/."""
+"""Builds emitted C++ against the CPU model, with the compiler's warnings as errors."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import opdsl
+from opdsl import sim
 
-MOCK = Path(__file__).parent / "mock"
-WARNINGS = ["-Wall", "-Werror", "-Wno-unused-variable", "-Wno-unused-but-set-variable"]
+FLAGS = ["-Wall", "-Werror", "-Wno-unused-variable", "-Wno-unused-but-set-variable"]
+FLAGS += ["-isystem", str(Path(__file__).parent / "include")]
+SANITISER = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+BARRIER = "AscendC::PipeBarrier<PIPE_ALL>();"
 
 
 @pytest.fixture
-def build(tmp_path):
-    """Compiles C++ text into a function that runs it on a device of a given size."""
+def build():
+    """Compiles C++ text, in a project's folder, into a function that runs it."""
 
-    def compile_text(text, folder, *flags):
-        program = tmp_path / "program"
-        command = ["g++", "-std=c++17", *WARNINGS, f"-I{folder}", "-isystem", MOCK, *flags]
-        done = subprocess.run(
-            [*command, "-xc++", "-", "-o", program], input=text, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-
-        def run(*arguments, cores=4, ub_bytes=192 * 1024, stdin=None):
-            device = {"MOCK_CORES": str(cores), "MOCK_UB_BYTES": str(ub_bytes)}
-            return subprocess.run(
-                [program, *arguments],
-                input=stdin,
-                env=os.environ | device,
-                capture_output=True,
-                text=True,
-                timeout=120,
-            )
-
-        return run
+    def compile_text(text, folder, arch="2201", sanitised=False):
+        (source := folder / "under_test.cpp").write_text(text)
+        return sim.build_source(source, arch, FLAGS + SANITISER * sanitised).execute
 
     return compile_text
 
@@ -52,18 +36,23 @@ def spec_file(tmp_path):
 
 @pytest.fixture
 def direct_program(tmp_path, build):
-    """Emits a spec, puts each of `steps` in the place of one Trap in turn, and builds `main`."""
+    """Emits a spec, puts each of `steps` in the place of one Trap in turn, and builds `main`.
 
-    def emit_and_build(spec, *steps, arch="2201"):
-        folder = opdsl.emit_spec(spec, tmp_path / "project", arch=arch, tier="skeleton").folder
+    The step `MARK_OUTPUTS` fills every output's tile with the letter Z.
+    """
+
+    def emit_and_build(spec, *steps, arch="2201", tier="skeleton"):
+        folder = opdsl.emit_spec(spec, tmp_path / "project", arch=arch, tier=tier).folder
         for kernel in folder.glob("op_kernel/variant_*.h"):
-            text = kernel.read_text(encoding="utf-8")
-            for step in steps:
-                text = text.replace("AscendC::Trap();", f"{{ {step} }}", 1)
+            text, *after_traps = kernel.read_text(encoding="utf-8").split("AscendC::Trap();")
+            for number, rest in enumerate(after_traps):
+                step = steps[number] if number < len(steps) else "AscendC::Trap();"
+                if step == "MARK_OUTPUTS":
+                    buffers = re.findall(r"EnQue\((\w+)\)", rest.partition("}")[0])
+                    step = "".join(f"Mark({buffer});" for buffer in buffers)
+                text += f"{BARRIER} {{ {step} }} {BARRIER}{rest}"
             kernel.write_text(text, encoding="utf-8")
-        launches = (folder / "launch.asc").read_text()
-        launches = re.sub(r"(\w+)<<<(.*)>>>", r"mock::Launch(\1, \2)", launches)
-        flags = ["-DMOCK_LACKS_DATA_COPY_PAD"] if arch == "2002" else []
-        return build(launches + '#include "main.cpp"\n', folder, *flags)
+        files = ("compute_steps.h", "launch.asc", "main.cpp")
+        return build("".join(f'#include "{file}"\n' for file in files), folder, arch=arch)
 
     return emit_and_build

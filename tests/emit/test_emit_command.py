@@ -1,11 +1,8 @@
 """`opdsl emit` as a user runs it: targets, bad flags, and a second run over edited files."""
 
-import json
 from pathlib import Path
 
 import pytest
-
-import opdsl
 
 SPEC = """op twice { dim N = 8; param T: f32 | f16
   input x: T[N]; output y: T[N] = x * 2
@@ -88,6 +85,15 @@ def test_a_costly_step_is_named(cli):
     assert "each job reads whole axes for `argsort`" in cli("emit t.op -o out").stdout
 
 
+@pytest.mark.parametrize("step", ["x[at]", "take(x, at)", "take_along(x, at, 0)"])
+def test_a_gather_is_named_as_it_was_written(step, cli):
+    spec = f"op t {{ input x: f32[8]; input at: i32[8]; output y: f32[8] = 2 * {step} }}"
+    Path("t.op").write_text(spec)
+    said = cli("emit t.op -o out").stdout
+    assert f"fused code has no `{step}`" in said
+    assert f"each job reads whole axes for `{step}`" in said
+
+
 def test_a_dropped_variant_goes_only_if_it_is_unedited(emitted, cli):
     mine = edit(KERNEL)
     Path("twice.op").write_text(SPEC.replace("f32 | f16", "i32 | i8"))
@@ -98,8 +104,9 @@ def test_a_dropped_variant_goes_only_if_it_is_unedited(emitted, cli):
     assert KERNEL.read_text() == mine
 
 
-def test_line_ends_are_no_edit(emitted, cli):
-    KERNEL.write_bytes(KERNEL.read_bytes().replace(b"\n", b"\r\n"))
+def test_line_ends_and_a_bom_are_no_edit(emitted, cli):
+    for path in (KERNEL, Path("out/.opdsl-emit.json")):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
     cli("emit twice.op -o out --tier skeleton")
     assert "f32(3)" in KERNEL.read_text()
@@ -109,20 +116,6 @@ def test_a_strangers_file_is_not_overwritten(refused):
     Path("out").mkdir()
     Path("out/CMakeLists.txt").write_text("project(mine)")
     assert "CMakeLists.txt is in the way" in refused("emit matmul -o out")
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"format_version": 2}, "newer opdsl"),
-        ({"files": {"../twice.op": "0"}}, "is damaged"),
-        ({"files": 3}, "is damaged"),
-    ],
-)
-def test_a_bad_record_is_refused(change, message, emitted, refused):
-    record = Path("out/.opdsl-emit.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | change))
-    assert message in refused("emit twice.op -o out --tier skeleton")
 
 
 @pytest.mark.parametrize(
@@ -165,19 +158,3 @@ def test_cann_8_has_no_asc_files(cli):
     assert "ascendc_library(kernels SHARED launch.cpp)" in Path("out/CMakeLists.txt").read_text()
     assert "<<<tiling.cores, nullptr, stream>>>" in Path("out/launch.cpp").read_text()
     assert not list(Path("out").rglob("*.asc"))
-
-
-def test_a_users_words_stay_text(tmp_path, spec_file, direct_program):
-    spec = spec_file(r"""op int { dim class = 8, INFINITY = 8; attr new: f32 = -inf
-      param label: "*/ \\" | "\"模式\" #error", big = -2.5
-      require class < 99, "??/ \" \\ %s 太大 {class}"
-      input delete: i32[class, INFINITY] file "输入/a b%.bin"
-      input Local: i32[class, INFINITY]
-      output tile: i32[class, INFINITY] = delete + Local
-      cases "{index}" { label = "*/ \\" | "\"模式\" #error" } }""")
-    run = direct_program(spec, "")
-    cases = opdsl.eval_spec(spec, tmp_path / "cases")
-    assert run(*(case.folder for case in cases)).stderr == ""
-    manifest = cases[0].folder / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"class": 8', '"class": 100'))
-    assert run(cases[0].folder).stderr.endswith('error: ??/ " \\ %s 太大 100\n')

@@ -1,7 +1,7 @@
 """A skeleton with a plain Compute filled in gives the goldens, however small the buffer.
 
-The pretend device also checks that each byte of a result is stored once, that copies stay inside
-their tensors, and that the buffers fit.
+The CPU model also checks that copies stay inside their tensors and that the buffers fit, and its
+counters show that each byte of a result is stored once.
 """
 
 import json
@@ -10,8 +10,20 @@ import random
 import pytest
 
 import opdsl
+from opdsl.sim import KernelError
 
 DEVICES = [(1, 192 * 1024), (3, 24 * 1024), (48, 192 * 1024)]
+
+
+def outputs_of(case):
+    """The bytes of each result, which it removes, and of its golden."""
+    files = json.loads((case.folder / "manifest.json").read_text())["files"]
+    pairs = []
+    for file in (file for file in files if file["role"] == "output"):
+        actual, golden = case.folder / file["actual"], case.folder / file["path"]
+        pairs.append((actual.read_bytes(), golden.read_bytes()))
+        actual.unlink()
+    return pairs
 
 
 @pytest.fixture
@@ -21,14 +33,12 @@ def agrees(tmp_path, spec_file, direct_program):
         run = direct_program(spec, *steps, arch=arch)
         for settings in shapes:
             (case,) = opdsl.eval_spec(spec, tmp_path / "case", settings=settings)
-            files = json.loads((case.folder / "manifest.json").read_text())["files"]
             for cores, ub_bytes in devices:
                 done = run(case.folder, cores=cores, ub_bytes=ub_bytes)
-                assert done.returncode == 0, (settings, cores, done.stderr)
-                for file in (file for file in files if file["role"] == "output"):
-                    actual, golden = case.folder / file["actual"], case.folder / file["path"]
-                    assert actual.read_bytes() == golden.read_bytes(), (settings, cores, golden)
-                    actual.unlink()
+                assert done.passed, (settings, cores, done.messages)
+                outputs = outputs_of(case)
+                assert all(actual == golden for actual, golden in outputs), (settings, cores)
+                assert done.counters.bytes_written == sum(len(golden) for _, golden in outputs)
 
     return check
 
@@ -54,16 +64,17 @@ def test_rows_longer_than_the_buffer_take_passes(agrees):
       output top: i32[M, 1] as lanes = max(x, -1, keepdims = true)
       output y: i32[M, K] = x * sum(x - top, -1, keepdims = true) }"""
     step = """auto state = scratch.Get<int32_t>();
-      mock::Check(tile.passes == 1 || tile.passes == 3, "passes");
+      if (tile.passes != 1 && tile.passes != 3) AscendC::Trap();
       EACH(m, along_M) {
-        int32_t& top = state.At(2 * (m - tile.span[along_M].start));
-        int32_t& total = (&top)[1];
+        const int64_t place = 2 * (m - tile.span[along_M].start);
+        const bool isFirst = tile.pass == 0 && tile.span[along_K].start == 0;
+        int32_t top = isFirst ? INT32_MIN : state(place), total = isFirst ? 0 : state(place + 1);
         const bool once = tile.passes == 1;
-        if (tile.pass == 0 && tile.span[along_K].start == 0) top = INT32_MIN, total = 0;
         if (once || tile.pass == 0) EACH(k, along_K) top = Max(top, AT(x, m, k));
         if (once || tile.pass == 1) EACH(k, along_K) total += AT(x, m, k) - top;
         if (once || tile.pass == 2) EACH(k, along_K) AT(y, m, k) = AT(x, m, k) * total;
         for (int lane = 0; lane < 8; ++lane) AT(top, m, lane) = top;
+        state(place) = top, state(place + 1) = total;
       }"""
     agrees(spec, [step], shapes(M=9, K=20000) + shapes(2, M=300, K=40))
 
@@ -74,11 +85,11 @@ def test_matmul_of_fractal_and_transposed_operands(agrees):
       output c: i32[B, M, N] as NZ(16) = matmul(a, b, acc = i32) }"""
     step = """int64_t at = 0;
       EACH(i, along_B) EACH(m, along_M) EACH(n, along_N) {
-        int32_t& total = scratch.Get<int32_t>().At(at++);
-        if (tile.span[along_K].start == 0) total = 0;
+        const auto kept = scratch.Get<int32_t>()(at++);
+        int32_t total = tile.span[along_K].start == 0 ? 0 : kept;
         if (m < t.dim_M && n < t.dim_N)
           EACH(k, along_K) total += AT(a, i, k / 32, m, k % 32) * AT(b, n, k);
-        AT(c, i, n / 16, m, n % 16) = total;
+        AT(c, i, n / 16, m, n % 16) = total, kept = total;
       }"""
     agrees(spec, [step], shapes(3, B=2, M=37, N=50, K=300))
 
@@ -89,10 +100,10 @@ def test_a_running_sum_carries_from_tile_to_tile(agrees):
       output y: i32[M, N] = cumsum(x, 0)
       output last: i32[N] = y[-1] }"""
     step = """EACH(n, along_N) {
-        int32_t& total = scratch.Get<int32_t>().At(n - tile.span[along_N].start);
-        if (tile.span[along_M].start == 0) total = 0;
+        const auto kept = scratch.Get<int32_t>()(n - tile.span[along_N].start);
+        int32_t total = tile.span[along_M].start == 0 ? 0 : kept;
         EACH(m, along_M) AT(y, m, n) = total += AT(x, m, n);
-        AT(last, n) = total;
+        AT(last, n) = total, kept = total;
       }"""
     agrees(spec, [step], shapes(M=5000, N=21))
 
@@ -139,13 +150,26 @@ def test_elements_below_a_byte_go_by_the_byte(agrees):
     agrees(spec, [step], shapes(M=9, K=30001))
 
 
+def test_an_empty_loop_has_one_empty_tile(agrees):
+    spec = """op part { dim M = 1, K = 9, n = 0
+      input x: i32[M, K]
+      output y: i32[M] = sum(x[:, :n], -1, acc = i32) }"""
+    step = """EACH(m, along_M) {
+        int32_t total = 0;
+        EACH(k, along_n) total += AT(x, m, k);
+        AT(y, m) = total;
+      }"""
+    agrees(spec, [step], [{"M": 20, "n": 0}, {"M": 20, "n": 9}])
+
+
 def test_a_gather_sees_every_tile_of_its_table(agrees):
     spec = """op lookup { dim V = 1, D = 1, N = 1
       input table: i32[V, D]; input at: i32[N] ~ integers(0, V)
       output y: i32[N, D] = table[at] }"""
     step = """int64_t place = 0;
       EACH(n, along_N) EACH(d, along_D) {
-        int32_t& kept = scratch.Get<int32_t>().At(place++);
+        const auto kept = scratch.Get<int32_t>()(place++);
+        if (tile.span[along_V].start == 0) kept = 0;
         const int64_t row = AT(at, n) - tile.span[along_V].start;
         if (0 <= row && row < tile.span[along_V].count) kept = AT(table, AT(at, n), d);
         AT(y, n, d) = kept;
@@ -180,7 +204,7 @@ def test_a_reduction_inside_a_reduction(agrees):
     spec = """op best { dim M = 1, N = 1, K = 1
       input a: i32[M, K]; input b: i32[K, N]
       output y: i32[M] = max(a @ b, -1) }"""
-    step = """static std::map<int64_t, int32_t> best, totals;
+    step = """static thread_local std::map<int64_t, int32_t> best, totals;
       int64_t at = 0;
       EACH(m, along_M) EACH(n, along_N) {
         int32_t& total = totals[at++];
@@ -220,12 +244,12 @@ def test_a_chip_without_byte_copies_refuses_ragged_rows(tmp_path, spec_file, dir
     run = direct_program(spec := spec_file(ADD_ONE), ADD_ONE_STEP, arch="2002")
     opdsl.eval_spec(spec, tmp_path / "case", settings={"K": 9})
     done = run(tmp_path / "case")
-    assert done.returncode == 1
-    assert "2002 copies whole blocks of 32 bytes, but a row of `x` is 36 bytes" in done.stderr
+    assert not done.passed
+    assert "2002 copies whole blocks of 32 bytes, but a row of `x` is 36 bytes" in done.messages
 
 
 def test_an_unfilled_skeleton_does_not_compile_for_a_chip_without_trap(spec_file, direct_program):
-    with pytest.raises(AssertionError, match="Compute is not filled in"):
+    with pytest.raises(KernelError, match="Compute is not filled in"):
         direct_program(spec_file(ADD_ONE), arch="3002")
 
 
@@ -233,20 +257,26 @@ def test_an_unfilled_skeleton_fails_and_writes_nothing(tmp_path, spec_file, dire
     run = direct_program(spec := spec_file(ADD_ONE))
     opdsl.eval_spec(spec, tmp_path / "case")
     done = run(tmp_path / "case")
-    assert done.returncode == 1
-    assert "is Compute filled in?" in done.stderr
+    assert not done.passed
+    assert "[trap]" in done.messages
     assert not (tmp_path / "case/output/output.bin").exists()
 
 
 def test_main_names_what_is_wrong_with_a_case(tmp_path, spec_file, direct_program):
-    spec = spec_file("op copy { param T: i32 | i8; input x: T[8]; output y: T[8] = x }")
+    spec = spec_file("""op copy { param T: i32 | i8; dim N = 8; attr by: i8 = 1, scale: f32 = 1
+      input x: T[N]; output y: T[N] = x }""")
     run = direct_program(spec, "")
-    assert f"cannot read {tmp_path / 'manifest.json'}" in run(tmp_path).stderr
+    assert f"cannot read {tmp_path / 'manifest.json'}" in run(tmp_path).messages
     opdsl.eval_spec(spec, case := tmp_path / "case", settings={"T": "i8"})
-    assert "no variant for these params" in run(case).stderr
+    assert "no variant for these params" in run(case).messages
     opdsl.eval_spec(spec, case)
     (case / "input/input_x.bin").write_bytes(b"short")
-    assert "input_x.bin has 5 bytes, not 32" in run(case).stderr
+    assert "input_x.bin has 5 bytes, not 32" in run(case).messages
+    manifest = json.loads((case / "manifest.json").read_text())
+    for name, value in [("N", 2**63), ("N", 1.5), ("by", 128), ("by", -129), ("scale", "big")]:
+        changed = manifest | {"settings": manifest["settings"] | {name: value}}
+        (case / "manifest.json").write_text(json.dumps(changed, indent="\t"))
+        assert f"the tiling data cannot hold {name} = {value}" in run(case).messages
 
 
 @pytest.mark.parametrize("name", opdsl.list_specs())
@@ -266,8 +296,11 @@ def test_every_stock_spec_has_a_skeleton(name, tmp_path):
     ],
 )
 def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, direct_program):
-    run = direct_program(name, *[""] * 4)
+    run = direct_program(name, *["MARK_OUTPUTS"] * 4)
     cases = opdsl.eval_spec(name, tmp_path / "cases", zeros=True)
     done = run(*(case.folder for case in cases))
-    assert done.returncode == 0, done.stderr
-    assert all(list(case.folder.rglob("output*.bin")) for case in cases)
+    assert done.passed, done.messages
+    results = [list(case.folder.rglob("output*.bin")) for case in cases]
+    assert all(results)
+    stored = b"".join(file.read_bytes() for files in results for file in files)
+    assert stored == b"Z" * done.counters.bytes_written

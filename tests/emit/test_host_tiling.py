@@ -2,7 +2,6 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
 
@@ -52,26 +51,30 @@ def tiler(tmp_path, build):
             }}"""
             for variant in plan.variants
         ]
-        source = f"""#include <iomanip>
+        source = f"""#include <fstream>
+            #include <iomanip>
             #include "sweep.h"
             #include "op_host/{plan.stem}_plan.h"
             using namespace opdsl;
             using namespace {plan.stem};
-            int main() {{
+            int main(int, char** argv) {{
+                std::ifstream requests(argv[1]);
                 Tiling t{{}}; Chip chip; int key;
-                while (std::cin >> key >> chip.cores >> chip.ubBytes
+                while (requests >> key >> chip.cores >> chip.ubBytes
                        {"".join(f" >> t.{field}" for field in fields)}) {{ {" ".join(branches)} }}
             }}"""
-        run = build(source, folder, f"-I{Path(__file__).parent}")
+        run = build(source, folder)
 
         def tile(requests):
             lines = [
                 [key, cores, ub_bytes, *(values[field.partition("_")[2]] for field in fields)]
                 for key, values, cores, ub_bytes in requests
             ]
-            done = run(stdin="\n".join(" ".join(map(str, line)) for line in lines))
-            assert done.returncode == 0, done.stderr
-            answers = list(map(json.loads, done.stdout.splitlines()))
+            text = "\n".join(" ".join(map(str, line)) for line in lines)
+            (file := tmp_path / "requests").write_text(text)
+            done = run(file)
+            assert done.passed, done.messages
+            answers = list(map(json.loads, done.output.splitlines()))
             assert len(answers) == len(requests)
             return [failure or (cores, stages[:-1]) for failure, cores, stages in answers]
 

@@ -1,5 +1,7 @@
 """The registered style's host code, run against a pretend registry."""
 
+import re
+
 import pytest
 
 import opdsl
@@ -45,13 +47,13 @@ int main() {
 def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, spec_file, build):
     project = opdsl.emit_spec(spec_file(SPEC), tmp_path / "project", style="registered")
     done = build(DRIVER, project.folder)(cores=4)
-    assert done.stdout.splitlines() == [
+    assert done.output.splitlines() == [
         "Norm2dCustom: in x/3/3 in bias?/3/3 out y/3/3 out total?/3/3"
         " attr mode/string attr valid/int attr eps/float on ascend910b",
         "key 1, 4 cores, 100 64 60 0.25, f32 100x64",
         "key 8, 2 cores, 2 9 9 1, f16 2x9, f32 2x8",
     ]
-    assert done.stderr.replace("Norm2dCustom: ", "").splitlines() == [
+    assert done.messages.replace("Norm2dCustom: ", "").splitlines() == [
         "no variant takes these dtypes and attrs",
         "no variant takes these dtypes and attrs",
         "`bias` must have the shape [K]",
@@ -66,7 +68,7 @@ def test_the_tiling_key_selects_the_kernel(tmp_path, spec_file, build):
     )
     for variant in project.variants:
         kernel = project.folder / f"op_kernel/{variant.name}.h"
-        report = f'std::puts("{variant.params}"); std::exit(0);'
+        report = f'std::puts("{variant.params}"); return;'
         kernel.write_text(
             kernel.read_text().replace("AscendC::TPipe pipe;", report + " AscendC::TPipe pipe;")
         )
@@ -75,10 +77,14 @@ def test_the_tiling_key_selects_the_kernel(tmp_path, spec_file, build):
         #define REGISTER_TILING_DEFAULT(type) using Data = type
         #define GET_TILING_DATA(name, address) Data name{}
         #include "op_kernel/norm2d_custom.cpp"
-        int main(int, char** argv) { key = std::atoi(argv[1]); norm2d_custom(0, 0, 0, 0, 0, 0); }"""
+        int main(int, char** argv) {
+            key = std::atoi(argv[1]);
+            uint8_t* none = nullptr;
+            norm2d_custom<<<1, 0, nullptr>>>(none, none, none, none, none, none);
+        }"""
     run = build(driver, project.folder)
-    assert run("1").stdout == "T = f32, mode = fast, biased = false\n"
-    assert run("8").stdout == "T = f16, mode = exact, biased = true\n"
+    assert run("1").output == "T = f32, mode = fast, biased = false\n"
+    assert run("8").output == "T = f16, mode = exact, biased = true\n"
 
 
 @pytest.mark.parametrize(
@@ -103,9 +109,64 @@ def test_an_update_in_place_is_registered_under_its_inputs_name(tmp_path):
     assert 'Output("res")' in (folder / "op_host/adjust_softmax_res_custom.cpp").read_text()
 
 
-def test_a_keyword_is_registered_with_an_underscore(tmp_path):
-    spec = "op t { attr lambda: f32 = 1; input class: f32[8]; output y: f32[8] = class * lambda }"
-    opdsl.emit_spec(opdsl.SpecText(spec), tmp_path, style="registered")
+@pytest.mark.parametrize(
+    ("declared", "registered"),
+    [
+        ("input x, output y, attr eps, dim M", "x y M eps"),
+        ("input class, input Class, input lambda, output new", "class_arg Class_arg_2 lambda new"),
+        ("input errno, input workspace_size, attr tmp0", "errno_arg workspace_size_arg tmp0_arg"),
+        ("input src, attr lambda, attr result", "src lambda_arg result_arg"),
+        ("input a_b, input aB, input A_b, output A_B", "a_b aB_2 A_b_3 A_B_2"),
+        ("dim K, attr k", "K k_2"),
+        ("input x_, input _y, input a__b, input _1, input _", "x y a_b arg_1 arg"),
+        ("input out, output y", "out_arg y"),
+        ("input out, input y_out, output y, output z", "out y_out y_2 z"),
+        ("dim attr_n, attr n", "attr_n n"),
+    ],
+)
+def test_names_that_the_vendors_build_would_break_on_are_changed(declared, registered, tmp_path):
+    forms = {"input": ": f32[8]", "output": ": f32[8] = 1", "attr": ": f32 = 1", "dim": " = 1"}
+    lines = [each + forms[each.split()[0]] for each in declared.split(", ")]
+    lines = [line + f' file "{at}"' * ("[8]" in line) for at, line in enumerate(lines)]
+    lines += ["output only: f32[8] = 1"] * ("output" not in declared)
+    opdsl.emit_spec(opdsl.SpecText(f"op t {{ {'; '.join(lines)} }}"), tmp_path, style="registered")
     host = (tmp_path / "op_host/t_custom.cpp").read_text()
-    assert 'Input("class_")' in host
-    assert 'Attr("lambda_")' in host
+    names = re.findall(r'this->\w+\("(\w+)"\)', host)
+    assert [name for name in names if name != "only"] == registered.split()
+
+
+def test_a_string_attr_is_not_named_as_a_macro_may_be(tmp_path):
+    spec = 'op t { param EOF: a | b; output y: f32[8] = 1; cases "{EOF}" { EOF = a | b } }'
+    opdsl.emit_spec(opdsl.SpecText(spec), tmp_path, style="registered")
+    assert 'Attr("eof")' in (tmp_path / "op_host/t_custom.cpp").read_text()
+
+
+def test_sizes_and_attrs_that_the_tiling_data_cannot_hold(tmp_path, spec_file, build):
+    spec = spec_file("""op t { dim M = 4, K = 8; attr n: i32 = 1
+      input x: f32[M, K]; input flat: f32[M * K]
+      output y: f32[M, M * K] = 1 }""")
+    driver = """#include "op_host/t_custom.cpp"
+    void Try(gert::Shape x, int64_t flat, int64_t n) {
+        gert::AnyContext context;
+        context.inputs = {{0, {ge::DT_FLOAT, x}}, {1, {ge::DT_FLOAT, {flat}}}};
+        context.attrs = {&n};
+        opdsl::t_custom::TilingFunc(&context);
+        opdsl::t_custom::InferShape(&context);
+        std::cout << context.outputs[0][0] << "x" << context.outputs[0][1] << " ";
+    }
+    int main() {
+        Try({2, 3}, 6, INT32_MIN);
+        Try({2, 3}, 6, 1LL << 31);
+        Try({2}, 6, 1);
+        Try({-1, -1}, -1, 1);
+        Try({1LL << 40, 1LL << 40}, 0, 1);
+    }"""
+    project = opdsl.emit_spec(spec, tmp_path / "project", style="registered")
+    done = build(driver, project.folder, sanitised=True)()
+    assert done.output.split("\n")[1] == f"2x6 2x6 2x-1 -1x-1 {2**40}x-1 "
+    assert done.messages.replace("TCustom: ", "").splitlines() == [
+        "`n` does not fit int32_t",
+        "`x` must have the shape [M, K]",
+        "M is -1, not from 0 to 2^46",
+        "`x` has more than 2^46 elements",
+    ]

@@ -11,7 +11,7 @@ SPEC = """
 op sundry {
   dim B = 3, M = 21, K = 50, N = 7
   param kind: masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
-            | scalars | counts | names | flat | planes | strided
+            | scalars | counts | names | flat | planes | strided | nothing
   attr alpha: f32 = 0.3
   attr shift: i32 = -3
 
@@ -70,6 +70,9 @@ op sundry {
     input gain: f32[M, K]
     output y: f32[B, M, K] = layer_norm(x, gain, axis = [-2, -1])
     output shares: f32[B, M, K] = reshape(softmax(reshape(x, [B, M * K])), [B, M, K])
+  } else if kind == nothing {
+    input x: f32[M, K]
+    output y: f32[M] = sum(x[:, : B - 3], -1) + prod(x[:, : B - 3], -1)
   } else {
     input x: f16[M, 2 * K]
     output y: f16[M, K] = x[:, ::2] * x[:, 1::2]
@@ -77,7 +80,7 @@ op sundry {
 
   cases "{kind}" {
     kind = masked | plain | empty_channel | ties | shared_mask | parts | groups | in_place
-         | scalars | counts | names | flat | planes | strided
+         | scalars | counts | names | flat | planes | strided | nothing
   }
 }
 """

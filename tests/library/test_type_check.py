@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 
 import opdsl
+from opdsl.sim.compilation import INCLUDE
 
-MOCK = Path(__file__).parents[1] / "emit" / "mock"
+REGISTRY = Path(__file__).parents[1] / "emit" / "include"
 SPEC = "op copy { dim N = 8; input x: f32[N]; output y: f32[N] = x }"
 EMIT = "emit copy.op -o out --tier skeleton --check"
 
 
 def make_tree(root, headers, condition):
-    """The pretend device's headers, for a compiler whose macros meet `condition`."""
-    shutil.copytree(MOCK, root / "x86_64-linux/include")
+    """The CPU model's headers, for a compiler whose macros meet `condition`."""
+    for folder in (INCLUDE, REGISTRY):
+        shutil.copytree(folder, root / "x86_64-linux/include", dirs_exist_ok=True)
     (root / "tools/tikicpulib/lib/include").mkdir(parents=True)
     (folder := root / "x86_64-linux" / headers).mkdir(parents=True)
     (folder / "kernel_operator.h").write_text(
@@ -45,19 +47,6 @@ def test_a_direct_project_passes_until_its_kernel_is_edited_wrongly(cann, cli, m
 
 
 def test_the_api_reports_a_registered_projects_host_code_held_to_cpp11(cann):
-    # The pretend device is C++17, so the host gets declarations in its place.
-    (cann / "x86_64-linux/include/tiling/platform/platform_ascendc.h").write_text(
-        """#include <cstdint>
-        namespace platform_ascendc {
-        enum class CoreMemType { UB };
-        class PlatformAscendC {
-        public:
-            explicit PlatformAscendC(void*);
-            uint32_t GetCoreNumAiv() const;
-            void GetCoreMemSize(CoreMemType, uint64_t&) const;
-        };
-        }"""
-    )
     arguments = dict(style="registered", tier="skeleton", check=True, cann_home=cann)
     checked = opdsl.emit_spec("copy.op", "out", **arguments).checked
     assert [(each.file, each.errors) for each in checked] == [

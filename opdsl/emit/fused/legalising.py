@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opdsl.emit import cpp
-from opdsl.emit.checks import Check
+from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused import casting
 from opdsl.emit.fused.elements import (
     Access,
@@ -24,6 +24,7 @@ from opdsl.emit.fused.graph import NATIVE, Graph, is_unusual, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.emit.fused.recipes import RECIPES
 from opdsl.emit.fused.scalars import is_literal, on_the_host, value_of
+from opdsl.emit.kernel import SKELETON_HINT
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
@@ -185,7 +186,7 @@ class Legaliser:
         if most < 2 or node.dtype.bits < 16:
             raise graph.lacks(f"`sum` of {source.dtype} that wraps in {node.dtype}")
         message = f"fused code sums {source.dtype} in f32, which is exact for rows of up to {most}"
-        self.checks.append(Check(f"({cpp.size(reduce.width)} <= {most})", (message,)))
+        self.checks.append(bound([reduce.width], most, (message,), SKELETON_HINT))
         return graph.narrowed(result, node.dtype)
 
     def _reduce_words(self, reduce: RowReduce, x: Node, dtype: DType) -> Node:

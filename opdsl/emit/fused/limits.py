@@ -1,11 +1,11 @@
-"""What the copy engine asks of a shape, as conditions for the host."""
+"""What the walk and the copy engine ask of a shape, as conditions for the host."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from opdsl.emit import cpp
-from opdsl.emit.checks import Check
+from opdsl.emit.checks import MOST_ITEMS, Check, bound
 from opdsl.emit.fused.elements import Access, Form
 from opdsl.emit.fused.nest import Nest
 from opdsl.emit.fused.placement import Margin
@@ -15,6 +15,20 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import I4
 
 _BLOCK_BITS = 256
+
+
+def walk_check(nest: Nest) -> Check:
+    """The rows of an intermediate may outnumber those of every tensor."""
+    extents = [size for size in (*(loop.extent for loop in nest.loops), nest.cols) if size != ONE]
+    return bound(extents, MOST_ITEMS, ("fused code would walk more than 2^46 elements",))
+
+
+def addresses(nest: Nest, accesses: Sequence[Access], margins: Sequence[Margin]) -> list[Size]:
+    """The sizes from which the kernel works out where its tiles and margins lie."""
+    strides = [stride for loop in nest.loops for stride in loop.strides.values()]
+    starts = [access.start for access in (*accesses, *nest.widths, *nest.rows.strides)]
+    figures = [size for margin in margins for size in margin.figures]
+    return [*starts, *strides, *nest.widths.values(), *figures, nest.slow_extent, nest.fast_extent]
 
 
 def copy_checks(

@@ -75,8 +75,8 @@ class Lister:
                 else:
                     owners[step] = (slots[step], step.dtype)
                     wanted[owners[step]] = "mask" if step.dtype is BOOL else "temp"
-        taken = list(dict.fromkeys(self.names.values()))
-        unique = dict(zip(wanted, _numbered(list(wanted.values()), taken), strict=True))
+        names = cpp.distinct(list(wanted.values()), beside=self.names.values())
+        unique = dict(zip(wanted, names, strict=True))
         for value, owner in owners.items():
             self.names[value] = unique[owner]
             self.code[value] = unique[owner] + ("Local" if value.form else "Value")
@@ -150,10 +150,6 @@ def _description(value: Value) -> str:
     if function:
         return f"row_{function[0]}" if value.reduces else f"{function[0]}_result"
     return nouns.get(value.formula.strip("{} "), "value")
-
-
-def _numbered(names: Sequence[str], taken: Sequence[str]) -> list[str]:
-    return cpp.distinct([*taken, *names])[len(taken) :]
 
 
 def _slot_names(slots: Sequence[Slot]) -> dict[Slot, str]:

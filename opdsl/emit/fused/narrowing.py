@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import Check
+from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused.elements import Position, RowReduce, Write, element
 from opdsl.emit.fused.scalars import is_literal, value_of
+from opdsl.emit.kernel import SKELETON_HINT
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
@@ -41,9 +41,10 @@ class Narrower:
     def checks(self) -> list[Check]:
         rule = "fused code counts positions in 32 bits, and these may reach "
         return [
-            Check(f"({cpp.size(bound)} <= {_MOST})", (rule, bound))
-            for bound in self._bounds
-            if bound.dims and not any(x != bound and x.is_at_least(bound) for x in self._bounds)
+            bound([size], _MOST, (rule, size), SKELETON_HINT)
+            for size in self._bounds
+            if not Size.of(_MOST).is_at_least(size)
+            and not any(x != size and x.is_at_least(size) for x in self._bounds)
         ]
 
     def run(self, writes: Sequence[Write]) -> list[Write]:
@@ -73,11 +74,11 @@ class Narrower:
     def _word(self, node: Node) -> _Word | None:
         if node not in self._words:
             word = self._narrow(node)
-            bound = word.bound if word else None
-            if bound is not None and bound.is_at_least(_MOST + 1):
+            most = word.bound if word else None
+            if most is not None and most.is_at_least(_MOST + 1):
                 word = None
-            elif bound is not None:
-                self._bounds[bound] = None
+            elif most is not None:
+                self._bounds[most] = None
             if word:
                 word.value.name = word.value.name or node.name
             self._words[node] = word

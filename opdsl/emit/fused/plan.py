@@ -11,7 +11,7 @@ from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form, Write
 from opdsl.emit.fused.graph import Graph
 from opdsl.emit.fused.legalising import Legaliser
-from opdsl.emit.fused.limits import block_rows, copy_checks, fewest_rows
+from opdsl.emit.fused.limits import addresses, block_rows, copy_checks, fewest_rows, walk_check
 from opdsl.emit.fused.listing import Lister, Listing
 from opdsl.emit.fused.narrowing import Narrower
 from opdsl.emit.fused.nest import Nest, plan_nest
@@ -149,10 +149,12 @@ def plan_fused(program: Program, target: Target) -> Fused:
     return Fused(
         reason="; ".join([_summary(nest, schedule), *(f"unlike the spec, {n}" for n in notes)]),
         checks=(
+            walk_check(nest),
             *narrower.checks,
             *legaliser.checks,
             *copy_checks(nest, list(accesses.values()), traced.margins, arch),
         ),
+        sizes=tuple(addresses(nest, list(accesses.values()), traced.margins)),
         fields=(*_FIELDS, scalar_field) if scalars else _FIELDS,
         files=_FILES,
         shared_includes=("opdsl_walk.h",),

@@ -26,7 +26,7 @@ from opdsl.emit.fused.indices import (
 )
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
 from opdsl.emit.fused.size_facts import SizeFacts
-from opdsl.emit.kernel import Unsupported
+from opdsl.emit.kernel import Unsupported, step_name
 from opdsl.ir.composites import Call, expand
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
@@ -42,7 +42,6 @@ from opdsl.numerics.rounding import Rounding
 _POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
 _MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
 _LONGEST_STEP = 16  # of a slice, which loads the elements in between too
-_SPELLINGS = {"pad": "padded"}
 _Result = TypeVar("_Result")
 
 
@@ -115,7 +114,7 @@ def _require_fusable(node: Node) -> None:
         case Tensor() | Attribute() | Constant() | Relation() | Iota():
             pass
         case other if not isinstance(other, _POINTWISE + _MOVES):
-            raise Unsupported(f"fused code has no `{_SPELLINGS.get(other.name, other.name)}`")
+            raise Unsupported(f"fused code has no `{step_name(other)}`")
 
 
 def _likely_rows(values: Sequence[Node], facts: SizeFacts) -> list[Shape]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opdsl.emit import cpp
-from opdsl.emit.checks import Check
+from opdsl.emit.checks import Check, bound
 from opdsl.emit.fixpipe import quant_mode
-from opdsl.emit.kernel import Field, Unsupported
+from opdsl.emit.kernel import SKELETON_HINT, Field, Unsupported
 from opdsl.emit.library import kernel
 from opdsl.emit.library.kernel import Library
 from opdsl.emit.library.matching import may_overflow
@@ -22,7 +22,7 @@ from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
 
 _API = "Matmul"
 _FRACTAL = 16
-_LARGEST_SIZE = 2**31 - 1
+_LARGEST_SIZE = 2**30  # which the library can still round up in int32_t
 _LONGEST_PLAIN_ROW = 65534  # beyond it the library must be told to copy in a loop
 
 # The vendor's table: operands, bias and results, and the chips that have them. `q` marks a result
@@ -226,10 +226,8 @@ def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Chec
 
 def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:
     sizes = dict.fromkeys((whole.m, whole.n, whole.ka, whole.kb, c.stored[1]))
-    checks = [
-        Check(
-            f"({cpp.size(size)} <= {_LARGEST_SIZE})", ("Matmul's sizes have 31 bits; one is ", size)
-        )
+    checks: list[Check] = [
+        bound([size], _LARGEST_SIZE, ("Matmul takes sizes up to 2^30, not ", size), SKELETON_HINT)
         for size in sizes
         if size.constant is None or size.constant > _LARGEST_SIZE
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from opdsl.emit.checks import sizes_in
 from opdsl.emit.fused.plan import plan_fused
 from opdsl.emit.kernel import Field, Kernel, NoMatch, Unsupported
 from opdsl.emit.library.adjust import plan_adjust
@@ -36,6 +37,7 @@ def _with_fallback(call: Softmax, program: Program, target: Target) -> Softmax:
         fallback=fused,
         checks=(),
         call_checks=call.checks,
+        sizes=(*fused.sizes, *sizes_in(fused.checks)),
         fields=(*call.fields, Field("uint32_t", "isFused", "instead of the call"), *fused.fields),
         files={**call.files, **fused.files},
         shared_includes=call.shared_includes + fused.shared_includes,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from opdsl.emit.kernel import step_name
 from opdsl.emit.skeleton.indices import Loop, Walk, loops_of
 from opdsl.emit.skeleton.tracing import Access, Output, Trace, trace
 from opdsl.ir.nodes import Node, walk
@@ -64,7 +65,7 @@ def _nest(traced: Trace) -> Nest:
     passes = max(_passes(output, levels[0]) for output in outputs) if levels else 1
     sweeping = (sweep.node.primitive for output in outputs for sweep in output.sweeps)
     rereads = {
-        each.name: None for each in sweeping if not isinstance(each, Reduce | Cumsum | Matmul)
+        step_name(each): None for each in sweeping if not isinstance(each, Reduce | Cumsum | Matmul)
     }
     writes = tuple(output.write for output in outputs)
     return Nest(tuple(loops), traced.reads, writes, passes, tuple(rereads))

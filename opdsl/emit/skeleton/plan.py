@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.emit import cpp
-from opdsl.emit.checks import Check
+from opdsl.emit.checks import MOST_PRODUCT, Check, bound
 from opdsl.emit.fixpipe import FixpipeStep, fixpipe_steps
 from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.skeleton.indices import Loop
 from opdsl.emit.skeleton.stages import Cut, Stage, block_checks, plan_stages
 from opdsl.emit.targets import Target
 from opdsl.ir.program import Port, Program
-from opdsl.ir.sizes import ONE, ZERO
+from opdsl.ir.sizes import ONE, ZERO, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +48,11 @@ def plan_skeleton(program: Program, target: Target) -> Skeleton:
     stages = tuple(plan_stages(program, target.arch))
     checks = () if target.arch.copies_bytes else tuple(block_checks(stages, target.arch))
     shape = (len(stages), max(len(stage.loops) for stage in stages))
-    fixpipes = fixpipe_steps(program, target.arch)
+    fixpipes = fixpipe_steps(program, target.arch, beside=[stage.name for stage in stages])
     return Skeleton(
         reason=_reason(stages, checks, fixpipes),
-        checks=checks,
+        checks=(*_size_checks(stages, fixpipes), *checks),
+        sizes=tuple(_addresses(stages)),
         fields=(Field("int64_t", "tileSize", "by stage and loop", shape),),
         files={
             "op_kernel/opdsl_copies.h": "kernel/copies.h.j2",
@@ -64,6 +65,27 @@ def plan_skeleton(program: Program, target: Target) -> Skeleton:
         stages=stages,
         fixpipes=fixpipes,
     )
+
+
+def _size_checks(stages: Sequence[Stage], fixpipes: Sequence[FixpipeStep]) -> Iterator[Check]:
+    for stage in stages:
+        output = stage.writes[0].port.name
+        message = (f"the loops of `{output}` have more than 2^54 steps",)
+        yield bound([loop.extent for loop in stage.loops], MOST_PRODUCT, message)
+        for granules in (each for each in stage.granules.values() if len(each) > 1):
+            yield bound(granules, MOST_PRODUCT, (f"no tile of `{output}` has whole blocks",))
+    for step in (step for step in fixpipes if step.struct):
+        yield bound(
+            [step.columns], 2**32 - 1, ("Fixpipe's stride has 32 bits; it is ", step.columns)
+        )
+
+
+def _addresses(stages: Sequence[Stage]) -> Iterator[Size]:
+    for cut in (cut for stage in stages for stream in stage.streams for cut in stream.cuts):
+        yield from (cut.extent, cut.block)
+        if cut.index:
+            yield cut.index.offset
+            yield from (loop.extent * stride for loop, stride in cut.index.strides)
 
 
 def _reason(

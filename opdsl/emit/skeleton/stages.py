@@ -114,16 +114,18 @@ def _stage(program: Program, nest: Nest, arch: Arch) -> Stage:
     names = cpp.distinct([access.port.name for access in accesses])
     streams = tuple(_stream(*each, arch) for each in zip(names, accesses, strict=True))
     reads, writes = streams[: len(nest.reads)], streams[len(nest.reads) :]
+    functions = [name + role for name in names for role in ("Box", "IsDue")]
+    loop_names = cpp.distinct(list(map(_loop_name, loops)), beside=functions)
     return Stage(
         f"for_{nest.writes[0].port.name}",
-        dict(zip(loops, cpp.distinct(list(map(_loop_name, loops))), strict=True)),
+        dict(zip(loops, loop_names, strict=True)),
         {loop: _granules(loop, streams, arch) for loop in loops},
         nest.passes,
         nest.rereads,
         reads,
         writes,
-        _queues(reads, "VECIN", arch),
-        _queues(writes, "VECOUT", arch),
+        _queues(reads, "VECIN", arch, names),
+        _queues(writes, "VECOUT", arch, names),
         _steps(program, nest.writes),
     )
 
@@ -159,9 +161,12 @@ def _granules(loop: Loop, streams: Sequence[Stream], arch: Arch) -> list[Size]:
     return [Size.of(constant), *dict.fromkeys(size for size in found if size.constant is None)]
 
 
-def _queues(streams: tuple[Stream, ...], position: str, arch: Arch) -> tuple[Queue, ...]:
+def _queues(
+    streams: tuple[Stream, ...], position: str, arch: Arch, names: Sequence[str]
+) -> tuple[Queue, ...]:
     if len(streams) > arch.buffers:
-        return (Queue(f"{streams[0].name}AndOthers", position, 2, streams),)
+        (name,) = cpp.distinct([f"{streams[0].name}AndOthers"], beside=names)
+        return (Queue(name, position, 2, streams),)
     buffers = 2 if 2 * len(streams) <= arch.buffers else 1
     return tuple(Queue(stream.name, position, buffers, (stream,)) for stream in streams)
 

@@ -1,4 +1,4 @@
-// The part of the operator registry that emitted host code calls. A definition prints itself.
+// What emitted host code calls of the operator registry, which the model lacks. A definition prints itself.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@ namespace gert {
 
 struct Shape : std::vector<int64_t> {
     using vector::vector;
+    size_t GetDimNum() const { return size(); }
     int64_t GetDim(size_t axis) const { return axis < size() ? at(axis) : INT64_MIN; }
 };
 
@@ -43,7 +44,7 @@ struct Context {
     const T* GetAttrPointer(size_t i) { return static_cast<const T*>(attrs.at(i)); }
     template <typename T>
     T* GetTilingData() { return reinterpret_cast<T*>(tiling); }
-    void* GetPlatformInfo() { return nullptr; }
+    std::nullptr_t GetPlatformInfo() { return nullptr; }
     size_t* GetWorkspaceSizes(size_t) { return &workspace; }
     void SetTilingKey(int value) { key = value; }
     void SetBlockDim(int value) { cores = value; }

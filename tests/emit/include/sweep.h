@@ -3,10 +3,16 @@
 
 #include <algorithm>
 #include <iostream>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
-#include "device.h"
+inline void Check(bool holds, const char* rule)
+{
+    if (!holds) {
+        throw std::logic_error(rule);
+    }
+}
 
 // The length of the runs that the copies of `boxOf` store, if they are one run from 0; else -1.
 template <typename Schedule, typename BoxOf, typename IsDue>
@@ -18,10 +24,10 @@ int64_t Covered(const Schedule& schedule, BoxOf boxOf, IsDue isDue)
         for (int64_t step = 0; step < schedule.Steps(); ++step) {
             const auto tile = schedule.At(job, step);
             const auto box = boxOf(tile);
-            mock::Check(box.Rows() * box.Pitch() <= room, "a tile fits its buffer");
+            Check(box.Rows() * box.Pitch() <= room, "a tile fits its buffer");
             for (int64_t row = 0; isDue(tile) && row < box.Rows(); row += box.BurstsFrom(row).rows) {
                 const auto bursts = box.BurstsFrom(row);
-                mock::Check(bursts.count <= 4095, "a copy has 4095 bursts at most");
+                Check(bursts.count <= 4095, "a copy has 4095 bursts at most");
                 for (int64_t i = 0; i < bursts.count; ++i) {
                     runs.emplace_back(bursts.global + i * (bursts.length + bursts.gap), bursts.length);
                 }

@@ -5,25 +5,39 @@ from __future__ import annotations
 import json
 import math
 import re
-import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opdsl.errors import Mistake, OpdslError, Source, Span, error, reporting_os_errors
+from opdsl.errors import (
+    Diagnostic,
+    Mistake,
+    OpdslError,
+    Source,
+    Span,
+    error,
+    reporting_os_errors,
+    stray,
+)
 
 MOST_JSON_BYTES = 16 << 20
 DEEPEST_JSON = 32
-MOST_JSON_DIGITS = 300  # so that every number fits a float
+MOST_JSON_DIGITS = 4300  # the most that Python converts
 
 # A string, which is kept whole, or a comma between a value and a closing bracket.
 _TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'
 _TOO_DEEP = f"its brackets nest more than {DEEPEST_JSON} deep"
 
 
+class NewerFormat(OpdslError):
+    """A file of opdsl's that only a later release can read."""
+
+
 def read_json(path: Path) -> Any:
     with reporting_os_errors(f"read {path}"), path.open("rb") as file:
-        data = file.read(MOST_JSON_BYTES + 1)
+        data = b""  # read in parts, since a read sets aside all that it may get
+        while len(data) <= MOST_JSON_BYTES and (part := file.read(len(data) + (1 << 16))):
+            data += part
     if len(data) > MOST_JSON_BYTES:
         raise error(f"{path}: a JSON file has {MOST_JSON_BYTES >> 20} MiB at most")
     try:
@@ -53,7 +67,8 @@ def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
         raise error(f'{path} is damaged: its "format_version" is no version number')
     if version > newest:
         formats = f"it has format {version}, and this one reads up to {newest}"
-        raise error(f"{path} was written by a newer opdsl: {formats}", hint="upgrade opdsl")
+        message = f"{path} was written by a newer opdsl: {formats}"
+        raise NewerFormat(Diagnostic(message, hint="upgrade opdsl"))
 
 
 def _parsed(text: str) -> Any:
@@ -112,10 +127,8 @@ def _explained(failure: json.JSONDecodeError, path: Path) -> OpdslError:
         at = quote
     place, character = Span(Source(str(path), text), at, at), text[at : at + 1]
     if not character.isascii():
-        name = unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
-        shown = f"`{character}` ({name})" if character.isprintable() else name
-        hint = "JSON's commas, colons, brackets, quotes and spaces are those of ASCII"
-        return error(f"{place}: unexpected character {shown}", hint=hint)
+        mistake = stray(character)
+        return error(f"{place}: {mistake.message}", hint=mistake.hint)
     if not character or failure.msg.startswith("Unterminated"):
         return error(f"{place}: this is not JSON: the text ends too soon")
     hint = "JSON has no comments and no single quotes"

@@ -47,6 +47,5 @@ def verify_command(context: click.Context, /, as_json: bool, **arguments: Any) -
     Give a folder of cases as the harness left it, two folders, or two files.
     """
     verdict = verify_results(**arguments)
-    text = verdict.to_json() if as_json else str(verdict)
-    click.echo(text.encode(errors="backslashreplace").decode())  # a path may be any bytes
+    click.echo(verdict.to_json() if as_json else verdict)
     context.exit(0 if verdict.passed else MISMATCH)

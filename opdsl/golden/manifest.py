@@ -12,11 +12,13 @@ from typing import Any, TypeAlias
 
 from opdsl.cache import CODE
 from opdsl.check import paths
-from opdsl.errors import Mistake, error, reporting_os_errors
+from opdsl.errors import Diagnostic, Mistake, OpdslError, error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
+from opdsl.golden.manifest_schema import check_manifest
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.program import Port, Setting, spell
 from opdsl.ir.sizes import Size
+from opdsl.json_files import NewerFormat, check_version, read_json
 from opdsl.results import WeakGolden
 from opdsl.version import __version__
 
@@ -94,20 +96,44 @@ def sha256_of(path: Path) -> str:
     return digest.hexdigest()
 
 
+def read(folder: Path) -> dict[str, Any] | None:
+    """With each value in its proper form. None if there is no manifest, or another tool's."""
+    path = folder / paths.MANIFEST
+    with reporting_os_errors(f"read {path}"):
+        if not path.is_file():
+            return None
+    if not isinstance(manifest := read_json(path), dict):
+        return None
+    if manifest.get("format") != FORMAT:
+        if manifest.keys() >= {"op", "spec", "settings", "files"}:  # or a tree would skip it
+            raise damaged(folder, f"its format is not {FORMAT!r}")
+        return None
+    check_version(manifest, FORMAT_VERSION, path)
+    try:
+        check_manifest(manifest)
+    except Mistake as mistake:
+        raise damaged(folder, mistake.message) from None
+    return manifest
+
+
+def damaged(folder: Path, reason: str) -> OpdslError:
+    hint = "delete it, and make the case again with `opdsl eval`"
+    return error(f"{folder / paths.MANIFEST} is damaged: {reason}", hint=hint)
+
+
 def recorded_hashes(folder: Path) -> dict[str, str | None]:
     """The files that the manifest already in `folder` lists. Refuses one that is not ours."""
-    path = folder / paths.MANIFEST
+    path, reasons = folder / paths.MANIFEST, []
     with reporting_os_errors(f"read {path}"):
         if not path.exists():
             return {}
-        data = path.read_bytes()
-    hint = "move it away, or choose another output folder"
     try:
-        manifest = json.loads(data)
-        if manifest["format"] != FORMAT:
-            raise ValueError
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise error(f"{path} was written by a newer opdsl", hint=f"upgrade, {hint}")
-        return {paths.checked_file(file["path"]): file["sha256"] for file in manifest["files"]}
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, Mistake):
-        raise error(f"{path} is in the way, and is no manifest of opdsl", hint=hint) from None
+        if manifest := read(folder):
+            return {paths.checked_file(file["path"]): file["sha256"] for file in manifest["files"]}
+    except NewerFormat:
+        raise
+    except OpdslError as failure:
+        reasons = [each.message for each in failure.diagnostics]
+    hint = "move it away, or choose another output folder"
+    message = f"{path} is in the way, and is no manifest of opdsl"
+    raise OpdslError(Diagnostic(message, hint=hint).noting(*reasons))

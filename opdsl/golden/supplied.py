@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
-from opdsl.golden import arrays
+from opdsl.golden import arrays, manifest
 from opdsl.golden.folders import PlacedCase
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import spell_shape
+from opdsl.json_files import NewerFormat
 from opdsl.numerics.dtypes import Array
 
 _MOST_REPORTED = 10
@@ -40,6 +41,9 @@ class Supplied:
                 raise error(message, hint=suggestion_or_list(name, inputs))
 
     def check_files(self, cases: Sequence[PlacedCase]) -> None:
+        if self._folder:
+            for placed in cases:
+                _refuse_newer_case(self._folder / placed.folder)
         found = [
             problem.noting(f"for `{port.name}` of {placed}")
             for placed in cases
@@ -51,6 +55,16 @@ class Supplied:
             found[_MOST_REPORTED:] = [Diagnostic(f"and {len(found) - _MOST_REPORTED} more files")]
         if found:
             raise OpdslError(*found)
+
+
+def _refuse_newer_case(folder: Path) -> None:
+    """Its files may be stored in another way. Any other manifest has no say over its inputs."""
+    try:
+        manifest.read(folder)
+    except NewerFormat:
+        raise
+    except OpdslError:
+        return
 
 
 def _problems(path: Path, port: Port, bindings: Bindings) -> Sequence[Diagnostic]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opdsl.errors import Mistake, error, reporting_os_errors, suggestion, suggestion_or_list
+from opdsl.errors import Mistake, error, suggestion, suggestion_or_list
 from opdsl.interchange import spellings
+from opdsl.json_files import parse_json, read_json
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
 
@@ -48,17 +50,7 @@ class OpDesc:
 
 
 def read_prototype(path: Path, chosen: str | None) -> OpDesc:
-    with reporting_os_errors(f"read {path}"):
-        data = path.read_bytes()
-    try:
-        document = json.loads(data)
-    except json.JSONDecodeError as failure:
-        raise error(
-            f"{path}:{failure.lineno}:{failure.colno}: this is not JSON: {failure.msg}",
-            hint="JSON has no comments, no single quotes and no comma before a closing bracket",
-        ) from None
-    except (ValueError, RecursionError) as failure:
-        raise error(f"cannot read {path} as JSON in UTF-8: {failure}") from None
+    document = read_json(path)
     try:
         return _operator(_choose(document, chosen))
     except Mistake as mistake:
@@ -90,8 +82,8 @@ def _operator(entry: dict[str, Any]) -> OpDesc:
     if not outputs:
         raise Mistake('the operator has no "output_desc"')
     for group in (inputs, outputs, attrs):
-        names = [each.name for each in group]
-        if twice := next((name for name in names if names.count(name) > 1), None):
+        counts = Counter(each.name for each in group)
+        if twice := next((name for name, count in counts.items() if count > 1), None):
             raise Mistake(f"`{twice}` is declared twice")
     tensors, warnings = _signatures(inputs + outputs)
     kept = tuple(attr for attr in attrs if not attr.kind.endswith("tensor"))
@@ -155,7 +147,7 @@ def _attr(entry: dict[str, Any]) -> AttrDesc:
         return AttrDesc(name, kind, None)
     try:
         return AttrDesc(name, kind, _value(default, kind))
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, Mistake):
         raise Mistake(f"the default of `{name}` is no {kind}: {json.dumps(default)}") from None
 
 
@@ -163,7 +155,7 @@ def _value(given: object, kind: str) -> object:
     """Prototypes give a default as a JSON value or as text: "1e-5", "True", "{1, 1}"."""
     if kind.startswith("list_"):
         if isinstance(given, str):
-            given = json.loads(given.replace("{", "[").replace("}", "]"))
+            given = parse_json(given.replace("{", "[").replace("}", "]"))
         return [_value(item, kind.removeprefix("list_")) for item in _listed(given)]
     text = str(given).strip()
     if kind == "string" and isinstance(given, str | int | float) and text.isprintable():

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from opdsl.check.paths import MANIFEST, checked_file
-from opdsl.errors import Mistake, error, reporting_os_errors
-from opdsl.golden.manifest import FORMAT, FORMAT_VERSION
+from opdsl.errors import Mistake, error
+from opdsl.golden import manifest
 from opdsl.verify.layouts import Layout
 
 
@@ -30,6 +30,7 @@ class Tolerance:
 @dataclass(frozen=True)
 class ListedFile:
     path: Path
+    role: str
     tensor: str
     layout: Layout
     sha256: str | None
@@ -41,65 +42,61 @@ class ListedFile:
 class RecordedCase:
     folder: Path
     name: str
+    version: str  # of the opdsl that made it
+    code: str
     settings: Mapping[str, object]
     spec_text: str
     imports: Mapping[str, str]
-    inputs: Mapping[str, ListedFile]
-    outputs: Mapping[str, ListedFile]
+    files: Mapping[str, ListedFile]  # by tensor, and without the text dumps
+    hashed: set[Path] = field(default_factory=set)  # the files that are known to be intact
 
     @property
     def manifest(self) -> Path:
         return self.folder / MANIFEST
 
+    @property
+    def outputs(self) -> dict[str, ListedFile]:
+        return {name: file for name, file in self.files.items() if file.role == "output"}
+
 
 def read_case(folder: Path) -> RecordedCase | None:
     """None if the folder has no manifest, or one of some other tool."""
-    path = folder / MANIFEST
-    with reporting_os_errors(f"read {path}"):
-        if not path.is_file():
-            return None
-        data = path.read_bytes()
+    if not (recorded := manifest.read(folder)):
+        return None
     try:
-        manifest = json.loads(data.decode("utf-8-sig"))
-        if not isinstance(manifest, dict):
-            return None
-        if manifest.get("format") != FORMAT:
-            if manifest.keys() >= {"op", "spec", "settings", "files"}:  # or a tree would skip it
-                raise ValueError(f"its format is not {FORMAT!r}")
-            return None
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise error(f"{path} was written by a newer opdsl", hint="upgrade opdsl")
-        return _case(folder, manifest)
-    except KeyError as missing:
-        reason = f"{missing} is missing or unknown"
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError, Mistake) as bad:
-        reason = str(bad)
-    raise error(f"{path} is damaged: {reason}", hint="`opdsl eval` makes the case again")
-
-
-def _case(folder: Path, manifest: Mapping[str, Any]) -> RecordedCase:
-    def listed(role: str) -> dict[str, ListedFile]:
-        return {f["tensor"]: _file(folder, f) for f in manifest["files"] if f["role"] == role}
-
-    spec = manifest["spec"]
+        files = [_file(folder, entry) for entry in recorded["files"] if entry["role"] != "text"]
+        _check_distinct(files)
+    except Mistake as mistake:
+        raise manifest.damaged(folder, mistake.message) from None
     return RecordedCase(
         folder,
-        name=" ".join(filter(None, [manifest["op"], manifest["case"]])),
-        settings=dict(manifest["settings"]),
-        spec_text=str(spec["text"]),
-        imports={name: str(text) for name, text in spec["imports"].items()},
-        inputs=listed("input"),
-        outputs=listed("output"),
+        name=" ".join(filter(None, [recorded["op"], recorded["case"]])),
+        version=recorded["generator"]["version"],
+        code=recorded["generator"]["code"],
+        settings=recorded["settings"],
+        spec_text=recorded["spec"]["text"],
+        imports=recorded["spec"]["imports"],
+        files={file.tensor: file for file in files},
     )
 
 
 def _file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
     is_output = entry["role"] == "output"
+    tolerance = entry.get("tolerance") if is_output else None
     return ListedFile(
         folder / checked_file(entry["path"]),
-        str(entry["tensor"]),
+        entry["role"],
+        entry["tensor"],
         Layout.of(entry),
-        str(entry["sha256"]) if entry["sha256"] or is_output else None,
+        entry["sha256"],
         folder / checked_file(entry["actual"]) if is_output else None,
-        Tolerance(**entry["tolerance"]) if "tolerance" in entry else None,
+        Tolerance(float(tolerance["rtol"]), float(tolerance["atol"])) if tolerance else None,
     )
+
+
+def _check_distinct(files: Sequence[ListedFile]) -> None:
+    """Or one output could hide another, or an input pass for a result."""
+    paths = [path for file in files for path in (file.path, file.actual) if path]
+    for names in ([file.tensor for file in files], [str(path).casefold() for path in paths]):
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise Mistake(f"it lists {twice[0]} twice")

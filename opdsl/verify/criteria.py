@@ -12,8 +12,9 @@ from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import epsilon, numbers_of, typical_size
 from opdsl.verify.cases import Tolerance
-from opdsl.verify.derivation import Derivation, Unjudgeable
+from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
+from opdsl.verify.integrity import other_golden
 from opdsl.verify.ties import valid_choices
 
 
@@ -89,7 +90,7 @@ class Derived:
             low[group], high[group] = bound.ends[0], bound.ends[-1]
             is_computed[group] = bool(bound.interval)
         if ((g < low) | (g > high) | (np.isnan(g) != np.isnan(low))).any():
-            raise Unjudgeable("the manifest's spec no longer gives this golden; run `eval` again")
+            raise other_golden(self.derivation.case)
 
         is_right = are_nans | self._valid_choices[positions]
         low, high = (np.where(self._misrounded[positions], g, end) for end in (low, high))

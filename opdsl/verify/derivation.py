@@ -9,9 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.check.selection import select
-from opdsl.check.spec import Spec
-from opdsl.errors import OpdslError, error
 from opdsl.golden.arrays import open_stored
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
@@ -21,64 +18,36 @@ from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
 from opdsl.ir.primitives.movement import View
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
-from opdsl.ir.program import Case, Role
+from opdsl.ir.program import Case
 from opdsl.numerics.dtypes import F32, F64, Array
-from opdsl.spec_text import SpecText
 from opdsl.verify.bounds import Precision, epsilon
 from opdsl.verify.cases import ListedFile, RecordedCase
-from opdsl.verify.hashing import sha256_of
+from opdsl.verify.integrity import check_intact, checked_case
 from opdsl.verify.marks import Search, marked
-from opdsl.verify.propagation import Propagation
+from opdsl.verify.propagation import Propagation, check_memory
 from opdsl.verify.readings import readings_of
 from opdsl.verify.rules import ACCURACIES, MOVING_RULES, RULES
 from opdsl.verify.sums import SPREAD
-
-
-class Unjudgeable(Exception):
-    """The case on disk is not the one that its manifest describes."""
-
-
-def check_intact(file: ListedFile, what: str) -> None:
-    if not file.path.is_file():
-        raise Unjudgeable(f"the {what} {file.path} is missing")
-    if file.sha256 is not None and sha256_of(file.path) != file.sha256:
-        raise Unjudgeable(f"the {what} {file.path} no longer matches its hash in the manifest")
-
-
-@functools.lru_cache(maxsize=8)
-def _spec(text: str, imports: tuple[tuple[str, str], ...]) -> Spec:
-    return Spec(SpecText(text), dict(imports))
-
-
-def _checked(case: RecordedCase) -> Case:
-    try:
-        spec = _spec(case.spec_text, tuple(case.imports.items()))
-        return select([spec], case.settings, [])[0][1]
-    except OpdslError as failure:
-        where = f"in the spec that {case.manifest} holds"
-        raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
 
 
 class Derivation:
     """Nothing is parsed, read or computed until it is asked for."""
 
     def __init__(self, case: RecordedCase, output: ListedFile) -> None:
-        self._case = case
+        self.case = case
         self._output = output
 
     @functools.cached_property
     def _checked(self) -> Case:
-        return _checked(self._case)
+        return checked_case(self.case, self._output)
 
     @functools.cached_property
     def _root(self) -> Node:
-        layout, sizes = self._output.layout, self._checked.bindings.sizes
-        for port in self._checked.program.ports_of(Role.OUTPUT):
-            found = port.name, port.type.dtype, sizes(port.type.shape)
-            if found == (self._output.tensor, layout.dtype, layout.shape):
-                return port.value
-        reason = f"its spec has no such output as `{self._output.tensor}`"
-        raise error(f"{self._case.manifest} is damaged: {reason}")
+        return next(p.value for p in self._checked.program.ports if p.name == self._output.tensor)
+
+    def check(self) -> None:
+        """That the case is the one that its spec describes."""
+        _ = self._checked
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -93,9 +62,7 @@ class Derivation:
     def bindings(self) -> Bindings:
         tensors = {}
         for name in {n.primitive.tensor for n in self.nodes if isinstance(n.primitive, Tensor)}:
-            if not (file := self._case.inputs.get(name)):
-                raise error(f"{self._case.manifest} is damaged: it lists no input `{name}`")
-            check_intact(file, "input")
+            check_intact(self.case, file := self.case.files[name])
             tensors[name] = file.layout.recover(open_stored(file.path, *file.layout.stored))
         return replace(self._checked.bindings, tensors=tensors)
 
@@ -170,7 +137,12 @@ class Derivation:
                 return node, node.primitive
         return None
 
+    @functools.cached_property
+    def largest_size(self) -> int:
+        return max(math.prod(self._checked.bindings.sizes(node.shape)) for node in self.nodes)
+
     def operands_of(self, node: Node) -> list[Array]:
+        check_memory(8 * self.largest_size)
         return interpret(node.operands, self.bindings)
 
     def output_if(self, node: Node, primitive: Primitive, operands: Sequence[Array]) -> Array:

@@ -18,9 +18,10 @@ from opdsl.verify.bounds import Bound, numbers_of
 from opdsl.verify.cases import Tolerance, read_case
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
 from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance, ulps_between
-from opdsl.verify.derivation import Derivation, Unjudgeable, check_intact
+from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
 from opdsl.verify.flags import Described
+from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_intact, check_size, check_whole
 from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
 from opdsl.verify.standards import STANDARDS
@@ -65,11 +66,10 @@ def judge_pair(pair: Pair, options: Options) -> Judged:
     blank = _blank(pair.golden, pair.actual, layout, pair.listing)
     # Hashing the golden takes as long as comparing it.
     with ThreadPoolExecutor(1) as pool, np.errstate(all="ignore"):
-        intact = pair.listing and pool.submit(check_intact, pair.listing[1], "golden")
+        intact = pair.listing and pool.submit(check_intact, *pair.listing)
         try:
-            if intact and not (pair.golden.is_file() and golden().size == layout.byte_count):
-                intact.result()
-                raise Unjudgeable(f"the golden {pair.golden} is not of its manifest's size")
+            if pair.listing:
+                check_size(pair.listing[1])
             blank = replace(blank, warnings=tuple(_warnings(pair)))
             judged = _unreadable(pair, files, blank) or _judge(files, pair.listing, options, blank)
         except Unjudgeable as reason:
@@ -94,7 +94,7 @@ def judge_array(folder: Path, output: str, array: object, options: Options) -> F
     except OpdslError as misfit:
         return replace(blank, problem=misfit.diagnostics[0].message)
     try:
-        check_intact(file, "golden")
+        check_intact(case, file)
         stored = open_stored(file.path, *file.layout.stored)
         golden, actual = map(layout.dtype.to_bytes, (file.layout.recover(stored), held))
         files = Files(layout.as_elements(), lambda: golden, lambda: actual)
@@ -150,6 +150,11 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         criterion = Within(assumed_tolerance(files.sample, files.dtype), "no manifest")
 
     try:
+        if derivation:
+            derivation.check()
+    except OtherRelease as reason:  # equal bytes and a tolerance need no spec
+        derivation, blank = None, replace(blank, warnings=(*blank.warnings, str(reason)))
+    try:
         findings = compare(files, criterion, options.padding)
     except MemoryError:
         hint = "--rtol and --atol need none"
@@ -165,6 +170,8 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         standards=tuple(standards),
     )
     if findings.samples:
+        if listing:  # a changed input explains a wrong result before anything else does
+            check_whole(listing[0], hashing_all=True)
         sample = _without_copies(findings.sample)
         worst = by_severity(sample["golden"], sample["actual"], files.dtype)[:SHOWN]
         verdict = replace(

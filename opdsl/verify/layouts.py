@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from opdsl.errors import Mistake
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.numerics.rounding import Rounding
 
 # What `locate` gives for an element of the file that is none of the tensor's.
 PADDING, SURROUND = -1, -2
+_WINDOW = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,22 @@ class Step:
     def is_sound(self) -> bool:
         """Whether the two shapes fit what the step does, as they may not in a damaged manifest."""
         before, after = self.before, self.after
+        if self.source is not self.target and self.kind not in ("cast", "view"):
+            return False
         match self.kind:
-            case "reshape" | "cast":
+            case "reshape":
                 return math.prod(before) == math.prod(after)
+            case "cast":
+                return before == after
             case "view":
                 return self.source.byte_count(before) == self.target.byte_count(after)
             case "transpose":
                 is_order = sorted(self.places) == list(range(len(before)))
                 return is_order and after == tuple(before[axis] for axis in self.places)
-            case "broadcast":
-                return np.broadcast_shapes(before, after) == after
-            case "pad" | "insert":
+            case "broadcast" if len(before) <= len(after):
+                sizes = zip(reversed(before), reversed(after), strict=False)
+                return all(size in (1, repeated) for size, repeated in sizes)
+            case "pad" | "insert" if len(self.places) == len(before) == len(after):
                 spans = zip(self.places, before, after, strict=True)
                 return all(0 <= start <= room - size for start, size, room in spans)
         return False
@@ -97,17 +104,21 @@ class Layout:
 
     @staticmethod
     def of(entry: Mapping[str, Any]) -> Layout:
-        """From a file's entry in a manifest. Raises what Python does where that is damaged."""
-        dtype, shape = BY_SPELLING[entry["dtype"]], _sizes(entry["shape"])
+        """From a file's entry in a manifest. Raises a `Mistake` if its parts disagree."""
+        dtype, shape, storage = BY_SPELLING[entry["dtype"]], tuple(entry["shape"]), entry["storage"]
         steps: list[Step] = []
-        for step in entry["storage"]["steps"]:
+        for step in storage["steps"]:
             source, before = (steps[-1].target, steps[-1].after) if steps else (dtype, shape)
             target = BY_SPELLING[step["dtype"]] if "dtype" in step else source
-            places = tuple(map(int, step.get("axes", step.get("at", [0] * len(before)))))
-            steps.append(Step(step["step"], before, _sizes(step["shape"]), source, target, places))
+            places = tuple(step.get("axes", step.get("at", [0] * len(before))))
+            steps.append(Step(step["step"], before, tuple(step["shape"]), source, target, places))
             if not steps[-1].is_sound:
-                raise ValueError(f"its `{step['step']}` step does not fit the shape before it")
-        return Layout(dtype, shape, tuple(steps), str(entry["storage"]["layout"]))
+                raise Mistake(f"the `{step['step']}` step of `{entry['tensor']}` does not fit")
+        layout = Layout(dtype, shape, tuple(steps), storage["layout"])
+        stored = BY_SPELLING[storage["dtype"]], tuple(storage["shape"])
+        if (layout.stored, layout.byte_count) != (stored, entry["bytes"]):
+            raise Mistake(f"the storage of `{entry['tensor']}` does not fit its shape and steps")
+        return layout
 
     @property
     def size(self) -> int:
@@ -150,6 +161,23 @@ class Layout:
             flat = np.where(flat < 0, flat, earlier)
         return flat
 
+    def is_like(self, other: Layout) -> bool:
+        """Whether every byte means the same in both, by whatever steps they get there."""
+
+        def conversions(layout: Layout) -> list[object]:
+            steps = [(s.kind, s.target) for s in layout.steps if s.source is not s.target]
+            return [layout.dtype, layout.shape, layout.byte_count, *steps]
+
+        if conversions(self) != conversions(other):
+            return False
+        if self.steps == other.steps:
+            return True
+        these, those = self.as_elements(), other.as_elements()
+        if (count := math.prod(these.stored[1])) != math.prod(those.stored[1]):
+            return False
+        windows = (np.arange(at, min(at + _WINDOW, count)) for at in range(0, count, _WINDOW))
+        return all(np.array_equal(these.locate(flat), those.locate(flat)) for flat in windows)
+
     def recover(self, data: Array) -> Array:
         """The logical tensor in a file's bytes."""
         dtype, shape = self.stored
@@ -157,10 +185,3 @@ class Layout:
         for step in reversed(self.steps):
             held = step.undo(held)
         return held
-
-
-def _sizes(shape: Sequence[object]) -> tuple[int, ...]:
-    sizes = tuple(size for size in shape if isinstance(size, int) and size > 0)
-    if len(sizes) != len(shape):
-        raise ValueError(f"{shape} is no shape")
-    return sizes

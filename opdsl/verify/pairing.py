@@ -45,18 +45,19 @@ def _in_one_folder(folder: Path) -> list[Pair]:
     if not (listings := _goldens_at(folder)):
         hint = "`opdsl eval` writes one; without it, name a golden and a result, and give --dtype"
         raise error(f"no manifest lists a golden in {folder}", hint=hint)
-    _refuse_incomplete_cases(folder, listings)
+    _refuse_incomplete_cases(folder, listings, None)
     return [_in_its_case(listing) for listing in listings]
 
 
-def _refuse_incomplete_cases(top: Path, listings: list[Listing]) -> None:
+def _refuse_incomplete_cases(top: Path, listings: list[Listing], results: Path | None) -> None:
     """A folder beside the cases with a golden like theirs, but no manifest, must not pass."""
     goldens = {file.path.relative_to(case.folder) for case, file in listings}
     parents = {case.folder.parent for case, _ in listings if top in case.folder.parents}
+    known = {case.folder.resolve() for case, _ in listings} | {results and results.resolve()}
     for folder in (folder for parent in sorted(parents) for folder in sorted(parent.iterdir())):
-        if not (folder / MANIFEST).exists() and any((folder / name).exists() for name in goldens):
+        if any((folder / name).exists() for name in goldens) and folder.resolve() not in known:
             hint = "run `opdsl eval` again to complete the case, or move the folder away"
-            raise error(f"{folder} has a golden but no {MANIFEST}", hint=hint)
+            raise error(f"{folder} has a golden but no {MANIFEST} of opdsl", hint=hint)
 
 
 def _in_its_case(listing: Listing) -> Pair:
@@ -76,6 +77,7 @@ def _between(first: Path, second: Path) -> list[Pair]:
         raise error(f"{first} and {second} are the same folder", hint=hint)
     for golden, actual in ((first, second), (second, first)):
         if listings := _goldens_at(golden):
+            _refuse_incomplete_cases(golden, listings, actual)
             return [_paired(listing, golden, actual) for listing in listings]
     if not first.exists():
         raise error(f"{first} does not exist")

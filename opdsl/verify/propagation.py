@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from opdsl.golden.capacity import memory_bytes
 from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block, contains, extents, relative, whole
@@ -17,6 +19,13 @@ from opdsl.verify.bounds import Bound, Precision, Site
 from opdsl.verify.rules import RULES
 
 BLOCK_SIZE = 1 << 16
+_BYTES_AN_ELEMENT = 24  # a value and the ends of its interval, in f64
+
+
+def check_memory(needed: int) -> None:
+    """The system would rather kill the process than refuse it memory."""
+    if needed > memory_bytes():
+        raise MemoryError
 
 
 class Propagation:
@@ -59,6 +68,8 @@ class Propagation:
     def _bound_of(self, root: Node, wanted: Block, known: Mapping[Node, Bound]) -> Bound:
         helds = {node: bound.held for node, bound in known.items()}
         steps = BlockInterpreter([root], self._bindings, helds).trace([wanted])
+        largest = max((math.prod(extents(step.block)) for step in steps), default=0)
+        check_memory(_BYTES_AN_ELEMENT * largest)
         uses_left = Counter(operand for step in steps for operand in step.node.operands)
         found: dict[Node, list[tuple[Block, Bound]]] = defaultdict(list)
         found.update({node: [(whole(each.held.shape), each)] for node, each in known.items()})

@@ -16,7 +16,7 @@ from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import numbers_of
-from opdsl.verify.derivation import Derivation, Unjudgeable
+from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence, mostly
 from opdsl.verify.verdict import Cause
 
@@ -28,12 +28,7 @@ _STEP = 16  # of K, on the cube unit
 def _replayable(evidence: Evidence) -> Derivation | None:
     if evidence.wrong_count < 3 or not (derivation := evidence.derivation):
         return None
-    try:
-        sizes = derivation.bindings.sizes
-    except Unjudgeable:
-        return None
-    largest = max(math.prod(sizes(node.shape)) for node in derivation.nodes)
-    return derivation if largest <= _MOST_ELEMENTS else None
+    return derivation if derivation.largest_size <= _MOST_ELEMENTS else None
 
 
 def _explains(evidence: Evidence, node: Node, faulty: Primitive, operands: list[Array]) -> bool:

@@ -109,9 +109,10 @@ class FileVerdict:
         details += [*_aligned(self.rows), *map(str, self.standards)]
         details += [f"warning: {warning}" for warning in self.warnings]
         if self.passed and not (self.wrong or self.stray):
-            return "\n      ".join([f"ok    {self.title}: {self.summary}", *details])
-        status = "ok   " if self.passed else "FAIL "
-        return "\n      ".join([f"{status} {self.title}", self.summary, *details])
+            heading = [f"ok    {self.title}: {self.summary}"]
+        else:
+            heading = [f"{'ok   ' if self.passed else 'FAIL '} {self.title}", self.summary]
+        return "\n      ".join(map(_harmless, [*heading, *details]))
 
 
 @record
@@ -148,6 +149,11 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     is_text = isinstance(value, Path) or (isinstance(value, float) and not math.isfinite(value))
     return str(value) if is_text else value
+
+
+def _harmless(line: str) -> str:
+    """A path may be any bytes, and must not move a terminal's cursor or forge a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def _spelt(number: float, digits: int = 9) -> str:

@@ -149,11 +149,10 @@ def test_what_the_spec_lacks_is_said(cli, document, warning):
     assert warning in cli("import op.json").stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(cli, encoding):
+def test_a_file_saved_on_windows(cli):
     text = json.dumps(prototype() | {"language": "cpp"}, indent="\t")
     Path("plain.json").write_text(text)
-    Path("windows.json").write_text(text, encoding, newline="\r\n")
+    Path("windows.json").write_text(text, "utf-8-sig", newline="\r\n")
     cli("import plain.json")
     cli("import windows.json -o windows.op")
     assert Path("windows.op").read_bytes() == Path("scale.op").read_bytes()
@@ -177,7 +176,7 @@ def test_an_existing_spec_is_overwritten_only_when_asked(cli, refused):
 @pytest.mark.parametrize(
     ("document", "message"),
     [
-        ('{\n"op": "A",\n}', "this is not JSON"),
+        ('{\n"op": "A" // name\n}', "op.json:2:11: this is not JSON"),
         ("[]", 'no operator here has an "op"'),
         (prototype() | {"case_name": "Test_001"}, "holds msopst cases"),
         (prototype() | {"output_desc": []}, 'no "output_desc"'),

@@ -142,9 +142,9 @@ def test_a_case_without_goldens_is_refused(cli, refused):
     ("old", "new", "message"),
     [
         ('"format_version": 1', '"format_version": 2', "newer opdsl"),
-        ('"files": [', '"files": ', "is damaged"),
-        ('"storage"', '"storey"', "'storage' is missing"),
-        ('"dtype": "f32"', '"dtype": "f33"', "'f33' is missing or unknown"),
+        ('"files": [', '"files": ', "this is not JSON"),
+        ('"storage"', '"storey"', "`files[0].storage` is missing"),
+        ('"dtype": "f32"', '"dtype": "f33"', 'must be a dtype, not "f33"'),
         ('"steps": []', '"steps": [{"step": "reshape", "shape": [9]}]', "does not fit"),
         ('"output/output.bin"', '"../output.bin"', "leaves the case"),
         ('"output/golden.bin"', '"/golden.bin"', "leaves the case"),
@@ -331,11 +331,12 @@ def test_a_case_that_lost_its_manifest_is_not_skipped(case, refused):
     assert "case has a golden but no manifest.json" in refused("verify .")
 
 
-def test_an_emptied_hash_matches_no_golden(case, cli):
+@pytest.mark.parametrize("emptied", ["", None])
+def test_an_emptied_hash_matches_no_golden(case, refused, emptied):
     manifest = json.loads(MANIFEST.read_text())
-    manifest["files"][-1]["sha256"] = ""
+    manifest["files"][-1]["sha256"] = emptied
     MANIFEST.write_text(json.dumps(manifest))
-    assert "no longer matches its hash" in cli("verify case", status=1).stdout
+    assert "is damaged: `files[2]" in refused("verify case")
 
 
 def test_a_mostly_masked_bare_golden_hides_nothing(cli):

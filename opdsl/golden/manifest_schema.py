@@ -1,0 +1,107 @@
+"""The form of each value in a manifest, which may have been edited, damaged or made elsewhere."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from opdsl.check.paths import checked_file
+from opdsl.errors import Mistake
+from opdsl.limits import MOST_AXES
+from opdsl.numerics.dtypes import BY_SPELLING, F64, I64
+
+# A form is a description and a test, a list of one form, or a dict of forms. In a dict, a key that
+# ends in `?` may be missing, and `*` stands for every key. Keys that it does not name are ignored.
+
+
+def _string(what: str, test: Callable[[str], object]) -> object:
+    return what, lambda value: type(value) is str and test(value)
+
+
+def _axes(what: str, least: int) -> object:
+    def test(value: Any) -> bool:
+        fits = type(value) is list and len(value) <= MOST_AXES
+        return fits and all(type(n) is int and least <= n <= I64.max for n in value)
+
+    return what, test
+
+
+def _or_null(form: Any) -> object:
+    return form[0], lambda value: value is None or form[1](value)
+
+
+def _one_of(*words: str) -> object:
+    return f"one of {', '.join(words)}", words.__contains__
+
+
+_TEXT = "a string", lambda value: type(value) is str
+_LINE = _string("one line of text", str.isprintable)
+_NAME = _string("a name", str.isidentifier)
+_DTYPE = _string("a dtype", BY_SPELLING.__contains__)
+_FILE = _string("a file's name", checked_file)
+_HASH = _string("a SHA-256", lambda text: len(text) == 64 and not text.strip("0123456789abcdef"))
+_AMOUNT = "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value <= F64.max
+_SHAPE, _PLACES = _axes("a shape", 1), _axes("a list of indices", 0)
+
+_TENSOR = {
+    "dtype": _DTYPE,
+    "shape": _SHAPE,
+    "storage": {
+        "layout": _TEXT,
+        "dtype": _DTYPE,
+        "shape": _SHAPE,
+        "steps": [
+            {"step": _NAME, "shape": _SHAPE, "dtype?": _DTYPE, "axes?": _PLACES, "at?": _PLACES}
+        ],
+    },
+    "source": _one_of("spec", "supplied", "zeros"),
+    "bytes": _AMOUNT,
+}
+_OUTPUT = {"actual": _FILE, "updates?": _NAME, "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT}}
+_BY_ROLE = {"input": _TENSOR, "output": _TENSOR | _OUTPUT, "extra": _TENSOR, "text": {}}
+_MANIFEST = {
+    "generator": {"version": _LINE, "code": _TEXT},
+    "op": _NAME,
+    "case": _or_null(_LINE),
+    "settings": {"*": ("a setting's value", lambda value: isinstance(value, int | float | str))},
+    "files": [
+        {"path": _FILE, "role": _one_of(*_BY_ROLE), "tensor": _NAME, "sha256": _or_null(_HASH)}
+    ],
+    "warnings?": [{"tensor": _NAME, "kind": _LINE, "share": _AMOUNT}],
+    "spec": {"text": _TEXT, "imports": {"*": _TEXT}},
+}
+
+
+def check_manifest(manifest: Any) -> None:
+    """Raises a `Mistake` that names the first value of a wrong form."""
+    _check(manifest, _MANIFEST, "")
+    for place, entry in enumerate(manifest["files"]):
+        _check(entry, _BY_ROLE[entry["role"]], f".files[{place}]")
+        if not entry["sha256"] and (entry["role"], entry.get("source")) != ("input", "zeros"):
+            raise Mistake(f"`files[{place}]` has no hash")
+
+
+def _check(value: Any, form: Any, place: str) -> None:
+    if type(form) is tuple:
+        if not form[1](value):
+            raise _unlike(form[0], value, place)
+    elif type(value) is not type(form):
+        raise _unlike("a list" if type(form) is list else "an object", value, place)
+    elif type(form) is list:
+        for index, item in enumerate(value):
+            _check(item, form[0], f"{place}[{index}]")
+    elif "*" in form:
+        for key, item in value.items():
+            _check(item, form["*"], f"{place}[{key!r}]")
+    else:
+        for written, inner in form.items():
+            if (key := written.removesuffix("?")) in value:
+                _check(value[key], inner, f"{place}.{key}")
+            elif key == written:
+                raise Mistake(f"`{f'{place}.{key}'[1:]}` is missing")
+
+
+def _unlike(wanted: str, value: object, place: str) -> Mistake:
+    shown = json.dumps(value)
+    return Mistake(f"`{place[1:]}` must be {wanted}, not {shown[:70]}{'...' * (len(shown) > 70)}")

@@ -1,0 +1,119 @@
+"""Whether a case's files, its manifest and the spec in that manifest agree."""
+
+from __future__ import annotations
+
+import functools
+
+from opdsl.cache import CODE
+from opdsl.check.spec import Spec
+from opdsl.errors import Mistake, OpdslError, error
+from opdsl.golden.manifest import damaged, tensor_entry
+from opdsl.ir.program import Case, Setting, spell
+from opdsl.spec_text import SpecText
+from opdsl.verify.cases import ListedFile, RecordedCase
+from opdsl.verify.hashing import sha256_of
+from opdsl.verify.layouts import Layout
+
+_NOUNS = {"input": "input", "output": "golden", "extra": "side file"}
+
+
+class Unjudgeable(Exception):
+    """The case on disk is not the one that its manifest describes."""
+
+
+class OtherRelease(Unjudgeable):
+    """A case's spec means something else to this opdsl than to the one that made it."""
+
+    def __init__(self, case: RecordedCase, difference: str) -> None:
+        super().__init__(
+            f"another opdsl ({case.version}) made this case, and this one {difference}; "
+            "for its bounds use that one or run `eval` again, or else give --rtol and --atol"
+        )
+
+
+def check_intact(case: RecordedCase, file: ListedFile) -> None:
+    if file.path not in case.hashed:
+        check_size(file)
+        if sha256_of(file.path) != file.sha256:
+            raise _changed(file)
+        case.hashed.add(file.path)
+
+
+def check_whole(case: RecordedCase, hashing_all: bool = False) -> None:
+    """Of the inputs and side files, only those written since the manifest are hashed unasked."""
+    made = case.manifest.stat().st_mtime_ns
+    for file in case.files.values():
+        if file.role != "output":
+            check_size(file)
+            if hashing_all or file.path.stat().st_mtime_ns >= made:
+                check_intact(case, file)
+
+
+def check_size(file: ListedFile) -> None:
+    if not file.path.is_file():
+        raise Unjudgeable(f"the {_NOUNS[file.role]} {file.path} is missing")
+    if file.path.stat().st_size != file.layout.byte_count:
+        raise _changed(file)
+
+
+def _changed(file: ListedFile) -> Unjudgeable:
+    noun = _NOUNS[file.role]
+    return Unjudgeable(f"the {noun} {file.path} no longer matches its hash in the manifest")
+
+
+def other_golden(case: RecordedCase) -> Unjudgeable:
+    if case.code != CODE:
+        return OtherRelease(case, "gets another golden from its spec")
+    return Unjudgeable("the manifest's spec no longer gives this golden; run `eval` again")
+
+
+def checked_case(case: RecordedCase, output: ListedFile) -> Case:
+    """The manifest's spec at its settings, which must declare the files that the manifest lists."""
+    check_whole(case)  # so that no layout below is larger than a file that exists
+    checked = _instance(case)
+    ports = {port.name: port for port in checked.program.ports}
+    declared = {(port.role.value, port.name) for port in ports.values()}
+    listed = {(file.role, file.tensor) for file in case.files.values()}
+    for role, name in sorted(declared ^ listed):
+        lacking = "it lists" if (role, name) in declared else "its spec has"
+        raise damaged(case.folder, f"{lacking} no {role} `{name}`")
+    for file in (output, *(file for file in case.files.values() if file.role == "input")):
+        entry = tensor_entry(ports[file.tensor], checked.bindings, "spec", None)
+        if not file.layout.is_like(Layout.of(entry)):
+            raise damaged(case.folder, f"its spec has no such {file.role} as `{file.tensor}`")
+    return checked
+
+
+@functools.lru_cache(maxsize=8)
+def _spec(text: str, imports: tuple[tuple[str, str], ...]) -> Spec:
+    return Spec(SpecText(text), dict(imports))
+
+
+def _instance(case: RecordedCase) -> Case:
+    try:
+        spec = _spec(case.spec_text, tuple(case.imports.items()))
+        return spec.instantiate([(None, _settings(spec, case))])[0]
+    except OpdslError as failure:
+        if case.code != CODE:
+            reason = failure.diagnostics[0].message
+            raise OtherRelease(case, f"refuses its spec ({reason})") from None
+        where = f"in the spec that {case.manifest} holds"
+        raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
+
+
+def _settings(spec: Spec, case: RecordedCase) -> dict[str, Setting]:
+    declared = spec.settings.declared
+    settings: dict[str, Setting] = {}
+    for name in sorted(declared.keys() ^ case.settings.keys()):
+        raise error(f"the setting {name!r} is {'not recorded' if name in declared else 'unknown'}")
+    for name, value in case.settings.items():
+        domain = declared[name].domain
+        try:
+            # Reading it as `-D` does would drop the spaces at a string's ends.
+            if isinstance(value, str) and domain and (value in domain.labels or domain.kind is str):
+                settings[name] = value
+            else:
+                settings[name] = declared[name].read(spell(value))
+        except Mistake as mistake:
+            raise error(f"the setting `{name}`: {mistake.message}") from None
+    return settings

@@ -2,7 +2,7 @@
 
 # Specs
 
-MOST_SPEC_BYTES = 262_144  # with its imports
+MOST_SPEC_BYTES = 131_072  # with its imports
 MOST_IMPORTS = 100
 MOST_IMPORT_DEPTH = 16
 MOST_NESTING = 128  # a level takes up to 4 of Python's 1,000 frames

@@ -10,6 +10,7 @@ from opdsl import limits
 from opdsl.check.values import Ratio, Value
 from opdsl.errors import Diagnostic, Mistake, OpdslError
 from opdsl.ir.sizes import Shape, Size
+from opdsl.numerics.dtypes import F64
 
 _ITEMS_A_STEP = 8
 _MOST_MISTAKES = 20
@@ -111,7 +112,7 @@ class Budget:
         if terms > limits.MOST_SIZE_SYMBOLS:
             raise _long_size("this tensor's number of elements")
         self.spend(terms)
-        check_elements([size.constant or 1 for size in shape])
+        check_elements([size.constant for size in shape if size.constant is not None])
 
 
 def _long_size(what: str) -> Mistake:
@@ -140,6 +141,7 @@ def check_length(parts: Iterable[str | Size]) -> None:
 
 
 def check_elements(sizes: Sequence[int]) -> None:
-    """NumPy refuses even an empty array if its other axes are too long."""
-    if math.prod(size or 1 for size in sizes) > limits.MOST_ELEMENTS:
+    # NumPy refuses even an empty array if it cannot count the bytes of its other axes.
+    count = math.prod(filter(None, sizes)) * (F64.bits // 8 if 0 in sizes else 1)
+    if count > limits.MOST_ELEMENTS:
         raise Mistake(f"a tensor has 2^{limits.MOST_ELEMENTS.bit_length()} - 1 elements at most")

@@ -118,6 +118,13 @@ class Loader:
         self._modules: dict[str, Module | None] = {}  # by real path; None while it is being read
         self._builder = Builder(Span(Source("", ""), 0, 0))  # one budget for all the files
 
+    @property
+    def functions(self) -> list[Function]:
+        """Those that the files define."""
+        scopes = (module.scope for module in self._modules.values() if module)
+        bindings = (binding for scope in scopes for binding in scope.bindings.values())
+        return [cast(Function, b.value) for b in bindings if b.declared_as == "function"]
+
     def load(self, path: Path, source: Source, relative: str = "") -> Module:
         self._modules[real := os.path.realpath(path)] = None
         self.sources.append(source)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import string
 from collections.abc import Mapping
 
 from opdsl.check.budget import Budget, check_bits, check_length, gathering
@@ -47,7 +46,7 @@ class Declared:
         if self.domain and (text.strip() in self.domain.labels or self.domain.kind is str):
             check_length([text])
             return text.strip()
-        require_ascii(text := text.strip(string.whitespace))  # or `int` would take wide digits
+        require_ascii(text := text.strip(" \t\r\n"))  # or `int` would take wide digits
         value: Value = WORDS.get(text.lower(), BY_SPELLING.get(text.lower(), text))
         for number in (float, lambda digits: int(digits, 0), int):  # the last that fits stands
             with contextlib.suppress(ValueError):

@@ -78,6 +78,7 @@ class Spec:
         self.file_name = path.name
         self.text = self._module.source.text
         self.imports = loader.imported
+        self.functions = loader.functions
         if not self._module.ops:
             start = Span(self._module.source, 0, 0)
             raise error("this file has no op", start, "a spec is `op name { ... }`")
@@ -93,9 +94,13 @@ class Spec:
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
+        from opdsl.check.uncalled import check_names
+
         declared = [(case.name, case.given) for case in self.cases.declared]
         with_defaults = self.settings.have_defaults or not declared
-        return self.instantiate([(None, {}), *declared] if with_defaults else declared)
+        cases = self.instantiate([(None, {}), *declared] if with_defaults else declared)
+        check_names(self.functions)
+        return cases
 
     def instantiate(self, named: Iterable[tuple[str | None, Mapping[str, Setting]]]) -> list[Case]:
         """Checks cases, given their names and settings. A mistake is shown with its first case."""

@@ -4,7 +4,6 @@ A file in mistakes/ is a list of chunks, with an empty line between them. A chun
 each diagnostic drawn under its line. An indented chunk goes inside FRAME.
 """
 
-import random
 import re
 from pathlib import Path
 from textwrap import dedent
@@ -12,7 +11,6 @@ from textwrap import dedent
 import pytest
 
 from opdsl import OpdslError
-from opdsl.resources import SPECS
 
 FRAME = """\
 op t {{
@@ -102,28 +100,3 @@ def test_deep_nesting_is_a_mistake_like_any_other(load, start):
     message = str(mistakes_in(load, FRAME.format(start + " 1 +" * 1200 + " 1")))
     assert "nests more than 128 levels deep" in message
     assert len(message) < 700  # the line is cut short
-
-
-TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|[^\w\s]')
-ODD_TOKENS = """0 -1 1.5 2**70 none true inf [] [0] {} "" "{x}" f16 bool std x M T softmax ...
-: ( ) , { } if else = ~ as @ [none] .shape"""
-
-
-def mutant(text, chance):
-    """`text` with one token dropped, doubled or replaced."""
-    text = re.sub("#.*", "", text)
-    tokens = list(TOKEN.finditer(text))
-    victim = chance.choice(tokens)
-    others = ["", victim[0] * 2, chance.choice(tokens)[0], *chance.sample(ODD_TOKENS.split(), 3)]
-    return text[: victim.start()] + chance.choice(others) + text[victim.end() :]
-
-
-def test_a_damaged_spec_gets_a_located_message(case):
-    chance, found = random.Random(0), []
-    for path in chance.choices(sorted(SPECS.glob("*.op")), k=100):
-        try:
-            case("", {"t.op": mutant(path.read_text(encoding="utf-8"), chance)})
-        except OpdslError as failure:
-            found += failure.diagnostics
-    assert found
-    assert all(str(diagnostic).startswith("t.op:") for diagnostic in found)

@@ -1,0 +1,54 @@
+"""Finds undefined names in functions, which are otherwise checked only where they are called."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opdsl.check.budget import gathering
+from opdsl.check.builder import Builder
+from opdsl.check.evaluator import Evaluator
+from opdsl.check.scope import Binding, Scope
+from opdsl.check.values import Builtin, Function
+from opdsl.errors import Diagnostic, OpdslError
+from opdsl.ir.primitives.sources import RELATIONS
+from opdsl.syntax import tree
+
+
+def check_names(functions: Sequence[Function]) -> None:
+    found: list[Diagnostic] = []
+    for function in functions:
+        definition = function.definition
+        nodes = [node for level in tree.levels(definition.body) for node in level]
+        assigned = (name for n in nodes if isinstance(n, tree.Assign) for name in n.targets)
+        scope = Scope(function.scope)
+        for name in (*(parameter.name for parameter in definition.parameters), *assigned):
+            scope.bindings[name.text] = Binding(None)
+        for value in (value for node in nodes for value in _never_labels(node, scope)):
+            if isinstance(value, tree.Name) and not scope.find(value.text):
+                with gathering(found):
+                    Evaluator(Builder(value.span)).evaluate(value, scope)
+    if found:
+        raise OpdslError(*found)
+
+
+def _never_labels(node: object, scope: Scope) -> Sequence[tree.Expression]:
+    """The parts of `node` in which a bare word must be a name, whatever the arguments are."""
+    match node:
+        case tree.Binary(_, left, operator, right) if operator not in (*RELATIONS, "in", "not in"):
+            return left, right
+        case tree.Call(_, tree.Name() as name, arguments):
+            callee = binding.value if (binding := scope.find(name.text)) else None
+            if not isinstance(callee, Function | Builtin):
+                return (name,)
+            labels = {label for p in callee.parameters if p.domain for label in p.domain.labels}
+            return [a.value for a in arguments if a.value.span.text not in labels]
+        case (
+            tree.Unary(operand=value)
+            | tree.Member(owner=value)
+            | tree.Index(owner=value)
+            | tree.Return(value=value)
+            | tree.Assign(value=value)
+            | tree.If(condition=value)
+        ):
+            return (value,)
+    return ()

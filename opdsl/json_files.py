@@ -21,12 +21,13 @@ from opdsl.errors import (
 )
 
 MOST_JSON_BYTES = 16 << 20
-DEEPEST_JSON = 32
+MOST_JSON_DEPTH = 32
 MOST_JSON_DIGITS = 4300  # the most that Python converts
 
 # A string, which is kept whole, or a comma between a value and a closing bracket.
 _TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'
-_TOO_DEEP = f"its brackets nest more than {DEEPEST_JSON} deep"
+_FALSE_QUOTE = r"[\u201c\u201d\uff02]\s*([:,\]}\uff0c\uff1a]|$)"
+_TOO_DEEP = f"its brackets nest more than {MOST_JSON_DEPTH} deep"
 
 
 class NewerFormat(OpdslError):
@@ -83,7 +84,7 @@ def _parsed(text: str) -> Any:
     except RecursionError:
         raise Mistake(_TOO_DEEP) from None
     level = [document]
-    for _ in range(DEEPEST_JSON + 1):
+    for _ in range(MOST_JSON_DEPTH + 1):
         if not (opened := [each for each in level if isinstance(each, list | dict)]):
             return document
         level = [
@@ -121,10 +122,8 @@ def _explained(failure: json.JSONDecodeError, path: Path) -> OpdslError:
     if "\0" in text[:4]:
         return error(f"{path}:1: this is not UTF-8 text", hint="save it as UTF-8")
     # A curly or full-width quote fails to close its string, so the mistake shows later in the line.
-    line_start = text.rfind("\n", 0, at) + 1
-    quote = max(text.rfind(mark, line_start, at) for mark in "\u201c\u201d\uff02")
-    if text[at : at + 1].isascii() and quote >= 0:
-        at = quote
+    if quote := re.compile(_FALSE_QUOTE).search(text, text.rfind("\n", 0, at) + 1, at):
+        at = quote.start()
     place, character = Span(Source(str(path), text), at, at), text[at : at + 1]
     if not character.isascii():
         mistake = stray(character)

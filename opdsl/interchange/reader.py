@@ -14,8 +14,13 @@ from typing import Any
 from opdsl.errors import Mistake, error, suggestion, suggestion_or_list
 from opdsl.interchange import spellings
 from opdsl.json_files import parse_json, read_json
+from opdsl.limits import MOST_STRING_LENGTH
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
+
+MOST_PROTOTYPE_MEMBERS = 128
+MOST_SIGNATURES = 4096
+MOST_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,9 @@ def _choose(document: object, chosen: str | None) -> dict[str, Any]:
 
 
 def _operator(entry: dict[str, Any]) -> OpDesc:
+    members = sum(len(_objects(entry, key)) for key in ("input_desc", "output_desc", "attr"))
+    if members > MOST_PROTOTYPE_MEMBERS:
+        raise Mistake(f"an operator has {MOST_PROTOTYPE_MEMBERS} tensors and attrs at most")
     inputs, outputs = (
         [_tensor(each, key) for each in _objects(entry, key)]
         for key in ("input_desc", "output_desc")
@@ -130,6 +138,8 @@ def _tensor(entry: dict[str, Any], key: str) -> TensorDesc:
             hint = suggestion(written, BY_SPELLING)
             raise Mistake(f"`{name}` has the unknown type {written!r}", hint)
         columns += [Column(dtype, _identifier(layout, "a format")) for dtype in dtypes]
+        if len(columns) > MOST_SIGNATURES:
+            raise Mistake(f"`{name}` has more than {MOST_SIGNATURES:,} types and formats")
     presence = str(entry.get("param_type") or "required").strip().lower()
     if presence not in (known := ("required", "optional", "dynamic")):
         hint = suggestion_or_list(presence, known)
@@ -147,8 +157,9 @@ def _attr(entry: dict[str, Any]) -> AttrDesc:
         return AttrDesc(name, kind, None)
     try:
         return AttrDesc(name, kind, _value(default, kind))
-    except (ValueError, OverflowError, Mistake):
-        raise Mistake(f"the default of `{name}` is no {kind}: {json.dumps(default)}") from None
+    except (ValueError, OverflowError, Mistake) as failure:
+        message = f"the default of `{name}` is no {kind}: {json.dumps(default):.200}"
+        raise Mistake(message, failure.message if isinstance(failure, Mistake) else None) from None
 
 
 def _value(given: object, kind: str) -> object:
@@ -157,9 +168,12 @@ def _value(given: object, kind: str) -> object:
         if isinstance(given, str):
             given = parse_json(given.replace("{", "[").replace("}", "]"))
         return [_value(item, kind.removeprefix("list_")) for item in _listed(given)]
-    text = str(given).strip()
-    if kind == "string" and isinstance(given, str | int | float) and text.isprintable():
+    text = str(given)
+    if kind == "string" and isinstance(given, str | int | float):
+        if not text.isprintable() or len(text) > MOST_STRING_LENGTH:
+            raise Mistake(f"a string is one line of up to {MOST_STRING_LENGTH:,} characters")
         return text
+    text = text.strip()
     if kind == "bool" and text.lower() in ("true", "false", "1", "0"):
         return text.lower() in ("true", "1")
     if kind == "int":
@@ -209,6 +223,8 @@ def _name(entry: dict[str, Any], key: str, what: str) -> str:
 
 
 def _identifier(text: str, what: str) -> str:
+    if len(text) > MOST_NAME_LENGTH:
+        raise Mistake(f"{what} has {MOST_NAME_LENGTH} characters at most: {text[:20]!r}...")
     if not (text.isascii() and text.isidentifier()):
         raise Mistake(f"{text!r} cannot be {what}", "a name is a C identifier")
     return text

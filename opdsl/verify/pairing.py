@@ -10,6 +10,7 @@ from pathlib import Path
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.errors import error
 from opdsl.golden.arrays import or_npy
+from opdsl.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 
 Listing = tuple[RecordedCase, ListedFile]
@@ -113,7 +114,12 @@ def _actual(file: ListedFile) -> Path:
 
 def _goldens_at(path: Path) -> list[Listing]:
     """The goldens in a folder, or the one that a file is, by the manifests above and below it."""
-    below = [file.parent for file in _files_under(path) if file.name == MANIFEST]
+    found = [file for file in _files_under(path) if file.name in (MANIFEST, CASE_MARK)]
+    below = [file.parent for file in found if file.name == MANIFEST]
+    for folder in (file.parent for file in found if file.name == CASE_MARK):
+        if folder not in below:
+            hint = "wait for `opdsl eval` to end, or run it again"
+            raise error(f"{folder} is incomplete: its writing has not ended", hint=hint)
     cases = [case for folder in below if (case := read_case(folder))]
     if empty := next((case for case in cases if not case.outputs), None):
         raise error(f"{empty.manifest} lists no golden", hint="make the case without --zeros")

@@ -180,3 +180,23 @@ def test_a_prototype_survives_import_and_export(cli):
     draft.write_text(draft.read_text().replace("= TODO", "= cast(x, f32) + shift"))
     cli("export shift.op -o out")
     assert read("out/shift_custom.json") == [original]
+
+
+def test_names_and_strings_stay_text(cli):
+    text = "'''\"\"\" */ <b> {{ 1 }} \\n 模式"
+    literal = re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r'["\\]', r"\\\g<0>", text))
+    name = 'ops/a\'"""\nraise {{ 1 }}.op'
+    spec = f"""op lambda {{  # {text}
+      param mode = "{literal}"
+      input  given: i32[2]
+      output class: i32[2] = given + (1 if mode == "{literal}" else 2)
+      cases "it's #1; {{{{x}}}}" {{}}
+    }}"""
+    Path(name).write_text(spec, encoding="utf-8")
+    exported = opdsl.export_spec(name, "st")
+    (case,) = read(exported.case_file)
+    assert case["case_name"] == "Test_it_s_1_x"
+    file, function = case["calc_expect_func_file"].split(":")
+    given = arguments_of(case, Path("st"))
+    (result,) = runpy.run_path(f"st/{file}")[function](**given)
+    assert result.tolist() == (given[case["input_desc"][0]["name"]]["value"] + 1).tolist()

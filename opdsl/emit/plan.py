@@ -142,6 +142,12 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
+    shares_a_type = target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores
+    if shares_a_type and len({variant.task_type for variant in variants}) > 1:
+        raise error(
+            f"`{op}` has cube and vector variants, and CANN 8 gives a file one kind of core",
+            hint="select one kind with -D or --case, or use --style registered",
+        )
     return Plan(op, target, tuple(variants))
 
 

@@ -93,7 +93,9 @@ class Toolkit:
         """The flags of each file that the project's build compiles."""
         kernel = ["-std=c++17", "-w", *(f"-D{macro}" for macro in self.kernel_macros)]
         if plan.target.style == "direct":
-            return {plan.target.launch_file: kernel, "main.cpp": ["-std=c++17"]}
+            # CANN 8's launches include headers that only its build makes.
+            top = plan.target.launch_file if plan.target.cann == 9 else f"op_kernel/{plan.stem}.cpp"
+            return {top: kernel, "main.cpp": ["-std=c++17"]}
         # The vendor's build generates this macro for each operator.
         kernel.append(f"-DGET_TILING_DATA(name,address)={plan.op_type}TilingData name")
         return {f"op_kernel/{plan.stem}.cpp": kernel, f"op_host/{plan.stem}.cpp": ["-std=c++11"]}

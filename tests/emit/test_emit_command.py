@@ -155,6 +155,20 @@ def test_an_architecture_by_number_or_soc(name, family, kib, cli):
 
 def test_cann_8_has_no_asc_files(cli):
     cli("emit cumsum -o out --cann 8")
-    assert "ascendc_library(kernels SHARED launch.cpp)" in Path("out/CMakeLists.txt").read_text()
-    assert "<<<tiling.cores, nullptr, stream>>>" in Path("out/launch.cpp").read_text()
+    assert "STATIC op_kernel/cumsum_custom.cpp)" in Path("out/CMakeLists.txt").read_text()
+    assert "ACLRT_LAUNCH_KERNEL(cumsum_custom_variant_" in Path("out/launch.cpp").read_text()
     assert not list(Path("out").rglob("*.asc"))
+
+
+def test_cann_8_launches_one_kind_of_core(cli, refused):
+    Path("both.op").write_text(
+        """op both {
+          param cube = true
+          input a: f16[32, 32]
+          output y: f32[32, 32]
+          if cube { y = matmul(a, a, acc = f32) } else { y = cast(a, f32) }
+          cases "{cube}" { cube = true | false }
+        }"""
+    )
+    assert "cube and vector variants" in refused("emit both.op -o out --cann 8")
+    cli("emit both.op -o out --cann 8 -D cube=false")

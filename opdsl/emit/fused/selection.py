@@ -229,7 +229,7 @@ class Selector:
         form, count = ramp.form, _COUNTS[ramp.form]
         first = Scalar(f"static_cast<int32_t>({ramp.first})", ramp.first)
         if ramp.step in (ZERO, ONE):
-            call = f"AscendC::CreateVecIndex({{}}, {{}}, {count})"
+            call = f"CountFrom({{}}, {{}}, {count})"
             return Value(I32, form, (first,), call, "count_from({})", counts=True)
         value = self._ramp(Ramp("0", ONE, form))
         step = self._spelt(self.graph.constant(ramp.step, I32))

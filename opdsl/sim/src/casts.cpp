@@ -135,6 +135,10 @@ Data Converted(const Call& call, const Data& source, DType to, RoundMode mode)
 void Convert(const Call& call, RoundMode mode, const Extent& extent, const Operand& dst, const Operand& src)
 {
     RequirePair(call, src.view.type, dst.view.type, mode);
+    const bool needsRepeats = src.view.type == kI4 || src.view.type == kI64 || dst.view.type == kI64;
+    if (needsRepeats && extent.isCount && ThisChip().Is({3003, 3113})) {
+        Fail(call, Rule::kCast, {kArch, " converts ", NameOf(src.view.type), " to ", NameOf(dst.view.type), " by repeats only, not by a count"});
+    }
     const Lanes lanes(call, extent, Std::max(BitsOf(src.view.type), BitsOf(dst.view.type)));
     lanes.CheckOverlap(dst, "src", src);
     Instruction cast(call, PIPE_V);

@@ -215,7 +215,7 @@ void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, cons
 
 void Spread(const Call& call, const Operand& dst, const Local& src, int64_t repeats)
 {
-    RequireType(call, src.type, MovableTypes(), kBytes | kLongs);
+    RequireType(call, src.type, MovableTypes() & ~(ThisChip().Is({3003, 3113}) ? kSigned : 0), kBytes | kLongs);
     RequireWork(call, "repeatTime", repeats);
     RequireRange(call, Rule::kRepeat, "repeatTime", repeats, 0, MAX_REPEAT_TIMES);
     const int64_t size = BitsOf(src.type) / 8, perBlock = kBlock / size, blocks = repeats * DEFAULT_BLK_NUM;

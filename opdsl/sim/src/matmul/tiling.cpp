@@ -247,8 +247,9 @@ const char* MatmulApiTilingBase::SplitAmongCores()
     auto share = [](int32_t size, int32_t parts, int32_t unit, int32_t fixed) {
         return Given(fixed, std::min<int64_t>(size, RoundUp(CeilDiv(size, parts), unit)));
     };
+    // The vendor's tiling ignores SetAlignSplit, and often cuts fractals. So one who relies on it gets no alignment.
     auto unit = [](int32_t least, int32_t base, int32_t asked) {
-        return RoundUp(Given(asked, Given(base, least)), least);
+        return asked > 0 && base <= 0 ? 1 : RoundUp(Given(base, least), least);
     };
     const Sizes units{int32_t(unit(step.m, fixedBase_.m, singleUnit_.m)),
                       int32_t(unit(step.n, fixedBase_.n, singleUnit_.n)), int32_t(unit(step.k, -1, singleUnit_.k))};

@@ -34,11 +34,17 @@ def record(cls: type[T]) -> type[T]:
         ),
         "__hash__": lambda self: hash(identity(self)),
         "__repr__": _spell,
+        "__reduce__": reduce_to_fields,
     }
     for name, method in methods.items():
         if not vars(cls).get(name):
             setattr(cls, name, method)
     return cls
+
+
+def reduce_to_fields(value: Any) -> tuple[type, tuple[object, ...]]:
+    """For `pickle`, which loads a call of the class faster than it fills in a `__dict__`."""
+    return type(value), tuple(getattr(value, field.name) for field in dataclasses.fields(value))
 
 
 def _spell(value: Any) -> str:

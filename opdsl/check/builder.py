@@ -74,6 +74,8 @@ class Builder:
         self.shapes: dict[Shape, Span] = {}  # each with the first place that makes one
         self.budget = Budget()
         self._binds_kernel = True
+        # One object for each type makes a program quicker to load from the cache and to size.
+        self._types: dict[TensorType, TensorType] = {}
 
     # Where we are
 
@@ -147,7 +149,7 @@ class Builder:
         self.budget.operate(len(operands))
         inferred = primitive.infer([node.type for node in operands], self)
         self._admit(inferred.shape)
-        return Node(primitive, operands, inferred)
+        return Node(primitive, operands, self._types.setdefault(inferred, inferred))
 
     def _admit(self, shape: Shape) -> None:
         if shape not in self.shapes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -33,17 +32,8 @@ from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
 from opdsl.ir.program import Case, Setting, spell, spell_settings
 from opdsl.ir.sizes import Shape
-from opdsl.numerics.dtypes import BY_SPELLING, DType
 from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
-
-
-def _dtype_named(name: str) -> DType:
-    return BY_SPELLING[name]
-
-
-# Dtypes are compared with `is`, so a program from the cache must not bring copies.
-copyreg.pickle(DType, lambda dtype: (_dtype_named, (dtype.name,)))
 
 
 def stock_specs() -> dict[str, Path]:

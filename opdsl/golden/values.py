@@ -52,8 +52,8 @@ class WrittenTensor:
 def largest_size(case: Case, ports: list[Port]) -> int:
     """The most elements that any node on the way to these files has."""
     nodes = walk((root for port in ports for root in (port.value, port.storage.stored)), sources_of)
-    sizes = case.bindings.sizes
-    return max((math.prod(sizes(shape)) for shape in {node.shape for node in nodes}), default=0)
+    sizes, types = case.bindings.sizes, {id(node.type): node.type for node in nodes}
+    return max((math.prod(sizes(each.shape)) for each in types.values()), default=0)
 
 
 def check_memory(placed: PlacedCase, ports: list[Port]) -> None:

@@ -13,13 +13,12 @@ from opdsl.numerics.dtypes import Array
 
 def interpret(roots: Iterable[Node], bindings: Bindings) -> list[Array]:
     roots = list(roots)
-    nodes = walk(roots, sources_of)
-    last_reader: dict[Node, Node | None] = {s: node for node in nodes for s in sources_of(node)}
+    steps = [(node, sources_of(node)) for node in walk(roots, sources_of)]
+    last_reader: dict[Node, Node | None] = {s: node for node, sources in steps for s in sources}
     last_reader |= dict.fromkeys(roots)
     values: dict[Node, Array] = {}
     with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
-        for node in nodes:
-            sources = sources_of(node)
+        for node, sources in steps:
             operands = [values[source] for source in sources]
             if isinstance(node.primitive, Call):
                 values[node] = operands[0]

@@ -11,7 +11,7 @@ import numpy as np
 from opdsl.ir.blocks import Block, clipped
 from opdsl.ir.sizes import ZERO, Shape, Size, spell_shape
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record
+from opdsl.records import record, reduce_to_fields
 
 # A message whose sizes are filled in for the case at hand.
 Phrase: TypeAlias = tuple[str | Size, ...]
@@ -37,6 +37,8 @@ class Node:
     type: TensorType
     name: str | None = None  # what the spec calls it; for people only
 
+    __reduce__ = reduce_to_fields
+
     @property
     def dtype(self) -> DType:
         return self.type.dtype
@@ -56,7 +58,7 @@ class Bindings:
     seed: int = 0
 
     def sizes(self, shape: Iterable[Size]) -> tuple[int, ...]:
-        return tuple(size.evaluate(self.dims) for size in shape)
+        return tuple([size.evaluate(self.dims) for size in shape])
 
 
 class Obligations(Protocol):

@@ -31,6 +31,10 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        """Dtypes are compared with `is`, so a pickle must name the constant and bring no copy."""
+        return self.name.upper()
+
     @property
     def is_float(self) -> bool:
         return self.kind == "float"

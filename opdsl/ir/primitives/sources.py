@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import sys
@@ -42,6 +43,13 @@ def _literal(numbers: Sequence[int | float], dtype: DType) -> Array:
     if dtype.is_float:
         return narrow(np.array([_as_f64(number, dtype) for number in numbers]), dtype)
     return np.array(numbers, dtype.carrier)
+
+
+@functools.lru_cache(maxsize=1024)  # the cases of a spec have most of their constants in common
+def _scalar(number: int | float, dtype: DType) -> Array:
+    held = _literal([number], dtype).reshape(())
+    held.flags.writeable = False
+    return held
 
 
 @record
@@ -92,6 +100,8 @@ class Constant(Primitive):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         numbers = [v.evaluate(bindings.dims) if isinstance(v, Size) else v for v in self.values]
+        if not node.shape and numbers[0]:  # as a key, -0.0 would be taken for 0
+            return _scalar(numbers[0], node.dtype)
         return _literal(numbers, node.dtype).reshape(bindings.sizes(node.shape))
 
 

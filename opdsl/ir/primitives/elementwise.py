@@ -30,7 +30,6 @@ FLOATS = ("float",)
 INTEGERS = ("signed", "unsigned")
 NUMBERS = FLOATS + INTEGERS
 BITS = (*INTEGERS, "bool")
-ANY = (*NUMBERS, "bool")
 _KIND_NAMES: dict[tuple[str, ...], str] = {
     FLOATS: "floats",
     INTEGERS: "integers",
@@ -108,7 +107,11 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "f":
-        return np.asarray(np.power(base, exponent))
+        # NumPy 2 takes the root for a scalar 0.5 and NumPy 1 does not, which shows at -0 and -inf.
+        if not (is_root := np.abs(exponent) == 0.5).any():
+            return np.asarray(np.power(base, exponent))
+        root = np.sqrt(base)
+        return np.where(is_root, np.where(exponent > 0, root, 1 / root), np.power(base, exponent))
     # Unsigned powers wrap. A negative exponent keeps its parity, which is all that 1 and -1 need.
     wrapped = np.power(base.astype(np.uint64), exponent.astype(np.uint64))
     return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(wrapped), wrapped)

@@ -9,14 +9,13 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
 from opdsl.errors import error
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block, Sizes, aligned, bridged, extents, runs, whole
-from opdsl.ir.nodes import Bindings, Node, Primitive, Reversible
+from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.program import Storage
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.records import record
@@ -69,10 +68,7 @@ class FileTensor(Primitive):
 
 def logical_node(path: Path, storage: Storage) -> Node:
     """The logical tensor in a raw file."""
-    node = Node(FileTensor(path), (), storage.stored.type)
-    for step in reversed(storage.steps):
-        node = cast(Reversible, step.primitive).inverse(step, node)
-    return node
+    return storage.read_back(Node(FileTensor(path), (), storage.stored.type))
 
 
 class LazyTensor:

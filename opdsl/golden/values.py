@@ -17,8 +17,9 @@ from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.ir.blocks import Block, Sizes
 from opdsl.ir.composites import sources_of
 from opdsl.ir.interpreter import interpret
-from opdsl.ir.nodes import Bindings, walk
-from opdsl.ir.program import Case, Port, Role
+from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.primitives.sources import Tensor
+from opdsl.ir.program import Case, Port, Role, Storage
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
 
@@ -99,4 +100,10 @@ def _read(port: Port, path: Path, bindings: Bindings) -> TensorValue:
     data = np.asarray(read_stored(path, port, bindings))
     stored = port.storage.stored
     laid_out = stored.dtype.from_bytes(data, bindings.sizes(stored.shape))
-    return TensorValue(port, port.storage.recover(laid_out, bindings), data)
+    return TensorValue(port, recover(port.storage, laid_out, bindings), data)
+
+
+def recover(storage: Storage, stored: Array, bindings: Bindings) -> Array:
+    """The logical tensor, given the stored one."""
+    source = Node(Tensor("stored", storage.stored.type), (), storage.stored.type)
+    return interpret([storage.read_back(source)], replace(bindings, tensors={"stored": stored}))[0]

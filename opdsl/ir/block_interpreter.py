@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from opdsl.ir.blocks import Block, contains, extents, hull, relative, unbroadcast, volume
-from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.numerics.dtypes import Array
 
@@ -18,12 +17,6 @@ class Step(NamedTuple):
     node: Node
     block: Block
     operand_blocks: Sequence[Block]
-
-
-def interpret_blocks(wanted: Sequence[tuple[Node, Block]], bindings: Bindings) -> list[Array]:
-    """A block of each node, computed from no more than the block rules ask for."""
-    interpreter = BlockInterpreter(expand(node for node, _ in wanted), bindings)
-    return interpreter.evaluate([block for _, block in wanted])
 
 
 class BlockInterpreter:

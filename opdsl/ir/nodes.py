@@ -160,12 +160,6 @@ class Reversible(Primitive):
         """A node for the first operand, given one for the result."""
         raise NotImplementedError
 
-    def undo(self, node: Node, result: Array, bindings: Bindings) -> Array:
-        """The first operand, given the result."""
-        for step in walk([self.inverse(node, node)], lambda n: () if n is node else n.operands)[1:]:
-            result = np.asarray(step.primitive.evaluate(step, [result], bindings))
-        return result
-
 
 def walk(
     roots: Iterable[Node], children: Callable[[Node], Iterable[Node]] = lambda node: node.operands

@@ -9,7 +9,7 @@ from typing import TypeAlias, cast
 
 from opdsl.errors import Diagnostic, Span
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
-from opdsl.numerics.dtypes import Array, DType
+from opdsl.numerics.dtypes import DType
 from opdsl.records import record
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
@@ -48,9 +48,10 @@ class Storage:
     def byte_count(self, bindings: Bindings) -> int:
         return self.stored.dtype.byte_count(bindings.sizes(self.stored.shape))
 
-    def recover(self, stored: Array, bindings: Bindings) -> Array:
+    def read_back(self, stored: Node) -> Node:
+        """The logical tensor, given a node for the stored one."""
         for step in reversed(self.steps):
-            stored = cast(Reversible, step.primitive).undo(step, stored, bindings)
+            stored = cast(Reversible, step.primitive).inverse(step, stored)
         return stored
 
 

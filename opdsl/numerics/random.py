@@ -17,13 +17,8 @@ def _seed(key: str) -> np.random.SeedSequence:
     return np.random.SeedSequence(int.from_bytes(hashlib.sha256(key.encode()).digest(), "little"))
 
 
-def random_words(key: list[object], count: int, word: DType) -> Array:
-    """The first `count` words (u32 or u64) of the stream that `key` names."""
-    return random_runs(key, [0], count, word)
-
-
 def random_runs(key: list[object], starts: Sequence[int], length: int, word: DType) -> Array:
-    """`length` words from each of the places `starts` in that stream, end to end.
+    """`length` words (u32 or u64) from each of `starts` in the stream that `key` names, end to end.
 
     NumPy promises that a bit generator's raw stream never changes; its distributions may.
     """

@@ -20,6 +20,7 @@ from opdsl.check.modules import library
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.spec import Spec
 from opdsl.errors import Source, Span
+from opdsl.golden.values import recover
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
@@ -211,7 +212,7 @@ def run(case):
         for port in sorted(checked.program.ports, key=lambda port: port.role.value != "input"):
             (logical[port.name],) = interpret([port.value], bindings)
             (laid_out,) = interpret([port.storage.stored], bindings)
-            recovered = port.storage.recover(laid_out, bindings)
+            recovered = recover(port.storage, laid_out, bindings)
             np.testing.assert_array_equal(recovered, logical[port.name], strict=True)
             found[port.name] = _typed(laid_out if stored else recovered, port.type.dtype)
         return found

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from opdsl.golden.values import recover
+
 
 @pytest.fixture
 def stored(run):
@@ -70,7 +72,7 @@ def test_a_layout_may_be_a_function_of_the_spec(run):
 def test_reading_lanes_takes_the_first(case):
     checked = case("output y: i32[2, 1] as lanes = 0")
     in_file = np.arange(16, dtype=np.int32).reshape(2, 8)
-    assert checked.program.ports[0].storage.recover(in_file, checked.bindings).tolist() == [
+    assert recover(checked.program.ports[0].storage, in_file, checked.bindings).tolist() == [
         [0],
         [8],
     ]

@@ -6,7 +6,7 @@ import pytest
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BF16, DTYPES, F32, F64, U32, U64
 from opdsl.numerics.products import integer_product
-from opdsl.numerics.random import random_runs, random_words
+from opdsl.numerics.random import random_runs
 from opdsl.numerics.rounding import Rounding
 
 
@@ -42,6 +42,6 @@ def test_integer_products_are_exact_where_one_float_sum_would_not_be(largest, le
 
 @pytest.mark.parametrize("word", [U32, U64])
 def test_runs_of_random_words_are_parts_of_one_stream(word):
-    stream, starts = random_words(["key"], 1003, word).tolist(), [0, 3, 6, 11, 1000]
+    stream, starts = random_runs(["key"], [0], 1003, word).tolist(), [0, 3, 6, 11, 1000]
     wanted = [each for start in starts for each in stream[start : start + 3]]
     assert random_runs(["key"], starts, 3, word).tolist() == wanted

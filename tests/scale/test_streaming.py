@@ -13,7 +13,7 @@ import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.golden import capacity, streaming, tensor_files, values
-from opdsl.ir.block_interpreter import interpret_blocks
+from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.nodes import Bindings
 from opdsl.numerics.dtypes import U16
 
@@ -42,7 +42,7 @@ def test_a_block_reads_only_the_rows_that_it_needs():
     text = "op a {\n input x: f64[10 ** 9, 4]; output y: f64[10 ** 9, 4] = x - max(x, 1, true)\n}"
     y = case_of(opdsl.SpecText(text)).program.ports[-1].value
     x = np.broadcast_to(np.array([1.0, 5, 2, 3]), (10**9, 4))
-    (part,) = interpret_blocks([(y, (slice(7, 9), slice(2, 4)))], Bindings({}, tensors={"x": x}))
+    (part,) = BlockInterpreter([y], Bindings({}, tensors={"x": x})).evaluate([np.s_[7:9, 2:4]])
     assert part.tolist() == [[-3, -2], [-3, -2]]
 
 
@@ -84,8 +84,8 @@ def test_the_files_must_fit_on_the_disk(cli, refused, monkeypatch):
     disk = SimpleNamespace(f_bavail=1024, f_frsize=1024, f_blocks=1 << 20)
     monkeypatch.setattr(os, "statvfs", lambda _: disk)
     cli(command)  # it is up to date, and takes no room
-    assert "and its disk has 1 MiB free" in refused(f"{command} --seed 1")
-    assert "and its disk has 1 MiB free" in refused(command.replace("out", "other"))
+    assert "and its disk has 1,048,576 free" in refused(f"{command} --seed 1")
+    assert "and its disk has 1,048,576 free" in refused(command.replace("out", "other"))
 
 
 @pytest.mark.parametrize(

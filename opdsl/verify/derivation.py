@@ -142,7 +142,7 @@ class Derivation:
         return max(math.prod(self._checked.bindings.sizes(node.shape)) for node in self.nodes)
 
     def operands_of(self, node: Node) -> list[Array]:
-        check_memory(8 * self.largest_size)
+        check_memory(self.largest_size)
         return interpret(node.operands, self.bindings)
 
     def output_if(self, node: Node, primitive: Primitive, operands: Sequence[Array]) -> Array:

@@ -14,17 +14,17 @@ from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block, contains, extents, relative, whole
 from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.verify.bounds import Bound, Precision, Site
 from opdsl.verify.rules import RULES
 
 BLOCK_SIZE = 1 << 16
-_BYTES_AN_ELEMENT = 24  # a value and the ends of its interval, in f64
 
 
-def check_memory(needed: int) -> None:
-    """The system would rather kill the process than refuse it memory."""
-    if needed > memory_bytes():
+def check_memory(elements: int) -> None:
+    """For so many in f64. The system would rather kill the process than refuse it memory."""
+    if 8 * elements > memory_bytes():
         raise MemoryError
 
 
@@ -68,8 +68,9 @@ class Propagation:
     def _bound_of(self, root: Node, wanted: Block, known: Mapping[Node, Bound]) -> Bound:
         helds = {node: bound.held for node, bound in known.items()}
         steps = BlockInterpreter([root], self._bindings, helds).trace([wanted])
-        largest = max((math.prod(extents(step.block)) for step in steps), default=0)
-        check_memory(_BYTES_AN_ELEMENT * largest)
+        for step in steps:
+            if not isinstance(step.node.primitive, Tensor):  # an input stays in its file
+                check_memory(math.prod(extents(step.block)))
         uses_left = Counter(operand for step in steps for operand in step.node.operands)
         found: dict[Node, list[tuple[Block, Bound]]] = defaultdict(list)
         found.update({node: [(whole(each.held.shape), each)] for node, each in known.items()})

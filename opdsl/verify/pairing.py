@@ -54,7 +54,7 @@ def _refuse_incomplete_cases(top: Path, listings: list[Listing], results: Path |
     """A folder beside the cases with a golden like theirs, but no manifest, must not pass."""
     goldens = {file.path.relative_to(case.folder) for case, file in listings}
     parents = {case.folder.parent for case, _ in listings if top in case.folder.parents}
-    known = {case.folder.resolve() for case, _ in listings} | {results and results.resolve()}
+    known = {case.folder.resolve() for case, _ in listings} | {results and _real(results)}
     for folder in (folder for parent in sorted(parents) for folder in sorted(parent.iterdir())):
         if any((folder / name).exists() for name in goldens) and folder.resolve() not in known:
             hint = "run `opdsl eval` again to complete the case, or move the folder away"
@@ -129,9 +129,14 @@ def _goldens_at(path: Path) -> list[Listing]:
     for folder in whole.parents:
         if case := read_case(folder if path.is_absolute() else Path(os.path.relpath(folder))):
             files = case.outputs.values()
-            inside = [f for f in files if f.path.resolve().is_relative_to(path.resolve())]
+            inside = [f for f in files if _real(f.path).is_relative_to(_real(path))]
             return [(case, file) for file in inside]
     return []
+
+
+def _real(path: Path) -> Path:
+    """`resolve` would raise on a loop of links, which is only a missing file."""
+    return Path(os.path.realpath(path))
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

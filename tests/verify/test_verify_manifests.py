@@ -176,6 +176,14 @@ def test_a_case_whose_writing_never_ended_stops_its_tree(cli, refused):
     assert "op/new is incomplete" in refused("verify .")
 
 
+def test_a_loop_of_links_is_a_missing_file(cli):
+    Path("loop").symlink_to("loop")
+    assert "the result is missing" in cli("verify case loop", status=1).stdout
+    Path("case/output/golden.bin").unlink()
+    Path("case/output/golden.bin").symlink_to("golden.bin")
+    assert "golden.bin is missing" in cli("verify case/output", status=1).stdout
+
+
 def test_a_pipe_is_no_manifest(refused):
     MANIFEST.unlink()
     os.mkfifo(MANIFEST)

@@ -16,16 +16,7 @@ from opdsl.resources import LIBRARY, SPECS
 from opdsl.syntax import lalr, tree
 
 MISTAKES = Path(__file__).parents[1] / "language/mistakes"
-FRAME = """\
-op t {
-  dim M = 4, K = 6
-  param T: f32 | f16, way: up | down
-  attr eps: f32 = 0.5
-  input x: f32[M, K]
-  input i: i8[4, 6]
-  output y: f32[M, K] = x
-%s
-}"""
+FRAME = (MISTAKES / "frame.template").read_text("utf-8")
 TOKEN = re.compile(r'\s*(?:"[^"\n]*"|[\w.]+|[=!<>]=|\*\*|//|<<|>>|\S)')
 NUMBERS = """0 1 2 3 -1 -2 7 16 33 0.5 -0.0 1e38 1e308 5e-324 inf nan (2**31) (-2**31) (2**62)
 (2**63) (2**64) (2**1023) (2**1023+(2**1023-1))""".split()  # noqa: SIM905

@@ -12,20 +12,12 @@ import pytest
 
 from opdsl import OpdslError
 
-FRAME = """\
-op t {{
-  dim M = 4, K = 6
-  param T: f32 | f16, way: up | down
-  attr eps: f32 = 0.5
-  input x: f32[M, K]
-  input i: i8[4, 6]
-  output y: f32[M, K] = x
-{}
-}}"""
+MISTAKES = Path(__file__).with_name("mistakes")
+FRAME = (MISTAKES / "frame.template").read_text(encoding="utf-8")
 DRAWN = re.compile(r" *(\^+|hint:) ")
 CHUNKS = [
     pytest.param(chunk, id=f"{path.stem}: {chunk.splitlines()[0].strip()}")
-    for path in sorted(Path(__file__).with_name("mistakes").glob("*.txt"))
+    for path in sorted(MISTAKES.glob("*.txt"))
     for chunk in path.read_text(encoding="utf-8").rstrip().split("\n\n")
 ]
 
@@ -38,9 +30,9 @@ def mistakes_in(load, text):
 
 def annotated(load, chunk):
     lines = [line for line in chunk.splitlines() if not DRAWN.match(line)]
-    frame = FRAME if chunk.startswith(" ") else "{}"
-    first_line = frame[: frame.index("{}")].count("\n") + 1
-    for diagnostic in mistakes_in(load, frame.format("\n".join(lines))).diagnostics:
+    frame = FRAME if chunk.startswith(" ") else "%s"
+    first_line = frame[: frame.index("%s")].count("\n") + 1
+    for diagnostic in mistakes_in(load, frame % ("\n".join(lines))).diagnostics:
         at = int(str(diagnostic.span).split(":")[1]) - first_line
         assert 0 <= at < len(lines), diagnostic
         carets = diagnostic.span.excerpt()[1]
@@ -75,13 +67,13 @@ def test_a_diagnostic_shows_the_line_the_calls_and_the_case(load):
 
 
 def test_a_mistake_inside_the_library_points_at_the_call(load):
-    (found,) = mistakes_in(load, FRAME.format("z = ZZ(x[0])")).diagnostics
+    (found,) = mistakes_in(load, FRAME % ("z = ZZ(x[0])")).diagnostics
     assert found.span.text == "ZZ(x[0])"
     assert found.notes[0].startswith("inside `ZZ`, at std/layouts.op:")
 
 
 def test_a_failed_requirement_names_the_values_that_it_tested(load):
-    (found,) = mistakes_in(load, FRAME.format("require K < eps, 'no'")).diagnostics
+    (found,) = mistakes_in(load, FRAME % ("require K < eps, 'no'")).diagnostics
     assert found.notes == ("with K = 6, eps = 0.5",)
 
 
@@ -97,6 +89,6 @@ def test_carets_allow_for_tabs_and_wide_characters(load):
 
 @pytest.mark.parametrize("start", ["z =", "dim N =", "param p =", "cases 'c' { M = 1 }; z ="])
 def test_deep_nesting_is_a_mistake_like_any_other(load, start):
-    message = str(mistakes_in(load, FRAME.format(start + " 1 +" * 1200 + " 1")))
+    message = str(mistakes_in(load, FRAME % (start + " 1 +" * 1200 + " 1")))
     assert "nests more than 128 levels deep" in message
     assert len(message) < 700  # the line is cut short

@@ -1,44 +1,66 @@
 """One spec for an Ascend operator's golden data, kernel and host tiling.
 
-These functions are the commands, and all of the public interface. A spec is a path, the name of a
-stock spec or a `SpecText`. Bad input raises `OpdslError`. Each function imports what it needs when
-it is called, so that importing this package costs nothing.
+These functions are the commands. With `opdsl.sim` and `opdsl.testing`, they are all of the public
+interface. A spec is a path, the name of a stock spec or a `SpecText`. Bad input raises
+`OpdslError`. Each function imports what it needs, so that importing this package costs nothing.
 """
 
 from __future__ import annotations
 
+import importlib
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from opdsl.errors import OpdslError, error
+from opdsl.errors import Diagnostic, OpdslError, error
 from opdsl.results import (
+    CheckedSource,
     CheckedSpec,
     EmittedProject,
+    EmittedVariant,
     ExportedSpec,
     ImportedSpec,
     WeakGolden,
     WrittenCase,
 )
 from opdsl.spec_text import SpecText
-from opdsl.verify.verdict import FileVerdict, Verdict
 from opdsl.version import __version__
 
 if TYPE_CHECKING:
-    from opdsl.sim.report import RunReport
+    from opdsl.golden import writer
+    from opdsl.sim.counters import CoreCounters, Counters
+    from opdsl.sim.report import CaseRun, RunReport
+    from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
+
+_LOADED_ON_USE = {
+    "sim.counters": ("CoreCounters", "Counters"),
+    "sim.report": ("CaseRun", "RunReport"),
+    "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
+}
 
 __all__ = [
+    "CaseRun",
+    "Cause",
+    "CheckedSource",
     "CheckedSpec",
+    "CoreCounters",
+    "Counters",
+    "Diagnostic",
     "EmittedProject",
+    "EmittedVariant",
     "ExportedSpec",
     "FileVerdict",
     "ImportedSpec",
     "OpdslError",
+    "RunReport",
     "SpecText",
+    "StandardResult",
     "Verdict",
     "WeakGolden",
     "WrittenCase",
+    "WrongElement",
     "__version__",
     "check_spec",
     "describe_spec",
@@ -118,20 +140,13 @@ def eval_spec(
     """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.golden import folders, schedule, writer
-    from opdsl.golden.supplied import Supplied
+    from opdsl.golden import folders, writer
 
-    if jobs is not None and jobs < 1:
-        raise error(f"--jobs takes 1 or more, not {jobs}")
+    options, cores = _eval_options(seed, inputs, input_files, text, zeros), _cores(jobs)
     loaded = [Spec(spec) for spec in _listed(specs)]
     selected = select(loaded, settings or {}, _listed(cases))
     placed = folders.place(selected, by_spec=len(loaded) > 1, flat=flat)
-    files = {name: Path(path) for name, path in (input_files or {}).items()}
-    supplied = Supplied(None if inputs is None else Path(inputs), files)
-    supplied.check_names(placed)
-    ours = folders.take_shard(placed, *shard)
-    options = writer.Options(int(seed), supplied, text, zeros)
-    return writer.write_cases(ours, Path(out), options, jobs or schedule.usable_cores(), progress)
+    return writer.write_cases(placed, Path(out), options, cores, shard, progress)
 
 
 def emit_spec(
@@ -160,7 +175,7 @@ def emit_spec(
     from opdsl.emit.targets import Target
     from opdsl.emit.typecheck import Toolkit
 
-    target = Target.named(str(arch), style, cann, tier, _listed(options))
+    target = Target.named(str(arch), style, _whole("--cann", cann), tier, _listed(options))
     if cann_home is not None and not check:
         raise error("--cann-home goes with --check")
     toolkit = Toolkit.find(cann_home, target.arch) if check else None
@@ -196,26 +211,16 @@ def run_spec(
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
     from opdsl.emit.targets import Target
-    from opdsl.golden import folders, schedule
+    from opdsl.golden import folders, writer
     from opdsl.sim.session import Session
 
+    data, host_cores = _eval_options(seed, inputs, input_files), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
     placed = folders.place(select([Spec(spec)], settings or {}, patterns), by_spec=False, flat=flat)
     session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
     session.check()
-    written = eval_spec(
-        spec,
-        out,
-        settings=settings,
-        cases=patterns,
-        flat=flat,
-        seed=seed,
-        jobs=jobs,
-        shard=shard,
-        inputs=inputs,
-        input_files=input_files,
-    )
-    return session.run(written, jobs or schedule.usable_cores(), verify_results)
+    written = writer.write_cases(placed, Path(out), data, host_cores, shard)
+    return session.run(written, host_cores, verify_results)
 
 
 def import_prototype(
@@ -247,7 +252,7 @@ def export_spec(
     target = Target.named(str(arch), "registered", 9, tier)
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return export(loaded, selected, target, Path(out), int(seed), force)
+    return export(loaded, selected, target, Path(out), _whole("--seed", seed), force)
 
 
 def verify_results(
@@ -288,9 +293,46 @@ def verify_array(
 ) -> Verdict:
     """Judges an array of the logical shape as one output of the case in a folder."""
     from opdsl.verify.judge import Options, judge_array
+    from opdsl.verify.verdict import Verdict
 
     options = Options(rtol, atol, _listed(standards))
     return Verdict((judge_array(Path(case), output, array, options),))
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _LOADED_ON_USE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"opdsl.{module}"), name)
+    raise AttributeError(f"module 'opdsl' has no attribute {name!r}")
+
+
+def _eval_options(
+    seed: int,
+    inputs: _Path | None,
+    input_files: Mapping[str, _Path] | None,
+    text: bool = False,
+    zeros: bool = False,
+) -> writer.Options:
+    from opdsl.golden import writer
+    from opdsl.golden.supplied import Supplied
+
+    files = {name: Path(path) for name, path in (input_files or {}).items()}
+    supplied = Supplied(None if inputs is None else Path(inputs), files)
+    return writer.Options(_whole("--seed", seed), supplied, text, zeros)
+
+
+def _cores(jobs: int | None) -> int:
+    from opdsl.golden.schedule import usable_cores
+
+    if jobs is not None and _whole("--jobs", jobs) < 1:
+        raise error(f"--jobs takes 1 or more, not {jobs}")
+    return jobs or usable_cores()
+
+
+def _whole(flag: str, given: object) -> int:
+    if not isinstance(given, numbers.Integral):
+        raise error(f"{flag} takes a whole number, not {given!r}")
+    return int(given)
 
 
 def _listed(given: _Path | Iterable[_Path]) -> list[str]:

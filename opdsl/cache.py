@@ -54,12 +54,20 @@ def remembered(make: Callable[[], T], *key: object) -> T:
     return value
 
 
+def location() -> str:
+    """The standard has a relative XDG_CACHE_HOME ignored."""
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return f"{base if base.startswith('/') else os.path.expanduser('~/.cache')}/opdsl"  # noqa: PTH111
+
+
+def is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 @contextlib.contextmanager
 def _private_folder() -> Iterator[int]:
     """A descriptor, so that the folder that was checked is the one that is used."""
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    path = os.path.join(base if base.startswith("/") else os.path.expanduser("~/.cache"), "opdsl")  # noqa: PTH111, PTH118
-    if os.name != "posix" or not path.startswith("/"):
+    if not (path := location()).startswith("/"):  # there is no home
         raise NotADirectoryError(path)
     try:
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -75,8 +83,7 @@ def _private_folder() -> Iterator[int]:
 
 def _require_private(descriptor: int) -> None:
     """Whoever can write a pickle can run code in its reader."""
-    status = os.fstat(descriptor)
-    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    if not is_private(os.fstat(descriptor)):
         raise PermissionError
 
 

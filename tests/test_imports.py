@@ -20,9 +20,9 @@ LAYERS = (
     ("check",),
     ("syntax", "ir"),
     ("numerics",),
-    ("cache", "resources", "results", "spec_text", "staging", "version"),
+    ("cache", "compilers", "hashing", "json_files", "resources", "results", "spec_text", "staging"),
     ("errors",),
-    ("records",),
+    ("limits", "records", "version"),
 )
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
 # The commands are thin: whatever one does, a script can do through the API.

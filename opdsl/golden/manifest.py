@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -86,14 +85,6 @@ def _step(step: Node, bindings: Bindings) -> Entry:
         elif value is step.dtype:
             entry[field.name] = step.dtype.name
     return entry
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def read(folder: Path) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from opdsl.check import paths
 from opdsl.golden import arrays, manifest
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
+from opdsl.hashing import sha256_of
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.program import Port
 from opdsl.results import WeakGolden
@@ -71,4 +72,4 @@ def _is_intact(path: Path, entry: manifest.Entry) -> bool:
         return False
     if entry.get("source") == "zeros":
         return not status.st_blocks
-    return bool(manifest.sha256_of(path) == entry["sha256"])
+    return bool(sha256_of(path) == entry["sha256"])

@@ -9,10 +9,11 @@ from pathlib import Path
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import capacity, manifest, reuse, schedule, values
-from opdsl.golden.folders import PlacedCase
+from opdsl.golden.folders import PlacedCase, take_shard
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import text_file, write_text
 from opdsl.golden.weakness import weakness_of
+from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port, Role
 from opdsl.records import record
 from opdsl.results import WeakGolden, WrittenCase
@@ -30,12 +31,15 @@ class Options:
 
 
 def write_cases(
-    cases: Sequence[PlacedCase],
+    selected: Sequence[PlacedCase],
     out: Path,
     options: Options,
     jobs: int,
+    shard: tuple[int, int] = (1, 1),
     progress: schedule.Progress | None = None,
 ) -> list[WrittenCase]:
+    options.supplied.check_names(selected)
+    cases = take_shard(selected, *shard)
     if options.zeros and (options.text or options.supplied):
         raise error(
             "--zeros writes empty inputs, so it goes with none of --text, --input, --inputs"
@@ -154,7 +158,7 @@ class _CaseWriter:
                 write_text(
                     path := staging.path_for(text_file(port)), value.logical, port.type.dtype
                 )
-                yield manifest.text_entry(port, text_file(port), manifest.sha256_of(path))
+                yield manifest.text_entry(port, text_file(port), sha256_of(path))
 
     def _old_files(self) -> list[str]:
         """They go before any new file comes, so that the folder never holds some of each.
@@ -178,5 +182,5 @@ class _CaseWriter:
             if name not in self._names
             and (path := self._folder / name).is_file()
             and path.resolve().is_relative_to(self._folder.resolve())
-            and (manifest.sha256_of(path) == sha256 if sha256 else not path.stat().st_blocks)
+            and (sha256_of(path) == sha256 if sha256 else not path.stat().st_blocks)
         ]

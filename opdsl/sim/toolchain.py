@@ -16,14 +16,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from opdsl import cache
+from opdsl.compilers import HOW_TO_INSTALL, compiler_command
 from opdsl.errors import error, reporting_os_errors
 from opdsl.sim import processes
 
 _KEPT_SECONDS = 14 * 24 * 3600
-_INSTALL = (
-    "install g++ or clang++ (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`),"
-    " or name one in $CXX; `eval` and `emit` need none"
-)
 
 
 class CompileError(Exception):
@@ -37,13 +35,7 @@ class Compiler:
 
     @staticmethod
     def find() -> Compiler:
-        if named := shlex.split(os.environ.get("CXX", "")):
-            if not (path := shutil.which(named[0])):
-                raise error(f"$CXX is `{named[0]}`, and there is no such program", hint=_INSTALL)
-            return _identified((path, *named[1:]))
-        if not (path := shutil.which("g++") or shutil.which("clang++")):
-            raise error("the CPU model needs a C++17 compiler, and there is none", hint=_INSTALL)
-        return _identified((path,))
+        return _identified(compiler_command("the CPU model"))
 
     def run(self, *arguments: str | Path, folder: Path | None = None) -> None:
         # With -pipe, a compiler that is killed leaves no temporary files.
@@ -71,13 +63,12 @@ class Compiler:
 
 
 def _cache_folder() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = base / "opdsl" / "model"
+    folder = Path(cache.location(), "model").absolute()
     with reporting_os_errors(f"make the cache {folder}; XDG_CACHE_HOME names another place"):
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         status = folder.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+    if not cache.is_private(status):
         hint = "programs are run from it; remove it, or set XDG_CACHE_HOME"
         raise error(f"other users can write to the cache {folder}", hint=hint)
     return folder
@@ -96,5 +87,5 @@ def _identified(command: tuple[str, ...]) -> Compiler:
     with reporting_os_errors(f"run {command[0]}"):
         done = subprocess.run([*command, "--version"], capture_output=True, errors="replace")
     if done.returncode:
-        raise error(f"`{shlex.join(command)} --version` fails", hint=_INSTALL)
+        raise error(f"`{shlex.join(command)} --version` fails", hint=HOW_TO_INSTALL)
     return Compiler(command, done.stdout + os.uname().machine)

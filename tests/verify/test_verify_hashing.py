@@ -5,7 +5,7 @@ import mmap
 
 import pytest
 
-from opdsl.verify import hashing
+from opdsl import hashing
 
 WINDOW = mmap.ALLOCATIONGRANULARITY
 

@@ -54,6 +54,14 @@ class EmittedProject:
     kept: tuple[str, ...]  # edited by the user, and left as they are
     checked: tuple[CheckedSource, ...] = ()  # against an installed CANN, if that was asked for
 
+    @property
+    def passed(self) -> bool:
+        return not any(source.errors for source in self.checked)
+
+    def __bool__(self) -> bool:
+        """So that `assert emit_spec(..., check=True)` can fail."""
+        return self.passed
+
 
 @record
 class ImportedSpec:

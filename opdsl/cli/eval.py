@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from opdsl import WeakGolden, WrittenCase, eval_spec
-from opdsl.cli.options import assignments, counted, output_folder, selecting
+from opdsl.cli.options import assignments, counted, named_path, output_folder, selecting
 from opdsl.cli.progress import progress_bar
 
 
@@ -53,7 +53,9 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
     callback=assignments,
     help="Read this input from a .bin or .npy file.",
 )
-@click.option("--inputs", metavar="DIR", help="Read every input from its path under DIR.")
+@click.option(
+    "--inputs", metavar="DIR", callback=named_path, help="Read every input from its path under DIR."
+)
 @click.option("--text", is_flag=True, help="Add a text dump beside each file.")
 @click.option("--zeros", is_flag=True, help="Write sparse all-zero inputs and no goldens.")
 def eval_command(specs: tuple[str, ...], out: Path, **options: Any) -> None:

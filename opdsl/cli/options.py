@@ -39,10 +39,10 @@ def selecting(command: Command) -> Command:
     return settings(cases(command))
 
 
-def _folder(_: click.Context, __: click.Parameter, given: str) -> Path:
-    if not given:  # an unset shell variable, which `Path` would read as the current folder
+def named_path(_: click.Context, __: click.Parameter, given: str | None) -> Path | None:
+    if given == "":  # an unset shell variable, which `Path` would read as the current folder
         raise click.BadParameter("the name is empty; the current folder is `.`")
-    return Path(given)
+    return None if given is None else Path(given)
 
 
 output_folder = click.option(
@@ -51,7 +51,7 @@ output_folder = click.option(
     required=True,
     metavar="DIR",
     type=click.Path(readable=False),
-    callback=_folder,
+    callback=named_path,
     help="The folder to write to.",
 )
 

@@ -23,6 +23,9 @@ class CaseRun:
     def passed(self) -> bool:
         return self.verdict is not None and self.verdict.passed
 
+    def __bool__(self) -> bool:
+        return self.passed
+
     def __str__(self) -> str:
         heading = f"{'ok  ' if self.passed else 'FAIL'}  {self.case.name or self.case.op}"
         files = self.verdict.files if self.verdict is not None else ()

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,3 +52,28 @@ def test_an_error_carries_every_mistake():
 def test_the_command_line_starts_without_the_heavy_packages():
     script = "import sys, opdsl.cli; print(*{'numpy', 'lark', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def test_every_type_in_a_result_can_be_imported():
+    public = [getattr(opdsl, name) for name in opdsl.__all__]
+    annotations = " ".join(
+        str(annotation)
+        for each in public
+        if each is not opdsl.Diagnostic
+        for annotation in getattr(each, "__annotations__", {}).values()
+    )
+    general = {"Callable", "Iterable", "Literal", "Mapping", "None", "Path", "Inf", "NaN"}
+    assert set(re.findall(r"\b[A-Z]\w+", annotations)) - general <= set(opdsl.__all__)
+
+
+@pytest.mark.parametrize("keyword", [{"seed": 1.9}, {"seed": "1"}, {"jobs": 1.5}])
+def test_a_number_is_not_rounded_silently(keyword):
+    with pytest.raises(opdsl.OpdslError, match="takes a whole number"):
+        opdsl.eval_spec("negate.op", "out", **keyword)
+
+
+def test_a_project_with_type_errors_is_false():
+    def project(errors):
+        return opdsl.EmittedProject("op", Path(), (), (), (), (opdsl.CheckedSource("a", errors),))
+
+    assert project("") and not project("a:1: error")

@@ -80,7 +80,7 @@ def test_a_harmed_file_is_written_again(cli, snapshot, harm, flags, name):
         lambda manifest: manifest["spec"].update(text="# an earlier text"),
         lambda manifest: manifest["files"].pop(),
         lambda manifest: manifest["files"][-1].update(tolerance={"rtol": 1, "atol": 1}),
-        lambda manifest: manifest.update(warnings=[3]),
+        lambda manifest: manifest.update(seed=3),
     ],
 )
 def test_a_manifest_that_differs_is_written_again(cli, manifest, edit):

@@ -8,7 +8,7 @@ from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence
 from opdsl.verify.files import Files
 from opdsl.verify.layouts import PADDING, SURROUND
-from opdsl.verify.replays import dropped_terms, other_cast
+from opdsl.verify.replays import dropped_addend, dropped_terms, other_cast
 from opdsl.verify.verdict import Cause
 
 # In each list, the first test that finds something speaks. The specific ones come first.
@@ -24,6 +24,7 @@ _WHAT = (
     symptoms.rounding,
     dropped_terms,
     symptoms.factor_or_offset,
+    dropped_addend,
     symptoms.special_values,
     symptoms.lost_precision,
 )

@@ -10,9 +10,10 @@ from typing import cast
 import numpy as np
 
 from opdsl.errors import OpdslError
-from opdsl.ir.nodes import Node, Primitive
-from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.nodes import Node, Primitive, walk
+from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import numbers_of
@@ -22,6 +23,7 @@ from opdsl.verify.verdict import Cause
 
 # A guess costs an evaluation, so larger cases go without.
 _MOST_ELEMENTS = 1 << 22
+_MOST_ADDITIONS = 4
 _STEP = 16  # of K, on the cube unit
 
 
@@ -60,6 +62,23 @@ def other_cast(evidence: Evidence) -> Cause | None:
         return int(np.count_nonzero(output != evidence.files.logical_actual))
 
     return faults[min(fitting, key=misses)] if fitting else None
+
+
+def dropped_addend(evidence: Evidence) -> Cause | None:
+    """A bias that is small beside a narrow output's grain shows no offset, only small errors."""
+    if not (derivation := _replayable(evidence)):
+        return None
+    additions = [node for node in derivation.nodes if node.primitive == Elementwise("+")]
+    for node in reversed(additions[-_MOST_ADDITIONS:]):
+        for side, addend in enumerate(node.operands):
+            below = [each.primitive for each in walk([addend])]
+            names = {each.tensor for each in below if isinstance(each, Tensor)}
+            if len(names) == 1 and not any(isinstance(each, Elementwise) for each in below):
+                operands = derivation.operands_of(node)
+                operands[side] = np.zeros_like(operands[side])
+                if _explains(evidence, node, node.primitive, operands):
+                    return Cause("offset", f"the input `{names.pop()}` is not added")
+    return None
 
 
 def dropped_terms(evidence: Evidence) -> Cause | None:

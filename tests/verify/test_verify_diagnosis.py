@@ -4,6 +4,7 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -134,3 +135,12 @@ def test_a_long_sum_in_f16_is_named(made):
     case = made("input x: f32[32, 4096] ~ normal\noutput y: f32[32] = sum(x, axis = -1)")
     sums = np.cumsum(case.input("x", shape=(32, -1)).astype(np.float16), -1)[:, -1]
     assert "fits f16" in case.judge(sums.astype(F)).causes[0].message
+
+
+def test_a_small_bias_left_out_of_a_narrow_output_is_no_loss_of_precision(made):
+    case = made(
+        "input x: f32[2, 64] ~ uniform(30, 60)\ninput bias: f32[64] ~ uniform(-1, 1)\n"
+        "output y: bf16[2, 64] = cast(x + bias, bf16)"
+    )
+    cause, *_ = case.judge(case.input("x").astype(ml_dtypes.bfloat16)).causes
+    assert (cause.kind, cause.message) == ("offset", "the input `bias` is not added")

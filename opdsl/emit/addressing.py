@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.emit.regrouping import regroup
+from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Broadcast, Reshape, Transpose
 from opdsl.ir.program import Storage
@@ -44,6 +45,14 @@ def addressing(storage: Storage) -> Addressing:
         if digits is not None and (digits := _in_bytes(digits, storage.stored)):
             break
     return Addressing(storage.steps[:at], frame, tuple(digits or ()))
+
+
+def fill_of(insert: Node) -> Node:
+    """What a framing `insert` puts around its tensor, before that is broadcast."""
+    (fill,) = expand(insert.operands[1:])
+    while isinstance(fill.primitive, Broadcast):
+        (fill,) = fill.operands
+    return fill
 
 
 def _in_bytes(digits: list[Digit], stored: Node) -> list[Digit] | None:

@@ -19,7 +19,7 @@ _SCALED = {
     **{("f32", byte): "QF322B8_PRE" for byte in ("i8", "u8")},
     ("i32", "f16"): "DEQF16",
 }
-_SCALED_ON_3510 = {
+_SCALED_TO_ANY_FLOAT = {
     ("i32", "bf16"): "QS322BF16_PRE",
     ("f32", "f16"): "QF322F16_PRE",
     ("f32", "bf16"): "QF322BF16_PRE",
@@ -27,7 +27,6 @@ _SCALED_ON_3510 = {
     ("f32", "f8e4m3"): "QF322FP8_PRE",
     ("f32", "hif8"): "QF322HIF8_PRE",
 }
-_STRUCTS = {"2201": "FixpipeParamsV220", "3510": "FixpipeParamsV220", "3002": "FixpipeParamsM300"}
 
 
 def quant_mode(source: DType, result: DType, is_per_channel: bool | None) -> str:
@@ -35,7 +34,7 @@ def quant_mode(source: DType, result: DType, is_per_channel: bool | None) -> str
     pair = source.name, result.name
     if is_per_channel is None:
         return _CASTS.get(pair, "NoQuant")
-    return "V" * is_per_channel + (_SCALED | _SCALED_ON_3510)[pair]
+    return "V" * is_per_channel + (_SCALED | _SCALED_TO_ANY_FLOAT)[pair]
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,14 @@ def fixpipe_steps(program: Program, arch: Arch, beside: Iterable[str]) -> tuple[
 def _step(name: str, node: Node, call: Composite, arch: Arch) -> FixpipeStep:
     source, result, word = node.operands[0].dtype, node.dtype, call.arguments["word"]
     is_per_channel = isinstance(word, Node) and product(word.shape) != ONE
-    mode, struct = quant_mode(source, result, is_per_channel), _STRUCTS.get(arch.number)
+    mode, struct = quant_mode(source, result, is_per_channel), arch.fixpipe_struct
     notes = []
     if not struct:
         notes.append(f"{arch.number} has no documented Fixpipe")
-    elif (source.name, result.name) in _SCALED_ON_3510 and arch.number != "3510":
+    elif (
+        source.name,
+        result.name,
+    ) in _SCALED_TO_ANY_FLOAT and not arch.fixpipe_scales_to_any_float:
         notes.append(f"{arch.number} has no Fixpipe that scales {source} to {result}")
         struct = None
     elif (model := spell(call.arguments["model"])) != "device":

@@ -19,11 +19,9 @@ _VALUES = {
 
 @dataclass(frozen=True)
 class Options:
-    basic_block: bool = False
-    reuse_source: bool = False
     tmp_on_stack: bool = False
     config: tuple[int, int] | None = None  # the tile shape that is compiled in
-    given: frozenset[str] = frozenset()
+    given: frozenset[str] = frozenset()  # the names, which is all there is to a switch
 
     @staticmethod
     def parse(items: Iterable[str]) -> Options:
@@ -43,8 +41,6 @@ class Options:
             raise error("--option config and basic_block exclude each other", hint=hint)
         rows, _, columns = values.get("config", "").partition("x")
         return Options(
-            basic_block="basic_block" in values,
-            reuse_source="reuse_source" in values,
             tmp_on_stack=values.get("tmp") == "stack",
             config=(int(rows), int(columns)) if rows else None,
             given=frozenset(values),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from opdsl.emit.options import Options
 from opdsl.errors import error, suggestion_or_list
@@ -25,7 +26,7 @@ class Arch:
     has_fp8: bool = False
     has_trap: bool = True
     has_vector_cores: bool = False  # apart from the cube cores, so that a kernel must choose
-    in_cann_8: bool = False
+    cann_8_macros: tuple[str, ...] = ()  # that select it in those headers, if they know it
     has_all_cast_modes: bool = True
     casts_i4: bool = True
     casts_i64: bool = True
@@ -35,6 +36,17 @@ class Arch:
     has_brcb: bool = True
     has_events: bool = True  # `SetFlag` and `WaitFlag`
     reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
+    # The rest is for the library tier, whose own tables say which APIs and dtypes a chip has.
+    has_full_softmax: bool = True  # with NZ, f32 statistics of f16, options and the short call
+    has_single_statistics: bool = True  # SoftmaxFlashV2 can keep one value a row
+    has_softmax_config: bool = False  # in SoftMax, and not just in SoftmaxFlashV2
+    softmax_ties_away: bool = False  # when it rounds to f16
+    has_sklansky: bool = False
+    matmul_uses_ub: bool = False  # for want of a Fixpipe, results pass through the unified buffer
+    matmul_relu: Literal["config", "callback"] | None = None
+    has_channel_split: bool = False
+    fixpipe_struct: str | None = None  # that holds its parameters, if the manual has one
+    fixpipe_scales_to_any_float: bool = False  # and not just i32 to f16
 
 
 ARCHS = (
@@ -44,7 +56,12 @@ ARCHS = (
         "Ascend910B1",
         ub_kib=184,
         has_vector_cores=True,
-        in_cann_8=True,
+        cann_8_macros=("__CCE_AICORE__=220", "__DAV_C220__"),
+        has_softmax_config=True,
+        softmax_ties_away=True,
+        matmul_relu="callback",
+        has_channel_split=True,
+        fixpipe_struct="FixpipeParamsV220",
     ),
     Arch(
         "2002",
@@ -53,11 +70,13 @@ ARCHS = (
         ub_kib=248,
         copies_bytes=False,
         has_bf16=False,
-        in_cann_8=True,
+        cann_8_macros=("__CCE_AICORE__=200", "__DAV_M200__"),
         has_all_cast_modes=False,
         rounds_in_f32=False,
         has_shifts=False,
         reduces_without_index=False,
+        has_single_statistics=False,
+        matmul_uses_ub=True,
     ),
     Arch(
         "3002",
@@ -65,11 +84,15 @@ ARCHS = (
         "Ascend310B1",
         ub_kib=184,
         has_trap=False,
-        in_cann_8=True,
+        cann_8_macros=("__CCE_AICORE__=300", "__DAV_M300__"),
         casts_i4=False,
         has_math_library=False,
         has_brcb=False,
         has_events=False,
+        has_full_softmax=False,
+        has_single_statistics=False,
+        softmax_ties_away=True,
+        fixpipe_struct="FixpipeParamsM300",
     ),
     Arch(
         "3510",
@@ -78,6 +101,11 @@ ARCHS = (
         ub_kib=248,
         has_fp8=True,
         has_vector_cores=True,
+        has_sklansky=True,
+        matmul_relu="config",
+        has_channel_split=True,
+        fixpipe_struct="FixpipeParamsV220",
+        fixpipe_scales_to_any_float=True,
     ),
     Arch(
         "3003",
@@ -133,7 +161,7 @@ class Target:
         if cann not in (8, 9):
             raise error(f"--cann {cann}: there are build files for CANN 8 and 9")
         row, family = _find(arch)
-        if cann == 8 and not row.in_cann_8:
+        if cann == 8 and not row.cann_8_macros:
             raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
         return Target(row, family, style, cann, tier, Options.parse(options))
 

@@ -22,11 +22,6 @@ from opdsl.results import CheckedSource
 
 _HOME = "ASCEND_HOME_PATH"
 _CPU_STUBS = "tools/tikicpulib/lib/include"
-_CANN_8_MACROS: dict[str, tuple[str, ...]] = {
-    "2201": ("__CCE_AICORE__=220", "__DAV_C220__"),
-    "2002": ("__CCE_AICORE__=200", "__DAV_M200__"),
-    "3002": ("__CCE_AICORE__=300", "__DAV_M300__"),
-}
 _CANN_8_FOLDERS = (
     *("basic_api", "basic_api/impl", "basic_api/interface"),
     *("highlevel_api", "highlevel_api/lib"),
@@ -62,7 +57,7 @@ class Toolkit:
             raise error(f"{source} is {given}, which is no folder")
 
         bases = [*sorted(root.glob("*-linux")), root]
-        macros = _CANN_8_MACROS.get(arch.number, ())
+        macros = arch.cann_8_macros
         if base := next((each for each in bases if (each / "asc/include").is_dir()), None):
             folders = [base / "asc" / name for name in _CANN_9_FOLDERS]
             macros += (f"__NPU_ARCH__={arch.number}",)

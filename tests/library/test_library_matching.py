@@ -1,8 +1,11 @@
 """Which tier a program gets: stock specs, forms of our own, near misses and each chip's gaps."""
 
+from dataclasses import replace
+
 import pytest
 
 import opdsl
+from opdsl.emit import targets
 from opdsl.resources import SPECS
 
 LIBRARY, FUSED, SKELETON = {"library"}, {"fused"}, {"skeleton"}
@@ -153,6 +156,21 @@ def test_a_chip_refuses_by_name_and_the_next_tier_is_tried(tmp_path, name, setti
 )
 def test_a_chip_refuses_what_its_fixpipe_lacks(variant, result, arch, refusal):
     assert variant(f"{PRODUCT} output c: {result}", arch=arch).reason.startswith(refusal)
+
+
+@pytest.mark.parametrize(
+    "body, change",
+    [
+        (ROWS + "output y: f32[M, K] = cumsum(x, 0, f32, sklansky)", {"has_sklansky": True}),
+        (PRODUCT + "output c: f32[M, N] as NZ(16) = relu(p)", {"matmul_relu": "config"}),
+        (PRODUCT + "output c: f32[M, N] as NZ(8) = p", {"has_channel_split": False}),
+        (PRODUCT + "output c: i8[M, N] = fixpipe(p, 1, i8)", {"matmul_uses_ub": True}),
+    ],
+)
+def test_what_a_chip_takes_follows_from_its_row(variant, monkeypatch, body, change):
+    before = variant(body).tier
+    monkeypatch.setattr(targets, "ARCHS", (replace(targets.ARCHS[0], **change),))
+    assert {before, variant(body).tier} == {"library", "skeleton"}
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdsl.emit.kernel import Field, NoMatch, Unsupported
-from opdsl.emit.library import kernel
-from opdsl.emit.library.kernel import Scratch, Stream, VectorCall
+from opdsl.emit.library import common
+from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import Scalar, before_rounding, inputs_of, one_call, scalar_of
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
 from opdsl.emit.targets import Target
@@ -54,7 +54,7 @@ def plan_adjust(program: Program, target: Target) -> Adjust:
         raise NoMatch
 
     arch = target.arch
-    kernel.require_api(_API, arch)
+    common.require_api(_API, arch)
     dtypes = source.type.dtype, row_max.type.dtype
     if dtypes not in ((F32, F32), (F16, F32), (F16, F16)):
         raise Unsupported("{} has no form with {} data and {} maxima".format(_API, *dtypes))
@@ -74,20 +74,20 @@ def plan_adjust(program: Program, target: Target) -> Adjust:
     probe = [Scratch("probe", "{rows} * kBlockBytes")] if matched else []
     return Adjust(
         api=_API,
-        reason=kernel.reason(_API, []),
-        checks=kernel.block_checks(matrices, arch),
+        reason=common.reason(_API, []),
+        checks=common.block_checks(matrices, arch),
         fields=(
-            kernel.ROWS_PER_CORE,
-            *kernel.TILE,
+            common.ROWS_PER_CORE,
+            *common.TILE,
             Field("uint32_t", "fromBits", "the max that marks a row"),
             Field("float", "fill", "what such a row becomes"),
         ),
-        files=kernel.VECTOR_FILES,
+        files=common.VECTOR_FILES,
         host_includes=("opdsl_tile_search.h",),
         in_place=frozenset([result.name] if updates else []),
         matrices=matrices,
-        streams=kernel.double_buffered([Stream(data, result), Stream(source=maxima)], arch),
-        scratch=(*probe, *kernel.zeros_for(matrices)),
+        streams=common.double_buffered([Stream(data, result), Stream(source=maxima)], arch),
+        scratch=(*probe, *common.zeros_for(matrices)),
         data=data,
         maxima=maxima,
         matched=matched.name if matched else None,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdsl.emit.kernel import NoMatch, Unsupported
-from opdsl.emit.library import kernel
-from opdsl.emit.library.kernel import Scratch, Stream, VectorCall
+from opdsl.emit.library import common
+from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import before_rounding, input_of, may_overflow
 from opdsl.emit.library.matrices import Layout, Matrix, per_block
 from opdsl.emit.targets import Target
@@ -79,15 +79,15 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
         scratch += [Scratch(name, "{rows} * {columns} * 4")] * (each.dtype is not F32)
     return RunningSum(
         api=_API,
-        reason=kernel.reason(_API, notes),
-        checks=kernel.block_checks([terms, sums], target.arch),
-        fields=(*kernel.TILE, kernel.TMP_BYTES),
-        files=kernel.VECTOR_FILES,
-        host_includes=("opdsl_tile_search.h", *kernel.VENDOR_TILING),
+        reason=common.reason(_API, notes),
+        checks=common.block_checks([terms, sums], target.arch),
+        fields=(*common.TILE, common.TMP_BYTES),
+        files=common.VECTOR_FILES,
+        host_includes=("opdsl_tile_search.h", *common.VENDOR_TILING),
         in_place=frozenset([result.name] if updates else []),
         options=target.options.given & {"tmp"},
         matrices=(terms, sums, *last_rows),
-        streams=kernel.double_buffered([Stream(source=terms), Stream(target=sums)], target.arch),
+        streams=common.double_buffered([Stream(source=terms), Stream(target=sums)], target.arch),
         scratch=tuple(scratch),
         tmp="stack" if target.options.tmp_on_stack else "shared",
         terms=terms,
@@ -113,12 +113,12 @@ def _is_last_row(node: Node, matrix: Node) -> bool:
 
 def _require_support(scan: Cumsum, source: Port, result: Port, target: Target) -> None:
     arch, dtypes = target.arch, (source.type.dtype, result.type.dtype)
-    kernel.require_api(_API, arch)
+    common.require_api(_API, arch)
     if scan.acc is not F32:
         raise Unsupported(f"{_API} adds in f32, not in {scan.acc}")
     if set(dtypes) - {F32, F16, BF16} or dtypes[1].bits < dtypes[0].bits:
         raise Unsupported("{} is not called to make {} into {}".format(_API, *dtypes))
     if BF16 in dtypes and not arch.has_bf16:
         raise Unsupported(f"{arch.number} has no bf16")
-    if scan.order is Order.SKLANSKY and arch.number != "3510":
+    if scan.order is Order.SKLANSKY and not arch.has_sklansky:
         raise Unsupported(f"{arch.number} has no Sklansky {_API}, which came with 3510")

@@ -9,12 +9,12 @@ from opdsl.emit import cpp
 from opdsl.emit.checks import Check, bound
 from opdsl.emit.fixpipe import quant_mode
 from opdsl.emit.kernel import SKELETON_HINT, Field, Unsupported
-from opdsl.emit.library import kernel
-from opdsl.emit.library.kernel import Library
+from opdsl.emit.library import common
+from opdsl.emit.library.common import Library
 from opdsl.emit.library.matching import may_overflow
 from opdsl.emit.library.matrices import Layout, Matrix, matrix_of, per_block
 from opdsl.emit.library.products import Product, match_product
-from opdsl.emit.targets import Target
+from opdsl.emit.targets import Arch, Target
 from opdsl.ir.nodes import walk
 from opdsl.ir.program import Port, Program
 from opdsl.ir.sizes import ONE, ZERO, Size, product
@@ -95,16 +95,16 @@ class CubeProduct(Library):
 
 
 def plan_matmul(program: Program, target: Target) -> CubeProduct:
-    found, chip = match_product(program), target.arch.number
-    _require_dtypes(found, chip)
+    found, arch = match_product(program), target.arch
+    _require_dtypes(found, arch)
     a, b = _operand(found.a), _operand(found.b)
-    c = _result(found, chip)
+    c = _result(found, arch)
     batch = product(c.batch)
     if any(product(each.batch) not in (ONE, batch) for each in (a, b)):
         raise Unsupported("Matmul takes an operand for each product of the batch, or one for all")
     shape = (*c.valid, found.a.type.shape[-1])
     whole, checks = _whole_shape(a, b, c)
-    checks += _size_checks(whole, c, target)
+    checks += _size_checks(whole, c, arch)
 
     switches = {}
     rows = [each.stored[1].constant for each in (a, b) if each.layout is Layout.ND]
@@ -112,7 +112,7 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
         switches["intrinsicsCheck"] = f"rows may have more than {_LONGEST_PLAIN_ROW} elements"
     if c.layout is Layout.NZ and c.width == 8:
         switches["isEnableChannelSplit"] = f"the blocks of {c.name} are 8 wide"
-    relu = _relu_method(found, c, chip)
+    relu = _relu_method(found, c, arch)
     if relu == "config":
         switches["enableRelu"] = "negative sums count as 0"
     quantisation = found.quantisation
@@ -121,17 +121,17 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
     fields = [Field("TCubeTiling", "cube")]
     if quantisation and not quantisation.words:
         fields.append(Field("uint64_t", "quantWord"))
-    fields += [kernel.TMP_BYTES] * (chip == "2002")
-    files = kernel.MATRIX_FILES | {"op_host/opdsl_cube.h": "library/matmul/cube.h"}
+    fields += [common.TMP_BYTES] * arch.matmul_uses_ub
+    files = common.MATRIX_FILES | {"op_host/opdsl_cube.h": "library/matmul/cube.h"}
     if relu == "callback":
         files["op_kernel/opdsl_relu.h"] = "library/matmul/relu.h"
     return CubeProduct(
         api=_API,
-        reason=kernel.reason(_API, _differences(found, c)),
+        reason=common.reason(_API, _differences(found, c)),
         checks=tuple(checks),
         fields=tuple(fields),
         files=files,
-        field_includes=kernel.VENDOR_STRUCTS,
+        field_includes=common.VENDOR_STRUCTS,
         host_includes=("opdsl_cube.h",),
         cores="cube",
         matrices=tuple({each.name: each for each in (a, b, c)}.values()),
@@ -142,21 +142,22 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
         batch=batch,
         shape=shape,
         whole=whole,
-        block_steps=_block_steps(a, b, c, chip),
+        block_steps=_block_steps(a, b, c, arch),
         switches=switches,
         relu_mode=quant_mode(found.acc, c.dtype, is_per_channel) if relu == "callback" else None,
-        needs_local_workspace=chip == "2002",
+        needs_local_workspace=arch.matmul_uses_ub,
     )
 
 
-def _require_dtypes(found: Product, chip: str) -> None:
+def _require_dtypes(found: Product, arch: Arch) -> None:
     operand, bias, result = found.a.type.dtype, found.bias, found.result.type.dtype
-    if chip in ("3113", "5102"):
+    chip = arch.number
+    if not any(chip in chips.split() for *_, chips in _DTYPES):
         raise Unsupported(
             f"no Matmul is emitted for {chip}, whose forms differ or are undocumented"
         )
-    if found.quantisation and chip == "2002":
-        raise Unsupported("2002 has no Fixpipe")
+    if found.quantisation and arch.matmul_uses_ub:
+        raise Unsupported(f"{chip} has no Fixpipe")
     if found.b.type.dtype is not operand:
         raise Unsupported("Matmul takes two operands of one dtype")
     made = f"q{result}" if found.quantisation else result.name
@@ -184,27 +185,25 @@ def _operand(port: Port) -> Matrix:
     return matrix
 
 
-def _result(found: Product, chip: str) -> Matrix:
+def _result(found: Product, arch: Arch) -> Matrix:
     matrix = matrix_of(port := found.result, _API)
     widths = {F32: (16, 8), I8: (32,)}.get(matrix.dtype, (16,))
     fits = matrix.layout is Layout.ND or _is_fractal(matrix, *widths)
     if not fits or matrix.is_transposed or (matrix.has_surround and matrix.is_padded):
         raise Unsupported(f"Matmul cannot write `{port.name}` as {port.storage.description}")
-    if matrix.layout is Layout.NZ and matrix.width == 8 and chip not in ("2201", "3510"):
-        raise Unsupported(f"{chip} has no channel split")
+    if matrix.layout is Layout.NZ and matrix.width == 8 and not arch.has_channel_split:
+        raise Unsupported(f"{arch.number} has no channel split")
     return matrix
 
 
-def _relu_method(found: Product, c: Matrix, chip: str) -> Literal["config", "callback"] | None:
+def _relu_method(found: Product, c: Matrix, arch: Arch) -> Literal["config", "callback"] | None:
     if not found.has_relu:
         return None
-    if chip == "3510":
-        return "config"
-    if chip != "2201":
-        raise Unsupported(f"{chip} has no Matmul with ReLU")
-    if c.layout is not Layout.ND:
-        raise Unsupported("2201 has ReLU for an ND result of Matmul only")
-    return "callback"
+    if not arch.matmul_relu:
+        raise Unsupported(f"{arch.number} has no Matmul with ReLU")
+    if arch.matmul_relu == "callback" and c.layout is not Layout.ND:
+        raise Unsupported(f"{arch.number} has ReLU for an ND result of Matmul only")
+    return arch.matmul_relu
 
 
 def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Check]]:
@@ -224,7 +223,7 @@ def _whole_shape(a: Matrix, b: Matrix, c: Matrix) -> tuple[WholeShape, list[Chec
     return whole, [Check(f"({cpp.size(m)} == {cpp.size(whole.m)})", message)]
 
 
-def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:
+def _size_checks(whole: WholeShape, c: Matrix, arch: Arch) -> list[Check]:
     sizes = dict.fromkeys((whole.m, whole.n, whole.ka, whole.kb, c.stored[1]))
     checks: list[Check] = [
         bound([size], _LARGEST_SIZE, ("Matmul takes sizes up to 2^30, not ", size), SKELETON_HINT)
@@ -233,19 +232,17 @@ def _size_checks(whole: WholeShape, c: Matrix, target: Target) -> list[Check]:
     ]
     columns, step = c.valid[1], per_block(c.dtype)
     # An i8 NZ result leaves a last block of up to 16 columns 16 wide, which is not our layout.
-    needs_blocks = c.dtype is I8 if c.layout is Layout.NZ else not target.arch.copies_bytes
+    needs_blocks = c.dtype is I8 if c.layout is Layout.NZ else not arch.copies_bytes
     for size in dict.fromkeys((columns, c.stored[1])) if needs_blocks else ():
         if size % step != ZERO:
-            start = (
-                f"on {target.arch.number}, Matmul needs a multiple of {step} columns in `{c.name}`"
-            )
+            start = f"on {arch.number}, Matmul needs a multiple of {step} columns in `{c.name}`"
             checks.append(Check(f"({cpp.size(size % step)} == 0)", (f"{start}, not ", size)))
     return checks
 
 
-def _block_steps(a: Matrix, b: Matrix, c: Matrix, chip: str) -> tuple[int, int] | None:
-    """A core's block must start on a fractal of each NZ matrix, and on 2002 on 32 bytes."""
-    if chip != "2002" and all(each.layout is Layout.ND for each in (a, b, c)):
+def _block_steps(a: Matrix, b: Matrix, c: Matrix, arch: Arch) -> tuple[int, int] | None:
+    """A core's block must start on a fractal of each NZ matrix, and in the buffer on 32 bytes."""
+    if not arch.matmul_uses_ub and all(each.layout is Layout.ND for each in (a, b, c)):
         return None
     rows = max(_FRACTAL, a.width if a.is_transposed else 0)
     return rows, max(_FRACTAL, c.width, 0 if b.is_transposed else b.width)

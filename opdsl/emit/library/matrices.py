@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from opdsl.emit import cpp
-from opdsl.emit.addressing import Addressing, addressing
+from opdsl.emit.addressing import Addressing, addressing, fill_of
 from opdsl.emit.checks import Check
 from opdsl.emit.kernel import Unsupported
 from opdsl.emit.targets import BLOCK_BYTES, Arch
-from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Transpose
+from opdsl.ir.primitives.movement import Insert, Pad, Transpose
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
@@ -134,10 +133,8 @@ def _only_surrounds(step: Node, is_written: bool) -> bool:
         return False
     if isinstance(step.primitive, Pad):
         return True
-    (fill,) = expand(step.operands[1:])
-    while isinstance(fill.primitive, Broadcast):
-        (fill,) = fill.operands
-    values = fill.primitive.values if isinstance(fill.primitive, Constant) else ()
+    fill = fill_of(step).primitive
+    values = fill.values if isinstance(fill, Constant) else ()
     is_zero = set(map(str, values)) in ({"0"}, {"0.0"})  # as text, since -0.0 has other bits
     return set(step.primitive.at) <= {ZERO} and (is_zero or not is_written)
 

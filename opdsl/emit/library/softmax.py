@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opdsl.emit.kernel import Field, NoMatch, Unsupported
-from opdsl.emit.library import kernel
-from opdsl.emit.library.kernel import Scratch, Stream, VectorCall
+from opdsl.emit.library import common
+from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import before_rounding, inputs_of, may_overflow, one_call
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
 from opdsl.emit.targets import Target
@@ -37,7 +37,7 @@ _MOST_ROWS, _MOST_ELEMENTS = 240, 16383
 
 
 @dataclass(frozen=True)
-class Form:
+class SoftmaxCall:
     """What the IR shows of a call."""
 
     api: str
@@ -90,7 +90,7 @@ class Specialisation:
 @dataclass(frozen=True, kw_only=True)
 class Softmax(VectorCall):
     form = "softmax"
-    call: Form
+    call: SoftmaxCall
     tiling: Field
     arguments: tuple[str, ...]
     general: Invocation
@@ -105,15 +105,15 @@ class Softmax(VectorCall):
 
 
 def plan_softmax(program: Program, target: Target) -> Softmax:
-    form, notes = _match(program, target)
-    _require_support(form, target)
-    operands, options = form.operands, target.options
-    ignored = _ignored_options(form, target)
+    call, notes = _match(program, target)
+    _require_support(call, target)
+    operands, options = call.operands, target.options
+    ignored = _ignored_options(call, target)
     used = options.given.difference(ignored)
     reuses = "reuse_source" in used
 
-    data = [Stream(form.src, operands["dst"])]
-    data = data if reuses else [Stream(source=form.src), Stream(target=operands["dst"])]
+    data = [Stream(call.src, operands["dst"])]
+    data = data if reuses else [Stream(source=call.src), Stream(target=operands["dst"])]
     statistics = [
         Stream(source=matrix) if matrix.port.role is Role.INPUT else Stream(target=matrix)
         for name, matrix in operands.items()
@@ -121,24 +121,24 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
     ]
     tensors = {name: f"{matrix.name}Local" for name, matrix in operands.items()}
     tensors |= {"dst": tensors["src"]} if reuses else {}
-    order = _argument_order(form, target)
-    unused = {name: _unused(name, form) for name in order if name not in tensors}
+    order = _argument_order(call, target)
+    unused = {name: _unused(name, call) for name in order if name not in tensors}
     tensors |= {name: f"{buffer.name}Values" for name, buffer in unused.items()}
     has_statistics = "max" in order
 
-    tiling = _LOG_TILING if form.is_log else _TILING
-    fields = [kernel.ROWS_PER_CORE, *kernel.TILE, tiling, kernel.TMP_BYTES]
-    if special := _specialisation(form, target, used, has_statistics):
+    tiling = _LOG_TILING if call.is_log else _TILING
+    fields = [common.ROWS_PER_CORE, *common.TILE, tiling, common.TMP_BYTES]
+    if special := _specialisation(call, target, used, has_statistics):
         fields.append(Field("uint32_t", "isSpecial", "whether whole tiles take the faster call"))
     notes += [f"{name} has no effect {why}" for name, why in ignored.items()]
     return Softmax(
-        api=form.api,
-        reason=kernel.reason(form.api + " and Ln" * form.takes_ln, notes),
-        checks=kernel.block_checks(list(operands.values()), target.arch),
+        api=call.api,
+        reason=common.reason(call.api + " and Ln" * call.takes_ln, notes),
+        checks=common.block_checks(list(operands.values()), target.arch),
         fields=tuple(fields),
-        files=kernel.VECTOR_FILES,
-        field_includes=kernel.VENDOR_STRUCTS,
-        host_includes=("opdsl_tile_search.h", *kernel.VENDOR_TILING),
+        files=common.VECTOR_FILES,
+        field_includes=common.VENDOR_STRUCTS,
+        host_includes=("opdsl_tile_search.h", *common.VENDOR_TILING),
         in_place=frozenset(
             new.name
             for result, source in _REPLACES.items()
@@ -147,30 +147,30 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
         ),
         options=used,
         matrices=tuple(operands.values()),
-        call=form,
-        streams=kernel.double_buffered([*data, *statistics], target.arch),
-        scratch=(*unused.values(), *_staging(form), *kernel.zeros_for(list(operands.values()))),
+        call=call,
+        streams=common.double_buffered([*data, *statistics], target.arch),
+        scratch=(*unused.values(), *_staging(call), *common.zeros_for(list(operands.values()))),
         tiling=tiling,
         arguments=tuple(tensors[name] for name in order),
-        general=_invocation(form, has_statistics, reuses),
+        general=_invocation(call, has_statistics, reuses),
         special=special,
         tmp="stack" if options.tmp_on_stack and "tmp" in used else "shared",
     )
 
 
-def _unused(operand: str, form: Form) -> Scratch:
+def _unused(operand: str, call: SoftmaxCall) -> Scratch:
     """Room for a statistic that the API makes and no output takes."""
-    dtype = form.src.dtype if operand == "expMax" else form.statistic
+    dtype = call.src.dtype if operand == "expMax" else call.statistic
     return Scratch(f"unused{operand[0].upper()}{operand[1:]}", "{rows} * kBlockBytes", dtype)
 
 
-def _staging(form: Form) -> list[Scratch]:
+def _staging(call: SoftmaxCall) -> list[Scratch]:
     """Room to take the logarithm in f32, of a tile that is beyond LogSoftMax's range."""
-    size = f"{{rows}} * RoundUp({{columns}}, {form.src.width}) * 4"
-    return [Scratch("wide", size, F32)] if form.is_log and form.src.dtype is F16 else []
+    size = f"{{rows}} * RoundUp({{columns}}, {call.src.width}) * 4"
+    return [Scratch("wide", size, F32)] if call.is_log and call.src.dtype is F16 else []
 
 
-def _match(program: Program, target: Target) -> tuple[Form, list[str]]:
+def _match(program: Program, target: Target) -> tuple[SoftmaxCall, list[str]]:
     results: dict[str, Node] = {}
     logarithms: dict[str, str] = {}
     for port in program.ports_of(Role.OUTPUT):
@@ -188,15 +188,15 @@ def _match(program: Program, target: Target) -> tuple[Form, list[str]]:
         raise NoMatch
 
     api = "SoftmaxFlashV2" if is_flash else "LogSoftMax" if logarithm == "log10" else "SoftMax"
-    kernel.require_api(api, target.arch)
+    common.require_api(api, target.arch)
     if composite.arguments.get("axis", -1) not in (-1, ports["src"].type.rank - 1):
         raise Unsupported(f"{api} works along the last axis only")
     statistic = _statistic_dtype(api, ports, composite)
     if logarithm == "log" and ports["src"].type.dtype is F16:
         raise Unsupported("LogSoftMax has base 10, and SoftMax would round to f16 before the log")
     operands = {name: rows_of(p, api, name not in ("src", "dst")) for name, p in ports.items()}
-    form = Form(api, operands, statistic, takes_ln=logarithm == "log")
-    return form, _differences(form, composite, target)
+    call = SoftmaxCall(api, operands, statistic, takes_ln=logarithm == "log")
+    return call, _differences(call, composite, target)
 
 
 def _statistic_dtype(api: str, ports: Mapping[str, Port], composite: Composite) -> DType:
@@ -212,69 +212,69 @@ def _statistic_dtype(api: str, ports: Mapping[str, Port], composite: Composite) 
     return next(iter(statistics))
 
 
-def _require_support(form: Form, target: Target) -> None:
-    api, chip = form.api, target.arch.number
-    layouts = {name: matrix.layout for name, matrix in form.operands.items()}
+def _require_support(call: SoftmaxCall, target: Target) -> None:
+    api, arch, chip = call.api, target.arch, target.arch.number
+    layouts = {name: matrix.layout for name, matrix in call.operands.items()}
     if layouts.pop("src") is not layouts.pop("dst") or len(set(layouts.values())) > 1:
         raise Unsupported(f"{api} takes one layout for its data, and one for its statistics")
-    if form.is_nz and chip == "3002":
-        raise Unsupported(f"3002 has no {api} on NZ data")
-    if form.statistic is not form.src.dtype and chip == "3002":
-        raise Unsupported(f"3002 has no {api} of f16 data with f32 statistics")
-    if form.is_nz and form.is_log:
+    if call.is_nz and not arch.has_full_softmax:
+        raise Unsupported(f"{chip} has no {api} on NZ data")
+    if call.statistic is not call.src.dtype and not arch.has_full_softmax:
+        raise Unsupported(f"{chip} has no {api} of f16 data with f32 statistics")
+    if call.is_nz and call.is_log:
         raise Unsupported("LogSoftMax is called on ND data only")
-    if form.has_single_statistics and (form.is_nz or not form.is_flash):
+    if call.has_single_statistics and (call.is_nz or not call.is_flash):
         raise Unsupported(f"{api} repeats each statistic to fill 32 bytes here, as `lanes` does")
-    if form.has_single_statistics and chip in ("2002", "3002"):
+    if call.has_single_statistics and not arch.has_single_statistics:
         raise Unsupported(f"{chip} has no {api} with one statistic a row")
 
 
-def _differences(form: Form, composite: Composite, target: Target) -> list[str]:
+def _differences(call: SoftmaxCall, composite: Composite, target: Target) -> list[str]:
     """Where the chip does not do just what the spec wrote."""
     notes = []
     if composite.results[0].dtype is F16:
         notes.append("it computes in f32, where the spec rounds each step to f16")
-    if form.src.dtype is F16 and target.arch.number in ("2201", "3002"):
+    if call.src.dtype is F16 and target.arch.softmax_ties_away:
         notes.append("it rounds ties to f16 away from zero")
-    if form.is_log and form.src.dtype is F16:
+    if call.is_log and call.src.dtype is F16:
         notes.append("a probability of 0 may give -65504, not -inf")
-    total = form.operands.get("sum")
-    if form.is_update and total and may_overflow(total.port.value):
+    total = call.operands.get("sum")
+    if call.is_update and total and may_overflow(total.port.value):
         notes.append(f"`{total.name}` saturates at 65504")
     return notes
 
 
-def _ignored_options(form: Form, target: Target) -> dict[str, str]:
+def _ignored_options(call: SoftmaxCall, target: Target) -> dict[str, str]:
     """The given options that this call cannot follow, each with the cause."""
-    chip, causes = target.arch.number, {}
-    if form.is_log:
+    arch, causes = target.arch, {}
+    if call.is_log:
         names = ["basic_block", "config", "reuse_source", *["tmp"] * target.options.tmp_on_stack]
         causes = dict.fromkeys(names, "on LogSoftMax")
-    elif form.is_nz:
+    elif call.is_nz:
         causes = dict.fromkeys(("basic_block", "config"), "on NZ data")
-    elif chip == "3002":
-        causes = dict.fromkeys(("basic_block", "config"), "on 3002")
-    elif chip != "2201" and not form.is_flash:
-        causes = {"config": f"on {chip}"}
+    elif not arch.has_full_softmax:
+        causes = dict.fromkeys(("basic_block", "config"), f"on {arch.number}")
+    elif not (arch.has_softmax_config or call.is_flash):
+        causes = {"config": f"on {arch.number}"}
     return {name: causes[name] for name in sorted(target.options.given) if name in causes}
 
 
-def _argument_order(form: Form, target: Target) -> tuple[str, ...]:
-    if form.is_flash:
+def _argument_order(call: SoftmaxCall, target: Target) -> tuple[str, ...]:
+    if call.is_flash:
         # A first block has no earlier statistics, and the API does not read what stands for them.
-        earlier = ("inSum", "inMax") if form.is_update else ("sum", "max")
+        earlier = ("inSum", "inMax") if call.is_update else ("sum", "max")
         return ("dst", "sum", "max", "src", "expMax", *earlier)
-    has_short_form = form.api == "SoftMax" and not form.is_nz and target.arch.number != "3002"
-    is_short = has_short_form and len(form.operands) == 2
+    has_short_form = call.api == "SoftMax" and not call.is_nz and target.arch.has_full_softmax
+    is_short = has_short_form and len(call.operands) == 2
     return ("dst", "src") if is_short else ("dst", "sum", "max", "src")
 
 
 def _specialisation(
-    form: Form, target: Target, used: frozenset[str], has_statistics: bool
+    call: SoftmaxCall, target: Target, used: frozenset[str], has_statistics: bool
 ) -> Specialisation | None:
     reuses = "reuse_source" in used
     if "basic_block" in used:
-        invocation = _invocation(form, has_statistics, reuses, is_basic_block=True)
+        invocation = _invocation(call, has_statistics, reuses, is_basic_block=True)
         return Specialisation(invocation, is_basic_block=True, shape=None)
     if "config" not in used or not (shape := target.options.config):
         return None
@@ -282,28 +282,28 @@ def _specialisation(
     if columns % 16 or rows > _MOST_ROWS or rows * columns > _MOST_ELEMENTS:
         limits = f"at most {_MOST_ROWS} rows and {_MOST_ELEMENTS} elements"
         hint = f"a tile has {limits}, and its columns are a multiple of 16"
-        raise error(f"--option config={rows}x{columns}: {form.api} takes no such tile", hint=hint)
-    invocation = _invocation(form, has_statistics, reuses, shape=shape)
+        raise error(f"--option config={rows}x{columns}: {call.api} takes no such tile", hint=hint)
+    invocation = _invocation(call, has_statistics, reuses, shape=shape)
     is_basic_block = rows % 8 == 0 and columns % 64 == 0 and columns < 2048
     return Specialisation(invocation, is_basic_block, shape)
 
 
 def _invocation(
-    form: Form,
+    call: SoftmaxCall,
     has_statistics: bool,
     reuses: bool,
     is_basic_block: bool = False,
     shape: tuple[int, int] | None = None,
 ) -> Invocation:
-    flags = {"isUpdate": form.is_update} if form.is_flash else {}
+    flags = {"isUpdate": call.is_update} if call.is_flash else {}
     flags |= {"isReuseSource": reuses, "isBasicBlock": is_basic_block}
-    flags |= {"isDataFormatNZ": form.is_nz} if has_statistics else {}
+    flags |= {"isDataFormatNZ": call.is_nz} if has_statistics else {}
     arguments = [f"/* {name} */ true" if is_set else "false" for name, is_set in flags.items()]
-    if shape or form.has_single_statistics:
+    if shape or call.has_single_statistics:
         name = "kWholeTile" if shape else "kSingleStatistics"
         fields = "false, {}, {}".format(*shape) if shape else "true, 0, 0"
-        fields += ", AscendC::SoftmaxMode::SOFTMAX_OUTPUT_WITHOUT_BRC" * form.has_single_statistics
-        return Invocation((form.src.dtype.cpp, *arguments, name), (name, fields))
+        fields += ", AscendC::SoftmaxMode::SOFTMAX_OUTPUT_WITHOUT_BRC" * call.has_single_statistics
+        return Invocation((call.src.dtype.cpp, *arguments, name), (name, fields))
     while arguments and arguments[-1] == "false":
         arguments.pop()
-    return Invocation((form.src.dtype.cpp, *arguments))
+    return Invocation((call.src.dtype.cpp, *arguments))

@@ -82,6 +82,23 @@ def test_emit_says_where_the_chip_may_saturate(emitted, value, is_noted):
     assert ("saturates results in f16" in text) == is_noted
 
 
+@pytest.mark.parametrize(
+    ("x", "output", "is_noted"),
+    [
+        ("f16[M, K]", "f16[M] = max(x, -1)", True),
+        ("f16[M, 2 * K]", "f16[M, K] = x[:, ::2]", True),
+        ("bf16[M, K]", "bf16[M, K] = maximum(x, 0)", True),
+        ("f8e5m2[M, K]", "f16[M, K] = cast(x, f16)", True),
+        ("bf16[M, K]", "f32[M, K] = cast(maximum(x, 0), f32)", False),
+        ("i8[M, K]", "f16[M, K] = cast(x, f16)", False),
+    ],
+)
+def test_it_says_so_too_where_only_an_infinity_would_change(emitted, x, output, is_noted):
+    variant, _ = emitted(output, x, "3510")
+    assert variant.tier == "fused"
+    assert ("saturates results" in variant.reason) == is_noted
+
+
 def test_an_interleaved_rope_is_refused_for_its_interleave(tmp_path):
     settings = {"T": "f32", "layout": "BSND", "interleaved": True}
     (variant,) = opdsl.emit_spec("rope", tmp_path, settings=settings).variants

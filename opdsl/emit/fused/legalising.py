@@ -11,6 +11,7 @@ from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused import casting
 from opdsl.emit.fused.elements import (
     Access,
+    Convert,
     Form,
     Pick,
     Position,
@@ -41,6 +42,7 @@ class Legaliser:
         self.graph = graph
         self.checks: list[Check] = []
         self._saturated: set[DType] = set()  # the floats whose overflow is left to the chip
+        self._narrowings: set[Node] = set()  # exact, but for the infinities and NaN
         self._circular: set[str] = set()
         self._legal: dict[Node, Node] = {}
 
@@ -62,7 +64,10 @@ class Legaliser:
             while isinstance(legal.primitive, Bitcast):
                 legal = legal.operands[0]
             legal.name = legal.name or node.name
-        return [replace(write, value=self._stored(write)) for write in writes]
+        stored = [replace(write, value=self._stored(write)) for write in writes]
+        used = self._narrowings.intersection(walk(write.value for write in stored))
+        self._saturated |= {node.dtype for node in used}
+        return stored
 
     def _scalar(self, node: Node) -> Node | None:
         graph, dtype = self.graph, node.dtype
@@ -90,7 +95,7 @@ class Legaliser:
                 odd = replace(scalar, expression=f"RoundedToOdd({scalar.expression})")
                 legal = self._rounded(graph.add(odd, F32), dtype, mode)
             case _ if F32.holds(dtype) and (scalar := on_the_host(node)):
-                legal = graph.narrowed(graph.add(scalar, F32), dtype)
+                legal = self._narrowed(graph.add(scalar, F32), dtype)
             case _ if node.operands:
                 return None
             case _:
@@ -151,7 +156,7 @@ class Legaliser:
         graph = self.graph
         if dtype.bits == 32:
             return graph.add(gather, dtype, x)
-        return graph.narrowed(graph.add(gather, F32, graph.in_f32(x)), dtype)
+        return self._narrowed(graph.add(gather, F32, graph.in_f32(x)), dtype)
 
     def _stored(self, write: Write) -> Node:
         graph, value = self.graph, self._legal[write.value]
@@ -164,12 +169,14 @@ class Legaliser:
             movable = value if dtype in (F32, I32, I16) else graph.as_integer(value)
             return graph.bitcast(graph.add(Reform(form), movable.dtype, movable), dtype)
         wide = graph.widened(value)
-        return graph.narrowed(graph.add(Reform(form), wide.dtype, wide), dtype)
+        return self._narrowed(graph.add(Reform(form), wide.dtype, wide), dtype)
 
     def _reduce(self, node: Node, reduce: RowReduce, x: Node) -> Node:
         """In f32 where that is as exact as the spec, else in i32, or else refused."""
         graph, source = self.graph, node.operands[0]
-        while isinstance(source.primitive, Cast) and source.dtype.holds(source.operands[0].dtype):
+        while isinstance(source.primitive, Cast) and not source.primitive.loses_values(source):
+            if source.operands[0] not in self._legal:  # the host makes this cast
+                break
             source = source.operands[0]
         is_wide = source.dtype in (I32, U32)
         if node.dtype.is_integer and (is_wide or reduce.combine == "prod"):
@@ -177,8 +184,10 @@ class Legaliser:
         if not F32.holds(source.dtype):
             raise graph.lacks(f"`{reduce.combine}` of {x.dtype}")
         result = graph.add(reduce, F32, graph.in_f32(self._legal[source]))
+        if node.dtype is BOOL:
+            return graph.compare(result, ">", 0)  # an empty part of a row gives an infinity
         if reduce.combine in ("max", "min"):
-            return graph.narrowed(result, node.dtype)
+            return self._narrowed(result, node.dtype)
         if node.dtype.is_float:
             return self._rounded(result, node.dtype)
         largest = int(max(-source.dtype.min, source.dtype.max))
@@ -202,9 +211,18 @@ class Legaliser:
         return casting.wrapping(graph, graph.add(reduce, I32, words), dtype, Rounding.RINT)
 
     def _rounded(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
-        if dtype.bits < 32 and dtype.has_nan:
+        if _may_saturate(dtype):
             self._saturated.add(dtype)
         return self.graph.convert(x, dtype, rounding)
+
+    def _narrowed(self, wide: Node, dtype: DType) -> Node:
+        return self._exposed(self.graph.narrowed(wide, dtype))
+
+    def _exposed(self, x: Node) -> Node:
+        """Marks a cast that changes no finite value. It gets a note only if it comes to be used."""
+        if isinstance(x.primitive, Convert) and _may_saturate(x.dtype):
+            self._narrowings.add(x)
+        return x
 
     def _cast(self, node: Node, cast: Cast, x: Node) -> Node:
         graph, dtype = self.graph, cast.dtype
@@ -213,14 +231,15 @@ class Legaliser:
         if dtype is BOOL:
             return self._compare(x, "!=", graph.constant(0, x.dtype))
         if dtype.holds(x.dtype) and not (cast.saturate and x.dtype.is_float):
-            return graph.convert(x, dtype)
+            wider = graph.convert(x, dtype)
+            return self._exposed(wider) if x.dtype.has_nan and wider is not x else wider
         if cast.saturate:
             return casting.saturating(graph, x, dtype, cast.round)
         if dtype.is_integer:
             return casting.wrapping(graph, x, dtype, cast.round)
         if not x.dtype.is_float and x.dtype.max <= dtype.max:
             return graph.convert(x, dtype, cast.round)
-        if dtype.bits < 32 and dtype.has_nan and _is_meant_to_overflow(node.operands[0]):
+        if _may_saturate(dtype) and _is_meant_to_overflow(node.operands[0]):
             return casting.overflowing(graph, x, dtype, cast.round)
         return self._rounded(x, dtype, cast.round)
 
@@ -254,7 +273,7 @@ class Legaliser:
             return graph.select(mask, a, b)
         if dtype.bits > 32:
             raise graph.lacks(f"`where` of {dtype}")
-        return graph.narrowed(graph.select(mask, graph.in_f32(a), graph.in_f32(b)), dtype)
+        return self._narrowed(graph.select(mask, graph.in_f32(a), graph.in_f32(b)), dtype)
 
     def _elementwise(self, operation: str, operands: list[Node]) -> Node:
         graph, dtype = self.graph, operands[0].dtype
@@ -286,7 +305,7 @@ class Legaliser:
             raise graph.lacks(f"`{operation}` of {dtype}")
         wide = self._elementwise(operation, [graph.in_f32(x) for x in operands])
         if operation in ("maximum", "minimum") or (dtype.is_float and operation in _EXACT):
-            return graph.narrowed(wide, dtype)
+            return self._narrowed(wide, dtype)
         if dtype.is_float:
             return self._rounded(wide, dtype)
         return casting.wrapping(graph, graph.narrowed(wide, I32), dtype, Rounding.RINT)
@@ -323,6 +342,11 @@ class Legaliser:
         if has_call or (operation in ARITHMETIC and dtype in ARITHMETIC[operation].dtypes):
             return graph.apply(operation, *operands)
         return None
+
+
+def _may_saturate(dtype: DType) -> bool:
+    """Whether a control register decides what becomes of its infinities and NaN."""
+    return dtype.bits < 32 and dtype.has_nan
 
 
 def _is_power_of_two(number: float, dtype: DType) -> bool:

@@ -36,6 +36,14 @@ def _expm1(graph: Graph, x: Node) -> Node:
     return graph.select(graph.compare(graph.apply("abs", x), "<", 1), small, plain)
 
 
+def _whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
+    rounded = whole(graph, x, rounding)
+    if graph.arch.rounds_in_f32:
+        return rounded
+    # It went by way of an integer, whose zero has no sign.
+    return graph.select(graph.compare(rounded, "==", 0), graph.apply("*", x, 0), rounded)
+
+
 def _power(graph: Graph, base: Node, exponent: Node) -> Node:
     number = number_in(exponent)
     if number is None or not (abs(number) == 0.5 or abs(number) in range(1, _MOST_FACTORS + 1)):
@@ -59,7 +67,7 @@ RECIPES: dict[str, Callable[..., Node]] = {
     "expm1": _expm1,
     "**": _power,
     **{
-        name: functools.partial(whole, rounding=Rounding(name))
+        name: functools.partial(_whole, rounding=Rounding(name))
         for name in ("floor", "ceil", "trunc", "rint")
     },
 }

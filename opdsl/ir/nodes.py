@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from opdsl.records import record, reduce_to_fields
 
 # A message whose sizes are filled in for the case at hand.
 Phrase: TypeAlias = tuple[str | Size, ...]
+_Vertex = TypeVar("_Vertex")
 
 
 @record
@@ -161,12 +162,17 @@ class Reversible(Primitive):
         raise NotImplementedError
 
 
+def _operands(node: Any) -> Any:
+    return node.operands
+
+
 def walk(
-    roots: Iterable[Node], children: Callable[[Node], Iterable[Node]] = lambda node: node.operands
-) -> list[Node]:
-    """Every node that `roots` reach, each after its children."""
-    ordered: dict[Node, None] = {}
-    path: list[Node] = []
+    roots: Iterable[_Vertex],
+    children: Callable[[_Vertex], Iterable[_Vertex]] = _operands,
+) -> list[_Vertex]:
+    """Every node that `roots` reach, each after its children. It serves any graph."""
+    ordered: dict[_Vertex, None] = {}
+    path: list[_Vertex] = []
     unvisited = [iter(roots)]  # the roots, and then the children of each node on the path
     while unvisited:
         for node in unvisited[-1]:

@@ -48,14 +48,16 @@ class Piece:
             return index, self
         return tuple(column if at == whole else at for at in index), replace(self, laps=())
 
-    def counted(self, loops: Sequence[Counter], shape: Shape) -> tuple[Shape, Piece] | None:
+    def counted(self, loops: Sequence[LoopVariable], shape: Shape) -> tuple[Shape, Piece] | None:
         """The index at which `loops` count through `shape`, and the piece with any new laps."""
         laps = list(self.laps)
 
-        def split(loop: Counter, high: Size, low: Size) -> tuple[Counter, Counter] | None:
+        def split(
+            loop: LoopVariable, high: Size, low: Size
+        ) -> tuple[LoopVariable, LoopVariable] | None:
             laps.append(low)
-            parts = Counter(lap(low), high), Counter(COLUMN, low)
-            return parts if loop.variable == COLUMN else None
+            parts = LoopVariable(lap(low), high), LoopVariable(COLUMN, low)
+            return parts if loop.name == COLUMN else None
 
         groups = regroup(loops, shape, split)
         if groups is None:
@@ -84,10 +86,10 @@ class Straddles(Exception):
 
 
 @dataclass(frozen=True)
-class Counter:
-    """A loop, by the variable that stands for it in an index."""
+class LoopVariable:
+    """What stands for a loop in an index."""
 
-    variable: str
+    name: str
     extent: Size
 
 
@@ -104,10 +106,10 @@ def at_origin(index: Size) -> Size:
     return Size(tuple(term for term in index.terms if not any("#" in str(f) for f in term[0])))
 
 
-def counting(loops: Sequence[Counter]) -> Size:
+def counting(loops: Sequence[LoopVariable]) -> Size:
     """The index of an axis that these loops count through, the last the fastest."""
     strides = row_major(tuple(loop.extent for loop in loops))
-    return sum((Size.of(x.variable) * s for x, s in zip(loops, strides, strict=True)), ZERO)
+    return sum((Size.of(x.name) * s for x, s in zip(loops, strides, strict=True)), ZERO)
 
 
 def broadcast_index(index: Shape, shape: Shape) -> Shape:

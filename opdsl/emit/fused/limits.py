@@ -10,11 +10,11 @@ from opdsl.emit.fused.elements import Access, Form
 from opdsl.emit.fused.nest import Nest
 from opdsl.emit.fused.placement import Margin
 from opdsl.emit.kernel import Unsupported
-from opdsl.emit.targets import Arch
+from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import I4
 
-_BLOCK_BITS = 256
+_BLOCK_BITS = BLOCK_BYTES * 8
 
 
 def walk_check(nest: Nest) -> Check:
@@ -34,7 +34,7 @@ def addresses(nest: Nest, accesses: Sequence[Access], margins: Sequence[Margin])
 def copy_checks(
     nest: Nest, accesses: Sequence[Access], margins: Sequence[Margin], arch: Arch
 ) -> list[Check]:
-    checks = [check for access in accesses for check in _whole_bytes(nest, access, arch)]
+    checks = [check for access in accesses for check in _whole_bytes(access, arch)]
     if not arch.copies_bytes:
         for access in (access for access in accesses if access in nest.written):
             form = nest.form(access)
@@ -47,7 +47,7 @@ def copy_checks(
     return list(dict.fromkeys(checks))
 
 
-def _whole_bytes(nest: Nest, access: Access, arch: Arch) -> Iterator[Check]:
+def _whole_bytes(access: Access, arch: Arch) -> Iterator[Check]:
     dtype = access.dtype
     if dtype.bits >= 8:
         return
@@ -62,13 +62,13 @@ def _whole_bytes(nest: Nest, access: Access, arch: Arch) -> Iterator[Check]:
 
 def _whole_block(tensor: str, length: Size, bits: int, runs: Size, arch: Arch) -> list[Check]:
     fewest = _BLOCK_BITS // bits
-    rule = f"{arch.number} cannot store under 32 bytes at a time"
+    rule = f"{arch.number} cannot store under {BLOCK_BYTES} bytes at a time"
     if length.constant is not None and runs.constant is not None:
         if length.constant < fewest:
             raise Unsupported(f"{rule}, as `{tensor}` needs")
         return []
     tests = [f"{cpp.size(length)} >= {fewest}", f"{cpp.size(length * runs)} <= 0"]
-    message = (f"{rule}, and `{tensor}` has runs of ", length, " elements")
+    message = (f"{rule}, and `{tensor}` needs runs of {fewest} elements or more, not ", length)
     return [Check(f"({' || '.join(tests)})", message)]
 
 

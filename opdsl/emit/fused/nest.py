@@ -67,9 +67,9 @@ class Nest:
             for at, loop in enumerate(loops):
                 if loop.moves(access):
                     later = product(each.extent for each in loops[at + 1 :])
-                    index = counter if later == ONE else f"{counter} / {_factor(later)}"
-                    index += f" % {_factor(loop.extent)}" if at else ""
-                    terms.append(f"{index} * {_factor(loop.strides[access])}")
+                    index = counter if later == ONE else f"{counter} / {cpp.grouped(later)}"
+                    index += f" % {cpp.grouped(loop.extent)}" if at else ""
+                    terms.append(f"{index} * {cpp.grouped(loop.strides[access])}")
         return terms
 
     def window(self, access: Access) -> str:
@@ -86,10 +86,6 @@ class Nest:
         if access.step > 1:
             return f"InGroups(tile, {window}, {access.step}, {self.reaches[access]})"
         return window
-
-
-def _factor(size: Size) -> str:
-    return cpp.size(size) if size.dim or size.constant is not None else f"({cpp.size(size)})"
 
 
 def plan_nest(trace: Trace, facts: SizeFacts) -> Nest:

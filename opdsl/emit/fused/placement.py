@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdsl.emit.addressing import fill_of
 from opdsl.emit.fused.scalars import is_literal
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.kernel import Unsupported
-from opdsl.ir.composites import expand
+from opdsl.emit.targets import BLOCK_BYTES
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Transpose
@@ -81,7 +82,7 @@ def _refusal(port: Port) -> Unsupported:
 
 def _is_lanes(step: Node) -> bool:
     copies = step.shape[-1].constant
-    fits_a_block = copies is not None and copies * step.dtype.bits <= 256
+    fits_a_block = copies is not None and copies * step.dtype.bits <= BLOCK_BYTES * 8
     return fits_a_block and step.operands[0].shape == (*step.shape[:-1], ONE)
 
 
@@ -122,9 +123,7 @@ def _levels(counts: Sequence[Size], strides: Sequence[Size]) -> list[tuple[Size,
 def _fill_word(port: Port, step: Node) -> int:
     if isinstance(step.primitive, Pad):
         return 0
-    (fill,) = expand([step.operands[1]])
-    while isinstance(fill.primitive, Broadcast):
-        fill = fill.operands[0]
+    fill = fill_of(step)
     if not fill.shape and is_literal(fill):
         data = fill.dtype.to_bytes(interpret([fill], Bindings({}))[0].reshape(1))
         low, high = np.resize(data, 8).view("<u4")

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form, Write
 from opdsl.emit.fused.graph import Graph
 from opdsl.emit.fused.legalising import Legaliser
@@ -19,9 +18,10 @@ from opdsl.emit.fused.placement import Margin
 from opdsl.emit.fused.schedule import Schedule, prepared_values
 from opdsl.emit.fused.selection import Selector, Value
 from opdsl.emit.fused.size_facts import SizeFacts
+from opdsl.emit.fused.streams import Buffer, Stream, Streams
 from opdsl.emit.fused.tracing import Trace, trace
 from opdsl.emit.kernel import Field, Kernel
-from opdsl.emit.targets import Target
+from opdsl.emit.targets import BLOCK_BYTES, Target
 from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.program import Program
@@ -41,26 +41,6 @@ _FIELDS = (
     Field("int64_t", "splitCols"),
     Field("int64_t", "splitBuffers", "of a queue"),
 )
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """A member of one of the kernel's structs of buffers."""
-
-    member: str
-    form: Form
-    bits: int
-    type: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stream(Buffer):
-    """A buffer that is loaded or stored."""
-
-    name: str
-    tensor: str
-    window: str
-    condition: str  # on the tile, for the copy to take place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,34 +94,10 @@ def plan_fused(program: Program, target: Target) -> Fused:
     selector = Selector(graph)
     results, prepared = _select(selector, writes)
     schedule = Schedule(list(results), prepared)
+    streams = Streams(nest, schedule, results, selector.type_of)
+    lister = Lister(schedule, streams.places, selector.type_of)
 
-    loads = {value: value.access for value in schedule.values if value.access}
-    held = {value: access for value, access in loads.items() if nest.is_held(access)}
-    accesses = loads | results
-    names = dict(zip(accesses, cpp.distinct([a.tensor for a in accesses.values()]), strict=True))
-    owners = (
-        dict.fromkeys(loads, "in") | dict.fromkeys(held, "held") | dict.fromkeys(results, "out")
-    )
-    lister = Lister(schedule, {v: (owners[v], names[v]) for v in accesses}, selector.type_of)
-
-    def streams(values: Iterable[Value]) -> tuple[Stream, ...]:
-        return tuple(
-            Stream(
-                member=f"{names[value]}Local",
-                form=nest.form(access := accesses[value]),
-                bits=value.bits,
-                type=selector.type_of(value.dtype),
-                name=names[value],
-                tensor=access.tensor,
-                window=nest.window(access),
-                condition=_store_condition(schedule, value)
-                if value in results
-                else _load_condition(schedule, value),
-            )
-            for value in values
-        )
-
-    movements = {(bool(a.width), *(x.moves(a) for x in nest.loops)): v for v, a in held.items()}
+    accesses = list(streams.accesses.values())
     notes = legaliser.notes
     scalars = selector.host_scalars
     scalar_field = Field("float", "hostScalars", "of dims and attrs", (len(scalars),))
@@ -152,9 +108,9 @@ def plan_fused(program: Program, target: Target) -> Fused:
             walk_check(nest),
             *narrower.checks,
             *legaliser.checks,
-            *copy_checks(nest, list(accesses.values()), traced.margins, arch),
+            *copy_checks(nest, accesses, traced.margins, arch),
         ),
-        sizes=tuple(addresses(nest, list(accesses.values()), traced.margins)),
+        sizes=tuple(addresses(nest, accesses, traced.margins)),
         fields=(*_FIELDS, scalar_field) if scalars else _FIELDS,
         files=_FILES,
         shared_includes=("opdsl_walk.h",),
@@ -165,12 +121,12 @@ def plan_fused(program: Program, target: Target) -> Fused:
         nest=nest,
         granule=_granule(schedule),
         reductions=len(schedule.sections) - 1,
-        inputs=streams(value for value in loads if value not in held),
-        held=streams(held),
-        held_keys=streams(movements.values()),
-        held_moves=any(loop.moves(access) for loop in nest.loops for access in held.values()),
-        held_from=_first_section(schedule, prepared | set(held)),
-        outputs=streams(results),
+        inputs=streams.inputs,
+        held=streams.held,
+        held_keys=streams.held_keys,
+        held_moves=streams.held_moves,
+        held_from=_first_section(schedule, prepared | set(streams.held_values)),
+        outputs=streams.outputs,
         margins=traced.margins,
         work=tuple(Buffer(name, slot.form, slot.bits) for slot, name in lister.slot_names.items()),
         scratch=_scratch(schedule),
@@ -204,7 +160,7 @@ def _granule(schedule: Schedule) -> int:
     """Rows start on a block in every dtype. Masks have no rows."""
     rowed = (Form.TILE, Form.COLUMNS, Form.LANES)
     widths = (v.dtype.bits for v in schedule.values if v.form in rowed and v.dtype is not BOOL)
-    return 256 // min([32, *widths])
+    return BLOCK_BYTES * 8 // min([32, *widths])
 
 
 def _scratch(schedule: Schedule) -> str:
@@ -222,26 +178,6 @@ def _first_section(schedule: Schedule, values: set[Value]) -> int:
         if any(values.intersection(call.sources) for call in section.calls)
     )
     return next(readers, 0)
-
-
-def _load_condition(schedule: Schedule, loaded: Value) -> str:
-    """The passes in which a call reads it. Empty for all of them."""
-
-    def is_read(statements: Iterable[Sequence[Value]]) -> bool:
-        return any(loaded in value.sources for statement in statements for value in statement)
-
-    tests: list[str] = []
-    for number, section in enumerate(schedule.sections):
-        if is_read(section.shared):
-            return "" if len(tests) == number else " || ".join([*tests, f"tile.Reaches({number})"])
-        tests += [f"tile.InPass({number})"] if is_read(section.reducing) else []
-    return " || ".join(tests)
-
-
-def _store_condition(schedule: Schedule, stored: Value) -> str:
-    last_pass = len(schedule.sections) - 1
-    tests = [f"tile.InPass({last_pass})"] if last_pass else []
-    return " && ".join(tests if stored.form is Form.TILE else [*tests, "tile.col == 0"])
 
 
 def _in_place(program: Program, traced: Trace) -> frozenset[str]:

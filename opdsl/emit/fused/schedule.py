@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from opdsl.emit.fused.elements import Access, Form
 from opdsl.emit.fused.selection import Value
+from opdsl.ir.nodes import walk
 
 # The calls that one line of the spec makes. The last gives its result.
 Statement = tuple[Value, ...]
@@ -34,26 +35,10 @@ class Slot:
     bits: int
 
 
-def in_order(roots: Iterable[Value], children: Callable[[Value], Iterable[Value]]) -> list[Value]:
-    """Every value that `roots` reach, each after its children."""
-    ordered: dict[Value, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        value, children_done = pending.pop()
-        if children_done:
-            ordered.setdefault(value)
-        elif value not in ordered:
-            pending += [
-                (value, True),
-                *((child, False) for child in reversed(list(children(value)))),
-            ]
-    return list(ordered)
-
-
 def prepared_values(results: Sequence[Value], is_held: Callable[[Access], bool]) -> set[Value]:
     """Those that stay the same for as long as the held tensors do, and all that they need."""
     steady: dict[Value, bool] = {}  # whether it depends on a held tensor, and not just on numbers
-    for value in in_order(results, lambda value: value.sources):
+    for value in walk(results, lambda value: value.sources):
         sources = value.sources
         if value.access:
             steady |= {value: True} if is_held(value.access) else {}
@@ -65,13 +50,13 @@ def prepared_values(results: Sequence[Value], is_held: Callable[[Access], bool])
             if not held or value.form in (Form.SINGLE, *(source.form for source in held)):
                 steady[value] = bool(held)
     roots = (value for value, is_from_held in steady.items() if is_from_held and not value.access)
-    return {value for value in in_order(roots, lambda value: value.sources) if not value.access}
+    return {value for value in walk(roots, lambda value: value.sources) if not value.access}
 
 
 class Schedule:
     def __init__(self, results: Sequence[Value], prepared: set[Value]) -> None:
         self.results = results
-        self.values = in_order(results, lambda value: value.sources)
+        self.values = walk(results, lambda value: value.sources)
         self._readers = Counter(s for value in self.values for s in set(value.sources))
         self._depth: dict[Value, int] = {}
         rounds: dict[Value, int] = {}  # of reductions, before the value is known
@@ -99,7 +84,7 @@ class Schedule:
 
     def _sections(self, passes: Sequence[Sequence[Value]]) -> list[Section]:
         def cone(roots: Sequence[Value]) -> set[Value]:
-            return set(in_order(roots, lambda v: v.sources if v in roots or not v.reduces else ()))
+            return set(walk(roots, lambda v: v.sources if v in roots or not v.reduces else ()))
 
         cones, sections = [cone(roots) for roots in passes], []
         for number, roots in enumerate(passes[:-1]):
@@ -120,7 +105,7 @@ class Schedule:
             return sorted(value.sources, key=lambda source: -self._depth[source])
 
         def calls(end: Value) -> list[Value]:
-            return in_order(
+            return walk(
                 [end], lambda v: (s for s in deepest_first(v) if not self._ends_statement(s))
             )
 
@@ -128,7 +113,7 @@ class Schedule:
             sources = (source for value in calls(end) for source in deepest_first(value))
             return [s for s in sources if self._ends_statement(s) and s not in self._done]
 
-        ends = in_order((root for root in roots if root not in self._done), earlier)
+        ends = walk((root for root in roots if root not in self._done), earlier)
         self._done.update(ends)
         return tuple(tuple(calls(end)) for end in ends)
 

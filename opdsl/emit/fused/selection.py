@@ -186,44 +186,53 @@ class Selector:
                 return Value(dtype, form, (source,), "rows.FromLanes({}, {})", scratch="Spread")
             case Reform():
                 return self._repeated(operands[0], form)
-            case RowReduce(combine, width):
-                call = f"{combine.capitalize()}({{}}, {{}}, {cpp.size(width)})"
-                source = self.vector(operands[0], Form.TILE)
-                formula = f"{combine}({{}})"
-                value = Value(dtype, form, (source,), formula=formula, reduces=True)
-                if dtype is F32 and combine != "prod":
-                    return replace(value, call=f"rows.Reduce{call}", scratch="Reduce")
-                return replace(value, call=f"folds.{call}", scratch="Fold")
+            case RowReduce():
+                return self._reduce(node, node.primitive, form)
             case Convert(mode):
-                source = self.vector(operands[0], form)
-                if 4 in (dtype.bits, source.dtype.bits) and form in (Form.ROWS, Form.SINGLE):
-                    raise self.graph.lacks("cast of single values below a byte")
-                group = source.value.group
-                count += f" * {group}" * (group > 1)
-                call = f"AscendC::Cast({{}}, {{}}, AscendC::RoundMode::CAST_{mode}, {count})"
-                formula = f"{mode.lower() if source.dtype is dtype else dtype}({{}})"
-                tensor = source.value.access
-                name = f"{tensor.tensor}_{dtype}" if tensor else None
-                return Value(
-                    dtype, form, (source,), call, formula, in_place=True, group=group, name=name
-                )
+                return self._convert(node, mode, form)
             case Compare(relation):
-                is_scalar = self._is_uniform(operands[1], form)
-                right = self._scalar(operands[1]) if is_scalar else self.vector(operands[1], form)
-                name = "CompareScalar" if is_scalar else "Compare"
-                mode = f"AscendC::CMPMODE::{RELATIONS[relation]}"
-                call = f"AscendC::{name}({{}}, {{}}, {{}}, {mode}, Compared({count}))"
-                pair = (self.vector(operands[0], form), right)
-                return Value(dtype, form, pair, call, f"{{}} {relation} {{}}")
+                return self._compare(node, relation, form)
             case Where():
-                is_scalar = self.graph.forms[operands[2]] is None
-                other = self._spelt(operands[2]) if is_scalar else self.vector(operands[2], form)
-                mode = f"AscendC::SELMODE::VSEL_TENSOR_{'SCALAR' if is_scalar else 'TENSOR'}_MODE"
-                call = f"AscendC::Select({{}}, {{}}, {{}}, {{}}, {mode}, {count})"
-                choices = (self.vector(operands[0], form), self.vector(operands[1], form), other)
-                return Value(dtype, form, choices, call, "where({}, {}, {})", in_place=True)
+                return self._where(node, form)
         assert isinstance(node.primitive, Elementwise)
         return self._elementwise(node, node.primitive.operation, form)
+
+    def _reduce(self, node: Node, reduce: RowReduce, form: Form) -> Value:
+        call = f"{reduce.combine.capitalize()}({{}}, {{}}, {cpp.size(reduce.width)})"
+        source = self.vector(node.operands[0], Form.TILE)
+        value = Value(node.dtype, form, (source,), formula=f"{reduce.combine}({{}})", reduces=True)
+        if node.dtype is F32 and reduce.combine != "prod":
+            return replace(value, call=f"rows.Reduce{call}", scratch="Reduce")
+        return replace(value, call=f"folds.{call}", scratch="Fold")
+
+    def _convert(self, node: Node, mode: str, form: Form) -> Value:
+        dtype, source = node.dtype, self.vector(node.operands[0], form)
+        if 4 in (dtype.bits, source.dtype.bits) and form in (Form.ROWS, Form.SINGLE):
+            raise self.graph.lacks("cast of single values below a byte")
+        group, loaded = source.value.group, source.value.access
+        count = _COUNTS[form] + f" * {group}" * (group > 1)
+        call = f"AscendC::Cast({{}}, {{}}, AscendC::RoundMode::CAST_{mode}, {count})"
+        formula = f"{mode.lower() if source.dtype is dtype else dtype}({{}})"
+        name = f"{loaded.tensor}_{dtype}" if loaded else None
+        return Value(dtype, form, (source,), call, formula, in_place=True, group=group, name=name)
+
+    def _compare(self, node: Node, relation: str, form: Form) -> Value:
+        a, b = node.operands
+        is_scalar = self._is_uniform(b, form)
+        right = self._scalar(b) if is_scalar else self.vector(b, form)
+        name = "CompareScalar" if is_scalar else "Compare"
+        mode = f"AscendC::CMPMODE::{RELATIONS[relation]}"
+        call = f"AscendC::{name}({{}}, {{}}, {{}}, {mode}, Compared({_COUNTS[form]}))"
+        return Value(node.dtype, form, (self.vector(a, form), right), call, f"{{}} {relation} {{}}")
+
+    def _where(self, node: Node, form: Form) -> Value:
+        mask, a, b = node.operands
+        is_scalar = self.graph.forms[b] is None
+        other = self._spelt(b) if is_scalar else self.vector(b, form)
+        mode = f"AscendC::SELMODE::VSEL_TENSOR_{'SCALAR' if is_scalar else 'TENSOR'}_MODE"
+        call = f"AscendC::Select({{}}, {{}}, {{}}, {{}}, {mode}, {_COUNTS[form]})"
+        choices = (self.vector(mask, form), self.vector(a, form), other)
+        return Value(node.dtype, form, choices, call, "where({}, {}, {})", in_place=True)
 
     def _ramp(self, ramp: Ramp) -> Value:
         form, count = ramp.form, _COUNTS[ramp.form]

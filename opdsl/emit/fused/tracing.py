@@ -15,7 +15,7 @@ from typing import TypeVar
 from opdsl.emit.fused.elements import Access, Pick, Position, Read, RowReduce, Write, element
 from opdsl.emit.fused.indices import (
     COLUMN,
-    Counter,
+    LoopVariable,
     Piece,
     Straddles,
     at_origin,
@@ -27,7 +27,7 @@ from opdsl.emit.fused.indices import (
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.kernel import Unsupported, step_name
-from opdsl.ir.composites import Call, expand
+from opdsl.ir.composites import Call, expand, sources_of
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
@@ -89,9 +89,7 @@ def trace(program: Program, facts: SizeFacts) -> Trace:
 
 def _named_bodies(values: Sequence[Node]) -> list[Node]:
     """Without library calls or repeated work. A call's result takes the name that the call had."""
-    nodes = walk(
-        values, lambda n: (n.primitive.body,) if isinstance(n.primitive, Call) else n.operands
-    )
+    nodes = walk(values, sources_of)
     merged = dict(zip(nodes, merge_duplicates(expand(nodes)), strict=True))
     for node in nodes:
         if isinstance(node.primitive, Call):
@@ -153,7 +151,7 @@ class _Tracer:
         placements: Mapping[str, Placement],
         cuts: Mapping[str, Sequence[Size]],
     ) -> None:
-        self.loops = [Counter(f"#{number}", extent) for number, extent in enumerate(rows)]
+        self.loops = [LoopVariable(f"#{number}", extent) for number, extent in enumerate(rows)]
         self.facts, self.placements, self.cuts = facts, placements, cuts
         self.output_widths: set[Size] = set()
         self.traced: dict[tuple[Node, Shape, Piece], Node] = {}
@@ -185,8 +183,8 @@ class _Tracer:
 
         return list(self._in_pieces(row, write))
 
-    def _loops(self, width: Size) -> list[Counter]:
-        return self.loops if width == ONE else [*self.loops, Counter(COLUMN, width)]
+    def _loops(self, width: Size) -> list[LoopVariable]:
+        return self.loops if width == ONE else [*self.loops, LoopVariable(COLUMN, width)]
 
     def _in_pieces(self, piece: Piece, make: Callable[[Piece], _Result]) -> Iterator[_Result]:
         try:
@@ -250,7 +248,7 @@ class _Tracer:
         return element(Read(access), node.dtype)
 
     def _position(self, index: Size, count: Size, piece: Piece) -> Node:
-        strides = tuple(coefficient(index, loop.variable) for loop in self.loops)
+        strides = tuple(coefficient(index, loop.name) for loop in self.loops)
         step = coefficient(index, COLUMN)
         laps = ((coefficient(index, lap(columns)), step * columns) for columns in piece.laps)
         if step.constant is None or not all(self.facts.are_equal(*pair) for pair in laps):
@@ -266,7 +264,7 @@ class _Tracer:
     ) -> Access:
         placed = self.placements[tensor]
         address = sum((a * b for a, b in zip(index, placed.strides, strict=True)), placed.start)
-        strides = tuple(coefficient(address, loop.variable) for loop in self.loops)
+        strides = tuple(coefficient(address, loop.name) for loop in self.loops)
         step, width = coefficient(address, COLUMN), self._width(piece)
         start = at_origin(address) + piece.start * step
         for columns in piece.laps:
@@ -292,7 +290,7 @@ class _Tracer:
         for loop in self.loops:
             # Each of its rows would go through all of them again.
             is_inside = row.extent % loop.extent == ZERO and row.extent not in self.output_widths
-            if is_inside and not any(loop.variable in position.dims for position in index):
+            if is_inside and not any(loop.name in position.dims for position in index):
                 raise Unsupported(f"fused code cannot share a `{reduce.combine}` between its rows")
 
         def part(piece: Piece) -> Node:
@@ -355,7 +353,7 @@ class _Tracer:
         elif axes:
             # Axes were merged, which comes undone only if whole loops count through them.
             loops = self._loops(piece.extent)
-            groups = [[x for x in loops if x.variable in position.dims] for _, position in pending]
+            groups = [[x for x in loops if x.name in position.dims] for _, position in pending]
             used = [loop for group in groups for loop in group]
             are_whole = [position for _, position in pending] == list(map(counting, groups))
             are_whole &= self.facts.are_equal(product(x.extent for x in used), product(sizes))

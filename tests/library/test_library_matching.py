@@ -23,6 +23,8 @@ STOCK_TIERS = {
 ROWS = "dim M = 4, K = 32; input x: f32[M, K]; input h: f16[M, K];"
 PRODUCT = """dim M = 4, N = 32, K = 16; input a: f16[M, K]; input b: f16[K, N]
   p = matmul(a, b, acc = f32);"""
+UPDATE = """dim M = 4, K = 32; input x: f32[{x}]; input m: f32[{old}]; input s: f32[{old}]
+  output y: f32[{y}] = softmax_flash_update(x, m, s)[0]"""
 
 
 @pytest.fixture
@@ -60,6 +62,9 @@ def test_the_tiers_of_a_stock_spec(name, tmp_path):
         (PRODUCT + "output c: f32[M, N] = p", "Matmul"),
         (PRODUCT + "input bias: f32[1, N]; output c: bf16[M, N] = cast(bias + p, bf16)", "Matmul"),
         (PRODUCT + "output c: f16[M, N] = relu(cast(p, f16))", "Matmul"),
+        (ROWS + "output c: f32[M, M] = x @ transposed(x)", "Matmul"),
+        (ROWS + "output c: f32[K, K] = cast(transposed(h), f32) @ cast(h, f32)", "Matmul"),
+        (ROWS + "output c: f32[K, K] = transpose(cast(h, f32), [1, 0]) @ cast(h, f32)", "Matmul"),
     ],
 )
 def test_a_users_own_spec_gets_the_call(variant, body, api):
@@ -88,6 +93,31 @@ def test_a_users_own_spec_gets_the_call(variant, body, api):
         (ROWS + "output y: f32[M, K] as within([9, 40], [1, 0]) = softmax(x)", "cannot take `y`"),
         (ROWS + "output y: f16[M, K] = cumsum(h, 0, f16, linebyline)", "adds in f32, not in f16"),
         (ROWS + "y0 = cumsum(x, 0); output y: f32[M, K] = y0; output z: f32[K] = y0[0]", None),
+        (ROWS + "output y: f32[M, K] = cast(log(softmax(x)), f32, saturate = true)", None),
+        (ROWS + "output y: f16[M, K] = cast(softmax(cast(h, f32)), f16, saturate = true)", None),
+        (ROWS + "output y: f32[M, K] = cast(cumsum(x, 1), f32, saturate = true)", None),
+        (PRODUCT + "output c: f32[M, N] = cast(p, f32, saturate = true)", "can only add a row"),
+        (
+            ROWS + "input m: f16[M, 1]; attr to: f32 = 1e6; output y: f16[M, K] ="
+            "adjust_softmax(h, m, 0, cast(to, f16, saturate = true))[0]",
+            None,
+        ),
+        (
+            ROWS + "input m: f16[M, 1]; attr to: f64 = 0.1;"
+            "output y: f16[M, K] = adjust_softmax(h, m, 0, cast(to, f16))[0]",
+            None,
+        ),
+        (
+            PRODUCT + "attr s: bf16 = 0.3; output c: i8[M, N] = fixpipe(p, quant_word(s), i8)",
+            "quant words",
+        ),
+        (UPDATE.format(x="M, K", old="1, 1", y="M, K"), "it needs `m` to be [M, 1]"),
+        (UPDATE.format(x="1, K", old="M, 1", y="M, K"), "it needs `m` to be [1, 1]"),
+        (UPDATE.format(x="M, K", old="2, M, 1", y="2, M, K"), "does not broadcast"),
+        (ROWS + "output c: f32[M, M] = x @ transposed(-x)", "inputs, or `transposed` inputs"),
+        ("input a: f32[4, 4, 4]; output c: f32[4, 4, 4] = a @ swapaxes(a, 0, 1)", "are inputs"),
+        (PRODUCT + "input d: bf16[N]; output c: f32[M, N] = p + cast(d, f32)", "as f16 or f32"),
+        (PRODUCT + "output c: f32[M, N] = tanh(p)", "emit the product without the later steps"),
         (PRODUCT + "output c: f32[M, N] = p * 2", "can only add a row of bias"),
         (PRODUCT + "input d: f32[M, 1]; output c: f32[M, N] = p + d", "can only add a row of bias"),
         (PRODUCT + "input d: f32[N]; output c: f32[M, N] = relu(p) + d", "can only add a row"),
@@ -110,6 +140,13 @@ def test_a_near_miss_does_not(variant, body, why):
     found = variant(body)
     assert found.tier != "library"
     assert why is None or why in found.reason
+
+
+@pytest.mark.parametrize("axes, is_nz", [([1, 0, 2], True), ([2, 0, 1], False)])
+def test_nz_is_told_from_another_order_with_the_same_shape(variant, axes, is_nz):
+    layout = f"fn strips(x) = transpose(reshape(x, [16, 16, 16]), {axes})"
+    body = "input x: f32[16, 256] as strips; output y: f32[16, 256] as NZ(16) = softmax(x)"
+    assert (variant(body, before=layout).tier == "library") == is_nz
 
 
 def test_a_users_function_of_the_same_name_is_not_the_librarys(variant):
@@ -181,6 +218,20 @@ def test_what_a_chip_takes_follows_from_its_row(variant, monkeypatch, body, chan
         (ROWS + "output y: f16[M, K] = softmax(h, acc = f32)", "2002", "computes in f32", True),
         (PRODUCT + "output c: f16[M, N] = cast(p, f16)", "2201", "saturates", True),
         (PRODUCT + "output c: f16[M, N] = cast(p, f16, rint, true)", "2201", "saturates", False),
+        (PRODUCT + "output c: f16[M, N] = cast(p, f16, rint, true)", "2201", "infinity or", True),
+        (PRODUCT + "output c: f16[M, N] = cast(p, f16)", "2201", "infinity or", False),
+        (
+            PRODUCT + "output c: f16[M, N] = cast(clip(p, f16.min, f16.max), f16)",
+            "2201",
+            "keeps any infinity",
+            True,
+        ),
+        (
+            ROWS + "output y: bf16[M, K] = cast(cumsum(h, 1, f32), bf16, saturate = true)",
+            "2201",
+            "keeps any infinity",
+            True,
+        ),
         (PRODUCT + "output c: f32[M, N] as NZ(16) = p", "2201", "padding of `c`", True),
     ],
 )

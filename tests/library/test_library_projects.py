@@ -58,6 +58,27 @@ def test_an_option_that_only_some_variants_use_is_reported_for_the_others(cli):
     )
 
 
+@pytest.mark.parametrize(
+    "body, spelled",
+    [
+        # 0.3 is 0x3E99999A in f32, and so 0x3E9A in bf16.
+        (
+            "input a: i8[4, 4]; word = quant_word(cast(0.3, bf16));"
+            "output y: f16[4, 4] = fixpipe(matmul(a, a, acc = i32), word, f16)",
+            "QuantWord(0.30078125,",
+        ),
+        # Just above a tie of f16, on which it would land if it were made f32 first.
+        (
+            "input x: f16[4, 16]; input m: f16[4, 1];"
+            "output y: f16[4, 16] = adjust_softmax(x, m, 0, 1.00048828126)[0]",
+            "static_cast<float>(1.0009765625)",
+        ),
+    ],
+)
+def test_a_constant_reaches_the_host_rounded_to_its_dtype(emitted, body, spelled):
+    assert spelled in text_of(emitted(f"op mine {{ {body} }}").folder, "op_host/*_plan.h")
+
+
 def test_each_variant_of_a_registered_op_runs_on_its_own_kind_of_core(emitted):
     project = emitted(
         """op either { dim M = 16; param multiplies = false

@@ -1,5 +1,8 @@
 """Matmul kernels on the CPU model."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 import opdsl
@@ -66,6 +69,47 @@ def test_a_batch_with_one_weight_and_each_operand_dtype(passes):
       y = matmul(x, weight, acc = i32) if T == i8 else cast(matmul(x, weight, acc = f32), T)
       cases "{T}" { T = f32 | bf16 | i8 } }"""
     passes(spec, chips=CHIPS)
+
+
+def test_operands_that_the_body_transposes(passes):
+    spec = """op scores { dim B = 3, M = 17, N = 40, K = 33
+      param form: linear | both | twice | gram
+      input a: f16[B, M, K] as transposed if form == twice
+      input b: f16[N, K] as NZ if form == linear
+      if form == both { input d: f16[B, K, M] }
+      if form == twice { input e: f16[B, N, K] as transposed }
+      if form == linear { left, right = a, b }
+      if form == both { left, right = transposed(d), b }
+      if form == twice { left, right = a, e }
+      if form == gram { left, right = a, a }
+      output c: f32[B, M, M if form == gram else N] = matmul(left, transposed(right), acc = f32)
+      cases "{form}" { form = linear | both | twice | gram } }"""
+    passes(spec, chips=CHIPS)
+
+
+def test_a_batch_with_one_weight_reads_no_more_than_as_many_rows(passes):
+    spec = """op decode { dim B = 1, M = 1, N = 64, K = 48
+      input x: f16[B, M, K] as padded([M, K + 3])
+      input w: f16[K, N]
+      output y: f32[B, M, N] = matmul(x, w, acc = f32)
+      cases "{B}" { (B, M) = (64, 1) | (1, 64) } }"""
+    batch, rows = passes(spec, chips=CHIPS[:1])
+    assert batch.bytes_read == rows.bytes_read
+
+
+def test_the_manuals_recipe_for_steps_after_a_product(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/library-kernels.md").read_text()
+    spec, steps = re.findall(r"```(?:op|cpp)\n(.*?)```", page, re.DOTALL)
+    product = re.sub(r"(output y.*?= ).*", r"\1sums", spec)
+    opdsl.emit_spec(opdsl.SpecText(product), tmp_path / "kernel")
+    for name, old, new in [
+        ("layer_custom.cpp", "KERNEL_TYPE_AIC_ONLY", "KERNEL_TYPE_MIX_AIC_1_2"),
+        ("variant_default.h", "mm.End();", "mm.End(); AscendC::SyncAll<false>();"),
+        ("variant_default.h", "AscendC::Matmul<", steps + "AscendC::Matmul<"),
+    ]:
+        path = tmp_path / "kernel/op_kernel" / name
+        path.write_text(path.read_text().replace(old, new))
+    assert opdsl.run_spec(opdsl.SpecText(spec), tmp_path)
 
 
 def test_every_source_of_quant_words(passes):

@@ -13,7 +13,7 @@ from opdsl.emit.targets import Target
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Program, Role
 from opdsl.ir.sizes import ONE
-from opdsl.numerics.dtypes import F16, F32
+from opdsl.numerics.dtypes import F16, F32, U32
 
 _API = "AdjustSoftMaxRes"
 
@@ -44,8 +44,8 @@ def plan_adjust(program: Program, target: Target) -> Adjust:
     composite, taken = one_call(results, program, "adjust_softmax")
     source, row_max = inputs_of(composite, program, "y", "row_max")
     bits, to = composite.arguments["from_bits"], composite.arguments["to"]
-    from_bits = scalar_of(bits)
-    fill = scalar_of(before_rounding(to) if isinstance(to, Node) else to)
+    from_bits = scalar_of(bits, U32)
+    fill = scalar_of(before_rounding(to) if isinstance(to, Node) else to, source.type.dtype)
     is_as_stored = composite.arguments["row_max"] is row_max.storage.logical
     is_integer = bits.dtype.is_integer if isinstance(bits, Node) else isinstance(bits, int)
     if not (from_bits and fill and is_as_stored and is_integer and source.type == taken[0].type):

@@ -120,5 +120,10 @@ class VectorCall(Library):
         return [matrix for matrix in self.matrices if matrix.is_padded and matrix.is_written]
 
 
+def infinity_note(output: str) -> str:
+    """For a result that the spec saturates or clips."""
+    return f"`{output}` keeps any infinity or NaN, as the chip limits only finite values"
+
+
 def reason(api: str, notes: Sequence[str]) -> str:
     return "; ".join([f"calls {api}", *notes])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opdsl.emit.kernel import NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
-from opdsl.emit.library.matching import before_rounding, input_of, may_overflow
+from opdsl.emit.library.matching import before_narrowing, input_of, may_overflow, saturates
 from opdsl.emit.library.matrices import Layout, Matrix, per_block
 from opdsl.emit.targets import Target
 from opdsl.ir.nodes import Node
@@ -69,6 +69,7 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
     terms, sums = matrix(source, rows), matrix(result, rows)
     last_rows = [matrix(port, ONE) for port in others]
     notes = [f"`{result.name}` saturates at 65504"] * may_overflow(result.value)
+    notes += [common.infinity_note(result.name)] * saturates(result.value)
     notes += ["it adds line by line in f32"] * (scan.order is Order.EXACT)
     notes += ["one tile must hold the whole axis"] * (scan.order is Order.SKLANSKY)
     updates = result.updates == source.name and sums.lies_like(terms)
@@ -101,7 +102,7 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
 
 
 def _sum(output: Port) -> Node:
-    return before_rounding(output.value)
+    return before_narrowing(output.value)
 
 
 def _is_last_row(node: Node, matrix: Node) -> bool:

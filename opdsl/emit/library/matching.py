@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from opdsl.emit.checks import literal
 from opdsl.emit.kernel import NoMatch
 from opdsl.ir.composites import Call, Composite
-from opdsl.ir.nodes import Node
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings, Node, TensorType
 from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.primitives.sources import Attribute, Constant, Tensor
 from opdsl.ir.program import Port, Program, Role
-from opdsl.numerics.dtypes import F16
+from opdsl.ir.sizes import Size
+from opdsl.numerics.casts import convert
+from opdsl.numerics.dtypes import F16, F32, F64, DType
 from opdsl.numerics.rounding import Rounding
 
 
@@ -22,11 +26,22 @@ def call_of(node: Node, *functions: str) -> Call | None:
 
 
 def before_rounding(node: Node) -> Node:
-    """What `node` casts to a float, to nearest even; otherwise `node` itself."""
+    """What `node` casts to a float, to nearest even and without saturating; otherwise `node`."""
+    return node if saturates(node) else before_narrowing(node)
+
+
+def before_narrowing(node: Node) -> Node:
+    """The same, but a cast that narrows may saturate, as the chip's does for finite values."""
     match node.primitive:
-        case Cast(dtype, Rounding.RINT) if dtype.is_float and node.operands[0].dtype.is_float:
-            return node.operands[0]
+        case Cast(dtype, Rounding.RINT, saturate) if dtype.is_float:
+            (source,) = node.operands
+            if source.dtype.is_float and not (saturate and dtype.holds(source.dtype)):
+                return source
     return node
+
+
+def saturates(node: Node) -> bool:
+    return isinstance(node.primitive, Cast) and node.primitive.saturate
 
 
 def may_overflow(node: Node) -> bool:
@@ -35,11 +50,20 @@ def may_overflow(node: Node) -> bool:
     return isinstance(cast, Cast) and not cast.saturate and cast.dtype is F16
 
 
+def widens(node: Node) -> bool:
+    return isinstance(node.primitive, Cast) and not node.primitive.loses_values(node)
+
+
+def swaps_last_axes(node: Node) -> bool:
+    rank = node.type.rank
+    return node.primitive == Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
 def input_of(value: object, program: Program) -> Port | None:
     """The input that `value` is, perhaps widened."""
     if not isinstance(value, Node):
         return None
-    if isinstance(value.primitive, Cast) and not value.primitive.loses_values(value):
+    if widens(value):
         value = value.operands[0]
     if isinstance(value.primitive, Tensor):
         name = value.primitive.tensor
@@ -82,13 +106,26 @@ class Scalar:
         return f"t.{attr_fields[self.attr]}" if self.attr else self.text
 
 
-def scalar_of(value: object) -> Scalar | None:
-    if isinstance(value, int | float):
+def scalar_of(value: object, dtype: DType) -> Scalar | None:
+    """`value` once it is cast to `dtype`, if the host can work that out."""
+    if isinstance(value, int) and dtype.is_integer:
         return Scalar(text=literal(value))
+    if isinstance(value, int | float):
+        kind = TensorType(dtype, ())
+        value = Node(Constant((value,), kind), (), kind)
     if isinstance(value, Node) and not value.shape:
         match value.primitive:
-            case Attribute(name):
+            case Attribute(name) if _rounds_alike(value.dtype, dtype):
                 return Scalar(attr=name)
-            case Constant((number,)):
-                return Scalar(text=literal(number))
+            case Constant((Size() as size,)) if value.dtype.is_integer or value.dtype.holds(F32):
+                return Scalar(text=literal(size))
+            case Constant((int() | float(),)):
+                (held,) = interpret([value], Bindings({}))
+                rounded = convert(held, value.dtype, dtype, Rounding.RINT, False)
+                return Scalar(text=literal(dtype.decode(rounded).item()))
     return None
+
+
+def _rounds_alike(attr: DType, dtype: DType) -> bool:
+    """A float attr reaches `dtype` by way of f32, and is never rounded to its own dtype."""
+    return not attr.is_float or attr in (dtype, F32) or (attr, dtype) == (F64, F32)

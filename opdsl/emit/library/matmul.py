@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from opdsl.emit import cpp
@@ -11,9 +11,9 @@ from opdsl.emit.fixpipe import quant_mode
 from opdsl.emit.kernel import SKELETON_HINT, Field, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Library
-from opdsl.emit.library.matching import may_overflow
+from opdsl.emit.library.matching import may_overflow, saturates
 from opdsl.emit.library.matrices import Layout, Matrix, matrix_of, per_block
-from opdsl.emit.library.products import Product, match_product
+from opdsl.emit.library.products import EPILOGUE_ADVICE, Operand, Product, match_product
 from opdsl.emit.targets import Arch, Target
 from opdsl.ir.nodes import walk
 from opdsl.ir.program import Port, Program
@@ -82,7 +82,7 @@ class CubeProduct(Library):
     def ports(self) -> list[Port]:
         found = self.product
         words = found.quantisation.words if found.quantisation else None
-        ports = (found.a, found.b, found.bias, words, found.result)
+        ports = (found.a.port, found.b.port, found.bias, words, found.result)
         return list({port.name: port for port in ports if port}.values())
 
     @staticmethod
@@ -99,10 +99,13 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
     _require_dtypes(found, arch)
     a, b = _operand(found.a), _operand(found.b)
     c = _result(found, arch)
-    batch = product(c.batch)
-    if any(product(each.batch) not in (ONE, batch) for each in (a, b)):
+    if any(product(each.batch) not in (ONE, product(c.batch)) for each in (a, b)):
         raise Unsupported("Matmul takes an operand for each product of the batch, or one for all")
-    shape = (*c.valid, found.a.type.shape[-1])
+    # One tall product reads a shared `b` far less often than a batch of short ones does.
+    tall_a, tall_c = a.with_batch_as_rows(), c.with_batch_as_rows()
+    if product(b.batch) == ONE and tall_a and tall_c:
+        a, c = tall_a, tall_c
+    shape = (*c.valid, found.depth)
     whole, checks = _whole_shape(a, b, c)
     checks += _size_checks(whole, c, arch)
 
@@ -139,7 +142,7 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
         a=a,
         b=b,
         c=c,
-        batch=batch,
+        batch=product(c.batch),
         shape=shape,
         whole=whole,
         block_steps=_block_steps(a, b, c, arch),
@@ -150,7 +153,7 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
 
 
 def _require_dtypes(found: Product, arch: Arch) -> None:
-    operand, bias, result = found.a.type.dtype, found.bias, found.result.type.dtype
+    operand, bias, result = found.a.port.type.dtype, found.bias, found.result.type.dtype
     chip = arch.number
     if not any(chip in chips.split() for *_, chips in _DTYPES):
         raise Unsupported(
@@ -158,17 +161,24 @@ def _require_dtypes(found: Product, arch: Arch) -> None:
         )
     if found.quantisation and arch.matmul_uses_ub:
         raise Unsupported(f"{chip} has no Fixpipe")
-    if found.b.type.dtype is not operand:
+    if found.b.port.type.dtype is not operand:
         raise Unsupported("Matmul takes two operands of one dtype")
     made = f"q{result}" if found.quantisation else result.name
-    if not any(
-        operand.name in operands and made in results and chip in chips
+    allowed = {
+        name
         for operands, biases, results, chips in (map(str.split, row) for row in _DTYPES)
-        if not bias or bias.type.dtype.name in biases
-    ):
-        given = f"{operand} operands" + (f", an {bias.type.dtype} bias" if bias else "")
-        kind = "quantised " if found.quantisation else ""
-        raise Unsupported(f"{chip} has no Matmul from {given} to {kind}{result}")
+        if operand.name in operands and made in results and chip in chips
+        for name in biases
+    }
+    form = f"Matmul from {operand} operands to {'quantised ' * bool(found.quantisation)}{result}"
+    if not allowed:
+        raise Unsupported(f"{chip} has no {form}")
+    if bias and bias.type.dtype.name not in allowed:
+        choices = " or ".join(sorted(allowed))
+        raise Unsupported(
+            f"{chip} has no {form} with a bias of {bias.type.dtype}, "
+            f"so declare `{bias.name}` as {choices}"
+        )
     if found.acc is not (acc := F32 if operand.is_float else I32):
         raise Unsupported(f"Matmul adds in {acc}, not in {found.acc}")
 
@@ -178,11 +188,11 @@ def _is_fractal(matrix: Matrix, *widths: int) -> bool:
     return matrix.layout is Layout.NZ and matrix.width in widths and is_whole
 
 
-def _operand(port: Port) -> Matrix:
-    matrix = matrix_of(port, _API)
+def _operand(operand: Operand) -> Matrix:
+    matrix = matrix_of(port := operand.port, _API)
     if matrix.layout is not Layout.ND and not _is_fractal(matrix, per_block(matrix.dtype)):
         raise Unsupported(f"Matmul cannot take `{port.name}` as {port.storage.description}")
-    return matrix
+    return replace(matrix, is_transposed=matrix.is_transposed != operand.is_transposed)
 
 
 def _result(found: Product, arch: Arch) -> Matrix:
@@ -200,7 +210,7 @@ def _relu_method(found: Product, c: Matrix, arch: Arch) -> Literal["config", "ca
     if not found.has_relu:
         return None
     if not arch.matmul_relu:
-        raise Unsupported(f"{arch.number} has no Matmul with ReLU")
+        raise Unsupported(f"{arch.number} has no Matmul with ReLU, {EPILOGUE_ADVICE}")
     if arch.matmul_relu == "callback" and c.layout is not Layout.ND:
         raise Unsupported(f"{arch.number} has ReLU for an ND result of Matmul only")
     return arch.matmul_relu
@@ -249,11 +259,13 @@ def _block_steps(a: Matrix, b: Matrix, c: Matrix, arch: Arch) -> tuple[int, int]
 
 
 def _differences(found: Product, c: Matrix) -> list[str]:
-    notes = []
+    notes, steps = [], list(walk([found.result.value]))
     if found.quantisation:
         overflows = c.dtype.is_float and not found.quantisation.saturates
     else:
-        overflows = any(map(may_overflow, walk([found.result.value]))) and not found.is_clipped
+        overflows = any(map(may_overflow, steps)) and not found.is_clipped
+    if found.is_clipped or any(map(saturates, steps)):
+        notes.append(common.infinity_note(c.name))
     if overflows:
         notes.append(f"`{c.name}` saturates, where the spec overflows to infinity")
     if c.is_padded:

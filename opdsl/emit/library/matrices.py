@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from opdsl.emit import cpp
-from opdsl.emit.addressing import Addressing, addressing, fill_of
+from opdsl.emit.addressing import Addressing, Digit, addressing, fill_of
 from opdsl.emit.checks import Check
 from opdsl.emit.kernel import Unsupported
+from opdsl.emit.library.matching import swaps_last_axes
 from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.movement import Insert, Pad, Transpose
+from opdsl.ir.primitives.movement import Insert, Pad
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
@@ -61,6 +63,15 @@ class Matrix:
         """Whether padding can share a block with the end of a row."""
         return self.valid[1] != self.stored[1] and self.valid[1] % self.width != ZERO
 
+    def with_batch_as_rows(self) -> Matrix | None:
+        """One tall matrix, if the rows of each in the batch follow on from those before it."""
+        count = product(self.batch)
+        are_consecutive = self.layout is not Layout.NZ and self.valid[0] == self.stored[0]
+        if self.is_transposed or not (count == ONE or are_consecutive):
+            return None
+        valid, stored = ((count * rows, columns) for rows, columns in (self.valid, self.stored))
+        return replace(self, batch=(), valid=valid, stored=stored)
+
     def lies_like(self, other: Matrix) -> bool:
         return self.dtype is other.dtype and replace(self, port=other.port) == other
 
@@ -73,9 +84,9 @@ def matrix_of(port: Port, api: str) -> Matrix:
     """The last two axes of a tensor. A vector is one row."""
     where = addressing(port.storage)
     refusal = _refusal(port, api)
-    rank, is_transposed = port.type.rank, False
+    is_transposed = False
     for step in where.framing:
-        if step.primitive == Transpose((*range(rank - 2), rank - 1, rank - 2)):
+        if swaps_last_axes(step):
             is_transposed = not is_transposed
         elif not _only_surrounds(step, is_written=port.role is Role.OUTPUT):
             raise refusal
@@ -99,12 +110,9 @@ def rows_of(port: Port, api: str, is_statistic: bool = False) -> Matrix:
         matrix = replace(matrix, layout=Layout.SINGLE) if matrix.layout is Layout.ND else matrix
     else:
         fits = matrix.layout is Layout.ND or (matrix.layout is Layout.NZ and matrix.width == 16)
-    count = product(matrix.batch)
-    are_consecutive = matrix.layout is not Layout.NZ and matrix.valid[0] == matrix.stored[0]
-    if not fits or matrix.is_transposed or not (count == ONE or are_consecutive):
+    if not (fits and (rows := matrix.with_batch_as_rows())):
         raise _refusal(port, api)
-    valid, stored = ((count * rows, columns) for rows, columns in (matrix.valid, matrix.stored))
-    return replace(matrix, batch=(), valid=valid, stored=stored)
+    return rows
 
 
 def block_check(matrix: Matrix, arch: Arch) -> Check | None:
@@ -152,11 +160,15 @@ def _stored_shape(
     shape = where.frame.shape
     axes = [(None, ONE), (None, ONE), *enumerate(shape)][-2:]
     (row_axis, rows), (column_axis, columns) = reversed(axes) if flips else axes
-    digits: list[tuple[int | None, Size]] = [*enumerate(shape[:-2])]
+    digits = [Digit(size, axis) for axis, size in enumerate(shape[:-2])]
     if layout is Layout.NZ:
-        digits += [(column_axis, columns // width), (row_axis, rows), (column_axis, Size.of(width))]
+        strips = Digit(columns // width, column_axis, block=Size.of(width))
+        digits += [strips, Digit(rows, row_axis), Digit(Size.of(width), column_axis)]
     else:
-        digits += [(row_axis, rows), (column_axis, columns)]
-        digits += [(None, Size.of(width))] if layout is Layout.LANES else []
-    found = [(digit.axis, digit.extent) for digit in where.digits if digit.extent != ONE]
-    return (rows, columns) if found == [each for each in digits if each[1] != ONE] else None
+        digits += [Digit(rows, row_axis), Digit(columns, column_axis)]
+        digits += [Digit(Size.of(width), None)] if layout is Layout.LANES else []
+    return (rows, columns) if _order(where.digits) == _order(digits) else None
+
+
+def _order(digits: Sequence[Digit]) -> list[tuple[int | None, Size, Size]]:
+    return [(digit.axis, digit.extent, digit.block) for digit in digits if digit.extent != ONE]

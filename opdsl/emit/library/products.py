@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdsl.emit.kernel import NoMatch, Unsupported
-from opdsl.emit.library.matching import Scalar, before_rounding, call_of, input_of, scalar_of
+from opdsl.emit.library.matching import (
+    Scalar,
+    before_narrowing,
+    call_of,
+    input_of,
+    scalar_of,
+    swaps_last_axes,
+    widens,
+)
 from opdsl.ir.composites import Composite, expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Elementwise
@@ -13,7 +21,11 @@ from opdsl.ir.primitives.movement import Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.program import Port, Program, Role, spell
 from opdsl.ir.sizes import ONE, ZERO, Size, product
-from opdsl.numerics.dtypes import F16, U64, DType
+from opdsl.numerics.dtypes import F16, F32, U64, DType
+
+EPILOGUE_ADVICE = (
+    "so emit the product without the later steps and add those as docs/library-kernels.md shows"
+)
 
 
 @dataclass(frozen=True)
@@ -37,9 +49,16 @@ class Quantisation:
 
 
 @dataclass(frozen=True)
+class Operand:
+    port: Port
+    is_transposed: bool  # by the body, on top of what its storage does
+
+
+@dataclass(frozen=True)
 class Product:
-    a: Port
-    b: Port
+    a: Operand
+    b: Operand
+    depth: Size  # of the sums
     bias: Port | None
     result: Port
     acc: DType
@@ -55,9 +74,7 @@ def match_product(program: Program) -> Product:
         raise NoMatch
     if others:
         raise Unsupported("Matmul has one result")
-    a, b = (input_of(operand, program) for operand in products[0].operands)
-    if not (a and b):
-        raise Unsupported("Matmul takes its operands straight from inputs")
+    a, b = (_operand(operand, program) for operand in products[0].operands)
 
     node, has_relu, is_clipped, quantisation = result.value, False, False, None
     columns = products[0].shape[-1]
@@ -69,17 +86,29 @@ def match_product(program: Program) -> Product:
     node, bias = _without_bias(node, columns, program)
     if node is not products[0] or result.type.shape != node.shape:
         raise Unsupported(_what_remains(node))
-    return Product(a, b, bias, result, node.dtype, has_relu, is_clipped, quantisation)
+    depth = products[0].operands[0].shape[-1]
+    return Product(a, b, depth, bias, result, node.dtype, has_relu, is_clipped, quantisation)
 
 
 def _is_product(node: Node) -> bool:
     return isinstance(node.primitive, Matmul)
 
 
+def _operand(node: Node, program: Program) -> Operand:
+    (node,), is_transposed = expand([node]), False
+    while not (port := input_of(node, program)):
+        if swaps_last_axes(node):
+            is_transposed = not is_transposed
+        elif not widens(node):
+            raise Unsupported("Matmul takes operands that are inputs, or `transposed` inputs")
+        (node,) = node.operands
+    return Operand(port, is_transposed)
+
+
 def _before_limits(result: Node) -> tuple[Node, bool, bool]:
     """The sums that `result` is made of, whether by `relu`, and whether clipped to fit f16."""
     has_relu, is_clipped = bool(call_of(result, "relu")), False
-    node = before_rounding(result.operands[0] if has_relu else result)
+    node = before_narrowing(result.operands[0] if has_relu else result)
     while call_of(node, "relu") or (_clips_to_f16(node) and result.dtype is F16):
         has_relu |= bool(call_of(node, "relu"))
         is_clipped |= _clips_to_f16(node)
@@ -110,10 +139,11 @@ def _row_input(node: Node, length: Size, program: Program) -> Port | None:
 
 def _what_remains(node: Node) -> str:
     if _clips_to_f16(node):
-        return "Matmul clips a result only by making it f16"
+        return f"Matmul clips a result only by making it f16, {EPILOGUE_ADVICE}"
     if any(call_of(each, "dequantise", "quantise") for each in walk([node])):
         return "Matmul scales by 64-bit quant words, with 10 bits of mantissa, as `fixpipe` does"
-    return "after its product, Matmul can only add a row of bias, then apply `relu` or `fixpipe`"
+    limit = "after its product, Matmul can only add a row of bias, then apply `relu` or `fixpipe`"
+    return f"{limit}, {EPILOGUE_ADVICE}"
 
 
 def _quantisation(call: Composite, columns: Size, program: Program) -> Quantisation:
@@ -123,9 +153,9 @@ def _quantisation(call: Composite, columns: Size, program: Program) -> Quantisat
         )
     word, saturates = call.arguments["word"], bool(call.arguments["saturate"])
     if isinstance(word, int):
-        return Quantisation(word=scalar_of(word), saturates=saturates)
+        return Quantisation(word=scalar_of(word, U64), saturates=saturates)
     if isinstance(word, Node) and word.dtype is U64:
-        if scalar := scalar_of(word):
+        if scalar := scalar_of(word, U64):
             return Quantisation(word=scalar, saturates=saturates)
         if recipe := _recipe(word):
             return Quantisation(recipe=recipe, saturates=saturates)
@@ -135,7 +165,8 @@ def _quantisation(call: Composite, columns: Size, program: Program) -> Quantisat
         if (words := _row_input(word, columns, program)) and words.type.dtype is U64:
             return Quantisation(words=words, is_per_channel=True, saturates=saturates)
     raise Unsupported(
-        "Matmul takes its quant words from a u64 input or attr, or from `quant_word` of scalars"
+        "Matmul takes its quant words from a u64 input or attr, "
+        "or from `quant_word` of scalars, with an f32 scale"
     )
 
 
@@ -143,9 +174,9 @@ def _recipe(word: Node) -> WordRecipe | None:
     if not (call := call_of(word, "quant_word")):
         return None
     arguments = call.composite.arguments
-    scale, offset = scalar_of(arguments["scale"]), arguments["offset"]
+    scale, offset = scalar_of(arguments["scale"], F32), arguments["offset"]
     is_whole = offset.dtype.is_integer if isinstance(offset, Node) else isinstance(offset, int)
-    if scale and is_whole and (whole := scalar_of(offset)):
+    if scale and is_whole and (whole := scalar_of(offset, U64)):
         return WordRecipe(scale, whole, bool(arguments["signed"]))
     return None
 

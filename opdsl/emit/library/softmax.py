@@ -16,6 +16,7 @@ from opdsl.ir.composites import Composite
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.program import Port, Program, Role
+from opdsl.ir.sizes import ONE, spell_shape
 from opdsl.numerics.dtypes import F16, F32, DType
 
 # For each function of the library: the API's operands that its tensor arguments are, by
@@ -191,12 +192,24 @@ def _match(program: Program, target: Target) -> tuple[SoftmaxCall, list[str]]:
     common.require_api(api, target.arch)
     if composite.arguments.get("axis", -1) not in (-1, ports["src"].type.rank - 1):
         raise Unsupported(f"{api} works along the last axis only")
+    _require_same_rows(api, ports)
     statistic = _statistic_dtype(api, ports, composite)
     if logarithm == "log" and ports["src"].type.dtype is F16:
         raise Unsupported("LogSoftMax has base 10, and SoftMax would round to f16 before the log")
     operands = {name: rows_of(p, api, name not in ("src", "dst")) for name, p in ports.items()}
     call = SoftmaxCall(api, operands, statistic, takes_ln=logarithm == "log")
     return call, _differences(call, composite, target)
+
+
+def _require_same_rows(api: str, ports: Mapping[str, Port]) -> None:
+    src = ports["src"]
+    for name, port in ports.items():
+        shape = src.type.shape if name in ("src", "dst") else (*src.type.shape[:-1], ONE)
+        if port.type.shape != shape:
+            raise Unsupported(
+                f"{api} does not broadcast, so beside `{src.name}` "
+                f"it needs `{port.name}` to be {spell_shape(shape)}"
+            )
 
 
 def _statistic_dtype(api: str, ports: Mapping[str, Port], composite: Composite) -> DType:

@@ -29,7 +29,7 @@ from opdsl.cli.options import counted, output_folder, selecting
 )
 @click.option("--check", is_flag=True, help="Type-check the project against an installed CANN.")
 @click.option("--cann-home", metavar="DIR", help="That CANN, by default ASCEND_HOME_PATH.")
-@click.option("--force", is_flag=True, help="Overwrite edited files whose text has changed.")
+@click.option("--force", is_flag=True, help="Replace edited files if need be, keeping *.orig.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
 def emit_command(spec: str, out: Path, **arguments: Any) -> None:
     """Write an Ascend C project: kernel, host tiling and build files."""
@@ -44,7 +44,11 @@ def emit_command(spec: str, out: Path, **arguments: Any) -> None:
                 textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
             )
     for name in project.kept:
-        click.echo(f"kept {name}, which has been edited")
+        advice = "; the steps in its comment have changed, so check your code against them"
+        click.echo(f"kept {name}, which has been edited{advice * (name in project.written)}")
+    for name in project.written:
+        if name.endswith(".orig"):
+            click.echo(f"kept the earlier file as {name}")
     click.echo(f"wrote {counted(len(project.written), 'file')} to {click.format_filename(out)}")
     for source in project.checked:
         if source.errors:

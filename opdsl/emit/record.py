@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opdsl.emit.skeleton.listing import with_steps_of
 from opdsl.errors import Diagnostic, OpdslError, error, reporting_os_errors
 from opdsl.json_files import check_version, read_json
 from opdsl.staging import check_room, staged
@@ -27,19 +29,31 @@ _MENDING = "delete it; files that differ from what emit writes then count as edi
 
 @dataclass(frozen=True)
 class Update:
-    written: tuple[str, ...]
-    kept: tuple[str, ...]
+    written: tuple[str, ...]  # with the new names of the files that `force` has set aside
+    kept: tuple[str, ...]  # one that is written too has its user's code, and new steps
 
 
 def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
-    """An edited file stays while its generated text is the same. Otherwise it takes `force`."""
+    """An edited file stays while its generated code is the same. Otherwise it takes `force`."""
     check_room(folder, [*texts, RECORD])
     with staged(folder) as staging:
         recorded = recorded_files(folder)
         fresh = {name: digest_of(text) for name, text in texts.items()}
         found = _digests(folder, recorded | fresh)
-        kept = _kept(folder, found, recorded, fresh, force)
-        written = tuple(n for n in fresh if n not in kept and found.get(n) != fresh[n])
+        edited, behind = _edited(found, recorded, fresh)
+        relisted = {
+            name: data
+            for name in behind
+            if name in texts and (data := _relisted(folder / name, texts[name], recorded.get(name)))
+        }
+        conflicts = [name for name in behind if name not in relisted]
+        if conflicts and not force:
+            raise OpdslError(*(_conflict(folder / name, name in recorded) for name in conflicts))
+        kept = tuple(name for name in edited if name not in conflicts)
+        written = {
+            n: texts[n].encode() for n in fresh if n not in kept and found.get(n) != fresh[n]
+        }
+        written |= relisted
         outdated = [
             name
             for name in found
@@ -51,28 +65,43 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
         record = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
         # The old files go, then the record changes, then the new files come. Wherever a kill
         # stops that, the record is true of each file that is there, and the rest are only missing.
+        # A relisted file is replaced in one step, and a kill before it leaves only its old list.
         staging.path_for(RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
-        for name in written:
-            staging.path_for(name).write_bytes(texts[name].encode())
+        for name, data in written.items():
+            staging.path_for(name).write_bytes(data)
+        saved = [_set_aside(folder, name) for name in conflicts if os.path.lexists(folder / name)]
         staging.commit(removing=outdated)
-    return Update(written, kept)
+    return Update((*written, *saved), kept)
 
 
-def _kept(
-    folder: Path,
-    found: Mapping[str, str],
-    recorded: Mapping[str, str],
-    fresh: Mapping[str, str],
-    force: bool,
-) -> tuple[str, ...]:
-    """The edited files that stay. Names that differ only in case are one file on some disks."""
+def _edited(
+    found: Mapping[str, str], recorded: Mapping[str, str], fresh: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """The edited files, and those of them whose generated text has changed.
+
+    Names that differ only in case are one file on some disks.
+    """
     generated = {(name.lower(), digest) for name, digest in (*recorded.items(), *fresh.items())}
     edited = [name for name, digest in found.items() if (name.lower(), digest) not in generated]
     changed = {name.lower() for name in fresh if fresh[name] != recorded.get(name)}
-    conflicts = [name for name in edited if name.lower() in changed]
-    if conflicts and not force:
-        raise OpdslError(*(_conflict(folder / name, name in recorded) for name in conflicts))
-    return tuple(name for name in edited if name not in conflicts)
+    return edited, [name for name in edited if name.lower() in changed]
+
+
+def _relisted(path: Path, text: str, recorded: str | None) -> bytes | None:
+    """The edited file with the new list of steps, if that list is all that has changed."""
+    if path.is_symlink() or not path.is_file():
+        return None
+    edited, fresh = path.read_bytes(), text.encode()
+    is_only_the_list = _digest(with_steps_of(edited, fresh)) == recorded
+    return with_steps_of(fresh, edited) if is_only_the_list else None
+
+
+def _set_aside(folder: Path, name: str) -> str:
+    numbered = (f"{name}.{number}.orig" for number in itertools.count(2))
+    names = itertools.chain([f"{name}.orig"], numbered)
+    free = next(each for each in names if not os.path.lexists(folder / each))
+    (folder / name).rename(folder / free)
+    return free
 
 
 def recorded_files(folder: Path) -> dict[str, str]:
@@ -126,5 +155,5 @@ def _digest(data: bytes) -> str:
 
 def _conflict(path: Path, is_ours: bool) -> Diagnostic:
     state = "has been edited, and its generated text has changed" if is_ours else "is in the way"
-    hint = "emit into another folder and merge, or pass --force to overwrite it"
+    hint = "--force writes it anew and keeps yours beside it as *.orig, to copy your code from"
     return Diagnostic(f"{path} {state}", hint=hint)

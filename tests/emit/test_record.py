@@ -32,7 +32,7 @@ def texts_in(folder):
     return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
 
 
-def killed_updates(folder, texts, monkeypatch):
+def killed_updates(folder, texts, monkeypatch, force=False):
     """Copies of the folder, each as it was just before one of the update's renames and removals."""
     copies = []
 
@@ -44,9 +44,9 @@ def killed_updates(folder, texts, monkeypatch):
         return call
 
     with monkeypatch.context() as patch:
-        for name in ("replace", "unlink"):
+        for name in ("rename", "replace", "unlink"):
             patch.setattr(Path, name, after_a_copy(getattr(Path, name)))
-        record.update(folder, texts, force=False)
+        record.update(folder, texts, force)
     assert len(copies) >= 2
     return list(map(Path, copies))
 
@@ -80,6 +80,25 @@ def test_an_edit_after_a_kill_is_kept_just_if_it_is_of_the_new_text(folder, monk
                     record.update(killed, SECOND, force=False)
             assert path.read_text() == f"{text}, edited"
     assert seen == {"1", "2"}
+
+
+def test_no_kill_loses_an_edit_that_force_sets_aside(folder, monkeypatch):
+    (folder / "op_kernel/changes.h").write_text("my work")
+    (folder / "op_kernel/changes.h.orig").write_text("older work")
+    for killed in killed_updates(folder, SECOND, monkeypatch, force=True):
+        record.update(killed, SECOND, force=True)
+        saved = {"op_kernel/changes.h.orig": "older work", "op_kernel/changes.h.2.orig": "my work"}
+        assert texts_in(killed) == SECOND | saved | {"mine.h": "edited", "notes.h": "notes"}
+
+
+def test_no_kill_loses_an_edit_beside_steps_that_change(tmp_path, monkeypatch):
+    old, new = (f"//   y = {n}\n//\n// Loops, each with its part\nTrap" for n in (1, 2))
+    record.update(folder := tmp_path / "out", {"k.h": old}, force=False)
+    (folder / "k.h").write_text(old.replace("Trap", "mine"))
+    for killed in killed_updates(folder, {"k.h": new}, monkeypatch):
+        assert record.update(killed, {"k.h": new}, force=False).kept == ("k.h",)
+        assert texts_in(killed)["k.h"].endswith("mine")
+    assert texts_in(folder) == {"k.h": new.replace("Trap", "mine")}
 
 
 def test_emits_into_one_folder_take_turns(folder):

@@ -1,6 +1,6 @@
 """The CPU model of Ascend C: it builds kernels with the system's compiler, checks and runs them."""
 
 from opdsl.sim.counters import Counters
-from opdsl.sim.program import KernelError, Outcome, Program, build, build_source
+from opdsl.sim.executable import Executable, KernelError, Outcome, build, build_source
 
-__all__ = ["Counters", "KernelError", "Outcome", "Program", "build", "build_source"]
+__all__ = ["Counters", "Executable", "KernelError", "Outcome", "build", "build_source"]

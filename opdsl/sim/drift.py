@@ -15,24 +15,50 @@ from opdsl.emit.targets import TIERS, Target
 from opdsl.errors import OpdslError, error, reporting_os_errors
 from opdsl.ir.program import Program
 
-_ARCH = re.compile(rb'(?:CMAKE_ASC_ARCHITECTURES "dav-|"A chip of architecture )(\d+)"')
+_ARCH = re.compile(rb'CMAKE_ASC_ARCHITECTURES "dav-(\d+)"')
 _VARIANT = re.compile(r"op_kernel/(variant_\w+)\.h")
 
 
-def check_arch(project: Path, arch: str) -> None:
+def check_target(project: Path, arch: str) -> None:
+    """A run emits and builds one kind of project, and must not turn another kind into it."""
+    recorded = record.recorded_files(project)
+    # An edited file stays in the record when the project changes its style.
+    is_direct = recorded.keys() >= {"main.cpp", "launch.h", "opdsl_harness.h"}
+    if not is_direct and any(re.fullmatch(r"op_host/\w+\.cpp", name) for name in recorded):
+        raise _of_another_kind(project, "of the registered style", "--style")
+    if "launch.cpp" in recorded and "launch.asc" not in recorded:
+        raise _of_another_kind(project, "for CANN 8", "--cann")
+    if recorded and (own := _arch_of(project)) not in (arch, None):
+        if record.edited_files(project):
+            raise error(
+                f"{project} has edits, and is for {own}, not {arch}",
+                hint=f"pass --arch {own}; or, if you have ported it, name {arch} in CMakeLists.txt",
+            )
+        hint = f"pass --arch {own}, or another folder to -o; `opdsl emit --arch` converts a project"
+        raise error(f"{project} is for {own}, not {arch}", hint=hint)
+
+
+def _of_another_kind(project: Path, kind: str, flag: str) -> OpdslError:
+    return error(
+        f"{project} is {kind}, and `run` takes direct projects for CANN 9",
+        hint=f"copy it to OTHER/{project.name} and emit there without {flag}, "
+        "which keeps your kernels; then run with -o OTHER",
+    )
+
+
+def _arch_of(project: Path) -> str | None:
     """The build file says which chip a project is for, also once its user has ported it."""
     path = project / "CMakeLists.txt"
     with reporting_os_errors(f"read {path}"):
         named = _ARCH.search(path.read_bytes()) if path.is_file() else None
-    if named and (own := named[1].decode()) != arch:
-        raise error(
-            f"{project} has edits, and is for {own}, not {arch}",
-            hint=f"pass --arch {own}; or, if you have ported it, name {arch} in {path.name}",
-        )
+    return named[1].decode() if named else None
 
 
 def variants_in(files: Collection[str]) -> list[str]:
-    return [match[1] for match in map(_VARIANT.fullmatch, files) if match]
+    """The op's own headers start like a variant's if its name does, and stand beside its entry."""
+    stems = [name.removesuffix(".cpp") for name in files if name.endswith(".cpp")]
+    own = {f"{stem}_{part}.h" for stem in stems for part in ("tiles", "tiling")}
+    return [match[1] for name in files if name not in own and (match := _VARIANT.fullmatch(name))]
 
 
 def is_outdated(project: Path, op: str, programs: Sequence[Program], target: Target) -> bool:
@@ -42,12 +68,9 @@ def is_outdated(project: Path, op: str, programs: Sequence[Program], target: Tar
         with contextlib.suppress(OpdslError):  # an option that this tier cannot follow
             texts = render(plan_project(op, programs, replace(target, tier=tier)))
             # The other files speak of every variant, so a narrower selection changes them.
-            is_whole = sorted(variants_in(texts)) == sorted(variants_in(recorded))
-            names = [
-                name
-                for name in texts
-                if _VARIANT.fullmatch(name) or (is_whole and name.startswith("op_host/"))
-            ]
+            is_whole = sorted(variants := variants_in(texts)) == sorted(variants_in(recorded))
+            names = [f"op_kernel/{variant}.h" for variant in variants]
+            names += [name for name in texts if is_whole and name.startswith("op_host/")]
             if all(recorded.get(name) == record.digest_of(texts[name]) for name in names):
                 return False
     return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from opdsl.golden.folders import PlacedCase
 from opdsl.ir.program import Role, variants_of
 from opdsl.results import EmittedVariant, WrittenCase
 from opdsl.sim import drift, processes
-from opdsl.sim.program import KernelError, Program, build, check_limits
+from opdsl.sim.executable import Executable, KernelError, build, check_limits
 from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
 from opdsl.staging import staged
@@ -23,6 +24,7 @@ from opdsl.verify.verdict import Verdict
 
 PROJECT = "kernel"
 COUNTERS = "model_counters.json"
+_TRAP = re.compile(r"(op_kernel/variant_\w+\.h):\d+: error: Trap")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,7 @@ class Session:
         """Refuses what it can before anything is written."""
         Compiler.find()
         check_limits(self.cores, self.ub_bytes, self.timeout)
-        if record.edited_files(self.out / PROJECT):
-            drift.check_arch(self.out / PROJECT, self.target.arch.number)
+        drift.check_target(self.out / PROJECT, self.target.arch.number)
         for each in self.placed:
             for port in each.case.program.ports:
                 top = (each.folder / port.file).parts[0].casefold()
@@ -64,6 +65,8 @@ class Session:
             return RunReport(op, arch, project, variants, edited, (), str(failure), notes)
         with processes.pool(jobs) as pool:
             runs = tuple(pool.map(lambda case: self._run_case(program, case, verify), cases))
+        if edited:
+            notes += _notes_on_unfilled(runs, edited)
         return RunReport(op, arch, project, variants, edited, runs, notes=notes)
 
     def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
@@ -80,7 +83,7 @@ class Session:
             return ()
         return (
             "this project was emitted from another spec, other params or options, or by another"
-            " opdsl; to bring it up to date, emit into another folder and merge",
+            " opdsl; `opdsl emit` brings it up to date, and loses no edit",
         )
 
     def _remove_results(self, folders: set[Path]) -> None:
@@ -95,7 +98,7 @@ class Session:
                         (folder / RUN_RESULTS / name).unlink(missing_ok=True)
 
     def _run_case(
-        self, program: Program, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
+        self, program: Executable, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
     ) -> CaseRun:
         outcome = program.execute(
             "--actual",
@@ -115,3 +118,13 @@ class Session:
         else:
             self._remove_results({case.folder})  # the program may have ended within one
         return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)
+
+
+def _notes_on_unfilled(runs: Sequence[CaseRun], edited: Sequence[str]) -> tuple[str, ...]:
+    """Of the generated kernels, only a skeleton has a Trap."""
+    trapped = dict.fromkeys(name for run in runs for name in _TRAP.findall(run.messages))
+    return tuple(
+        f"{name} is still a skeleton; fill in its Compute, and run again"
+        for name in trapped
+        if name not in edited
+    )

@@ -51,7 +51,7 @@ def test_a_crash_is_reported(source):
 def test_the_cache_follows_contents_and_not_places(source, tmp_path):
     first = sim.build_source(source)
     copy = shutil.copytree(source.parent, tmp_path / "copy") / source.name
-    assert sim.build_source(copy).executable == first.executable
+    assert sim.build_source(copy).path == first.path
 
     (copy.parent / "word.h").write_text('#define WORD "two"\n')
     with ThreadPoolExecutor(4) as pool:

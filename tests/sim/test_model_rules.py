@@ -55,6 +55,8 @@ def test_a_breach_is_caught_at_its_line_and_its_twin_passes(launch, breach):
     assert message.endswith(f"[{breach.rule}]")
     assert breach.words in message
     assert source_line.endswith(breach.words)
+    is_about_data = breach.rule in ("bounds", "undefined")
+    assert ("may tolerate" in outcome.messages) == (breach.is_tolerable and not is_about_data)
 
 
 @each_breach

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import opdsl
+from opdsl.sim import drift
 
 SPEC = """
 op shift {
@@ -74,6 +76,44 @@ def test_an_edited_project_is_held_to_its_architecture(cli, fill, refused):
     build_file = Path("out/kernel/CMakeLists.txt")
     build_file.write_text(build_file.read_text().replace("dav-2201", "dav-3510"))
     assert "is for 3510, not 2201" in refused(RUN)
+
+
+def test_an_unedited_project_for_another_chip_is_not_converted(cli, refused):
+    cli("emit shift.op -o out/kernel --arch Ascend950")
+    assert "is for 3510, not 2201" in refused(RUN)
+
+
+@pytest.mark.parametrize(
+    ("flag", "kind"),
+    [("--style registered", "of the registered style"), ("--cann 8", "for CANN 8")],
+)
+def test_another_kind_of_project_is_refused_and_a_copy_runs(flag, kind, cli, fill, refused):
+    emit = "emit shift.op --tier skeleton -o"
+    cli(f"{emit} out/kernel {flag}")
+    assert f"out/kernel is {kind}" in refused(RUN)
+    fill(STEP.format("1.0f"))
+    assert "copy it to OTHER/kernel and emit there" in refused(RUN)
+    shutil.copytree("out/kernel", "other/kernel")
+    cli(f"{emit} other/kernel")
+    assert "1 of 1 passed" in cli("run shift.op -o other --case n100").output
+
+
+def test_an_unfilled_variant_of_an_edited_project_is_said_to_be_a_skeleton(cli):
+    cli("emit shift.op -o out/kernel --tier skeleton")
+    with Path("out/kernel/CMakeLists.txt").open("a") as build_file:
+        build_file.write("# mine\n")
+    output = cli(f"{RUN} --case n1", status=1).output
+    assert "op_kernel/variant_default.h is still a skeleton" in output
+
+
+def test_an_ops_own_headers_are_no_variants():
+    names = [
+        "variant_custom.cpp",
+        "variant_custom_tiles.h",
+        "variant_custom_tiling.h",
+        "variant_a.h",
+    ]
+    assert drift.variants_in([f"op_kernel/{name}" for name in names]) == ["variant_a"]
 
 
 @pytest.mark.parametrize("change", ["y = x + 1 + 0", 'y = x + 1;  require N < 999, "long"'])

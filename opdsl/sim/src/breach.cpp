@@ -54,7 +54,10 @@ void Object(const Call& call, Rule rule, Message message)
     static const bool isLenient = std::getenv("OPDSL_MODEL_LENIENT") != nullptr;
     if (!isLenient) {
         Print("error", call, rule, message);
-        std::fputs("  hint: a chip may tolerate this; with --lenient it is only a warning\n", stderr);
+        // A chip does not stop at these two either, but what it then computes is arbitrary.
+        const bool isAboutData = rule == Rule::kUndefined || rule == Rule::kBounds;
+        std::fprintf(stderr, "  hint: %s; with --lenient it is only a warning\n",
+                     isAboutData ? "this is a bug, unless nothing uses those bytes" : "a chip may tolerate this");
         Stop();
     }
     static std::vector<std::pair<Site, Rule>> reported;

@@ -35,8 +35,8 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Program:
-    executable: Path
+class Executable:
+    path: Path
     root: Path  # where its sources lie
 
     def run(
@@ -73,7 +73,7 @@ class Program:
             model = dict(COUNTERS=log.name, CORES=cores, UB_BYTES=ub_bytes, LENIENT=lenient)
             environment = {k: v for k, v in os.environ.items() if not k.startswith("OPDSL_MODEL_")}
             environment |= {f"OPDSL_MODEL_{k}": str(v) for k, v in model.items() if v}
-            ended = processes.run([self.executable, *arguments], folder, environment, timeout)
+            ended = processes.run([self.path, *arguments], folder, environment, timeout)
             is_cut_off = ended.status is None or ended.status < 0  # perhaps within a line
             counters = Counters.parse("" if is_cut_off else log.read())
         messages = _BREACH.sub(self._with_source_line, ended.errors.strip())
@@ -100,7 +100,7 @@ def check_limits(cores: int | None, ub_bytes: int | None, timeout: float) -> Non
             raise error(f"{flag} takes 1 to {most}, not {size}")
 
 
-def build(project: _Path, arch: str | int = "2201") -> Program:
+def build(project: _Path, arch: str | int = "2201") -> Executable:
     """Builds a project of the `direct` style as it is: each `.cpp` and `.asc` at its top."""
     folder = Path(project)
     if not (folder / "main.cpp").is_file():
@@ -109,17 +109,17 @@ def build(project: _Path, arch: str | int = "2201") -> Program:
     return _built(files, folder, arch, ())
 
 
-def build_source(source: _Path, arch: str | int = "2201", flags: Sequence[str] = ()) -> Program:
+def build_source(source: _Path, arch: str | int = "2201", flags: Sequence[str] = ()) -> Executable:
     """Builds one `.asc` or `.cpp` file that has its own `main`."""
     return _built([Path(source)], Path(source).parent, arch, flags)
 
 
-def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[str]) -> Program:
+def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[str]) -> Executable:
     number = Target.named(str(arch), "direct", 9).arch.number
     top = root.resolve()
     try:
         with reporting_os_errors(f"read the sources in {root}"):
-            return Program(
+            return Executable(
                 compilation.link([top / f.name for f in files], top, number, flags), root
             )
     except CompileError as failure:

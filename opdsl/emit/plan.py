@@ -13,6 +13,7 @@ from opdsl.emit import cpp
 from opdsl.emit.checks import Bound, Check, spec_checks
 from opdsl.emit.kernel import Field, Kernel
 from opdsl.emit.ranges import is_implied, size_bounds, stored_bytes
+from opdsl.emit.registered_names import snake_case
 from opdsl.emit.targets import Target
 from opdsl.emit.tiers import plan_kernel
 from opdsl.errors import error
@@ -75,13 +76,13 @@ class Plan:
     @functools.cached_property
     def op_type(self) -> str:
         """The suffix keeps it apart from the built-in operator of the same name."""
-        camel = "".join(word.capitalize() for word in self.op.split("_")) + "Custom"
+        words = self.op.removesuffix("_custom").split("_")
+        camel = "".join(map(str.capitalize, words)) + "Custom"
         return camel if camel[0].isalpha() else f"Op{camel}"
 
     @functools.cached_property
     def stem(self) -> str:
-        """The op type in snake case, by the rule that the vendor's build finds the kernel with."""
-        return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", self.op_type).lower()
+        return snake_case(self.op_type)
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -136,6 +137,9 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         bounds = size_bounds(program, kernel)
         own = [check for check in kernel.checks if not is_implied(check, bounds)]
         checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
+        if untested := ["".join(map(str, each.message)) for each in checks if not each.condition]:
+            notes = (f'the host does not test "{message}"' for message in untested)
+            kernel = replace(kernel, reason="; ".join([kernel.reason, *notes]))
         arguments = _arguments(program, kernel)
         variants.append(Variant(name, key, program, arguments, attr_fields, bounds, checks, kernel))
     if unused := target.options.given.difference(*(each.kernel.options for each in variants)):

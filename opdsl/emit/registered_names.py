@@ -61,11 +61,17 @@ class RegisteredNames:
         for each in itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2))):
             # A tensor also gives its name to the kernel's macros, as in DTYPE_X.
             forms = {f"spec {each}", f"aclnn {_camel(each)}{suffix}"}
-            forms |= set() if is_attr else {f"macro {each.upper()}"}
+            # An attr may get a suffix, as a string with a default does.
+            forms.add(f"aclnn {_camel(each)}Optional" if is_attr else f"macro {each.upper()}")
             if self._taken.isdisjoint(forms):
                 break
         self._taken |= forms
         return each
+
+
+def snake_case(op_type: str) -> str:
+    """By the rule that the vendor's build finds an operator's kernel with."""
+    return re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", op_type).lower()
 
 
 def _camel(name: str) -> str:

@@ -47,13 +47,51 @@ def test_an_edit_is_kept_while_other_files_change(emitted, cli):
     assert KERNEL.read_text() == mine
 
 
-def test_an_edit_that_would_be_lost_stops_the_run_until_forced(emitted, cli, refused):
-    edit(KERNEL)
-    Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
-    assert f"{KERNEL} has been edited" in refused("emit twice.op -o out --tier skeleton")
-    cli("emit twice.op -o out --tier skeleton --force")
-    assert "f32(3)" in KERNEL.read_text()
+def test_an_edit_in_the_way_stops_the_run_until_force_sets_it_aside(emitted, cli, refused):
+    mine = edit(KERNEL)
+    assert f"{KERNEL} has been edited" in refused("emit twice.op -o out")
+    assert "as op_kernel/variant_f32.h.orig" in cli("emit twice.op -o out --force").stdout
     assert "mine" not in KERNEL.read_text()
+    later = edit(KERNEL)
+    cli("emit twice.op -o out --tier skeleton --force")
+    assert [Path(f"{KERNEL}{end}").read_text() for end in (".orig", ".2.orig")] == [mine, later]
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_filled_skeleton_follows_a_change_to_the_steps_alone(line_end, emitted, cli):
+    def filled(path):
+        text = path.read_bytes().replace(b"AscendC::Trap();", b"Mine();  // \xb5\xc4")
+        return text.replace(b"TODO: compute", b"Computes").replace(b"\n", line_end)
+
+    KERNEL.write_bytes(filled(KERNEL))
+    for body in ("x * 3 + 1", "x * 4"):
+        Path("twice.op").write_text(SPEC.replace("x * 2", body))
+        assert "check your code" in cli("emit twice.op -o out --tier skeleton").stdout
+        cli("emit twice.op -o fresh --tier skeleton")
+        assert KERNEL.read_bytes() == filled(Path("fresh", *KERNEL.parts[1:]))
+    assert "check your code" not in cli("emit twice.op -o out --tier skeleton").stdout
+
+
+def test_an_edit_among_the_steps_is_not_replaced(emitted, refused):
+    KERNEL.write_text(KERNEL.read_text().replace("x * f32(2)", "x * f32(2), as x + x"))
+    Path("twice.op").write_text(SPEC.replace("x * 2", "x * 3"))
+    assert "has been edited" in refused("emit twice.op -o out --tier skeleton")
+
+
+def test_a_requirement_that_the_host_does_not_test_is_named(cli):
+    Path("t.op").write_text(
+        'op t { attr a: f32 = 1; require erf(a) > 0, "a is low"; output y: f32[8] = a }'
+    )
+    assert 'the host does not test "a is low"' in cli("emit t.op -o out").stdout
+
+
+def test_loops_that_dims_cannot_name_are_named_after_their_axes(cli):
+    Path("t.op").write_text("""op t { dim H = 8; input x: f32[1, 1, H, 9]
+      output y: f32[1, 1, H // 2, 3] = avg_pool2d(x, [2, 3], [2, 3]) }""")
+    cli("emit t.op -o out")
+    kernel = Path("out/op_kernel/variant_default.h").read_text()
+    assert "yLocal is y[along_y_axis0, along_y_axis1]" in kernel
+    assert "xLocal is x[along_H, along_x_axis1]" in kernel
 
 
 def test_force_spares_the_edits_that_are_not_in_conflict(emitted, cli):

@@ -115,7 +115,7 @@ def _stage(program: Program, nest: Nest, arch: Arch) -> Stage:
     streams = tuple(_stream(*each, arch) for each in zip(names, accesses, strict=True))
     reads, writes = streams[: len(nest.reads)], streams[len(nest.reads) :]
     functions = [name + role for name in names for role in ("Box", "IsDue")]
-    loop_names = cpp.distinct(list(map(_loop_name, loops)), beside=functions)
+    loop_names = cpp.distinct([_loop_name(x, loops, streams) for x in loops], beside=functions)
     return Stage(
         f"for_{nest.writes[0].port.name}",
         dict(zip(loops, loop_names, strict=True)),
@@ -130,8 +130,19 @@ def _stage(program: Program, nest: Nest, arch: Arch) -> Stage:
     )
 
 
-def _loop_name(loop: Loop) -> str:
-    return "_".join(["along", *sorted(loop.extent.dims or [str(loop.extent)])])
+def _loop_name(loop: Loop, loops: Sequence[Loop], streams: Sequence[Stream]) -> str:
+    """After its dims where they are few and tell it from the others, or else after its axis."""
+    dims = loop.extent.dims
+    is_alone = sum(each.extent.dims == dims for each in loops) == 1
+    if loop.extent.dim or (is_alone and 1 <= len(dims) <= 2):
+        return "_".join(["along", *sorted(dims)])
+    axes = (
+        f"along_{stream.name}_axis{axis}"
+        for stream in reversed(streams)
+        for axis, cut in enumerate(stream.cuts)
+        if cut.index and loop in cut.index.loops
+    )
+    return next(axes, "along_reduced" if loop.walk is not Walk.PARALLEL else "along_nothing")
 
 
 def _stream(name: str, access: Access, arch: Arch) -> Stream:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from opdsl.compilers import compiler_command
 from opdsl.emit.plan import Plan
 from opdsl.emit.targets import Arch
 from opdsl.errors import error, reporting_os_errors
@@ -71,7 +71,7 @@ class Toolkit:
         if not (root / _CPU_STUBS).is_dir():
             raise error(f"{given} lacks {_CPU_STUBS}, which declares the chip's instructions")
         includes = (*folders, root / _CPU_STUBS, base / "include")
-        return Toolkit(_compiler(), includes, ("ASCENDC_CPU_DEBUG=1", *macros))
+        return Toolkit(compiler_command("--check"), includes, ("ASCENDC_CPU_DEBUG=1", *macros))
 
     def check(self, plan: Plan, folder: Path) -> tuple[CheckedSource, ...]:
         """Checks the files as they are on disk, with the user's edits."""
@@ -94,16 +94,6 @@ class Toolkit:
         # The vendor's build generates this macro for each operator.
         kernel.append(f"-DGET_TILING_DATA(name,address)={plan.op_type}TilingData name")
         return {f"op_kernel/{plan.stem}.cpp": kernel, f"op_host/{plan.stem}.cpp": ["-std=c++11"]}
-
-
-def _compiler() -> tuple[str, ...]:
-    if words := os.environ.get("CXX", "").split():
-        if not shutil.which(words[0]):
-            raise error(f"CXX names {words[0]}, which is not installed")
-        return tuple(words)
-    if found := shutil.which("g++") or shutil.which("clang++"):
-        return (found,)
-    raise error("--check needs a C++17 compiler", hint="install g++ or clang++, or set CXX")
 
 
 def _check(command: Sequence[str], folder: Path, name: str, flags: Sequence[str]) -> CheckedSource:

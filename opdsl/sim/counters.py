@@ -68,8 +68,10 @@ class Counters:
         return json.dumps({name: getattr(self, name) for name in totals} | asdict(self)) + "\n"
 
     def __str__(self) -> str:
+        # A mixed kernel counts its cube cores too, and a program may launch more than once.
+        of_chip = f" of {self.chip_cores}" if len(self.cores) <= self.chip_cores else ""
         return (
             f"{self.bytes_read:,} bytes in, {self.bytes_written:,} out; "
-            f"{len(self.cores)} of {self.chip_cores} cores, balance {self.balance:.0%}; "
+            f"{len(self.cores)}{of_chip} cores, balance {self.balance:.0%}; "
             f"{self.scalar_accesses:,} scalar accesses"
         )

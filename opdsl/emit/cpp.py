@@ -8,8 +8,11 @@ No name from a spec stands alone in emitted code. It gets a prefix or suffix for
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from opdsl.emit.targets import Arch
 from opdsl.ir.nodes import Phrase
@@ -33,6 +36,22 @@ def size(value: Size | int) -> str:
 def grouped(value: Size) -> str:
     """The same, safe to multiply or divide by."""
     return size(value) if value.dim or value.constant is not None else f"({size(value)})"
+
+
+def literal(value: int | float | Size) -> str:
+    if isinstance(value, Size):
+        return size(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}[str(value)]
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return f"{value % 2**64}ULL" if abs(value) < 2**64 else repr(float(value))
+    return repr(value).lower()
+
+
+def float_literal(value: float, dtype: DType, infinity: str, nan: str) -> str:
+    if math.isfinite(value):
+        return repr(float(value)) if dtype is F64 else f"{np.float32(value)!s}f"
+    return nan if math.isnan(value) else "-" * (value < 0) + infinity
 
 
 def string(text: str) -> str:

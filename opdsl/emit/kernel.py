@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, TypeVar
 
 from opdsl.emit.checks import Check
+from opdsl.emit.host_scalars import need_rounding
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives.indexing import Gather
 from opdsl.ir.sizes import Size
@@ -60,3 +61,14 @@ class Kernel:
     in_place: frozenset[str] = frozenset()  # the outputs that may overwrite the input they update
     cores: Literal["vector", "cube"] = "vector"
     options: frozenset[str] = frozenset()  # those of the target that it follows
+
+
+_Kernel = TypeVar("_Kernel", bound=Kernel)
+
+
+def with_headers_for(expressions: Iterable[str], kernel: _Kernel) -> _Kernel:
+    """With the functions that some host scalars call."""
+    if not need_rounding(expressions):
+        return kernel
+    files = {**kernel.files, "op_host/opdsl_rounding.h": "fused/rounding.h"}
+    return replace(kernel, files=files, host_includes=(*kernel.host_includes, "opdsl_rounding.h"))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from opdsl.emit.checks import spec_checks
 from opdsl.emit.fused.plan import plan_fused
-from opdsl.emit.kernel import Kernel, NoMatch, Unsupported
+from opdsl.emit.kernel import Kernel, NoMatch, Unsupported, with_headers_for
 from opdsl.emit.library.plan import plan_library
 from opdsl.emit.skeleton.plan import plan_skeleton
 from opdsl.emit.targets import TIERS, Target
@@ -32,4 +33,6 @@ def plan_kernel(program: Program, target: Target) -> Kernel:
                 refusals.append(str(why))
     else:
         kernel = plan_skeleton(program, target)
+    checks = spec_checks(program, {name: name for name in program.attrs})
+    kernel = with_headers_for((check.condition or "" for check in checks), kernel)
     return replace(kernel, reason="; ".join([*refusals, kernel.reason]))

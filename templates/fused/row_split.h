@@ -13,7 +13,7 @@
 namespace opdsl {
 
 // A float that rounds to a narrower dtype as `value` itself does.
-inline float RoundedToOdd(double value)
+inline float RoundedToOdd(long double value)
 {
     const float nearest = static_cast<float>(value);
     uint32_t code;

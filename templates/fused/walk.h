@@ -160,6 +160,10 @@ struct ByForm {
 // Buffers hold a multiple of this many elements, so that even a mask of bits fills whole blocks.
 constexpr int64_t kElementStep = 256;
 
+// On 2002 a Brcb of 16-bit values overwrites this much after its result, and then restores it. That
+// must not be another buffer, which a copy may be using.
+constexpr int64_t kBrcbOverrunBytes = 256;
+
 // What the largest tile needs.
 struct Capacity {
     OPDSL_INLINE explicit Capacity(const RowWalk& walk)
@@ -170,7 +174,7 @@ struct Capacity {
         elements.tile = RoundUp(rows * pitch, kElementStep);
         elements.columns = RoundUp(pitch, kElementStep);
         elements.rows = RoundUp(rows, kElementStep);
-        elements.lanes = RoundUp(RoundUp(rows, 8) * granule, kElementStep);
+        elements.lanes = RoundUp(RoundUp(rows, 8) * granule + kBrcbOverrunBytes / 2, kElementStep);
         elements.single = kElementStep;
     }
 
@@ -183,11 +187,13 @@ struct Capacity {
 
     // The scratch space of RowOps: a block for each row to spread its value, and to reduce it also
     // a partial result and, for a long row, one repeat.
-    OPDSL_INLINE int64_t SpreadBytes() const { return RoundUp(rows, 8) * kBlockBytes; }
+    OPDSL_INLINE int64_t SpreadBytes() const { return RoundUp(rows, 8) * kBlockBytes + kBrcbOverrunBytes; }
     OPDSL_INLINE int64_t ReduceBytes() const
     {
         return SpreadBytes() + RoundUp(rows, 8) * 4 + (pitch > 64 ? rows * 256 : 0);
     }
+    // RowFolds takes a repeat and two blocks for each row, which covers the above too.
+    OPDSL_INLINE int64_t FoldBytes() const { return RoundUp(rows, 8) * 10 * kBlockBytes; }
     // A tile of offsets for Pick. The math library makes do with as much, given a few repeats at least.
     OPDSL_INLINE int64_t TileBytes() const { return Max(elements.tile * 4, 4096); }
     // On the register-based chips, Power keeps three intermediates of its count, rounded up to 32.

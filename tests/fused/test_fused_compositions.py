@@ -250,3 +250,34 @@ def test_positions(bench):
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(cases=["*"], cores=3)
     kernels.run(cases=["*"], M=2, K=1501, cores=2, ub_bytes=48 * 1024)
+
+
+GROUPS = """
+op groups {
+  dim M = 5, K = 96, G = 8
+  param kind: by_size | by_require | by_a_multiple | by_a_dim
+  length = 8 * K if kind == by_size else K
+  group = G if kind == by_a_dim else 8
+  if kind in ["by_require", "by_a_dim"] { require K % group == 0, "a group is short" }
+  if kind == by_a_multiple { require M > 0 and K % 32 == 0, "a block is short" }
+
+  input x: f32[M, length]
+  output scale: f32[M, ceil(length / group)] = symmetric_scale(x, i8, group = group)
+  output q: i8[M, length] = quantise(x, scale, i8, group = group)
+  output back: f32[M, length] = dequantise(q, scale, f32, group = group)
+  cases "{kind}" { kind = by_size | by_require | by_a_multiple | by_a_dim }
+}
+"""
+
+
+def test_the_library_quantises_whole_groups(bench):
+    kernels = bench(GROUPS)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(cases=["*"], cores=2)
+
+
+def test_an_interleaved_rope_has_whole_pairs_too(bench):
+    settings = {"T": "f16", "layout": "BNSD", "interleaved": True}
+    kernels = bench("rope", settings=settings)
+    assert kernels.fused == list(kernels.project.variants)
+    kernels.run(**settings, S=5, D=6, cores=2)

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import opdsl
+from opdsl import sim
+
 SPEC = """
 op edges {
   dim M = 2, K = 4, N = 0
@@ -55,3 +58,45 @@ def test_rounding_keeps_the_sign_of_zero_on_a_chip_that_goes_through_integers(be
     kernels.run(inputs={"x": np.array([-0.5, -0.0, 0.5, 0, -2.5, 2.5, -(2**30), np.inf], "f4")})
     inf = np.inf
     assert kernels.result("f4").tolist() == [-inf, -inf, inf, inf, -0.5, 0.5, -(2**-30), 0]
+
+
+DIFFERENCES = """
+op differences {
+  dim N = 16
+  param T: f32 | f16 | i32 | i16
+  attr a: T = -7
+  input x: T[N]
+  output less: T[N] = x - a
+  output rest: T[N] = a - x
+  output moved: T[N] = x - x[0]
+  cases "{T}" { T = f32 | f16 | i32 | i16 }
+}
+"""
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i4", "i2"])
+def test_a_difference_with_a_scalar_has_the_bits_of_a_subtraction(bench, dtype):
+    kernels, kind = bench(DIFFERENCES), np.dtype(dtype)
+    x = np.arange(-8, 8).astype(kind)
+    x[0] = a = kind.type(np.iinfo(kind).min if kind.kind == "i" else -0.0)
+    kernels.run(T=f"{kind.kind}{8 * kind.itemsize}", a=a.item(), inputs={"x": x})
+    for file, expected in (("", x - a), ("_rest", a - x), ("_moved", x - a)):
+        assert kernels.result(kind, f"golden{file}.bin").tobytes() == expected.tobytes()
+
+
+def test_nothing_lies_in_the_bytes_that_a_narrow_brcb_of_2002_borrows(tmp_path):
+    """The model's Brcb borrows none, so this one is made to spoil them."""
+    spec = opdsl.SpecText("""op t {
+      input x: f16[16, 64]
+      input gain: f16[16, 1]
+      output y: f16[16, 64] = x * gain
+      output copies: f16[16, 1] as lanes = gain * 2
+    }""")
+    folder = opdsl.emit_spec(spec, tmp_path / "kernel", arch="2002", tier="fused").folder
+    header, call = folder / "op_kernel/opdsl_row_ops.h", "As<uint16_t>(values), repeats, strides);"
+    overrun = "AscendC::Duplicate(As<int16_t>(dst)[repeats * 128], int16_t(0), 128);"
+    assert call in header.read_text()
+    header.write_text(header.read_text().replace(call, call + overrun))
+    (case,) = opdsl.eval_spec(spec, tmp_path / "data", jobs=1)
+    sim.build(folder, "2002").run([case.folder], cores=1)
+    assert opdsl.verify_results(case.folder, case.folder / "actual").passed

@@ -32,7 +32,7 @@ def emitted(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "x", "output", "reason"),
     [
-        ("2201", "f32[M, K]", "f32[K] = sum(x, 0)", "takes a `sum` over the last axes only"),
+        ("2201", "f32[M, K]", "f32[K] = sum(x, 0)", "has no `sum` over other than the last axes"),
         ("2201", "f32[M, K] as padded([M, K + 1])", "f32[] = sum(x)", "several axes of `x` as one"),
         ("2201", "f32[M, K]", "f32[] = sum(x * x[0])", "several axes of `x` as one"),
         ("2201", "f32[M, K]", "f32[] = sum(softmax(x))", "cannot make `y` from the rows"),
@@ -99,10 +99,30 @@ def test_it_says_so_too_where_only_an_infinity_would_change(emitted, x, output, 
     assert ("saturates results" in variant.reason) == is_noted
 
 
-def test_an_interleaved_rope_is_refused_for_its_interleave(tmp_path):
-    settings = {"T": "f32", "layout": "BSND", "interleaved": True}
-    (variant,) = opdsl.emit_spec("rope", tmp_path, settings=settings).variants
-    assert "as after `interleave`" in variant.reason
+@pytest.mark.parametrize(
+    ("output", "reason"),
+    [
+        ("f32[K] = mean(x, 0)", "last axes, which `mean` needs;"),
+        ("f32[M, K] = softmax(cumsum(x, 1))", "has no `cumsum`;"),
+        ("f32[M, K + 1] = padded(x, [K + 1])", "no `padded`: to lengthen the last axis, write"),
+        (
+            "f32[M, 1] = take_along(x, argmax(x)[:, none], 1)",
+            ":4:24: to pick one element of each row, write `sum(where(positions(x, -1) == index,",
+        ),
+        ("f32[M, ceil(K / 8)] = symmetric_scale(x, i8, group = 8)", "add `require K % 8 == 0, "),
+        # The requirement would not help here.
+        ("f32[M, ceil(K / 8)] = symmetric_scale(flip(x), i8, group = 8)", "runs backwards"),
+    ],
+)
+def test_a_refusal_is_in_the_words_of_the_spec(emitted, output, reason):
+    variant, _ = emitted(output)
+    assert reason in variant.reason
+
+
+@pytest.mark.parametrize("value", ["x - 1 / K", "1 - x", "x - x[0, 0]"])
+def test_a_difference_with_a_scalar_fills_no_buffer_with_it(emitted, value):
+    _, text = emitted(f"f32[M, K] = {value}")
+    assert "AscendC::Adds(" in text and "Duplicate" not in text
 
 
 def test_what_is_written_twice_is_computed_once(emitted):

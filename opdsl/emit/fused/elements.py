@@ -100,9 +100,13 @@ class HostScalar(Primitive):
     @property
     def formula(self) -> str:
         """The expression for a comment, without what only C++ needs."""
-        plain = re.sub(r"static_cast<\w+>|std::|\bt\.dim_|(?<=\w)Attr\b", "", self.expression)
+        plain = re.sub(
+            r"static_cast<\w+>|RoundedTo(?:F16|Bf16)|std::|\bt\.dim_|(?<=\w)Attr\b",
+            "",
+            self.expression,
+        )
         plain = re.sub(r"(?<![\w.])([\d.]+?(?:e[+-]\d+)?)(?:\.0)?f\b", r"\1", plain)
-        return re.sub(r"(?<!\w)\((\w+)\)", r"\1", plain)
+        return re.sub(r"(?<!\w)\(([\w.]+)\)", r"\1", plain)
 
 
 @record

@@ -9,7 +9,7 @@ import numpy as np
 from opdsl.emit.fused.conversions import route
 from opdsl.emit.fused.elements import Convert, Form, Ramp, Read, Reform, RowReduce, element
 from opdsl.emit.fused.nest import Nest
-from opdsl.emit.fused.scalars import value_of
+from opdsl.emit.host_scalars import value_of
 from opdsl.emit.kernel import Unsupported
 from opdsl.emit.targets import Arch
 from opdsl.ir.merging import NodeTable

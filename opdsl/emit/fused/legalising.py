@@ -24,7 +24,8 @@ from opdsl.emit.fused.elements import (
 from opdsl.emit.fused.graph import NATIVE, Graph, is_unusual, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.emit.fused.recipes import RECIPES
-from opdsl.emit.fused.scalars import is_literal, on_the_host, value_of
+from opdsl.emit.fused.scalars import is_literal, on_the_host
+from opdsl.emit.host_scalars import value_of
 from opdsl.emit.kernel import SKELETON_HINT
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where

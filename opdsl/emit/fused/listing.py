@@ -130,7 +130,7 @@ class Lister:
                 x.formula if isinstance(x, Scalar) else spelt.get(x.value, self.names[x.value])
                 for x in value.operands
             ]
-            if value.formula.startswith("{} "):
+            if re.match(r"{\d?} ", value.formula):
                 texts = [f"({text})" if _has_operator(text) else text for text in texts]
             spelt[value] = value.formula.format(*texts)[: 2 * _LONGEST_COMMENT]
         return spelt[statement[-1]]
@@ -149,7 +149,7 @@ def _description(value: Value) -> str:
     function = re.match(r"\w+", value.formula)
     if function:
         return f"row_{function[0]}" if value.reduces else f"{function[0]}_result"
-    return nouns.get(value.formula.strip("{} "), "value")
+    return nouns.get(value.formula.strip("{01} "), "value")
 
 
 def _slot_names(slots: Sequence[Slot]) -> dict[Slot, str]:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused.elements import Position, RowReduce, Write, element
-from opdsl.emit.fused.scalars import is_literal, value_of
+from opdsl.emit.fused.scalars import is_literal
+from opdsl.emit.host_scalars import value_of
 from opdsl.emit.kernel import SKELETON_HINT
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where

@@ -20,7 +20,7 @@ from opdsl.emit.fused.selection import Selector, Value
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.streams import Buffer, Stream, Streams
 from opdsl.emit.fused.tracing import Trace, trace
-from opdsl.emit.kernel import Field, Kernel
+from opdsl.emit.kernel import Field, Kernel, with_headers_for
 from opdsl.emit.targets import BLOCK_BYTES, Target
 from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.elementwise import Bitcast
@@ -34,8 +34,6 @@ _FILES = {
     "op_kernel/opdsl_row_ops.h": "fused/row_ops.h.j2",
     "op_host/opdsl_row_split.h": "fused/row_split.h",
 }
-# A repeat and two blocks for each row, which covers the other reductions too.
-_FOLD_BYTES = "10 * capacity.SpreadBytes()"
 _FIELDS = (
     Field("int64_t", "splitRows", "into how many tiles"),
     Field("int64_t", "splitCols"),
@@ -102,7 +100,7 @@ def plan_fused(program: Program, target: Target) -> Fused:
     scalars = selector.host_scalars
     scalar_field = Field("float", "hostScalars", "of dims and attrs", (len(scalars),))
     stored = list(results.values())
-    return Fused(
+    kernel = Fused(
         reason="; ".join([_summary(nest, schedule), *(f"unlike the spec, {n}" for n in notes)]),
         checks=(
             walk_check(nest),
@@ -137,6 +135,7 @@ def plan_fused(program: Program, target: Target) -> Fused:
         fewest_rows=fewest_rows(nest, stored, arch),
         block_rows=block_rows(nest, stored, arch),
     )
+    return with_headers_for(kernel.host_scalars, kernel)
 
 
 def _select(selector: Selector, writes: Sequence[Write]) -> tuple[dict[Value, Access], set[Value]]:
@@ -167,7 +166,7 @@ def _scratch(schedule: Schedule) -> str:
     needs = {value.scratch for value in schedule.values if value.scratch}
     needs -= {"Spread"} if "Reduce" in needs else set()
     needs -= {"Spread", "Reduce"} if "Fold" in needs else set()
-    sizes = [_FOLD_BYTES if need == "Fold" else f"capacity.{need}Bytes()" for need in sorted(needs)]
+    sizes = [f"capacity.{need}Bytes()" for need in sorted(needs)]
     return functools.reduce("Max({}, {})".format, sizes) if sizes else ""
 
 

@@ -19,7 +19,6 @@ from opdsl.emit.fused.elements import (
 )
 from opdsl.emit.fused.graph import NATIVE, Graph, number_in
 from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS
-from opdsl.emit.fused.scalars import float_literal
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
@@ -151,7 +150,10 @@ class Selector:
         number = number_in(node)
         assert number is not None
         if dtype.is_float:
-            code, formula = float_literal(number, F32, "Infinity()", "NotANumber()"), f"{number:g}"
+            code, formula = (
+                cpp.float_literal(number, F32, "Infinity()", "NotANumber()"),
+                f"{number:g}",
+            )
         else:
             code, formula = "INT32_MIN" if number == I32.min else str(int(number)), str(int(number))
         return Scalar(code if dtype in (F32, I32) else f"static_cast<{dtype.cpp}>({code})", formula)
@@ -280,14 +282,11 @@ class Selector:
 
     def _binary(self, node: Node, operation: str, form: Form, formula: str) -> Value:
         (a, b), dtype, count = node.operands, node.dtype, _COUNTS[form]
-        instruction, number = ARITHMETIC[operation], number_in(b)
+        instruction = ARITHMETIC[operation]
         if instruction.takes_scalar and self._is_uniform(a, form):
             a, b = b, a
-        elif operation == "-" and number is not None and number != dtype.min:
-            negated = self._spelt(self.graph.constant(-number, dtype))
-            pair = (self.vector(a, form), replace(negated, formula=self._spelt(b).formula))
-            call = f"AscendC::Adds({{}}, {{}}, {{}}, {count})"
-            return Value(dtype, form, pair, call, formula, in_place=True)
+        elif operation == "-" and (self._is_uniform(a, form) or self._is_uniform(b, form)):
+            return self._difference(a, b, form)
         if instruction.takes_scalar and self._is_uniform(b, form):
             call = f"AscendC::{instruction.name}s({{}}, {{}}, {{}}, {count})"
             operands = (self.vector(a, form), self._scalar(b))
@@ -299,3 +298,19 @@ class Selector:
             return Value(dtype, form, vectors, call, formula, in_place=True)
         call = f"rows.{instruction.name}({{}}, {_STRIDED[forms[0]]}, {_STRIDED[forms[1]]})"
         return Value(dtype, form, vectors, call, formula, in_place=True, scratch="Spread")
+
+    def _difference(self, a: Node, b: Node, form: Form) -> Value:
+        """Of a vector and a scalar. `Sub` would need a buffer filled with the scalar."""
+        dtype, count = a.dtype, _COUNTS[form]
+        adds = f"AscendC::Adds({{}}, {{}}, {{}}, {count})"
+        if not self._is_uniform(b, form):
+            muls = f"AscendC::Muls({{}}, {{}}, {{}}, {count})"
+            factors = (self.vector(b, form), self._spelt(self.graph.constant(-1, dtype)))
+            negated = Use(Value(dtype, form, factors, muls, "{}", in_place=True), dtype)
+            return Value(dtype, form, (negated, self._scalar(a)), adds, "{1} - {0}", in_place=True)
+        vector, scalar, number = self.vector(a, form), self._scalar(b), number_in(b)
+        if isinstance(scalar, Scalar) and number is not None and number != dtype.min:
+            scalar = replace(scalar, code=self._spelt(self.graph.constant(-number, dtype)).code)
+        else:
+            adds = f"AscendC::Adds({{}}, {{}}, Negated({{}}), {count})"
+        return Value(dtype, form, (vector, scalar), adds, "{} - {}", in_place=True)

@@ -25,22 +25,21 @@ from opdsl.emit.fused.indices import (
     lap,
 )
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
+from opdsl.emit.fused.refusals import require_fusable
 from opdsl.emit.fused.size_facts import SizeFacts
-from opdsl.emit.kernel import Unsupported, step_name
+from opdsl.emit.kernel import Unsupported
 from opdsl.ir.composites import Call, expand, sources_of
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
-from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
+from opdsl.ir.primitives.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import Reduce
-from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation, Tensor
+from opdsl.ir.primitives.sources import Constant, Iota, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, ceil_div, product
 from opdsl.numerics.dtypes import BOOL, I32
 from opdsl.numerics.rounding import Rounding
 
-_POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)
-_MOVES = (Broadcast, Concat, Reshape, Slice, Transpose)
 _LONGEST_STEP = 16  # of a slice, which loads the elements in between too
 _Result = TypeVar("_Result")
 
@@ -61,11 +60,28 @@ class Trace:
 
 
 def trace(program: Program, facts: SizeFacts) -> Trace:
+    try:
+        return _trace(program, facts)
+    except Unsupported:
+        if facts.short_groups and _traces(program, SizeFacts(program, facts.short_groups)):
+            whole = " and ".join(f"{length % group} == 0" for length, group in facts.short_groups)
+            advice = f'`require {whole}, "a group is short"`'
+            raise Unsupported(f"fused code takes whole groups only: add {advice}") from None
+        raise
+
+
+def _traces(program: Program, facts: SizeFacts) -> bool:
+    try:
+        _trace(program, facts)
+    except Unsupported:
+        return False
+    return True
+
+
+def _trace(program: Program, facts: SizeFacts) -> Trace:
     outputs = program.ports_of(Role.OUTPUT)
+    require_fusable([port.value for port in outputs], facts)
     values = _named_bodies([port.value for port in outputs])
-    nodes = walk(values)
-    for node in nodes:
-        _require_fusable(node)
     ports = {port.name: port for port in program.ports if port.role is not Role.EXTRA}
     placements = {name: place(port, facts) for name, port in ports.items()}
 
@@ -96,23 +112,6 @@ def _named_bodies(values: Sequence[Node]) -> list[Node]:
             function, result = node.primitive.composite.function, merged[node]
             result.name = node.name or result.name or (None if function[0] == "_" else function)
     return [merged[value] for value in values]
-
-
-def _require_fusable(node: Node) -> None:
-    match node.primitive:
-        case Reduce(combine, axes):
-            shape = node.operands[0].shape
-            is_reduced = [axis in axes for axis, size in enumerate(shape) if size != ONE]
-            if is_reduced != sorted(is_reduced):
-                raise Unsupported(f"fused code takes a `{combine}` over the last axes only")
-        case Slice(count=count, step=step) if step < 0 and count != ONE:
-            raise Unsupported("fused code takes no slice that runs backwards")
-        case Constant(values) if len(values) > 1:
-            raise Unsupported("fused code takes no list of numbers; make it an input")
-        case Tensor() | Attribute() | Constant() | Relation() | Iota():
-            pass
-        case other if not isinstance(other, _POINTWISE + _MOVES):
-            raise Unsupported(f"fused code has no `{step_name(other)}`")
 
 
 def _likely_rows(values: Sequence[Node], facts: SizeFacts) -> list[Shape]:
@@ -223,6 +222,8 @@ class _Tracer:
             case Slice(axis, start, _, step):
                 position = index[axis] * step + self.facts.simplest(start)
                 return operand((*index[:axis], position, *index[axis + 1 :]))
+            case Pad():  # by nothing
+                return operand(index)
             case Transpose(axes):
                 return operand(tuple(index[axes.index(axis)] for axis in range(len(axes))))
             case Reshape():

@@ -1,0 +1,57 @@
+"""What the host works out from dims and attrs, against NumPy and `eval`."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import opdsl
+from opdsl.sim import KernelError
+
+NARROW = """
+op narrow {
+  dim N = 16
+  attr e: f16 = 0.1
+  attr b: bf16 = 1
+  attr steps: i32 = 3
+  require e <= 0.1 and e + 1 != 1, "e is out of range"
+  require b == 1, "b is not 1"
+  input x: f32[N]
+  output y: f32[N] = x * cast(e * e, f32) + cast(steps * 2 // 4, f32)
+}
+"""
+
+
+@pytest.mark.parametrize("e", [0.1, 0.10000001])
+def test_the_host_rounds_a_narrow_attr_before_it_uses_it(bench, e):
+    kernels = bench(NARROW)
+    kernels.run(e=e, b=1.003, inputs={"x": np.ones(16, "f4")})
+    assert set(kernels.result("f4")) == {np.float32(np.float16(e) * np.float16(e)) + np.float32(1)}
+
+
+def test_it_rounds_after_each_step_of_a_requirement(bench, tmp_path):
+    lenient = opdsl.SpecText(NARROW.replace(" and e + 1 != 1", ""))
+    (case,) = opdsl.eval_spec(lenient, tmp_path, settings={"e": 1e-4}, jobs=1)
+    with pytest.raises(KernelError, match="e is out of range"):
+        bench(NARROW).program.run([case.folder])
+
+
+def test_its_f16_is_that_of_numpy_at_each_tie_and_beside_it(bench, tmp_path):
+    ladder = np.append(np.arange(0x7C00, dtype="u2").view("f2").astype("f8"), 2**16)
+    ties = (ladder[1:] + ladder[:-1]) / 2
+    values = np.concatenate([np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf), [0, np.inf]])
+    values = np.concatenate([values, -values])
+    source = """#include <cstdio>
+        #include "opdsl_rounding.h"
+        int main() {
+            for (double value; std::fread(&value, 8, 1, stdin);) {
+                const float rounded = opdsl::RoundedToF16(value);
+                std::fwrite(&rounded, 4, 1, stdout);
+            }
+        }"""
+    (tmp_path / "round.cpp").write_text(source)
+    headers = bench(NARROW).project.folder / "op_host"
+    subprocess.run(["g++", "-std=c++11", "-I", headers, "round.cpp"], cwd=tmp_path, check=True)
+    rounded = subprocess.check_output([tmp_path / "a.out"], input=values.tobytes())
+    with np.errstate(over="ignore"):
+        assert rounded == values.astype("f2").astype("f4").tobytes()

@@ -137,6 +137,8 @@ def _tensor(entry: dict[str, Any], key: str) -> TensorDesc:
         if not dtypes:
             hint = suggestion(written, BY_SPELLING)
             raise Mistake(f"`{name}` has the unknown type {written!r}", hint)
+        if layout == "TODO":  # which the draft must leave undefined
+            raise Mistake(f"`{name}` has the format TODO", "write its format, such as ND")
         columns += [Column(dtype, _identifier(layout, "a format")) for dtype in dtypes]
         if len(columns) > MOST_SIGNATURES:
             raise Mistake(f"`{name}` has more than {MOST_SIGNATURES:,} types and formats")

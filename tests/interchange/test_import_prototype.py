@@ -184,6 +184,7 @@ def test_an_existing_spec_is_overwritten_only_when_asked(cli, refused):
         (prototype(op="../Add"), "'../Add' cannot be the name of an operator"),
         (prototype([tensor("x y")]), "'x y' cannot be the name of a tensor"),
         (prototype([tensor("x"), tensor("x")]), "`x` is declared twice"),
+        (prototype([tensor("x", formats="todo")]), "`x` has the format TODO"),
         (prototype([tensor("x", [])]), '`x` has no "type"'),
         (prototype([tensor("x", "flaot16")]), "did you mean `float16`?"),
         (prototype([tensor("x", "complex64")]), "a dtype that opdsl lacks: complex64"),

@@ -80,7 +80,9 @@ class Diagnostic:
             lines += [f"  | {line}" for line in self.span.excerpt()]
         if self.hint:
             lines.append(f"  hint: {self.hint}")
-        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
+        text = "\n".join(lines + [f"  note: {note}" for note in self.notes])
+        # A path or a spec's string may hold a terminal's escape codes.
+        return "".join(c if c in "\n\t" or _is_shown(c) else ascii(c)[1:-1] for c in text)
 
 
 class OpdslError(Exception):

@@ -7,17 +7,21 @@ import itertools
 import math
 import mmap
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from opdsl.errors import error, reporting_os_errors
 from opdsl.ir.sizes import spell_shape
+from opdsl.limits import MOST_AXES
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F8E5M2, Array, DType
 
 _CHUNK = 8 << 20
+_LONGEST_HEADER = 2048
 _E5M2 = np.dtype("V1", metadata={"name": F8E5M2.name})
 
 
@@ -42,8 +46,14 @@ def open_stored(path: Path, dtype: DType, shape: Sequence[int]) -> Array:
         return _mapped(path, 0)
 
 
+def _opened(path: Path) -> BinaryIO:
+    if path.is_fifo():  # opening it would wait for a writer
+        raise error(f"{path} is a pipe", hint="save the tensor to a file")
+    return path.open("rb")
+
+
 def _mapped(path: Path, start: int) -> Array:
-    with path.open("rb") as file:
+    with _opened(path) as file:
         is_empty = file.seek(0, 2) <= start  # which the system cannot map
         return np.empty(0, np.uint8) if is_empty else np.memmap(file, np.uint8, "r", start)
 
@@ -64,11 +74,11 @@ def open_npy(path: Path) -> Array:
     with reporting_os_errors(f"read {path}"):
         try:
             element, shape, is_fortran, start = _read_header(path)
-        except (ValueError, SyntaxError, LookupError, TypeError):
+        except (ValueError, SyntaxError, LookupError, TypeError, RecursionError, MemoryError):
             hint = "write it with `np.save`; a raw file needs another suffix, such as .bin"
             raise error(f"{path} is not in NumPy's .npy format", hint=hint) from None
         data = _mapped(path, start)
-    if element.kind not in "biufV" or element.names:
+    if element.kind not in "biufV" or element.names or element.shape or not element.itemsize:
         raise error(f"{path} holds {element}, not plain numbers")
     if data.size != (wanted := math.prod(shape) * element.itemsize):
         raise error(f"{path} has {data.size} bytes of data, but its header promises {wanted}")
@@ -77,13 +87,19 @@ def open_npy(path: Path) -> Array:
 
 def _read_header(path: Path) -> tuple[np.dtype[np.generic], list[int], bool, int]:
     """`np.load` will not do: it refuses the `<f1` that `np.save` writes for a float8_e5m2."""
-    with path.open("rb") as file:
+    with _opened(path) as file:
         major, _ = np.lib.format.read_magic(file)
         length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
+        if length > _LONGEST_HEADER:
+            raise ValueError
         header = ast.literal_eval(file.read(length).decode())
         start = file.tell()
     element = _E5M2 if header["descr"] == "<f1" else np.dtype(header["descr"])
-    return element, [operator.index(n) for n in header["shape"]], header["fortran_order"], start
+    shape = [operator.index(n) for n in header["shape"]]
+    span = element.itemsize * math.prod(max(n, 1) for n in shape)
+    if len(shape) > MOST_AXES or min(shape, default=0) < 0 or span > sys.maxsize:
+        raise ValueError
+    return element, shape, header["fortran_order"], start
 
 
 def dtype_of(array: Array) -> DType | None:

@@ -109,6 +109,9 @@ def test_a_wrong_array_is_refused(refused, declaration, array, message):
         (lambda data: data[:-4], "x.npy has 20 bytes of data, but its header promises 24"),
         (lambda data: data[:30], "x.npy is not in NumPy's .npy format"),
         (lambda data: data[-24:], "x.npy is not in NumPy's .npy format"),
+        (lambda data: data.replace(b"(2, 3), }  ", b"(-2, -3), }"), "is not in NumPy's"),
+        (lambda data: data.replace(b"'<f4'", b"'|V0'")[:-24], "not plain numbers"),
+        (lambda data: data[:8] + b"\xd1\x07" + b"-" * 2000 + b"1", "is not in NumPy's"),
         (lambda data: b"", "x.npy is not in NumPy's .npy format"),
     ],
 )

@@ -184,6 +184,13 @@ def test_a_loop_of_links_is_a_missing_file(cli):
     assert "golden.bin is missing" in cli("verify case/output", status=1).stdout
 
 
+def test_an_error_holds_no_escape_codes():
+    MANIFEST.write_text("{")
+    Path("case").rename("\x1b[2J")
+    with pytest.raises(opdsl.OpdslError, match=r"error: \\x1b\[2J/manifest.json"):
+        opdsl.verify_results(".")
+
+
 def test_a_pipe_is_no_manifest(refused):
     MANIFEST.unlink()
     os.mkfifo(MANIFEST)

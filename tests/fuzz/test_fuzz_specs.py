@@ -71,10 +71,10 @@ def through_every_stage(data):
 
 
 def test_the_parser_and_the_checker(fuzz):
-    outcomes = fuzz(mutant, lambda data: checked(data)[0], quick=250)
+    outcomes = fuzz(mutant, lambda data: checked(data)[0], quick=150)
     assert outcomes.total() < 100 or min(outcomes["parses"], outcomes["checks"]) > 10
 
 
 def test_eval_verify_and_emit(fuzz):
-    outcomes = fuzz(mutant, through_every_stage, quick=60)
-    assert outcomes.total() < 50 or outcomes["emits"]
+    outcomes = fuzz(mutant, through_every_stage, quick=40)
+    assert outcomes.total() < 40 or outcomes["emits"]

@@ -139,7 +139,8 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
         if untested := ["".join(map(str, each.message)) for each in checks if not each.condition]:
             notes = (f'the host does not test "{message}"' for message in untested)
-            kernel = replace(kernel, reason="; ".join([kernel.reason, *notes]))
+            parts = [kernel.reason, *(note.replace(";", ",") for note in notes)]
+            kernel = replace(kernel, reason="; ".join(parts))
         arguments = _arguments(program, kernel)
         variants.append(Variant(name, key, program, arguments, attr_fields, bounds, checks, kernel))
     if unused := target.options.given.difference(*(each.kernel.options for each in variants)):

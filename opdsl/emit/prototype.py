@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from opdsl.emit import cpp
+from opdsl.emit.declarations import Declared
 from opdsl.emit.plan import Argument, Plan, Variant
 from opdsl.emit.registered_names import RegisteredNames
 from opdsl.errors import error
 from opdsl.ir.program import Setting, spell
-from opdsl.numerics.dtypes import I64, DType
+from opdsl.numerics.dtypes import F32, F64, I64, DType
 
 _GE_NAMES = {
     **{"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16", "hif8": "HIFLOAT8"},
@@ -41,6 +44,7 @@ class Attr:
     name: str
     kind: str  # the method of `OpAttrDef` that declares it
     source: str  # the dim or param, or the field of an attr
+    default: bool | int | float | str | None = None  # without one it is required
 
     @property
     def stored_as(self) -> str:
@@ -51,7 +55,7 @@ class Attr:
 class Prototype:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
-    params: tuple[Attr, ...]  # those that the inputs' dtypes do not settle
+    params: tuple[Attr, ...]  # those that the inputs do not show
     dims: tuple[Attr, ...]  # those that the inputs' shapes do not show
     values: tuple[Attr, ...]
 
@@ -71,6 +75,9 @@ class Prototype:
 
 def prototype_of(plan: Plan) -> Prototype:
     variants = plan.variants
+    if wide := [name for v in variants for name, dtype in v.program.attrs.items() if dtype is F64]:
+        message = f"the attr `{wide[0]}` is f64, and a registered operator's float attrs are f32"
+        raise error(message, hint="declare it f32, or make it an input: `f64[]`")
     inputs, outputs = (_operands(variants, are_outputs) for are_outputs in (False, True))
     if both := {operand.name for operand in inputs} & {operand.name for operand in outputs}:
         message = f"`{min(both)}` is an input in one variant and an output in another"
@@ -83,18 +90,29 @@ def prototype_of(plan: Plan) -> Prototype:
             role = "Out" if operand in outputs else "Ref" if name in updated else ""
             registered[name] = names.tensor(name, role + "Optional" * operand.is_optional)
 
-    def attr(name: str, kind: str, source: str) -> Attr:
-        return Attr(names.attr(name, kind), kind, source)
+    def attr(name: str, kind: str, source: str, defaults: Sequence[Setting] = ()) -> Attr:
+        default = _default(kind, defaults[0]) if defaults else None
+        return Attr(names.attr(name, kind), kind, source, default)
 
+    declared = Declared(variants[0].program)
     hidden = [dim for dim in plan.dims if not all(dim in _shown_dims(v) for v in variants)]
-    kinds = {"bool": "Bool", "float": "Float", "double": "Float"}
+    kinds = {"bool": "Bool", "float": "Float"}
+    by_field = {field: name for v in variants for name, field in v.attr_fields.items()}
     return Prototype(
         tuple(replace(each, registered_as=registered[each.registered_as]) for each in inputs),
         tuple(replace(each, registered_as=registered[each.registered_as]) for each in outputs),
-        params=tuple(attr(p, _kind(each), p) for p, each in _open_params(variants).items()),
+        params=tuple(
+            attr(param, _kind(values), param, _among(values, declared.default(param)))
+            for param, values in _open_params(variants, declared).items()
+        ),
         dims=tuple(attr(dim, "Int", dim) for dim in hidden),
         values=tuple(
-            attr(field.removeprefix("attr_"), kinds.get(kind, "Int"), field)
+            attr(
+                field.removeprefix("attr_"),
+                kinds.get(kind, "Int"),
+                field,
+                declared.default(by_field[field]),
+            )
             for field, kind in plan.attr_types.items()
         ),
     )
@@ -125,17 +143,32 @@ def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
     return names.pop() if len(names) == 1 else name
 
 
-def _open_params(variants: Sequence[Variant]) -> dict[str, list[Setting]]:
-    signatures = [
-        tuple((a.name, a.dtype) for a in variant.arguments if not a.is_output)
-        for variant in variants
-    ]
-    values = {n: [v.program.params[n] for v in variants] for n in variants[0].program.params}
+def _open_params(variants: Sequence[Variant], declared: Declared) -> dict[str, list[Setting]]:
+    """Each param that is an attr, with the values that it is known to take."""
+    inputs = [[a for a in variant.arguments if not a.is_output] for variant in variants]
+    in_spec = {tuple((a.name, a.port.type.dtype) for a in each) for each in inputs}
+    in_registry = {tuple((a.name, ge_dtype(a.dtype)) for a in each) for each in inputs}
+    are_distinct = len(in_registry) >= len(in_spec)  # i4 and u4 are one type there
     return {
-        name: each
-        for name, each in values.items()
-        if len(set(zip(signatures, map(spell, each), strict=True))) > len(set(signatures))
+        name: [*declared.choices(name), *(variant.program.params[name] for variant in variants)]
+        for name in variants[0].program.params
+        if not (are_distinct and declared.is_shown_by_inputs(name))
     }
+
+
+def _among(values: Sequence[Setting], defaults: Sequence[Setting]) -> Sequence[Setting]:
+    """A param's default as the param holds it: `1` is 1.0 among floats."""
+    are_floats = all(type(value) is float for value in values)
+    return [float(each) if are_floats and type(each) is int else each for each in defaults]
+
+
+def _default(kind: str, value: Setting) -> bool | int | float | str | None:
+    """None for what the attr cannot hold, or the vendor's tools cannot paste into their files."""
+    if kind == "String":
+        return spell(value) if re.fullmatch(r"[\w.+-]+", spell(value), re.ASCII) else None
+    if kind == "Float":
+        return float(value) if isinstance(value, int | float) and abs(value) <= F32.max else None
+    return cast(int, value) if _kind([value]) == kind else None
 
 
 def _kind(values: Sequence[Setting]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opdsl.check.spec import Spec
 from opdsl.emit.plan import Plan, plan_project
-from opdsl.emit.prototype import Operand, Prototype, prototype_of
+from opdsl.emit.prototype import Attr, Operand, Prototype, prototype_of
 from opdsl.emit.targets import Target
 from opdsl.interchange import files, spellings
 from opdsl.interchange.msopst import Suite
@@ -40,11 +40,14 @@ def _described(plan: Plan, prototype: Prototype) -> dict[str, object]:
         "op": plan.op_type,
         "input_desc": list(map(_operand, prototype.inputs)),
         "output_desc": list(map(_operand, prototype.outputs)),
-        "attr": [
-            {"name": attr.name, "param_type": "required", "type": attr.kind.lower()}
-            for attr in prototype.attrs
-        ],
+        "attr": list(map(_attr, prototype.attrs)),
     }
+
+
+def _attr(attr: Attr) -> dict[str, object]:
+    presence = "required" if attr.default is None else "optional"
+    default = {} if attr.default is None else {"default_value": attr.default}
+    return {"name": attr.name, "param_type": presence, "type": attr.kind.lower(), **default}
 
 
 def _operand(operand: Operand) -> dict[str, object]:

@@ -80,7 +80,7 @@ def test_an_edit_among_the_steps_is_not_replaced(emitted, refused):
 
 def test_a_requirement_that_the_host_does_not_test_is_named(cli):
     Path("t.op").write_text(
-        'op t { attr a: f32 = 1; require erf(a) > 0, "a is low"; output y: f32[8] = a }'
+        'op t { attr a: f32 = 1; require cast(a, i8) > 0, "a is low"; output y: f32[8] = a }'
     )
     assert 'the host does not test "a is low"' in cli("emit t.op -o out").stdout
 

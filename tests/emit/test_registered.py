@@ -49,7 +49,7 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
     done = build(DRIVER, project.folder)(cores=4)
     assert done.output.splitlines() == [
         "Norm2dCustom: in x/3/3 in bias?/3/3 out y/3/3 out total?/3/3"
-        " attr mode/string attr valid/int attr eps/float on ascend910b",
+        " attr mode?/string=fast attr valid/int attr eps?/float=0.5 on ascend910b",
         "key 1, 4 cores, 100 64 60 0.25, f32 100x64",
         "key 8, 2 cores, 2 9 9 1, f16 2x9, f32 2x8",
     ]
@@ -92,6 +92,7 @@ def test_the_tiling_key_selects_the_kernel(tmp_path, spec_file, build):
     [
         ("softmax_flash_v2", "SoftmaxFlashV2Custom", "softmax_flash_v2_custom"),
         ("a_b", "ABCustom", "ab_custom"),
+        ("add_custom", "AddCustom", "add_custom"),
         ("_3d", "Op3dCustom", "op3d_custom"),
     ],
 )
@@ -121,6 +122,7 @@ def test_an_update_in_place_is_registered_under_its_inputs_name(tmp_path):
         ("input x_, input _y, input a__b, input _1, input _", "x y a_b arg_1 arg"),
         ("input out, output y", "out_arg y"),
         ("input out, input y_out, output y, output z", "out y_out y_2 z"),
+        ("input a_optional, attr a", "a_optional a_2"),
         ("dim attr_n, attr n", "attr_n n"),
     ],
 )
@@ -170,3 +172,66 @@ def test_sizes_and_attrs_that_the_tiling_data_cannot_hold(tmp_path, spec_file, b
         "M is -1, not from 0 to 2^46",
         "`x` has more than 2^46 elements",
     ]
+
+
+def attrs_of(body, folder, **selection):
+    """Each attr as `name:Kind(default)`, with a `?` if it is optional."""
+    spec = opdsl.SpecText(f"op t {{ {body}; output y: f32[8] = 1 }}")
+    opdsl.emit_spec(spec, folder, style="registered", **selection)
+    host = (folder / "op_host/t_custom.cpp").read_text()
+    found = re.findall(r'Attr\("(\w+)"\)\.AttrType\((\w+)\)\.(.*);', host)
+    return " ".join(f"{name}{'?' * (kind == 'OPTIONAL')}:{rest}" for name, kind, rest in found)
+
+
+def test_a_param_that_the_cases_tie_to_a_dtype_is_still_the_callers_choice(tmp_path, build):
+    body = """param T: f32 | f16, capped = false; input x: T[8]
+      cases "{T}" { (T, capped) = (f32, false) | (f16, true) }"""
+    assert attrs_of(body, tmp_path) == "capped?:Bool(false)"
+    driver = """#include "op_host/t_custom.cpp"
+    int main() {
+        for (auto dtype : {ge::DT_FLOAT, ge::DT_FLOAT16}) for (bool capped : {false, true}) {
+            gert::AnyContext context;
+            context.inputs = {{0, {dtype, {8}}}};
+            context.attrs = {&capped};
+            std::cout << (opdsl::t_custom::TilingFunc(&context) ? 0 : context.key);
+        }
+    }"""
+    assert build(driver, tmp_path)().output.splitlines()[1] == "1002"
+
+
+@pytest.mark.parametrize(
+    ("body", "attrs"),
+    [
+        ("param T: f32 | f16; input x: T[8]", ""),
+        ("param T: f32 | f16; output z: T[8] = 1", 'T?:String("f32")'),
+        ("param T: f32 | f16; Alias = T; input x: Alias[8]", 'T?:String("f32")'),
+        ("param on = false; if on { input b: f32[8] }", ""),
+        ("param on = false; if not on { input b: f32[8] }", ""),
+        ("param B: none | f16; if B != none { input b: B[8] }", ""),
+        ("param on = false, B: f32 | f16; if on { input b: B[8] }", ""),
+        ("param on = false, B: f32 | f16; if on { input b: B[8] }; k = B", 'B?:String("f32")'),
+        (
+            "param on = true, T: f32 | f16; if on { input b: T[8] } else { input b: T[4] }; k = T",
+            "on?:Bool(true)",
+        ),
+        ("param n: 32 | 64", "n?:Int(32)"),
+        ("param n: 32 | none", 'n?:String("32")'),
+        ("param n: a | b = b, r: float = 1", 'n?:String("b") r?:String("1.0")'),
+        ('param s = "a b", n = 1, m = n', "s:String() n?:Int(1) m:Int()"),
+        ("dim D = 4; attr a: f32 = 1 / D, b: f32 = -2", "D:Int() a:Float() b?:Float(-2.0)"),
+        ("attr a: bool = true, b: u64 = 0xFFFFFFFFFFFFFFFF", "a?:Bool(true) b:Int()"),
+        ('param W: i4 | u4; input x: W[8]; cases "{W}" { W = i4 | u4 }', 'W?:String("i4")'),
+    ],
+)
+def test_the_attrs_and_their_defaults_follow_from_the_spec(body, attrs, tmp_path):
+    assert attrs_of(body, tmp_path) == attrs
+
+
+def test_a_default_is_the_specs_whatever_is_selected(tmp_path):
+    attrs = attrs_of("param n = 1; attr a: i32 = 2", tmp_path, settings={"n": 5, "a": 6})
+    assert attrs == "n?:Int(1) a?:Int(2)"
+
+
+def test_an_f64_attr_is_not_narrowed(tmp_path):
+    with pytest.raises(opdsl.OpdslError, match="the attr `s` is f64"):
+        attrs_of("attr s: f64 = 0.1", tmp_path)

@@ -74,7 +74,7 @@ def test_the_prototype(cli):
     )
     assert [each["param_type"] for each in op["input_desc"]] == [*["required"] * 3, "optional"]
     assert {each["name"]: each["type"] for each in op["attr"]} == dict(
-        gain="int", factor_float="float", factor_int32_t="int"
+        flipped="bool", gain="int", factor_float="float", factor_int32_t="int"
     )
 
 
@@ -89,8 +89,10 @@ def test_the_prototype_is_what_emit_registers(cli, spec):
         (t["name"], t["param_type"].upper(), ", ".join(f"ge::DT_{d.upper()}" for d in t["type"]))
         for t in op["input_desc"] + op["output_desc"]
     ]
-    assert re.findall(r'Attr\("(\w+)"\).AttrType\(REQUIRED\).(\w+)', host) == [
-        (attr["name"], attr["type"].title()) for attr in op["attr"]
+    assert re.findall(r'Attr\("(\w+)"\).AttrType\((\w+)\).(\w+)\((.*)\);', host) == [
+        (attr["name"], attr["param_type"].upper(), attr["type"].title(), default)
+        for attr in op["attr"]
+        for default in [json.dumps(attr["default_value"]) if "default_value" in attr else ""]
     ]
 
 
@@ -121,7 +123,7 @@ def test_an_expect_function_follows_edited_shapes_and_attrs(cli):
 
 def test_attr_values_have_the_json_types_that_msopst_demands(cli):
     cli("export ops/axpy.op -o out")
-    kinds = {"int": int, "float": float}
+    kinds = {"int": int, "float": float, "bool": bool}
     attrs = [attr for case in read("out/axpy_custom_cases.json") for attr in case["attr"]]
     assert [type(attr["value"]) for attr in attrs] == [kinds[a["type"]] for a in attrs] != []
 
@@ -172,7 +174,7 @@ def test_a_prototype_survives_import_and_export(cli):
         op="ShiftCustom",
         input_desc=[tensor("x", types), tensor("bias", types, "optional")],
         output_desc=[tensor("y", ["float", "float"])],
-        attr=[dict(name="shift", param_type="required", type="float")],
+        attr=[dict(name="shift", param_type="optional", type="float", default_value=0.5)],
     )
     Path("shift.json").write_text(json.dumps([original]))
     cli("import shift.json")

@@ -77,6 +77,10 @@ struct OpDef {
     OpDef& Float() { return Print("/", "float"); }
     OpDef& Bool() { return Print("/", "bool"); }
     OpDef& String() { return Print("/", "string"); }
+    OpDef& Int(int64_t value) { return Int().Print("=", value); }
+    OpDef& Float(float value) { return Float().Print("=", value); }
+    OpDef& Bool(bool value) { return Bool().Print("=", value); }
+    OpDef& String(const char* value) { return String().Print("=", value); }
     OpDef& SetInferShape(ge::graphStatus (*)(gert::InferShapeContext*)) { return *this; }
     OpDef& SetInferDataType(ge::graphStatus (*)(gert::InferDataTypeContext*)) { return *this; }
     OpDef& AICore() { return *this; }

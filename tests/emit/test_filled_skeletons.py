@@ -6,6 +6,8 @@ counters show that each byte of a result is stored once.
 
 import json
 import random
+import re
+from pathlib import Path
 
 import pytest
 
@@ -304,3 +306,17 @@ def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, d
     assert all(results)
     stored = b"".join(file.read_bytes() for files in results for file in files)
     assert stored == b"Z" * done.counters.bytes_written
+
+
+def test_the_manuals_recipe_reads_only_the_rows_that_it_needs(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    spec, diff = re.search(r"(?s)```op\n(op rows .*?)```.*?```diff\n(.*?)```", manual).groups()
+    project = opdsl.emit_spec(opdsl.SpecText(spec), tmp_path / "kernel").folder
+    for name, *lines in (hunk.splitlines(True) for hunk in diff.split("--- ")[1:]):
+        old, new = ("".join(x[1:] for x in lines if x[0] == sign) for sign in "-+")
+        path = project / name.strip()
+        path.write_text(path.read_text().replace(old, new))
+    for sizes in ({}, {"cores": 2, "ub_bytes": 2048}):
+        report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path, **sizes)
+        assert report, str(report)
+        assert sizes or report.cases[0].counters.bytes_read == 20 * (70 * 4 + 4)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from opdsl.emit import record
+from opdsl.emit import generated_files
 from opdsl.emit.plan import plan_project
 from opdsl.emit.ranges import check_case
 from opdsl.emit.render import render
@@ -27,7 +27,7 @@ def emit_project(
     checks = {v.program: (*v.bounds, *v.checks) for v in plan.variants}
     for case in cases:
         check_case(case, checks[case.program])
-    update = record.update(out, render(plan), force)
+    update = generated_files.update(out, render(plan), force)
     variants = tuple(
         EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants
     )

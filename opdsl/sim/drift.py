@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opdsl.emit import record
+from opdsl.emit import generated_files
 from opdsl.emit.plan import plan_project
 from opdsl.emit.render import render
 from opdsl.emit.targets import TIERS, Target
@@ -21,7 +21,7 @@ _VARIANT = re.compile(r"op_kernel/(variant_\w+)\.h")
 
 def check_target(project: Path, arch: str) -> None:
     """A run emits and builds one kind of project, and must not turn another kind into it."""
-    recorded = record.recorded_files(project)
+    recorded = generated_files.recorded_files(project)
     # An edited file stays in the record when the project changes its style.
     is_direct = recorded.keys() >= {"main.cpp", "launch.h", "opdsl_harness.h"}
     if not is_direct and any(re.fullmatch(r"op_host/\w+\.cpp", name) for name in recorded):
@@ -29,7 +29,7 @@ def check_target(project: Path, arch: str) -> None:
     if "launch.cpp" in recorded and "launch.asc" not in recorded:
         raise _of_another_kind(project, "for CANN 8", "--cann")
     if recorded and (own := _arch_of(project)) not in (arch, None):
-        if record.edited_files(project):
+        if generated_files.edited_files(project):
             raise error(
                 f"{project} has edits, and is for {own}, not {arch}",
                 hint=f"pass --arch {own}; or, if you have ported it, name {arch} in CMakeLists.txt",
@@ -63,7 +63,7 @@ def variants_in(files: Collection[str]) -> list[str]:
 
 def is_outdated(project: Path, op: str, programs: Sequence[Program], target: Target) -> bool:
     """Whether no tier would now give these variants the code that they were first given."""
-    recorded = record.recorded_files(project)
+    recorded = generated_files.recorded_files(project)
     for tier in dict.fromkeys([target.tier, *TIERS]):
         with contextlib.suppress(OpdslError):  # an option that this tier cannot follow
             texts = render(plan_project(op, programs, replace(target, tier=tier)))
@@ -71,6 +71,6 @@ def is_outdated(project: Path, op: str, programs: Sequence[Program], target: Tar
             is_whole = sorted(variants := variants_in(texts)) == sorted(variants_in(recorded))
             names = [f"op_kernel/{variant}.h" for variant in variants]
             names += [name for name in texts if is_whole and name.startswith("op_host/")]
-            if all(recorded.get(name) == record.digest_of(texts[name]) for name in names):
+            if all(recorded.get(name) == generated_files.digest_of(texts[name]) for name in names):
                 return False
     return True

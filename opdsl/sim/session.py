@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.paths import RUN_RESULTS
-from opdsl.emit import record
+from opdsl.emit import generated_files
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
 from opdsl.errors import error, reporting_os_errors
@@ -57,7 +57,7 @@ class Session:
     ) -> RunReport:
         op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
         self._remove_results({case.folder for case in cases})
-        edited = record.edited_files(project)
+        edited = generated_files.edited_files(project)
         variants, notes = ((), self._notes_on_edited(op)) if edited else self._emit(op)
         try:
             program = build(project, arch)
@@ -72,7 +72,7 @@ class Session:
     def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
         """The variants, and a note on those of the earlier project that are gone."""
         project, selected = self.out / PROJECT, [each.case for each in self.placed]
-        earlier = drift.variants_in(record.recorded_files(project))
+        earlier = drift.variants_in(generated_files.recorded_files(project))
         variants = emit_project(op, selected, self.target, project, False).variants
         gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
         return variants, (f"removed {gone}, which no selected case uses",) if gone else ()

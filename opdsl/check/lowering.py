@@ -24,7 +24,7 @@ from opdsl.syntax import tree
 @record
 class Lowered:
     program: Program
-    shapes: Mapping[Shape, Span]  # those that depend on dims, which each case must keep in limits
+    shapes: Mapping[Shape, Span]  # of all its nodes, which each case must keep within limits
 
 
 def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Setting]) -> Lowered:
@@ -52,8 +52,7 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Se
         raise OpdslError(*found)
     requirements = tuple(builder.requirements.values())
     program = Program(op.name.text, params, settings.names("dim"), attrs, ports, requirements)
-    shapes = builder.shapes.items()
-    return Lowered(program, {shape: at for shape, at in shapes if any(s.dims for s in shape)})
+    return Lowered(program, builder.shapes)
 
 
 class _Body(Evaluator):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -100,9 +101,8 @@ class Spec:
             try:
                 values = self.settings.resolve(given)
                 lowered = self._lowered(values)
-                cases.append(case := Case(name, lowered.program, values))
-                _check_requirements(case)
-                _check_shapes(case, lowered.shapes)
+                _check_requirements(case := Case(name, lowered.program, values))
+                cases.append(replace(case, most_elements=_check_shapes(case, lowered.shapes)))
             except OpdslError as failure:
                 where = [f"in case {name}"] if name else []
                 for diagnostic in failure.diagnostics:
@@ -155,14 +155,17 @@ def _check_requirements(case: Case) -> None:
             raise _with_settings(failure, case, settings_in(requirement.condition))
 
 
-def _check_shapes(case: Case, shapes: Mapping[Shape, Span]) -> None:
-    bindings = case.bindings
+def _check_shapes(case: Case, shapes: Mapping[Shape, Span]) -> int:
+    """Gives the most elements that any of them has."""
+    bindings, most = case.bindings, 0
     for shape, span in shapes.items():
         try:
-            check_elements(bindings.sizes(shape))
+            check_elements(sizes := bindings.sizes(shape))
         except Mistake as mistake:
             dims = {dim for size in shape for dim in size.dims}
             raise _with_settings(Diagnostic(mistake.message, span), case, dims) from None
+        most = max(most, math.prod(sizes))
+    return most
 
 
 def _with_settings(failure: Diagnostic, case: Case, names: set[str]) -> OpdslError:

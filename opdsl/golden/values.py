@@ -51,7 +51,9 @@ class WrittenTensor:
 
 
 def largest_size(case: Case, ports: list[Port]) -> int:
-    """The most elements that any node on the way to these files has."""
+    """The most elements of a node on the way to these files; within one block, an upper bound."""
+    if case.most_elements <= BLOCK_SIZE:
+        return case.most_elements
     nodes = walk((root for port in ports for root in (port.value, port.storage.stored)), sources_of)
     sizes, types = case.bindings.sizes, {id(node.type): node.type for node in nodes}
     return max((math.prod(sizes(each.shape)) for each in types.values()), default=0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -29,6 +30,8 @@ def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
         return None
     dtype, held = port.type.dtype, _sample(logical)
     numbers = dtype.decode(held)
+    if numbers.dtype == np.float16:  # which NumPy compares an element at a time
+        numbers = numbers.astype(np.float32)
     not_finite = int(np.count_nonzero(~np.isfinite(numbers))) / held.size
     saturated = _saturated_share(numbers, dtype)
     looks_constant = (held == held[0]).all()
@@ -58,6 +61,7 @@ def _sample(logical: Blocks) -> Array:
     return np.concatenate([logical[block].reshape(-1) for block in blocks])
 
 
+@functools.lru_cache(maxsize=16)
 def _spread(count: int, size: int) -> Array:
     """Evenly spread places, with no stride that could fall in step with the rows."""
     return (np.arange(count) * _GOLDEN_RATIO % 1 * size).astype(np.intp)

@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 
 from opdsl.errors import Diagnostic, Span
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
+from opdsl.limits import MOST_ELEMENTS
 from opdsl.numerics.dtypes import DType
 from opdsl.records import record
 
@@ -102,6 +103,7 @@ class Case:
     name: str | None  # None for the defaults, with any changes
     program: Program
     settings: Mapping[str, Setting]
+    most_elements: int = MOST_ELEMENTS  # no node has more
 
     @property
     def bindings(self) -> Bindings:

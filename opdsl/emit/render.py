@@ -7,11 +7,11 @@ import json
 
 import jinja2
 
+from opdsl import templating
 from opdsl.emit import cpp
 from opdsl.emit.plan import Plan
 from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.ir.program import Setting, spell
-from opdsl.resources import TEMPLATES
 
 
 def render(plan: Plan) -> dict[str, str]:
@@ -51,14 +51,7 @@ def render(plan: Plan) -> dict[str, str]:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
+    return templating.environment(
         size=cpp.size,
         grouped=cpp.grouped,
         string_literal=cpp.string,
@@ -68,7 +61,6 @@ def _environment() -> jinja2.Environment:
         attr_literal=attr_literal,
         in_manifest=_in_manifest,
     )
-    return environment
 
 
 def _in_manifest(value: Setting) -> str:

@@ -5,22 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-import jinja2
-
+from opdsl import templating
 from opdsl.errors import error
-from opdsl.resources import TEMPLATES
 from opdsl.staging import check_room, staged
 
 
 def render(template: str, **context: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES / "interchange"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["python"] = ascii
+    environment = templating.environment("interchange", python=ascii)
     return environment.get_template(template).render(context)
 
 

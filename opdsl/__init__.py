@@ -226,7 +226,7 @@ def run_spec(
 def import_prototype(
     prototype: _Path, out: _Path = ".", *, op: str | None = None, force: bool = False
 ) -> ImportedSpec:
-    """Starts a spec from msopgen's JSON. `out` is the file to write, or an existing folder."""
+    """Starts a spec from msopgen's JSON. `out` is the `.op` file to write, or else a folder."""
     from opdsl.interchange.draft import write_draft
 
     return write_draft(Path(prototype), Path(out), op, force)

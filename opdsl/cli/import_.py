@@ -1,20 +1,27 @@
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
 
 from opdsl import import_prototype
+from opdsl.cli.options import named_path
 
 
 @click.command("import")
-@click.argument("prototype", metavar="JSON")
+@click.argument("prototype", metavar="JSON", callback=named_path)
 @click.option(
-    "-o", "--out", default=".", metavar="PATH", help="The spec to write, or a folder for it."
+    "-o",
+    "--out",
+    default=".",
+    metavar="PATH",
+    callback=named_path,
+    help="The .op file to write, or a folder for it.",
 )
 @click.option("--op", metavar="NAME", help="The operator to take, where the file has several.")
 @click.option("--force", is_flag=True, help="Overwrite an existing spec.")
-def import_command(prototype: str, **options: Any) -> None:
+def import_command(prototype: Path, **options: Any) -> None:
     """Start a spec from an msopgen prototype."""
     imported = import_prototype(prototype, **options)
     for warning in imported.warnings:

@@ -39,7 +39,7 @@ class _Tensor:
 
 def write_draft(path: Path, out: Path, chosen: str | None, force: bool) -> ImportedSpec:
     draft = _Draft(read_prototype(path, chosen))
-    target = out / f"{draft.name}.op" if out.is_dir() else out
+    target = out if out.suffix == ".op" and not out.is_dir() else out / f"{draft.name}.op"
     text = files.render("spec.op.j2", draft=draft)
     files.write(target.parent, [(target.name, text.encode())], force)
     return ImportedSpec(draft.name, target, tuple(draft.warnings))

@@ -203,3 +203,17 @@ def test_an_existing_spec_is_overwritten_only_when_asked(cli, refused):
 def test_a_bad_prototype_is_refused(refused, document, message):
     Path("op.json").write_text(document if isinstance(document, str) else json.dumps(document))
     assert message in refused("import op.json")
+
+
+@pytest.mark.parametrize("out", ["new/", "new", "new/deeper"])
+def test_a_path_that_is_no_spec_is_a_folder(cli, out):
+    Path("op.json").write_text(json.dumps([prototype()]))
+    cli(f"import op.json -o {out}")
+    assert Path(out, "scale.op").is_file()
+
+
+@pytest.mark.parametrize("arguments", ["op.json -o ''", "''"])
+def test_an_empty_path_is_refused(cli, arguments):
+    Path("op.json").write_text(json.dumps([prototype()]))
+    assert "the name is empty" in cli(f"import {arguments}", status=2).output
+    assert not list(Path().glob("*.op"))

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from opdsl import verify_results
+from opdsl.cli.options import named_path
 
 MISMATCH = 1
 
@@ -16,15 +17,9 @@ def _shape(_: click.Context, __: click.Parameter, given: str | None) -> list[int
     return None if given is None else [int(size) for size in re.findall("[0-9]+", given)]
 
 
-def _path(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
-    if given == "":  # an unset shell variable, which `Path` would read as the current folder
-        raise click.BadParameter("the name is empty; the current folder is `.`")
-    return given
-
-
 @click.command("verify")
-@click.argument("golden", callback=_path)
-@click.argument("actual", required=False, callback=_path)
+@click.argument("golden", callback=named_path)
+@click.argument("actual", required=False, callback=named_path)
 @click.option("--dtype", metavar="T", help="The dtype of a golden that no manifest lists.")
 @click.option("--shape", metavar="M,K", callback=_shape, help="Its logical shape.")
 @click.option("--layout", metavar="STEPS", help="Its layout, as after `as` in a spec: NZ(16).")
@@ -39,7 +34,7 @@ def _path(_: click.Context, __: click.Parameter, given: str | None) -> str | Non
 )
 @click.option("--padding", is_flag=True, help="Compare a layout's padding too.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
-@click.option("--report", metavar="FILE", callback=_path, help="Write an HTML report too.")
+@click.option("--report", metavar="FILE", callback=named_path, help="Write an HTML report too.")
 @click.pass_context
 def verify_command(context: click.Context, /, as_json: bool, **arguments: Any) -> None:
     """Compare a kernel's results with the goldens.

@@ -168,3 +168,25 @@ def past_ties(ends: Sequence[Array]) -> list[Array]:
     """Each end moved out by the least amount, so that a tie there rounds both ways."""
     outward = ((ends[0], -np.inf), (ends[-1], np.inf))
     return [np.where(np.isfinite(end), np.nextafter(end, toward), end) for end, toward in outward]
+
+
+def ulps_between(golden: Array, actual: Array, dtype: DType) -> Array:
+    """How many values of the dtype apart two arrays are; infinite where one is not finite."""
+    these, those = _ordinals(golden, dtype), _ordinals(actual, dtype)
+    apart = np.maximum(these, those).astype(np.uint64) - np.minimum(these, those).astype(np.uint64)
+    if not dtype.is_float:
+        return np.asarray(apart, np.float64)
+    g, a = dtype.decode(golden), dtype.decode(actual)
+    are_alike = (g == a) | (np.isnan(g) & np.isnan(a))
+    return np.where(np.isfinite(g) & np.isfinite(a), apart, np.where(are_alike, 0, np.inf))
+
+
+def _ordinals(held: Array, dtype: DType) -> Array:
+    if not dtype.is_float:
+        return held
+    numbers = dtype.decode(held)
+    if dtype.table:
+        rungs = np.searchsorted(dtype.table.ladder, np.abs(numbers))
+    else:
+        rungs = held.view(f"<i{held.itemsize}").astype(np.int64) & (2 ** (dtype.bits - 1) - 1)
+    return np.where(np.signbit(numbers), -rungs, rungs)

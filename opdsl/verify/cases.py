@@ -41,7 +41,8 @@ class ListedFile:
 @dataclass(frozen=True, eq=False)
 class RecordedCase:
     folder: Path
-    name: str
+    op: str
+    name: str | None  # None for the defaults, with any changes
     version: str  # of the opdsl that made it
     code: str
     settings: Mapping[str, object]
@@ -70,7 +71,8 @@ def read_case(folder: Path) -> RecordedCase | None:
         raise manifest.damaged(folder, mistake.message) from None
     return RecordedCase(
         folder,
-        name=" ".join(filter(None, [recorded["op"], recorded["case"]])),
+        op=recorded["op"],
+        name=recorded["case"],
         version=recorded["generator"]["version"],
         code=recorded["generator"]["code"],
         settings=recorded["settings"],

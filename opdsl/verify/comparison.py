@@ -11,7 +11,7 @@ import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.verify.bounds import numbers_of
-from opdsl.verify.criteria import Criterion, Ruling
+from opdsl.verify.criteria import Criterion, Rule, Ruling
 from opdsl.verify.files import Files, bits_of
 from opdsl.verify.layouts import PADDING, SURROUND
 
@@ -29,7 +29,7 @@ class Findings:
 
     is_wrong: Array  # by logical position
     differing: int = 0
-    vague: int = 0
+    capped: int = 0  # inside a bound that is too wide to mean anything
     outside: dict[int, int] = field(default_factory=lambda: {PADDING: 0, SURROUND: 0})
     samples: list[Array] = field(default_factory=list)
 
@@ -100,7 +100,8 @@ def _rule(
     if is_value.all():
         return criterion.rule(positions, golden, actual, files.dtype)
     numbers = numbers_of(golden, files.dtype)
-    columns = [np.zeros_like(is_value), numbers.copy(), numbers.copy(), np.zeros_like(is_value)]
+    exact = np.full(is_value.shape, Rule.EXACT)
+    columns = [np.zeros_like(is_value), numbers.copy(), numbers.copy(), exact]
     if is_value.any():
         part = criterion.rule(positions[is_value], golden[is_value], actual[is_value], files.dtype)
         for column, values in zip(columns, vars(part).values(), strict=True):
@@ -114,11 +115,12 @@ def _record(findings: Findings, ruling: Ruling, columns: Columns, dtype: DType, 
         return
     positions = columns["position"][wrong]
     findings.is_wrong[positions[positions >= 0]] = True
-    findings.vague += int(np.count_nonzero(ruling.is_vague & ~ruling.is_right))
+    rule = np.broadcast_to(ruling.rule, ruling.is_right.shape).astype(np.uint8)
+    findings.capped += int(np.count_nonzero(rule[wrong] == Rule.CAP))
     for place in findings.outside:
         findings.outside[place] += int(np.count_nonzero(positions == place))
     worst = wrong[by_severity(columns["golden"][wrong], columns["actual"][wrong], dtype)[:SHOWN]]
     kept = np.unique([*wrong[:SHOWN], *worst, *wrong[:: wrong.size // quota | 1]])
-    columns |= dict(low=ruling.low, high=ruling.high)
+    columns |= dict(low=ruling.low, high=ruling.high, rule=rule)
     fields = [(name, column.dtype) for name, column in columns.items()]
     findings.samples.append(np.rec.fromarrays([each[kept] for each in columns.values()], fields))

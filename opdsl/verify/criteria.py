@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -10,7 +11,7 @@ import numpy as np
 
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.verify.bounds import epsilon, numbers_of, typical_size
+from opdsl.verify.bounds import epsilon, numbers_of, typical_size, ulps_between
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
@@ -18,12 +19,25 @@ from opdsl.verify.integrity import other_golden
 from opdsl.verify.ties import valid_choices
 
 
+class Rule(enum.IntEnum):
+    """What can reject a value. docs/verify.md describes each."""
+
+    EXACT = enum.auto()
+    TOLERANCE = enum.auto()
+    BOUNDS = enum.auto()
+    CAP = enum.auto()
+    ROUNDING = enum.auto()
+    TIES = enum.auto()
+
+
 @dataclass(frozen=True)
 class Ruling:
+    """Where an element is wrong, the rule that rejects it, and the range that this allows."""
+
     is_right: Array
     low: Array
     high: Array
-    is_vague: Array | bool = False  # inside a bound that is too wide to mean anything
+    rule: Array | Rule
 
 
 class Criterion(Protocol):
@@ -54,7 +68,8 @@ class Within:
         # f64 cannot tell large integers apart.
         error = np.abs(a - g) if dtype.is_float else ulps_between(golden, actual, dtype)
         is_near = (error <= allowed) & np.isfinite(a)  # `allowed` can overflow
-        return Ruling(is_near | (np.isnan(a) & np.isnan(g)), g - allowed, g + allowed)
+        is_right = is_near | (np.isnan(a) & np.isnan(g))
+        return Ruling(is_right, g - allowed, g + allowed, Rule.TOLERANCE)
 
 
 def assumed_tolerance(sample: Array, dtype: DType) -> Tolerance:
@@ -83,7 +98,7 @@ class Derived:
         g, a = numbers_of(golden, dtype), numbers_of(actual, dtype)
         are_nans = np.isnan(g) & np.isnan(a) & (not self.derivation.only_moves)
         if self.derivation.is_exact or are_nans.all():
-            return Ruling(are_nans, g, g)
+            return Ruling(are_nans, g, g, Rule.EXACT)
 
         low, high, is_computed = np.empty_like(g), np.empty_like(g), np.empty(len(g), bool)
         for group, bound in self.derivation.propagation.bounds_at(positions):
@@ -93,15 +108,27 @@ class Derived:
             raise other_golden(self.derivation.case)
 
         is_right = are_nans | self._valid_choices[positions]
-        low, high = (np.where(self._misrounded[positions], g, end) for end in (low, high))
+        is_misrounded = self._misrounded[positions]
+        low, high = (np.where(is_misrounded, g, end) for end in (low, high))
         is_inside = is_computed & (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
-        is_credible = self._is_credible(g, a, low, high)
-        at = np.flatnonzero(is_inside & np.isfinite(high - low))
+        is_credible, is_bounded = self._is_credible(g, a, low, high), np.isfinite(high - low)
+        at = np.flatnonzero(is_inside & is_bounded)
         if at.size and self.derivation.readings:
             low[at], high[at] = self._nearest_reading(positions[at], a[at])
             is_inside[at] = ~((a[at] < low[at]) | (a[at] > high[at]))
-        is_vague = is_inside & ~is_credible & np.isfinite(a) & np.isfinite(g)
-        return Ruling(is_right | (is_inside & is_credible), low, high, is_vague)
+        is_right |= is_inside & is_credible
+        if is_right.all():
+            return Ruling(is_right, low, high, Rule.BOUNDS)
+
+        is_capped = is_inside & ~is_credible
+        reach = np.where(is_bounded, self._cap(g), 0)
+        low, high = (np.where(is_capped, np.clip(x, g - reach, g + reach), x) for x in (low, high))
+        rule = np.select(
+            [is_misrounded, is_capped & np.isfinite(a) & np.isfinite(g), is_computed],
+            [Rule.ROUNDING, Rule.CAP, Rule.BOUNDS],
+            Rule.TIES if self.derivation.ranks else Rule.EXACT,
+        )
+        return Ruling(is_right, low, high, rule)
 
     def _nearest_reading(self, positions: Array, a: Array) -> tuple[Array, Array]:
         """The bounds of the reading that leaves the fewest of these elements outside."""
@@ -115,10 +142,13 @@ class Derived:
                 break
         return min(tried, key=lambda each: each[0])[1:]
 
+    def _cap(self, g: Array) -> Array:
+        return np.asarray(self.derivation.precision.ceiling * np.maximum(np.abs(g), self._typical))
+
     def _is_credible(self, g: Array, a: Array, low: Array, high: Array) -> Array:
         """Cancellation or a pole can make a bound so wide that it would hide a fault."""
         ceiling, width = self.derivation.precision.ceiling, high - low
-        is_near = np.abs(a - g) <= ceiling * np.maximum(np.abs(g), self._typical)
+        is_near = np.abs(a - g) <= self._cap(g)
         # A rounding or a comparison that may go either way leaves its two outcomes at the ends.
         is_an_end = np.minimum(a - low, high - a) <= ceiling / 4 * width
         is_largest = np.minimum(np.abs(a), np.abs(g)) == self.files.layout.dtype.max
@@ -160,25 +190,3 @@ class Derived:
             return nowhere
         directed = (Rounding.TRUNC, Rounding.FLOOR, Rounding.CEIL, Rounding.ODD)
         return telling.ravel() if any(agrees(mode).mean() > 0.97 for mode in directed) else nowhere
-
-
-def ulps_between(golden: Array, actual: Array, dtype: DType) -> Array:
-    """How many values of the dtype apart two arrays are; infinite where one is not finite."""
-    these, those = _ordinals(golden, dtype), _ordinals(actual, dtype)
-    apart = np.maximum(these, those).astype(np.uint64) - np.minimum(these, those).astype(np.uint64)
-    if not dtype.is_float:
-        return np.asarray(apart, np.float64)
-    g, a = dtype.decode(golden), dtype.decode(actual)
-    are_alike = (g == a) | (np.isnan(g) & np.isnan(a))
-    return np.where(np.isfinite(g) & np.isfinite(a), apart, np.where(are_alike, 0, np.inf))
-
-
-def _ordinals(held: Array, dtype: DType) -> Array:
-    if not dtype.is_float:
-        return held
-    numbers = dtype.decode(held)
-    if dtype.table:
-        rungs = np.searchsorted(dtype.table.ladder, np.abs(numbers))
-    else:
-        rungs = held.view(f"<i{held.itemsize}").astype(np.int64) & (2 ** (dtype.bits - 1) - 1)
-    return np.where(np.signbit(numbers), -rungs, rungs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,9 @@ from opdsl.golden.arrays import open_stored
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, Primitive, walk
-from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
+from opdsl.ir.primitives.elementwise import Bitcast, Cast
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
 from opdsl.ir.primitives.movement import View
-from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case
 from opdsl.numerics.dtypes import F32, F64, Array
@@ -26,8 +25,10 @@ from opdsl.verify.integrity import check_intact, checked_case
 from opdsl.verify.marks import Search, marked
 from opdsl.verify.propagation import Propagation, check_memory
 from opdsl.verify.readings import readings_of
-from opdsl.verify.rules import ACCURACIES, MOVING_RULES, RULES
-from opdsl.verify.sums import SPREAD
+from opdsl.verify.rules import MOVING, data_operands, sure_ulps
+from opdsl.verify.sums import SPREAD, term_count
+
+_LONG_SUM = 1 << 20  # terms
 
 
 class Derivation:
@@ -69,7 +70,7 @@ class Derivation:
     @functools.cached_property
     def only_moves(self) -> bool:
         """Whether every bit of the output is one of an input or a constant."""
-        sources = walk(self.nodes[-1:], _data_operands)
+        sources = walk(self.nodes[-1:], data_operands)
         return all(_keeps_bits(node) for node in sources)
 
     @functools.cached_property
@@ -87,48 +88,30 @@ class Derivation:
         return sum(_rounds(node) and node.dtype.bits < 32 for node in self.nodes) > 1
 
     @functools.cached_property
+    def _coarsest(self) -> float:
+        return max((epsilon(node.dtype) for node in self.nodes if _rounds(node)), default=0)
+
+    @property
+    def usual_error(self) -> float:
+        """Relative, where nothing cancels: the coarsest rounding, or that of a very long sum."""
+        return max(self._coarsest, SPREAD * math.sqrt(_LONG_SUM) * self.precision.epsilon)
+
+    @functools.cached_property
     def precision(self) -> Precision:
         """The chips have no f64, so only an f64 output is held to it."""
-        rounded = [node.dtype for node in self.nodes if _rounds(node)]
-        coarsest = max(map(epsilon, rounded), default=0)
+        coarsest = self._coarsest
         working = F64 if self._root.dtype is F64 and coarsest < epsilon(F32) else F32
         return Precision(epsilon(working), ceiling=min(max(2**-8, 16 * coarsest), 1 / 8))
 
     @functools.cached_property
     def sure_ulps(self) -> int:
-        """An error that the last few operations allow in every element, whatever the data."""
-        if self._root.dtype not in (F32, F64):
-            return 0
-        sure: dict[Node, float] = {}
-        for node in self.nodes:
-            sure[node] = self._sure_epsilons(node, sure) if node.dtype.bits >= 32 else 0
-        return int(sure[self.nodes[-1]])
-
-    def _sure_epsilons(self, node: Node, sure: Mapping[Node, float]) -> float:
-        sizes, inherited = self._checked.bindings.sizes, [sure[x] for x in _data_operands(node)]
-        match node.primitive:
-            case Elementwise("*" | "/" as name):  # a product may be exact
-                return sum(inherited) + (ACCURACIES[name].relative if name == "/" else 0)
-            case Elementwise(name) if node.dtype.is_float:
-                return ACCURACIES[name].relative // 1
-            case Matmul() if node.dtype.is_float:
-                return SPREAD * math.sqrt(sizes(node.operands[0].shape)[-1])
-            case Reduce("sum", axes) if node.dtype.is_float:
-                return SPREAD * math.sqrt(math.prod(sizes(node.operands[0].shape[a] for a in axes)))
-        return min(inherited, default=0) if RULES[type(node.primitive)] in MOVING_RULES else 0
+        # Only a wide float has any, and the graph is not expanded for another.
+        is_wide = self._root.dtype in (F32, F64)
+        return sure_ulps(self.nodes, self._checked.bindings) if is_wide else 0
 
     @functools.cached_property
     def longest_sum(self) -> int:
-        sizes, lengths = self._checked.bindings.sizes, [1]
-        for node in self.nodes:
-            match node.primitive:
-                case Matmul():
-                    lengths.append(sizes(node.operands[0].shape)[-1])
-                case Cumsum(axis=axis):
-                    lengths.append(sizes(node.shape)[axis])
-                case Reduce("sum", axes):
-                    lengths.append(math.prod(sizes(node.operands[0].shape[a] for a in axes)))
-        return max(lengths)
+        return max(term_count(node, self._checked.bindings) for node in self.nodes)
 
     @functools.cached_property
     def last_narrowing(self) -> tuple[Node, Cast] | None:
@@ -163,18 +146,11 @@ class Derivation:
         return [Propagation(root, self.bindings, self.precision) for root in roots]
 
 
-def _data_operands(node: Node) -> Sequence[Node]:
-    """Without conditions and indices, unless they have the dtype of the data."""
-    if RULES[type(node.primitive)] in MOVING_RULES or isinstance(node.primitive, Scatter):
-        return [operand for operand in node.operands if operand.dtype is node.dtype]
-    return node.operands
-
-
 def _keeps_bits(node: Node) -> bool:
     match node.primitive:
         case Bitcast() | View() | Scatter(combine=Combine.LAST):
             return True
-    return RULES[type(node.primitive)] in MOVING_RULES
+    return type(node.primitive) in MOVING
 
 
 def _rounds(node: Node) -> bool:

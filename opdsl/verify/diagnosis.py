@@ -28,6 +28,8 @@ _WHAT = (
     symptoms.special_values,
     symptoms.lost_precision,
 )
+# Where such a result happens to be wrong is chance, or follows from the inputs.
+_PLACELESS = (*misreadings.KINDS, "ill-conditioned")
 _OUTSIDE = {
     SURROUND: (
         "surround",
@@ -45,7 +47,7 @@ def of_elements(
     for tests in (_WHAT, _WHERE) if evidence.sample.size else ():
         if cause := next(filter(None, (test(evidence) for test in tests)), None):
             causes.append(cause)
-            if cause.kind in misreadings.KINDS:  # where such a result happens to be wrong is chance
+            if cause.kind in _PLACELESS:
                 break
     return tuple(causes)
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.verify.bounds import epsilon, least_normal, numbers_of
+from opdsl.verify.bounds import epsilon, least_normal, numbers_of, ulps_between
 from opdsl.verify.comparison import Findings
-from opdsl.verify.criteria import ulps_between
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
 
@@ -62,8 +61,7 @@ class Evidence:
     @functools.cached_property
     def matrix(self) -> Array:
         """Which elements are wrong, as rows of the last axis that is longer than 1."""
-        columns = next((size for size in reversed(self.files.layout.shape) if size > 1), 1)
-        return self.findings.is_wrong.reshape(-1, columns)
+        return self.findings.is_wrong.reshape(-1, self.files.layout.columns)
 
     def is_explained_by(self, predicted: Array) -> bool:
         """Whether the wrong elements are far nearer to what a fault predicts than to the golden."""

@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.check.spec import Spec
 from opdsl.errors import OpdslError, error, suggestion
 from opdsl.golden.arrays import dtype_of, is_npy, open_npy
-from opdsl.golden.manifest import tensor_entry
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
-from opdsl.spec_text import SpecText
-from opdsl.verify.layouts import Layout
-
-
-@functools.lru_cache(maxsize=64)
-def laid_out(dtype: DType, shape: tuple[int, ...], steps: str) -> Layout:
-    """The layout that a spec's clause `as steps` gives."""
-    tensor = f"{dtype}{spell_shape(shape)}"
-    text = f"op file {{\n  input x: {tensor} as {steps}\n  output y: {tensor} = x\n}}"
-    (case,) = Spec(SpecText(text)).check()
-    return Layout.of(tensor_entry(case.program.ports[0], case.bindings, "spec", None))
+from opdsl.verify.layouts import Layout, laid_out
 
 
 def _named_dtype(given: object) -> DType:

@@ -14,10 +14,10 @@ from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.golden.arrays import held_as, open_stored
 from opdsl.numerics.dtypes import Array
 from opdsl.verify import diagnosis
-from opdsl.verify.bounds import Bound, numbers_of
+from opdsl.verify.bounds import Bound, numbers_of, ulps_between
 from opdsl.verify.cases import Tolerance, read_case
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
-from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance, ulps_between
+from opdsl.verify.criteria import Criterion, Derived, Rule, Within, assumed_tolerance
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
 from opdsl.verify.flags import Described
@@ -26,6 +26,14 @@ from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
 from opdsl.verify.standards import STANDARDS
 from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
+
+_ARRAY_TYPES = {
+    "f32": "np.float32",
+    "f16": "np.float16",
+    "bf16": "ml_dtypes.bfloat16",
+    "f8e4m3": "ml_dtypes.float8_e4m3fn",
+    "f8e5m2": "ml_dtypes.float8_e5m2",
+}
 
 
 @dataclass(frozen=True)
@@ -86,13 +94,18 @@ def judge_array(folder: Path, output: str, array: object, options: Options) -> F
         raise error(f"{folder} is no case: it has no manifest of opdsl")
     if not (file := case.outputs.get(output)):
         hint = suggestion_or_list(output, case.outputs)
-        raise error(f"{case.name} has no output `{output}`", hint=hint)
+        raise error(f"{case.op} has no output `{output}`", hint=hint)
     layout = Layout(file.layout.dtype, file.layout.shape)
     blank = _blank(file.path, None, layout, (case, file))
     try:
-        held = held_as(np.asarray(array), layout.dtype, layout.shape, "the result")
+        given = np.asarray(array)
+    except ValueError as reason:  # as for rows of several lengths
+        return replace(blank, problem=f"the result is no array: {reason}")
+    try:
+        held = held_as(given, layout.dtype, layout.shape, "the result")
     except OpdslError as misfit:
-        return replace(blank, problem=misfit.diagnostics[0].message)
+        problem = misfit.diagnostics[0].message + _how_to_round(given, layout)
+        return replace(blank, problem=problem)
     try:
         check_intact(case, file)
         stored = open_stored(file.path, *file.layout.stored)
@@ -104,9 +117,20 @@ def judge_array(folder: Path, output: str, array: object, options: Options) -> F
         return replace(blank, problem=str(reason))
 
 
+def _how_to_round(array: Array, layout: Layout) -> str:
+    """The last rounding is the kernel's, and is judged too, so it is not done here."""
+    dtype = layout.dtype
+    is_wider = array.dtype.kind == "f" and dtype.is_float and 8 * array.itemsize > dtype.bits
+    if not (is_wider and array.shape == layout.shape):
+        return ""
+    means = f", with `.astype({_ARRAY_TYPES[dtype.name]})`" if dtype.name in _ARRAY_TYPES else ""
+    return f"; round it to {dtype} as the kernel would{means}"
+
+
 def _blank(golden: Path, actual: Path | None, layout: Layout, of: Listing | None) -> FileVerdict:
-    case, tensor = (of[0].name, of[1].tensor) if of else (None, None)
-    return FileVerdict(golden, actual, case, tensor, layout.dtype.name, layout.shape, layout.name)
+    op, case, tensor = (of[0].op, of[0].name, of[1].tensor) if of else (None, None, None)
+    dtype = layout.dtype.name
+    return FileVerdict(golden, actual, op, case, tensor, dtype, layout.shape, layout.name)
 
 
 def _warnings(pair: Pair) -> Iterator[str]:
@@ -206,4 +230,5 @@ def _elements(files: Files, records: Array) -> Iterator[WrongElement]:
             ulps=float(ulps[at]),
             low=float(low[at]),
             high=float(high[at]),
+            rule=Rule(record["rule"]).name.lower(),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from opdsl.check.spec import Spec
 from opdsl.errors import Mistake
+from opdsl.golden.manifest import tensor_entry
+from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.spec_text import SpecText
 
 # What `locate` gives for an element of the file that is none of the tensor's.
 PADDING, SURROUND = -1, -2
@@ -125,6 +130,11 @@ class Layout:
         return math.prod(self.shape)
 
     @property
+    def columns(self) -> int:
+        """The length of the last axis that is longer than 1."""
+        return next((size for size in reversed(self.shape) if size > 1), 1)
+
+    @property
     def stored(self) -> tuple[DType, tuple[int, ...]]:
         last = self.steps[-1] if self.steps else None
         return (last.target, last.after) if last else (self.dtype, self.shape)
@@ -185,3 +195,12 @@ class Layout:
         for step in reversed(self.steps):
             held = step.undo(held)
         return held
+
+
+@functools.lru_cache(maxsize=64)
+def laid_out(dtype: DType, shape: tuple[int, ...], steps: str) -> Layout:
+    """The layout that a spec's clause `as steps` gives."""
+    tensor = f"{dtype}{spell_shape(shape)}"
+    text = f"op file {{\n  input x: {tensor} as {steps}\n  output y: {tensor} = x\n}}"
+    (case,) = Spec(SpecText(text)).check()
+    return Layout.of(tensor_entry(case.program.ports[0], case.bindings, "spec", None))

@@ -14,8 +14,7 @@ from opdsl.numerics.dtypes import DTYPES, Array, DType
 from opdsl.verify.bounds import least_normal, numbers_of
 from opdsl.verify.evidence import Evidence, are_close, grain_of, mostly
 from opdsl.verify.files import Files
-from opdsl.verify.flags import laid_out
-from opdsl.verify.layouts import Layout
+from opdsl.verify.layouts import Layout, laid_out
 from opdsl.verify.verdict import Cause
 
 KINDS = ("transposed", "layout", "dtype")

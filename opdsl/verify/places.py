@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.criteria import ulps_between
+from opdsl.verify.bounds import ulps_between
 from opdsl.verify.evidence import Evidence
 from opdsl.verify.files import bits_of
 from opdsl.verify.verdict import Cause
 
 _BLOCK_BYTES = 32
+_CORES = range(4, 65)  # a half or a third of a tensor has too many other causes
 
 
 def lone(evidence: Evidence) -> Cause | None:
@@ -27,7 +28,7 @@ def lone(evidence: Evidence) -> Cause | None:
 def few(evidence: Evidence) -> Cause | None:
     if evidence.wrong_share > 1e-3:
         return None
-    return Cause("isolated", "a few scattered elements are wrong, as after a race or a rare value")
+    return Cause("isolated", "only a few scattered elements are wrong")
 
 
 def copies(evidence: Evidence) -> Cause | None:
@@ -88,7 +89,10 @@ def tail(evidence: Evidence) -> Cause | None:
 def block(evidence: Evidence) -> Cause | None:
     for noun, start, stop, length in _runs(evidence):
         message = f"only one block is wrong: {_span(noun, start, stop)} of {length:,}"
-        if start % (size := stop - start) == 0 and 1 < (cores := -(-length // size)) <= 64:
+        size = stop - start
+        # A run of one, or one from 0, starts at a multiple of its length whatever its cause.
+        is_a_share = size > 1 and (start or length) % size == 0
+        if is_a_share and (cores := -(-length // size)) in _CORES:
             message += f", which is core {start // size}'s share if {cores} cores split them"
         return Cause("block", message)
     return None

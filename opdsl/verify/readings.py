@@ -19,7 +19,7 @@ from opdsl.ir.primitives.reductions import Matmul
 from opdsl.numerics.dtypes import BF16, F16, F32
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.marks import Rounded
-from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING_RULES, RULES
+from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING
 
 # Each step doubles the number of readings.
 _MOST_STEPS = 3
@@ -78,6 +78,6 @@ def _is_determined(root: Node) -> bool:
         or _is_step(node)
         or _is_exact(node)
         or isinstance(node.primitive, Cast)
-        or RULES[type(node.primitive)] in MOVING_RULES
+        or type(node.primitive) in MOVING
         for node in walk([root])
     )

@@ -17,6 +17,7 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import numbers_of
+from opdsl.verify.criteria import Rule
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence, mostly
 from opdsl.verify.verdict import Cause
@@ -51,7 +52,10 @@ def other_cast(evidence: Evidence) -> Cause | None:
     operands, what = derivation.operands_of(node), f"the cast to {node.dtype}"
     message = f"{what} {'does not saturate' if written.saturate else 'saturates'}"
     faults = {replace(written, saturate=not written.saturate): Cause("saturation", message)}
-    for mode in Rounding if mostly((evidence.ulps == 1) | np.isinf(evidence.ulps)) else ():
+    # Later steps can turn one step of the cast into many of the output.
+    is_directed = (evidence.sample["rule"] == Rule.ROUNDING).any()
+    is_one_step = mostly((evidence.ulps == 1) | np.isinf(evidence.ulps))
+    for mode in Rounding if is_directed or is_one_step else ():
         message = f"{what} rounds as `{mode.value}`, not as `{written.round.value}`"
         faults[replace(written, round=mode)] = Cause("rounding", message)
     fitting = [each for each in faults if _explains(evidence, node, each, operands)]

@@ -7,14 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
+from opdsl import templating
 from opdsl.numerics.dtypes import Array
-from opdsl.resources import TEMPLATES
 from opdsl.staging import staged
+from opdsl.verify.bounds import ulps_between
 from opdsl.verify.comparison import Findings
-from opdsl.verify.criteria import ulps_between
 from opdsl.verify.files import Files, bits_of
 from opdsl.verify.judge import Judged
 from opdsl.verify.verdict import FileVerdict, Verdict
@@ -52,7 +51,7 @@ class Picture:
 
 def draw(files: Files, findings: Findings) -> Picture:
     layout = files.layout
-    columns = next((size for size in reversed(layout.shape) if size > 1), 1)
+    columns = layout.columns
     if is_folded := columns == layout.size > _LONG_ROW:
         columns = _LONG_ROW * 2 ** max(0, (layout.size.bit_length() - 14) // 2)
     shape = -(-layout.size // columns), columns
@@ -100,14 +99,7 @@ class Report:
         self._sections.append((judged.verdict, picture))
 
     def write(self, verdict: Verdict) -> None:
-        environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(TEMPLATES / "report"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters |= {"log": np.log1p, "grouped": "{:,}".format}
+        environment = templating.environment("report", log=np.log1p, grouped="{:,}".format)
         sections = sorted(self._sections, key=lambda section: section[0].passed)
         page = environment.get_template("report.html.j2")
         text = page.render(verdict=verdict, sections=sections, labels=_LABELS)

@@ -10,7 +10,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from opdsl.ir.nodes import Primitive
+from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
@@ -271,5 +271,50 @@ RULES: dict[type[Primitive], Rule] = {
     Gelu: _gelu,
     Rounded: _surely_rounded,
 }
-# The rules of the primitives that change no bit of an element.
-MOVING_RULES = (_exact, _moved, _selection, _gathering)
+# The primitives that change no bit of an element.
+MOVING: frozenset[type[Primitive]] = frozenset(
+    {
+        sources.Tensor,
+        sources.Attribute,
+        sources.Constant,
+        sources.Relation,
+        sources.Iota,
+        sources.RandomBits,
+        elementwise.Where,
+        movement.Reshape,
+        movement.Transpose,
+        movement.Broadcast,
+        movement.Pad,
+        movement.Insert,
+        movement.Slice,
+        movement.Concat,
+        indexing.Gather,
+    }
+)
+
+
+def data_operands(node: Node) -> Sequence[Node]:
+    """Without conditions and indices, unless they have the dtype of the data."""
+    if type(node.primitive) in MOVING or isinstance(node.primitive, indexing.Scatter):
+        return [operand for operand in node.operands if operand.dtype is node.dtype]
+    return node.operands
+
+
+def sure_ulps(nodes: Sequence[Node], bindings: Bindings) -> int:
+    """An error that the last few of these operations allow in every element, whatever the data."""
+    sure: dict[Node, float] = {}
+    for node in nodes:
+        inherited = [sure[operand] for operand in data_operands(node)]
+        sure[node] = _sure_epsilons(node, inherited, bindings) if node.dtype.bits >= 32 else 0
+    return int(sure[nodes[-1]])
+
+
+def _sure_epsilons(node: Node, inherited: Sequence[float], bindings: Bindings) -> float:
+    match node.primitive:
+        case elementwise.Elementwise("*" | "/" as name):  # a product may be exact
+            return sum(inherited) + (ACCURACIES[name].relative if name == "/" else 0)
+        case elementwise.Elementwise(name) if node.dtype.is_float:
+            return ACCURACIES[name].relative // 1
+        case reductions.Matmul() | reductions.Reduce("sum") if node.dtype.is_float:
+            return sums.SPREAD * math.sqrt(sums.term_count(node, bindings))
+    return min(inherited, default=0) if type(node.primitive) in MOVING else 0

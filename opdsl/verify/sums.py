@@ -12,8 +12,9 @@ from typing import cast
 
 import numpy as np
 
+from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.indexing import Combine, Scatter
-from opdsl.ir.primitives.reductions import Cumsum, Reduce
+from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.numerics.dtypes import Array
 from opdsl.verify.bounds import Bound, Site, epsilon, numbers_of
 
@@ -21,6 +22,18 @@ from opdsl.verify.bounds import Bound, Site, epsilon, numbers_of
 SPREAD = 1.5
 # How many partial sums of a matmul are looked at, to find how large they get on the way.
 _CHECKPOINTS = 8
+
+
+def term_count(node: Node, bindings: Bindings) -> int:
+    """The length of the longest sum in a node's result; 1 if it is no sum."""
+    match node.primitive:
+        case Matmul():
+            return bindings.sizes(node.operands[0].shape)[-1]
+        case Cumsum(axis=axis):
+            return bindings.sizes(node.shape)[axis]
+        case Reduce("sum", axes):
+            return math.prod(bindings.sizes(node.operands[0].shape[axis] for axis in axes))
+    return 1
 
 
 def _rounding(site: Site, count: int | Array, peak: Array, squares: Array) -> Array:

@@ -11,7 +11,7 @@ from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BF16, F16, Array
 from opdsl.verify.bounds import epsilon, numbers_of
 from opdsl.verify.evidence import Evidence, grain_of, mostly
-from opdsl.verify.files import bits_of
+from opdsl.verify.files import WINDOW_BYTES, Files, bits_of
 from opdsl.verify.verdict import Cause
 
 # Fewer wrong elements than this can show a pattern by chance.
@@ -26,13 +26,36 @@ _KNOWN_FACTORS = {
 
 
 def ill_conditioned(evidence: Evidence) -> Cause | None:
-    if evidence.findings.vague < evidence.wrong_count:
+    if not evidence.derivation or evidence.findings.capped < evidence.wrong_count:
         return None
+    # With `atol` alone, the cases whose values are large would fail by their last bit.
+    rtol = _rounded_up(evidence.derivation.usual_error)
+    atol = _rounded_up(2 * _error_beyond(rtol, evidence.files))
     return Cause(
         "ill-conditioned",
         "the spec cancels or divides by almost 0 here, so rounding cannot be told from a fault; "
-        "choose other inputs, or declare a `tolerance`",
+        f"choose other inputs, or declare `tolerance(rtol = {rtol:g}, atol = {atol:g})`, "
+        "which this result meets, but which replaces the output's bounds in every case",
     )
+
+
+def _error_beyond(rtol: float, files: Files) -> float:
+    """The least `atol` that admits every finite element, the right ones included."""
+    largest = 0.0
+    for start in range(0, files.layout.size, WINDOW_BYTES):
+        g, a = (
+            numbers_of(each.flat[start : start + WINDOW_BYTES], files.layout.dtype)
+            for each in (files.logical_golden, files.logical_actual)
+        )
+        excess = np.abs(a - g) - rtol * np.abs(g)
+        largest = excess.max(where=np.isfinite(excess), initial=largest)
+    return largest
+
+
+def _rounded_up(number: float) -> float:
+    """To one significant digit."""
+    unit = 10.0 ** np.floor(np.log10(number or 1))
+    return float(np.ceil(number / unit) * unit)
 
 
 def unwritten(evidence: Evidence) -> Cause | None:

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from opdsl.records import record
 
+FORMAT = "opdsl-verdict"
+FORMAT_VERSION = 1
+
 
 @record
 class WrongElement:
@@ -18,17 +21,23 @@ class WrongElement:
     golden: float
     actual: float
     ulps: float
-    low: float
+    low: float  # what `rule` allows
     high: float
+    rule: str  # the one that rejected the value; docs/verify.md lists them
 
     @property
     def cells(self) -> list[str]:
         place = f"byte {self.byte}" if self.index is None else str(list(self.index))
-        allowed = (
-            f"{self.low:.9g} to {self.high:.9g}" if self.low < self.high else "only the golden"
+        # Nine digits tell f32 values apart. An f64 may need all of its own to lie outside.
+        is_blurred = f"{self.actual:.9g}" in (f"{self.low:.9g}", f"{self.high:.9g}")
+        digits = 17 if is_blurred else 9
+        golden, actual, low, high = (
+            _spelt(number, digits) for number in (self.golden, self.actual, self.low, self.high)
         )
+        only = "the golden or a tie" if self.rule == "ties" else "only the golden"
+        allowed = f"{low} to {high}" if self.low < self.high else only
         ulps = f"{self.ulps:,.0f}" if math.isfinite(self.ulps) else "-"
-        return [place, _spelt(self.golden), _spelt(self.actual), ulps, allowed]
+        return [place, golden, actual, ulps, allowed, self.rule]
 
 
 @record
@@ -52,7 +61,8 @@ class StandardResult:
 class FileVerdict:
     golden: Path
     actual: Path | None  # None for an array
-    case: str | None
+    op: str | None  # None for a golden that no manifest lists
+    case: str | None  # as the manifest has it
     tensor: str | None
     dtype: str
     shape: tuple[int, ...]
@@ -75,11 +85,19 @@ class FileVerdict:
             return all(standard.passed for standard in self.standards)
         return not (self.problem or self.wrong or self.stray)
 
+    def __bool__(self) -> bool:
+        """So that `assert verdict.files[0]` can fail."""
+        return self.passed
+
+    @property
+    def origin(self) -> str:
+        return " ".join(filter(None, [self.op, self.case]))
+
     @property
     def title(self) -> str:
         tensor = f"{self.dtype}{list(self.shape)}" + f" as {self.layout}" * (self.layout != "ND")
         named = f"{self.tensor}: {tensor}" if self.tensor else tensor
-        return f"{self.actual or self.case} ({named})"
+        return f"{self.actual or self.origin} ({named})"
 
     @property
     def summary(self) -> str:
@@ -97,7 +115,7 @@ class FileVerdict:
     @property
     def rows(self) -> list[list[str]]:
         """The first and worst elements, under a heading."""
-        rows = [["", "index", "golden", "actual", "ulps", "allowed"]]
+        rows = [["", "index", "golden", "actual", "ulps", "allowed", "rule"]]
         shown = {(each.index, each.byte) for each in self.first}
         worst = [each for each in self.worst if (each.index, each.byte) not in shown]
         for label, elements in (("first", self.first), ("worst", worst)):
@@ -138,7 +156,8 @@ class Verdict:
 
     def to_json(self) -> str:
         files = [{"passed": file.passed, **asdict(file)} for file in self.files]
-        return json.dumps(_plain({"passed": self.passed, "files": files}), indent=2)
+        heading = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        return json.dumps(_plain({**heading, "passed": self.passed, "files": files}), indent=2)
 
 
 def _plain(value: object) -> object:

@@ -144,3 +144,17 @@ def test_a_small_bias_left_out_of_a_narrow_output_is_no_loss_of_precision(made):
     )
     cause, *_ = case.judge(case.input("x").astype(ml_dtypes.bfloat16)).causes
     assert (cause.kind, cause.message) == ("offset", "the input `bias` is not added")
+
+
+@pytest.mark.parametrize("rows", [np.s_[:16], np.s_[:5], np.s_[7:8]])
+def test_a_block_that_lines_up_by_chance_is_not_blamed_on_a_core(made, rows):
+    case = made(SQUARES)
+    (cause,) = case.judge(noisy(rows)(case.golden(shape=(32, 48)))).causes
+    assert cause.kind == "block"
+    assert "core" not in cause.message
+
+
+def test_scattered_elements_are_not_blamed_on_a_race(made):
+    case = made("add", N=8192)
+    (cause,) = case.judge(noisy([5, 3001, 7900])(case.golden())).causes
+    assert cause.message == "only a few scattered elements are wrong"

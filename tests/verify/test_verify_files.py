@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -269,6 +271,35 @@ def test_json(case, cli):
     (file,) = verdict["files"]
     assert (verdict["passed"], file["tensor"], file["wrong"]) == (False, "z", 1)
     assert (file["first"][0]["index"], file["first"][0]["actual"]) == ([5], "nan")
+
+
+def test_json_names_its_format_and_the_case_as_the_manifest_does(cli):
+    cli("eval add -o out --case bf16_1001")
+    (manifest,) = (json.loads(path.read_text()) for path in Path("out").rglob("manifest.json"))
+    verdict = json.loads(cli("verify out --json", status=1).stdout)
+    assert (verdict["format"], verdict["format_version"]) == ("opdsl-verdict", 1)
+    for named in (manifest, *verdict["files"]):
+        assert (named["op"], named["case"]) == ("add", "bf16_1001")
+
+
+def test_the_verdict_on_a_file_is_false_if_it_fails(case):
+    assert case.judge(case.golden())
+    assert not case.judge(case.golden() + 1)
+
+
+def test_a_ragged_list_is_a_misfit(case):
+    (file,) = opdsl.verify_array(case.folder, "z", [[1.0], [1.0, 2.0]]).files
+    assert file.problem.startswith("the result is no array")
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "f8e4m3", "f8e5m2"])
+def test_an_unrounded_array_is_told_how_to_pass(made, dtype):
+    case = made(f"input x: f32[64] ~ normal\noutput y: {dtype}[64] = cast(x, {dtype})")
+    (file,) = opdsl.verify_array(case.folder, "y", x := case.input("x")).files
+    module, name = re.search(r"round it .*`\.astype\((\w+)\.(\w+)\)`", file.problem).groups()
+    rounded = x.astype(getattr({"np": np, "ml_dtypes": ml_dtypes}[module], name))
+    assert opdsl.verify_array(case.folder, "y", rounded)
+    assert "round it" not in str(opdsl.verify_array(case.folder, "y", x[:9]))
 
 
 def test_arrays_are_logical(made):

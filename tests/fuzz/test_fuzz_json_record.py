@@ -4,20 +4,26 @@ import json
 
 import fuzzing
 
-from opdsl.emit import record
+from opdsl.emit import generated_files
 
 OLD = {"CMakeLists.txt": "old", "op_kernel/variant_a.h": "old", "op_host/t_plan.h": "old"}
 NEW = {"CMakeLists.txt": "new", "op_kernel/variant_a.h": "old", "op_kernel/variant_b.h": "new"}
 MINE = {"out/op_kernel/variant_a.h": "edited", "out/notes.txt": "old", "outside.h": "old"}
 NAMES = ["../outside.h", "notes.txt", "op_host", "op_host/", "", ".", "a" * 300 + ".h", "a\0.h"]
-NAMES += [record.RECORD, "op_kernel/../notes.txt", "op_host/t_plan.h\n", "\ud800.h", "main.cpp"]
+NAMES += [
+    generated_files.RECORD,
+    "op_kernel/../notes.txt",
+    "op_host/t_plan.h\n",
+    "\ud800.h",
+    "main.cpp",
+]
 VALUES = [None, True, 0, 2, 1.0, "", "0" * 64, [], {}, [{}], {"files": {}}]
 
 
 def test_a_mutated_record_costs_no_file(fuzz, tmp_path):
     folder = tmp_path / "out"
-    record.update(folder, OLD, force=False)
-    good = (folder / record.RECORD).read_text()
+    generated_files.update(folder, OLD, force=False)
+    good = (folder / generated_files.RECORD).read_text()
 
     def make(rng):
         document = json.loads(good)
@@ -29,7 +35,7 @@ def test_a_mutated_record_costs_no_file(fuzz, tmp_path):
             case "name":
                 name = rng.choice([*NAMES, str(tmp_path / "outside.h"), *OLD, *NEW])
                 name = rng.choice([name, fuzzing.mutate_text(rng, name)])
-                document["files"][name] = record.digest_of("old")
+                document["files"][name] = generated_files.digest_of("old")
             case "value":
                 holder = rng.choice([document, document["files"]])
                 holder[rng.choice(list(holder))] = rng.choice(VALUES)
@@ -38,9 +44,9 @@ def test_a_mutated_record_costs_no_file(fuzz, tmp_path):
     def read(data):
         for name, text in ({f"out/{name}": text for name, text in OLD.items()} | MINE).items():
             (tmp_path / name).write_text(text)
-        (folder / record.RECORD).write_bytes(data)
+        (folder / generated_files.RECORD).write_bytes(data)
         try:
-            record.update(folder, NEW, force=False)
+            generated_files.update(folder, NEW, force=False)
         finally:
             assert {name: (tmp_path / name).read_text() for name in MINE} == MINE
         assert (folder / "CMakeLists.txt").read_text() == "new"

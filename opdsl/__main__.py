@@ -1,3 +1,3 @@
-from opdsl.cli import main
+from opdsl.cli import script
 
-main(prog_name="opdsl")
+script()

@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
+import importlib
+import keyword
 import os
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from opdsl import OpdslError, __version__
-from opdsl.cli.check import check_command
-from opdsl.cli.emit import emit_command
-from opdsl.cli.eval import eval_command
-from opdsl.cli.export import export_command
-from opdsl.cli.import_ import import_command
-from opdsl.cli.list import list_command
-from opdsl.cli.run import run_command
-from opdsl.cli.verify import verify_command
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_COMMANDS = ("check", "list", "eval", "verify", "emit", "run", "import", "export")
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Runs as the whole process, and so may tune it as a library may not."""
-        # Nearly every object lives to the end, so collecting finds nothing, least of all at exit.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
-        # An idle OpenBLAS thread spins for 2^this cycles. The default takes a core for 50 ms.
-        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
-        return super().__call__(*args, **kwargs)
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Imports only the command that runs. For a misspelt one, click needs all to suggest."""
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            module = importlib.import_module(f"opdsl.cli.{name}{'_' * keyword.iskeyword(name)}")
+            self.add_command(getattr(module, f"{name}_command"))
+        return super().get_command(ctx, cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -49,23 +44,23 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
 
 
-@click.group(
-    cls=_Commands,
-    commands=[
-        check_command,
-        list_command,
-        eval_command,
-        verify_command,
-        emit_command,
-        run_command,
-        import_command,
-        export_command,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="opdsl")
 def main() -> None:
     """Golden data and Ascend C from one operator spec.
 
     SPEC is the path of a .op file, or the name of a stock spec.
     """
+
+
+def script() -> None:
+    """Runs as the whole process, and so may tune it as a library may not."""
+    # Nearly every object lives to the end, so collecting finds nothing.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # An idle OpenBLAS thread spins for 2^this cycles. The default takes a core for 50 ms.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    try:
+        main(prog_name="opdsl")
+    except SystemExit as end:
+        # Files are closed and click has flushed. Unloading takes longer than a small case does.
+        os._exit(cast(int, end.code))

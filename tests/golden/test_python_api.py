@@ -50,7 +50,10 @@ def test_an_error_carries_every_mistake():
 
 
 def test_the_command_line_starts_without_the_heavy_packages():
-    script = "import sys, opdsl.cli; print(*{'numpy', 'lark', 'jinja2'} & set(sys.modules))"
+    script = (
+        "import sys, opdsl.cli; opdsl.cli.main.get_command(None, 'all of them');"
+        "print(*{'numpy', 'lark', 'jinja2'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
 
 

@@ -28,14 +28,11 @@ def check_target(project: Path, arch: str) -> None:
         raise _of_another_kind(project, "of the registered style", "--style")
     if "launch.cpp" in recorded and "launch.asc" not in recorded:
         raise _of_another_kind(project, "for CANN 8", "--cann")
-    if recorded and (own := _arch_of(project)) not in (arch, None):
-        if generated_files.edited_files(project):
-            raise error(
-                f"{project} has edits, and is for {own}, not {arch}",
-                hint=f"pass --arch {own}; or, if you have ported it, name {arch} in CMakeLists.txt",
-            )
-        hint = f"pass --arch {own}, or another folder to -o; `opdsl emit --arch` converts a project"
-        raise error(f"{project} is for {own}, not {arch}", hint=hint)
+    if (own := arch_of(project)) not in (arch, None) and generated_files.edited_files(project):
+        raise error(
+            f"{project} has edits, and is for {own}, not {arch}",
+            hint=f"pass --arch {own}; or, if you have ported it, name {arch} in CMakeLists.txt",
+        )
 
 
 def _of_another_kind(project: Path, kind: str, flag: str) -> OpdslError:
@@ -46,7 +43,7 @@ def _of_another_kind(project: Path, kind: str, flag: str) -> OpdslError:
     )
 
 
-def _arch_of(project: Path) -> str | None:
+def arch_of(project: Path) -> str | None:
     """The build file says which chip a project is for, also once its user has ported it."""
     path = project / "CMakeLists.txt"
     with reporting_os_errors(f"read {path}"):

@@ -70,12 +70,16 @@ class Session:
         return RunReport(op, arch, project, variants, edited, runs, notes=notes)
 
     def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
-        """The variants, and a note on those of the earlier project that are gone."""
+        """The variants, and notes on what the earlier project had and this one has not."""
         project, selected = self.out / PROJECT, [each.case for each in self.placed]
         earlier = drift.variants_in(generated_files.recorded_files(project))
+        earlier_arch, arch = drift.arch_of(project), self.target.arch.number
         variants = emit_project(op, selected, self.target, project, False).variants
         gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
-        return variants, (f"removed {gone}, which no selected case uses",) if gone else ()
+        notes = [f"removed {gone}, which no selected case uses"] if gone else []
+        if earlier_arch not in (arch, None):
+            notes.append(f"the project was for {earlier_arch}, and is now for {arch}")
+        return variants, tuple(notes)
 
     def _notes_on_edited(self, op: str) -> tuple[str, ...]:
         programs = variants_of([each.case for each in self.placed])

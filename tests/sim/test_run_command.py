@@ -78,9 +78,10 @@ def test_an_edited_project_is_held_to_its_architecture(cli, fill, refused):
     assert "is for 3510, not 2201" in refused(RUN)
 
 
-def test_an_unedited_project_for_another_chip_is_not_converted(cli, refused):
+def test_an_unedited_project_for_another_chip_is_converted_with_a_note(cli):
     cli("emit shift.op -o out/kernel --arch Ascend950")
-    assert "is for 3510, not 2201" in refused(RUN)
+    output = cli(f"{RUN} --case n1", status=1).output  # it is a skeleton
+    assert "note: the project was for 3510, and is now for 2201" in output
 
 
 @pytest.mark.parametrize(

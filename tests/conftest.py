@@ -1,5 +1,6 @@
 """Fixtures for any test that uses opdsl as a user does."""
 
+import os
 import shlex
 from pathlib import Path
 
@@ -61,3 +62,16 @@ def refused(cli, snapshot, workdir):
         return message
 
     return run
+
+
+@pytest.fixture
+def reviewed(request):
+    """The text of a file in the test's `snapshots` folder. UPDATE_SNAPSHOTS=1 first rewrites it."""
+
+    def read(name, current):
+        path = request.path.parent / "snapshots" / name
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            path.write_text(current)
+        return path.read_text()
+
+    return read

@@ -1,8 +1,6 @@
 """What the planner decides, refuses and prints. Nothing here is compiled."""
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +10,6 @@ from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import Constant
 from opdsl.numerics.dtypes import F32
-
-SNAPSHOTS = Path(__file__).parent / "snapshots"
 
 
 @pytest.fixture
@@ -154,13 +150,10 @@ def test_merging_tells_the_zeros_apart_and_joins_nans():
 
 
 @pytest.mark.parametrize("name", ["rms_norm", "swi_glu"])
-def test_the_kernel_is_as_last_reviewed(tmp_path, name):
-    """With OPDSL_UPDATE_SNAPSHOTS=1 it rewrites the snapshot, for its diff to be read."""
+def test_the_kernel_is_as_last_reviewed(tmp_path, reviewed, name):
     opdsl.emit_spec(name, tmp_path, settings={"T": "f16"}, tier="fused")
-    text, snapshot = (tmp_path / "op_kernel/variant_f16.h").read_text(), SNAPSHOTS / f"{name}_f16.h"
-    if os.environ.get("OPDSL_UPDATE_SNAPSHOTS"):
-        snapshot.write_text(text)
-    assert text == snapshot.read_text()
+    text = (tmp_path / "op_kernel/variant_f16.h").read_text()
+    assert text == reviewed(f"{name}_f16.h", text)
 
 
 def test_comments_spell_out_what_the_host_computes(tmp_path):

@@ -1,13 +1,10 @@
 """What library projects look like: their options, entry points and text."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 import opdsl
-
-SNAPSHOTS = Path(__file__).parent / "snapshots"
 
 
 def text_of(folder, pattern):
@@ -125,10 +122,7 @@ def test_any_skeleton_gets_them_for_each_fixpipe(emitted):
         ("matmul", {"has_bias": True, "trans_b": True}),
     ],
 )
-def test_the_kernel_reads_as_in_its_snapshot(tmp_path, name, settings):
-    """UPDATE_SNAPSHOTS=1 rewrites them."""
+def test_the_kernel_reads_as_in_its_snapshot(tmp_path, reviewed, name, settings):
     opdsl.emit_spec(name, tmp_path, settings=settings)
-    kernel, snapshot = text_of(tmp_path, "op_kernel/variant_*"), SNAPSHOTS / f"{name}.h"
-    if os.environ.get("UPDATE_SNAPSHOTS"):
-        snapshot.write_text(kernel)
-    assert kernel == snapshot.read_text()
+    kernel = text_of(tmp_path, "op_kernel/variant_*")
+    assert kernel == reviewed(f"{name}.h", kernel)

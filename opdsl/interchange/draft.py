@@ -127,7 +127,7 @@ class _Draft:
 
 def _op_name(op_type: str) -> str:
     """Without the suffix that `emit` and `export` put back."""
-    snake = re.sub("(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", op_type).lower()
+    snake = snake_case(op_type)
     name = snake.removesuffix("_custom") or snake
     return f"{name}_" if name in _RESERVED else name
 

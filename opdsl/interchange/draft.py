@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.domains import WORDS
+from opdsl.emit.registered_names import snake_case
 from opdsl.interchange import files, spellings
 from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototype
 from opdsl.ir.program import spell

@@ -16,7 +16,8 @@ STOCK_TIERS = {
     "cumsum": LIBRARY | SKELETON,
     **dict.fromkeys(("add", "gelu", "swi_glu", "masked_scale", "rms_norm", "layer_norm"), FUSED),
     **dict.fromkeys(("add_rms_norm_dynamic_quant", "softmax_online"), FUSED),
-    **dict.fromkeys(("cast", "dynamic_quant", "rope", "transpose"), FUSED | SKELETON),
+    **dict.fromkeys(("cast", "dynamic_quant", "transpose"), FUSED | SKELETON),
+    "rope": FUSED,
     **dict.fromkeys(("conv2d", "gather", "mha", "relayout", "tinsert", "top_k"), SKELETON),
     **dict.fromkeys(("mx_matmul", "quant_matmul", "weight_quant_batch_matmul"), SKELETON),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from opdsl.check import access
@@ -172,25 +173,35 @@ class Expressions:
             both = [first, self.condition(node.right, scope)]
             return combine(self.builder, "|" if node.operator == "or" else "&", both)
         if node.operator in (*RELATIONS, "in", "not in"):
-            return self._comparison(node, scope)
+            return self._chain(
+                tree.Chain(node.span, (node.left, node.right), (node.operator,)), scope
+            )
         operands = [self.evaluate(node.left, scope), self.evaluate(node.right, scope)]
         if node.operator == "@":
             left, right = self.builder.tensors("@", operands)
             return matmul(self.builder, left, right)
         return operate(self.builder, node.operator, operands)
 
-    def _comparison(self, node: tree.Binary, scope: Scope) -> Value:
-        domain = self.domain_of(node.left, scope)
-        left = self._compared(
-            node.left, scope, None if domain else self.domain_of(node.right, scope)
-        )
-        right = self._compared(node.right, scope, domain)
-        if node.operator in RELATIONS:
-            return compare(self.builder, node.operator, left, right)
+    def _chain(self, node: tree.Chain, scope: Scope, due: Domain | None = None) -> Value:
+        """Each operand is evaluated once, since it may draw random numbers."""
+        first, second, *_ = node.operands
+        against = None if self.domain_of(first, scope) else self.domain_of(second, scope)
+        left, links = self._compared(first, scope, against), []
+        for relation, pair in zip(node.operators, itertools.pairwise(node.operands), strict=True):
+            right = self._compared(pair[1], scope, self.domain_of(pair[0], scope))
+            links.append(self._related(relation, left, right))
+            if links[-1] is False:
+                break
+            left = right
+        return combine(self.builder, "&", links)
+
+    def _related(self, relation: str, left: Value, right: Value) -> Value:
+        if relation in RELATIONS:
+            return compare(self.builder, relation, left, right)
         if not isinstance(right, tuple):
             raise expected("a list after `in`", right)
         found = combine(self.builder, "|", [compare(self.builder, "==", left, i) for i in right])
-        return found if node.operator == "in" else operate(self.builder, "invert", [found])
+        return found if relation == "in" else operate(self.builder, "invert", [found])
 
     def _compared(self, node: tree.Expression, scope: Scope, against: Domain | None) -> Value:
         """A value to be compared with a choice. A label wins here, so `round == round` can fail."""

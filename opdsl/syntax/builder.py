@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -130,10 +129,10 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def unary(self, meta: Meta, operator: Token, operand: tree.Expression) -> tree.Unary:
         return tree.Unary(self._span(meta), str(operator), operand)
 
-    def comparison(self, meta: Meta, *chain: Any) -> tree.Binary:
-        span = self._span(meta)
-        links = (tree.Binary(span, *chain[at : at + 3]) for at in range(0, len(chain) - 1, 2))
-        return functools.reduce(lambda left, right: tree.Binary(span, left, "and", right), links)
+    def comparison(self, meta: Meta, *chain: Any) -> tree.Binary | tree.Chain:
+        if len(chain) == 3:
+            return tree.Binary(self._span(meta), *chain)
+        return tree.Chain(self._span(meta), chain[::2], chain[1::2])
 
     def call(self, meta: Meta, callee: tree.Expression, arguments: Any) -> tree.Call:
         return tree.Call(self._span(meta), callee, arguments)

@@ -61,6 +61,14 @@ class Binary(Expression):
 
 
 @record
+class Chain(Expression):
+    """Two comparisons or more, as in `0 < x <= 1`."""
+
+    operands: tuple[Expression, ...]
+    operators: tuple[str, ...]
+
+
+@record
 class Conditional(Expression):
     then: Expression
     condition: Expression

@@ -145,3 +145,13 @@ def test_values_depend_on_nothing_else(run):
         }"""
     )
     assert crowded["x"].tobytes() == alone["x"].tobytes()
+
+
+def test_a_chain_of_comparisons_draws_its_middle_once(run):
+    found = run(
+        """
+        input  x: bool[20000] = 0.4 < uniform(zeros([20000], f32), 0, 1) < 0.6
+        output y: bool[20000] = x
+        """
+    )
+    assert found["y"].mean() == pytest.approx(0.2, abs=0.015)  # two draws would give 0.36

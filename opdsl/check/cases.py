@@ -15,7 +15,7 @@ from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer
-from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
+from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion_or_list
 from opdsl.ir.program import Setting
 from opdsl.limits import MOST_CASES, MOST_SETTINGS
 from opdsl.records import record
@@ -99,11 +99,13 @@ class Cases:
             name = self.name_of(case, values)
             with self._evaluator.builder.at(at):
                 paths.check_name(name, "a case's name")
-            if name.casefold() in self._names:
+                if paths.folded(name) == paths.MANIFEST:
+                    raise Mistake(f"a case's folder cannot be named {name}, as a manifest is")
+            if paths.folded(name) in self._names:
                 raise error(
                     f"two cases are named {name}", at, "name what differs, or add `{index}`"
                 )
-            self._names.add(name.casefold())
+            self._names.add(paths.folded(name))
             self.declared.append(dataclasses.replace(case, name=name))
             index += 1
         if len(self.declared) == earlier_count:

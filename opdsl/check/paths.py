@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import unicodedata
 
 from opdsl.errors import Mistake
 from opdsl.ir.program import Role
@@ -14,12 +15,19 @@ RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
 _LONGEST_NAME_BYTES = 200
 
 
+def folded(name: str) -> str:
+    """The same for all names that a disk may take for one, as macOS's does."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).casefold())
+
+
 def check_name(name: str, what: str) -> None:
     """One file's or folder's own name."""
     if bad := re.search(r'[/\\:*?"<>|]', name):
         raise Mistake(f"{what} cannot hold `{bad[0]}`: {name!r}")
     if not name.isprintable() or name != name.strip() or name[-1:] in ("", "."):
         raise Mistake(f"{name!r} cannot be {what}")
+    if folded(name).startswith(".opdsl-"):
+        raise Mistake(f"{what} cannot start with `.opdsl-`, as opdsl's own files do")
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         raise Mistake(f"{what} has {_LONGEST_NAME_BYTES} bytes at most")
 
@@ -54,10 +62,12 @@ class Files:
 
     def claim(self, path: str, owner: str) -> str:
         path = checked_file(path)
+        if folded(path).endswith(".npy"):
+            raise Mistake(f'"{path}" would hold raw bytes, and no NumPy header', "name it .bin")
         if len(self._owners) > MOST_FILES:
             raise Mistake(f"a case has {MOST_FILES} files at most, counting the kernel's results")
         for taken, other in self._owners.items():
-            a, b = path.casefold() + "/", taken.casefold() + "/"
+            a, b = folded(path) + "/", folded(taken) + "/"
             if a.startswith(b) or b.startswith(a):
                 raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')
         self._owners[path] = owner

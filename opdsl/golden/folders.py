@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from opdsl.check.paths import folded
 from opdsl.check.spec import Spec
 from opdsl.errors import error
 from opdsl.ir.program import Case
@@ -32,7 +33,7 @@ def place(selected: Sequence[tuple[Spec, Case]], by_spec: bool, flat: bool) -> l
                 f"but {len(selected)} cases are selected",
                 hint="select one with --case, or leave out --flat",
             )
-        if (other := placed.setdefault(str(this.folder).casefold(), this)) is not this:
+        if (other := placed.setdefault(folded(str(this.folder)), this)) is not this:
             raise error(f"{other} and {this} would both be written to {this.folder}")
     return list(placed.values())
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from opdsl.check.paths import MANIFEST, checked_file
+from opdsl.check.paths import MANIFEST, checked_file, folded
 from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
 from opdsl.verify.layouts import Layout
@@ -99,6 +99,6 @@ def _file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
 def _check_distinct(files: Sequence[ListedFile]) -> None:
     """Or one output could hide another, or an input pass for a result."""
     paths = [path for file in files for path in (file.path, file.actual) if path]
-    for names in ([file.tensor for file in files], [str(path).casefold() for path in paths]):
+    for names in ([file.tensor for file in files], [folded(str(path)) for path in paths]):
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise Mistake(f"it lists {twice[0]} twice")

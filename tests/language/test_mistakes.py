@@ -92,3 +92,13 @@ def test_deep_nesting_is_a_mistake_like_any_other(load, start):
     message = str(mistakes_in(load, FRAME % (start + " 1 +" * 1200 + " 1")))
     assert "nests more than 128 levels deep" in message
     assert len(message) < 700  # the line is cut short
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [('cases "{0}" {{}}', "two cases are named"), ('extra {1}: u8[] = 0 file "{0}"', "collides")],
+)
+def test_names_that_macos_takes_for_one(load, statement, message):
+    both = statement.format("\u00e9", "a"), statement.format("e\u0301", "b")
+    text = "op t {{\n output y: u8[] = 0\n {}\n {}\n}}".format(*both)
+    assert message in str(mistakes_in(load, text))

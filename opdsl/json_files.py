@@ -19,10 +19,7 @@ from opdsl.errors import (
     reporting_os_errors,
     stray,
 )
-
-MOST_JSON_BYTES = 16 << 20
-MOST_JSON_DEPTH = 32
-MOST_JSON_DIGITS = 4300  # the most that Python converts
+from opdsl.limits import MOST_JSON_BYTES, MOST_JSON_DEPTH, MOST_JSON_DIGITS
 
 # A string, which is kept whole, or a comma between a value and a closing bracket.
 _TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'

@@ -22,3 +22,12 @@ MOST_SIZE_SYMBOLS = 200  # each is below 2^64, so Python will still print a size
 MOST_SIZE_DEPTH = 16
 MOST_AXES = 32  # as in NumPy 1
 MOST_ELEMENTS = 2**63 - 1
+
+# JSON files
+
+MOST_JSON_BYTES = 16 << 20
+MOST_JSON_DEPTH = 32
+MOST_JSON_DIGITS = 4300  # the most that Python converts
+MOST_PROTOTYPE_MEMBERS = 128
+MOST_SIGNATURES = 4096
+MOST_NAME_LENGTH = 100

@@ -14,13 +14,14 @@ from typing import Any
 from opdsl.errors import Mistake, error, suggestion, suggestion_or_list
 from opdsl.interchange import spellings
 from opdsl.json_files import parse_json, read_json
-from opdsl.limits import MOST_STRING_LENGTH
+from opdsl.limits import (
+    MOST_NAME_LENGTH,
+    MOST_PROTOTYPE_MEMBERS,
+    MOST_SIGNATURES,
+    MOST_STRING_LENGTH,
+)
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
-
-MOST_PROTOTYPE_MEMBERS = 128
-MOST_SIGNATURES = 4096
-MOST_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from opdsl.emit import cpp, host_scalars
-from opdsl.emit.cpp import literal as literal
 from opdsl.errors import Span
 from opdsl.ir.nodes import Phrase
 from opdsl.ir.program import Program

@@ -17,6 +17,7 @@ from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, F64, U64, DType
 from opdsl.numerics.rounding import Rounding
 
+_LONGEST_TEXT = 1 << 16  # a shared operand is spelt at each use, so the text can double each step
 _ROUNDERS = {F16: "RoundedToF16", BF16: "RoundedToBf16"}
 _LOGIC = {"&": "({} && {})", "|": "({} || {})", "^": "({} != {})", "invert": "!{}"}
 _SAME_NAME = "abs floor ceil trunc rint sqrt exp expm1 log log1p log2 log10 sin cos tanh erf erfc"
@@ -46,7 +47,7 @@ def spell(scalar: Node, attr: Callable[[str], str]) -> str | None:
         if node.shape or (node.dtype.is_float and node.dtype not in (F64, F32, *_ROUNDERS)):
             return None
         text = _step(node, [spelt[operand] for operand in node.operands], attr)
-        if text is None:
+        if text is None or len(text) > _LONGEST_TEXT:
             return None
         spelt[node] = text
     return text

@@ -30,6 +30,8 @@ def regroup(
     elements, and that proves some of what the sizes alone do not: a division in `[K // 2, 2]`
     leaves nothing over, and the last axis takes whatever digits remain.
     """
+    if ZERO in shape or any(digit.extent == ZERO for digit in digits):
+        return None
     pending = deque(digits)
     groups: list[list[Digit]] = [[] for _ in shape]
     axes = [axis for axis, size in enumerate(shape) if size != ONE]

@@ -55,3 +55,20 @@ def test_its_f16_is_that_of_numpy_at_each_tie_and_beside_it(bench, tmp_path):
     rounded = subprocess.check_output([tmp_path / "a.out"], input=values.tobytes())
     with np.errstate(over="ignore"):
         assert rounded == values.astype("f2").astype("f4").tobytes()
+
+
+def only_variant(body, folder):
+    spec = f"op t {{\n dim M = 4, K = 6\n attr e: f32 = 1\n input x: f32[M, K]\n {body}\n}}"
+    (variant,) = opdsl.emit_spec(opdsl.SpecText(spec), folder).variants
+    return variant
+
+
+def test_a_scalar_whose_text_would_double_each_step_is_left_to_the_kernel(tmp_path):
+    squares = "z = e\n" + "z = z * z\n" * 60
+    variant = only_variant(squares + 'require z > 0, "low"\n output y: f32[M, K] = x * z', tmp_path)
+    assert variant.tier == "fused" and "does not test" in variant.reason
+
+
+def test_a_reshape_of_nothing_gets_a_skeleton(tmp_path):
+    body = "output y: f32[] = sum(spaced(x[:, :0], step = 2)[:0])"
+    assert only_variant(body, tmp_path).tier == "skeleton"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.emit.checks import literal
+from opdsl.emit.cpp import literal
 from opdsl.emit.kernel import NoMatch
 from opdsl.ir.composites import Call, Composite
 from opdsl.ir.interpreter import interpret

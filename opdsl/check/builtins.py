@@ -1,17 +1,15 @@
-"""The functions that lower straight to primitives. Their annotations are their signatures."""
+"""The functions that lower straight to primitives."""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
-from collections.abc import Callable
-from enum import Enum
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal
 
 from opdsl.check.builder import Builder
-from opdsl.check.domains import KINDS, Domain
 from opdsl.check.operators import operate
-from opdsl.check.values import Builtin, Parameter, Value, expected, is_integer, is_scalar, leaves
+from opdsl.check.signatures import BUILTINS as BUILTINS
+from opdsl.check.signatures import Items, builtin, register
+from opdsl.check.values import Value, expected, is_integer, is_scalar, leaves
 from opdsl.errors import Mistake
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
@@ -23,45 +21,7 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.numerics.dtypes import BOOL, F64, I64, U64, DType
 from opdsl.numerics.rounding import Rounding
 
-BUILTINS: dict[str, Builtin] = {}
-Implementation = TypeVar("Implementation", bound=Callable[..., Value])
-Items: TypeAlias = tuple[Value, ...]
 _COMPARING = "`maximum` and `minimum` compare two values"
-
-
-def _instance(kind: type, what: str) -> Callable[[Builder, Value], Value]:
-    def read(_: Builder, value: Value) -> Value:
-        if not isinstance(value, kind):
-            raise expected(what, value)
-        return value
-
-    return read
-
-
-_ENUMS: dict[str, type[Enum]] = {"Rounding": Rounding, "Order": Order, "Combine": Combine}
-_DOMAINS = {"bool": KINDS["bool"], "int": KINDS["int"], "DType": KINDS["dtype"]}
-_DOMAINS |= {name: Domain.among([mode.value for mode in enum]) for name, enum in _ENUMS.items()}
-_READERS: dict[str, Callable[..., Value]] = {
-    "Node": _instance(Node, "a tensor"),
-    "Items": _instance(tuple, "a list"),
-    "Shape": Builder.shape,
-    **{name: lambda _, label, enum=enum: enum(label) for name, enum in _ENUMS.items()},
-}
-
-
-def _register(name: str, implementation: Callable[..., Value]) -> None:
-    _, *declared = inspect.signature(implementation).parameters.values()
-    kinds = {p.name: p.annotation.removesuffix(" | None") for p in declared}
-    parameters = tuple(
-        Parameter(p.name, _DOMAINS.get(kinds[p.name]), p.default is not p.empty) for p in declared
-    )
-    readers = {key: _READERS[kind] for key, kind in kinds.items() if kind in _READERS}
-    BUILTINS[name] = Builtin(name, parameters, readers, implementation)
-
-
-def builtin(implementation: Implementation) -> Implementation:
-    _register(implementation.__name__.rstrip("_"), implementation)
-    return implementation
 
 
 def _axis(x: Node, axis: Value) -> int:
@@ -90,7 +50,7 @@ def _register_elementwise(operation: str) -> None:
     def binary(builder: Builder, a: Value, b: Value) -> Value:
         return operate(builder, operation, [a, b])
 
-    _register(operation, unary if OPERATIONS[operation].arity == 1 else binary)
+    register(operation, unary if OPERATIONS[operation].arity == 1 else binary)
 
 
 for _operation in filter(str.isidentifier, OPERATIONS):
@@ -167,7 +127,7 @@ def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
     ) -> Node:
         return reduce(builder, x, axis, keepdims, _accumulator(combine, x, acc))
 
-    _register(combine, extreme if combine in ("max", "min") else accumulating)
+    register(combine, extreme if combine in ("max", "min") else accumulating)
 
 
 for _combine in ("sum", "prod", "max", "min"):

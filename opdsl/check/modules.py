@@ -51,9 +51,8 @@ def library() -> Scope:
     shared = Scope(_scope_of(names))
     for path in sorted(LIBRARY.glob("*.op")):
         source = Source(f"std/{path.name}", path.read_text(encoding="utf-8"), in_library=True)
-        module = Module(source, shared)
-        _define_lazily(module)
-    names |= {name: binding.value for name, binding in module.exports.items()}
+        _define_lazily(module := Module(source, shared))
+        names |= {name: binding.value for name, binding in module.exports.items()}
     return _scope_of({**names, "std": Namespace("std", names)})
 
 

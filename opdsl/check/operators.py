@@ -89,7 +89,8 @@ def _on_numbers(operation: str, numbers: Sequence[Any]) -> Value:
         if operation in ("<<", ">>") and numbers[1] < 0:
             raise Mistake("cannot shift by a negative count")
         if operation in _ON_INTEGERS and not (operation == "**" and numbers[1] < 0):
-            explodes = operation in ("**", "<<") and numbers[1] > MOST_INTEGER_BITS
+            grows = operation in ("**", "<<") and abs(numbers[0]) > (operation == "**")
+            explodes = grows and numbers[1] > MOST_INTEGER_BITS
             exact = 0 if explodes else _ON_INTEGERS[operation](*numbers)
             check_bits(numbers[1] if explodes else exact.bit_length())
             return exact

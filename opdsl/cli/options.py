@@ -8,6 +8,9 @@ from typing import TypeVar
 
 import click
 
+from opdsl.errors import stray
+
+_WIDE_EQUALS = "\N{FULLWIDTH EQUALS SIGN}"
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -18,7 +21,9 @@ def assignments(
     for item in given:
         name, equals, value = item.partition("=")
         if not (equals and name.strip()):
-            raise click.BadParameter(f"{item!r} is not {option.metavar}")
+            typed = stray(_WIDE_EQUALS)
+            cause = f": {typed.message}; {typed.hint}" if _WIDE_EQUALS in item else ""
+            raise click.BadParameter(f"{item!r} is not {option.metavar}{cause}")
         if values.setdefault(name.strip(), value) != value:
             raise click.BadParameter(f"{name} is given twice")
     return values

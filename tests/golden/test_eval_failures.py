@@ -17,6 +17,7 @@ import pytest
         ("scale.op none.op", "cannot read none.op"),
         pytest.param("x" * 300, "error: ", id="an overlong name"),
         ("scale.op -D M", "'M' is not NAME=VALUE"),
+        ("scale.op -D M\N{FULLWIDTH EQUALS SIGN}1", "(fullwidth equals sign); type the ASCII `=`"),
         ("scale.op -D M=1 -D M=2", "M is given twice"),
         ("scale.op -D facter=1", "did you mean `factor`?"),
         ("scale.op -D M=-1", "scale.op:3:7: error: -D M=-1"),

@@ -211,3 +211,9 @@ EXPRESSIONS = {
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_expression(agrees, expression):
     agrees(expression, EXPRESSIONS[expression])
+
+
+def test_a_large_power_that_stays_small_is_exact(agrees):
+    agrees(
+        "cast([1 ** 2000, (-1) ** 2001, 0 ** 2000, 0 << 2000], i8)", lambda: np.int8([1, -1, 0, 0])
+    )

@@ -41,7 +41,8 @@ class _Indexed(Primitive):
             raise Mistake(f"an index is an integer, not {operands[1].dtype}", hint)
         if len({operand.rank for operand in operands}) > 1:
             shown = " and ".join(map(str, operands))
-            raise Mistake(f"`{self.name}` needs the same number of axes in {shown}")
+            hint = "`none` in a subscript adds an axis, as in `index[:, none]`"
+            raise Mistake(f"`{self.name}` needs the same number of axes in {shown}", hint)
         shapes = [_with(operand.shape, self.axis, ONE) for operand in operands]
         return broadcast_shape(self.name, shapes, require)
 

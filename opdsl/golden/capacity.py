@@ -43,4 +43,6 @@ def check_disk(folder: Path, sizes: Mapping[Path, int], replaces: bool) -> None:
         if needed > free and replaces:
             needed -= sum(path.stat().st_size for path in sizes if path.is_file())
     if needed > free and disk.f_blocks:  # some file systems report no size at all
-        raise error(f"writing to {folder} takes {needed:,} bytes, and its disk has {free:,} free")
+        raise error(
+            f"writing to {folder} takes at least {needed:,} bytes, and its disk has {free:,} free"
+        )

@@ -48,11 +48,11 @@ def run(jobs: Sequence[Job], cores: int, progress: Progress) -> list[WrittenCase
                 progress(done / total)
     for job in jobs:
         if job not in written:
-            written[job] = job.write(cores, _part_of(progress, done / total, weights[job] / total))
+            written[job] = job.write(cores, part_of(progress, done / total, weights[job] / total))
             done += weights[job]
             progress(done / total)
     return [written[job] for job in jobs]
 
 
-def _part_of(whole: Progress, start: float, width: float) -> Progress:
+def part_of(whole: Progress, start: float, width: float) -> Progress:
     return lambda share: whole(start + share * width)

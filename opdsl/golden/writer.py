@@ -11,7 +11,7 @@ from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import capacity, manifest, reuse, schedule, values
 from opdsl.golden.folders import PlacedCase, take_shard
 from opdsl.golden.supplied import Supplied
-from opdsl.golden.text import text_file, write_text
+from opdsl.golden.text import least_text_bytes, text_file, write_text
 from opdsl.golden.weakness import weakness_of
 from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port, Role
@@ -20,6 +20,7 @@ from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import CASE_MARK, Staging, check_room, staged
 
 _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to see that it fits
+_SHARE_BESIDE_TEXT = 0.05  # of the time, which spelling the numbers takes nearly all of
 
 
 @record
@@ -74,6 +75,8 @@ class _CaseWriter:
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
         self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
+        for port in self._computed if options.text else ():
+            self.file_sizes[folder / text_file(port)] = least_text_bytes(port, bindings)
         self.byte_count = sum(self.file_sizes.values())
 
     def _check_memory(self) -> None:
@@ -149,15 +152,19 @@ class _CaseWriter:
         self, staging: Staging, threads: int, progress: schedule.Progress
     ) -> Iterator[manifest.Entry]:
         case, options = self._placed.case, self._options
-        for value in self._write_tensors(staging, threads, progress):
+        done = _SHARE_BESIDE_TEXT if options.text else 1.0
+        step = (1 - done) / max(len(self._computed), 1)
+        for value in self._write_tensors(staging, threads, schedule.part_of(progress, 0, done)):
             port = value.port
             yield manifest.tensor_entry(port, case.bindings, self._source(port), value.sha256)
             if port.role is Role.OUTPUT and (weakness := weakness_of(port, value.logical)):
                 self._warnings.append(weakness)
             if options.text:
+                path = staging.path_for(text_file(port))
                 write_text(
-                    path := staging.path_for(text_file(port)), value.logical, port.type.dtype
+                    path, value.logical, port.type.dtype, schedule.part_of(progress, done, step)
                 )
+                done += step
                 yield manifest.text_entry(port, text_file(port), sha256_of(path))
 
     def _old_files(self) -> list[str]:

@@ -95,6 +95,13 @@ def test_progress_rises_to_the_whole(jobs):
     assert shares[-1] == 1
 
 
+def test_the_dumps_of_one_case_make_most_of_its_progress():
+    shares = []
+    opdsl.eval_spec("add", "out", settings={"N": 9}, text=True, progress=shares.append)
+    assert shares == sorted(shares)
+    assert len({share for share in shares if 0.1 < share < 0.9}) >= 2
+
+
 @pytest.mark.parametrize(
     ("is_terminal", "patience", "is_shown"),
     [(True, 0, True), (False, 0, False), (True, 1e9, False)],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
-from opdsl.ir.primitives.reductions import Matmul
+from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.sizes import ONE
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
@@ -83,6 +84,7 @@ class _Simplifier:
                 self._tabulated,
                 self._unwidened,
                 self._widened_first,
+                self._rows_first,
             )
             self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
         return self._rewritten[node]
@@ -159,6 +161,18 @@ class _Simplifier:
         widen = Cast(F64, Rounding.RINT, saturate=False)
         factors = (self.add(Node(widen, (x,), TensorType(F64, x.shape))) for x in node.operands)
         return Node(node.primitive, tuple(factors), node.type)
+
+    def _rows_first(self, node: Node) -> Node | None:
+        """An extreme is the same in any order, and that of each row needs no more than a block."""
+        reduce = node.primitive
+        if not isinstance(reduce, Reduce) or reduce.combine not in ("max", "min"):
+            return None
+        if len(reduce.axes) < 2:
+            return None
+        (x,), (*outer, last) = node.operands, sorted(reduce.axes)
+        shape = (*x.shape[:last], ONE, *x.shape[last + 1 :])
+        rows = self.add(Node(replace(reduce, axes=(last,)), (x,), TensorType(node.dtype, shape)))
+        return self.add(Node(replace(reduce, axes=tuple(outer)), (rows,), node.type))
 
 
 def _known(node: Node) -> Array | None:

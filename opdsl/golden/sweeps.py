@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 
+import numpy as np
+
 from opdsl.golden.tensor_files import FileTensor
 from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import RUN_COST, Block, Sizes, Tiling, run_count, volume, whole
@@ -21,6 +23,7 @@ _SHARE_FOR_CACHE = 0.6
 # A block this many times too large strains memory, which is worth more repeated work.
 _STRAIN, _SHARE_FOR_MEMORY = 32, 0.8
 _LOOK_AHEAD = 4  # halvings
+_MOST_HELD_BLOCKS = 128  # a larger node is computed twice, if that spares holding it
 
 
 @record
@@ -57,7 +60,7 @@ def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> l
 class _Planner:
     def __init__(self, bindings: Bindings, block_size: int) -> None:
         self._bindings, self._block_size = bindings, block_size
-        self._interpreters: dict[tuple[Node, ...], BlockInterpreter] = {}
+        self._interpreters: dict[tuple[tuple[Node, ...], frozenset[Node]], BlockInterpreter] = {}
 
     def alone(self, root: Node) -> Sweep:
         """Halves the root's blocks for as long as they are too large and halving pays."""
@@ -76,8 +79,10 @@ class _Planner:
                 score = (finer.cost + finer.repeated) * (1 + axis / 20)
                 if score < best_score:
                     best, best_score = finer, score
-                if finer.cost + finer.repeated <= 0.51 * (sweep.cost + sweep.repeated):
-                    break  # no axis does better than to halve everything
+                shrinkage = finer.tilings[root].tile[axis] / sweep.tilings[root].tile[axis]
+                work, before = finer.cost + finer.repeated, sweep.cost + sweep.repeated
+                if work <= 1.02 * max(shrinkage, 0.5) * before:
+                    break  # no axis does better than to shrink everything alike
         return best
 
     def _cut_along(self, axis: int, root: Node, sweep: Sweep) -> Sweep | None:
@@ -111,11 +116,23 @@ class _Planner:
         return both if is_lean and both.cost < cost_apart else None
 
     def _measured(self, tilings: dict[Node, Tiling], holds_large_nodes: bool = False) -> Sweep:
-        """Judges by the first block, the middle one and the last."""
+        """In `x / max(x)`, no block needs all of `x` once its maximum is held."""
+        sweep = self._sampled(tilings, frozenset(), holds_large_nodes)
+        sizes = {node: math.prod(self._bindings.sizes(node.shape)) for node in sweep.held}
+        if max(sizes.values(), default=0) <= _MOST_HELD_BLOCKS * self._block_size:
+            return sweep
+        small = frozenset(node for node, size in sizes.items() if size <= self._block_size)
+        return self._sampled(tilings, small, holds_large_nodes)
+
+    def _sampled(
+        self, tilings: dict[Node, Tiling], given: frozenset[Node], holds_large_nodes: bool
+    ) -> Sweep:
+        """Judges by the first block, the middle one and the last. The `given` nodes are held."""
         roots, count = tuple(tilings), next(iter(tilings.values())).count
-        if roots not in self._interpreters:
-            self._interpreters[roots] = BlockInterpreter(roots, self._bindings)
-        interpreter = self._interpreters[roots]
+        if (roots, given) not in self._interpreters:
+            unread = dict.fromkeys(given, np.empty(0))  # tracing looks at no value
+            self._interpreters[roots, given] = BlockInterpreter(roots, self._bindings, unread)
+        interpreter = self._interpreters[roots, given]
         shapes = interpreter.shapes
         numbers = {0, (count - 1) // 2, count - 1} if count else ()
         samples = [[tiling.block(number) for tiling in tilings.values()] for number in numbers]
@@ -124,7 +141,9 @@ class _Planner:
         repeated = set.intersection(*wholes) if count > 1 else set()
         if holds_large_nodes and count:  # so that what comes before them can still be cut
             large = {node for node in wholes[0] if math.prod(shapes[node]) > self._block_size}
-            repeated = large - set(roots)
+            shrunk = {node for node in wholes[0] if not large.isdisjoint(node.operands)}
+            repeated = (large | shrunk) - set(roots)
+        repeated |= given
         reached = set(walk(roots, lambda node: () if node in repeated else node.operands))
         varying = reached - repeated
         own = [[step for step in trace if step.node in varying] for trace in traces]

@@ -13,7 +13,9 @@ import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.golden import capacity, streaming, tensor_files, values
+from opdsl.golden.sweeps import plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
+from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings
 from opdsl.numerics.dtypes import U16
 
@@ -36,6 +38,24 @@ def case_of(spec, **settings):
 def test_the_plan_of_a_row_wise_case_holds_no_tensor(spec, settings):
     case = case_of(spec, **settings)
     assert streaming.least_memory(case, {}, [port.name for port in case.program.ports]) < 8 << 20
+
+
+@pytest.mark.parametrize("rows", [8192, 12000, 12500, 13000, 16383])
+def test_rows_stay_whole_where_cutting_them_saves_nothing(rows):
+    case = case_of("swi_glu", M=rows, K=4096)
+    roots = expand(port.value for port in case.program.ports)
+    last = plan_sweeps(roots, case.bindings, values.BLOCK_SIZE)[-1]
+    assert {tiling.counts[-1] for tiling in last.tilings.values()} == {1}
+
+
+def test_the_extreme_of_a_whole_tensor_is_taken_row_by_row():
+    case = case_of(
+        opdsl.SpecText(
+            "op a {\n input x: f32[10 ** 5, 4096]\n"
+            " output y: i8[10 ** 5, 4096] = cast(x * (127 / max(abs(x))), i8)\n}"
+        )
+    )
+    assert streaming.least_memory(case, {}, ["x", "y"]) < 8 << 20
 
 
 def test_a_block_reads_only_the_rows_that_it_needs():
@@ -86,6 +106,9 @@ def test_the_files_must_fit_on_the_disk(cli, refused, monkeypatch):
     cli(command)  # it is up to date, and takes no room
     assert "and its disk has 1,048,576 free" in refused(f"{command} --seed 1")
     assert "and its disk has 1,048,576 free" in refused(command.replace("out", "other"))
+    small = "eval add -o small -D N=80000 -D T=f32"  # three files of 320,000 bytes
+    assert "at least 1,440,000 bytes" in refused(f"{small} --text")
+    cli(small)
 
 
 @pytest.mark.parametrize(

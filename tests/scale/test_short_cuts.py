@@ -5,6 +5,7 @@ import pytest
 
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BF16, DTYPES, F32, F64, U32, U64
+from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.products import integer_product
 from opdsl.numerics.random import random_runs
 from opdsl.numerics.rounding import Rounding
@@ -38,6 +39,19 @@ def test_integer_products_are_exact_where_one_float_sum_would_not_be(largest, le
     a[1] = np.random.default_rng(0).integers(-largest, largest, length)
     wanted = a.astype(object) @ a.T.astype(object) % 2**64
     assert integer_product(a, a.T).astype(np.uint64).tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("place", [0, 70_000, -1])
+@pytest.mark.parametrize("near_a_tie", [0x0A4D4CE8, 0x2F149212, 0x45BDEDC8])
+def test_log10_by_way_of_log_rounds_as_log10_does(near_a_tie, place):
+    """With glibc, these are the three f32 for which `log(x) / log(10)` alone rounds otherwise."""
+    bits = np.random.default_rng(0).integers(0, 1 << 32, 150_000, np.uint32)
+    bits[1:4] = np.array([0, 1, np.inf], np.float32).view(np.uint32)
+    bits[place] = near_a_tie
+    x = bits.view(np.float32).reshape(3, -1)
+    with np.errstate(all="ignore"):
+        wanted = np.log10(x.astype(np.float64)).astype(np.float32)
+        np.testing.assert_array_equal(rounded_log10(x), wanted, strict=True)
 
 
 @pytest.mark.parametrize("word", [U32, U64])

@@ -23,6 +23,7 @@ from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
 from opdsl.numerics.casts import convert, narrow
 from opdsl.numerics.dtypes import BOOL, F32, Array, DType
+from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
 
@@ -185,6 +186,8 @@ class Elementwise(_Pointwise):
 
     def _result(self, dtype: DType, operands: Sequence[Array], may_overwrite: bool) -> Array:
         operation = OPERATIONS[self.operation]
+        if dtype is F32 and self.operation == "log10":
+            return narrow(rounded_log10(*operands), dtype)
         if dtype is F32 and not operation.exact and isinstance(operation.compute, np.ufunc):
             # NumPy widens and narrows a buffer at a time, so no f64 array leaves the cache.
             result = np.empty(np.broadcast(*operands).shape, dtype.carrier)

@@ -49,7 +49,7 @@ class Node:
         return self.type.shape
 
 
-@record
+@dataclass(eq=False, repr=False)
 class Bindings:
     """What one case gives a graph."""
 

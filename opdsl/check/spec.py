@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -36,10 +37,13 @@ from opdsl.ir.sizes import Shape
 from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
 
+_Named: TypeAlias = Sequence[tuple[str | None, Mapping[str, Setting]]]
+_FEWEST_CACHED_TOGETHER = 16  # fewer cases are checked again in about the time that loading takes
+
 
 def stock_specs() -> dict[str, Path]:
-    paths = [*sorted(SPECS.glob("*.op")), *sorted(SPECS.glob("*/*.op"))]
-    return {path.relative_to(SPECS).with_suffix("").as_posix(): path for path in paths}
+    grouped = {f"{path.parent.name}/{path.stem}": path for path in sorted(SPECS.glob("*/*.op"))}
+    return {path.stem: path for path in sorted(SPECS.glob("*.op"))} | grouped
 
 
 def _locate(reference: str) -> tuple[Path, Source]:
@@ -93,8 +97,13 @@ class Spec:
         check_names(self.functions)
         return cases
 
-    def instantiate(self, named: Iterable[tuple[str | None, Mapping[str, Setting]]]) -> list[Case]:
+    def instantiate(self, named: _Named) -> list[Case]:
         """Checks cases, given their names and settings. A mistake is shown with its first case."""
+        if len(named) < _FEWEST_CACHED_TOGETHER:
+            return self._checked(named)
+        return remembered(lambda: self._checked(named), self._digest, named)
+
+    def _checked(self, named: _Named) -> list[Case]:
         cases = []
         found: dict[object, Diagnostic] = {}
         for name, given in named:

@@ -24,6 +24,8 @@ def forked_map(
     function: Callable[[Item], Result], items: Sequence[Item], processes: int
 ) -> Generator[Result, None, None]:
     """Items are dealt out in turn, to this process too. Results and errors come in their order."""
+    yield from map(function, items[:1])  # what it imports and caches, the children inherit
+    items = items[1:]
     # Another thread may hold a lock that the child would then wait for.
     can_fork = sys.platform == "linux" and threading.active_count() == 1
     processes = processes if can_fork else 1

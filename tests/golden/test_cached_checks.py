@@ -84,6 +84,17 @@ def test_an_edit_of_a_spec_or_of_its_import_takes_effect(cli):
         assert golden.tolist() == [factor + term, 2 * factor + term]
 
 
+def test_cases_that_are_cached_together_follow_the_flags(cli):
+    sizes = " | ".join(map(str, range(1, 21)))
+    Path("f.op").write_text(
+        "op f {\n dim N = 1\n attr k: i32 = 2\n input x: i32[N] ~ ramp\n"
+        f' output y: i32[N] = x * 0 + k\n cases "n{{N}}" {{ N = {sizes} }}\n}}'
+    )
+    for flags, wanted in ("", 2), ("--case n* -D k=3", 3), ("--case n* -D k=4", 4), ("", 2):
+        cli(f"eval f.op -o out {flags}")
+        assert np.fromfile("out/n7/output/golden.bin", np.int32).tolist() == [wanted] * 7
+
+
 def test_a_message_names_the_file_at_hand_and_not_its_twin(refused):
     Path("twin.op").write_text(Path("scale.op").read_text())
     for name in ("scale.op", "twin.op", "scale.op"):

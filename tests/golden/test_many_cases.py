@@ -37,7 +37,7 @@ def test_items_are_dealt_out_and_come_back_in_order():
 
 
 @forks
-@pytest.mark.parametrize("bad", [2, 3])
+@pytest.mark.parametrize("bad", [3, 4])
 def test_the_first_error_is_raised_and_no_child_is_left(bad):
     def work(number):
         if number >= bad:
@@ -45,7 +45,7 @@ def test_the_first_error_is_raised_and_no_child_is_left(bad):
         return os.getpid()
 
     results = forked_map(work, range(9), 2)
-    _, child = next(results), next(results)
+    *_, child = next(results), next(results), next(results)
     with pytest.raises(opdsl.OpdslError, match=f"{bad} is bad"):
         list(results)
     with pytest.raises(ChildProcessError):
@@ -71,11 +71,11 @@ def test_the_work_is_done_though_no_process_can_be_made(monkeypatch):
 def test_a_process_with_threads_is_not_forked():
     found = []
     thread = threading.Thread(
-        target=lambda: found.extend(forked_map(lambda _: os.getpid(), "ab", 2))
+        target=lambda: found.extend(forked_map(lambda _: os.getpid(), "abc", 2))
     )
     thread.start()
     thread.join()
-    assert found == [os.getpid()] * 2
+    assert found == [os.getpid()] * 3
 
 
 @pytest.mark.parametrize("jobs", [2, 4])

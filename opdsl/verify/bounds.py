@@ -13,6 +13,7 @@ from opdsl.ir.nodes import Bindings, Node
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import F64, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 
 
 def numbers_of(held: Array, dtype: DType) -> Array:
@@ -111,7 +112,7 @@ class Bound:
         return self.spanning(np.clip(end, numbers - limit, numbers + limit) for end in self.ends)
 
 
-@dataclass(frozen=True)
+@record
 class Precision:
     """What the kernel for one output is taken to work in."""
 
@@ -119,7 +120,7 @@ class Precision:
     ceiling: float  # the largest error that a bound can excuse, as a share of the values' size
 
 
-@dataclass(frozen=True)
+@record
 class Site:
     """A block of a node, as its error rule sees it."""
 

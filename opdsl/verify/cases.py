@@ -11,6 +11,7 @@ from typing import Any
 from opdsl.check.paths import MANIFEST, checked_file, folded
 from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
+from opdsl.records import record
 from opdsl.verify.layouts import Layout
 
 
@@ -27,7 +28,7 @@ class Tolerance:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}"
 
 
-@dataclass(frozen=True)
+@record
 class ListedFile:
     path: Path
     role: str

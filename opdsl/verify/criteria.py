@@ -11,6 +11,7 @@ import numpy as np
 
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 from opdsl.verify.bounds import epsilon, numbers_of, typical_size, ulps_between
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation
@@ -30,7 +31,7 @@ class Rule(enum.IntEnum):
     TIES = enum.auto()
 
 
-@dataclass(frozen=True)
+@record
 class Ruling:
     """Where an element is wrong, the rule that rejects it, and the range that this allows."""
 
@@ -52,7 +53,7 @@ class Criterion(Protocol):
         """On some elements whose bits differ, given their logical positions."""
 
 
-@dataclass(frozen=True)
+@record
 class Within:
     tolerance: Tolerance
     origin: str

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.records import record
 from opdsl.verify.layouts import PADDING, Layout
 
 # Gives a file's bytes. Each call maps it anew, so that pages that have been read are let go.
 Source: TypeAlias = Callable[[], Array]
 
 WINDOW_BYTES = 1 << 20
+_MAPPED_BYTES = 8 * WINDOW_BYTES
 
 
 def bits_of(held: Array) -> Array:
     return held.view(f"<u{held.itemsize}")
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     """A golden and a result of the same size."""
 
@@ -41,7 +42,9 @@ class Files:
     def windows(self) -> Iterator[tuple[int, Array, Array]]:
         """The position of each window's first element, and its elements in both files."""
         for start in range(0, self.layout.byte_count, WINDOW_BYTES):
-            golden, actual = (read()[start:][:WINDOW_BYTES] for read in (self.golden, self.actual))
+            if start % _MAPPED_BYTES == 0:
+                mapped = np.asarray(self.golden()), np.asarray(self.actual())
+            golden, actual = (data[start : start + WINDOW_BYTES] for data in mapped)
             yield start * 8 // self.dtype.bits, self.elements(golden), self.elements(actual)
 
     def meaningful(self, padding: bool) -> Iterator[tuple[Array, Array]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.errors import OpdslError, error, suggestion
@@ -12,6 +11,7 @@ from opdsl.golden.arrays import dtype_of, is_npy, open_npy
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
+from opdsl.records import record
 from opdsl.verify.layouts import Layout, laid_out
 
 
@@ -23,7 +23,7 @@ def _named_dtype(given: object) -> DType:
     raise error(f"--dtype {name}: no such dtype", hint=hint)
 
 
-@dataclass(frozen=True)
+@record
 class Described:
     dtype: DType | None = None
     shape: tuple[int, ...] | None = None

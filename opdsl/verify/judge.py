@@ -13,6 +13,7 @@ import numpy as np
 from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.golden.arrays import held_as, open_stored
 from opdsl.numerics.dtypes import Array
+from opdsl.records import record
 from opdsl.verify import diagnosis
 from opdsl.verify.bounds import Bound, numbers_of, ulps_between
 from opdsl.verify.cases import Tolerance, read_case
@@ -56,7 +57,7 @@ class Options:
         return Tolerance(self.rtol or 0, self.atol or 0) if is_given else None
 
 
-@dataclass(frozen=True)
+@record
 class Judged:
     verdict: FileVerdict
     compared: tuple[Files, Findings] | None = None
@@ -220,15 +221,15 @@ def _elements(files: Files, records: Array) -> Iterator[WrongElement]:
     ulps = ulps_between(golden, actual, dtype)
     bound = Bound(dtype, golden, (records["low"].copy(), records["high"].copy()))
     low, high = (numbers_of(end, dtype) for end in bound.held_ends)
-    for at, record in enumerate(records):
-        position = int(record["position"])
+    for at, each in enumerate(records):
+        position = int(each["position"])
         yield WrongElement(
             index=tuple(map(int, np.unravel_index(position, shape))) if position >= 0 else None,
-            byte=int(record["offset"]) * dtype.bits // 8,
+            byte=int(each["offset"]) * dtype.bits // 8,
             golden=dtype.decode(golden)[at].item(),
             actual=dtype.decode(actual)[at].item(),
             ulps=float(ulps[at]),
             low=float(low[at]),
             high=float(high[at]),
-            rule=Rule(record["rule"]).name.lower(),
+            rule=Rule(each["rule"]).name.lower(),
         )

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.errors import error
 from opdsl.golden.arrays import or_npy
+from opdsl.records import record
 from opdsl.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 
 Listing = tuple[RecordedCase, ListedFile]
 
 
-@dataclass(frozen=True)
+@record
 class Pair:
     golden: Path
     actual: Path

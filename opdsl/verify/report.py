@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from opdsl import templating
 from opdsl.numerics.dtypes import Array
+from opdsl.records import record
 from opdsl.staging import staged
 from opdsl.verify.bounds import ulps_between
 from opdsl.verify.comparison import Findings
@@ -25,7 +25,7 @@ _EDGES = (0, 1, 2, 4, 16, 256, 4096, 2**16, 2**20)
 _LABELS = ("0", "1", "2", "≤4", "≤16", "≤256", "≤4K", "≤64K", "≤1M", ">1M", "NaN, Inf")
 
 
-@dataclass(frozen=True)
+@record
 class Run:
     """Neighbouring cells of one colour."""
 
@@ -36,7 +36,7 @@ class Run:
     is_wrong: bool
 
 
-@dataclass(frozen=True)
+@record
 class Picture:
     """The errors of one result, by place and by size."""
 

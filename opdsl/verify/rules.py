@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
+from opdsl.records import record
 from opdsl.verify import sums
 from opdsl.verify.bounds import (
     Bound,
@@ -29,7 +30,7 @@ from opdsl.verify.marks import Gelu, Rounded, Search
 Rule: TypeAlias = Callable[[Site], Bound]
 
 
-@dataclass(frozen=True)
+@record
 class Accuracy:
     """How far a kernel's float operation may be from the true result, in working epsilons."""
 

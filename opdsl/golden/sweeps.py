@@ -23,7 +23,7 @@ _SHARE_FOR_CACHE = 0.6
 # A block this many times too large strains memory, which is worth more repeated work.
 _STRAIN, _SHARE_FOR_MEMORY = 32, 0.8
 _LOOK_AHEAD = 4  # halvings
-_MOST_HELD_BLOCKS = 128  # a larger node is computed twice, if that spares holding it
+_MOST_HELD_BLOCKS = 64  # a larger node is computed twice, if that spares holding it
 
 
 @record

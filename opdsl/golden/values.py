@@ -24,7 +24,7 @@ from opdsl.numerics.dtypes import Array
 from opdsl.records import record
 
 # In elements. Smaller blocks would suit the cache, but threads would then queue for the GIL.
-BLOCK_SIZE = 1 << 18
+BLOCK_SIZE = 1 << 19
 
 
 class Blocks(Protocol):

@@ -10,8 +10,9 @@ import contextlib
 import os
 import pickle
 import sys
-import threading
+import warnings
 from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeVar
 
 from opdsl.errors import error
@@ -26,13 +27,10 @@ def forked_map(
     """Items are dealt out in turn, to this process too. Results and errors come in their order."""
     yield from map(function, items[:1])  # what it imports and caches, the children inherit
     items = items[1:]
-    # Another thread may hold a lock that the child would then wait for.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    processes = processes if can_fork else 1
     children: dict[int, BinaryIO] = {}  # the pipe from each, by process id
     try:
         with contextlib.suppress(OSError):  # out of processes or files: this one does their shares
-            for share in range(1, processes):
+            for share in range(1, processes) if is_safe_to_fork() else ():
                 _fork(function, items[share::processes], children)
         pipes = dict(enumerate(children.values(), 1))
         for number, item in enumerate(items):
@@ -42,8 +40,32 @@ def forked_map(
         for pipe in children.values():
             pipe.close()  # a child finishes the item in hand, and then finds nobody to tell
         for child in children:
-            with contextlib.suppress(ChildProcessError):  # the host program may reap its children
-                os.waitpid(child, 0)
+            _reap(child)
+
+
+def is_safe_to_fork() -> bool:
+    """Not if another thread may hold a lock, which the child would then wait for.
+
+    OpenBLAS stops its threads for a fork and OpenMP does not, so only a trial shows what is left.
+    """
+    if sys.platform != "linux" or len(sys._current_frames()) > 1:
+        return False
+    if not (child := _quiet_fork()):
+        os._exit(0)
+    _reap(child)
+    return len(list(Path("/proc/self/task").iterdir())) == 1
+
+
+def _quiet_fork() -> int:
+    """Python's own check for threads comes after the fork, and can raise with the child running."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def _reap(child: int) -> None:
+    with contextlib.suppress(ChildProcessError):  # the host program may reap its children
+        os.waitpid(child, 0)
 
 
 def _fork(
@@ -52,7 +74,7 @@ def _fork(
     reading, writing = os.pipe()
     with os.fdopen(writing, "wb") as to_parent, contextlib.ExitStack() as on_failure:
         from_child = on_failure.enter_context(os.fdopen(reading, "rb"))
-        if not (child := os.fork()):
+        if not (child := _quiet_fork()):
             _serve(function, items, to_parent, [from_child, *children.values()])
         children[child] = from_child
         on_failure.pop_all()

@@ -2,8 +2,8 @@
 
 import io
 import os
+import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -27,6 +27,11 @@ forks = pytest.mark.skipif(sys.platform != "linux", reason="cases run in turn el
 @pytest.fixture(autouse=True)
 def many(workdir):
     Path("many.op").write_text(MANY)
+
+
+@pytest.fixture(autouse=True)
+def despite_the_thread_of_xdist(monkeypatch):
+    monkeypatch.setattr("opdsl.golden.forks.is_safe_to_fork", lambda: sys.platform == "linux")
 
 
 @forks
@@ -68,14 +73,25 @@ def test_the_work_is_done_though_no_process_can_be_made(monkeypatch):
     assert list(forked_map(abs, [-1, -2, -3], 3)) == [1, 2, 3]
 
 
-def test_a_process_with_threads_is_not_forked():
-    found = []
-    thread = threading.Thread(
-        target=lambda: found.extend(forked_map(lambda _: os.getpid(), "abc", 2))
+@forks
+@pytest.mark.parametrize(
+    ("start", "processes"),
+    [
+        ("pass", 2),
+        ("numpy.ones((500, 500)) @ numpy.ones((500, 500))", 2),
+        ("threading.Thread(target=time.sleep, args=[60], daemon=True).start()", 1),
+        ("_thread.start_new_thread(time.sleep, (60,))", 1),
+        ("libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.pause, None)", 1),
+    ],
+)
+def test_a_process_with_threads_that_outlast_a_fork_is_not_forked(start, processes):
+    script = (
+        "import _thread, ctypes, os, threading, time, numpy;"
+        "from opdsl.golden.forks import forked_map;"
+        f"libc = ctypes.CDLL(None); {start};"
+        "print(len(set(forked_map(lambda _: os.getpid(), 'abc', 2))))"
     )
-    thread.start()
-    thread.join()
-    assert found == [os.getpid()] * 3
+    assert int(subprocess.check_output([sys.executable, "-W", "error", "-c", script])) == processes
 
 
 @pytest.mark.parametrize("jobs", [2, 4])

@@ -117,12 +117,15 @@ class _Planner:
 
     def _measured(self, tilings: dict[Node, Tiling], holds_large_nodes: bool = False) -> Sweep:
         """In `x / max(x)`, no block needs all of `x` once its maximum is held."""
-        sweep = self._sampled(tilings, frozenset(), holds_large_nodes)
-        sizes = {node: math.prod(self._bindings.sizes(node.shape)) for node in sweep.held}
-        if max(sizes.values(), default=0) <= _MOST_HELD_BLOCKS * self._block_size:
-            return sweep
-        small = frozenset(node for node, size in sizes.items() if size <= self._block_size)
-        return self._sampled(tilings, small, holds_large_nodes)
+        given: frozenset[Node] = frozenset()
+        while True:
+            sweep = self._sampled(tilings, given, holds_large_nodes)
+            sizes = {node: math.prod(self._bindings.sizes(node.shape)) for node in sweep.held}
+            small = {node for node, size in sizes.items() if size <= self._block_size}
+            is_lean = max(sizes.values(), default=0) <= _MOST_HELD_BLOCKS * self._block_size
+            if is_lean or small <= given:
+                return sweep
+            given |= small
 
     def _sampled(
         self, tilings: dict[Node, Tiling], given: frozenset[Node], holds_large_nodes: bool

@@ -20,6 +20,7 @@ RESULTS = [
     "f64[7] = sum(reshape(x, [M, 7, 10]), [0, 2])",
     "f64[M, K] = x / sum(x)",
     "f64[M, K] = x / max(abs(x)) - min(x)",
+    "f64[M, K] = (x - min(x)) / max(x - min(x))",
     "f64[7] = max(reshape(x * 0.0, [M, 7, 10]), [0, 2])",
     "f64[7] = min(reshape(sqrt(x + 0.995), [M, 7, 10]), [0, 2])",
     "f64[M, K] = cumsum(x, 0) + cumsum(x, 1)",

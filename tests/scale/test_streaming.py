@@ -48,11 +48,12 @@ def test_rows_stay_whole_where_cutting_them_saves_nothing(rows):
     assert {tiling.counts[-1] for tiling in last.tilings.values()} == {1}
 
 
-def test_the_extreme_of_a_whole_tensor_is_taken_row_by_row():
+@pytest.mark.parametrize("value", ["x * (127 / max(abs(x)))", "(x - min(x)) / max(x - min(x))"])
+def test_the_extreme_of_a_whole_tensor_is_taken_row_by_row(value):
     case = case_of(
         opdsl.SpecText(
             "op a {\n input x: f32[10 ** 5, 4096]\n"
-            " output y: i8[10 ** 5, 4096] = cast(x * (127 / max(abs(x))), i8)\n}"
+            f" output y: i8[10 ** 5, 4096] = cast({value}, i8)\n}}"
         )
     )
     assert streaming.least_memory(case, {}, ["x", "y"]) < 16 << 20

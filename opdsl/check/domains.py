@@ -94,4 +94,10 @@ def option_values(options: Sequence[tree.Expression]) -> list[Setting]:
                 return "".join(map(str, parts))
         raise error("a choice cannot have a `{hole}`", option.span)
 
-    return [value(option) for option in options]
+    choices = [value(option) for option in options]
+    by_spelling: dict[str, Setting] = {}
+    for option, choice in zip(options, choices, strict=True):
+        if not same(by_spelling.setdefault(spell(choice), choice), choice):
+            hint = "-D and the manifest could not tell them apart"
+            raise error(f"two choices are spelled `{spell(choice)}`", option.span, hint)
+    return choices

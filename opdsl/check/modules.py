@@ -143,12 +143,12 @@ class Loader:
             if PureWindowsPath(written).anchor or not written.isprintable():
                 raise Mistake("an import is a path from this file's folder", 'as in "common.op"')
             path = importer.parent / written
+            relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
             if (real := os.path.realpath(path)) not in self._modules:
-                relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
-                source = self._read(path, relative, at)
-                self.imported[relative] = self.load(path, source, relative).source.text
+                self.load(path, self._read(path, relative, at), relative)
             if (module := self._modules[real]) is None:
                 raise Mistake(f"this import is circular: {written} is already being read")
+            self.imported[relative] = module.source.text  # links can give a file several names
             self._builder.budget.spend(len(module.scope.bindings))
             if statement.alias:
                 members = {name: binding.value for name, binding in module.exports.items()}

@@ -83,7 +83,8 @@ class Spec:
         self.name = self._op.name.text
         self.settings = Settings(self._op, self._module.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.
-        self._digest = digest(CODE, np.__version__, [(s.name, s.text) for s in loader.sources])
+        sources = [(source.name, source.text) for source in loader.sources]
+        self._digest = digest(CODE, np.__version__, sources, loader.imported)
         self.cases = Cases(self._op, self.settings, self._digest)
         self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
 

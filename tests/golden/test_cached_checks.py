@@ -11,6 +11,7 @@ import pytest
 
 from opdsl import cache
 from opdsl.check.modules import library
+from opdsl.check.spec import Spec
 from opdsl.errors import Source
 from opdsl.resources import LIBRARY
 from opdsl.syntax import tree
@@ -82,6 +83,21 @@ def test_an_edit_of_a_spec_or_of_its_import_takes_effect(cli):
         cli("eval f.op -o out")
         golden = np.fromfile("out/output/golden.bin", np.int32)
         assert golden.tolist() == [factor + term, 2 * factor + term]
+
+
+def test_an_import_follows_a_link_that_has_been_moved(cli):
+    Path("f.op").write_text(
+        'import "v1.op" as a\nimport "v2.op" as b\nimport "now.op" as c\n'
+        "op f { input x: i32[1] = [1]; output y: i32[1] = x * c.k }"
+    )
+    for version in 1, 2:
+        Path(f"v{version}.op").write_text(f"k = {version}")
+    for version in 1, 2:
+        Path("now.op").unlink(missing_ok=True)
+        Path("now.op").symlink_to(f"v{version}.op")
+        cli("eval f.op -o out")
+        assert np.fromfile("out/output/golden.bin", np.int32).tolist() == [version]
+        assert Spec("f.op").imports["now.op"] == f"k = {version}"
 
 
 def test_cases_that_are_cached_together_follow_the_flags(cli):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
@@ -17,12 +15,14 @@ def float_product(a: Array, b: Array) -> Array:
     """`a @ b` in f64. BLAS orders its sums by the shapes, so it always gets the same panels."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     product = np.empty((*batch, a.shape[-2], b.shape[-1]))
-    cuts = (
+    row_cuts, column_cuts = (
         [slice(start, start + step) for start in range(0, size, step)]
         for size, step in zip(product.shape[-2:], PANEL, strict=True)
     )
-    for rows, columns in itertools.product(*cuts):
-        np.matmul(a[..., rows, :], b[..., columns], out=product[..., rows, columns])
+    for columns in column_cuts:
+        factor = np.ascontiguousarray(b[..., columns])  # strides change the order too
+        for rows in row_cuts:
+            np.matmul(a[..., rows, :], factor, out=product[..., rows, columns])
     return product
 
 

@@ -39,6 +39,7 @@ RESULTS = [
     "f16[M, K] = exp(cast(cast(i, i4), f16)) + cast(i, f16)",
     "bool[M, K] = (cast(i, i32) < 5) ^ (cast(i, i32) < 300) ^ (cast(i, u32, saturate = false) < 9)",
     "f64[M, K] = (cast(x * 3, f64) + 1) * (bitcast(x * 3, f64) - 1) + (x * 3)[::-1]",
+    "f64[M, K] = x ** where(i[:, :1] > 0, cast(2, f64), -1)",
     "f64[M, K] = 1 / (x * 0.0) - 1 / (x * -0.0)",
 ]
 
@@ -60,7 +61,7 @@ def test_results_that_are_hard_to_cut(written, result):
         assert written(spec, block_size, jobs=jobs) == whole
 
 
-@pytest.mark.parametrize("shape", [(1100, 9, 33), (1, 8200, 33), (513, 4097, 3)])
+@pytest.mark.parametrize("shape", [(1100, 9, 33), (1, 8200, 33), (513, 4097, 3), (1, 8193, 300)])
 def test_products_of_several_panels(written, shape):
     spec = "dim M = 1, N = 1, K = 1; input a: f64[M, K]; input b: f64[K, N]; output c: f64[M, N]"
     options = dict(settings=dict(zip("MNK", shape, strict=True)))

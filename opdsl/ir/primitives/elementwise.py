@@ -106,13 +106,22 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
     return compute
 
 
+# NumPy takes such short cuts or not by its version and by the exponent's shape, and bits differ.
+_PLAIN_POWERS: dict[float, Callable[[Array], Array]] = {
+    2: np.square,
+    -1: np.reciprocal,
+    0.5: np.sqrt,
+    -0.5: lambda x: 1 / np.sqrt(x),
+}
+
+
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "f":
-        # NumPy 2 takes the root for a scalar 0.5 and NumPy 1 does not, which shows at -0 and -inf.
-        if not (is_root := np.abs(exponent) == 0.5).any():
-            return np.asarray(np.power(base, exponent))
-        root = np.sqrt(base)
-        return np.where(is_root, np.where(exponent > 0, root, 1 / root), np.power(base, exponent))
+        result = np.power(base, exponent)
+        for value, compute in _PLAIN_POWERS.items():
+            if (is_plain := exponent == value).any():
+                result = np.where(is_plain, compute(base), result)
+        return np.asarray(result)
     # Unsigned powers wrap. A negative exponent keeps its parity, which is all that 1 and -1 need.
     wrapped = np.power(base.astype(np.uint64), exponent.astype(np.uint64))
     return np.where((exponent < 0) & (np.abs(base) != 1), np.zeros_like(wrapped), wrapped)

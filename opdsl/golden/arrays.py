@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from opdsl.errors import error, reporting_os_errors
+from opdsl.ir.blocks import Block
 from opdsl.ir.sizes import spell_shape
 from opdsl.limits import MOST_AXES
 from opdsl.numerics.casts import narrow
@@ -60,13 +61,26 @@ def _mapped(path: Path, start: int) -> Array:
 
 def chunks(data: Array) -> Iterator[tuple[int, Array]]:
     """Bytes in parts, each with its start. Of a mapped file, one part at a time is in memory."""
-    owner: object = data
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
     for start in range(0, data.size, _CHUNK):
         yield start, data[start : start + _CHUNK]
-        if isinstance(owner, mmap.mmap):
-            owner.madvise(mmap.MADV_DONTNEED)
+        if mapping := _mapping_of(data):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def part_of(array: Array, block: Block) -> Array:
+    """Of a mapped file it is a copy, so that the pages can be let go."""
+    if not (mapping := _mapping_of(array)):
+        return np.asarray(array[block])
+    part = np.array(array[block])
+    mapping.madvise(mmap.MADV_DONTNEED)
+    return part
+
+
+def _mapping_of(array: Array) -> mmap.mmap | None:
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner if isinstance(owner, mmap.mmap) else None
 
 
 def open_npy(path: Path) -> Array:

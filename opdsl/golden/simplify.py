@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opdsl.golden import arrays
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
@@ -38,7 +39,7 @@ class Known(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        return np.asarray(self.values.held[block])
+        return arrays.part_of(self.values.held, block)
 
 
 @record

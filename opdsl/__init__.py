@@ -213,14 +213,16 @@ def run_spec(
     from opdsl.emit.targets import Target
     from opdsl.golden import folders, writer
     from opdsl.sim.session import Session
+    from opdsl.staging import taking_turn
 
     data, host_cores = _eval_options(seed, inputs, input_files), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
     placed = folders.place(select([Spec(spec)], settings or {}, patterns), by_spec=False, flat=flat)
     session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
-    session.check()
-    written = writer.write_cases(placed, Path(out), data, host_cores, shard)
-    return session.run(written, host_cores, verify_results)
+    with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
+        session.check()
+        written = writer.write_cases(placed, Path(out), data, host_cores, shard)
+        return session.run(written, host_cores, verify_results)
 
 
 def import_prototype(

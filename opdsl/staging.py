@@ -13,6 +13,7 @@ from opdsl.errors import error, reporting_os_errors
 # A folder has a mark while it is being written, and keeps it if that never ends.
 MARK = ".opdsl-writing"
 CASE_MARK = f"{MARK}-case"
+_TURN_MARK = f"{MARK}-turn"
 
 
 class Staging:
@@ -43,6 +44,10 @@ class Staging:
             path.replace(self._folder / name)
         self._waiting.clear()
         self._created.clear()
+        self.mark_as_whole()
+
+    def mark_as_whole(self) -> None:
+        """The mark will go, even if a kill left it."""
         self._is_half_changed = False
 
     def open(self) -> None:
@@ -77,9 +82,12 @@ class Staging:
         """False if it was there already."""
         if folder.is_dir():
             return False
-        self._create(folder.parent)
-        folder.mkdir(exist_ok=True)
-        self._created.append(folder)
+        for each in reversed((folder, *folder.parents)):
+            if not each.is_dir():
+                if each.is_symlink():
+                    raise error(f"cannot write to {each}: it is a link to no folder")
+                each.mkdir(exist_ok=True)
+                self._created.append(each)
         return True
 
 
@@ -125,3 +133,14 @@ def staged(folder: Path, mark: str = MARK) -> Iterator[Staging]:
     ):
         staging.open()
         yield staging
+
+
+@contextlib.contextmanager
+def taking_turn(folder: Path) -> Iterator[None]:
+    """Keeps others who take turns out of `folder`, for work that reads back what it wrote."""
+    check_room(folder, [_TURN_MARK])
+    with contextlib.closing(Staging(folder, _TURN_MARK)) as staging:
+        with reporting_os_errors(f"write to {folder}"):
+            staging.open()
+        staging.mark_as_whole()
+        yield

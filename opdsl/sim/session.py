@@ -45,11 +45,11 @@ class Session:
         for each in self.placed:
             for port in each.case.program.ports:
                 top = (each.folder / port.file).parts[0].casefold()
-                if top == PROJECT or Path(port.file).parts[0].casefold() == RUN_RESULTS:
+                if top == PROJECT or Path(port.file).parts[0].casefold() in (RUN_RESULTS, COUNTERS):
                     raise error(
                         f"{each.folder / port.file} of {each} is in the way",
                         hint=f"`run` keeps the project in {PROJECT}/, "
-                        f"and results in {RUN_RESULTS}/",
+                        f"and results and {COUNTERS} in {RUN_RESULTS}/",
                     )
 
     def run(

@@ -1,5 +1,6 @@
 """`opdsl run`, on a skeleton that the tests fill in as a user would."""
 
+import fcntl
 import json
 import os
 import select
@@ -245,3 +246,22 @@ def test_bad_input_is_refused_before_anything_is_written(refused):
     assert "--timeout takes seconds above 0" in refused(f"{RUN} --timeout nan")
     Path("shift.op").write_text(SPEC.replace('"n{N}" { N = 1 | 100 | 30001', '"kernel" { N = 1'))
     assert "is in the way" in refused(RUN)
+    Path("shift.op").write_text(SPEC.replace("y: f32[N]", 'y: f32[N] file "model_counters.json"'))
+    assert "is in the way" in refused(RUN)
+
+
+def test_a_run_keeps_others_out_from_its_cases_to_its_verdict(fill, monkeypatch):
+    is_locked, verify = [], opdsl.verify_results
+
+    def probe(*paths):
+        with Path("out/.opdsl-writing-turn").open() as mark, pytest.raises(BlockingIOError):
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        is_locked.append(True)
+        return verify(*paths)
+
+    fill(STEP.format("1.0f"))
+    Path("out/.opdsl-writing-turn").touch()  # as a kill leaves it
+    monkeypatch.setattr(opdsl, "verify_results", probe)
+    assert opdsl.run_spec("shift.op", "out", cases="n1", tier="skeleton")
+    assert is_locked == [True]
+    assert not Path("out/.opdsl-writing-turn").exists()

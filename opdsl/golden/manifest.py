@@ -112,7 +112,7 @@ def damaged(folder: Path, reason: str) -> OpdslError:
     return error(f"{folder / paths.MANIFEST} is damaged: {reason}", hint=hint)
 
 
-def recorded_hashes(folder: Path) -> dict[str, str | None]:
+def recorded_files(folder: Path) -> dict[str, Entry]:
     """The files that the manifest already in `folder` lists. Refuses one that is not ours."""
     path, reasons = folder / paths.MANIFEST, []
     with reporting_os_errors(f"read {path}"):
@@ -120,7 +120,7 @@ def recorded_hashes(folder: Path) -> dict[str, str | None]:
             return {}
     try:
         if manifest := read(folder):
-            return {paths.checked_file(file["path"]): file["sha256"] for file in manifest["files"]}
+            return {paths.checked_file(file["path"]): file for file in manifest["files"]}
     except NewerFormat:
         raise
     except OpdslError as failure:

@@ -71,7 +71,9 @@ class _CaseWriter:
             if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
-        self._was_written = bool(manifest.recorded_hashes(folder))
+        self._was_written = bool(manifest.recorded_files(folder))
+        if options.text:
+            self._refuse_foreign_text()
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
         self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
@@ -97,6 +99,16 @@ class _CaseWriter:
             return [files.claim(text_file(p), f"the dump of `{p.name}`") for p in self._computed]
         except Mistake as mistake:
             raise error(f"--text: {mistake.message}") from None
+
+    def _refuse_foreign_text(self) -> None:
+        """The spec does not name the dumps, so a file in the place of one may be the user's."""
+        present = [
+            name for name in map(text_file, self._computed) if (self._folder / name).exists()
+        ]
+        if present and not (self._folder / CASE_MARK).exists():
+            for name in sorted(present - manifest.recorded_files(self._folder).keys()):
+                message = f"--text: {self._folder / name} is in the way, and is no dump of opdsl"
+                raise error(message, hint="move it away")
 
     def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
         op, name = self._placed.spec.name, self._placed.case.name
@@ -182,12 +194,13 @@ class _CaseWriter:
         return [*self._outdated(), paths.MANIFEST, *replaced]
 
     def _outdated(self) -> list[str]:
-        """What an earlier run wrote, this one does not, and nobody has changed since."""
+        """What an earlier run made, this one does not, and nobody has changed since."""
         return [
             name
-            for name, sha256 in manifest.recorded_hashes(self._folder).items()
+            for name, file in manifest.recorded_files(self._folder).items()
             if name not in self._names
+            and file.get("source") != "supplied"  # it may be the only copy
             and (path := self._folder / name).is_file()
             and path.resolve().is_relative_to(self._folder.resolve())
-            and (sha256_of(path) == sha256 if sha256 else not path.stat().st_blocks)
+            and (sha256_of(path) == file["sha256"] if file["sha256"] else not path.stat().st_blocks)
         ]

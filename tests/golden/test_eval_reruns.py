@@ -38,6 +38,28 @@ def test_a_rerun_keeps_the_users_files(cli, snapshot, flags):
     assert mine.items() <= snapshot("out").items()
 
 
+def test_a_rerun_keeps_a_supplied_input_that_it_no_longer_needs(cli):
+    cli("eval scale.op -o out -D has_bias=true")
+    mine = bytes(len(Path("out/input/input_bias.bin").read_bytes()))
+    Path("out/input/input_bias.bin").write_bytes(mine)
+    cli("eval scale.op -o out -D has_bias=true --input bias=out/input/input_bias.bin")
+    cli("eval scale.op -o out -D has_bias=false")
+    assert Path("out/input/input_bias.bin").read_bytes() == mine
+
+
+def test_a_dump_replaces_only_an_earlier_dump(cli, refused):
+    cli("eval negate.op -o out --text")
+    cli("eval negate.op -o out --text --seed 1")
+    cli("eval negate.op -o out")
+    Path("out/output/golden.txt").write_text("notes")
+    assert "golden.txt is in the way" in refused("eval negate.op -o out --text")
+
+
+def test_a_link_to_no_folder_is_named(cli):
+    Path("out").symlink_to("gone")
+    assert "out: it is a link to no folder" in cli("eval negate.op -o out/a", status=2).stderr
+
+
 def test_a_rerun_keeps_other_cases(cli, case_folders):
     cli("eval square.op -o out --case n1")
     cli("eval square.op -o out --case n8")

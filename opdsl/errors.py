@@ -11,6 +11,7 @@ from opdsl.records import record
 
 _WIDEST_EXCERPT = 240
 # What a Chinese keyboard or a word processor types, where Unicode knows no plain form.
+_LONGEST_MISSPELLING, _MOST_COMPARED = 100, 50  # a full comparison of long names is slow
 _LOOKALIKES = dict(
     zip(
         "\u201c\u201d\u2018\u2019\u300c\u300d\u3010\u3011\u300a\u300b\u3002\u3001\u2013\u2014\u2212\u00d7",
@@ -131,9 +132,18 @@ def stray(character: str) -> Mistake:
 def suggestion(word: str, known: Iterable[str]) -> str | None:
     import difflib
 
+    if len(word := word.lower()) > _LONGEST_MISSPELLING:
+        return None
     by_lower = {name.lower(): name for name in sorted(known)}
+    matcher = difflib.SequenceMatcher(b=word)
+
+    def shared_letters(name: str) -> float:
+        matcher.set_seq1(name)
+        return matcher.quick_ratio()
+
+    likely = sorted(by_lower, key=shared_letters)[-_MOST_COMPARED:]
     # One letter resembles every short name that holds it.
-    closest = difflib.get_close_matches(word.lower(), by_lower, 1, 1 if len(word) == 1 else 0.6)
+    closest = difflib.get_close_matches(word, likely, 1, 1 if len(word) == 1 else 0.6)
     return f"did you mean `{by_lower[closest[0]]}`?" if closest else None
 
 

@@ -2,7 +2,7 @@
 
 # Specs
 
-MOST_SPEC_BYTES = 131_072  # with its imports
+MOST_SPEC_BYTES = 65_536  # with its imports
 MOST_IMPORTS = 100
 MOST_IMPORT_DEPTH = 16
 MOST_NESTING = 128  # a level takes up to 4 of Python's 1,000 frames
@@ -12,6 +12,7 @@ MOST_OPERATIONS = 10_000
 MOST_SETTINGS = 256
 MOST_CASES = 100_000
 MOST_FILES = 512
+MOST_PATH_BYTES = 512
 
 # Values
 
@@ -25,7 +26,7 @@ MOST_ELEMENTS = 2**63 - 1
 
 # JSON files
 
-MOST_JSON_BYTES = 16 << 20
+MOST_JSON_BYTES = 4 << 20
 MOST_JSON_DEPTH = 32
 MOST_JSON_DIGITS = 4300  # the most that Python converts
 MOST_PROTOTYPE_MEMBERS = 128

@@ -8,7 +8,7 @@ import unicodedata
 
 from opdsl.errors import Mistake
 from opdsl.ir.program import Role
-from opdsl.limits import MOST_FILES
+from opdsl.limits import MOST_FILES, MOST_PATH_BYTES
 
 MANIFEST = "manifest.json"
 RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them
@@ -39,6 +39,8 @@ def checked_file(path: str) -> str:
         raise Mistake(f"{path!r} leaves the case's folder", "file names are relative to it")
     for part in parts:
         check_name(part, "a file name")
+    if len(path.encode()) > MOST_PATH_BYTES:
+        raise Mistake(f"a file's path has {MOST_PATH_BYTES} bytes at most")
     return "/".join(parts)
 
 
@@ -58,7 +60,7 @@ class Files:
     """The files of one case, which must all be able to exist on a disk that ignores case."""
 
     def __init__(self) -> None:
-        self._owners = {MANIFEST: "the manifest"}
+        self._owners = {f"{MANIFEST}/": (MANIFEST, "the manifest")}  # by folded path
 
     def claim(self, path: str, owner: str) -> str:
         path = checked_file(path)
@@ -66,9 +68,11 @@ class Files:
             raise Mistake(f'"{path}" would hold raw bytes, and no NumPy header', "name it .bin")
         if len(self._owners) > MOST_FILES:
             raise Mistake(f"a case has {MOST_FILES} files at most, counting the kernel's results")
-        for taken, other in self._owners.items():
-            a, b = folded(path) + "/", folded(taken) + "/"
-            if a.startswith(b) or b.startswith(a):
+        key = folded(path) + "/"
+        for other_key, (taken, other) in self._owners.items():
+            if key.startswith(other_key) or other_key.startswith(key):
                 raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')
-        self._owners[path] = owner
+        if key.endswith((f"/{MANIFEST}/", ".op/")):
+            raise Mistake(f'"{path}" would be taken for a manifest or a spec', "name it .bin")
+        self._owners[key] = path, owner
         return path

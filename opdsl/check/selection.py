@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -51,7 +52,7 @@ def _check_names(
     found += [
         Diagnostic(
             f"--case {pattern}: matches no case of {owner}",
-            hint=suggestion(pattern, cases) or "`opdsl list SPEC` names its cases",
+            hint=_case_advice(pattern, cases),
         )
         for pattern in patterns
         if not any(_matches(name, pattern) for name in cases)
@@ -66,6 +67,13 @@ def _advice(name: str, settings: Iterable[str]) -> str | None:
     except Mistake as mistake:
         return "; ".join(filter(None, (mistake.message, mistake.hint)))
     return suggestion_or_list(name, settings)
+
+
+def _case_advice(pattern: str, cases: Sequence[str]) -> str:
+    plain = unicodedata.normalize("NFKC", pattern)
+    if any(_matches(name, plain) for name in cases):
+        return f"it has full-width characters; type `{plain}`"
+    return suggestion(pattern, cases) or "`opdsl list SPEC` names its cases"
 
 
 def _read(spec: Spec, changes: Mapping[str, object]) -> dict[str, Setting]:

@@ -38,6 +38,7 @@ from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
 
 _Named: TypeAlias = Sequence[tuple[str | None, Mapping[str, Setting]]]
+_MOST_FAILED_PROGRAMS = 3  # each takes a whole check, and most often has the same mistake
 _FEWEST_CACHED_TOGETHER = 16  # fewer cases are checked again in about the time that loading takes
 
 
@@ -87,6 +88,7 @@ class Spec:
         self._digest = digest(CODE, np.__version__, sources, loader.imported)
         self.cases = Cases(self._op, self.settings, self._digest)
         self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
+        self._failed_programs = 0
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
@@ -117,7 +119,7 @@ class Spec:
                 where = [f"in case {name}"] if name else []
                 for diagnostic in failure.diagnostics:
                     found.setdefault(diagnostic.span, diagnostic.noting(*where))
-                if isinstance(failure, GaveUp):
+                if isinstance(failure, GaveUp) or self._failed_programs >= _MOST_FAILED_PROGRAMS:
                     break
         if found:
             raise OpdslError(*found.values())
@@ -134,6 +136,7 @@ class Spec:
                     params,
                 )
             except OpdslError as failure:
+                self._failed_programs += 1
                 notes = [f"with {spell_settings(params)}"] if params else []
                 self._programs[key] = type(failure)(
                     *(d.noting(*notes) for d in failure.diagnostics)

@@ -12,7 +12,7 @@ from typing import Any
 from lark import Token, Transformer_NonRecursive, v_args
 from lark.tree import Meta
 
-from opdsl.errors import Source, Span, error
+from opdsl.errors import Source, Span, error, stray
 from opdsl.syntax import tree
 
 _STRING_PIECE = re.compile(
@@ -200,6 +200,12 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
                 yield tree.Hole(value, self._digits(piece))
             elif text := piece["plain"] or piece["escaped"] or (piece["doubled"] or "")[:1]:
                 yield text
+            elif (
+                piece[0] == "{"
+                and (at := piece.string.find("\uff5d", piece.end(), quoted.end)) >= 0
+            ):
+                wide = stray(piece.string[at])
+                raise error(wide.message, Span(self._source, at, at + 1), wide.hint)
             else:
                 hint = "paths use `/`" if piece[0] == "\\" else "a hole is `{name}`"
                 raise error(

@@ -20,6 +20,7 @@ from opdsl.syntax.builder import TreeBuilder
 from opdsl.syntax.lines import END, statement_tokens
 
 _MOST_SYNTAX_ERRORS = 8
+_MOST_TOKENS_AGAIN = 10_000  # each further error takes a parse from the start
 _OPTIONS: dict[str, Any] = dict(
     parser="lalr", lexer="basic", start=["module", "expression"], propagate_positions=True
 )
@@ -59,7 +60,7 @@ def parse(span: Span, rule: str) -> Any:
 
 def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
     found: list[Diagnostic] = []
-    while len(found) < _MOST_SYNTAX_ERRORS:
+    while len(found) < _MOST_SYNTAX_ERRORS and len(found) * len(tokens) <= _MOST_TOKENS_AGAIN:
         parser = _lark().parse_interactive(start=rule)
         taken = 0
         try:
@@ -83,6 +84,7 @@ def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
 def _accepted(rule: str, tokens: list[Token]) -> set[str]:
     """The terminals that may follow `tokens`. A parser that has failed no longer knows them all."""
     parser = _lark().parse_interactive(start=rule)
+    parser.parser_state.parse_conf.callbacks = {}  # which would build a tree, at thrice the time
     for token in tokens:
         parser.feed_token(token)
     return set(parser.accepts())

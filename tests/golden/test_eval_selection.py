@@ -63,6 +63,7 @@ def test_dtype_spellings(cli, manifest, spelling):
         ("matmul --case nz -D a_layout=ND", "would make the name nz untrue"),
         ("scale.op --case biassed", "did you mean `biased`?"),
         ("scale.op --case biased --case 'x*'", "--case x*: matches no case of scale"),
+        ("scale.op --case b\uff0a", "it has full-width characters; type `b*`"),
         ("scale.op --flat", "but 5 cases are selected"),
         ("scale.op negate.op --flat", "--flat would put negate in the output folder itself"),
         ("square.op square.op", "would both be written to square/n1"),

@@ -85,7 +85,7 @@ def test_the_cause_is_named(refused, old, new, message):
 def test_a_file_past_the_limit_is_not_read_to_its_end(workdir):
     with Path("op.json").open("wb") as file:
         file.truncate(1 << 35)
-    with pytest.raises(opdsl.OpdslError, match="16 MiB at most"):
+    with pytest.raises(opdsl.OpdslError, match="4 MiB at most"):
         opdsl.import_prototype("op.json")
     Path("op.json").unlink()
 

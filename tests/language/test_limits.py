@@ -9,6 +9,7 @@ import pytest
 
 import opdsl
 from opdsl import OpdslError, SpecText, limits
+from opdsl.check import spec as spec_module
 
 
 def op(body, top=""):
@@ -41,8 +42,8 @@ NESTS = "this nests more than 128 levels deep"
 # The limit, the start of the message, and a spec that comes to a given count. The op, the
 # statement and the innermost value are three levels of nesting.
 LIMITS = {
-    "bytes": (131_072, "t.op is too long", lambda n: op("").ljust(n)),
-    "bytes with imports": (131_072, "a.op is too long", split_between_two_files),
+    "bytes": (65_536, "t.op is too long", lambda n: op("").ljust(n)),
+    "bytes with imports": (65_536, "a.op is too long", split_between_two_files),
     "imports": (100, "a spec imports 100 files", many_imports),
     "import depth": (16, "imports nest 16 deep", chain_of_imports),
     "operator chain": (125, NESTS, lambda n: op("z = x" + " + x" * n)),
@@ -64,6 +65,11 @@ LIMITS = {
         lambda n: op(f"cases 'c' {{ {lines('c{} = 1', n)} skip if [{lines('c{},', n)}] == 0 }}"),
     ),
     "files": (512, "a case has 512 files", lambda n: op(lines("extra e{}: u8[] = 0", n - 3))),
+    "path": (
+        512,
+        "a file's path has 512",
+        lambda n: op(f"input z: u8[] file '{'a/' * 200:b<{n}}'"),
+    ),
     "integer": (1024, "this number has over 1024 bits", lambda n: op(f"z = 1 << {n - 1}")),
     "string": (4096, "a string has 4,096", lambda n: op(f"z = '{{1:09}}{'a' * (n - 9)}'")),
     "list": (65_536, "a list has 65,536 items", lambda n: op(f"z = [0] * {n}")),
@@ -186,3 +192,12 @@ def test_the_manual_states_every_limit():
     rows = re.findall(r"^\| .*? \| ([\d,^ -]+).*\| `(\w+)` \|$", page, re.MULTILINE)
     stated = {name: eval(most.replace(",", "").replace("^", "**")) for most, name in rows}
     assert stated == {name: most for name, most in vars(limits).items() if name.isupper()}
+
+
+def test_a_mistake_in_every_variant_is_not_found_again_for_each(load, monkeypatch):
+    checked, lower = [], spec_module.lower
+    monkeypatch.setattr(spec_module, "lower", lambda *given: checked.append(1) or lower(*given))
+    choices = " | ".join(map(str, range(100)))
+    text = op(f"param k: int = 0\nz = f(x)\ncases 'c{{k}}' {{ k = {choices} }}", "fn f(a) = f(a)")
+    assert len(refusal(load, text)) == 1
+    assert len(checked) == 3

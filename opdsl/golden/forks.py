@@ -11,9 +11,9 @@ import os
 import pickle
 import sys
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, TypeVar
+from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
 
 from opdsl.errors import error
 
@@ -22,25 +22,61 @@ Result = TypeVar("Result")
 
 
 def forked_map(
-    function: Callable[[Item], Result], items: Sequence[Item], processes: int
-) -> Generator[Result, None, None]:
-    """Items are dealt out in turn, to this process too. Results and errors come in their order."""
-    yield from map(function, items[:1])  # what it imports and caches, the children inherit
-    items = items[1:]
-    children: dict[int, BinaryIO] = {}  # the pipe from each, by process id
-    try:
-        with contextlib.suppress(OSError):  # out of processes or files: this one does their shares
-            for share in range(1, processes) if is_safe_to_fork() else ():
-                _fork(function, items[share::processes], children)
-        pipes = dict(enumerate(children.values(), 1))
-        for number, item in enumerate(items):
-            pipe = pipes.get(number % processes)
-            yield _receive(pipe) if pipe else function(item)
-    finally:
-        for pipe in children.values():
-            pipe.close()  # a child finishes the item in hand, and then finds nobody to tell
-        for child in children:
-            _reap(child)
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    processes: int,
+    on_reaching: Callable[[int], None] = lambda _: None,
+) -> list[Result]:
+    """Each process, this one too, takes the next item when it is free. The first error is raised.
+
+    `on_reaching` is told how many items there are up to each that this process has finished.
+    """
+    with Path(__file__).open("rb", buffering=0) as counter:
+        work = _Work(function, items, counter)
+        children: dict[int, BinaryIO] = {}  # the pipe from each, by process id
+        try:
+            for count in work.done_here():
+                on_reaching(count)
+                if count == 1:  # the children inherit what the first item imports and caches
+                    _fork_helpers(work, processes - 1, children)
+            for pipe in children.values():
+                work.outcomes |= _receive(pipe)
+        finally:
+            work.stop()  # a child finishes the item in hand
+            for child, pipe in children.items():
+                pipe.close()
+                _reap(child)
+    return work.results()
+
+
+class _Work(Generic[Item, Result]):
+    """Forks share the position of an open file, and move it atomically, so that is the counter."""
+
+    def __init__(
+        self, function: Callable[[Item], Result], items: Sequence[Item], counter: BinaryIO
+    ) -> None:
+        self._function, self._items, self._counter = function, items, counter
+        self.outcomes: dict[int, Result | Exception] = {}
+
+    def done_here(self) -> Iterator[int]:
+        while (count := self._counter.seek(1, os.SEEK_CUR)) <= len(self._items):
+            try:
+                self.outcomes[count] = self._function(self._items[count - 1])
+            except Exception as failure:
+                self.outcomes[count] = failure
+                return self.stop()
+            yield count
+
+    def stop(self) -> None:
+        self._counter.seek(len(self._items))
+
+    def results(self) -> list[Result]:
+        results = []
+        for _, outcome in sorted(self.outcomes.items()):
+            if isinstance(outcome, Exception):
+                raise outcome
+            results.append(outcome)
+        return results
 
 
 def is_safe_to_fork() -> bool:
@@ -56,6 +92,19 @@ def is_safe_to_fork() -> bool:
     return len(list(Path("/proc/self/task").iterdir())) == 1
 
 
+def _fork_helpers(work: _Work[Any, Any], count: int, children: dict[int, BinaryIO]) -> None:
+    parent = os.getpid()
+    with contextlib.suppress(OSError):  # out of processes or files: the others do more
+        for _ in range(count if is_safe_to_fork() else 0):
+            reading, writing = os.pipe()
+            with os.fdopen(writing, "wb") as to_parent, contextlib.ExitStack() as on_failure:
+                from_child = on_failure.enter_context(os.fdopen(reading, "rb"))
+                if not (child := _quiet_fork()):
+                    _serve(work, parent, to_parent, [from_child, *children.values()])
+                children[child] = from_child
+                on_failure.pop_all()
+
+
 def _quiet_fork() -> int:
     """Python's own check for threads comes after the fork, and can raise with the child running."""
     with warnings.catch_warnings():
@@ -63,48 +112,30 @@ def _quiet_fork() -> int:
         return os.fork()
 
 
-def _reap(child: int) -> None:
-    with contextlib.suppress(ChildProcessError):  # the host program may reap its children
-        os.waitpid(child, 0)
-
-
-def _fork(
-    function: Callable[[Item], object], items: Sequence[Item], children: dict[int, BinaryIO]
-) -> None:
-    reading, writing = os.pipe()
-    with os.fdopen(writing, "wb") as to_parent, contextlib.ExitStack() as on_failure:
-        from_child = on_failure.enter_context(os.fdopen(reading, "rb"))
-        if not (child := _quiet_fork()):
-            _serve(function, items, to_parent, [from_child, *children.values()])
-        children[child] = from_child
-        on_failure.pop_all()
-
-
 def _serve(
-    function: Callable[[Item], object],
-    items: Sequence[Item],
-    to_parent: BinaryIO,
-    inherited: Sequence[BinaryIO],
+    work: _Work[Any, Any], parent: int, to_parent: BinaryIO, inherited: Iterable[BinaryIO]
 ) -> NoReturn:
     try:
         for pipe in inherited:
             pipe.close()
-        for item in items:
-            to_parent.write(pickle.dumps((function(item), None)))
-            to_parent.flush()
-    except BaseException as failure:
-        to_parent.write(pickle.dumps((None, failure)))
+        for _ in work.done_here():
+            if os.getppid() != parent:
+                break
+        to_parent.write(pickle.dumps(work.outcomes))
         to_parent.flush()
     finally:
+        work.stop()
         os._exit(0)  # never back into the parent's stack
 
 
 def _receive(pipe: BinaryIO) -> Any:
     try:
-        result, failure = pickle.load(pipe)
+        return pickle.load(pipe)
     except (EOFError, pickle.UnpicklingError):
         hint = "if memory ran out, try a lower --jobs"
         raise error("a worker process ended before its cases were written", hint=hint) from None
-    if failure:
-        raise failure
-    return result
+
+
+def _reap(child: int) -> None:
+    with contextlib.suppress(ChildProcessError):  # the host program may reap its children
+        os.waitpid(child, 0)

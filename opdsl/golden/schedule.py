@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -40,12 +40,15 @@ def run(jobs: Sequence[Job], cores: int, progress: Progress) -> list[WrittenCase
     small = [job for job in jobs if weights[job] < _LARGE_BYTES]
     written: dict[Job, WrittenCase] = {}
     if (processes := min(cores, len(small) // _FEWEST_FOR_A_FORK)) > 1:
-        results = forked_map(lambda job: job.write(1, unwatched), small, processes)
-        with contextlib.closing(results):
-            for job, result in zip(small, results, strict=True):
-                written[job] = result
-                done += weights[job]
-                progress(done / total)
+        reached = [0, *itertools.accumulate(weights[job] for job in small)]
+        results = forked_map(
+            lambda job: job.write(1, unwatched),
+            small,
+            processes,
+            lambda count: progress(reached[count] / total),
+        )
+        written, done = dict(zip(small, results, strict=True)), reached[-1]
+        progress(done / total)
     for job in jobs:
         if job not in written:
             written[job] = job.write(cores, part_of(progress, done / total, weights[job] / total))

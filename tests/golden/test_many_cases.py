@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -34,34 +35,62 @@ def despite_the_thread_of_xdist(monkeypatch):
     monkeypatch.setattr("opdsl.golden.forks.is_safe_to_fork", lambda: sys.platform == "linux")
 
 
+@pytest.fixture
+def meet():
+    """Waits until this many calls have come, and so holds a process to one item meanwhile."""
+
+    def wait(name, count):
+        Path(f"met.{name}").touch()
+        deadline = time.monotonic() + 60
+        while len(list(Path().glob("met.*"))) < count:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+    return wait
+
+
 @forks
-def test_items_are_dealt_out_and_come_back_in_order():
-    numbers, processes = zip(*forked_map(lambda n: (n * n, os.getpid()), range(7), 3), strict=True)
-    assert numbers == (0, 1, 4, 9, 16, 25, 36)
+def test_each_item_is_done_once_and_they_come_back_in_order(meet):
+    def work(number):
+        if number in (1, 2, 3):
+            meet(number, 3)
+        with Path("log").open("a") as log:
+            log.write(f"{number}\n")
+        return number * number, os.getpid()
+
+    numbers, processes = zip(*forked_map(work, range(2000), 3), strict=True)
+    assert list(numbers) == [number * number for number in range(2000)]
+    assert sorted(map(int, Path("log").read_text().split())) == list(range(2000))
     assert len(set(processes)) == 3
 
 
 @forks
-@pytest.mark.parametrize("bad", [3, 4])
-def test_the_first_error_is_raised_and_no_child_is_left(bad):
+@pytest.mark.parametrize("bad", [1, 2, 3])
+def test_the_first_error_is_raised_and_no_child_is_left(meet, bad):
     def work(number):
+        if number in (1, 2):
+            meet(os.getpid(), 2)
         if number >= bad:
             raise error(f"{number} is bad")
-        return os.getpid()
 
-    results = forked_map(work, range(9), 2)
-    *_, child = next(results), next(results), next(results)
     with pytest.raises(opdsl.OpdslError, match=f"{bad} is bad"):
-        list(results)
+        forked_map(work, range(9), 2)
+    (child,) = {int(path.suffix[1:]) for path in Path().glob("met.*")} - {os.getpid()}
     with pytest.raises(ChildProcessError):
         os.waitpid(child, os.WNOHANG)
 
 
 @forks
-def test_a_child_that_dies_is_an_error():
+def test_a_child_that_dies_is_an_error(meet):
     parent = os.getpid()
+
+    def work(number):
+        if number:
+            meet(number, 2)
+        return os.getpid() == parent or os._exit(1)
+
     with pytest.raises(opdsl.OpdslError, match="a worker process ended"):
-        list(forked_map(lambda _: os.getpid() == parent or os._exit(1), range(4), 2))
+        forked_map(work, range(3), 2)
 
 
 @forks
@@ -70,28 +99,28 @@ def test_the_work_is_done_though_no_process_can_be_made(monkeypatch):
         raise BlockingIOError
 
     monkeypatch.setattr(os, "fork", refuse)
-    assert list(forked_map(abs, [-1, -2, -3], 3)) == [1, 2, 3]
+    assert forked_map(abs, [-1, -2, -3], 3) == [1, 2, 3]
 
 
 @forks
 @pytest.mark.parametrize(
-    ("start", "processes"),
+    ("start", "is_safe"),
     [
-        ("pass", 2),
-        ("numpy.ones((500, 500)) @ numpy.ones((500, 500))", 2),
-        ("threading.Thread(target=time.sleep, args=[60], daemon=True).start()", 1),
-        ("_thread.start_new_thread(time.sleep, (60,))", 1),
-        ("libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.pause, None)", 1),
+        ("pass", True),
+        ("numpy.ones((500, 500)) @ numpy.ones((500, 500))", True),
+        ("threading.Thread(target=time.sleep, args=[60], daemon=True).start()", False),
+        ("_thread.start_new_thread(time.sleep, (60,))", False),
+        ("libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.pause, None)", False),
     ],
 )
-def test_a_process_with_threads_that_outlast_a_fork_is_not_forked(start, processes):
+def test_a_process_with_threads_that_outlast_a_fork_is_not_forked(start, is_safe):
     script = (
-        "import _thread, ctypes, os, threading, time, numpy;"
-        "from opdsl.golden.forks import forked_map;"
+        "import _thread, ctypes, threading, time, numpy;"
+        "from opdsl.golden.forks import is_safe_to_fork;"
         f"libc = ctypes.CDLL(None); {start};"
-        "print(len(set(forked_map(lambda _: os.getpid(), 'abc', 2))))"
+        "print(int(is_safe_to_fork()))"
     )
-    assert int(subprocess.check_output([sys.executable, "-W", "error", "-c", script])) == processes
+    assert int(subprocess.check_output([sys.executable, "-W", "error", "-c", script])) == is_safe
 
 
 @pytest.mark.parametrize("jobs", [2, 4])
@@ -106,7 +135,7 @@ def test_jobs_change_neither_the_bytes_nor_the_order(snapshot, jobs):
 def test_progress_rises_to_the_whole(jobs):
     shares = []
     opdsl.eval_spec("many.op", "out", jobs=jobs, progress=shares.append)
-    assert len(shares) >= 12
+    assert len(shares) >= (12 if jobs == 1 else 2)
     assert shares == sorted(shares)
     assert shares[-1] == 1
 

@@ -80,7 +80,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 def list_specs() -> dict[str, str]:
     """The stock specs' names, each with its summary."""
     from opdsl.check.listing import summary
-    from opdsl.check.spec import stock_specs
+    from opdsl.check.locating import stock_specs
 
     return {name: summary(path.read_text(encoding="utf-8")) for name, path in stock_specs().items()}
 
@@ -138,14 +138,13 @@ def eval_spec(
 
     `progress` is called now and then with the share of the work that is done.
     """
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
+    from opdsl.check.recall import selected_cases
     from opdsl.golden import folders, writer
 
     options, cores = _eval_options(seed, inputs, input_files, text, zeros), _cores(jobs)
-    loaded = [Spec(spec) for spec in _listed(specs)]
-    selected = select(loaded, settings or {}, _listed(cases))
-    placed = folders.place(selected, by_spec=len(loaded) > 1, flat=flat)
+    references = _listed(specs)
+    selected = selected_cases(references, settings or {}, _listed(cases))
+    placed = folders.place(selected, by_spec=len(references) > 1, flat=flat)
     return writer.write_cases(placed, Path(out), options, cores, shard, progress)
 
 
@@ -208,8 +207,7 @@ def run_spec(
 
     A kernel that fails is no exception: the report says why, and is false.
     """
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
+    from opdsl.check.recall import selected_cases
     from opdsl.emit.targets import Target
     from opdsl.golden import folders, writer
     from opdsl.sim.session import Session
@@ -217,7 +215,8 @@ def run_spec(
 
     data, host_cores = _eval_options(seed, inputs, input_files), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
-    placed = folders.place(select([Spec(spec)], settings or {}, patterns), by_spec=False, flat=flat)
+    selected = selected_cases([spec], settings or {}, patterns)
+    placed = folders.place(selected, by_spec=False, flat=flat)
     session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
     with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
         session.check()

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from opdsl import SpecText, Verdict, verify_array, verify_results
-from opdsl.check.selection import select
-from opdsl.check.spec import Spec, stock_specs
+from opdsl.check.locating import stock_specs
+from opdsl.check.recall import selected_cases
 from opdsl.golden import values, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import setting_in_json
@@ -27,9 +27,9 @@ def collect(
 ) -> list[PlacedCase]:
     """The selected cases, checked but not computed. A relative path starts from `beside`."""
     is_path = not isinstance(spec, SpecText) and spec not in stock_specs()
-    loaded = Spec(beside / spec if is_path else spec)
     patterns = [cases] if isinstance(cases, str) else list(cases)
-    return [PlacedCase(*each, Path()) for each in select([loaded], settings or {}, patterns)]
+    selected = selected_cases([beside / spec if is_path else spec], settings or {}, patterns)
+    return [PlacedCase(*each, Path()) for each in selected]
 
 
 class CaseUnderTest:

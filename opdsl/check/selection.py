@@ -10,7 +10,7 @@ from opdsl.check.cases import DeclaredCase
 from opdsl.check.settings import require_ascii
 from opdsl.check.spec import Spec
 from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion, suggestion_or_list
-from opdsl.ir.program import Case, Setting, spell
+from opdsl.ir.program import Case, Setting, spell, spell_given
 
 
 def select(
@@ -80,7 +80,7 @@ def _read(spec: Spec, changes: Mapping[str, object]) -> dict[str, Setting]:
     given, found = {}, []
     for name, value in changes.items():
         if setting := spec.settings.declared.get(name):
-            text = spell(getattr(value, "__name__", value))  # `np.float16` is a class
+            text = spell_given(value)
             try:
                 given[name] = setting.read(text)
             except Mistake as mistake:

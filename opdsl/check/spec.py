@@ -4,76 +4,42 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
 from opdsl.cache import CODE, digest, remembered
 from opdsl.check.budget import GaveUp, check_elements
 from opdsl.check.cases import Cases
+from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
 from opdsl.check.modules import Loader
 from opdsl.check.settings import Settings
-from opdsl.check.sources import read_source, source_of
 from opdsl.errors import (
     Diagnostic,
     Mistake,
     OpdslError,
-    Source,
     Span,
     error,
-    reporting_os_errors,
-    suggestion,
 )
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
-from opdsl.ir.program import Case, Setting, spell, spell_settings
+from opdsl.ir.program import Case, Origin, Setting, spell, spell_settings
 from opdsl.ir.sizes import Shape
-from opdsl.resources import SPECS
-from opdsl.spec_text import SpecText
 
-_Named: TypeAlias = Sequence[tuple[str | None, Mapping[str, Setting]]]
 _MOST_FAILED_PROGRAMS = 3  # each takes a whole check, and most often has the same mistake
-_FEWEST_CACHED_TOGETHER = 16  # fewer cases are checked again in about the time that loading takes
-
-
-def stock_specs() -> dict[str, Path]:
-    grouped = {f"{path.parent.name}/{path.stem}": path for path in sorted(SPECS.glob("*/*.op"))}
-    return {path.stem: path for path in sorted(SPECS.glob("*.op"))} | grouped
-
-
-def _locate(reference: str) -> tuple[Path, Source]:
-    """A path, or a stock spec's name. The bare name wins, so an output folder cannot hide it."""
-    if isinstance(reference, SpecText):
-        return Path("<text>"), source_of(reference, "<text>")
-    stock = stock_specs()
-    if reference in stock:
-        return stock[reference], read_source(stock[reference], f"{reference}.op")
-    path = Path(reference)
-    with reporting_os_errors(f"read {reference}"):
-        is_file = path.is_file()
-    if not path.suffix and not is_file:
-        near = suggestion(reference, [*stock, *map(str, Path().glob("*.op"))])
-        hint = near or "`opdsl list` names the stock specs"
-        raise error(f"`{reference}` is neither a stock spec nor a file", hint=hint)
-    return path, read_source(path, reference)
 
 
 class Spec:
     def __init__(
-        self, reference: str | os.PathLike[str], imports: Mapping[str, str] | None = None
+        self, reference: str | os.PathLike[str] | SpecFile, imports: Mapping[str, str] | None = None
     ) -> None:
-        path, source = _locate(os.fspath(reference))
+        file = reference if isinstance(reference, SpecFile) else locate(reference)
         loader = Loader(imports)
-        self._module = loader.load(path, source)
-        self.file_name = path.name
-        self.text = self._module.source.text
-        self.imports = loader.imported
+        self._module = loader.load(file.path, file.source)
         self.functions = loader.functions
         if not self._module.ops:
             start = Span(self._module.source, 0, 0)
@@ -82,6 +48,7 @@ class Spec:
         if others:
             raise error("a file holds one op", others[0].name.span, "share code with `import`")
         self.name = self._op.name.text
+        self.origin = Origin(self.name, file.path.name, file.source.text, loader.imported)
         self.settings = Settings(self._op, self._module.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.
         sources = [(source.name, source.text) for source in loader.sources]
@@ -100,13 +67,8 @@ class Spec:
         check_names(self.functions)
         return cases
 
-    def instantiate(self, named: _Named) -> list[Case]:
+    def instantiate(self, named: Iterable[tuple[str | None, Mapping[str, Setting]]]) -> list[Case]:
         """Checks cases, given their names and settings. A mistake is shown with its first case."""
-        if len(named) < _FEWEST_CACHED_TOGETHER:
-            return self._checked(named)
-        return remembered(lambda: self._checked(named), self._digest, named)
-
-    def _checked(self, named: _Named) -> list[Case]:
         cases = []
         found: dict[object, Diagnostic] = {}
         for name, given in named:

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opdsl.check.paths import folded
-from opdsl.check.spec import Spec
 from opdsl.errors import error
-from opdsl.ir.program import Case
+from opdsl.ir.program import Case, Origin
 from opdsl.records import record
 
 
 @record
 class PlacedCase:
-    spec: Spec
+    spec: Origin
     case: Case
     folder: Path  # relative to the output folder
 
@@ -22,7 +21,7 @@ class PlacedCase:
         return f"{self.spec.name} case {self.case.name}" if self.case.name else self.spec.name
 
 
-def place(selected: Sequence[tuple[Spec, Case]], by_spec: bool, flat: bool) -> list[PlacedCase]:
+def place(selected: Sequence[tuple[Origin, Case]], by_spec: bool, flat: bool) -> list[PlacedCase]:
     placed: dict[str, PlacedCase] = {}
     for spec, case in selected:
         levels = [name for name in (spec.name if by_spec else None, case.name) if name]

@@ -64,7 +64,7 @@ class Suite:
         entries = []
         for name, case in self.cases.items():
             inputs = case.program.ports_of(Role.INPUT)
-            values.check_memory(PlacedCase(self._spec, case, Path()), inputs)
+            values.check_memory(PlacedCase(self._spec.origin, case, Path()), inputs)
             given: dict[str, object] = {}
             for place, value in enumerate(values.compute(case, inputs, self._seed, {})):
                 stored = value.port.storage.stored
@@ -163,10 +163,12 @@ def _attr_value(attr: Attr, value: Setting) -> object:
 
 def _sources(spec: Spec) -> dict[str, str]:
     """Copies of the spec and then its imports, deep enough for those that start with `..`."""
-    imports = {path: text for path, text in spec.imports.items() if not posixpath.isabs(path)}
+    imports = {
+        path: text for path, text in spec.origin.imports.items() if not posixpath.isabs(path)
+    }
     depth = max((path.split("/").count("..") for path in imports), default=0)
-    name = spec.file_name if spec.file_name.endswith(".op") else f"{spec.name}.op"
+    name = spec.origin.file_name if spec.origin.file_name.endswith(".op") else f"{spec.name}.op"
     return {
         posixpath.normpath(f"spec/{'nested/' * depth}{path}"): text
-        for path, text in {name: spec.text, **imports}.items()
+        for path, text in {name: spec.origin.text, **imports}.items()
     }

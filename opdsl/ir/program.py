@@ -24,8 +24,23 @@ def spell(setting: object) -> str:
     return str(setting).lower() if isinstance(setting, bool | None) else str(setting)
 
 
+def spell_given(value: object) -> str:
+    """A value from a Python call, as it would be written after `-D`."""
+    return spell(getattr(value, "__name__", value))  # `np.float16` is a class
+
+
 def spell_settings(settings: Mapping[str, Setting]) -> str:
     return ", ".join(f"{name} = {spell(value)}" for name, value in settings.items())
+
+
+@record
+class Origin:
+    """The spec of a case, as its manifest keeps it."""
+
+    name: str
+    file_name: str
+    text: str
+    imports: Mapping[str, str]  # text, by path from the spec's folder
 
 
 class Role(Enum):

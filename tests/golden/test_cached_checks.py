@@ -97,7 +97,7 @@ def test_an_import_follows_a_link_that_has_been_moved(cli):
         Path("now.op").symlink_to(f"v{version}.op")
         cli("eval f.op -o out")
         assert np.fromfile("out/output/golden.bin", np.int32).tolist() == [version]
-        assert Spec("f.op").imports["now.op"] == f"k = {version}"
+        assert Spec("f.op").origin.imports["now.op"] == f"k = {version}"
 
 
 def test_cases_that_are_cached_together_follow_the_flags(cli):
@@ -117,14 +117,15 @@ def test_a_message_names_the_file_at_hand_and_not_its_twin(refused):
         assert refused(f"check {name} -D N=101").startswith(f"{name}:7:11: error: 101 columns")
 
 
-def test_a_second_process_needs_no_parser_and_writes_the_same(snapshot):
+def test_a_second_process_needs_no_parser_or_checker_and_writes_the_same(snapshot):
     script = (
         "import sys, opdsl; opdsl.eval_spec('scale.op', sys.argv[1]);"
-        "print(*{'lark', 'rich', 'jinja2', 'scipy'} & set(sys.modules))"
+        "print(*sorted({'lark', 'opdsl.check.spec', 'rich', 'jinja2', 'scipy'} & set(sys.modules)))"
     )
     Path("scale.op").write_text(Path("scale.op").read_text() + "# never parsed before")
     runs = [[sys.executable, "-c", script, out] for out in ("first", "second")]
-    assert [subprocess.check_output(run, text=True).split() for run in runs] == [["lark"], []]
+    imported = [subprocess.check_output(run, text=True).split() for run in runs]
+    assert imported == [["lark", "opdsl.check.spec"], []]
     assert snapshot("first") == snapshot("second")
 
 

@@ -84,4 +84,4 @@ def test_mistakes_in_imports(run, imports, value, message):
 
 def test_a_spec_keeps_the_text_of_its_imports(load):
     spec = load('import "lib/a.op"' + op("1"), FILES)
-    assert spec.imports == {name: FILES[name] for name in ("lib/a.op", "b.op")}
+    assert spec.origin.imports == {name: FILES[name] for name in ("lib/a.op", "b.op")}

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import opdsl
+from opdsl.check.locating import stock_specs
 from opdsl.check.selection import select
-from opdsl.check.spec import Spec, stock_specs
+from opdsl.check.spec import Spec
 from opdsl.golden import values
 
 LAYOUTS = ["ND", "NZ", "ZN", "transposed", "within([50, 80], [3, 5], drawn = true)", "spaced(3)"]

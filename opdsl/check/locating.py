@@ -1,0 +1,40 @@
+"""From what a user calls a spec to its text."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from opdsl.check.sources import read_source, source_of
+from opdsl.errors import Source, error, reporting_os_errors, suggestion
+from opdsl.records import record
+from opdsl.resources import SPECS
+from opdsl.spec_text import SpecText
+
+
+@record
+class SpecFile:
+    path: Path
+    source: Source
+
+
+def stock_specs() -> dict[str, Path]:
+    grouped = {f"{path.parent.name}/{path.stem}": path for path in sorted(SPECS.glob("*/*.op"))}
+    return {path.stem: path for path in sorted(SPECS.glob("*.op"))} | grouped
+
+
+def locate(reference: str | os.PathLike[str]) -> SpecFile:
+    """A path, or a stock spec's name. The bare name wins, so an output folder cannot hide it."""
+    if isinstance(reference, SpecText):
+        return SpecFile(Path("<text>"), source_of(reference, "<text>"))
+    stock, name = stock_specs(), os.fspath(reference)
+    if name in stock:
+        return SpecFile(stock[name], read_source(stock[name], f"{name}.op"))
+    path = Path(name)
+    with reporting_os_errors(f"read {name}"):
+        is_file = path.is_file()
+    if not path.suffix and not is_file:
+        near = suggestion(name, [*stock, *map(str, Path().glob("*.op"))])
+        hint = near or "`opdsl list` names the stock specs"
+        raise error(f"`{name}` is neither a stock spec nor a file", hint=hint)
+    return SpecFile(path, read_source(path, name))

@@ -18,7 +18,7 @@ from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Transpo
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Iota, RandomBits
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
-from opdsl.numerics.dtypes import BOOL, F64, I64, U64, DType
+from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, DType
 from opdsl.numerics.rounding import Rounding
 
 _COMPARING = "`maximum` and `minimum` compare two values"
@@ -284,14 +284,18 @@ def arange(builder: Builder, count: Value, dtype: DType = I64) -> Value:
 
 
 @builtin
-def random_bits(builder: Builder, like: Node) -> Node:
+def random_bits(builder: Builder, like: Node, word: DType | None = None) -> Node:
     if builder.drawing is None:
         raise Mistake(
             "random values can be drawn only for an input or a `draw`",
             "write `input x: f32[N] ~ uniform(-1, 1)`",
         )
+    word = word or (U64 if like.dtype.bits == 64 else U32)
+    if word.kind != "unsigned" or word.bits < 8:
+        raise Mistake(f"a random word is u8, u16, u32 or u64, not {word}")
     builder.drawing.draws += 1
-    return builder.apply(RandomBits(builder.drawing.tensor, builder.drawing.draws - 1, like.type))
+    draw = builder.drawing.draws - 1
+    return builder.apply(RandomBits(builder.drawing.tensor, draw, like.type, word))
 
 
 @builtin

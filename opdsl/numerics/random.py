@@ -18,7 +18,7 @@ def _seed(key: str) -> np.random.SeedSequence:
 
 
 def random_runs(key: list[object], starts: Sequence[int], length: int, word: DType) -> Array:
-    """`length` words (u32 or u64) from each of `starts` in the stream that `key` names, end to end.
+    """`length` unsigned words from each of `starts` in the stream that `key` names, end to end.
 
     NumPy promises that a bit generator's raw stream never changes; its distributions may.
     """

@@ -93,6 +93,14 @@ def test_chance(drawn):
     assert drawn("bool", "chance(p)", "attr p: f32 = 0.25").tolist() == wanted
 
 
+@pytest.mark.parametrize(
+    ("bits", "share", "below"), [(8, 1 / 16, 16), (8, 0.1, 26), (16, 0.1, 6554)]
+)
+def test_chance_from_narrow_words(drawn, bits, share, below):
+    wanted = [word < below for word in words("bool", bits)]
+    assert drawn("bool", f"chance({share}, u{bits})").tolist() == wanted
+
+
 def test_outliers_take_a_stream_of_their_own(drawn):
     plain = drawn("i32", "integers(1, 9)").tolist()
     factors = [100 if word < 2**29 else 1 for word in words("i32", 32, draw=1)]

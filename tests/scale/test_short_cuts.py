@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from opdsl.numerics.casts import convert
-from opdsl.numerics.dtypes import BF16, DTYPES, F32, F64, U32, U64
+from opdsl.numerics.dtypes import BF16, DTYPES, F32, F64, U8, U32, U64
 from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.products import integer_product
 from opdsl.numerics.random import random_runs
@@ -54,7 +54,7 @@ def test_log10_by_way_of_log_rounds_as_log10_does(near_a_tie, place):
         np.testing.assert_array_equal(rounded_log10(x), wanted, strict=True)
 
 
-@pytest.mark.parametrize("word", [U32, U64])
+@pytest.mark.parametrize("word", [U8, U32, U64])
 def test_runs_of_random_words_are_parts_of_one_stream(word):
     stream, starts = random_runs(["key"], [0], 1003, word).tolist(), [0, 3, 6, 11, 1000]
     wanted = [each for start in starts for each in stream[start : start + 3]]

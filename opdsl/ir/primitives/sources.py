@@ -14,7 +14,7 @@ from opdsl.ir.blocks import Block, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Obligations, Primitive, TensorType, walk
 from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, Array, DType
+from opdsl.numerics.dtypes import BOOL, F64, I64, Array, DType
 from opdsl.numerics.random import random_runs
 from opdsl.records import record
 
@@ -146,9 +146,10 @@ class RandomBits(Primitive):
     tensor: str
     draw: int
     like: TensorType
+    word: DType
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
-        return TensorType(U64 if self.like.dtype.bits == 64 else U32, self.like.shape)
+        return TensorType(self.word, self.like.shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)

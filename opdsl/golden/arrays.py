@@ -15,7 +15,6 @@ from typing import BinaryIO
 import numpy as np
 
 from opdsl.errors import error, reporting_os_errors
-from opdsl.ir.blocks import Block
 from opdsl.ir.sizes import spell_shape
 from opdsl.limits import MOST_AXES
 from opdsl.numerics.casts import narrow
@@ -63,20 +62,12 @@ def chunks(data: Array) -> Iterator[tuple[int, Array]]:
     """Bytes in parts, each with its start. Of a mapped file, one part at a time is in memory."""
     for start in range(0, data.size, _CHUNK):
         yield start, data[start : start + _CHUNK]
-        if mapping := _mapping_of(data):
+        if mapping := mapping_of(data):
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def part_of(array: Array, block: Block) -> Array:
-    """Of a mapped file it is a copy, so that the pages can be let go."""
-    if not (mapping := _mapping_of(array)):
-        return np.asarray(array[block])
-    part = np.array(array[block])
-    mapping.madvise(mmap.MADV_DONTNEED)
-    return part
-
-
-def _mapping_of(array: Array) -> mmap.mmap | None:
+def mapping_of(array: Array) -> mmap.mmap | None:
+    """None unless the array is a view of a mapped file."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base

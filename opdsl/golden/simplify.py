@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opdsl.golden import arrays
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
@@ -39,7 +38,7 @@ class Known(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        return arrays.part_of(self.values.held, block)
+        return np.asarray(self.values.held[block])
 
 
 @record

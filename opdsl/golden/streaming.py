@@ -15,11 +15,11 @@ from opdsl.golden import arrays, values
 from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.golden.sweeps import Sweep, plan_sweeps
-from opdsl.golden.tensor_files import LazyTensor, TensorWriter, logical_node, writing
+from opdsl.golden.tensor_files import FileTensor, LazyTensor, TensorWriter, logical_node, writing
 from opdsl.golden.values import WrittenTensor
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
-from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.program import Case, Port, Role
 from opdsl.numerics.dtypes import U8, Array
 
@@ -43,7 +43,7 @@ def write_tensors(
     for port in (port for port in ports if port.name in supplied):
         source, target = supplied[port.name], targets[port.name]
         if (logical := read_logical(source, port, bindings)) is not None:
-            given[port.name] = Node(Known(Values(logical)), (), port.type)
+            given[port.name] = Node(_source_of(logical, source), (), port.type)
         else:
             hashes[port.name] = _copy(read_stored(source, port, bindings), target)
             given[port.name] = logical_node(target, port.storage)
@@ -103,6 +103,13 @@ def _stored_nodes(
     roots = expand((port.storage.stored for port in ports), logical)
     simpler = simplify(roots, bindings, values.BLOCK_SIZE if folds else 0)
     return {port.name: root for port, root in zip(ports, simpler, strict=True)}
+
+
+def _source_of(logical: Array, npy: Path) -> Primitive:
+    """Values that needed no converting are read by blocks, since mapped pages count as memory."""
+    if not arrays.mapping_of(logical):
+        return Known(Values(logical))
+    return FileTensor(npy, header_bytes=npy.stat().st_size - logical.nbytes)
 
 
 def _copy(data: Array, target: Path) -> str:

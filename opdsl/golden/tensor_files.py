@@ -40,10 +40,11 @@ def _read(descriptor: int, start: int, into: Array) -> bool:
 
 @record
 class FileTensor(Primitive):
-    """A tensor in its stored form, in a raw file."""
+    """A tensor whose bytes fill a file, after any header."""
 
     name = "file"
     path: Path
+    header_bytes: int = 0
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)
@@ -61,7 +62,7 @@ class FileTensor(Primitive):
         data = np.empty((len(starts), length), np.uint8)
         with self.path.open("rb", buffering=0) as file:
             for start, run in zip(starts, data, strict=True):
-                if not _read(file.fileno(), start, run):
+                if not _read(file.fileno(), self.header_bytes + start, run):
                     raise error(f"{self.path} became shorter while it was being read")
         return node.dtype.from_bytes(data.reshape(-1), extents(block))
 

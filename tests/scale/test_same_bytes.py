@@ -94,6 +94,24 @@ def test_a_supplied_npy(written, tmp_path, shape):
     assert written(spec, 128, **options) == written(spec, **options)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "saved", "order"),
+    [
+        ("i4", "i1", "C"),
+        ("bool", "?", "C"),
+        ("bf16", "<u2", "C"),
+        ("f32", ">f4", "C"),
+        ("f32", "f4", "F"),
+    ],
+)
+def test_a_supplied_npy_of_any_kind(written, tmp_path, dtype, saved, order):
+    spec = f"input x: {dtype}[45, 70] as NZ; output y: {dtype}[45, 70] = x[::-1]"
+    x = np.random.default_rng(0).integers(0, 8, (45, 70))
+    np.save(tmp_path / "x.npy", x.astype(saved, order=order))
+    options = dict(input_files={"x": tmp_path / "x.npy"})
+    assert written(spec, 128, **options) == written(spec, **options)
+
+
 def test_shards_together_are_one_run(written):
     first, second, third = (written("softmax", 4096, shard=(i, 3)) for i in (1, 2, 3))
     whole = written("softmax")

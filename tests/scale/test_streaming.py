@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import re
-import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +12,7 @@ import pytest
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
-from opdsl.golden import arrays, capacity, streaming, tensor_files, values
+from opdsl.golden import capacity, streaming, tensor_files, values
 from opdsl.golden.sweeps import plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
@@ -61,13 +59,11 @@ def test_the_extreme_of_a_whole_tensor_is_taken_row_by_row(value):
     assert streaming.least_memory(case, {}, ["x", "y"]) < 16 << 20
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_part_of_a_mapped_file_leaves_no_page_in_memory(tmp_path):
-    np.save(path := tmp_path / "x.npy", held := np.arange(1 << 20).reshape(1024, -1))
-    mapped = arrays.open_npy(path)
-    assert np.array_equal(arrays.part_of(mapped, np.s_[5:900, 3:]), held[5:900, 3:])
-    about_it = Path("/proc/self/smaps").read_text().partition(str(path))[2]
-    assert re.search(r"Rss: +(\d+)", about_it)[1] == "0"
+def test_a_supplied_npy_is_read_by_blocks_to_be_laid_out(written, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "Known", None)  # which would hold it whole
+    np.save(path := tmp_path / "x.npy", x := np.arange(45 * 70, dtype="<i4").reshape(45, 70))
+    spec = "input x: i32[45, 70] as NZ; output y: i32[45, 70] = -x"
+    assert written(spec, 128, input_files={"x": path})["output/golden.bin"] == (-x).tobytes()
 
 
 def test_a_block_reads_only_the_rows_that_it_needs():

@@ -10,8 +10,8 @@ from dataclasses import field, replace
 from opdsl.records import record
 
 _WIDEST_EXCERPT = 240
-# What a Chinese keyboard or a word processor types, where Unicode knows no plain form.
 _LONGEST_MISSPELLING, _MOST_COMPARED = 100, 12  # a full comparison of long names is slow
+# What a Chinese keyboard or a word processor types, where Unicode knows no plain form.
 _LOOKALIKES = dict(
     zip(
         "\u201c\u201d\u2018\u2019\u300c\u300d\u3010\u3011\u300a\u300b\u3002\u3001\u2013\u2014\u2212\u00d7",

@@ -16,13 +16,7 @@ from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
 from opdsl.check.modules import Loader
 from opdsl.check.settings import Settings
-from opdsl.errors import (
-    Diagnostic,
-    Mistake,
-    OpdslError,
-    Span,
-    error,
-)
+from opdsl.errors import Diagnostic, Mistake, OpdslError, Span, error
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.elementwise import Elementwise

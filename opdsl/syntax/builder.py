@@ -15,6 +15,7 @@ from lark.tree import Meta
 from opdsl.errors import Source, Span, error, stray
 from opdsl.syntax import tree
 
+_WIDE_BRACE = "\uff5d"  # which a Chinese keyboard types to close a hole
 _STRING_PIECE = re.compile(
     r"""(?P<doubled>\{\{|\}\}) | \\(?P<escaped>["'\\])
       | \{(?P<hole>[^{}]+?)(?::(?P<format>[\w.<>]+))?\} | (?P<plain>[^{}\\]+) | .""",
@@ -200,11 +201,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
                 yield tree.Hole(value, self._digits(piece))
             elif text := piece["plain"] or piece["escaped"] or (piece["doubled"] or "")[:1]:
                 yield text
-            elif (
-                piece[0] == "{"
-                and (at := piece.string.find("\uff5d", piece.end(), quoted.end)) >= 0
-            ):
-                wide = stray(piece.string[at])
+            elif piece[0] == "{" and _WIDE_BRACE in piece.string[piece.end() : quoted.end]:
+                wide, at = stray(_WIDE_BRACE), piece.string.index(_WIDE_BRACE, piece.end())
                 raise error(wide.message, Span(self._source, at, at + 1), wide.hint)
             else:
                 hint = "paths use `/`" if piece[0] == "\\" else "a hole is `{name}`"

@@ -17,6 +17,8 @@ from subprocess import DEVNULL, PIPE
 
 # Its input is a lifeline: a pipe that closes when this process dies, even by SIGKILL.
 _GUARD = ("/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"')
+# Holds a command back until its guard is up, or a kill between the two would leave it running.
+_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "sh")
 _KEPT_BYTES = 1 << 20  # of each stream, since a kernel may print in a loop that never ends
 _worker = threading.local()
 
@@ -66,8 +68,10 @@ def run(
             cleanup.callback(_kill_group, process)
             return process
 
-        child = start(*command, stdin=DEVNULL, stdout=PIPE)
+        child = start(*_GATE, *command, stdin=PIPE, stdout=PIPE)
         start(*_GUARD, str(child.pid), stdin=getattr(_worker, "line", PIPE), stdout=DEVNULL)
+        assert child.stdin
+        os.write(child.stdin.fileno(), b"\n")
         return _watch(child, time.monotonic() + seconds)
 
 

@@ -220,6 +220,21 @@ def test_the_kernel_ends_with_the_command(fill, blow, status):
     assert command.wait() == status
 
 
+def test_a_command_does_not_start_if_opdsl_dies_before_its_guard_is_up():
+    script = """
+import os, subprocess
+from opdsl.sim import processes
+
+def start_and_die(*words, start=subprocess.Popen, **options):
+    start(*words, **options | dict(stdout=None))  # it keeps the test's pipe open until it ends
+    os._exit(0)
+
+subprocess.Popen = start_and_die
+processes.run(["echo", "started"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b""
+
+
 def test_names_may_hold_what_a_shell_or_printf_would_take_for_its_own():
     name = "a b's 用例 100%s $HOME"
     Path("shift.op").write_text(SPEC.replace("n{N}", name + " {N}"), "utf-8")

@@ -26,7 +26,7 @@ class Staging:
         self._prepared: set[Path] = set()
         self._created: list[Path] = []
         self._lock: int | None = None
-        self._is_half_changed = False
+        self.is_half_changed = False
 
     def path_for(self, name: str) -> Path:
         """Beside its target, which a link may have put on another disk."""
@@ -37,7 +37,7 @@ class Staging:
 
     def commit(self, removing: Iterable[str] = ()) -> None:
         """Removes first, then moves in the order of writing."""
-        self._is_half_changed = True
+        self.is_half_changed = True
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
@@ -48,14 +48,14 @@ class Staging:
 
     def mark_as_whole(self) -> None:
         """The mark will go, even if a kill left it."""
-        self._is_half_changed = False
+        self.is_half_changed = False
 
     def open(self) -> None:
         """Waits for any other run that is writing the folder."""
         mark = self._folder / self._mark
         while self._lock is None:
             self._create(self._folder)
-            self._is_half_changed = mark.exists()
+            self.is_half_changed = mark.exists()
             self._lock = _lock(mark)
         self._prepare(self._folder)
 
@@ -63,7 +63,7 @@ class Staging:
         with contextlib.suppress(OSError):  # the next run clears away what this one cannot
             for path in self._waiting.values():
                 path.unlink(missing_ok=True)
-            if self._lock is not None and not self._is_half_changed:
+            if self._lock is not None and not self.is_half_changed:
                 (self._folder / self._mark).unlink()
             for folder in reversed(self._created):
                 folder.rmdir()

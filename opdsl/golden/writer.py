@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
@@ -71,9 +71,7 @@ class _CaseWriter:
             if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
-        self._was_written = bool(manifest.recorded_files(folder))
-        if options.text:
-            self._refuse_foreign_text()
+        self._was_written = self._holds_a_case()
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
         self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
@@ -100,15 +98,24 @@ class _CaseWriter:
         except Mistake as mistake:
             raise error(f"--text: {mistake.message}") from None
 
-    def _refuse_foreign_text(self) -> None:
-        """The spec does not name the dumps, so a file in the place of one may be the user's."""
-        present = [
-            name for name in map(text_file, self._computed) if (self._folder / name).exists()
-        ]
-        if present and not (self._folder / CASE_MARK).exists():
-            for name in sorted(present - manifest.recorded_files(self._folder).keys()):
-                message = f"--text: {self._folder / name} is in the way, and is no dump of opdsl"
-                raise error(message, hint="move it away")
+    def _holds_a_case(self) -> bool:
+        """Refuses a manifest or a dump that is not opdsl's."""
+        try:
+            return bool(self._own_files(is_half_changed=(self._folder / CASE_MARK).exists()))
+        except OpdslError:  # another run may have been exchanging the files, so look again in turn
+            with staged(self._folder, CASE_MARK) as staging:
+                return bool(self._own_files(staging.is_half_changed))
+
+    def _own_files(self, is_half_changed: bool) -> Collection[str]:
+        recorded = manifest.recorded_files(self._folder)
+        # The spec does not name the dumps, so a file in the place of one may be the user's.
+        dumps = map(text_file, self._computed) if self._options.text and not is_half_changed else ()
+        if foreign := [n for n in dumps if n not in recorded and (self._folder / n).exists()]:
+            message = (
+                f"--text: {self._folder / min(foreign)} is in the way, and is no dump of opdsl"
+            )
+            raise error(message, hint="move it away")
+        return recorded
 
     def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
         op, name = self._placed.spec.name, self._placed.case.name

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl.golden import values
+from opdsl.golden import manifest, values
 
 SPEC = opdsl.SpecText("""
 op shift {
@@ -109,6 +109,26 @@ def test_runs_into_one_folder_take_turns(forked, snapshot, workdir):
         os.close(gate)
         os.close(opening)
         shutil.rmtree("out")
+
+
+@pytest.mark.usefixtures("workdir")
+@pytest.mark.parametrize("reader", ["recorded_files", "read", "read_json"])
+def test_a_case_that_another_run_is_exchanging_is_not_in_the_way(reader, monkeypatch, snapshot):
+    opdsl.eval_spec(SPEC, "alone", seed=2, text=True)
+    opdsl.eval_spec(SPEC, "out", seed=1, text=True)
+    read = getattr(manifest, reader)
+
+    def once_with_the_manifest_away(path):
+        monkeypatch.setattr(manifest, reader, read)
+        away = Path("out/manifest.json").rename("away")
+        try:
+            return read(path)
+        finally:
+            away.rename("out/manifest.json")
+
+    monkeypatch.setattr(manifest, reader, once_with_the_manifest_away)
+    opdsl.eval_spec(SPEC, "out", seed=2, text=True)
+    assert snapshot("out") == snapshot("alone")
 
 
 @pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="needs a second file system")

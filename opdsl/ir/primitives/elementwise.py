@@ -117,6 +117,8 @@ _PLAIN_POWERS: dict[float, Callable[[Array], Array]] = {
 
 def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind == "f":
+        if exponent.size == 1 and (plain := _PLAIN_POWERS.get(exponent.item())):
+            return np.asarray(plain(np.broadcast_arrays(base, exponent)[0]))
         result = np.power(base, exponent)
         for value, compute in _PLAIN_POWERS.items():
             if (is_plain := exponent == value).any():

@@ -273,25 +273,7 @@ RULES: dict[type[Primitive], Rule] = {
     Rounded: _surely_rounded,
 }
 # The primitives that change no bit of an element.
-MOVING: frozenset[type[Primitive]] = frozenset(
-    {
-        sources.Tensor,
-        sources.Attribute,
-        sources.Constant,
-        sources.Relation,
-        sources.Iota,
-        sources.RandomBits,
-        elementwise.Where,
-        movement.Reshape,
-        movement.Transpose,
-        movement.Broadcast,
-        movement.Pad,
-        movement.Insert,
-        movement.Slice,
-        movement.Concat,
-        indexing.Gather,
-    }
-)
+MOVING = {kind for kind, rule in RULES.items() if rule in (_exact, _moved, _selection, _gathering)}
 
 
 def data_operands(node: Node) -> Sequence[Node]:

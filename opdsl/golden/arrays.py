@@ -60,9 +60,10 @@ def _mapped(path: Path, start: int) -> Array:
 
 def chunks(data: Array) -> Iterator[tuple[int, Array]]:
     """Bytes in parts, each with its start. Of a mapped file, one part at a time is in memory."""
+    mapping = mapping_of(data)
     for start in range(0, data.size, _CHUNK):
         yield start, data[start : start + _CHUNK]
-        if mapping := mapping_of(data):
+        if mapping:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 

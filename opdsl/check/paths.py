@@ -64,11 +64,11 @@ class Files:
 
     def claim(self, path: str, owner: str) -> str:
         path = checked_file(path)
-        if folded(path).endswith(".npy"):
+        key = folded(path) + "/"
+        if key.endswith(".npy/"):
             raise Mistake(f'"{path}" would hold raw bytes, and no NumPy header', "name it .bin")
         if len(self._owners) > MOST_FILES:
             raise Mistake(f"a case has {MOST_FILES} files at most, counting the kernel's results")
-        key = folded(path) + "/"
         for other_key, (taken, other) in self._owners.items():
             if key.startswith(other_key) or other_key.startswith(key):
                 raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.check.paths import RUN_RESULTS
+from opdsl.check.paths import RUN_RESULTS, folded
 from opdsl.emit import generated_files
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
@@ -44,8 +44,8 @@ class Session:
         drift.check_target(self.out / PROJECT, self.target.arch.number)
         for each in self.placed:
             for port in each.case.program.ports:
-                top = (each.folder / port.file).parts[0].casefold()
-                if top == PROJECT or Path(port.file).parts[0].casefold() in (RUN_RESULTS, COUNTERS):
+                top = folded((each.folder / port.file).parts[0])
+                if top == PROJECT or folded(Path(port.file).parts[0]) in (RUN_RESULTS, COUNTERS):
                     raise error(
                         f"{each.folder / port.file} of {each} is in the way",
                         hint=f"`run` keeps the project in {PROJECT}/, "

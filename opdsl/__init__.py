@@ -138,12 +138,12 @@ def eval_spec(
 
     `progress` is called now and then with the share of the work that is done.
     """
-    from opdsl.check.recall import selected_cases
+    from opdsl.check.recall import cases_to_evaluate
     from opdsl.golden import folders, writer
 
     options, cores = _eval_options(seed, inputs, input_files, text, zeros), _cores(jobs)
     references = _listed(specs)
-    selected = selected_cases(references, settings or {}, _listed(cases))
+    selected = cases_to_evaluate(references, settings or {}, _listed(cases))
     placed = folders.place(selected, by_spec=len(references) > 1, flat=flat)
     return writer.write_cases(placed, Path(out), options, cores, shard, progress)
 
@@ -207,7 +207,8 @@ def run_spec(
 
     A kernel that fails is no exception: the report says why, and is false.
     """
-    from opdsl.check.recall import selected_cases
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
     from opdsl.emit.targets import Target
     from opdsl.golden import folders, writer
     from opdsl.sim.session import Session
@@ -215,7 +216,7 @@ def run_spec(
 
     data, host_cores = _eval_options(seed, inputs, input_files), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
-    selected = selected_cases([spec], settings or {}, patterns)
+    selected = [(of.origin, case) for of, case in select([Spec(spec)], settings or {}, patterns)]
     placed = folders.place(selected, by_spec=False, flat=flat)
     session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
     with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another

@@ -10,7 +10,7 @@ from typing import Any
 
 from opdsl import SpecText, Verdict, verify_array, verify_results
 from opdsl.check.locating import stock_specs
-from opdsl.check.recall import selected_cases
+from opdsl.check.recall import cases_to_evaluate
 from opdsl.golden import values, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import setting_in_json
@@ -28,7 +28,7 @@ def collect(
     """The selected cases, checked but not computed. A relative path starts from `beside`."""
     is_path = not isinstance(spec, SpecText) and spec not in stock_specs()
     patterns = [cases] if isinstance(cases, str) else list(cases)
-    selected = selected_cases([beside / spec if is_path else spec], settings or {}, patterns)
+    selected = cases_to_evaluate([beside / spec if is_path else spec], settings or {}, patterns)
     return [PlacedCase(*each, Path()) for each in selected]
 
 

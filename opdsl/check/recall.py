@@ -1,30 +1,34 @@
-"""The cases that a command selects. For one that has run before, the checker is not loaded."""
+"""The cases that `eval` selects. For a command that has run before, the checker is not loaded."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from opdsl.cache import CODE, remembered
 from opdsl.check.locating import locate
-from opdsl.ir.program import Case, Origin, spell_given
+from opdsl.ir.program import Case, Origin, spell_given, variants_of
 
 
-def selected_cases(
+def cases_to_evaluate(
     references: Iterable[str | os.PathLike[str]],
     changes: Mapping[str, object],
     patterns: Sequence[str],
 ) -> list[tuple[Origin, Case]]:
+    """Checked, and without the library calls that only `emit` needs."""
     files = [locate(reference) for reference in references]
 
     def checked() -> list[tuple[Origin, Case]]:
         from opdsl.check.selection import select
         from opdsl.check.spec import Spec
+        from opdsl.ir.merging import on_one_graph
 
         selected = select([Spec(file) for file in files], changes, patterns)
-        return [(spec.origin, case) for spec, case in selected]
+        lean = on_one_graph(variants_of(case for _, case in selected))
+        return [(spec.origin, replace(case, program=lean[case.program])) for spec, case in selected]
 
     if any("import" in file.source.text for file in files):  # only parsing shows what else counts
         return checked()

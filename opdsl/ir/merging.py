@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
+from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Constant
+from opdsl.ir.program import Port, Program, Storage
 
 
 class NodeTable:
@@ -31,3 +34,17 @@ def merge_duplicates(roots: Iterable[Node]) -> list[Node]:
         merged[node] = table.add(Node(node.primitive, operands, node.type))
         merged[node].name = merged[node].name or node.name
     return [merged[root] for root in roots]
+
+
+def on_one_graph(programs: Sequence[Program]) -> dict[Program, Program]:
+    """For each program, one with just what makes its files. Variants then share most nodes."""
+    ports = (port for program in programs for port in program.ports)
+    nodes = [n for port in ports for n in (port.value, port.storage.logical, *port.storage.steps)]
+    merged = dict(zip(nodes, merge_duplicates(expand(nodes)), strict=True))
+
+    def moved(port: Port) -> Port:
+        steps = tuple(merged[step] for step in port.storage.steps)
+        storage = Storage(merged[port.storage.logical], steps, port.storage.description)
+        return replace(port, value=merged[port.value], storage=storage)
+
+    return {p: replace(p, ports=tuple(map(moved, p.ports)), requirements=()) for p in programs}

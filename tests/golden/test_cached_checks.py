@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opdsl import cache
+from opdsl import OpdslError, cache, eval_spec
 from opdsl.check.modules import library
 from opdsl.check.spec import Spec
 from opdsl.errors import Source
@@ -109,6 +109,16 @@ def test_cases_that_are_cached_together_follow_the_flags(cli):
     for flags, wanted in ("", 2), ("--case n* -D k=3", 3), ("--case n* -D k=4", 4), ("", 2):
         cli(f"eval f.op -o out {flags}")
         assert np.fromfile("out/n7/output/golden.bin", np.int32).tolist() == [wanted] * 7
+
+
+def test_variants_that_compute_alike_each_blame_their_own_line():
+    Path("f.op").write_text(
+        "op f {\n dim N = 9\n param late = false\n input x: f32[N]\n input i: i32[1] = [5]\n"
+        " if not late { output y: f32[1] = x[i] }\n if late { output y: f32[1] = x[i] }\n"
+        ' cases "n{N}" { (N, late) = (9, false) | (3, true) }\n}'
+    )
+    with pytest.raises(OpdslError, match=r"^f\.op:7:"):
+        eval_spec("f.op", "out")
 
 
 def test_a_message_names_the_file_at_hand_and_not_its_twin(refused):

@@ -33,7 +33,7 @@ class _Indexed(Primitive):
     """Its second operand holds positions along `axis` of its first."""
 
     axis: int
-    site: Diagnostic = field(repr=False, compare=False)  # where to point at a bad position
+    site: Diagnostic = field(repr=False)  # where to point at a bad position
 
     def _other_axes(self, operands: Sequence[TensorType], require: Obligations) -> Shape:
         if not operands[1].dtype.is_integer:

@@ -39,7 +39,7 @@ def test_the_wheel_holds_the_data_folders(installed, snapshot, source, packaged)
 def test_the_wheel_holds_the_grammar_and_the_command(installed):
     assert (installed / "opdsl/syntax/grammar.lark").is_file()
     (entry_points,) = installed.glob("*.dist-info/entry_points.txt")
-    assert "opdsl = opdsl.cli:script" in entry_points.read_text()
+    assert "opdsl = opdsl.__main__:script" in entry_points.read_text()
 
 
 def test_the_wheel_uses_its_own_data(installed, workdir):

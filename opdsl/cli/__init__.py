@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import keyword
-import os
-from typing import Any, cast
+from typing import Any
 
 import click
 
@@ -15,7 +13,6 @@ from opdsl import OpdslError, __version__
 BAD_INPUT = 2
 INTERRUPTED = 130
 _COMMANDS = ("check", "list", "eval", "verify", "emit", "run", "import", "export")
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class _Commands(click.Group):
@@ -51,16 +48,3 @@ def main() -> None:
 
     SPEC is the path of a .op file, or the name of a stock spec.
     """
-
-
-def script() -> None:
-    """Runs as the whole process, and so may tune it as a library may not."""
-    # Nearly every object lives to the end, so collecting finds nothing.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # An idle OpenBLAS thread spins for 2^this cycles. The default takes a core for 50 ms.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
-    try:
-        main(prog_name="opdsl")
-    except SystemExit as end:
-        # Files are closed and click has flushed. Unloading takes longer than a small case does.
-        os._exit(cast(int, end.code))

@@ -209,7 +209,8 @@ def test_the_kernel_ends_with_the_command(fill, blow, status):
     os.mkfifo("alive")  # open for as long as the kernel lives
     fill('fputs("!", fopen("alive", "w")); fflush(nullptr); for (volatile bool on = true; on;) {}')
     # A shell's background jobs ignore SIGINT, and Python then installs no handler.
-    start = "from signal import *; signal(SIGINT, default_int_handler); import opdsl.__main__"
+    start = "from signal import *; signal(SIGINT, default_int_handler)\n"
+    start += "from opdsl.__main__ import script; script()"
     command = subprocess.Popen([sys.executable, "-c", start, *RUN.split(), "--case", "n1"])
     with os.fdopen(os.open("alive", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as alive:
         for expected in (b"!", b""):

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from opdsl.ir.composites import expand
-from opdsl.ir.nodes import Node, walk
+from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Storage
 
@@ -19,10 +19,14 @@ class NodeTable:
 
     def add(self, node: Node) -> Node:
         """The first node that computes the same. The operands must come from this table."""
-        # As text, -0.0 differs from 0.0 and NaN equals NaN.
-        spelling = repr(node.primitive.values) if isinstance(node.primitive, Constant) else None
-        key = (spelling or node.primitive, node.operands, node.type)
-        return self._nodes.setdefault(key, node)
+        return self._nodes.setdefault((_identity(node.primitive), node.operands, node.type), node)
+
+
+def _identity(primitive: Primitive) -> Hashable:
+    if not isinstance(primitive, Constant):
+        return primitive
+    # As text, -0.0 differs from 0.0 and NaN equals NaN.
+    return tuple(repr(each) if isinstance(each, float) else each for each in primitive.values)
 
 
 def merge_duplicates(roots: Iterable[Node]) -> list[Node]:

@@ -121,6 +121,15 @@ def test_variants_that_compute_alike_each_blame_their_own_line():
         eval_spec("f.op", "out")
 
 
+def test_a_dim_named_inf_is_not_merged_with_infinity():
+    Path("f.op").write_text(
+        "op f { dim inf = 3; output y: f32[2] = inf\n output z: f32[2] = std.inf }"
+    )
+    eval_spec("f.op", "out")
+    assert np.fromfile("out/output/golden.bin", np.float32).tolist() == [3, 3]
+    assert np.fromfile("out/output/golden_z.bin", np.float32).tolist() == [np.inf, np.inf]
+
+
 def test_a_message_names_the_file_at_hand_and_not_its_twin(refused):
     Path("twin.op").write_text(Path("scale.op").read_text())
     for name in ("scale.op", "twin.op", "scale.op"):

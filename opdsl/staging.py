@@ -26,7 +26,7 @@ class Staging:
         self._prepared: set[Path] = set()
         self._created: list[Path] = []
         self._lock: int | None = None
-        self.is_half_changed = False
+        self._keeps_mark = False
 
     def path_for(self, name: str) -> Path:
         """Beside its target, which a link may have put on another disk."""
@@ -37,7 +37,9 @@ class Staging:
 
     def commit(self, removing: Iterable[str] = ()) -> None:
         """Removes first, then moves in the order of writing."""
-        self.is_half_changed = True
+        with (self._folder / self._mark).open("ab") as mark:
+            mark.writelines(os.fsencode(name) + b"\0" for name in self._waiting)
+        self._keeps_mark = True
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
@@ -46,24 +48,28 @@ class Staging:
         self._created.clear()
         self.mark_as_whole()
 
+    def left_unfinished(self) -> list[str]:
+        """The files that earlier runs were moving into place when they were stopped."""
+        return os.fsdecode((self._folder / self._mark).read_bytes()).split("\0")[:-1]
+
     def mark_as_whole(self) -> None:
         """The mark will go, even if a kill left it."""
-        self.is_half_changed = False
+        self._keeps_mark = False
 
     def open(self) -> None:
         """Waits for any other run that is writing the folder."""
         mark = self._folder / self._mark
         while self._lock is None:
             self._create(self._folder)
-            self.is_half_changed = mark.exists()
-            self._lock = _lock(mark)
+            self._keeps_mark = os.path.lexists(mark)
+            self._lock = _lock(mark, is_new=not self._keeps_mark)
         self._prepare(self._folder)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # the next run clears away what this one cannot
             for path in self._waiting.values():
                 path.unlink(missing_ok=True)
-            if self._lock is not None and not self.is_half_changed:
+            if self._lock is not None and not self._keeps_mark:
                 (self._folder / self._mark).unlink()
             for folder in reversed(self._created):
                 folder.rmdir()
@@ -91,9 +97,14 @@ class Staging:
         return True
 
 
-def _lock(path: Path) -> int | None:
-    """A descriptor that holds the lock, or None if the last holder took the file with it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+def _lock(path: Path, is_new: bool) -> int | None:
+    """A descriptor that holds the lock, or None if another run made or removed the file first."""
+    creating = os.O_CREAT | os.O_EXCL if is_new else 0
+    overtaken = FileExistsError if is_new else FileNotFoundError
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | creating, 0o666)
+    except overtaken:
+        return None
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(os.close, descriptor)
         with contextlib.suppress(OSError):  # some network file systems have no locks

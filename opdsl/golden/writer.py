@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
@@ -101,21 +101,21 @@ class _CaseWriter:
     def _holds_a_case(self) -> bool:
         """Refuses a manifest or a dump that is not opdsl's."""
         try:
-            return bool(self._own_files(is_half_changed=(self._folder / CASE_MARK).exists()))
+            return bool(self._own_files())
         except OpdslError:  # another run may have been exchanging the files, so look again in turn
             with staged(self._folder, CASE_MARK) as staging:
-                return bool(self._own_files(staging.is_half_changed))
+                return bool(self._own_files(staging.left_unfinished()))
 
-    def _own_files(self, is_half_changed: bool) -> Collection[str]:
-        recorded = manifest.recorded_files(self._folder)
+    def _own_files(self, unfinished: Iterable[str] = ()) -> set[str]:
+        own = {*manifest.recorded_files(self._folder), *unfinished}
         # The spec does not name the dumps, so a file in the place of one may be the user's.
-        dumps = map(text_file, self._computed) if self._options.text and not is_half_changed else ()
-        if foreign := [n for n in dumps if n not in recorded and (self._folder / n).exists()]:
+        dumps = map(text_file, self._computed) if self._options.text else ()
+        if foreign := [n for n in dumps if n not in own and (self._folder / n).exists()]:
             message = (
                 f"--text: {self._folder / min(foreign)} is in the way, and is no dump of opdsl"
             )
             raise error(message, hint="move it away")
-        return recorded
+        return own
 
     def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
         op, name = self._placed.spec.name, self._placed.case.name

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opdsl
+from opdsl import staging
 from opdsl.golden import manifest, values
 
 SPEC = opdsl.SpecText("""
@@ -75,6 +76,26 @@ def test_an_input_supplied_from_its_own_place_is_never_gone(at_each_change, snap
         assert Path("out/input/input_x.bin").read_bytes() == old["input/input_x.bin"]
 
 
+def test_the_dumps_of_a_stopped_run_are_not_in_the_way(at_each_change, snapshot, workdir):
+    def dump(out, seed):
+        opdsl.eval_spec(SPEC, out, seed=seed, settings={"has_bias": False}, text=True)
+
+    dump("old", 1)
+    dump("new", 2)
+    old, new = snapshot("old"), snapshot("new")
+    for _ in at_each_change(lambda: restore(old), lambda: dump("out", 2)):
+        dump("out", 2)
+        assert snapshot("out") == new
+
+
+def test_a_stopped_run_does_not_make_a_users_file_pass_for_a_dump(at_each_change, workdir):
+    mine = {"output/golden.txt": b"mine"}
+    for _ in at_each_change(lambda: restore(mine), lambda: write_new("out")):
+        with pytest.raises(opdsl.OpdslError, match=r"golden\.txt is in the way"):
+            opdsl.eval_spec(SPEC, "out", text=True)
+        assert Path("out/output/golden.txt").read_bytes() == b"mine"
+
+
 def test_each_exported_file_is_whole(at_each_change, snapshot, workdir):
     def export(out, columns):
         opdsl.export_spec(SPEC, out, settings={"N": columns}, force=True)
@@ -129,6 +150,22 @@ def test_a_case_that_another_run_is_exchanging_is_not_in_the_way(reader, monkeyp
     monkeypatch.setattr(manifest, reader, once_with_the_manifest_away)
     opdsl.eval_spec(SPEC, "out", seed=2, text=True)
     assert snapshot("out") == snapshot("alone")
+
+
+def test_a_mark_that_goes_while_a_run_waits_is_not_left_behind(monkeypatch, snapshot, workdir):
+    mine = {"manifest.json": b"mine"}
+    restore(mine | {MARK: b""})
+    lock = staging._lock
+
+    def once_its_holder_has_ended(mark, **options):
+        monkeypatch.setattr(staging, "_lock", lock)
+        mark.unlink()
+        return lock(mark, **options)
+
+    monkeypatch.setattr(staging, "_lock", once_its_holder_has_ended)
+    with pytest.raises(opdsl.OpdslError, match="in the way"):
+        write_new("out")
+    assert snapshot("out") == mine
 
 
 @pytest.mark.skipif(not Path("/dev/shm").is_dir(), reason="needs a second file system")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from opdsl.testing import CaseUnderTest
 
 _USAGE = "opdsl(spec, *, cases=(), settings=None)"
+_WARNING = "opdsl_warning"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -58,9 +59,25 @@ def opdsl_case(request: pytest.FixtureRequest, tmp_path: Path) -> CaseUnderTest:
     from opdsl.testing import CaseUnderTest
 
     try:
-        return CaseUnderTest(request.param, tmp_path / "case", request.config.option.opdsl_seed)
+        case = CaseUnderTest(request.param, tmp_path / "case", request.config.option.opdsl_seed)
     except OpdslError as failure:
         _stop(str(failure))
+    # Not as Python's warnings, which many projects turn into errors.
+    request.node.user_properties += [(_WARNING, str(weak)) for weak in case.warnings]
+    return case
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A test that fails has its warnings in its message."""
+    lines = [
+        f"{report.nodeid}: {text}"
+        for report in terminalreporter.stats.get("passed", [])
+        for name, text in getattr(report, "user_properties", ())
+        if name == _WARNING
+    ]
+    if lines:
+        terminalreporter.section("opdsl warnings", yellow=True)
+        terminalreporter.write_line("\n".join(lines))
 
 
 def _stop(message: str) -> NoReturn:

@@ -75,6 +75,11 @@ __all__ = [
 ]
 
 _Path: TypeAlias = str | os.PathLike[str]
+_Echo: TypeAlias = Callable[[str], None]
+
+
+def _silent(_: str) -> None:
+    """The `echo` of a caller who wants none."""
 
 
 def list_specs() -> dict[str, str]:
@@ -269,8 +274,12 @@ def verify_results(
     standards: str | Iterable[str] = (),
     padding: bool = False,
     report: _Path | None = None,
+    echo: _Echo = _silent,
 ) -> Verdict:
-    """Judges the results in a folder of cases, or a second folder or file against the first."""
+    """Judges the results in a folder of cases, or a second folder or file against the first.
+
+    `echo` is given the verdict's text in parts, each as soon as it is known.
+    """
     from opdsl.verify.hashing import hashing_ahead
 
     with hashing_ahead(Path(golden)):  # while NumPy loads
@@ -281,7 +290,7 @@ def verify_results(
         described = Described.of(dtype, shape, layout)
         options = Options(rtol, atol, _listed(standards), padding, described)
         second, page = (None if path is None else Path(path) for path in (actual, report))
-        return verify(Path(golden), second, options, page)
+        return verify(Path(golden), second, options, page, echo)
 
 
 def verify_array(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
 
 from opdsl.records import record
 
@@ -18,8 +17,21 @@ class CheckedSpec:
 @record
 class WeakGolden:
     tensor: str
-    kind: Literal["constant", "mostly saturated", "mostly NaN or Inf"]
+    kind: str  # docs/commands.md lists them; each can follow "the golden is"
     share: float  # of the sampled values; for saturation, of those that are not 0
+    hint: str | None = None  # inputs that would make it stronger
+
+    @property
+    def finding(self) -> str:
+        among = " of the nonzero values" if self.kind == "mostly saturated" else ""
+        return self.kind + f" ({self.share:.0%}{among})" * self.kind.startswith("mostly")
+
+    @property
+    def advice(self) -> str:
+        return self.hint or "a wrong kernel can match such a golden; try other inputs"
+
+    def __str__(self) -> str:
+        return f"weak golden: `{self.tensor}` is {self.finding}; {self.advice}"
 
 
 @record

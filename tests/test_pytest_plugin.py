@@ -152,3 +152,12 @@ def test_another_project_imports_nothing_more(project):
         for flags in ([], ["-p", "no:opdsl"])
     ]
     assert loaded[0] - loaded[1] == {"pytest_opdsl"}
+
+
+def test_a_weak_golden_is_told_of_once_and_fails_no_test(project):
+    edit(project / "add.op", "x + y", "x * 0 + 1")
+    edit(project / "test_add.py", "x + y", "x * 0 + (1 if x.itemsize == 4 else 2)")
+    output, outcomes = run_pytest("suite/test_add.py", "-k", "8x64", "-W", "error", "-rp")
+    assert outcomes == {"test_add[f32_8x64]": "PASSED"}
+    assert "test_add[f32_8x64]: weak golden: `z` is constant" in output
+    assert output.count("weak golden: `z` is constant") == 2

@@ -24,15 +24,15 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
     for case in written:
         for weak in case.warnings:
             by_kind.setdefault(weak.kind, []).append((weak, case))
-    for kind, found in by_kind.items():
+    advice: dict[str, None] = {}
+    for found in by_kind.values():
         weak, case = max(found, key=lambda pair: pair[0].share)
         where = f"{case.op} case {case.name}" if case.name else case.op
-        among = " of the nonzero values" if kind == "mostly saturated" else ""
-        share = "" if kind == "constant" else f" ({weak.share:.0%}{among})"
         others = f"; {len(found)} goldens in all" if len(found) > 1 else ""
-        click.echo(f"warning: `{weak.tensor}` of {where} is {kind}{share}{others}", err=True)
-    if by_kind:
-        click.echo("  hint: a wrong kernel can match such a golden; try other inputs", err=True)
+        click.echo(f"warning: `{weak.tensor}` of {where} is {weak.finding}{others}", err=True)
+        advice[weak.advice] = None
+    for each in advice:
+        click.echo(f"  hint: {each}", err=True)
 
 
 @click.command("eval")

@@ -41,6 +41,8 @@ def verify_command(context: click.Context, /, as_json: bool, **arguments: Any) -
 
     Give a folder of cases as the harness left it, two folders, or two files.
     """
-    verdict = verify_results(**arguments)
-    click.echo(verdict.to_json() if as_json else verdict)
+    if as_json:
+        click.echo((verdict := verify_results(**arguments)).to_json())
+    else:
+        verdict = verify_results(**arguments, echo=click.echo)
     context.exit(0 if verdict.passed else MISMATCH)

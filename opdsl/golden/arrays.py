@@ -1,61 +1,33 @@
-"""Tensors that users bring: raw files, `.npy` files and arrays."""
+"""Tensors that users bring, in files and arrays, as opdsl holds and stores them."""
 
 from __future__ import annotations
 
-import ast
 import itertools
 import math
 import mmap
 import operator
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
-from opdsl.errors import error, reporting_os_errors
+from opdsl.errors import error
+from opdsl.golden.array_files import Unreadable, open_raw, open_saved
 from opdsl.ir.sizes import spell_shape
-from opdsl.limits import MOST_AXES
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F8E5M2, Array, DType
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, Array, DType
 
 _CHUNK = 8 << 20
-_LONGEST_HEADER = 2048
-_E5M2 = np.dtype("V1", metadata={"name": F8E5M2.name})
 
 
-def is_npy(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
-
-
-def or_npy(path: Path) -> Path:
-    """The file, or the `.npy` beside it if only that exists."""
-    saved = path.with_suffix(".npy")
-    return saved if not path.exists() and saved.is_file() else path
-
-
-def open_stored(path: Path, dtype: DType, shape: Sequence[int]) -> Array:
+def open_stored(path: Path, dtype: DType, shape: Sequence[int], tensor: str | None = None) -> Array:
     """A file's bytes in stored form, mapped read-only unless they need converting.
 
-    A `.npy` must hold `dtype[shape]`. A raw file says nothing of itself, and is given at any size.
+    A NumPy file must hold `dtype[shape]`. A raw one says nothing of itself, and is given at any
+    size. For a file that a manifest's hash vouches for, `open_raw` will do.
     """
-    if is_npy(path):
-        return stored_bytes(open_npy(path), dtype, shape, str(path))
-    with reporting_os_errors(f"read {path}"):
-        return _mapped(path, 0)
-
-
-def _opened(path: Path) -> BinaryIO:
-    if path.is_fifo():  # opening it would wait for a writer
-        raise error(f"{path} is a pipe", hint="save the tensor to a file")
-    return path.open("rb")
-
-
-def _mapped(path: Path, start: int) -> Array:
-    with _opened(path) as file:
-        is_empty = file.seek(0, 2) <= start  # which the system cannot map
-        return np.empty(0, np.uint8) if is_empty else np.memmap(file, np.uint8, "r", start)
+    saved = open_saved(path, dtype, dtype.byte_count(shape), tensor)
+    return open_raw(path) if saved is None else stored_bytes(saved, dtype, shape, str(path))
 
 
 def chunks(data: Array) -> Iterator[tuple[int, Array]]:
@@ -75,43 +47,15 @@ def mapping_of(array: Array) -> mmap.mmap | None:
     return owner if isinstance(owner, mmap.mmap) else None
 
 
-def open_npy(path: Path) -> Array:
-    """The array in a `.npy` file, mapped read-only."""
-    with reporting_os_errors(f"read {path}"):
-        try:
-            element, shape, is_fortran, start = _read_header(path)
-        except (ValueError, SyntaxError, LookupError, TypeError, RecursionError, MemoryError):
-            hint = "write it with `np.save`; a raw file needs another suffix, such as .bin"
-            raise error(f"{path} is not in NumPy's .npy format", hint=hint) from None
-        data = _mapped(path, start)
-    if element.kind not in "biufV" or element.names or element.shape or not element.itemsize:
-        raise error(f"{path} holds {element}, not plain numbers")
-    if data.size != (wanted := math.prod(shape) * element.itemsize):
-        raise error(f"{path} has {data.size} bytes of data, but its header promises {wanted}")
-    return data.view(element).reshape(shape, order="F" if is_fortran else "C")
-
-
-def _read_header(path: Path) -> tuple[np.dtype[np.generic], list[int], bool, int]:
-    """`np.load` will not do: it refuses the `<f1` that `np.save` writes for a float8_e5m2."""
-    with _opened(path) as file:
-        major, _ = np.lib.format.read_magic(file)
-        length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
-        if length > _LONGEST_HEADER:
-            raise ValueError
-        header = ast.literal_eval(file.read(length).decode())
-        start = file.tell()
-    element = _E5M2 if header["descr"] == "<f1" else np.dtype(header["descr"])
-    shape = [operator.index(n) for n in header["shape"]]
-    span = element.itemsize * math.prod(max(n, 1) for n in shape)
-    if len(shape) > MOST_AXES or min(shape, default=0) < 0 or span > sys.maxsize:
-        raise ValueError
-    return element, shape, header["fortran_order"], start
-
-
 def dtype_of(array: Array) -> DType | None:
-    """None where the array does not say: a `.npy` forgets the name of most of ml_dtypes' types."""
-    metadata = array.dtype.metadata
-    return BY_SPELLING.get(metadata.get("name", "") if metadata else array.dtype.name)
+    """None for a type that opdsl lacks, and for one that has no name."""
+    metadata, name = array.dtype.metadata, array.dtype.name
+    return BY_SPELLING.get(metadata.get("name", name) if metadata else name)
+
+
+def is_nameless(array: Array) -> bool:
+    """Of most of ml_dtypes' types, a `.npy` keeps only the width."""
+    return array.dtype.type is np.void and not (array.dtype.names or dtype_of(array))
 
 
 def stored_bytes(array: Array, dtype: DType, shape: Sequence[int], name: str) -> Array:
@@ -134,8 +78,10 @@ def held_as(array: Array, dtype: DType, shape: Sequence[int], name: str) -> Arra
     source, carrier = dtype_of(array), np.dtype(dtype.carrier)
     is_lacking = dtype.is_coded or dtype.bits < 8  # in NumPy
     is_as_wide = array.itemsize == carrier.itemsize
-    is_nameless = array.dtype.type is np.void and not source
-    if is_as_wide and (source is dtype or (is_lacking and is_nameless)):
+    if is_lacking and is_nameless(array) and array.itemsize == 1:
+        raise _of_any_type(name, dtype)
+    # Of ml_dtypes' types, only bfloat16 takes two bytes.
+    if is_as_wide and (source is dtype or (is_lacking and is_nameless(array))):
         return dtype.low_bits(array.view(carrier)) if dtype.bits < 8 else array.view(carrier)
     if array.dtype.kind in "iu" and is_as_wide and dtype.is_coded:
         return _unchanged(array.view(carrier), dtype.low_bits(array.view(carrier)), dtype, name)
@@ -149,6 +95,19 @@ def held_as(array: Array, dtype: DType, shape: Sequence[int], name: str) -> Arra
         return held
     hint = f"save its bits as {carrier} or its values as float32" if dtype.is_coded else None
     raise error(f"{name} holds {source or array.dtype}, but {dtype} is expected", hint=hint)
+
+
+def _of_any_type(name: str, dtype: DType) -> Unreadable:
+    means = (
+        "`.astype(np.float32)`, or its bits with `.view(np.uint8)`"
+        if dtype.is_float
+        else "`.astype(np.int8)`"
+    )
+    return Unreadable.because(
+        f"{name} does not say whether its dtype is {dtype}: `np.save` writes the same header for "
+        "ml_dtypes' int4, float8_e4m3fn, float8_e4m3fnuz and others of one byte",
+        f"save its values with {means}",
+    )
 
 
 def _unchanged(before: Array, after: Array, dtype: DType, name: str) -> Array:

@@ -39,10 +39,21 @@ def render(
         "settings": {name: setting_in_json(value) for name, value in case.settings.items()},
         "seed": seed,
         "files": list(files),
-        **({"warnings": list(map(dataclasses.asdict, warnings))} if warnings else {}),
+        **({"warnings": list(map(_warning_entry, warnings))} if warnings else {}),
         "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
     }
     return json.dumps(manifest, indent=2).encode() + b"\n"
+
+
+def _warning_entry(warning: WeakGolden) -> Entry:
+    return {key: value for key, value in dataclasses.asdict(warning).items() if value is not None}
+
+
+def warnings_in(manifest: Entry) -> tuple[WeakGolden, ...]:
+    return tuple(
+        WeakGolden(each["tensor"], each["kind"], each["share"], each.get("hint"))
+        for each in manifest.get("warnings", ())
+    )
 
 
 def setting_in_json(value: Setting) -> object:

@@ -68,7 +68,7 @@ _MANIFEST = {
     "files": [
         {"path": _FILE, "role": _one_of(*_BY_ROLE), "tensor": _NAME, "sha256": _or_null(_HASH)}
     ],
-    "warnings?": [{"tensor": _NAME, "kind": _LINE, "share": _AMOUNT}],
+    "warnings?": [{"tensor": _NAME, "kind": _LINE, "share": _AMOUNT, "hint?": _LINE}],
     "spec": {"text": _TEXT, "imports": {"*": _TEXT}},
 }
 

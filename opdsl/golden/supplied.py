@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
 from opdsl.golden import arrays, manifest
+from opdsl.golden.array_files import open_saved, stand_ins
 from opdsl.golden.folders import PlacedCase
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.primitives.movement import Transpose
@@ -29,9 +30,10 @@ class Supplied:
     def path(self, placed: PlacedCase, port: Port) -> Path | None:
         if port.role is not Role.INPUT:
             return None
-        return self._files.get(port.name) or (
-            self._folder and arrays.or_npy(self._folder / placed.folder / port.file)
-        )
+        if port.name in self._files or not self._folder:
+            return self._files.get(port.name)
+        names = stand_ins(self._folder / placed.folder / port.file)
+        return next(filter(Path.exists, names), names[0])
 
     def check_names(self, cases: Sequence[PlacedCase]) -> None:
         inputs = {port.name: None for c in cases for port in c.case.program.ports_of(Role.INPUT)}
@@ -77,11 +79,9 @@ def _problems(path: Path, port: Port, bindings: Bindings) -> Sequence[Diagnostic
 
 
 def read_logical(path: Path, port: Port, bindings: Bindings) -> Array | None:
-    """The values in a `.npy` that has the logical shape of a tensor with a layout, else None."""
-    if not (arrays.is_npy(path) and port.storage.steps):
-        return None
-    array, shape = arrays.open_npy(path), tuple(bindings.sizes(port.type.shape))
-    if array.shape != shape:
+    """The values in a NumPy file with the logical shape of a tensor with a layout, else None."""
+    array, shape = _laid_out_array(path, port, bindings), tuple(bindings.sizes(port.type.shape))
+    if array is None or array.shape != shape:
         return None
     is_stored_shape = shape == tuple(bindings.sizes(port.storage.stored.shape))
     if is_stored_shape and _is_reordered(port, bindings):
@@ -95,6 +95,12 @@ def read_logical(path: Path, port: Port, bindings: Bindings) -> Array | None:
     return arrays.held_as(array, port.type.dtype, shape, str(path))
 
 
+def _laid_out_array(path: Path, port: Port, bindings: Bindings) -> Array | None:
+    if not (storage := port.storage).steps:
+        return None
+    return open_saved(path, storage.stored.dtype, storage.byte_count(bindings), port.name)
+
+
 def _is_reordered(port: Port, bindings: Bindings) -> bool:
     return any(
         isinstance(step.primitive, Transpose) and sum(n > 1 for n in bindings.sizes(step.shape)) > 1
@@ -105,9 +111,9 @@ def _is_reordered(port: Port, bindings: Bindings) -> bool:
 def read_stored(path: Path, port: Port, bindings: Bindings) -> Array:
     dtype, shape = port.storage.stored.dtype, bindings.sizes(port.storage.stored.shape)
     try:
-        data = arrays.open_stored(path, dtype, shape)
+        data = arrays.open_stored(path, dtype, shape, port.name)
     except OpdslError as failure:
-        if not (arrays.is_npy(path) and port.storage.steps):
+        if _laid_out_array(path, port, bindings) is None:
             raise
         plain = f"{port.type.dtype}{spell_shape(bindings.sizes(port.type.shape))}"
         note = f"the plain tensor, {plain}, would do too"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.results import EmittedVariant, WrittenCase
@@ -30,7 +30,11 @@ class CaseRun:
         heading = f"{'ok  ' if self.passed else 'FAIL'}  {self.case.name or self.case.op}"
         files = self.verdict.files if self.verdict is not None else ()
         details = [self.output.strip("\n"), self.messages]
-        details += [str(file) for file in files if not file.passed or file.warnings]
+        weak = set(map(str, self.case.warnings))  # which the command tells of as `eval` does
+        for file in files:
+            warnings = tuple(warning for warning in file.warnings if warning not in weak)
+            if warnings or not file.passed:
+                details.append(str(replace(file, warnings=warnings)))
         lines = [textwrap.indent(detail, " " * 6) for detail in details if detail]
         return "\n".join([f"{heading}: {self.counters}" if files else heading, *lines])
 

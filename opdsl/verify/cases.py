@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from opdsl.check.paths import MANIFEST, checked_file, folded
 from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
 from opdsl.records import record
+from opdsl.results import WeakGolden
 from opdsl.verify.layouts import Layout
 
 
@@ -50,7 +52,9 @@ class RecordedCase:
     spec_text: str
     imports: Mapping[str, str]
     files: Mapping[str, ListedFile]  # by tensor, and without the text dumps
+    warnings: Sequence[WeakGolden] = ()
     hashed: set[Path] = field(default_factory=set)  # the files that are known to be intact
+    hashing: threading.Lock = field(default_factory=threading.Lock)  # so that each is read once
 
     @property
     def manifest(self) -> Path:
@@ -80,6 +84,7 @@ def read_case(folder: Path) -> RecordedCase | None:
         spec_text=recorded["spec"]["text"],
         imports=recorded["spec"]["imports"],
         files={file.tensor: file for file in files},
+        warnings=manifest.warnings_in(recorded),
     )
 
 

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opdsl.errors import OpdslError, error, suggestion
-from opdsl.golden.arrays import dtype_of, is_npy, open_npy
+from opdsl.golden.array_files import open_saved
+from opdsl.golden.arrays import dtype_of
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
@@ -49,24 +50,27 @@ class Described:
                 raise error(f"--{flag} {given}, but the manifest has {known} for {path}", hint=hint)
 
     def layout_of(self, golden: Path, actual: Path) -> Layout:
-        """What the flags leave open comes from a `.npy` on either side, or the golden's size."""
-        saved = next((open_npy(p) for p in (golden, actual) if is_npy(p) and p.is_file()), None)
-        dtype = self.dtype or (None if saved is None else dtype_of(saved))
+        """What the flags leave open comes from a NumPy file on either side, or from a size."""
+        known = self.dtype.byte_count(self.shape) if self.dtype and self.shape else None
+        saved = typed = open_saved(golden, self.dtype, None if self.layout else known)
+        if saved is None and not self.dtype and actual.is_file():
+            typed = open_saved(actual, None, None)
+        dtype = self.dtype or (None if typed is None else dtype_of(typed))
         if not dtype:
             raise error(f"no manifest lists {golden}", hint="give its dtype with --dtype")
         if self.layout and self.shape is None:
             raise error("--layout needs the logical shape", hint="give it with --shape")
-        size = open_npy(golden).nbytes if is_npy(golden) else golden.stat().st_size
+        size = golden.stat().st_size if saved is None else saved.nbytes
         if not size:
             raise error(f"the golden {golden} is empty")
         if self.shape is not None:
             shape = self.shape
-        elif saved is not None and dtype_of(saved) is dtype and is_npy(golden):
+        elif saved is not None and dtype_of(saved) is dtype:
             shape = saved.shape
         else:
-            shape = (open_npy(golden).size if is_npy(golden) else size * 8 // dtype.bits,)
+            shape = (size * 8 // dtype.bits if saved is None else saved.size,)
         layout = self._arranged(dtype, shape)
-        if not is_npy(golden) and (layout.byte_count != size or not math.prod(shape)):
+        if saved is None and (layout.byte_count != size or not math.prod(shape)):
             tensor = f"{dtype}{spell_shape(shape)} as {layout.name}"
             wanted = (
                 f"but {tensor} takes {layout.byte_count}" if self.shape else f"not whole {dtype}s"

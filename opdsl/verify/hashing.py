@@ -1,10 +1,10 @@
-"""Hashes a golden while NumPy loads, and so imports nothing that needs it."""
+"""Hashes a case's files while NumPy loads, and so imports nothing that needs it."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, cast
@@ -22,23 +22,27 @@ def sha256_of(path: Path) -> str:
 
 @contextlib.contextmanager
 def hashing_ahead(case: Path) -> Iterator[None]:
-    """Starts on the first golden of a case. Whatever is wrong with it is reported in its turn."""
+    """Whatever is wrong with the case is reported in its turn."""
     with contextlib.suppress(OpdslError, OSError, ValueError, LookupError, TypeError, RuntimeError):
         if (manifest := case / "manifest.json").is_file():
-            files = cast(Any, read_json(manifest))["files"]
-            golden = case / next((file["path"] for file in files if file["role"] == "output"), "")
-            if golden.is_file() and golden.resolve().is_relative_to(case.resolve()):
-                future: Future[str] = Future()
-                _ahead[golden] = future
-                threading.Thread(target=_fulfil, args=(future, golden), daemon=True).start()
+            entries = cast(Any, read_json(manifest))["files"]
+            paths = [case / entry["path"] for entry in entries if entry["role"] != "text"]
+            futures = {
+                path: Future[str]()
+                for path in paths
+                if path.is_file() and path.resolve().is_relative_to(case.resolve())
+            }
+            threading.Thread(target=_fulfil, args=[futures], daemon=True).start()
+            _ahead.update(futures)
     try:
         yield
     finally:
         _ahead.clear()
 
 
-def _fulfil(future: Future[str], path: Path) -> None:
-    try:
-        future.set_result(hashing.sha256_of(path))
-    except Exception as failure:
-        future.set_exception(failure)
+def _fulfil(futures: Mapping[Path, Future[str]]) -> None:
+    for path, future in futures.items():
+        try:
+            future.set_result(hashing.sha256_of(path))
+        except Exception as failure:
+            future.set_exception(failure)

@@ -32,21 +32,22 @@ class OtherRelease(Unjudgeable):
 
 
 def check_intact(case: RecordedCase, file: ListedFile) -> None:
-    if file.path not in case.hashed:
-        check_size(file)
-        if sha256_of(file.path) != file.sha256:
-            raise _changed(file)
-        case.hashed.add(file.path)
-
-
-def check_whole(case: RecordedCase, hashing_all: bool = False) -> None:
-    """Of the inputs and side files, only those written since the manifest are hashed unasked."""
-    made = case.manifest.stat().st_mtime_ns
-    for file in case.files.values():
-        if file.role != "output":
+    with case.hashing:
+        if file.path not in case.hashed:
             check_size(file)
-            if hashing_all or file.path.stat().st_mtime_ns >= made:
-                check_intact(case, file)
+            if sha256_of(file.path) != file.sha256:
+                raise _changed(file)
+            case.hashed.add(file.path)
+
+
+def check_whole(case: RecordedCase, output: ListedFile) -> None:
+    """That a golden, and each input and side file of its case, has its recorded hash."""
+    for file in _with_sources(case, output):
+        check_intact(case, file)
+
+
+def _with_sources(case: RecordedCase, output: ListedFile) -> list[ListedFile]:
+    return [output, *(file for file in case.files.values() if file.role != "output")]
 
 
 def check_size(file: ListedFile) -> None:
@@ -69,7 +70,8 @@ def other_golden(case: RecordedCase) -> Unjudgeable:
 
 def checked_case(case: RecordedCase, output: ListedFile) -> Case:
     """The manifest's spec at its settings, which must declare the files that the manifest lists."""
-    check_whole(case)  # so that no layout below is larger than a file that exists
+    for file in _with_sources(case, output):
+        check_size(file)  # so that no layout below is larger than a file that exists
     checked = _instance(case)
     ports = {port.name: port for port in checked.program.ports}
     declared = {(port.role.value, port.name) for port in ports.values()}

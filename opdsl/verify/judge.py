@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from opdsl.errors import OpdslError, error, suggestion_or_list
-from opdsl.golden.arrays import held_as, open_stored
+from opdsl.golden.array_files import Unreadable, kind_of, named, open_raw, open_saved
+from opdsl.golden.arrays import held_as, is_nameless, mapping_of, stored_bytes
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
 from opdsl.verify import diagnosis
@@ -20,9 +21,9 @@ from opdsl.verify.cases import Tolerance, read_case
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
 from opdsl.verify.criteria import Criterion, Derived, Rule, Within, assumed_tolerance
 from opdsl.verify.derivation import Derivation
-from opdsl.verify.files import Files
+from opdsl.verify.files import Files, Source
 from opdsl.verify.flags import Described
-from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_intact, check_size, check_whole
+from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_size, check_whole
 from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
 from opdsl.verify.standards import STANDARDS
@@ -68,19 +69,17 @@ def judge_pair(pair: Pair, options: Options) -> Judged:
         options.described.check_against(layout := pair.listing[1].layout, pair.golden)
     else:
         layout = options.described.layout_of(pair.golden, pair.actual)
-    golden, actual = (
-        functools.partial(open_stored, path, *layout.stored) for path in (pair.golden, pair.actual)
-    )
-    files = Files(layout.as_elements(), golden, actual)
     blank = _blank(pair.golden, pair.actual, layout, pair.listing)
-    # Hashing the golden takes as long as comparing it.
+    if not pair.is_first:  # the golden's weakness has been told of
+        blank = replace(blank, warnings=())
+    # Hashing the case takes as long as comparing the result.
     with ThreadPoolExecutor(1) as pool, np.errstate(all="ignore"):
-        intact = pair.listing and pool.submit(check_intact, *pair.listing)
+        intact = pair.listing and pool.submit(check_whole, *pair.listing)
         try:
             if pair.listing:
                 check_size(pair.listing[1])
-            blank = replace(blank, warnings=tuple(_warnings(pair)))
-            judged = _unreadable(pair, files, blank) or _judge(files, pair.listing, options, blank)
+            blank = replace(blank, warnings=(*blank.warnings, *_warnings(pair)))
+            judged = _judge_file(pair, layout, options, blank)
         except Unjudgeable as reason:
             judged = Judged(replace(blank, problem=str(reason)))
         if intact and (damage := intact.exception()):
@@ -88,6 +87,50 @@ def judge_pair(pair: Pair, options: Options) -> Judged:
                 raise damage
             return Judged(replace(blank, problem=str(damage)))
     return judged
+
+
+def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict) -> Judged:
+    if not pair.actual.is_file():
+        state = "not a regular file" if pair.actual.exists() else "missing"
+        return Judged(replace(blank, problem=f"the result is {state}"))
+    golden, actual = (functools.partial(open_raw, path) for path in (pair.golden, pair.actual))
+    source = functools.partial(_source, layout, blank.tensor, bool(options.described.dtype))
+    files = Files(layout.as_elements(), golden if pair.listing else source(pair.golden), actual)
+    try:
+        if not _is_raw_by_its_golden(pair, layout):
+            files = replace(files, actual=source(pair.actual))
+        size, wanted = files.actual().size, layout.byte_count
+    except Unreadable:
+        raise
+    except OpdslError as misfit:
+        return Judged(replace(blank, problem=misfit.diagnostics[0].message))
+    if size == wanted:
+        return _judge(files, pair.listing, options, blank)
+    state = "empty" if not size else "short" if size < wanted else "long"
+    problem = f"the result is {state}: it has {size:,} bytes, and the golden {wanted:,}"
+    return Judged(replace(blank, problem=problem, causes=diagnosis.of_size(files)))
+
+
+def _is_raw_by_its_golden(pair: Pair, layout: Layout) -> bool:
+    """A golden's bytes may happen to spell text or an archive, and then a right result's do."""
+    if (size := pair.actual.stat().st_size) != layout.byte_count or not pair.listing:
+        return not size
+    kind = kind_of(pair.golden, layout.stored[0], size)
+    return bool(kind) and kind == kind_of(pair.actual, layout.stored[0], size)
+
+
+def _source(layout: Layout, tensor: str | None, is_dtype_given: bool, path: Path) -> Source:
+    """A file is mapped anew for each use, unless it has had to be converted."""
+    dtype, shape = layout.stored
+
+    def read() -> Array:
+        if (saved := open_saved(path, dtype, layout.byte_count, tensor)) is None:
+            return open_raw(path)
+        if is_dtype_given and is_nameless(saved) and saved.itemsize == 1 and dtype.bits <= 8:
+            saved = named(saved, dtype)
+        return stored_bytes(saved, dtype, shape, str(path))
+
+    return read if mapping_of(data := read()) else lambda: data
 
 
 def judge_array(folder: Path, output: str, array: object, options: Options) -> FileVerdict:
@@ -104,12 +147,14 @@ def judge_array(folder: Path, output: str, array: object, options: Options) -> F
         return replace(blank, problem=f"the result is no array: {reason}")
     try:
         held = held_as(given, layout.dtype, layout.shape, "the result")
+    except Unreadable:
+        raise
     except OpdslError as misfit:
         problem = misfit.diagnostics[0].message + _how_to_round(given, layout)
         return replace(blank, problem=problem)
     try:
-        check_intact(case, file)
-        stored = open_stored(file.path, *file.layout.stored)
+        check_whole(case, file)
+        stored = open_raw(file.path)
         golden, actual = map(layout.dtype.to_bytes, (file.layout.recover(stored), held))
         files = Files(layout.as_elements(), lambda: golden, lambda: actual)
         with np.errstate(all="ignore"):
@@ -130,8 +175,9 @@ def _how_to_round(array: Array, layout: Layout) -> str:
 
 def _blank(golden: Path, actual: Path | None, layout: Layout, of: Listing | None) -> FileVerdict:
     op, case, tensor = (of[0].op, of[0].name, of[1].tensor) if of else (None, None, None)
-    dtype = layout.dtype.name
-    return FileVerdict(golden, actual, op, case, tensor, dtype, layout.shape, layout.name)
+    weak = tuple(str(each) for each in of[0].warnings if each.tensor == tensor) if of else ()
+    described = layout.dtype.name, layout.shape, layout.name
+    return FileVerdict(golden, actual, op, case, tensor, *described, warnings=weak)
 
 
 def _warnings(pair: Pair) -> Iterator[str]:
@@ -139,27 +185,8 @@ def _warnings(pair: Pair) -> Iterator[str]:
         return
     if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
         yield "the result is older than the manifest, so it may be of an earlier run"
-    for other in (pair.passed_over, pair.actual.with_suffix(".npy")):
-        if other and other != pair.actual and other.is_file():
-            yield f"there is a second result, {other}, which is not judged"
     if pair.actual.name == pair.golden.name and is_a_golden(pair.actual):
         yield "the result is itself a golden of its own manifest, and perhaps no kernel's"
-
-
-def _unreadable(pair: Pair, files: Files, blank: FileVerdict) -> Judged | None:
-    """The verdict on a result that is missing or does not fit."""
-    if not pair.actual.is_file():
-        state = "not a regular file" if pair.actual.exists() else "missing"
-        return Judged(replace(blank, problem=f"the result is {state}"))
-    try:
-        size, wanted = files.actual().size, files.layout.byte_count
-    except OpdslError as misfit:
-        return Judged(replace(blank, problem=misfit.diagnostics[0].message))
-    if size == wanted:
-        return None
-    state = "empty" if not size else "short" if size < wanted else "long"
-    problem = f"the result is {state}: it has {size:,} bytes, and the golden {wanted:,}"
-    return Judged(replace(blank, problem=problem, causes=diagnosis.of_size(files)))
 
 
 def _judge(files: Files, listing: Listing | None, options: Options, blank: FileVerdict) -> Judged:
@@ -195,8 +222,8 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         standards=tuple(standards),
     )
     if findings.samples:
-        if listing:  # a changed input explains a wrong result before anything else does
-            check_whole(listing[0], hashing_all=True)
+        if listing:  # a changed input leaves nothing to diagnose
+            check_whole(*listing)
         sample = _without_copies(findings.sample)
         worst = by_severity(sample["golden"], sample["actual"], files.dtype)[:SHOWN]
         verdict = replace(

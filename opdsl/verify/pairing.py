@@ -1,14 +1,14 @@
-"""Finds the goldens that a command line means, and the result that goes with each."""
+"""Finds the goldens that a command line means, and every result that goes with each."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.errors import error
-from opdsl.golden.arrays import or_npy
+from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
 from opdsl.records import record
 from opdsl.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
@@ -21,7 +21,7 @@ class Pair:
     golden: Path
     actual: Path
     listing: Listing | None = None
-    passed_over: Path | None = None  # a second result for the same golden
+    is_first: bool = True  # of the results for this golden
 
 
 def find_pairs(first: Path, second: Path | None) -> list[Pair]:
@@ -47,7 +47,11 @@ def _in_one_folder(folder: Path) -> list[Pair]:
         hint = "`opdsl eval` writes one; without it, name a golden and a result, and give --dtype"
         raise error(f"no manifest lists a golden in {folder}", hint=hint)
     _refuse_incomplete_cases(folder, listings, None)
-    return [_in_its_case(listing) for listing in listings]
+    return [
+        pair
+        for case, file in listings
+        for pair in _pairs(file.path, _places(case, file), (case, file))
+    ]
 
 
 def _refuse_incomplete_cases(top: Path, listings: list[Listing], results: Path | None) -> None:
@@ -56,18 +60,35 @@ def _refuse_incomplete_cases(top: Path, listings: list[Listing], results: Path |
     parents = {case.folder.parent for case, _ in listings if top in case.folder.parents}
     known = {case.folder.resolve() for case, _ in listings} | {results and _real(results)}
     for folder in (folder for parent in sorted(parents) for folder in sorted(parent.iterdir())):
-        if any((folder / name).exists() for name in goldens) and folder.resolve() not in known:
+        if _real(folder) not in known and any((folder / name).exists() for name in goldens):
             hint = "run `opdsl eval` again to complete the case, or move the folder away"
             raise error(f"{folder} has a golden but no {MANIFEST} of opdsl", hint=hint)
 
 
-def _in_its_case(listing: Listing) -> Pair:
-    """The result of the user's harness wins over that of `opdsl run`, which has judged its own."""
-    case, file = listing
-    own, run = or_npy(_actual(file)), _paired(listing, case.folder, case.folder / RUN_RESULTS)
-    if not run.actual.exists():
-        return Pair(file.path, own, listing)
-    return Pair(file.path, own, listing, run.actual) if os.path.lexists(own) else run
+def _places(case: RecordedCase, file: ListedFile) -> list[Path]:
+    """Where a harness leaves its result, and where `opdsl run` and `--actual` do."""
+    own = file.actual or file.path
+    runs = [case.folder / RUN_RESULTS / path.relative_to(case.folder) for path in (own, file.path)]
+    return [own, *runs]
+
+
+def _pairs(golden: Path, places: list[Path], listing: Listing | None = None) -> list[Pair]:
+    """One for each result that is there, so that none hides another; or else for the first."""
+    found = _distinct(each for place in places for each in stand_ins(place))
+    if len(found) > 1:  # a folder of results may hold the golden too, or that of another case
+        found = [path for path in found if not _is_no_result(path, golden)] or found
+    return [Pair(golden, path, listing, not at) for at, path in enumerate(found or places[:1])]
+
+
+def _distinct(paths: Iterable[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for path in filter(os.path.lexists, paths):
+        files.setdefault(_real(path), path)
+    return list(files.values())
+
+
+def _is_no_result(path: Path, golden: Path) -> bool:
+    return path.name == golden.name and (_real(path) == _real(golden) or is_a_golden(path))
 
 
 def _between(first: Path, second: Path) -> list[Pair]:
@@ -79,37 +100,27 @@ def _between(first: Path, second: Path) -> list[Pair]:
     for golden, actual in ((first, second), (second, first)):
         if listings := _goldens_at(golden):
             _refuse_incomplete_cases(golden, listings, actual)
-            return [_paired(listing, golden, actual) for listing in listings]
+            return [pair for listing in listings for pair in _paired(listing, golden, actual)]
     if not first.exists():
         raise error(f"{first} does not exist")
     if not first.is_dir():
         return [Pair(first, second)]
     names = [path.relative_to(first) for path in _files_under(first)]
-    if not (names := [name for name in names if name.suffix in (".bin", ".npy")]):
-        raise error(f"{first} has no manifest, and no .bin or .npy file")
+    if not (names := [name for name in names if name.suffix in (".bin", *NUMPY_SUFFIXES)]):
+        raise error(f"{first} has no manifest, and no .bin, .npy or .npz file")
     return [
-        Pair(first / name, _counterpart(second / default_actual(name.as_posix()), second / name))
+        pair
         for name in names
+        for pair in _pairs(first / name, [second / default_actual(name.as_posix()), second / name])
     ]
 
 
-def _paired(listing: Listing, golden: Path, actual: Path) -> Pair:
-    file = listing[1]
+def _paired(listing: Listing, golden: Path, actual: Path) -> list[Pair]:
+    case, file = listing
     if not golden.is_dir():
-        return Pair(golden, actual, listing)
-    declared, mirrored = (os.path.relpath(path, golden) for path in (_actual(file), file.path))
-    is_inside = Path(declared).parts[0] != ".."
-    found = _counterpart(actual / (declared if is_inside else mirrored), actual / mirrored)
-    return Pair(file.path, found, listing)
-
-
-def _counterpart(declared: Path, mirrored: Path) -> Path:
-    """The kernel's own file wins, since a folder may hold a copy of the golden too."""
-    return or_npy(declared) if or_npy(declared).exists() else or_npy(mirrored)
-
-
-def _actual(file: ListedFile) -> Path:
-    return file.actual or file.path
+        return [Pair(golden, actual, listing)]
+    names = [Path(os.path.relpath(path, golden)) for path in (*_places(case, file), file.path)]
+    return _pairs(file.path, [actual / name for name in names if name.parts[0] != ".."], listing)
 
 
 def _goldens_at(path: Path) -> list[Listing]:
@@ -117,7 +128,7 @@ def _goldens_at(path: Path) -> list[Listing]:
     found = [file for file in _files_under(path) if file.name in (MANIFEST, CASE_MARK)]
     below = [file.parent for file in found if file.name == MANIFEST]
     for folder in (file.parent for file in found if file.name == CASE_MARK):
-        if folder not in below:
+        if not (folder / MANIFEST).exists():
             hint = "wait for `opdsl eval` to end, or run it again"
             raise error(f"{folder} is incomplete: its writing has not ended", hint=hint)
     cases = [case for folder in below if (case := read_case(folder))]
@@ -147,11 +158,10 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
     if not folder.is_dir():
         return
-    seen = set()
+    seen, above = set(), set(folder.resolve().parents)
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
         real = Path(parent).resolve()
-        is_above = real in folder.resolve().parents
-        if real in seen or is_above:
+        if real in seen or real in above:
             folders.clear()
             continue
         seen.add(real)

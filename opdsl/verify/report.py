@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from opdsl import templating
+from opdsl.errors import error
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
-from opdsl.staging import staged
+from opdsl.staging import check_room, staged
 from opdsl.verify.bounds import ulps_between
 from opdsl.verify.comparison import Findings
 from opdsl.verify.files import Files, bits_of
@@ -23,6 +27,11 @@ _LONG_ROW = 128  # a tensor of one row is folded at a multiple of this
 # Each class of errors ends at one of these, in ulps. One more takes the rest, and one NaN and Inf.
 _EDGES = (0, 1, 2, 4, 16, 256, 4096, 2**16, 2**20)
 _LABELS = ("0", "1", "2", "≤4", "≤16", "≤256", "≤4K", "≤64K", "≤1M", ">1M", "NaN, Inf")
+_DOCTYPE = b"<!DOCTYPE html>\n"
+# How release 0.1.0 began a page. It had no seal.
+_UNSEALED = (
+    rb'\s*<!DOCTYPE html>\s<html lang="en">\s<head>\s(<meta [^>]*>\s){2}<title>opdsl verify: '
+)
 
 
 @record
@@ -88,6 +97,10 @@ class Report:
     """Draws each result while its findings are at hand."""
 
     def __init__(self, path: Path) -> None:
+        check_room(path.parent, [path.name])
+        if path.suffix.lower() not in (".html", ".htm"):  # so that it is no file of a case
+            raise error(f"--report {path}: the name must end in .html")
+        _check_replaceable(path)
         self._path = path
         self._sections: list[tuple[FileVerdict, Picture | None]] = []
 
@@ -104,5 +117,20 @@ class Report:
         page = environment.get_template("report.html.j2")
         text = page.render(verdict=verdict, sections=sections, labels=_LABELS)
         with staged(self._path.parent) as staging:
-            staging.path_for(self._path.name).write_bytes(text.encode(errors="backslashreplace"))
+            _check_replaceable(self._path)
+            body = text.encode(errors="backslashreplace").partition(_DOCTYPE)[2]
+            staging.path_for(self._path.name).write_bytes(_sealed(body))
             staging.commit()
+
+
+def _sealed(body: bytes) -> bytes:
+    """A page says that it is opdsl's, and shows whether it has been edited."""
+    return _DOCTYPE + f"<!-- opdsl {hashlib.sha256(body).hexdigest()} -->\n".encode() + body
+
+
+def _check_replaceable(path: Path) -> None:
+    if os.path.lexists(path):
+        page = path.read_bytes() if path.is_file() else b"?"
+        if page and page != _sealed(page.split(b"\n", 2)[-1]) and not re.match(_UNSEALED, page):
+            message = f"--report: {path} is in the way, and is no report as opdsl wrote it"
+            raise error(message, hint="move it away, or choose another name")

@@ -322,18 +322,89 @@ def test_the_results_of_run_are_found(case, cli):
     assert "1 of 64 elements wrong" in cli("verify case", status=1).stdout
 
 
-def test_the_harnesses_result_wins_over_that_of_run(case, cli):
-    Path("case/actual/output").mkdir(parents=True)
-    shutil.copy(ACTUAL, "case/actual/output/golden.bin")
+PLACES = [
+    f"{name}{suffix}"
+    for name in ("output/output", "actual/output/output", "actual/output/golden")
+    for suffix in (".bin", ".npy", ".npz")
+]
+
+
+def save(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    savers = {".bin": lambda path, array: array.tofile(path), ".npy": np.save, ".npz": np.savez}
+    savers[path.suffix](path, array)
+
+
+@pytest.mark.parametrize(
+    ("folders", "wrong"),
+    [("case", name) for name in PLACES]
+    + [("case results", name) for name in [*PLACES, "output/golden.bin", "output/golden.npy"]],
+)
+def test_no_right_result_hides_a_wrong_one(case, cli, folders, wrong):
+    top = Path(folders.split()[-1])
+    for name in PLACES:
+        save(top / name, case.golden())
+    assert "9 files passed" in cli(f"verify {folders}").stdout
+    save(top / wrong, -case.golden())
+    assert re.findall(r"FAIL  (\S+)", cli(f"verify {folders}", status=1).stdout) == [
+        str(top / wrong)
+    ]
+
+
+def test_a_second_folders_own_golden_is_no_second_result(case, cli):
+    cli("eval add -D N=64 --seed 1 -o other")
+    shutil.copy(ACTUAL, "other/output")
+    assert "1 file passed" in cli("verify case other").stdout
+
+
+@pytest.mark.parametrize("name", ["input/input_x.bin", "input/size.bin"])
+def test_a_changed_input_fails_however_old_it_looks(made, cli, name):
+    case = made("input x: f32[4]\nextra size: i32[2] = [4, 1]\noutput y: f32[4] = x")
+    shutil.copy(GOLDEN, ACTUAL)
+    spoil(case.folder / name)
+    os.utime(case.folder / name, (0, 0))
+    for command in ("verify case", "verify .", "verify case --rtol 1", f"verify {GOLDEN} {ACTUAL}"):
+        assert f"{name} no longer matches its hash" in cli(command, status=1).stdout
+    assert "no longer matches" in str(opdsl.verify_array("case", "y", case.golden()))
+
+
+def test_a_weak_golden_is_told_of_once_in_each_form(made, cli):
+    case = made("input x: f32[64]\noutput y: f32[64] = x * 0 + 1")
+    for name in PLACES[:2]:
+        save(case.folder / name, np.ones(64, np.float32))
+    warning = "weak golden: `y` is constant"
+    assert cli("verify case --report page.html").output.count(warning) == 1
+    assert cli("verify case --json").output.count(warning) == 1
+    assert Path("page.html").read_text().count(warning) == 1
+    assert warning in str(opdsl.verify_array("case", "y", np.ones(64, np.float32)))
+
+
+def test_each_verdict_is_given_before_the_next_result_is_read(cli):
+    cli("eval add --case 'i32*' -o tree")
+    parts = []
+
+    def echo(text):
+        parts.append(text)
+        for golden in Path("tree").rglob("golden.bin"):
+            shutil.copy(golden, golden.with_name("output.bin"))
+
+    verdict = opdsl.verify_results("tree", echo=echo)
+    assert [file.passed for file in verdict.files] == [False, True]
+    assert "\n".join(parts) == str(verdict)
+
+
+def test_a_report_replaces_only_an_unedited_report(case, cli, refused):
+    page = Path("page.html")
+    cli("verify case --report page.html")
     spoil(ACTUAL)
-    text = cli("verify case", status=1).stdout
-    assert f"FAIL  {ACTUAL}" in text
-    assert "case/actual/output/golden.bin, which is not judged" in text
-
-
-def test_an_npy_beside_the_result_gets_a_warning(case, cli):
-    np.save("case/output/output.npy", np.zeros(64, np.float32))
-    assert "output.npy, which is not judged" in cli("verify case").stdout
+    cli("verify case --report page.html", status=1)
+    report = page.read_text()
+    assert "1 of 1 file failed" in report
+    for text in ("<!DOCTYPE html><p>mine", report.replace("<h1>", "<p>my note</p><h1>")):
+        page.write_text(text)
+        assert "page.html is in the way" in refused("verify case --report page.html")
+    page.write_text(re.sub("<!-- opdsl .*\n", "", report))  # as 0.1.0 wrote it
+    cli("verify case --report page.html", status=1)
 
 
 def test_a_folder_is_no_result(case, cli):

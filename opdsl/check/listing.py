@@ -27,7 +27,7 @@ def describe(spec: Spec) -> str:
         "Tensors": list(tensors.values()),
         "Cases": [f"{case.name}  ({spell_settings(case.given)})" for case in spec.cases.declared],
     }
-    lines = [": ".join(filter(None, (spec.name, summary(spec.origin.text))))]
+    lines = [": ".join(filter(None, (spec.name, summary(spec.file.source.text))))]
     for title, items in sections.items():
         if items:
             lines += ["", title, *(f"  {item}" for item in items)]

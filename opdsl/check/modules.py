@@ -7,8 +7,8 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import cast
 
@@ -31,11 +31,30 @@ from opdsl.syntax.parser import parse_module, parse_statements
 class Module:
     source: Source
     scope: Scope
-    ops: list[tree.Op] = field(default_factory=list)
+    statements: tree.Block = ()
+    imports: Sequence[Imported] = ()
+
+    @property
+    def ops(self) -> list[tree.Op]:
+        return [statement for statement in self.statements if isinstance(statement, tree.Op)]
 
     @property
     def exports(self) -> dict[str, Binding]:
         return {name: b for name, b in self.scope.bindings.items() if not name.startswith("_")}
+
+
+@dataclass(eq=False, repr=False)
+class Imported:
+    statement: tree.Import
+    path: str  # as written, from the importer's folder
+    module: Module
+
+    def path_from_spec(self, importer: str) -> str:
+        return _joined(importer, self.path)
+
+
+def _joined(importer: str, written: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(importer), written))
 
 
 def _scope_of(values: dict[str, Value]) -> Scope:
@@ -82,9 +101,7 @@ def _define(module: Module, statements: tree.Block, builder: Builder) -> None:
     for statement in statements:
         if isinstance(statement, tree.Function):
             module.scope.declare(statement.name, _function(statement, module.scope), "function")
-        elif isinstance(statement, tree.Op):
-            module.ops.append(statement)
-        elif not isinstance(statement, tree.Import):
+        elif not isinstance(statement, tree.Import | tree.Op):
             others.append(statement)
     _TopLevel(builder).run_past_mistakes(tuple(others), module.scope, found)
     if found:
@@ -111,7 +128,7 @@ class Loader:
     """Reads a spec and, once each, the files that it imports."""
 
     def __init__(self, texts: Mapping[str, str] | None = None) -> None:
-        self._texts = texts  # an earlier loader's `imported`, to be read in place of files
+        self._texts = texts  # a manifest's imports, to be read in place of files
         self.imported: dict[str, str] = {}  # text, by path from the spec's folder
         self.sources: list[Source] = []
         self._modules: dict[str, Module | None] = {}  # by real path; None while it is being read
@@ -128,22 +145,23 @@ class Loader:
         self._modules[real := os.path.realpath(path)] = None
         self.sources.append(source)
         statements = parse_module(source)
-        imports = Scope(library())
-        for statement in statements:
-            if isinstance(statement, tree.Import):
-                self._import(statement, path, relative, imports)
-        module = self._modules[real] = Module(source, Scope(imports))
+        outer = Scope(library())
+        lines = (statement for statement in statements if isinstance(statement, tree.Import))
+        imports = [self._import(line, path, relative, outer) for line in lines]
+        module = self._modules[real] = Module(source, Scope(outer), statements, imports)
         _define(module, statements, self._builder)
         return module
 
-    def _import(self, statement: tree.Import, importer: Path, relative: str, scope: Scope) -> None:
+    def _import(
+        self, statement: tree.Import, importer: Path, relative: str, scope: Scope
+    ) -> Imported:
         at = statement.path.span
         written = Evaluator(self._builder).text(statement.path, scope)
         with self._builder.at(at):
             if PureWindowsPath(written).anchor or not written.isprintable():
                 raise Mistake("an import is a path from this file's folder", 'as in "common.op"')
             path = importer.parent / written
-            relative = posixpath.normpath(posixpath.join(posixpath.dirname(relative), written))
+            relative = _joined(relative, written)
             if (real := os.path.realpath(path)) not in self._modules:
                 self.load(path, self._read(path, relative, at), relative)
             if (module := self._modules[real]) is None:
@@ -153,11 +171,12 @@ class Loader:
             if statement.alias:
                 members = {name: binding.value for name, binding in module.exports.items()}
                 scope.declare(statement.alias, Namespace(statement.alias.text, members), "import")
-                return
-            for name, binding in module.exports.items():
-                if (earlier := scope.bindings.setdefault(name, binding)) is not binding:
-                    message = f"`{name}` is defined at {earlier.span} and at {binding.span}"
-                    raise Mistake(message, f'keep them apart: `import "{written}" as name`')
+            else:
+                for name, binding in module.exports.items():
+                    if (earlier := scope.bindings.setdefault(name, binding)) is not binding:
+                        message = f"`{name}` is defined at {earlier.span} and at {binding.span}"
+                        raise Mistake(message, f'keep them apart: `import "{written}" as name`')
+        return Imported(statement, written, module)
 
     def _read(self, path: Path, relative: str, at: Span) -> Source:
         if len(self.sources) > MOST_IMPORTS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from opdsl.check.cases import Cases
 from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
 from opdsl.check.modules import Loader
+from opdsl.check.pruning import pruned
 from opdsl.check.settings import Settings
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span, error
 from opdsl.ir.interpreter import interpret
@@ -42,7 +44,7 @@ class Spec:
         if others:
             raise error("a file holds one op", others[0].name.span, "share code with `import`")
         self.name = self._op.name.text
-        self.origin = Origin(self.name, file.path.name, file.source.text, loader.imported)
+        self.file = file
         self.settings = Settings(self._op, self._module.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.
         sources = [(source.name, source.text) for source in loader.sources]
@@ -50,6 +52,11 @@ class Spec:
         self.cases = Cases(self._op, self.settings, self._digest)
         self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
         self._failed_programs = 0
+
+    @functools.cached_property
+    def origin(self) -> Origin:
+        """What may be stored with a case, and so handed to others."""
+        return Origin(self.name, self.file.path.name, *pruned(self._module))
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""

@@ -218,20 +218,20 @@ class Cases(Statement):
 
 def levels(root: object) -> Iterator[list[Expression | Statement]]:
     """The outermost statements and expressions in `root`, then those in them, and so on."""
-    level = list(_outermost([root]))
+    level = list(outermost([root]))
     while level:
         yield level
-        inner = (part for node in level for part in _outermost(vars(node).values()))
+        inner = (part for node in level for part in outermost(vars(node).values()))
         level = list({id(part): part for part in inner}.values())  # `a < b < c` has `b` twice
 
 
-def _outermost(parts: Iterable[object]) -> Iterator[Expression | Statement]:
+def outermost(parts: Iterable[object]) -> Iterator[Expression | Statement]:
     for part in parts:
         if isinstance(part, (Expression, Statement)):
             yield part
         elif isinstance(part, tuple):
-            yield from _outermost(part)
+            yield from outermost(part)
         elif isinstance(part, dict):
-            yield from _outermost(part.values())
+            yield from outermost(part.values())
         elif isinstance(part, (Hole, Argument, Setting, Clause, Table)):
-            yield from _outermost(vars(part).values())
+            yield from outermost(vars(part).values())

@@ -80,8 +80,3 @@ def test_mistakes_in_imports(run, imports, value, message):
     with pytest.raises(OpdslError) as caught:
         run(imports + op(value), FILES)
     assert str(caught.value).startswith(message)
-
-
-def test_a_spec_keeps_the_text_of_its_imports(load):
-    spec = load('import "lib/a.op"' + op("1"), FILES)
-    assert spec.origin.imports == {name: FILES[name] for name in ("lib/a.op", "b.op")}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -31,7 +32,9 @@ class NewerFormat(OpdslError):
     """A file of opdsl's that only a later release can read."""
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, warnings: list[str] | None = None) -> Any:
+    """With `warnings` to add to, it also takes what the vendor's tools take: UTF-16 and UTF-32,
+    numbers that are not finite, and a key with several values."""
     with reporting_os_errors(f"read {path}"), path.open("rb") as file:
         data = b""  # read in parts, since a read sets aside all that it may get
         while len(data) <= MOST_JSON_BYTES and (part := file.read(len(data) + (1 << 16))):
@@ -39,7 +42,8 @@ def read_json(path: Path) -> Any:
     if len(data) > MOST_JSON_BYTES:
         raise error(f"{path}: a JSON file has {MOST_JSON_BYTES >> 20} MiB at most")
     try:
-        return parse_json(data.decode("utf-8-sig"))
+        encoding = "utf-8-sig" if warnings is None else json.detect_encoding(data)
+        return parse_json(data.decode(encoding), warnings)
     except UnicodeDecodeError as failure:
         line = failure.object.count(b"\n", 0, failure.start) + 1
         raise error(f"{path}:{line}: this is not UTF-8 text", hint="save it as UTF-8") from None
@@ -49,13 +53,13 @@ def read_json(path: Path) -> Any:
         raise error(f"{path}: {mistake.message}", hint=mistake.hint) from None
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, warnings: list[str] | None = None) -> Any:
     """Raises `json.JSONDecodeError`, or a `Mistake` for JSON that is ambiguous or past a limit."""
     try:
-        return _parsed(text)
+        return _parsed(text, warnings)
     except json.JSONDecodeError:
         # A space in place of each trailing comma keeps every other mistake where it was.
-        return _parsed(re.sub(_TRAILING_COMMA, lambda found: found[1] or " ", text))
+        return _parsed(re.sub(_TRAILING_COMMA, lambda found: found[1] or " ", text), warnings)
 
 
 def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
@@ -69,14 +73,15 @@ def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
         raise NewerFormat(Diagnostic(message, hint="upgrade opdsl"))
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str, warnings: list[str] | None) -> Any:
+    number = _float if warnings is None else float
     try:
         document = json.loads(
             text,
-            object_pairs_hook=_object,
+            object_pairs_hook=functools.partial(_object, warnings=warnings),
             parse_int=_integer,
-            parse_float=_float,
-            parse_constant=_float,
+            parse_float=number,
+            parse_constant=number,
         )
     except RecursionError:
         raise Mistake(_TOO_DEEP) from None
@@ -90,12 +95,15 @@ def _parsed(text: str) -> Any:
     raise Mistake(_TOO_DEEP)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]], warnings: list[str] | None) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):
         for key, value in pairs:
             if members[key] != value:
-                raise Mistake(f"an object gives the key {key!r} two values", "delete one")
+                message = f"an object gives the key {key!r} two values"
+                if warnings is None:
+                    raise Mistake(message, "delete one")
+                warnings.append(f"{message}; the last counts")
     return members
 
 

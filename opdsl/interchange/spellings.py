@@ -18,7 +18,11 @@ _GROUPS = {
     "all": """f32 f64 i32 u8 i16 i8 string complex32 complex64 i64 bool qint8 quint8 qint32 bf16
         qint16 quint16 u16 complex128 f16 resource variant u32 u64 int2""",
 }
-_LACKING = ("complex32", "complex64", "complex128", "int2", "string", "resource", "variant")
+# The types that opdsl lacks, and what a draft has for each if no signature does without them.
+STAND_INS = {
+    **{"complex32": "f16", "complex64": "f32", "complex128": "f64", "int2": "u2"},
+    **dict.fromkeys(("string", "resource", "variant", "none"), "u8"),
+}
 
 # MindSpore's prototypes join a dtype and a format, as in `F16_5HD`.
 _JOINED_FORMATS = {
@@ -54,11 +58,11 @@ _ATTR_KINDS = {
 def tensor_types(written: str, layout: str) -> tuple[list[str], str]:
     """The dtypes that one entry of a "type" list stands for, if it is known, and their format."""
     word = written.lower().removeprefix("ge::").removeprefix("dt_")
-    if joined := re.fullmatch(r"(bool|[fiu][0-9]+)_(\w+)", word):
+    if joined := re.fullmatch(r"(bool|none|[fiu][0-9]+)_(\w+)", word):
         word, layout = joined[1], _JOINED_FORMATS.get(joined[2], joined[2])
     # A quantised integer is stored as the plain one.
     names = [re.sub("^q(?=u?int)", "", name) for name in _GROUPS.get(word, word).split()]
-    known = [name for name in names if name in BY_SPELLING or name in _LACKING]
+    known = [name for name in names if name in BY_SPELLING or name in STAND_INS]
     dtypes = [str(BY_SPELLING.get(name, name)) for name in known] if known == names else []
     return dtypes, layout.upper().removeprefix("GE::").removeprefix("FORMAT_")
 

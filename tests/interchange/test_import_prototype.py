@@ -93,6 +93,77 @@ def test_an_output_with_an_inputs_name_updates_it(imported):
     assert (output["tensor"], output["updates"]) == ("x_out", "x")
 
 
+@pytest.mark.parametrize("outputs", [{}, {"output_desc": []}, {"output_desc": None}])
+@pytest.mark.parametrize(
+    ("inputs", "updated"),
+    [
+        ([tensor("var", ["half", "float"]), tensor("delta")], "var"),
+        ([tensor("mask", presence="optional"), tensor("var", formats="FRACTAL_NZ")], "var"),
+        ([tensor("delta"), tensor("selfRef", "int32")], "selfRef"),
+        ([tensor("var", ["half", "float"]), tensor("delta", ["half", "float", "int8"])], "var"),
+    ],
+)
+def test_an_operator_without_outputs_works_in_place(cli, imported, outputs, inputs, updated):
+    cases = imported({"op": "Inplace", "input_desc": inputs} | outputs, f"{updated} + 1")
+    for name, case in cases.items():
+        before = next(file for file in case["files"] if file["tensor"] == updated)
+        after = case["files"][-1]
+        assert (after["updates"], after["storage"]) == (updated, before["storage"])
+        old, new = (
+            np.fromfile(
+                Path("out", name, file["path"]),
+                {"f16": "f2", "f32": "f4", "i32": "i4"}[file["dtype"]],
+            )
+            for file in (before, after)
+        )
+        np.testing.assert_array_equal(new, old + 1)
+    assert f"updates `{updated}` in place" in cli("import op.json").stderr
+
+
+def attr(kind, default):
+    return prototype(attrs=[{"name": "a", "type": kind, "default_value": default}])
+
+
+@pytest.mark.parametrize(
+    ("document", "warning", "line"),
+    [
+        ({"op": "Nothing"}, "has no tensors", "output y: f32"),
+        ({"op": "A", "output_desc": [tensor("y")], "inputs": []}, 'key is "input_desc"', "y: f16"),
+        ({"op": "A", "input_desc": [tensor("x", presence="optional")]}, "in place", "x_out: f16"),
+        (prototype(["x", {"type": "half"}]), 'that has no "name"', "output y"),
+        (prototype() | {"attr": ""}, 'that has no "name"', "output y"),
+        (prototype([{"name": "x"}]), 'left out `x`, an input that has no "type"', "output y"),
+        (prototype([tensor("x"), tensor("x", "int8")]), "declared twice", "x: i8"),
+        (prototype([tensor("x", presence="optinal")]), "did you mean `optional`?", "\n  input  x"),
+        (prototype([tensor("x", formats="todo")]), "stored as ND", "as TODO_"),
+        (prototype([tensor("x", formats="NC1-HW")]), "becomes `NC1_HW`", "as NC1_HW"),
+        (prototype([tensor("x", ["half", "float"], ["", "NULL"])]), "stored as ND", "ND | NULL"),
+        (prototype([tensor("x", "complex64")]), "a last axis of 2", "x: f32"),
+        (prototype([tensor("x", "int2")]), "has no int2", "x: u2"),
+        (prototype([tensor("x", "None_None")]), "has no none", "x: u8"),
+        (prototype(op="Add-V2.1"), "becomes `Add_V2_1`", "op add"),
+        (prototype(op="2DConv"), "becomes `_2DConv`", "op _"),
+        (attr("real", 1), "left out the attr `a`: 'real'", "output y"),
+        (attr("int", 1.5), "is no int: 1.5", "a: i64 = 1  # TODO"),
+        (attr("float", 1e99), "is no float", "a: f32 = 1.0  # TODO"),
+        (attr("float", "FLT_MAX"), "is no float", "a: f32 = 1.0  # TODO"),
+        (attr("type", 0), "is no type", "a: dtype = f32  # TODO"),
+        (attr("list_string", "{SAME}"), "is no list_string", "a = []  # TODO"),
+        (attr("string", "\n\x1b"), "a string is one line", 'a: str = ""  # TODO'),
+    ],
+    ids=lambda value: ascii(value) if isinstance(value, str) else "",
+)
+def test_what_msopgen_forgives_gives_a_draft(cli, imported, document, warning, line):
+    assert imported(document, "0")
+    assert line in Path("draft.op").read_text()
+    assert warning in cli("import op.json").stderr
+
+
+def test_entries_that_msopgen_passes_over_leave_one_operator(cli):
+    Path("op.json").write_text(json.dumps([{"op": None}, {"op": "no name"}, {}, prototype()]))
+    assert "wrote scale.op" in cli("import op.json").stdout
+
+
 def test_names_that_the_spec_needs_do_not_collide(imported):
     types = ["float16", "float"]
     inputs = [tensor(name, types) for name in ("in", "T", "M", "f32", "ND")]
@@ -179,24 +250,15 @@ def test_an_existing_spec_is_overwritten_only_when_asked(cli, refused):
         ('{\n"op": "A" // name\n}', "op.json:2:11: this is not JSON"),
         ("[]", 'no operator here has an "op"'),
         (prototype() | {"case_name": "Test_001"}, "holds msopst cases"),
-        (prototype() | {"output_desc": []}, 'no "output_desc"'),
-        (prototype() | {"input_desc": ["x"]}, '"input_desc" must be a list of objects'),
         (prototype(op="../Add"), "'../Add' cannot be the name of an operator"),
         (prototype([tensor("x y")]), "'x y' cannot be the name of a tensor"),
-        (prototype([tensor("x"), tensor("x")]), "`x` is declared twice"),
-        (prototype([tensor("x", formats="todo")]), "`x` has the format TODO"),
         (prototype([tensor("x", [])]), '`x` has no "type"'),
         (prototype([tensor("x", "flaot16")]), "did you mean `float16`?"),
-        (prototype([tensor("x", "complex64")]), "a dtype that opdsl lacks: complex64"),
-        (prototype([tensor("x", presence="optinal")]), "did you mean `optional`?"),
         (prototype([tensor("x", ["half"] * 2, ["ND"] * 3)]), '"type" has 2, "format" has 3'),
         (
             prototype([tensor("x", ["half"] * 2)], [tensor("y", ["half"] * 3)]),
             "`x` has 2, `y` has 3",
         ),
-        (prototype(attrs=[{"name": "a", "type": "real"}]), "`a` has the unknown type 'real'"),
-        (prototype(attrs=[{"name": "a", "type": "int", "default_value": 1.5}]), "is no int: 1.5"),
-        (prototype(attrs=[{"name": "a", "type": "float", "default_value": 1e99}]), "is no float"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

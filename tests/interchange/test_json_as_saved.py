@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import opdsl
+from opdsl.json_files import read_json
 
 CLEAN = """\
 [{
@@ -39,12 +40,39 @@ def test_the_draft_is_that_of_the_clean_file(cli, saved):
     assert '= " a,] \\",}} 模式 "' in Path("scale.op").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("encoding", "line"), [("gbk", 3), ("utf-16", 1), ("utf-16-le", None), ("utf-32", 1)]
-)
-def test_another_encoding_is_named(refused, encoding, line):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_the_encodings_that_msopgen_reads(cli, encoding):
     Path("op.json").write_bytes(CLEAN.encode(encoding))
-    assert f"{line or ''}: this is not UTF-8 text" in refused("import op.json")
+    cli("import op.json")
+    assert "模式" in Path("scale.op").read_text(encoding="utf-8")
+
+
+def test_another_encoding_is_named(refused):
+    Path("op.json").write_bytes(CLEAN.encode("gbk"))
+    assert "3: this is not UTF-8 text" in refused("import op.json")
+
+
+def test_a_prototype_may_repeat_a_key_and_hold_an_infinity(cli):
+    attr = '{"name": "a", "type": "int", "type": "float", "default_value": -Infinity}, '
+    Path("op.json").write_bytes(CLEAN.replace('"attr": [', f'"attr": [{attr}').encode())
+    assert "gives the key 'type' two values; the last counts" in cli("import op.json").stderr
+    assert "attr a: f32 = -inf" in Path("scale.op").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'{"a": 1, "a": 2}', "gives the key 'a' two values"),
+        (b"[NaN]", "NaN is no finite number"),
+        (b"[-1e999]", "-1e999 is no finite number"),
+        ("[{}]".encode("utf-16"), "not UTF-8"),
+        ("[{}]".encode("utf-16-le"), "not UTF-8"),
+    ],
+)
+def test_opdsls_own_files_may_not(workdir, data, message):
+    Path("own.json").write_bytes(data)
+    with pytest.raises(opdsl.OpdslError, match=message):
+        read_json(Path("own.json"))
 
 
 @pytest.mark.parametrize(
@@ -62,10 +90,6 @@ def test_another_encoding_is_named(refused, encoding, line):
         ('"op"', "'op'", "no single quotes"),
         ("\n}]", "", "the text ends too soon"),
         (CLEAN, " \n", "op.json is empty"),
-        (CLEAN, "\0".join("[{}]"), "not UTF-8"),
-        ('"Scale",', '"Scale", "op": "Other",', "gives the key 'op' two values"),
-        ('"Scale"', "NaN", "NaN is no finite number"),
-        ('"Scale"', "-1e999", "-1e999 is no finite number"),
         ('"Scale"', "9" * 4301, "more than 4300 digits"),
         ('"Scale"', "[" * 31 + "]" * 31, "nest more than 32 deep"),
         ('"Scale"', "[" * 100_000 + "]" * 100_000, "nest more than 32 deep"),
@@ -73,7 +97,6 @@ def test_another_encoding_is_named(refused, encoding, line):
         ('"Scale"', f'"{"S" * 101}"', "100 characters at most"),
         ('"attr": [', '"attr": [' + "{}," * 126, "128 tensors and attrs at most"),
         ('["float16"]', json.dumps(["all"] * 200), "more than 4,096 types"),
-        ("模式", "\\n\\u001b", "a string is one line"),
     ],
     ids=lambda value: ascii(value[:24]),
 )

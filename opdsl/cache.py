@@ -1,7 +1,7 @@
 """Results that outlive the process, each filed under a hash of all that it was made from.
 
 The cache only ever saves time: where it is missing, damaged, read-only or open to other users, the
-result is made again.
+result is made again, and takes the place of a damaged entry.
 """
 
 from __future__ import annotations
@@ -64,6 +64,27 @@ def is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def make_folder(path: Path) -> None:
+    """One of the cache's own. A file in its place may be anyone's, and is moved aside."""
+    if path.is_file():
+        path.rename(f"{path}.{os.urandom(4).hex()}.orig")
+    path.mkdir(0o700, parents=True, exist_ok=True)
+    if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        with contextlib.suppress(OSError):  # it may still be good for reading
+            path.chmod(path.stat().st_mode | stat.S_IRWXU)
+
+
+def discard(path: Path) -> None:
+    """Whatever a damaged entry has become."""
+    if path.is_dir() and not path.is_symlink():
+        path.chmod(0o700)
+        for inner in path.iterdir():
+            discard(inner)
+        path.rmdir()
+    else:
+        path.unlink(missing_ok=True)
+
+
 @contextlib.contextmanager
 def _private_folder() -> Iterator[int]:
     """A descriptor, so that the folder that was checked is the one that is used."""
@@ -71,8 +92,8 @@ def _private_folder() -> Iterator[int]:
         raise NotADirectoryError(path)
     try:
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    except FileNotFoundError:
-        Path(path).mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        make_folder(Path(path))
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         _require_private(folder)
@@ -88,19 +109,28 @@ def _require_private(descriptor: int) -> None:
 
 
 def _load(folder: int, name: str) -> object:
-    with os.fdopen(os.open(name, os.O_RDONLY, dir_fd=folder), "rb", buffering=0) as file:
+    def opener(path: str, flags: int) -> int:
+        return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+    with open(name, "rb", buffering=0, opener=opener) as file:
         _require_private(file.fileno())
         checksum, data = file.read(32), file.read()
-    if hashlib.sha256(data).digest() != checksum:
+    if _checksum(name, data) != checksum:
         raise pickle.UnpicklingError
     return pickle.loads(data)
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    """With the name, or one whole entry could pass for another."""
+    return hashlib.sha256(name.encode() + data).digest()
 
 
 def _store(folder: int, name: str, data: bytes) -> None:
     draft = os.urandom(8).hex()
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
     with os.fdopen(descriptor, "wb") as file:
-        file.write(hashlib.sha256(data).digest() + data)
+        file.write(_checksum(name, data) + data)
+    discard(Path(location(), name))
     os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 

@@ -8,20 +8,22 @@ import functools
 import hashlib
 import os
 import shlex
-import shutil
+import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl import cache
 from opdsl.compilers import HOW_TO_INSTALL, compiler_command
 from opdsl.errors import error, reporting_os_errors
+from opdsl.hashing import sha256_of
 from opdsl.sim import processes
 
 _KEPT_SECONDS = 14 * 24 * 3600
+_LOCK, _SEAL = "lock", "seal"
 
 
 class CompileError(Exception):
@@ -44,29 +46,62 @@ class Compiler:
             raise CompileError(ended.errors.strip() or f"{self.command[0]} failed")
 
     def cached(self, name: str, ingredients: Iterable[str], make: Callable[[Path], None]) -> Path:
-        """A file that `make` writes, unless one was made from the same ingredients before."""
-        recipe = ascii([self.command, self.version, name, *ingredients])
+        """A file that `make` writes, unless an intact one of the same ingredients is there."""
+        recipe = ascii([_SEAL, self.command, self.version, name, *ingredients])
         entry = _cache_folder() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
-        result = entry / name
-        with reporting_os_errors(f"use the cache in {entry.parent}"):
-            entry.mkdir(exist_ok=True)
-            # Runs that need the same file take turns, and all but the first find it made.
-            with (entry / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not result.exists():
-                    with tempfile.TemporaryDirectory(dir=entry) as scratch:
-                        make(Path(scratch, name))
-                        Path(scratch, name).replace(result)
-                    if entry.name.startswith("0"):  # now and then
-                        _remove_unused(entry.parent)
-        return result
+        # Runs that need the same file take turns, and all but the first find it made.
+        with reporting_os_errors(f"use the cache in {entry.parent}"), _locked(entry):
+            if not _is_intact(entry):
+                for path in entry.iterdir():
+                    if path.name != _LOCK:
+                        cache.discard(path)
+                with tempfile.TemporaryDirectory(dir=entry) as scratch:
+                    make(Path(scratch, name))
+                    Path(scratch, name).replace(entry / name)
+                (entry / _SEAL).write_bytes(_seal_of(entry))
+                if entry.name.startswith("0"):  # now and then
+                    _remove_unused(entry.parent)
+        return entry / name
+
+
+@contextlib.contextmanager
+def _locked(entry: Path) -> Iterator[None]:
+    if entry.is_symlink() or (entry.exists() and not entry.is_dir()):
+        cache.discard(entry)
+    cache.make_folder(entry)
+    path = entry / _LOCK
+    if os.path.lexists(path) and not (_is_plain(path) and os.access(path, os.W_OK)):
+        cache.discard(path)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _is_plain(path: Path) -> bool:
+    return stat.S_ISREG(path.lstat().st_mode)
+
+
+def _is_intact(entry: Path) -> bool:
+    try:
+        return all(map(_is_plain, entry.iterdir())) and (entry / _SEAL).read_bytes() == _seal_of(
+            entry
+        )
+    except OSError:
+        return False
+
+
+def _seal_of(entry: Path) -> bytes:
+    """Ties the bytes and the permissions of each file to the entry's recipe."""
+    files = sorted(path for path in entry.iterdir() if path.name not in (_LOCK, _SEAL))
+    states = [(path.name, path.stat().st_mode & stat.S_IRWXU, sha256_of(path)) for path in files]
+    return cache.digest(entry.name, states).encode()
 
 
 def _cache_folder() -> Path:
     folder = Path(cache.location(), "model").absolute()
     with reporting_os_errors(f"make the cache {folder}; XDG_CACHE_HOME names another place"):
-        folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-        folder.mkdir(0o700, exist_ok=True)
+        cache.make_folder(folder.parent)
+        cache.make_folder(folder)
         status = folder.stat()
     if not cache.is_private(status):
         hint = "programs are run from it; remove it, or set XDG_CACHE_HOME"
@@ -76,10 +111,10 @@ def _cache_folder() -> Path:
 
 def _remove_unused(folder: Path) -> None:
     """Each use of an entry rewrites its lock."""
-    for lock in folder.glob("*/lock"):
-        with contextlib.suppress(FileNotFoundError):  # another run is doing the same
+    for lock in folder.glob(f"*/{_LOCK}"):
+        with contextlib.suppress(OSError):  # another run is doing the same
             if lock.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                shutil.rmtree(lock.parent)
+                cache.discard(lock.parent)
 
 
 @functools.cache

@@ -43,6 +43,34 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     assert [recalled("new"), recalled("newer")] == ["new", "new"]
 
 
+def test_an_entry_does_not_pass_for_another(folder):
+    recalled(1, "a"), recalled(2, "b")
+    first, second = folder.iterdir()
+    data = first.read_bytes()
+    second.replace(first)
+    second.write_bytes(data)
+    assert [recalled(3, "a"), recalled(4, "b")] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Path.touch, os.mkfifo, lambda p: (p / "inner").mkdir(parents=True), lambda p: p.symlink_to(p)],
+)
+def test_whatever_is_in_an_entrys_place_gives_way(folder, make):
+    recalled("old")
+    (entry,) = folder.iterdir()
+    entry.unlink()
+    make(entry)
+    assert [recalled("new"), recalled("newer")] == ["new", "new"]
+
+
+def test_a_file_in_the_caches_place_is_moved_aside(folder):
+    folder.parent.mkdir()
+    folder.write_text("mine")
+    assert [recalled("new"), recalled("newer")] == ["new", "new"]
+    assert [path.read_text() for path in folder.parent.glob("*.orig")] == ["mine"]
+
+
 @pytest.mark.parametrize("mode", [0o770, 0o707])
 def test_a_folder_that_others_can_write_to_is_neither_read_nor_written(folder, mode):
     recalled("old")

@@ -1,11 +1,13 @@
 """Building against the model: the launch, the cache and the compiler."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from opdsl import OpdslError, sim
+from opdsl.sim.toolchain import Compiler
 
 LAUNCHES = """\
 #include "kernel_operator.h"
@@ -57,6 +59,76 @@ def test_the_cache_follows_contents_and_not_places(source, tmp_path):
     with ThreadPoolExecutor(4) as pool:
         outputs = pool.map(lambda _: sim.build_source(copy).execute().output[:3], range(4))
     assert list(outputs) == ["two"] * 4
+
+
+def replaced_by(make):
+    def damage(path):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        make(path)
+
+    return damage
+
+
+DAMAGE = {
+    "emptied": lambda path: path.write_bytes(b""),
+    "altered": lambda path: path.write_bytes(path.read_bytes()[::-1] + b"!"),
+    "without permissions": lambda path: path.chmod(0),
+    "not executable": lambda path: path.chmod(0o600),
+    "gone": replaced_by(lambda path: None),
+    "a folder": replaced_by(lambda path: (path / "inner").mkdir(parents=True)),
+    "a pipe": replaced_by(os.mkfifo),
+    "a broken link": replaced_by(lambda path: path.symlink_to("nowhere/at/all")),
+}
+
+
+@pytest.fixture
+def cached(tmp_path, monkeypatch):
+    """Gives a program that holds its ingredient, and has a header beside it. Counts the builds."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def get(text):
+        def make(out):
+            get.builds += 1
+            for path in (out, out.parent.parent / "header"):
+                path.write_text(text)
+            out.chmod(0o700)
+
+        path = Compiler(("c++",), "1").cached("program", [text], make)
+        assert path.read_text() == path.with_name("header").read_text() == text
+        assert path.stat().st_mode & 0o777 == 0o700
+        return path
+
+    get.builds = 0
+    return get
+
+
+@pytest.mark.parametrize("name", ["program", "header", "seal", "lock"])
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_file_in_the_cache_heals(cached, name, damage):
+    damage(cached("one").with_name(name))
+    cached("one")
+    builds = cached.builds
+    cached("one")
+    assert cached.builds == builds
+
+
+@pytest.mark.parametrize("level", range(3))
+def test_a_file_in_the_place_of_a_folder_of_the_cache_heals(cached, level):
+    replaced_by(lambda path: path.touch())(cached("one").parents[level])
+    cached("one")
+    assert cached.builds == 2
+
+
+def test_one_entry_does_not_pass_for_another(cached):
+    shutil.copytree(cached("one").parent, cached("two").parent, dirs_exist_ok=True)
+    cached("two")
+    assert cached.builds == 3
+
+
+def test_an_emptied_program_is_linked_again(source):
+    source.write_text(LAUNCHES.replace("(4)", "(5)"))  # which no other test is running
+    sim.build_source(source).path.write_bytes(b"")
+    assert "50 51" in sim.build_source(source).execute().output
 
 
 def test_a_compile_error_names_the_users_line(source):

@@ -137,20 +137,28 @@ def eval_spec(
     input_files: Mapping[str, _Path] | None = None,
     text: bool = False,
     zeros: bool = False,
+    force: bool = False,
     progress: Callable[[float], None] | None = None,
+    echo: _Echo = _silent,
 ) -> list[WrittenCase]:
     """Writes the inputs, goldens and manifest of each selected case that is not up to date.
 
-    `progress` is called now and then with the share of the work that is done.
+    `progress` is called now and then with the share of the work that is done. `echo` is given a
+    note on each case that is retired or left, and on each file that is set aside.
     """
     from opdsl.check.recall import cases_to_evaluate
     from opdsl.golden import folders, writer
 
-    options, cores = _eval_options(seed, inputs, input_files, text, zeros), _cores(jobs)
-    references = _listed(specs)
-    selected = cases_to_evaluate(references, settings or {}, _listed(cases))
+    options, cores = _eval_options(seed, inputs, input_files, force, text, zeros), _cores(jobs)
+    references, patterns = _listed(specs), _listed(cases)
+    selected = cases_to_evaluate(references, settings or {}, patterns)
     placed = folders.place(selected, by_spec=len(references) > 1, flat=flat)
-    return writer.write_cases(placed, Path(out), options, cores, shard, progress)
+    is_whole = not (settings or patterns)
+    evaluation = writer.Evaluation(placed, Path(out), options, cores, shard, is_whole)
+    written = evaluation.write(progress)
+    for note in evaluation.notes:
+        echo(note)
+    return written
 
 
 def emit_spec(
@@ -207,10 +215,13 @@ def run_spec(
     ub_bytes: int | None = None,
     lenient: bool = False,
     timeout: float = 120,
+    force: bool = False,
+    echo: _Echo = _silent,
 ) -> RunReport:
     """Writes the cases and the project, runs it on the CPU model, and verifies its results.
 
-    A kernel that fails is no exception: the report says why, and is false.
+    A kernel that fails is no exception: the report says why, and is false. `echo` is given the
+    report's text in parts, each as soon as it is known.
     """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
@@ -219,15 +230,16 @@ def run_spec(
     from opdsl.sim.session import Session
     from opdsl.staging import taking_turn
 
-    data, host_cores = _eval_options(seed, inputs, input_files), _cores(jobs)
+    data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
     selected = [(of.origin, case) for of, case in select([Spec(spec)], settings or {}, patterns)]
     placed = folders.place(selected, by_spec=False, flat=flat)
-    session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout)
+    session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout, force)
     with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
         session.check()
-        written = writer.write_cases(placed, Path(out), data, host_cores, shard)
-        return session.run(written, host_cores, verify_results)
+        is_whole = not (settings or patterns)
+        evaluation = writer.Evaluation(placed, Path(out), data, host_cores, shard, is_whole)
+        return session.run(evaluation, host_cores, verify_results, echo)
 
 
 def import_prototype(
@@ -321,6 +333,7 @@ def _eval_options(
     seed: int,
     inputs: _Path | None,
     input_files: Mapping[str, _Path] | None,
+    force: bool,
     text: bool = False,
     zeros: bool = False,
 ) -> writer.Options:
@@ -329,7 +342,7 @@ def _eval_options(
 
     files = {name: Path(path) for name, path in (input_files or {}).items()}
     supplied = Supplied(None if inputs is None else Path(inputs), files)
-    return writer.Options(_whole("--seed", seed), supplied, text, zeros)
+    return writer.Options(_whole("--seed", seed), supplied, text, zeros, force)
 
 
 def _cores(jobs: int | None) -> int:

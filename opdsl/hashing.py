@@ -1,9 +1,11 @@
-"""The SHA-256 of a file of any size."""
+"""What a file of any size holds."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import mmap
+import os
 from pathlib import Path
 
 # A thread waits for the interpreter after each window, so they are few.
@@ -18,3 +20,15 @@ def sha256_of(path: Path) -> str:
             with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start) as window:
                 digest.update(window)
     return digest.hexdigest()
+
+
+def is_all_zero(path: Path) -> bool:
+    """A file that is one hole is not read."""
+    with path.open("rb", buffering=0) as file:
+        try:
+            file.seek(0, os.SEEK_DATA)
+        except OSError as failure:
+            if failure.errno == errno.ENXIO:
+                return True
+            raise
+        return all(part == bytes(len(part)) for part in iter(lambda: file.read(1 << 20), b""))

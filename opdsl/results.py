@@ -41,6 +41,7 @@ class WrittenCase:
     folder: Path
     warnings: tuple[WeakGolden, ...] = ()
     skipped: bool = False  # it was up to date, and has been left as it is
+    set_aside: tuple[Path, ...] = ()  # the `.orig` files that `force` has made
 
 
 @record

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ class Staging:
         self._folder, self._mark = folder, mark
         self._prefix = f"{mark}.{os.urandom(6).hex()}."
         self._waiting: dict[str, Path] = {}
+        self._numbers = itertools.count()
         self._prepared: set[Path] = set()
         self._created: list[Path] = []
         self._lock: int | None = None
@@ -32,14 +34,23 @@ class Staging:
         """Beside its target, which a link may have put on another disk."""
         if name not in self._waiting:
             self._prepare(parent := (self._folder / name).parent)
-            self._waiting[name] = parent / f"{self._prefix}{len(self._waiting)}"
+            self._waiting[name] = parent / f"{self._prefix}{next(self._numbers)}"
         return self._waiting[name]
 
-    def commit(self, removing: Iterable[str] = ()) -> None:
-        """Removes first, then moves in the order of writing."""
+    def discard(self, name: str) -> None:
+        self._waiting.pop(name).unlink()
+
+    def commit(
+        self, removing: Iterable[str] = (), keeping: Iterable[str] = (), note: bytes = b""
+    ) -> list[Path]:
+        """Sets aside, then removes, then moves in the order of writing.
+
+        The mark holds `note` meanwhile. Gives the new paths of those of `keeping` that were there.
+        """
         with (self._folder / self._mark).open("ab") as mark:
-            mark.writelines(os.fsencode(name) + b"\0" for name in self._waiting)
+            mark.write(note)
         self._keeps_mark = True
+        kept = [self._set_aside(name) for name in keeping if os.path.lexists(self._folder / name)]
         for name in removing:
             (self._folder / name).unlink(missing_ok=True)
         for name, path in self._waiting.items():
@@ -47,10 +58,17 @@ class Staging:
         self._waiting.clear()
         self._created.clear()
         self.mark_as_whole()
+        return kept
 
-    def left_unfinished(self) -> list[str]:
-        """The files that earlier runs were moving into place when they were stopped."""
-        return os.fsdecode((self._folder / self._mark).read_bytes()).split("\0")[:-1]
+    def _set_aside(self, name: str) -> Path:
+        """As NAME.orig, or else NAME.2.orig and so on, so that no earlier one is lost."""
+        numbered = (f"{name}.{number}.orig" for number in itertools.count(2))
+        free = next(
+            each
+            for each in itertools.chain([f"{name}.orig"], numbered)
+            if each not in self._waiting and not os.path.lexists(self._folder / each)
+        )
+        return (self._folder / name).rename(self._folder / free)
 
     def mark_as_whole(self) -> None:
         """The mark will go, even if a kill left it."""

@@ -13,7 +13,7 @@ from opdsl.check.locating import stock_specs
 from opdsl.check.recall import cases_to_evaluate
 from opdsl.golden import values, writer
 from opdsl.golden.folders import PlacedCase
-from opdsl.golden.manifest import setting_in_json
+from opdsl.golden.manifest import settings_of
 from opdsl.golden.supplied import Supplied
 from opdsl.ir.program import Role
 from opdsl.numerics.dtypes import Array
@@ -35,10 +35,10 @@ def collect(
 class CaseUnderTest:
     def __init__(self, placed: PlacedCase, folder: Path, seed: int) -> None:
         options = writer.Options(seed, Supplied(None, {}), text=False, zeros=False)
-        (written,) = writer.write_cases([placed], folder, options, jobs=1)
+        (written,) = writer.Evaluation([placed], folder, options, jobs=1).write()
         self._case = case = placed.case
         self.name, self.folder, self.warnings = case.name, folder, written.warnings
-        self.settings = {name: setting_in_json(value) for name, value in case.settings.items()}
+        self.settings = settings_of(case)
         self.files = {port.name: folder / port.file for port in case.program.ports}
         self.result_files = {
             port.name: folder / port.actual for port in case.program.ports if port.actual

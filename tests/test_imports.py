@@ -19,7 +19,7 @@ LAYERS = (
     ("golden", "emit"),
     ("check",),
     ("syntax", "ir"),
-    ("numerics", "templating"),
+    ("numerics", "ownership", "templating"),
     ("cache", "compilers", "hashing", "json_files", "resources", "results", "spec_text", "staging"),
     ("errors",),
     ("limits", "records", "version"),

@@ -58,10 +58,14 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
 )
 @click.option("--text", is_flag=True, help="Add a text dump beside each file.")
 @click.option("--zeros", is_flag=True, help="Write sparse all-zero inputs and no goldens.")
+@click.option("--force", is_flag=True, help="Replace your own files if need be, keeping *.orig.")
 def eval_command(specs: tuple[str, ...], out: Path, **options: Any) -> None:
     """Write inputs, goldens and manifests."""
+    notes: list[str] = []
     with progress_bar("eval") as progress:
-        written = eval_spec(specs, out, progress=progress, **options)
+        written = eval_spec(specs, out, progress=progress, echo=notes.append, **options)
+    for note in notes:
+        click.echo(f"note: {click.format_filename(note)}", err=True)
     warn_of_weak_goldens(written)
     skipped = sum(case.skipped for case in written)
     summary = f"wrote {counted(len(written) - skipped, 'case')} to {click.format_filename(out)}"

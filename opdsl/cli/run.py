@@ -18,7 +18,7 @@ def _options_of(command: click.Command, *names: str) -> list[click.Parameter]:
     "run",
     params=[
         *_options_of(eval_command, "out", "settings", "cases", "flat", "seed", "jobs", "shard"),
-        *_options_of(eval_command, "input_files", "inputs"),
+        *_options_of(eval_command, "input_files", "inputs", "force"),
         *_options_of(emit_command, "arch", "tier", "options"),
     ],
 )
@@ -36,8 +36,7 @@ def _options_of(command: click.Command, *names: str) -> list[click.Parameter]:
 )
 def run_command(spec: str, out: Path, **options: Any) -> None:
     """Run the kernel on a CPU model, and verify its results."""
-    report = run_spec(spec, out, **options)
+    report = run_spec(spec, out, echo=click.echo, **options)
     warn_of_weak_goldens([run.case for run in report.cases])
-    click.echo(report)
     if not report.passed:
         raise click.exceptions.Exit(1)

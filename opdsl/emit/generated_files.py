@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -69,9 +68,8 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
         staging.path_for(RECORD).write_text(json.dumps(record, indent=2, sort_keys=True) + "\n")
         for name, data in written.items():
             staging.path_for(name).write_bytes(data)
-        saved = [_set_aside(folder, name) for name in conflicts if os.path.lexists(folder / name)]
-        staging.commit(removing=outdated)
-    return Update((*written, *saved), kept)
+        saved = staging.commit(removing=outdated, keeping=conflicts)
+    return Update((*written, *(str(path.relative_to(folder)) for path in saved)), kept)
 
 
 def _edited(
@@ -94,14 +92,6 @@ def _relisted(path: Path, text: str, recorded: str | None) -> bytes | None:
     edited, fresh = path.read_bytes(), text.encode()
     is_only_the_list = _digest(with_steps_of(edited, fresh)) == recorded
     return with_steps_of(fresh, edited) if is_only_the_list else None
-
-
-def _set_aside(folder: Path, name: str) -> str:
-    numbered = (f"{name}.{number}.orig" for number in itertools.count(2))
-    names = itertools.chain([f"{name}.orig"], numbered)
-    free = next(each for each in names if not os.path.lexists(folder / each))
-    (folder / name).rename(folder / free)
-    return free
 
 
 def recorded_files(folder: Path) -> dict[str, str]:

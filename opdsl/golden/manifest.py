@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 
 from opdsl.cache import CODE
 from opdsl.check import paths
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error, reporting_os_errors
+from opdsl.errors import Mistake, OpdslError, error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest_schema import check_manifest
 from opdsl.ir.nodes import Bindings, Node
-from opdsl.ir.program import Port, Setting, spell
+from opdsl.ir.program import Case, Origin, Port, Setting, spell
 from opdsl.ir.sizes import Size
-from opdsl.json_files import NewerFormat, check_version, read_json
+from opdsl.json_files import check_version, read_json
 from opdsl.results import WeakGolden
 from opdsl.version import __version__
 
@@ -26,23 +26,34 @@ FORMAT_VERSION = 1
 Entry: TypeAlias = dict[str, Any]
 
 
-def render(
+def document(
     placed: PlacedCase, seed: int, files: Iterable[Entry], warnings: Sequence[WeakGolden] = ()
-) -> bytes:
+) -> Entry:
     spec, case = placed.spec, placed.case
-    manifest = {
+    return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "generator": {"name": "opdsl", "version": __version__, "code": CODE},
         "op": spec.name,
         "case": case.name,
-        "settings": {name: setting_in_json(value) for name, value in case.settings.items()},
+        "settings": settings_of(case),
         "seed": seed,
         "files": list(files),
         **({"warnings": list(map(_warning_entry, warnings))} if warnings else {}),
         "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
     }
+
+
+def render(manifest: Entry) -> bytes:
     return json.dumps(manifest, indent=2).encode() + b"\n"
+
+
+def is_of(manifest: Entry, spec: Origin) -> bool:
+    return (manifest["spec"]["text"], manifest["spec"]["imports"]) == (spec.text, spec.imports)
+
+
+def settings_of(case: Case) -> dict[str, object]:
+    return {name: setting_in_json(value) for name, value in case.settings.items()}
 
 
 def _warning_entry(warning: WeakGolden) -> Entry:
@@ -121,21 +132,3 @@ def read(folder: Path) -> dict[str, Any] | None:
 def damaged(folder: Path, reason: str) -> OpdslError:
     hint = "delete it, and make the case again with `opdsl eval`"
     return error(f"{folder / paths.MANIFEST} is damaged: {reason}", hint=hint)
-
-
-def recorded_files(folder: Path) -> dict[str, Entry]:
-    """The files that the manifest already in `folder` lists. Refuses one that is not ours."""
-    path, reasons = folder / paths.MANIFEST, []
-    with reporting_os_errors(f"read {path}"):
-        if not path.exists():
-            return {}
-    try:
-        if manifest := read(folder):
-            return {paths.checked_file(file["path"]): file for file in manifest["files"]}
-    except NewerFormat:
-        raise
-    except OpdslError as failure:
-        reasons = [each.message for each in failure.diagnostics]
-    hint = "move it away, or choose another output folder"
-    message = f"{path} is in the way, and is no manifest of opdsl"
-    raise OpdslError(Diagnostic(message, hint=hint).noting(*reasons))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from opdsl.check.paths import checked_file
@@ -60,14 +60,18 @@ _TENSOR = {
 }
 _OUTPUT = {"actual": _FILE, "updates?": _NAME, "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT}}
 _BY_ROLE = {"input": _TENSOR, "output": _TENSOR | _OUTPUT, "extra": _TENSOR, "text": {}}
+_FILE_ENTRY = {
+    "path": _FILE,
+    "role": _one_of(*_BY_ROLE),
+    "tensor": _NAME,
+    "sha256": _or_null(_HASH),
+}
 _MANIFEST = {
     "generator": {"version": _LINE, "code": _TEXT},
     "op": _NAME,
     "case": _or_null(_LINE),
     "settings": {"*": ("a setting's value", lambda value: isinstance(value, int | float | str))},
-    "files": [
-        {"path": _FILE, "role": _one_of(*_BY_ROLE), "tensor": _NAME, "sha256": _or_null(_HASH)}
-    ],
+    "files": [_FILE_ENTRY],
     "warnings?": [{"tensor": _NAME, "kind": _LINE, "share": _AMOUNT, "hint?": _LINE}],
     "spec": {"text": _TEXT, "imports": {"*": _TEXT}},
 }
@@ -80,6 +84,19 @@ def check_manifest(manifest: Any) -> None:
         _check(entry, _BY_ROLE[entry["role"]], f".files[{place}]")
         if not entry["sha256"] and (entry["role"], entry.get("source")) != ("input", "zeros"):
             raise Mistake(f"`files[{place}]` has no hash")
+
+
+def unknown_keys(manifest: Any) -> list[str]:
+    """Those at the top and in the files' entries that this release does not write."""
+
+    def others(value: Any, *forms: Iterable[str]) -> list[str]:
+        known = {key.removesuffix("?") for form in forms for key in form}
+        return [key for key in value if key not in known]
+
+    found = others(manifest, _MANIFEST, ("format", "format_version", "seed"))
+    for entry in manifest["files"]:
+        found += others(entry, _FILE_ENTRY, _BY_ROLE[entry["role"]])
+    return list(dict.fromkeys(found))
 
 
 def _check(value: Any, form: Any, place: str) -> None:

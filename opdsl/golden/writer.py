@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import capacity, manifest, reuse, schedule, values
+from opdsl.golden.exchange import Exchange, contents_of
 from opdsl.golden.folders import PlacedCase, take_shard
+from opdsl.golden.retiring import retire
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import least_text_bytes, text_file, write_text
 from opdsl.golden.weakness import weakness_of
 from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port, Role
+from opdsl.ownership import Content, notes_on_kept, refuse
 from opdsl.records import record
 from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import CASE_MARK, Staging, check_room, staged
@@ -29,31 +36,63 @@ class Options:
     supplied: Supplied
     text: bool
     zeros: bool
+    force: bool = False
 
 
-def write_cases(
-    selected: Sequence[PlacedCase],
-    out: Path,
-    options: Options,
-    jobs: int,
-    shard: tuple[int, int] = (1, 1),
-    progress: schedule.Progress | None = None,
-) -> list[WrittenCase]:
-    options.supplied.check_names(selected)
-    cases = take_shard(selected, *shard)
-    if options.zeros and (options.text or options.supplied):
-        raise error(
-            "--zeros writes empty inputs, so it goes with none of --text, --input, --inputs"
-        )
-    options.supplied.check_files(cases)
-    writers = [_CaseWriter(placed, out / placed.folder, options) for placed in cases]
-    sizes = {path: size for writer in writers for path, size in writer.file_sizes.items()}
-    capacity.check_disk(out, sizes, replaces=True)
-    return schedule.run(writers, jobs, progress or schedule.unwatched)
+class Evaluation:
+    """Cases that have been checked. `is_whole` says that their specs declare no others."""
+
+    def __init__(
+        self,
+        selected: Sequence[PlacedCase],
+        out: Path,
+        options: Options,
+        jobs: int,
+        shard: tuple[int, int] = (1, 1),
+        is_whole: bool = False,
+    ) -> None:
+        options.supplied.check_names(selected)
+        self.cases = take_shard(selected, *shard)
+        if options.zeros and (options.text or options.supplied):
+            raise error(
+                "--zeros writes empty inputs, so it goes with none of --text, --input, --inputs"
+            )
+        options.supplied.check_files(self.cases)
+        self._out, self._options, self._jobs = out, options, jobs
+        self._is_whole = is_whole and shard[1] == 1
+        self._readers = Counter[str]()  # of each supplied file, by its real path
+        self._writers = [
+            _CaseWriter(placed, out / placed.folder, options, self._readers)
+            for placed in self.cases
+        ]
+        self._readers.update(path for writer in self._writers for path in writer.sources)
+        sizes = {path: n for writer in self._writers for path, n in writer.file_sizes.items()}
+        capacity.check_disk(out, sizes, replaces=True)
+        self.objections: dict[Path, str] = {}  # to replacing files, which `force` overrides
+        for writer in self._writers:
+            self.objections |= (found := writer.objections(jobs))
+            self._refuse_shared_sources(writer, found)
+        self.notes: list[str] = []
+
+    def _refuse_shared_sources(self, writer: _CaseWriter, replaced: Iterable[Path]) -> None:
+        for path in replaced if self._options.force else ():
+            if self._readers[real := os.path.realpath(path)] > (real in writer.sources):
+                message = f"{path} would be replaced, and another case is to be made from it"
+                raise error(message, hint="supply a copy")
+
+    def write(self, progress: schedule.Progress | None = None) -> list[WrittenCase]:
+        refuse({} if self._options.force else self.objections)
+        written = schedule.run(self._writers, self._jobs, progress or schedule.unwatched)
+        self.notes += notes_on_kept([path for case in written for path in case.set_aside])
+        if self._is_whole:
+            self.notes += retire(self.cases, self._out, self._readers)
+        return written
 
 
 class _CaseWriter:
-    def __init__(self, placed: PlacedCase, folder: Path, options: Options) -> None:
+    def __init__(
+        self, placed: PlacedCase, folder: Path, options: Options, all_sources: Container[str]
+    ) -> None:
         self._placed = placed
         self._folder = folder
         self._options = options
@@ -71,7 +110,12 @@ class _CaseWriter:
             if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
-        self._was_written = self._holds_a_case()
+        self.sources = set(map(os.path.realpath, self._supplied.values()))
+        self._look = functools.partial(
+            Exchange, folder, placed, self._computed, self._names, all_sources
+        )
+        self._hashes: dict[tuple[int, ...], str] = {}  # of the files that are there
+        self._skipped: WrittenCase | None = None
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
         self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
@@ -98,52 +142,84 @@ class _CaseWriter:
         except Mistake as mistake:
             raise error(f"--text: {mistake.message}") from None
 
-    def _holds_a_case(self) -> bool:
-        """Refuses a manifest or a dump that is not opdsl's."""
-        try:
-            return bool(self._own_files())
-        except OpdslError:  # another run may have been exchanging the files, so look again in turn
-            with staged(self._folder, CASE_MARK) as staging:
-                return bool(self._own_files(staging.left_unfinished()))
+    def _exchange(self) -> Exchange:
+        (exchange := self._look()).earlier.ledger.hashes = self._hashes
+        return exchange
 
-    def _own_files(self, unfinished: Iterable[str] = ()) -> set[str]:
-        own = {*manifest.recorded_files(self._folder), *unfinished}
-        # The spec does not name the dumps, so a file in the place of one may be the user's.
-        dumps = map(text_file, self._computed) if self._options.text else ()
-        if foreign := [n for n in dumps if n not in own and (self._folder / n).exists()]:
-            message = (
-                f"--text: {self._folder / min(foreign)} is in the way, and is no dump of opdsl"
-            )
-            raise error(message, hint="move it away")
-        return own
-
-    def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
-        op, name = self._placed.spec.name, self._placed.case.name
-        if self._was_written and (warnings := self._warnings_if_up_to_date()) is not None:
-            return WrittenCase(op, name, self._folder, tuple(warnings), skipped=True)
+    def objections(self, threads: int) -> dict[Path, str]:
+        """To the files that writing would replace. It also finds a case that is up to date."""
+        if not self._folder.is_dir():
+            return {}
+        with contextlib.suppress(OpdslError, OSError):
+            exchange = self._exchange()
+            self._skipped = self._if_up_to_date(exchange)
+            if self._skipped or not exchange.objections(self._foreseen()):
+                return {}
+        # Another run may have been exchanging the files, so look again in turn.
         with staged(self._folder, CASE_MARK) as staging:
-            entries = [self._write_zeros(staging, port) for port in self._zeroed]
-            try:
-                entries += self._write_values(staging, threads, progress)
-            except MemoryError:
-                raise error(f"there is not enough memory for {self._placed}") from None
-            except OpdslError as failure:
-                where = f"in {self._placed}"
-                raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
-            rendered = manifest.render(self._placed, self._options.seed, entries, self._warnings)
-            staging.path_for(paths.MANIFEST).write_bytes(rendered)
-            staging.commit(removing=self._old_files())
-        return WrittenCase(op, name, self._folder, tuple(self._warnings))
+            exchange, new = self._exchange(), self._foreseen()
+            if any(self._may_be_equal(name) for name in exchange.objections(new).keys() - new):
+                new = contents_of(self._make(staging, threads, schedule.unwatched))
+            return {self._folder / name: why for name, why in exchange.objections(new).items()}
 
-    def _warnings_if_up_to_date(self) -> list[WeakGolden] | None:
-        if (self._folder / CASE_MARK).exists():  # writing again clears away what a kill left
-            return None
-        placed, options = self._placed, self._options
+    @functools.cached_property
+    def _supplied_contents(self) -> dict[str, Content | None]:
+        return {
+            port.name: reuse.content_of_supplied(path, port, self._placed.case.bindings)
+            for port in self._computed
+            if (path := self._supplied.get(port.name))
+        }
+
+    def _foreseen(self) -> dict[str, Content]:
+        """The files whose bytes are known without computing the case."""
+        bindings, supplied = self._placed.case.bindings, self._supplied_contents
+        zeros = {p.file: Content(None, p.storage.byte_count(bindings)) for p in self._zeroed}
+        return zeros | {p.file: known for p in self._computed if (known := supplied.get(p.name))}
+
+    def _may_be_equal(self, name: str) -> bool:
+        """Whether only computing the case can show that a file is not the one that is to come."""
+        if name == paths.MANIFEST or not (path := self._folder / name).is_file():
+            return False
+        is_dump = all(name != port.file for port in self._computed)
+        return is_dump or path.stat().st_size == self.file_sizes[path]
+
+    def _if_up_to_date(self, exchange: Exchange) -> WrittenCase | None:
+        placed, earlier, seed = self._placed, exchange.earlier, self._options.seed
         sources = {port.name: self._source(port) for port in self._computed}
         sources |= {port.name: "zeros" for port in self._zeroed}
-        return reuse.warnings_if_up_to_date(
-            placed, self._folder, options.seed, self._names, sources, self._supplied
-        )
+        if earlier.manifest and reuse.is_up_to_date(
+            placed, earlier, exchange.edits, seed, self._names, sources, self._supplied_contents
+        ):
+            warnings = manifest.warnings_in(earlier.manifest)
+            return WrittenCase(placed.spec.name, placed.case.name, self._folder, warnings, True)
+        return None
+
+    def write(self, threads: int, progress: schedule.Progress) -> WrittenCase:
+        if self._skipped:
+            return self._skipped
+        placed, options = self._placed, self._options
+        with staged(self._folder, CASE_MARK) as staging:
+            entries = self._make(staging, threads, progress)
+            exchange = self._exchange()  # a file may have come or changed since the check
+            entries = exchange.edits.applied_to(entries)
+            document = manifest.document(placed, options.seed, entries, self._warnings)
+            kept = tuple(exchange.commit(staging, document, options.force))
+        warnings = tuple(self._warnings)
+        return WrittenCase(placed.spec.name, placed.case.name, self._folder, warnings, False, kept)
+
+    def _make(
+        self, staging: Staging, threads: int, progress: schedule.Progress
+    ) -> list[manifest.Entry]:
+        """Leaves the case's files waiting."""
+        self._warnings.clear()
+        entries = [self._write_zeros(staging, port) for port in self._zeroed]
+        try:
+            return [*entries, *self._write_values(staging, threads, progress)]
+        except MemoryError:
+            raise error(f"there is not enough memory for {self._placed}") from None
+        except OpdslError as failure:
+            where = f"in {self._placed}"
+            raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
 
     def _source(self, port: Port) -> str:
         return "supplied" if port.name in self._supplied else "spec"
@@ -185,29 +261,3 @@ class _CaseWriter:
                 )
                 done += step
                 yield manifest.text_entry(port, text_file(port), sha256_of(path))
-
-    def _old_files(self) -> list[str]:
-        """They go before any new file comes, so that the folder never holds some of each.
-
-        The manifest outlasts the outdated files, since only it shows that they are opdsl's.
-        A supplied input that lies in its own place may be the only copy, and stays until replaced.
-        """
-        only_copies = {path.resolve() for path in self._supplied.values()}
-        replaced = [
-            name
-            for name in self._names
-            if (path := self._folder / name).exists() and path.resolve() not in only_copies
-        ]
-        return [*self._outdated(), paths.MANIFEST, *replaced]
-
-    def _outdated(self) -> list[str]:
-        """What an earlier run made, this one does not, and nobody has changed since."""
-        return [
-            name
-            for name, file in manifest.recorded_files(self._folder).items()
-            if name not in self._names
-            and file.get("source") != "supplied"  # it may be the only copy
-            and (path := self._folder / name).is_file()
-            and path.resolve().is_relative_to(self._folder.resolve())
-            and (sha256_of(path) == file["sha256"] if file["sha256"] else not path.stat().st_blocks)
-        ]

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from opdsl.emit.targets import Target
 from opdsl.errors import error, reporting_os_errors
+from opdsl.golden.run_results import RunResults
+from opdsl.ownership import refuse
 from opdsl.sim import compilation, processes, sources
 from opdsl.sim.counters import Counters
 from opdsl.sim.toolchain import CompileError
@@ -49,12 +51,18 @@ class Executable:
     ) -> list[Counters]:
         """Runs a project on cases that `eval` wrote, and leaves the results under `actual/`."""
         counters = []
-        for folder in case_folders:
+        folders = list(map(Path, case_folders))
+        refuse({at: why for each in folders for at, why in RunResults(each).objections().items()})
+        for folder in folders:
+            (own := RunResults(folder)).clear()
+            own.begin()
             outcome = self.execute(
                 "--actual", folder, cores=cores, ub_bytes=ub_bytes, lenient=lenient, timeout=timeout
             )
             if not outcome.passed:
+                own.abandon()
                 raise KernelError(outcome.messages)
+            own.finish()
             counters.append(outcome.counters)
         return counters
 

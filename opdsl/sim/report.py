@@ -49,6 +49,7 @@ class RunReport:
     cases: tuple[CaseRun, ...]
     failure: str | None = None  # why the project could not be built
     notes: tuple[str, ...] = ()  # on how the project differs from what was there, or asked for
+    later_notes: tuple[str, ...] = ()  # those that only running could show
 
     @property
     def passed(self) -> bool:
@@ -64,13 +65,20 @@ class RunReport:
         outcome = "nothing ran" if self.failure else f"{passed} of {len(self.cases)} passed"
         return f"{self.op}: {outcome} on the CPU model of {self.arch}, which is not a device"
 
-    def __str__(self) -> str:
+    @property
+    def opening(self) -> str:
         tiers = ", ".join(dict.fromkeys(variant.tier for variant in self.variants))
         state = f"run as it is, with edits to {', '.join(self.edited)}" if self.edited else tiers
-        notes = [f"note: {note}" for note in self.notes]
-        lines = [f"{self.project}: {state}", *notes, self.failure, *map(str, self.cases)]
+        return "\n".join([f"{self.project}: {state}", *(f"note: {note}" for note in self.notes)])
+
+    @property
+    def closing(self) -> str:
+        lines = [self.failure, *(f"note: {note}" for note in self.later_notes)]
         if not self.passed:
             reasons = dict.fromkeys(v.reason for v in self.variants if v.tier == "skeleton")
             advice = f"fill in Compute under {self.project / 'op_kernel'}, and run again"
             lines += [f"hint: this is a skeleton ({reason}); {advice}" for reason in reasons]
         return "\n".join([*filter(None, lines), self.summary])
+
+    def __str__(self) -> str:
+        return "\n".join([self.opening, *map(str, self.cases), self.closing])

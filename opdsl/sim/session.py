@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import RUN_RESULTS, folded
 from opdsl.emit import generated_files
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
-from opdsl.errors import error, reporting_os_errors
+from opdsl.errors import error
 from opdsl.golden.folders import PlacedCase
+from opdsl.golden.run_results import COUNTERS, RunResults
+from opdsl.golden.writer import Evaluation
 from opdsl.ir.program import Role, variants_of
+from opdsl.ownership import notes_on_kept, refuse
 from opdsl.results import EmittedVariant, WrittenCase
 from opdsl.sim import drift, processes
 from opdsl.sim.executable import Executable, KernelError, build, check_limits
 from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
-from opdsl.staging import staged
 from opdsl.verify.verdict import Verdict
 
 PROJECT = "kernel"
-COUNTERS = "model_counters.json"
 _TRAP = re.compile(r"(op_kernel/variant_\w+\.h):\d+: error: Trap")
+_Verify = Callable[[Path, Path], Verdict]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Session:
     ub_bytes: int | None
     lenient: bool
     timeout: float  # in seconds, for each case
+    force: bool
 
     def check(self) -> None:
         """Refuses what it can before anything is written."""
@@ -53,32 +57,56 @@ class Session:
                     )
 
     def run(
-        self, cases: Sequence[WrittenCase], jobs: int, verify: Callable[[Path, Path], Verdict]
+        self, evaluation: Evaluation, jobs: int, verify: _Verify, echo: Callable[[str], None]
     ) -> RunReport:
         op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
-        self._remove_results({case.folder for case in cases})
+        results = list(map(self._results_of, evaluation.cases))
+        in_the_way = {path: why for each in results for path, why in each.objections().items()}
+        refuse({} if self.force else evaluation.objections | in_the_way)
+        # The project comes first, since what stands in its way shows only once it is planned.
         edited = generated_files.edited_files(project)
         variants, notes = ((), self._notes_on_edited(op)) if edited else self._emit(op)
+        cases = evaluation.write()
+        for each in results:
+            each.clear(self.force)
+        report = RunReport(
+            op, arch, project, variants, edited, (), notes=(*notes, *evaluation.notes)
+        )
+        echo(report.opening)
+        runs = []
         try:
             program = build(project, arch)
         except KernelError as failure:
-            return RunReport(op, arch, project, variants, edited, (), str(failure), notes)
-        with processes.pool(jobs) as pool:
-            runs = tuple(pool.map(lambda case: self._run_case(program, case, verify), cases))
-        if edited:
-            notes += _notes_on_unfilled(runs, edited)
-        return RunReport(op, arch, project, variants, edited, runs, notes=notes)
+            report = replace(report, failure=str(failure))
+        else:
+            run_case = functools.partial(self._run_case, program, verify)
+            with processes.pool(jobs) as pool:
+                for run in pool.map(run_case, cases, results):
+                    echo(str(run))
+                    runs.append(run)
+        kept = notes_on_kept([path for each in results for path in each.kept])
+        later = (*kept, *(_notes_on_unfilled(runs, edited) if edited else ()))
+        report = replace(report, cases=tuple(runs), later_notes=later)
+        echo(report.closing)
+        return report
+
+    def _results_of(self, placed: PlacedCase) -> RunResults:
+        ports = placed.case.program.ports_of(Role.OUTPUT)
+        names = [name for port in ports for name in (port.file, port.actual) if name]
+        return RunResults(self.out / placed.folder, names)
 
     def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
         """The variants, and notes on what the earlier project had and this one has not."""
         project, selected = self.out / PROJECT, [each.case for each in self.placed]
         earlier = drift.variants_in(generated_files.recorded_files(project))
         earlier_arch, arch = drift.arch_of(project), self.target.arch.number
-        variants = emit_project(op, selected, self.target, project, False).variants
+        emitted = emit_project(op, selected, self.target, project, self.force)
+        variants = emitted.variants
         gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
         notes = [f"removed {gone}, which no selected case uses"] if gone else []
         if earlier_arch not in (arch, None):
             notes.append(f"the project was for {earlier_arch}, and is now for {arch}")
+        notes += notes_on_kept([project / n for n in emitted.written if n.endswith(".orig")])
         return variants, tuple(notes)
 
     def _notes_on_edited(self, op: str) -> tuple[str, ...]:
@@ -90,20 +118,10 @@ class Session:
             " opdsl; `opdsl emit` brings it up to date, and loses no edit",
         )
 
-    def _remove_results(self, folders: set[Path]) -> None:
-        """Every file that `verify` would take for a result, so that an old one cannot pass."""
-        for each in self.placed:
-            if (folder := self.out / each.folder) in folders:
-                ports = each.case.program.ports_of(Role.OUTPUT)
-                names = [Path(name) for p in ports for name in (p.file, p.actual) if name]
-                names += [*(name.with_suffix(".npy") for name in names), Path(COUNTERS)]
-                with reporting_os_errors(f"remove the old results in {folder / RUN_RESULTS}"):
-                    for name in names:
-                        (folder / RUN_RESULTS / name).unlink(missing_ok=True)
-
     def _run_case(
-        self, program: Executable, case: WrittenCase, verify: Callable[[Path, Path], Verdict]
+        self, program: Executable, verify: _Verify, case: WrittenCase, results: RunResults
     ) -> CaseRun:
+        results.begin()
         outcome = program.execute(
             "--actual",
             case.folder,
@@ -114,13 +132,10 @@ class Session:
         )
         verdict = None
         if outcome.passed:
-            results = case.folder / RUN_RESULTS
-            with staged(results) as staging:
-                staging.path_for(COUNTERS).write_text(outcome.counters.to_json())
-                staging.commit()
-            verdict = verify(case.folder, results)
+            results.finish(outcome.counters.to_json())
+            verdict = verify(case.folder, case.folder / RUN_RESULTS)
         else:
-            self._remove_results({case.folder})  # the program may have ended within one
+            results.abandon()
         return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)
 
 

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-
 from opdsl.cache import CODE
-from opdsl.check.spec import Spec
-from opdsl.errors import Mistake, OpdslError, error
+from opdsl.errors import OpdslError
 from opdsl.golden.manifest import damaged, tensor_entry
-from opdsl.ir.program import Case, Setting, spell
-from opdsl.spec_text import SpecText
+from opdsl.golden.stored_spec import stored_case, stored_spec
+from opdsl.ir.program import Case
 from opdsl.verify.cases import ListedFile, RecordedCase
 from opdsl.verify.hashing import sha256_of
 from opdsl.verify.layouts import Layout
@@ -86,36 +83,12 @@ def checked_case(case: RecordedCase, output: ListedFile) -> Case:
     return checked
 
 
-@functools.lru_cache(maxsize=8)
-def _spec(text: str, imports: tuple[tuple[str, str], ...]) -> Spec:
-    return Spec(SpecText(text), dict(imports))
-
-
 def _instance(case: RecordedCase) -> Case:
     try:
-        spec = _spec(case.spec_text, tuple(case.imports.items()))
-        return spec.instantiate([(None, _settings(spec, case))])[0]
+        return stored_case(stored_spec(case.spec_text, case.imports), case.settings)
     except OpdslError as failure:
         if case.code != CODE:
             reason = failure.diagnostics[0].message
             raise OtherRelease(case, f"refuses its spec ({reason})") from None
         where = f"in the spec that {case.manifest} holds"
         raise OpdslError(*(each.noting(where) for each in failure.diagnostics)) from None
-
-
-def _settings(spec: Spec, case: RecordedCase) -> dict[str, Setting]:
-    declared = spec.settings.declared
-    settings: dict[str, Setting] = {}
-    for name in sorted(declared.keys() ^ case.settings.keys()):
-        raise error(f"the setting {name!r} is {'not recorded' if name in declared else 'unknown'}")
-    for name, value in case.settings.items():
-        domain = declared[name].domain
-        try:
-            # Reading it as `-D` does would drop the spaces at a string's ends.
-            if isinstance(value, str) and domain and (value in domain.labels or domain.kind is str):
-                settings[name] = value
-            else:
-                settings[name] = declared[name].read(spell(value))
-        except Mistake as mistake:
-            raise error(f"the setting `{name}`: {mistake.message}") from None
-    return settings

@@ -86,3 +86,12 @@ def test_emit_tells_its_own_stored_file_from_an_edited_one(stored, cli, refused)
     assert "CMakeLists.txt has been edited" in refused("emit softmax -o edited")
     cli("emit softmax -o project")
     assert "softmax" in Path("project/CMakeLists.txt").read_text()
+
+
+def test_eval_keeps_an_edit_of_a_stored_manifest_and_retires_a_stored_case(stored, cli):
+    manifest, spec = Path("cases/01_F32_ND/manifest.json"), Path("tour.op")
+    manifest.write_text(manifest.read_text().replace("output/output.bin", "mine.bin"))
+    spec.write_text(spec.read_text().replace("small", "little"))
+    cli("eval tour.op -o cases --seed 1")
+    assert '"actual": "mine.bin"' in manifest.read_text()
+    assert not Path("cases/10_bfloat16_small").exists()

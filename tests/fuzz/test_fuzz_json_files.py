@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import opdsl
+from opdsl.json_files import parse_json
 
 SPEC = """\
 import "twice.op"
@@ -150,22 +151,20 @@ def test_no_mutated_manifest_passes_a_wrong_result(fuzz, manifest, release):
 def test_eval_refuses_a_mutated_manifest_or_leaves_the_right_files(fuzz, manifest, snapshot):
     whole = snapshot("case")
 
-    def make(rng):
-        """In eval's own formatting where that can be, since no other counts as up to date."""
-        data = mutant(rng, manifest)
-        try:
-            return json.dumps(json.loads(data), indent=2).encode() + b"\n"
-        except (ValueError, RecursionError):
-            return data
+    def without_edits(files):
+        read = parse_json(files["manifest.json"].decode("utf-8-sig"))
+        for entry in read["files"]:
+            entry.update(actual=None, tolerance=None)
+        return files | {"manifest.json": read | {"warnings": None}}
 
     def run(data):
         Path("case/manifest.json").write_bytes(data)
         (case,) = evaluate()
         found = {name: Path("case", name).read_bytes() for name in whole}
-        assert found == whole | ({"manifest.json": data} if case.skipped else {})
+        assert without_edits(found) == without_edits(whole)
         return "skipped" if case.skipped else "written"
 
-    outcomes = fuzz(make, run, quick=100)
+    outcomes = fuzz(lambda rng: mutant(rng, manifest), run, quick=100)
     assert outcomes["written"] and outcomes["refused"]
 
 

@@ -71,7 +71,7 @@ def test_a_rerun_does_not_write_through_a_link(cli):
     Path("precious").write_text("keep")
     Path("out/output/golden.bin").unlink()
     Path("out/output/golden.bin").symlink_to("../../precious")
-    cli("eval negate.op -o out")
+    cli("eval negate.op -o out --force")
     assert Path("precious").read_text() == "keep"
     assert Path("out/output/golden.bin").stat().st_size == 16
 

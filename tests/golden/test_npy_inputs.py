@@ -125,8 +125,8 @@ def test_under_inputs_a_npy_stands_in_for_a_missing_bin(cli):
     cli("eval scale.op -o out -D M=2 --inputs in")
     assert Path("out/output/golden.bin").read_bytes() == (X + X).tobytes()
     (-X).tofile("in/input/input_x.bin")
-    cli("eval scale.op -o out -D M=2 --inputs in")
-    assert Path("out/output/golden.bin").read_bytes() == (-X - X).tobytes()
+    cli("eval scale.op -o new -D M=2 --inputs in")
+    assert Path("new/output/golden.bin").read_bytes() == (-X - X).tobytes()
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.bin"])

@@ -50,9 +50,11 @@ def test_the_same_command_touches_nothing(cli, flags):
 )
 def test_other_flags_write_again(cli, snapshot, first, second):
     cli(f"{EVAL} out {first}")
-    assert cli(f"{EVAL} out {second}").stdout == WROTE
+    is_supplied = "--input" in first
+    assert cli(f"{EVAL} out {second} {'--force' * is_supplied}").stdout == WROTE
     cli(f"{EVAL} fresh {second}")
-    assert snapshot("out") == snapshot("fresh")
+    kept = {"input/input_x.bin.orig": Path("a.bin").read_bytes()} if is_supplied else {}
+    assert snapshot("out") == snapshot("fresh") | kept
 
 
 def flip_a_bit(path):
@@ -69,8 +71,9 @@ def test_a_harmed_file_is_written_again(cli, snapshot, harm, flags, name):
     cli(f"{EVAL} out {flags}")
     before = snapshot("out")
     harm(Path("out", name))
-    assert cli(f"{EVAL} out {flags}").stdout == WROTE
-    assert snapshot("out") == before
+    kept = {f"{name}.orig": data for data in [snapshot("out").get(name)] if data is not None}
+    assert cli(f"{EVAL} out {flags} --force").stdout == WROTE
+    assert snapshot("out") == before | kept
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,6 @@ def test_a_harmed_file_is_written_again(cli, snapshot, harm, flags, name):
         lambda manifest: manifest["generator"].update(code="of another opdsl"),
         lambda manifest: manifest["spec"].update(text="# an earlier text"),
         lambda manifest: manifest["files"].pop(),
-        lambda manifest: manifest["files"][-1].update(tolerance={"rtol": 1, "atol": 1}),
         lambda manifest: manifest.update(seed=3),
     ],
 )

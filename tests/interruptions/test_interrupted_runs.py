@@ -96,6 +96,52 @@ def test_a_stopped_run_does_not_make_a_users_file_pass_for_a_dump(at_each_change
         assert Path("out/output/golden.txt").read_bytes() == b"mine"
 
 
+def test_a_stopped_run_loses_no_edit_of_the_manifest(at_each_change, snapshot, workdir):
+    write_old("old")
+    old = snapshot("old")
+    old["manifest.json"] = old["manifest.json"].replace(b"output/output.bin", b"mine.bin")
+    for _ in at_each_change(lambda: restore(old), lambda: write_new("out")):
+        opdsl.eval_spec(SPEC, "out", seed=3)
+        assert '"actual": "mine.bin"' in Path("out/manifest.json").read_text()
+
+
+def test_a_file_put_there_after_a_stopped_run_is_the_users(at_each_change, snapshot, workdir):
+    write_old("old")
+    old = snapshot("old")
+    for _ in at_each_change(lambda: restore(old), lambda: write_new("out")):
+        Path("out/output/golden.bin").write_bytes(b"mine")
+        with pytest.raises(opdsl.OpdslError, match=r"golden\.bin has changed"):
+            write_new("out")
+
+
+def test_a_stopped_run_leaves_no_case_half_retired(at_each_change, snapshot, workdir):
+    def evaluate(out, name):
+        cases = f'cases "{name}" {{ N = 8 }}\n  input  x'
+        opdsl.eval_spec(opdsl.SpecText(SPEC.replace("input  x", cases)), out)
+
+    evaluate("old", "a")
+    evaluate("new", "b")
+    new = snapshot("new")
+    old = snapshot("old") | new
+    for _ in at_each_change(lambda: restore(old), lambda: evaluate("out", "b")):
+        evaluate("out", "b")
+        assert visible(snapshot("out")) == new
+        assert not Path("out/a", MARK).exists() or not Path("out/a", MARK).read_bytes()
+
+
+def test_a_file_that_comes_while_a_case_is_computed_is_not_replaced(monkeypatch, workdir):
+    write = values.write_tensors
+
+    def meanwhile(*arguments):
+        Path("out/input/input_x.bin").write_bytes(b"mine")
+        return write(*arguments)
+
+    monkeypatch.setattr(values, "write_tensors", meanwhile)
+    with pytest.raises(opdsl.OpdslError, match=r"input_x\.bin is in the way"):
+        write_new("out")
+    assert Path("out/input/input_x.bin").read_bytes() == b"mine"
+
+
 def test_each_exported_file_is_whole(at_each_change, snapshot, workdir):
     def export(out, columns):
         opdsl.export_spec(SPEC, out, settings={"N": columns}, force=True)
@@ -133,7 +179,7 @@ def test_runs_into_one_folder_take_turns(forked, snapshot, workdir):
 
 
 @pytest.mark.usefixtures("workdir")
-@pytest.mark.parametrize("reader", ["recorded_files", "read", "read_json"])
+@pytest.mark.parametrize("reader", ["read", "read_json"])
 def test_a_case_that_another_run_is_exchanging_is_not_in_the_way(reader, monkeypatch, snapshot):
     opdsl.eval_spec(SPEC, "alone", seed=2, text=True)
     opdsl.eval_spec(SPEC, "out", seed=1, text=True)

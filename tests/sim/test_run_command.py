@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl.sim import drift
+from opdsl.sim import build, drift
 
 SPEC = """
 op shift {
@@ -178,11 +178,84 @@ def test_old_results_never_pass(cli, fill, step, complaint):
     fill(STEP.format("1.0f"))
     cli(f"{RUN} --case n100")
     results = Path("out/n100/actual/output")
-    (results / "output.bin").write_bytes((results / "golden.bin").read_bytes())
     (results / "notes.txt").write_text("mine")
     fill(step)
     assert complaint in cli(f"{RUN} --case n100", status=1).output
     assert [path.name for path in results.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "n100/input/input_x.bin",
+        "n100/actual/output/golden.bin",
+        "n100/actual/output/output.npy",
+        "n100/actual/model_counters.json",
+        "kernel/main.cpp",
+    ],
+)
+def test_a_users_file_stops_a_run_or_is_kept(cli, refused, name):
+    (path := Path("out", name)).parent.mkdir(parents=True)
+    path.write_text("mine")
+    assert f"{path} is in the way" in refused("run shift.op -o out")
+    assert f"as {path}.orig" in cli("run shift.op -o out --force").output
+    assert Path(f"{path}.orig").read_text() == "mine"
+    assert "note:" not in cli("run shift.op -o out --seed 1").output
+
+
+def test_a_changed_result_and_a_supplied_input_outlast_later_runs(cli, refused):
+    np.float32([5]).tofile("x.bin")
+    run = "run shift.op -o out --case n1"
+    cli(f"{run} --input x=x.bin")
+    Path("out/n1/actual/output/golden.bin").write_text("from the chip")
+    message = refused(run)
+    assert "input_x.bin was supplied" in message
+    assert "actual/output/golden.bin has changed" in message
+    with pytest.raises(opdsl.OpdslError, match="has changed"):
+        build("out/kernel").run(["out/n1"])
+
+
+def test_results_are_not_written_over_their_goldens(cli, refused):
+    cli("eval shift.op -o out")
+    Path("out/n1/actual").symlink_to(".")
+    assert "a result would replace its golden" in refused("run shift.op -o out --force")
+
+
+def test_results_without_a_record_are_kept_only_if_they_differ(cli):
+    cli("run shift.op -o out")
+    for record in Path("out").rglob(".opdsl-results.json"):  # which 0.1.0 did not write
+        record.unlink()
+    Path("out/n1/actual/output/golden.bin").write_text("mine")
+    cli("run shift.op -o out")
+    assert [path.read_text() for path in Path("out").rglob("*.orig")] == ["mine"]
+
+
+def test_a_runs_results_go_with_the_data_that_they_are_of(cli, snapshot):
+    cli("run shift.op -o out")
+    cli("eval shift.op -o out")
+    cli("verify out")
+    Path("shift.op").write_text(SPEC.replace("1 | 100", "100"))
+    cli("eval shift.op -o out --seed 1")
+    assert not Path("out/n1").exists()
+    assert not [name for name in snapshot("out") if "actual" in name]
+
+
+def test_a_run_keeps_edits_retires_cases_and_reports_as_it_goes(cli):
+    cli("eval shift.op -o out")
+    manifest = Path("out/n100/manifest.json")
+    manifest.write_text(manifest.read_text().replace("output/output.bin", "mine.bin"))
+    Path("shift.op").write_text(SPEC.replace("1 | 100", "100"))
+    parts = []
+    report = opdsl.run_spec("shift.op", "out", seed=1, echo=parts.append)
+    assert [part.split()[0] for part in parts] == ["out/kernel:", "ok", "ok", "shift:"]
+    assert "\n".join(parts) == str(report)
+    assert "retired the case n1" in parts[0]
+    assert '"actual": "mine.bin"' in manifest.read_text()
+
+
+def test_a_weak_golden_is_told_of_once(cli):
+    Path("shift.op").write_text(SPEC.replace("x + 1", "x * 0 + 1"))
+    assert cli("run shift.op -o out --case n100").output.count("is constant") == 1
 
 
 def test_a_kernel_that_never_ends_is_stopped_and_its_flood_of_text_is_cut(cli, fill):

@@ -1,0 +1,39 @@
+"""The spec that a manifest holds, checked again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from opdsl.check.spec import Spec
+from opdsl.errors import Mistake, error
+from opdsl.ir.program import Case, Setting, spell
+from opdsl.spec_text import SpecText
+
+
+def stored_spec(text: str, imports: Mapping[str, str]) -> Spec:
+    return _spec(text, tuple(imports.items()))
+
+
+@functools.lru_cache(maxsize=8)
+def _spec(text: str, imports: tuple[tuple[str, str], ...]) -> Spec:
+    return Spec(SpecText(text), dict(imports))
+
+
+def stored_case(spec: Spec, recorded: Mapping[str, object]) -> Case:
+    """At the settings that a manifest records."""
+    declared = spec.settings.declared
+    settings: dict[str, Setting] = {}
+    for name in sorted(declared.keys() ^ recorded.keys()):
+        raise error(f"the setting {name!r} is {'not recorded' if name in declared else 'unknown'}")
+    for name, value in recorded.items():
+        domain = declared[name].domain
+        try:
+            # Reading it as `-D` does would drop the spaces at a string's ends.
+            if isinstance(value, str) and domain and (value in domain.labels or domain.kind is str):
+                settings[name] = value
+            else:
+                settings[name] = declared[name].read(spell(value))
+        except Mistake as mistake:
+            raise error(f"the setting `{name}`: {mistake.message}") from None
+    return spec.instantiate([(None, settings)])[0]

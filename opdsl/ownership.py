@@ -32,7 +32,7 @@ class Ledger:
         self.entries: dict[str, list[Content]] = {}
         for name, content in entries:
             self.entries.setdefault(name, []).append(content)
-        self.hashes: dict[tuple[int, ...], str] = {}  # so that one command reads a file once
+        self.hashes: dict[object, str] = {}  # so that one command reads a file once
 
     def holds(self, name: str, content: Content) -> bool:
         try:
@@ -43,7 +43,7 @@ class Ledger:
             return False
         if content.sha256 is None:
             return is_all_zero(path)
-        version = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+        version = name, status.st_ino, status.st_size, status.st_ctime_ns
         if version not in self.hashes:
             self.hashes[version] = sha256_of(path)
         return self.hashes[version] == content.sha256

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError
@@ -16,15 +15,14 @@ from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import Entry
 from opdsl.golden.manifest_schema import unknown_keys
 from opdsl.ir.program import Port, Role
-from opdsl.version import __version__
 
 _EDITABLE = ("actual", "tolerance")
 
 
-@dataclass
 class Edits:
-    kept: dict[str, Entry] = field(default_factory=dict)  # by tensor; None for a deleted key
-    lost: list[str] = field(default_factory=list)  # what the others are, and why
+    def __init__(self) -> None:
+        self.kept: dict[str, Entry] = {}  # by tensor; None for a deleted key
+        self.lost: list[str] = []  # what the others are, and why
 
     def applied_to(self, entries: Iterable[Entry]) -> list[Entry]:
         def edited(entry: Entry) -> Entry:
@@ -46,8 +44,7 @@ def edits_in(
     edits = Edits()
     if not old:
         return edits
-    if old["generator"]["version"] == __version__:  # a later release may add keys
-        edits.lost += [f"the key `{key}`, which opdsl does not write" for key in unknown_keys(old)]
+    edits.lost += [f"the key `{key}`, which opdsl does not write" for key in unknown_keys(old)]
     is_same_op = placed and placed.spec.name == old["op"]
     outputs = {port.name: port for port in ports if is_same_op and port.role is Role.OUTPUT}
     declared = functools.cache(lambda: _declared(old, placed))

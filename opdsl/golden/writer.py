@@ -114,7 +114,7 @@ class _CaseWriter:
         self._look = functools.partial(
             Exchange, folder, placed, self._computed, self._names, all_sources
         )
-        self._hashes: dict[tuple[int, ...], str] = {}  # of the files that are there
+        self._hashes: dict[object, str] = {}  # of the files that are there
         self._skipped: WrittenCase | None = None
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings

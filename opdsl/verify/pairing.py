@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -58,9 +59,11 @@ def _refuse_incomplete_cases(top: Path, listings: list[Listing], results: Path |
     """A folder beside the cases with a golden like theirs, but no manifest, must not pass."""
     goldens = {file.path.relative_to(case.folder) for case, file in listings}
     parents = {case.folder.parent for case, _ in listings if top in case.folder.parents}
-    known = {case.folder.resolve() for case, _ in listings} | {results and _real(results)}
+    cases = {case.folder for case, _ in listings}
+    known = functools.cache(lambda: {_real(each) for each in (*cases, results) if each})
     for folder in (folder for parent in sorted(parents) for folder in sorted(parent.iterdir())):
-        if _real(folder) not in known and any((folder / name).exists() for name in goldens):
+        has_golden = folder not in cases and any((folder / name).exists() for name in goldens)
+        if has_golden and _real(folder) not in known():
             hint = "run `opdsl eval` again to complete the case, or move the folder away"
             raise error(f"{folder} has a golden but no {MANIFEST} of opdsl", hint=hint)
 
@@ -74,15 +77,16 @@ def _places(case: RecordedCase, file: ListedFile) -> list[Path]:
 
 def _pairs(golden: Path, places: list[Path], listing: Listing | None = None) -> list[Pair]:
     """One for each result that is there, so that none hides another; or else for the first."""
-    found = _distinct(each for place in places for each in stand_ins(place))
+    found = [each for place in places for each in stand_ins(place) if os.path.lexists(each)]
     if len(found) > 1:  # a folder of results may hold the golden too, or that of another case
+        found = _distinct(found)
         found = [path for path in found if not _is_no_result(path, golden)] or found
     return [Pair(golden, path, listing, not at) for at, path in enumerate(found or places[:1])]
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:
     files: dict[Path, Path] = {}
-    for path in filter(os.path.lexists, paths):
+    for path in paths:
         files.setdefault(_real(path), path)
     return list(files.values())
 
@@ -160,7 +164,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
         return
     seen, above = set(), set(folder.resolve().parents)
     for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(parent).resolve()
+        real = _real(Path(parent))
         if real in seen or real in above:
             folders.clear()
             continue

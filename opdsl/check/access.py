@@ -15,7 +15,9 @@ from opdsl.numerics.dtypes import BOOL, DType
 
 _METHODS = ("sum", "prod", "max", "min", "cumsum", "reshape", "transpose", "swapaxes", "clip")
 _AS_FUNCTIONS = {name: f"write `{name}(x, ...)`" for name in _METHODS}
-_AS_FUNCTIONS |= {"T": "write `transposed(x)`", "astype": "write `cast(x, ...)`"}
+_AS_FUNCTIONS["astype"] = (
+    "write `cast(x, f32)`, or for an integer as in NumPy, `cast(x, i32, trunc, saturate = false)`"
+)
 
 
 def member(builder: Builder, owner: Value, name: str) -> Value:
@@ -43,7 +45,9 @@ def member(builder: Builder, owner: Value, name: str) -> Value:
     if name not in members:
         hint = (suggestion if isinstance(owner, Namespace) else suggestion_or_list)(name, members)
         if isinstance(owner, Node):
-            hint = _AS_FUNCTIONS.get(name, hint)
+            backwards = list(reversed(range(owner.type.rank)))
+            hints = _AS_FUNCTIONS | {"T": f"write `transpose(x, {backwards})`"}
+            hint = hints.get(name, hint)
         raise Mistake(f"{describe(owner)} has no `.{name}`", hint)
     return members[name]
 
@@ -66,7 +70,7 @@ def subscript(builder: Builder, owner: Value, subscripts: Sequence[Value]) -> Va
         case dict(entries), key:
             for known, value in entries.items():
                 if same(known, key):
-                    return value
+                    return builder.chosen(value)
             raise Mistake(f"the map has no key {describe(key)}", f"it has {show(tuple(entries))}")
         case tuple(items), slice() as part:
             bounds = (part.start, part.stop, part.step)

@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opdsl.check.budget import Budget, GaveUp, Spent
-from opdsl.check.values import Function, Ratio, Real, Value, expected, is_integer, is_number, plain
+from opdsl.check.values import (
+    Builtin,
+    Function,
+    Ratio,
+    Real,
+    Value,
+    expected,
+    is_integer,
+    is_number,
+    plain,
+)
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
@@ -29,6 +40,14 @@ class Drawing:
     distribution: Callable[[TensorType], Node]
     draws: int = 0
     is_in_distribution: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class _Pending:
+    value: Value = None
+    requirements: dict[object, Requirement] = field(default_factory=dict)
+    shapes: dict[Shape, Span] = field(default_factory=dict)
+    mistakes: tuple[Diagnostic, ...] = ()
 
 
 class _Place:
@@ -89,7 +108,23 @@ class Builder:
 
     def located(self, mistake: Mistake) -> OpdslError:
         kind = GaveUp if isinstance(mistake, Spent) else OpdslError
-        return kind(self.diagnostic(mistake.message, mistake.hint))
+        return kind(self.diagnostic(*self._as_called(mistake.message, mistake.hint)))
+
+    def _as_called(self, message: str, hint: str | None = None) -> tuple[str, str | None]:
+        """What a step in the library says of itself, said of the function that the user called."""
+        depth = self._spans()[1]
+        if not (depth and (subject := re.match(r"`([^`]+)`", message))):
+            return message, hint
+        step, called = subject[1], self.calls[-depth][0]
+        binding = called.scope.find(step)
+        if step.isidentifier() and not (binding and isinstance(binding.value, Function | Builtin)):
+            return message, hint  # which is about a parameter
+        # The user can cast an argument, or pass one on, but cannot rewrite the step.
+        hint = hint if hint and ("cast" in hint or f"`{step}(" in hint) else None
+        return (
+            f"`{called.name}`{message[subject.end() :]}",
+            hint and hint.replace(f"`{step}(", f"`{called.name}("),
+        )
 
     def _spans(self) -> tuple[list[Span], int]:
         """This place and the calls that lead to it, and which is the first that the user wrote."""
@@ -112,10 +147,15 @@ class Builder:
 
     def require(self, condition: Node, message: Phrase) -> None:
         key = condition.primitive if isinstance(condition.primitive, Relation) else condition
-        earlier = self.requirements.get(key)
-        if earlier is None or (self._binds_kernel and not earlier.binds_kernel):
+        if self._adds(key, self._binds_kernel):
+            if message and isinstance(message[0], str):
+                message = (self._as_called(message[0])[0], *message[1:])
             site = self.diagnostic("")
             self.requirements[key] = Requirement(condition, message, site, self._binds_kernel)
+
+    def _adds(self, key: object, binds_kernel: bool) -> bool:
+        earlier = self.requirements.get(key)
+        return earlier is None or (binds_kernel and not earlier.binds_kernel)
 
     @contextmanager
     def making_test_data(self) -> Iterator[None]:
@@ -125,6 +165,37 @@ class Builder:
             yield
         finally:
             self._binds_kernel = True
+
+    def entry(self, evaluate: Callable[[], Value]) -> Value:
+        """A map's entry, whose mistakes, requirements and shapes wait until it is `chosen`.
+
+        It is evaluated at once all the same, since its random draws number those after it.
+        """
+        outer, known, entry = self.requirements, len(self.shapes), _Pending()
+        self.requirements = entry.requirements
+        try:
+            entry.value = evaluate()
+        except GaveUp:
+            raise
+        except OpdslError as failure:
+            entry.mistakes = failure.diagnostics
+        finally:
+            self.requirements = outer
+            entry.shapes = dict(self.shapes.popitem() for _ in range(len(self.shapes) - known))
+        return entry if entry.mistakes or entry.requirements or entry.shapes else entry.value
+
+    def chosen(self, entry: Value) -> Value:
+        if not isinstance(entry, _Pending):
+            return entry
+        if entry.mistakes:
+            raise OpdslError(*entry.mistakes)
+        self.budget.spend(len(entry.requirements) + len(entry.shapes))
+        for key, requirement in entry.requirements.items():
+            if self._adds(key, requirement.binds_kernel):
+                self.requirements[key] = requirement
+        for shape, span in reversed(entry.shapes.items()):
+            self.shapes.setdefault(shape, span)
+        return entry.value
 
     def equal(self, left: Size, right: Size, message: str) -> None:
         self.budget.spend(len(left.terms) + len(right.terms))
@@ -181,7 +252,7 @@ class Builder:
         match value:
             case Node():
                 if value.dtype is not dtype:
-                    raise expected(str(dtype), value, f"write `cast(..., {dtype})`")
+                    raise expected(str(dtype), value, cast_hint(value.dtype, dtype))
                 return value
             case tuple() if value and all(map(is_number, value)):  # a table is one operation
                 self.budget.spend(len(value))
@@ -213,7 +284,7 @@ class Builder:
             left_over, message = value.numerator % value.denominator, f"{value} is not whole"
             self.require(self.apply(Relation(left_over, "==", ZERO)), (message,))
             return value.numerator // value.denominator
-        hint = "`//` rounds down and `ceil(a / b)` up" if isinstance(value, float) else None
+        hint = "`//` rounds down and `ceil(a / b)` up" if isinstance(value, float | Real) else None
         raise expected("a whole number or a size", value, hint)
 
     def shape(self, value: Value) -> Shape:
@@ -221,6 +292,15 @@ class Builder:
         for size in shape:
             self.ordered(ZERO, size, f"the size {size} is negative")
         return shape
+
+
+def cast_hint(source: DType | None, dtype: DType) -> str:
+    """To an integer, a plain cast is not what the same words do in C or NumPy."""
+    plain_cast = f"write `cast(..., {dtype})`"
+    if not dtype.is_integer or (source and dtype.holds(source)):
+        return plain_cast
+    as_in_c = f"`cast(..., {dtype}, trunc, saturate = false)` converts as C and NumPy do"
+    return f"{plain_cast} to round and saturate; {as_in_c}"
 
 
 def literal_for(value: Value, dtype: DType) -> int | float:

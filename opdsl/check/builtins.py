@@ -21,7 +21,11 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, DType
 from opdsl.numerics.rounding import Rounding
 
-_COMPARING = "`maximum` and `minimum` compare two values"
+_COMPARING = "`maximum(a, b)` and `minimum(a, b)` compare two values or more"
+_BY_MASK = (
+    "`kept, count = compress(x, mask)` moves what a mask selects to the front of each row, "
+    "and `where(mask, x, 0)` leaves it in place"
+)
 
 
 def _axis(x: Node, axis: Value) -> int:
@@ -50,7 +54,8 @@ def _register_elementwise(operation: str) -> None:
     def binary(builder: Builder, a: Value, b: Value) -> Value:
         return operate(builder, operation, [a, b])
 
-    register(operation, unary if OPERATIONS[operation].arity == 1 else binary)
+    folds = operation in ("maximum", "minimum")
+    register(operation, unary if OPERATIONS[operation].arity == 1 else binary, folds)
 
 
 for _operation in filter(str.isidentifier, OPERATIONS):
@@ -228,7 +233,12 @@ def stack(builder: Builder, tensors: Items, axis: int = 0) -> Node:
 
 
 def _index(builder: Builder, index: Value) -> Node:
-    return index if isinstance(index, Node) else builder.tensor(index, I64)
+    if not isinstance(index, Node):
+        return builder.tensor(index, I64)
+    if not index.dtype.is_integer:
+        hint = _BY_MASK if index.dtype is BOOL else "write `cast(..., i64, floor)`"
+        raise Mistake(f"an index is an integer, not {index.dtype}", hint)
+    return index
 
 
 @builtin

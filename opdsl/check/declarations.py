@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opdsl.check import paths
-from opdsl.check.builder import Drawing
+from opdsl.check.builder import Drawing, cast_hint
 from opdsl.check.builtins import full
 from opdsl.check.domains import KINDS
 from opdsl.check.evaluator import Evaluator
@@ -102,7 +102,7 @@ class Declarations:
         """`value` with the declared type. A scalar made of settings and numbers fills the shape."""
         start = f"`{name}` is declared {declared}, but its value"
         if isinstance(value, Node) and value.dtype is not declared.dtype:
-            raise Mistake(f"{start} is {value.type}", f"write `cast(..., {declared.dtype})`")
+            raise Mistake(f"{start} is {value.type}", cast_hint(value.dtype, declared.dtype))
         node = self._builder.tensor(value, declared.dtype)
         # One made of tensors is more likely a reduction that lacks its axis.
         if not node.shape and not _reads_tensors(node):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from opdsl.check.budget import gathering
+from opdsl.check.builder import cast_hint
 from opdsl.check.domains import Domain
 from opdsl.check.expressions import Expressions, library_hint
 from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, Scope
@@ -147,7 +148,12 @@ class Evaluator(Expressions):
 
     def _call(self, node: tree.Call, scope: Scope, due: Domain | None) -> Value:
         callee = self._callee(node.callee, self.evaluate(node.callee, scope), scope)
-        return self.invoke(callee, self._arguments(callee, [], node.arguments, scope))
+        folds = isinstance(callee, Builtin) and callee.folds
+        first, further = (node.arguments[:2], node.arguments[2:]) if folds else (node.arguments, ())
+        result = self.invoke(callee, self._arguments(callee, [], first, scope))
+        for argument in further:
+            result = self.invoke(callee, self._arguments(callee, [result], [argument], scope))
+        return result
 
     def pipe(self, x: Node, step: tree.Expression, scope: Scope) -> tuple[Node, str | None]:
         """Applies one step of an `as` or `~` clause: `f(a)` is `f(x, a)`. Also spells the step."""
@@ -184,7 +190,7 @@ class Evaluator(Expressions):
             if isinstance(value, str):
                 raise Mistake(f"no function is named `{value}`", suggestion(value, scope.names()))
             if isinstance(value, DType):
-                raise expected("a function", value, f"write `cast(..., {written.span.text})`")
+                raise expected("a function", value, cast_hint(None, value))
             raise expected("a function", value, library_hint(written.span.text, scope))
 
     def _arguments(

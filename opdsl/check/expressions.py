@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 
 from opdsl.check import access
 from opdsl.check.budget import MEASURED, check_length
@@ -37,10 +38,17 @@ _UNARY = {"-": "negative", "~": "invert"}
 # Familiar names for which the nearest spelling here is the wrong advice.
 _KNOWN_ELSEWHERE = {
     "round": "`rint` sends ties to even, and `round_away` away from zero",
-    "power": "write `a ** b`",
+    **dict.fromkeys(("power", "pow"), "write `a ** b`"),
+    "square": "write `x * x`",
+    "exp2": "write `2 ** x`",
+    "relu6": "write `clip(x, 0, 6)`",
+    "log_sigmoid": "write `-softplus(-x)`",
+    "log_softmax": "write `shifted = x - max(x, -1, keepdims = true)`, "
+    "and then `shifted - log(sum(exp(shifted), -1, keepdims = true))`",
+    **dict.fromkeys(("cumprod", "cummax", "cummin"), "the only running reduction is the sum"),
     "dot": "write `a @ b`, or `matmul(a, b, acc = f32)`",
     "ones": "write `full(shape, 1, dtype)`",
-    "gather": "write `take` or `take_along`",
+    "gather": "TensorFlow's is `take(x, index, axis)`, and torch's `take_along(x, index, axis)`",
 }
 
 
@@ -150,7 +158,7 @@ class Expressions:
         return tuple(self.evaluate(item, scope, due) for item in node.items)
 
     def _map(self, node: tree.Map, scope: Scope, due: Domain | None) -> Value:
-        values = [self.evaluate(value, scope) for value in node.values]
+        values = [self.builder.entry(partial(self.evaluate, each, scope)) for each in node.values]
         entries = dict(zip(option_values(node.keys), values, strict=True))
         if len(entries) < len(values):
             raise Mistake("this map has a key twice")

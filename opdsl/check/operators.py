@@ -140,7 +140,7 @@ def _on_sizes(builder: Builder, operation: str, operands: Sequence[Value]) -> Va
         case "%" | "minimum" | "maximum" if b == d == ONE:
             return plain(sizes.apply(operation, a, c))
         case "&" | "|" | "^" | "<<" | ">>" | "invert":
-            raise Mistake(f"`{operation}` does not take dims", "cast the dim: `cast(K, u32)`")
+            raise Mistake(f"`{operation}` does not take dims", "cast the dim: `cast(K, i64)`")
     return None
 
 

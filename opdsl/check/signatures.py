@@ -40,7 +40,7 @@ _READERS: dict[str, Callable[..., Value]] = {
 }
 
 
-def register(name: str, implementation: Callable[..., Value]) -> None:
+def register(name: str, implementation: Callable[..., Value], folds: bool = False) -> None:
     _, *declared = inspect.signature(implementation).parameters.values()
     kinds = {p.name: p.annotation.removesuffix(" | None") for p in declared}
     if unknown := set(kinds.values()) - {"Value", *_DOMAINS, *_READERS}:
@@ -49,7 +49,7 @@ def register(name: str, implementation: Callable[..., Value]) -> None:
         Parameter(p.name, _DOMAINS.get(kinds[p.name]), p.default is not p.empty) for p in declared
     )
     readers = {key: _READERS[kind] for key, kind in kinds.items() if kind in _READERS}
-    BUILTINS[name] = Builtin(name, parameters, readers, implementation)
+    BUILTINS[name] = Builtin(name, parameters, readers, implementation, folds)
 
 
 def builtin(implementation: Implementation) -> Implementation:

@@ -95,6 +95,7 @@ class Builtin(_Closure):
     parameters: tuple[Parameter, ...]
     readers: Mapping[str, Callable[..., Value]]  # each turns a value into what a parameter takes
     implementation: Callable[..., Value]
+    folds: bool = False  # whether f(a, b, c) is f(f(a, b), c)
 
 
 @dataclass(eq=False, repr=False)

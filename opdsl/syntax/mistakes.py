@@ -110,7 +110,7 @@ def _habit(statement: Sequence[Token], token: Token, opened: Sequence[Token]) ->
     if statement[:1] == ["if"] and opened[-1:] in ([], ["{"]):
         return {"=": "equality is `==`", ":": "a block goes in braces"}.get(token)
     if len(statement) == 1 and token in ("+", "-", "*", "/"):
-        return f"write `{statement[0]} = {statement[0]} {token} ...`"
+        return f"write `{statement[0]} = {statement[0]} {token} (...)`"
     if len(statement) == 1 and token == "[":
         return "a tensor never changes; `insert` and `where` make a new one"
     return _FOREIGN_WORDS.get(token)

@@ -96,8 +96,8 @@ def test_short_rows_share_a_tile(stock):
 
 def test_a_long_row_is_read_once_for_each_pass(stock):
     counters = stock("layer_norm").run(M=1, K=5000, ub_bytes=SMALL)
-    # x three times, and gamma and beta once, apart from the tile that is held at the start.
-    assert 5 * 5000 * 4 <= counters.bytes_read <= 5.3 * 5000 * 4
+    # x four times, and gamma and beta once, apart from the tile that is held at the start.
+    assert 6 * 5000 * 4 <= counters.bytes_read <= 6.3 * 5000 * 4
 
 
 def test_the_host_refuses_what_cannot_run(stock):

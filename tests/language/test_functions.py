@@ -80,3 +80,28 @@ def test_mistakes_in_imports(run, imports, value, message):
     with pytest.raises(OpdslError) as caught:
         run(imports + op(value), FILES)
     assert str(caught.value).startswith(message)
+
+
+@pytest.mark.parametrize(("dtype", "wanted"), [("i32", 3), ("f32", 3.5)])
+@pytest.mark.parametrize("value", ["{i32: a // 2, f32: a / 2}[T]", "named[T]"])
+def test_only_the_entry_that_is_read_must_be_valid(run, value, dtype, wanted):
+    text = "param T: i32 | f32\ninput a: T[] = 7\nnamed = {i32: a // 2, f32: a / 2}\n"
+    assert run(f"{text}output y: T[] = {value}", T=dtype)["y"] == wanted
+
+
+def test_an_entry_that_is_not_read_requires_nothing(run):
+    text = """dim K = 3, G = 0; param way: all | part
+        input x: i32[K] = [1, 2, 4]
+        output y: i32[] = sum({all: x, part: x[: K // G]}[way])"""
+    assert run(text)["y"] == 7
+    assert run(text, way="part", G=2)["y"] == 1
+    with pytest.raises(OpdslError, match="the divisor G is not positive"):
+        run(text, way="part")
+
+
+def test_an_entry_that_is_not_read_still_numbers_the_draws(run):
+    end = "\noutput y: i32[] = 0"
+    by_map = run(
+        f"input x: f32[9] = {{a: normal(Z), b: normal(Z)}}[b]{end}".replace("Z", "zeros(9, f32)")
+    )
+    assert by_map["x"].tolist() == run(f"input x: f32[9] ~ normal, normal{end}")["x"].tolist()

@@ -94,3 +94,19 @@ def test_adjust_softmax_matches_bits_and_not_values(agrees, maxima, pattern, row
 
     given = {"a": f32([[1, 2], [3, 4], [5, 6]]), "top": maxima[:, None]}
     agrees(f"adjust_softmax(a, top, {pattern}, 9)", reference, **given)
+
+
+def test_the_extreme_of_several_values(agrees, evaluate):
+    agrees("maximum(x, y, row, 0.5)", lambda x, y, row: np.maximum(np.maximum(x, y), row.clip(0.5)))
+    agrees("minimum(3, 2, i)", lambda i: np.minimum(i, 2))
+    assert evaluate("maximum(M, K, 4)", M=3, K=9) == 9
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i32", "u32", "i64"])
+def test_an_offset_may_be_an_attr_of_any_integer_dtype(run, dtype):
+    found = run(f"""attr d: {dtype} = 1; input x: f32[4, 5]
+        output lower: f32[4, 5] = tril(x, d); output upper: f32[4, 5] = triu(x, d)
+        output rolled: f32[4, 5] = roll(x, d)""")
+    for name, function in (("lower", np.tril), ("upper", np.triu)):
+        np.testing.assert_array_equal(found[name], function(found["x"], 1))
+    np.testing.assert_array_equal(found["rolled"], np.roll(found["x"], 1, -1))

@@ -171,7 +171,7 @@ def test_avg_pool2d(agrees, count_pads, fill):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ("sigmoid(i)", "this takes floats, not i8"),
+        ("sigmoid(i)", "`sigmoid` takes floats, not i8"),
         ("rope(x, 1, 0)", "the last axis has 9 elements"),
         ("patches(x, [2])", "each list a height and a width"),
         ("patches(x, [2, 2], pads = [1, 1])", "top, bottom, left and right"),

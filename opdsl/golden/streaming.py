@@ -3,28 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import threading
-from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from opdsl.golden import arrays, values
 from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
-from opdsl.golden.sweeps import Sweep, plan_sweeps
-from opdsl.golden.tensor_files import FileTensor, LazyTensor, TensorWriter, logical_node, writing
+from opdsl.golden.sweeping import memory_for, run_sweeps
+from opdsl.golden.sweeps import plan_sweeps
+from opdsl.golden.tensor_files import FileTensor, LazyTensor, logical_node, writing
 from opdsl.golden.values import WrittenTensor
-from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.program import Case, Port, Role
 from opdsl.numerics.dtypes import U8, Array
-
-_BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
-_BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many are in hand
 
 
 def write_tensors(
@@ -59,13 +52,9 @@ def write_tensors(
             )
             for root, names in names_of.items()
         }
-        _run(
-            plan_sweeps(list(writers), bindings, values.BLOCK_SIZE),
-            writers,
-            bindings,
-            threads,
-            progress,
-        )
+        sinks = {root: writer.write for root, writer in writers.items()}
+        sweeps = plan_sweeps(list(writers), bindings, values.BLOCK_SIZE)
+        run_sweeps(sweeps, sinks, bindings, threads, progress)
         for root, names in names_of.items():
             hashes |= dict.fromkeys(names, writers[root].sha256())
 
@@ -82,12 +71,7 @@ def least_memory(case: Case, supplied: Mapping[str, Path], names: Sequence[str])
     given = {p.name: logical_node(supplied[p.name], p.storage) for p in ports if p.name in supplied}
     # Nothing is folded, since that would read the files.
     roots = list(_stored_nodes(ports, given, bindings, folds=False).values())
-    sweeps = plan_sweeps(roots, bindings, values.BLOCK_SIZE)
-    return max(
-        sweep.largest * _BYTES_AN_ELEMENT
-        + sum(n.dtype.byte_count(bindings.sizes(n.shape)) for n in held)
-        for sweep, held in _with_held(sweeps)
-    )
+    return memory_for(plan_sweeps(roots, bindings, values.BLOCK_SIZE), bindings)
 
 
 def _inputs_first(case: Case, names: Container[str]) -> list[Port]:
@@ -117,100 +101,3 @@ def _copy(data: Array, target: Path) -> str:
         for start, chunk in arrays.chunks(data):
             writer.write((slice(start, start + chunk.size),), chunk)
         return writer.sha256()
-
-
-def _with_held(sweeps: Sequence[Sweep]) -> Iterator[tuple[Sweep, set[Node]]]:
-    """Each sweep, with the nodes that are in memory while it runs."""
-    last_reader = {node: at for at, sweep in enumerate(sweeps) for node in sweep.held}
-    held: set[Node] = set()
-    for at, sweep in enumerate(sweeps):
-        held = {node for node in held if last_reader[node] >= at}
-        held |= {root for root in sweep.tilings if last_reader.get(root, at) > at}
-        yield sweep, held
-
-
-def _run(
-    sweeps: Sequence[Sweep],
-    writers: Mapping[Node, TensorWriter],
-    bindings: Bindings,
-    threads: int,
-    progress: Callable[[float], None],
-) -> None:
-    _keep_freed_blocks()
-    unwritten, whole = dict(writers), dict[Node, Array]()
-    total, done = max(sum(sweep.cost * sweep.count for sweep in sweeps), 1), 0
-    for sweep, held in _with_held(sweeps):
-        whole = {node: whole[node] for node in held if node in whole}
-        interpreter = BlockInterpreter(sweep.tilings, bindings, dict(whole))
-        filled = {
-            root: np.empty(tiling.shape, root.dtype.carrier)
-            for root, tiling in sweep.tilings.items()
-            if root in held and root not in whole
-        }
-        files = {root: unwritten.pop(root) for root in sweep.tilings if root in unwritten}
-        do_block = functools.partial(_do_block, sweep, interpreter, filled, files)
-        affordable = max(2, _BYTES_FOR_THREADS // max(sweep.largest * _BYTES_AN_ELEMENT, 1))
-        with contextlib.closing(
-            _shared(do_block, sweep.count, min(threads, affordable))
-        ) as numbers:
-            for number in numbers:
-                progress((done + (number + 1) * sweep.cost) / total)
-        done += sweep.count * sweep.cost
-        whole |= filled
-
-
-def _do_block(
-    sweep: Sweep,
-    interpreter: BlockInterpreter,
-    filled: Mapping[Node, Array],
-    files: Mapping[Node, TensorWriter],
-    number: int,
-) -> None:
-    blocks = sweep.blocks(number)
-    for root, block, held in zip(sweep.tilings, blocks, interpreter.evaluate(blocks), strict=True):
-        if root in filled:
-            filled[root][block] = held
-        if root in files:
-            files[root].write(block, held)
-
-
-def _shared(task: Callable[[int], None], count: int, threads: int) -> Generator[int, None, None]:
-    """Runs `task` on each number below `count`, and yields those that this thread took.
-
-    A failure stops all threads. That of the lowest number is raised, as with one thread.
-    """
-    numbers, lock, is_over = iter(range(count)), threading.Lock(), threading.Event()
-    failures: dict[int, Exception] = {}
-
-    def work() -> Iterator[int]:
-        while not is_over.is_set():
-            with lock:
-                if (number := next(numbers, None)) is None:
-                    return
-            try:
-                task(number)
-            except Exception as failure:
-                failures[number] = failure
-                is_over.set()
-            yield number
-
-    helpers = [threading.Thread(target=list, args=[work()]) for _ in range(min(threads, count) - 1)]
-    try:
-        for helper in helpers:
-            with contextlib.suppress(RuntimeError):  # out of threads: the others do its share
-                helper.start()
-        yield from work()
-    finally:
-        is_over.set()
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
-    if failures:
-        raise failures[min(failures)]
-
-
-def _keep_freed_blocks() -> None:
-    """Has glibc reuse the buffers of one block for the next, rather than fault in new pages.
-
-    It keeps freed memory up to the size of the largest mapping that it has freed, to 32 MiB.
-    """
-    np.empty(30 << 20, np.uint8)

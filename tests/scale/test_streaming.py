@@ -12,7 +12,7 @@ import pytest
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
-from opdsl.golden import capacity, streaming, tensor_files, values
+from opdsl.golden import capacity, streaming, sweeping, tensor_files, values
 from opdsl.golden.sweeps import plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
@@ -64,6 +64,19 @@ def test_a_supplied_npy_is_read_by_blocks_to_be_laid_out(written, tmp_path, monk
     np.save(path := tmp_path / "x.npy", x := np.arange(45 * 70, dtype="<i4").reshape(45, 70))
     spec = "input x: i32[45, 70] as NZ; output y: i32[45, 70] = -x"
     assert written(spec, 128, input_files={"x": path})["output/golden.bin"] == (-x).tobytes()
+
+
+def test_roots_are_evaluated_to_arrays_of_their_own(monkeypatch):
+    monkeypatch.setattr(values, "BLOCK_SIZE", 64)
+    text = "op a {\n input x: i32[50, 30]; output y: i32[50, 30] = x - max(x, 0, true)\n}"
+    given, y = case_of(opdsl.SpecText(text)).program.ports
+    x = np.arange(1500, dtype=np.int32).reshape(50, 30)
+    roots = expand([y.value, given.storage.logical, y.value])
+    first, same, second = sweeping.evaluate(roots, Bindings({}, tensors={"x": x}), threads=3)
+    assert first.tolist() == second.tolist() == (x - x[-1]).tolist()
+    assert same.tolist() == x.tolist()
+    assert not np.shares_memory(first, second)
+    assert not np.shares_memory(same, x)
 
 
 def test_a_block_reads_only_the_rows_that_it_needs():

@@ -1,0 +1,144 @@
+"""Runs sweeps on several threads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from opdsl.golden import values
+from opdsl.golden.simplify import simplify
+from opdsl.golden.sweeps import Sweep, plan_sweeps
+from opdsl.ir.block_interpreter import BlockInterpreter
+from opdsl.ir.blocks import Block
+from opdsl.ir.nodes import Bindings, Node
+from opdsl.numerics.dtypes import Array
+
+_BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
+_BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many are in hand
+
+Sink: TypeAlias = Callable[[Block, Array], None]
+
+
+def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Array]:
+    """What `interpret` gives for roots in core primitives, each in a new array of its own."""
+    simpler = simplify(roots, bindings, values.BLOCK_SIZE)
+    arrays = {root: np.empty(bindings.sizes(root.shape), root.dtype.carrier) for root in simpler}
+    sinks = {root: array.__setitem__ for root, array in arrays.items()}
+    sweeps = plan_sweeps(list(arrays), bindings, values.BLOCK_SIZE)
+    run_sweeps(sweeps, sinks, bindings, threads, lambda _: None)
+    return [
+        arrays[root].copy() if root in simpler[:at] else arrays[root]
+        for at, root in enumerate(simpler)
+    ]
+
+
+def memory_for(sweeps: Sequence[Sweep], bindings: Bindings) -> int:
+    """About how many bytes `run_sweeps` takes on one thread."""
+    return max(
+        sweep.largest * _BYTES_AN_ELEMENT
+        + sum(n.dtype.byte_count(bindings.sizes(n.shape)) for n in held)
+        for sweep, held in _with_held(sweeps)
+    )
+
+
+def _with_held(sweeps: Sequence[Sweep]) -> Iterator[tuple[Sweep, set[Node]]]:
+    """Each sweep, with the nodes that are in memory while it runs."""
+    last_reader = {node: at for at, sweep in enumerate(sweeps) for node in sweep.held}
+    held: set[Node] = set()
+    for at, sweep in enumerate(sweeps):
+        held = {node for node in held if last_reader[node] >= at}
+        held |= {root for root in sweep.tilings if last_reader.get(root, at) > at}
+        yield sweep, held
+
+
+def run_sweeps(
+    sweeps: Sequence[Sweep],
+    sinks: Mapping[Node, Sink],
+    bindings: Bindings,
+    threads: int,
+    progress: Callable[[float], None],
+) -> None:
+    """Gives each block of each root to its sink, once."""
+    _keep_freed_blocks()
+    unwritten, whole = dict(sinks), dict[Node, Array]()
+    total, done = max(sum(sweep.cost * sweep.count for sweep in sweeps), 1), 0
+    for sweep, held in _with_held(sweeps):
+        whole = {node: whole[node] for node in held if node in whole}
+        interpreter = BlockInterpreter(sweep.tilings, bindings, dict(whole))
+        filled = {
+            root: np.empty(tiling.shape, root.dtype.carrier)
+            for root, tiling in sweep.tilings.items()
+            if root in held and root not in whole
+        }
+        fed = {root: unwritten.pop(root) for root in sweep.tilings if root in unwritten}
+        do_block = functools.partial(_do_block, sweep, interpreter, filled, fed)
+        affordable = max(2, _BYTES_FOR_THREADS // max(sweep.largest * _BYTES_AN_ELEMENT, 1))
+        with contextlib.closing(
+            _shared(do_block, sweep.count, min(threads, affordable))
+        ) as numbers:
+            for number in numbers:
+                progress((done + (number + 1) * sweep.cost) / total)
+        done += sweep.count * sweep.cost
+        whole |= filled
+
+
+def _do_block(
+    sweep: Sweep,
+    interpreter: BlockInterpreter,
+    filled: Mapping[Node, Array],
+    sinks: Mapping[Node, Sink],
+    number: int,
+) -> None:
+    blocks = sweep.blocks(number)
+    for root, block, held in zip(sweep.tilings, blocks, interpreter.evaluate(blocks), strict=True):
+        if root in filled:
+            filled[root][block] = held
+        if root in sinks:
+            sinks[root](block, held)
+
+
+def _shared(task: Callable[[int], None], count: int, threads: int) -> Generator[int, None, None]:
+    """Runs `task` on each number below `count`, and yields those that this thread took.
+
+    A failure stops all threads. That of the lowest number is raised, as with one thread.
+    """
+    numbers, lock, is_over = iter(range(count)), threading.Lock(), threading.Event()
+    failures: dict[int, Exception] = {}
+
+    def work() -> Iterator[int]:
+        while not is_over.is_set():
+            with lock:
+                if (number := next(numbers, None)) is None:
+                    return
+            try:
+                task(number)
+            except Exception as failure:
+                failures[number] = failure
+                is_over.set()
+            yield number
+
+    helpers = [threading.Thread(target=list, args=[work()]) for _ in range(min(threads, count) - 1)]
+    try:
+        for helper in helpers:
+            with contextlib.suppress(RuntimeError):  # out of threads: the others do its share
+                helper.start()
+        yield from work()
+    finally:
+        is_over.set()
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+    if failures:
+        raise failures[min(failures)]
+
+
+def _keep_freed_blocks() -> None:
+    """Has glibc reuse the buffers of one block for the next, rather than fault in new pages.
+
+    It keeps freed memory up to the size of the largest mapping that it has freed, to 32 MiB.
+    """
+    np.empty(30 << 20, np.uint8)

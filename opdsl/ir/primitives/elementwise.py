@@ -106,12 +106,17 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
     return compute
 
 
+def _root(x: Array) -> Array:
+    """The power 0.5. Unlike a square root, that of -0 or -inf is positive."""
+    return np.where(x == -np.inf, np.inf, np.sqrt(x + 0))
+
+
 # NumPy takes such short cuts or not by its version and by the exponent's shape, and bits differ.
 _PLAIN_POWERS: dict[float, Callable[[Array], Array]] = {
     2: np.square,
     -1: np.reciprocal,
-    0.5: np.sqrt,
-    -0.5: lambda x: 1 / np.sqrt(x),
+    0.5: _root,
+    -0.5: lambda x: 1 / _root(x),
 }
 
 

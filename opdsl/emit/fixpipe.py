@@ -77,8 +77,6 @@ def _step(name: str, node: Node, call: Composite, arch: Arch) -> FixpipeStep:
         struct = None
     elif (model := spell(call.arguments["model"])) != "device":
         notes.append(f"the chip's Fixpipe follows the `device` model, not `{model}`")
-    elif result.is_float and not call.arguments["saturate"]:
-        notes.append("Fixpipe saturates unless bit 48 of the control register is set")
     return FixpipeStep(
         name=name,
         source=source,

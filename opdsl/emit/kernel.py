@@ -60,6 +60,7 @@ class Kernel:
     host_includes: tuple[str, ...] = ()
     in_place: frozenset[str] = frozenset()  # the outputs that may overwrite the input they update
     cores: Literal["vector", "cube"] = "vector"
+    saturates: bool = False  # the mode that its entry point sets
     options: frozenset[str] = frozenset()  # those of the target that it follows
 
 

@@ -66,6 +66,10 @@ class Variant:
     def task_type(self) -> str:
         return "KERNEL_TYPE_AIC_ONLY" if self.kernel.cores == "cube" else "KERNEL_TYPE_AIV_ONLY"
 
+    @property
+    def overflow_mode(self) -> str:
+        return "kSaturate" if self.kernel.saturates else "kToInfinity"
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -26,6 +26,8 @@ def render(plan: Plan) -> dict[str, str]:
         "op_host/opdsl_chip.h": "host/chip.h",
         f"op_host/{stem}_plan.h": "host/plan.h.j2",
     }
+    if not target.arch.always_saturates:
+        templates["op_kernel/opdsl_overflow.h"] = "kernel/overflow.h"
     for variant in plan.variants:
         templates |= variant.kernel.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}

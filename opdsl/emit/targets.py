@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from opdsl.emit.options import Options
 from opdsl.errors import error, suggestion_or_list
 
 BLOCK_BYTES = 32
+
+# Without these the register-based chips flush subnormals, and a quotient may be 1 ulp off. The
+# `Sqrt` that is exact gives 0 for the largest floats.
+_IEEE_ALGORITHMS = {
+    **dict.fromkeys(("Exp", "Ln", "Sqrt"), "PRECISION_1ULP_FTZ_FALSE"),
+    "Div": "PRECISION_0ULP_FTZ_FALSE",  # for f32 only
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Arch:
     has_trap: bool = True
     has_vector_cores: bool = False  # apart from the cube cores, so that a kernel must choose
     cann_8_macros: tuple[str, ...] = ()  # that select it in those headers, if they know it
+    always_saturates: bool = False  # its f16 results, with no mode that keeps infinities and NaN
+    algorithms: dict[str, str] = field(default_factory=dict)  # for the calls that need a config
     has_all_cast_modes: bool = True
     casts_i4: bool = True
     casts_i64: bool = True
@@ -71,6 +80,7 @@ ARCHS = (
         copies_bytes=False,
         has_bf16=False,
         cann_8_macros=("__CCE_AICORE__=200", "__DAV_M200__"),
+        always_saturates=True,
         has_all_cast_modes=False,
         rounds_in_f32=False,
         has_shifts=False,
@@ -101,6 +111,7 @@ ARCHS = (
         ub_kib=248,
         has_fp8=True,
         has_vector_cores=True,
+        algorithms=_IEEE_ALGORITHMS,
         has_sklansky=True,
         matmul_relu="config",
         has_channel_split=True,
@@ -131,7 +142,13 @@ ARCHS = (
         rounds_in_f32=False,
         reduces_without_index=False,
     ),
-    Arch("5102", {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"}, "MC62CM12AA", ub_kib=248),
+    Arch(
+        "5102",
+        {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"},
+        "MC62CM12AA",
+        ub_kib=248,
+        algorithms=_IEEE_ALGORITHMS,
+    ),
 )
 STYLES = ("direct", "registered")
 TIERS = ("library", "fused", "skeleton")

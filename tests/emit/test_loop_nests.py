@@ -104,12 +104,12 @@ def test_a_job_depends_on_its_boxes_alone(expression, shape, tmp_path):
             if counters[outer][0] != counters[outer][1]:
                 counters[inner] = [0, inner.extent.evaluate(dims) - 1]
 
-        opdsl.eval_spec(spec, mixed, seed=1)
+        opdsl.eval_spec(spec, mixed, seed=1, force=True)
         for read in stage.reads:
             data = np.fromfile(mixed / read.port.file, np.uint8)
             kept = np.fromfile(ours / read.port.file, np.uint8)
             np.where(box(read, counters, dims), kept, data).tofile(mixed / read.port.file)
-        opdsl.eval_spec(spec, other, inputs=mixed)
+        opdsl.eval_spec(spec, other, inputs=mixed, force=True)
 
         (write,) = stage.writes
         found, wanted = (np.fromfile(at / write.port.file, np.uint8) for at in (other, ours))

@@ -67,32 +67,11 @@ def test_a_refusal_names_what_is_lacking(emitted, arch, x, output, reason):
     assert reason in variant.reason
 
 
-@pytest.mark.parametrize(
-    ("value", "is_noted"),
-    [("cast(x * 2, f16)", True), ("cast(x, f16)", False), ("cast(x * 2, f16, rint, true)", False)],
-)
-def test_emit_says_where_the_chip_may_saturate(emitted, value, is_noted):
-    variant, text = emitted(f"f16[M, K] = {value}")
-    assert variant.tier == "fused"
-    assert ("saturates results in f16" in variant.reason) == is_noted
-    assert ("saturates results in f16" in text) == is_noted
-
-
-@pytest.mark.parametrize(
-    ("x", "output", "is_noted"),
-    [
-        ("f16[M, K]", "f16[M] = max(x, -1)", True),
-        ("f16[M, 2 * K]", "f16[M, K] = x[:, ::2]", True),
-        ("bf16[M, K]", "bf16[M, K] = maximum(x, 0)", True),
-        ("f8e5m2[M, K]", "f16[M, K] = cast(x, f16)", True),
-        ("bf16[M, K]", "f32[M, K] = cast(maximum(x, 0), f32)", False),
-        ("i8[M, K]", "f16[M, K] = cast(x, f16)", False),
-    ],
-)
-def test_it_says_so_too_where_only_an_infinity_would_change(emitted, x, output, is_noted):
-    variant, _ = emitted(output, x, "3510")
-    assert variant.tier == "fused"
-    assert ("saturates results" in variant.reason) == is_noted
+@pytest.mark.parametrize(("arch", "calls"), [("2201", 1), ("3510", 1), ("2002", 10)])
+def test_only_a_chip_with_no_mode_for_it_spends_calls_on_overflow(emitted, arch, calls):
+    variant, text = emitted("f16[M, K] = cast(x, f16)", "f32[M, K]", arch)
+    assert variant.reason == "one run of K * M"
+    assert text.count("PipeBarrier<PIPE_V>") == calls
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_2002_copies_whole_blocks_and_leaves_other_rows_to_fused_code(stock, pas
     forms = """(T, layout, M, K, ori_M, ori_K) =
       | (f16, ND, 1, 16, 1, 1) | (f16, ND, 301, 48, 301, 48)
       | (f16, ND, 19, 1200, 17, 67) | (f16, ND, 70, 100, 70, 100) | (f32, NZ, 40, 70, 17, 37)"""
-    passes(stock("softmax", forms), "2002")
+    passes(stock("softmax", forms), "2002", ["tmp=shared"])  # an option keeps the call for f16
 
 
 def test_log_softmax(stock, passes):

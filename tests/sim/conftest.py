@@ -20,11 +20,12 @@ def built():
 def call(built, tmp_path):
     """Runs a kernel of values.asc on arrays, and returns all of z."""
 
-    def run(name, x, y=(), *, n=None, mode=0, dtype=None, arch="2201"):
+    def run(name, x, y=(), *, n=None, mode=0, dtype=None, arch="2201", saturates=False):
         x.tofile(tmp_path / "x.bin")
         np.asarray(y).tofile(tmp_path / "y.bin")
         count = x.size if n is None else n
-        outcome = built("values.asc", arch).execute(name, str(count), str(mode), folder=tmp_path)
+        arguments = [name, str(count), str(mode), *["saturates"] * saturates]
+        outcome = built("values.asc", arch).execute(*arguments, folder=tmp_path)
         assert outcome.passed, outcome.messages
         return np.fromfile(tmp_path / "z.bin", dtype or x.dtype)
 

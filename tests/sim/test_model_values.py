@@ -63,11 +63,12 @@ def test_basic_arithmetic_rounds_as_its_dtype_does(call, name, dtype, oracle):
         assert_only(call(f"{name}_{dtype}", x, y), oracle(x, y))
 
 
-SAME_NAME = ["Exp", "Log", "Log2", "Log10", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]
+SAME_NAME = ["Log", "Log2", "Log10", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]
 FUNCTIONS = {
     **{name: getattr(np, name.lower()) for name in [*SAME_NAME, "Floor", "Ceil", "Trunc", "Sign"]},
     **{f"A{n}": getattr(np, f"arc{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "Ln": np.log,
+    "Exp_float32": np.exp,
+    "Ln_float32": np.log,
     "Round": np.rint,
     "Frac": lambda x: np.modf(x)[0],
     "Erf": scipy.special.erf,
@@ -88,7 +89,7 @@ def test_functions_are_within_a_few_ulps(call, name):
 
 def test_reciprocal_is_only_an_estimate(call):
     x = np.linspace(1, 9, COUNT, dtype=np.float32)
-    assert 1e-4 < np.abs(call("Reciprocal", x)[:COUNT] * x - 1).max() < 2**-8
+    assert 1e-4 < np.abs(call("Reciprocal_float32", x)[:COUNT] * x - 1).max() < 2**-8
 
 
 def test_masks_and_strides_pick_lanes_and_blocks(call):
@@ -114,7 +115,7 @@ def test_counter_mode_ignores_the_repeats(call):
 
 @pytest.mark.parametrize(
     ("mode", "oracle"),
-    list(enumerate([np.less, np.greater, np.equal, np.less_equal, np.greater_equal, np.not_equal])),
+    list(enumerate([np.less, np.greater, np.equal, np.less_equal, np.greater_equal])),
 )
 def test_compare_packs_the_lowest_bit_first(call, mode, oracle):
     x, y = np.random.default_rng(0).choice(np.float32([-1, -0.0, 0, 2, np.nan]), (2, 128))
@@ -179,7 +180,7 @@ def test_sums_take_the_order_of_each_chip(call, dtype):
 def test_reductions_give_the_first_index_as_bits(call):
     x = np.random.default_rng(0).integers(-9, 9, 640).astype(np.float32)
     rows = x.reshape(10, 64)
-    z = call("ReduceMax", x)
+    z = call("ReduceMax_float32", x)
     assert (z[0], z.view(np.uint32)[1]) == (x.max(), x.argmax())
     z = call("WholeReduceMin", x, n=10)[:20]
     assert_array_equal(z.view(np.uint32)[::2], rows[:, :50].argmin(axis=1))
@@ -216,7 +217,15 @@ def near_ties(digits):
 def test_float_to_half_rounds_by_its_mode_and_saturates(call, mode):
     x = near_ties(11)
     expected = [to_float(float(value), mode, 11, -14, 65504) for value in x]
-    assert_only(call("float_to_half", x, mode=mode, dtype="f2"), expected)
+    assert_only(call("float_to_half", x, mode=mode, dtype="f2", saturates=True), expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [(1, [np.inf, -np.inf]), (2, [65504, -np.inf]), (3, [np.inf, -65504]), (5, [65504, -65504])],
+)
+def test_without_saturation_a_mode_that_rounds_toward_zero_still_stops(call, mode, expected):
+    assert_only(call("float_to_half", np.float32([1e6, -1e6]), mode=mode, dtype="f2"), expected)
 
 
 @each_mode
@@ -264,7 +273,7 @@ def test_small_floats_match_ml_dtypes(call):
         z = call(f"fp8_{name}_t_to_float", codes, dtype="f4", arch="3510")
         assert_only(z, codes.view(dtype).astype(np.float32))
         x = near_ties(4)
-        z = call(f"float_to_fp8_{name}_t", x, mode=1, dtype="u1", arch="3510")
+        z = call(f"float_to_fp8_{name}_t", x, mode=1, dtype="u1", arch="3510", saturates=True)
         assert_only(z, x.clip(-largest, largest).astype(dtype).view(np.uint8))
     x = (np.arange(-64, 64) / 8).astype(ml_dtypes.bfloat16)
     z = call("bfloat16_t_to_fp4x2_e2m1_t", x, mode=1, dtype="u1", arch="3510")

@@ -1,24 +1,26 @@
-"""A spec's cast in the chip's instructions, which saturate whatever the spec says."""
+"""A spec's cast in the chip's instructions, which saturate integers and let floats overflow."""
 
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 
 import numpy as np
 
 from opdsl.emit.fused.elements import Convert
-from opdsl.emit.fused.graph import Graph
+from opdsl.emit.fused.graph import Graph, number_in
+from opdsl.emit.saturation import is_saturated
 from opdsl.ir.nodes import Node
-from opdsl.numerics.casts import convert, narrow
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, U8, Array, DType
+from opdsl.numerics.casts import convert
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, Array, DType
 from opdsl.numerics.rounding import Rounding
 
 _INFINITY_CODE = 0x7F800000
 
 
 def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
-    """An f32 rounded to a whole number."""
+    """An f32 rounded to a whole number. A result of 0 may have lost its sign."""
     if graph.arch.rounds_in_f32 and rounding is not Rounding.ODD:
         return graph.add(Convert(rounding.name), F32, x)
     has_fraction = graph.compare(graph.apply("abs", x), "<", 2**23)
@@ -26,12 +28,16 @@ def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
 
 
 def saturating(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
-    """The chip always does so for a dtype without NaN. For the rest a control register decides."""
-    if not dtype.has_nan or not x.dtype.is_float:
+    """The chip does so itself for a dtype without NaN."""
+    if not dtype.has_nan or (x.dtype.is_integer and x.dtype.max <= dtype.max):
         return graph.convert(x, dtype, rounding)
-    wide = graph.in_f32(x)
+    if x.dtype.bits >= 32 and x.dtype.is_integer and dtype.max <= I16.max:
+        x = graph.convert(x, I16)  # the only way from u32 to a float
+    wide = graph.convert(x, F32)  # inexact only for integers far beyond the range of f16
     clipped = graph.apply("minimum", graph.apply("maximum", wide, dtype.min), dtype.max)
-    return graph.convert(graph.select(graph.compare(wide, "==", wide), clipped, 0), dtype, rounding)
+    if x.dtype.has_nan:
+        clipped = graph.select(graph.compare(wide, "==", wide), clipped, 0)
+    return graph.convert(clipped, dtype, rounding)
 
 
 def wrapping(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
@@ -59,22 +65,29 @@ def wrapping(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
     return graph.convert(low, dtype)
 
 
-def overflowing(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
-    """To a narrow float, with the infinities and NaN that the chip's cast may have saturated."""
-    wide = graph.convert(x, F32)  # inexact only for integers far beyond the range of f16
+def overflowing(graph: Graph, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
+    """To a float. Where the chip has saturated an infinity or a NaN, it is put back."""
     result = graph.convert(x, dtype, rounding)
-    is_byte = dtype.bits == 8  # which `Select` takes only as a number
-    codes = graph.widened(graph.bitcast(result, U8)) if is_byte else graph.as_integer(result)
-    for special, test in (
-        (math.inf, graph.compare(wide, ">=", _first_overflow(1, dtype, rounding))),
-        (-math.inf, graph.compare(wide, "<=", _first_overflow(-1, dtype, rounding))),
-        (math.nan, graph.compare(wide, "!=", wide)),
+    if not is_saturated(dtype, graph.arch) or result is x or number_in(result) is not None:
+        return result
+    wide = graph.convert(x, F32)
+    for is_kept, special in (
+        (graph.compare(wide, "<", _first_overflow(1, dtype, rounding)), math.inf),
+        (graph.compare(wide, ">", _first_overflow(-1, dtype, rounding)), -math.inf),
+        (graph.compare(wide, "==", wide), math.nan),
     ):
-        code = narrow(np.array([special]), dtype).view("u1" if is_byte else "<i2").item()
-        codes = graph.select(test, code, codes)
-    return graph.bitcast(graph.convert(codes, U8) if is_byte else codes, dtype)
+        result = graph.select(is_kept, result, special)
+    return result
 
 
+def narrowed(graph: Graph, wide: Node, dtype: DType) -> Node:
+    """As `Graph.narrowed`, for a value that may be infinite or NaN."""
+    if is_saturated(dtype, graph.arch):
+        return graph.standing_for(wide, overflowing(graph, wide, dtype))
+    return graph.narrowed(wide, dtype)
+
+
+@functools.cache
 def _first_overflow(sign: int, dtype: DType, rounding: Rounding) -> float:
     """The f32 of that sign and of least magnitude that the spec's cast takes to no finite value."""
 

@@ -78,7 +78,7 @@ def _instructions(
 
 
 def route(source: DType, target: DType, rounding: Rounding, arch: Arch) -> Route | None:
-    """The shortest chain that rounds once, and saturates, as a cast to `target` does."""
+    """The shortest chain that rounds once, and overflows, as a cast to `target` does."""
     table = instructions(arch)
     # What holds the value, the dtype that the value is known to belong to, and the way there.
     pending: deque[tuple[DType, DType, Route]] = deque([(source, source, ())])

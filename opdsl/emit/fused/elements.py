@@ -111,7 +111,7 @@ class HostScalar(Primitive):
 
 @record
 class Convert(Primitive):
-    """One `Cast` instruction. It saturates."""
+    """One `Cast` instruction. To an integer, it saturates."""
 
     name = "convert"
     mode: str

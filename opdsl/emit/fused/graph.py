@@ -80,6 +80,16 @@ class Graph:
         return self.add(Elementwise(operation), nodes[0].dtype, *nodes)
 
     def compare(self, a: Operand, relation: str, b: Operand) -> Node:
+        """2201's own `!=` is false of a NaN, so this one is the inverse of `==`."""
+        if relation == "!=":
+            return self.invert(self.compare(a, "==", b))
+        return self._compared(a, relation, b)
+
+    def is_nonzero(self, x: Node) -> Node:
+        """Of a float that is never NaN."""
+        return self._compared(x, "!=", 0)
+
+    def _compared(self, a: Operand, relation: str, b: Operand) -> Node:
         left, right = self._nodes(a, b)
         if self.forms[left] is None and self.forms[right] is not None:
             left, relation, right = right, _MIRRORED[relation], left
@@ -87,10 +97,8 @@ class Graph:
 
     def invert(self, mask: Node) -> Node:
         match mask.primitive:
-            case Compare("==" | "!=" as relation):
-                return self.compare(
-                    mask.operands[0], "!=" if relation == "==" else "==", mask.operands[1]
-                )
+            case Compare("!="):
+                return self.compare(mask.operands[0], "==", mask.operands[1])
             case Elementwise("invert"):
                 return mask.operands[0]
         return self.apply("invert", mask)
@@ -102,8 +110,10 @@ class Graph:
         # The scalar unit may saturate an f16, so an infinity goes as its bits.
         a, b = (self.as_integer(x) if dtype is not F32 and is_unusual(x) else x for x in (a, b))
         a, b = (self.bitcast(x, _FLOAT[dtype.bits]) for x in (a, b))
-        if self.forms[a] is None and self.forms[b] is not None:
-            mask, a, b = self.invert(mask), b, a  # only the second choice can be a scalar
+        # Only the second choice can be a scalar.
+        is_inverted = mask.primitive == Elementwise("invert")
+        if self.forms[b] is not None and (self.forms[a] is None or is_inverted):
+            mask, a, b = self.invert(mask), b, a
         return self.bitcast(self.add(Where(), a.dtype, mask, a, b), dtype)
 
     def as_integer(self, x: Node) -> Node:
@@ -122,7 +132,7 @@ class Graph:
         return self.add(Bitcast(dtype), dtype, x)
 
     def convert(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
-        """Saturating, as the chip's casts are."""
+        """An integer result saturates. A float overflows, unless the chip always saturates."""
         if x.dtype is dtype:
             return x
         if number_in(x) is not None:
@@ -157,9 +167,14 @@ class Graph:
     def narrowed(self, wide: Node, dtype: DType) -> Node:
         """As `dtype`, which is known to hold the value. Later steps may go on using `wide`."""
         if dtype is BOOL:
-            return self.compare(wide, "!=", 0)
+            return self.is_nonzero(wide)
         narrow = self.convert(wide, dtype, Rounding.ROUND if dtype is HIF8 else Rounding.RINT)
-        if narrow is not wide and number_in(narrow) is None and wide.dtype.bits >= dtype.bits:
+        return self.standing_for(wide, narrow)
+
+    def standing_for(self, wide: Node, narrow: Node) -> Node:
+        """`narrow`, with a note that it has the value of `wide`."""
+        is_computed = narrow is not wide and number_in(narrow) is None
+        if is_computed and wide.dtype.bits >= narrow.dtype.bits:
             self._wider.setdefault(narrow, wide)
         return narrow
 

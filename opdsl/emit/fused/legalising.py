@@ -11,7 +11,6 @@ from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused import casting
 from opdsl.emit.fused.elements import (
     Access,
-    Convert,
     Form,
     Pick,
     Position,
@@ -27,6 +26,7 @@ from opdsl.emit.fused.recipes import RECIPES
 from opdsl.emit.fused.scalars import is_literal, on_the_host
 from opdsl.emit.host_scalars import value_of
 from opdsl.emit.kernel import SKELETON_HINT
+from opdsl.emit.saturation import is_saturated
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
@@ -42,17 +42,7 @@ class Legaliser:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.checks: list[Check] = []
-        self._saturated: set[DType] = set()  # the floats whose overflow is left to the chip
-        self._narrowings: set[Node] = set()  # exact, but for the infinities and NaN
-        self._circular: set[str] = set()
         self._legal: dict[Node, Node] = {}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """Where the kernel may differ from the spec."""
-        dtypes = " and ".join(sorted(dtype.name for dtype in self._saturated))
-        notes = [f"the chip by default saturates results in {dtypes}"] if dtypes else []
-        return (*notes, *(f"`{name}` takes no more than 65504" for name in sorted(self._circular)))
 
     def run(self, writes: Sequence[Write]) -> list[Write]:
         # Scalars are rewritten from the top, since the host takes as much of one as it can.
@@ -65,10 +55,7 @@ class Legaliser:
             while isinstance(legal.primitive, Bitcast):
                 legal = legal.operands[0]
             legal.name = legal.name or node.name
-        stored = [replace(write, value=self._stored(write)) for write in writes]
-        used = self._narrowings.intersection(walk(write.value for write in stored))
-        self._saturated |= {node.dtype for node in used}
-        return stored
+        return [replace(write, value=self._stored(write)) for write in writes]
 
     def _scalar(self, node: Node) -> Node | None:
         graph, dtype = self.graph, node.dtype
@@ -76,6 +63,7 @@ class Legaliser:
             isinstance(n.primitive, Read | Position | RowReduce) for n in walk([node])
         ):
             return self._legal.get(node)
+        is_scalar_cast = dtype.is_float and dtype.bits < 32 and not is_saturated(dtype, graph.arch)
         match node.primitive:
             case _ if is_literal(node) and dtype is BOOL:
                 legal = graph.narrowed(graph.constant(int(value_of(node)), F32), BOOL)
@@ -86,17 +74,17 @@ class Legaliser:
             case Attribute(name) if dtype in (U16, U32):
                 signed = I16 if dtype is U16 else I32
                 legal = graph.bitcast(graph.add(Attribute(name, signed), signed), dtype)
-            case Attribute(name) if dtype.is_float and dtype.bits < 32:
+            case Attribute(name) if is_scalar_cast:
                 legal = graph.convert(graph.add(Attribute(name, F32), F32), dtype)
-            case Constant((size,)) if dtype.is_float and dtype.bits < 32:
+            case Constant((size,)) if is_scalar_cast:
                 legal = graph.convert(graph.constant(size, F32), dtype)
             case Cast(round=mode, saturate=False) if dtype in (F16, BF16) and (
                 scalar := on_the_host(node.operands[0])
             ):
                 odd = replace(scalar, expression=f"RoundedToOdd({scalar.expression})")
-                legal = self._rounded(graph.add(odd, F32), dtype, mode)
+                legal = casting.overflowing(graph, graph.add(odd, F32), dtype, mode)
             case _ if F32.holds(dtype) and (scalar := on_the_host(node)):
-                legal = self._narrowed(graph.add(scalar, F32), dtype)
+                legal = casting.narrowed(graph, graph.add(scalar, F32), dtype)
             case _ if node.operands:
                 return None
             case _:
@@ -115,7 +103,7 @@ class Legaliser:
             case RowReduce():
                 return self._reduce(node, node.primitive, operands[0])
             case Cast():
-                return self._cast(node, node.primitive, operands[0])
+                return self._cast(node.primitive, operands[0])
             case Compare(relation):
                 return self._compare(operands[0], relation, operands[1])
             case Where():
@@ -157,7 +145,7 @@ class Legaliser:
         graph = self.graph
         if dtype.bits == 32:
             return graph.add(gather, dtype, x)
-        return self._narrowed(graph.add(gather, F32, graph.in_f32(x)), dtype)
+        return casting.narrowed(graph, graph.add(gather, F32, graph.in_f32(x)), dtype)
 
     def _stored(self, write: Write) -> Node:
         graph, value = self.graph, self._legal[write.value]
@@ -170,7 +158,7 @@ class Legaliser:
             movable = value if dtype in (F32, I32, I16) else graph.as_integer(value)
             return graph.bitcast(graph.add(Reform(form), movable.dtype, movable), dtype)
         wide = graph.widened(value)
-        return self._narrowed(graph.add(Reform(form), wide.dtype, wide), dtype)
+        return casting.narrowed(graph, graph.add(Reform(form), wide.dtype, wide), dtype)
 
     def _reduce(self, node: Node, reduce: RowReduce, x: Node) -> Node:
         """In f32 where that is as exact as the spec, else in i32, or else refused."""
@@ -188,9 +176,9 @@ class Legaliser:
         if node.dtype is BOOL:
             return graph.compare(result, ">", 0)  # an empty part of a row gives an infinity
         if reduce.combine in ("max", "min"):
-            return self._narrowed(result, node.dtype)
+            return casting.narrowed(graph, result, node.dtype)
         if node.dtype.is_float:
-            return self._rounded(result, node.dtype)
+            return casting.overflowing(graph, result, node.dtype)
         largest = int(max(-source.dtype.min, source.dtype.max))
         most = min(2**24, int(node.dtype.max) if node.dtype.bits < 32 else 2**24) // largest
         if most < 2 or node.dtype.bits < 16:
@@ -211,38 +199,21 @@ class Legaliser:
         words = graph.as_integer(x) if x.dtype.bits == 32 else graph.convert(graph.in_f32(x), I32)
         return casting.wrapping(graph, graph.add(reduce, I32, words), dtype, Rounding.RINT)
 
-    def _rounded(self, x: Node, dtype: DType, rounding: Rounding = Rounding.RINT) -> Node:
-        if _may_saturate(dtype):
-            self._saturated.add(dtype)
-        return self.graph.convert(x, dtype, rounding)
-
-    def _narrowed(self, wide: Node, dtype: DType) -> Node:
-        return self._exposed(self.graph.narrowed(wide, dtype))
-
-    def _exposed(self, x: Node) -> Node:
-        """Marks a cast that changes no finite value. It gets a note only if it comes to be used."""
-        if isinstance(x.primitive, Convert) and _may_saturate(x.dtype):
-            self._narrowings.add(x)
-        return x
-
-    def _cast(self, node: Node, cast: Cast, x: Node) -> Node:
+    def _cast(self, cast: Cast, x: Node) -> Node:
         graph, dtype = self.graph, cast.dtype
         if x.dtype is BOOL:
             return casting.from_bool(graph, x, dtype)
         if dtype is BOOL:
             return self._compare(x, "!=", graph.constant(0, x.dtype))
         if dtype.holds(x.dtype) and not (cast.saturate and x.dtype.is_float):
-            wider = graph.convert(x, dtype)
-            return self._exposed(wider) if x.dtype.has_nan and wider is not x else wider
+            return graph.convert(x, dtype)
         if cast.saturate:
             return casting.saturating(graph, x, dtype, cast.round)
         if dtype.is_integer:
             return casting.wrapping(graph, x, dtype, cast.round)
         if not x.dtype.is_float and x.dtype.max <= dtype.max:
             return graph.convert(x, dtype, cast.round)
-        if _may_saturate(dtype) and _is_meant_to_overflow(node.operands[0]):
-            return casting.overflowing(graph, x, dtype, cast.round)
-        return self._rounded(x, dtype, cast.round)
+        return casting.overflowing(graph, x, dtype, cast.round)
 
     def _compare(self, a: Node, relation: str, b: Node) -> Node:
         graph, dtype = self.graph, a.dtype
@@ -255,9 +226,8 @@ class Legaliser:
                 is_strict = relation in ("<", ">")
                 a, relation, b = (extreme, "!=", b) if is_strict else (extreme, "==", a)
             difference = a if number_in(b) == 0 else graph.apply("-", a, b)
-            return graph.compare(
-                graph.convert(difference, F32 if a.dtype is I32 else F16), relation, 0
-            )
+            gap = graph.convert(difference, F32 if a.dtype is I32 else F16)
+            return graph.is_nonzero(gap) if relation == "!=" else graph.compare(gap, "==", 0)
         if not F32.holds(dtype):
             raise graph.lacks(f"comparison of {dtype}")
         if F16.holds(dtype) and not any(is_unusual(x) or graph.was_narrowed(x) for x in (a, b)):
@@ -274,7 +244,7 @@ class Legaliser:
             return graph.select(mask, a, b)
         if dtype.bits > 32:
             raise graph.lacks(f"`where` of {dtype}")
-        return self._narrowed(graph.select(mask, graph.in_f32(a), graph.in_f32(b)), dtype)
+        return casting.narrowed(graph, graph.select(mask, graph.in_f32(a), graph.in_f32(b)), dtype)
 
     def _elementwise(self, operation: str, operands: list[Node]) -> Node:
         graph, dtype = self.graph, operands[0].dtype
@@ -293,8 +263,6 @@ class Legaliser:
             signed = [graph.as_integer(x) for x in operands]
             return graph.bitcast(self._elementwise(operation, signed), dtype)
         if (native := self._native(operation, operands)) is not None:
-            if dtype is F16 and operation not in _EXACT:
-                self._saturated.add(F16)
             return native
         is_small = dtype is not F32 and F32.holds(dtype)
         is_known = operation in (*ARITHMETIC, *RECIPES, *MATH_LIBRARY, "negative")
@@ -306,16 +274,16 @@ class Legaliser:
             raise graph.lacks(f"`{operation}` of {dtype}")
         wide = self._elementwise(operation, [graph.in_f32(x) for x in operands])
         if operation in ("maximum", "minimum") or (dtype.is_float and operation in _EXACT):
-            return self._narrowed(wide, dtype)
+            return casting.narrowed(graph, wide, dtype)
         if dtype.is_float:
-            return self._rounded(wide, dtype)
+            return casting.overflowing(graph, wide, dtype)
         return casting.wrapping(graph, graph.narrowed(wide, I32), dtype, Rounding.RINT)
 
     def _native(self, operation: str, operands: list[Node]) -> Node | None:
         """The operation in its own dtype, if the chip has it."""
         graph, (a, *rest), dtype = self.graph, operands, operands[0].dtype
         number = number_in(rest[0]) if rest else None
-        if dtype is F16 and any(map(is_unusual, operands)):
+        if dtype is F16 and (is_saturated(F16, graph.arch) or any(map(is_unusual, operands))):
             return None
         if dtype in (BOOL, I16, I32):
             if operation == "^":
@@ -336,30 +304,17 @@ class Legaliser:
             return graph.apply("maximum", a, graph.apply("*", a, -1))
         if operation == "/" and number and _is_power_of_two(number, dtype):
             return graph.apply("*", a, 1 / number)
+        if operation == "/" and dtype is F16 and "Div" in graph.arch.algorithms:
+            return None  # only the algorithm for f32 rounds correctly
         if dtype is F32 and operation in RECIPES:
             return RECIPES[operation](graph, *operands)
         has_call = dtype is F32 and operation in MATH_LIBRARY and graph.arch.has_math_library
-        self._circular |= {operation} & {"sin", "cos", "tan"}
         if has_call or (operation in ARITHMETIC and dtype in ARITHMETIC[operation].dtypes):
             return graph.apply(operation, *operands)
         return None
-
-
-def _may_saturate(dtype: DType) -> bool:
-    """Whether a control register decides what becomes of its infinities and NaN."""
-    return dtype.bits < 32 and dtype.has_nan
 
 
 def _is_power_of_two(number: float, dtype: DType) -> bool:
     """And one whose reciprocal is exact."""
     fraction, exponent = math.frexp(abs(number))
     return fraction == 0.5 and abs(exponent) < dtype.max_exponent
-
-
-def _is_meant_to_overflow(x: Node) -> bool:
-    """Mending a cast takes several instructions. They are spent where the cast is the point of
-    the kernel, and where the spec itself puts an infinity or a NaN in the way."""
-    choices = walk([x], lambda node: node.operands[1:] if isinstance(node.primitive, Where) else ())
-    return isinstance(x.primitive, Read) or any(
-        is_literal(choice) and not math.isfinite(value_of(choice)) for choice in choices
-    )

@@ -40,6 +40,7 @@ class Listing:
     attrs: Mapping[str, str]  # with their C++ types
     uses_rows: bool
     uses_folds: bool
+    uses_circular: bool
     variables: tuple[Variable, ...]
     sections: tuple[SpeltSection, ...]
 
@@ -95,6 +96,7 @@ class Lister:
             attrs={name: dtype.cpp for scalar in scalars for name, dtype in scalar.attrs},
             uses_rows=any(value.call.startswith("rows.") for value in calls),
             uses_folds=any(value.scratch == "Fold" for value in calls),
+            uses_circular=any(value.call.startswith("circular.") for value in calls),
             variables=tuple(sorted(variables, key=lambda variable: variable.buffer)),
             sections=tuple(
                 SpeltSection(tuple(map(self._lines, s.shared)), tuple(map(self._lines, s.reducing)))

@@ -37,4 +37,5 @@ MATH_LIBRARY = {
     **{name: name.capitalize() for name in ("sinh", "cosh", "tanh")},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan")},
 }
+CIRCULAR = ("sin", "cos", "tan")  # by way of `opdsl_circular.h`, which takes any angle
 RELATIONS = {"<": "LT", "<=": "LE", ">": "GT", ">=": "GE", "==": "EQ", "!=": "NE"}

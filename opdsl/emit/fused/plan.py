@@ -34,6 +34,7 @@ _FILES = {
     "op_kernel/opdsl_row_ops.h": "fused/row_ops.h.j2",
     "op_host/opdsl_row_split.h": "fused/row_split.h",
 }
+_CIRCULAR = {"op_kernel/opdsl_circular.h": "fused/circular.h"}
 _FIELDS = (
     Field("int64_t", "splitRows", "into how many tiles"),
     Field("int64_t", "splitCols"),
@@ -48,7 +49,6 @@ class Fused(Kernel):
     tier = "fused"
     handles: ClassVar = {"Inputs": "in", "Held": "held", "Outputs": "out", "Work": "work"}
 
-    notes: tuple[str, ...]  # where the chip differs from the spec
     nest: Nest
     granule: int
     reductions: int
@@ -96,12 +96,12 @@ def plan_fused(program: Program, target: Target) -> Fused:
     lister = Lister(schedule, streams.places, selector.type_of)
 
     accesses = list(streams.accesses.values())
-    notes = legaliser.notes
+    prepare, compute = lister.listing([schedule.prepare]), lister.listing(schedule.sections)
     scalars = selector.host_scalars
     scalar_field = Field("float", "hostScalars", "of dims and attrs", (len(scalars),))
     stored = list(results.values())
     kernel = Fused(
-        reason="; ".join([_summary(nest, schedule), *(f"unlike the spec, {n}" for n in notes)]),
+        reason=_summary(nest, schedule),
         checks=(
             walk_check(nest),
             *narrower.checks,
@@ -110,12 +110,11 @@ def plan_fused(program: Program, target: Target) -> Fused:
         ),
         sizes=tuple(addresses(nest, accesses, traced.margins)),
         fields=(*_FIELDS, scalar_field) if scalars else _FIELDS,
-        files=_FILES,
+        files=_FILES | _CIRCULAR if prepare.uses_circular or compute.uses_circular else _FILES,
         shared_includes=("opdsl_walk.h",),
         host_includes=("opdsl_row_split.h",),
         # A chip that reads whole blocks would read what another core is writing.
         in_place=_in_place(program, traced) if arch.copies_bytes else frozenset(),
-        notes=notes,
         nest=nest,
         granule=_granule(schedule),
         reductions=len(schedule.sections) - 1,
@@ -128,8 +127,8 @@ def plan_fused(program: Program, target: Target) -> Fused:
         margins=traced.margins,
         work=tuple(Buffer(name, slot.form, slot.bits) for slot, name in lister.slot_names.items()),
         scratch=_scratch(schedule),
-        prepare=lister.listing([schedule.prepare]),
-        compute=lister.listing(schedule.sections),
+        prepare=prepare,
+        compute=compute,
         host_scalars=tuple(scalar.expression for scalar in scalars),
         host_attrs=tuple(sorted({name for scalar in scalars for name in scalar.attrs})),
         fewest_rows=fewest_rows(nest, stored, arch),

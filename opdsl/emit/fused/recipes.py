@@ -23,8 +23,8 @@ def _log1p(graph: Graph, x: Node) -> Node:
     u = graph.apply("+", x, 1)
     kept, plain = graph.apply("-", u, 1), graph.apply("log", u)
     mended = graph.apply("*", plain, graph.apply("/", x, kept))
-    small = graph.select(graph.compare(kept, "==", 0), x, mended)
-    return graph.select(graph.compare(kept, "==", x), plain, small)
+    large = graph.select(graph.compare(kept, "==", x), plain, mended)
+    return graph.select(graph.compare(kept, "==", 0), x, large)
 
 
 def _expm1(graph: Graph, x: Node) -> Node:
@@ -38,9 +38,7 @@ def _expm1(graph: Graph, x: Node) -> Node:
 
 def _whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
     rounded = whole(graph, x, rounding)
-    if graph.arch.rounds_in_f32:
-        return rounded
-    # It went by way of an integer, whose zero has no sign.
+    # Neither an integer nor 2201's cast from float to float keeps the sign of zero.
     return graph.select(graph.compare(rounded, "==", 0), graph.apply("*", x, 0), rounded)
 
 
@@ -51,7 +49,9 @@ def _power(graph: Graph, base: Node, exponent: Node) -> Node:
             raise graph.lacks(f"`**` but by a constant 0.5 or 1 to {_MOST_FACTORS}, of either sign")
         return graph.apply("**", base, exponent)
     if abs(number) == 0.5:
-        result = graph.apply("sqrt", base)
+        # Unlike a square root, a power of -0 or -inf is positive.
+        root = graph.apply("sqrt", graph.apply("+", base, 0))
+        result = graph.select(graph.compare(base, "==", -math.inf), math.inf, root)
     else:
         result = base
         for bit in f"{int(abs(number)):b}"[1:]:

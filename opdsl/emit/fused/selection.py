@@ -18,8 +18,15 @@ from opdsl.emit.fused.elements import (
     RowReduce,
 )
 from opdsl.emit.fused.graph import NATIVE, Graph, number_in
-from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS
-from opdsl.ir.nodes import Node
+from opdsl.emit.fused.operations import (
+    ARITHMETIC,
+    BITWISE,
+    CIRCULAR,
+    MATH_LIBRARY,
+    RELATIONS,
+    SHIFTS,
+)
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import ONE, ZERO, Size
@@ -272,13 +279,31 @@ class Selector:
         if operation == "**":
             call = f"AscendC::Power({{}}, {{}}, {{}}, scratch.Get<uint8_t>(), {count})"
             return Value(dtype, form, operands, call, formula, scratch="Power")
+        if operation in CIRCULAR:
+            curve, extent = MATH_LIBRARY[operation], self._extent(node, form)
+            call = f"circular.Apply<Circular::k{curve}>({{}}, {{}}, {extent})"
+            return Value(dtype, form, operands, call, formula, scratch="Tile")
         if operation in MATH_LIBRARY:
             call = (
                 f"AscendC::{MATH_LIBRARY[operation]}({{}}, {{}}, scratch.Get<uint8_t>(), {count})"
             )
             return Value(dtype, form, operands, call, formula, scratch="Tile")
-        call = f"AscendC::{ARITHMETIC[operation].name}({{}}, {{}}, {count})"
+        call = f"{self._function(ARITHMETIC[operation].name, dtype)}({{}}, {{}}, {count})"
         return Value(dtype, form, operands, call, formula, in_place=True)
+
+    def _function(self, name: str, dtype: DType) -> str:
+        config = f"<{dtype.cpp}, k{name}Config>" if name in self.graph.arch.algorithms else ""
+        return f"AscendC::{name}{config}"
+
+    def _extent(self, node: Node, form: Form) -> str:
+        """The rows and columns in which a node is defined. Only loads leave gaps."""
+        if form not in (Form.TILE, Form.COLUMNS):
+            return f"1, {_COUNTS[form]}"
+        steps = walk([node], lambda x: () if isinstance(x.primitive, RowReduce) else x.operands)
+        reads = (x.primitive.access for x in steps if isinstance(x.primitive, Read))
+        widths = (self.graph.nest.widths[access] for access in reads if access.width)
+        columns = next((f"tile.Cols({cpp.size(width)})" for width in widths), "tile.pitch")
+        return f"{'tile.rows' if form is Form.TILE else 1}, {columns}"
 
     def _binary(self, node: Node, operation: str, form: Form, formula: str) -> Value:
         (a, b), dtype, count = node.operands, node.dtype, _COUNTS[form]
@@ -294,7 +319,7 @@ class Selector:
         forms = [form if self._is_uniform(x, form) else self.graph.forms[x] or form for x in (a, b)]
         vectors = (self.vector(a, forms[0]), self.vector(b, forms[1]))
         if forms == [form, form]:
-            call = f"AscendC::{instruction.name}({{}}, {{}}, {{}}, {count})"
+            call = f"{self._function(instruction.name, dtype)}({{}}, {{}}, {{}}, {count})"
             return Value(dtype, form, vectors, call, formula, in_place=True)
         call = f"rows.{instruction.name}({{}}, {_STRIDED[forms[0]]}, {_STRIDED[forms[1]]})"
         return Value(dtype, form, vectors, call, formula, in_place=True, scratch="Spread")

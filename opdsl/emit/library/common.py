@@ -18,6 +18,7 @@ VECTOR_FILES = MATRIX_FILES | {
     "op_kernel/opdsl_matrix_copies.h": "library/matrix_copies.h.j2",
     "op_host/opdsl_tile_search.h": "library/tile_search.h",
 }
+NARROWING_FILES = {"op_kernel/opdsl_narrowing.h": "library/narrowing.h"}
 TILE = (Field("int64_t", "tileRows"), Field("int64_t", "tileColumns"))
 ROWS_PER_CORE = Field("int64_t", "rowsPerCore")
 TMP_BYTES = Field("uint32_t", "tmpBytes", "the library's temporary space")
@@ -118,11 +119,6 @@ class VectorCall(Library):
     @property
     def padded_outputs(self) -> list[Matrix]:
         return [matrix for matrix in self.matrices if matrix.is_padded and matrix.is_written]
-
-
-def infinity_note(output: str) -> str:
-    """For a result that the spec saturates or clips."""
-    return f"`{output}` keeps any infinity or NaN, as the chip limits only finite values"
 
 
 def reason(api: str, notes: Sequence[str]) -> str:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from opdsl.emit.kernel import NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
-from opdsl.emit.library.matching import before_narrowing, input_of, may_overflow, saturates
+from opdsl.emit.library.matching import before_narrowing, input_of
 from opdsl.emit.library.matrices import Layout, Matrix, per_block
+from opdsl.emit.saturation import saturates
 from opdsl.emit.targets import Target
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Reshape, Slice
@@ -30,6 +31,7 @@ class RunningSum(VectorCall):
     batches: Size  # for any other axis, the matrices are this many runs of `length` rows
     length: Size
     is_sklansky: bool
+    mends_overflow: bool  # that the chip's cast has saturated
 
     @property
     def widens(self) -> bool:
@@ -68,9 +70,9 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
 
     terms, sums = matrix(source, rows), matrix(result, rows)
     last_rows = [matrix(port, ONE) for port in others]
-    notes = [f"`{result.name}` saturates at 65504"] * may_overflow(result.value)
-    notes += [common.infinity_note(result.name)] * saturates(result.value)
-    notes += ["it adds line by line in f32"] * (scan.order is Order.EXACT)
+    is_limited = saturates(result.value)
+    mends_overflow = target.arch.always_saturates and sums.dtype is F16 and not is_limited
+    notes = ["it adds line by line in f32"] * (scan.order is Order.EXACT)
     notes += ["one tile must hold the whole axis"] * (scan.order is Order.SKLANSKY)
     updates = result.updates == source.name and sums.lies_like(terms)
     # The API wants room for a row even where it leaves it alone.
@@ -83,7 +85,8 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
         reason=common.reason(_API, notes),
         checks=common.block_checks([terms, sums], target.arch),
         fields=(*common.TILE, common.TMP_BYTES),
-        files=common.VECTOR_FILES,
+        files=common.VECTOR_FILES | (common.NARROWING_FILES if mends_overflow else {}),
+        saturates=is_limited,
         host_includes=("opdsl_tile_search.h", *common.VENDOR_TILING),
         in_place=frozenset([result.name] if updates else []),
         options=target.options.given & {"tmp"},
@@ -98,6 +101,7 @@ def plan_cumsum(program: Program, target: Target) -> RunningSum:
         batches=batches,
         length=length,
         is_sklansky=scan.order is Order.SKLANSKY,
+        mends_overflow=mends_overflow,
     )
 
 

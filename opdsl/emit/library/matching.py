@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from opdsl.emit.cpp import literal
 from opdsl.emit.kernel import NoMatch
+from opdsl.emit.saturation import saturates
 from opdsl.ir.composites import Call, Composite
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, TensorType
@@ -16,7 +17,7 @@ from opdsl.ir.primitives.sources import Attribute, Constant, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import convert
-from opdsl.numerics.dtypes import F16, F32, F64, DType
+from opdsl.numerics.dtypes import F32, F64, DType
 from opdsl.numerics.rounding import Rounding
 
 
@@ -31,23 +32,13 @@ def before_rounding(node: Node) -> Node:
 
 
 def before_narrowing(node: Node) -> Node:
-    """The same, but a cast that narrows may saturate, as the chip's does for finite values."""
+    """The same, but a cast that narrows may saturate, as the chip's can."""
     match node.primitive:
         case Cast(dtype, Rounding.RINT, saturate) if dtype.is_float:
             (source,) = node.operands
             if source.dtype.is_float and not (saturate and dtype.holds(source.dtype)):
                 return source
     return node
-
-
-def saturates(node: Node) -> bool:
-    return isinstance(node.primitive, Cast) and node.primitive.saturate
-
-
-def may_overflow(node: Node) -> bool:
-    """Whether `node` is a cast that gives infinity where the chip's would saturate."""
-    cast = node.primitive
-    return isinstance(cast, Cast) and not cast.saturate and cast.dtype is F16
 
 
 def widens(node: Node) -> bool:

@@ -11,11 +11,10 @@ from opdsl.emit.fixpipe import quant_mode
 from opdsl.emit.kernel import SKELETON_HINT, Field, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Library
-from opdsl.emit.library.matching import may_overflow, saturates
 from opdsl.emit.library.matrices import Layout, Matrix, matrix_of, per_block
 from opdsl.emit.library.products import EPILOGUE_ADVICE, Operand, Product, match_product
+from opdsl.emit.saturation import is_saturated
 from opdsl.emit.targets import Arch, Target
-from opdsl.ir.nodes import walk
 from opdsl.ir.program import Port, Program
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
@@ -69,6 +68,13 @@ class CubeProduct(Library):
     switches: dict[str, str]  # the members of MatmulConfig to set, each with its purpose
     relu_mode: str | None  # the QuantMode_t of our own Fixpipe, where the library's has no ReLU
     needs_local_workspace: bool
+    # How results leave: as the library has it, with saturation on, or through a cast of our own.
+    way_out: Literal["plain", "saturating", "staged"]
+
+    @property
+    def library_dtype(self) -> DType:
+        """That of the results that the library gives."""
+        return F32 if self.way_out == "staged" else self.c.dtype
 
     @property
     def bias_dtype(self) -> DType:
@@ -128,9 +134,13 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
     files = common.MATRIX_FILES | {"op_host/opdsl_cube.h": "library/matmul/cube.h"}
     if relu == "callback":
         files["op_kernel/opdsl_relu.h"] = "library/matmul/relu.h"
+    way_out = _way_out(found, arch)
+    if way_out == "staged":
+        fields += common.TILE
+        files |= common.NARROWING_FILES
     return CubeProduct(
         api=_API,
-        reason=common.reason(_API, _differences(found, c)),
+        reason=common.reason(_API, _differences(found, c, arch)),
         checks=tuple(checks),
         fields=tuple(fields),
         files=files,
@@ -149,6 +159,7 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
         switches=switches,
         relu_mode=quant_mode(found.acc, c.dtype, is_per_channel) if relu == "callback" else None,
         needs_local_workspace=arch.matmul_uses_ub,
+        way_out=way_out,
     )
 
 
@@ -258,16 +269,19 @@ def _block_steps(a: Matrix, b: Matrix, c: Matrix, arch: Arch) -> tuple[int, int]
     return rows, max(_FRACTAL, c.width, 0 if b.is_transposed else b.width)
 
 
-def _differences(found: Product, c: Matrix) -> list[str]:
-    notes, steps = [], list(walk([found.result.value]))
-    if found.quantisation:
-        overflows = c.dtype.is_float and not found.quantisation.saturates
-    else:
-        overflows = any(map(may_overflow, steps)) and not found.is_clipped
-    if found.is_clipped or any(map(saturates, steps)):
-        notes.append(common.infinity_note(c.name))
-    if overflows:
-        notes.append(f"`{c.name}` saturates, where the spec overflows to infinity")
+def _way_out(found: Product, arch: Arch) -> Literal["plain", "saturating", "staged"]:
+    is_limited = found.saturates or found.is_clipped
+    if is_saturated(found.result.type.dtype, arch):
+        return "plain" if is_limited else "staged"
+    return "saturating" if is_limited else "plain"
+
+
+def _differences(found: Product, c: Matrix, arch: Arch) -> list[str]:
+    notes = []
+    if arch.always_saturates and found.acc.is_float:
+        notes.append(f"{arch.number} saturates the sums of operands that are infinite or NaN")
+    elif found.is_clipped and not found.saturates:
+        notes.append(f"a sum that is NaN gives 0 in `{c.name}`, as with `saturate = true`")
     if c.is_padded:
         notes.append(f"it leaves any padding of `{c.name}` undefined")
     return notes

@@ -12,6 +12,7 @@ from opdsl.emit.library.adjust import plan_adjust
 from opdsl.emit.library.cumsum import plan_cumsum
 from opdsl.emit.library.matmul import plan_matmul
 from opdsl.emit.library.softmax import Softmax, plan_softmax
+from opdsl.emit.saturation import is_saturated
 from opdsl.emit.targets import Target
 from opdsl.ir.program import Program
 
@@ -31,6 +32,8 @@ def _with_fallback(call: Softmax, program: Program, target: Target) -> Softmax:
         fused = plan_fused(program, target)
     except Unsupported:
         return replace(call, reason=f"{call.reason}; a row must fit the unified buffer")
+    if is_saturated(call.call.src.dtype, target.arch) and not call.options:
+        raise Unsupported(f"{target.arch.number} would saturate the f16 results of {call.api}")
     return replace(
         call,
         reason=f"{call.reason}; shapes that it cannot take get fused code",

@@ -14,6 +14,7 @@ from opdsl.emit.library.matching import (
     swaps_last_axes,
     widens,
 )
+from opdsl.emit.saturation import is_governed, saturates
 from opdsl.ir.composites import Composite, expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Elementwise
@@ -63,8 +64,15 @@ class Product:
     result: Port
     acc: DType
     has_relu: bool
-    is_clipped: bool  # to the range of f16, which the chip does unasked
+    is_clipped: bool  # to the range of f16
     quantisation: Quantisation | None
+
+    @property
+    def saturates(self) -> bool:
+        """Whether its float result has the largest value for an overflow, and 0 for a NaN."""
+        if self.quantisation:
+            return self.quantisation.saturates and is_governed(self.result.type.dtype)
+        return any(map(saturates, walk([self.result.value])))
 
 
 def match_product(program: Program) -> Product:

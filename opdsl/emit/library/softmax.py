@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from opdsl.emit.kernel import Field, NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
-from opdsl.emit.library.matching import before_rounding, inputs_of, may_overflow, one_call
+from opdsl.emit.library.matching import before_rounding, inputs_of, one_call
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
+from opdsl.emit.saturation import is_saturated
 from opdsl.emit.targets import Target
 from opdsl.errors import error
 from opdsl.ir.composites import Composite
@@ -249,11 +250,8 @@ def _differences(call: SoftmaxCall, composite: Composite, target: Target) -> lis
         notes.append("it computes in f32, where the spec rounds each step to f16")
     if call.src.dtype is F16 and target.arch.softmax_ties_away:
         notes.append("it rounds ties to f16 away from zero")
-    if call.is_log and call.src.dtype is F16:
-        notes.append("a probability of 0 may give -65504, not -inf")
-    total = call.operands.get("sum")
-    if call.is_update and total and may_overflow(total.port.value):
-        notes.append(f"`{total.name}` saturates at 65504")
+    if is_saturated(call.src.dtype, target.arch):
+        notes.append(f"unlike the spec, {target.arch.number} saturates its infinities and NaN")
     return notes
 
 

@@ -10,6 +10,7 @@ from opdsl.emit import cpp
 from opdsl.emit.checks import MOST_PRODUCT, Check, bound
 from opdsl.emit.fixpipe import FixpipeStep, fixpipe_steps
 from opdsl.emit.kernel import Field, Kernel
+from opdsl.emit.saturation import saturates_throughout
 from opdsl.emit.skeleton.indices import Loop
 from opdsl.emit.skeleton.stages import Cut, Stage, block_checks, plan_stages
 from opdsl.emit.targets import Target
@@ -62,6 +63,7 @@ def plan_skeleton(program: Program, target: Target) -> Skeleton:
         shared_includes=("opdsl_scratch.h",),
         host_includes=("opdsl_split.h",),
         in_place=frozenset(p.name for p in program.ports if p.updates and _can_update(p, stages)),
+        saturates=saturates_throughout(program),
         stages=stages,
         fixpipes=fixpipes,
     )

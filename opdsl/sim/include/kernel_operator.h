@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/buffers.h"
+#include "model/control.h"
 #include "model/copies.h"
 #include "model/cross_core.h"
 #include "model/either_side.h"

@@ -55,9 +55,7 @@ void Activate(const Call& call, const Activation& activation)
     for (size_t i = 0; i < values.size(); ++i) {
         values[i] = ValueAt(activation, values[i]) * (isGated ? scales[i] : 1);
     }
-    Data result = Narrowed(type, values);
-    result.Inherit(source);
-    result.Inherit(factors);
+    const Data result = Rounded(call, type, values, {&source, &factors});
     if (const int64_t least = ScratchFor(activation.curve, isGated, size); least > 0) {
         const Local scratch = RequireScratch(call, activation.sharedScratch, least, {dst, src, factor});
         instruction.UseAsScratch(scratch, scratch.Bytes());

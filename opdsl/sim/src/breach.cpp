@@ -13,7 +13,8 @@ namespace {
 constexpr const char* kRuleNames[] = {
     "alignment", "whole-blocks", "copy-params", "copy-pad-params", "padding", "repeat", "mask", "empty", "overlap",
     "pipe", "buffer-count", "depth", "protocol", "sync", "auto-sync", "copy-order", "event", "cross-core",
-    "block-count", "compare", "scratch", "cast", "bounds", "undefined", "unsupported", "argument", "trap",
+    "block-count", "compare", "scratch", "cast", "saturation", "bounds", "undefined", "unsupported", "argument",
+    "trap",
 };
 static_assert(sizeof kRuleNames / sizeof *kRuleNames == static_cast<int>(Rule::kTrap) + 1);
 

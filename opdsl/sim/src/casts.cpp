@@ -1,4 +1,4 @@
-// Cast: the pairs and modes that each chip has, and their values. Finite values saturate.
+// Cast: the pairs and modes that each chip has, and their values.
 #include <cmath>
 
 #include "model/lanes.h"
@@ -95,26 +95,47 @@ double Sticky(int64_t value)
     return static_cast<double>(isWide && (value & 0x7FF) ? (value & ~0x7FFLL) | 0x800 : value);
 }
 
-int64_t Clamped(DType type, int64_t value)
-{
-    const int64_t most = static_cast<int64_t>(~0ULL >> (64 - BitsOf(type) + IsSigned(type)));
-    return Std::max(Std::min(value, most), IsSigned(type) ? -most - 1 : 0);
-}
-
 int64_t ToInteger(double value) { return std::isnan(value) ? 0 : value >= 0x1p63 ? INT64_MAX : value < -0x1p63 ? INT64_MIN : int64_t(value); }
 
-Data Converted(const Call& call, const Data& source, DType to, RoundMode mode)
+int64_t LowBits(double whole)
 {
-    std::vector<int64_t> codes(source.Count());
-    if (IsFloat(source.type)) {
-        const std::vector<float> values = source.Floats();
-        for (size_t i = 0; i < codes.size(); ++i) {
-            codes[i] = !IsFloat(to)          ? Clamped(to, ToInteger(RoundToInteger(values[i], mode)))
-                       : to == source.type ? Encode(to, RoundToInteger(values[i], mode))
-                                           : Encode(to, values[i], mode, Overflow::kSaturate);
+    const uint64_t magnitude = std::fmod(std::fabs(whole), 0x1p64);
+    return whole < 0 ? -magnitude : magnitude;
+}
+
+// Where the control register does not govern casts, each has a mode of its own, and Cast's is to saturate.
+Control ControlOfCasts()
+{
+    const Control& control = ThisCore().control;
+    return control.Has(Control::kGovernsCasts) ? control : Control::Chosen(control.bits & 1ULL << Control::kKeepsFp8Nan);
+}
+
+Data FloatsToFloats(const Call& call, const Data& source, DType to, RoundMode mode)
+{
+    std::vector<float> values = source.Floats();
+    if (to == source.type) {
+        for (float& value : values) {
+            value = value == 0 && ThisChip().Has(Trait::kRoundingDropsSign) ? 0 : RoundToInteger(value, mode);
         }
-        return Data::Of(to, codes);
     }
+    const bool keepsInfinities = source.type == kF16 && to == kBf16;
+    return Rounded(call, to, values, {&source}, mode, keepsInfinities ? Control::Chosen(1ULL << Control::kKeepsInfinities) : ControlOfCasts());
+}
+
+std::vector<int64_t> FloatsToIntegers(const Data& source, DType to, RoundMode mode)
+{
+    const bool wraps = ControlOfCasts().Has(Control::kWrapsCasts);
+    const std::vector<float> values = source.Floats();
+    std::vector<int64_t> codes(values.size());
+    for (size_t i = 0; i < codes.size(); ++i) {
+        const double whole = RoundToInteger(values[i], mode);
+        codes[i] = wraps && std::isfinite(whole) ? LowBits(whole) : Clamped(to, ToInteger(whole));
+    }
+    return codes;
+}
+
+std::vector<int64_t> FromIntegers(const Call& call, const Data& source, DType to, RoundMode mode)
+{
     double scale = 1;
     if (source.type == kI32 && to == kF16) {
         if (ThisCore().deqScale.bytes.empty()) {
@@ -123,11 +144,24 @@ Data Converted(const Call& call, const Data& source, DType to, RoundMode mode)
         scale = ThisCore().deqScale.Floats()[0];
         mode = RoundMode::CAST_RINT;
     }
-    codes = source.Integers();
-    for (int64_t& code : codes) {
-        code = IsFloat(to) ? Encode(to, Sticky(code) * scale, mode, Overflow::kSaturate) : Clamped(to, code);
+    const Control control = ControlOfCasts();
+    std::vector<int64_t> codes = source.Integers();
+    for (size_t i = 0; i < codes.size(); ++i) {
+        codes[i] = IsFloat(to)                         ? control.Encode(call, to, Sticky(codes[i]) * scale, mode, source.IsDefined(i))
+                   : control.Has(Control::kWrapsCasts) ? codes[i]
+                                                       : Clamped(to, codes[i]);
     }
-    return Data::Of(to, codes);
+    return codes;
+}
+
+Data Converted(const Call& call, const Data& source, DType to, RoundMode mode)
+{
+    if (IsFloat(source.type) && IsFloat(to)) {
+        return FloatsToFloats(call, source, to, mode);
+    }
+    Data result = Data::Of(to, IsFloat(source.type) ? FloatsToIntegers(source, to, mode) : FromIntegers(call, source, to, mode));
+    result.Inherit(source);
+    return result;
 }
 
 }  // namespace
@@ -143,10 +177,7 @@ void Convert(const Call& call, RoundMode mode, const Extent& extent, const Opera
     lanes.CheckOverlap(dst, "src", src);
     Instruction cast(call, PIPE_V);
     cast.CountVectorWork(lanes.repeats);
-    const Data source = lanes.Read(cast, "src", src);
-    Data result = Converted(call, source, dst.view.type, mode);
-    result.Inherit(source);
-    lanes.Write(cast, dst, result);
+    lanes.Write(cast, dst, Converted(call, lanes.Read(cast, "src", src), dst.view.type, mode));
 }
 
 }  // namespace AscendC::Model

@@ -9,15 +9,17 @@ namespace {
 
 constexpr int64_t kMiB = kKiB * kKiB;
 
+constexpr uint32_t kOfRegisters = kFlushesSubnormals | kFusesProducts | kShortGatherIndices;
+
 // The core counts of the last three are not published.
 constexpr Chip kChips[] = {
-    {2002, 8, 8, 256 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8},
-    {2201, 48, 24, 192 * kKiB - 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 8},
-    {3002, 1, 1, 248 * kKiB, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 8},
-    {3510, 64, 32, 248 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 8},
-    {3003, 1, 1, 118 * kKiB, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 4},
-    {3113, 1, 1, 118 * kKiB, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 4},
-    {5102, 8, 8, 248 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8},
+    {2002, 8, 8, 256 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8, kAlwaysSaturates},
+    {2201, 48, 24, 192 * kKiB - 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 8, kOrderedNotEqual | kRoundingDropsSign},
+    {3002, 1, 1, 248 * kKiB, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 8, kShortGatherIndices},
+    {3510, 64, 32, 248 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 8, kOfRegisters},
+    {3003, 1, 1, 118 * kKiB, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 4, 0},
+    {3113, 1, 1, 118 * kKiB, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 4, 0},
+    {5102, 8, 8, 248 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8, kOfRegisters},
 };
 
 Chip Configured()

@@ -9,12 +9,17 @@
 namespace AscendC::Model {
 namespace {
 
-enum Kind { kBarrier, kFullBarrier, kBlockFlag, kTurn, kAllOfAType, kVectorsOfABlock, kCubeAndVectors };
+enum Kind { kBarrier, kFullBarrier, kBlockFlag, kTurn, kAllOfAType, kVectorsOfABlock, kCubeAndVectors, kCubeAndOneVector };
+
+constexpr int kPairMode = 4;
+constexpr int kFlagIds = 16;
+constexpr size_t kMostOutstanding = 15;
 
 using Channel = std::tuple<Kind, int64_t, int>;  // its id, and its sender
 
 std::map<Channel, std::vector<std::vector<Clock>>> sent;
 std::map<std::pair<Channel, int>, size_t> received;  // by each core
+std::map<Channel, Call> lastSetters;                 // of the cross-core flags
 
 void Send(Kind kind, int64_t id, const Clock& own)
 {
@@ -63,6 +68,69 @@ bool AwaitsOwn(Kind kind, int id)
     return sent[own].size() > received[{own, ThisCore().id}];
 }
 
+struct Cores {
+    int64_t first;
+    int64_t count;
+};
+
+// Whose flags a core waits for, which are also those that wait for its own. In a pair, the id
+// tells the cube core's two partners apart.
+Cores PartnersOf(int64_t core, Kind kind, int id)
+{
+    const Launching& launch = ThisLaunch();
+    const int64_t vectors = launch.Vectors(), ratio = launch.VectorsPerBlock();
+    const bool isCube = core >= vectors;
+    if (kind == kAllOfAType) {
+        return isCube ? Cores{vectors, launch.blocks} : Cores{0, vectors};
+    }
+    if (kind == kVectorsOfABlock) {
+        return {core / ratio * ratio, ratio};
+    }
+    if (!isCube) {
+        return {vectors + core / ratio, 1};
+    }
+    const int64_t firstVector = (core - vectors) * ratio;
+    return kind == kCubeAndVectors ? Cores{firstVector, ratio} : Cores{firstVector + id / kFlagIds, 1};
+}
+
+// The flags of a pair go by the cube core's numbers.
+int FlagId(const Call& call, int mode, int id)
+{
+    const bool isCube = ThisCore().type == AIC, isPair = mode == kPairMode;
+    RequireRange(call, Rule::kEvent, "the flag id", id, 0, (isPair && isCube ? 2 : 1) * kFlagIds - 1);
+    return isPair && !isCube ? id + GetSubBlockIdx() * kFlagIds : id;
+}
+
+void RequireMode(const Call& call, int mode)
+{
+    RequireArch(call, {2201, 3510});
+    if (mode > 2 && !(mode == kPairMode && ThisChip().Is({3510}))) {
+        Fail(call, Rule::kUnsupported, {kArch, " does not have mode ", mode});
+    }
+    const KernelMetaType type = ThisLaunch().type;
+    if (type == KERNEL_TYPE_AIV_ONLY || type == KERNEL_TYPE_AIC_ONLY) {
+        Fail(call, Rule::kCrossCore, {"flags pass between cores only in a mixed kernel; declare it __mix__, or of a KERNEL_TYPE_MIX type"});
+    }
+    const bool hasBoth = ThisLaunch().HasCubes() && ThisLaunch().VectorsPerBlock() > 0;
+    if ((mode == 1 && ThisCore().type == AIC) || (mode == 2 && !hasBoth) || (mode == kPairMode && type != KERNEL_TYPE_MIX_AIC_1_2)) {
+        Fail(call, Rule::kCrossCore, {"mode ", mode, " is for ", mode == 1 ? "vector cores" : mode == 2 ? "a kernel with cores of both kinds" :
+                                      "a kernel with two vector cores to each cube core"});
+    }
+}
+
+// A core's counter rises when all its partners have set the flag, and falls when it has waited.
+void RequireCounterInRange(const Call& call, Kind kind, int id, int receiver)
+{
+    const Cores senders = PartnersOf(receiver, kind, id);
+    for (int sender = senders.first; sender < senders.first + senders.count; ++sender) {
+        const Channel channel{kind, id, sender};
+        if (sent[channel].size() - received[{channel, receiver}] <= kMostOutstanding) {
+            return;
+        }
+    }
+    Fail(call, Rule::kEvent, {"the flag may be set ", kMostOutstanding + 1, " times before a wait, and its counter holds ", kMostOutstanding});
+}
+
 }  // namespace
 
 void MeetOtherCores(const Call& call, bool isVectorOnly, int64_t usedCores)
@@ -95,26 +163,46 @@ void WaitBlockFlag(const Call& call, int64_t block, int id)
 
 void SetCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
 {
-    RequireArch(call, {2201, 3510});
-    RequireRange(call, Rule::kUnsupported, "the mode", mode, 0, 2);
-    RequireRange(call, Rule::kEvent, "the flag id", id, 0, 15);
-    RequireRange(call, Rule::kEvent, "the pipe", pipe, PIPE_S, PIPE_FIX);
-    Send(Kind(kAllOfAType + mode), id, Completed(pipe));
+    RequireMode(call, mode);
+    if (pipe == PIPE_ALL || (pipe == PIPE_S && mode != kPairMode)) {
+        Fail(call, Rule::kEvent, {"in mode ", mode, " it cannot be on ", pipe == PIPE_S ? "PIPE_S" : "PIPE_ALL"});
+    }
+    const Kind kind = mode == kPairMode ? kCubeAndOneVector : Kind(kAllOfAType + mode);
+    id = FlagId(call, mode, id);
+    Send(kind, id, Completed(pipe));
+    lastSetters[{kind, id, ThisCore().id}] = call;
+    const Cores receivers = PartnersOf(ThisCore().id, kind, id);
+    for (int receiver = receivers.first; receiver < receivers.first + receivers.count; ++receiver) {
+        RequireCounterInRange(call, kind, id, receiver);
+    }
 }
 
-// The chip learns the mode from the cores that set the flag, and in two of the modes this is one.
-void WaitCoreFlag(const Call& call, int id)
+// But for a pair, the chip learns the mode from the cores that set the flag, and in two of the modes this is one.
+void WaitCoreFlag(const Call& call, int mode, int id)
 {
-    RequireArch(call, {2201, 3510});
-    const Launching& launch = ThisLaunch();
-    const bool isCube = ThisCore().type == AIC;
-    const int64_t ratio = launch.VectorsPerBlock(), block = ThisCore().index / (isCube ? 1 : ratio);
-    if (AwaitsOwn(kAllOfAType, id)) {
-        ReceiveFrom(call, kAllOfAType, id, isCube ? launch.Vectors() : 0, isCube ? launch.blocks : launch.Vectors());
-    } else if (AwaitsOwn(kVectorsOfABlock, id)) {
-        ReceiveFrom(call, kVectorsOfABlock, id, ThisCore().index / 2 * 2, 2);
-    } else {
-        ReceiveFrom(call, kCubeAndVectors, id, isCube ? block * ratio : launch.Vectors() + block, isCube ? ratio : 1);
+    RequireMode(call, mode == kPairMode ? mode : 0);
+    id = FlagId(call, mode, id);
+    const Kind kind = mode == kPairMode                 ? kCubeAndOneVector
+                      : AwaitsOwn(kAllOfAType, id)      ? kAllOfAType
+                      : AwaitsOwn(kVectorsOfABlock, id) ? kVectorsOfABlock
+                                                        : kCubeAndVectors;
+    const Cores senders = PartnersOf(ThisCore().id, kind, id);
+    if (senders.count == 0) {
+        Fail(call, Rule::kCrossCore, {"it would hang: this core has not set the flag, and has no vector core that could"});
+    }
+    ReceiveFrom(call, kind, id, senders.first, senders.count);
+}
+
+void RequireCoreFlagsAwaited()
+{
+    for (const auto& [channel, setter] : lastSetters) {
+        const auto [kind, id, sender] = channel;
+        const Cores receivers = PartnersOf(sender, kind, id);
+        for (int receiver = receivers.first; receiver < receivers.first + receivers.count; ++receiver) {
+            if (received[{channel, receiver}] < sent[channel].size()) {
+                Fail(setter, Rule::kEvent, {"the launch ends before each core that it signals has waited for it"});
+            }
+        }
     }
 }
 
@@ -122,6 +210,7 @@ void ForgetSignals()
 {
     sent.clear();
     received.clear();
+    lastSetters.clear();
 }
 
 }  // namespace AscendC::Model

@@ -1,4 +1,4 @@
-// Arithmetic lane by lane. Floats are computed in f32 and rounded to their type; integers wrap.
+// Arithmetic lane by lane. Floats are computed in f32 and rounded to their type.
 #include <cmath>
 
 #include "model/lanes.h"
@@ -40,9 +40,6 @@ void RequireSupport(const Call& call, Op op, DType type)
 
 bool ReadsDst(Op op) { return op == Op::MulAddDst || op == Op::FusedMulAdd || op == Op::FusedMulAddRelu; }
 
-float Larger(float a, float b) { return std::isnan(a) || a > b || (a == b && !std::signbit(a)) ? a : b; }
-float Smaller(float a, float b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; }
-
 // The chip's Reciprocal and Rsqrt are estimates, and a kernel that leans on them should show it.
 float Estimate(float exact)
 {
@@ -51,9 +48,16 @@ float Estimate(float exact)
     return std::ldexp(std::nearbyint(fraction * 512) / 512, exponent);
 }
 
+// A quotient that may be 1 ulp off is rounded toward zero, for the same reason.
+float LooseQuotient(DType type, double a, double b)
+{
+    const uint32_t nearest = Encode(type, a / b);
+    return Decode(type, IsFinite(type, nearest) ? Encode(type, a / b, RoundMode::CAST_TRUNC) : nearest);
+}
+
 #define EACH(value) for (size_t i = 0; i < a.size(); ++i) { a[i] = (value); } break
 
-void Compute(Op op, std::vector<float>& a, const std::vector<float>& b, const std::vector<float>& dst)
+void Compute(Op op, std::vector<float>& a, const std::vector<float>& b)
 {
     switch (op) {
         case Op::Add: EACH(a[i] + b[i]);
@@ -64,10 +68,7 @@ void Compute(Op op, std::vector<float>& a, const std::vector<float>& b, const st
         case Op::Min: EACH(Smaller(a[i], b[i]));
         case Op::AddRelu: EACH(Larger(a[i] + b[i], 0));
         case Op::SubRelu: EACH(Larger(a[i] - b[i], 0));
-        case Op::MulAddDst: EACH(a[i] * b[i] + dst[i]);
-        case Op::FusedMulAdd: EACH(a[i] * dst[i] + b[i]);
-        case Op::FusedMulAddRelu: EACH(Larger(a[i] * dst[i] + b[i], 0));
-        case Op::LeakyRelu: EACH(a[i] < 0 ? a[i] * b[i] : a[i]);
+        case Op::LeakyRelu: EACH(std::signbit(a[i]) ? a[i] * b[i] : a[i]);
         case Op::Exp: EACH(std::exp(a[i]));
         case Op::Ln: EACH(std::log(a[i]));
         case Op::Abs: EACH(std::fabs(a[i]));
@@ -114,6 +115,64 @@ void Compute(Op op, DType type, std::vector<int64_t>& a, const std::vector<int64
 
 #undef EACH
 
+// Of the calls that take a config, on the chips that have one.
+void ComputeAt(Precision precision, Op op, DType type, std::vector<float>& a, std::vector<float> b)
+{
+    constexpr float kMostOfExactRoot = 0x1p126f;
+    const auto flush = [&](std::vector<float>& values) {
+        for (size_t i = 0; !(precision & kKeepsSubnormals) && i < values.size(); ++i) {
+            values[i] = Flushed(type, values[i]);
+        }
+    };
+    flush(a);
+    flush(b);
+    if (op == Op::Div && !(precision & kExact)) {
+        for (size_t i = 0; i < a.size(); ++i) {
+            a[i] = LooseQuotient(type, a[i], b[i]);
+        }
+    } else {
+        for (size_t i = 0; op != Op::Div && (precision & kExact) && i < a.size(); ++i) {
+            a[i] = a[i] > kMostOfExactRoot ? 0 : a[i];
+        }
+        Compute(op, a, b);
+    }
+    flush(a);
+}
+
+// Where the product is not fused with the sum, it overflows as one in the result's type would.
+std::vector<float> ProductsAndSums(const Call& call, Op op, const Data& a, const Data& factors, const Data& addends)
+{
+    const bool isFused = ThisChip().Has(Trait::kFusesProducts), isHalf = factors.type == kF16 && addends.type == kF16;
+    std::vector<float> values = a.Floats();
+    const std::vector<float> b = factors.Floats(), c = addends.Floats();
+    for (size_t i = 0; i < values.size(); ++i) {
+        float product = values[i] * b[i];
+        if (!isFused && isHalf && !IsFinite(kF16, Encode(kF16, product))) {
+            const bool isDefined = a.IsDefined(i) && factors.IsDefined(i);
+            product = Decode(kF16, ThisCore().control.Encode(call, kF16, product, RoundMode::CAST_RINT, isDefined));
+        }
+        const float sum = isFused ? std::fma(values[i], b[i], c[i]) : product + c[i];
+        values[i] = op == Op::FusedMulAddRelu ? Larger(sum, 0) : sum;
+    }
+    return values;
+}
+
+Data FloatResult(const Call& call, Op op, Precision precision, const Data& a, const Data& b, const Data& dst)
+{
+    const bool isConfigured = op == Op::Exp || op == Op::Ln || op == Op::Sqrt || op == Op::Rsqrt || op == Op::Reciprocal || op == Op::Div;
+    std::vector<float> values = a.Floats();
+    if (ReadsDst(op)) {
+        values = op == Op::MulAddDst ? ProductsAndSums(call, op, a, b, dst) : ProductsAndSums(call, op, a, dst, b);
+    } else if (isConfigured && ThisChip().Has(Trait::kFlushesSubnormals)) {
+        ComputeAt(precision, op, dst.type, values, b.Floats());
+    } else {
+        Compute(op, values, b.Floats());
+    }
+    // The mode governs casts to bfloat16, and not its arithmetic.
+    const Control control = dst.type == kBf16 ? Control::Chosen(1ULL << Control::kKeepsInfinities) : ThisCore().control;
+    return Rounded(call, dst.type, values, {&a, &b, &dst}, RoundMode::CAST_RINT, control);
+}
+
 // Bit masks are combined with these, so undefined bits must not spread to their neighbours.
 void InheritBits(Op op, Data& result, const Data& a, const Data& b)
 {
@@ -129,43 +188,56 @@ void InheritBits(Op op, Data& result, const Data& a, const Data& b)
     }
 }
 
-Data Result(const Call& call, Op op, const Data& a, const Data& b, const Data& dst)
+Data IntegerResult(const Call& call, Op op, DType type, const Data& a, const Data& b)
+{
+    std::vector<int64_t> values = a.Integers();
+    const std::vector<int64_t> others = b.Integers();
+    for (size_t i = 0; op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && i < others.size(); ++i) {
+        const int64_t most = ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(type);
+        RequireRange(call, Rule::kArgument, "the shift", b.IsDefined(i) ? others[i] : 0, 0, most);
+    }
+    Compute(op, type, values, others);
+    const bool isArithmetic = op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::AddRelu || op == Op::SubRelu;
+    if (isArithmetic && ThisCore().control.Has(Control::kLimitsIntegers)) {
+        if (!(SetOf(type) & kSigned)) {
+            Fail(call, Rule::kUnsupported, {"the model saturates the arithmetic of int16_t and int32_t only"});
+        }
+        for (int64_t& value : values) {
+            value = Clamped(type, value);
+        }
+    }
+    return Data::Of(type, values);
+}
+
+Data Result(const Call& call, Op op, Precision precision, const Data& a, const Data& b, const Data& dst)
 {
     if (op == Op::Copy || op == Op::Duplicate) {
         return a;
     }
     const bool isBitwise = op == Op::And || op == Op::Or || op == Op::Not;
-    Data result(dst.type, 0);
     if (IsFloat(dst.type) && !isBitwise) {
-        std::vector<float> values = a.Floats();
-        Compute(op, values, b.Floats(), dst.Floats());
-        result = Data::Of(dst.type, values);
-    } else {
-        std::vector<int64_t> values = a.Integers();
-        const std::vector<int64_t> others = b.Integers();
-        for (size_t i = 0; op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && i < others.size(); ++i) {
-            const int64_t most = ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(dst.type);
-            RequireRange(call, Rule::kArgument, "the shift", b.IsDefined(i) ? others[i] : 0, 0, most);
-        }
-        Compute(op, dst.type, values, others);
-        result = Data::Of(dst.type, values);
+        return FloatResult(call, op, precision, a, b, dst);
     }
+    Data result = IntegerResult(call, op, dst.type, a, b);
     if (isBitwise) {
         InheritBits(op, result, a, b);
     } else {
-        for (const Data* source : {&a, &b, &dst}) {
-            result.Inherit(*source);
-        }
+        result.Inherit(a);
+        result.Inherit(b);
     }
     return result;
 }
 
-void Execute(Instruction& map, Op op, const Lanes& lanes, const Operand& dst, const Operand& src0, const Operand* src1)
+void Execute(Instruction& map, Op op, Precision precision, const Lanes& lanes, const Operand& dst, const Operand& src0,
+             const Operand* src1)
 {
+    if (precision != kPlain) {
+        RequireType(map.call, dst.view.type, precision & kExact ? SetOf(kF32) : kFloats);
+    }
     const Data none(dst.view.type, 0);
     const Data a = lanes.Read(map, src1 && !src1->scalar ? "src0" : "src", src0);
     const Data b = src1 ? lanes.Read(map, "src1", *src1) : none;
-    lanes.Write(map, dst, Result(map.call, op, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
+    lanes.Write(map, dst, Result(map.call, op, precision, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
 }
 
 // The one dependence between repeats that the chip honours: dst = src1, and neither moves.
@@ -178,17 +250,18 @@ bool Accumulates(Op op, const Extent& extent, const Operand& dst, const Operand&
 
 }  // namespace
 
-void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src)
+void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src, Precision precision)
 {
     RequireSupport(call, op, dst.view.type);
     const Lanes lanes(call, extent, BitsOf(dst.view.type));
     lanes.CheckOverlap(dst, "src", src);
     Instruction map(call, PIPE_V);
     map.CountVectorWork(lanes.repeats);
-    Execute(map, op, lanes, dst, src, nullptr);
+    Execute(map, op, precision, lanes, dst, src, nullptr);
 }
 
-void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src0, const Operand& src1)
+void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, const Operand& src0, const Operand& src1,
+         Precision precision)
 {
     RequireSupport(call, op, dst.view.type);
     const bool widens = op == Op::MulAddDst && src0.view.type == kF16;
@@ -202,7 +275,7 @@ void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, cons
     map.CountVectorWork(lanes.repeats);
     if (Accumulates(op, extent, dst, src1)) {
         for (int64_t repeat = 0; repeat < lanes.repeats; ++repeat) {
-            Execute(map, op, lanes.Only(repeat), dst, src0, &src1);
+            Execute(map, op, precision, lanes.Only(repeat), dst, src0, &src1);
         }
         return;
     }
@@ -210,7 +283,7 @@ void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, cons
     if (ReadsDst(op)) {
         lanes.CheckOverlap(dst, "dst", dst);
     }
-    Execute(map, op, lanes, dst, src0, &src1);
+    Execute(map, op, precision, lanes, dst, src0, &src1);
 }
 
 void Spread(const Call& call, const Operand& dst, const Local& src, int64_t repeats)
@@ -254,7 +327,7 @@ void CountUp(const Call& call, const Extent& extent, const Operand& dst, const O
         }
     });
     const Data offsets = IsFloat(type) ? Data::Of(kF32, std::vector<float>(steps.begin(), steps.end())) : Data::Of(type, steps);
-    lanes.Write(count, dst, Result(call, Op::Add, start, offsets, Data(type, 0)));
+    lanes.Write(count, dst, Result(call, Op::Add, kPlain, start, offsets, Data(type, 0)));
 }
 
 }  // namespace AscendC::Model

@@ -4,7 +4,7 @@
 #include <list>
 
 #include "acl/acl.h"
-#include "model/machine.h"
+#include "model/either_mode.h"
 
 namespace AscendC::Model {
 namespace {
@@ -174,23 +174,20 @@ private:
     uint32_t id_;
 };
 
-template <typename Value>
-Data Combined(Atomic kind, DType type, std::vector<Value> old, const std::vector<Value>& fresh)
-{
-    for (size_t i = 0; i < old.size(); ++i) {
-        old[i] = kind == Atomic::kAdd ? old[i] + fresh[i] : (kind == Atomic::kMax) == (fresh[i] > old[i]) ? fresh[i] : old[i];
-    }
-    return Data::Of(type, old);
-}
-
-void StoreAtomically(const Modes& modes, uint8_t* target, const uint8_t* source, int64_t bytes)
+void StoreAtomically(const Call& call, const Modes& modes, uint8_t* target, const uint8_t* source, int64_t bytes)
 {
     const DType type = modes.atomicType;
     Data old(type, 0), fresh(type, 0);
     old.bytes.assign(target, target + bytes);
     fresh.bytes.assign(source, source + bytes);
-    const Data result = IsFloat(type) ? Combined(modes.atomic, type, old.Floats(), fresh.Floats())
-                                      : Combined(modes.atomic, type, old.Integers(), fresh.Integers());
+    const auto combined = [&](auto values, const auto& others, auto larger, auto smaller) {
+        for (size_t i = 0; i < values.size(); ++i) {
+            values[i] = modes.atomic == Atomic::kAdd ? values[i] + others[i] : (modes.atomic == Atomic::kMax ? larger : smaller)(values[i], others[i]);
+        }
+        return values;
+    };
+    const Data result = IsFloat(type) ? Rounded(call, type, combined(old.Floats(), fresh.Floats(), Larger, Smaller))
+                                      : Data::Of(type, combined(old.Integers(), fresh.Integers(), Std::max<int64_t>, Std::min<int64_t>));
     std::memcpy(target, result.bytes.data(), result.bytes.size());
 }
 
@@ -248,7 +245,7 @@ void Instruction::Write(const char* role, const Global& tensor, const Runs& runs
             if (std::memchr(&visit.allocation->undefined[first], 0xFF, run.bytes)) {
                 Object(call, Rule::kUndefined, {"it accumulates into global memory that nothing has written"});
             }
-            StoreAtomically(core.modes, visit.allocation->memory + first, &data.bytes[done], run.bytes);
+            StoreAtomically(call, core.modes, visit.allocation->memory + first, &data.bytes[done], run.bytes);
         } else {
             std::memcpy(visit.allocation->memory + first, &data.bytes[done], run.bytes);
         }
@@ -275,6 +272,24 @@ void SetElement(const Call& call, const Global& tensor, int64_t index, const voi
     std::memcpy(data.bytes.data(), value, data.bytes.size());
     set.Write("the tensor", tensor.From(index), {{0, static_cast<int64_t>(data.bytes.size())}}, data);
     set.core.counters.scalarAccesses += 1;
+}
+
+GlobalImage SaveGlobalMemory()
+{
+    GlobalImage image;
+    for (const Allocation& each : allocations) {
+        image.emplace_back(Bytes(each.memory, each.memory + each.size), each.undefined);
+    }
+    return image;
+}
+
+void RestoreGlobalMemory(const GlobalImage& image)
+{
+    auto saved = image.begin();
+    for (Allocation& each : allocations) {
+        std::memcpy(each.memory, saved->first.data(), each.size);
+        each.undefined = saved++->second;
+    }
 }
 
 void ForgetGlobalAccesses()

@@ -212,7 +212,15 @@ void Lanes::CheckOverlap(const Operand& dst, const char* role, const Operand& sr
 
 namespace AscendC {
 
-void InitSocState() { Model::ThisCore().modes = {}; }
+void InitSocState()
+{
+    Model::Core& core = Model::ThisCore();
+    core.modes = {};
+    if (Model::ThisChip().HasWideTypes()) {
+        core.control.bits = Model::Control::kDefault | (core.control.bits & 1ULL << Model::Control::kKeepsInfinities);
+    }
+}
+
 void SetMaskCount() { Model::ThisCore().modes.countsElements = true; }
 void SetMaskNorm() { Model::ThisCore().modes.countsElements = false; }
 void ResetMask() { Model::SetMaskBits(~0ULL, ~0ULL); }

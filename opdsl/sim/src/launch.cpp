@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "model/machine.h"
+#include "model/either_mode.h"
 
 namespace AscendC::Model {
 namespace {
@@ -42,6 +42,7 @@ void Prepare(Core& core, int id)
 {
     const int64_t blocks = CeilDiv(ThisChip().ubBytes, kBlock);
     core.id = id;
+    core.control = InheritedControl();
     core.memory.resize(blocks * kBlock);
     core.undefined.resize(blocks * kBlock, 0xFF);
     core.origins.resize(blocks);
@@ -52,6 +53,7 @@ void Prepare(Core& core, int id)
 void Finish(const Core& core)
 {
     RequireFlagsConsumed();
+    RequireModeRestored();
     if (core.modes.atomic != Atomic::kNone) {
         Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
     }
@@ -83,6 +85,38 @@ bool Advance(Task& task)
         task.thread.join();
     }
     return !task.waitsIn.name;
+}
+
+void RunEachCore(int64_t blocks, void (*run)(const void*), const void* closure)
+{
+    launch = {blocks, KERNEL_TYPE_AIV_ONLY};
+    isTypeDeclared = false;
+    finished.clear();
+    std::list<Task> waiting;
+    for (int id = 0; id < launch.Cores(); ++id) {
+        Task& task = waiting.emplace_back();
+        Prepare(task.core, id);
+        task.thread = std::thread([&task, run, closure] {
+            WaitForTurn(&task);
+            run(closure);
+            Finish(task.core);
+            HandOver(nullptr);
+        });
+        if (Advance(task)) {
+            waiting.pop_back();
+        }
+    }
+    while (!waiting.empty()) {
+        hasProgressed = false;
+        waiting.remove_if(Advance);
+        if (!hasProgressed) {
+            const Task& stuck = waiting.front();
+            Fail(stuck.waitsIn, Rule::kCrossCore, {"core ", stuck.core.index, " would hang here: no other core can signal it"});
+        }
+    }
+    RequireCoreFlagsAwaited();
+    ForgetSignals();
+    ForgetGlobalAccesses();
 }
 
 void WriteCounters()
@@ -142,33 +176,7 @@ KernelMetaType InferKernelType(KernelMetaType type)
 void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure)
 {
     RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
-    launch = {blocks, KERNEL_TYPE_AIV_ONLY};
-    isTypeDeclared = false;
-    finished.clear();
-    std::list<Task> waiting;
-    for (int id = 0; id < launch.Cores(); ++id) {
-        Task& task = waiting.emplace_back();
-        Prepare(task.core, id);
-        task.thread = std::thread([&task, run, closure] {
-            WaitForTurn(&task);
-            run(closure);
-            Finish(task.core);
-            HandOver(nullptr);
-        });
-        if (Advance(task)) {
-            waiting.pop_back();
-        }
-    }
-    while (!waiting.empty()) {
-        hasProgressed = false;
-        waiting.remove_if(Advance);
-        if (!hasProgressed) {
-            const Task& stuck = waiting.front();
-            Fail(stuck.waitsIn, Rule::kCrossCore, {"core ", stuck.core.index, " would hang here: no other core can signal it"});
-        }
-    }
-    ForgetSignals();
-    ForgetGlobalAccesses();
+    RunInEitherMode([&] { RunEachCore(blocks, run, closure); });
     WriteCounters();
 }
 

@@ -128,7 +128,7 @@ Data Result(const Call& call, Function function, const Data& a, const Data& b)
     for (size_t i = 0; i < x.size(); ++i) {
         values[i] = Value(function, x[i], y.empty() ? 0 : y[i]);
     }
-    Data result = Data::Of(a.type, values);
+    Data result = Rounded(call, a.type, values, {&a, &b});
     const float limit = Limit(function);
     for (size_t i = 0; i < x.size(); ++i) {
         if (std::fabs(x[i]) > limit && std::isfinite(x[i])) {

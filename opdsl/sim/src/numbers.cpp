@@ -1,5 +1,6 @@
 #include "model/numbers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -76,7 +77,7 @@ double HifMagnitude(uint32_t code)
 }
 
 // To nearest, with ties away from zero: the only deterministic mode that the chip has for it.
-uint32_t EncodeHif(double value, Overflow overflow)
+uint32_t EncodeHif(double value)
 {
     if (std::isnan(value)) {
         return kHifNan;
@@ -90,9 +91,6 @@ uint32_t EncodeHif(double value, Overflow overflow)
             best = code;
             nearest = candidate;
         }
-    }
-    if (best == kHifInfinity && overflow == Overflow::kSaturate) {
-        best = kHifLargest;
     }
     return best != 0 && value < 0 ? best | kHifNan : best;
 }
@@ -132,10 +130,10 @@ float Decode(DType type, uint32_t code)
     return sign * (rest - (steps << format.fractionBits)) * PowerOfTwo(format.leastExponent + steps - format.fractionBits);
 }
 
-uint32_t Encode(DType type, double value, RoundMode mode, Overflow overflow)
+uint32_t Encode(DType type, double value, RoundMode mode)
 {
     if (type == kHif8) {
-        return EncodeHif(value, overflow);
+        return EncodeHif(value);
     }
     const Format& format = kFormats[type];
     if (std::isnan(value)) {
@@ -151,9 +149,32 @@ uint32_t Encode(DType type, double value, RoundMode mode, Overflow overflow)
     const uint64_t code = (static_cast<uint64_t>(exponent - format.leastExponent) << format.fractionBits) +
                           RoundMagnitude(magnitude * PowerOfTwo(format.fractionBits - exponent), sign != 0, mode);
     if (code > format.largest) {
-        return sign | (overflow == Overflow::kSaturate ? format.largest : format.infinity);
+        const bool roundsAway = mode != RoundMode::CAST_ODD && RoundMagnitude(0.75, sign != 0, mode) > 0;
+        return sign | (roundsAway ? format.infinity : format.largest);
     }
     return sign | static_cast<uint32_t>(code);
+}
+
+bool IsFinite(DType type, uint32_t code)
+{
+    const uint32_t rest = code & ((1U << (BitsOf(type) - 1)) - 1);
+    return type == kHif8 ? code != kHifNan && rest != kHifInfinity : rest <= kFormats[type].largest;
+}
+
+float LargestOf(DType type) { return Decode(type, type == kHif8 ? kHifLargest : kFormats[type].largest); }
+
+int64_t Clamped(DType type, int64_t value)
+{
+    const int64_t most = static_cast<int64_t>(~0ULL >> (64 - BitsOf(type) + IsSigned(type)));
+    return std::clamp(value, IsSigned(type) ? -most - 1 : 0, most);
+}
+
+float Larger(float a, float b) { return std::isnan(a) || a > b || (a == b && !std::signbit(a)) ? a : b; }
+float Smaller(float a, float b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; }
+
+float Flushed(DType type, float value)
+{
+    return std::fabs(value) < PowerOfTwo(kFormats[type].leastExponent) ? std::copysign(0.0f, value) : value;
 }
 
 }  // namespace AscendC::Model

@@ -54,6 +54,12 @@ void GatherElements(const Call& call, const Extent& extent, const Operand& dst, 
     Instruction gather(call, PIPE_V);
     gather.CountVectorWork(lanes.repeats);
     const Data where = lanes.Read(gather, "srcOffset", {offsets, 1, lanes.width * 4 / kBlock});
+    if (ThisChip().Has(Trait::kShortGatherIndices) && BitsOf(src.type) <= 16) {
+        const std::vector<int64_t> all = where.Integers();
+        for (size_t i = 0; i < all.size(); ++i) {
+            RequireRange(call, Rule::kArgument, "an offset", where.IsDefined(i) ? all[i] : 0, 0, (SizeOf(src.type) << 16) - 1);
+        }
+    }
     lanes.Write(gather, dst, Fetch(gather, src, where, base, SizeOf(src.type)));
 }
 

@@ -27,12 +27,21 @@ struct Reducer {
         Partial result = a;
         if (kind == ReduceType::SUM) {
             const double sum = a.value + b.value;
-            result.value = type == kF32 ? static_cast<float>(sum) : type == kF16 ? Decode(kF16, Encode(kF16, sum)) : sum;
+            result.value = type == kF32 ? static_cast<float>(sum) : sum;
         } else if (!std::isnan(a.value) && !(kind == ReduceType::MAX ? a.value >= b.value : a.value <= b.value)) {
             result = b;
         }
         result.isDefined = a.isDefined && b.isDefined;
-        return result;
+        return kind == ReduceType::SUM ? Settled(result) : result;
+    }
+
+    // As the result of one instruction, or of one addition: a half is rounded, and may saturate.
+    Partial Settled(Partial part) const
+    {
+        if (type == kF16 && part.index >= 0) {
+            part.value = Decode(type, ThisCore().control.Encode(call, type, part.value, RoundMode::CAST_RINT, part.isDefined));
+        }
+        return part;
     }
 
     // Neighbours first, then neighbouring results. It uses `parts` as its scratch.
@@ -43,7 +52,7 @@ struct Reducer {
                 parts[i] = Combine(parts[i], parts[i + step]);
             }
         }
-        return count > 0 ? parts[0] : Partial();
+        return count > 0 ? Settled(parts[0]) : Partial();
     }
 
     // For a block with no lane, on the chips that write one.
@@ -53,6 +62,7 @@ struct Reducer {
         return kind == ReduceType::SUM ? 0 : kind == ReduceType::MAX ? -most : most;
     }
 
+    Call call;
     ReduceType kind;
     DType type;
 };
@@ -159,7 +169,7 @@ Partial Total(const Reducer& reducer, const Extent& extent, const Lanes& lanes, 
         }
         return reducer.Tree(leaves.data(), Std::min<int64_t>(leaves.size(), lanes.width));
     }
-    if (isSum && extent.isCount && ThisChip().Is({2201})) {
+    if (!isSum || (extent.isCount && ThisChip().Is({2201}))) {
         Partial total;
         for (int64_t repeat = 0; repeat < lanes.repeats; ++repeat) {
             total = reducer.Combine(total, reducer.Tree(&leaves[repeat * lanes.width], lanes.width));
@@ -197,7 +207,7 @@ void ReduceGroups(const Call& call, ReduceType kind, Group group, const Extent& 
     reduce.CountVectorWork(lanes.repeats);
     const Data source = lanes.Read(reduce, "src", src);
     std::vector<Partial> leaves = Leaves(lanes, source);
-    const Reducer reducer{kind, dst.type};
+    const Reducer reducer{call, kind, dst.type};
     Results results(order == ReduceOrder::ORDER_ONLY_INDEX ? kU32 : dst.type, source.origin);
     Runs runs;
     Partial total;
@@ -243,7 +253,7 @@ void ReduceAll(const Call& call, ReduceType kind, const Extent& extent, const Lo
     Instruction reduce(call, PIPE_V);
     reduce.CountVectorWork(lanes.repeats);
     const Data source = lanes.Read(reduce, "src", src);
-    const Partial total = Total({kind, dst.type}, extent, lanes, Leaves(lanes, source));
+    const Partial total = Total({call, kind, dst.type}, extent, lanes, Leaves(lanes, source));
     Results results(dst.type, source.origin);
     results.AddValue(total);
     if (withIndex) {

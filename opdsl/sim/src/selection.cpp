@@ -11,10 +11,10 @@ template <typename Value>
 Bytes Outcomes(CMPMODE mode, const std::vector<Value>& a, const std::vector<Value>& b)
 {
     // For each mode, a bit for each of: unordered, less, equal, greater.
-    constexpr int kTruth[] = {0b0010, 0b1000, 0b0100, 0b0110, 0b1100, 0b1011};
+    const int truth[] = {0b0010, 0b1000, 0b0100, 0b0110, 0b1100, ThisChip().Has(Trait::kOrderedNotEqual) ? 0b1010 : 0b1011};
     Bytes outcomes(a.size());
     for (size_t i = 0; i < a.size(); ++i) {
-        outcomes[i] = kTruth[static_cast<int>(mode)] >> ((a[i] < b[i]) + 2 * (a[i] == b[i]) + 3 * (a[i] > b[i])) & 1;
+        outcomes[i] = truth[static_cast<int>(mode)] >> ((a[i] < b[i]) + 2 * (a[i] == b[i]) + 3 * (a[i] > b[i])) & 1;
     }
     return outcomes;
 }

@@ -1,7 +1,5 @@
 #include "lib/vector_library.h"
 
-#include <cstring>
-
 namespace AscendC::Model {
 
 Instruction BeginLibraryCall(const Call& call)
@@ -42,20 +40,6 @@ void RequireWholeBlocks(const Call& call, const char* what, int64_t count, DType
     if (count * BitsOf(type) % (8 * kBlock) != 0) {
         Fail(call, Rule::kAlignment, {what, " is ", count, ", and that many ", NameOf(type), " are not whole 32-byte blocks"});
     }
-}
-
-Data Narrowed(DType type, const std::vector<float>& values, RoundMode mode)
-{
-    if (type == kF32) {
-        return Data::Of(type, values);
-    }
-    const Overflow overflow = ThisChip().HasWideTypes() ? Overflow::kToInfinity : Overflow::kSaturate;
-    Data data(type, values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-        const uint16_t code = Encode(type, values[i], mode, overflow);
-        std::memcpy(&data.bytes[i * sizeof code], &code, sizeof code);
-    }
-    return data;
 }
 
 void GiveUpSource(Instruction& instruction, const Part& src, const Part& dst)

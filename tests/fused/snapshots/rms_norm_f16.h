@@ -1,5 +1,4 @@
 // The kernel of `rms_norm`, for T = f16.
-// Unlike the spec, the chip by default saturates results in f16.
 #ifndef RMS_NORM_CUSTOM_VARIANT_F16_H
 #define RMS_NORM_CUSTOM_VARIANT_F16_H
 

@@ -1,5 +1,4 @@
 // The kernel of `swi_glu`, for T = f16.
-// Unlike the spec, the chip by default saturates results in f16.
 #ifndef SWI_GLU_CUSTOM_VARIANT_F16_H
 #define SWI_GLU_CUSTOM_VARIANT_F16_H
 

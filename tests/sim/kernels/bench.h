@@ -1,4 +1,4 @@
-// Many kernels in one program: `program NAME N MODE` runs one on x.bin and y.bin, and writes z.bin.
+// Many kernels in one program: `program NAME N MODE [saturates]` runs one on x.bin and y.bin, and writes z.bin.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -13,6 +13,7 @@ constexpr uint32_t kBytes = 32 * 1024;  // of each of the three tensors
 struct Arguments {
     uint8_t *x, *y, *z;
     int n, mode;
+    bool saturates;
 };
 
 struct Entry {
@@ -78,13 +79,13 @@ inline uint8_t* OnDevice(const char* file)
     return static_cast<uint8_t*>(memory);
 }
 
-int main(int, char* argv[])
+int main(int argc, char* argv[])
 {
     const Entry* entry = Entry::first;
     while (std::strcmp(entry->name, argv[1]) != 0) {
         entry = entry->next;
     }
-    const Arguments in{OnDevice("x.bin"), OnDevice("y.bin"), OnDevice(""), std::atoi(argv[2]), std::atoi(argv[3])};
+    const Arguments in{OnDevice("x.bin"), OnDevice("y.bin"), OnDevice(""), std::atoi(argv[2]), std::atoi(argv[3]), argc > 4};
     if (entry->blocks == 0) {
         entry->kernel(in);  // host code, which has a launch of its own
     } else {

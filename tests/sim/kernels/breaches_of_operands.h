@@ -302,3 +302,49 @@ KERNEL(undefined_bytes_of_floats)
     Order<HardEvent::V_MTE3>();
     DataCopy(Gm<uint8_t>(in.z), Ub<uint8_t>(0), 32);  // undefined~ byte 20 of the 32
 }
+
+KERNEL(gather_of_halves_from_too_far)
+{
+    const LocalTensor<half> wide(TPosition::VECCALC, kBytes, 80 * 1024);
+    Duplicate(Ub<uint32_t>(0), (1U << 17) - (broken ? 0 : 2), 16);
+    Gather(Ub<half>(0)[1024], wide, Ub<uint32_t>(0), 0, 16);  // argument on 3510: not from 0 to 131071
+}
+
+void StoreHalves(const Arguments& in)
+{
+    PipeBarrier<PIPE_ALL>();
+    DataCopy(Gm<half>(in.z), Ub<half>(0), 16);
+}
+
+// Both modes give the same, once the twin has limited its results.
+KERNEL(overflow_that_reaches_the_results)
+{
+    Duplicate(Ub<half>(0), half(20), 16);
+    PipeBarrier<PIPE_V>();
+    Exp(Ub<half>(0), Ub<half>(0), 16);  // saturation~ the kernel's results depend on that mode
+    PipeBarrier<PIPE_V>();
+    if (!broken) {
+        Mins(Ub<half>(0), Ub<half>(0), half(5), 16);
+    }
+    StoreHalves(in);
+}
+
+KERNEL(overflow_after_the_mode_is_put_back)
+{
+    const int64_t inherited = GetCtrlSpr<48, 48>();
+    SetSaturationFlag<SaturationMode::FLOAT>(false);
+    Duplicate(Ub(1), 1e6f, 16);
+    PipeBarrier<PIPE_V>();
+    SetCtrlSpr<48, 48>(broken ? inherited : 1);
+    Cast(Ub<half>(0), Ub(1), RoundMode::CAST_RINT, 16);  // saturation~ in a mode that the kernel has not set
+    SetCtrlSpr<48, 48>(inherited);
+    StoreHalves(in);
+}
+
+KERNEL(mode_that_is_left_to_the_next_kernel)
+{
+    SetCtrlSpr<48, 48>(1);  // saturation on 3510~ the next kernel inherits that
+    if (!broken) {
+        ResetCtrlSpr<48, 48>();
+    }
+}

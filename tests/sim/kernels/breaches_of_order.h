@@ -343,10 +343,70 @@ KERNEL_ON(2, storing_what_a_neighbour_reads)
 
 KERNEL_ON(2, signal_from_the_wrong_pipe)
 {
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
     DataCopy(Gm(in.z)[8 * GetBlockIdx()], Loaded(0, in.x), 8);
     broken ? CrossCoreSetFlag<0, PIPE_MTE2>(1) : CrossCoreSetFlag<0, PIPE_MTE3>(1);
     CrossCoreWaitFlag(1);
     DataCopy(Ub(1), Gm(in.z)[8 - 8 * GetBlockIdx()], 8);  // cross-core: may be writing
+}
+
+KERNEL(signal_from_the_scalar_pipe)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
+    broken ? CrossCoreSetFlag<0, PIPE_S>(1) : CrossCoreSetFlag<0, PIPE_V>(1);  // event: cannot be on PIPE_S
+    CrossCoreWaitFlag(1);
+}
+
+KERNEL(signal_in_a_kernel_that_is_not_mixed)
+{
+    KERNEL_TASK_TYPE_DEFAULT(broken ? KERNEL_TYPE_AIV_ONLY : KERNEL_TYPE_MIX_AIV_1_0);
+    CrossCoreSetFlag<0, PIPE_V>(1);  // cross-core: only in a mixed kernel
+    CrossCoreWaitFlag(1);
+}
+
+KERNEL(signal_to_cube_cores_that_are_not_there)
+{
+    KERNEL_TASK_TYPE_DEFAULT(broken ? KERNEL_TYPE_MIX_AIV_1_0 : KERNEL_TYPE_MIX_AIC_1_1);
+    ASCEND_IS_AIV ? CrossCoreSetFlag<2, PIPE_V>(1) : CrossCoreWaitFlag(1);  // cross-core: cores of both kinds
+}
+
+KERNEL_ON(2, signals_that_outrun_their_waits)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
+    for (int i = 0; i < 15 + broken; ++i) {
+        ASCEND_IS_AIC ? CrossCoreSetFlag<2, PIPE_FIX>(1) : CrossCoreWaitFlag(1);  // event: its counter holds 15
+    }
+}
+
+KERNEL(signal_that_one_vector_core_ignores)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
+    if ASCEND_IS_AIC {
+        CrossCoreSetFlag<2, PIPE_FIX>(1);  // event: before each core that it signals has waited
+    } else if (!broken || GetSubBlockIdx() == 0) {
+        CrossCoreWaitFlag(1);
+    }
+}
+
+KERNEL(signal_to_one_vector_core_on_2201)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
+    if (broken) {
+        CrossCoreSetFlag<4, PIPE_FIX>(1);  // unsupported: does not have mode 4
+    }
+}
+
+// The second vector core and the cube core signal each other, and the first takes no part.
+KERNEL_ON(2, signal_to_the_wrong_one_of_a_pair)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
+    if ASCEND_IS_AIC {
+        CrossCoreWaitFlag<4>(16 + 3);
+        CrossCoreSetFlag<4, PIPE_FIX>(broken ? 2 : 16 + 2);
+    } else if (GetSubBlockIdx() == 1) {
+        CrossCoreSetFlag<4, PIPE_S>(3);
+        CrossCoreWaitFlag<4>(2);  // cross-core on 3510: core 1 would hang
+    }
 }
 
 KERNEL_ON(2, barrier_that_a_core_skips)

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "lib/matmul_config.h"
+#include "model/control.h"
 #include "model/tensors.h"
 
 namespace AscendC {
@@ -85,7 +86,7 @@ public:
     MatmulEngine(const MatmulEngine&) = delete;
     ~MatmulEngine();
 
-    void Register() { isRegistered_ = true; }
+    void Register();
     void Init(const Call& call, const TCubeTiling* tiling);
     void SetOrgShape(const Call& call, int m, int n, int ka, int kb, int kc);
     void SetSingleShape(const Call& call, int m, int n, int k);
@@ -118,6 +119,7 @@ private:
         std::vector<float> values;
     };
 
+    const Control& CubeControl() const;
     void RequireTiling(const Call& call) const;
     void RequireQuantisation(const Call& call, bool isVector) const;
     void Restart();
@@ -134,6 +136,7 @@ private:
     const MatmulTraits traits_;
     TCubeTiling tiling_;
     bool isRegistered_ = false, hasTiling_ = false;
+    Control controlAtRegistration_;
 
     Sizes single_{};
     int64_t orgM_ = 0, orgN_ = 0, orgKa_ = 0, orgKb_ = 0, orgKc_ = 0;

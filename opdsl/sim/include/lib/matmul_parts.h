@@ -30,10 +30,11 @@ std::vector<float> LoadWindow(const Call& call, const char* role, const Storage&
 void StoreWindow(const Call& call, const Storage& storage, const Window& window, const Data& values, Atomic atomic);
 
 // sums[m, n] += a[m, k] b[k, n]. Rows of `a` are `pitch` apart.
-void MultiplyAdd(DType input, const float* a, int64_t pitch, const float* b, int64_t m, int64_t n, int64_t k, double* sums);
+void MultiplyAdd(const Call& call, const Control& control, DType input, const float* a, int64_t pitch, const float* b,
+                 int64_t m, int64_t n, int64_t k, double* sums);
 
 // L0C to the result's type. `words` has one for each of the `columns`, or none.
-Data Fixpiped(const Call& call, const std::vector<double>& sums, int64_t columns, bool areIntegers,
+Data Fixpiped(const Call& call, const Control& control, const std::vector<double>& sums, int64_t columns, bool areIntegers,
               const std::vector<int64_t>& words, bool appliesRelu, DType result);
 
 }  // namespace AscendC::Model

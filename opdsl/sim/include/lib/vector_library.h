@@ -22,9 +22,6 @@ void RequireApart(const Call& call, const Part& one, const Part& other);
 void RequireSameOrApart(const Call& call, const Part& one, const Part& other);
 void RequireWholeBlocks(const Call& call, const char* what, int64_t count, DType type);
 
-// As the Cast at the end of a call that computes in float.
-Data Narrowed(DType type, const std::vector<float>& values, RoundMode mode = RoundMode::CAST_RINT);
-
 // For isReuseSource, which lets a call work in its source.
 void GiveUpSource(Instruction& instruction, const Part& src, const Part& dst);
 

@@ -28,7 +28,7 @@ struct Call {
 enum class Rule {
     kAlignment, kWholeBlocks, kCopyParams, kCopyPadParams, kPadding, kRepeat, kMask, kEmpty, kOverlap,
     kPipe, kBufferCount, kDepth, kProtocol, kSync, kAutoSync, kCopyOrder, kEvent, kCrossCore,
-    kBlockCount, kCompare, kScratch, kCast, kBounds, kUndefined, kUnsupported, kArgument, kTrap,
+    kBlockCount, kCompare, kScratch, kCast, kSaturation, kBounds, kUndefined, kUnsupported, kArgument, kTrap,
 };
 
 // A part of a message: text, a number, or a call with its place.

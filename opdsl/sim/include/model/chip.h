@@ -11,6 +11,16 @@ namespace AscendC::Model {
 
 constexpr int64_t kKiB = 1024;
 
+// Where a chip's arithmetic departs from that of the others.
+enum Trait : uint32_t {
+    kAlwaysSaturates = 1,     // it has no mode that keeps a half's infinities and NaN
+    kOrderedNotEqual = 2,     // NE is false of a NaN
+    kRoundingDropsSign = 4,   // a Cast from float to float makes +0 of -0
+    kFlushesSubnormals = 8,   // in Exp, Ln, Sqrt, Rsqrt, Div and Reciprocal, unless their config says otherwise
+    kFusesProducts = 16,      // the product within Axpy and its like cannot overflow
+    kShortGatherIndices = 32, // Gather counts narrow elements in 16 bits
+};
+
 struct Chip {
     int arch;
     int vectorCores;
@@ -21,7 +31,9 @@ struct Chip {
     int64_t l0cBytes;
     int64_t systemWorkspace;
     int queueBuffers;  // for each position, and so the number of ids of each event
+    uint32_t traits;
 
+    bool Has(Trait trait) const { return traits & trait; }
     bool Is(std::initializer_list<int> archs) const;
     bool HasWideTypes() const { return Is({3510, 5102}); }
 };

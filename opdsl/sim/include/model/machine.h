@@ -6,6 +6,7 @@
 
 #include "model/buffers.h"
 #include "model/chip.h"
+#include "model/control.h"
 #include "model/copies.h"
 #include "model/data.h"
 #include "model/launch.h"
@@ -114,6 +115,7 @@ struct Core {
     std::vector<QueueState> queues;
 
     Modes modes;
+    Control control;
     Data deqScale{kF16, 0};
     Data padValue{kU8, 0};
     Data compareMask{kU8, 0};
@@ -180,6 +182,11 @@ void RequireApart(const Call& call, const char* role, const Local& one, int64_t 
 void Forget(const Local& tensor, const Origin& origin);
 void RequireFlagsConsumed();
 void ForgetGlobalAccesses();
+void RequireCoreFlagsAwaited();
 void ForgetSignals();
+
+// A call's float results in their type. Each is undefined if that element of a source is.
+Data Rounded(const Call& call, DType type, const std::vector<float>& values, std::initializer_list<const Data*> sources = {},
+             RoundMode mode = RoundMode::CAST_RINT, const Control& control = ThisCore().control);
 
 }  // namespace AscendC::Model

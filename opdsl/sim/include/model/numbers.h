@@ -29,13 +29,18 @@ const char* NameOf(DType type);
 // What a message counts. Kernels move data of any type as bytes.
 constexpr const char* UnitOf(DType type) { return BitsOf(type) == 8 ? "byte" : "element"; }
 
-enum class Overflow { kToInfinity, kSaturate };
-
-// For the floats of 32 bits or fewer.
+// For the floats of 32 bits or fewer. They overflow as in IEEE 754.
 float Decode(DType type, uint32_t code);
-uint32_t Encode(DType type, double value, RoundMode mode = RoundMode::CAST_RINT,
-                Overflow overflow = Overflow::kToInfinity);
+uint32_t Encode(DType type, double value, RoundMode mode = RoundMode::CAST_RINT);
+bool IsFinite(DType type, uint32_t code);
+float LargestOf(DType type);
 double RoundToInteger(double value, RoundMode mode);
+int64_t Clamped(DType type, int64_t value);
+// A NaN wins, and +0 is above -0.
+float Larger(float a, float b);
+float Smaller(float a, float b);
+// A subnormal of `type`, which is float or half, becomes 0.
+float Flushed(DType type, float value);
 
 template <DType type, typename Code>
 struct SmallFloat {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/operands.h"
+#include "model/precision.h"
 
 namespace AscendC {
 
@@ -31,8 +32,8 @@ enum class Op {
     Copy, Duplicate,
 };
 
-void Map(const Call&, Op, const Extent&, const Operand& dst, const Operand& src);
-void Map(const Call&, Op, const Extent&, const Operand& dst, const Operand& src0, const Operand& src1);
+void Map(const Call&, Op, const Extent&, const Operand& dst, const Operand& src, Precision = kPlain);
+void Map(const Call&, Op, const Extent&, const Operand& dst, const Operand& src0, const Operand& src1, Precision = kPlain);
 void Convert(const Call&, RoundMode, const Extent&, const Operand& dst, const Operand& src);
 void CompareLanes(const Call&, CMPMODE, const Extent&, const Local* dst, const Operand& src0, const Operand& src1);
 void SelectLanes(const Call&, SELMODE, const Extent&, const Operand& dst, const Local& bits, const Operand& src0,
@@ -43,24 +44,27 @@ void CountUp(const Call&, const Extent&, const Operand& dst, const Operand& firs
 
 }  // namespace Model
 
-#define OPDSL_BINARY(Name, op)                                                                             \
-    template <typename T>                                                                                  \
+// A form is for calls that take no config, or for those that do on some chips.
+#define OPDSL_BINARY_FORM(Name, op, Config, precision)                                                     \
+    template <typename T Config(Name)>                                                                     \
     void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,           \
               const int32_t& count, OPDSL_SITE)                                                            \
     {                                                                                                      \
-        Model::Map({#Name, site}, Model::Op::op, Model::Extent::First(count), dst.view, src0.view, src1.view); \
+        Model::Map({#Name, site}, Model::Op::op, Model::Extent::First(count), dst.view, src0.view,         \
+                   src1.view, precision);                                                                  \
     }                                                                                                      \
-    template <typename T, bool isSetMask = true>                                                           \
+    template <typename T, bool isSetMask = true Config(Name)>                                              \
     void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,           \
               OPDSL_REPEATS, const BinaryRepeatParams& params, OPDSL_SITE)                                 \
     {                                                                                                      \
         Model::Map({#Name, site}, Model::Op::op, OPDSL_MASKED, OPDSL_STRIDED(dst), OPDSL_STRIDED(src0),    \
-                   OPDSL_STRIDED(src1));                                                                   \
+                   OPDSL_STRIDED(src1), precision);                                                        \
     }
+#define OPDSL_BINARY(Name, op) OPDSL_BINARY_FORM(Name, op, OPDSL_NO_CONFIG, Model::kPlain)
+OPDSL_BINARY_FORM(Div, Div, OPDSL_OWN_CONFIG, OPDSL_PRECISION)
 OPDSL_BINARY(Add, Add)
 OPDSL_BINARY(Sub, Sub)
 OPDSL_BINARY(Mul, Mul)
-OPDSL_BINARY(Div, Div)
 OPDSL_BINARY(Max, Max)
 OPDSL_BINARY(Min, Min)
 OPDSL_BINARY(And, And)
@@ -72,29 +76,36 @@ OPDSL_BINARY(FusedMulAdd, FusedMulAdd)
 OPDSL_BINARY(FusedMulAddRelu, FusedMulAddRelu)
 OPDSL_BINARY(MulAddRelu, FusedMulAddRelu)
 #undef OPDSL_BINARY
+#undef OPDSL_BINARY_FORM
 
-#define OPDSL_UNARY(Name)                                                                                  \
-    template <typename T>                                                                                  \
+#define OPDSL_UNARY_FORM(Name, Config, precision)                                                          \
+    template <typename T Config(Name)>                                                                     \
     void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, const int32_t& count, OPDSL_SITE)      \
     {                                                                                                      \
-        Model::Map({#Name, site}, Model::Op::Name, Model::Extent::First(count), dst.view, src.view);       \
+        Model::Map({#Name, site}, Model::Op::Name, Model::Extent::First(count), dst.view, src.view,        \
+                   precision);                                                                             \
     }                                                                                                      \
-    template <typename T, bool isSetMask = true>                                                           \
+    template <typename T, bool isSetMask = true Config(Name)>                                              \
     void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, OPDSL_REPEATS,                         \
               const UnaryRepeatParams& params, OPDSL_SITE)                                                 \
     {                                                                                                      \
-        Model::Map({#Name, site}, Model::Op::Name, OPDSL_MASKED, OPDSL_STRIDED(dst), OPDSL_STRIDED(src));  \
+        Model::Map({#Name, site}, Model::Op::Name, OPDSL_MASKED, OPDSL_STRIDED(dst), OPDSL_STRIDED(src),   \
+                   precision);                                                                             \
     }
-OPDSL_UNARY(Exp)
-OPDSL_UNARY(Ln)
+#define OPDSL_UNARY(Name) OPDSL_UNARY_FORM(Name, OPDSL_NO_CONFIG, Model::kPlain)
+#define OPDSL_CONFIGURED_UNARY(Name) OPDSL_UNARY_FORM(Name, OPDSL_OWN_CONFIG, OPDSL_PRECISION)
+OPDSL_CONFIGURED_UNARY(Exp)
+OPDSL_CONFIGURED_UNARY(Ln)
+OPDSL_CONFIGURED_UNARY(Sqrt)
+OPDSL_CONFIGURED_UNARY(Rsqrt)
+OPDSL_CONFIGURED_UNARY(Reciprocal)
 OPDSL_UNARY(Abs)
-OPDSL_UNARY(Sqrt)
-OPDSL_UNARY(Rsqrt)
-OPDSL_UNARY(Reciprocal)
 OPDSL_UNARY(Relu)
 OPDSL_UNARY(Not)
 OPDSL_UNARY(Neg)
+#undef OPDSL_CONFIGURED_UNARY
 #undef OPDSL_UNARY
+#undef OPDSL_UNARY_FORM
 
 #define OPDSL_WITH_SCALAR(Name, op)                                                                        \
     template <typename T, bool isSetMask = true>                                                           \

@@ -41,7 +41,7 @@ void SumByHalves(float* line, int64_t length, int64_t step)
     }
 }
 
-Data Summed(const Data& source, const CumSumConfig& config, int64_t outer, int64_t inner)
+Data Summed(const Call& call, const Data& source, const CumSumConfig& config, int64_t outer, int64_t inner)
 {
     const int64_t lines = config.isLastAxis ? outer : inner, length = config.isLastAxis ? inner : outer;
     const int64_t pitch = config.isLastAxis ? inner : 1, step = config.isLastAxis ? 1 : inner;
@@ -50,7 +50,7 @@ Data Summed(const Data& source, const CumSumConfig& config, int64_t outer, int64
     for (int64_t line = 0; line < lines; ++line) {
         sum(&values[line * pitch], length, step);
     }
-    Data result = Narrowed(source.type, values);
+    Data result = Rounded(call, source.type, values, {&source});
     for (int64_t line = 0; line < lines && !source.IsDefined(); ++line) {
         bool isDefined = true;
         for (int64_t i = 0, at = line * pitch; i < length; ++i, at += step) {
@@ -89,7 +89,7 @@ void RunCumSum(const Call& call, const CumSumConfig& config, const Local& dst, c
     const Local scratch = RequireScratch(call, sharedScratch, least, {from, to, last});
 
     Instruction instruction = BeginLibraryCall(call);
-    const Data result = Summed(instruction.Read(from.role, src, {{0, from.bytes}}), config, outer, inner);
+    const Data result = Summed(call, instruction.Read(from.role, src, {{0, from.bytes}}), config, outer, inner);
     if (least > 0) {
         instruction.UseAsScratch(scratch, scratch.Bytes());
     }

@@ -1,5 +1,6 @@
 // What the cube unit and the Fixpipe compute.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 
@@ -53,6 +54,19 @@ void MultiplyByStrips(const float* a, int64_t pitch, const float* b, int64_t m, 
     }
 }
 
+// One sum again, by instructions that each saturate.
+double SaturatedSum(float sum, const float* a, const float* b, int64_t step, int64_t k, int64_t depth)
+{
+    for (int64_t first = 0; first < k; first += depth) {
+        float partial = 0;
+        for (int64_t i = first; i < std::min(first + depth, k); ++i) {
+            partial += a[i] * b[i * step];
+        }
+        sum = std::isnan(sum + partial) ? 0 : std::clamp(sum + partial, -FLT_MAX, FLT_MAX);
+    }
+    return sum;
+}
+
 // The fields of a quantisation word.
 struct Quantiser {
     explicit Quantiser(uint64_t word)
@@ -97,13 +111,20 @@ int32_t ToByte(float product, const Quantiser& quantiser, DType result)
 
 }  // namespace
 
-void MultiplyAdd(DType input, const float* a, int64_t pitch, const float* b, int64_t m, int64_t n, int64_t k, double* sums)
+void MultiplyAdd(const Call& call, const Control& control, DType input, const float* a, int64_t pitch, const float* b,
+                 int64_t m, int64_t n, int64_t k, double* sums)
 {
+    const std::vector<double> before(sums, sums + m * n);
     (IsFloat(input) ? MultiplyByStrips<float> : MultiplyByStrips<double>)(a, pitch, b, m, n, k, ElementsPerBlock(input), sums);
+    for (int64_t i = 0; i < m * n; ++i) {
+        if (!std::isfinite(sums[i]) && control.Saturates(call)) {
+            sums[i] = SaturatedSum(before[i], &a[i / n * pitch], &b[i % n], n, k, ElementsPerBlock(input));
+        }
+    }
     ThisCore().counters.cubeProducts += m * n * k;
 }
 
-Data Fixpiped(const Call& call, const std::vector<double>& sums, int64_t columns, bool areIntegers,
+Data Fixpiped(const Call& call, const Control& control, const std::vector<double>& sums, int64_t columns, bool areIntegers,
               const std::vector<int64_t>& words, bool appliesRelu, DType result)
 {
     const std::vector<Quantiser> quantisers = Quantisers(call, words, result);
@@ -117,7 +138,7 @@ Data Fixpiped(const Call& call, const std::vector<double>& sums, int64_t columns
         if (result == kF32) {
             std::memcpy(&code, &value, sizeof code);
         } else if (IsFloat(result)) {
-            code = Encode(result, value, RoundMode::CAST_RINT, Overflow::kSaturate);
+            code = control.Encode(call, result, value);
         } else {
             code = quantiser ? ToByte(value, *quantiser, result) : static_cast<int32_t>(sum);
         }

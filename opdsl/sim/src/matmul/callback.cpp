@@ -54,7 +54,7 @@ void CopyBlock(const Call& call, const Global& dst, const Local& src, const Loca
         const auto first = handed->sums.begin() + row * block.columns;
         sums.insert(sums.end(), first, first + params.nSize);
     }
-    const Data values = Fixpiped(call, sums, params.nSize, src.type == kI32, used, params.reluEn, dst.type);
+    const Data values = Fixpiped(call, ThisCore().control, sums, params.nSize, src.type == kI32, used, params.reluEn, dst.type);
     StoreWindow(call, {dst, params.dstStride}, {0, 0, params.mSize, params.nSize}, values, Atomic::kNone);
 }
 

@@ -77,6 +77,12 @@ bool RegisterMatmuls(const Call& call, bool areClients, int count, const void* p
 
 MatmulEngine::~MatmulEngine() { End(); }
 
+void MatmulEngine::Register()
+{
+    isRegistered_ = true;
+    controlAtRegistration_ = ThisCore().control;
+}
+
 void MatmulEngine::Init(const Call& call, const TCubeTiling* tiling)
 {
     if (traits_.isClient && !isRegistered_) {
@@ -99,6 +105,9 @@ void MatmulEngine::Init(const Call& call, const TCubeTiling* tiling)
     orgKc_ = 0;
     SetSingleShape(call, tiling_.singleCoreM, tiling_.singleCoreN, tiling_.singleCoreK);
 }
+
+// A cube core that serves vector cores runs none of the kernel's code after the registration.
+const Control& MatmulEngine::CubeControl() const { return traits_.isClient ? controlAtRegistration_ : ThisCore().control; }
 
 void MatmulEngine::RequireTiling(const Call& call) const
 {
@@ -320,8 +329,8 @@ bool MatmulEngine::MultiplyNextBlock(const Call& call, const Operands& operands,
         };
         IsFloat(bias.type) ? spread(bias.Floats()) : spread(bias.Integers());
     }
-    MultiplyAdd(traits_.a.element, &aPanel_.values[firstK], single_.k, &bPanel_.values[firstK * block_.columns], block_.rows,
-                block_.columns, std::min(depth, single_.k - firstK), sums_.data());
+    MultiplyAdd(call, CubeControl(), traits_.a.element, &aPanel_.values[firstK], single_.k,
+                &bPanel_.values[firstK * block_.columns], block_.rows, block_.columns, std::min(depth, single_.k - firstK), sums_.data());
     return hasBlock_ = true;
 }
 
@@ -334,8 +343,8 @@ void MatmulEngine::StoreBlock(const Call& call, const Storage& c, const Destinat
     if (traits_.copyOut) {
         return HandOverBlock(call, c, to, words);
     }
-    const Data values = Fixpiped(call, sums_, block_.columns, !IsFloat(traits_.a.element), words, traits_.fixed.cfg.enableRelu,
-                                 traits_.c.element);
+    const Data values = Fixpiped(call, CubeControl(), sums_, block_.columns, !IsFloat(traits_.a.element), words,
+                                 traits_.fixed.cfg.enableRelu, traits_.c.element);
     const Atomic atomic = static_cast<Atomic>(to.atomic);
     if (to.isSequential) {
         StoreWindow(call, Output(call, c.tensor, block_.rows, block_.columns), {0, 0, block_.rows, block_.columns}, values, atomic);

@@ -17,7 +17,8 @@ int64_t Place(const SoftMaxShapeInfo& shape, bool isNz, int64_t row, int64_t col
     return isNz ? (column / kNzWidth * shape.srcM + row) * kNzWidth + column % kNzWidth : row * shape.srcK + column;
 }
 
-float Larger(float a, float b) { return a > b || std::isnan(a) ? a : b; }
+// The library passes no config to Exp and Div.
+float Underflowed(float value) { return ThisChip().Has(Trait::kFlushesSubnormals) ? Flushed(kF32, value) : value; }
 
 // Repeats are added lane by lane, and then the lanes in pairs.
 float SumOf(const Floats& row)
@@ -119,22 +120,22 @@ private:
         tileMax_[row] = largest;
         if (isUpdate) {
             largest = Larger(largest, max_[row]);
-            expMax_[row] = std::exp(max_[row] - largest);
+            expMax_[row] = Underflowed(std::exp(max_[row] - largest));
         }
         for (float& term : terms) {
-            term = std::exp(term - largest);
+            term = Underflowed(std::exp(term - largest));
         }
         max_[row] = largest;
         sum_[row] = expMax_[row] * sum_[row] + SumOf(terms);
         for (size_t column = 0; column < terms.size(); ++column) {
-            const float share = softmax_.expMax ? terms[column] : terms[column] / sum_[row];
+            const float share = softmax_.expMax ? terms[column] : Underflowed(terms[column] / sum_[row]);
             values_[At(row, column)] = isLog ? std::log(share) * kLog10OfE : share;
         }
     }
 
-    Data Rounded(DType type, const Floats& values) const
+    Data Narrowed(DType type, const Floats& values) const
     {
-        return Narrowed(type, values, ThisChip().Is({2201, 3002}) ? RoundMode::CAST_ROUND : RoundMode::CAST_RINT);
+        return Rounded(softmax_.call, type, values, {}, ThisChip().Is({2201, 3002}) ? RoundMode::CAST_ROUND : RoundMode::CAST_RINT);
     }
 
     // Why a whole row is undefined, if it is.
@@ -145,7 +146,7 @@ private:
 
     void WriteResult()
     {
-        Data result = Rounded(softmax_.dst->type, values_);
+        Data result = Narrowed(softmax_.dst->type, values_);
         const Origin* blame = &padding_;
         for (int64_t row = 0; row < shape_.srcM; ++row) {
             const Origin* flaw = FlawOf(row);
@@ -168,7 +169,7 @@ private:
         for (float value : values) {
             copies.insert(copies.end(), lanes, value);
         }
-        Data data = Rounded(tensor->type, copies);
+        Data data = Narrowed(tensor->type, copies);
         for (size_t i = 0; i < copies.size(); ++i) {
             if (const Origin* flaw = FlawOf(i / lanes)) {
                 data.Spoil(i, *flaw);

@@ -1,7 +1,7 @@
 """One spec for an Ascend operator's golden data, kernel and host tiling.
 
-These functions are the commands. With `opdsl.sim` and `opdsl.testing`, they are all of the public
-interface. A spec is a path, the name of a stock spec or a `SpecText`. Bad input raises
+These functions are `load` and the commands. With `opdsl.sim` and `opdsl.testing`, they are all of
+the public interface. A spec is a path, the name of a stock spec or a `SpecText`. Bad input raises
 `OpdslError`. Each function imports what it needs, so that importing this package costs nothing.
 """
 
@@ -29,12 +29,14 @@ from opdsl.spec_text import SpecText
 from opdsl.version import __version__
 
 if TYPE_CHECKING:
+    from opdsl.calling.operator import Operator
     from opdsl.golden import writer
     from opdsl.sim.counters import CoreCounters, Counters
     from opdsl.sim.report import CaseRun, RunReport
     from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
 
 _LOADED_ON_USE = {
+    "calling.operator": ("Operator",),
     "sim.counters": ("CoreCounters", "Counters"),
     "sim.report": ("CaseRun", "RunReport"),
     "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
@@ -54,6 +56,7 @@ __all__ = [
     "FileVerdict",
     "ImportedSpec",
     "OpdslError",
+    "Operator",
     "RunReport",
     "SpecText",
     "StandardResult",
@@ -69,6 +72,7 @@ __all__ = [
     "export_spec",
     "import_prototype",
     "list_specs",
+    "load",
     "run_spec",
     "verify_array",
     "verify_results",
@@ -80,6 +84,13 @@ _Echo: TypeAlias = Callable[[str], None]
 
 def _silent(_: str) -> None:
     """The `echo` of a caller who wants none."""
+
+
+def load(spec: _Path, *, arch: str | int = "2201") -> Operator:
+    """A spec as a function of arrays. `arch` is the chip that its `simulate` models."""
+    from opdsl.calling.operator import Operator
+
+    return Operator(spec, str(arch))
 
 
 def list_specs() -> dict[str, str]:
@@ -144,19 +155,24 @@ def eval_spec(
     """Writes the inputs, goldens and manifest of each selected case that is not up to date.
 
     `progress` is called now and then with the share of the work that is done. `echo` is given a
-    note on each case that is retired or left, and on each file that is set aside.
+    note on the settings that supplied files gave, on each case that is retired or left, and on
+    each file that is set aside.
     """
     from opdsl.check.recall import cases_to_evaluate
-    from opdsl.golden import folders, writer
+    from opdsl.golden import writer
+    from opdsl.golden.choosing import choose
 
     options, cores = _eval_options(seed, inputs, input_files, force, text, zeros), _cores(jobs)
     references, patterns = _listed(specs), _listed(cases)
-    selected = cases_to_evaluate(references, settings or {}, patterns)
-    placed = folders.place(selected, by_spec=len(references) > 1, flat=flat)
-    is_whole = not (settings or patterns)
-    evaluation = writer.Evaluation(placed, Path(out), options, cores, shard, is_whole)
+    chosen = choose(
+        cases_to_evaluate, references, settings or {}, patterns, options.supplied, flat, shard
+    )
+    with chosen.noted():
+        evaluation = writer.Evaluation(
+            chosen.placed, Path(out), options, cores, shard, chosen.is_whole
+        )
     written = evaluation.write(progress)
-    for note in evaluation.notes:
+    for note in (*chosen.notes, *evaluation.notes):
         echo(note)
     return written
 
@@ -223,22 +239,25 @@ def run_spec(
     A kernel that fails is no exception: the report says why, and is false. `echo` is given the
     report's text in parts, each as soon as it is known.
     """
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
+    from opdsl.check.recall import cases_to_emit
     from opdsl.emit.targets import Target
-    from opdsl.golden import folders, writer
+    from opdsl.golden import writer
+    from opdsl.golden.choosing import choose
     from opdsl.sim.session import Session
     from opdsl.staging import taking_turn
 
     data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
-    selected = [(of.origin, case) for of, case in select([Spec(spec)], settings or {}, patterns)]
-    placed = folders.place(selected, by_spec=False, flat=flat)
+    chosen = choose(
+        cases_to_emit, _listed(spec), settings or {}, patterns, data.supplied, flat, shard
+    )
+    placed, is_whole = chosen.placed, chosen.is_whole
     session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout, force)
     with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
         session.check()
-        is_whole = not (settings or patterns)
-        evaluation = writer.Evaluation(placed, Path(out), data, host_cores, shard, is_whole)
+        with chosen.noted():
+            evaluation = writer.Evaluation(placed, Path(out), data, host_cores, shard, is_whole)
+        evaluation.notes += chosen.notes
         return session.run(evaluation, host_cores, verify_results, echo)
 
 

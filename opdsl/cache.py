@@ -13,6 +13,7 @@ import pickle
 import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -22,6 +23,7 @@ MOST_ENTRIES = 2000
 _NOT_STORED = (OSError, pickle.PicklingError, RecursionError)
 # What decides a case's bytes. The commands and the emitter may change without outdating any.
 _DECISIVE = ("", "syntax", "check", "ir", "ir/primitives", "numerics", "std", "golden")
+_STORES = ContextVar("stores", default=True)
 
 
 def digest(*parts: object) -> str:
@@ -47,11 +49,23 @@ def remembered(make: Callable[[], T], *key: object) -> T:
     with contextlib.suppress(Exception), _private_folder() as folder:  # damage can raise anything
         return cast(T, _load(folder, name))
     value = make()
+    if not _STORES.get():
+        return value
     with contextlib.suppress(*_NOT_STORED), _private_folder() as folder:
         _store(folder, name, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
         if name.startswith("0"):  # now and then, since a listing costs more than an entry does
             _trim(folder)
     return value
+
+
+@contextlib.contextmanager
+def reading_only() -> Iterator[None]:
+    """Within it, this thread stores nothing."""
+    token = _STORES.set(False)
+    try:
+        yield
+    finally:
+        _STORES.reset(token)
 
 
 def location() -> str:

@@ -14,6 +14,7 @@ LAYERS = (
     ("__main__",),
     ("cli", "testing"),
     (API,),
+    ("calling",),
     ("sim",),
     ("verify", "interchange"),
     ("golden", "emit"),

@@ -1,4 +1,4 @@
-"""The cases that `eval` selects. For a command that has run before, the checker is not loaded."""
+"""The cases that a command selects. For an `eval` that has run before, no checker is loaded."""
 
 from __future__ import annotations
 
@@ -9,8 +9,20 @@ from dataclasses import replace
 import numpy as np
 
 from opdsl.cache import CODE, remembered
-from opdsl.check.locating import locate
+from opdsl.check.locating import SpecFile, locate
 from opdsl.ir.program import Case, Origin, spell_given, variants_of
+
+
+def cases_to_emit(
+    references: Iterable[str | os.PathLike[str] | SpecFile],
+    changes: Mapping[str, object],
+    patterns: Sequence[str],
+) -> list[tuple[Origin, Case]]:
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+
+    selected = select([Spec(reference) for reference in references], changes, patterns)
+    return [(spec.origin, case) for spec, case in selected]
 
 
 def cases_to_evaluate(
@@ -22,13 +34,11 @@ def cases_to_evaluate(
     files = [locate(reference) for reference in references]
 
     def checked() -> list[tuple[Origin, Case]]:
-        from opdsl.check.selection import select
-        from opdsl.check.spec import Spec
         from opdsl.ir.merging import on_one_graph
 
-        selected = select([Spec(file) for file in files], changes, patterns)
+        selected = cases_to_emit(files, changes, patterns)
         lean = on_one_graph(variants_of(case for _, case in selected))
-        return [(spec.origin, replace(case, program=lean[case.program])) for spec, case in selected]
+        return [(spec, replace(case, program=lean[case.program])) for spec, case in selected]
 
     if any("import" in file.source.text for file in files):  # only parsing shows what else counts
         return checked()

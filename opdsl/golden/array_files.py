@@ -71,8 +71,8 @@ def open_saved(
 
 
 def named(array: Array, dtype: DType) -> Array:
-    """The same bytes, known to be of a one-byte dtype that NumPy lacks."""
-    return array.view(np.dtype("V1", metadata={"name": dtype.name}))
+    """The same bytes, known to be of a dtype that NumPy lacks."""
+    return array.view(np.dtype(f"V{array.itemsize}", metadata={"name": dtype.name}))
 
 
 def _opened(path: Path) -> BinaryIO:

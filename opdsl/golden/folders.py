@@ -21,11 +21,14 @@ class PlacedCase:
         return f"{self.spec.name} case {self.case.name}" if self.case.name else self.spec.name
 
 
+def folder_of(op: str, case: str | None, by_spec: bool, flat: bool) -> Path:
+    return Path(*[name for name in (op if by_spec else None, case) if name][flat:])
+
+
 def place(selected: Sequence[tuple[Origin, Case]], by_spec: bool, flat: bool) -> list[PlacedCase]:
     placed: dict[str, PlacedCase] = {}
     for spec, case in selected:
-        levels = [name for name in (spec.name if by_spec else None, case.name) if name]
-        this = PlacedCase(spec, case, Path(*levels[flat:]))
+        this = PlacedCase(spec, case, folder_of(spec.name, case.name, by_spec, flat))
         if not this.folder.parts and len(selected) > 1:
             raise error(
                 f"--flat would put {this} in the output folder itself, "

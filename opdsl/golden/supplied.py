@@ -22,22 +22,35 @@ _MOST_REPORTED = 10
 class Supplied:
     def __init__(self, folder: Path | None, files: Mapping[str, Path]) -> None:
         self._folder = folder
-        self._files = files
+        self.files = files
 
     def __bool__(self) -> bool:
-        return bool(self._folder or self._files)
+        return bool(self._folder or self.files)
 
     def path(self, placed: PlacedCase, port: Port) -> Path | None:
+        return self.path_under(placed.folder, port)
+
+    def path_under(self, case_folder: Path, port: Port) -> Path | None:
         if port.role is not Role.INPUT:
             return None
-        if port.name in self._files or not self._folder:
-            return self._files.get(port.name)
-        names = stand_ins(self._folder / placed.folder / port.file)
+        if port.name in self.files or not self._folder:
+            return self.files.get(port.name)
+        names = stand_ins(self._folder / case_folder / port.file)
         return next(filter(Path.exists, names), names[0])
+
+    def has_folder(self, case_folder: Path) -> bool:
+        return bool(self._folder and (self._folder / case_folder).is_dir())
+
+    def fits(self, cases: Sequence[PlacedCase]) -> bool:
+        try:
+            self.check_files(cases)
+        except OpdslError:
+            return False
+        return True
 
     def check_names(self, cases: Sequence[PlacedCase]) -> None:
         inputs = {port.name: None for c in cases for port in c.case.program.ports_of(Role.INPUT)}
-        for name in self._files:
+        for name in self.files:
             if name not in inputs:
                 message = f"--input {name}: no selected case has this input"
                 raise error(message, hint=suggestion_or_list(name, inputs))
@@ -46,6 +59,7 @@ class Supplied:
         if self._folder:
             for placed in cases:
                 _refuse_newer_case(self._folder / placed.folder)
+                self._refuse_inputs_of_one_case(placed)
         found = [
             problem.noting(f"for `{port.name}` of {placed}")
             for placed in cases
@@ -57,6 +71,17 @@ class Supplied:
             found[_MOST_REPORTED:] = [Diagnostic(f"and {len(found) - _MOST_REPORTED} more files")]
         if found:
             raise OpdslError(*found)
+
+    def _refuse_inputs_of_one_case(self, placed: PlacedCase) -> None:
+        """A script that takes its scenario as an argument writes just that one, in no folder."""
+        if not placed.case.name or self.has_folder(placed.folder):
+            return
+        ports = (port for port in placed.case.program.ports if port.name not in self.files)
+        if any(path.exists() for p in ports if (path := self.path_under(placed.folder.parent, p))):
+            raise error(
+                f"{self._folder} holds the inputs of one case, and has no folder {placed.folder}",
+                hint=f"say which case that is, with -D or as in `--case {placed.case.name} --flat`",
+            )
 
 
 def _refuse_newer_case(folder: Path) -> None:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opdsl.golden import values
+from opdsl.golden import capacity, values
 from opdsl.golden.simplify import simplify
 from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
@@ -27,9 +27,12 @@ Sink: TypeAlias = Callable[[Block, Array], None]
 def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Array]:
     """What `interpret` gives for roots in core primitives, each in a new array of its own."""
     simpler = simplify(roots, bindings, values.BLOCK_SIZE)
-    arrays = {root: np.empty(bindings.sizes(root.shape), root.dtype.carrier) for root in simpler}
+    shapes = {root: bindings.sizes(root.shape) for root in simpler}
+    sweeps = plan_sweeps(list(shapes), bindings, values.BLOCK_SIZE)
+    results = sum(root.dtype.byte_count(shape) for root, shape in shapes.items())
+    capacity.check_memory("the evaluation", results + memory_for(sweeps, bindings))
+    arrays = {root: np.empty(shape, root.dtype.carrier) for root, shape in shapes.items()}
     sinks = {root: array.__setitem__ for root, array in arrays.items()}
-    sweeps = plan_sweeps(list(arrays), bindings, values.BLOCK_SIZE)
     run_sweeps(sweeps, sinks, bindings, threads, lambda _: None)
     return [
         arrays[root].copy() if root in simpler[:at] else arrays[root]
@@ -39,11 +42,12 @@ def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Ar
 
 def memory_for(sweeps: Sequence[Sweep], bindings: Bindings) -> int:
     """About how many bytes `run_sweeps` takes on one thread."""
-    return max(
+    needs = (
         sweep.largest * _BYTES_AN_ELEMENT
         + sum(n.dtype.byte_count(bindings.sizes(n.shape)) for n in held)
         for sweep, held in _with_held(sweeps)
     )
+    return max(needs, default=0)
 
 
 def _with_held(sweeps: Sequence[Sweep]) -> Iterator[tuple[Sweep, set[Node]]]:

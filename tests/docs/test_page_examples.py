@@ -44,6 +44,7 @@ def for_readme():
 
 def for_commands():
     np.ones((8, 64), np.float32).tofile("scores.bin")
+    np.save("hidden.npy", np.linspace(-1, 1, 480, dtype=np.float16).reshape(5, 96))
 
 
 def for_interchange():
@@ -84,9 +85,9 @@ PREPARATIONS = {
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_pages_examples_run_as_shown(follow, page):
-    if re.search(r"^(\$ )?opdsl run|sim\.build", TEXTS[page], re.MULTILINE) and not shutil.which(
-        "g++"
-    ):
+    if re.search(
+        r"^(\$ )?opdsl run|sim\.build|\.simulate\(", TEXTS[page], re.MULTILINE
+    ) and not shutil.which("g++"):
         pytest.skip("needs g++")
     if page.stem in PREPARATIONS:
         PREPARATIONS[page.stem]()

@@ -80,7 +80,7 @@ def test_supplied_padding_is_kept_but_not_computed_with(cli, snapshot):
         ("-D M=2 --input x=none.bin", "cannot read none.bin"),
         ("-D M=2 --input x=.", "cannot read ."),
         ("-D M=2 --inputs in", "cannot read in/input/input_x.bin"),
-        ("-D M=2 --input bias=x.bin", "--input bias: no selected case has this input"),
+        ("-D M=2 --input bas=x.bin", "--input bas: no selected case has this input"),
         ("-D M=2 --input y=x.bin", "--input y: no selected case has this input"),
         ("--input x.bin", "is not NAME=FILE"),
         ("--zeros --text", "--zeros writes empty inputs"),

@@ -1,0 +1,1 @@
+"""A spec as a function of arrays."""

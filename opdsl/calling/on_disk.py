@@ -1,0 +1,76 @@
+"""The judge and the CPU model read cases, so for them a call becomes one, in a temporary folder."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from opdsl.calling.arguments import Call
+from opdsl.emit.project import emit_project
+from opdsl.emit.targets import Target
+from opdsl.errors import error, reporting_os_errors
+from opdsl.golden import sweeping, writer
+from opdsl.golden.folders import PlacedCase
+from opdsl.golden.schedule import usable_cores
+from opdsl.golden.simplify import Known, Values
+from opdsl.golden.supplied import Supplied
+from opdsl.golden.tensor_files import logical_node
+from opdsl.ir.nodes import Node
+from opdsl.ir.program import Origin, Port, Role
+from opdsl.numerics.dtypes import Array
+from opdsl.sim.executable import KernelError, build
+from opdsl.verify.judge import Options, judge_array
+from opdsl.verify.verdict import Verdict
+
+
+def verify(spec: Origin, call: Call, results: Mapping[str, object]) -> Verdict:
+    with _temporary_folder() as folder:
+        _write_case(spec, call, folder)
+        files = [judge_array(folder, name, result, Options()) for name, result in results.items()]
+    return Verdict(tuple(replace(file, golden=file.golden.relative_to(folder)) for file in files))
+
+
+def simulate(spec: Origin, call: Call, target: Target) -> list[Array]:
+    with _temporary_folder() as folder:
+        project, case = folder / "kernel", folder / "case"
+        (variant,) = emit_project(spec.name, [call.case], target, project, force=False).variants
+        if variant.tier == "skeleton":
+            raise error(
+                f"{spec.name} has no kernel to simulate, only a skeleton: {variant.reason}",
+                hint="`opdsl run` writes the skeleton, and runs it once its Compute is filled in",
+            )
+        _write_case(spec, call, case)
+        try:
+            outcome = build(project, target.arch.number).execute(case)
+            if not outcome.passed:
+                raise KernelError(outcome.messages)
+        except KernelError as failure:
+            raise error(
+                f"the kernel of {spec.name} failed on the CPU model of {target.arch.number}:\n"
+                + str(failure).replace(f"{folder}/", ""),
+                hint="`opdsl run` keeps the project and the case",
+            ) from None
+        outputs = call.case.program.ports_of(Role.OUTPUT)
+        roots = [logical_node(case / str(port.actual), port.storage) for port in outputs]
+        return sweeping.evaluate(roots, call.case.bindings, usable_cores())
+
+
+@contextlib.contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    with reporting_os_errors("use a temporary folder"), tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def _write_case(spec: Origin, call: Call, folder: Path) -> None:
+    def supplied(port: Port) -> Port:
+        if port.role is not Role.INPUT:
+            return port
+        return replace(port, value=Node(Known(Values(call.inputs[port.name])), (), port.type))
+
+    program = replace(call.case.program, ports=tuple(map(supplied, call.case.program.ports)))
+    placed = PlacedCase(spec, replace(call.case, program=program), Path())
+    options = writer.Options(0, Supplied(None, {}), text=False, zeros=False)
+    writer.Evaluation([placed], folder, options, usable_cores()).write()

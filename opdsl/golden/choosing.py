@@ -1,0 +1,56 @@
+"""The cases of `eval` and `run`: those that are selected, fitted to any supplied files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from opdsl.errors import OpdslError
+from opdsl.golden.folders import PlacedCase, place, take_shard
+from opdsl.golden.supplied import Supplied
+from opdsl.ir.program import Case, Origin
+from opdsl.records import record
+
+_MOST_NOTES = 10
+
+
+@record
+class Chosen:
+    placed: list[PlacedCase]
+    is_whole: bool  # whether their specs declare no others
+    notes: Sequence[str] = ()  # on the settings that the files gave
+
+    @contextlib.contextmanager
+    def noted(self) -> Iterator[None]:
+        """An error inside may be about settings that the user did not write."""
+        try:
+            yield
+        except OpdslError as failure:
+            *others, last = failure.diagnostics
+            raise type(failure)(*others, last.noting(*self.notes[:_MOST_NOTES])) from None
+
+
+def choose(
+    select: Callable[[list[str], Mapping[str, object], list[str]], list[tuple[Origin, Case]]],
+    references: list[str],
+    changes: Mapping[str, object],
+    patterns: list[str],
+    supplied: Supplied,
+    flat: bool,
+    shard: tuple[int, int],
+) -> Chosen:
+    """Files that fit the cases as `select` gives them change nothing."""
+    by_spec = len(references) > 1
+    try:
+        placed = place(select(references, changes, patterns), by_spec, flat)
+        if supplied:
+            supplied.check_names(placed)
+            supplied.check_files(take_shard(placed, *shard))
+        return Chosen(placed, is_whole=not (changes or patterns))
+    except OpdslError:
+        if not supplied:
+            raise
+    from opdsl.golden.fitting import fit  # which loads the checker
+
+    fitted = fit(references, changes, patterns, supplied, flat)
+    return Chosen(place(fitted.cases, by_spec, flat), is_whole=False, notes=fitted.notes)

@@ -68,7 +68,7 @@ def test_an_op_needs_no_input(op):
         *((each, [1, -2, 0.5]) for each in ("f2", "f8", ml_dtypes.bfloat16)),
         *((each, [1, -2, 0.5]) for each in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2)),
         (ml_dtypes.float4_e2m1fn, [1, -6, 0.5]),
-        (ml_dtypes.float8_e8m0fnu, [1, 2**100, 0.5]),
+        (ml_dtypes.float8_e8m0fnu, [1, 2.0**100, 0.5]),
         (ml_dtypes.int4, [-8, 7, -1]),
         (ml_dtypes.uint4, [0, 15, 8]),
         (ml_dtypes.uint2, [0, 3, 2]),

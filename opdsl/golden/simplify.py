@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
-from opdsl.ir.primitives.reductions import Matmul, Reduce
-from opdsl.ir.sizes import ONE
+from opdsl.ir.primitives.reductions import LONG_SUM, PIECE, Matmul, Reduce
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
@@ -84,7 +83,7 @@ class _Simplifier:
                 self._tabulated,
                 self._unwidened,
                 self._widened_first,
-                self._rows_first,
+                self._in_pieces,
             )
             self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
         return self._rewritten[node]
@@ -162,17 +161,16 @@ class _Simplifier:
         factors = (self.add(Node(widen, (x,), TensorType(F64, x.shape))) for x in node.operands)
         return Node(node.primitive, tuple(factors), node.type)
 
-    def _rows_first(self, node: Node) -> Node | None:
-        """An extreme is the same in any order, and that of each row needs no more than a block."""
+    def _in_pieces(self, node: Node) -> Node | None:
+        """So that no block needs all terms. An extreme, unlike a sum, is the same in any order."""
         reduce = node.primitive
-        if not isinstance(reduce, Reduce) or reduce.combine not in ("max", "min"):
+        if not isinstance(reduce, Reduce) or reduce.combine == "prod":
             return None
-        if len(reduce.axes) < 2:
+        shape = self._shape(node.operands[0])
+        if reduce.term_count(shape) <= (LONG_SUM if reduce.combine == "sum" else PIECE):
             return None
-        (x,), (*outer, last) = node.operands, sorted(reduce.axes)
-        shape = (*x.shape[:last], ONE, *x.shape[last + 1 :])
-        rows = self.add(Node(replace(reduce, axes=(last,)), (x,), TensorType(node.dtype, shape)))
-        return self.add(Node(replace(reduce, axes=tuple(outer)), (rows,), node.type))
+        pieces = map(self.add, reduce.in_pieces(node, shape).operands)
+        return self.add(Node(reduce, tuple(pieces), node.type))
 
 
 def _known(node: Node) -> Array | None:

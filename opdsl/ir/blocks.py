@@ -140,3 +140,11 @@ class Tiling:
 
     def blocks(self) -> Iterable[Block]:
         return map(self.block, range(self.count))
+
+    def numbers_in(self, block: Block) -> list[int]:
+        """Of the blocks that overlap this one, in order."""
+        numbers = [0]
+        for part, step, count in zip(block, self.tile, self.counts, strict=True):
+            places = range(part.start // step, -(-part.stop // step))
+            numbers = [number * count + place for number in numbers for place in places]
+        return numbers

@@ -1,5 +1,6 @@
 """Blocks, threads, shards and SIMD paths change no byte. The reference is evaluated whole."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,8 @@ import opdsl
 from opdsl.check.locating import stock_specs
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
-from opdsl.golden import values
+from opdsl.golden import simplify, values
+from opdsl.ir.primitives import reductions
 
 LAYOUTS = ["ND", "NZ", "ZN", "transposed", "within([50, 80], [3, 5], drawn = true)", "spaced(3)"]
 # Each has x: f64[M, K] and i: i8[M, K]. In f64, a sum that is reordered shows.
@@ -133,3 +135,24 @@ def test_without_avx2_and_avx512(tmp_path, hashes):
     subprocess.run([sys.executable, "-W", "error", "-c", script], env=environment, check=True)
     opdsl.eval_spec(opdsl.list_specs(), tmp_path / "usual")
     assert hashes(tmp_path / "plain") == hashes(tmp_path / "usual") != {}
+
+
+@pytest.mark.parametrize("axes", ["0", "1", "[0, 2]", "[1, 2]", "none"])
+@pytest.mark.parametrize("call", ["sum(x, {})", "sum(i, {}, acc = i16)", "max(x * 0.0, {})"])
+def test_long_reductions_go_by_pieces(written, monkeypatch, call, axes):
+    for module in reductions, simplify:
+        monkeypatch.setattr(module, "LONG_SUM", 20)
+        monkeypatch.setattr(module, "PIECE", 8)
+    spec = f"""
+        input x: f64[23, 37, 3] file "x"; input i: i8[23, 37, 3] file "i"
+        r = {call.format(axes)}
+        output y: r.dtype[r.shape] = r file "y"
+    """
+    files = written(spec)
+    assert written(spec, 16) == written(spec, 200, jobs=3) == files
+    if call.startswith("sum"):
+        name, given, result = ("x", "f8", "f8") if "x" in call else ("i", "i1", "i2")
+        terms = np.frombuffer(files[name], given).reshape(23, 37, 3)
+        over = None if axes == "none" else tuple(np.ravel(json.loads(axes)))
+        wanted = terms.astype(np.longdouble).sum(over).ravel()
+        np.testing.assert_allclose(np.frombuffer(files["y"], result), wanted, rtol=0, atol=1e-13)

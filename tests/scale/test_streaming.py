@@ -48,8 +48,15 @@ def test_rows_stay_whole_where_cutting_them_saves_nothing(rows):
     assert {tiling.counts[-1] for tiling in last.tilings.values()} == {1}
 
 
-@pytest.mark.parametrize("value", ["x * (127 / max(abs(x)))", "(x - min(x)) / max(x - min(x))"])
-def test_the_extreme_of_a_whole_tensor_is_taken_row_by_row(value):
+@pytest.mark.parametrize(
+    "value",
+    [
+        "x * (127 / max(abs(x)))",
+        "(x - min(x)) / max(x - min(x))",
+        "x / sqrt(mean((x - mean(x)) ** 2))",
+    ],
+)
+def test_a_whole_tensor_is_reduced_piece_by_piece(value):
     case = case_of(
         opdsl.SpecText(
             "op a {\n input x: f32[10 ** 5, 4096]\n"
@@ -114,7 +121,7 @@ def test_a_fault_in_one_block_stops_the_threads_and_leaves_nothing(refused, monk
 def test_what_cannot_be_cut_must_fit_in_memory(cli, refused, monkeypatch):
     monkeypatch.setattr(values, "BLOCK_SIZE", 1024)
     monkeypatch.setattr(capacity, "memory_bytes", lambda: 1 << 20)
-    message = refused("eval softmax -o out -D M=1 -D K=262144")
+    message = refused("eval cumsum -o out -D M=1 -D N=262144 -D last_axis=true")
     assert "MiB at once, and this process can have 1 MiB of memory" in message
     cli("eval softmax -o out -D M=512 -D K=512")
 

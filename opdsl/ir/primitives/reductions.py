@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Literal
 
 import numpy as np
 
 from opdsl.errors import Mistake
-from opdsl.ir.blocks import Block, aligned, clipped, spanning
+from opdsl.ir.blocks import Block, Sizes, Tiling, aligned, clipped, spanning
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
     NUMBERS,
@@ -18,11 +20,15 @@ from opdsl.ir.primitives.elementwise import (
     common_dtype,
     require_kind,
 )
-from opdsl.ir.sizes import ONE
+from opdsl.ir.sizes import ONE, Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import Array, DType
+from opdsl.numerics.dtypes import F64, I64, Array, DType
 from opdsl.numerics.products import PANEL, float_product, integer_product
 from opdsl.records import record
+
+# A sum of more terms than this adds up pieces first, so that it never needs all its terms at once.
+LONG_SUM = 1 << 20
+PIECE = 1 << 16
 
 
 def _widened(held: Array, dtype: DType) -> Array:
@@ -59,11 +65,30 @@ class Reduce(Primitive):
         return TensorType(self.acc, shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        dtype = node.operands[0].dtype
+        if self.combine == "sum" and self.term_count(operands[0].shape) > LONG_SUM:
+            total = self.in_pieces(node, operands[0].shape)
+            (pieces,) = total.operands
+            sums = pieces.primitive.evaluate(pieces, operands, bindings)
+            return self.evaluate(total, [sums], bindings)
+        return self.combined(operands[0], node.operands[0].dtype)
+
+    def term_count(self, shape: Sizes) -> int:
+        return math.prod(shape[axis] for axis in self.axes)
+
+    def in_pieces(self, node: Node, shape: Sizes) -> Node:
+        """The same reduction of an operand of this shape, over the results of its pieces."""
+        (x,) = node.operands
+        cut = Tiling.in_runs(tuple(n if a in self.axes else 1 for a, n in enumerate(shape)), PIECE)
+        dtype = (F64 if x.dtype.is_float else I64) if self.combine == "sum" else x.dtype
+        counts = (Size.of(cut.counts[a]) if a in self.axes else n for a, n in enumerate(x.shape))
+        pieces = Pieces(replace(self, acc=dtype), cut.tile)
+        return Node(self, (Node(pieces, (x,), TensorType(dtype, tuple(counts))),), node.type)
+
+    def combined(self, held: Array, dtype: DType) -> Array:
         reduce = getattr(np, self.combine)
         if self.combine in ("sum", "prod"):
-            return narrow(reduce(_widened(operands[0], dtype), self.axes, keepdims=True), self.acc)
-        numbers = dtype.decode(operands[0])
+            return narrow(reduce(_widened(held, dtype), self.axes, keepdims=True), self.acc)
+        numbers = dtype.decode(held)
         if numbers.dtype == np.float16:  # which NumPy compares an element at a time
             numbers = numbers.astype(np.float32)
         extreme = reduce(numbers, self.axes, keepdims=True)
@@ -81,11 +106,40 @@ class Reduce(Primitive):
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         """NumPy adds in another order once an axis behind a reduced one is cut down to size 1."""
         parts = list(block)
-        for axis in range(min(self.axes, default=len(block)) + 1, len(block)):
+        for axis in set(range(min(self.axes, default=len(block)), len(block))) - set(self.axes):
             size = node.shape[axis].evaluate(bindings.dims)
             start = min(parts[axis].start, size - 2)
             parts[axis] = clipped(start, max(parts[axis].stop, start + 2), size)
         return tuple(parts)
+
+
+@record
+class Pieces(Primitive):
+    """Reduces each piece of its operand, of the extents `tile`, to one element."""
+
+    reduce: Reduce
+    tile: Sizes
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        (x,), axes = operands, self.reduce.axes
+        kept = set(range(x.ndim)) - set(axes)
+        pieces = Tiling(x.shape, self.tile)
+        result = np.empty(pieces.counts, node.dtype.carrier)
+        for place in np.ndindex(*(1 if a in kept else n for a, n in enumerate(result.shape))):
+            block = spanning(tuple(slice(at, at + 1) for at in place), kept, x.shape)
+            piece = x[self._terms(block, x.shape)]
+            result[block] = self.reduce.combined(piece, node.operands[0].dtype)
+        return result
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return self.reduce.cover(node, block, bindings)
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        return self._terms(block, bindings.sizes(node.operands[0].shape))
+
+    def _terms(self, block: Block, shape: Sizes) -> Block:
+        parts = zip(block, self.tile, shape, strict=True)
+        return tuple(clipped(part.start * step, part.stop * step, n) for part, step, n in parts)
 
 
 class Order(Enum):
@@ -167,3 +221,22 @@ class Matmul(Primitive):
         """Whole panels: they fix the order of a float's sums, and BLAS is slow on fewer rows."""
         panels = map(aligned, block[-2:], PANEL, bindings.sizes(node.shape[-2:]))
         return (*block[:-2], *panels)
+
+
+def term_count(node: Node, bindings: Bindings) -> int:
+    """The length of the longest sum in a node's result; 1 if it is no sum."""
+    match node.primitive:
+        case Matmul():
+            return bindings.sizes(node.operands[0].shape)[-1]
+        case Cumsum(axis=axis):
+            return bindings.sizes(node.shape)[axis]
+        case Reduce("sum") as reduce:
+            return reduce.term_count(bindings.sizes(node.operands[0].shape))
+    return 1
+
+
+def lines_of(values: Array, axes: Sequence[int]) -> Array:
+    """In the shape of a reduction over `axes`, with the terms of each element on one more axis."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(values.shape)]
+    count = math.prod(values.shape[axis] for axis in axes)
+    return np.moveaxis(values, axes, range(-len(axes), 0)).reshape(*shape, count)

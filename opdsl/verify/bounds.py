@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opdsl.ir.blocks import Block
 from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.sizes import product
 from opdsl.numerics.casts import convert
-from opdsl.numerics.dtypes import F64, Array, DType
+from opdsl.numerics.dtypes import BF16, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.numerics.summation import epsilon
 from opdsl.records import record
 
 
 def numbers_of(held: Array, dtype: DType) -> Array:
     return np.asarray(dtype.decode(held), np.float64)
-
-
-def epsilon(dtype: DType) -> float:
-    """One unit in the last place of 1, which is the most that an ulp is of any normal value."""
-    return 2.0**-dtype.mantissa_bits
 
 
 def least_normal(dtype: DType) -> float:
@@ -54,8 +51,23 @@ class Bound:
     interval: tuple[Array, Array] | None = None
     # How much of the error, relative to the value, is rounding that differs by element.
     grain: float = 0
+    common: float = 0  # and how much is one factor that neighbouring elements share
     terms: int = 0  # the length of the sum that this is, if it is one
+    # Where that sum cannot round, the sum of its terms' magnitudes; elsewhere 0.
+    mass: Array | None = None
     picks: tuple[Picks, ...] = ()
+
+    @staticmethod
+    def combining(parts: Sequence[Bound], join: Callable[[list[Array]], Array]) -> Bound:
+        """The parts of one tensor, which `join` puts together. They have no picks."""
+        ends = [join([part.ends[end] for part in parts]) for end in (0, -1)]
+        masses = [np.zeros(x.held.shape) if x.mass is None else x.mass for x in parts]
+        return replace(
+            parts[0],
+            held=join([part.held for part in parts]),
+            interval=(ends[0], ends[1]) if any(part.interval for part in parts) else None,
+            mass=join(masses) if any(part.mass is not None for part in parts) else None,
+        )
 
     @property
     def numbers(self) -> Array:
@@ -90,6 +102,7 @@ class Bound:
             self,
             held=np.asarray(self.held[index]),
             interval=(ends[0], ends[1]) if ends else None,
+            mass=None if self.mass is None else np.asarray(self.mass[index]),
             picks=tuple(replace(each, slots=np.asarray(each.slots[index])) for each in self.picks),
         )
 
@@ -101,6 +114,19 @@ class Bound:
         if (nans := np.isnan(numbers)).any():
             low, high = np.where(nans, np.nan, low), np.where(nans, np.nan, high)
         return replace(self, interval=(np.asarray(low), np.asarray(high)))
+
+    def rounded(self, *ends: Array) -> Bound:
+        """This value, if it is worked out to within `ends` and rounded to nearest.
+
+        A kernel may keep a 16-bit float in f32 for longer than the spec does. The interval
+        therefore spans the ends before rounding too, which adds no value of the dtype to it.
+        """
+        dtype, grain = self.dtype, self.grain
+        candidates = list(ends) if dtype.bits >= 16 else []
+        if dtype.is_float and dtype.bits < 32:
+            candidates += rounded_ends(ends, dtype, Rounding.RINT, saturate=False)
+            grain += epsilon(dtype) if dtype.bits == 16 else 0
+        return replace(self, grain=grain).spanning(candidates)
 
     def credible(self, ceiling: float) -> Bound:
         """With no error above a share of the values' size, so that it cannot settle a decision."""
@@ -143,18 +169,16 @@ class Site:
         evaluate = self.node.primitive.evaluate_block
         return np.asarray(evaluate(self.node, operands, self.block, self.bindings))
 
-    def rounded(self, *ends: Array, grain: float = 0, terms: int = 0) -> Bound:
-        """The bound of a result that is worked out to within `ends`, and rounded to nearest.
-
-        A kernel may keep a 16-bit float in f32 for longer than the spec does. The interval
-        therefore spans the ends before rounding too, which adds no value of the dtype to it.
-        """
-        dtype = self.node.dtype
-        candidates = list(ends) if dtype.bits >= 16 else []
-        if dtype.is_float and dtype.bits < 32:
-            candidates += rounded_ends(ends, dtype, Rounding.RINT, saturate=False)
-            grain += epsilon(dtype) if dtype.bits == 16 else 0
-        return replace(self.exact, grain=grain, terms=terms).spanning(candidates)
+    def common_error(self, factors: Sequence[Bound]) -> float:
+        """The relative error that factors, one for each operand, give to many elements alike."""
+        common, size = 0.0, product(self.node.shape)
+        for factor, operand in zip(factors, self.node.operands, strict=True):
+            if factor.interval and product(operand.shape) != size:
+                relative = np.asarray(factor.radius / np.abs(factor.numbers))
+                common += float(relative.max(where=relative <= epsilon(BF16), initial=0))
+            else:
+                common += factor.common
+        return common
 
 
 def rounded_ends(

@@ -11,16 +11,17 @@ import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.verify.bounds import numbers_of
-from opdsl.verify.criteria import Criterion, Rule, Ruling
+from opdsl.verify.criteria import Criterion
 from opdsl.verify.files import Files, bits_of
 from opdsl.verify.layouts import PADDING, SURROUND
+from opdsl.verify.ruling import Rule, Ruling
 
 Columns: TypeAlias = dict[str, Array]
 
 SHOWN = 5
 _SAMPLED = 1 << 14
 # Elements in doubt are ruled on together, since those of many windows may need the same blocks.
-_BATCH = 1 << 20
+_BATCH = 1 << 19
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Findings:
 
     is_wrong: Array  # by logical position
     differing: int = 0
-    capped: int = 0  # inside a bound that is too wide to mean anything
+    capped: int = 0  # where rounding leaves no digit to judge by
     outside: dict[int, int] = field(default_factory=lambda: {PADDING: 0, SURROUND: 0})
     samples: list[Array] = field(default_factory=list)
 
@@ -100,13 +101,10 @@ def _rule(
     if is_value.all():
         return criterion.rule(positions, golden, actual, files.dtype)
     numbers = numbers_of(golden, files.dtype)
-    exact = np.full(is_value.shape, Rule.EXACT)
-    columns = [np.zeros_like(is_value), numbers.copy(), numbers.copy(), exact]
-    if is_value.any():
-        part = criterion.rule(positions[is_value], golden[is_value], actual[is_value], files.dtype)
-        for column, values in zip(columns, vars(part).values(), strict=True):
-            column[is_value] = values
-    return Ruling(*columns)
+    ruling = Ruling(np.zeros_like(is_value), numbers, numbers, Rule.EXACT)
+    if not (at := np.flatnonzero(is_value)).size:
+        return ruling
+    return ruling.amended(at, criterion.rule(positions[at], golden[at], actual[at], files.dtype))
 
 
 def _record(findings: Findings, ruling: Ruling, columns: Columns, dtype: DType, quota: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,34 +10,16 @@ import numpy as np
 
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.numerics.summation import epsilon
 from opdsl.records import record
-from opdsl.verify.bounds import epsilon, numbers_of, typical_size, ulps_between
+from opdsl.verify.bounds import numbers_of, typical_size, ulps_between
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files
 from opdsl.verify.integrity import other_golden
+from opdsl.verify.ruling import Rule, Ruling
+from opdsl.verify.spread import Spread, are_same
 from opdsl.verify.ties import valid_choices
-
-
-class Rule(enum.IntEnum):
-    """What can reject a value. docs/verify.md describes each."""
-
-    EXACT = enum.auto()
-    TOLERANCE = enum.auto()
-    BOUNDS = enum.auto()
-    CAP = enum.auto()
-    ROUNDING = enum.auto()
-    TIES = enum.auto()
-
-
-@record
-class Ruling:
-    """Where an element is wrong, the rule that rejects it, and the range that this allows."""
-
-    is_right: Array
-    low: Array
-    high: Array
-    rule: Array | Rule
 
 
 class Criterion(Protocol):
@@ -49,6 +30,10 @@ class Criterion(Protocol):
     def sure_ulps(self) -> int:
         """An error in the stored floats that is right without a ruling."""
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """About the rulings so far."""
+
     def rule(self, positions: Array, golden: Array, actual: Array, dtype: DType) -> Ruling:
         """On some elements whose bits differ, given their logical positions."""
 
@@ -58,6 +43,7 @@ class Within:
     tolerance: Tolerance
     origin: str
     sure_ulps: int = 0
+    warnings: tuple[str, ...] = ()
 
     @property
     def description(self) -> str:
@@ -91,9 +77,21 @@ class Derived:
     files: Files
     description = "the bounds that follow from the spec"
 
+    def __post_init__(self) -> None:
+        self._spread = Spread(self.derivation, self.files, self._size)
+
     @property
     def sure_ulps(self) -> int:
         return self.derivation.sure_ulps
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if not (count := self._spread.excused):
+            return ()
+        return (
+            f"the spec's own rounding leaves no digit of {count:,} element{'s' * (count > 1)}, "
+            "so that a pass there shows little; choose inputs that cancel less",
+        )
 
     def rule(self, positions: Array, golden: Array, actual: Array, dtype: DType) -> Ruling:
         g, a = numbers_of(golden, dtype), numbers_of(actual, dtype)
@@ -101,50 +99,73 @@ class Derived:
         if self.derivation.is_exact or are_nans.all():
             return Ruling(are_nans, g, g, Rule.EXACT)
 
-        low, high, is_computed = np.empty_like(g), np.empty_like(g), np.empty(len(g), bool)
-        for group, bound in self.derivation.propagation.bounds_at(positions):
-            low[group], high[group] = bound.ends[0], bound.ends[-1]
-            is_computed[group] = bool(bound.interval)
+        low, high, is_computed = self.derivation.propagation.ends_at(positions)
         if ((g < low) | (g > high) | (np.isnan(g) != np.isnan(low))).any():
             raise other_golden(self.derivation.case)
 
-        is_right = are_nans | self._valid_choices[positions]
-        is_misrounded = self._misrounded[positions]
-        low, high = (np.where(is_misrounded, g, end) for end in (low, high))
+        at = np.flatnonzero(is_computed & ((a < low) | (a > high)))
+        if at.size and (regrouped := self.derivation.regrouped):
+            low[at], high[at], _ = regrouped.ends_at(positions[at])
+
+        is_misrounded, bound = self._misrounded[positions], (low, high)
+        low, high = (np.where(is_misrounded, g, end) for end in bound)
         is_inside = is_computed & (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
-        is_credible, is_bounded = self._is_credible(g, a, low, high), np.isfinite(high - low)
-        at = np.flatnonzero(is_inside & is_bounded)
+        is_credible = self._is_credible(g, a, low, high)
+        at = np.flatnonzero(is_inside & np.isfinite(high - low))
         if at.size and self.derivation.readings:
             low[at], high[at] = self._nearest_reading(positions[at], a[at])
             is_inside[at] = ~((a[at] < low[at]) | (a[at] > high[at]))
-        is_right |= is_inside & is_credible
+        is_right = are_nans | self._valid_choices[positions] | (is_inside & is_credible)
+        otherwise = Rule.TIES if self.derivation.ranks else Rule.EXACT
+        rule = np.select([is_misrounded, is_computed], [Rule.ROUNDING, Rule.BOUNDS], otherwise)
+        ruling = Ruling(is_right, low, high, rule)
         if is_right.all():
-            return Ruling(is_right, low, high, Rule.BOUNDS)
+            return ruling
+        if picks := self.derivation.ranks and self.derivation.propagation.whole.picks:
+            # Choices from several evaluations could name one key twice, so one must give them all.
+            is_open = any(each.keys.interval for each in picks) and self._spread.gives_the_result
+            return replace(ruling, is_right=is_right | is_open)
 
-        is_capped = is_inside & ~is_credible
-        reach = np.where(is_bounded, self._cap(g), 0)
-        low, high = (np.where(is_capped, np.clip(x, g - reach, g + reach), x) for x in (low, high))
-        rule = np.select(
-            [is_misrounded, is_capped & np.isfinite(a) & np.isfinite(g), is_computed],
-            [Rule.ROUNDING, Rule.CAP, Rule.BOUNDS],
-            Rule.TIES if self.derivation.ranks else Rule.EXACT,
-        )
-        return Ruling(is_right, low, high, rule)
+        at = np.flatnonzero(~is_right & is_computed & ~is_misrounded)
+        is_too_wide = np.where(np.isfinite(a), is_inside, ~(high - low <= self._cap(g)))
+        columns = (each[at] for each in (positions, g, a, *bound, is_too_wide))
+        return ruling.amended(at, self._appealed(ruling.at(at), *columns)) if at.size else ruling
+
+    def _appealed(
+        self,
+        ruling: Ruling,
+        positions: Array,
+        g: Array,
+        a: Array,
+        low: Array,
+        high: Array,
+        is_too_wide: Array,
+    ) -> Ruling:
+        """The exact value is always right. Where a bound says nothing, the spread decides."""
+        exact = self._spread.exact_values(positions)
+        ruling = replace(ruling, is_right=np.asarray(are_same(exact, a).any(0)))
+        # So it is with a golden that has overflowed or underflowed on its way.
+        is_astray = ~(are_same(exact, g) | ((low <= exact) & (exact <= high))).all(0)
+        at = np.flatnonzero(~ruling.is_right & (is_too_wide | is_astray))
+        return ruling.amended(at, self._spread.rule(positions[at], g[at])) if at.size else ruling
 
     def _nearest_reading(self, positions: Array, a: Array) -> tuple[Array, Array]:
         """The bounds of the reading that leaves the fewest of these elements outside."""
         tried = []
         for reading in self.derivation.readings:
-            low, high = np.empty_like(a), np.empty_like(a)
-            for group, bound in reading.bounds_at(positions):
-                low[group], high[group] = bound.ends[0], bound.ends[-1]
+            low, high, _ = reading.ends_at(positions)
             tried.append((np.count_nonzero((a < low) | (a > high)), low, high))
             if not tried[-1][0]:
                 break
         return min(tried, key=lambda each: each[0])[1:]
 
+    def _size(self, g: Array) -> Array:
+        """What an error is compared with. Near 0, that is the size of the other elements."""
+        return np.asarray(np.maximum(np.abs(g), self._typical))
+
     def _cap(self, g: Array) -> Array:
-        return np.asarray(self.derivation.precision.ceiling * np.maximum(np.abs(g), self._typical))
+        size = np.nan_to_num(self._size(g), posinf=0)
+        return np.asarray(self.derivation.precision.ceiling * size)
 
     def _is_credible(self, g: Array, a: Array, low: Array, high: Array) -> Array:
         """Cancellation or a pole can make a bound so wide that it would hide a fault."""
@@ -180,11 +201,10 @@ class Derived:
         if np.count_nonzero(differs) < fewest:
             return nowhere
         node, written = derivation.last_narrowing
-        operands = derivation.operands_of(node)
+        cast = derivation.substituting(node)
 
         def agrees(mode: Rounding) -> Array:
-            faulty = replace(written, round=mode)
-            return np.asarray(derivation.output_if(node, faulty, operands) == actual)
+            return np.asarray(cast.output(replace(written, round=mode)) == actual)
 
         telling = differs & ~agrees(Rounding.ROUND)
         if np.count_nonzero(telling) < fewest or len(np.unique(golden[telling])) < 8:

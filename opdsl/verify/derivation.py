@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from opdsl.golden.arrays import open_stored
+from opdsl.golden.array_files import open_raw
 from opdsl.ir.composites import expand
-from opdsl.ir.interpreter import interpret
-from opdsl.ir.nodes import Bindings, Node, Primitive, walk
+from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
 from opdsl.ir.primitives.movement import View
+from opdsl.ir.primitives.reductions import term_count
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case
-from opdsl.numerics.dtypes import F32, F64, Array
-from opdsl.verify.bounds import Precision, epsilon
+from opdsl.numerics.dtypes import F32, F64
+from opdsl.numerics.summation import SPREAD, ceiling, epsilon
+from opdsl.verify.bounds import Precision
 from opdsl.verify.cases import ListedFile, RecordedCase
+from opdsl.verify.habits import with_other_groupings, with_written_constants
 from opdsl.verify.integrity import check_intact, checked_case
-from opdsl.verify.marks import Search, marked
-from opdsl.verify.propagation import Propagation, check_memory
+from opdsl.verify.marks import Either, Search, marked
+from opdsl.verify.propagation import Plan, Propagation, check_memory
 from opdsl.verify.readings import readings_of
-from opdsl.verify.rules import MOVING, data_operands, sure_ulps
-from opdsl.verify.sums import SPREAD, term_count
+from opdsl.verify.rules import MOVING, ErrorRules, data_operands, sure_ulps
+from opdsl.verify.substitution import Substitution
 
 _LONG_SUM = 1 << 20  # terms
 
@@ -64,7 +63,7 @@ class Derivation:
         tensors = {}
         for name in {n.primitive.tensor for n in self.nodes if isinstance(n.primitive, Tensor)}:
             check_intact(self.case, file := self.case.files[name])
-            tensors[name] = file.layout.recover(open_stored(file.path, *file.layout.stored))
+            tensors[name] = file.layout.recover(open_raw(file.path))
         return replace(self._checked.bindings, tensors=tensors)
 
     @functools.cached_property
@@ -101,7 +100,7 @@ class Derivation:
         """The chips have no f64, so only an f64 output is held to it."""
         coarsest = self._coarsest
         working = F64 if self._root.dtype is F64 and coarsest < epsilon(F32) else F32
-        return Precision(epsilon(working), ceiling=min(max(2**-8, 16 * coarsest), 1 / 8))
+        return Precision(epsilon(working), ceiling(coarsest))
 
     @functools.cached_property
     def sure_ulps(self) -> int:
@@ -124,26 +123,45 @@ class Derivation:
     def largest_size(self) -> int:
         return max(math.prod(self._checked.bindings.sizes(node.shape)) for node in self.nodes)
 
-    def operands_of(self, node: Node) -> list[Array]:
+    def substituting(self, node: Node) -> Substitution:
         check_memory(self.largest_size)
-        return interpret(node.operands, self.bindings)
+        return Substitution(self.nodes, node, self.bindings)
 
-    def output_if(self, node: Node, primitive: Primitive, operands: Sequence[Array]) -> Array:
-        """The output, had one node done something else."""
-        value = primitive.evaluate(node, operands, self.bindings)
-        bindings = replace(self.bindings, tensors={**self.bindings.tensors, "": np.asarray(value)})
-        stand_in = Node(Tensor("", node.type), (), node.type)
-        return interpret(expand(self.nodes[-1:], {node: stand_in}), bindings)[0]
+    @functools.cached_property
+    def _written(self) -> Node:
+        return with_written_constants(self._marked[-1], self.bindings)
+
+    @property
+    def rounds_constants(self) -> bool:
+        return any(isinstance(node.primitive, Either) for node in walk([self._written]))
+
+    @functools.cached_property
+    def written_plan(self) -> Plan:
+        """For the steps as the spec has them."""
+        return Plan(self._written, self.bindings, self.precision)
+
+    @functools.cached_property
+    def regrouped_plan(self) -> Plan:
+        """For any grouping of them. That is several times the work."""
+        root = with_other_groupings(self._written)
+        is_same = root is self._written
+        return self.written_plan if is_same else Plan(root, self.bindings, self.precision)
 
     @functools.cached_property
     def propagation(self) -> Propagation:
-        return Propagation(self._marked[-1], self.bindings, self.precision)
+        return Propagation(self.written_plan, ErrorRules())
+
+    @functools.cached_property
+    def regrouped(self) -> Propagation | None:
+        is_same = self.regrouped_plan is self.written_plan
+        return None if is_same else Propagation(self.regrouped_plan, ErrorRules())
 
     @functools.cached_property
     def readings(self) -> list[Propagation]:
         """Narrower bounds than `propagation`'s, of which a whole result must meet one."""
-        roots = readings_of(self._marked[-1])
-        return [Propagation(root, self.bindings, self.precision) for root in roots]
+        roots = (with_written_constants(x, self.bindings) for x in readings_of(self._marked[-1]))
+        plans = (Plan(with_other_groupings(x), self.bindings, self.precision) for x in roots)
+        return [Propagation(plan, ErrorRules()) for plan in plans]
 
 
 def _keeps_bits(node: Node) -> bool:

@@ -27,6 +27,7 @@ _WHAT = (
     dropped_addend,
     symptoms.special_values,
     symptoms.lost_precision,
+    symptoms.biased,
 )
 # Where such a result happens to be wrong is chance, or follows from the inputs.
 _PLACELESS = (*misreadings.KINDS, "ill-conditioned")

@@ -7,8 +7,9 @@ import functools
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.numerics.summation import epsilon
 from opdsl.records import record
-from opdsl.verify.bounds import epsilon, least_normal, numbers_of, ulps_between
+from opdsl.verify.bounds import least_normal, numbers_of, ulps_between
 from opdsl.verify.comparison import Findings
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files

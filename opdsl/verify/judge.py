@@ -19,13 +19,14 @@ from opdsl.verify import diagnosis
 from opdsl.verify.bounds import Bound, numbers_of, ulps_between
 from opdsl.verify.cases import Tolerance, read_case
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
-from opdsl.verify.criteria import Criterion, Derived, Rule, Within, assumed_tolerance
+from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.files import Files, Source
 from opdsl.verify.flags import Described
 from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_size, check_whole
 from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
+from opdsl.verify.ruling import Rule
 from opdsl.verify.standards import STANDARDS
 from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
 
@@ -220,6 +221,7 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         criterion=criterion.description,
         differing=findings.differing,
         standards=tuple(standards),
+        warnings=(*blank.warnings, *criterion.warnings),
     )
     if findings.samples:
         if listing:  # a changed input leaves nothing to diagnose

@@ -16,7 +16,7 @@ from opdsl.records import record
 
 @record
 class Mark(Primitive):
-    """Passes on its first operand, the body of a call. The second is the call's argument."""
+    """Passes on its first operand. After the body of a call, the second is the call's argument."""
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return operands[0]
@@ -24,6 +24,13 @@ class Mark(Primitive):
 
 @record
 class Gelu(Mark):
+    is_pointwise = True
+
+
+@record
+class Either(Mark):
+    """A kernel may work the value out as the second operand does instead."""
+
     is_pointwise = True
 
 

@@ -18,6 +18,7 @@ from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Tran
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.numerics.dtypes import BF16, F16, F32
 from opdsl.numerics.rounding import Rounding
+from opdsl.verify.habits import family_of
 from opdsl.verify.marks import Rounded
 from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING
 
@@ -28,9 +29,14 @@ _MOST_STEPS = 3
 def readings_of(root: Node) -> list[Node]:
     """`root` with each choice of roundings, the written one first; none if there is no choice."""
     products = [n for n in walk([root]) if isinstance(n.primitive, Matmul) and n.dtype is F32]
-    feeding = walk([operand for product in products for operand in product.operands], _followed)
-    steps = [node for node in feeding if _is_step(node) and _is_determined(node)]
-    if not 0 < len(steps) <= _MOST_STEPS:
+    determined = _determined_steps(root)
+    feeding = walk(
+        [operand for product in products for operand in product.operands],
+        lambda node: node.operands if _is_exact(node) or node in determined else (),
+    )
+    steps = [node for node in feeding if node in determined]
+    can_regroup = any(family_of(x) == family_of(step) for step in steps for x in step.operands)
+    if can_regroup or not 0 < len(steps) <= _MOST_STEPS:
         return []
     choices = dict.fromkeys(
         choice
@@ -54,11 +60,6 @@ def _reading(root: Node, products: Sequence[Node], modes: Mapping[Node, Rounding
     return expand([root], wider)[0]
 
 
-def _followed(node: Node) -> Sequence[Node]:
-    is_followed = _is_exact(node) or (_is_step(node) and _is_determined(node))
-    return node.operands if is_followed else ()
-
-
 def _is_exact(node: Node) -> bool:
     moves = isinstance(node.primitive, Broadcast | Concat | Reshape | Slice | Transpose)
     return moves or node.primitive == Elementwise("negative")
@@ -71,13 +72,12 @@ def _is_step(node: Node) -> bool:
     return False
 
 
-def _is_determined(root: Node) -> bool:
-    """Whether nothing but such steps can make a kernel's value differ from the golden one."""
-    return all(
-        not node.dtype.is_float
-        or _is_step(node)
-        or _is_exact(node)
-        or isinstance(node.primitive, Cast)
-        or type(node.primitive) in MOVING
-        for node in walk([root])
-    )
+def _determined_steps(root: Node) -> set[Node]:
+    """Those that nothing but such steps can make differ from their golden values."""
+    determined: set[Node] = set()
+    for node in walk([root]):
+        moves = _is_exact(node) or type(node.primitive) in (Cast, *MOVING)
+        adds_no_other_error = moves or _is_step(node) or not node.dtype.is_float
+        if adds_no_other_error and determined.issuperset(node.operands):
+            determined.add(node)
+    return set(filter(_is_step, determined))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -17,14 +16,15 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.verify.bounds import numbers_of
-from opdsl.verify.criteria import Rule
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence, mostly
+from opdsl.verify.ruling import Rule
+from opdsl.verify.substitution import Substitution
 from opdsl.verify.verdict import Cause
 
 # A guess costs an evaluation, so larger cases go without.
 _MOST_ELEMENTS = 1 << 22
-_MOST_ADDITIONS = 4
+_MOST_TRIED = 4  # additions or sums, so that a diagnosis takes time in step with the spec
 _STEP = 16  # of K, on the cube unit
 
 
@@ -34,10 +34,11 @@ def _replayable(evidence: Evidence) -> Derivation | None:
     return derivation if derivation.largest_size <= _MOST_ELEMENTS else None
 
 
-def _explains(evidence: Evidence, node: Node, faulty: Primitive, operands: list[Array]) -> bool:
-    derivation = cast(Derivation, evidence.derivation)
+def _explains(
+    evidence: Evidence, step: Substitution, faulty: Primitive, operands: Sequence[Array] = ()
+) -> bool:
     try:
-        output = derivation.output_if(node, faulty, operands)
+        output = step.output(faulty, operands)
     except OpdslError:  # the fault would have sent an index astray
         return False
     predicted = numbers_of(output.flat[evidence.positions], evidence.files.layout.dtype)
@@ -49,7 +50,7 @@ def other_cast(evidence: Evidence) -> Cause | None:
     if not ((derivation := _replayable(evidence)) and derivation.last_narrowing):
         return None
     node, written = derivation.last_narrowing
-    operands, what = derivation.operands_of(node), f"the cast to {node.dtype}"
+    step, what = derivation.substituting(node), f"the cast to {node.dtype}"
     message = f"{what} {'does not saturate' if written.saturate else 'saturates'}"
     faults = {replace(written, saturate=not written.saturate): Cause("saturation", message)}
     # Later steps can turn one step of the cast into many of the output.
@@ -58,12 +59,11 @@ def other_cast(evidence: Evidence) -> Cause | None:
     for mode in Rounding if is_directed or is_one_step else ():
         message = f"{what} rounds as `{mode.value}`, not as `{written.round.value}`"
         faults[replace(written, round=mode)] = Cause("rounding", message)
-    fitting = [each for each in faults if _explains(evidence, node, each, operands)]
+    fitting = [each for each in faults if _explains(evidence, step, each)]
 
     def misses(faulty: Cast) -> int:
         """Several modes can give the wrong elements, but they differ on the right ones."""
-        output = derivation.output_if(node, faulty, operands)
-        return int(np.count_nonzero(output != evidence.files.logical_actual))
+        return int(np.count_nonzero(step.output(faulty) != evidence.files.logical_actual))
 
     return faults[min(fitting, key=misses)] if fitting else None
 
@@ -73,14 +73,14 @@ def dropped_addend(evidence: Evidence) -> Cause | None:
     if not (derivation := _replayable(evidence)):
         return None
     additions = [node for node in derivation.nodes if node.primitive == Elementwise("+")]
-    for node in reversed(additions[-_MOST_ADDITIONS:]):
+    for node in reversed(additions[-_MOST_TRIED:]):
         for side, addend in enumerate(node.operands):
             below = [each.primitive for each in walk([addend])]
             names = {each.tensor for each in below if isinstance(each, Tensor)}
             if len(names) == 1 and not any(isinstance(each, Elementwise) for each in below):
-                operands = derivation.operands_of(node)
+                operands = list((step := derivation.substituting(node)).operands)
                 operands[side] = np.zeros_like(operands[side])
-                if _explains(evidence, node, node.primitive, operands):
+                if _explains(evidence, step, node.primitive, operands):
                     return Cause("offset", f"the input `{names.pop()}` is not added")
     return None
 
@@ -88,23 +88,27 @@ def dropped_addend(evidence: Evidence) -> Cause | None:
 def dropped_terms(evidence: Evidence) -> Cause | None:
     if not (derivation := _replayable(evidence)):
         return None
-    for node in reversed(derivation.nodes):
-        match node.primitive:
-            case Matmul():
-                axis, what = -1, "the matmul leaves out k"
-            case Reduce("sum", (axis,)):
-                what = f"the sum over axis {axis} leaves out index"
-            case _:
-                continue
-        first, *others = derivation.operands_of(node)
+    sums = [(node, *about) for node in derivation.nodes if (about := _as_a_sum(node))]
+    for node, axis, what in reversed(sums[-_MOST_TRIED:]):
+        first, *others = (step := derivation.substituting(node)).operands
         length = first.shape[axis]
         spans = [*_suspects(evidence, node, first, *others), *_ends(length)]
         for start, stop in dict.fromkeys(span for span in spans if span != (0, length)):
             fewer = first.copy()
             np.moveaxis(fewer, axis, 0)[start:stop] = 0
-            if _explains(evidence, node, node.primitive, [fewer, *others]):
+            if _explains(evidence, step, node.primitive, [fewer, *others]):
                 span = f"{start:,}" if stop - start == 1 else f"{start:,} to {stop - 1:,}"
                 return Cause("dropped", f"{what} {span} of {length:,}")
+    return None
+
+
+def _as_a_sum(node: Node) -> tuple[int, str] | None:
+    """The axis of its first operand that it sums, and how to say that terms are missing."""
+    match node.primitive:
+        case Matmul():
+            return -1, "the matmul leaves out k"
+        case Reduce("sum", (axis,)):
+            return axis, f"the sum over axis {axis} leaves out index"
     return None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias, cast
 
@@ -14,6 +14,7 @@ from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
+from opdsl.numerics.summation import SPREAD
 from opdsl.records import record
 from opdsl.verify import sums
 from opdsl.verify.bounds import (
@@ -25,7 +26,8 @@ from opdsl.verify.bounds import (
     past_ties,
     rounded_ends,
 )
-from opdsl.verify.marks import Gelu, Rounded, Search
+from opdsl.verify.chains import Chain, any_grouping
+from opdsl.verify.marks import Either, Gelu, Rounded, Search
 
 Rule: TypeAlias = Callable[[Site], Bound]
 
@@ -37,6 +39,7 @@ class Accuracy:
     relative: float = 0
     absolute: float = 0  # where the usual formula cancels, as `1 - erf(x)` does
     turns: tuple[float, ...] = ()  # where the function turns round, or its domain ends
+    magnified: float = 0  # of an exponent that is rounded first, as in exp(y * log(x))
 
 
 _FUNCTION = Accuracy(4)
@@ -51,8 +54,9 @@ ACCURACIES = {
     "*": Accuracy(1),  # twice its own rounding, so that a product may be regrouped
     "/": Accuracy(3),  # a reciprocal, and a product with it
     "sqrt": Accuracy(2, turns=(0,)),
-    "**": Accuracy(4, turns=(0,)),
-    **dict.fromkeys(("exp", "tan", "arctan", "arctan2", "cosh"), _FUNCTION),
+    "**": Accuracy(4, turns=(0,), magnified=4),
+    "exp": Accuracy(4, magnified=0.75),  # as 2 ** (x * log2(e))
+    **dict.fromkeys(("tan", "arctan", "arctan2", "cosh"), _FUNCTION),
     **dict.fromkeys(("log", "log2", "log10"), _LOGARITHM),
     **dict.fromkeys(("expm1", "sin", "cos", "sinh", "tanh", "arcsinh", "erf"), _CANCELLING),
     **dict.fromkeys(("log1p", "arcsin", "arccos"), Accuracy(4, absolute=2, turns=(-1, 1))),
@@ -85,19 +89,23 @@ def _arithmetic(site: Site) -> Bound:
 
     relative: Array | float = accuracy.relative * unit
     absolute: Array | float = accuracy.absolute * unit
-    if name == "**":  # as exp(y * log(x)), which magnifies the error of the product
-        relative = relative * (1 + np.nan_to_num(np.abs(np.log(size)), posinf=0))
+    if accuracy.magnified:
+        magnifying = np.nan_to_num(np.abs(np.log(size)), posinf=0)
+        relative = relative + accuracy.magnified * unit * magnifying
     if name in CORRECTLY_ROUNDED and unit == np.finfo(np.float32).eps:
         relative = np.where((low == high) & (low == low.astype(np.float32)), 0, relative)
-    terms = sum(operand.terms for operand in operands) if name in ("+", "-") else 0
-    if terms:  # an accumulator may start from the addend, as it does from a matmul's bias
-        addends = sum(np.abs(operand.numbers) for operand in operands if not operand.terms)
-        absolute = sums.SPREAD * unit * math.sqrt(terms) * np.nan_to_num(addends, posinf=0)
+    if name in ("+", "-", "*", "/"):
+        absolute = sums.merged_error(site, name)
 
     low, high = _lowered(site, low, relative), -_lowered(site, -high, relative)
     whole = (operand for operand in operands if operand.held.size == site.exact.held.size)
-    grain = sum(operand.grain for operand in whole) if name == "*" else 0
-    return site.rounded(low - absolute, high + absolute, grain=grain, terms=terms)
+    golden = replace(site.exact, common=max(operand.common for operand in operands))
+    if name in ("+", "-"):
+        golden = replace(golden, terms=sum(operand.terms for operand in operands))
+    elif name in ("*", "/"):
+        grain = sum(operand.grain for operand in whole) if name == "*" else 0
+        golden = replace(golden, grain=grain, common=site.common_error(operands))
+    return golden.rounded(low - absolute, high + absolute)
 
 
 def _range(name: str, accuracy: Accuracy, operands: Sequence[Bound]) -> tuple[Array, Array]:
@@ -150,7 +158,7 @@ def _conversion(site: Site) -> Bound:
     if not x.interval:
         return exact
     if not primitive.loses_values(site.node):
-        return replace(exact, interval=x.interval, grain=x.grain, terms=x.terms)
+        return replace(x, dtype=target, held=exact.held, picks=picks)
     if target is BOOL:
         return exact.spanning(each != 0 for each in (*x.interval, np.clip(0, *x.interval)))
     if not x.dtype.is_float:
@@ -159,7 +167,9 @@ def _conversion(site: Site) -> Bound:
         ends = [np.clip(end, target.min, target.max) if saturate else end for end in x.interval]
         slack = site.precision.epsilon / 2 if target is F32 else 0
         low, high = _lowered(site, ends[0], slack), -_lowered(site, -ends[1], slack)
-        return site.rounded(low, high, terms=x.terms if target is F32 else 0)
+        is_kept = target is F32  # so that a sum can still start from what is added to it
+        summed = replace(site.exact, terms=x.terms, mass=x.mass) if is_kept else site.exact
+        return replace(summed, common=x.common).rounded(low, high)
     return exact.spanning(rounded_ends(x.interval, target, mode, saturate))
 
 
@@ -183,9 +193,13 @@ def _moved(
     result = replace(
         site.exact,
         grain=0 if repeats else max(x.grain for x in moving),
+        common=max(x.common for x in moving),
         terms=max(x.terms for x in moving),
         picks=tuple(picks),
     )
+    if any(x.mass is not None for x in moving):
+        masses = [np.zeros(x.held.shape) if x.mass is None else x.mass for x in moving]
+        result = replace(result, mass=move(masses, None))
     if not site.inherits_error:
         return result
     return result.spanning(
@@ -233,7 +247,14 @@ def _gelu(site: Site) -> Bound:
     """Kernels write `1 + erf` or `1 + tanh`, which cancel where the library's forms do not."""
     body, x = site.operands
     slack = 2 * site.precision.epsilon * np.nan_to_num(np.abs(x.numbers), posinf=0)
-    return site.rounded(body.ends[0] - slack, body.ends[-1] + slack)
+    return site.exact.rounded(body.ends[0] - slack, body.ends[-1] + slack)
+
+
+def _either(site: Site) -> Bound:
+    written, other = site.operands
+    ends = (np.where(np.isfinite(end), end, np.nan) for end in other.ends)
+    common = max(written.common, other.common)
+    return replace(written, common=common).spanning([*written.ends, *ends])
 
 
 def _surely_rounded(site: Site) -> Bound:
@@ -271,6 +292,8 @@ RULES: dict[type[Primitive], Rule] = {
     Search: _search,
     Gelu: _gelu,
     Rounded: _surely_rounded,
+    Either: _either,
+    Chain: any_grouping,
 }
 # The primitives that change no bit of an element.
 MOVING = {kind for kind, rule in RULES.items() if rule in (_exact, _moved, _selection, _gathering)}
@@ -299,5 +322,16 @@ def _sure_epsilons(node: Node, inherited: Sequence[float], bindings: Bindings) -
         case elementwise.Elementwise(name) if node.dtype.is_float:
             return ACCURACIES[name].relative // 1
         case reductions.Matmul() | reductions.Reduce("sum") if node.dtype.is_float:
-            return sums.SPREAD * math.sqrt(sums.term_count(node, bindings))
+            # A sum of exact terms may be exact too.
+            return SPREAD * math.sqrt(reductions.term_count(node, bindings)) * any(inherited)
     return min(inherited, default=0) if type(node.primitive) in MOVING else 0
+
+
+class ErrorRules:
+    """What a `Propagation` carries bounds by."""
+
+    def of_block(self, site: Site) -> Bound:
+        return RULES[type(site.node.primitive)](site)
+
+    def of_parts(self, site: Site, parts: Iterable[Bound]) -> Bound:
+        return sums.reduction_in_parts(site, parts)

@@ -1,45 +1,39 @@
-"""Error rules for the primitives that add or multiply many terms.
-
-Each addition rounds the partial sum, by a standard deviation of 0.21 epsilon of it on average.
-Those errors are as good as independent, so n of them grow with the root of n.
-"""
+"""Error rules for the primitives that add or multiply many terms."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 
-from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.indexing import Combine, Scatter
-from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
+from opdsl.ir.primitives.reductions import Cumsum, Reduce, lines_of
+from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.bounds import Bound, Site, epsilon, numbers_of
+from opdsl.numerics.summation import (
+    SPREAD,
+    cannot_round,
+    epsilon,
+    lowest_bits,
+    rounding_error,
+    scaling_error,
+)
+from opdsl.records import record
+from opdsl.verify.bounds import Bound, Site, numbers_of
 
-# In epsilons: seven standard deviations, which no element in billions passes by chance.
-SPREAD = 1.5
 # How many partial sums of a matmul are looked at, to find how large they get on the way.
 _CHECKPOINTS = 8
+# Most sums can round, and their first few terms show it.
+_FIRST_TERMS = 8
 
 
-def term_count(node: Node, bindings: Bindings) -> int:
-    """The length of the longest sum in a node's result; 1 if it is no sum."""
-    match node.primitive:
-        case Matmul():
-            return bindings.sizes(node.operands[0].shape)[-1]
-        case Cumsum(axis=axis):
-            return bindings.sizes(node.shape)[axis]
-        case Reduce("sum", axes):
-            return math.prod(bindings.sizes(node.operands[0].shape[axis] for axis in axes))
-    return 1
-
-
-def _rounding(site: Site, count: int | Array, peak: Array, squares: Array) -> Array:
-    """For partial sums up to `peak` in the written order. In others they wander by `squares`."""
-    unit = max(site.precision.epsilon, epsilon(site.node.dtype))
-    return np.asarray(SPREAD * unit * np.sqrt(count * (peak**2 + squares)))
+def _unit(site: Site) -> float:
+    return max(site.precision.epsilon, epsilon(site.node.dtype))
 
 
 def _drift(site: Site, count: int | Array, total: Array, squares: Array) -> Array:
@@ -48,38 +42,143 @@ def _drift(site: Site, count: int | Array, total: Array, squares: Array) -> Arra
     return np.where(are_equal, count * site.precision.epsilon / 4 * np.abs(total), 0)
 
 
-def _inherited(terms: Bound, add: Callable[[Array, int], Array]) -> Array | float:
-    """The terms' own errors. `add` sums magnitudes, with any weights raised to a power.
+@record
+class _Inherited:
+    """The terms' own errors, summed.
 
     Errors may share a cause, as a row's do through its mean, and so add up in full. Only the
-    rounding of each term to 16 bits is taken as independent.
+    rounding of each term to 16 bits is taken as independent. A common factor scales the total.
     """
-    if not terms.interval or not (radius := terms.radius).any():
-        return 0
-    if not terms.grain:
-        return add(radius, 1)
-    noise = np.where(radius > 0, terms.grain * np.abs(terms.numbers), 0)
-    independent = np.minimum(add(noise, 1), 2 * np.sqrt(add(noise**2, 2)))
-    return np.asarray(add(np.maximum(radius - noise, 0), 1) + independent)
+
+    in_full: Array | float = 0
+    noise: Array | float = 0
+    noise_squares: Array | float = 0
+    common: float = 0
+
+    @staticmethod
+    def of(terms: Bound, add: Callable[[Array, int], Array]) -> _Inherited:
+        """`add` sums magnitudes, with any weights raised to a power."""
+        if not terms.interval or not (radius := terms.radius).any():
+            return _Inherited()
+        if not (share := terms.grain + terms.common):
+            return _Inherited(add(radius, 1))
+        noise = np.where(radius > 0, share * np.abs(terms.numbers), 0)
+        in_full = add(np.maximum(radius - noise, 0), 1)
+        return _Inherited(in_full, add(noise, 1), add(noise**2, 2), terms.common)
+
+    def __add__(self, more: _Inherited) -> _Inherited:
+        return _Inherited(
+            self.in_full + more.in_full,
+            self.noise + more.noise,
+            self.noise_squares + more.noise_squares,
+            max(self.common, more.common),
+        )
+
+    def radius(self, total: Array) -> Array:
+        scaled = self.common * np.nan_to_num(np.abs(total), posinf=0)
+        independent = 2 * np.sqrt(self.noise_squares)
+        return np.asarray(self.in_full + np.minimum(self.noise, independent + scaled))
 
 
-def _around(site: Site, total: Array, radius: Array | float, terms: int = 0) -> Bound:
-    if site.node.dtype.is_float:
-        return site.rounded(total - radius, total + radius, terms=terms)
-    wrapped = site.exact.numbers
-    return site.exact.spanning([wrapped - radius, wrapped + radius])
+def _around(golden: Bound, total: Array, radius: Array | float) -> Bound:
+    if golden.dtype.is_float:
+        return golden.rounded(total - radius, total + radius)
+    return golden.spanning([golden.numbers - radius, golden.numbers + radius])
 
 
-def _running(site: Site, terms: Array) -> tuple[Array, Array]:
-    """The running sums along the last axis, and how far adding in turn strays from them.
+def _summed(
+    golden: Bound, total: Array, inherited: Array, own: Array, exact_mass: Array | None
+) -> Bound:
+    """`exact_mass` is NaN where adding the golden's terms can round."""
+    if exact_mass is not None and (is_exact := (inherited == 0) & (exact_mass >= 0)).any():
+        own = np.where(is_exact, 0, own)
+        golden = replace(golden, mass=np.where(is_exact, exact_mass, 0))
+    return _around(golden, total, inherited + own)
 
-    That is measured, because terms far below the sum vanish from it, all in one direction.
+
+def _exact_mass(site: Site, total: Array, mass: Array, lowest_bit: Array) -> Array:
+    return np.where(cannot_round(_unit(site), total, mass, lowest_bit), mass, np.nan)
+
+
+class _RunningSum:
+    """Adds along the last axis, a part at a time, and measures how far f32 strays on the way.
+
+    It is measured because terms far below the sum vanish from it, all in one direction.
     """
-    sums = np.cumsum(terms, -1)
-    if site.precision.epsilon < np.finfo(np.float32).eps:
-        return sums, np.zeros_like(sums)
-    strayed = np.abs(np.cumsum(terms, -1, np.float32) - sums)
-    return sums, np.where(np.isfinite(strayed), strayed, 0)
+
+    def __init__(self, site: Site) -> None:
+        self._is_f32 = site.precision.epsilon >= np.finfo(np.float32).eps
+        self._exact: Array = np.zeros(1)
+        self._rounded: Array = np.zeros(1, np.float32)
+
+    def add(self, terms: Array) -> tuple[Array, Array]:
+        sums = np.cumsum(terms, -1) + self._exact
+        self._exact = sums[..., -1:].copy()
+        if not self._is_f32:
+            return sums, np.zeros_like(sums)
+        rounded = terms.astype(np.float32)
+        rounded[..., :1] += self._rounded
+        self._rounded = np.cumsum(rounded, -1, out=rounded)[..., -1:].copy()
+        strayed = np.abs(rounded - sums)
+        return sums, np.where(np.isfinite(strayed), strayed, 0)
+
+
+@dataclass
+class _Tally:
+    """All that the bound of a float sum needs to know of its terms."""
+
+    count: int
+    total: Array
+    mass: Array
+    squares: Array
+    peak: Array
+    strayed: Array
+    lowest_bit: Array  # or a higher one, if even that lets the sum round
+
+    @staticmethod
+    def of(site: Site, lines: Array, running: _RunningSum) -> _Tally:
+        sums, strayed = running.add(lines)
+        total, mass = lines.sum(-1), np.abs(lines).sum(-1)
+        lowest_bit = lowest_bits(lines[..., :_FIRST_TERMS]).min(-1)
+        if cannot_round(_unit(site), total, mass, lowest_bit).any():
+            lowest_bit = lowest_bits(lines).min(-1)
+        squares, peak = np.square(lines).sum(-1), np.abs(sums).max(-1)
+        return _Tally(lines.shape[-1], total, mass, squares, peak, strayed.max(-1), lowest_bit)
+
+    def __add__(self, more: _Tally) -> _Tally:
+        return _Tally(
+            self.count + more.count,
+            self.total + more.total,
+            self.mass + more.mass,
+            self.squares + more.squares,
+            np.maximum(self.peak, more.peak),
+            np.maximum(self.strayed, more.strayed),
+            np.minimum(self.lowest_bit, more.lowest_bit),
+        )
+
+
+def _short_of_stalling(site: Site, drift: Array, mass: Array) -> Array:
+    """A sum that has lost more than the cap's share of its terms is no honest one."""
+    return np.asarray(np.minimum(drift, site.precision.ceiling * mass))
+
+
+def _float_sum(site: Site, axes: tuple[int, ...], parts: Iterable[Bound]) -> Bound:
+    running, tallies, inherited = _RunningSum(site), list[_Tally](), _Inherited()
+    for x in parts:
+        tally = _Tally.of(site, lines_of(x.numbers, axes), running)
+        tallies = [tallies[0] + tally if tallies else tally]
+        inherited += _Inherited.of(x, lambda errors, _: np.sum(errors, axes, keepdims=True))
+    (t,) = tallies
+    # Terms that differ by more than the sum's last digit do not round alike, however near they are.
+    variance = t.squares / t.count - (t.total / t.count) ** 2
+    are_apart = variance > (max(site.precision.epsilon, 2**-22 / t.count) * t.total) ** 2
+    drift = np.where(are_apart, 0, _drift(site, t.count, t.total, t.squares))
+    drift = np.maximum(2 * t.strayed, drift)
+    own = rounding_error(_unit(site), t.count, t.peak, t.squares)
+    own = own + _short_of_stalling(site, drift, t.mass)
+    golden = Bound(site.node.dtype, narrow(t.total, site.node.dtype), terms=t.count)
+    exact_mass = _exact_mass(site, t.total, t.mass, t.lowest_bit)
+    return _summed(golden, t.total, inherited.radius(t.total), own, exact_mass)
 
 
 def reduction(site: Site) -> Bound:
@@ -90,56 +189,104 @@ def reduction(site: Site) -> Bound:
     if primitive.combine in ("max", "min"):
         extreme = getattr(np, primitive.combine)
         return site.exact.spanning(extreme(end, axes, keepdims=True) for end in x.ends)
-    numbers, count = x.numbers, math.prod(x.held.shape[axis] for axis in axes)
     if primitive.combine == "prod":
-        total = np.prod(numbers, axes, keepdims=True)
-        radius = np.prod(np.abs(numbers) + x.radius, axes, keepdims=True) - np.abs(total)
-        return _around(site, total, radius + is_float * _rounding(site, count, total, 0 * total))
+        total = np.prod(x.numbers, axes, keepdims=True)
+        radius = np.prod(np.abs(x.numbers) + x.radius, axes, keepdims=True) - np.abs(total)
+        own = rounding_error(_unit(site), primitive.term_count(x.held.shape), total, 0 * total)
+        return _around(site.exact, total, radius + is_float * own)
+    if not is_float:
+        return _around(site.exact, site.exact.numbers, np.sum(x.radius, axes, keepdims=True))
+    return _float_sum(site, axes, [x])
 
-    total = np.sum(numbers, axes, keepdims=True)
-    radius = _inherited(x, lambda errors, _: np.sum(errors, axes, keepdims=True))
-    if is_float:
-        lines = np.moveaxis(numbers, axes, range(-len(axes), 0)).reshape(*total.shape, count)
-        sums, strayed = _running(site, lines)
-        squares = np.sum(lines**2, -1)
-        radius = radius + _rounding(site, count, np.abs(sums).max(-1), squares)
-        radius = radius + np.maximum(2 * strayed.max(-1), _drift(site, count, total, squares))
-    return _around(site, total, radius, count)
+
+def reduction_in_parts(site: Site, parts: Iterable[Bound]) -> Bound:
+    """Of terms that are too many to hold at once. `site` has no operands."""
+    primitive = cast(Reduce, site.node.primitive)
+    if primitive.combine == "sum" and site.node.dtype.is_float:
+        return _float_sum(site, primitive.axes, parts)
+    return in_two_steps(reduction, site, parts)
+
+
+def in_two_steps(rule: Callable[[Site], Bound], site: Site, parts: Iterable[Bound]) -> Bound:
+    """A reduction of each part, and then of their results."""
+    node, axis = site.node, cast(Reduce, site.node.primitive).axes[0]
+    results = [rule(replace(site, operands=[part])) for part in parts]
+    joined = Bound.combining(results, functools.partial(np.concatenate, axis=axis))
+    again = Node(node.primitive, (node,), node.type)
+    return rule(replace(site, node=again, operands=[joined]))
 
 
 def running_sum(site: Site) -> Bound:
     """A named order gives the golden its bits, but a kernel may add in any."""
     axis, (x,) = cast(Cumsum, site.node.primitive).axis, site.operands
-    if not (site.node.dtype.is_float or x.interval):
+    if not (site.node.dtype.is_float or x.interval) or not x.held.size:
         return site.exact
     lines = np.moveaxis(x.numbers, axis, -1)
-    sums, strayed = _running(site, lines)
-    radius = _inherited(x, lambda errors, _: np.cumsum(errors, axis))
-    if site.node.dtype.is_float:
-        count = np.arange(1, lines.shape[-1] + 1)
-        peak = np.maximum.accumulate(np.abs(sums), -1)
-        own = _rounding(site, count, peak, np.cumsum(lines**2, -1))
-        radius = radius + np.moveaxis(own + 2 * np.maximum.accumulate(strayed, -1), -1, axis)
-    return _around(site, np.moveaxis(sums, -1, axis), radius)
+    sums, strayed = _RunningSum(site).add(lines)
+    total = np.moveaxis(sums, -1, axis)
+    inherited = _Inherited.of(x, lambda errors, _: np.cumsum(errors, axis)).radius(total)
+    if not site.node.dtype.is_float:
+        return _around(site.exact, total, inherited)
+    count, mass = np.arange(1, lines.shape[-1] + 1), np.cumsum(np.abs(lines), -1)
+    peak = np.maximum.accumulate(np.abs(sums), -1)
+    own = rounding_error(_unit(site), count, peak, np.cumsum(lines**2, -1))
+    own += _short_of_stalling(site, 2 * np.maximum.accumulate(strayed, -1), mass)
+    exact_mass = _exact_mass(site, sums, mass, np.minimum.accumulate(lowest_bits(lines), -1))
+    own, exact_mass = (np.moveaxis(each, -1, axis) for each in (own, exact_mass))
+    return _summed(site.exact, total, inherited, own, exact_mass)
 
 
 def matrix_product(site: Site) -> Bound:
     left, right = site.operands
-    if not (site.node.dtype.is_float or site.inherits_error):
+    if not (site.node.dtype.is_float or site.inherits_error) or not left.held.size:
         return site.exact
     a, b = left.numbers, right.numbers
-    radius = _inherited(left, lambda errors, power: errors @ (np.abs(b) + right.radius) ** power)
-    radius = radius + _inherited(right, lambda errors, power: np.abs(a) ** power @ errors)
     count = a.shape[-1]
     total, peak = np.zeros((2, *site.exact.held.shape))
     for start in range(0, count, stride := count // _CHECKPOINTS + 1):
         total += a[..., start : start + stride] @ b[..., start : start + stride, :]
         np.maximum(peak, np.abs(total), out=peak)
-    if site.node.dtype.is_float:
-        squares = a**2 @ b**2
-        radius = radius + _rounding(site, count, peak, squares)
-        radius = radius + _drift(site, count, total, squares)
-    return _around(site, total, radius, count)
+    of_left = _Inherited.of(left, lambda errors, n: errors @ (np.abs(b) + right.radius) ** n)
+    of_right = _Inherited.of(right, lambda errors, n: np.abs(a) ** n @ errors)
+    inherited = of_left.radius(total) + of_right.radius(total)
+    if not site.node.dtype.is_float:
+        return _around(site.exact, total, inherited)
+    squares = a**2 @ b**2
+    own = rounding_error(_unit(site), count, peak, squares)
+    own += _short_of_stalling(site, _drift(site, count, total, squares), np.abs(total))
+
+    def lowest_bit(terms: slice) -> Array:
+        rows, columns = lowest_bits(a[..., terms]), lowest_bits(b[..., terms, :])
+        return np.asarray(rows.min(-1, keepdims=True) * columns.min(-2, keepdims=True))
+
+    exact_mass = None
+    if cannot_round(_unit(site), total, np.sqrt(squares), lowest_bit(slice(_FIRST_TERMS))).any():
+        exact_mass = _exact_mass(site, total, np.abs(a) @ np.abs(b), lowest_bit(slice(None)))
+    return _summed(replace(site.exact, terms=count), total, inherited, own, exact_mass)
+
+
+def merged_error(site: Site, operation: str) -> Array | float:
+    """What a kernel may add by merging this step into the sum before it.
+
+    It may start the accumulator from an addend, as it does from a matmul's bias, or scale the terms
+    in place of the sum. A sum that could not round by itself then can.
+    """
+    unit, error = site.precision.epsilon, np.zeros(())
+    for x, other in (site.operands, site.operands[::-1])[: 1 if operation == "/" else 2]:
+        if not x.terms or (x.mass is None and (other.terms or operation in ("*", "/"))):
+            continue
+        size = np.nan_to_num(np.abs(other.numbers), posinf=0)
+        mass, lowest_bit = 0 if x.mass is None else x.mass, lowest_bits(size)
+        if operation in ("*", "/"):
+            pairwise = scaling_error(unit, x.terms, mass)
+            scaled = pairwise * size if operation == "*" else pairwise / size
+            error = error + np.where((size == 0) | (lowest_bit == size), 0, scaled)
+            continue
+        lowest_bit = np.minimum(lowest_bit, lowest_bits(x.numbers))
+        stays_exact = (mass > 0) & cannot_round(unit, mass + size, mass + size, lowest_bit)
+        started = unit * (SPREAD * math.sqrt(x.terms) * size + mass)
+        error = error + np.where(stays_exact, 0, started)
+    return error
 
 
 def scattered(site: Site) -> Bound:
@@ -151,12 +298,14 @@ def scattered(site: Site) -> Bound:
     size = into.held.shape[primitive.axis]
     positions = [np.clip(end, -size, size - 1).astype(np.intp) for end in index.ends]
 
-    def gathered(start: Array, amounts: Array, at: Array = index.held) -> Array:
+    def gathered(
+        start: Array, amounts: Array, at: Array = index.held, combine: np.ufunc = np.add
+    ) -> Array:
         grid: list[Array] = list(np.indices(start.shape, sparse=True))
         grid[primitive.axis] = at
         *grid, amounts = np.broadcast_arrays(*grid, amounts)
         total = np.array(start, np.float64)
-        np.add.at(total, tuple(grid), amounts)
+        combine.at(total, tuple(grid), amounts)
         return total
 
     nothing = np.zeros(into.held.shape)
@@ -167,14 +316,19 @@ def scattered(site: Site) -> Bound:
         radius = gathered(into.radius, values.radius)
         for at in positions if index.interval else ():
             radius += gathered(nothing, np.where(positions[0] != positions[-1], sizes, 0), at)
-        if rounds:
-            radius += _rounding(site, count, total, gathered(into.numbers**2, sizes**2))
-        return _around(site, total, radius)
+        if not rounds:
+            return _around(site.exact, total, radius)
+        own = rounding_error(_unit(site), count, total, gathered(into.numbers**2, sizes**2))
+        lowest_bit = gathered(lowest_bits(into.numbers), lowest_bits(sizes), combine=np.minimum)
+        exact_mass = _exact_mass(site, total, gathered(np.abs(into.numbers), sizes), lowest_bit)
+        return _summed(site.exact, total, radius, own, exact_mass)
     outcomes = [
         numbers_of(site.evaluate(into.held_ends[end], at, values.held_ends[end]), into.dtype)
         for end in (0, -1)
         for at in positions
     ]
     low, high = site.exact.spanning(outcomes).ends
-    slack = _rounding(site, count, total, nothing) if rounds else 0
-    return site.rounded(low - slack, high + slack) if rounds else site.exact.spanning([low, high])
+    if not rounds:
+        return site.exact.spanning([low, high])
+    slack = rounding_error(_unit(site), count, total, nothing)
+    return site.exact.rounded(low - slack, high + slack)

@@ -9,9 +9,11 @@ import numpy as np
 
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BF16, F16, Array
-from opdsl.verify.bounds import epsilon, numbers_of
+from opdsl.numerics.summation import epsilon
+from opdsl.verify.bounds import numbers_of
 from opdsl.verify.evidence import Evidence, grain_of, mostly
 from opdsl.verify.files import WINDOW_BYTES, Files, bits_of
+from opdsl.verify.ruling import Rule
 from opdsl.verify.verdict import Cause
 
 # Fewer wrong elements than this can show a pattern by chance.
@@ -33,9 +35,20 @@ def ill_conditioned(evidence: Evidence) -> Cause | None:
     atol = _rounded_up(2 * _error_beyond(rtol, evidence.files))
     return Cause(
         "ill-conditioned",
-        "the spec cancels or divides by almost 0 here, so rounding cannot be told from a fault; "
+        "the spec cancels or divides by almost 0 here, so that its own rounding leaves no digit, "
+        "yet no honest evaluation comes near this result; if the kernel is right all the same, "
         f"choose other inputs, or declare `tolerance(rtol = {rtol:g}, atol = {atol:g})`, "
         "which this result meets, but which replaces the output's bounds in every case",
+    )
+
+
+def biased(evidence: Evidence) -> Cause | None:
+    if not (evidence.sample["rule"] == Rule.BIAS).any():
+        return None
+    return Cause(
+        "bias",
+        "the spec's own rounding could explain each error, but together they lean one way, "
+        "as from a dropped term or an approximation",
     )
 
 

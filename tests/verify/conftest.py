@@ -26,11 +26,12 @@ class Made:
 
 @pytest.fixture
 def made(workdir):
-    """Evaluates a stock spec, or the body of an op."""
+    """Evaluates a stock spec, the body of an op, or a text with an op in it."""
     numbers = itertools.count()
 
     def make(spec, **settings):
-        source = opdsl.SpecText(f"op test {{\n{spec}\n}}") if " " in spec else spec
+        text = spec if "\nop " in spec else f"op test {{\n{spec}\n}}"
+        source = opdsl.SpecText(text) if " " in spec else spec
         (case,) = opdsl.eval_spec(source, f"case{next(numbers) or ''}", settings=settings)
         return Made(case.folder)
 

@@ -188,7 +188,7 @@ def test_f64_is_held_to_f64(made):
         "sum(x)",
         "1 / (sum(x) + 1)",
         "tanh(1 / (sum(x) + 1))",
-        "where(sum(x) > 0.5, x[1], 0.1)",
+        "where(sum(x) > 0.5, x[1], 0)",
         "sqrt(sum(x))",
     ],
 )
@@ -199,7 +199,7 @@ def test_a_wide_bound_excuses_nothing(made, value):
 
 def test_cancellation_is_named(made):
     case = made("input x: f32[3] = [1e8, 1, -1e8]\noutput y: f32[] = sum(x)")
-    assert [cause.kind for cause in case.judge(F(0)).causes] == ["ill-conditioned"]
+    assert [cause.kind for cause in case.judge(F(7)).causes] == ["ill-conditioned"]
 
 
 def test_a_declared_tolerance_overrides_and_a_flag_overrides_that(made):
@@ -228,6 +228,9 @@ def test_the_spec_is_evaluated_only_when_an_element_needs_it(made, monkeypatch):
         "concat([exp(x[:, :9]), x[:, 9:]], 1)",
         "reshape(cumsum(flatten(x), 0), [24, 40])",
         "within(exp(x[3:, ::2]), [24, 40], [1, 2])",
+        "x / max(exp(x)) + cast(sum(cast(x * 9, i32)), f32)",
+        "x * reshape(sum(reshape(exp(x), [480, 2]), 0), [1, 2])[:, :1]",
+        "x * sum(reshape(exp(x), [3, 320]), 1)[2]",
     ],
 )
 def test_blocks_give_the_verdict_of_the_whole(made, monkeypatch, value):
@@ -235,7 +238,7 @@ def test_blocks_give_the_verdict_of_the_whole(made, monkeypatch, value):
     steps = 2 ** np.random.default_rng(0).integers(0, 14, 24 * 40)
     whole = case.judge(stepped(case.golden(), steps))
     assert 0 < whole.wrong < whole.differing
-    monkeypatch.setattr(propagation, "BLOCK_SIZE", 64)
+    monkeypatch.setattr(propagation, "BLOCK_SIZE", 32)
     in_blocks = case.judge(stepped(case.golden(), steps))
     assert (in_blocks.wrong, in_blocks.worst) == (whole.wrong, whole.worst)
 

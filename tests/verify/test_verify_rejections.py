@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 F = np.float32
-CANCELS = "input x: f32[64] ~ uniform(1, 2)\noutput y: f32[64] = (x * 0.001 + 1000) - 1000"
+CANCELS = "input x: f32[3] = [1e8, 1, -1e8]\noutput y: f32[] = sum(x)"
 
 
 def rejected(verdict):
@@ -32,30 +32,24 @@ def test_the_rule_is_named(made, value, rule):
     assert str(verdict).endswith(rule)
 
 
-def test_a_capped_bound_shows_the_cap(made):
-    case = made(
-        "input x: f32[3] = [1e5, 1, -1e5]\noutput y: f32[4] = sum(broadcast(x, [4, 3]), -1)"
-    )
-    verdict = case.judge(F([1, 1, 1 + 2**-7, 1]))
-    element = rejected(verdict)
-    assert (element.rule, element.low, element.high) == ("cap", 1 - 2**-8, 1 + 2**-8)
-    assert case.judge(F([1, element.low, element.high, 1]))
-    # One bit differs, which is chance.
-    assert [cause.kind for cause in verdict.causes] == ["ill-conditioned"]
+def test_a_bound_that_has_grown_over_many_steps_gives_way_to_the_spread(made):
+    steps = "t = t - mean(t) + x\n" * 30
+    case = made(f"input x: f32[64]\nt = x\n{steps}output y: f32[64] = t")
+    element = rejected(case.judge(case.golden() + F(0.5) * (np.arange(64) == 3)))
+    assert element.rule == "spread"
+    assert element.low < element.golden < element.high < element.golden + 1e-3
 
 
 def test_the_suggested_tolerance_holds_where_nothing_cancels_too(made):
-    def kernel(case):
-        """More accurate than the spec, which loses most of the digits of `x`."""
-        return case.input("x") * F(0.001)
-
     case = made(CANCELS)
-    (cause,) = case.judge(kernel(case)).causes
+    verdict = case.judge(F(1.5))
+    assert rejected(verdict).rule == "cap"
+    (cause,) = verdict.causes
     assert "replaces the output's bounds" in cause.message
     clause = re.search(r"`(tolerance\(.*\))`", cause.message)[1]
     case = made(f"{CANCELS} {clause}")
-    assert case.judge(kernel(case))
-    assert not case.judge(np.zeros(64, F))
+    assert case.judge(F(1.5))
+    assert not case.judge(F(3))
     large = made(f"input x: f32[64] ~ uniform(1e4, 2e4)\noutput y: f32[64] = x * x {clause}")
     assert large.judge(np.nextafter(large.golden(), F(0)))
 

@@ -15,6 +15,7 @@ from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import capacity, manifest, reuse, schedule, values
 from opdsl.golden.exchange import Exchange, contents_of
 from opdsl.golden.folders import PlacedCase, take_shard
+from opdsl.golden.long_sums import hidden_terms
 from opdsl.golden.retiring import retire
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import least_text_bytes, text_file, write_text
@@ -249,11 +250,14 @@ class _CaseWriter:
         case, options = self._placed.case, self._options
         done = _SHARE_BESIDE_TEXT if options.text else 1.0
         step = (1 - done) / max(len(self._computed), 1)
+        files: dict[str, Path] = {}  # the inputs come first
         for value in self._write_tensors(staging, threads, schedule.part_of(progress, 0, done)):
             port = value.port
             yield manifest.tensor_entry(port, case.bindings, self._source(port), value.sha256)
-            if port.role is Role.OUTPUT and (weakness := weakness_of(port, value.logical)):
-                self._warnings.append(weakness)
+            files[port.name] = staging.path_for(port.file)
+            if port.role is Role.OUTPUT:
+                weakness = weakness_of(port, value.logical) or hidden_terms(port, case, files)
+                self._warnings += [weakness] if weakness else []
             if options.text:
                 path = staging.path_for(text_file(port))
                 write_text(

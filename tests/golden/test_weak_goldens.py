@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -93,3 +94,61 @@ def test_a_ramp_through_zero_saturates_tinsert_and_its_own_inputs_do_not(cli, ma
     half = np.prod(source["shape"]) // 2
     np.arange(1 - half, 1 + half).astype(source["dtype"][0] + "4").tofile("ramp.bin")
     assert "is mostly saturated" in cli(f"{command} --input src=ramp.bin").stderr
+
+
+def summing(tmp_path, body, name="case"):
+    (case,) = opdsl.eval_spec(opdsl.SpecText(f"op a {{\n{body}\n}}"), tmp_path / name)
+    return case
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "value"),
+    [
+        ("f32", 10**6, "f32[] = sum(x * x)"),
+        ("f32", 10**6, "f32[] = sqrt(mean(reshape(x * x, [1000, 1000])))"),
+        ("f32", 10**5, "f32[1, 1] = x[none] @ x[:, none]"),
+        ("f16", 20000, "f16[] = cast(sum(x, acc = f32), f16)"),
+    ],
+)
+def test_a_sum_too_long_to_show_a_term_is_weak_and_its_hint_cures_it(tmp_path, dtype, count, value):
+    def without_a_term(steps):
+        """The verdict on the golden of the same spec, with the last term or few made 0."""
+        spec = f"input x: {dtype}[{count}] ~ {steps}\n{{}}\noutput y: {value.replace('x', 'kept')}"
+        case = summing(tmp_path, spec.format("kept = x"), steps)
+        zero = f"kept = where(arange({count}) >= {count - 1 - count // 10**5}, 0, x)"
+        faulty = summing(tmp_path, spec.format(zero), f"{steps} faulty")
+        (case.folder / "output/output.bin").write_bytes(
+            (faulty.folder / "output/golden.bin").read_bytes()
+        )
+        return case.warnings, opdsl.verify_results(case.folder).files[0]
+
+    (warning,), verdict = without_a_term("uniform(0, 1)")
+    assert warning.kind == "too coarse to show a dropped term"
+    assert verdict.passed and warning.hint in verdict.warnings[0]
+    warnings, verdict = without_a_term(re.search("`~ (.*)`", warning.hint)[1])
+    assert not warnings and not verdict.passed
+
+
+def test_terms_that_cannot_be_exact_need_a_shorter_sum(tmp_path):
+    spec = "input x: f32[{}]\noutput y: f32[] = sum(exp(x - max(x)))"
+    (warning,) = summing(tmp_path, spec.format(10**6)).warnings
+    count = int(re.search(r"have ([\d,]+) terms", warning.hint)[1].replace(",", ""))
+    case = summing(tmp_path, spec.format(count), "shorter")
+    assert count > 1000 and not case.warnings
+    x = np.fromfile(case.folder / "input/input_x.bin", np.float32)
+    terms = np.sort(np.exp(x.astype(float) - x.max()))
+    assert not opdsl.verify_array(case.folder, "y", np.float32(terms.sum() - terms[count * 3 // 4]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "input x: f32[10 ** 6]\noutput y: f32[] = sum(x)",
+        "input x: f32[10 ** 6] ~ integers(0, 10)\noutput y: f32[] = sum(x)",
+        "input x: f32[10 ** 6]\noutput y: f32[] = max(x * x)",
+        "input x: f32[10 ** 6]\noutput y: f32[] = sum(x * x) tolerance(rtol = 0.01)",
+        "input x: f32[64, 8192]\noutput y: f32[64] = sum(x * x, 1)",
+    ],
+)
+def test_other_sums_are_not_weak(tmp_path, body):
+    assert not summing(tmp_path, body).warnings

@@ -41,14 +41,14 @@ class NotMeasured(Exception):
     pass
 
 
-def cost_of(command: Sequence[str], folder: Path) -> Cost:
+def cost_of(command: Sequence[str], folder: Path, expected: int = 0) -> Cost:
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode != expected:
             output.seek(0)
             sys.exit(f"{command} ended with status {process.returncode}:\n{output.read()}")
     return Cost(seconds, usage.ru_maxrss * _MAXRSS_UNIT / 1e6)
@@ -87,12 +87,14 @@ class Bench:
     def growth(self, growth: Growth) -> list[str]:
         for count in (1000, 10000):
             (self._data / f"cases_{count}.op").write_text(spec_with_cases(count))
+        if growth.setup:
+            cost_of(self._numpy(growth.setup), self._data)
         small, large = self._medians(
-            lambda: self._afresh(self._opdsl(growth.small)),
-            lambda: self._afresh(self._opdsl(growth.large)),
+            lambda: self._afresh(self._opdsl(growth.small), growth.status),
+            lambda: self._afresh(self._opdsl(growth.large), growth.status),
         )
         factor = large.seconds / small.seconds
-        fits = not growth.most_mb or large.megabytes < growth.most_mb
+        fits = not growth.most_mb or max(small.megabytes, large.megabytes) < growth.most_mb
         target = "10x" + (f", under {growth.most_mb} MB" if growth.most_mb else "")
         is_met = factor <= 10 * _NOISE and fits
         return [growth.work, str(small), str(large), f"{factor:.3g}x", target, verdict(is_met)]
@@ -119,9 +121,9 @@ class Bench:
             for costs in zip(*rounds, strict=True)
         ]
 
-    def _afresh(self, command: Sequence[str]) -> Cost:
+    def _afresh(self, command: Sequence[str], expected: int = 0) -> Cost:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            return cost_of(command, Path(folder))
+            return cost_of(command, Path(folder), expected)
 
     def _opdsl(self, command: str) -> list[str]:
         return [OPDSL, *(word.format(data=self._data) for word in command.split())]

@@ -31,6 +31,8 @@ class Growth:
     small: str
     large: str
     most_mb: int | None = None
+    setup: str | None = None  # NumPy code, which runs in `{data}`
+    status: int = 0
 
 
 _LOG_SOFTMAX = """
@@ -78,6 +80,24 @@ _ISCLOSE = """
 golden = np.fromfile(f"{data}/output/golden.bin", np.float32)
 actual = np.fromfile(f"{data}/output/output.bin", np.float32)
 assert np.isclose(actual, golden, rtol=1e-4, atol=1e-6).all()
+"""
+_TOTAL = "op total { dim N = 1; input x: f32[N]; output y: f32[] = sum(x * x) }"
+_WRITTEN_TOTAL = f"open('total.op', 'w').write({_TOTAL!r})"
+_WRONG_TOTALS = f"""
+import opdsl
+for count in 5_000_000, 50_000_000:
+    opdsl.eval_spec(opdsl.SpecText({_TOTAL!r}), f"total_{{count}}", settings={{"N": count}})
+    np.float32(1).tofile(f"total_{{count}}/output/output.bin")
+"""
+# Each line is three steps, with a sum among them for the diagnosis to try faults on.
+_WRONG_CHAINS = """
+import opdsl
+for steps in 30, 300:
+    lines = "t = tanh(t - mean(t, 1, true))\\n" * (steps // 3)
+    text = f"op chain {{ input x: f32[128, 128]; t = x\\n{lines} output y: f32[128, 128] = t }}"
+    opdsl.eval_spec(opdsl.SpecText(text), f"chain_{steps}")
+    golden = np.fromfile(f"chain_{steps}/output/golden.bin", np.float32)
+    np.random.default_rng(0).permutation(golden).tofile(f"chain_{steps}/output/output.bin")
 """
 
 RACES = {
@@ -128,6 +148,28 @@ GROWTHS = {
         "1,000 and 10,000 small cases",
         "eval {data}/cases_1000.op -o out",
         "eval {data}/cases_10000.op -o out",
+    ),
+    "total": Growth(
+        "`eval` of `sum(x * x)` over 5 and 50 million",
+        "eval {data}/total.op -D N=5000000 -o out",
+        "eval {data}/total.op -D N=50000000 -o out",
+        most_mb=250,
+        setup=_WRITTEN_TOTAL,
+    ),
+    "wrong_total": Growth(
+        "`verify` of a wrong result for the same",
+        "verify {data}/total_5000000",
+        "verify {data}/total_50000000",
+        most_mb=250,
+        setup=_WRONG_TOTALS,
+        status=1,
+    ),
+    "wrong_steps": Growth(
+        "`verify` of a wrong 64 KB after 30 and 300 steps",
+        "verify {data}/chain_30",
+        "verify {data}/chain_300",
+        setup=_WRONG_CHAINS,
+        status=1,
     ),
 }
 

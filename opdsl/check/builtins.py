@@ -36,6 +36,11 @@ def _axis(x: Node, axis: Value) -> int:
     return axis % x.type.rank
 
 
+def _axes(x: Node, axis: Value) -> tuple[int, ...]:
+    listed = range(x.type.rank) if axis is None else {_axis(x, item) for item in leaves(axis)}
+    return tuple(sorted(listed))
+
+
 def _accumulator(what: str, x: Node, acc: DType | None) -> DType:
     if acc is None and x.dtype.bits < 32:
         wide = "f32" if x.dtype.is_float else "i32"
@@ -111,17 +116,31 @@ def bitcast(builder: Builder, x: Node, dtype: DType) -> Node:
 
 
 def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
-    def reduce(builder: Builder, x: Node, axis: Value, keepdims: bool, acc: DType) -> Node:
-        every = range(x.type.rank)
-        axes = tuple(every if axis is None else sorted({_axis(x, item) for item in leaves(axis)}))
+    def reduce(
+        builder: Builder, x: Node, axes: tuple[int, ...], keepdims: bool, acc: DType
+    ) -> Node:
         kept = builder.apply(Reduce(combine, axes, acc), x)
-        dropped = tuple(x.shape[at] for at in every if at not in axes)
+        dropped = tuple(size for at, size in enumerate(x.shape) if at not in axes)
         return kept if keepdims else builder.reshaped(kept, dropped)
 
-    def extreme(builder: Builder, x: Value, axis: Value = None, keepdims: bool = False) -> Node:
+    def extreme(
+        builder: Builder,
+        x: Value,
+        axis: Value = None,
+        keepdims: bool = False,
+        initial: Value = None,
+    ) -> Value:
         if not isinstance(x, Node):
             raise expected("a tensor", x, _COMPARING)
-        return reduce(builder, x, axis, keepdims, x.dtype)
+        axes = _axes(x, axis)
+        found = reduce(builder, x, axes, keepdims, x.dtype)
+        if initial is not None:
+            if x.dtype.is_float and not x.dtype.has_infinity:
+                raise Mistake(f"`{combine}` of {x.dtype} takes no `initial`", "cast it first")
+            return operate(builder, f"{combine}imum", [found, initial])
+        for at in axes:
+            builder.ordered(ONE, x.shape[at], f"`{combine}` over an empty axis")
+        return found
 
     def accumulating(
         builder: Builder,
@@ -130,7 +149,7 @@ def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
         keepdims: bool = False,
         acc: DType | None = None,
     ) -> Node:
-        return reduce(builder, x, axis, keepdims, _accumulator(combine, x, acc))
+        return reduce(builder, x, _axes(x, axis), keepdims, _accumulator(combine, x, acc))
 
     register(combine, extreme if combine in ("max", "min") else accumulating)
 

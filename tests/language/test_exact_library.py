@@ -72,6 +72,15 @@ def test_the_mean_of_a_constant_is_that_constant(evaluate, T, length):
     assert found.tolist() == values.tolist()
 
 
+@pytest.mark.parametrize("length", [3, 33, 1000])
+def test_the_mean_of_a_constant_is_that_constant_in_f32(evaluate, length):
+    values = np.random.default_rng(0).uniform(-1, 1, (3, 100)) * [[1], [3e38], [1e-38]]
+    values = np.r_[values.ravel(), np.inf, -np.inf].astype(np.float32)
+    assert (
+        evaluate("mean(x, -1)", x=np.repeat(values[:, None], length, 1)).tolist() == values.tolist()
+    )
+
+
 def test_f64_has_the_same_guards(evaluate):
     x = np.array([[1e308, 1.5e308], [1e-300, 3e-300]])
     assert evaluate("mean(x, -1)", x=x)[0] == 1.25e308

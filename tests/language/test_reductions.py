@@ -112,3 +112,9 @@ def test_a_sum_does_not_depend_on_how_its_operand_lies_in_memory(evaluate):
     x = np.random.default_rng(0).normal(size=(300, 40))
     through_a_view = evaluate("sum(transposed(x), 1)", x=x)
     assert through_a_view.tobytes() == evaluate("sum(x, 1)", x=x.T.copy()).tobytes()
+
+
+def test_an_initial_value_counts_as_an_element(agrees):
+    agrees("max(x, 1, initial = 3)", lambda x: x.max(1, initial=3))
+    agrees("min(i[:, :0], 1, initial = 3)", lambda i: i[:, :0].min(1, initial=3))
+    agrees("max(half[:0], initial = -inf)", lambda half: half[:0].max(initial=-np.inf))

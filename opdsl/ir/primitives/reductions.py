@@ -58,9 +58,6 @@ class Reduce(Primitive):
         (x,) = operands
         if self.combine in ("sum", "prod"):
             _check_accumulator(self.combine, x.dtype, self.acc)
-        else:
-            for axis in self.axes:
-                require.ordered(ONE, x.shape[axis], f"`{self.combine}` over an empty axis")
         shape = tuple(ONE if axis in self.axes else size for axis, size in enumerate(x.shape))
         return TensorType(self.acc, shape)
 
@@ -91,7 +88,9 @@ class Reduce(Primitive):
         numbers = dtype.decode(held)
         if numbers.dtype == np.float16:  # which NumPy compares an element at a time
             numbers = numbers.astype(np.float32)
-        extreme = reduce(numbers, self.axes, keepdims=True)
+        lowest, highest = (-np.inf, np.inf) if dtype.is_float else (dtype.min, dtype.max)
+        initial = lowest if self.combine == "max" else highest
+        extreme = reduce(numbers, self.axes, keepdims=True, initial=initial)
         if dtype.is_float and (extreme == 0).any():
             # As for `maximum` and `minimum`, +0 counts as above -0.
             best_zero = numbers.dtype.type(0.0 if self.combine == "max" else -0.0)

@@ -251,3 +251,10 @@ def test_an_example_computes_what_it_says(case, run, name):
     for output, wanted in zip(outputs, meant if isinstance(meant, tuple) else [meant], strict=True):
         eps = np.finfo(output.dtype).eps if output.dtype.kind == "f" else 0
         np.testing.assert_allclose(output, wanted, rtol=4 * eps, atol=eps)
+
+
+def test_a_fraction_in_the_file_of_an_integer_is_read_as_c_reads_it(cli):
+    Path("t.op").write_text("op t { input x: i16[2] as cast(f32); output y: i16[2] = x }")
+    np.float32([3.7, -3.7]).tofile("x.bin")
+    cli("eval t.op --input x=x.bin -o out")
+    assert np.fromfile("out/output/golden.bin", np.int16).tolist() == [3, -3]

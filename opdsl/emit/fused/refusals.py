@@ -72,7 +72,7 @@ def _rewrite(node: Node) -> str:
         case Constant():
             return ": make it an input"
         case Gather(axis) if node.shape[axis:] == (ONE,):
-            return f": to pick one element of each row, write `{_PICK}`"
+            return f": to pick one element of each row, write `{_PICK}` (for an index of 0 or more)"
         case Pad() | Insert() if node.shape[:-1] == node.operands[0].shape[:-1]:
             return ": to lengthen the last axis, write `concat`"
     return ""

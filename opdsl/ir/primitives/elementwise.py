@@ -38,12 +38,19 @@ _KIND_NAMES: dict[tuple[str, ...], str] = {
     BITS: "integers or bools",
 }
 _FEWEST_TO_BLEND = 1024
-_OTHER_DIVISION = {"/": "integer division is `//`", "//": "for floats, write `floor(a / b)`"}
+_OTHER_KIND = {
+    "/": "`a // b` rounds down, and `divide_trunc(a, b)` toward zero, as in C; "
+    "for a fraction, cast both to a float",
+    "//": "for floats, write `floor(a / b)`",
+}
+_ON_BITS = ("&", "|", "^", "<<", ">>", "invert")
 
 
 def require_kind(what: str, dtype: DType, kinds: tuple[str, ...]) -> None:
     if dtype.kind not in kinds:
-        hint = _OTHER_DIVISION.get(what, "cast it first")
+        hint = _OTHER_KIND.get(what, "cast it first")
+        if what in _ON_BITS and dtype.is_float:
+            hint = f"its bits are `bitcast(..., u{dtype.bits})`"
         raise Mistake(f"`{what}` takes {_KIND_NAMES[kinds]}, not {dtype}", hint)
 
 
@@ -51,11 +58,12 @@ def common_dtype(what: str, operands: Sequence[TensorType]) -> DType:
     first = operands[0].dtype
     for other in operands:
         if other.dtype is not first:
-            raise Mistake(
-                f"`{what}` cannot mix {first} and {other.dtype}",
-                f"nothing is promoted silently; write `cast(..., {first})` or "
-                f"`cast(..., {other.dtype})`",
-            )
+            both = (first, other.dtype)
+            # A float that is cast to an integer would lose its fraction without a word.
+            targets = [dtype for dtype in both if dtype.is_float] or both
+            casts = " or ".join(f"`cast(..., {dtype})`" for dtype in targets)
+            message = f"`{what}` cannot mix {first} and {other.dtype}"
+            raise Mistake(message, f"nothing is promoted silently; write {casts}")
     return first
 
 
@@ -273,7 +281,8 @@ class Cast(_Pointwise, Reversible):
 
     def inverse(self, node: Node, result: Node) -> Node:
         (x,) = node.operands
-        return Node(Cast(x.dtype, Rounding.RINT, saturate=False), (result,), x.type)
+        as_in_c = Rounding.TRUNC if x.dtype.is_integer else Rounding.RINT
+        return Node(Cast(x.dtype, as_in_c, saturate=False), (result,), x.type)
 
 
 @record

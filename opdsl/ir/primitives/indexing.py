@@ -36,9 +36,6 @@ class _Indexed(Primitive):
     site: Diagnostic = field(repr=False)  # where to point at a bad position
 
     def _other_axes(self, operands: Sequence[TensorType], require: Obligations) -> Shape:
-        if not operands[1].dtype.is_integer:
-            hint = "cast it first; `where` and `compress` select by a mask"
-            raise Mistake(f"an index is an integer, not {operands[1].dtype}", hint)
         if len({operand.rank for operand in operands}) > 1:
             shown = " and ".join(map(str, operands))
             hint = "`none` in a subscript adds an axis, as in `index[:, none]`"

@@ -16,7 +16,7 @@ from opdsl.cli.options import counted, output_folder, selecting
 @click.option("--arch", default="2201", show_default=True, help="As given to emit.")
 @click.option("--tier", default="library", show_default=True, help="As given to emit.")
 @click.option("--seed", type=int, default=0, metavar="N", help="Draw other inputs. [default: 0]")
-@click.option("--force", is_flag=True, help="Overwrite files that would change.")
+@click.option("--force", is_flag=True, help="Replace files that would change, keeping *.orig.")
 def export_command(spec: str, out: Path, **options: Any) -> None:
     """Write an msopgen prototype and msopst cases."""
     exported = export_spec(spec, out, **options)

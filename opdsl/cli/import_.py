@@ -20,7 +20,7 @@ from opdsl.cli.options import named_path
     help="The .op file to write, or a folder for it.",
 )
 @click.option("--op", metavar="NAME", help="The operator to take, where the file has several.")
-@click.option("--force", is_flag=True, help="Overwrite an existing spec.")
+@click.option("--force", is_flag=True, help="Replace an existing spec, keeping *.orig.")
 def import_command(prototype: Path, **options: Any) -> None:
     """Start a spec from an msopgen prototype."""
     imported = import_prototype(prototype, **options)

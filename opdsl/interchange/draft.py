@@ -42,8 +42,8 @@ def write_draft(path: Path, out: Path, chosen: str | None, force: bool) -> Impor
     draft = _Draft(read_prototype(path, chosen))
     target = out if out.suffix == ".op" and not out.is_dir() else out / f"{draft.name}.op"
     text = files.render("spec.op.j2", draft=draft)
-    files.write(target.parent, [(target.name, text.encode())], force)
-    return ImportedSpec(draft.name, target, tuple(draft.warnings))
+    kept = files.write(target.parent, [(target.name, text.encode())], force)
+    return ImportedSpec(draft.name, target, (*draft.warnings, *kept))
 
 
 class _Draft:

@@ -25,13 +25,14 @@ def export(
     suite = Suite(spec, cases, plan, prototype, seed)
     prototype_file = f"{plan.stem}.json"
     text = json.dumps([_described(plan, prototype)], indent=2) + "\n"
-    files.write(out, itertools.chain([(prototype_file, text.encode())], suite.contents()), force)
+    contents = itertools.chain([(prototype_file, text.encode())], suite.contents())
+    kept = files.write(out, contents, force)
     return ExportedSpec(
         plan.op_type,
         out / prototype_file,
         out / suite.case_file if suite.cases else None,
         tuple(suite.cases),
-        (*_unknown_dtypes(plan), *suite.warnings),
+        (*_unknown_dtypes(plan), *suite.warnings, *kept),
     )
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from opdsl import templating
-from opdsl.errors import error
+from opdsl.ownership import Content, Ledger, notes_on_kept, refuse
 from opdsl.staging import check_room, staged
 
 
@@ -15,13 +16,14 @@ def render(template: str, **context: object) -> str:
     return environment.get_template(template).render(context)
 
 
-def write(folder: Path, contents: Iterable[tuple[str, bytes]], force: bool) -> None:
-    """All of the files or none. Without `force`, none that is there already may change."""
+def write(folder: Path, contents: Iterable[tuple[str, bytes]], force: bool) -> list[str]:
+    """All of the files or none. Gives a note on each earlier one that `force` has set aside."""
     with staged(folder) as staging:
+        ledger, changing = Ledger(folder, ()), []
         for name, data in contents:
             check_room(folder, [name])
-            if not force and (path := folder / name).exists() and path.read_bytes() != data:
-                hint = "choose another place with -o, or pass --force to overwrite it"
-                raise error(f"{path} exists already, and would change", hint=hint)
-            staging.path_for(name).write_bytes(data)
-        staging.commit()
+            if not ledger.holds(name, Content(hashlib.sha256(data).hexdigest(), len(data))):
+                staging.path_for(name).write_bytes(data)
+                changing += [name] if ledger.objection(name) else []
+        refuse({folder / n: "exists already, and would change" for n in changing if not force})
+        return notes_on_kept(staging.commit(keeping=changing))

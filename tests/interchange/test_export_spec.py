@@ -162,7 +162,7 @@ def test_an_edited_file_is_overwritten_only_when_asked(cli, refused, snapshot):
     Path("out/axpy_custom_cases.json").write_text("[]")
     assert "axpy_custom_cases.json exists already" in refused("export ops/axpy.op -o out")
     cli("export ops/axpy.op -o out --force")
-    assert snapshot("out") == fresh
+    assert snapshot("out") == fresh | {"axpy_custom_cases.json.orig": b"[]"}
 
 
 def test_a_prototype_survives_import_and_export(cli):

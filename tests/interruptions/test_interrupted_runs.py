@@ -149,12 +149,14 @@ def test_each_exported_file_is_whole(at_each_change, snapshot, workdir):
     export("old", 8)
     export("new", 16)
     old, new = snapshot("old"), snapshot("new")
+    whole = old | new | {f"{name}.orig": old[name] for name in old if old[name] != new[name]}
+    assert len(whole) > len(old)
     for _ in at_each_change(lambda: restore(old), lambda: export("out", 16)):
         found = visible(snapshot("out"))
-        assert all(data in (old.get(name), new.get(name)) for name, data in found.items())
-        assert found in (old, old | new) or Path("out/.opdsl-writing").exists()
+        assert all(data in (old.get(name), whole.get(name)) for name, data in found.items())
+        assert found in (old, whole) or Path("out/.opdsl-writing").exists()
         export("out", 16)
-        assert snapshot("out").items() <= (old | new).items()
+        assert snapshot("out") == whole
 
 
 def test_runs_into_one_folder_take_turns(forked, snapshot, workdir):

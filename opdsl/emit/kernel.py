@@ -59,7 +59,7 @@ class Kernel:
     shared_includes: tuple[str, ...] = ()
     host_includes: tuple[str, ...] = ()
     in_place: frozenset[str] = frozenset()  # the outputs that may overwrite the input they update
-    cores: Literal["vector", "cube"] = "vector"
+    cores: Literal["vector", "cube", "mixed"] = "vector"
     saturates: bool = False  # the mode that its entry point sets
     options: frozenset[str] = frozenset()  # those of the target that it follows
 

@@ -23,6 +23,7 @@ from opdsl.numerics.dtypes import DType
 
 _LONGEST_NAME = 80
 _LONGEST_STEM = 120  # the vendor's build adds a hash and more to make its own file names
+_TASK_TYPES = {"vector": "AIV_ONLY", "cube": "AIC_ONLY", "mixed": "MIX_AIC_1_2"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Variant:
 
     @property
     def task_type(self) -> str:
-        return "KERNEL_TYPE_AIC_ONLY" if self.kernel.cores == "cube" else "KERNEL_TYPE_AIV_ONLY"
+        return f"KERNEL_TYPE_{_TASK_TYPES[self.kernel.cores]}"
 
     @property
     def overflow_mode(self) -> str:
@@ -115,7 +116,7 @@ class Plan:
 
     @property
     def uses_cube(self) -> bool:
-        return any(each.kernel.cores == "cube" for each in self.variants)
+        return any(each.kernel.cores != "vector" for each in self.variants)
 
     @property
     def shared_includes(self) -> list[str]:
@@ -151,13 +152,21 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
-    shares_a_type = target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores
-    if shares_a_type and len({variant.task_type for variant in variants}) > 1:
+    if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
+        variants = _on_one_kind_of_core(op, variants)
+    return Plan(op, target, tuple(variants))
+
+
+def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
+    kinds = {variant.kernel.cores for variant in variants}
+    if kinds == {"cube", "mixed"}:
+        return [replace(each, kernel=replace(each.kernel, cores="mixed")) for each in variants]
+    if len(kinds) > 1:
         raise error(
             f"`{op}` has cube and vector variants, and CANN 8 gives a file one kind of core",
             hint="select one kind with -D or --case, or use --style registered",
         )
-    return Plan(op, target, tuple(variants))
+    return variants
 
 
 def _variant_name(params: Mapping[str, Setting]) -> str:

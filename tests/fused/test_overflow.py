@@ -28,6 +28,17 @@ PRODUCTS = """op products {
   output c: f16[M, N] as L = cast(sums, f16, saturate = way != plain)
   cases "{way}_{L}" { (way, L) = %s }
 }"""
+CLIPPED = """op clipped {
+  dim B = 3, M = 37, N = 150
+  param L: ND | NZ, shares_b = false, rectifies = false
+  input a: f16[B, M, 16]
+  input b: f16[1 if shares_b else B, 16, N] ~ uniform(1, 2)
+  input bias: f16[N] ~ uniform(-1, 1)
+  sums = matmul(a, b, acc = f32) + cast(bias, f32)
+  if rectifies { sums = relu(sums) }
+  output c: f16[B, M, N] as L = cast(clip(sums, f16.min, f16.max), f16)
+  cases "{index}" { (L, shares_b, rectifies) = (ND, false, false) | (NZ, false, false) | %s }
+}"""
 SCANS = """op scans {
   param limits = false
   input x: f16[2, 16]
@@ -52,7 +63,7 @@ ANGLES = """op angles {
 def run(tmp_path):
     """Returns each case's first result, once `verify` has passed them all."""
 
-    def run_all(text, arch, tier, **inputs):
+    def run_all(text, arch, tier, ub_bytes=None, **inputs):
         files = {name: tmp_path / f"{name}.npy" for name in inputs}
         for name, values in inputs.items():
             np.save(files[name], np.array(values, "f2"))
@@ -63,7 +74,7 @@ def run(tmp_path):
         folders = [
             case.folder for case in opdsl.eval_spec(spec, tmp_path / "cases", input_files=files)
         ]
-        sim.build(project.folder, arch).run(folders, cores=2)
+        sim.build(project.folder, arch).run(folders, cores=2, ub_bytes=ub_bytes)
         for folder in folders:
             assert (verdict := opdsl.verify_results(folder, folder / "actual", padding=False)), (
                 verdict
@@ -91,6 +102,17 @@ def test_a_matmul_saturates_its_finished_sums_or_none(run, arch):
         [65504, 0, 0, 65504],
     ]
     np.testing.assert_array_equal(results, expected)
+
+
+@pytest.mark.parametrize("arch", ["2201", "3510", "3002", "3003"])
+def test_a_clipped_matmul_limits_its_infinities_and_keeps_its_nan(run, arch):
+    a = np.resize([5000, -5000, math.nan, math.inf, -math.inf], (3, 37, 1)).repeat(16, -1)
+    has_relu = arch in ("2201", "3510")
+    last = f"(ND, true, {str(has_relu).lower()})"
+    plain, _, tall = run(CLIPPED % last, arch, "library", ub_bytes=1024, a=a)
+    expected = np.resize([65504, -65504, math.nan, 65504, -65504], 3 * 37).repeat(150)
+    np.testing.assert_array_equal(plain, expected)
+    np.testing.assert_array_equal(tall, np.maximum(expected, 0) if has_relu else expected)
 
 
 def test_a_matmul_on_2002_overflows_by_a_cast_of_its_own(run):

@@ -223,7 +223,7 @@ def test_what_a_chip_takes_follows_from_its_row(variant, monkeypatch, body, chan
         (
             PRODUCT + "output c: f16[M, N] = cast(clip(p, f16.min, f16.max), f16)",
             "2201",
-            "NaN",
+            "a second pass clips `c`",
             True,
         ),
         (PRODUCT + "output c: f32[M, N] as NZ(16) = p", "2201", "padding of `c`", True),

@@ -1,5 +1,6 @@
 """What library projects look like: their options, entry points and text."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,14 @@ def test_each_variant_of_a_registered_op_runs_on_its_own_kind_of_core(emitted):
     assert "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);" in entry
     assert "KERNEL_TASK_TYPE(2, KERNEL_TYPE_AIC_ONLY);" in entry
     assert "= platform.GetLibApiWorkSpaceSize();" in text_of(project.folder, "op_host/*.cpp")
+
+
+def test_cann_8_launches_every_product_as_mixed_if_one_is_clipped(tmp_path):
+    opdsl.emit_spec("matmul", tmp_path, cann=8)
+    entry = text_of(tmp_path, "op_kernel/*.cpp")
+    assert set(re.findall(r"KERNEL_TYPE_(\w+)", entry)) == {"MIX_AIC_1_2"}
+    plain = text_of(tmp_path, "op_kernel/variant_f32_ND_ND_ND.h")
+    assert "if ASCEND_IS_AIV {\n        return;" in plain
 
 
 @pytest.mark.parametrize(

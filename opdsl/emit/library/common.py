@@ -14,10 +14,8 @@ from opdsl.emit.targets import Arch
 from opdsl.numerics.dtypes import DType
 
 MATRIX_FILES = {"op_kernel/opdsl_matrix.h": "library/matrix.h"}
-VECTOR_FILES = MATRIX_FILES | {
-    "op_kernel/opdsl_matrix_copies.h": "library/matrix_copies.h.j2",
-    "op_host/opdsl_tile_search.h": "library/tile_search.h",
-}
+COPY_FILES = MATRIX_FILES | {"op_kernel/opdsl_matrix_copies.h": "library/matrix_copies.h.j2"}
+VECTOR_FILES = COPY_FILES | {"op_host/opdsl_tile_search.h": "library/tile_search.h"}
 NARROWING_FILES = {"op_kernel/opdsl_narrowing.h": "library/narrowing.h"}
 TILE = (Field("int64_t", "tileRows"), Field("int64_t", "tileColumns"))
 ROWS_PER_CORE = Field("int64_t", "rowsPerCore")

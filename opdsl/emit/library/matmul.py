@@ -42,6 +42,10 @@ _DTYPES = (
 )
 _TILING_NAMES = {F32: "FLOAT", F16: "FLOAT16", BF16: "BF16", I8: "INT8", I32: "INT32"}
 
+# How results leave: as the library has it; with saturation on; through a cast of our own; or as
+# the library has it, to be clipped where they lie.
+WayOut = Literal["plain", "saturating", "staged", "clipped"]
+
 
 @dataclass(frozen=True)
 class WholeShape:
@@ -68,8 +72,7 @@ class CubeProduct(Library):
     switches: dict[str, str]  # the members of MatmulConfig to set, each with its purpose
     relu_mode: str | None  # the QuantMode_t of our own Fixpipe, where the library's has no ReLU
     needs_local_workspace: bool
-    # How results leave: as the library has it, with saturation on, or through a cast of our own.
-    way_out: Literal["plain", "saturating", "staged"]
+    way_out: WayOut
 
     @property
     def library_dtype(self) -> DType:
@@ -138,15 +141,18 @@ def plan_matmul(program: Program, target: Target) -> CubeProduct:
     if way_out == "staged":
         fields += common.TILE
         files |= common.NARROWING_FILES
+    if way_out == "clipped":
+        fields.append(common.TMP_BYTES)
+        files |= common.COPY_FILES | {"op_kernel/opdsl_clip.h": "library/matmul/clip.h"}
     return CubeProduct(
         api=_API,
-        reason=common.reason(_API, _differences(found, c, arch)),
+        reason=common.reason(_API, _notes(found, c, way_out, arch)),
         checks=tuple(checks),
         fields=tuple(fields),
         files=files,
         field_includes=common.VENDOR_STRUCTS,
         host_includes=("opdsl_cube.h",),
-        cores="cube",
+        cores="mixed" if way_out == "clipped" and arch.has_vector_cores else "cube",
         matrices=tuple({each.name: each for each in (a, b, c)}.values()),
         product=found,
         a=a,
@@ -269,19 +275,20 @@ def _block_steps(a: Matrix, b: Matrix, c: Matrix, arch: Arch) -> tuple[int, int]
     return rows, max(_FRACTAL, c.width, 0 if b.is_transposed else b.width)
 
 
-def _way_out(found: Product, arch: Arch) -> Literal["plain", "saturating", "staged"]:
-    is_limited = found.saturates or found.is_clipped
+def _way_out(found: Product, arch: Arch) -> WayOut:
     if is_saturated(found.result.type.dtype, arch):
-        return "plain" if is_limited else "staged"
-    return "saturating" if is_limited else "plain"
+        return "plain" if found.saturates or found.is_clipped else "staged"
+    if found.saturates:
+        return "saturating"
+    return "clipped" if found.is_clipped else "plain"
 
 
-def _differences(found: Product, c: Matrix, arch: Arch) -> list[str]:
+def _notes(found: Product, c: Matrix, way_out: WayOut, arch: Arch) -> list[str]:
     notes = []
     if arch.always_saturates and found.acc.is_float:
         notes.append(f"{arch.number} saturates the sums of operands that are infinite or NaN")
-    elif found.is_clipped and not found.saturates:
-        notes.append(f"a sum that is NaN gives 0 in `{c.name}`, as with `saturate = true`")
+    if way_out == "clipped":
+        notes.append(f"a second pass clips `{c.name}`, which a cast that saturates would not need")
     if c.is_padded:
         notes.append(f"it leaves any padding of `{c.name}` undefined")
     return notes

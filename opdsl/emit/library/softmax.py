@@ -68,6 +68,10 @@ class SoftmaxCall:
         return self.src.layout is Layout.NZ
 
     @property
+    def has_statistics(self) -> bool:
+        return len(self.operands) > 2
+
+    @property
     def has_single_statistics(self) -> bool:
         return any(matrix.layout is Layout.SINGLE for matrix in self.operands.values())
 
@@ -94,7 +98,9 @@ class Softmax(VectorCall):
     form = "softmax"
     call: SoftmaxCall
     tiling: Field
+    tensors: Mapping[str, str]  # the kernel's name for each operand of the API
     arguments: tuple[str, ...]
+    mends_underflow: bool
     general: Invocation
     special: Specialisation | None
     most_rows = _MOST_ROWS
@@ -127,6 +133,10 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
     unused = {name: _unused(name, call) for name in order if name not in tensors}
     tensors |= {name: f"{buffer.name}Values" for name, buffer in unused.items()}
     has_statistics = "max" in order
+    files, scratch = dict(common.VECTOR_FILES), [*unused.values(), *_staging(call)]
+    if mends_underflow := _shows_underflow(call, target):
+        files["op_kernel/opdsl_underflow.h"] = "library/softmax/underflow.h.j2"
+        scratch += _underflow_scratch(call, reuses)
 
     tiling = _LOG_TILING if call.is_log else _TILING
     fields = [common.ROWS_PER_CORE, *common.TILE, tiling, common.TMP_BYTES]
@@ -138,7 +148,7 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
         reason=common.reason(call.api + " and Ln" * call.takes_ln, notes),
         checks=common.block_checks(list(operands.values()), target.arch),
         fields=tuple(fields),
-        files=common.VECTOR_FILES,
+        files=files,
         field_includes=common.VENDOR_STRUCTS,
         host_includes=("opdsl_tile_search.h", *common.VENDOR_TILING),
         in_place=frozenset(
@@ -151,9 +161,11 @@ def plan_softmax(program: Program, target: Target) -> Softmax:
         matrices=tuple(operands.values()),
         call=call,
         streams=common.double_buffered([*data, *statistics], target.arch),
-        scratch=(*unused.values(), *_staging(call), *common.zeros_for(list(operands.values()))),
+        scratch=(*scratch, *common.zeros_for(list(operands.values()))),
         tiling=tiling,
+        tensors=tensors,
         arguments=tuple(tensors[name] for name in order),
+        mends_underflow=mends_underflow,
         general=_invocation(call, has_statistics, reuses),
         special=special,
         tmp="stack" if options.tmp_on_stack and "tmp" in used else "shared",
@@ -168,8 +180,26 @@ def _unused(operand: str, call: SoftmaxCall) -> Scratch:
 
 def _staging(call: SoftmaxCall) -> list[Scratch]:
     """Room to take the logarithm in f32, of a tile that is beyond LogSoftMax's range."""
-    size = f"{{rows}} * RoundUp({{columns}}, {call.src.width}) * 4"
-    return [Scratch("wide", size, F32)] if call.is_log and call.src.dtype is F16 else []
+    return [_wide_tile("wide", call)] if call.is_log and call.src.dtype is F16 else []
+
+
+def _wide_tile(name: str, call: SoftmaxCall) -> Scratch:
+    return Scratch(name, f"{{rows}} * RoundUp({{columns}}, {call.src.width}) * 4", F32)
+
+
+def _shows_underflow(call: SoftmaxCall, target: Target) -> bool:
+    """Whether the API flushes subnormal floats, where the results would not round them to 0."""
+    return "Exp" in target.arch.algorithms and (call.is_log or call.src.dtype is F32)
+
+
+def _underflow_scratch(call: SoftmaxCall, reuses: bool) -> list[Scratch]:
+    """Room to find a tile that may have underflowed, and to compute it again."""
+    wanted = {
+        Scratch("extremes", "3 * kBlockBytes", F32): not call.is_log,
+        Scratch("spread", "RoundUp({rows}, 8) * kBlockBytes", F32): call.has_single_statistics,
+        _wide_tile("kept", call): reuses,
+    }
+    return [scratch for scratch, is_needed in wanted.items() if is_needed]
 
 
 def _match(program: Program, target: Target) -> tuple[SoftmaxCall, list[str]]:
@@ -276,7 +306,7 @@ def _argument_order(call: SoftmaxCall, target: Target) -> tuple[str, ...]:
         earlier = ("inSum", "inMax") if call.is_update else ("sum", "max")
         return ("dst", "sum", "max", "src", "expMax", *earlier)
     has_short_form = call.api == "SoftMax" and not call.is_nz and target.arch.has_full_softmax
-    is_short = has_short_form and len(call.operands) == 2
+    is_short = has_short_form and not (call.has_statistics or _shows_underflow(call, target))
     return ("dst", "src") if is_short else ("dst", "sum", "max", "src")
 
 

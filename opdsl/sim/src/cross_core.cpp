@@ -21,10 +21,18 @@ std::map<Channel, std::vector<std::vector<Clock>>> sent;
 std::map<std::pair<Channel, int>, size_t> received;  // by each core
 std::map<Channel, Call> lastSetters;                 // of the cross-core flags
 
+void MergeEach(std::vector<Clock>& into, const std::vector<Clock>& others)
+{
+    into.resize(Std::max(into.size(), others.size()));
+    for (size_t core = 0; core < others.size(); ++core) {
+        Merge(into[core], others[core]);
+    }
+}
+
 void Send(Kind kind, int64_t id, const Clock& own)
 {
     const Core& core = ThisCore();
-    std::vector<Clock> known = core.others;
+    std::vector<Clock> known = OthersAt(own);
     known.resize(Std::max<size_t>(known.size(), core.id + 1));
     known[core.id] = own;
     sent[{kind, id, core.id}].push_back(known);
@@ -36,7 +44,8 @@ void SendAfterAll(const Call& call, Kind kind, int64_t id)
     Send(kind, id, Completed(PIPE_S));
 }
 
-void Receive(const Call& call, Kind kind, int64_t id, int sender)
+// A wait on the scalar pipe holds back every later call.
+void Receive(const Call& call, Kind kind, int64_t id, int sender, pipe_t pipe = PIPE_S)
 {
     Core& core = ThisCore();
     const auto& signals = sent[{kind, id, sender}];
@@ -46,19 +55,23 @@ void Receive(const Call& call, Kind kind, int64_t id, int sender)
     }
     NoteProgress();
     const std::vector<Clock>& known = signals[next++];
-    core.others.resize(Std::max(core.others.size(), known.size()));
-    for (size_t other = 0; other < known.size(); ++other) {
-        Merge(core.others[other], known[other]);
+    if (pipe == PIPE_S) {
+        MergeEach(core.others, known);
+    } else {
+        const Instruction wait(call, pipe);
+        std::vector<Clock> all = OthersAt(Completed(pipe));
+        MergeEach(all, known);
+        core.othersAfter[pipe][wait.tick] = all;
     }
     if (sender == core.id) {
-        Merge(core.pipes.known[PIPE_S], known[sender]);
+        Merge(core.pipes.known[pipe], known[sender]);
     }
 }
 
-void ReceiveFrom(const Call& call, Kind kind, int64_t id, int64_t first, int64_t count)
+void ReceiveFrom(const Call& call, Kind kind, int64_t id, int64_t first, int64_t count, pipe_t pipe = PIPE_S)
 {
     for (int64_t sender = first; sender < first + count; ++sender) {
-        Receive(call, kind, id, sender);
+        Receive(call, kind, id, sender, pipe);
     }
 }
 
@@ -133,6 +146,19 @@ void RequireCounterInRange(const Call& call, Kind kind, int id, int receiver)
 
 }  // namespace
 
+std::vector<Clock> OthersAt(const Clock& own)
+{
+    const Core& core = ThisCore();
+    std::vector<Clock> known = core.others;
+    for (int pipe = 0; pipe < PIPE_ALL; ++pipe) {
+        const auto later = core.othersAfter[pipe].upper_bound(own[pipe]);
+        if (later != core.othersAfter[pipe].begin()) {
+            MergeEach(known, std::prev(later)->second);
+        }
+    }
+    return known;
+}
+
 void MeetOtherCores(const Call& call, bool isVectorOnly, int64_t usedCores)
 {
     const Launching& launch = ThisLaunch();
@@ -178,7 +204,7 @@ void SetCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
 }
 
 // But for a pair, the chip learns the mode from the cores that set the flag, and in two of the modes this is one.
-void WaitCoreFlag(const Call& call, int mode, int id)
+void WaitCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
 {
     RequireMode(call, mode == kPairMode ? mode : 0);
     id = FlagId(call, mode, id);
@@ -190,7 +216,9 @@ void WaitCoreFlag(const Call& call, int mode, int id)
     if (senders.count == 0) {
         Fail(call, Rule::kCrossCore, {"it would hang: this core has not set the flag, and has no vector core that could"});
     }
-    ReceiveFrom(call, kind, id, senders.first, senders.count);
+    // 2201 ignores the pipe, and holds back all of them.
+    const bool holdsOnePipe = ThisChip().Is({3510}) && pipe != PIPE_ALL;
+    ReceiveFrom(call, kind, id, senders.first, senders.count, holdsOnePipe ? pipe : PIPE_S);
 }
 
 void RequireCoreFlagsAwaited()

@@ -47,19 +47,11 @@ Allocation* Holding(const void* pointer)
     return nullptr;
 }
 
-// Whether an access is by another core, which the running one has not waited for.
-bool Races(const Access& access)
-{
-    const Core& core = ThisCore();
-    const bool isKnown = access.core < static_cast<int>(core.others.size()) && access.tick <= core.others[access.core][access.pipe];
-    return access.core != core.id && !isKnown;
-}
-
 // One instruction's access to one tensor.
 class Visit {
 public:
     Visit(const Instruction& instruction, const char* role, const Global& tensor, const Runs& runs, bool writes)
-        : instruction_(instruction), role_(role), id_(accesses.size())
+        : instruction_(instruction), role_(role), id_(accesses.size()), others_(OthersAt(Completed(instruction.pipe)))
     {
         const Call& call = instruction.call;
         const Core& core = instruction.core;
@@ -120,6 +112,13 @@ public:
     int64_t start;
 
 private:
+    // Whether an access is by another core, which this instruction has not waited for.
+    bool Races(const Access& access) const
+    {
+        const bool isKnown = access.core < static_cast<int>(others_.size()) && access.tick <= others_[access.core][access.pipe];
+        return access.core != instruction_.core.id && !isKnown;
+    }
+
     // Another core's read is kept in place of a later one, since it conflicts with more writes.
     void NoteRead(const Run& run, uint32_t id)
     {
@@ -172,6 +171,7 @@ private:
     const Instruction& instruction_;
     const char* role_;
     uint32_t id_;
+    const std::vector<Clock> others_;
 };
 
 void StoreAtomically(const Call& call, const Modes& modes, uint8_t* target, const uint8_t* source, int64_t bytes)

@@ -350,6 +350,15 @@ KERNEL_ON(2, signal_from_the_wrong_pipe)
     DataCopy(Ub(1), Gm(in.z)[8 - 8 * GetBlockIdx()], 8);  // cross-core: may be writing
 }
 
+KERNEL_ON(2, wait_on_the_wrong_pipe)
+{
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
+    DataCopy(Gm(in.z)[8 * GetBlockIdx()], Loaded(0, in.x), 8);
+    CrossCoreSetFlag<0, PIPE_MTE3>(1);
+    broken ? CrossCoreWaitFlag<0, PIPE_V>(1) : CrossCoreWaitFlag<0, PIPE_MTE2>(1);
+    DataCopy(Ub(1), Gm(in.z)[8 - 8 * GetBlockIdx()], 8);  // cross-core on 3510: may be writing
+}
+
 KERNEL(signal_from_the_scalar_pipe)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);

@@ -11,7 +11,7 @@ void MeetOtherCores(const Call& call, bool isVectorOnly, int64_t usedCores = 0);
 void SetBlockFlag(const Call& call, int64_t block, int id);
 void WaitBlockFlag(const Call& call, int64_t block, int id);
 void SetCoreFlag(const Call& call, int mode, pipe_t pipe, int id);
-void WaitCoreFlag(const Call& call, int mode, int id);
+void WaitCoreFlag(const Call& call, int mode, pipe_t pipe, int id);
 
 }  // namespace Model
 
@@ -37,7 +37,7 @@ void IBWait(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&, int32_t b
 template <uint8_t mode, pipe_t pipe>
 void CrossCoreSetFlag(uint16_t id, OPDSL_SITE) { Model::SetCoreFlag({"CrossCoreSetFlag", site}, mode, pipe, id); }
 template <uint8_t mode = 0, pipe_t pipe = PIPE_S>
-void CrossCoreWaitFlag(uint16_t id, OPDSL_SITE) { Model::WaitCoreFlag({"CrossCoreWaitFlag", site}, mode, id); }
+void CrossCoreWaitFlag(uint16_t id, OPDSL_SITE) { Model::WaitCoreFlag({"CrossCoreWaitFlag", site}, mode, pipe, id); }
 
 inline void InitDetermineComputeWorkspace(GlobalTensor<int32_t>&, LocalTensor<int32_t>&) {}
 void WaitPreBlock(GlobalTensor<int32_t>&, LocalTensor<int32_t>&, OPDSL_SITE);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <vector>
 
 #include "model/buffers.h"
@@ -101,7 +102,10 @@ struct Core {
     int id = 0;  // unique in its launch, unlike GetBlockIdx()
     int32_t type = AIV;
     int64_t index = 0;
-    std::vector<Clock> others;  // what it knows to be complete on other cores, by their ids
+    // What it knows to be complete on other cores, by their ids; and what only those calls know that follow
+    // a wait on some pipe, by the number of that wait.
+    std::vector<Clock> others;
+    std::array<std::map<uint32_t, std::vector<Clock>>, PIPE_ALL> othersAfter;
 
     Bytes memory;
     Bytes undefined;
@@ -173,6 +177,8 @@ const char* NameOf(pipe_t pipe);
 void Merge(Clock& into, const Clock& other);
 // What is known to be complete once `pipe` has finished all that it has been given.
 Clock Completed(pipe_t pipe);
+// What is complete on other cores, by their ids, once `own` is on this one.
+std::vector<Clock> OthersAt(const Clock& own);
 void RequireUnifiedBuffer(const Call& call, TPosition position);
 void RequireOwned(const Call& call, const char* role, const Local& tensor);
 void RequireDefined(const Call& call, const char* verb, const Data& data);

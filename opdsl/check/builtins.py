@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Literal
 
+from opdsl.check import lists as lists  # which registers its functions
 from opdsl.check.builder import Builder
 from opdsl.check.operators import operate
 from opdsl.check.signatures import BUILTINS as BUILTINS
@@ -334,8 +335,3 @@ def redraw(builder: Builder, like: Node) -> Node:
     if builder.drawing.is_in_distribution:
         raise Mistake("a distribution cannot draw from itself", "`redraw` goes in an `as` clause")
     return builder.drawing.distribution(like.type)
-
-
-@builtin
-def len_(builder: Builder, items: Items) -> int:
-    return len(items)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from opdsl.check.budget import gathering
 from opdsl.check.builder import cast_hint
 from opdsl.check.domains import Domain
-from opdsl.check.expressions import Expressions, library_hint
+from opdsl.check.expressions import Expressions, library_hint, unpacked
 from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, Scope
 from opdsl.check.values import (
     Builtin,
@@ -40,6 +40,7 @@ _HOMES = {
     tree.Cases: "directly inside an op",
     tree.Tensor: "inside an op",
     tree.Return: "inside a function",
+    tree.Collect: "inside `repeat` or `while`",
 }
 
 
@@ -57,6 +58,10 @@ def _defined_by(statement: tree.Statement) -> list[str]:
             return [name.text]
         case tree.If(then=then, otherwise=otherwise):
             return [name for inner in then + otherwise for name in _defined_by(inner)]
+        case tree.For(body=body) | tree.Loop(body=body):
+            return [name for inner in body for name in _defined_by(inner)]
+        case tree.Collect(target=target):
+            return [target.text]
     return []
 
 
@@ -101,19 +106,27 @@ class Evaluator(Expressions):
                     self._require(statement, scope)
                 case tree.If(_, condition, then, otherwise):
                     return self.run(then if self.decide(condition, scope) else otherwise, scope)
+                case tree.For():
+                    return self._for(statement, scope)
                 case tree.Return(_, value) if self.builder.calls:
                     return Returned(self.evaluate(value, scope))
                 case _:
                     raise misplaced(statement)
         return None
 
+    def _for(self, statement: tree.For, scope: Scope) -> Returned | None:
+        for item in self.items(statement.items, scope):
+            for target, value in unpacked(statement.targets, item):
+                with self.builder.at(target.span):
+                    self.bind(target, value, scope, None)
+            if returned := self.run(statement.body, scope):
+                return returned
+        return None
+
     def _assign(self, statement: tree.Assign, scope: Scope) -> None:
         value = self.evaluate(statement.value, scope)
         count = len(statement.targets)
-        values = value if count > 1 else (value,)
-        if not isinstance(values, tuple) or len(values) != count:
-            raise expected(f"{count} values", value)
-        for target, item in zip(statement.targets, values, strict=True):
+        for target, item in unpacked(statement.targets, value):
             with self.builder.at(target.span):
                 domain = self.domain_of(statement.value, scope) if count == 1 else None
                 self.bind(target, item, scope, domain)

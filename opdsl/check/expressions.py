@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from opdsl.check import access
@@ -12,7 +12,7 @@ from opdsl.check.builder import Builder
 from opdsl.check.builtins import matmul
 from opdsl.check.domains import Domain, option_values
 from opdsl.check.operators import combine, compare, operate
-from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, OutOfReach, Scope
+from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, OutOfReach, Scope
 from opdsl.check.values import (
     Builtin,
     Function,
@@ -57,6 +57,13 @@ def library_hint(name: str, scope: Scope) -> str | None:
     outermost = scope.all_named(name)[-1:]
     hides = any(b.span is None and isinstance(b.value, Function | Builtin) for b in outermost)
     return f"the library's is `std.{name}`" if hides else None
+
+
+def unpacked(targets: Sequence[tree.Name], value: Value) -> Iterable[tuple[tree.Name, Value]]:
+    values = value if len(targets) > 1 else (value,)
+    if not isinstance(values, tuple) or len(values) != len(targets):
+        raise expected(f"{len(targets)} values", value)
+    return zip(targets, values, strict=True)
 
 
 class Expressions:
@@ -156,6 +163,28 @@ class Expressions:
 
     def _list(self, node: tree.List, scope: Scope, due: Domain | None) -> Value:
         return tuple(self.evaluate(item, scope, due) for item in node.items)
+
+    def _comprehension(self, node: tree.Comprehension, scope: Scope, due: Domain | None) -> Value:
+        return tuple(
+            self.evaluate(node.item, each, due) for each in self.turns(node.generator, scope)
+        )
+
+    def turns(self, generator: tree.Generator, scope: Scope) -> Iterator[Scope]:
+        """For each item that passes the condition, a scope in which the targets name it."""
+        for item in self.items(generator.items, scope):
+            inner = Scope(scope)
+            with self.builder.at(generator.items.span):
+                for target, value in unpacked(generator.targets, item):
+                    inner.bindings[target.text] = Binding(value, None, target.span)
+            if generator.condition is None or self.decide(generator.condition, inner):
+                yield inner
+
+    def items(self, node: tree.Expression, scope: Scope) -> tuple[Value, ...]:
+        if not isinstance(items := self.evaluate(node, scope), tuple):
+            with self.builder.at(node.span):
+                raise expected("a list", items, "`repeat` loops over sizes and tensors")
+        self.builder.budget.spend(len(items))
+        return items
 
     def _map(self, node: tree.Map, scope: Scope, due: Domain | None) -> Value:
         values = [self.builder.entry(partial(self.evaluate, each, scope)) for each in node.values]

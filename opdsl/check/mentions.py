@@ -83,6 +83,16 @@ class Mentions:
                     self._value(condition, bound)
                     one, other = self._block(then, bound), self._block(otherwise, bound)
                     bound = {n: c if c is other[n] else () for n, c in one.items() if n in other}
+                case tree.For(_, targets, items, body):
+                    self._value(items, bound)
+                    self._block(body, {**bound, **_bound(targets)})
+                case tree.Loop(_, condition, count, counter, body):
+                    inside = {**bound, **_bound([counter] if counter else [])}
+                    self._value(count, bound)
+                    self._value(condition, inside)
+                    self._block(body, inside)
+                case tree.Collect(_, _, value):
+                    self._value(value, bound)
                 case tree.Require(_, condition, message):
                     self._value(condition, bound)
                     self._text(message, bound)
@@ -94,6 +104,7 @@ class Mentions:
         return bound
 
     def _tensor(self, tensor: tree.Tensor, bound: _Locals) -> None:
+        bound = self._generator(tensor.generator, bound) if tensor.generator else bound
         self._value((tensor.dtype, tensor.shape), bound)
         for keyword, clause in tensor.clauses.items():
             for value in clause.values:
@@ -103,6 +114,11 @@ class Mentions:
                     self._value(value, bound)
                 if keyword in ("~", "as"):
                     self._step(value, bound)
+
+    def _generator(self, generator: tree.Generator, outer: _Locals) -> _Locals:
+        self._value(generator.items, outer)
+        self._value(generator.condition, bound := {**outer, **_bound(generator.targets)})
+        return bound
 
     def _step(self, step: tree.Expression | None, bound: _Locals) -> None:
         if isinstance(step, tree.Conditional):
@@ -129,6 +145,9 @@ class Mentions:
                 case tree.Member(_, owner, member):
                     self.members.add(member.text)
                     parts = (owner,)
+                case tree.Comprehension(_, item, generator):
+                    self._value(item, self._generator(generator, bound))
+                    parts = ()
                 case tree.Map(_, _, values):
                     parts = values
                 case tree.Call(_, callee, arguments):
@@ -149,6 +168,10 @@ class Mentions:
                 self.callees.add(f"{owner}.{member.text}")
             case _:
                 self.calls_strings = True
+
+
+def _bound(names: Iterable[tree.Name]) -> _Locals:
+    return {name.text: () for name in names}
 
 
 def _takes_any_string(param: tree.Setting) -> bool:

@@ -19,7 +19,7 @@ def check_names(functions: Sequence[Function]) -> None:
     for function in functions:
         definition = function.definition
         nodes = [node for level in tree.levels(definition.body) for node in level]
-        assigned = (name for n in nodes if isinstance(n, tree.Assign) for name in n.targets)
+        assigned = (name for node in nodes for name in _bound_by(node))
         scope = Scope(function.scope)
         for name in (*(parameter.name for parameter in definition.parameters), *assigned):
             scope.bindings[name.text] = Binding(None)
@@ -29,6 +29,17 @@ def check_names(functions: Sequence[Function]) -> None:
                     Evaluator(Builder(value.span)).evaluate(value, scope)
     if found:
         raise OpdslError(*found)
+
+
+def _bound_by(node: object) -> Sequence[tree.Name]:
+    match node:
+        case tree.Assign(targets=names) | tree.For(targets=names):
+            return names
+        case tree.Comprehension(generator=generator):
+            return generator.targets
+        case tree.Collect(target=name) | tree.Loop(counter=tree.Name() as name):
+            return [name]
+    return []
 
 
 def _never_labels(node: object, scope: Scope) -> Sequence[tree.Expression]:

@@ -44,7 +44,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def _words(self, _: Meta, *tokens: Token) -> str:
         return " ".join(tokens)
 
-    module = block = parameters = options = names = expressions = steps = pair = _all
+    module = block = parameters = options = names = expressions = steps = pair = any_shape = _all
     setting_kind = role = relation = _words
 
     # Statements
@@ -66,14 +66,24 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def setting(self, _: Meta, name: tree.Name, options: Any, default: Any) -> tree.Setting:
         return tree.Setting(name, options or (), default)
 
+    def list_kind(self, meta: Meta, item: tree.Expression) -> tree.List:
+        return tree.List(self._span(meta), (item,))
+
     def tensor(
-        self, meta: Meta, role: str, name: tree.Name, dtype: Any, shape: Any, *given: tree.Clause
+        self, meta: Meta, role: str, name: tree.Name, dtype: Any, shape: Any, *given: Any
     ) -> tree.Tensor:
         clauses: dict[str, tree.Clause] = {}
-        for clause in given:
+        generators = [each for each in given if isinstance(each, tree.Generator)]
+        for clause in (each for each in given if isinstance(each, tree.Clause)):
             if clauses.setdefault(clause.keyword.text, clause) is not clause:
                 raise error(f"`{clause.keyword.text}` is given twice", clause.keyword.span)
-        return tree.Tensor(self._span(meta), role, name, dtype, shape, clauses)
+        if len(generators) > 1:
+            raise error("`for` is given twice", generators[1].targets[0].span)
+        generator = generators[0] if generators else None
+        return tree.Tensor(self._span(meta), role, name, dtype, shape, clauses, generator)
+
+    def word_clause(self, meta: Meta, keyword: Token) -> tree.Clause:
+        return self.tolerance_clause(meta, keyword, ())
 
     def steps_clause(self, meta: Meta, keyword: Token, steps: Any) -> tree.Clause:
         return self.tolerance_clause(meta, keyword, tuple(tree.Argument(None, s) for s in steps))
@@ -90,6 +100,21 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def if_(self, meta: Meta, condition: Any, then: tree.Block, otherwise: Any) -> tree.If:
         otherwise = (otherwise,) if isinstance(otherwise, tree.If) else otherwise or ()
         return tree.If(self._span(meta), condition, then, otherwise)
+
+    def for_(self, meta: Meta, targets: Any, items: Any, body: tree.Block) -> tree.For:
+        return tree.For(self._span(meta), targets, items, body)
+
+    def repeat(self, meta: Meta, count: Any, counter: Any, body: tree.Block) -> tree.Loop:
+        return tree.Loop(self._span(meta), None, count, counter, body)
+
+    def while_(self, meta: Meta, condition: Any, count: Any, counter: Any, body: Any) -> tree.Loop:
+        return tree.Loop(self._span(meta), condition, count, counter, body)
+
+    def collect(self, meta: Meta, target: tree.Name, value: tree.Expression) -> tree.Collect:
+        return tree.Collect(self._span(meta), target, value)
+
+    def generator(self, _: Meta, targets: Any, items: Any, condition: Any) -> tree.Generator:
+        return tree.Generator(targets, items, condition)
 
     def return_(self, meta: Meta, *values: tree.Expression) -> tree.Return:
         return tree.Return(self._span(meta), self._one_or_list(values))
@@ -164,6 +189,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.List(self._span(meta), items)
 
     row = list_
+
+    def comprehension(self, meta: Meta, item: Any, generator: tree.Generator) -> tree.Comprehension:
+        return tree.Comprehension(self._span(meta), item, generator)
 
     def map(self, meta: Meta, *pairs: Any) -> tree.Map:
         keys, values = zip(*pairs, strict=True) if pairs else ((), ())

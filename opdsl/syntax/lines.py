@@ -13,6 +13,8 @@ _OPERATORS |= {"==", "!=", "<", "<=", ">", ">=", "and", "or", "in", "else"}
 _CLAUSE_WORDS = {"as", "file", "actual", "updates", "tolerance"}
 STATEMENT_WORDS = {"dim", "param", "attr", "input", "output", "extra", "draw"}
 STATEMENT_WORDS |= {"require", "cases", "if", "return", "fn", "op", "import"}
+# A list of values or steps may go on with a name like these.
+LOOP_WORDS = {"for", "repeat", "while", "collect"}
 
 
 def statement_tokens(tokens: Sequence[Token]) -> list[Token]:
@@ -37,7 +39,8 @@ def _is_kept(end: Token, depth: int, last: Token, ahead: Sequence[Token]) -> boo
     if end == ";" or ahead[0] == "//":
         return True
     is_keyword = len(ahead) == 2 and ahead[1] not in ("=", ",", ":")
-    if is_keyword and ahead[0] in STATEMENT_WORDS and (ahead[0] == "if" or ahead[1].type == "NAME"):
+    starts_statement = ahead[0] in STATEMENT_WORDS | LOOP_WORDS
+    if is_keyword and starts_statement and (ahead[0] == "if" or ahead[1].type == "NAME"):
         return True
     if last == ",":
         return is_keyword and ahead[0] in STATEMENT_WORDS

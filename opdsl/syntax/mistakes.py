@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from lark import Lark, Token
 
 from opdsl.errors import Diagnostic, Span, stray, suggestion
-from opdsl.syntax.lines import END, STATEMENT_WORDS
+from opdsl.syntax.lines import END, LOOP_WORDS, STATEMENT_WORDS
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DESCRIPTIONS = {END: "the end of the line", "NUMBER": "a number", "STRING": "a string"}
@@ -21,12 +21,9 @@ _CHARACTER_HINTS = {
     "\0": "the file may be UTF-16; save it as UTF-8",
     "\ufeff": "it is a byte-order mark, which only the start of a file may have",
 }
-_NO_LOOPS = "there are no loops; operate on whole tensors"
 _FOREIGN_WORDS = {
     "def": "a function starts with `fn`",
     "elif": "write `else if`",
-    "for": _NO_LOOPS,
-    "while": _NO_LOOPS,
     "assert": "write `require`",
 }
 _FORMS = {
@@ -36,6 +33,9 @@ _FORMS = {
     "input": "input x: f32[M, N] ~ uniform(-1, 1)",
     "output": "output y: f32[M, N]",
     "fn": "fn double(x) = x * 2",
+    "for": "for scale in [2, 3] { x = x * scale }",
+    "repeat": "repeat N as i { total = total + x[i] }",
+    "while": "while any(x > 1) limit 64 { x = x / 2 }",
 }
 
 
@@ -79,7 +79,7 @@ def bad_token(
         return Diagnostic(f"expected {expected}, but the line ends", at, hint)
 
     if len(statement) == 1 and (word := statement[0]).type == "NAME" and _starts_value(token):
-        hint = _FOREIGN_WORDS.get(word) or suggestion(word, STATEMENT_WORDS)
+        hint = _FOREIGN_WORDS.get(word) or suggestion(word, STATEMENT_WORDS | LOOP_WORDS)
         if hint:
             return Diagnostic(f"no statement starts with `{word}`", span(word), hint)
     keywords = [word for word in _spellings(lark, accepted) if word.isalpha()]

@@ -42,6 +42,21 @@ class List(Expression):
 
 
 @record
+class Generator:
+    """`for targets in items if condition`."""
+
+    targets: tuple[Name, ...]
+    items: Expression
+    condition: Expression | None
+
+
+@record
+class Comprehension(Expression):
+    item: Expression
+    generator: Generator
+
+
+@record
 class Map(Expression):
     keys: tuple[Expression, ...]
     values: tuple[Expression, ...]
@@ -158,8 +173,9 @@ class Tensor(Statement):
     role: str
     name: Name
     dtype: Expression
-    shape: tuple[Expression, ...]
+    shape: tuple[Expression, ...]  # `Dots` alone stands for the shape of the value
     clauses: dict[str, Clause]
+    generator: Generator | None  # which makes it a list of tensors
 
 
 @record
@@ -187,6 +203,33 @@ class If(Statement):
     condition: Expression
     then: Block
     otherwise: Block
+
+
+@record
+class For(Statement):
+    """Over a list, and so at compile time."""
+
+    targets: tuple[Name, ...]
+    items: Expression
+    body: Block
+
+
+@record
+class Loop(Statement):
+    """At run time: `repeat count`, or `while condition limit count`."""
+
+    condition: Expression | None
+    count: Expression
+    counter: Name | None
+    body: Block
+
+
+@record
+class Collect(Statement):
+    """Keeps a value of each turn of a loop."""
+
+    target: Name
+    value: Expression
 
 
 @record
@@ -233,5 +276,5 @@ def outermost(parts: Iterable[object]) -> Iterator[Expression | Statement]:
             yield from outermost(part)
         elif isinstance(part, dict):
             yield from outermost(part.values())
-        elif isinstance(part, (Hole, Argument, Setting, Clause, Table)):
+        elif isinstance(part, (Hole, Argument, Setting, Clause, Table, Generator)):
             yield from outermost(vars(part).values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from lark import Lark, Token
 
@@ -33,7 +33,7 @@ _FORMS = {
     "input": "input x: f32[M, N] ~ uniform(-1, 1)",
     "output": "output y: f32[M, N]",
     "fn": "fn double(x) = x * 2",
-    "for": "for scale in [2, 3] { x = x * scale }",
+    "for": "for scale in [2, 3] { z = z * scale }",
     "repeat": "repeat N as i { total = total + x[i] }",
     "while": "while any(x > 1) limit 64 { x = x / 2 }",
 }
@@ -79,16 +79,21 @@ def bad_token(
         return Diagnostic(f"expected {expected}, but the line ends", at, hint)
 
     if len(statement) == 1 and (word := statement[0]).type == "NAME" and _starts_value(token):
-        hint = _FOREIGN_WORDS.get(word) or suggestion(word, STATEMENT_WORDS | LOOP_WORDS)
+        hint = _FOREIGN_WORDS.get(word) or _meant(word, STATEMENT_WORDS | LOOP_WORDS)
         if hint:
             return Diagnostic(f"no statement starts with `{word}`", span(word), hint)
     keywords = [word for word in _spellings(lark, accepted) if word.isalpha()]
-    misspelt = suggestion(token, keywords) if "NAME" not in accepted else None
+    misspelt = _meant(token, keywords) if "NAME" not in accepted else None
     hint = _habit(statement, token, opened) or misspelt or hint
     found = Diagnostic(f"expected {expected}, found `{token}`", span(token), hint)
     if bracket and bracket.line != token.line:
         return found.noting(f"the `{bracket}` at {span(bracket)} is still open")
     return found
+
+
+def _meant(word: str, keywords: Iterable[str]) -> str | None:
+    """A long word that holds a short keyword, as `uniform` holds `for`, is no misspelling."""
+    return suggestion(word, (keyword for keyword in keywords if 2 * len(keyword) > len(word)))
 
 
 def _statement_so_far(before: Sequence[Token]) -> list[Token]:
@@ -109,6 +114,8 @@ def _habit(statement: Sequence[Token], token: Token, opened: Sequence[Token]) ->
         return "write `and` and `or`"
     if statement[:1] == ["if"] and opened[-1:] in ([], ["{"]):
         return {"=": "equality is `==`", ":": "a block goes in braces"}.get(token)
+    if statement[:1] in (["for"], ["repeat"], ["while"]) and token == ":":
+        return "a block goes in braces"
     if len(statement) == 1 and token in ("+", "-", "*", "/"):
         return f"write `{statement[0]} = {statement[0]} {token} (...)`"
     if len(statement) == 1 and token == "[":

@@ -47,6 +47,13 @@ def test_it_has_every_dtype_and_constant():
         ("cases 'a' from 3 { skip if M > 1 }", "cases from skip if"),
         ("output = input if draw else file + from", "if else"),
         ("skip, cases = f(dim, op)", ""),
+        ("for a, b in zip(p, q) { c = [a for a in b if a] }", "for in for in if"),
+        ("repeat N as i { collect ys = repeat(x, 2) }", "repeat as collect"),
+        ("while any(b != 0) limit 96 {", "while limit"),
+        ("input b: T[K] optional after a", "input optional after"),
+        ("output y: T[K] constant = x", "output constant"),
+        ("input x: T[K] ~ constant(1)", "input"),
+        ("limit, after = clip(optional, -limit, limit) * repeat(constant, 2)", ""),
     ],
 )
 def test_a_keyword_is_a_plain_name_elsewhere(line, keywords):

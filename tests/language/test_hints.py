@@ -93,6 +93,7 @@ HINTS = [
     ("max = 1; z = max(x)", "max = 1; z = std.max(x)", X.max()),
     ("z = x if mask else 0", "z = where(mask, x, 0)", X * (X > 0)),
     ("z = mask && x < 1", "z = mask and x < 1", (X > 0) & (X < 1)),
+    ("z = x; for scale { }", "z = x; for scale in [2, 3] { z = z * scale }", X * 6),
     ("z = !mask", "z = not mask", X <= 0),
     ("z = x; z[0] = 1", "z = insert(full([1, K], 1, f32), x)", [[1, 1, 1], X[1]]),
     ("z = bitcast(x, f16)", "z = cast(x, f16)", X),

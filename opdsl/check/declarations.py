@@ -2,204 +2,267 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from opdsl.check import paths
 from opdsl.check.builder import Drawing, cast_hint
 from opdsl.check.builtins import full
 from opdsl.check.domains import KINDS
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.modules import library
 from opdsl.check.scope import UNASSIGNED, Scope
-from opdsl.check.values import Value, expected, is_number, leaves
-from opdsl.errors import Mistake, suggestion_or_list
+from opdsl.check.storing import Storing
+from opdsl.check.values import Value, expected, is_integer, leaves
+from opdsl.errors import Mistake
 from opdsl.ir.composites import expand
-from opdsl.ir.nodes import Node, Reversible, TensorType, walk
-from opdsl.ir.primitives.movement import Broadcast
+from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor
-from opdsl.ir.program import Port, Role, Storage
-from opdsl.ir.sizes import ONE, Shape, Size, spell_shape
-from opdsl.numerics.dtypes import BOOL, DType
+from opdsl.ir.program import Port, Role, Storage, TensorList
+from opdsl.ir.sizes import Size, spell_shape
+from opdsl.numerics.dtypes import BOOL, I64, DType
 from opdsl.syntax import tree
 
 _CLAUSES = {
-    "input": ("as", "~", "=", "file"),
-    "output": ("as", "=", "file", "actual", "updates", "tolerance"),
+    "input": ("as", "~", "=", "file", "optional"),
+    "output": ("as", "=", "file", "actual", "updates", "tolerance", "optional", "constant"),
     "extra": ("as", "=", "file"),
     "draw": ("~",),
 }
-_EXACT = {"rtol": 0.0, "atol": 0.0}
+
+
+@dataclass(eq=False, repr=False)
+class _Tensor:
+    """The one tensor of a declaration, or one of its list."""
+
+    written: tree.Tensor
+    name: str
+    scope: Scope  # with the names of the list's loop
+    member_of: tuple[str, int] | None = None
+    count: tuple[int, tree.Expression] | None = None  # the axis and the left side of `count <= N`
 
 
 class Declarations:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self._builder = evaluator.builder
-        self._files = paths.Files()
         self.ports: dict[str, Port] = {}
+        self.lists: dict[str, TensorList] = {}
+        self.written: dict[str, tree.Tensor] = {}
+        self._tensors: dict[str, list[_Tensor] | None] = {}  # by declaration; None if it is absent
+        self._owners: dict[str, str] = {}  # the declaration of each tensor
+        self._storing = Storing(evaluator, self.ports)
 
-    def declare(self, declaration: tree.Tensor, scope: Scope) -> None:
-        name, role, clauses = declaration.name, declaration.role, declaration.clauses
-        self._check_clauses(declaration)
-        logical = self._builder.apply(Tensor(name.text, self._type(declaration, scope)))
-        logical.name = name.text
-        if role == "draw":
-            scope.declare(name, self._generated(declaration, logical.type, scope), role)
+    @property
+    def present(self) -> list[str]:
+        """The names that are declared with a file, or as a list of such tensors."""
+        return [name for name, tensors in self._tensors.items() if tensors is not None]
+
+    def declare(self, written: tree.Tensor, scope: Scope) -> None:
+        name, role, clauses = written.name, written.role, written.clauses
+        self._check_clauses(written)
+        is_computed = role in ("output", "extra")
+        if "optional" in clauses and not self._is_present(written, scope):
+            scope.declare(name, UNASSIGNED if is_computed and "=" not in clauses else None, role)
+            self._tensors[name.text], self.written[name.text] = None, written
             return
 
-        value = self._generated(declaration, logical.type, scope) if role == "input" else logical
-        storage = self._storage(logical, clauses.get("as"), scope)
-        scope.declare(name, logical if role == "input" else UNASSIGNED, role)
-        is_first = not any(port.role.value == role for port in self.ports.values())
-        default = paths.default_file(Role(role), name.text, is_first)
-        file = self._claim(clauses.get("file"), default, name.text, scope)
-        port = Port(Role(role), name.text, name.span, value, storage, file)
-        self.ports[name.text] = self._as_output(port, clauses, scope) if role == "output" else port
-        if role != "input" and "=" in clauses:
-            given = self._evaluator.evaluate(clauses["="].value, scope)
+        tensors = self._tensors_of(written, scope)
+        begun = [self._begin(each) for each in tensors]
+        named = [value if role == "draw" else storage.logical for value, storage in begun]
+        scope.declare(name, UNASSIGNED if is_computed else _as_declared(written, named), role)
+        for each in tensors:
+            self._claim_name(each, scope)
+        if role == "draw":
+            return
+
+        is_first = not written.generator and all(d.role != role for d in self.written.values())
+        if written.generator:
+            self.lists[name.text] = TensorList(Role(role), len(self.ports), len(tensors))
+        for each, (value, storage) in zip(tensors, begun, strict=True):
+            port = Port(Role(role), each.name, name.span, value, storage, "")
+            port = replace(port, member_of=each.member_of, is_constant="constant" in clauses)
+            self.ports[each.name] = self._storing.placed(port, clauses, each.scope, is_first)
+            if not _has_open_shape(written):
+                self._storing.check_update(self.ports[each.name], clauses)
+        self._tensors[name.text], self.written[name.text] = tensors, written
+        if is_computed and "=" in clauses:
+            given = [self._evaluator.evaluate(clauses["="].value, each.scope) for each in tensors]
             with self._builder.at(clauses["="].value.span):
-                self.assign(name.text, given, scope)
+                self.assign(name.text, tuple(given) if written.generator else given[0], scope)
 
     def assign(self, name: str, value: Value, scope: Scope) -> None:
-        port = self.ports[name]
-        node = self._conformed(value, port.type, name)
-        sources = walk(expand([node, port.storage.stored]))
-        self._builder.budget.spend(len(sources))
-        _check_sources(port, sources)
-        self.ports[name] = replace(port, value=node)
-        scope.bindings[name] = replace(scope.bindings[name], value=node)
+        """Gives an output or a side file its value. One that is absent only names it."""
+        if (tensors := self._tensors[name]) is not None:
+            written = self.written[name]
+            values = value if written.generator else (value,)
+            if not isinstance(values, tuple) or len(values) != len(tensors):
+                raise expected(f"a list of {len(tensors)} for `{name}`", value)
+            value = _as_declared(written, list(map(self._finish, tensors, values)))
+        scope.bindings[name] = replace(scope.bindings[name], value=value)
 
-    def _check_clauses(self, declaration: tree.Tensor) -> None:
-        allowed = _CLAUSES[declaration.role]
-        for keyword, clause in declaration.clauses.items():
+    def _check_clauses(self, written: tree.Tensor) -> None:
+        allowed = _CLAUSES[written.role]
+        for keyword, clause in written.clauses.items():
             with self._builder.at(clause.keyword.span):
                 if keyword not in allowed:
                     hint = "it takes " + ", ".join(f"`{word}`" for word in allowed)
-                    raise Mistake(f"`{declaration.role}` takes no `{keyword}`", hint)
-                if keyword == "~" and "=" in declaration.clauses:
+                    raise Mistake(f"`{written.role}` takes no `{keyword}`", hint)
+                if keyword == "~" and "=" in written.clauses:
                     raise Mistake("an input has a distribution or a value, not both")
+        is_drawn = written.role in ("input", "draw") and "=" not in written.clauses
+        if is_drawn and _has_open_shape(written):
+            with self._builder.at(written.shape[0].span):
+                raise Mistake(
+                    f"`...` is the shape of a value, and `{written.name.text}` is drawn",
+                    "for any rank, declare `dim shape = [8, 64]` and write `[shape]`",
+                )
 
-    def _type(self, declaration: tree.Tensor, scope: Scope) -> TensorType:
-        dtype = self._evaluator.evaluate(declaration.dtype, scope)
+    def _is_present(self, written: tree.Tensor, scope: Scope) -> bool:
+        switch = tree.Name(written.clauses["optional"].keyword.span, f"has_{written.name.text}")
+        return self._evaluator.decide(switch, scope)
+
+    def _tensors_of(self, written: tree.Tensor, scope: Scope) -> list[_Tensor]:
+        name = written.name.text
+        if not written.generator:
+            return [_Tensor(written, name, scope)]
+        turns = enumerate(self._evaluator.turns(written.generator, scope))
+        return [_Tensor(written, f"{name}_{at}", inner, (name, at)) for at, inner in turns]
+
+    def _claim_name(self, tensor: _Tensor, scope: Scope) -> None:
+        """A member's name is no name in the spec, but it is one in manifests and kernels."""
+        own, other = tensor.written.name.text, scope.bindings.get(tensor.name)
+        owner = self._owners.setdefault(tensor.name, own)
+        if owner != own or (tensor.member_of and other and other.declared_as):
+            listed = own if tensor.member_of else owner
+            raise Mistake(f"`{tensor.name}` is also the name of a tensor of the list `{listed}`")
+
+    # Types and values
+
+    def _begin(self, tensor: _Tensor) -> tuple[Node, Storage]:
+        """Its value and storage. An output has neither a value yet nor, with `...`, a shape."""
+        written, declared = tensor.written, self._type(tensor)
+        if written.role in ("input", "draw"):
+            value = self._generated(tensor, declared)
+            return value, self._storage(
+                tensor, value.type if _has_open_shape(written) else declared
+            )
+        if _has_open_shape(written):
+            unshaped = self._builder.apply(Tensor(tensor.name, declared))
+            return unshaped, Storage(unshaped, (), "ND")
+        storage = self._storage(tensor, declared)
+        return storage.logical, storage
+
+    def _finish(self, tensor: _Tensor, value: Value) -> Node:
+        port = self.ports[tensor.name]
+        port = replace(port, value=self._conformed(value, port.type, tensor))
+        if _has_open_shape(tensor.written):
+            port = replace(port, storage=self._storage(tensor, port.value.type))
+            self._storing.check_update(port, tensor.written.clauses)
+        if tensor.count:
+            axis, count = tensor.count
+            port = replace(port, length=self._length(count, tensor.scope), length_axis=axis)
+        sources = walk(expand([*port.roots, port.storage.stored]))
+        self._builder.budget.spend(len(sources))
+        _check_sources(port, sources)
+        self.ports[tensor.name] = port
+        return port.value
+
+    def _storage(self, tensor: _Tensor, declared: TensorType) -> Storage:
+        if _has_open_shape(tensor.written):
+            with self._builder.at(tensor.written.shape[0].span):
+                self._storing.require_elements(declared.shape, f"`{tensor.name}`")
+        logical = self._builder.apply(Tensor(tensor.name, declared))
+        logical.name = tensor.name
+        return self._storing.storage(logical, tensor.written.clauses.get("as"), tensor.scope)
+
+    def _type(self, tensor: _Tensor) -> TensorType:
+        dtype = self._evaluator.evaluate(tensor.written.dtype, tensor.scope)
         if not isinstance(dtype, DType):
-            with self._builder.at(declaration.dtype.span):
+            with self._builder.at(tensor.written.dtype.span):
                 raise expected(KINDS["dtype"].description, dtype)
         shape: list[Size] = []
-        for written in declaration.shape:
-            value = self._evaluator.evaluate(written, scope)
+        for written in () if _has_open_shape(tensor.written) else tensor.written.shape:
             with self._builder.at(written.span):
-                sizes = tuple(map(self._builder.size, leaves(value)))
-                self._require_elements(sizes, f"`{declaration.name.text}`")
+                if isinstance(written, tree.Binary) and written.operator == "<=":
+                    _check_may_vary(tensor, dtype, written is tensor.written.shape[-1])
+                    tensor.count = len(shape), written.left
+                    values = [self._evaluator.evaluate(written.right, tensor.scope)]
+                else:
+                    values = list(leaves(self._evaluator.evaluate(written, tensor.scope)))
+                sizes = tuple(map(self._builder.size, values))
+                self._storing.require_elements(sizes, f"`{tensor.name}`")
                 shape += sizes
         return TensorType(dtype, tuple(shape))
 
-    def _require_elements(self, shape: Shape, what: str) -> None:
-        for size in shape:
-            self._builder.ordered(ONE, size, f"{what} would be empty: {size} must be at least 1")
+    def _length(self, written: tree.Expression, scope: Scope) -> Node:
+        count = self._evaluator.evaluate(written, scope)
+        with self._builder.at(written.span):
+            if is_integer(count) or isinstance(count, Size):
+                return self._builder.tensor(count, I64)
+            if not (isinstance(count, Node) and count.dtype.is_integer and not count.shape):
+                raise expected("an integer scalar for the length", count)
+        return count
 
-    def _conformed(self, value: Value, declared: TensorType, name: str) -> Node:
+    def _conformed(self, value: Value, declared: TensorType, tensor: _Tensor) -> Node:
         """`value` with the declared type. A scalar made of settings and numbers fills the shape."""
-        start = f"`{name}` is declared {declared}, but its value"
+        is_open = _has_open_shape(tensor.written)
+        shown = f"{declared.dtype}[...]" if is_open else declared
+        start = f"`{tensor.name}` is declared {shown}, but its value"
         if isinstance(value, Node) and value.dtype is not declared.dtype:
             raise Mistake(f"{start} is {value.type}", cast_hint(value.dtype, declared.dtype))
         node = self._builder.tensor(value, declared.dtype)
+        shape = node.shape if is_open else declared.shape
         # One made of tensors is more likely a reduction that lacks its axis.
         if not node.shape and not _reads_tensors(node):
-            node = full(self._builder, declared.shape, node, declared.dtype)
+            node = full(self._builder, shape, node, declared.dtype)
         message = f"{start} has shape {spell_shape(node.shape)}"
-        if node.type.rank != declared.rank:
+        if node.type.rank != len(shape):
             raise Mistake(message, "`keepdims = true`, `reshape` and `broadcast` change the axes")
-        for given, wanted in zip(node.shape, declared.shape, strict=True):
+        for given, wanted in zip(node.shape, shape, strict=True):
             self._builder.equal(wanted, given, message)
-        node.name = node.name or name
+        node.name = node.name or tensor.name
         return node
 
-    def _generated(self, declaration: tree.Tensor, declared: TensorType, scope: Scope) -> Node:
-        name, clauses = declaration.name, declaration.clauses
+    def _generated(self, tensor: _Tensor, declared: TensorType) -> Node:
+        span, clauses = tensor.written.name.span, tensor.written.clauses
 
         def distribution(like: TensorType) -> Node:
             zero = False if like.dtype is BOOL else 0
             drawn: Node = full(self._builder, like.shape, zero, like.dtype)
             if "~" not in clauses:
-                return self._evaluator.pipe(drawn, tree.Name(name.span, "ordinary"), library())[0]
+                return self._evaluator.pipe(drawn, tree.Name(span, "ordinary"), library())[0]
             drawing.is_in_distribution = True
             for step in clauses["~"].values:
-                drawn = self._evaluator.pipe(drawn, step, scope)[0]
+                drawn = self._evaluator.pipe(drawn, step, tensor.scope)[0]
             drawing.is_in_distribution = False
             return drawn
 
         # It stays set for the `as` clause, where a surround may be drawn too.
-        self._builder.drawing = drawing = Drawing(name.text, distribution)
+        self._builder.drawing = drawing = Drawing(tensor.name, distribution)
         with self._builder.making_test_data():
             if "=" in clauses:
-                value = self._evaluator.evaluate(clauses["="].value, scope)
+                value = self._evaluator.evaluate(clauses["="].value, tensor.scope)
             else:
                 value = distribution(declared)
-            return self._conformed(value, declared, name.text)
+            return self._conformed(value, declared, tensor)
 
-    def _storage(self, logical: Node, clause: tree.Clause | None, scope: Scope) -> Storage:
-        stored, spellings, steps = logical, [], []
-        for written in clause.values if clause else ():
-            stored, spelling = self._evaluator.pipe(stored, written, scope)
-            spellings += [spelling] if spelling else []
-            steps = expand([stored])
-            while steps[-1] is not logical:
-                with self._builder.at(written.span):
-                    self._check_reversible(steps[-1], f"`{spelling}`")
-                steps.append(steps[-1].operands[0])
-            self._builder.budget.spend(len(steps))
-        return Storage(logical, tuple(reversed(steps[:-1])), ", ".join(spellings) or "ND")
 
-    def _check_reversible(self, step: Node, layout: str) -> None:
-        if not isinstance(step.primitive, Reversible) or step.primitive.loses_values(step):
-            raise Mistake(
-                f"{layout} is not a layout, since it could not be read back",
-                "a layout only moves, pads and repeats elements, or widens their dtype",
-            )
-        if isinstance(step.primitive, Broadcast):
-            self._require_elements(step.shape, "the file")
+def _has_open_shape(written: tree.Tensor) -> bool:
+    return bool(written.shape) and isinstance(written.shape[0], tree.Dots)
 
-    def _claim(self, clause: tree.Clause | None, default: str, owner: str, scope: Scope) -> str:
-        with self._builder.at(clause.value.span if clause else self._builder.span):
-            file = self._evaluator.text(clause.value, scope) if clause else default
-            return self._files.claim(file, f"`{owner}`")
 
-    def _as_output(self, port: Port, clauses: Mapping[str, tree.Clause], scope: Scope) -> Port:
-        actual, updates, tolerance = map(clauses.get, ("actual", "updates", "tolerance"))
-        return replace(
-            port,
-            actual=self._claim(actual, paths.default_actual(port.file), port.name, scope),
-            updates=self._updated(port, updates) if updates else None,
-            tolerance=self._tolerance(tolerance, scope) if tolerance else None,
-        )
+def _as_declared(written: tree.Tensor, nodes: list[Node]) -> Value:
+    return tuple(nodes) if written.generator else nodes[0]
 
-    def _updated(self, port: Port, clause: tree.Clause) -> str:
-        inputs = {name: p for name, p in self.ports.items() if p.role is Role.INPUT}
-        name = clause.value.span.text
-        with self._builder.at(clause.value.span):
-            if name not in inputs:
-                raise Mistake(f"`{name}` is not an input", suggestion_or_list(name, inputs))
-            if any(other.updates == name for other in self.ports.values()):
-                raise Mistake(f"another output already updates `{name}`")
-            ours, theirs = port.storage.stored.type, inputs[name].storage.stored.type
-            if ours != theirs:
-                raise Mistake(f"{ours} cannot take the place of {theirs}")
-        return name
 
-    def _tolerance(self, clause: tree.Clause, scope: Scope) -> dict[str, float]:
-        bounds: dict[str, float] = {}
-        for argument in clause.arguments:
-            value = self._evaluator.evaluate(argument.value, scope)
-            with self._builder.at((argument.keyword or argument.value).span):
-                if argument.keyword is None or argument.keyword.text not in _EXACT:
-                    raise Mistake("a tolerance is `tolerance(rtol = ..., atol = ...)`")
-                if argument.keyword.text in bounds:
-                    raise Mistake(f"`{argument.keyword.text}` is given twice")
-                if not is_number(value) or not 0 <= value < 2**64:
-                    raise expected("a finite number, 0 or more", value)
-            bounds[argument.keyword.text] = float(value)
-        return _EXACT | bounds
+def _check_may_vary(tensor: _Tensor, dtype: DType, is_last_axis: bool) -> None:
+    if tensor.written.role != "output":
+        raise Mistake("only an output's length can depend on data", "give this one a dim")
+    if tensor.count:
+        raise Mistake("only one length of a tensor can depend on data")
+    for keyword in tensor.written.clauses.keys() & {"as", "updates", "after"}:
+        raise Mistake(f"an output whose length depends on data takes no `{keyword}`")
+    if is_last_axis and dtype.bits < 8:
+        raise Mistake(f"a file of {dtype} would not show this length, since a byte holds several")
 
 
 def _reads_tensors(value: Node) -> bool:

@@ -40,18 +40,20 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Se
 
     body = _Body(builder)
     body.run(tuple(s for s in op.body if not isinstance(s, tree.Settings | tree.Cases)), scope)
-    ports = tuple(body.declarations.ports.values())
+    declarations = body.declarations
     found = body.found + [
-        Diagnostic(f"`{port.name}` is never given a value", port.span)
-        for port in ports
-        if scope.bindings[port.name].value is UNASSIGNED
+        Diagnostic(f"`{name}` is never given a value", declarations.written[name].name.span)
+        for name in declarations.present
+        if scope.bindings[name].value is UNASSIGNED
     ]
-    if not found and not any(port.role is Role.OUTPUT for port in ports):
+    ports, lists = tuple(declarations.ports.values()), declarations.lists
+    if not found and Role.OUTPUT not in [p.role for p in ports] + [x.role for x in lists.values()]:
         found = [Diagnostic(f"`{op.name.text}` has no output", op.name.span)]
     if found:
         raise OpdslError(*found)
     requirements = tuple(builder.requirements.values())
-    program = Program(op.name.text, params, settings.names("dim"), attrs, ports, requirements)
+    dims = settings.names("dim")
+    program = Program(op.name.text, params, dims, attrs, ports, requirements, lists)
     return Lowered(program, builder.shapes)
 
 

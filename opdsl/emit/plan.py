@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from opdsl.emit import cpp
 from opdsl.emit.checks import Bound, Check, spec_checks
 from opdsl.emit.kernel import Field, Kernel
+from opdsl.emit.ports import check_ports
 from opdsl.emit.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.emit.registered_names import snake_case
 from opdsl.emit.targets import Target
@@ -128,6 +129,8 @@ class Plan:
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
+    for program in programs:
+        check_ports(program)
     stem = Plan(op, target, ()).stem
     if len(stem) > _LONGEST_STEM:
         most = _LONGEST_STEM - len(stem) + len(op)

@@ -73,7 +73,12 @@ def setting_in_json(value: Setting) -> object:
 
 
 def tensor_entry(port: Port, bindings: Bindings, source: str, sha256: str | None) -> Entry:
-    optional = {"actual": port.actual, "updates": port.updates, "tolerance": port.tolerance}
+    optional = {
+        "member_of": port.member_of and {"list": port.member_of[0], "index": port.member_of[1]},
+        "actual": port.actual,
+        "updates": port.updates,
+        "tolerance": port.tolerance,
+    }
     return {
         "path": port.file,
         "role": port.role.value,

@@ -42,6 +42,7 @@ _DTYPE = _string("a dtype", BY_SPELLING.__contains__)
 _FILE = _string("a file's name", checked_file)
 _HASH = _string("a SHA-256", lambda text: len(text) == 64 and not text.strip("0123456789abcdef"))
 _AMOUNT = "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value <= F64.max
+_COUNT = "a whole number, 0 or more", lambda value: type(value) is int and 0 <= value <= I64.max
 _SHAPE, _PLACES = _axes("a shape", 1), _axes("a list of indices", 0)
 
 _TENSOR = {
@@ -57,6 +58,7 @@ _TENSOR = {
     },
     "source": _one_of("spec", "supplied", "zeros"),
     "bytes": _AMOUNT,
+    "member_of?": {"list": _NAME, "index": _COUNT},
 }
 _OUTPUT = {"actual": _FILE, "updates?": _NAME, "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT}}
 _BY_ROLE = {"input": _TENSOR, "output": _TENSOR | _OUTPUT, "extra": _TENSOR, "text": {}}

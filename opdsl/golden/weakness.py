@@ -40,6 +40,8 @@ def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
     (value,) = expand([port.value])
     if not _reads_input(walk([value])):
         return None
+    if port.is_constant and looks_constant and _is_all(logical, held[0]):
+        return None
     is_mask = _is_mask(value)
     if not is_mask and not_finite > _MOSTLY:
         return WeakGolden(port.name, "mostly NaN or Inf", not_finite)

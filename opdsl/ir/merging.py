@@ -43,12 +43,13 @@ def merge_duplicates(roots: Iterable[Node]) -> list[Node]:
 def on_one_graph(programs: Sequence[Program]) -> dict[Program, Program]:
     """For each program, one with just what makes its files. Variants then share most nodes."""
     ports = (port for program in programs for port in program.ports)
-    nodes = [n for port in ports for n in (port.value, port.storage.logical, *port.storage.steps)]
+    nodes = [n for port in ports for n in (*port.roots, port.storage.logical, *port.storage.steps)]
     merged = dict(zip(nodes, merge_duplicates(expand(nodes)), strict=True))
 
     def moved(port: Port) -> Port:
         steps = tuple(merged[step] for step in port.storage.steps)
         storage = Storage(merged[port.storage.logical], steps, port.storage.description)
-        return replace(port, value=merged[port.value], storage=storage)
+        length = port.length and merged[port.length]
+        return replace(port, value=merged[port.value], storage=storage, length=length)
 
     return {p: replace(p, ports=tuple(map(moved, p.ports)), requirements=()) for p in programs}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TypeAlias, cast
 
-from opdsl.errors import Diagnostic, Span
+from opdsl.errors import Diagnostic, Span, error
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
 from opdsl.limits import MOST_ELEMENTS
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import Array, DType
 from opdsl.records import record
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
@@ -84,10 +84,41 @@ class Port:
     actual: str | None = None  # the file that the user's kernel writes
     updates: str | None = None  # the input that it overwrites in place
     tolerance: Mapping[str, float] | None = None
+    member_of: tuple[str, int] | None = None  # its list, and its place there
+    length: Node | None = None  # how much of `length_axis` is the result, if that depends on data
+    length_axis: int = 0
+    is_constant: bool = False  # whether a constant golden is meant
 
     @property
     def type(self) -> TensorType:
+        """With the bound in the place of a length that depends on data."""
         return self.storage.logical.type
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return (self.value, self.length) if self.length else (self.value,)
+
+    def checked_length(self, count: Array, bindings: Bindings) -> int:
+        """Given the value of `length`."""
+        (bound,) = bindings.sizes([self.type.shape[self.length_axis]])
+        if not 0 <= (length := int(count)) <= bound:
+            message = f"the length of `{self.name}` is {length}, which is outside 0 to {bound}"
+            raise error(message, self.span)
+        return length
+
+    def trimmed(self, value: Array, count: Array, bindings: Bindings) -> Array:
+        """The result, given the values of `roots`."""
+        kept = slice(self.checked_length(count, bindings))
+        return value[(*[slice(None)] * self.length_axis, kept)]
+
+
+@record
+class TensorList:
+    """A run of a program's ports, which may be empty."""
+
+    role: Role
+    start: int
+    count: int
 
 
 @record
@@ -106,9 +137,21 @@ class Program:
     attrs: Mapping[str, DType]
     ports: tuple[Port, ...]
     requirements: tuple[Requirement, ...]
+    tensor_lists: Mapping[str, TensorList] = field(default_factory=dict)
 
     def ports_of(self, role: Role) -> list[Port]:
         return [port for port in self.ports if port.role is role]
+
+    def declared(self, role: Role) -> dict[str, Port | tuple[Port, ...]]:
+        """The ports by the names and in the order of the spec, with a tuple for a list."""
+        found: list[tuple[int, str, Port | tuple[Port, ...]]] = [
+            (each.start, name, self.ports[each.start : each.start + each.count])
+            for name, each in self.tensor_lists.items()
+            if each.role is role
+        ]
+        singles = ((at, port) for at, port in enumerate(self.ports) if not port.member_of)
+        found += [(at, port.name, port) for at, port in singles if port.role is role]
+        return {name: ports for _, name, ports in sorted(found, key=lambda each: each[0])}
 
 
 @record

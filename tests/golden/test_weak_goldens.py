@@ -152,3 +152,14 @@ def test_terms_that_cannot_be_exact_need_a_shorter_sum(tmp_path):
 )
 def test_other_sums_are_not_weak(tmp_path, body):
     assert not summing(tmp_path, body).warnings
+
+
+@pytest.mark.parametrize(
+    ("value", "kinds"),
+    [("x - x", []), ("x * nan", []), ("where(x > 0.9, x, nan)", ["mostly NaN or Inf"])],
+)
+def test_a_constant_golden_may_be_meant(cli, manifest, workdir, value, kinds):
+    spec = f"op c {{\ninput x: f32[99] ~ uniform(0.1, 1)\noutput y: f32[99] = {value} constant\n}}"
+    (workdir / "c.op").write_text(spec)
+    cli("eval c.op -o out")
+    assert [each["kind"] for each in manifest("out").get("warnings", [])] == kinds

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Literal
 
 from opdsl.check import lists as lists  # which registers its functions
@@ -12,13 +13,30 @@ from opdsl.check.signatures import BUILTINS as BUILTINS
 from opdsl.check.signatures import Items, builtin, register
 from opdsl.check.values import Value, expected, is_integer, is_scalar, leaves
 from opdsl.errors import Mistake
-from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
-from opdsl.ir.primitives.indexing import Argsort, Combine, Gather, Scatter
-from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Transpose, View
-from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
-from opdsl.ir.primitives.sources import Iota, RandomBits
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.ir.nodes import Node, Phrase
+from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Compare, Elementwise, Where
+from opdsl.ir.primitives.indexing import (
+    Argsort,
+    Combine,
+    Gather,
+    Outside,
+    Scatter,
+    SearchSorted,
+    Side,
+)
+from opdsl.ir.primitives.movement import (
+    Broadcast,
+    Concat,
+    Expand,
+    Insert,
+    Pad,
+    Transpose,
+    View,
+    Windows,
+)
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce
+from opdsl.ir.primitives.sources import Iota, RandomBits, Relation
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, stretched
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, DType
 from opdsl.numerics.rounding import Rounding
 
@@ -171,6 +189,14 @@ def matmul(builder: Builder, a: Node, b: Node, acc: DType | None = None) -> Node
     return builder.apply(Matmul(_accumulator("matmul", a, acc)), a, b)
 
 
+@builtin
+def grouped_matmul(
+    builder: Builder, a: Node, b: Node, ends: Value, acc: DType | None = None
+) -> Node:
+    primitive = GroupedMatmul(_accumulator("grouped_matmul", a, acc), builder.diagnostic(""))
+    return builder.apply(primitive, a, b, _index(builder, ends))
+
+
 # Movement
 
 
@@ -218,6 +244,57 @@ def broadcast(builder: Builder, x: Node, shape: Shape) -> Node:
 
 
 @builtin
+def expand(builder: Builder, x: Node, shape: Shape) -> Node:
+    return _expanded(
+        builder, x, shape, ("cannot expand ", *_phrase(x.shape), " to ", *_phrase(shape))
+    )
+
+
+def broadcast_together(builder: Builder, a: Value, b: Value = None) -> Items:
+    tensors = builder.tensors("broadcast_together", [x for x in leaves((a, b)) if x is not None])
+    rank = max(x.type.rank for x in tensors)
+    columns = zip(*((ONE,) * (rank - x.type.rank) + x.shape for x in tensors), strict=True)
+    shape = tuple(functools.reduce(stretched, dict.fromkeys(sizes)) for sizes in columns)
+    shapes = dict.fromkeys(x.shape for x in tensors)
+    _, *listed = (part for each in shapes for part in (" and ", *_phrase(each)))
+    message = ("the shapes ", *listed, " do not broadcast together")
+    return tuple(_expanded(builder, x, shape, message) for x in tensors)
+
+
+register("broadcast_together", broadcast_together, folds=True)
+
+
+def _expanded(builder: Builder, x: Node, shape: Shape, message: Phrase) -> Node:
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    doubtful = [(size, wanted) for size, wanted in pairs if size not in (ONE, wanted)]
+    if x.type.rank > len(shape) or any(None not in (a.constant, b.constant) for a, b in doubtful):
+        raise Mistake("".join(map(str, message)))
+    for size, wanted in doubtful:
+        fits = (builder.apply(Relation(size, "==", each)) for each in (ONE, wanted))
+        builder.require(builder.apply(Elementwise("|"), *fits), message)
+    return builder.apply(Expand(shape), x) if doubtful else broadcast(builder, x, shape)
+
+
+def _phrase(shape: Shape) -> Phrase:
+    return ("[", *[part for size in shape for part in (", ", size)][1:], "]")
+
+
+@builtin
+def windows(
+    builder: Builder, x: Node, axis: int, size: Value, stride: Value = 1, dilation: Value = 1
+) -> Node:
+    primitive = Windows(_axis(x, axis), *builder.shape((size, stride, dilation)))
+    builder.ordered(ONE, primitive.stride, "a stride is 1 or more")
+    reach, length = primitive.reach, x.shape[primitive.axis]
+    message = ("a window that spans ", reach, " does not fit in ", length)
+    if reach.is_at_least(length + 1):
+        raise Mistake("".join(map(str, message)))
+    if not length.is_at_least(reach):
+        builder.require(builder.apply(Relation(reach, "<=", length)), message)
+    return builder.apply(primitive, x)
+
+
+@builtin
 def padded(builder: Builder, x: Node, shape: Shape) -> Node:
     shape = x.shape[: max(0, x.type.rank - len(shape))] + shape
     return x if shape == x.shape else builder.apply(Pad(shape), x)
@@ -262,12 +339,35 @@ def _index(builder: Builder, index: Value) -> Node:
 
 
 @builtin
-def take_along(builder: Builder, x: Node, index: Value, axis: int) -> Node:
-    return builder.apply(Gather(_axis(x, axis), builder.diagnostic("")), x, _index(builder, index))
+def take_along(
+    builder: Builder,
+    x: Node,
+    index: Value,
+    axis: int,
+    outside: Outside = Outside.ERROR,
+    fill: Value = None,
+) -> Node:
+    axis, index = _axis(x, axis), _index(builder, index)
+    taken = builder.apply(Gather(axis, builder.diagnostic(""), outside), x, index)
+    if fill is None:
+        return taken
+    if outside is not Outside.SKIP:
+        raise Mistake("`fill` stands for an index that is skipped", "write `outside = skip`")
+    wide = cast(builder, index, I64)
+    bounds = ((">=", 0), ("<", x.shape[axis]))
+    tests = (builder.apply(Compare(how), wide, builder.tensor(end, I64)) for how, end in bounds)
+    return where(builder, builder.apply(Elementwise("&"), *tests), taken, fill)
 
 
 @builtin
-def take(builder: Builder, x: Node, index: Value, axis: int = 0) -> Node:
+def take(
+    builder: Builder,
+    x: Node,
+    index: Value,
+    axis: int = 0,
+    outside: Outside = Outside.ERROR,
+    fill: Value = None,
+) -> Node:
     """A `take_along` on the index's last axis, with everything else broadcast."""
     axis = _axis(x, axis)
     index = _index(builder, index)
@@ -275,7 +375,7 @@ def take(builder: Builder, x: Node, index: Value, axis: int = 0) -> Node:
     spare = (ONE,) * (len(listed) - 1)
     table = builder.reshaped(x, (*before, *spare, *x.shape[axis:]))
     places = builder.reshaped(index, (ONE,) * len(before) + listed + (ONE,) * len(after))
-    taken = take_along(builder, table, places, axis + len(spare))
+    taken = take_along(builder, table, places, axis + len(spare), outside, fill)
     return builder.reshaped(taken, before + index.shape + after)
 
 
@@ -287,16 +387,22 @@ def scatter(
     index: Value,
     axis: int = 0,
     combine: Combine = Combine.LAST,
+    outside: Outside = Outside.ERROR,
 ) -> Node:
     put = builder.tensor(values, into.dtype)
     put = builder.reshaped(put, (ONE,) * (into.type.rank - put.type.rank) + put.shape)
-    primitive = Scatter(_axis(into, axis), builder.diagnostic(""), combine)
+    primitive = Scatter(_axis(into, axis), builder.diagnostic(""), outside, combine)
     return builder.apply(primitive, into, _index(builder, index), put)
 
 
 @builtin
 def argsort(builder: Builder, x: Node, axis: int = -1, descending: bool = False) -> Node:
     return builder.apply(Argsort(_axis(x, axis), descending), x)
+
+
+@builtin
+def searchsorted(builder: Builder, sorted: Value, values: Value, side: Side = Side.LEFT) -> Node:
+    return builder.apply(SearchSorted(side), *builder.tensors("searchsorted", [sorted, values]))
 
 
 # Sources

@@ -11,7 +11,7 @@ from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS, Domain
 from opdsl.check.values import Builtin, Parameter, Value, expected
 from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.indexing import Combine
+from opdsl.ir.primitives.indexing import Combine, Outside, Side
 from opdsl.ir.primitives.reductions import Order
 from opdsl.numerics.rounding import Rounding
 
@@ -29,7 +29,9 @@ def _instance(kind: type, what: str) -> Callable[[Builder, Value], Value]:
     return read
 
 
-_ENUMS: dict[str, type[Enum]] = {"Rounding": Rounding, "Order": Order, "Combine": Combine}
+_ENUMS: dict[str, type[Enum]] = {
+    enum.__name__: enum for enum in (Rounding, Order, Combine, Outside, Side)
+}
 _DOMAINS = {"bool": KINDS["bool"], "int": KINDS["int"], "DType": KINDS["dtype"]}
 _DOMAINS |= {name: Domain.among([mode.value for mode in enum]) for name, enum in _ENUMS.items()}
 _READERS: dict[str, Callable[..., Value]] = {

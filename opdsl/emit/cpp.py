@@ -28,7 +28,10 @@ def size(value: Size | int) -> str:
     def factor(part: Factor) -> str:
         if isinstance(part, str):
             return f"t.dim_{part}"
-        return f"{_SIZE_FUNCTIONS[part.function]}({size(part.left)}, {size(part.right)})"
+        left, right = size(part.left), size(part.right)
+        if part.function == "stretched":
+            return f"({left} == 1 ? {right} : {left})"
+        return f"{_SIZE_FUNCTIONS[part.function]}({left}, {right})"
 
     return Size.of(value).spell(factor)
 

@@ -12,7 +12,7 @@ from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
-from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Slice
+from opdsl.ir.primitives.movement import Broadcast, Expand, Insert, Pad, Reshape, Slice
 from opdsl.ir.primitives.reductions import LONG_SUM, PIECE, Matmul, Reduce
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
@@ -97,7 +97,7 @@ class _Simplifier:
     def _skipped(self, node: Node) -> Node | None:
         """A move that, at this case's sizes, leaves everything where it is."""
         match node.primitive:
-            case Reshape() | Broadcast() | Pad() | Insert() | Slice(step=1):
+            case Reshape() | Broadcast() | Expand() | Pad() | Insert() | Slice(step=1):
                 x = node.operands[0]
                 return x if self._shape(x) == self._shape(node) else None
         return None

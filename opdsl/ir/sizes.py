@@ -10,12 +10,13 @@ from typing import Literal, TypeAlias
 
 from opdsl.records import record
 
-Function: TypeAlias = Literal["//", "%", "minimum", "maximum"]
+Function: TypeAlias = Literal["//", "%", "minimum", "maximum", "stretched"]
 _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
     "//": operator.floordiv,
     "%": operator.mod,
     "minimum": min,
     "maximum": max,
+    "stretched": lambda left, right: right if left == 1 else left,  # what two sizes broadcast to
 }
 
 
@@ -162,6 +163,14 @@ def product(sizes: Iterable[Size]) -> Size:
 def ceil_div(size: Size, divisor: Size | int) -> Size:
     """Exact where it provably can be, which keeps a size that is padded twice simple."""
     return size // divisor if size % divisor == ZERO else (size + divisor - 1) // divisor
+
+
+def stretched(left: Size, right: Size) -> Size:
+    """What two sizes broadcast to, given that they are equal or that one is 1."""
+    first, second = sorted((left, right), key=lambda size: (size.constant is None, str(size)))
+    if first.constant is not None or first == second:
+        return second if first == ONE else first
+    return Size.of(Opaque("stretched", first, second))
 
 
 def apply(function: Function, left: Size, right: Size) -> Size:

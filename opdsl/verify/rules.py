@@ -212,9 +212,9 @@ def _selection(site: Site) -> Bound:
 
 
 def _gathering(site: Site) -> Bound:
-    axis, (table, index) = cast(indexing.Gather, site.node.primitive).axis, site.operands
-    size = table.held.shape[axis]
-    result = _moved(site, 1, [np.clip(end, -size, size - 1).astype(int) for end in index.ends])
+    gather, (table, index) = cast(indexing.Gather, site.node.primitive), site.operands
+    axis = gather.axis
+    result = _moved(site, 1, [gather.nearest(end, table.held.shape[axis]) for end in index.ends])
     for each in index.picks:
         keys = each.keys.held.shape
         is_aligned = each.axis == axis and table.held.shape == keys and each.labels is None
@@ -279,6 +279,8 @@ RULES: dict[type[Primitive], Rule] = {
     movement.Reshape: _moved,
     movement.Transpose: _moved,
     movement.Broadcast: _moved,
+    movement.Expand: _moved,
+    movement.Windows: _moved,
     movement.Pad: _moved,
     movement.Insert: _moved,
     movement.Slice: _moved,
@@ -286,6 +288,8 @@ RULES: dict[type[Primitive], Rule] = {
     reductions.Reduce: sums.reduction,
     reductions.Cumsum: sums.running_sum,
     reductions.Matmul: sums.matrix_product,
+    reductions.GroupedMatmul: sums.grouped_product,
+    indexing.SearchSorted: _corners,
     indexing.Gather: _gathering,
     indexing.Scatter: sums.scattered,
     indexing.Argsort: _ordering,
@@ -321,7 +325,9 @@ def _sure_epsilons(node: Node, inherited: Sequence[float], bindings: Bindings) -
             return sum(inherited) + (ACCURACIES[name].relative if name == "/" else 0)
         case elementwise.Elementwise(name) if node.dtype.is_float:
             return ACCURACIES[name].relative // 1
-        case reductions.Matmul() | reductions.Reduce("sum") if node.dtype.is_float:
+        case reductions.Matmul() | reductions.GroupedMatmul() | reductions.Reduce("sum") if (
+            node.dtype.is_float
+        ):
             # A sum of exact terms may be exact too.
             return SPREAD * math.sqrt(reductions.term_count(node, bindings)) * any(inherited)
     return min(inherited, default=0) if type(node.primitive) in MOVING else 0

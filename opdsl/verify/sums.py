@@ -12,9 +12,10 @@ import numpy as np
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.indexing import Combine, Scatter
-from opdsl.ir.primitives.reductions import Cumsum, Reduce, lines_of
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Reduce, lines_of
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array
+from opdsl.numerics.long_products import products_of
 from opdsl.numerics.summation import (
     SPREAD,
     cannot_round,
@@ -190,8 +191,8 @@ def reduction(site: Site) -> Bound:
         extreme = getattr(np, primitive.combine)
         return site.exact.spanning(extreme(end, axes, keepdims=True) for end in x.ends)
     if primitive.combine == "prod":
-        total = np.prod(x.numbers, axes, keepdims=True)
-        radius = np.prod(np.abs(x.numbers) + x.radius, axes, keepdims=True) - np.abs(total)
+        total = products_of(lines_of(x.numbers, axes))
+        radius = products_of(lines_of(np.abs(x.numbers) + x.radius, axes)) - np.abs(total)
         own = rounding_error(_unit(site), primitive.term_count(x.held.shape), total, 0 * total)
         return _around(site.exact, total, radius + is_float * own)
     if not is_float:
@@ -265,6 +266,20 @@ def matrix_product(site: Site) -> Bound:
     return _summed(replace(site.exact, terms=count), total, inherited, own, exact_mass)
 
 
+def grouped_product(site: Site) -> Bound:
+    """Each group's rows are a matrix product, and those after the last group are exactly 0."""
+    node, (a, b, ends) = site.node, site.operands
+    primitive = cast(GroupedMatmul, node.primitive)
+    one = Node(Matmul(primitive.acc), node.operands[:2], node.type)
+    parts, done = [], 0
+    for group, rows in primitive.runs(ends.held, site.block[0], site.bindings.sizes(node.shape)[0]):
+        factors = [a.at((rows,)), b.at((slice(group, group + 1),))]
+        parts.append(matrix_product(replace(site, node=one, operands=factors)))
+        done = rows.stop
+    rest = np.zeros((1, len(a.held) - done, b.held.shape[-1]), node.dtype.carrier)
+    return Bound.combining([*parts, Bound(node.dtype, rest)], lambda x: np.concatenate(x, 1)[0])
+
+
 def merged_error(site: Site, operation: str) -> Array | float:
     """What a kernel may add by merging this step into the sum before it.
 
@@ -296,17 +311,14 @@ def scattered(site: Site) -> Bound:
     if not (rounds or site.inherits_error):
         return site.exact
     size = into.held.shape[primitive.axis]
-    positions = [np.clip(end, -size, size - 1).astype(np.intp) for end in index.ends]
+    positions = [primitive.nearest(end, size) for end in index.ends]
 
     def gathered(
         start: Array, amounts: Array, at: Array = index.held, combine: np.ufunc = np.add
     ) -> Array:
-        grid: list[Array] = list(np.indices(start.shape, sparse=True))
-        grid[primitive.axis] = at
-        *grid, amounts = np.broadcast_arrays(*grid, amounts)
-        total = np.array(start, np.float64)
-        combine.at(total, tuple(grid), amounts)
-        return total
+        total = np.array(start, np.float64).ravel()
+        combine.at(total, *primitive.spread(start, at, amounts))
+        return total.reshape(start.shape)
 
     nothing = np.zeros(into.held.shape)
     total = site.exact.numbers

@@ -15,8 +15,8 @@ import numpy as np
 
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise
-from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
-from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce, lines_of
+from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter, SearchSorted
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, lines_of
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
@@ -52,7 +52,7 @@ def _in_f64(site: Site) -> Site:
         return Node(primitive, operands, TensorType(dtype, node.shape))
 
     primitive, node = site.node.primitive, site.node
-    if isinstance(primitive, Reduce | Matmul | Cumsum) and _is_wide(primitive.acc):
+    if isinstance(primitive, Reduce | Matmul | GroupedMatmul | Cumsum) and _is_wide(primitive.acc):
         primitive = replace(primitive, acc=F64)
     if isinstance(primitive, Cumsum):
         primitive = replace(primitive, order=Order.EXACT)
@@ -71,7 +71,7 @@ def _rounds(node: Node) -> bool:
             return combine in ("sum", "prod")
         case Scatter(combine=combine):
             return combine in (Combine.SUM, Combine.PROD)
-        case Elementwise() | Chain() | Gelu() | Cumsum() | Matmul():
+        case Elementwise() | Chain() | Gelu() | Cumsum() | Matmul() | GroupedMatmul():
             return True
     return False
 
@@ -90,7 +90,9 @@ class Witness:
         if isinstance(node.primitive, Cast):
             return self._converted(site, node.primitive)
         is_moved = type(node.primitive) in MOVING
-        if is_moved or isinstance(node.primitive, Compare | Reduce | Scatter | Argsort | Search):
+        if is_moved or isinstance(
+            node.primitive, Compare | Reduce | Scatter | Argsort | Search | SearchSorted
+        ):
             result = _in_f64(site).exact
             return _computed(result.held) if _is_wide(node.dtype) else result
         operands = zip(site.operands, node.operands, strict=True)
@@ -185,7 +187,7 @@ class Noisy(Witness):
 
     def _inside(self, bound: Bound, wide: Site, node: Node) -> Array:
         share, radius = self._noise(wide, node, "step"), bound.radius
-        if isinstance(step := node.primitive, Reduce | Cumsum | Matmul | Scatter):
+        if isinstance(step := node.primitive, Reduce | Cumsum | Matmul | GroupedMatmul | Scatter):
             share = share * _SHARE_OF_A_SUM
         elif power := multiplied_power(node):  # its rule allows for a logarithm
             radius = (power - 1) * wide.precision.epsilon / 2 * np.abs(bound.held)

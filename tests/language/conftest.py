@@ -26,6 +26,7 @@ from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Along, At, Bindings, Node, TensorType, walk
 from opdsl.ir.primitives.indexing import Gather, Scatter
+from opdsl.ir.primitives.reductions import GroupedMatmul
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BF16, BY_SPELLING
@@ -108,6 +109,8 @@ def _check_block_rule(node, values, bindings, chance):
         operands.append(operand.dtype.from_bytes(noise, held.shape))
         if isinstance(node.primitive, Gather | Scatter) and at == 1:  # indices must stay in range
             operands[-1] = chance.choice(held.ravel(), held.shape)
+        if isinstance(node.primitive, GroupedMatmul) and at == 2:  # and ends in order
+            operands[-1] = held.copy()
         operands[-1][needed] = held[needed]
     with np.errstate(all="ignore"):
         again = np.asarray(node.primitive.evaluate(node, operands, bindings))

@@ -173,8 +173,8 @@ def test_avg_pool2d(agrees, count_pads, fill):
     [
         ("sigmoid(i)", "`sigmoid` takes floats, not i8"),
         ("rope(x, 1, 0)", "the last axis has 9 elements"),
-        ("patches(x, [2])", "each list a height and a width"),
-        ("patches(x, [2, 2], pads = [1, 1])", "top, bottom, left and right"),
+        ("max_pool2d(x, [2])", "each list a height and a width"),
+        ("patches(x, [2, 2], pads = [1, 1])", "before and after each of 2 axes"),
         ("patches(x, [2, 2], stride = [1, 0])", "a stride is 1 or more"),
         ("patches(x, [2, 2], dilation = [0, 1])", "a dilation is 1 or more"),
         ("im2col(x[0], [2, 2])", "im2col takes"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import field, replace
 from enum import Enum
@@ -21,11 +22,19 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import I64, Array
+from opdsl.numerics.long_products import products_at
 from opdsl.records import record
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+class Outside(Enum):
+    """What becomes of an index that is out of range."""
+
+    ERROR = "error"
+    SKIP = "skip"  # a negative one too
 
 
 @record
@@ -34,6 +43,7 @@ class _Indexed(Primitive):
 
     axis: int
     site: Diagnostic = field(repr=False)  # where to point at a bad position
+    outside: Outside
 
     def _other_axes(self, operands: Sequence[TensorType], require: Obligations) -> Shape:
         if len({operand.rank for operand in operands}) > 1:
@@ -44,15 +54,23 @@ class _Indexed(Primitive):
         return broadcast_shape(self.name, shapes, require)
 
     def _positions(self, operands: Sequence[Array]) -> Array:
-        """As in NumPy, a negative position counts from the end."""
+        """From 0, and -1 for one to skip. Otherwise a negative position counts from the end."""
         index, size = operands[1], operands[0].shape[self.axis]
+        if self.outside is Outside.SKIP:
+            positions = index.astype(np.intp)
+            return np.where((positions >= 0) & (positions < size), positions, -1)
         for position in (int(index.min()), int(index.max())) if index.size else ():
             if not -size <= position < size:
                 message = f"the index {position} is outside an axis of size {size}"
-                hint = "limit it with `clip`, and choose what such an index gives with `where`"
+                hint = "pass over such an index with `outside = skip`, or limit it with `clip`"
                 raise OpdslError(replace(self.site, message=message, hint=hint))
         positions = index.astype(np.intp)
         return np.where(positions < 0, positions + size, positions)
+
+    def nearest(self, index: Array, size: int) -> Array:
+        """For any numbers, the nearest indices that are no error."""
+        low, high = (-1, size) if self.outside is Outside.SKIP else (-size, size - 1)
+        return np.asarray(np.clip(index, low, high), np.intp)
 
     def _needs(self, node: Node, operand: int, is_whole: bool) -> Sequence[Need]:
         needs = broadcast_needs(node.operands[operand].shape, node.shape)
@@ -61,6 +79,8 @@ class _Indexed(Primitive):
 
 @record
 class Gather(_Indexed):
+    """An index that is skipped gives an element whose bits are 0."""
+
     name = "take_along"
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
@@ -69,10 +89,26 @@ class Gather(_Indexed):
         return TensorType(x.dtype, _with(shape, self.axis, index.shape[self.axis]))
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        return np.take_along_axis(operands[0], self._positions(operands), self.axis)
+        x, positions = operands[0], self._positions(operands)
+        if not x.shape[self.axis]:  # so all are skipped
+            x = np.zeros((*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), x.dtype)
+        taken = _take_along(x, positions, self.axis)
+        if self.outside is Outside.SKIP and (skipped := positions < 0).any():
+            np.copyto(taken, np.zeros((), taken.dtype), where=skipped)
+        return taken
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return self._needs(node, operand, is_whole=operand == 0)
+
+
+def _take_along(x: Array, positions: Array, axis: int) -> Array:
+    """As NumPy's, but what shares a position is moved as one run."""
+    if positions.size == positions.shape[axis]:
+        return x[(slice(None),) * axis + (positions.ravel(),)]
+    indexed = 1 + max(a for a, n in enumerate(positions.shape) if n != 1 or a == axis)
+    grid: list[Array] = list(np.indices(x.shape[:indexed], sparse=True))
+    grid[axis] = positions.reshape(positions.shape[:indexed])
+    return np.asarray(x[tuple(grid)])
 
 
 class Combine(Enum):
@@ -113,18 +149,30 @@ class Scatter(_Indexed):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         into, _, values = operands
-        grid: list[Array] = list(np.indices(into.shape, sparse=True))
-        grid[self.axis] = self._positions(operands)
-        *grid, values = np.broadcast_arrays(*grid, values)
-        places, values = np.ravel_multi_index(grid, into.shape).ravel(), values.ravel()
+        places, values = self.spread(into, operands[1], values)
         if self.combine is Combine.LAST:
             result = into.flatten()
             result[places] = values
             return result.reshape(into.shape)
         wide = np.float64 if node.dtype.is_float else node.dtype.carrier
         result = node.dtype.decode(into).astype(wide).flatten()
-        _COMBINERS[self.combine].at(result, places, node.dtype.decode(values).astype(wide))
+        amounts = node.dtype.decode(values).astype(wide)
+        if self.combine is Combine.PROD and node.dtype.is_float:
+            result = products_at(result, places, amounts)
+        else:
+            _COMBINERS[self.combine].at(result, places, amounts)
         return narrow(result.reshape(into.shape), node.dtype)
+
+    def spread(self, into: Array, index: Array, values: Array) -> tuple[Array, Array]:
+        """Each value that is put, in order, after its row-major place in `into`."""
+        grid: list[Array] = list(np.indices(into.shape, sparse=True))
+        grid[self.axis] = positions = self._positions([into, index])
+        steps = (math.prod(into.shape[axis + 1 :]) for axis in range(into.ndim))
+        places = sum(at * step for at, step in zip(grid, steps, strict=True))
+        places, values, is_put = np.broadcast_arrays(places, values, positions >= 0)
+        if (positions < 0).any():
+            return places[is_put], values[is_put]
+        return places.ravel(), values.ravel()
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return self._needs(node, operand, is_whole=operand > 0)
@@ -156,3 +204,41 @@ class Argsort(Primitive):
 
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         return spanning(block, [self.axis], bindings.sizes(node.shape))
+
+
+class Side(Enum):
+    """Whether a value goes before the elements that equal it, or after them."""
+
+    LEFT = "left"
+    RIGHT = "right"
+
+
+@record
+class SearchSorted(Primitive):
+    """For each of the second operand's values, its place in the first operand's row."""
+
+    name = "searchsorted"
+    side: Side
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        rows, values = operands
+        common_dtype(self.name, operands)
+        if not rows.rank or (rows.rank > 1 and rows.rank != values.rank):
+            hint = "it takes one row, or a row for each row of the values"
+            raise Mistake(f"`searchsorted` cannot look for {values} in {rows}", hint)
+        for size, wanted in zip(rows.shape[:-1], values.shape, strict=False):
+            require.equal(size, wanted, f"`searchsorted` cannot look for {values} in {rows}")
+        return TensorType(I64, values.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        rows, values = map(node.operands[0].dtype.decode, operands)
+        # In a row that is out of order, NumPy's answer depends on the value that it sought before.
+        rows = np.maximum.accumulate(rows, -1)
+        places = np.empty(values.shape, I64.carrier)
+        for at in np.ndindex(rows.shape[:-1]):
+            places[at] = np.searchsorted(rows[at], values[at], self.side.value)
+        return places
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        along = [Along(axis) for axis in range(node.operands[operand].type.rank)]
+        return along if operand else [*along[:-1], Whole(0)]

@@ -8,9 +8,20 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from opdsl.errors import Mistake
-from opdsl.ir.blocks import Block, Sizes, around, extents, flat_span, relative, spanning, whole
+from opdsl.ir.blocks import (
+    Block,
+    Sizes,
+    around,
+    extents,
+    flat_span,
+    relative,
+    spanning,
+    unbroadcast,
+    whole,
+)
 from opdsl.ir.nodes import (
     Along,
     At,
@@ -213,6 +224,37 @@ class Broadcast(Reversible):
 
 
 @record
+class Expand(Primitive):
+    """A broadcast in which any size that is 1 at run time stretches. Others are the result's."""
+
+    name = "expand"
+    shape: Shape
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(operands[0].dtype, self.shape)
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return np.broadcast_to(operands[0], bindings.sizes(self.shape))
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        shape = node.operands[0].shape
+        pairs = zip(shape, broadcast_needs(shape, self.shape), strict=True)
+        return [
+            Whole(need.axis) if isinstance(need, Along) and size != self.shape[need.axis] else need
+            for size, need in pairs
+        ]
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        """Finer than `needs`, which cannot tell whether an axis stretches."""
+        return unbroadcast(block, bindings.sizes(node.operands[0].shape))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        return np.broadcast_to(operands[0], extents(block))
+
+
+@record
 class Pad(Reversible):
     """Zeros after the end of each axis. In a file they are filler, and mean nothing."""
 
@@ -317,6 +359,51 @@ class Slice(Primitive):
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
         return operands[0][(slice(None),) * self.axis + (slice(None, None, self.step),)]
+
+
+@record
+class Windows(Primitive):
+    """One axis as two: the windows along it, and the `size` places in each. It copies nothing."""
+
+    name = "windows"
+    axis: int
+    size: Size
+    stride: Size
+    dilation: Size
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        (x,) = operands
+        count = (x.shape[self.axis] - self.reach) // self.stride + 1
+        shape = (*x.shape[: self.axis], count, self.size, *x.shape[self.axis + 1 :])
+        return TensorType(x.dtype, shape)
+
+    @property
+    def reach(self) -> Size:
+        return self.dilation * (self.size - 1) + 1
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        after = range(self.axis + 2, node.type.rank)
+        return [*map(Along, range(self.axis)), Whole(0), *map(Along, after)]
+
+    def operand_block(self, node: Node, operand: int, block: Block, bindings: Bindings) -> Block:
+        """Finer than `needs`, which has no word for a step."""
+        stride, dilation = bindings.sizes((self.stride, self.dilation))
+        windows, places = block[self.axis : self.axis + 2]
+        first = windows.start * stride + places.start * dilation
+        last = (windows.stop - 1) * stride + (places.stop - 1) * dilation
+        return (*block[: self.axis], slice(first, last + 1), *block[self.axis + 2 :])
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        (x,), axis, shape = operands, self.axis, extents(block)
+        pairs = zip(bindings.sizes((self.stride, self.dilation)), shape[axis:], strict=False)
+        steps = (x.strides[axis] * step if count > 1 else 0 for step, count in pairs)
+        strides = (*x.strides[:axis], *steps, *x.strides[axis + 1 :])
+        return as_strided(x, shape, strides, writeable=False)
 
 
 @record

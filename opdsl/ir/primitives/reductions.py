@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import field, replace
 from enum import Enum
 from typing import Literal
 
 import numpy as np
 
-from opdsl.errors import Mistake
-from opdsl.ir.blocks import Block, Sizes, Tiling, aligned, clipped, spanning
+from opdsl.errors import Diagnostic, Mistake, OpdslError
+from opdsl.ir.blocks import Block, Sizes, Tiling, aligned, clipped, extents, spanning, whole
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
     NUMBERS,
@@ -23,6 +24,7 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F64, I64, Array, DType
+from opdsl.numerics.long_products import products_of
 from opdsl.numerics.products import PANEL, float_product, integer_product
 from opdsl.records import record
 
@@ -83,6 +85,8 @@ class Reduce(Primitive):
 
     def combined(self, held: Array, dtype: DType) -> Array:
         reduce = getattr(np, self.combine)
+        if self.combine == "prod" and dtype.is_float:
+            return narrow(products_of(lines_of(_widened(held, dtype), self.axes)), self.acc)
         if self.combine in ("sum", "prod"):
             return narrow(reduce(_widened(held, dtype), self.axes, keepdims=True), self.acc)
         numbers = dtype.decode(held)
@@ -205,8 +209,10 @@ class Matmul(Primitive):
         return TensorType(self.acc, (*batch, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        dtype = node.operands[0].dtype
         a, b = operands
+        return self.product(a, b, node.operands[0].dtype)
+
+    def product(self, a: Array, b: Array, dtype: DType) -> Array:
         if dtype.is_float:
             return narrow(float_product(_widened(a, dtype), _widened(b, dtype)), self.acc)
         return narrow(integer_product(a, b), self.acc)
@@ -222,10 +228,61 @@ class Matmul(Primitive):
         return (*block[:-2], *panels)
 
 
+@record
+class GroupedMatmul(Primitive):
+    """Runs of the first operand's rows, each times its own matrix. The third has their ends."""
+
+    name = "grouped_matmul"
+    acc: DType
+    site: Diagnostic = field(repr=False)  # where to point at a bad end
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        a, b, ends = operands
+        if (a.rank, b.rank, ends.rank) != (2, 3, 1):
+            shapes = "[M, K], [groups, K, N] and [groups]"
+            raise Mistake(f"`{self.name}` takes {shapes}, not {a}, {b} and {ends}")
+        _check_accumulator(self.name, common_dtype(self.name, [a, b]), self.acc)
+        require.equal(a.shape[1], b.shape[1], f"`{self.name}` cannot contract {a} with {b}")
+        require.equal(b.shape[0], ends.shape[0], f"`{self.name}` needs an end for each of {b}")
+        return TensorType(self.acc, (a.shape[0], b.shape[2]))
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        (a, b, ends), dtype = operands, node.operands[0].dtype
+        result = np.zeros(extents(block), self.acc.carrier)
+        for group, rows in self.runs(ends, block[0], bindings.sizes(node.shape)[0]):
+            result[rows] = Matmul(self.acc).product(a[rows], b[group], dtype)
+        return result
+
+    def runs(self, ends: Array, rows: slice, count: int) -> Iterator[tuple[int, slice]]:
+        """The rows of one group in one panel, counted from the start of `rows`."""
+        for group, (start, end) in enumerate(itertools.pairwise([0, *ends.tolist()])):
+            if not start <= end <= count:
+                message = f"group {group} runs from row {start} to row {end}, of {count} rows"
+                hint = "the ends are the running sum of the groups' sizes"
+                raise OpdslError(replace(self.site, message=message, hint=hint))
+            at, end = max(start, rows.start), min(end, rows.stop)
+            while at < end:
+                stop = min(at - at % PANEL[0] + PANEL[0], end)
+                yield group, slice(at - rows.start, stop - rows.start)
+                at = stop
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        needs: list[list[Need]] = [[Along(0), Whole(0)], [Whole(1), Whole(0), Along(1)], [Whole(1)]]
+        return needs[operand]
+
+    def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
+        return Matmul(self.acc).cover(node, block, bindings)
+
+
 def term_count(node: Node, bindings: Bindings) -> int:
     """The length of the longest sum in a node's result; 1 if it is no sum."""
     match node.primitive:
-        case Matmul():
+        case Matmul() | GroupedMatmul():
             return bindings.sizes(node.operands[0].shape)[-1]
         case Cumsum(axis=axis):
             return bindings.sizes(node.shape)[axis]

@@ -43,8 +43,6 @@ _KNOWN_ELSEWHERE = {
     "exp2": "write `2 ** x`",
     "relu6": "write `clip(x, 0, 6)`",
     "log_sigmoid": "write `-softplus(-x)`",
-    "log_softmax": "write `shifted = x - max(x, -1, keepdims = true)`, "
-    "and then `shifted - log(sum(exp(shifted), -1, keepdims = true))`",
     **dict.fromkeys(("cumprod", "cummax", "cummin"), "the only running reduction is the sum"),
     "dot": "write `a @ b`, or `matmul(a, b, acc = f32)`",
     "ones": "write `full(shape, 1, dtype)`",

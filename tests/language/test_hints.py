@@ -24,7 +24,6 @@ FRAME = f"""dim M = 2, K = 3
   h, a, b, mask, index, shape, dtype, axis = cast(x, f16), x, x + 1, x > 0, [2, 0], [K], i32, 1
   %s
   output y: f64[z.shape] = cast(z, f64)"""
-SOFTMAX = "shifted = x - max(x, -1, keepdims = true)"
 
 # The mistake, the same text once the hint is followed, and the value that was meant.
 HINTS = [
@@ -78,11 +77,6 @@ HINTS = [
     ("z = exp2(x / 9)", "x = a / 9; z = 2 ** x", np.exp2(X / 9)),
     ("z = relu6(x)", "z = clip(x, 0, 6)", X.clip(0, 6)),
     ("z = log_sigmoid(x)", "z = -softplus(-x)", special.log_expit(X)),
-    (
-        "z = log_softmax(x)",
-        f"{SOFTMAX}; z = shifted - log(sum(exp(shifted), -1, keepdims = true))",
-        special.log_softmax(X, -1),
-    ),
     ("z = dot(a, b)", "b = transposed(x); z = a @ b", X @ X.T),
     ("z = dot(a, b)", "a, b = h, transposed(h); z = matmul(a, b, acc = f32)", X @ X.T),
     ("z = ones(shape)", "z = full(shape, 1, dtype)", np.ones(3)),

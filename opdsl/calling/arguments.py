@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from opdsl import cache
 from opdsl.calling import arrays
-from opdsl.calling.shapes import ShapeCheck
+from opdsl.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.errors import Mistake, error, suggestion_or_list
-from opdsl.ir.program import Case, Program, Role, Setting, spell_given
+from opdsl.ir.outlines import flattened
+from opdsl.ir.program import Case, Program, Role, Setting, spell, spell_given
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
+
+_Arrays: TypeAlias = Mapping[str, Mapping[str, Array]]  # by input, and then as in `x[0]`
 
 # The checker keeps its place in objects that calls share, and all specs share the library.
 _CHECKING = threading.Lock()
@@ -22,7 +26,7 @@ _CHECKING = threading.Lock()
 @record
 class Call:
     case: Case
-    inputs: Mapping[str, Array]  # as opdsl holds them; they may be the caller's memory
+    inputs: Mapping[str, Array]  # by port, as opdsl holds them; they may be the caller's memory
     is_torch: bool
 
 
@@ -38,17 +42,36 @@ class Binder:
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
         arguments = self._by_name(placed, named)
-        inputs = {
-            name: arrays.as_numpy(value, name)
+        passed = {
+            name: self._members(name, value)
             for name in self._inputs
             if (value := arguments.get(name)) is not None
         }
+        viewed = {
+            name: {label: arrays.as_numpy(value, label) for label, value in members.items()}
+            for name, members in passed.items()
+        }
         given = self._settings_in(arguments)
         with _CHECKING, cache.reading_only():
-            case = self._case(inputs, given)
+            program = self._program(viewed, given)
+            inputs = _by_port(program, viewed)
+            case = self._case(program, inputs, given)
         ports = case.program.ports_of(Role.INPUT)
-        held = {p.name: arrays.held(inputs[p.name], p.type.dtype, p.name) for p in ports}
-        return Call(case, held, any(arrays.is_tensor(arguments[name]) for name in inputs))
+        held = {p.name: arrays.held(inputs[p.name], p.type.dtype, label_of(p)) for p in ports}
+        values = (value for members in passed.values() for value in members.values())
+        return Call(case, held, any(map(arrays.is_tensor, values)))
+
+    def _members(self, name: str, value: object) -> dict[str, object]:
+        """An input's arrays, by what the caller would call them."""
+        declarations = [each.written for each in self._inputs[name]]
+        if isinstance(value, tuple | list) and any(each.generator for each in declarations):
+            return {f"{name}[{place}]": member for place, member in enumerate(value)}
+        if all(each.generator for each in declarations):
+            message = (
+                f"`{name}` is of type {type(value).__name__}, but a list of arrays is expected"
+            )
+            raise error(message, declarations[0].name.span)
+        return {name: value}
 
     def _by_name(self, placed: Sequence[object], named: Mapping[str, object]) -> dict[str, object]:
         op, places = self.spec.name, self.by_place
@@ -71,10 +94,9 @@ class Binder:
         """None stands for the default, unless `none` is a choice."""
         given: dict[str, Setting] = {}
         for name, setting in self._settings.items():
-            takes_none = setting.domain and None in setting.domain.options
-            if name in arguments and (arguments[name] is not None or takes_none):
+            if name in arguments and (arguments[name] is not None or setting.values.takes_none):
                 try:
-                    given[name] = setting.read(_spelled(arguments[name]))
+                    given[name] = setting.read(_spelled(arguments[name], setting.values.depth))
                 except Mistake as mistake:
                     message = f"`{name}`: {mistake.message}"
                     raise error(message, setting.name.span, mistake.hint) from None
@@ -84,35 +106,48 @@ class Binder:
 
     def _require_default(self, name: str) -> None:
         setting = self._settings[name]
-        if not (setting.written.default or (setting.domain and setting.domain.options)):
+        if not setting.has_default:
             message = f"`{name}` is missing: it has no default, and the arrays do not settle it"
             raise error(message, setting.name.span)
 
-    def _case(self, inputs: Mapping[str, Array], given: Given) -> Case:
-        program = self._program(inputs, given)
+    def _case(self, program: Program, inputs: Mapping[str, Array], given: Given) -> Case:
         shapes = {name: array.shape for name, array in inputs.items()}
         dims = self.spec.dims_for(program, shapes, given)
-        check = ShapeCheck(program.ports_of(Role.INPUT), shapes, given, dims)
+        check = ShapeCheck(program.ports_of(Role.INPUT), shapes, flattened(given), dims)
         check.against(dims)
-        settings = {**given, **program.params, **dims}
-        if undecided := [name for name in program.dims if name not in dims]:
-            with check.noting_shapes():
-                for name in undecided:
-                    self._require_default(name)
-                values = self.spec.settings.resolve(settings)
-            check.against({name: n for name in program.dims if isinstance(n := values[name], int)})
+        with check.noting_shapes():
+            settings = self.spec.completed(program, dims, given)
+            undecided = [name for name in self.spec.settings.names("dim") if name not in settings]
+            for name in undecided:
+                self._require_default(name)
+            values = self.spec.settings.resolve(settings) if undecided else {}
+        if undecided:
+            check.against(self.spec.dims_in(program, values))
         with check.noting_shapes():
             return self.spec.instantiate([(None, settings)])[0]
 
-    def _program(self, inputs: Mapping[str, Array], given: Given) -> Program:
-        offers = dict.fromkeys(self._inputs) | {n: arrays.offer_of(x, n) for n, x in inputs.items()}
-        params = ((n, repr(given[n])) for n in self.spec.settings.names("param") if n in given)
-        if (key := (*offers.values(), *params)) not in self._programs:
-            self._programs[key] = self.spec.program_for(offers, given)
+    def _program(self, viewed: _Arrays, given: Given) -> Program:
+        offered = dict.fromkeys(self._inputs) | {
+            name: tuple(map(arrays.offer_of, members.values(), members))
+            for name, members in viewed.items()
+        }
+        key = (*offered.values(), repr(self.spec.settings.variant_of(given)))
+        if key not in self._programs:
+            self._programs[key] = self.spec.program_for(offered, given)
         return self._programs[key]
 
 
-def _spelled(value: object) -> str:
-    """As after `-D`."""
+def _by_port(program: Program, viewed: _Arrays) -> dict[str, Array]:
+    inputs: dict[str, Array] = {}
+    for name, declared in program.declared(Role.INPUT).items():
+        ports = declared if isinstance(declared, tuple) else [declared]
+        inputs |= zip((port.name for port in ports), viewed[name].values(), strict=True)
+    return inputs
+
+
+def _spelled(value: Any, depth: int) -> str:
+    """As after `-D`, for a setting that is so many lists deep."""
+    if depth and (isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)):
+        return spell([_spelled(item, depth - 1) for item in value])
     text = spell_given(arrays.only_element(value))
     return text if isinstance(value, str) else text.removeprefix("torch.")

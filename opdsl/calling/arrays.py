@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opdsl.check.inference import Offer
+from opdsl.check.offers import Offer
 from opdsl.errors import Mistake, error
 from opdsl.golden.array_files import named
 from opdsl.golden.arrays import dtype_of, held_as
@@ -82,7 +82,8 @@ def only_element(value: Any) -> object:
 def offer_of(array: Array, name: str) -> Offer:
     if not (dtype := dtype_of(array)):
         raise error(f"`{name}` is {array.dtype}, but a dtype that opdsl can read is expected")
-    return Offer(dtype, frozenset(small for small, wide in _STAND_INS.items() if wide is dtype))
+    narrower = frozenset(small for small, wide in _STAND_INS.items() if wide is dtype)
+    return Offer(dtype, narrower, array.ndim)
 
 
 def held(array: Array, dtype: DType, name: str) -> Array:

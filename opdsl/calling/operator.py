@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from opdsl.calling import arrays
 from opdsl.calling.arguments import Binder, Call
+from opdsl.calling.results import by_output, returned
 from opdsl.emit.targets import Target
 from opdsl.errors import error
 from opdsl.golden import sweeping, values
@@ -30,7 +30,7 @@ class Operator:
     """A spec as a function of arrays. Threads may share it.
 
     The arguments are the spec's inputs and then its settings. The results are arrays of the same
-    kind as the inputs: one output alone, and several as a tuple.
+    kind as the inputs: one output alone, several as a tuple, and a list as a list.
     """
 
     def __init__(self, spec: str | os.PathLike[str], arch: str) -> None:
@@ -47,7 +47,7 @@ class Operator:
         """The goldens, with the bits that `eval` would write."""
         call = self._binder.bind(placed, named)
         try:
-            return _returned(call, self._evaluate(call))
+            return returned(call, self._evaluate(call))
         except MemoryError:
             raise error(f"there is not enough memory for {self.name}") from None
 
@@ -56,7 +56,7 @@ class Operator:
         from opdsl.calling import on_disk
 
         call = self._binder.bind(placed, named)
-        return _returned(call, on_disk.simulate(self._binder.origin, call, self._target))
+        return returned(call, on_disk.simulate(self._binder.origin, call, self._target))
 
     def verify(self, result: object, /, *placed: object, **named: object) -> Verdict:
         """Judges a result, which has the form of the call's or maps the outputs' names."""
@@ -65,35 +65,16 @@ class Operator:
         call = self._binder.bind(placed, named)
         results = {
             name: arrays.as_numpy(value, name) if arrays.is_tensor(value) else value
-            for name, value in _by_output(call, result).items()
+            for name, value in by_output(call.case.program, result).items()
         }
         return on_disk.verify(self._binder.origin, call, results)
 
     def _evaluate(self, call: Call) -> list[Array]:
         if (program := call.case.program) not in self._roots:
             outputs = program.ports_of(Role.OUTPUT)
-            self._roots[program] = merge_duplicates(expand(port.value for port in outputs))
+            self._roots[program] = merge_duplicates(expand(n for p in outputs for n in p.roots))
         roots, bindings = self._roots[program], replace(call.case.bindings, tensors=call.inputs)
         if call.case.most_elements > values.BLOCK_SIZE:
             return sweeping.evaluate(roots, bindings, usable_cores())
         # A value may be a view of an input, of a constant or of another value.
         return [np.array(value, order="C") for value in interpret(roots, bindings)]
-
-
-def _returned(call: Call, results: Sequence[Array]) -> Any:
-    dtypes = [port.type.dtype for port in call.case.program.ports_of(Role.OUTPUT)]
-    converted = tuple(map(arrays.to_torch if call.is_torch else arrays.to_numpy, results, dtypes))
-    return converted if len(converted) > 1 else converted[0]
-
-
-def _by_output(call: Call, result: object) -> dict[str, object]:
-    outputs = [port.name for port in call.case.program.ports_of(Role.OUTPUT)]
-    expected = f"{call.case.program.name} has the outputs {', '.join(outputs)}"
-    if isinstance(result, Mapping):
-        if set(result) != set(outputs):
-            raise error(f"{expected}, but the result has {', '.join(map(str, result)) or 'none'}")
-        return {name: result[name] for name in outputs}
-    results = result if isinstance(result, tuple | list) else [result]
-    if len(results) != len(outputs):
-        raise error(f"{expected}, but the result has a length of {len(results)}")
-    return dict(zip(outputs, results, strict=True))

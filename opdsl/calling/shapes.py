@@ -12,6 +12,11 @@ from opdsl.ir.sizes import Size, spell_shape
 from opdsl.records import record
 
 
+def label_of(port: Port) -> str:
+    """As the caller would write it."""
+    return "{}[{}]".format(*port.member_of) if port.member_of else port.name
+
+
 @record
 class ShapeCheck:
     ports: Sequence[Port]
@@ -41,7 +46,7 @@ class ShapeCheck:
             yield
         except OpdslError as failure:
             notes = [
-                f"`{port.name}` has the shape {spell_shape(self.shapes[port.name])}, "
+                f"`{label_of(port)}` has the shape {spell_shape(self.shapes[port.name])}, "
                 f"for {spell_shape(port.type.shape)}"
                 for port in self.ports
             ]
@@ -49,7 +54,8 @@ class ShapeCheck:
 
     def _misfit(self, port: Port, expected: str, hint: str | None = None) -> Diagnostic:
         shape = spell_shape(self.shapes[port.name])
-        return Diagnostic(f"`{port.name}` has the shape {shape}, but {expected}", port.span, hint)
+        message = f"`{label_of(port)}` has the shape {shape}, but {expected}"
+        return Diagnostic(message, port.span, hint)
 
     def _source(self, dim: str) -> str:
         if dim in self.given:
@@ -57,7 +63,7 @@ class ShapeCheck:
         if dim not in self.settled:
             return "is its default"
         places = [
-            (size.dim != dim, f"follows from axis {axis} of `{port.name}`")
+            (size.dim != dim, f"follows from axis {axis} of `{label_of(port)}`")
             for port in self.ports
             for axis, size in enumerate(port.type.shape)
             if dim in size.dims

@@ -11,12 +11,14 @@ from opdsl.cache import remembered
 from opdsl.check import paths
 from opdsl.check.budget import Budget, gathering
 from opdsl.check.builder import Builder
+from opdsl.check.domains import depth_of
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
-from opdsl.check.values import Value, is_integer
+from opdsl.check.values import Value, is_integer, show
 from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion_or_list
 from opdsl.ir.program import Setting
+from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_CASES, MOST_SETTINGS
 from opdsl.records import record
 from opdsl.syntax import tree
@@ -43,10 +45,31 @@ class DeclaredCase:
         return {column for columns in tables if columns & named for column in columns}
 
 
+class _Naming(Evaluator):
+    """In a case's name a list setting is `8x64`, which needs no quotes in a shell or a glob."""
+
+    def __init__(self, builder: Builder, settings: Settings) -> None:
+        super().__init__(builder)
+        self._lists = {name for name, each in settings.declared.items() if each.values.item}
+
+    def _hole(self, hole: tree.Hole, scope: Scope) -> str | Size:
+        if self._lists and self._lists & _names_in(hole.value):
+            value = self.evaluate(hole.value, scope)
+            if isinstance(value, tuple):
+                return _compact(value)
+        return super()._hole(hole, scope)
+
+
+def _compact(value: Value) -> str:
+    if not isinstance(value, tuple):
+        return show(value)
+    return ("_" if depth_of(value) > 1 else "x").join(map(_compact, value)) or "scalar"
+
+
 class Cases:
     def __init__(self, op: tree.Op, settings: Settings, spec_digest: str) -> None:
         self._settings = settings
-        self._evaluator = Evaluator(Builder(op.name.span))
+        self._evaluator = _Naming(Builder(op.name.span), settings)
         self.declared: list[DeclaredCase] = []
         self._names: set[str] = set()
         self._unset = dict.fromkeys(settings.declared, Binding(_NO_EARLIER_COLUMN))

@@ -1,15 +1,18 @@
-"""The values that a param, or a function's parameter, may take."""
+"""The values that a setting, or a function's parameter, may take."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
 
 from opdsl.check.builder import literal_for
-from opdsl.check.values import Value, expected, is_integer, is_number, same
+from opdsl.check.values import Value, expected, is_integer, is_number, leaves, same
 from opdsl.errors import error, suggestion
 from opdsl.ir.program import Setting, spell
-from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, DType
+from opdsl.ir.sizes import Size
+from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, I64, DType
 from opdsl.records import record
 from opdsl.syntax import tree
 
@@ -21,10 +24,25 @@ class Domain:
     description: str
     options: tuple[Setting, ...] = ()
     kind: type | None = None  # where the options are too many to list
+    item: Domain | None = None  # of a list
+    is_optional: bool = False  # whether `none` is taken too
 
     @staticmethod
     def among(options: Sequence[Setting]) -> Domain:
         return Domain(" | ".join(map(spell, options)), tuple(options))
+
+    def in_lists(self, depth: int) -> Domain:
+        if not depth:
+            return self
+        return Domain("a list" + " of lists" * (depth - 1), item=self.in_lists(depth - 1))
+
+    @property
+    def depth(self) -> int:
+        return self.item.depth + 1 if self.item else 0
+
+    @property
+    def takes_none(self) -> bool:
+        return self.is_optional or None in self.options
 
     @functools.cached_property
     def labels(self) -> tuple[str, ...]:
@@ -35,6 +53,14 @@ class Domain:
         for option in self.options:
             if same(option, value):
                 return option
+        if value is None and self.is_optional:
+            return None
+        if self.item and isinstance(value, tuple):
+            return tuple(map(self.item.admit, value))
+        if self.kind is Size and is_integer(value) and 0 <= value <= I64.max:
+            return value
+        if self.kind is Real and isinstance(value, int | float):
+            return value
         if self.kind is int and is_integer(value):
             return value
         if self.kind is float and is_number(value):
@@ -52,24 +78,48 @@ KINDS = {
     "str": Domain("a string", kind=str),
     "dtype": Domain("a dtype", DTYPES),
 }
+SIZES = Domain("a size, from 0 to 2^63 - 1", kind=Size)
+NUMBERS = Domain("a number, true or false", kind=Real)  # an attr's range is checked with the params
 
 
-def declared_domain(options: Sequence[tree.Expression]) -> Domain | None:
-    match options:
-        case []:
-            return None
-        case [tree.Name(text=kind)] if kind in KINDS:
-            return KINDS[kind]
-    return Domain.among(option_values(options))
+def declared_domain(written: tree.Setting) -> Domain | None:
+    """A kind, such as `int` or `[int]`, also takes `none` if that is the default."""
+    if not written.options:
+        return None
+    item, depth = unlisted(written.options[0])
+    word = item.text if isinstance(item, tree.Name) and len(written.options) == 1 else None
+    if depth and word not in KINDS.keys() - {"str"}:
+        raise error("a list holds `int`, `float`, `bool` or `dtype`", item.span)
+    if word not in KINDS:
+        return Domain.among(option_values(written.options))
+    return or_none(KINDS[word].in_lists(depth), written.default)
+
+
+def unlisted(option: tree.Expression) -> tuple[tree.Expression, int]:
+    """`f32` and 2, for `[[f32]]`."""
+    depth = 0
+    while isinstance(option, tree.List):
+        option, depth = option.items[0], depth + 1
+    return option, depth
+
+
+def or_none(domain: Domain, default: tree.Expression | None) -> Domain:
+    is_none = isinstance(default, tree.Name) and default.text == "none"
+    return replace(domain, is_optional=True) if is_none else domain
+
+
+def depth_of(value: Value) -> int:
+    return 1 + max(map(depth_of, value), default=0) if isinstance(value, tuple) else 0
 
 
 def domain_of(default: Value) -> Domain:
-    kind = "dtype" if isinstance(default, DType) else type(default).__name__
-    if kind not in KINDS:
-        raise expected(
-            "a bool, a number, a string or a dtype", default, "list the choices: `a | b`"
-        )
-    return KINDS[kind]
+    kinds = {"dtype" if isinstance(x, DType) else type(x).__name__ for x in leaves(default)}
+    kind, *others = {"float"} if kinds == {"int", "float"} else kinds or {"int"}
+    depth = depth_of(default)
+    if others or kind not in KINDS or (depth and kind == "str"):
+        hint = "write its kind, as in `[int]`" if depth else "list the choices: `a | b`"
+        raise expected("a bool, a number, a string or a dtype", default, hint)
+    return KINDS[kind].in_lists(depth)
 
 
 def option_values(options: Sequence[tree.Expression]) -> list[Setting]:

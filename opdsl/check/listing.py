@@ -8,6 +8,7 @@ from opdsl.check.settings import Declared
 from opdsl.check.spec import Spec
 from opdsl.ir.printer import describe_port
 from opdsl.ir.program import spell, spell_settings
+from opdsl.syntax import tree
 
 
 def summary(text: str) -> str:
@@ -34,11 +35,15 @@ def describe(spec: Spec) -> str:
     return "\n".join(lines)
 
 
+def _option(option: tree.Expression) -> str:
+    return option.text if isinstance(option, tree.Name) else option.span.text
+
+
 def _setting(setting: Declared) -> str:
     written = setting.written
     text = f"{setting.kind} {written.name.text}"
     if written.options:
-        text += ": " + " | ".join(option.span.text for option in written.options)
+        text += ": " + " | ".join(map(_option, written.options))
     if written.default:
         return f"{text} = {written.default.span.text}"
     if setting.domain and setting.domain.options:

@@ -1,4 +1,4 @@
-"""Lowers an op, at one setting of its params, to a program."""
+"""Lowers an op, at one setting of its params and of its lists' lengths, to a program."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
-from opdsl.ir.primitives.sources import Attribute
+from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Program, Role, Setting
-from opdsl.ir.sizes import Shape, Size
+from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import DType
 from opdsl.records import record
 from opdsl.syntax import tree
@@ -27,15 +27,16 @@ class Lowered:
     shapes: Mapping[Shape, Span]  # of all its nodes, which each case must keep within limits
 
 
-def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Setting]) -> Lowered:
+def lower(op: tree.Op, outer: Scope, settings: Settings, variant: Mapping[str, Setting]) -> Lowered:
     builder = Builder(op.name.span)
     scope = Scope(outer)
     attrs: dict[str, DType] = {}
     for name, setting in settings.declared.items():
-        value: Value = Size.of(name) if setting.kind == "dim" else params.get(name)
+        with builder.at(setting.name.span):
+            value = settings.symbolic(name, variant, scope, builder)
         if setting.kind == "attr":
-            attrs[name] = settings.attr_dtype(setting, scope)
-            value = builder.apply(Attribute(name, attrs[name]))
+            scalars = flattened({name: variant.get(name, name)})
+            attrs |= dict.fromkeys(scalars, settings.attr_dtype(setting, scope))
         scope.declare(setting.name, value, setting.kind, setting.domain)
 
     body = _Body(builder)
@@ -52,8 +53,10 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, params: Mapping[str, Se
     if found:
         raise OpdslError(*found)
     requirements = tuple(builder.requirements.values())
-    dims = settings.names("dim")
-    program = Program(op.name.text, params, dims, attrs, ports, requirements, lists)
+    params = {name: variant[name] for name in settings.names("param")}
+    outlines = {name: outline for name, outline in variant.items() if name not in params}
+    dims = tuple(flattened({name: variant.get(name, name) for name in settings.names("dim")}))
+    program = Program(op.name.text, params, dims, attrs, ports, requirements, lists, outlines)
     return Lowered(program, builder.shapes)
 
 

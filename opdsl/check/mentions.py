@@ -182,4 +182,5 @@ def _takes_any_string(param: tree.Setting) -> bool:
 
 
 def _labels(options: Sequence[tree.Expression]) -> list[str]:
-    return [choice for choice in option_values(options) if isinstance(choice, str)]
+    choices = option_values([option for option in options if not isinstance(option, tree.List)])
+    return [choice for choice in choices if isinstance(choice, str)]

@@ -120,7 +120,7 @@ def _function(definition: tree.Function, scope: Scope) -> Function:
     seen = Scope()
     for parameter in definition.parameters:
         seen.declare(parameter.name, None, "parameter")
-        declared_domain(parameter.options)  # a mistake in it shows even if nothing calls this
+        declared_domain(parameter)  # a mistake in it shows even if nothing calls this
     return Function(definition.name.text, scope, lambda: definition)
 
 

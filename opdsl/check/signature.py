@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS
 from opdsl.check.evaluator import Evaluator, Returned
 from opdsl.check.mentions import Mentions
 from opdsl.check.scope import Scope
-from opdsl.check.settings import Settings
+from opdsl.check.settings import Settings, presence_param
 from opdsl.check.values import Value, expected, leaves
 from opdsl.errors import Mistake, OpdslError, error
-from opdsl.ir.nodes import TensorType
-from opdsl.ir.primitives.sources import Attribute, Tensor
+from opdsl.ir.nodes import Node, TensorType
+from opdsl.ir.outlines import outline_of
+from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
@@ -28,9 +29,10 @@ class Declaration:
     """Of a tensor, with the names that its parts mention."""
 
     written: tree.Tensor
-    conditions: frozenset[str]  # of the `if`s around it
+    conditions: frozenset[str]  # of the `if`s around it, and of `optional`
     dtype: frozenset[str]
     shape: frozenset[str]
+    count: frozenset[str]  # of the `for` that makes it a list
 
 
 class Signature:
@@ -54,12 +56,29 @@ class Signature:
                 case tree.Assign(_, targets, value):
                     for target in targets:
                         self._uses[target.text] |= conditions | _names(value)
-                case tree.Tensor(_, role, name, dtype, shape, clauses):
-                    each = Declaration(statement, conditions, _names(dtype), _names(*shape))
-                    self._tensors.append(each)
-                    self._uses[name.text] |= conditions | each.dtype | each.shape
-                    if role == "output" and "=" in clauses:
-                        self._uses[name.text] |= _names(clauses["="].value)
+                case tree.For(_, targets, items, body):
+                    for target in targets:
+                        self._uses[target.text] |= conditions | _names(items)
+                    self._read(body, conditions | _names(items))
+                case tree.Loop(_, condition, count, _, body):
+                    self._read(body, conditions | _names(condition, count))
+                case tree.Collect(_, target, value):
+                    self._uses[target.text] |= conditions | _names(value)
+                case tree.Tensor():
+                    self._read_tensor(statement, conditions)
+
+    def _read_tensor(self, tensor: tree.Tensor, conditions: frozenset[str]) -> None:
+        name, clauses, loop = tensor.name.text, tensor.clauses, tensor.generator
+        if "optional" in clauses:
+            conditions |= {presence_param(name)}
+        own = {target.text for target in loop.targets} if loop else set()
+        count = _names(loop.items) | (_names(loop.condition) - own) if loop else frozenset()
+        dtype, shape = _names(tensor.dtype), _names(*tensor.shape) - own
+        dtype = dtype - own | count if dtype & own else dtype
+        self._tensors.append(Declaration(tensor, conditions, dtype, shape, count))
+        self._uses[name] |= conditions | dtype | shape | count
+        if "=" in clauses and (tensor.role == "output" or _takes_its_shape(tensor)):
+            self._uses[name] |= _names(clauses["="].value) - own
 
     def _reach(self, names: Iterable[str]) -> set[str]:
         return _closure(names, lambda name: self._uses.get(name, ()))
@@ -92,63 +111,78 @@ class Signature:
         tensors = (each.written for each in self._tensors)
         return self._settings_behind(t.name.text for t in tensors if t.role in ("input", "output"))
 
-    def param_default(self, name: str, params: Mapping[str, Setting]) -> Setting:
+    def outlined(self, names: Iterable[str]) -> list[str]:
+        """The lists of dims among them."""
+        declared = map(self._settings.declared.__getitem__, names)
+        return [each.name.text for each in declared if each.has_outline and each.kind == "dim"]
+
+    def count_settings(self, name: str) -> list[str]:
+        """Those that decide how many tensors a list has."""
+        return self._settings_behind(n for each in self.inputs[name] for n in each.count)
+
+    def counters(self, name: str) -> list[str]:
+        """The whole-number params among them."""
+        declared = map(self._settings.declared.__getitem__, self.count_settings(name))
+        return [each.name.text for each in declared if each.values.kind is int]
+
+    def is_list(self, name: str) -> bool:
+        return any(each.written.generator for each in self.inputs[name])
+
+    def default(self, name: str, variant: Mapping[str, Setting]) -> Setting:
+        """Of a param, or the outline of a list's."""
         evaluator = Evaluator(Builder(self._op.name.span))
-        scope = self._scope(self.named_by_default(name), params, evaluator)
+        scope = self._scope(self.named_by_default(name), variant, evaluator)
         return self._default(name, scope, evaluator)
 
-    def dim_default(self, name: str, params: Mapping[str, Setting]) -> Size | None:
+    def dim_default(self, name: str, variant: Mapping[str, Setting]) -> Size | None:
         """In terms of the other dims, if it can be put so."""
         evaluator = Evaluator(Builder(self._op.name.span))
         if written := self._settings.declared[name].written.default:
             with contextlib.suppress(OpdslError, Mistake):
-                scope = self._scope(self.named_by_default(name), params, evaluator)
+                scope = self._scope(self.named_by_default(name), variant, evaluator)
                 return evaluator.builder.size(evaluator.evaluate(written, scope))
         return None
 
-    def dtype(self, name: str, params: Mapping[str, Setting]) -> DType | None:
-        """None if the input does not exist with these params. Only what leads to it is checked."""
+    def types(self, name: str, variant: Mapping[str, Setting]) -> Sequence[TensorType] | None:
+        """One, or those of a list; None if the input does not exist. Nothing else is checked."""
         needed = self._reach([name])
         types = _Types(Builder(self._op.name.span), needed)
-        types.run(self._op.body, self._scope(needed, params, types))
-        return types.dtypes.get(name)
+        types.run(self._op.body, self._scope(needed, variant, types))
+        return types.of_inputs.get(name)
 
     def named_by_default(self, name: str) -> frozenset[str]:
         setting = self._settings.declared.get(name)
         return _names(setting.written.default) if setting else frozenset()
 
     def _scope(
-        self, names: Iterable[str], params: Mapping[str, Setting], evaluator: Evaluator
+        self, names: Iterable[str], variant: Mapping[str, Setting], evaluator: Evaluator
     ) -> Scope:
-        """With the settings among `names`. A param that is not given has its default."""
+        """With the settings among `names`. What `variant` leaves open has its default."""
+        declared, known = self._settings.declared, dict(variant)
+        open_ = set(self._settings.selecting_code) - variant.keys()
 
         def behind(name: str) -> Iterable[str]:
-            setting = self._settings.declared.get(name)
-            if setting and setting.kind == "attr":
-                return _names(*setting.written.options)
-            is_defaulted = setting and setting.kind == "param" and name not in params
-            return self.named_by_default(name) if is_defaulted else ()
+            is_attr = name in declared and declared[name].kind == "attr"
+            dtype = _names(*declared[name].written.options) if is_attr else frozenset()
+            return dtype | self.named_by_default(name) if name in open_ else dtype
 
         needed, scope = _closure(names, behind), Scope(self._outer)
-        for name, setting in self._settings.declared.items():
-            if name not in needed:
-                continue
-            value: Value = Size.of(name)
-            if setting.kind == "param":
-                value = params[name] if name in params else self._default(name, scope, evaluator)
-            elif setting.kind == "attr":
-                dtype = self._settings.attr_dtype(setting, scope)
-                value = evaluator.builder.apply(Attribute(name, dtype))
-            scope.bindings[name] = setting.binding(value)
+        for name in filter(needed.__contains__, declared):
+            if name in open_:
+                known[name] = self._default(name, scope, evaluator)
+            with evaluator.builder.at(declared[name].name.span):
+                value = self._settings.symbolic(name, known, scope, evaluator.builder)
+            scope.bindings[name] = declared[name].binding(value)
         return scope
 
     def _default(self, name: str, scope: Scope, evaluator: Evaluator) -> Setting:
         setting = self._settings.declared[name]
         if written := setting.written.default:
+            value = evaluator.evaluate(written, scope, setting.domain)
             with evaluator.builder.at(written.span):
-                return setting.admit(evaluator.evaluate(written, scope, setting.domain))
-        if setting.domain and setting.domain.options:
-            return setting.domain.options[0]
+                return outline_of(name, value) if setting.has_outline else setting.admit(value)
+        if setting.values.options:
+            return setting.values.options[0]
         raise error(f"`{name}` has no default", setting.name.span)
 
 
@@ -158,31 +192,57 @@ class _Types(Evaluator):
     def __init__(self, builder: Builder, needed: Container[str]) -> None:
         super().__init__(builder)
         self._needed = needed
-        self.dtypes: dict[str, DType] = {}
+        self.of_inputs: dict[str, list[TensorType]] = {}
 
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
         if not self._is_needed(statement):
             return None
         if not isinstance(statement, tree.Tensor):
             return super().execute(statement, scope)
-        name = statement.name.text
         with self.builder.at(statement.dtype.span):
-            if not isinstance(dtype := self.evaluate(statement.dtype, scope), DType):
-                raise expected(KINDS["dtype"].description, dtype)
-            sizes = leaves(tuple(self.evaluate(size, scope) for size in statement.shape))
-            declared = TensorType(dtype, tuple(map(self.builder.size, sizes)))
-            self.bind(statement.name, self.builder.apply(Tensor(name, declared)), scope, None)
-        if statement.role == "input":
-            self.dtypes[name] = dtype
+            self.bind(statement.name, self._declared(statement, scope), scope, None)
         return None
+
+    def _declared(self, tensor: tree.Tensor, scope: Scope) -> Value:
+        name, loop = tensor.name.text, tensor.generator
+        presence = scope.find(presence_param(name)) if "optional" in tensor.clauses else None
+        if presence and not presence.value:
+            return None
+        scopes = self.turns(loop, scope) if loop else [scope]
+        types = [self._type(tensor, each) for each in scopes]
+        if tensor.role == "input":
+            self.of_inputs[name] = types
+        members = tuple(self.builder.apply(Tensor(name, each)) for each in types)
+        return members if loop else members[0]
+
+    def _type(self, tensor: tree.Tensor, scope: Scope) -> TensorType:
+        if not isinstance(dtype := self.evaluate(tensor.dtype, scope), DType):
+            raise expected(KINDS["dtype"].description, dtype)
+        if _takes_its_shape(tensor) and "=" in tensor.clauses:
+            value = self.evaluate(tensor.clauses["="].value, scope)
+            return TensorType(dtype, value.shape if isinstance(value, Node) else ())
+        bounds = (
+            s.right if isinstance(s, tree.Binary) and s.operator == "<=" else s
+            for s in tensor.shape
+        )
+        sizes = leaves(tuple(self.evaluate(size, scope) for size in bounds))
+        return TensorType(dtype, tuple(map(self.builder.size, sizes)))
 
     def _is_needed(self, statement: tree.Statement) -> bool:
         match statement:
             case tree.If(_, _, then, otherwise):
                 return any(map(self._is_needed, then + otherwise))
+            case tree.For(body=body) | tree.Loop(body=body):
+                return any(map(self._is_needed, body))
             case tree.Assign(_, targets):
                 return any(target.text in self._needed for target in targets)
-        return isinstance(statement, tree.Tensor) and statement.name.text in self._needed
+            case tree.Tensor(name=name) | tree.Collect(target=name):
+                return name.text in self._needed
+        return False
+
+
+def _takes_its_shape(tensor: tree.Tensor) -> bool:
+    return any(isinstance(size, tree.Dots) for size in tensor.shape)
 
 
 def _names(*expressions: tree.Expression | None) -> frozenset[str]:

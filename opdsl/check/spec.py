@@ -21,6 +21,7 @@ from opdsl.check.settings import Settings
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span, error
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.outlines import flattened
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
 from opdsl.ir.program import Case, Origin, Setting, spell, spell_settings
@@ -89,18 +90,18 @@ class Spec:
         return cases
 
     def _lowered(self, values: Mapping[str, Setting]) -> Lowered:
-        params = {name: values[name] for name in self.settings.names("param")}
-        key = tuple(map(spell, params.values()))
+        variant = self.settings.variant_of(values)
+        key = tuple(map(spell, variant.values()))
         if key not in self._programs:
             try:
                 self._programs[key] = remembered(
-                    lambda: lower(self._op, self._module.scope, self.settings, params),
+                    lambda: lower(self._op, self._module.scope, self.settings, variant),
                     self._digest,
-                    params,
+                    variant,
                 )
             except OpdslError as failure:
                 self._failed_programs += 1
-                notes = [f"with {spell_settings(params)}"] if params else []
+                notes = [f"with {spell_settings(variant)}"] if variant else []
                 self._programs[key] = type(failure)(
                     *(d.noting(*notes) for d in failure.diagnostics)
                 )
@@ -145,5 +146,7 @@ def _check_shapes(case: Case, shapes: Mapping[Shape, Span]) -> int:
 
 
 def _with_settings(failure: Diagnostic, case: Case, names: set[str]) -> OpdslError:
-    values = {name: value for name, value in case.settings.items() if name in names}
+    values = {
+        n: value for n, value in case.settings.items() if flattened({n: value}).keys() & names
+    }
     return OpdslError(failure.noting(f"with {spell_settings(values)}") if values else failure)

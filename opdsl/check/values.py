@@ -84,7 +84,7 @@ class Function(_Closure):
         from opdsl.check.domains import declared_domain  # domains are made of values
 
         return tuple(
-            Parameter(p.name.text, declared_domain(p.options), p.default is not None)
+            Parameter(p.name.text, declared_domain(p), p.default is not None)
             for p in self.definition.parameters
         )
 

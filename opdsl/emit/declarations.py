@@ -23,7 +23,7 @@ class Declared:
         self._settings = {each.name.text: each for group in groups for each in group.settings}
 
     def choices(self, name: str) -> tuple[Setting, ...]:
-        domain = declared_domain(self._settings[name].options) if name in self._params else None
+        domain = declared_domain(self._settings[name]) if name in self._params else None
         return domain.options if domain else ()
 
     def default(self, name: str) -> tuple[Setting, ...]:

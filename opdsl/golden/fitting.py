@@ -6,14 +6,15 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opdsl.check.inference import Given, InferringSpec, Offer
+from opdsl.check.inference import Given, InferringSpec
+from opdsl.check.offers import Offer
 from opdsl.check.selection import select
 from opdsl.errors import OpdslError, error
 from opdsl.golden.array_files import open_saved
 from opdsl.golden.arrays import dtype_of, is_nameless
 from opdsl.golden.folders import PlacedCase, folder_of
 from opdsl.golden.supplied import Supplied
-from opdsl.ir.program import Case, Origin, Role, Setting, spell, spell_settings
+from opdsl.ir.program import Case, Origin, Role, spell, spell_settings
 from opdsl.numerics.dtypes import BF16, DTYPES, Array
 from opdsl.records import record
 
@@ -97,12 +98,14 @@ class _FittingSpec(InferringSpec):
         if self._fit([(case, given)]):
             return given
         saved = {name: _saved(path, name) for name, path in self._files(case, given).items()}
-        program = self.program_for({name: _offer(array) for name, array in saved.items()}, given)
+        program = self.program_for({name: (_offer(array),) for name, array in saved.items()}, given)
         shapes = {name: array.shape for name, array in saved.items() if array is not None}
-        dims, usual = self.dims_for(program, shapes, given), self.params_with_defaults(given)
-        told: dict[str, Setting] = {n: dims[n] for n in program.dims if n in dims.keys() - given}
+        completed = self.completed(program, self.dims_for(program, shapes, given), given)
+        usual = self.variant_with_defaults(self.settings.variant_of(given))
+        told = {
+            n: completed[n] for n in self.settings.names("dim") if n in completed.keys() - given
+        }
         told |= {n: v for n, v in program.params.items() if spell(v) != spell(usual[n])}
-        completed = {**given, **dims, **program.params}
         if case:
             self._check_name(case, given, completed)
         if told:
@@ -138,4 +141,4 @@ def _offer(array: Array | None) -> Offer:
     if array is None:
         return Offer(None, frozenset(DTYPES))
     is_bf16 = is_nameless(array) and array.itemsize == 2
-    return Offer(BF16 if is_bf16 else dtype_of(array), frozenset(DTYPES))
+    return Offer(BF16 if is_bf16 else dtype_of(array), frozenset(DTYPES), array.ndim)

@@ -68,6 +68,8 @@ def warnings_in(manifest: Entry) -> tuple[WeakGolden, ...]:
 
 
 def setting_in_json(value: Setting) -> object:
+    if isinstance(value, tuple):
+        return list(map(setting_in_json, value))
     is_json = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
     return value if is_json else spell(value)
 

@@ -27,6 +27,12 @@ def _axes(what: str, least: int) -> object:
     return what, test
 
 
+def _is_setting(value: Any) -> bool:
+    if type(value) is list:
+        return all(map(_is_setting, value))
+    return isinstance(value, int | float | str)
+
+
 def _or_null(form: Any) -> object:
     return form[0], lambda value: value is None or form[1](value)
 
@@ -72,7 +78,7 @@ _MANIFEST = {
     "generator": {"version": _LINE, "code": _TEXT},
     "op": _NAME,
     "case": _or_null(_LINE),
-    "settings": {"*": ("a setting's value", lambda value: isinstance(value, int | float | str))},
+    "settings": {"*": ("a setting's value", _is_setting)},
     "files": [_FILE_ENTRY],
     "warnings?": [{"tensor": _NAME, "kind": _LINE, "share": _AMOUNT, "hint?": _LINE}],
     "spec": {"text": _TEXT, "imports": {"*": _TEXT}},

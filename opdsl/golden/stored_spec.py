@@ -27,10 +27,11 @@ def stored_case(spec: Spec, recorded: Mapping[str, object]) -> Case:
     for name in sorted(declared.keys() ^ recorded.keys()):
         raise error(f"the setting {name!r} is {'not recorded' if name in declared else 'unknown'}")
     for name, value in recorded.items():
-        domain = declared[name].domain
+        domain = declared[name].values
         try:
             # Reading it as `-D` does would drop the spaces at a string's ends.
-            if isinstance(value, str) and domain and (value in domain.labels or domain.kind is str):
+            is_text = domain.kind is str and not (domain.is_optional and value == "none")
+            if isinstance(value, str) and (value in domain.labels or is_text):
                 settings[name] = value
             else:
                 settings[name] = declared[name].read(spell(value))

@@ -9,23 +9,28 @@ from typing import TypeAlias, cast
 
 from opdsl.errors import Diagnostic, Span, error
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
-from opdsl.limits import MOST_ELEMENTS
+from opdsl.ir.outlines import flattened
+from opdsl.limits import MOST_AXES, MOST_ELEMENTS
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.records import record
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
-Setting: TypeAlias = bool | int | float | str | DType | None
+Setting: TypeAlias = bool | int | float | str | DType | tuple["Setting", ...] | None
 
 
 def spell(setting: object) -> str:
     """A setting as it is written in a spec and after `-D`."""
     if isinstance(setting, Enum):
         return str(setting.value)
+    if isinstance(setting, tuple | list):
+        return f"[{', '.join(map(spell, setting))}]"
     return str(setting).lower() if isinstance(setting, bool | None) else str(setting)
 
 
 def spell_given(value: object) -> str:
     """A value from a Python call, as it would be written after `-D`."""
+    if isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) in range(1, MOST_AXES):
+        return spell([spell_given(item) for item in cast(Iterable[object], value)])
     return spell(getattr(value, "__name__", value))  # `np.float16` is a class
 
 
@@ -138,6 +143,12 @@ class Program:
     ports: tuple[Port, ...]
     requirements: tuple[Requirement, ...]
     tensor_lists: Mapping[str, TensorList] = field(default_factory=dict)
+    outlines: Mapping[str, Setting] = field(default_factory=dict)  # of each list of dims or attrs
+
+    @property
+    def variant(self) -> dict[str, Setting]:
+        """What sets it apart from the op's other programs."""
+        return {**self.params, **self.outlines}
 
     def ports_of(self, role: Role) -> list[Port]:
         return [port for port in self.ports if port.role is role]
@@ -165,9 +176,10 @@ class Case:
 
     @property
     def bindings(self) -> Bindings:
+        flat = flattened(self.settings) if self.program.outlines else self.settings
         return Bindings(
-            {name: cast(int, self.settings[name]) for name in self.program.dims},
-            {name: cast(float, self.settings[name]) for name in self.program.attrs},
+            {name: cast(int, flat[name]) for name in self.program.dims},
+            {name: cast(float, flat[name]) for name in self.program.attrs},
         )
 
 

@@ -1,0 +1,37 @@
+"""Lists of dims and attrs, which a program knows only as scalars.
+
+The *outline* of a list has the name of such a scalar in the place of each number: that of
+`shape = [8, 64]` is `[shape_0, shape_1]`. It is all of the list that is fixed at compile time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opdsl.ir.program import Setting
+
+
+def outline_of(name: str, value: object) -> Setting:
+    if isinstance(value, tuple):
+        return tuple(outline_of(f"{name}_{place}", item) for place, item in enumerate(value))
+    return None if value is None else name
+
+
+def mapped(nested: object, function: Callable[[Any], object]) -> Any:
+    """`function` of each scalar, in the same lists. `none` stays."""
+    if isinstance(nested, tuple):
+        return tuple(mapped(item, function) for item in nested)
+    return None if nested is None else function(nested)
+
+
+def flattened(settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    """With the scalars of each list in its place."""
+    flat: dict[str, Setting] = {}
+    for name, value in settings.items():
+        if isinstance(value, tuple):
+            flat |= flattened({f"{name}_{place}": item for place, item in enumerate(value)})
+        elif value is not None:
+            flat[name] = value
+    return flat

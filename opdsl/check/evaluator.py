@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
+from opdsl.check import loops
 from opdsl.check.budget import gathering
 from opdsl.check.builder import cast_hint
 from opdsl.check.domains import Domain
@@ -26,7 +27,7 @@ from opdsl.errors import Diagnostic, Mistake, suggestion, suggestion_or_list
 from opdsl.ir.composites import Call, Composite, expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
-from opdsl.ir.primitives.sources import RandomBits, Tensor, settings_in
+from opdsl.ir.primitives.sources import settings_in
 from opdsl.limits import MOST_CALL_DEPTH
 from opdsl.numerics.dtypes import DType
 from opdsl.records import record
@@ -50,17 +51,20 @@ def misplaced(statement: tree.Statement) -> Mistake:
     return Mistake(f"`{keyword}` belongs {home}")
 
 
-def _defined_by(statement: tree.Statement) -> list[str]:
+def _defined_by(statement: tree.Statement, collects: bool = True) -> list[str]:
+    """`collects` is whether that includes what it collects for the loop around it."""
     match statement:
         case tree.Assign(targets=targets):
             return [target.text for target in targets]
         case tree.Tensor(name=name):
             return [name.text]
         case tree.If(then=then, otherwise=otherwise):
-            return [name for inner in then + otherwise for name in _defined_by(inner)]
-        case tree.For(body=body) | tree.Loop(body=body):
+            return [name for inner in then + otherwise for name in _defined_by(inner, collects)]
+        case tree.For(body=body):
+            return [name for inner in body for name in _defined_by(inner, collects)]
+        case tree.Loop(body=body):
             return [name for inner in body for name in _defined_by(inner)]
-        case tree.Collect(target=target):
+        case tree.Collect(target=target) if collects:
             return [target.text]
     return []
 
@@ -78,6 +82,9 @@ class Returned:
 
 
 class Evaluator(Expressions):
+    # In the body of a `repeat` or a `while`: the target and the value of each `collect`, by name.
+    collected: dict[str, tuple[tree.Name, Value]] | None = None
+
     # Statements
 
     def run(self, block: tree.Block, scope: Scope) -> Returned | None:
@@ -108,6 +115,12 @@ class Evaluator(Expressions):
                     return self.run(then if self.decide(condition, scope) else otherwise, scope)
                 case tree.For():
                     return self._for(statement, scope)
+                case tree.Loop():
+                    self._loop(statement, scope)
+                case tree.Collect() if self.collected is not None:
+                    loops.collect(self, statement, scope)
+                case tree.Tensor() if self.collected is not None:
+                    raise Mistake("a tensor cannot be declared inside `repeat` or `while`")
                 case tree.Return(_, value) if self.builder.calls:
                     return Returned(self.evaluate(value, scope))
                 case _:
@@ -123,6 +136,12 @@ class Evaluator(Expressions):
                 return returned
         return None
 
+    def _loop(self, statement: tree.Loop, scope: Scope) -> None:
+        inner = Evaluator(self.builder)
+        inner.collected = {}
+        assigned = [name for each in statement.body for name in _defined_by(each, collects=False)]
+        loops.check_loop(self, inner, statement, assigned, scope)
+
     def _assign(self, statement: tree.Assign, scope: Scope) -> None:
         value = self.evaluate(statement.value, scope)
         count = len(statement.targets)
@@ -133,7 +152,9 @@ class Evaluator(Expressions):
 
     def bind(self, name: tree.Name, value: Value, scope: Scope, domain: Domain | None) -> None:
         if (earlier := scope.bindings.get(name.text)) and earlier.declared_as:
-            raise Mistake(f"cannot assign to the {earlier.declared_as} `{name.text}`")
+            is_early = earlier.value is UNASSIGNED and self.collected is not None
+            hint = "give it its value after the loop, or `collect` it" if is_early else None
+            raise Mistake(f"cannot assign to the {earlier.declared_as} `{name.text}`", hint)
         if isinstance(value, Node):
             value.name = value.name or name.text
         scope.bindings[name.text] = Binding(value, None, name.span, domain)
@@ -150,7 +171,7 @@ class Evaluator(Expressions):
             (condition,) = expand([condition])
             nodes = walk([condition])
             self.builder.budget.spend(len(nodes))
-            if any(n.shape or isinstance(n.primitive, Tensor | RandomBits) for n in nodes):
+            if not loops.is_of_settings(nodes):
                 raise Mistake("`require` can test params, dims and attrs, but no tensor")
             if settings_in(condition):
                 self.builder.require(condition, message)

@@ -43,7 +43,6 @@ _KNOWN_ELSEWHERE = {
     "exp2": "write `2 ** x`",
     "relu6": "write `clip(x, 0, 6)`",
     "log_sigmoid": "write `-softplus(-x)`",
-    **dict.fromkeys(("cumprod", "cummax", "cummin"), "the only running reduction is the sum"),
     "dot": "write `a @ b`, or `matmul(a, b, acc = f32)`",
     "ones": "write `full(shape, 1, dtype)`",
     "gather": "TensorFlow's is `take(x, index, axis)`, and torch's `take_along(x, index, axis)`",

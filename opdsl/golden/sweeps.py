@@ -7,6 +7,7 @@ common. A node that each block needs whole is held in memory, and is the root of
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from opdsl.golden.tensor_files import FileTensor
 from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import RUN_COST, Block, Sizes, Tiling, run_count, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.sources import RandomBits
 from opdsl.records import record
 
@@ -44,7 +46,27 @@ class Sweep:
 
 def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> list[Sweep]:
     """In the order to run them. Where it can be done, no block exceeds `block_size` elements."""
-    planner, sweeps = _Planner(bindings, block_size), []
+    loops: frozenset[Node] = frozenset()
+    while True:
+        sweeps = _planned(roots, _Planner(bindings, block_size, loops))
+        if not (rerun := _loops_run_twice(sweeps) - loops):
+            return sweeps
+        loops |= rerun
+
+
+def _loops_run_twice(sweeps: Sequence[Sweep]) -> set[Node]:
+    """A loop's cost does not show in its size, so it is held rather than run by several sweeps."""
+
+    def computed(sweep: Sweep) -> set[Node]:
+        reached = walk(sweep.tilings, lambda node: () if node in sweep.held else node.operands)
+        return {node for node in reached if isinstance(node.primitive, Iteration)} - sweep.held
+
+    runs = Counter(node for sweep in sweeps for node in computed(sweep))
+    return {node for node, count in runs.items() if count > 1}
+
+
+def _planned(roots: Sequence[Node], planner: _Planner) -> list[Sweep]:
+    sweeps = []
     places = {node: place for place, node in enumerate(walk(roots))}
     pending = set(roots)
     while pending:
@@ -58,8 +80,8 @@ def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> l
 
 
 class _Planner:
-    def __init__(self, bindings: Bindings, block_size: int) -> None:
-        self._bindings, self._block_size = bindings, block_size
+    def __init__(self, bindings: Bindings, block_size: int, held: frozenset[Node]) -> None:
+        self._bindings, self._block_size, self._held = bindings, block_size, held
         self._interpreters: dict[tuple[tuple[Node, ...], frozenset[Node]], BlockInterpreter] = {}
 
     def alone(self, root: Node) -> Sweep:
@@ -117,7 +139,7 @@ class _Planner:
 
     def _measured(self, tilings: dict[Node, Tiling], holds_large_nodes: bool = False) -> Sweep:
         """In `x / max(x)`, no block needs all of `x` once its maximum is held."""
-        given: frozenset[Node] = frozenset()
+        given = self._held.difference(tilings)
         while True:
             sweep = self._sampled(tilings, given, holds_large_nodes)
             sizes = {node: math.prod(self._bindings.sizes(node.shape)) for node in sweep.held}
@@ -146,7 +168,7 @@ class _Planner:
             large = {node for node in wholes[0] if math.prod(shapes[node]) > self._block_size}
             shrunk = {node for node in wholes[0] if not large.isdisjoint(node.operands)}
             repeated = (large | shrunk) - set(roots)
-        repeated |= given
+        repeated |= given.intersection(shapes)
         reached = set(walk(roots, lambda node: () if node in repeated else node.operands))
         varying = reached - repeated
         own = [[step for step in trace if step.node in varying] for trace in traces]

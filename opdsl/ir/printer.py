@@ -8,6 +8,9 @@ from dataclasses import fields
 from opdsl.ir.composites import Call, expand
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Compare, Elementwise
+from opdsl.ir.primitives.iteration import Iteration, Result
+from opdsl.ir.primitives.loops import Loop
+from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role, spell, spell_settings
 
@@ -25,7 +28,9 @@ class Printer:
         lines = []
         for node in walk(roots):
             if node not in self._names:
-                if (inline := _inline(node)) is None:
+                if isinstance(node.primitive, Iteration):
+                    lines += self._iteration(node, node.primitive)
+                elif (inline := _inline(node)) is None:
                     self._names[node] = self._fresh(node.name)
                     lines.append(f"{self._names[node]}: {node.type} = {self._operation(node)}")
                 else:
@@ -42,6 +47,27 @@ class Printer:
         self._taken.add(wanted)
         return wanted
 
+    def _iteration(self, node: Node, primitive: Iteration) -> list[str]:
+        body, operands = primitive.body, [self.name(operand) for operand in node.operands]
+        own = body.parameters[: 1 + primitive.carried] if isinstance(primitive, Loop) else None
+        self._names |= dict(zip(body.parameters, operands, strict=False))
+        self._names |= {each: self._fresh(each.name) for each in [*(own or body.parameters), node]}
+        names, lines = [self.name(each) for each in own or body.parameters], []
+        if isinstance(primitive, Scan):
+            sides = (", ".join(side) for side in (names[: len(operands)], names[len(operands) :]))
+            head = f"scan [{', '.join(operands)}] along {primitive.axis} as [{'], ['.join(sides)}]"
+        else:
+            head = f"repeat {operands[0]} as {names[0]}"
+            starts = zip(names[1:], body.parameters[1:], operands[1:], strict=False)
+            lines += [f"carry {name}: {each.type} = {start}" for name, each, start in starts]
+        if body.condition:
+            lines += [*self.definitions([body.condition]), f"while {self.name(body.condition)}"]
+        lines += self.definitions(body.results)
+        results, fed = list(map(self.name, body.results)), len(dict(body.feeds))
+        lines += [f"next {', '.join(results[:fed])}"] if fed else []
+        lines += [f"collect {', '.join(results[fed:])}"] if results[fed:] else []
+        return [f"{self.name(node)} = {head} {{", *(f"  {line}" for line in lines), "}"]
+
     def _operation(self, node: Node) -> str:
         primitive, operands = node.primitive, [self.name(operand) for operand in node.operands]
         match primitive:
@@ -49,6 +75,8 @@ class Printer:
                 if symbol.isalnum():
                     return f"{symbol}({', '.join(operands)})"
                 return f" {symbol} ".join(operands)
+            case Result(index):
+                return f"{operands[0]}[{index}]"
             case Call(composite, index):
                 given = [f"{key} = {self._value(v)}" for key, v in composite.arguments.items()]
                 selector = f"[{index}]" if len(composite.results) > 1 else ""

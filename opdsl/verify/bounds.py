@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opdsl.ir.blocks import Block
+from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.sizes import product
 from opdsl.numerics.casts import convert
@@ -155,6 +156,7 @@ class Site:
     operands: Sequence[Bound]
     bindings: Bindings
     precision: Precision
+    turn: Turn = Turn(0)  # of the loops around it
 
     @functools.cached_property
     def exact(self) -> Bound:

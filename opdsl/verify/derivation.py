@@ -11,6 +11,7 @@ from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter
+from opdsl.ir.primitives.iteration import Result, with_bodies
 from opdsl.ir.primitives.movement import View
 from opdsl.ir.primitives.reductions import term_count
 from opdsl.ir.primitives.sources import Tensor
@@ -21,6 +22,7 @@ from opdsl.verify.bounds import Precision
 from opdsl.verify.cases import ListedFile, RecordedCase
 from opdsl.verify.habits import with_other_groupings, with_written_constants
 from opdsl.verify.integrity import check_intact, checked_case
+from opdsl.verify.loops import with_measured_loops
 from opdsl.verify.marks import Either, Search, marked
 from opdsl.verify.propagation import Plan, Propagation, check_memory
 from opdsl.verify.readings import readings_of
@@ -55,6 +57,10 @@ class Derivation:
         return walk(expand([self._root]))
 
     @functools.cached_property
+    def _steps(self) -> list[Node]:
+        return with_bodies(self.nodes)
+
+    @functools.cached_property
     def _marked(self) -> list[Node]:
         return walk([marked(self._root)])
 
@@ -75,7 +81,7 @@ class Derivation:
     @functools.cached_property
     def is_exact(self) -> bool:
         """Whether the golden is the only right result, which its graph alone can show."""
-        computes = (_rounds(node) and not isinstance(node.primitive, Cast) for node in self.nodes)
+        computes = (_rounds(node) and not isinstance(node.primitive, Cast) for node in self._steps)
         return not (any(computes) or self.ranks)
 
     @functools.cached_property
@@ -84,11 +90,11 @@ class Derivation:
 
     @functools.cached_property
     def narrows_twice(self) -> bool:
-        return sum(_rounds(node) and node.dtype.bits < 32 for node in self.nodes) > 1
+        return sum(_rounds(node) and node.dtype.bits < 32 for node in self._steps) > 1
 
     @functools.cached_property
     def _coarsest(self) -> float:
-        return max((epsilon(node.dtype) for node in self.nodes if _rounds(node)), default=0)
+        return max((epsilon(node.dtype) for node in self._steps if _rounds(node)), default=0)
 
     @property
     def usual_error(self) -> float:
@@ -110,7 +116,7 @@ class Derivation:
 
     @functools.cached_property
     def longest_sum(self) -> int:
-        return max(term_count(node, self._checked.bindings) for node in self.nodes)
+        return max(term_count(node, self._checked.bindings) for node in self._steps)
 
     @functools.cached_property
     def last_narrowing(self) -> tuple[Node, Cast] | None:
@@ -133,7 +139,9 @@ class Derivation:
 
     @property
     def rounds_constants(self) -> bool:
-        return any(isinstance(node.primitive, Either) for node in walk([self._written]))
+        return any(
+            isinstance(node.primitive, Either) for node in with_bodies(walk([self._written]))
+        )
 
     @functools.cached_property
     def written_plan(self) -> Plan:
@@ -148,18 +156,27 @@ class Derivation:
         return self.written_plan if is_same else Plan(root, self.bindings, self.precision)
 
     @functools.cached_property
+    def _measured(self) -> Node:
+        return with_measured_loops(self._marked[-1], _rounds, self.bindings, self.precision)
+
+    @functools.cached_property
+    def _bounded(self) -> Node:
+        return with_written_constants(self._measured, self.bindings)
+
+    @functools.cached_property
     def propagation(self) -> Propagation:
-        return Propagation(self.written_plan, ErrorRules())
+        return Propagation(Plan(self._bounded, self.bindings, self.precision), ErrorRules())
 
     @functools.cached_property
     def regrouped(self) -> Propagation | None:
-        is_same = self.regrouped_plan is self.written_plan
-        return None if is_same else Propagation(self.regrouped_plan, ErrorRules())
+        if (root := with_other_groupings(self._bounded)) is self._bounded:
+            return None
+        return Propagation(Plan(root, self.bindings, self.precision), ErrorRules())
 
     @functools.cached_property
     def readings(self) -> list[Propagation]:
         """Narrower bounds than `propagation`'s, of which a whole result must meet one."""
-        roots = (with_written_constants(x, self.bindings) for x in readings_of(self._marked[-1]))
+        roots = (with_written_constants(x, self.bindings) for x in readings_of(self._measured))
         plans = (Plan(with_other_groupings(x), self.bindings, self.precision) for x in roots)
         return [Propagation(plan, ErrorRules()) for plan in plans]
 
@@ -172,4 +189,4 @@ def _keeps_bits(node: Node) -> bool:
 
 
 def _rounds(node: Node) -> bool:
-    return node.dtype.is_float and not _keeps_bits(node)
+    return node.dtype.is_float and not (_keeps_bits(node) or isinstance(node.primitive, Result))

@@ -16,6 +16,7 @@ import numpy as np
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
+from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import ONE
 from opdsl.numerics.dtypes import F64, DType
@@ -52,6 +53,9 @@ def with_written_constants(root: Node, bindings: Bindings) -> Node:
         return node
 
     def rewrite(node: Node, _: Node) -> Node:
+        if isinstance(step := node.primitive, Iteration):
+            body = replace(step.body, results=tuple(_all_rewritten(step.body.results, rewrite)))
+            return Node(replace(step, body=body), node.operands, node.type)
         if not (isinstance(node.primitive, Elementwise) and _is_working_float(node)):
             return node
         return Node(node.primitive, tuple(map(operand, node.operands)), node.type)
@@ -99,13 +103,17 @@ def multiplied_power(node: Node) -> int | None:
 
 
 def _rewritten(root: Node, rewrite: Callable[[Node, Node], Node]) -> Node:
+    return _all_rewritten([root], rewrite)[0]
+
+
+def _all_rewritten(roots: Sequence[Node], rewrite: Callable[[Node, Node], Node]) -> list[Node]:
     """`rewrite` gets each node with its operands rewritten, and as it was."""
     made: dict[Node, Node] = {}
-    for node in walk([root]):
+    for node in walk(roots):
         operands = tuple(made[operand] for operand in node.operands)
         same = node if operands == node.operands else Node(node.primitive, operands, node.type)
         made[node] = rewrite(same, node)
-    return made[root]
+    return [made[root] for root in roots]
 
 
 def _is_working_float(node: Node) -> bool:

@@ -91,6 +91,9 @@ class Propagation:
     def whole(self) -> Bound:
         return self._whole_of(self._plan.root)
 
+    def of_block(self, block: Block) -> Bound:
+        return self._bound_of(self._plan.root, block, {})
+
     def ends_at(self, positions: Array) -> tuple[Array, Array, Array]:
         """For row-major positions: the low and high ends, and whether there is an interval."""
         low, high = np.empty((2, len(positions)))

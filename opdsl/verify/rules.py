@@ -11,12 +11,21 @@ from typing import TypeAlias, cast
 import numpy as np
 
 from opdsl.ir.nodes import Bindings, Node, Primitive
-from opdsl.ir.primitives import elementwise, indexing, movement, reductions, sources
+from opdsl.ir.primitives import (
+    elementwise,
+    indexing,
+    iteration,
+    loops,
+    movement,
+    reductions,
+    scans,
+    sources,
+)
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import SPREAD
 from opdsl.records import record
-from opdsl.verify import sums
+from opdsl.verify import sums, turns
 from opdsl.verify.bounds import (
     Bound,
     Picks,
@@ -293,6 +302,10 @@ RULES: dict[type[Primitive], Rule] = {
     indexing.Gather: _gathering,
     indexing.Scatter: sums.scattered,
     indexing.Argsort: _ordering,
+    loops.Loop: turns.unrounded,
+    scans.Scan: turns.unrounded,
+    iteration.Result: turns.unrounded,
+    turns.Measured: turns.as_measured,
     Search: _search,
     Gelu: _gelu,
     Rounded: _surely_rounded,

@@ -7,6 +7,7 @@ interval of one point. Any other value has no interval, and keeps its dtype.
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -16,12 +17,13 @@ import numpy as np
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter, SearchSorted
+from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, lines_of
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.verify import sums
+from opdsl.verify import sums, turns
 from opdsl.verify.bounds import Bound, Site, numbers_of
 from opdsl.verify.chains import Chain
 from opdsl.verify.habits import multiplied_power
@@ -81,6 +83,8 @@ class Witness:
 
     def of_block(self, site: Site) -> Bound:
         node = site.node
+        if isinstance(node.primitive, Iteration | Result):
+            return turns.carried_through(site, self.of_block)
         if _rounds(node):
             return _computed(self._rounded(self._step(_in_f64(site), site.node), site))
         if isinstance(node.primitive, Either):
@@ -219,7 +223,8 @@ class Noisy(Witness):
         for part, size in zip(site.block, site.bindings.sizes(node.shape), strict=True):
             index = np.arange(part.start, part.stop, dtype=np.uint64)
             places = places[..., None] * np.uint64(size) + index
-        return _from_minus_one_to_one(places + self._key(node, use))
+        key = self._key(node, use) + np.uint64(site.turn.number) * _ODD
+        return _from_minus_one_to_one(places + key) * math.sqrt(site.turn.span)
 
 
 class Ordered(Noisy):

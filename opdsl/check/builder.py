@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opdsl.check.budget import Budget, GaveUp, Spent
 from opdsl.check.values import (
@@ -30,6 +30,8 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
+
+_KERNEL_ONLY = "kernel only"
 
 
 @dataclass(eq=False, repr=False)
@@ -151,20 +153,35 @@ class Builder:
             if message and isinstance(message[0], str):
                 message = (self._as_called(message[0])[0], *message[1:])
             site = self.diagnostic("")
-            self.requirements[key] = Requirement(condition, message, site, self._binds_kernel)
+            self._add(key, Requirement(condition, message, site, self._binds_kernel))
+
+    def require_of_kernel(self, size: Size, message: str) -> None:
+        """That `size` is 1 or more. A case may break this, and the host then refuses it."""
+        relation = Relation(ONE, "<=", size)
+        if self._binds_kernel and not size.is_at_least(ONE) and self._adds(relation, True):
+            message = self._as_called(message)[0]
+            condition, site = self.apply(relation), self.diagnostic("")
+            requirement = Requirement(condition, (message,), site, True, binds_cases=False)
+            self.requirements.setdefault((_KERNEL_ONLY, relation), requirement)
 
     def _adds(self, key: object, binds_kernel: bool) -> bool:
         earlier = self.requirements.get(key)
         return earlier is None or (binds_kernel and not earlier.binds_kernel)
 
+    def _add(self, key: object, requirement: Requirement) -> None:
+        if (_KERNEL_ONLY, key) in self.requirements:  # which the host tests already
+            self.requirements.setdefault(key, replace(requirement, binds_kernel=False))
+        else:
+            self.requirements[key] = requirement
+
     @contextmanager
     def making_test_data(self) -> Iterator[None]:
         """What is required in here limits the cases, but not the shapes that a kernel takes."""
-        self._binds_kernel = False
+        outer, self._binds_kernel = self._binds_kernel, False
         try:
             yield
         finally:
-            self._binds_kernel = True
+            self._binds_kernel = outer
 
     def entry(self, evaluate: Callable[[], Value]) -> Value:
         """A map's entry, whose mistakes, requirements and shapes wait until it is `chosen`.
@@ -192,7 +209,7 @@ class Builder:
         self.budget.spend(len(entry.requirements) + len(entry.shapes))
         for key, requirement in entry.requirements.items():
             if self._adds(key, requirement.binds_kernel):
-                self.requirements[key] = requirement
+                self._add(key, requirement)
         for shape, span in reversed(entry.shapes.items()):
             self.shapes.setdefault(shape, span)
         return entry.value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from typing import Literal
 
 from opdsl.check import lists as lists  # which registers its functions
@@ -53,6 +54,12 @@ def _axis(x: Node, axis: Value) -> int:
     if not -x.type.rank <= axis < x.type.rank:
         raise Mistake(f"{x.type} has no axis {axis}")
     return axis % x.type.rank
+
+
+def _identity(combine: str, dtype: DType) -> float:
+    if dtype.is_float:
+        return -math.inf if combine == "max" else math.inf
+    return dtype.min if combine == "max" else dtype.max
 
 
 def _axes(x: Node, axis: Value) -> tuple[int, ...]:
@@ -153,6 +160,11 @@ def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
             raise expected("a tensor", x, _COMPARING)
         axes = _axes(x, axis)
         found = reduce(builder, x, axes, keepdims, x.dtype)
+        if builder.span.source.in_library and initial == _identity(combine, x.dtype):
+            # It changes no value, and so costs a kernel no step. An empty integer axis would.
+            for size in (x.shape[at] for at in axes if not x.dtype.is_float):
+                builder.require_of_kernel(size, f"`{combine}` over an empty axis")
+            return found
         if initial is not None:
             if x.dtype.is_float and not x.dtype.has_infinity:
                 raise Mistake(f"`{combine}` of {x.dtype} takes no `initial`", "cast it first")

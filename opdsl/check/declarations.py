@@ -22,9 +22,12 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 from opdsl.syntax import tree
 
 _CLAUSES = {
-    "input": ("as", "~", "=", "file", "optional"),
-    "output": ("as", "=", "file", "actual", "updates", "tolerance", "optional", "constant"),
-    "extra": ("as", "=", "file"),
+    "input": ("as", "~", "=", "file", "after", "optional"),
+    "output": (
+        *("as", "=", "file", "after", "actual"),
+        *("updates", "tolerance", "optional", "constant"),
+    ),
+    "extra": ("as", "=", "file", "after"),
     "draw": ("~",),
 }
 
@@ -63,6 +66,7 @@ class Declarations:
         if "optional" in clauses and not self._is_present(written, scope):
             scope.declare(name, UNASSIGNED if is_computed and "=" not in clauses else None, role)
             self._tensors[name.text], self.written[name.text] = None, written
+            self._storing.leave_out(name.text, Role(role), clauses)
             return
 
         tensors = self._tensors_of(written, scope)
@@ -108,6 +112,8 @@ class Declarations:
                     raise Mistake(f"`{written.role}` takes no `{keyword}`", hint)
                 if keyword == "~" and "=" in written.clauses:
                     raise Mistake("an input has a distribution or a value, not both")
+                if keyword in ("file", "actual") and "after" in written.clauses:
+                    raise Mistake(f"a tensor that comes `after` another has that one's `{keyword}`")
         is_drawn = written.role in ("input", "draw") and "=" not in written.clauses
         if is_drawn and _has_open_shape(written):
             with self._builder.at(written.shape[0].span):
@@ -169,7 +175,7 @@ class Declarations:
     def _storage(self, tensor: _Tensor, declared: TensorType) -> Storage:
         if _has_open_shape(tensor.written):
             with self._builder.at(tensor.written.shape[0].span):
-                self._storing.require_elements(declared.shape, f"`{tensor.name}`")
+                self._storing.check_sizes(declared.shape, tensor.name)
         logical = self._builder.apply(Tensor(tensor.name, declared))
         logical.name = tensor.name
         return self._storing.storage(logical, tensor.written.clauses.get("as"), tensor.scope)
@@ -189,7 +195,7 @@ class Declarations:
                 else:
                     values = list(leaves(self._evaluator.evaluate(written, tensor.scope)))
                 sizes = tuple(map(self._builder.size, values))
-                self._storing.require_elements(sizes, f"`{tensor.name}`")
+                self._storing.check_sizes(sizes, tensor.name)
                 shape += sizes
         return TensorType(dtype, tuple(shape))
 
@@ -259,7 +265,7 @@ def _check_may_vary(tensor: _Tensor, dtype: DType, is_last_axis: bool) -> None:
         raise Mistake("only an output's length can depend on data", "give this one a dim")
     if tensor.count:
         raise Mistake("only one length of a tensor can depend on data")
-    for keyword in tensor.written.clauses.keys() & {"as", "updates", "after"}:
+    for keyword in (each for each in tensor.written.clauses if each in ("as", "updates")):
         raise Mistake(f"an output whose length depends on data takes no `{keyword}`")
     if is_last_axis and dtype.bits < 8:
         raise Mistake(f"a file of {dtype} would not show this length, since a byte holds several")

@@ -11,6 +11,7 @@ from opdsl.check.domains import Domain
 from opdsl.check.evaluator import Evaluator, Returned
 from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.settings import Settings
+from opdsl.check.storing import related
 from opdsl.check.values import Value
 from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.outlines import flattened
@@ -47,7 +48,7 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, variant: Mapping[str, S
         for name in declarations.present
         if scope.bindings[name].value is UNASSIGNED
     ]
-    ports, lists = tuple(declarations.ports.values()), declarations.lists
+    ports, lists = list(declarations.ports.values()), declarations.lists
     if not found and Role.OUTPUT not in [p.role for p in ports] + [x.role for x in lists.values()]:
         found = [Diagnostic(f"`{op.name.text}` has no output", op.name.span)]
     if found:
@@ -56,7 +57,9 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, variant: Mapping[str, S
     params = {name: variant[name] for name in settings.names("param")}
     outlines = {name: outline for name, outline in variant.items() if name not in params}
     dims = tuple(flattened({name: variant.get(name, name) for name in settings.names("dim")}))
-    program = Program(op.name.text, params, dims, attrs, ports, requirements, lists, outlines)
+    program = Program(
+        op.name.text, params, dims, attrs, related(ports), requirements, lists, outlines
+    )
     return Lowered(program, builder.shapes)
 
 

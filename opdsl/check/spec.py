@@ -124,7 +124,7 @@ def _check_requirements(case: Case) -> None:
     """Stops at the first that fails, since later ones may divide by what it guards."""
     bindings = case.bindings
     for requirement in case.program.requirements:
-        if not _holds(requirement.condition, bindings):
+        if requirement.binds_cases and not _holds(requirement.condition, bindings):
             parts = (
                 p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -10,12 +10,15 @@ from opdsl.check import paths
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Scope
 from opdsl.check.values import expected, is_number
-from opdsl.errors import Mistake, suggestion_or_list
+from opdsl.errors import Mistake, error, suggestion_or_list
 from opdsl.ir.composites import expand
+from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, Reversible
-from opdsl.ir.primitives.movement import Broadcast
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.movement import Broadcast, Reshape
+from opdsl.ir.primitives.sources import Relation
 from opdsl.ir.program import Port, Role, Storage
-from opdsl.ir.sizes import ONE, Shape
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.syntax import tree
 
 _Clauses: TypeAlias = Mapping[str, tree.Clause]
@@ -28,6 +31,7 @@ class Storing:
     def __init__(self, evaluator: Evaluator, ports: Mapping[str, Port]) -> None:
         self._evaluator, self._builder, self._ports = evaluator, evaluator.builder, ports
         self._files = paths.Files()
+        self._absent: dict[str, tuple[Role, _Clauses]] = {}
 
     def storage(self, logical: Node, clause: tree.Clause | None, scope: Scope) -> Storage:
         stored, spellings, steps = logical, [], []
@@ -49,25 +53,50 @@ class Storing:
                 "a layout only moves, pads and repeats elements, or widens their dtype",
             )
         if isinstance(step.primitive, Broadcast):
-            self.require_elements(step.shape, "the file")
+            before = (ONE,) * (step.type.rank - step.operands[0].type.rank) + step.operands[0].shape
+            for old, size in zip(before, step.shape, strict=True):
+                if old != size:  # which must leave a copy to read back
+                    self._builder.ordered(ONE, size, _empty("the file", size))
+                self._builder.require_of_kernel(size, _empty("the file", size))
 
-    def require_elements(self, shape: Shape, what: str) -> None:
+    def check_sizes(self, shape: Shape, tensor: str) -> None:
+        """A case may have an empty tensor, but an emitted kernel may not."""
         for size in shape:
-            self._builder.ordered(ONE, size, f"{what} would be empty: {size} must be at least 1")
+            self._builder.require_of_kernel(size, _empty(f"`{tensor}`", size))
+            if ZERO.is_at_least(size + 1):
+                raise Mistake(_negative(tensor, size))
+            if not size.is_at_least(ZERO):
+                with self._builder.making_test_data():
+                    condition = self._builder.apply(Relation(size, ">=", ZERO))
+                    self._builder.require(condition, (_negative(tensor, size),))
 
     def placed(self, port: Port, clauses: _Clauses, scope: Scope, is_first: bool) -> Port:
         """`port` with its files, and what else its clauses say of its result."""
-        default = paths.default_file(port.role, port.name, is_first)
-        port = replace(port, file=self._claim(clauses.get("file"), default, port.name, scope))
-        if port.role is not Role.OUTPUT:
-            return port
-        actual, updates, tolerance = map(clauses.get, ("actual", "updates", "tolerance"))
+        updates, tolerance = map(clauses.get, ("updates", "tolerance"))
         return replace(
-            port,
-            actual=self._claim(actual, paths.default_actual(port.file), port.name, scope),
+            self._with_files(port, clauses, scope, is_first),
             updates=self._updated(port, updates, scope) if updates else None,
             tolerance=self._tolerance(tolerance, scope) if tolerance else None,
         )
+
+    def leave_out(self, name: str, role: Role, clauses: _Clauses) -> None:
+        """What comes `after` an absent tensor takes its place."""
+        self._absent[name] = role, clauses
+
+    def _with_files(self, port: Port, clauses: _Clauses, scope: Scope, is_first: bool) -> Port:
+        if after := clauses.get("after"):
+            role, its_clauses = self._absent.get(after.value.span.text, (None, clauses))
+            if role is port.role:
+                return self._with_files(port, its_clauses, scope, is_first)
+            with self._builder.at(after.value.span):
+                first = self._named(after.value, port.role, port, scope)
+            return replace(port, file=first.file, actual=first.actual)
+        default = paths.default_file(port.role, port.name, is_first)
+        file = self._claim(clauses.get("file"), default, port.name, scope)
+        if port.role is not Role.OUTPUT:
+            return replace(port, file=file)
+        actual = self._claim(clauses.get("actual"), paths.default_actual(file), port.name, scope)
+        return replace(port, file=file, actual=actual)
 
     def _claim(self, clause: tree.Clause | None, default: str, owner: str, scope: Scope) -> str:
         with self._builder.at(clause.value.span if clause else self._builder.span):
@@ -121,3 +150,43 @@ class Storing:
                     raise expected("a finite number, 0 or more", value)
             bounds[argument.keyword.text] = float(value)
         return _EXACT | bounds
+
+
+def _empty(what: str, size: Size) -> str:
+    return f"{what} would be empty: {size} must be at least 1"
+
+
+def _negative(tensor: str, size: Size) -> str:
+    return f"the size {size} of `{tensor}` is negative"
+
+
+def related(ports: Sequence[Port]) -> tuple[Port, ...]:
+    """Finished ports, each with the others in its file and the output that gives its length."""
+    files: dict[str, list[tuple[str, Storage]]] = {}
+    for port in ports:
+        files.setdefault(port.file, []).append((port.name, port.storage))
+    shared = {file: tuple(sharers) for file, sharers in files.items() if len(sharers) > 1}
+    for port in (port for port in ports if port.length and port.file in shared):
+        raise error(f"the length of `{port.name}` depends on data, so it shares no file", port.span)
+    return tuple(
+        replace(port, sharers=shared.get(port.file, ()), length_output=_giving(port.length, ports))
+        for port in ports
+    )
+
+
+def _giving(length: Node | None, ports: Sequence[Port]) -> str | None:
+    if not length:
+        return None
+    outputs = [port for port in ports if port.role is Role.OUTPUT and not port.length]
+    count, *values = map(_plain, merge_duplicates(expand([length, *(p.value for p in outputs)])))
+    return next((p.name for p, value in zip(outputs, values, strict=True) if value is count), None)
+
+
+def _plain(count: Node) -> Node:
+    """Without the last steps, where they keep a count as it is."""
+    while isinstance(count.primitive, Reshape | Broadcast | Cast):
+        is_integer = count.dtype.is_integer and count.operands[0].dtype.is_integer
+        if not is_integer or count.dtype.bits < 32 or set(count.shape) - {ONE}:
+            break
+        count = count.operands[0]
+    return count

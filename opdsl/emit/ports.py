@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from opdsl.errors import error
-from opdsl.ir.program import Program, Role
+from opdsl.ir.program import Port, Program, Role
+from opdsl.ir.sizes import ZERO
 
 _HINT = "`eval` and `verify` take it, for a kernel of your own"
 
@@ -12,6 +13,13 @@ def check_ports(program: Program) -> None:
     if not program.ports_of(Role.OUTPUT):
         raise error(f"every output of `{program.name}` is an empty list, so there is no kernel")
     for port in program.ports:
-        if port.length:
-            message = f"a kernel cannot be emitted yet: the length of `{port.name}` depends on data"
-            raise error(message, port.span, _HINT)
+        if obstacle := port.role is not Role.EXTRA and _obstacle(port):
+            raise error(f"a kernel cannot be emitted yet: {obstacle}", port.span, _HINT)
+
+
+def _obstacle(port: Port) -> str | None:
+    if port.length:
+        return f"the length of `{port.name}` depends on data"
+    if port.sharers:
+        return f"`{port.name}` shares its file"
+    return f"`{port.name}` is always empty" if ZERO in port.type.shape else None

@@ -125,5 +125,7 @@ def _little_endian(array: Array) -> Array:
 
 def _regroups(shape: Sequence[int], other: Sequence[int]) -> bool:
     """Whether one shape only joins neighbouring axes of the other, as a transpose does not."""
+    if 0 in shape:  # which leaves no element to show the other sizes
+        return tuple(shape) in (tuple(other), (math.prod(other),))
     these, those = ({1, *itertools.accumulate(each, operator.mul)} for each in (shape, other))
     return math.prod(shape) == math.prod(other) and (these <= those or those <= these)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
@@ -30,10 +30,8 @@ class EarlierCase:
         self.objection: str | None = None  # to replacing the manifest
         manifests = [*(self._noted() if self.is_marked else ()), *self._present()]
         self.manifest = manifests[-1] if manifests else None
-        entries = [entry for each in manifests for entry in each["files"]]
-        self.ledger = Ledger(
-            folder, ((paths.checked_file(entry["path"]), content_of(entry)) for entry in entries)
-        )
+        files = [file for each in manifests for file in contents_of(each["files"]).items()]
+        self.ledger = Ledger(folder, ((paths.checked_file(path), each) for path, each in files))
 
     def note_for_mark(self, new: Entry | None = None) -> bytes:
         manifests = filter(None, [self.manifest, new])
@@ -60,6 +58,13 @@ class EarlierCase:
         return []
 
 
-def content_of(entry: Entry) -> Content:
-    size = None if entry["role"] == "text" else entry["bytes"]
-    return Content(entry["sha256"], size, entry.get("source") == "supplied")
+def contents_of(entries: Sequence[Entry]) -> dict[str, Content]:
+    """By path. A shared file counts as supplied if any of its tensors is."""
+    supplied = {entry["path"] for entry in entries if entry.get("source") == "supplied"}
+
+    def size(entry: Entry) -> int | None:
+        if entry["role"] == "text":
+            return None
+        return int(entry["part"]["file_bytes"] if "part" in entry else entry["bytes"])
+
+    return {e["path"]: Content(e["sha256"], size(e), e["path"] in supplied) for e in entries}

@@ -102,11 +102,15 @@ def _drop_collisions(edits: Edits, outputs: Mapping[str, Port], names: Sequence[
     files = paths.Files()
     moved = {tensor: kept for tensor, kept in edits.kept.items() if "actual" in kept}
     others = [port.actual for port in outputs.values() if port.actual and port.name not in moved]
-    for name in (*names, *others):
+    for name in dict.fromkeys((*names, *others)):
         files.claim(name, "the spec")
+    claimed = set()  # outputs that share a golden's file may share a result's too
     for tensor, kept in moved.items():
+        if (place := (outputs[tensor].file, kept["actual"])) in claimed:
+            continue
         try:  # a result, unlike a spec's file, may be named as a NumPy file
             files.claim(kept["actual"].replace(".npy", ".npy_"), f"`{tensor}`")
+            claimed.add(place)
         except Mistake as mistake:
             del kept["actual"]
             edits.lost.append(f"the `actual` of `{tensor}`, for {mistake.message}")

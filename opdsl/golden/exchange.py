@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opdsl.check.paths import MANIFEST
 from opdsl.golden import manifest
-from opdsl.golden.earlier_case import EarlierCase, content_of
+from opdsl.golden.earlier_case import EarlierCase, contents_of
 from opdsl.golden.edits import edits_in
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import own_results
@@ -68,7 +68,3 @@ class Exchange:
         staging.path_for(MANIFEST).write_bytes(manifest.render(document))
         note = self.earlier.note_for_mark(document)
         return staging.commit([*results, *outdated, MANIFEST, *replaced], objections, note)
-
-
-def contents_of(entries: Sequence[manifest.Entry]) -> dict[str, Content]:
-    return {entry["path"]: content_of(entry) for entry in entries}

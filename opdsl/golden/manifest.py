@@ -22,26 +22,32 @@ from opdsl.results import WeakGolden
 from opdsl.version import __version__
 
 FORMAT = "opdsl-case"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Entry: TypeAlias = dict[str, Any]
 
 
 def document(
     placed: PlacedCase, seed: int, files: Iterable[Entry], warnings: Sequence[WeakGolden] = ()
 ) -> Entry:
-    spec, case = placed.spec, placed.case
+    spec, case, files = placed.spec, placed.case, list(files)
     return {
         "format": FORMAT,
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if _fits_format_1(case, files) else FORMAT_VERSION,
         "generator": {"name": "opdsl", "version": __version__, "code": CODE},
         "op": spec.name,
         "case": case.name,
         "settings": settings_of(case),
         "seed": seed,
-        "files": list(files),
+        "files": files,
         **({"warnings": list(map(_warning_entry, warnings))} if warnings else {}),
         "spec": {"file": spec.file_name, "text": spec.text, "imports": spec.imports},
     }
+
+
+def _fits_format_1(case: Case, files: Sequence[Entry]) -> bool:
+    """It has no list among the settings, no empty tensor and no shared file."""
+    has_lists = any(isinstance(value, list) for value in settings_of(case).values())
+    return not (has_lists or any("part" in each or 0 in each.get("shape", ()) for each in files))
 
 
 def render(manifest: Entry) -> bytes:
@@ -74,8 +80,22 @@ def setting_in_json(value: Setting) -> object:
     return value if is_json else spell(value)
 
 
-def tensor_entry(port: Port, bindings: Bindings, source: str, sha256: str | None) -> Entry:
+def tensor_entry(
+    port: Port, bindings: Bindings, source: str, sha256: str | None, shape: Sequence[int] = ()
+) -> Entry:
+    """`shape` is that of the result, and counts only where its length depends on data."""
+    length: Entry | None = None
+    part: Entry | None = None
+    if port.length:
+        axis = port.length_axis
+        length = {"axis": axis, "bound": bindings.sizes(port.type.shape)[axis]}
+        length |= {"output": port.length_output} if port.length_output else {}
+        port = port.cut_to(shape[axis]) if len(shape) == port.type.rank else port
+    if port.sharers:
+        part = {"offset": port.offset(bindings), "file_bytes": port.file_bytes(bindings)}
     optional = {
+        "length": length,
+        "part": part,
         "member_of": port.member_of and {"list": port.member_of[0], "index": port.member_of[1]},
         "actual": port.actual,
         "updates": port.updates,

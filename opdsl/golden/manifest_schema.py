@@ -19,10 +19,10 @@ def _string(what: str, test: Callable[[str], object]) -> object:
     return what, lambda value: type(value) is str and test(value)
 
 
-def _axes(what: str, least: int) -> object:
+def _axes(what: str) -> object:
     def test(value: Any) -> bool:
         fits = type(value) is list and len(value) <= MOST_AXES
-        return fits and all(type(n) is int and least <= n <= I64.max for n in value)
+        return fits and all(type(n) is int and 0 <= n <= I64.max for n in value)
 
     return what, test
 
@@ -49,7 +49,7 @@ _FILE = _string("a file's name", checked_file)
 _HASH = _string("a SHA-256", lambda text: len(text) == 64 and not text.strip("0123456789abcdef"))
 _AMOUNT = "a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value <= F64.max
 _COUNT = "a whole number, 0 or more", lambda value: type(value) is int and 0 <= value <= I64.max
-_SHAPE, _PLACES = _axes("a shape", 1), _axes("a list of indices", 0)
+_SHAPE, _PLACES = _axes("a shape"), _axes("a list of indices")
 
 _TENSOR = {
     "dtype": _DTYPE,
@@ -64,9 +64,15 @@ _TENSOR = {
     },
     "source": _one_of("spec", "supplied", "zeros"),
     "bytes": _AMOUNT,
+    "part?": {"offset": _COUNT, "file_bytes": _COUNT},
     "member_of?": {"list": _NAME, "index": _COUNT},
 }
-_OUTPUT = {"actual": _FILE, "updates?": _NAME, "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT}}
+_OUTPUT = {
+    "actual": _FILE,
+    "updates?": _NAME,
+    "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT},
+    "length?": {"axis": _COUNT, "bound": _COUNT, "output?": _NAME},
+}
 _BY_ROLE = {"input": _TENSOR, "output": _TENSOR | _OUTPUT, "extra": _TENSOR, "text": {}}
 _FILE_ENTRY = {
     "path": _FILE,

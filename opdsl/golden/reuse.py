@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opdsl.golden import arrays, manifest
-from opdsl.golden.earlier_case import EarlierCase, content_of
+from opdsl.golden.earlier_case import EarlierCase, contents_of
 from opdsl.golden.edits import Edits
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
@@ -35,9 +35,10 @@ def is_up_to_date(
     if not (recorded := earlier.manifest) or earlier.is_marked or not all(supplied.values()):
         return False
     listed = recorded["files"]
-    if sorted(entry["path"] for entry in listed) != sorted(names):
+    if {entry["path"] for entry in listed} != set(names):
         return False
-    if any(entry["tensor"] not in sources for entry in listed):
+    tensors = [entry["tensor"] for entry in listed if entry["role"] != "text"]
+    if sorted(tensors) != sorted(sources) or any(e["tensor"] not in sources for e in listed):
         return False
     ports, bindings = {port.name: port for port in placed.case.program.ports}, placed.case.bindings
 
@@ -47,19 +48,19 @@ def is_up_to_date(
             return manifest.text_entry(port, entry["path"], sha256)
         if content := supplied.get(port.name):
             sha256 = content.sha256
-        return manifest.tensor_entry(port, bindings, sources[port.name], sha256)
+        return manifest.tensor_entry(port, bindings, sources[port.name], sha256, entry["shape"])
 
     entries = edits.applied_to(map(expected, listed))
     fresh = manifest.document(placed, seed, entries, manifest.warnings_in(recorded))
     # As text, in which true is not 1. How an editor has laid the manifest out does not count.
     return json.dumps(fresh, sort_keys=True) == json.dumps(recorded, sort_keys=True) and all(
-        earlier.ledger.holds(entry["path"], content_of(entry)) for entry in entries
+        earlier.ledger.holds(*file) for file in contents_of(entries).items()
     )
 
 
 def content_of_supplied(path: Path, port: Port, bindings: Bindings) -> Content | None:
-    """None for an array that has yet to be laid out, since its file cannot be told from outside."""
-    if read_logical(path, port, bindings) is not None:
+    """None where its file cannot be told from outside: it is shared, or has yet to be laid out."""
+    if port.sharers or read_logical(path, port, bindings) is not None:
         return None
     digest = hashlib.sha256()
     for _, chunk in arrays.chunks(data := read_stored(path, port, bindings)):

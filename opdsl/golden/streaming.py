@@ -10,7 +10,7 @@ from pathlib import Path
 from opdsl.golden import arrays, values
 from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
-from opdsl.golden.sweeping import memory_for, run_sweeps
+from opdsl.golden.sweeping import evaluate, memory_for, run_sweeps
 from opdsl.golden.sweeps import plan_sweeps
 from opdsl.golden.tensor_files import FileTensor, LazyTensor, logical_node, writing
 from opdsl.golden.values import WrittenTensor
@@ -41,6 +41,7 @@ def write_tensors(
             hashes[port.name] = _copy(read_stored(source, port, bindings), target)
             given[port.name] = logical_node(target, port.storage)
 
+    ports = _with_lengths(ports, given, bindings, threads)
     stored = _stored_nodes(ports, given, bindings)
     names_of: dict[Node, list[str]] = {}  # tensors with the same bytes are hashed once
     for name in (name for name in stored if name not in hashes):
@@ -79,12 +80,26 @@ def _inputs_first(case: Case, names: Container[str]) -> list[Port]:
     return sorted(ports, key=lambda port: port.role is not Role.INPUT)
 
 
+def _with_lengths(
+    ports: list[Port], given: Mapping[str, Node], bindings: Bindings, threads: int
+) -> list[Port]:
+    """The lengths that depend on data come first, since a block's place in its file needs them."""
+    if not (lengths := {port.name: port.length for port in ports if port.length}):
+        return ports
+    roots = expand(lengths.values(), _logical_nodes(ports, given))
+    counts = dict(zip(lengths, evaluate(roots, bindings, threads), strict=True))
+    return [p.cut_to(p.checked_length(counts[p.name], bindings)) if p.length else p for p in ports]
+
+
+def _logical_nodes(ports: Sequence[Port], given: Mapping[str, Node]) -> dict[Node, Node]:
+    return {port.storage.logical: given.get(port.name, port.value) for port in ports}
+
+
 def _stored_nodes(
     ports: Sequence[Port], given: Mapping[str, Node], bindings: Bindings, folds: bool = True
 ) -> dict[str, Node]:
     """One graph for the whole case, from the random bits and the `given` inputs to each file."""
-    logical = {port.storage.logical: given.get(port.name, port.value) for port in ports}
-    roots = expand((port.storage.stored for port in ports), logical)
+    roots = expand((port.storage.stored for port in ports), _logical_nodes(ports, given))
     simpler = simplify(roots, bindings, values.BLOCK_SIZE if folds else 0)
     return {port.name: root for port, root in zip(ports, simpler, strict=True)}
 

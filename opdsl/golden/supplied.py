@@ -7,14 +7,14 @@ from pathlib import Path
 
 from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
 from opdsl.golden import arrays, manifest
-from opdsl.golden.array_files import open_saved, stand_ins
+from opdsl.golden.array_files import open_raw, open_saved, stand_ins
 from opdsl.golden.folders import PlacedCase
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import spell_shape
 from opdsl.json_files import NewerFormat
-from opdsl.numerics.dtypes import Array
+from opdsl.numerics.dtypes import U8, Array
 
 _MOST_REPORTED = 10
 
@@ -65,7 +65,7 @@ class Supplied:
             for placed in cases
             for port in placed.case.program.ports
             if (path := self.path(placed, port))
-            for problem in _problems(path, port, placed.case.bindings)
+            for problem in _problems(path, port, placed.case.bindings, port.name in self.files)
         ]
         if len(found) > _MOST_REPORTED:
             found[_MOST_REPORTED:] = [Diagnostic(f"and {len(found) - _MOST_REPORTED} more files")]
@@ -94,8 +94,12 @@ def _refuse_newer_case(folder: Path) -> None:
         return
 
 
-def _problems(path: Path, port: Port, bindings: Bindings) -> Sequence[Diagnostic]:
+def _problems(path: Path, port: Port, bindings: Bindings, is_named: bool) -> Sequence[Diagnostic]:
     try:
+        if port.sharers and not is_named and not _is_whole_shared_file(path, port, bindings):
+            names, size = ", ".join(name for name, _ in port.sharers), port.file_bytes(bindings)
+            message = f"{path} must hold {names}, in {size} raw bytes"
+            raise error(message, hint="`--input NAME=FILE` supplies one of them alone")
         if read_logical(path, port, bindings) is None:
             read_stored(path, port, bindings)
     except OpdslError as failure:
@@ -120,8 +124,14 @@ def read_logical(path: Path, port: Port, bindings: Bindings) -> Array | None:
     return arrays.held_as(array, port.type.dtype, shape, str(path))
 
 
+def _is_whole_shared_file(path: Path, port: Port, bindings: Bindings) -> bool:
+    if not port.sharers or open_raw(path).size != (size := port.file_bytes(bindings)):
+        return False
+    return open_saved(path, U8, size, port.name) is None
+
+
 def _laid_out_array(path: Path, port: Port, bindings: Bindings) -> Array | None:
-    if not (storage := port.storage).steps:
+    if not (storage := port.storage).steps or _is_whole_shared_file(path, port, bindings):
         return None
     return open_saved(path, storage.stored.dtype, storage.byte_count(bindings), port.name)
 
@@ -134,7 +144,10 @@ def _is_reordered(port: Port, bindings: Bindings) -> bool:
 
 
 def read_stored(path: Path, port: Port, bindings: Bindings) -> Array:
+    """The tensor's bytes, from a file of its own or from the whole of one that it shares."""
     dtype, shape = port.storage.stored.dtype, bindings.sizes(port.storage.stored.shape)
+    if _is_whole_shared_file(path, port, bindings):
+        return open_raw(path)[port.offset(bindings) :][: dtype.byte_count(shape)]
     try:
         data = arrays.open_stored(path, dtype, shape, port.name)
     except OpdslError as failure:

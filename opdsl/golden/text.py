@@ -16,12 +16,12 @@ from opdsl.numerics.dtypes import DType
 
 
 def text_file(port: Port) -> str:
-    return str(PurePosixPath(port.file).with_suffix(".txt"))
+    return str(PurePosixPath(port.file).with_suffix(f".{port.name}" * bool(port.sharers) + ".txt"))
 
 
 def least_text_bytes(port: Port, bindings: Bindings) -> int:
     """A digit and a line end for each value."""
-    return 2 * math.prod(bindings.sizes(port.type.shape))
+    return 0 if port.length else 2 * math.prod(bindings.sizes(port.type.shape))
 
 
 def write_text(path: Path, logical: values.Blocks, dtype: DType, progress: Progress) -> None:

@@ -54,7 +54,9 @@ def largest_size(case: Case, ports: list[Port]) -> int:
     """The most elements of a node on the way to these files; within one block, an upper bound."""
     if case.most_elements <= BLOCK_SIZE:
         return case.most_elements
-    nodes = walk((root for port in ports for root in (port.value, port.storage.stored)), sources_of)
+    nodes = walk(
+        (root for port in ports for root in (*port.roots, port.storage.stored)), sources_of
+    )
     sizes, types = case.bindings.sizes, {id(node.type): node.type for node in nodes}
     return max((math.prod(sizes(each.shape)) for each in types.values()), default=0)
 
@@ -95,7 +97,13 @@ def compute(
             yield (value := _read(port, path, bindings))
             tensors[port.name] = value.logical
     computed = [port for port in ports if port.role is not Role.INPUT]
-    yield from map(stored, computed, interpret([port.value for port in computed], bindings))
+    results = iter(interpret([root for port in computed for root in port.roots], bindings))
+    for port, logical in zip(computed, results, strict=True):
+        if port.length:
+            kept = port.trimmed(logical, next(results), bindings)
+            yield stored(port.cut_to(kept.shape[port.length_axis]), kept)
+        else:
+            yield stored(port, logical)
 
 
 def _read(port: Port, path: Path, bindings: Bindings) -> TensorValue:

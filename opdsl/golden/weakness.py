@@ -26,9 +26,11 @@ _FEWEST_SATURATED = 8
 
 
 def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
-    if (size := math.prod(logical.shape)) == 1:
+    if (size := math.prod(logical.shape)) <= 1:
         return None
     dtype, held = port.type.dtype, _sample(logical)
+    if port.is_constant and np.unique(held).size == 1:
+        return None
     numbers = dtype.decode(held)
     if numbers.dtype == np.float16:  # which NumPy compares an element at a time
         numbers = numbers.astype(np.float32)
@@ -39,8 +41,6 @@ def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
         return None  # as most are, and the graph costs more to read than the sample
     (value,) = expand([port.value])
     if not _reads_input(walk([value])):
-        return None
-    if port.is_constant and looks_constant and _is_all(logical, held[0]):
         return None
     is_mask = _is_mask(value)
     if not is_mask and not_finite > _MOSTLY:

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from opdsl.check import paths
 from opdsl.errors import Mistake, OpdslError, error
-from opdsl.golden import capacity, manifest, reuse, schedule, values
-from opdsl.golden.exchange import Exchange, contents_of
+from opdsl.golden import capacity, manifest, reuse, schedule, sharing, values
+from opdsl.golden.earlier_case import contents_of
+from opdsl.golden.exchange import Exchange
 from opdsl.golden.folders import PlacedCase, take_shard
 from opdsl.golden.long_sums import hidden_terms
 from opdsl.golden.retiring import retire
@@ -100,7 +101,7 @@ class _CaseWriter:
         program = placed.case.program
         self._zeroed = program.ports_of(Role.INPUT) if options.zeros else []
         self._computed = program.ports_of(Role.EXTRA) if options.zeros else list(program.ports)
-        self._names = [port.file for port in self._zeroed + self._computed]
+        self._names = list(dict.fromkeys(port.file for port in self._zeroed + self._computed))
         if options.text:
             self._names += self._text_files()
         given = {port.name: options.supplied.path(placed, port) for port in self._computed}
@@ -108,7 +109,7 @@ class _CaseWriter:
         self._largest = values.largest_size(placed.case, self._computed)
         self._check_memory()
         for port in self._zeroed:
-            if port.storage.byte_count(placed.case.bindings) > sys.maxsize:
+            if port.file_bytes(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
         self.sources = set(map(os.path.realpath, self._supplied.values()))
@@ -119,7 +120,9 @@ class _CaseWriter:
         self._skipped: WrittenCase | None = None
         self._warnings: list[WeakGolden] = []
         bindings = placed.case.bindings
-        self.file_sizes = {folder / p.file: p.storage.byte_count(bindings) for p in self._computed}
+        self.file_sizes = {  # the least, where it depends on data
+            folder / p.file: 0 if p.length else p.file_bytes(bindings) for p in self._computed
+        }
         for port in self._computed if options.text else ():
             self.file_sizes[folder / text_file(port)] = least_text_bytes(port, bindings)
         self.byte_count = sum(self.file_sizes.values())
@@ -135,9 +138,9 @@ class _CaseWriter:
 
     def _text_files(self) -> list[str]:
         files = paths.Files()
-        for port in self._computed:
-            for name in filter(None, (port.file, port.actual)):
-                files.claim(name, f"`{port.name}`")
+        owners = {name: p.name for p in self._computed for name in (p.file, p.actual) if name}
+        for name, owner in owners.items():
+            files.claim(name, f"`{owner}`")
         try:
             return [files.claim(text_file(p), f"the dump of `{p.name}`") for p in self._computed]
         except Mistake as mistake:
@@ -174,15 +177,15 @@ class _CaseWriter:
     def _foreseen(self) -> dict[str, Content]:
         """The files whose bytes are known without computing the case."""
         bindings, supplied = self._placed.case.bindings, self._supplied_contents
-        zeros = {p.file: Content(None, p.storage.byte_count(bindings)) for p in self._zeroed}
+        zeros = {p.file: Content(None, p.file_bytes(bindings)) for p in self._zeroed}
         return zeros | {p.file: known for p in self._computed if (known := supplied.get(p.name))}
 
     def _may_be_equal(self, name: str) -> bool:
         """Whether only computing the case can show that a file is not the one that is to come."""
         if name == paths.MANIFEST or not (path := self._folder / name).is_file():
             return False
-        is_dump = all(name != port.file for port in self._computed)
-        return is_dump or path.stat().st_size == self.file_sizes[path]
+        has_any_size = all(name != port.file or port.length for port in self._computed)
+        return has_any_size or path.stat().st_size == self.file_sizes[path]
 
     def _if_up_to_date(self, exchange: Exchange) -> WrittenCase | None:
         placed, earlier, seed = self._placed, exchange.earlier, self._options.seed
@@ -215,7 +218,8 @@ class _CaseWriter:
         self._warnings.clear()
         entries = [self._write_zeros(staging, port) for port in self._zeroed]
         try:
-            return [*entries, *self._write_values(staging, threads, progress)]
+            entries += self._write_values(staging, threads, progress)
+            return sharing.join(staging, self._computed, entries)
         except MemoryError:
             raise error(f"there is not enough memory for {self._placed}") from None
         except OpdslError as failure:
@@ -228,14 +232,14 @@ class _CaseWriter:
     def _write_zeros(self, staging: Staging, port: Port) -> manifest.Entry:
         bindings = self._placed.case.bindings
         with staging.path_for(port.file).open("wb") as file:
-            file.truncate(port.storage.byte_count(bindings))
+            file.truncate(port.file_bytes(bindings))
         return manifest.tensor_entry(port, bindings, "zeros", sha256=None)
 
     def _write_tensors(
         self, staging: Staging, threads: int, progress: schedule.Progress
     ) -> Iterable[values.WrittenTensor]:
         case, seed = self._placed.case, self._options.seed
-        targets = {port.name: staging.path_for(port.file) for port in self._computed}
+        targets = {port.name: sharing.own_path(staging, port) for port in self._computed}
         if self._largest <= values.BLOCK_SIZE:
             return values.write_tensors(case, targets, seed, self._supplied)
         from opdsl.golden import streaming  # which small cases need not wait for
@@ -251,10 +255,13 @@ class _CaseWriter:
         done = _SHARE_BESIDE_TEXT if options.text else 1.0
         step = (1 - done) / max(len(self._computed), 1)
         files: dict[str, Path] = {}  # the inputs come first
+        declared = {port.name: port for port in self._computed}
         for value in self._write_tensors(staging, threads, schedule.part_of(progress, 0, done)):
-            port = value.port
-            yield manifest.tensor_entry(port, case.bindings, self._source(port), value.sha256)
-            files[port.name] = staging.path_for(port.file)
+            port, source, shape = value.port, self._source(value.port), value.logical.shape
+            yield manifest.tensor_entry(
+                declared[port.name], case.bindings, source, value.sha256, shape
+            )
+            files[port.name] = sharing.own_path(staging, port)
             if port.role is Role.OUTPUT:
                 weakness = weakness_of(port, value.logical) or hidden_terms(port, case, files)
                 self._warnings += [weakness] if weakness else []

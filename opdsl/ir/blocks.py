@@ -119,7 +119,7 @@ class Tiling:
     @staticmethod
     def in_runs(shape: Sizes, most: int) -> Tiling:
         """Blocks of `most` elements or fewer, each of which follows the one before it."""
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = [math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape))]
         tile = (max(1, min(size, most // step)) for size, step in zip(shape, strides, strict=True))
         return Tiling(shape, tuple(tile))
 

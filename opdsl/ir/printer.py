@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 
@@ -106,11 +107,17 @@ def _inline(node: Node) -> str | None:
     return None
 
 
-def describe_port(port: Port) -> str:
-    text = f"{port.role.value} {port.name}: {port.type}"
+def describe_port(port: Port, length: str = "length") -> str:
+    sizes = [str(size) for size in port.type.shape]
+    if port.length:
+        sizes[port.length_axis] = f"{length} <= {sizes[port.length_axis]}"
+    text = f"{port.role.value} {port.name}: {port.type.dtype}[{', '.join(sizes)}]"
     if port.storage.steps:
         text += f" as {port.storage.description}, stored {port.storage.stored.type}"
-    return text + (f" updates {port.updates}" if port.updates else "") + f' file "{port.file}"'
+    if port.updates:
+        text += f" updates {port.updates}"
+    before = {name: earlier for (earlier, _), (name, _) in itertools.pairwise(port.sharers)}
+    return text + (f" after {before[port.name]}" if port.name in before else f' file "{port.file}"')
 
 
 def print_program(program: Program, expanded: bool = False) -> str:
@@ -119,16 +126,16 @@ def print_program(program: Program, expanded: bool = False) -> str:
     printer = Printer([*program.dims, *program.attrs, *(port.name for port in inputs)])
     lines = [f"dim {', '.join(program.dims)}"] if program.dims else []
     lines += [f"attr {name}: {dtype}" for name, dtype in program.attrs.items()]
-    for requirement in program.requirements:
+    for requirement in (each for each in program.requirements if each.binds_cases):
         lines += printer.definitions([requirement.condition])
         lines.append(f"require {printer.name(requirement.condition)}")
     lines += map(describe_port, inputs)
     computed = [port for port in program.ports if port.role is not Role.INPUT]
-    values = [port.value for port in computed]
-    values = expand(values) if expanded else values
-    lines += printer.definitions(values)
-    lines += [
-        f"{describe_port(p)} = {printer.name(v)}" for p, v in zip(computed, values, strict=True)
-    ]
+    roots = [root for port in computed for root in port.roots]
+    shown = dict(zip(roots, expand(roots) if expanded else roots, strict=True))
+    lines += printer.definitions(list(shown.values()))
+    for port in computed:
+        value, *length = (printer.name(shown[root]) for root in port.roots)
+        lines.append(f"{describe_port(port, *length)} = {value}")
     settings = f" ({spell_settings(program.params)})" if program.params else ""
     return "\n".join([f"op {program.name}{settings} {{", *(f"  {line}" for line in lines), "}"])

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeAlias, cast
 
 from opdsl.errors import Diagnostic, Span, error
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
 from opdsl.ir.outlines import flattened
+from opdsl.ir.primitives.movement import Slice
+from opdsl.ir.primitives.sources import Tensor
+from opdsl.ir.sizes import ZERO, Size
 from opdsl.limits import MOST_AXES, MOST_ELEMENTS
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.records import record
@@ -92,6 +96,8 @@ class Port:
     member_of: tuple[str, int] | None = None  # its list, and its place there
     length: Node | None = None  # how much of `length_axis` is the result, if that depends on data
     length_axis: int = 0
+    length_output: str | None = None  # the output whose value is `length`
+    sharers: tuple[tuple[str, Storage], ...] = ()  # all that its file holds, if that is shared
     is_constant: bool = False  # whether a constant golden is meant
 
     @property
@@ -110,6 +116,23 @@ class Port:
             message = f"the length of `{self.name}` is {length}, which is outside 0 to {bound}"
             raise error(message, self.span)
         return length
+
+    def cut_to(self, length: int) -> Port:
+        """A port for just the result, once its length is known."""
+        axis, bounds, count = self.length_axis, self.type.shape, Size.of(length)
+        cut = TensorType(self.type.dtype, (*bounds[:axis], count, *bounds[axis + 1 :]))
+        value = Node(Slice(axis, ZERO, count, 1), (self.value,), cut)
+        storage = replace(self.storage, logical=Node(Tensor(self.name, cut), (), cut))
+        return replace(self, value=value, storage=storage, length=None)
+
+    def offset(self, bindings: Bindings) -> int:
+        """Of its first byte in its file."""
+        before = itertools.takewhile(lambda sharer: sharer[0] != self.name, self.sharers)
+        return sum(storage.byte_count(bindings) for _, storage in before)
+
+    def file_bytes(self, bindings: Bindings) -> int:
+        storages = [storage for _, storage in self.sharers] or [self.storage]
+        return sum(storage.byte_count(bindings) for storage in storages)
 
     def trimmed(self, value: Array, count: Array, bindings: Bindings) -> Array:
         """The result, given the values of `roots`."""
@@ -132,6 +155,7 @@ class Requirement:
     message: Phrase
     site: Diagnostic  # where to point when it fails
     binds_kernel: bool  # false if only the making of inputs and side files needs it
+    binds_cases: bool = True  # false if only an emitted kernel needs it
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,6 +14,8 @@ from typing import Any
 from opdsl.check.paths import MANIFEST, checked_file, folded
 from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
+from opdsl.golden.array_files import open_raw
+from opdsl.numerics.dtypes import Array
 from opdsl.records import record
 from opdsl.results import WeakGolden
 from opdsl.verify.layouts import Layout
@@ -31,6 +35,15 @@ class Tolerance:
 
 
 @record
+class Length:
+    """Of an output, where it depends on data."""
+
+    axis: int
+    bound: int
+    output: str | None  # the one that gives it
+
+
+@record
 class ListedFile:
     path: Path
     role: str
@@ -39,6 +52,14 @@ class ListedFile:
     sha256: str | None
     actual: Path | None
     tolerance: Tolerance | None
+    length: Length | None
+    is_shared: bool
+    offset: int
+    file_bytes: int
+
+    def read(self, path: Path | None = None) -> Array:
+        """The tensor's bytes in its file, or in another that is arranged like it."""
+        return open_raw(path or self.path)[self.offset :][: self.layout.byte_count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +91,7 @@ def read_case(folder: Path) -> RecordedCase | None:
     if not (recorded := manifest.read(folder)):
         return None
     try:
-        files = [_file(folder, entry) for entry in recorded["files"] if entry["role"] != "text"]
+        files = [listed_file(folder, e) for e in recorded["files"] if e["role"] != "text"]
         _check_distinct(files)
     except Mistake as mistake:
         raise manifest.damaged(folder, mistake.message) from None
@@ -88,9 +109,13 @@ def read_case(folder: Path) -> RecordedCase | None:
     )
 
 
-def _file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
+def listed_file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
     is_output = entry["role"] == "output"
     tolerance = entry.get("tolerance") if is_output else None
+    length = entry.get("length") if is_output else None
+    if length and not (entry["shape"][length["axis"] :] or [math.inf])[0] <= length["bound"]:
+        raise Mistake(f"the length of `{entry['tensor']}` does not fit its shape")
+    part = entry.get("part", {"offset": 0, "file_bytes": entry["bytes"]})
     return ListedFile(
         folder / checked_file(entry["path"]),
         entry["role"],
@@ -99,12 +124,29 @@ def _file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
         entry["sha256"],
         folder / checked_file(entry["actual"]) if is_output else None,
         Tolerance(float(tolerance["rtol"]), float(tolerance["atol"])) if tolerance else None,
+        Length(length["axis"], length["bound"], length.get("output")) if length else None,
+        "part" in entry,
+        part["offset"],
+        part["file_bytes"],
     )
 
 
 def _check_distinct(files: Sequence[ListedFile]) -> None:
     """Or one output could hide another, or an input pass for a result."""
-    paths = [path for file in files for path in (file.path, file.actual) if path]
+    shared = {file.path: file for file in files if file.is_shared}
+    for last in shared.values():
+        _check_parts([file for file in files if file.path == last.path])
+    results = {(file.path, file.actual) for file in files if file.is_shared}
+    paths = [*shared, *(actual for _, actual in results if actual)]
+    paths += [p for file in files for p in (file.path, file.actual) if p and not file.is_shared]
     for names in ([file.tensor for file in files], [folded(str(path)) for path in paths]):
         if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise Mistake(f"it lists {twice[0]} twice")
+
+
+def _check_parts(files: Sequence[ListedFile]) -> None:
+    """They follow each other, and fill their file."""
+    *starts, end = itertools.accumulate((file.layout.byte_count for file in files), initial=0)
+    found = [(file.role, file.sha256, file.offset, file.file_bytes) for file in files]
+    if found != [(files[0].role, files[0].sha256, start, end) for start in starts]:
+        raise Mistake(f"the parts of {files[0].path} do not fit together")

@@ -6,7 +6,6 @@ import functools
 import math
 from dataclasses import replace
 
-from opdsl.golden.array_files import open_raw
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast
@@ -45,7 +44,9 @@ class Derivation:
 
     @functools.cached_property
     def _root(self) -> Node:
-        return next(p.value for p in self._checked.program.ports if p.name == self._output.tensor)
+        port = next(p for p in self._checked.program.ports if p.name == self._output.tensor)
+        shape = self._output.layout.shape
+        return (port.cut_to(shape[port.length_axis]) if port.length else port).value
 
     def check(self) -> None:
         """That the case is the one that its spec describes."""
@@ -69,7 +70,7 @@ class Derivation:
         tensors = {}
         for name in {n.primitive.tensor for n in self.nodes if isinstance(n.primitive, Tensor)}:
             check_intact(self.case, file := self.case.files[name])
-            tensors[name] = file.layout.recover(open_raw(file.path))
+            tensors[name] = file.layout.recover(file.read())
         return replace(self._checked.bindings, tensors=tensors)
 
     @functools.cached_property

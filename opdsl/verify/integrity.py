@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from opdsl.cache import CODE
-from opdsl.errors import OpdslError
+from opdsl.errors import Mistake, OpdslError
 from opdsl.golden.manifest import damaged, tensor_entry
 from opdsl.golden.stored_spec import stored_case, stored_spec
-from opdsl.ir.program import Case
-from opdsl.verify.cases import ListedFile, RecordedCase
+from opdsl.ir.program import Case, Port
+from opdsl.verify.cases import ListedFile, RecordedCase, listed_file
 from opdsl.verify.hashing import sha256_of
-from opdsl.verify.layouts import Layout
 
 _NOUNS = {"input": "input", "output": "golden", "extra": "side file"}
 
@@ -50,7 +51,7 @@ def _with_sources(case: RecordedCase, output: ListedFile) -> list[ListedFile]:
 def check_size(file: ListedFile) -> None:
     if not file.path.is_file():
         raise Unjudgeable(f"the {_NOUNS[file.role]} {file.path} is missing")
-    if file.path.stat().st_size != file.layout.byte_count:
+    if file.path.stat().st_size != file.file_bytes:
         raise _changed(file)
 
 
@@ -77,10 +78,19 @@ def checked_case(case: RecordedCase, output: ListedFile) -> Case:
         lacking = "it lists" if (role, name) in declared else "its spec has"
         raise damaged(case.folder, f"{lacking} no {role} `{name}`")
     for file in (output, *(file for file in case.files.values() if file.role == "input")):
-        entry = tensor_entry(ports[file.tensor], checked.bindings, "spec", None)
-        if not file.layout.is_like(Layout.of(entry)):
+        if not _is_as_declared(file, ports[file.tensor], checked):
             raise damaged(case.folder, f"its spec has no such {file.role} as `{file.tensor}`")
     return checked
+
+
+def _is_as_declared(file: ListedFile, port: Port, checked: Case) -> bool:
+    entry = tensor_entry(port, checked.bindings, "spec", None, file.layout.shape)
+    try:
+        declared = listed_file(Path(), entry)
+    except Mistake:
+        return False
+    is_in_place = (file.length, file.offset) == (declared.length, declared.offset)
+    return is_in_place and file.layout.is_like(declared.layout)
 
 
 def _instance(case: RecordedCase) -> Case:

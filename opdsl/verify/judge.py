@@ -26,6 +26,7 @@ from opdsl.verify.flags import Described
 from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_size, check_whole
 from opdsl.verify.layouts import Layout
 from opdsl.verify.pairing import Listing, Pair, is_a_golden
+from opdsl.verify.portions import portion_of
 from opdsl.verify.ruling import Rule
 from opdsl.verify.standards import STANDARDS
 from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
@@ -94,11 +95,13 @@ def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict
     if not pair.actual.is_file():
         state = "not a regular file" if pair.actual.exists() else "missing"
         return Judged(replace(blank, problem=f"the result is {state}"))
-    golden, actual = (functools.partial(open_raw, path) for path in (pair.golden, pair.actual))
     source = functools.partial(_source, layout, blank.tensor, bool(options.described.dtype))
-    files = Files(layout.as_elements(), golden if pair.listing else source(pair.golden), actual)
+    golden = pair.listing[1].read if pair.listing else source(pair.golden)
+    files = Files(layout.as_elements(), golden, functools.partial(open_raw, pair.actual))
     try:
-        if not _is_raw_by_its_golden(pair, layout):
+        if portion := portion_of(pair):
+            files = replace(files, actual=portion)
+        elif not _is_raw_by_its_golden(pair, layout):
             files = replace(files, actual=source(pair.actual))
         size, wanted = files.actual().size, layout.byte_count
     except Unreadable:
@@ -109,7 +112,9 @@ def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict
         return _judge(files, pair.listing, options, blank)
     state = "empty" if not size else "short" if size < wanted else "long"
     problem = f"the result is {state}: it has {size:,} bytes, and the golden {wanted:,}"
-    return Judged(replace(blank, problem=problem, causes=diagnosis.of_size(files)))
+    return Judged(
+        replace(blank, problem=problem, causes=diagnosis.of_size(files) if wanted else ())
+    )
 
 
 def _is_raw_by_its_golden(pair: Pair, layout: Layout) -> bool:
@@ -155,8 +160,7 @@ def judge_array(folder: Path, output: str, array: object, options: Options) -> F
         return replace(blank, problem=problem)
     try:
         check_whole(case, file)
-        stored = open_raw(file.path)
-        golden, actual = map(layout.dtype.to_bytes, (file.layout.recover(stored), held))
+        golden, actual = map(layout.dtype.to_bytes, (file.layout.recover(file.read()), held))
         files = Files(layout.as_elements(), lambda: golden, lambda: actual)
         with np.errstate(all="ignore"):
             return _judge(files, (case, file), options, blank).verdict
@@ -193,7 +197,9 @@ def _warnings(pair: Pair) -> Iterator[str]:
 def _judge(files: Files, listing: Listing | None, options: Options, blank: FileVerdict) -> Judged:
     derivation = Derivation(*listing) if listing else None
     criterion: Criterion
-    if options.tolerance:
+    if not files.layout.size:
+        criterion = Within(Tolerance(0, 0), "as it is empty")
+    elif options.tolerance:
         criterion = Within(options.tolerance, "as given")
     elif listing and listing[1].tolerance:
         criterion = Within(listing[1].tolerance, "as declared")
@@ -214,7 +220,7 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
         raise error(f"not enough memory for the bounds of {blank.golden}", hint=hint) from None
     standards = [
         StandardResult(name, *STANDARDS[name](files.meaningful(options.padding), files.dtype))
-        for name in options.standards
+        for name in (options.standards if files.layout.size else ())
     ]
     verdict = replace(
         blank,
@@ -236,7 +242,7 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
             worst=tuple(_elements(files, sample[worst])),
             causes=diagnosis.of_elements(files, findings, derivation),
         )
-    return Judged(verdict, (files, findings))
+    return Judged(verdict, (files, findings) if files.layout.size else None)
 
 
 def _without_copies(records: Array) -> Array:

@@ -167,6 +167,8 @@ class Layout:
     def locate(self, flat: Array) -> Array:
         """The logical position of each stored one, both row-major; or `PADDING` or `SURROUND`."""
         for step in reversed(self.steps):
+            if 0 in step.before:
+                return np.where(flat < 0, flat, PADDING if step.kind == "pad" else SURROUND)
             earlier = step.locate(np.maximum(flat, 0))
             flat = np.where(flat < 0, flat, earlier)
         return flat

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
@@ -23,6 +24,7 @@ class Pair:
     actual: Path
     listing: Listing | None = None
     is_first: bool = True  # of the results for this golden
+    counts: tuple[Pair, ...] = ()  # of the output that gives its length
 
 
 def find_pairs(first: Path, second: Path | None) -> list[Pair]:
@@ -33,7 +35,14 @@ def find_pairs(first: Path, second: Path | None) -> list[Pair]:
                 f"{pair.actual} is the golden {pair.golden} itself",
                 hint="compare it with the file that your kernel wrote",
             )
-    return pairs
+    return [replace(pair, counts=_counts(pair, pairs)) for pair in pairs]
+
+
+def _counts(pair: Pair, pairs: list[Pair]) -> tuple[Pair, ...]:
+    if not (pair.listing and (length := pair.listing[1].length) and length.output):
+        return ()
+    case, count = pair.listing[0], pair.listing[0].outputs.get(length.output)
+    return tuple(each for each in pairs if each.listing == (case, count))
 
 
 def is_a_golden(file: Path) -> bool:

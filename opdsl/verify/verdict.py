@@ -108,7 +108,9 @@ class FileVerdict:
                 f"{self.differing:,} differ, within {self.criterion}" if self.differing else "equal"
             )
         size = math.prod(self.shape)
-        counted = f"{self.wrong:,} of {size:,} elements wrong ({100 * self.wrong / size:.3g}%)"
+        counted = (
+            f"{self.wrong:,} of {size:,} elements wrong ({100 * self.wrong / (size or 1):.3g}%)"
+        )
         outside = f", and {self.stray:,} outside the tensor" * bool(self.stray)
         return f"{counted}{outside}, by {self.criterion}"
 

@@ -217,7 +217,6 @@ def test_a_call_writes_no_file_and_imports_only_what_it_needs(workdir):
         ([X.tolist()], {}, "`x` is of type list, but an array of NumPy or PyTorch is expected"),
         ([np.ma.masked_less(X, 0)], {}, "`x` has masked elements"),
         ([X[0]], {}, "`x` has the shape [3], but [M, K] is expected"),
-        ([X[:0]], {}, "`x` would be empty: M must be at least 1"),
         ([X, X[0].astype("f2")], {}, "`bias` is f16, but f32 is expected"),
         ([X, X[0].astype("f2")], {}, "T = f32 follows from `x`"),
         ([X, X[:, 0]], {}, "`bias` has the shape [2], but [K] is expected, with 3 on axis 0"),

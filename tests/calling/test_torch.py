@@ -78,7 +78,6 @@ def test_the_kernel_takes_tensors(compiler):
         (torch.ones(3, device="meta"), "`x` is on the device meta, but one on the CPU"),
         (X[0].to_sparse(), "`x` is a torch.sparse_coo tensor, but a dense one"),
         (X[0].cfloat(), "`x` is torch.complex64, but"),
-        (torch.ones(0), "`x` would be empty"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -22,7 +22,6 @@ import pytest
         ("scale.op -D facter=1", "did you mean `factor`?"),
         ("scale.op -D M=-1", "scale.op:3:7: error: -D M=-1"),
         ("scale.op -D M=1.5", "scale.op:3:7: error: -D M=1.5"),
-        ("scale.op -D M=0", "`x` would be empty"),
         ("scale.op -D T=i8", "scale.op:4:9: error: -D T=i8"),
         ("scale.op -D has_bias=yes", "expected true or false"),
         ("scale.op -D factor=1e99", "does not fit f32"),

@@ -86,7 +86,7 @@ def test_a_foreign_manifest_is_not_replaced(refused, content):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "written by a newer opdsl"),
+        ({"format_version": 3}, "written by a newer opdsl"),
         ({"files": [{"path": "../scale.op", "sha256": None}]}, "is no manifest of opdsl"),
     ],
 )

@@ -39,7 +39,6 @@ RESULTS = {
     "cast(N**8 * N**8 * 2**1000, f32) == inf": [1],
 }
 REFUSALS = {
-    "x[:Z]": "6:17: error: `y` would be empty: Z must be at least 1",
     "max(x[:Z])": "5:7: error: `max` over an empty axis",
     "reshape(x, [Z, -1])": "5:7: error: cannot infer -1 beside a size of 0",
     "x[4]": "5:7: error: this index leaves axis 0 of i32[N]",

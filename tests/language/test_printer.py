@@ -19,8 +19,6 @@ def test_a_program_shows_its_types_layouts_and_requirements(case):
         op t (T = f16) {
           dim M, K
           attr eps: f32
-          require (1 <= M)
-          require (1 <= K)
           require (K % 8 == 0)
           input x: f16[M, K] as transposed, stored f16[K, M] file "input/input_x.bin"
           %1: f16[M, K] = x * x

@@ -143,7 +143,7 @@ def test_a_case_without_goldens_is_refused(cli, refused):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version": 1', '"format_version": 2', "newer opdsl"),
+        ('"format_version": 1', '"format_version": 3', "newer opdsl"),
         ('"files": [', '"files": ', "this is not JSON"),
         ('"storage"', '"storey"', "`files[0].storage` is missing"),
         ('"dtype": "f32"', '"dtype": "f33"', 'must be a dtype, not "f33"'),

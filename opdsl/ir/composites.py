@@ -43,9 +43,9 @@ def expand(roots: Iterable[Node], replacing: Mapping[Node, Node] | None = None) 
     """`roots` in core primitives only, with each key of `replacing` swapped for its value."""
 
     def stand_in(node: Node) -> Node | None:
-        if isinstance(node.primitive, Call):
-            return node.primitive.body
-        return (replacing or {}).get(node)
+        if replacing and node in replacing:
+            return replacing[node]
+        return node.primitive.body if isinstance(node.primitive, Call) else None
 
     roots = list(roots)
     expanded: dict[Node, Node] = {}

@@ -31,7 +31,7 @@ RECURRENCE = """
   input w: i64[H, H]
   h = zeros([B, H], i64)
   repeat S as t {
-    h = (x[t] + h @ (w * 2)) % 101
+    h = (x[t] + h @ clip(w * 2, -99, 99)) % 101
     collect ys = h
   }
   output y: i64[S, B, H] = ys
@@ -159,7 +159,7 @@ def test_a_loop_is_cut_along_the_axes_that_it_keeps_apart(case, monkeypatch, loo
 
 @pytest.mark.parametrize("block_size", [64, 1000, 1 << 19])
 def test_several_results_cost_one_run(monkeypatch, block_size):
-    body = RECURRENCE.replace("h @ (w * 2)", "h * w[0]")
+    body = RECURRENCE.replace("h @ clip(w * 2, -99, 99)", "h * w[0]")
     op, x, w = opdsl.load(spec(body)), whole_numbers(6, 40, 8), whole_numbers(8, 8)
     whole, run, elements = op(x, w), Loop.run, []
 

@@ -10,7 +10,7 @@ END = "_END"
 
 _OPERATORS = {"=", "|", "^", "&", "<<", ">>", "+", "-", "*", "/", "//", "%", "@", "**", "~", ":"}
 _OPERATORS |= {"==", "!=", "<", "<=", ">", ">=", "and", "or", "in", "else"}
-_CLAUSE_WORDS = {"as", "file", "actual", "updates", "tolerance"}
+_CLAUSE_WORDS = {"as", "file", "actual", "updates", "tolerance", "after", "optional", "constant"}
 STATEMENT_WORDS = {"dim", "param", "attr", "input", "output", "extra", "draw"}
 STATEMENT_WORDS |= {"require", "cases", "if", "return", "fn", "op", "import"}
 # A list of values or steps may go on with a name like these.
@@ -27,7 +27,22 @@ def statement_tokens(tokens: Sequence[Token]) -> list[Token]:
             kept.append(token)
         elif kept and _is_kept(token, depth, kept[-1], tokens[at + 1 : at + 3]):
             kept.append(token)
-    return kept
+    return [token for at, token in enumerate(kept) if not _precedes_for_clause(kept, at)]
+
+
+def _precedes_for_clause(tokens: Sequence[Token], at: int) -> bool:
+    """Whether this line break is followed by a `for` that opens no block, as a loop would."""
+    if tokens[at] != "\n" or tokens[at + 1] != "for":
+        return False
+    depth, outermost = 0, []
+    for ahead in range(at + 2, len(tokens)):
+        if (token := tokens[ahead]).type == END:
+            break
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if not depth:
+            outermost.append(token)
+    marks = [word for word in outermost if word in ("in", "=", "{", ":")]
+    return marks[:1] == ["in"] and not {"{", ":"}.intersection(marks)
 
 
 def _is_kept(end: Token, depth: int, last: Token, ahead: Sequence[Token]) -> bool:

@@ -88,6 +88,16 @@ HINTS = [
     ("z = x if mask else 0", "z = where(mask, x, 0)", X * (X > 0)),
     ("z = mask && x < 1", "z = mask and x < 1", (X > 0) & (X < 1)),
     ("z = x; for scale { }", "z = x; for scale in [2, 3] { z = z * scale }", X * 6),
+    (
+        "z = x; repeat { }",
+        "total = x[0] * 0; N = 2; repeat N as i { total = total + x[i] }; z = total",
+        X.sum(0),
+    ),
+    (
+        "z = x; while true { }",
+        "while any(x > 1) limit 64 { x = x / 2 }; z = x",
+        X / 512,
+    ),
     ("z = !mask", "z = not mask", X <= 0),
     ("z = x; z[0] = 1", "z = insert(full([1, K], 1, f32), x)", [[1, 1, 1], X[1]]),
     ("z = bitcast(x, f16)", "z = cast(x, f16)", X),

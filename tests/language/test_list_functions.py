@@ -47,6 +47,21 @@ def test_for_carries_names_from_turn_to_turn(run):
     np.testing.assert_array_equal(found["y"], np.polyval([2, -3, 14], found["x"]))
 
 
+def test_a_line_may_start_with_the_for_of_a_list_of_tensors(run):
+    found = run("""
+        for = 1
+        for, other = for in [1], 2
+        input x: i32[n]
+          for n in [1, 2, 3][1:] ~ constant(n)
+        input absent: i32[1]
+          optional
+        for part in x
+        { other = other + sum(part) }
+        output y: i32[] = other
+    """)
+    assert found["y"] == 2 + 4 + 9
+
+
 def test_return_leaves_a_for(run):
     text = """
         fn first_over(items, least) {

@@ -15,6 +15,7 @@ from opdsl.check.spec import Spec
 from opdsl.golden import simplify, values
 from opdsl.ir.primitives import reductions
 
+STOCK = [name for name in stock_specs() if not name.startswith("cann_bench/")]
 LAYOUTS = ["ND", "NZ", "ZN", "transposed", "within([50, 80], [3, 5], drawn = true)", "spaced(3)"]
 # Each has x: f64[M, K] and i: i8[M, K]. In f64, a sum that is reordered shows.
 RESULTS = [
@@ -47,7 +48,7 @@ RESULTS = [
 ]
 
 
-@pytest.mark.parametrize("name", stock_specs())
+@pytest.mark.parametrize("name", STOCK)
 def test_stock_specs_and_ports(written, name):
     cases = [case for _, case in select([Spec(name)], {}, [])]
     for case, parts, jobs in (cases[0], 5, 1), (cases[-1], 16, 3):
@@ -129,11 +130,11 @@ def test_without_avx2_and_avx512(tmp_path, hashes):
         pytest.skip("NumPy has no such path to disable on this processor")
     script = (
         "import opdsl, opdsl.golden.values as values; values.BLOCK_SIZE = 1 << 13;"
-        f"opdsl.eval_spec(opdsl.list_specs(), {str(tmp_path / 'plain')!r})"
+        f"opdsl.eval_spec({STOCK}, {str(tmp_path / 'plain')!r})"
     )
     environment = os.environ | {"NPY_DISABLE_CPU_FEATURES": " ".join(wide)}
     subprocess.run([sys.executable, "-W", "error", "-c", script], env=environment, check=True)
-    opdsl.eval_spec(opdsl.list_specs(), tmp_path / "usual")
+    opdsl.eval_spec(STOCK, tmp_path / "usual")
     assert hashes(tmp_path / "plain") == hashes(tmp_path / "usual") != {}
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from opdsl import cache
 from opdsl.calling import arrays
+from opdsl.calling.recent import Recent
 from opdsl.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.errors import Mistake, error, suggestion_or_list
@@ -39,6 +40,7 @@ class Binder:
         self.by_name_only = [name for name in self._settings if name in self.spec.inferable]
         self.by_place = [*self._inputs, *(n for n in self._settings if n not in self.by_name_only)]
         self._programs: dict[Hashable, Program] = {}
+        self._cases = Recent[Case]()
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
         arguments = self._by_name(placed, named)
@@ -55,7 +57,8 @@ class Binder:
         with _CHECKING, cache.reading_only():
             program = self._program(viewed, given)
             inputs = _by_port(program, viewed)
-            case = self._case(program, inputs, given)
+            key = (program, *(array.shape for array in inputs.values()), repr(given))
+            case = self._cases.get(key, lambda: self._case(program, inputs, given))
         ports = case.program.ports_of(Role.INPUT)
         held = {p.name: arrays.held(inputs[p.name], p.type.dtype, label_of(p)) for p in ports}
         values = (value for members in passed.values() for value in members.values())

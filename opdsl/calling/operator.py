@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from opdsl.calling import arrays
-from opdsl.calling.arguments import Binder, Call
+from opdsl.calling.arguments import Binder
+from opdsl.calling.recent import Recent
 from opdsl.calling.results import by_output, returned
 from opdsl.emit.targets import Target
 from opdsl.errors import error
-from opdsl.golden import sweeping, values
+from opdsl.golden import sweeping
 from opdsl.golden.schedule import usable_cores
 from opdsl.ir.composites import expand
-from opdsl.ir.interpreter import interpret
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node
-from opdsl.ir.program import Program, Role
-from opdsl.numerics.dtypes import Array
+from opdsl.ir.program import Case, Program, Role
 
 if TYPE_CHECKING:
     from opdsl.verify.verdict import Verdict
@@ -37,6 +33,7 @@ class Operator:
         self._target = Target.named(arch, "direct", 9)
         self._binder = Binder(spec)
         self._roots: dict[Program, list[Node]] = {}
+        self._evaluations = Recent[sweeping.Evaluation]()
         self.name = self._binder.spec.name
 
     def __repr__(self) -> str:
@@ -47,7 +44,7 @@ class Operator:
         """The goldens, with the bits that `eval` would write."""
         call = self._binder.bind(placed, named)
         try:
-            return returned(call, self._evaluate(call))
+            return returned(call, self._evaluation(call.case)(call.inputs, usable_cores()))
         except MemoryError:
             raise error(f"there is not enough memory for {self.name}") from None
 
@@ -69,12 +66,12 @@ class Operator:
         }
         return on_disk.verify(self._binder.origin, call, results)
 
-    def _evaluate(self, call: Call) -> list[Array]:
-        if (program := call.case.program) not in self._roots:
+    def _evaluation(self, case: Case) -> sweeping.Evaluation:
+        key = case.program, repr(case.settings)  # as a number, -0.0 would be taken for 0
+        return self._evaluations.get(key, lambda: self._prepared(case))
+
+    def _prepared(self, case: Case) -> sweeping.Evaluation:
+        if (program := case.program) not in self._roots:
             outputs = program.ports_of(Role.OUTPUT)
             self._roots[program] = merge_duplicates(expand(n for p in outputs for n in p.roots))
-        roots, bindings = self._roots[program], replace(call.case.bindings, tensors=call.inputs)
-        if call.case.most_elements > values.BLOCK_SIZE:
-            return sweeping.evaluate(roots, bindings, usable_cores())
-        # A value may be a view of an input, of a constant or of another value.
-        return [np.array(value, order="C") for value in interpret(roots, bindings)]
+        return sweeping.Evaluation(self._roots[program], case.bindings)

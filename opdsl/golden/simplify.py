@@ -12,9 +12,20 @@ from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
-from opdsl.ir.primitives.movement import Broadcast, Expand, Insert, Pad, Reshape, Slice
+from opdsl.ir.primitives.movement import (
+    Broadcast,
+    Expand,
+    Insert,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+    Windows,
+)
 from opdsl.ir.primitives.reductions import LONG_SUM, PIECE, Matmul, Reduce
+from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import BOOL, F64, Array, DType
+from opdsl.numerics.halves import looked_up
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
 
@@ -49,15 +60,17 @@ class Lookup(Primitive):
     results: Values
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        codes = operands[0].view(f"<u{operands[0].itemsize}")
-        return np.asarray(self.results.held.take(codes, mode="wrap"))  # the mode with no checks
+        return looked_up(self.results.held, operands[0])
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Along(axis) for axis in range(node.type.rank)]
 
 
 def simplify(roots: Iterable[Node], bindings: Bindings, small: int) -> list[Node]:
-    """Roots in core primitives. What needs no node of over `small` elements is computed now."""
+    """Roots in core primitives. What needs no node of over `small` elements is computed now.
+
+    A tensor that `bindings` lacks is left for later, so the result then serves any data.
+    """
     roots, simplifier = list(roots), _Simplifier(bindings, small)
     simpler: dict[Node, Node] = {}
     with np.errstate(all="ignore"):
@@ -80,6 +93,7 @@ class _Simplifier:
             rules = (
                 self._skipped,
                 self._folded,
+                self._cast_first,
                 self._tabulated,
                 self._unwidened,
                 self._widened_first,
@@ -103,12 +117,32 @@ class _Simplifier:
         return None
 
     def _folded(self, node: Node) -> Node | None:
+        if (
+            isinstance(node.primitive, Tensor)
+            and node.primitive.tensor not in self._bindings.tensors
+        ):
+            return None
         operands = [_known(operand) for operand in node.operands]
         held = [operand for operand in operands if operand is not None]
         if len(held) < len(operands) or max(map(self._size, (node, *node.operands))) > self._small:
             return None
         value = np.asarray(node.primitive.evaluate(node, held, self._bindings))
         return Node(Known(Values(value)), (), node.type)
+
+    def _cast_first(self, node: Node) -> Node | None:
+        """Before moves that repeat elements, as overlapping windows do."""
+        if not isinstance(node.primitive, Cast):
+            return None
+        moves, (x,) = [], node.operands
+        while isinstance(x.primitive, Broadcast | Expand | Reshape | Transpose | Windows):
+            moves.append(x)
+            (x,) = x.operands
+        if self._size(x) >= self._size(node):
+            return None
+        for step in (node, *reversed(moves)):
+            shape = x.shape if step is node else step.shape
+            x = self.add(Node(step.primitive, (x,), TensorType(node.dtype, shape)))
+        return x
 
     def _tabulated(self, node: Node) -> Node | None:
         """Slow work on one narrow tensor and scalars, however long its chain, as one look-up."""
@@ -154,12 +188,22 @@ class _Simplifier:
         )
 
     def _widened_first(self, node: Node) -> Node | None:
-        """As a node of its own, a factor that every block needs is widened just once."""
+        """As a node of its own, a factor that every block needs is widened just once.
+
+        Products that differ only in their accumulators then share their work too.
+        """
         if not isinstance(node.primitive, Matmul) or not node.dtype.is_float:
             return None
-        widen = Cast(F64, Rounding.RINT, saturate=False)
-        factors = (self.add(Node(widen, (x,), TensorType(F64, x.shape))) for x in node.operands)
-        return Node(node.primitive, tuple(factors), node.type)
+        if node.dtype is node.operands[0].dtype is F64:
+            return None
+        factors = tuple(self._cast(x, F64) for x in node.operands)
+        return self._cast(
+            self.add(Node(Matmul(F64), factors, TensorType(F64, node.shape))), node.dtype
+        )
+
+    def _cast(self, x: Node, dtype: DType) -> Node:
+        cast = Cast(dtype, Rounding.RINT, saturate=False)
+        return x if x.dtype is dtype else self.add(Node(cast, (x,), TensorType(dtype, x.shape)))
 
     def _in_pieces(self, node: Node) -> Node | None:
         """So that no block needs all terms. An extreme, unlike a sum, is the same in any order."""

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from opdsl.golden import capacity, values
-from opdsl.golden.simplify import simplify
+from opdsl.golden.simplify import Known, simplify
 from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block
-from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 
 _BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
@@ -24,20 +28,40 @@ _BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many 
 Sink: TypeAlias = Callable[[Block, Array], None]
 
 
+class Evaluation:
+    """Roots in core primitives, made ready for the dims and attrs of one case and for any data."""
+
+    def __init__(self, roots: Iterable[Node], bindings: Bindings) -> None:
+        self._bindings = bindings = replace(bindings, tensors={})
+        self._roots = simplify(roots, bindings, values.BLOCK_SIZE)
+        self._shapes = {root: bindings.sizes(root.shape) for root in self._roots}
+        sizes = (math.prod(bindings.sizes(node.shape)) for node in walk(self._roots))
+        is_large = max(sizes, default=0) > values.BLOCK_SIZE
+        self._sweeps = (
+            plan_sweeps(list(self._shapes), bindings, values.BLOCK_SIZE) if is_large else []
+        )
+        results = sum(root.dtype.byte_count(shape) for root, shape in self._shapes.items())
+        self._bytes = results + memory_for(self._sweeps, bindings)
+
+    def __call__(self, tensors: Mapping[str, Array], threads: int) -> list[Array]:
+        """What `interpret` gives, each in a new array of its own."""
+        roots, bindings = self._roots, replace(self._bindings, tensors=tensors)
+        if not self._sweeps:
+            _keep_freed_blocks()
+            # A value may be a view of an input, of a constant or of another value.
+            return [np.array(value, order="C") for value in interpret(roots, bindings)]
+        capacity.check_memory("the evaluation", self._bytes)
+        arrays = {root: np.empty(shape, root.dtype.carrier) for root, shape in self._shapes.items()}
+        sinks = {root: array.__setitem__ for root, array in arrays.items()}
+        run_sweeps(self._sweeps, sinks, bindings, threads, lambda _: None)
+        return [
+            arrays[root].copy() if root in roots[:at] else arrays[root]
+            for at, root in enumerate(roots)
+        ]
+
+
 def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Array]:
-    """What `interpret` gives for roots in core primitives, each in a new array of its own."""
-    simpler = simplify(roots, bindings, values.BLOCK_SIZE)
-    shapes = {root: bindings.sizes(root.shape) for root in simpler}
-    sweeps = plan_sweeps(list(shapes), bindings, values.BLOCK_SIZE)
-    results = sum(root.dtype.byte_count(shape) for root, shape in shapes.items())
-    capacity.check_memory("the evaluation", results + memory_for(sweeps, bindings))
-    arrays = {root: np.empty(shape, root.dtype.carrier) for root, shape in shapes.items()}
-    sinks = {root: array.__setitem__ for root, array in arrays.items()}
-    run_sweeps(sweeps, sinks, bindings, threads, lambda _: None)
-    return [
-        arrays[root].copy() if root in simpler[:at] else arrays[root]
-        for at, root in enumerate(simpler)
-    ]
+    return Evaluation(roots, bindings)(bindings.tensors, threads)
 
 
 def memory_for(sweeps: Sequence[Sweep], bindings: Bindings) -> int:
@@ -73,6 +97,12 @@ def run_sweeps(
     total, done = max(sum(sweep.cost * sweep.count for sweep in sweeps), 1), 0
     for sweep, held in _with_held(sweeps):
         whole = {node: whole[node] for node in held if node in whole}
+        if all(
+            isinstance(x.primitive, Known | Tensor) and x not in unwritten for x in sweep.tilings
+        ):
+            whole |= {x: x.primitive.evaluate(x, [], bindings) for x in sweep.tilings}  # in memory
+            done += sweep.count * sweep.cost
+            continue
         interpreter = BlockInterpreter(sweep.tilings, bindings, dict(whole))
         filled = {
             root: np.empty(tiling.shape, root.dtype.carrier)
@@ -140,6 +170,7 @@ def _shared(task: Callable[[int], None], count: int, threads: int) -> Generator[
         raise failures[min(failures)]
 
 
+@functools.cache
 def _keep_freed_blocks() -> None:
     """Has glibc reuse the buffers of one block for the next, rather than fault in new pages.
 

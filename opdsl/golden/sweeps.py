@@ -17,6 +17,7 @@ from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import RUN_COST, Block, Sizes, Tiling, run_count, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.iteration import Iteration
+from opdsl.ir.primitives.reductions import GroupedMatmul, Matmul
 from opdsl.ir.primitives.sources import RandomBits
 from opdsl.records import record
 
@@ -26,6 +27,7 @@ _SHARE_FOR_CACHE = 0.6
 _STRAIN, _SHARE_FOR_MEMORY = 32, 0.8
 _LOOK_AHEAD = 4  # halvings
 _MOST_HELD_BLOCKS = 64  # a larger node is computed twice, if that spares holding it
+_MOST_HELD_PRODUCT = 8  # blocks
 
 
 @record
@@ -46,20 +48,26 @@ class Sweep:
 
 def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> list[Sweep]:
     """In the order to run them. Where it can be done, no block exceeds `block_size` elements."""
-    loops: frozenset[Node] = frozenset()
+    dear: frozenset[Node] = frozenset()
     while True:
-        sweeps = _planned(roots, _Planner(bindings, block_size, loops))
-        if not (rerun := _loops_run_twice(sweeps) - loops):
+        sweeps = _planned(roots, _Planner(bindings, block_size, dear))
+        rerun = {node for node in _run_twice(sweeps) - dear if _is_dear(node, bindings, block_size)}
+        if not rerun:
             return sweeps
-        loops |= rerun
+        dear |= rerun
 
 
-def _loops_run_twice(sweeps: Sequence[Sweep]) -> set[Node]:
-    """A loop's cost does not show in its size, so it is held rather than run by several sweeps."""
+def _is_dear(node: Node, bindings: Bindings, block_size: int) -> bool:
+    """Whether its cost does not show in its size, so that it is better held than computed twice."""
+    if isinstance(node.primitive, Matmul):
+        return math.prod(bindings.sizes(node.shape)) <= _MOST_HELD_PRODUCT * block_size
+    return isinstance(node.primitive, Iteration | GroupedMatmul)
 
+
+def _run_twice(sweeps: Sequence[Sweep]) -> set[Node]:
     def computed(sweep: Sweep) -> set[Node]:
         reached = walk(sweep.tilings, lambda node: () if node in sweep.held else node.operands)
-        return {node for node in reached if isinstance(node.primitive, Iteration)} - sweep.held
+        return set(reached) - sweep.held
 
     runs = Counter(node for sweep in sweeps for node in computed(sweep))
     return {node for node, count in runs.items() if count > 1}

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from opdsl.numerics.dtypes import BF16, BOOL, F8E8M0, F32, F64, Array, DType
+from opdsl.numerics.dtypes import BF16, BOOL, F8E8M0, F16, F32, F64, Array, DType
+from opdsl.numerics.halves import to_bf16, to_f16, widened
 from opdsl.numerics.rounding import Rounding, integers_to_f64, odd_f32_bits, to_format, to_whole
 
 _FEWEST_TO_LOOK_UP = 1 << 14  # fewer do not repay the making of a table
@@ -15,8 +16,11 @@ _FEWEST_TO_LOOK_UP = 1 << 14  # fewer do not repay the making of a table
 
 def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate: bool) -> Array:
     """`held`, an array of dtype `source`, as an array of dtype `target`."""
-    numbers = source.decode(held)
     with np.errstate(all="ignore"):
+        if source in (F16, BF16):
+            numbers = widened(held, source, np.float64 if target is F64 else np.float32)
+        else:
+            numbers = source.decode(held)
         if target is BOOL:
             return np.asarray(numbers != 0)
         if target.is_float:
@@ -70,9 +74,9 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
         numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
     if target is BF16:
-        bits = odd_f32_bits(numbers.ravel())
-        to_even = bits + 0x7FFF + (bits >> 16 & 1)
-        return np.asarray(to_even >> 16, target.carrier).reshape(numbers.shape)
+        return to_bf16(odd_f32_bits(numbers.ravel())).reshape(numbers.shape)
+    if target is F16:
+        return to_f16(numbers)
     return numbers.astype(target.carrier, copy=False)
 
 

@@ -23,6 +23,7 @@ from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
 from opdsl.numerics.casts import convert, narrow
 from opdsl.numerics.dtypes import BOOL, F32, Array, DType
+from opdsl.numerics.halves import widened
 from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
@@ -219,7 +220,7 @@ class Elementwise(_Pointwise):
         if dtype.is_float and (dtype.bits < 32 or not operation.exact):
             # With over twice the precision and no less range, a basic operation still rounds right.
             wide = np.float32 if operation.exact and dtype.bits == 16 else np.float64
-            operands = [dtype.decode(operand).astype(wide, copy=False) for operand in operands]
+            operands = [widened(operand, dtype, wide) for operand in operands]
         # For the other functions, NumPy may choose other code where operand and result overlap.
         if may_overwrite and operation.exact and isinstance(operation.compute, np.ufunc):
             return narrow(operation.compute(*operands, out=operands[0]), dtype)

@@ -304,7 +304,8 @@ class Insert(Reversible):
     ) -> Array:
         tile, surround = operands
         starts = zip(bindings.sizes(self.at), block, strict=True)
-        result = surround.copy()
+        result = np.empty_like(tile, shape=surround.shape)  # with its axes in the tile's order
+        result[...] = surround
         if tile.size:
             result[_window([max(at - part.start, 0) for at, part in starts], tile.shape)] = tile
         return result

@@ -23,7 +23,8 @@ from opdsl.ir.primitives.elementwise import (
 )
 from opdsl.ir.sizes import ONE, Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import F64, I64, Array, DType
+from opdsl.numerics.dtypes import F16, F64, I64, Array, DType
+from opdsl.numerics.halves import widened
 from opdsl.numerics.long_products import products_of
 from opdsl.numerics.products import PANEL, float_product, integer_product
 from opdsl.records import record
@@ -31,11 +32,12 @@ from opdsl.records import record
 # A sum of more terms than this adds up pieces first, so that it never needs all its terms at once.
 LONG_SUM = 1 << 20
 PIECE = 1 << 16
+_FEW_TERMS = 32
 
 
 def _widened(held: Array, dtype: DType) -> Array:
     """As f64, or as integers that wrap at 64 bits; contiguous, so that sums have one order."""
-    return np.asarray(dtype.decode(held), np.float64 if dtype.is_float else np.int64, order="C")
+    return widened(held, dtype, np.float64 if dtype.is_float else np.int64)
 
 
 def _check_accumulator(what: str, operand: DType, acc: DType) -> None:
@@ -89,12 +91,14 @@ class Reduce(Primitive):
             return narrow(products_of(lines_of(_widened(held, dtype), self.axes)), self.acc)
         if self.combine in ("sum", "prod"):
             return narrow(reduce(_widened(held, dtype), self.axes, keepdims=True), self.acc)
-        numbers = dtype.decode(held)
-        if numbers.dtype == np.float16:  # which NumPy compares an element at a time
-            numbers = numbers.astype(np.float32)
+        # NumPy compares f16 an element at a time.
+        numbers = widened(held, dtype, np.float32) if dtype is F16 else dtype.decode(held)
         lowest, highest = (-np.inf, np.inf) if dtype.is_float else (dtype.min, dtype.max)
         initial = lowest if self.combine == "max" else highest
-        extreme = reduce(numbers, self.axes, keepdims=True, initial=initial)
+        if 1 < self.term_count(numbers.shape) <= min(_FEW_TERMS, numbers.size // _FEW_TERMS**2):
+            extreme = self._extreme_by_terms(numbers)
+        else:
+            extreme = reduce(numbers, self.axes, keepdims=True, initial=initial)
         if dtype.is_float and (extreme == 0).any():
             # As for `maximum` and `minimum`, +0 counts as above -0.
             best_zero = numbers.dtype.type(0.0 if self.combine == "max" else -0.0)
@@ -102,6 +106,16 @@ class Reduce(Primitive):
             zero = np.where(is_best.any(self.axes, keepdims=True), best_zero, -best_zero)
             extreme = np.where(extreme == 0, zero, extreme)
         return narrow(extreme, dtype)
+
+    def _extreme_by_terms(self, numbers: Array) -> Array:
+        """One term of every element at a time, since NumPy is slow along short lines."""
+        pick = np.maximum if self.combine == "max" else np.minimum
+        terms = np.moveaxis(numbers, self.axes, range(len(self.axes)))
+        first, second, *others = (terms[at] for at in np.ndindex(terms.shape[: len(self.axes)]))
+        extreme = pick(first, second)
+        for term in others:
+            pick(extreme, term, out=extreme)
+        return np.expand_dims(extreme, self.axes)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(a) if a in self.axes else Along(a) for a in range(node.type.rank)]

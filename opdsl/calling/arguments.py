@@ -120,12 +120,14 @@ class Binder:
         check.against(dims)
         with check.noting_shapes():
             settings = self.spec.completed(program, dims, given)
-            undecided = [name for name in self.spec.settings.names("dim") if name not in settings]
-            for name in undecided:
-                self._require_default(name)
-            values = self.spec.settings.resolve(settings) if undecided else {}
-        if undecided:
-            check.against(self.spec.dims_in(program, values))
+            for name in self.spec.settings.names("dim"):
+                if name not in settings:
+                    self._require_default(name)
+            defaulted = (
+                self.spec.settings.resolve(settings) if len(dims) < len(program.dims) else None
+            )
+        if defaulted:
+            check.against(self.spec.dims_in(program, defaulted))
         with check.noting_shapes():
             return self.spec.instantiate([(None, settings)])[0]
 

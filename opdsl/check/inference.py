@@ -225,19 +225,19 @@ class InferringSpec(Spec):
         return {name: n for name in program.dims if isinstance(n := flat.get(name), int)}
 
     def completed(self, program: Program, dims: Mapping[str, int], given: Given) -> Given:
-        """`given` with the program's params, and each dim and whole list that `dims` settles."""
+        """`given` with the program's params, and the dims that are settled."""
         settled = {name: dims[name] for name in self.settings.names("dim") if name in dims}
-        settings: dict[str, Setting] = {**given, **program.params, **settled}
+        settings: dict[str, Setting] = {**given, **settled, **program.params}
         for name in self.signature.outlined(program.outlines):
-            outline = program.outlines[name]
-            sizes = {scalar: dims.get(scalar) for scalar in flattened({name: outline})}
-            if unsettled := [scalar for scalar, size in sizes.items() if size is None]:
-                if len(unsettled) == len(sizes) and self._default(name, program.variant) == [
-                    outline
-                ]:
+            outline, sizes = program.outlines[name], dict(dims)
+            items = flattened({name: outline})
+            if unsettled := [item for item in items if item not in dims]:
+                if self._default(name, program.variant) != [outline]:
+                    message = f"the arrays do not settle `{unsettled[0]}` in {spell(outline)}"
+                    raise error(message, self.settings.declared[name].name.span, f"give `{name}`")
+                if len(unsettled) == len(items):
                     continue
-                message = f"the arrays do not settle `{unsettled[0]}` in {name} = {spell(outline)}"
-                raise error(message, self.settings.declared[name].name.span, f"give `{name}`")
+                sizes = self.dims_in(program, self.settings.resolve(settings)) | sizes
             settings[name] = mapped(outline, sizes.__getitem__)
         return settings
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Iterator, Mapping
 
 from opdsl.check import reading
@@ -25,7 +24,7 @@ from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.values import Value, expected
 from opdsl.errors import Diagnostic, Mistake, OpdslError, error
-from opdsl.ir.outlines import mapped, outline_of
+from opdsl.ir.outlines import is_item_of, mapped, outline_of
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
@@ -96,7 +95,7 @@ class Settings:
         self.declared: dict[str, Declared] = {}
         seen, defaults = Scope(), _Earlier(outer)
         found: list[Diagnostic] = []
-        for kind, written in _written_settings(op):
+        for kind, written in written_settings(op):
             if len(seen.bindings) >= MOST_SETTINGS:
                 message = f"an op has {MOST_SETTINGS} dims, params and attrs at most"
                 raise error(message, written.name.span)
@@ -137,9 +136,9 @@ class Settings:
         return or_none(scalars.in_lists(depth), default) if depth else scalars
 
     def _clashes(self) -> Iterator[Diagnostic]:
-        for owner in (name for name, setting in self.declared.items() if setting.has_outline):
+        for owner in (name for name, setting in self.declared.items() if setting.values.item):
             for name, setting in self.declared.items():
-                if re.fullmatch(rf"{owner}(_[0-9]+)+", name):
+                if is_item_of(name, owner):
                     message = f"`{name}` is the name of an item of the list `{owner}`"
                     yield Diagnostic(message, setting.name.span, "rename one of them")
 
@@ -212,7 +211,7 @@ def presence_param(tensor: str) -> str:
     return f"has_{tensor}"
 
 
-def _written_settings(op: tree.Op) -> list[tuple[str, tree.Setting]]:
+def written_settings(op: tree.Op) -> list[tuple[str, tree.Setting]]:
     """With their kinds. Those that `optional` brings come first, so that defaults can name them."""
     lines = (line for line in op.body if isinstance(line, tree.Settings))
     written = [(line.kind, setting) for line in lines for setting in line.settings]

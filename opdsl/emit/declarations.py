@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from opdsl.check.domains import WORDS, declared_domain
+from opdsl.check.settings import presence_param, written_settings
+from opdsl.errors import Span
 from opdsl.ir.program import Program, Setting, spell
 from opdsl.numerics.dtypes import BY_SPELLING
 from opdsl.syntax import tree
@@ -19,18 +21,29 @@ class Declared:
         (op,) = (each for each in statements if isinstance(each, tree.Op))
         self._params = set(program.params)
         self._body = tuple(each for each in op.body if not isinstance(each, tree.Cases))
-        groups = [each for each in op.body if isinstance(each, tree.Settings)]
-        self._settings = {each.name.text: each for group in groups for each in group.settings}
+        self._settings = {each.name.text: each for _, each in written_settings(op)}
 
     def choices(self, name: str) -> tuple[Setting, ...]:
         domain = declared_domain(self._settings[name]) if name in self._params else None
         return domain.options if domain else ()
 
+    def span(self, name: str) -> Span:
+        return self._settings[name].name.span
+
+    def kind(self, name: str) -> str:
+        """As written, without spaces, or else empty."""
+        return "".join(text for x in self._settings[name].options for text in x.span.text.split())
+
     def default(self, name: str) -> tuple[Setting, ...]:
         """One value, or none unless it is a literal: a formula may follow other settings."""
-        match self._settings[name].default:
-            case None:
-                return self.choices(name)[:1]
+        written = self._settings[name].default
+        return self._literal(written, name) if written else self.choices(name)[:1]
+
+    def _literal(self, written: tree.Expression, name: str) -> tuple[Setting, ...]:
+        match written:
+            case tree.List(items=items):
+                values = tuple(value for item in items for value in self._literal(item, name))
+                return (values,) if len(values) == len(items) else ()
             case tree.Number(value=number):
                 return (number,)
             case tree.Unary(operator="-", operand=tree.Number(value=number)):
@@ -52,6 +65,8 @@ class Declared:
             return any(_is_name(node, param) and node is not declaration for node in _nodes(part))
 
         def is_shown_where_it_matters(user: tree.Statement) -> bool:
+            if isinstance(user, tree.Tensor):  # an optional input, whose dtype matters only in it
+                return user.role == "input" and _is_name(user.dtype, param)
             if not isinstance(user, tree.If) or mentions(user.condition):
                 return False
             branches = filter(mentions, (user.then, user.otherwise))
@@ -67,7 +82,12 @@ class Declared:
 
     def _shows(self, param: str, statement: tree.Statement) -> bool:
         if not isinstance(statement, tree.If):
-            return any(_is_name(each.dtype, param) for each in _inputs([statement]))
+            return any(
+                param == presence_param(each.name.text)
+                if "optional" in each.clauses
+                else _is_name(each.dtype, param)
+                for each in _inputs([statement])
+            )
         then, otherwise = statement.then, statement.otherwise
         match statement.condition:
             case (tree.Name() as flag) | tree.Unary(_, "not", flag) if _is_name(flag, param):

@@ -62,7 +62,7 @@ class Variant:
 
     @property
     def params(self) -> str:
-        return spell_settings(self.program.params)
+        return spell_settings(self.program.variant)
 
     @property
     def task_type(self) -> str:
@@ -92,7 +92,7 @@ class Plan:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return self.variants[0].program.dims
+        return tuple(dict.fromkeys(dim for each in self.variants for dim in each.program.dims))
 
     @property
     def attr_types(self) -> dict[str, str]:
@@ -135,7 +135,7 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
     if len(stem) > _LONGEST_STEM:
         most = _LONGEST_STEM - len(stem) + len(op)
         raise error(f"the op's name has {len(op)} characters, and its files' names allow {most}")
-    wanted = [_variant_name(program.params) for program in programs]
+    wanted = [_variant_name(program) for program in programs]
     names = cpp.distinct(wanted, str.lower, beside=[f"{stem}_tiles", f"{stem}_tiling"])
     fields = _attr_fields(programs)
     variants = []
@@ -172,10 +172,14 @@ def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
     return variants
 
 
-def _variant_name(params: Mapping[str, Setting]) -> str:
+def _variant_name(program: Program) -> str:
     """From its own params alone, so that an edited file keeps its name when the cases change."""
 
     def word(name: str, value: Setting) -> str:
+        if isinstance(value, tuple):
+            if name in program.outlines:
+                return f"{name}_len{'_'.join(map(str, _lengths(value)))}"
+            return f"{name}_{spell(value) if value else 'empty'}".replace("-", "m")
         if isinstance(value, bool):
             return name if value else ""
         if isinstance(value, int | float):
@@ -184,10 +188,16 @@ def _variant_name(params: Mapping[str, Setting]) -> str:
             return f"{value}_{_digest(value)}"  # what tells it from the others may be left out
         return f"no_{name}" if value is None else spell(value)
 
-    name = cpp.identifier("_".join(word(*param) for param in params.items())) or "default"
+    name = cpp.identifier("_".join(word(*param) for param in program.variant.items())) or "default"
     if len(name) > _LONGEST_NAME:
         name = f"{name[:_LONGEST_NAME].rstrip('_')}_{_digest(name)}"
     return f"variant_{name}"
+
+
+def _lengths(outline: Setting) -> list[int]:
+    if not isinstance(outline, tuple):
+        return []
+    return [len(outline), *(length for item in outline for length in _lengths(item))]
 
 
 def _digest(text: str) -> str:

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
+from opdsl.check.domains import depth_of
 from opdsl.emit import cpp
 from opdsl.emit.declarations import Declared
 from opdsl.emit.plan import Argument, Plan, Variant
 from opdsl.emit.registered_names import RegisteredNames
 from opdsl.errors import error
+from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Setting, spell
 from opdsl.numerics.dtypes import F32, F64, I64, DType
 
@@ -21,6 +23,7 @@ _GE_NAMES = {
     **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
     "u4": "INT4",  # the registry has no unsigned type of this width
 }
+_KINDS = {"bool": "Bool", "float": "Float"}  # by C++ type; the others are `Int`
 
 
 def ge_dtype(dtype: DType) -> str:
@@ -43,12 +46,18 @@ class Operand:
 class Attr:
     name: str
     kind: str  # the method of `OpAttrDef` that declares it
-    source: str  # the dim or param, or the field of an attr
-    default: bool | int | float | str | None = None  # without one it is required
+    source: str  # the dim, param or list, or the field of an attr
+    default: Setting = None  # without one it is required
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind.startswith("List")
 
     @property
     def stored_as(self) -> str:
-        return {"Int": "int64_t", "Float": "float", "Bool": "bool", "String": "char"}[self.kind]
+        """Of a list, its items."""
+        types = {"Int": "int64_t", "Float": "float", "Bool": "bool", "String": "char"}
+        return types[self.kind.removeprefix("List")]
 
 
 @dataclass(frozen=True)
@@ -58,19 +67,35 @@ class Prototype:
     params: tuple[Attr, ...]  # those that the inputs do not show
     dims: tuple[Attr, ...]  # those that the inputs' shapes do not show
     values: tuple[Attr, ...]
+    lists: tuple[Attr, ...]  # of attrs, and of dims that the inputs' shapes do not all show
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
-        return self.params + self.dims + self.values
+        return self.params + self.dims + self.values + self.lists
 
     def shown_dims(self, variant: Variant) -> dict[str, tuple[int, int]]:
         """For each dim that is no attr, the input and the axis to read it from."""
         names = [operand.name for operand in self.inputs]
+        in_attrs = {*(attr.source for attr in self.dims), *self.items(variant)}
         return {
             dim: (names.index(tensor), axis)
             for dim, (tensor, axis) in _shown_dims(variant).items()
-            if all(dim != attr.source for attr in self.dims)
+            if dim not in in_attrs
         }
+
+    def items(self, variant: Variant) -> dict[str, tuple[Attr, int]]:
+        """For each dim or attr in one of `lists`, that list and its place there."""
+        return {
+            item: (attr, place)
+            for attr in self.lists
+            for place, item in enumerate(flattened({attr.source: _outline(variant, attr.source)}))
+        }
+
+    def ranks(self, variant: Variant) -> dict[int, int]:
+        """By the input's place, where ranks may tell variants apart."""
+        arguments = enumerate(operand.by_variant.get(variant.name) for operand in self.inputs)
+        ranks = {place: each.port.storage.stored.type.rank for place, each in arguments if each}
+        return ranks if variant.program.outlines else {}
 
 
 def prototype_of(plan: Plan) -> Prototype:
@@ -95,27 +120,94 @@ def prototype_of(plan: Plan) -> Prototype:
         return Attr(names.attr(name, kind), kind, source, default)
 
     declared = Declared(variants[0].program)
-    hidden = [dim for dim in plan.dims if not all(dim in _shown_dims(v) for v in variants)]
-    kinds = {"bool": "Bool", "float": "Float"}
+    listed = {item for variant in variants for item in flattened(variant.program.outlines)}
+    unshown = {dim for v in variants for dim in v.program.dims if dim not in _shown_dims(v)}
+    hidden = [dim for dim in plan.dims if dim in unshown - listed]
     by_field = {field: name for v in variants for name, field in v.attr_fields.items()}
-    return Prototype(
+    prototype = Prototype(
         tuple(replace(each, registered_as=registered[each.registered_as]) for each in inputs),
         tuple(replace(each, registered_as=registered[each.registered_as]) for each in outputs),
         params=tuple(
-            attr(param, _kind(values), param, _among(values, declared.default(param)))
+            attr(
+                param,
+                _param_kind(values, declared.kind(param)),
+                param,
+                _among(values, declared.default(param)),
+            )
             for param, values in _open_params(variants, declared).items()
         ),
         dims=tuple(attr(dim, "Int", dim) for dim in hidden),
         values=tuple(
             attr(
                 field.removeprefix("attr_"),
-                kinds.get(kind, "Int"),
+                _KINDS.get(kind, "Int"),
                 field,
                 declared.default(by_field[field]),
             )
             for field, kind in plan.attr_types.items()
+            if by_field[field] not in listed
+        ),
+        lists=tuple(
+            attr(name, kind, name, declared.default(name) if is_attr else ())
+            for name, (kind, is_attr) in _list_kinds(variants, unshown, declared).items()
         ),
     )
+    _check_distinct(prototype, variants)
+    return prototype
+
+
+def _outline(variant: Variant, name: str) -> Setting:
+    """A list that is `none` is registered as an empty one."""
+    return variant.program.outlines[name] or ()
+
+
+def _list_kinds(
+    variants: Sequence[Variant], unshown: set[str], declared: Declared
+) -> dict[str, tuple[str, bool]]:
+    """Of each list that a caller passes, with whether it is a list of attrs."""
+    found = {}
+    for name in variants[0].program.outlines:
+        items = [
+            (v.program, item) for v in variants for item in flattened({name: _outline(v, name)})
+        ]
+        dtypes = {program.attrs[item] for program, item in items if item in program.attrs}
+        if not (dtypes or unshown.intersection(item for _, item in items)):
+            continue
+        kinds = {_KINDS.get(cpp.scalar(dtype), "Int") for dtype in dtypes} or {"Int"}
+        if len(kinds) > 1 or any(depth_of(_outline(v, name)) > 1 for v in variants):
+            what = "has items of several types" if len(kinds) > 1 else "is a list of lists"
+            message = f"`{name}` {what}, which cannot be a registered operator's attr yet"
+            raise error(message, declared.span(name), "`emit --style direct` takes it")
+        found[name] = f"List{kinds.pop()}", bool(dtypes)
+    return found
+
+
+def _check_distinct(prototype: Prototype, variants: Sequence[Variant]) -> None:
+    """What the host sees must settle the lists, and even without ranks the outputs' dtypes."""
+    seen: dict[object, tuple[Variant, object]] = {}
+    for variant in variants:
+        program = variant.program
+        if not (
+            program.tensor_lists or program.outlines or any(a.is_list for a in prototype.params)
+        ):
+            continue
+        inputs, outputs = (
+            tuple((a.name, a.dtype) for a in variant.arguments if a.is_output == are_outputs)
+            for are_outputs in (False, True)
+        )
+        given = [program.params[attr.source] for attr in prototype.params]
+        attrs = (*map(attr_literal, prototype.params, given), *prototype.items(variant))
+        ranks = tuple(prototype.ranks(variant).items())
+        for key, settled in {
+            (inputs, attrs): outputs,
+            (inputs, attrs, ranks): (program.outlines, given, outputs),
+        }.items():
+            other, theirs = seen.setdefault(key, (variant, settled))
+            if settled != theirs:
+                raise error(
+                    f"a registered operator could not tell {other.params} from {variant.params}",
+                    hint="select one of them with -D or --case",
+                )
 
 
 def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, ...]:
@@ -162,13 +254,24 @@ def _among(values: Sequence[Setting], defaults: Sequence[Setting]) -> Sequence[S
     return [float(each) if are_floats and type(each) is int else each for each in defaults]
 
 
-def _default(kind: str, value: Setting) -> bool | int | float | str | None:
+def _default(kind: str, value: Setting) -> Setting:
     """None for what the attr cannot hold, or the vendor's tools cannot paste into their files."""
+    if kind.startswith("List"):
+        given = value if isinstance(value, tuple) else ()
+        items = tuple(_default(kind.removeprefix("List"), item) for item in given)
+        return None if None in items else items
     if kind == "String":
         return spell(value) if re.fullmatch(r"[\w.+-]+", spell(value), re.ASCII) else None
     if kind == "Float":
         return float(value) if isinstance(value, int | float) and abs(value) <= F32.max else None
     return cast(int, value) if _kind([value]) == kind else None
+
+
+def _param_kind(values: Sequence[Setting], written: str) -> str:
+    lists = [value for value in values if isinstance(value, tuple)]
+    are_whole = all(_kind(each) == "Int" for each in lists)
+    is_list = written == "[int]" or (lists and not written)
+    return "ListInt" if is_list and are_whole else _kind(values)
 
 
 def _kind(values: Sequence[Setting]) -> str:
@@ -187,4 +290,6 @@ def _shown_dims(variant: Variant) -> dict[str, tuple[str, int]]:
 
 
 def attr_literal(attr: Attr, value: Setting) -> str:
+    if attr.is_list:
+        return f"{{{spell(value or ())[1:-1]}}}"
     return cpp.string(spell(value)) if attr.kind == "String" else spell(value)

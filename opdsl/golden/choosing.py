@@ -39,14 +39,16 @@ def choose(
     flat: bool,
     shard: tuple[int, int],
 ) -> Chosen:
-    """Files that fit the cases as `select` gives them change nothing."""
+    """Files that fit the cases as `select` gives them change nothing, unless a list is open."""
     by_spec = len(references) > 1
     try:
         placed = place(select(references, changes, patterns), by_spec, flat)
         if supplied:
             supplied.check_names(placed)
             supplied.check_files(take_shard(placed, *shard))
-        return Chosen(placed, is_whole=not (changes or patterns))
+        programs = (each.case.program for each in placed)
+        if not (supplied and any(each.outlines or each.tensor_lists for each in programs)):
+            return Chosen(placed, is_whole=not (changes or patterns))
     except OpdslError:
         if not supplied:
             raise

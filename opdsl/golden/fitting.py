@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from opdsl.check import paths
 from opdsl.check.inference import Given, InferringSpec
-from opdsl.check.offers import Offer
+from opdsl.check.offers import Offer, Offers
 from opdsl.check.selection import select
 from opdsl.errors import OpdslError, error
 from opdsl.golden.array_files import open_saved
@@ -82,23 +84,62 @@ class _FittingSpec(InferringSpec):
             return False
         wanted = self._files(*named[0]).keys()
         placed = [PlacedCase(self.origin, case, self._folder(case.name)) for case in cases]
-        return wanted <= self._inputs_of(named) and self._supplied.fits(placed)
+        fits = wanted <= self._inputs_of(named) and self._supplied.fits(placed)
+        return fits and all(map(self._keeps_ranks, cases, (given for _, given in named)))
+
+    def _keeps_ranks(self, case: Case, given: Given) -> bool:
+        """Where the rank is open, a file's own shape is meant, and not its axes joined or split."""
+        files, sizes = self._files(case.name, given), case.bindings.sizes
+        for port in case.program.ports_of(Role.INPUT):
+            name = port.member_of[0] if port.member_of else port.name
+            is_open = set(self.signature.outlined(self.signature.settings_of(name))) - given.keys()
+            array = _saved(files[port.name], port.name) if is_open and port.name in files else None
+            forms = (sizes(port.type.shape), sizes(port.storage.stored.shape))
+            if array is not None and array.shape not in forms:
+                return False
+        return True
 
     def _files(self, case: str | None, given: Given) -> dict[str, Path]:
-        """By input. Only for the unnamed case may a file bring in an input that is optional."""
+        """By port. Only for the unnamed case may a file bring in an optional input, or a member."""
         named = self._supplied.files
-        files = {} if case else {n: named[n] for n in self.signature.inputs if n in named}
+        inputs = () if case else self.signature.inputs
+        files = {n: named[n] for name in inputs for n in self._ports_among(name, named)}
         with contextlib.suppress(OpdslError):  # the settings that are to come may mend it
             for port in self.program_for({}, given).ports:
                 if path := self._supplied.path_under(self._folder(case), port):
                     files[port.name] = path
-        return files
+        for name in filter(self.signature.is_list, inputs):
+            files |= self._members_in_folder(name, self._folder(case), files)
+        return {
+            name: path
+            for name, path in files.items()
+            if name in self.signature.inputs or path.exists()
+        }
+
+    def _ports_among(self, name: str, files: Container[str]) -> list[str]:
+        """An input, or the members of a list up to the first that has no file."""
+        if not self.signature.is_list(name):
+            return [name] if name in files else []
+        members = (f"{name}_{place}" for place in itertools.count())
+        return list(itertools.takewhile(files.__contains__, members))
+
+    def _members_in_folder(self, name: str, folder: Path, known: Container[str]) -> dict[str, Path]:
+        """Those beyond the `known` ones, if their files have the usual names."""
+        found = {}
+        if not any("file" in each.written.clauses for each in self.signature.inputs[name]):
+            for place in itertools.count(len(self._ports_among(name, known))):
+                file = paths.default_file(Role.INPUT, member := f"{name}_{place}", is_first=False)
+                if not ((path := self._supplied.in_folder(folder / file)) and path.exists()):
+                    break
+                found[member] = path
+        return found
 
     def _completed(self, case: str | None, given: Given) -> Given:
         if self._fit([(case, given)]):
             return given
         saved = {name: _saved(path, name) for name, path in self._files(case, given).items()}
-        program = self.program_for({name: (_offer(array),) for name, array in saved.items()}, given)
+        offered = {name: self._offers(name, saved, given) for name in self.signature.inputs}
+        program = self.program_for({name: each for name, each in offered.items() if each}, given)
         shapes = {name: array.shape for name, array in saved.items() if array is not None}
         completed = self.completed(program, self.dims_for(program, shapes, given), given)
         usual = self.variant_with_defaults(self.settings.variant_of(given))
@@ -112,6 +153,16 @@ class _FittingSpec(InferringSpec):
             owner = f"{self.name} case {case}" if case else self.name
             self.notes.append(f"with the supplied files, {owner} has {spell_settings(told)}")
         return completed
+
+    def _offers(self, name: str, saved: Mapping[str, Array | None], given: Given) -> Offers:
+        """A list is as long as its files are many, unless its length is given."""
+        ports, signature = self._ports_among(name, saved), self.signature
+        counting = [*signature.outlined(signature.count_settings(name)), *signature.counters(name)]
+        if ports and signature.is_list(name) and given.keys() >= set(counting):
+            with contextlib.suppress(OpdslError):  # the ranks that are to come may mend it
+                types = signature.types(name, self.settings.variant_of(given)) or ports
+                ports = [f"{name}_{place}" for place in range(len(types))]
+        return tuple(_offer(saved.get(port)) for port in ports)
 
     def _check_name(self, name: str, given: Given, completed: Given) -> None:
         declared = next(case for case in self.cases.declared if case.name == name)

@@ -33,9 +33,12 @@ class Supplied:
     def path_under(self, case_folder: Path, port: Port) -> Path | None:
         if port.role is not Role.INPUT:
             return None
-        if port.name in self.files or not self._folder:
-            return self.files.get(port.name)
-        names = stand_ins(self._folder / case_folder / port.file)
+        return self.files.get(port.name) or self.in_folder(case_folder / port.file)
+
+    def in_folder(self, file: Path) -> Path | None:
+        if not self._folder:
+            return None
+        names = stand_ins(self._folder / file)
         return next(filter(Path.exists, names), names[0])
 
     def has_folder(self, case_folder: Path) -> bool:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.domains import WORDS
+from opdsl.check.settings import presence_param
 from opdsl.emit.registered_names import snake_case
 from opdsl.interchange import files, spellings
 from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototype
+from opdsl.ir.outlines import is_item_of
 from opdsl.ir.program import spell
 from opdsl.numerics.dtypes import BY_SPELLING, F32
 from opdsl.results import ImportedSpec
 
 _RESERVED = {"if", "else", "and", "or", "not", "in", "inf", "nan", "std", "TODO", *WORDS}
+_ANY_RANK = [16, 64]
 _DIMS = {
     2: {"M": 16, "N": 64},
     3: {"N": 2, "C": 16, "L": 8},
@@ -22,11 +26,11 @@ _DIMS = {
     5: {"N": 2, "C": 16, "D": 4, "H": 8, "W": 8},
 }
 _DECLARATIONS = {
-    "int": ("attr {}: i64", 1),
-    "float": ("attr {}: f32", 1.0),
-    "bool": ("attr {}: bool", False),
-    "string": ("param {}: str", ""),
-    "type": ("param {}: dtype", F32),
+    "int": ("attr", "i64", 1),
+    "float": ("attr", "f32", 1.0),
+    "bool": ("attr", "bool", False),
+    "string": ("param", "str", ""),
+    "type": ("param", "dtype", F32),
 }
 
 
@@ -34,7 +38,7 @@ _DECLARATIONS = {
 class _Tensor:
     name: str
     declaration: str
-    flag: str | None  # the param that says whether an optional tensor is there
+    flag: str | None  # the param that says whether it is there, if it is optional
     is_output: bool
 
 
@@ -52,17 +56,20 @@ class _Draft:
         self.warnings = list(op.warnings)
         formats = dict.fromkeys(column.format for t in op.tensors for column in t.columns)
         self._taken = {*_RESERVED, *BY_SPELLING, *formats, *spellings.LIBRARY_LAYOUTS.values()}
+        self._lists: list[str] = []
         self.name = _op_name(op.name)
         self.layouts = [self._layout(f) for f in formats if f not in spellings.LIBRARY_LAYOUTS]
 
         # The prototype's own names come first, so that it is ours that give way.
         inputs = {tensor.name: tensor for tensor in op.tensors if not tensor.is_output}
-        names = {
-            t: self._claim(t.name + "_out" * (t.is_output and t.name in inputs)) for t in op.tensors
-        }
+        names = {t: self._claim_tensor(t, t.is_output and t.name in inputs) for t in op.tensors}
+        flags = {t: self._claim_flag(names, t) for t in op.tensors if t.presence == "optional"}
         self.attrs = [self._attr(attr) for attr in op.attrs]
-        rank = max(spellings.RANKS.get(each, 2) for each in formats)
-        self.dims = {self._claim(name): size for name, size in _DIMS[rank].items()}
+        self.dims = self._dims(formats)
+        sizes, lists = ", ".join(self.dims), [t for t in op.tensors if t.presence == "dynamic"]
+        self.count = self._claim("count") if lists else None
+        counting = "std.range" if "range" in self._taken else "range"
+        loop = f" for {self._claim('i')} in {counting}({self.count})"
         self.params: dict[str, tuple[str, ...]] = {}  # each with its value in every signature
         dtypes = self._columns("T", {names[t]: [c.dtype for c in t.columns] for t in op.tensors})
         layouts = self._columns("layout", {names[t]: _layouts_of(t) for t in op.tensors})
@@ -70,16 +77,16 @@ class _Draft:
         self.tensors = []
         for tensor, name in names.items():
             role = "output" if tensor.is_output else "input "
-            text = f"{role} {name}: {dtypes[name]}[{', '.join(self.dims)}]"
+            text = f"{role} {name}: {dtypes[name]}[{sizes}]"
             text += "" if layouts[name] == "ND" else f" as {layouts[name]}"
             twin = inputs.get(tensor.name) if tensor.is_output else None
-            if twin and twin.columns == tensor.columns and twin.presence != "optional":
+            is_alike = (
+                twin and twin.columns == tensor.columns and (twin in lists) == (tensor in lists)
+            )
+            if twin and is_alike and twin not in flags:
                 text += f" updates {names[twin]}"
-            if tensor.presence == "dynamic":
-                text += "  # TODO: a list of tensors in the prototype; declare each"
-                self.warnings.append(f"`{name}` is a list of tensors, and is declared as one")
-            flag = self._claim(f"has_{name}") if tensor.presence == "optional" else None
-            self.tensors.append(_Tensor(name, text, flag, tensor.is_output))
+            text += " optional" * (tensor in flags) + loop * (tensor in lists)
+            self.tensors.append(_Tensor(name, text, flags.get(tensor), tensor.is_output))
 
     @property
     def signatures(self) -> list[tuple[str, ...]]:
@@ -92,9 +99,32 @@ class _Draft:
         return [t.flag for t in self.tensors if t.flag and (has_output or not t.is_output)]
 
     def _claim(self, name: str) -> str:
-        while name in self._taken:
+        while name in self._taken or any(is_item_of(name, each) for each in self._lists):
             name += "_"
         self._taken.add(name)
+        return name
+
+    def _claim_tensor(self, tensor: TensorDesc, has_twin: bool) -> str:
+        claim = self._claim_list if tensor.presence == "dynamic" else self._claim
+        return claim(tensor.name + "_out" * has_twin)
+
+    def _claim_flag(self, names: dict[TensorDesc, str], tensor: TensorDesc) -> str:
+        """The language fixes its name, so the tensor's gives way if that is taken."""
+        while presence_param(names[tensor]) in self._taken:
+            names[tensor] = self._claim(names[tensor])
+        return self._claim(presence_param(names[tensor]))
+
+    def _dims(self, formats: Iterable[str]) -> dict[str, object]:
+        """A prototype says nothing of ranks, unless a format does."""
+        if ranks := [spellings.RANKS[each] for each in formats if each in spellings.RANKS]:
+            return {self._claim(name): size for name, size in _DIMS[max(ranks)].items()}
+        return {self._claim_list("shape"): _ANY_RANK}
+
+    def _claim_list(self, name: str) -> str:
+        """With the names of its items."""
+        while name in self._taken or any(is_item_of(each, name) for each in self._taken):
+            name += "_"
+        self._lists.append(name := self._claim(name))
         return name
 
     def _layout(self, name: str) -> str:
@@ -117,13 +147,18 @@ class _Draft:
         return {tensor: words[tuple(values)] for tensor, values in by_tensor.items()}
 
     def _attr(self, attr: AttrDesc) -> str:
-        name = self._claim(attr.name)
-        declaration, stand_in = _DECLARATIONS.get(attr.kind, ("{}", []))
-        if attr.kind not in _DECLARATIONS:
-            self.warnings.append(f"the attr `{name}` is a list, and becomes a constant")
+        depth, item = attr.kind.count("list_"), attr.kind.replace("list_", "")
+        name = self._claim_list(attr.name) if depth else self._claim(attr.name)
+        keyword, kind, stand_in = _DECLARATIONS[item]
+        declaration = f"{keyword} {name}: {'[' * depth}{kind}{']' * depth}"
+        if depth and item == "int":  # axes, strides and the like, which shapes depend on
+            declaration = f"param {name}: {'[' * depth}int{']' * depth}"
+        elif depth and item == "string":
+            declaration = name
+            self.warnings.append(f"the attr `{name}` is a list of strings, and becomes a constant")
         if attr.default is None:
-            return f"{declaration.format(name)} = {_literal(stand_in)}  # TODO: choose a value"
-        return f"{declaration.format(name)} = {_literal(attr.default)}"
+            return f"{declaration} = {_literal([] if depth else stand_in)}  # TODO: choose a value"
+        return f"{declaration} = {_literal(attr.default)}"
 
 
 def _op_name(op_type: str) -> str:

@@ -32,7 +32,7 @@ def export(
         out / prototype_file,
         out / suite.case_file if suite.cases else None,
         tuple(suite.cases),
-        (*_unknown_dtypes(plan), *suite.warnings, *kept),
+        (*_unknown_dtypes(plan), *_tensor_lists(plan), *suite.warnings, *kept),
     )
 
 
@@ -48,7 +48,8 @@ def _described(plan: Plan, prototype: Prototype) -> dict[str, object]:
 def _attr(attr: Attr) -> dict[str, object]:
     presence = "required" if attr.default is None else "optional"
     default = {} if attr.default is None else {"default_value": attr.default}
-    return {"name": attr.name, "param_type": presence, "type": attr.kind.lower(), **default}
+    kind = spellings.attr_type(attr.kind)
+    return {"name": attr.name, "param_type": presence, "type": kind, **default}
 
 
 def _operand(operand: Operand) -> dict[str, object]:
@@ -58,6 +59,14 @@ def _operand(operand: Operand) -> dict[str, object]:
         "format": ["ND"] * len(operand.dtypes),
         "type": [dtype.removeprefix("ge::DT_").lower() for dtype in operand.dtypes],
     }
+
+
+def _tensor_lists(plan: Plan) -> list[str]:
+    names = dict.fromkeys(name for each in plan.variants for name in each.program.tensor_lists)
+    return [
+        f"each tensor of the list `{name}` is registered by itself, not as `dynamic`"
+        for name in names
+    ]
 
 
 def _unknown_dtypes(plan: Plan) -> list[str]:

@@ -97,7 +97,7 @@ class Suite:
         attrs = [
             {
                 "name": attr.name,
-                "type": attr.kind.lower(),
+                "type": spellings.attr_type(attr.kind),
                 "value": _attr_value(attr, case.settings.get(settings.get(attr.name, ""), 0)),
             }
             for attr in prototype.attrs
@@ -120,7 +120,13 @@ class Suite:
         """The setting behind each registered attr that this variant reads."""
         prototype = self._prototype
         by_field = {field: name for name, field in variant.attr_fields.items()}
-        return {attr.name: attr.source for attr in prototype.params + prototype.dims} | {
+        named = prototype.params + prototype.dims + prototype.lists
+        fixed = variant.program.variant  # an attr cannot say that a list is `none`
+        return {
+            attr.name: attr.source
+            for attr in named
+            if not (attr.is_list and fixed[attr.source] is None)
+        } | {
             attr.name: by_field[attr.source] for attr in prototype.values if attr.source in by_field
         }
 
@@ -130,6 +136,7 @@ class Suite:
         variants = {
             variant.name: {
                 "params": {name: spell(value) for name, value in variant.program.params.items()},
+                "lists": dict(variant.program.outlines),
                 "dims": {
                     dim: (keywords[place], axis)
                     for dim, (place, axis) in prototype.shown_dims(variant).items()
@@ -158,6 +165,9 @@ def _stored(port: Port, case: Case) -> dict[str, object]:
 def _attr_value(attr: Attr, value: Setting) -> object:
     """msopst insists on the JSON type: 1 is no float."""
     convert: dict[str, Any] = {"Int": int, "Float": float, "Bool": bool, "String": spell}
+    if attr.is_list:
+        items = value if isinstance(value, tuple) else ()
+        return list(map(convert[attr.kind.removeprefix("List")], items))
     return convert[attr.kind](value)
 
 

@@ -74,6 +74,11 @@ def attr_kind(written: str) -> str | None:
     return element and "list_" * (word.count("list") + word.count("[]")) + element
 
 
+def attr_type(method: str) -> str:
+    """For msopgen and msopst, given the method of `OpAttrDef` that declares the attr."""
+    return method.lower().replace("list", "list_")
+
+
 def is_known_to_msopgen(dtype: DType) -> bool:
     return dtype.name == "u1" or is_known_to_msopst(dtype)
 

@@ -6,6 +6,7 @@ The *outline* of a list has the name of such a scalar in the place of each numbe
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,11 @@ def outline_of(name: str, value: object) -> Setting:
     if isinstance(value, tuple):
         return tuple(outline_of(f"{name}_{place}", item) for place, item in enumerate(value))
     return None if value is None else name
+
+
+def is_item_of(name: str, owner: str) -> bool:
+    """Whether a list named `owner` could have an item of this name."""
+    return bool(re.fullmatch(rf"{owner}(_[0-9]+)+", name))
 
 
 def mapped(nested: object, function: Callable[[Any], object]) -> Any:

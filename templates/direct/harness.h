@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include "acl/acl.h"
 #include "op_host/opdsl_chip.h"
@@ -59,22 +60,31 @@ inline void WriteWhole(const std::string& file, const std::string& data)
     }
 }
 
-// The flat "settings" object of the manifest that `opdsl eval` writes.
+// The "settings" object of the manifest that `opdsl eval` writes. The items of a list `shape` are
+// `shape_0`, `shape_1` and so on.
 class Settings {
 public:
     explicit Settings(const std::string& manifest) : json_(Contents(manifest))
     {
-        while (Token(start_) != "settings" || Token(start_) != ":" || Token(start_) != "{") {
-            Require(start_ < json_.size(), "cannot read the settings in " + manifest);
+        while (Token() != "settings" || Token() != ":" || Token() != "{") {
+            Require(at_ < json_.size(), "cannot read the settings in " + manifest);
+        }
+        for (bool isDue = Next() != '}'; isDue; isDue = Token() == ",") {
+            const std::string name = Token();
+            Require(Token() == ":", "cannot read the settings in " + manifest);
+            Parse(name);
         }
     }
 
-    bool Has(const char* name, const char* value) const { return Text(name) == value; }
+    bool Has(const char* name, const char* value) const { return Find(name).text == value; }
+
+    // Whether a list has just these items, as in "[shape_0, shape_1]".
+    bool HasItems(const char* name, const char* items) const { return Find(name).items == items; }
 
     template <typename T>
     void Read(const char* name, T& field) const
     {
-        const std::string text = Text(name);
+        const std::string text = Find(name).text;
         bool fits = false;
         if constexpr (std::is_same_v<T, bool>) {
             field = text == "true";
@@ -91,44 +101,74 @@ public:
     }
 
 private:
-    // A mark, a bare word, or a string without its quotes but with its escapes.
-    std::string Token(size_t& at) const
+    struct Entry {
+        std::string name, text, items;
+    };
+
+    char Peek() const { return at_ < json_.size() ? json_[at_] : '\0'; }
+
+    char Next()
     {
-        const auto next = [&] { return at < json_.size() ? json_[at] : '\0'; };
-        while (std::isspace(static_cast<unsigned char>(next()))) {
-            ++at;
+        while (std::isspace(static_cast<unsigned char>(Peek()))) {
+            ++at_;
         }
-        if (next() != '"') {
-            const size_t start = at < json_.size() ? at : json_.size();
-            at = json_.find_first_of("{}[]:, \t\r\n", start);
-            at += at == start;
-            return json_.substr(start, at - start);
+        return Peek();
+    }
+
+    // A mark, a bare word, or a string without its quotes but with its escapes.
+    std::string Token()
+    {
+        if (Next() != '"') {
+            const size_t start = at_ < json_.size() ? at_ : json_.size();
+            at_ = json_.find_first_of("{}[]:, \t\r\n", start);
+            at_ += at_ == start;
+            return json_.substr(start, at_ - start);
         }
         std::string text;
-        for (++at; next() != '"' && next() != '\0'; ++at) {
-            if (next() == '\\') {
-                text += json_[at++];
+        for (++at_; Peek() != '"' && Peek() != '\0'; ++at_) {
+            if (Peek() == '\\') {
+                text += json_[at_++];
             }
-            text += next();
+            text += Peek();
         }
-        ++at;
+        ++at_;
         return text;
     }
 
-    std::string Text(const std::string& name) const
+    Entry Parse(const std::string& name)
     {
-        size_t at = start_;
-        do {
-            const std::string key = Token(at), colon = Token(at), value = Token(at);
-            if (key == name && colon == ":") {
-                return value;
+        const bool isList = Next() == '[';
+        Entry entry{name, Token(), isList ? "[" : name};
+        if (isList) {
+            int place = 0;
+            do {
+                if (Next() != ']') {
+                    const Entry item = Parse(name + "_" + std::to_string(place));
+                    const std::string comma = place++ ? ", " : "";
+                    entry.text += comma + item.text;
+                    entry.items += comma + item.items;
+                }
+            } while (Token() == ",");
+            entry.text += "]";
+            entry.items += "]";
+        }
+        entries_.push_back(entry);
+        return entry;
+    }
+
+    const Entry& Find(const std::string& name) const
+    {
+        for (const Entry& entry : entries_) {
+            if (entry.name == name) {
+                return entry;
             }
-        } while (Token(at) == ",");
+        }
         throw std::runtime_error("the manifest has no setting " + name + "; is it of this op?");
     }
 
     std::string json_;
-    size_t start_ = 0;
+    size_t at_ = 0;
+    std::vector<Entry> entries_;
 };
 
 class Device {

@@ -156,4 +156,7 @@ def test_a_length_that_depends_on_data_cuts_the_result(op):
     head = op("dim N = 4\ninput x: i32[N]\noutput y: i32[x[0] <= N] = x\noutput z: i32[N] = x")
     x = np.array([2, 7, 8], np.int32)
     assert [each.tolist() for each in head(x)] == [[2, 7], [2, 7, 8]]
+    assert head.verify((x[:2], x), x)
+    assert not head.verify((x, x), x)
+    assert not head.verify((x[:1], x), x)
     assert "the length of `y` is 4, which is outside 0 to 3" in refusal(head, x + 2)

@@ -202,3 +202,28 @@ def test_names_and_strings_stay_text(cli):
     given = arguments_of(case, Path("st"))
     (result,) = runpy.run_path(f"st/{file}")[function](**given)
     assert result.tolist() == (given[case["input_desc"][0]["name"]]["value"] + 1).tolist()
+
+
+def test_lists_are_exported_and_the_expect_function_follows_them(cli):
+    Path("each.op").write_text("""op each {
+      dim   shapes = [[2, 3], [4]], size = [2]
+      param picks: [int] = none
+      attr  w: [f32] = [2, 3]
+      input  x: f32[s] for s in shapes
+      output y: f32[...] = t * w[0 if picks == none else picks[0]] for t in x
+      output z: f32[size] = w[1]
+      cases "{index}" { picks = none | [1] }
+    }""")
+    assert "`x` is registered by itself" in cli("export each.op -o out").stderr
+    (op,) = read("out/each_custom.json")
+    assert [(each["name"], each["type"], each.get("default_value")) for each in op["attr"]] == [
+        ("picks", "list_int", []),
+        ("size", "list_int", None),
+        ("w", "list_float", [2, 3]),
+    ]
+    for case, factor in zip(read("out/each_custom_cases.json"), [5, 7], strict=True):
+        ones = {"value": np.ones(6, "f4"), "shape": [6]}
+        given = arguments_of(case, Path("out")) | dict(x_1=ones, w=[5.0, 7.0], size=[3])
+        first, second, filled = expect_function(case, Path("out"))(**given)
+        np.testing.assert_array_equal(first, given["x_0"]["value"] * factor)
+        assert (second.tolist(), filled.tolist()) == ([factor] * 6, [7] * 3)

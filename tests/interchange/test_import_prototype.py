@@ -196,10 +196,33 @@ def test_an_attr_keeps_its_default(imported, kind, default, setting):
 @pytest.mark.parametrize(
     ("kind", "default"), [("list_int", [2, 3]), ("ListInt", "{2, 3}"), ("int[]", "[2,3]")]
 )
-def test_a_list_attr_is_a_constant(imported, kind, default):
+def test_a_list_attr_is_a_list_setting(imported, kind, default):
     attr = {"name": "pads", "type": kind, "default_value": default}
-    imported(prototype(attrs=[attr]), "x * 0 + pads[0] * 10 + pads[1]")
+    cases = imported(prototype(attrs=[attr]), "x * 0 + pads[0] * 10 + pads[1]")
+    assert cases["default"]["settings"] == {"shape": [16, 64], "pads": [2, 3]}
     assert set(np.fromfile("out/default/output/golden.bin", "f2")) == {23}
+
+
+def test_lists_of_every_kind_keep_their_names_apart(imported):
+    defaults = {"list_float": [0.5], "list_bool": [True], "list_list_int": [[1], []], "int": 3}
+    attrs = [
+        {"name": name, "type": kind, "default_value": default}
+        for name, (kind, default) in zip(["shape", "a", "b", "b_0"], defaults.items(), strict=True)
+    ]
+    assert imported(prototype(attrs=attrs))["default"]["settings"] == dict(
+        shape_=[16, 64], shape=[0.5], a=[True], b=[[1], []], b_0_=3
+    )
+
+
+def test_a_dynamic_tensor_is_a_list_and_a_draft_takes_any_rank(imported):
+    inputs = [tensor("x", presence="dynamic"), tensor("range", presence="optional")]
+    files = imported(prototype(inputs, [tensor("x", presence="dynamic")]))["required_only"]["files"]
+    assert [(each["tensor"], each.get("updates")) for each in files] == [
+        *[("x_0", None), ("x_1", None)],
+        *[("x_out_0", "x_0"), ("x_out_1", "x_1")],
+    ]
+    draft = opdsl.load(opdsl.SpecText(Path("draft.op").read_text().replace("= TODO", "= x")))
+    assert [each.shape for each in draft([np.ones((1, 2, 3), "f2")] * 3)] == [(1, 2, 3)] * 3
 
 
 @pytest.mark.parametrize(
@@ -209,7 +232,7 @@ def test_a_list_attr_is_a_constant(imported, kind, default):
             prototype([tensor("x", ["half", "complex64"])]),
             "1 of 2 signatures: opdsl has no complex",
         ),
-        (prototype([tensor("x", presence="dynamic")]), "`x` is a list of tensors"),
+        (attr("list_string", ["SAME"]), "`a` is a list of strings"),
         (prototype([tensor("x", formats="BN_WEIGHT")]), "BN_WEIGHT is stored as ND until"),
         (prototype(attrs=[{"name": "a", "type": "tensor"}]), "left out the attr `a`"),
         (prototype() | {"attrs": []}, 'ignored "attrs"'),

@@ -27,6 +27,13 @@ struct Operand : Shape {
     ge::DataType dtype;
 };
 
+struct ContinuousVector {
+    const void* GetData() const { return data; }
+    size_t GetSize() const { return size; }
+    const void* data;
+    size_t size;
+};
+
 struct Context {
     std::map<size_t, Operand> inputs, outputs;
     std::vector<const void*> attrs;
@@ -77,6 +84,9 @@ struct OpDef {
     OpDef& Float() { return Print("/", "float"); }
     OpDef& Bool() { return Print("/", "bool"); }
     OpDef& String() { return Print("/", "string"); }
+    OpDef& ListInt() { return Print("/", "ints"); }
+    OpDef& ListInt(std::vector<int64_t> items) { return ListInt().Print("*", items.size()); }
+    OpDef& ListFloat(std::vector<float> items) { return Print("/", "floats").Print("*", items.size()); }
     OpDef& Int(int64_t value) { return Int().Print("=", value); }
     OpDef& Float(float value) { return Float().Print("=", value); }
     OpDef& Bool(bool value) { return Bool().Print("=", value); }

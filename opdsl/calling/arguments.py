@@ -53,16 +53,25 @@ class Binder:
             name: {label: arrays.as_numpy(value, label) for label, value in members.items()}
             for name, members in passed.items()
         }
-        given = self._settings_in(arguments)
-        with _CHECKING, cache.reading_only():
-            program = self._program(viewed, given)
-            inputs = _by_port(program, viewed)
-            key = (program, *(array.shape for array in inputs.values()), repr(given))
-            case = self._cases.get(key, lambda: self._case(program, inputs, given))
+        settings = {name: value for name, value in arguments.items() if name in self._settings}
+
+        def checked() -> Case:
+            given = self._settings_in(settings)
+            with _CHECKING, cache.reading_only():
+                program = self._program(viewed, given)
+                return self._case(program, _by_port(program, viewed), given)
+
+        case = self._cases.get((_types(viewed), self._key(settings)), checked)
+        inputs = _by_port(case.program, viewed)
         ports = case.program.ports_of(Role.INPUT)
         held = {p.name: arrays.held(inputs[p.name], p.type.dtype, label_of(p)) for p in ports}
         values = (value for members in passed.values() for value in members.values())
         return Call(case, held, any(map(arrays.is_tensor, values)))
+
+    def _key(self, settings: Mapping[str, object]) -> str:
+        """Equal for settings that mean the same. Only an array has to be read for that."""
+        is_plain = all(map(_is_plain, settings.values()))
+        return repr((is_plain, settings if is_plain else self._settings_in(settings)))
 
     def _members(self, name: str, value: object) -> dict[str, object]:
         """An input's arrays, by what the caller would call them."""
@@ -140,6 +149,20 @@ class Binder:
         if key not in self._programs:
             self._programs[key] = self.spec.program_for(offered, given)
         return self._programs[key]
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) is list or type(value) is tuple:
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _types(viewed: _Arrays) -> Hashable:
+    """A dtype's metadata, which names a type that NumPy lacks, does not count in its equality."""
+    return tuple(
+        (name, *((x.dtype, repr(x.dtype.metadata), x.shape) for x in members.values()))
+        for name, members in viewed.items()
+    )
 
 
 def _by_port(program: Program, viewed: _Arrays) -> dict[str, Array]:

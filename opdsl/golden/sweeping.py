@@ -7,7 +7,6 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -17,7 +16,7 @@ from opdsl.golden.simplify import Known, simplify
 from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block
-from opdsl.ir.interpreter import interpret
+from opdsl.ir.interpreter import Interpreter
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
@@ -32,8 +31,9 @@ class Evaluation:
     """Roots in core primitives, made ready for the dims and attrs of one case and for any data."""
 
     def __init__(self, roots: Iterable[Node], bindings: Bindings) -> None:
-        self._bindings = bindings = replace(bindings, tensors={})
+        self._bindings = bindings = bindings.with_tensors({})
         self._roots = simplify(roots, bindings, values.BLOCK_SIZE)
+        self._interpreter = Interpreter(self._roots)
         self._shapes = {root: bindings.sizes(root.shape) for root in self._roots}
         sizes = (math.prod(bindings.sizes(node.shape)) for node in walk(self._roots))
         is_large = max(sizes, default=0) > values.BLOCK_SIZE
@@ -45,11 +45,11 @@ class Evaluation:
 
     def __call__(self, tensors: Mapping[str, Array], threads: int) -> list[Array]:
         """What `interpret` gives, each in a new array of its own."""
-        roots, bindings = self._roots, replace(self._bindings, tensors=tensors)
+        roots, bindings = self._roots, self._bindings.with_tensors(tensors)
         if not self._sweeps:
             _keep_freed_blocks()
             # A value may be a view of an input, of a constant or of another value.
-            return [np.array(value, order="C") for value in interpret(roots, bindings)]
+            return [np.array(value, order="C") for value in self._interpreter.evaluate(bindings)]
         capacity.check_memory("the evaluation", self._bytes)
         arrays = {root: np.empty(shape, root.dtype.carrier) for root, shape in self._shapes.items()}
         sinks = {root: array.__setitem__ for root, array in arrays.items()}

@@ -48,13 +48,21 @@ class Sweep:
 
 def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> list[Sweep]:
     """In the order to run them. Where it can be done, no block exceeds `block_size` elements."""
-    dear: frozenset[Node] = frozenset()
+    dear = frozenset(node for node in walk(roots) if _is_long_product(node, bindings, block_size))
     while True:
         sweeps = _planned(roots, _Planner(bindings, block_size, dear))
         rerun = {node for node in _run_twice(sweeps) - dear if _is_dear(node, bindings, block_size)}
         if not rerun:
             return sweeps
         dear |= rerun
+
+
+def _is_long_product(node: Node, bindings: Bindings, block_size: int) -> bool:
+    """A small result of large factors. Cut as its users are, each block would repeat a panel."""
+    if not isinstance(node.primitive, Matmul):
+        return False
+    result, *factors = (math.prod(bindings.sizes(x.shape)) for x in (node, *node.operands))
+    return result <= block_size < max(factors)
 
 
 def _is_dear(node: Node, bindings: Bindings, block_size: int) -> bool:

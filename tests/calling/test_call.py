@@ -251,3 +251,19 @@ def test_the_manual_shows_a_real_message(workdir):
 def test_an_unknown_chip_is_refused_at_once():
     with pytest.raises(opdsl.OpdslError, match="no such architecture"):
         opdsl.load("add", arch="z80")
+
+
+@pytest.mark.parametrize("size", [3, 600_000])
+def test_a_repeated_call_sees_its_own_data_and_settings(op, size):
+    scaled = op(
+        "dim N; attr by: f32; input x: f32[N]; input b: f32[]; output y: f32[N] = x * by * b"
+    )
+    for value, by, b in [
+        (1, 2.0, 1),
+        (5, 2.0, 3),
+        (5, 0.0, 1),
+        (5, -0.0, 1),
+        (5, np.float32(7), 1),
+    ]:
+        x = np.full(size, value, np.float32)
+        assert scaled(x, np.float32(b), by=by).tobytes() == (x * np.float32(by) * b).tobytes()

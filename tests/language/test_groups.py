@@ -164,3 +164,24 @@ def test_a_product_leaves_the_range_only_if_its_result_does(agrees, factors):
     exact = np.float32(float(math.prod(map(Fraction, x.tolist()))))
     agrees("prod(x)", lambda x: exact, x=x)
     agrees("scatter(x, full([1], 1, f32), [0], 0, prod)[0]", lambda x: exact, x=x)
+
+
+MOVES = """dim A, B, N
+input a: f32[A, N]; input b: f32[B, N]; input slots: i32[4]
+p, q = broadcast_together(exp(a), b)
+peaks = sum(windows(p * q, 1, 3, 2), -1)
+rows = take(peaks, slots, outside = skip)
+output y: f32[...] = scatter(rows, peaks, slots[::-1, none], 0, sum, skip)
+output pooled: f32[...] = adaptive_avg_pool(b, [2, 3])"""
+
+
+def test_bounds_pass_through_windows_and_skipped_indices():
+    op, slots = operator(MOVES), np.int32([1, -1, 2, 0])
+    a, b = CHANCE.normal(size=(1, 9)).astype("f4"), CHANCE.normal(size=(4, 9)).astype("f4")
+    terms = np.exp(a) * b
+    peaks = terms[:, 2::2] + terms[:, 1::2] + terms[:, :-2:2]
+    y, pooled = peaks.copy(), b.reshape(2, 2, 3, 3).mean((1, 3))
+    y[:2] += peaks[[1, 0]]
+    assert op.verify((y, pooled), a, b, slots).passed
+    y[-1] += peaks[2]  # as if the slot -1 were the last
+    assert not op.verify((y, pooled), a, b, slots).passed

@@ -191,3 +191,18 @@ def test_misuse_is_explained(case, call, message):
 def test_padding_never_wins_in_a_dtype_of_any_range(evaluate, dtype):
     pooled = f"max_pool2d(cast([[1, 2], [4, 1]], {dtype}), [2, 2], pads = [1, 1, 1, 1])"
     assert evaluate(f"cast({pooled}, f32)").tolist() == [[1, 2], [4, 1]]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_heads_of_queries_share_one_of_keys(agrees, causal):
+    chance = np.random.default_rng(5)
+    q, (k, v) = chance.normal(size=(6, 3, 4)), chance.normal(size=(2, 2, 5, 4))
+    keep = (chance.random((2, 3, 5)) < 0.7) | (np.arange(5) == 0)
+
+    def by_heads(q, k, v, keep):
+        k, v, keep = (each.repeat(3, 0) for each in (k, v, keep))
+        weights = np.exp(q @ k.swapaxes(1, 2) / 2) * (np.tril(keep, 2) if causal else keep)
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    call = f"grouped_attention(q, k, v, keep, {str(causal).lower()})"
+    agrees(call, by_heads, ulps=1000, q=q, k=k, v=v, keep=keep)

@@ -208,3 +208,55 @@ def transpose(x, perm):
 def unique(x, return_inverse):
     values, places = np.unique(x, return_inverse=True)
     return [values, places.reshape(x.shape)] if return_inverse else values
+
+
+def maximum(x1, x2):
+    return np.maximum(x1, x2)
+
+
+def _windows(x, size, strides, pads, dilations, fill=0):
+    """[N, C, *windows, *taps]"""
+    framed = np.pad(x, [(0, 0), (0, 0), *np.reshape(pads, (-1, 2))], constant_values=fill)
+    reach = [(taps - 1) * gap + 1 for taps, gap in zip(size, dilations, strict=True)]
+    cut = np.lib.stride_tricks.sliding_window_view(framed, reach, tuple(range(2, x.ndim)))
+    return cut[(..., *(slice(None, None, step) for step in strides + dilations))]
+
+
+def conv_2d(x, filter, bias, strides, pads, dilations):
+    cut = _windows(x, filter.shape[2:], strides, pads, dilations)
+    return np.einsum("nchwij,ocij->nohw", cut, filter) + bias[:, None, None]
+
+
+def depthwise_conv_2d(x, weight, bias, stride, padding, dilation):
+    cut = _windows(x, weight.shape[1:], stride, np.repeat(padding, 2), dilation)
+    return np.einsum("nchwij,cij->nchw", cut, weight) + bias[:, None, None]
+
+
+def conv_3d_backprop_filter(x, grad, strides, pads, dilations, groups, filter_size):
+    cut = _windows(x, filter_size[2:], strides, pads, dilations)
+    pairs = zip(np.split(cut, groups, 1), np.split(grad, groups, 1), strict=True)
+    return np.concatenate([np.einsum("ncdhwijk,nodhw->ocijk", *pair) for pair in pairs])
+
+
+def grouped_matmul(x, weight, bias, group_list, split_item, transpose_weight):
+    parts = np.split(x, group_list[:-1])
+    parts = [part @ (w.T if transpose_weight else w) for part, w in zip(parts, weight, strict=True)]
+    parts = parts if bias is None else [part + b for part, b in zip(parts, bias, strict=True)]
+    return parts if split_item < 2 else [np.concatenate(parts)]
+
+
+def quant_matmul(x1, x2, scale, offset, pertoken_scale, bias):
+    y = x1.astype(int) @ x2.astype(int)
+    early, late = (0, 0) if bias is None else (bias, 0) if bias.dtype.kind == "i" else (0, bias)
+    y = (y + early) * scale + (0 if offset is None else offset)
+    return y * (1 if pertoken_scale is None else pertoken_scale[:, None]) + late
+
+
+def moe_re_routing(
+    tokens, expert_token_num_per_rank, per_token_scales, expert_token_num_type, idx_type
+):
+    counts = expert_token_num_per_rank
+    runs, experts = np.split(np.arange(len(tokens)), counts.cumsum()[:-1]), counts.shape[1]
+    order = np.concatenate([run for expert in range(experts) for run in runs[expert::experts]])
+    totals = counts.sum(0) if expert_token_num_type else counts.sum(0).cumsum()
+    return [tokens[order], per_token_scales[order], order.argsort() if idx_type else order, totals]

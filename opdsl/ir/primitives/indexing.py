@@ -104,6 +104,8 @@ class Gather(_Indexed):
 def _take_along(x: Array, positions: Array, axis: int) -> Array:
     """As NumPy's, but what shares a position is moved as one run."""
     if positions.size == positions.shape[axis]:
+        if x.flags.c_contiguous:  # or `take` would copy all of it first
+            return x.take(positions.ravel(), axis, mode="wrap")
         return x[(slice(None),) * axis + (positions.ravel(),)]
     indexed = 1 + max(a for a, n in enumerate(positions.shape) if n != 1 or a == axis)
     grid: list[Array] = list(np.indices(x.shape[:indexed], sparse=True))

@@ -51,6 +51,7 @@ def _cropped(x: Node, at: Shape, shape: Shape) -> Node:
     return x
 
 
+@functools.lru_cache(maxsize=1024)  # each block asks
 def _groups(old: Sizes, new: Sizes) -> list[tuple[slice, slice]]:
     """Two shapes of one size, in the shortest runs of axes that have equally many elements."""
     old_ends, new_ends = (

@@ -55,7 +55,7 @@ def test_its_own_cases(task, tmp_path, monkeypatch):
         for file, exact in zip(goldens, wanted if type(wanted) is list else [wanted], strict=True):
             found, rtol = read(case.folder, file), slack(file["dtype"])
             assert found.shape == np.shape(exact)
-            atol = 1e-6 * np.abs(exact).max() if rtol else 0
+            atol = 1e-6 * np.abs(exact).max(initial=0) if rtol else 0
             np.testing.assert_allclose(found, exact, rtol, atol, err_msg=str(case.folder))
 
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdsl.golden.partial_sort import PartialArgsort
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise
+from opdsl.ir.primitives.indexing import Argsort
 from opdsl.ir.primitives.movement import (
     Broadcast,
     Expand,
@@ -24,7 +26,8 @@ from opdsl.ir.primitives.movement import (
 )
 from opdsl.ir.primitives.reductions import LONG_SUM, PIECE, Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
-from opdsl.numerics.dtypes import BOOL, F64, Array, DType
+from opdsl.ir.sizes import ZERO
+from opdsl.numerics.dtypes import BOOL, F16, F32, F64, Array, DType
 from opdsl.numerics.halves import looked_up
 from opdsl.numerics.rounding import Rounding
 from opdsl.records import record
@@ -98,6 +101,7 @@ class _Simplifier:
                 self._unwidened,
                 self._widened_first,
                 self._in_pieces,
+                self._sorted_in_part,
             )
             self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
         return self._rewritten[node]
@@ -215,6 +219,28 @@ class _Simplifier:
             return None
         pieces = map(self.add, reduce.in_pieces(node, shape).operands)
         return self.add(Node(reduce, tuple(pieces), node.type))
+
+    def _sorted_in_part(self, node: Node) -> Node | None:
+        """A sort of which only the front is kept. One transpose may lie between the two."""
+        front = node.primitive
+        if not (isinstance(front, Slice) and front.start == ZERO and front.step == 1):
+            return None
+        (order,), axes = node.operands, tuple(range(node.type.rank))
+        if isinstance(order.primitive, Transpose):
+            axes, (order,) = order.primitive.axes, order.operands
+        sort = order.primitive
+        if type(sort) is not Argsort or sort.axis != axes[front.axis]:
+            return None
+        if not 0 < 2 * self._shape(node)[front.axis] <= self._shape(order)[sort.axis]:
+            return None
+        (keys,) = order.operands
+        if keys.dtype is F16:  # which NumPy compares slowly
+            widen = Cast(F32, Rounding.RINT, saturate=False)
+            keys = self.add(Node(widen, (keys,), TensorType(F32, keys.shape)))
+        if axes != tuple(sorted(axes)):
+            moved = TensorType(keys.dtype, node.operands[0].shape)
+            keys = self.add(Node(Transpose(axes), (keys,), moved))
+        return Node(PartialArgsort(front.axis, sort.descending), (keys,), node.type)
 
 
 def _known(node: Node) -> Array | None:

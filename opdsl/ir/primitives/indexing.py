@@ -195,11 +195,13 @@ class Argsort(Primitive):
         return TensorType(I64, operands[0].shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        keys = node.operands[0].dtype.decode(operands[0])
+        return self.order(node.operands[0].dtype.decode(operands[0]), self.axis)
+
+    def order(self, keys: Array, axis: int) -> Array:
         if not self.descending:
-            return np.argsort(keys, self.axis, kind="stable").astype(I64.carrier, copy=False)
-        from_the_end = np.argsort(np.flip(keys, self.axis), self.axis, kind="stable")
-        return np.asarray(keys.shape[self.axis] - 1 - np.flip(from_the_end, self.axis), I64.carrier)
+            return np.argsort(keys, axis, kind="stable").astype(I64.carrier, copy=False)
+        from_the_end = np.argsort(np.flip(keys, axis), axis, kind="stable")
+        return np.asarray(keys.shape[axis] - 1 - np.flip(from_the_end, axis), I64.carrier)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(0) if axis == self.axis else Along(axis) for axis in range(node.type.rank)]

@@ -1,0 +1,49 @@
+"""The first few places of a sort, found without ordering the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.primitives.indexing import Argsort
+from opdsl.numerics.dtypes import Array
+from opdsl.records import record
+
+_LARGEST_GROUP = 16
+
+
+@record
+class PartialArgsort(Argsort):
+    """As many places as its node has on the axis, which is at least one."""
+
+    name = "partial_argsort"
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        count = node.shape[self.axis].evaluate(bindings.dims)
+        keys = np.moveaxis(node.operands[0].dtype.decode(operands[0]), self.axis, -1)
+        rows = keys.reshape(-1, keys.shape[-1])
+        candidates = _places_left(self._cannot_lead(rows, count), count)
+        order = self.order(np.take_along_axis(rows, candidates, 1), 1)[:, :count]
+        places = np.take_along_axis(candidates, order, 1).reshape(*keys.shape[:-1], count)
+        return np.moveaxis(places, -1, self.axis)
+
+    def _cannot_lead(self, rows: Array, count: int) -> Array:
+        """The elements that lie behind the best ones of `count` groups. No tie or NaN does."""
+        size = min(max(rows.shape[1] // (4 * count), 1), _LARGEST_GROUP)
+        groups = rows.shape[1] // size
+        grouped = rows[:, : size * groups].reshape(-1, size, groups)
+        if self.descending:
+            return np.asarray(rows < np.partition(grouped.max(1), -count)[:, -count, None])
+        best = np.fmin.reduce(grouped, 1)
+        return np.asarray(rows > np.partition(best, count - 1)[:, count - 1, None])
+
+
+def _places_left(is_out: Array, least: int) -> Array:
+    """For each row, its other places in order, filled up to one length with a place that is out."""
+    row, column = np.divmod(np.flatnonzero(~is_out), is_out.shape[1])
+    counts = np.bincount(row, minlength=len(is_out))
+    places = np.repeat(is_out.argmax(1)[:, None], counts.max(initial=least), 1)
+    places[np.arange(places.shape[1]) < counts[:, None]] = column
+    return places

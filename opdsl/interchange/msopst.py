@@ -47,6 +47,8 @@ class Suite:
         for argument in variant.arguments:
             if not spellings.is_known_to_msopst(argument.dtype):
                 return f"msopst has no {argument.dtype}"
+        if any(not each.port.storage.byte_count(case.bindings) for each in variant.arguments):
+            return "the kernel's host refuses an empty tensor"
         if not inputs:
             return "msopst computes no result for an operator without inputs"
         if any(port.storage.byte_count(case.bindings) > _LARGEST_FILE for port in inputs):

@@ -103,7 +103,7 @@ class Gather(_Indexed):
 
 def _take_along(x: Array, positions: Array, axis: int) -> Array:
     """As NumPy's, but what shares a position is moved as one run."""
-    if positions.size == positions.shape[axis]:
+    if all(size == 1 for at, size in enumerate(positions.shape) if at != axis):
         if x.flags.c_contiguous:  # or `take` would copy all of it first
             return x.take(positions.ravel(), axis, mode="wrap")
         return x[(slice(None),) * axis + (positions.ravel(),)]

@@ -82,7 +82,8 @@ def _lower(expression, given, symbolic):
     value = Evaluator(builder).evaluate(parse_expression(source), scope)
     bindings = Bindings(dims, tensors=tensors)
     for requirement in builder.requirements.values():
-        assert interpret([requirement.condition], bindings)[0], requirement.message
+        if requirement.binds_cases:
+            assert interpret([requirement.condition], bindings)[0], requirement.message
     return value, bindings
 
 

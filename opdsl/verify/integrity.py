@@ -8,7 +8,7 @@ from opdsl.cache import CODE
 from opdsl.errors import Mistake, OpdslError
 from opdsl.golden.manifest import damaged, tensor_entry
 from opdsl.golden.stored_spec import stored_case, stored_spec
-from opdsl.ir.program import Case, Port
+from opdsl.ir.program import Case, Port, Role
 from opdsl.verify.cases import ListedFile, RecordedCase, listed_file
 from opdsl.verify.hashing import sha256_of
 
@@ -91,6 +91,14 @@ def _is_as_declared(file: ListedFile, port: Port, checked: Case) -> bool:
         return False
     is_in_place = (file.length, file.offset) == (declared.length, declared.offset)
     return is_in_place and file.layout.is_like(declared.layout)
+
+
+def lacks_goldens(case: RecordedCase) -> bool:
+    """One whose outputs are all empty lists rightly has none."""
+    try:
+        return not case.outputs and bool(_instance(case).program.ports_of(Role.OUTPUT))
+    except (OpdslError, OtherRelease):
+        return True
 
 
 def _instance(case: RecordedCase) -> Case:

@@ -14,6 +14,7 @@ from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
 from opdsl.records import record
 from opdsl.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
+from opdsl.verify.integrity import lacks_goldens
 
 Listing = tuple[RecordedCase, ListedFile]
 
@@ -145,7 +146,7 @@ def _goldens_at(path: Path) -> list[Listing]:
             hint = "wait for `opdsl eval` to end, or run it again"
             raise error(f"{folder} is incomplete: its writing has not ended", hint=hint)
     cases = [case for folder in below if (case := read_case(folder))]
-    if empty := next((case for case in cases if not case.outputs), None):
+    if empty := next(filter(lacks_goldens, cases), None):
         raise error(f"{empty.manifest} lists no golden", hint="make the case without --zeros")
     if cases:
         return [(case, file) for case in cases for file in case.outputs.values()]

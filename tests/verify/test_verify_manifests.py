@@ -90,7 +90,7 @@ def test_the_spec_imports_nothing_from_the_disk(refused, path):
 @pytest.mark.parametrize("command", ["verify case", EVAL, "eval pair.op -o new --inputs case"])
 def test_every_reader_refuses_a_newer_format(refused, command):
     MANIFEST.write_text('{"format": "opdsl-case", "format_version": 3, "files": "of a new kind"}')
-    assert "newer opdsl: it has format 2, and this one reads up to 1" in refused(command)
+    assert "newer opdsl: it has format 3, and this one reads up to 2" in refused(command)
 
 
 def test_the_inputs_of_a_damaged_case_can_be_taken(cli, snapshot):

@@ -160,6 +160,15 @@ def test_empty_tensors(make, cli, either_way, m, k):
     cli(f"eval t.op -o again --inputs out -D M={m} -D K={k}")
 
 
+def test_a_case_of_empty_lists_needs_no_result(make, cli):
+    body = 'param n = 1\noutput y: i8[1] = 7 for i in range(n)\ncases "n{n}" { n = 0 | 1 }'
+    make(body)
+    Path("out/n1/output/output_y_0.bin").write_bytes(b"\7")
+    cli("verify out")
+    cli("eval t.op -o zeros --zeros")
+    assert "n1/manifest.json lists no golden" in cli("verify zeros", status=2).output
+
+
 def test_a_call_takes_empty_arrays(workdir):
     Path("t.op").write_text(
         "op t { dim M, K; input x: f32[M, K]; output y: f32[...] = x + 1\n"

@@ -2,6 +2,7 @@
 
     python benchmarks/faults [--quick] [--spec NAME] [--cause KIND] [--seed N] [--verbose]
     python benchmarks/faults --cancelling [--seed N]
+    python benchmarks/faults --loops [--quick] [--seed N]
 
 It exits with 1 if `verify` misses a fault, fails a correct variant, or names under 80% of causes.
 """
@@ -16,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cancelling
+import looping
 import numpy as np
 from planting import CORRECT, FAULTS
 from trials import STANDARDS, Trial, print_table
@@ -67,7 +69,12 @@ def main() -> int:
     parser.add_argument(
         "--cancelling", action="store_true", help="specs that cancel, in place of the stock ones"
     )
+    parser.add_argument(
+        "--loops", action="store_true", help="specs with loops, in place of the stock ones"
+    )
     arguments = parser.parse_args()
+    if arguments.loops:
+        return looping.main(arguments.seed, arguments.quick)
     if arguments.cancelling:
         return cancelling.main(arguments.seed)
     caught: dict[str, Counter[str]] = defaultdict(Counter, {f.name: Counter() for f in FAULTS})

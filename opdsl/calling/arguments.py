@@ -47,7 +47,7 @@ class Binder:
         passed = {
             name: self._members(name, value)
             for name in self._inputs
-            if (value := arguments.get(name)) is not None
+            if not _is_absent(value := arguments.get(name))
         }
         viewed = {
             name: {label: arrays.as_numpy(value, label) for label, value in members.items()}
@@ -163,6 +163,12 @@ def _types(viewed: _Arrays) -> Hashable:
         (name, *((x.dtype, repr(x.dtype.metadata), x.shape) for x in members.values()))
         for name, members in viewed.items()
     )
+
+
+def _is_absent(value: object) -> bool:
+    """`[None]` is how some callers leave out a list."""
+    members = value if isinstance(value, tuple | list) and value else [value]
+    return all(member is None for member in members)
 
 
 def _by_port(program: Program, viewed: _Arrays) -> dict[str, Array]:

@@ -229,7 +229,7 @@ def _body(
 
 def _results(builder: Builder, primitive: Iteration, operands: Sequence[Node]) -> list[Node]:
     records = builder.apply(primitive, *operands)
-    return [builder.apply(result, records) for result in primitive.results()]
+    return [builder.apply(result, records) for result in primitive.results]
 
 
 @builtin

@@ -138,8 +138,10 @@ class Medium(Protocol[V]):
     def minds_limits(self) -> bool:
         """Whether a `while` that reaches its limit is an error, or just ends."""
 
-    def step(self, node: Node, block: Block) -> Callable[[Sequence[V], Turn], V]:
-        """Computes a block of a node from its operands, on any turn."""
+    def step(self, node: Node, block: Block) -> Callable[..., V]:
+        """Computes a block of a node from its operands."""
+
+    def begin(self, turn: Turn) -> None: ...
 
     def moved(self, values: Sequence[V], move: Callable[[Sequence[Array]], Array]) -> V: ...
 
@@ -149,12 +151,31 @@ class Medium(Protocol[V]):
         """The array of an integer or a bool."""
 
 
-@dataclass
-class _Step(Generic[V]):
+class _Step(NamedTuple):
     node: Node
-    compute: Callable[[Sequence[V], Turn], V]
-    crops: list[tuple[int, Block]]  # the operands of which it takes a part
-    spent: list[Node]  # those that no later step reads
+    block: Block
+    crops: Sequence[tuple[int, Block]]  # the operands of which it takes a part
+    spent: Sequence[Node]  # those that no later step reads
+
+
+@functools.lru_cache(maxsize=256)  # blocks and calls ask again
+def _steps(
+    body: Body, ends: tuple[tuple[int, int], ...], dims: tuple[tuple[str, int], ...]
+) -> list[_Step]:
+    lanes, bindings = tuple(slice(*each) for each in ends), Bindings(dict(dims))
+    blocks = {node: body.block_of(node, lanes, bindings) for node in body.nodes}
+    last_reader = {operand: node for node in body.nodes for operand in node.operands}
+    kept, steps = {*body.results, body.condition}, []
+    for node in body.nodes[len(body.parameters) :]:
+        block, crops = blocks[node], []
+        if volume(block) and not node.primitive.is_pointwise:
+            for place, operand in enumerate(node.operands):
+                needed = node.primitive.operand_block(node, place, block, bindings)
+                if needed != blocks[operand]:
+                    crops.append((place, relative(needed, blocks[operand])))
+        spent = {x for x in node.operands if last_reader[x] is node and x not in kept}
+        steps.append(_Step(node, block, crops, list(spent)))
+    return steps
 
 
 class Run(Generic[V]):
@@ -162,49 +183,45 @@ class Run(Generic[V]):
 
     def __init__(self, body: Body, lanes: Block, bindings: Bindings, medium: Medium[V]) -> None:
         self._body, self._medium = body, medium
-        blocks = {node: body.block_of(node, lanes, bindings) for node in body.nodes}
-        last_reader = {operand: node for node in body.nodes for operand in node.operands}
+        ends = tuple((part.start, part.stop) for part in lanes)
         self._fixed: dict[Node, V] = {}
-        self._steps: list[_Step[V]] = []
-        for node in body.nodes[len(body.parameters) :]:
-            compute, crops = medium.step(node, blocks[node]), []
-            if not node.operands:
-                self._fixed[node] = compute([], Turn(0))
-                continue
-            is_whole = node.primitive.is_pointwise or not volume(blocks[node])
-            for place, operand in enumerate(() if is_whole else node.operands):
-                needed = node.primitive.operand_block(node, place, blocks[node], bindings)
-                if needed != blocks[operand]:
-                    crops.append((place, relative(needed, blocks[operand])))
-            spent = {x for x in node.operands if last_reader[x] is node} - set(body.results)
-            self._steps.append(_Step(node, compute, crops, list(spent - {body.condition})))
+        self._deciding: list[tuple[_Step, Callable[..., V]]] = []
+        self._others: list[tuple[_Step, Callable[..., V]]] = []
         deciding = set(walk(filter(None, [body.condition])))
-        self._deciding = sum(step.node in deciding for step in self._steps)
+        for step in _steps(body, ends, tuple(bindings.dims.items())):
+            compute = medium.step(step.node, step.block)
+            if step.node.operands:
+                (self._deciding if step.node in deciding else self._others).append((step, compute))
+            else:
+                self._fixed[step.node] = compute()
 
     def turn(self, arguments: Iterable[V], turn: Turn) -> list[V] | None:
         """The results, or None if the condition is false."""
-        values = self._fixed | dict(zip(self._body.parameters, arguments, strict=True))
-        if not self._decide(values, turn):
+        if (values := self._decided(arguments, turn)) is None:
             return None
-        self._take(self._steps[self._deciding :], values, turn)
+        self._take(self._others, values)
         return [values[result] for result in self._body.results]
 
     def goes_on(self, arguments: Iterable[V], turn: Turn) -> bool:
-        values = self._fixed | dict(zip(self._body.parameters, arguments, strict=True))
-        return self._decide(values, turn)
+        return self._decided(arguments, turn) is not None
 
-    def _decide(self, values: dict[Node, V], turn: Turn) -> bool:
-        self._take(self._steps[: self._deciding], values, turn)
-        condition = self._body.condition
-        return condition is None or bool(self._medium.held(values[condition]).any())
+    def _decided(self, arguments: Iterable[V], turn: Turn) -> dict[Node, V] | None:
+        self._medium.begin(turn)
+        values = dict(zip(self._body.parameters, arguments, strict=True))
+        values.update(self._fixed)
+        if (condition := self._body.condition) is None:
+            return values
+        self._take(self._deciding, values)
+        return values if self._medium.held(values[condition]).any() else None
 
-    def _take(self, steps: Iterable[_Step[V]], values: dict[Node, V], turn: Turn) -> None:
-        for step in steps:
-            operands = [values[operand] for operand in step.node.operands]
-            for place, block in step.crops:
+    def _take(self, steps: Iterable[tuple[_Step, Callable[..., V]]], values: dict[Node, V]) -> None:
+        value_of = values.__getitem__
+        for (node, _, crops, spent), compute in steps:
+            operands = list(map(value_of, node.operands))
+            for place, block in crops:
                 operands[place] = part_of(self._medium, operands[place], block)
-            values[step.node] = step.compute(operands, turn)
-            for operand in step.spent:
+            values[node] = compute(*operands)
+            for operand in spent:
                 del values[operand]
 
 

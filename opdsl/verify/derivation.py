@@ -158,7 +158,8 @@ class Derivation:
 
     @functools.cached_property
     def _measured(self) -> Node:
-        return with_measured_loops(self._marked[-1], _rounds, self.bindings, self.precision)
+        output = self.case.manifest.read_bytes(), self._output.tensor  # with its inputs' hashes
+        return with_measured_loops(self._marked[-1], _rounds, self.bindings, self.precision, output)
 
     @functools.cached_property
     def _bounded(self) -> Node:

@@ -6,7 +6,9 @@ loop damps its errors. Honest evaluations, from the inputs to the result, show w
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -23,33 +25,51 @@ from opdsl.verify.turns import Measured
 
 # Standard deviations, beyond the outermost evaluation. So few can show one at half its true size.
 _REACH = 8
+_MOST_KEPT = 1 << 18  # elements
 
 
 def with_measured_loops(
-    root: Node, rounds: Callable[[Node], bool], bindings: Bindings, precision: Precision
+    root: Node,
+    rounds: Callable[[Node], bool],
+    bindings: Bindings,
+    precision: Precision,
+    output: Hashable,
 ) -> Node:
-    """`root` with a `Measured` for each result of a loop that a step which `rounds` goes into."""
+    """`root` with a `Measured` for each result of a loop that a step which `rounds` goes into.
+
+    `output` tells this one from any other, of any case.
+    """
     inexact: set[Node] = set()
+    measured: dict[Node, Node] = {}
     for node in walk([root]):
         if not inexact.isdisjoint(node.operands) or any(map(rounds, with_bodies([node]))):
             inexact.add(node)
-    measured = {
-        node: Node(Measured(node, _Measurement(node, bindings, precision)), (), node.type)
-        for node in inexact
-        if isinstance(node.primitive, Result)
-    }
+            if isinstance(node.primitive, Result):
+                measure = _Measurement(node, bindings, precision, (output, len(measured)))
+                measured[node] = Node(Measured(node, measure), (), node.type)
     return expand([root], measured)[0]
 
 
+@functools.lru_cache(maxsize=16)
+def _kept_between_verdicts(result: Hashable) -> list[tuple[Block, Bound]]:
+    """The latest block of a result. Several kernels are often judged on one case."""
+    return []
+
+
 class _Measurement:
-    def __init__(self, result: Node, bindings: Bindings, precision: Precision) -> None:
+    def __init__(
+        self, result: Node, bindings: Bindings, precision: Precision, key: Hashable
+    ) -> None:
         self._result, self._bindings, self._precision = result, bindings, precision
-        self._latest: tuple[Block, Bound] | None = None
+        is_small = math.prod(bindings.sizes(result.shape)) <= _MOST_KEPT
+        self._latest = _kept_between_verdicts(key) if is_small else []
 
     def __call__(self, block: Block) -> Bound:
-        if not (self._latest and contains(self._latest[0], block)):
-            self._latest = block, self._bound(block)
-        return self._latest[1].at(relative(block, self._latest[0]))
+        for outer, bound in self._latest[:]:
+            if contains(outer, block):
+                return bound.at(relative(block, outer))
+        self._latest[:] = [(block, bound := self._bound(block))]
+        return bound
 
     def _bound(self, block: Block) -> Bound:
         result, bindings = self._result, self._bindings

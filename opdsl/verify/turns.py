@@ -64,24 +64,26 @@ def carried_through(site: Site, witness: Callable[[Site], Bound]) -> Bound:
         return cast(_Results, site.operands[0]).parts[step.index][1]
     loop = cast(Iteration, step)
     values = loop.run(site.operands, site.block[:-1], site.bindings, _Witnessed(site, witness))
-    parts = list(zip(loop.results(), values, strict=True))
+    parts = list(zip(loop.results, values, strict=True))
     return _Results(site.node.dtype, np.broadcast_to(0, extents(site.block)), parts=parts)
 
 
-@record
 class _Witnessed:
-    loop: Site
-    witness: Callable[[Site], Bound]
-    minds_limits: bool = False  # rounding may keep it from converging as the golden has
+    minds_limits = False  # rounding may keep it from converging as the golden has
 
-    def step(self, node: Node, block: Block) -> Callable[[Sequence[Bound], Turn], Bound]:
-        def compute(operands: Sequence[Bound], turn: Turn) -> Bound:
+    def __init__(self, loop: Site, witness: Callable[[Site], Bound]) -> None:
+        self._loop, self._witness, self._turn = loop, witness, loop.turn
+
+    def begin(self, turn: Turn) -> None:
+        outer = self._loop.turn
+        self._turn = Turn((outer.number * MOST_TURNS + turn.number) % 2**63, outer.span * turn.span)
+
+    def step(self, node: Node, block: Block) -> Callable[..., Bound]:
+        def compute(*operands: Bound) -> Bound:
             if not volume(block):
                 return Bound(node.dtype, np.empty(extents(block), node.dtype.carrier))
-            outer = self.loop.turn
-            turn = Turn((outer.number * MOST_TURNS + turn.number) % 2**63, outer.span * turn.span)
-            site = replace(self.loop, node=node, block=block, operands=operands, turn=turn)
-            return self.witness(site)
+            bindings, precision = self._loop.bindings, self._loop.precision
+            return self._witness(Site(node, block, operands, bindings, precision, self._turn))
 
         return compute
 

@@ -125,6 +125,32 @@ def test_a_loop_is_one_node_with_only_what_changes_inside(case):
     assert [word for word in words if word.isalpha()] == ["carry", "next", "collect"]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "step"),
+    [
+        ("f32", "a = tanh(a @ transpose(x, [1, 0])) @ x / (sum(exp(a), 0) + 0.1) + x[t - 2]"),
+        ("f32", "a = where(a > x, log10(abs(a)), a ** x[t]) - concat([a[:, 3:], a[:, :3]], 1)"),
+        ("f32", "a = cast(bitcast(sqrt(a) + sqrt(-a), i32) >> 8, f32) + x"),
+        ("f64", "a = reshape(flatten(a * x)[::-1], a.shape) % x + sqrt(x)"),
+        ("f16", "a = cast(matmul(a, transpose(a, [1, 0]), f32), f16)[:, :1] / 8 + a * x"),
+        ("i16", "a = fmod(a * 4099 + 77, x * 3 | 1) + fmod(full(x.shape, -32768, i16), x | 1)"),
+        ("i32", "a = fmod(a * 123456789 + 1, x * 99991) + (a << 3) // (x | 1)"),
+        ("u8", "a = fmod(a * 37 + 200, x | 1) - ~a"),
+    ],
+)
+def test_turns_give_the_bits_of_the_same_steps_written_out(run, dtype, step):
+    found = run(f"""
+      draw noise: f32[5, 7] ~ normal(0, 3)
+      input x: {dtype}[5, 7] = cast(noise, {dtype})
+      a = x
+      repeat 4 as t {{ {step} }}
+      output looped: {dtype}[5, 7] = a
+      a = x
+      for t in range(4) {{ {step} }}
+      output written: {dtype}[5, 7] = a""")
+    assert found["looped"].tobytes() == found["written"].tobytes()
+
+
 MASKED = "while any(a > 1) limit 9 { a = where(a > 1, a / 2, a) }"
 
 
@@ -215,6 +241,8 @@ def test_running_extremes_name_the_last_of_equals_and_keep_a_nan(evaluate):
     found, places = evaluate("cummin(x)", x=np.array([3, 1, 2, 1, np.nan, 0, np.nan], np.float32))
     np.testing.assert_array_equal(found, [3, 1, 1, 1, np.nan, np.nan, np.nan])
     assert places.tolist() == [0, 1, 1, 3, 4, 4, 6]
+    found, _ = evaluate("cummin(x)", x=np.array([0.0, -0.0, 0.0], np.float32))
+    assert np.signbit(found).tolist() == [False, True, True]
 
 
 def test_a_linear_recurrence_broadcasts_its_decay(agrees):

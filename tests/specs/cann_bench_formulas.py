@@ -210,6 +210,72 @@ def unique(x, return_inverse):
     return [values, places.reshape(x.shape)] if return_inverse else values
 
 
+def gcd(x1, x2):
+    return np.gcd(x1, x2)
+
+
+def cummin(input, dim):
+    lines = np.moveaxis(input, dim, 0)
+    places = np.stack([end - lines[end::-1].argmin(0) for end in range(len(lines))])
+    return [np.minimum.accumulate(input, dim), np.moveaxis(places, 0, dim)]
+
+
+def mhc_sinkhorn(comb, iter_step, eps):
+    comb = special.softmax(comb, -1) + eps
+    for axis in ([-1, -2] * iter_step)[1:]:
+        comb = comb / (comb.sum(axis, keepdims=True) + eps)
+    return comb
+
+
+def nms(boxes, scores, iou_threshold):
+    def iou(a, b):
+        shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0).prod()
+        return shared / ((a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - shared + 1e-6)
+
+    kept = []
+    for at in np.argsort(-scores):
+        kept += [at] * all(iou(boxes[at], boxes[other]) <= iou_threshold for other in kept)
+    return np.array(kept)
+
+
+def _layers(cell, x, weights, biases, first, batch_first, bidirectional):
+    """`first` has the first states of each cell, or None for zeros."""
+    x, sides, last = x.swapaxes(0, 1) if batch_first else x, [], []
+    for at, (w_ih, w_hh) in enumerate(zip(*weights, strict=True)):
+        b_ih, b_hh = (each[at] if each else 0 for each in biases)
+        state = [0 if each is None else each[at] for each in first]
+        state[0] += np.zeros((x.shape[1], w_hh.shape[1]))
+        way, rows = -1 if sides else 1, []
+        for row in x[::way]:
+            state = cell(at, row @ w_ih.T + b_ih, state[0] @ w_hh.T + b_hh, *state)
+            rows.append(state[0])
+        last.append(state)
+        sides.append(np.stack(rows[::way]))
+        if len(sides) == 1 + bidirectional:
+            x, sides = np.concatenate(sides, -1), []
+    return [x.swapaxes(0, 1) if batch_first else x, *map(np.stack, zip(*last, strict=True))]
+
+
+def gru(x, weight_ih, weight_hh, bias_ih, bias_hh, h0, batchFirst, bidirectional):
+    def cell(_, given, own, h):
+        r, z, _ = np.split(special.expit(given + own), 3, -1)
+        new = np.tanh(np.split(given, 3, -1)[2] + r * np.split(own, 3, -1)[2])
+        return [new + z * (h - new)]
+
+    lists = (weight_ih, weight_hh), (bias_ih, bias_hh), [h0]
+    return _layers(cell, x, *lists, batchFirst, bidirectional)
+
+
+def lstm(x, weight_ih, weight_hh, bias_ih, bias_hh, weight_hr, h0, c0, batchFirst, bidirectional):
+    def cell(at, given, own, h, c):
+        i, f, _, o = np.split(special.expit(given + own), 4, -1)
+        c = f * c + i * np.tanh(np.split(given + own, 4, -1)[2])
+        return [o * np.tanh(c) @ weight_hr[at].T if weight_hr else o * np.tanh(c), c]
+
+    lists = (weight_ih, weight_hh), (bias_ih, bias_hh), [h0, c0]
+    return _layers(cell, x, *lists, batchFirst, bidirectional)
+
+
 def maximum(x1, x2):
     return np.maximum(x1, x2)
 

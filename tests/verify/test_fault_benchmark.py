@@ -17,3 +17,11 @@ def test_every_fault_is_caught_and_every_correct_variant_passes():
     assert (run.returncode, run.stderr) == (0, ""), run.stdout
     totals = re.findall(r"\*\*All\*\* \| (\d+) \| (\d+) ", run.stdout)
     assert [int(runs) > 80 and runs == right for runs, right in totals] == [True, True]
+
+
+def test_so_it_is_with_the_faults_of_loops():
+    command = [sys.executable, BENCHMARK, "--loops", "--quick"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, ""), run.stdout
+    assert "| **All** | 15 | 15 |" in run.stdout
+    assert "12 of 12 correct results pass" in run.stdout

@@ -6,6 +6,7 @@ tensor like any other, which can be cut into blocks, held in memory and shared.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import field
@@ -26,9 +27,11 @@ from opdsl.ir.nodes import (
     Whole,
     walk,
 )
-from opdsl.ir.primitives.reductions import Matmul
+from opdsl.ir.primitives.elementwise import Bitcast
+from opdsl.ir.primitives.movement import View
+from opdsl.ir.quick_steps import quick_step
 from opdsl.ir.sizes import ZERO, Shape, Size, ceil_div, product
-from opdsl.numerics.dtypes import F64, U64, Array, DType
+from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.records import record
 
 
@@ -96,6 +99,7 @@ class Iteration(Primitive):
         """Each result, on a part of the lanes."""
         raise NotImplementedError
 
+    @functools.cached_property
     def results(self) -> list[Result]:
         """In a record the widest come first, so that each is aligned."""
         results, offset = {}, ZERO
@@ -106,10 +110,11 @@ class Iteration(Primitive):
         return [results[index] for index in sorted(results)]
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
-        results = self.results()
+        results = self.results
         length = sum((product(x.own_shape) * _width(x.type.dtype) for x in results), ZERO)
         lanes = (results[0].type.shape[axis] for axis in results[0].lane_axes)
-        return TensorType(U64, (*lanes, ceil_div(length, _width(U64))))
+        word = max(_width(result.type.dtype) for result in results)
+        return TensorType(BY_SPELLING[f"u{8 * word}"], (*lanes, ceil_div(length, word)))
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         return self.evaluate_block(node, operands, whole(bindings.sizes(node.shape)), bindings)
@@ -117,12 +122,31 @@ class Iteration(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        records = np.zeros(extents(block), U64.carrier)
+        records = np.zeros(extents(block), node.dtype.carrier)
         if records.size:
-            values = self.run(operands, block[:-1], bindings, _Arrays(bindings))
-            for result, value in zip(self.results(), values, strict=True):
+            values = self._values(operands, block[:-1], bindings)
+            for result, value in zip(self.results, values, strict=True):
                 result.within(records, bindings)[...] = value
         return records
+
+    def _values(self, operands: Sequence[Array], lanes: Block, bindings: Bindings) -> list[Array]:
+        """By quick steps, unless the bits of a NaN could show."""
+        if not self._reads_bits:
+            values = self.run_quickly(operands, lanes, bindings)
+            dtypes = (result.dtype for result in self.body.results)
+            if not any(map(_has_nan, values, dtypes)):
+                return values
+        return self.run(operands, lanes, bindings, _Arrays(bindings, is_quick=False))
+
+    def run_quickly(
+        self, operands: Sequence[Array], lanes: Block, bindings: Bindings
+    ) -> list[Array]:
+        return self.run(operands, lanes, bindings, _Arrays(bindings, is_quick=True))
+
+    @functools.cached_property
+    def _reads_bits(self) -> bool:
+        steps = with_bodies(self.body.nodes)
+        return any(isinstance(node.primitive, Bitcast | View) for node in steps)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         lanes = self.body.lanes[self.body.parameters[operand]]
@@ -130,6 +154,10 @@ class Iteration(Primitive):
 
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         return (*self.body.cover(block[:-1], bindings), *whole(bindings.sizes(node.shape[-1:])))
+
+
+def _has_nan(held: Array, dtype: DType) -> bool:
+    return dtype.is_float and bool(np.isnan(dtype.decode(held)).any())
 
 
 def with_bodies(nodes: Sequence[Node]) -> list[Node]:
@@ -143,35 +171,22 @@ def with_bodies(nodes: Sequence[Node]) -> list[Node]:
     return walk(nodes, inside)
 
 
+@record
 class _Arrays:
-    minds_limits = True
+    bindings: Bindings
+    is_quick: bool
+    minds_limits: bool = True
 
-    def __init__(self, bindings: Bindings) -> None:
-        self._bindings = bindings
+    def step(self, node: Node, block: Block) -> Callable[..., Array]:
+        def usual(*operands: Array) -> Array:
+            return np.asarray(node.primitive.evaluate_block(node, operands, block, self.bindings))
 
-    def step(self, node: Node, block: Block) -> Callable[[Sequence[Array], Turn], Array]:
-        evaluate, bindings = node.primitive.evaluate_block, self._bindings
         if not volume(block):
             return lambda *_: np.empty(extents(block), node.dtype.carrier)
-        if isinstance(node.primitive, Matmul) and node.dtype.is_float:
-            return self._product(node, block)
-        return lambda operands, _: np.asarray(evaluate(node, operands, block, bindings))
+        return quick_step(node, block, self.bindings, usual) if self.is_quick else usual
 
-    def _product(self, node: Node, block: Block) -> Callable[[Sequence[Array], Turn], Array]:
-        """A factor that is the same array on every turn is widened once."""
-        factors = tuple(Node(x.primitive, (), TensorType(F64, x.shape)) for x in node.operands)
-        wide = Node(node.primitive, factors, node.type)
-        latest: dict[int, tuple[Array, Array]] = {}
-
-        def compute(operands: Sequence[Array], _: Turn) -> Array:
-            for place, held in enumerate(operands):
-                if place not in latest or latest[place][0] is not held:
-                    numbers = node.operands[place].dtype.decode(held)
-                    latest[place] = held, np.asarray(numbers, np.float64, order="C")
-            widened = [each for _, each in latest.values()]
-            return wide.primitive.evaluate_block(wide, widened, block, self._bindings)
-
-        return compute
+    def begin(self, turn: Turn) -> None:
+        pass
 
     def moved(self, values: Sequence[Array], move: Callable[[Sequence[Array]], Array]) -> Array:
         return move(values)

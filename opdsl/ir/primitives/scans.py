@@ -10,10 +10,17 @@ import numpy as np
 
 from opdsl.ir.blocks import Block, spanning
 from opdsl.ir.bodies import Medium, Run, Turn, V, part_of
-from opdsl.ir.nodes import Along, Bindings, Need, Node
+from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive
+from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.iteration import Iteration
+from opdsl.ir.quick_steps import is_native
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
+
+_EXTREMES: dict[Primitive, np.ufunc] = {
+    Elementwise("minimum"): np.minimum,
+    Elementwise("maximum"): np.maximum,
+}
 
 
 @record
@@ -56,6 +63,18 @@ class Scan(Iteration):
             return [medium.moved(each, weave) for each in zip(values, odd, even, strict=True)]
 
         return scanned(operands, lanes[self.lane].stop, 1)
+
+    def run_quickly(
+        self, operands: Sequence[Array], lanes: Block, bindings: Bindings
+    ) -> list[Array]:
+        """A running extreme is the same in any order, but for NumPy's choice between zeros."""
+        step, *others = self.body.results
+        pick = _EXTREMES.get(step.primitive)
+        if pick and not others and step.operands == self.body.parameters and is_native(step.dtype):
+            (x,) = operands
+            if not (step.dtype.is_float and np.signbit(x[x == 0]).any()):
+                return [pick.accumulate(x, self.axis)]
+        return super().run_quickly(operands, lanes, bindings)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         needs = list(super().needs(node, operand))

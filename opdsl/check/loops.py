@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from opdsl.check.builder import Builder, cast_hint
 from opdsl.check.builtins import broadcast
-from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, OutOfReach, Scope
+from opdsl.check.scope import POISON, AlreadyReported, Binding, OutOfReach, Scope
 from opdsl.check.signatures import builtin
 from opdsl.check.values import Builtin, Function, Value, describe, expected, is_scalar, leaves, same
 from opdsl.errors import Mistake
@@ -130,10 +130,12 @@ def _carried(scope: Scope, name: str) -> Binding | None:
     found = scope.find(name)
     if found and found.value is POISON:
         raise AlreadyReported
-    if not found or not found.span or found.value is UNASSIGNED:
+    if not found or isinstance(found.value, OutOfReach):
         return None
-    is_declared = found.declared_as and name in scope.bindings
-    return None if is_declared or isinstance(found.value, OutOfReach | Function) else found
+    if name in scope.bindings:
+        return None if found.declared_as else found
+    is_in_library = found.span is None
+    return None if is_in_library or isinstance(found.value, Function) else found
 
 
 def _mapped(value: Value, change: Callable[[Node], Node]) -> Value:

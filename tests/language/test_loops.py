@@ -88,6 +88,28 @@ def test_loops_nest_in_functions_with_lists_and_branches():
         assert (y.tolist(), z.ravel().tolist()) == (pair[1].tolist(), np.ravel(rows).tolist())
 
 
+def test_a_step_of_a_distribution_or_a_scan_carries_its_argument(run):
+    found = run("""
+      fn raised(a) { repeat 3 { a = a + 1 }; return a }
+      fn plus(a, b) { repeat 2 { a = a + b / 2 }; return a }
+      op t { input x: f32[3] ~ raised; output y: f32[3] = scan(plus, x, 0) }""")
+    assert found["y"].tolist() == [3, 6, 9]
+
+
+def test_empty_tensors_go_through_loops_and_scans():
+    op = opdsl.load(
+        spec("""dim M = 2, N = 3
+      input x: i32[M, N]
+      total = zeros([N], i32)
+      repeat M as t { total = total + gcd(x[t], 6); collect sums = total }
+      output y: i32[...] = sums + cummax(x, 0)[0] + cumprod(x)
+      output z: i32[N] = total""")
+    )
+    for shape in [(0, 3), (2, 0)]:
+        y, z = op(np.zeros(shape, np.int32))
+        assert (y.shape, z.tolist()) == (shape, [0] * shape[1])
+
+
 def test_an_attr_counts_the_turns():
     body = "attr n: i32 = 2; input x: i32[]; a = x; repeat n - 1 { a = a * 3 }; output y: i32[] = a"
     op, x = opdsl.load(spec(body)), np.array(2, np.int32)

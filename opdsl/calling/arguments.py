@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opdsl import cache
 from opdsl.calling import arrays
 from opdsl.calling.recent import Recent
+from opdsl.calling.settings import Readings, is_lone, setting_from
 from opdsl.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
-from opdsl.errors import Mistake, error, suggestion_or_list
+from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.ir.outlines import flattened
-from opdsl.ir.program import Case, Program, Role, Setting, spell, spell_given
+from opdsl.ir.program import Case, Program, Role, Setting
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
 
@@ -40,6 +41,7 @@ class Binder:
         self.by_name_only = [name for name in self._settings if name in self.spec.inferable]
         self.by_place = [*self._inputs, *(n for n in self._settings if n not in self.by_name_only)]
         self._programs: dict[Hashable, Program] = {}
+        self._readings = Readings(self.spec)
         self._cases = Recent[Case]()
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
@@ -58,8 +60,7 @@ class Binder:
         def checked() -> Case:
             given = self._settings_in(settings)
             with _CHECKING, cache.reading_only():
-                program = self._program(viewed, given)
-                return self._case(program, _by_port(program, viewed), given)
+                return self._first_fitting(viewed, self._readings.of(given, settings))
 
         case = self._cases.get((_types(viewed), self._key(settings)), checked)
         inputs = _by_port(case.program, viewed)
@@ -70,13 +71,17 @@ class Binder:
 
     def _key(self, settings: Mapping[str, object]) -> str:
         """Equal for settings that mean the same. Only an array has to be read for that."""
-        is_plain = all(map(_is_plain, settings.values()))
-        return repr((is_plain, settings if is_plain else self._settings_in(settings)))
+        if all(map(_is_plain, settings.values())):
+            return repr(settings)
+        return repr((self._settings_in(settings), [n for n, x in settings.items() if is_lone(x)]))
 
-    def _members(self, name: str, value: object) -> dict[str, object]:
+    def _members(self, name: str, value: Any) -> dict[str, object]:
         """An input's arrays, by what the caller would call them."""
         declarations = [each.written for each in self._inputs[name]]
-        if isinstance(value, tuple | list) and any(each.generator for each in declarations):
+        is_list = isinstance(value, Iterable) and not (
+            hasattr(value, "shape") or isinstance(value, str | Mapping)
+        )
+        if is_list and any(each.generator for each in declarations):
             return {f"{name}[{place}]": member for place, member in enumerate(value)}
         if all(each.generator for each in declarations):
             message = (
@@ -107,11 +112,7 @@ class Binder:
         given: dict[str, Setting] = {}
         for name, setting in self._settings.items():
             if name in arguments and (arguments[name] is not None or setting.values.takes_none):
-                try:
-                    given[name] = setting.read(_spelled(arguments[name], setting.values.depth))
-                except Mistake as mistake:
-                    message = f"`{name}`: {mistake.message}"
-                    raise error(message, setting.name.span, mistake.hint) from None
+                given[name] = setting_from(arguments[name], setting)
             elif name not in self.by_name_only:
                 self._require_default(name)
         return given
@@ -121,6 +122,16 @@ class Binder:
         if not setting.has_default:
             message = f"`{name}` is missing: it has no default, and the arrays do not settle it"
             raise error(message, setting.name.span)
+
+    def _first_fitting(self, viewed: _Arrays, readings: Iterable[Given]) -> Case:
+        failures = []
+        for given in readings:
+            try:
+                program = self._program(viewed, given)
+                return self._case(program, _by_port(program, viewed), given)
+            except OpdslError as failure:
+                failures.append(failure)
+        raise failures[0]
 
     def _case(self, program: Program, inputs: Mapping[str, Array], given: Given) -> Case:
         shapes = {name: array.shape for name, array in inputs.items()}
@@ -177,11 +188,3 @@ def _by_port(program: Program, viewed: _Arrays) -> dict[str, Array]:
         ports = declared if isinstance(declared, tuple) else [declared]
         inputs |= zip((port.name for port in ports), viewed[name].values(), strict=True)
     return inputs
-
-
-def _spelled(value: Any, depth: int) -> str:
-    """As after `-D`, for a setting that is so many lists deep."""
-    if depth and (isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)):
-        return spell([_spelled(item, depth - 1) for item in value])
-    text = spell_given(arrays.only_element(value))
-    return text if isinstance(value, str) else text.removeprefix("torch.")

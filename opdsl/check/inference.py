@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+from opdsl.check.domains import depth_of
 from opdsl.check.offers import Offers, possible_counters, possible_lists, rank_distance
 from opdsl.check.signature import Signature
 from opdsl.check.spec import Spec
@@ -58,8 +59,19 @@ class InferringSpec(Spec):
         for name in filter(offered.__contains__, self.signature.inputs):
             candidates = self._suiting(name, offered, candidates, sources)
             sources = dict.fromkeys(candidates[0], f"follows from `{name}`") | sources
+        lists = self.signature.outlined(candidates[0])
+        if len({spell([each[name] for name in lists]) for each in candidates}) > 1:
+            # The body may say where two lists meet, as with `require len(outer) == axis`.
+            candidates = [c for c in candidates if self._is_sound(c, given)] or candidates
         chosen = self._nearest_to_defaults(candidates)
-        return self._lowered(self.variant_with_defaults(chosen)).program
+        return self._lowered(self.variant_with_defaults(chosen, given)).program
+
+    def _is_sound(self, variant: Given, given: Given) -> bool:
+        try:
+            self._lowered(self.variant_with_defaults(variant, given))
+        except OpdslError:
+            return False
+        return True
 
     def _choices(self, name: str, is_offered: bool) -> list[str]:
         for_dtype = self.signature.dtype_choices(name) if is_offered else []
@@ -193,11 +205,21 @@ class InferringSpec(Spec):
             )
         return nearest
 
-    def variant_with_defaults(self, variant: Given) -> Given:
-        return {
-            name: variant[name] if name in variant else self.signature.default(name, variant)
-            for name in self.settings.selecting_code
-        }
+    def variant_with_defaults(self, variant: Given, given: Given) -> Given:
+        whole = dict(variant)
+        for name in self.settings.selecting_code:
+            whole[name] = whole[name] if name in whole else self.default_of(name, whole, given)
+        return {name: whole[name] for name in self.settings.selecting_code}
+
+    def default_of(self, name: str, variant: Given, given: Given) -> Setting:
+        """A param's, or the outline of a list's, which may take the values of dims to work out."""
+        try:
+            return self.signature.default(name, variant)
+        except OpdslError:
+            if not self.settings.declared[name].has_outline:
+                raise
+        params = {n: variant[n] for n in self.settings.names("param") if n in variant}
+        return outline_of(name, self.settings.resolve({**given, **params})[name])
 
     # Dims
 
@@ -228,11 +250,13 @@ class InferringSpec(Spec):
         """`given` with the program's params, and the dims that are settled."""
         settled = {name: dims[name] for name in self.settings.names("dim") if name in dims}
         settings: dict[str, Setting] = {**given, **settled, **program.params}
-        for name in self.signature.outlined(program.outlines):
+        for name in filter(self.inferable.__contains__, self.signature.outlined(program.outlines)):
             outline, sizes = program.outlines[name], dict(dims)
             items = flattened({name: outline})
             if unsettled := [item for item in items if item not in dims]:
-                if self._default(name, program.variant) != [outline]:
+                is_half_a_shape = len(unsettled) < len(items) and depth_of(outline) == 1
+                is_usual = self.default_of(name, program.variant, given) == outline
+                if is_half_a_shape or not is_usual:
                     message = f"the arrays do not settle `{unsettled[0]}` in {spell(outline)}"
                     raise error(message, self.settings.declared[name].name.span, f"give `{name}`")
                 if len(unsettled) == len(items):

@@ -53,9 +53,10 @@ class Signature:
             match statement:
                 case tree.If(_, condition, then, otherwise):
                     self._read(then + otherwise, conditions | _names(condition))
-                case tree.Assign(_, targets, value):
-                    for target in targets:
-                        self._uses[target.text] |= conditions | _names(value)
+                case tree.Assign():
+                    for part in _independent(statement):
+                        for target in part.targets:
+                            self._uses[target.text] |= conditions | _names(part.value)
                 case tree.For(_, targets, items, body):
                     for target in targets:
                         self._uses[target.text] |= conditions | _names(items)
@@ -197,6 +198,10 @@ class _Types(Evaluator):
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
         if not self._is_needed(statement):
             return None
+        if isinstance(statement, tree.Assign):
+            for part in filter(self._is_needed, _independent(statement)):
+                super().execute(part, scope)
+            return None
         if not isinstance(statement, tree.Tensor):
             return super().execute(statement, scope)
         with self.builder.at(statement.dtype.span):
@@ -239,6 +244,17 @@ class _Types(Evaluator):
             case tree.Tensor(name=name) | tree.Collect(target=name):
                 return name.text in self._needed
         return False
+
+
+def _independent(assignment: tree.Assign) -> list[tree.Assign]:
+    """`a, b = x, y` as two statements, if that means the same."""
+    targets, value = assignment.targets, assignment.value
+    if not (isinstance(value, tree.List) and len(value.items) == len(targets) > 1):
+        return [assignment]
+    if _names(value) & {target.text for target in targets}:
+        return [assignment]
+    pairs = zip(targets, value.items, strict=True)
+    return [tree.Assign(assignment.span, (target,), item) for target, item in pairs]
 
 
 def _takes_its_shape(tensor: tree.Tensor) -> bool:

@@ -142,7 +142,7 @@ class _FittingSpec(InferringSpec):
         program = self.program_for({name: each for name, each in offered.items() if each}, given)
         shapes = {name: array.shape for name, array in saved.items() if array is not None}
         completed = self.completed(program, self.dims_for(program, shapes, given), given)
-        usual = self.variant_with_defaults(self.settings.variant_of(given))
+        usual = self.variant_with_defaults(self.settings.variant_of(given), given)
         told = {
             n: completed[n] for n in self.settings.names("dim") if n in completed.keys() - given
         }

@@ -160,3 +160,35 @@ def test_a_length_that_depends_on_data_cuts_the_result(op):
     assert not head.verify((x, x), x)
     assert not head.verify((x[:1], x), x)
     assert "the length of `y` is 4, which is outside 0 to 3" in refusal(head, x + 2)
+
+
+def test_a_requirement_settles_where_two_lists_meet(op):
+    joined = op(
+        "dim outer = [2], sizes = [1, 2], inner = [3]\nparam axis = 1\n"
+        'require len(outer) == axis, "the axis follows `outer`"\n'
+        "input x: f32[outer, n, inner] for n in sizes\noutput y: f32[...] = concat(x, axis)"
+    )
+    x = [counting(2, 3, n, 5) for n in (1, 4, 2)]
+    assert np.array_equal(joined(iter(x), 2), np.concatenate(x, 2))
+
+
+def test_a_lone_number_repeats_only_if_a_list_of_one_is_refused(op):
+    lists = op(
+        "dim strides = [1, 1], pads = [0, 0, 0, 0]\nparam axes = [0, 1], scales: [float] = none\n"
+        "rest = [a + b for a, b in zip(pads, strides + strides)]\n"
+        'require len(strides) == 2 and len(scales) == 3, "wrong lengths"\n'
+        "output y: i32[...] = cast(rest + axes, i32)"
+    )
+    assert lists(2, 1, 7, 0.5).tolist() == [3, 3, 3, 3, 7]
+    assert "wrong lengths" in refusal(lists, 2, 1, 7, [0.5])
+
+
+def test_the_length_of_a_default_may_follow_a_dim(op):
+    cube = op("dim R = 2, shape = [2 for i in range(R)]\noutput y: i8[shape] = 1")
+    assert (cube().shape, cube(3).shape) == ((2, 2), (2, 2, 2))
+
+
+def test_a_list_that_the_arrays_settle_in_part_must_be_given(op):
+    last = op("dim ends = [3, 10]\ninput x: f32[ends[-1]]\noutput y: f32[...] = x[:ends[0]]")
+    assert "give `ends`" in refusal(last, counting(10))
+    assert last(counting(4), ends=(1, 2, 4)).tolist() == [1]

@@ -35,7 +35,7 @@ from opdsl.ir.primitives.movement import (
     View,
     Windows,
 )
-from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, SplitMatmul
 from opdsl.ir.primitives.sources import Iota, RandomBits, Relation
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, stretched
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, DType
@@ -205,8 +205,10 @@ def matmul(builder: Builder, a: Node, b: Node, acc: DType | None = None) -> Node
 def grouped_matmul(
     builder: Builder, a: Node, b: Node, ends: Value, acc: DType | None = None
 ) -> Node:
-    primitive = GroupedMatmul(_accumulator("grouped_matmul", a, acc), builder.diagnostic(""))
-    return builder.apply(primitive, a, b, _index(builder, ends))
+    last = _index(builder, ends)
+    kind = SplitMatmul if (a.type.rank, b.type.rank, last.type.rank) == (2, 2, 1) else GroupedMatmul
+    primitive = kind(_accumulator("grouped_matmul", a, acc), builder.diagnostic(""))
+    return builder.apply(primitive, a, b, last)
 
 
 # Movement

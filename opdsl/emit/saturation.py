@@ -6,7 +6,7 @@ from opdsl.emit.targets import Arch
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
-from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Reduce
 from opdsl.ir.program import Program, Role
 from opdsl.numerics.dtypes import DType
 
@@ -30,7 +30,7 @@ def saturates_throughout(program: Program) -> bool:
     steps = [
         node
         for node in walk(expand([port.value for port in program.ports_of(Role.OUTPUT)]))
-        if isinstance(node.primitive, Cast | Elementwise | Reduce | Cumsum | Matmul)
+        if isinstance(node.primitive, Cast | Elementwise | Reduce | Cumsum | Matmul | GroupedMatmul)
         and is_governed(node.dtype)
     ]
     return bool(steps) and all(map(saturates, steps))

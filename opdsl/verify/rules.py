@@ -298,6 +298,7 @@ RULES: dict[type[Primitive], Rule] = {
     reductions.Cumsum: sums.running_sum,
     reductions.Matmul: sums.matrix_product,
     reductions.GroupedMatmul: sums.grouped_product,
+    reductions.SplitMatmul: sums.split_product,
     indexing.SearchSorted: _corners,
     indexing.Gather: _gathering,
     indexing.Scatter: sums.scattered,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -278,6 +279,16 @@ def grouped_product(site: Site) -> Bound:
         done = rows.stop
     rest = np.zeros((1, len(a.held) - done, b.held.shape[-1]), node.dtype.carrier)
     return Bound.combining([*parts, Bound(node.dtype, rest)], lambda x: np.concatenate(x, 1)[0])
+
+
+def split_product(site: Site) -> Bound:
+    node, (a, b, ends) = site.node, site.operands
+    primitive = cast(GroupedMatmul, node.primitive)
+    one = Node(Matmul(primitive.acc), node.operands[:2], node.type)
+    spans = itertools.starmap(slice, primitive.spans(ends.held, len(b.held))[site.block[0]])
+    factors = ([a.at((slice(None), terms)), b.at((terms,))] for terms in spans)
+    parts = [matrix_product(replace(site, node=one, operands=pair)) for pair in factors]
+    return replace(Bound.combining(parts, np.stack), terms=max(part.terms for part in parts))
 
 
 def merged_error(site: Site, operation: str) -> Array | float:

@@ -185,3 +185,23 @@ def test_bounds_pass_through_windows_and_skipped_indices():
     assert op.verify((y, pooled), a, b, slots).passed
     y[-1] += peaks[2]  # as if the slot -1 were the last
     assert not op.verify((y, pooled), a, b, slots).passed
+
+
+@pytest.mark.parametrize(("dtype", "acc"), [("f2", "f32"), ("i1", "i32")])
+def test_groups_of_terms(agrees, dtype, acc):
+    def masked(a, b, ends):
+        member = np.float32([[0] * 5, [1, 1, 0, 0, 0], [0] * 5, [0, 0, 1, 1, 0]])
+        return np.einsum("gk,mk,kn->gmn", member, a, b).astype(acc[0] + "4") + 0
+
+    a, b = whole_numbers(7, 5, dtype=dtype), whole_numbers(5, 3, dtype=dtype)
+    agrees(f"grouped_matmul(a, b, ends, {acc})", masked, a=a, b=b, ends=ENDS)
+
+
+def test_groups_of_terms_are_judged():
+    op = operator(GROUPED.replace("[E, K, N]", "[K, N]").replace("f32[M, N]", "f32[E, M, N]"))
+    a, b = CHANCE.normal(size=(6, 90)).astype("f4"), CHANCE.normal(size=(90, 5)).astype("f4")
+    ends = np.int32([0, 50, 90])
+    honest = np.stack([a[:, :0] @ b[:0], a[:, :50] @ b[:50], a[:, 50:] @ b[50:]])
+    assert op.verify(honest, a, b, ends).passed
+    honest[1] = a[:, :49] @ b[:49]
+    assert not op.verify(honest, a, b, ends).passed

@@ -253,7 +253,7 @@ class GroupedMatmul(Primitive):
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         a, b, ends = operands
         if (a.rank, b.rank, ends.rank) != (2, 3, 1):
-            shapes = "[M, K], [groups, K, N] and [groups]"
+            shapes = "[M, K], then [groups, K, N] or [K, N], and [groups]"
             raise Mistake(f"`{self.name}` takes {shapes}, not {a}, {b} and {ends}")
         _check_accumulator(self.name, common_dtype(self.name, [a, b]), self.acc)
         require.equal(a.shape[1], b.shape[1], f"`{self.name}` cannot contract {a} with {b}")
@@ -272,13 +272,18 @@ class GroupedMatmul(Primitive):
             result[rows] = Matmul(self.acc).product(a[rows], b[group], dtype)
         return result
 
-    def runs(self, ends: Array, rows: slice, count: int) -> Iterator[tuple[int, slice]]:
-        """The rows of one group in one panel, counted from the start of `rows`."""
-        for group, (start, end) in enumerate(itertools.pairwise([0, *ends.tolist()])):
+    def spans(self, ends: Array, count: int) -> list[tuple[int, int]]:
+        spans = list(itertools.pairwise([0, *ends.tolist()]))
+        for group, (start, end) in enumerate(spans):
             if not start <= end <= count:
                 message = f"group {group} runs from row {start} to row {end}, of {count} rows"
                 hint = "the ends are the running sum of the groups' sizes"
                 raise OpdslError(replace(self.site, message=message, hint=hint))
+        return spans
+
+    def runs(self, ends: Array, rows: slice, count: int) -> Iterator[tuple[int, slice]]:
+        """The rows of one group in one panel, counted from the start of `rows`."""
+        for group, (start, end) in enumerate(self.spans(ends, count)):
             at, end = max(start, rows.start), min(end, rows.stop)
             while at < end:
                 stop = min(at - at % PANEL[0] + PANEL[0], end)
@@ -291,6 +296,30 @@ class GroupedMatmul(Primitive):
 
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         return Matmul(self.acc).cover(node, block, bindings)
+
+
+@record
+class SplitMatmul(GroupedMatmul):
+    """A product for each run of the terms: of the first operand's columns and the second's rows."""
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        a, b, ends = operands
+        _check_accumulator(self.name, common_dtype(self.name, [a, b]), self.acc)
+        require.equal(a.shape[1], b.shape[0], f"`{self.name}` cannot contract {a} with {b}")
+        return TensorType(self.acc, (ends.shape[0], a.shape[0], b.shape[1]))
+
+    def evaluate_block(
+        self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
+    ) -> Array:
+        (a, b, ends), dtype = operands, node.operands[0].dtype
+        result = np.empty(extents(block), self.acc.carrier)
+        for group, (start, end) in enumerate(self.spans(ends, len(b))[block[0]]):
+            result[group] = Matmul(self.acc).product(a[:, start:end], b[start:end], dtype)
+        return result
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        needs: list[list[Need]] = [[Along(1), Whole(0)], [Whole(0), Along(2)], [Whole(1)]]
+        return needs[operand]
 
 
 def term_count(node: Node, bindings: Bindings) -> int:

@@ -15,11 +15,12 @@ from opdsl.check.values import Builtin, Function, Value, describe, expected, is_
 from opdsl.errors import Mistake
 from opdsl.ir.bodies import Body, Parameter
 from opdsl.ir.composites import expand, sources_of
+from opdsl.ir.masked_loops import steering_mask
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Compare, broadcast_shape
 from opdsl.ir.primitives.iteration import Iteration
-from opdsl.ir.primitives.loops import Loop, steering_mask
+from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Attribute, Constant, RandomBits, Tensor
 from opdsl.ir.sizes import ONE, ZERO, Size

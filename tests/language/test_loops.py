@@ -135,6 +135,25 @@ def test_a_while_ends_by_its_condition_or_fails_at_its_limit():
         op(np.array(6), most=7)
 
 
+def test_each_element_of_a_masked_while_takes_its_own_turns():
+    op = opdsl.load(
+        spec("""dim most = 9
+      input x: i64[3, 4]
+      input step: i64[4]
+      a, turns = x, zeros(x.shape, i64)
+      while any(a > 0) limit most as t {
+        a, turns = where(a > 0, a - step, a), where(a > 0, t + 1, turns)
+      }
+      output y: i64[3, 4] = a
+      output z: i64[3, 4] = turns""")
+    )
+    x, step = np.arange(-2, 10).reshape(3, 4), np.array([1, 2, 3, 4])
+    turns = np.maximum(-(-x // step), 0)
+    assert np.array_equal(op(x, step, most=6), [x - turns * step, turns])
+    with pytest.raises(opdsl.OpdslError, match="still true at the limit of 5 turns"):
+        op(x, step, most=5)
+
+
 def test_a_loop_is_one_node_with_only_what_changes_inside(case):
     program = case(RECURRENCE).program
     text = print_program(program)

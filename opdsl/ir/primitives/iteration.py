@@ -132,16 +132,17 @@ class Iteration(Primitive):
     def _values(self, operands: Sequence[Array], lanes: Block, bindings: Bindings) -> list[Array]:
         """By quick steps, unless the bits of a NaN could show."""
         if not self._reads_bits:
-            values = self.run_quickly(operands, lanes, bindings)
+            values = self.run_quickly(operands, lanes, bindings, _Arrays(bindings, is_quick=True))
             dtypes = (result.dtype for result in self.body.results)
             if not any(map(_has_nan, values, dtypes)):
                 return values
         return self.run(operands, lanes, bindings, _Arrays(bindings, is_quick=False))
 
     def run_quickly(
-        self, operands: Sequence[Array], lanes: Block, bindings: Bindings
+        self, operands: Sequence[Array], lanes: Block, bindings: Bindings, medium: Medium[Array]
     ) -> list[Array]:
-        return self.run(operands, lanes, bindings, _Arrays(bindings, is_quick=True))
+        """As `run`, by any short cut that changes only the bits of NaNs."""
+        return self.run(operands, lanes, bindings, medium)
 
     @functools.cached_property
     def _reads_bits(self) -> bool:

@@ -9,16 +9,13 @@ import numpy as np
 
 from opdsl.errors import OpdslError
 from opdsl.ir.blocks import Block, extents
-from opdsl.ir.bodies import Body, Lanes, Medium, Run, Turn, V
-from opdsl.ir.nodes import Bindings, Node, TensorType, walk
-from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
+from opdsl.ir.bodies import Lanes, Medium, Run, Turn, V
+from opdsl.ir.masked_loops import is_by_element, run_by_element
+from opdsl.ir.nodes import Bindings, Node, TensorType
 from opdsl.ir.primitives.iteration import Iteration
-from opdsl.ir.primitives.movement import Reshape
-from opdsl.ir.primitives.reductions import Reduce
-from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_TURNS
-from opdsl.numerics.dtypes import BOOL, I64
+from opdsl.numerics.dtypes import I64, Array
 from opdsl.records import record
 
 
@@ -83,35 +80,12 @@ class Loop(Iteration):
 
         return [*state, *map(stacked, self.body.results[carried:], collected)]
 
+    def run_quickly(
+        self, operands: Sequence[Array], lanes: Block, bindings: Bindings, medium: Medium[Array]
+    ) -> list[Array]:
+        may_skip = is_by_element(self.body) and operands[0] <= MOST_TURNS
+        results = run_by_element(self.body, operands, medium) if may_skip else None
+        return results or self.run(operands, lanes, bindings, medium)
+
     def _error(self, message: str) -> OpdslError:
         return OpdslError(replace(self.site, message=message))
-
-
-def steering_mask(body: Body) -> Node | None:
-    """The mask of a `while any(mask)` whose turns change nothing where the mask is false.
-
-    A part of such a loop's lanes can end as soon as its own part of the mask is false.
-    """
-    if not (mask := body.condition and _is_any_of(body.condition)):
-        return None
-    keeps_the_rest = len(body.feeds) == len(body.results) and all(
-        isinstance(result.primitive, Where) and result.operands[::2] == (mask, parameter)
-        for result, parameter in zip(body.results, body.parameters[1:], strict=False)
-    )
-    return mask if keeps_the_rest and body.parameters[0] not in walk([mask]) else None
-
-
-def _is_any_of(node: Node) -> Node | None:
-    """The bools of which this scalar tells whether one is true."""
-    while not (node.shape and node.dtype is BOOL):
-        match node.primitive, *(operand.primitive for operand in node.operands):
-            case (Reshape() | Reduce("max"), _):
-                pass
-            case (Compare("!=" | ">") | Elementwise("maximum"), _, Constant((0,))):
-                pass
-            case (Cast(), _) if node.operands[0].dtype is BOOL:
-                pass
-            case _:
-                return None
-        node = node.operands[0]
-    return node

@@ -65,7 +65,7 @@ class Scan(Iteration):
         return scanned(operands, lanes[self.lane].stop, 1)
 
     def run_quickly(
-        self, operands: Sequence[Array], lanes: Block, bindings: Bindings
+        self, operands: Sequence[Array], lanes: Block, bindings: Bindings, medium: Medium[Array]
     ) -> list[Array]:
         """A running extreme is the same in any order, but for NumPy's choice between zeros."""
         step, *others = self.body.results
@@ -74,7 +74,7 @@ class Scan(Iteration):
             (x,) = operands
             if not (step.dtype.is_float and np.signbit(x[x == 0]).any()):
                 return [pick.accumulate(x, self.axis)]
-        return super().run_quickly(operands, lanes, bindings)
+        return self.run(operands, lanes, bindings, medium)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         needs = list(super().needs(node, operand))

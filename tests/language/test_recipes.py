@@ -198,10 +198,6 @@ def test_grouped_queries(evaluate):
     np.testing.assert_allclose(evaluate("attention(q, k, v)", q=query, k=key, v=value), wanted)
 
 
-def normalised(x):
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
-
-
 def grouped_weights(w):
     groups = w.reshape(4, 64, 16).astype(np.float32)
     low, high = groups.min(1).clip(None, 0), groups.max(1).clip(0)
@@ -216,11 +212,37 @@ def quantised_matmul(a, b, quant):
     return np.clip(np.rint((a @ b).clip(0).astype(np.float32) * scale) + 3, -128, 127)
 
 
+def conv_1d(x, w):
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1)]), 3, -1)
+    return np.einsum("nclk,ock->nol", windows[:, :, ::2], w)
+
+
+def polynomial(x):
+    y = np.polyval([2, -3, 0.5], x)
+    return y, [y.sum(axis).max() for axis in range(3)]
+
+
+def rnn(x, w):
+    states = [np.zeros(x.shape[1:])]
+    for step in x:
+        states.append(np.tanh(step + states[-1] @ w))
+    return states[1:], states[-1]
+
+
+def segment_sums(x):
+    sums = [part.cumsum(1) for part in np.split(x, range(7, 100, 7), 1)]
+    return np.hstack(sums), np.maximum.accumulate(x, 1)
+
+
+# These round at each of several steps, whose errors do not shrink with the result.
+CHAINED = {"polynomial", "rnn", "segment_sums"}
 # From an example's inputs, as f64 or i64, to its outputs.
 MEANINGS = {
     "add": lambda x, y: x + y,
+    "all_reduce": lambda **x: (sum(x.values()),) * 4,
+    "conv_1d": conv_1d,
     "copy_window": lambda x, canvas: x,
-    "group_norm": lambda x: normalised(x.reshape(2, 4, -1)).reshape(x.shape),
+    "experts": lambda x, expert, w: np.einsum("mk,mkn->mn", x, w[expert]),
     "grouped_weights": grouped_weights,
     "layer": lambda x, w: np.tanh((x @ w.T).astype(np.float16).astype(float)),
     "log_softmax": lambda x: special.log_softmax(x, -1) / np.log(10),
@@ -229,11 +251,18 @@ MEANINGS = {
     "masked": lambda x, keep: np.where((keep != 0) & np.isfinite(x), x, 0),
     "minus_ones": lambda: -np.ones((4, 4)),
     "narrowed": lambda x: ([2, 127, 0], [3, 64, 0], [2.5, np.inf, np.nan], [2.5, 65504, 0]),
+    "permuted_rows": lambda x: x.sum(-1).T,
+    "polynomial": polynomial,
+    "positive_values": lambda x: ((x > 0).sum(), np.r_[x[x > 0], x[x <= 0]]),  # up to its bound
     "quantised_matmul": quantised_matmul,
     "retile": lambda x: x,
     "rms_norm": lambda x, weight: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight,
+    "rnn": rnn,
     "rows": lambda table, ids: table[ids],
+    "scale": lambda x: x,
     "scale_rows": lambda x, scale: x * scale,
+    "scaled": lambda x, scale: x * scale,
+    "segment_sums": segment_sums,
     "swiglu": lambda x: (x[:, :32] * special.expit(x[:, :32]) * x[:, 32:]).clip(-7, 7),
 }
 
@@ -250,7 +279,7 @@ def test_an_example_computes_what_it_says(case, run, name):
     outputs = [found[port.name] for port in ports if port.role.value == "output"]
     for output, wanted in zip(outputs, meant if isinstance(meant, tuple) else [meant], strict=True):
         eps = np.finfo(output.dtype).eps if output.dtype.kind == "f" else 0
-        np.testing.assert_allclose(output, wanted, rtol=4 * eps, atol=eps)
+        np.testing.assert_allclose(output, wanted, 4 * eps, 8 * eps if name in CHAINED else eps)
 
 
 def test_a_fraction_in_the_file_of_an_integer_is_read_as_c_reads_it(cli):

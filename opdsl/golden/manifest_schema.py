@@ -70,7 +70,7 @@ _TENSOR = {
 _OUTPUT = {
     "actual": _FILE,
     "updates?": _NAME,
-    "tolerance?": {"rtol": _AMOUNT, "atol": _AMOUNT},
+    "tolerance?": {"rtol?": _AMOUNT, "atol?": _AMOUNT},
     "length?": {"axis": _COUNT, "bound": _COUNT, "output?": _NAME},
 }
 _BY_ROLE = {"input": _TENSOR, "output": _TENSOR | _OUTPUT, "extra": _TENSOR, "text": {}}

@@ -123,7 +123,7 @@ def listed_file(folder: Path, entry: Mapping[str, Any]) -> ListedFile:
         Layout.of(entry),
         entry["sha256"],
         folder / checked_file(entry["actual"]) if is_output else None,
-        Tolerance(float(tolerance["rtol"]), float(tolerance["atol"])) if tolerance else None,
+        Tolerance(*(float(tolerance.get(x, 0)) for x in ("rtol", "atol"))) if tolerance else None,
         Length(length["axis"], length["bound"], length.get("output")) if length else None,
         "part" in entry,
         part["offset"],

@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import opdsl
 
 EVAL = "eval negate.op -o out"
 LOOSE = {"rtol": 0.5, "atol": 1}
@@ -46,6 +49,16 @@ def test_edits_outlive_other_flags_and_another_formula(cli, edit, output):
     respell("-x", "x + 1")
     cli(EVAL)
     assert output() == ("result/y.npy", LOOSE)
+
+
+def test_a_tolerance_may_leave_a_bound_out_as_in_a_spec(cli, edit, output):
+    cli(EVAL)
+    edit(tolerance={"atol": 1})
+    cli(f"{EVAL} --seed 1")
+    assert output()[1] == {"atol": 1}
+    golden = np.fromfile("out/output/golden.bin", np.int32)
+    assert opdsl.verify_array("out", "y", golden + 1)
+    assert not opdsl.verify_array("out", "y", golden + 2)
 
 
 def test_what_was_not_edited_follows_the_spec(cli, edit, output):

@@ -26,7 +26,8 @@ from opdsl.verify.chains import Chain
 from opdsl.verify.marks import Either
 
 _FAMILIES: dict[str, Literal["+", "*"]] = {"+": "+", "-": "+", "*": "*", "/": "*"}
-_MULTIPLIED_POWERS = (2, 3, 4)
+_NEGATIVE = Elementwise("negative")
+_MULTIPLIED_POWERS = {halves / 2 for halves in range(-16, 17)} - {0, 0.5, 1}
 _MOST_MULTIPLIED_OUT = 4  # terms of a bracket
 _MOST_FACTORED = 16  # terms of a sum
 _MOST_COMMON_FACTORS = 2
@@ -63,9 +64,17 @@ def with_written_constants(root: Node, bindings: Bindings) -> Node:
     return _rewritten(root, rewrite)
 
 
-def with_other_groupings(root: Node) -> Node:
-    """`root` itself if there are none."""
-    nodes = walk([root])
+def _without_negation(node: Node, _: Node) -> Node:
+    """A sum from 0 or a product with -1, so that the chain below goes on."""
+    if node.primitive != _NEGATIVE or not (family := family_of(x := node.operands[0])):
+        return node
+    operation, value = ("-", 0) if family == "+" else ("*", -1)
+    return Node(Elementwise(operation), (_number(value, node.dtype), x), node.type)
+
+
+def with_other_groupings(written: Node) -> Node:
+    """`written` itself if there are none."""
+    nodes = walk([root := _rewritten(written, _without_negation)])
     uses = Counter(operand for node in nodes for operand in node.operands)
     # A step that is used twice ends a chain, so that no step is in two.
     links = {
@@ -93,13 +102,19 @@ def family_of(node: Node) -> Literal["+", "*"] | None:
     return "*" if multiplied_power(node) else _FAMILIES.get(node.primitive.operation)
 
 
-def multiplied_power(node: Node) -> int | None:
-    """The exponent of a power that a kernel would multiply out."""
+def multiplied_power(node: Node) -> float | None:
+    """The exponent of a power that a kernel would multiply out, with a square root for a half."""
     if node.primitive == Elementwise("**"):
         match node.operands[1].primitive:
             case Constant((int() | float() as power,)) if power in _MULTIPLIED_POWERS:
-                return int(power)
+                return power
     return None
+
+
+def _factors_of(base: Node, power: float) -> list[_Term]:
+    whole, half = divmod(abs(power), 1)
+    root = [Node(Elementwise("sqrt"), (base,), base.type)] if half else []
+    return [_Term(factor, power < 0) for factor in [base] * int(whole) + root]
 
 
 def _rewritten(root: Node, rewrite: Callable[[Node, Node], Node]) -> Node:
@@ -152,9 +167,10 @@ class _Algebra:
     def _other_ways(self, node: Node) -> Iterator[Node]:
         terms, dtype = self._terms(node), node.dtype
         if family_of(node) == "*":
-            products = [_Product(terms)]
+            products, written = [_Product(terms)], list(map(_Term, node.operands))
             # The accuracy of a wider product or quotient already allows for any order.
-            if dtype.bits == 16 and (len(terms) > 2 or any(x.is_inverted for x in terms)):
+            is_plain = len(terms) == 2 and all(x in written for x in terms)
+            if dtype.bits == 16 and not is_plain:
                 yield _chain("*", terms, dtype)
         else:
             products = [_Product(self._split(x.node, "*"), x.is_inverted) for x in terms]
@@ -165,18 +181,18 @@ class _Algebra:
             flat = [part for product in products for part in self._multiplied_out(product)]
             if len(flat) > len(products):
                 yield _sum_of(flat, dtype)
-                yield from _factored(flat, dtype) if len(products) > 1 else ()
+                yield from _factored(flat, dtype, nested=len(products) > 1)
 
     def _terms(self, root: Node) -> list[_Term]:
         if power := multiplied_power(root):
-            return [_Term(root.operands[0])] * power
+            return _factors_of(root.operands[0], power)
         terms, pending = [], [_Term(root)]
         while pending:
             node, is_inverted = term = pending.pop()
             if node is not root and node not in self.links:
                 terms.append(term)
             elif power := multiplied_power(node):
-                terms += [_Term(node.operands[0], is_inverted)] * power
+                terms += _factors_of(node.operands[0], -power if is_inverted else power)
             else:
                 inverts = node.primitive in (Elementwise("-"), Elementwise("/"))
                 left, right = node.operands
@@ -196,7 +212,7 @@ class _Algebra:
         (at,) = brackets
         others = [*factors[:at], *factors[at + 1 :]]
         return [
-            _Product([_Term(node), *others], is_subtracted != product.is_subtracted)
+            _Product([*self._split(node, "*"), *others], is_subtracted != product.is_subtracted)
             for node, is_subtracted in sums[at]
         ]
 
@@ -206,8 +222,8 @@ def _identity(factor: _Term) -> Hashable:
     return node if node.operands else node.primitive, factor.is_inverted
 
 
-def _factored(products: Sequence[_Product], dtype: DType) -> Iterator[Node]:
-    """With one of the commonest factors taken out, and so on inside the bracket, as Horner does."""
+def _factored(products: Sequence[_Product], dtype: DType, nested: bool = True) -> Iterator[Node]:
+    """With one of the commonest factors taken out; if `nested`, so on inside, as Horner does."""
     counts = Counter(key for x in products for key in dict.fromkeys(map(_identity, x.factors)))
     for common, count in counts.most_common(_MOST_COMMON_FACTORS):
         if count < 2:
@@ -219,8 +235,12 @@ def _factored(products: Sequence[_Product], dtype: DType) -> Iterator[Node]:
                 inside.append(_Product(rest, is_subtracted))
             else:
                 outside.append(_Product(factors, is_subtracted))
-        bracket = next(_factored(inside, dtype), None) or _sum_of(inside, dtype)
+        bracket = next(_factored(inside if nested else (), dtype), None) or _sum_of(inside, dtype)
         yield _sum_of([_Product([_Term(bracket), taken]), *outside], dtype)
+
+
+def _number(value: int, dtype: DType) -> Node:
+    return Node(Constant((value,), scalar := TensorType(dtype, ())), (), scalar)
 
 
 def _sum_of(products: Sequence[_Product], dtype: DType) -> Node:
@@ -229,9 +249,11 @@ def _sum_of(products: Sequence[_Product], dtype: DType) -> Node:
 
 def _chain(operation: Literal["+", "*"], terms: Sequence[_Term], dtype: DType) -> Node:
     if not terms:
-        return Node(Constant((1,), scalar := TensorType(dtype, ())), (), scalar)
+        return _number(1, dtype)
     if len(terms) == 1 and not terms[0].is_inverted:
         return terms[0].node
+    if operation == "*" and len(terms) > 1 and all(x.is_inverted for x in terms):
+        terms = [_Term(_number(1, dtype)), *terms]  # to be divided by their product
     operands, inverted = zip(*terms, strict=True)
     rank = max(x.type.rank for x in operands)
     shapes = [(ONE,) * (rank - x.type.rank) + x.shape for x in operands]

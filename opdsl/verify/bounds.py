@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from opdsl.numerics.dtypes import BF16, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
 from opdsl.records import record
+from opdsl.verify.scans import Scans
 
 
 def numbers_of(held: Array, dtype: DType) -> Array:
@@ -139,6 +141,10 @@ class Bound:
         return self.spanning(np.clip(end, numbers - limit, numbers + limit) for end in self.ends)
 
 
+# The operands of a long sum, for one run of its terms after another.
+Parts: TypeAlias = Iterable[Sequence[Bound]]
+
+
 @record
 class Precision:
     """What the kernel for one output is taken to work in."""
@@ -157,6 +163,7 @@ class Site:
     bindings: Bindings
     precision: Precision
     turn: Turn = Turn(0)  # of the loops around it
+    scans: Scans | None = None  # of a running sum that comes in parts
 
     @functools.cached_property
     def exact(self) -> Bound:

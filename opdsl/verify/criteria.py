@@ -128,6 +128,10 @@ class Derived:
 
         at = np.flatnonzero(~is_right & is_computed & ~is_misrounded)
         is_too_wide = np.where(np.isfinite(a), is_inside, ~(high - low <= self._cap(g)))
+        if at.size and (unguarded := self.derivation.unguarded):
+            least, most, _ = unguarded.ends_at(positions[at])
+            is_outside = (a[at] < bound[0][at]) | (a[at] > bound[1][at])
+            is_too_wide[at] |= is_outside & (least <= a[at]) & (a[at] <= most)
         columns = (each[at] for each in (positions, g, a, *bound, is_too_wide))
         return ruling.amended(at, self._appealed(ruling.at(at), *columns)) if at.size else ruling
 
@@ -147,6 +151,7 @@ class Derived:
         # So it is with a golden that has overflowed or underflowed on its way.
         is_astray = ~(are_same(exact, g) | ((low <= exact) & (exact <= high))).all(0)
         at = np.flatnonzero(~ruling.is_right & (is_too_wide | is_astray))
+        self._spread.note_failures(int(np.count_nonzero(~ruling.is_right)) - at.size, at.size)
         return ruling.amended(at, self._spread.rule(positions[at], g[at])) if at.size else ruling
 
     def _nearest_reading(self, positions: Array, a: Array) -> tuple[Array, Array]:

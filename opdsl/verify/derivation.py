@@ -25,7 +25,7 @@ from opdsl.verify.loops import with_measured_loops
 from opdsl.verify.marks import Either, Search, marked
 from opdsl.verify.propagation import Plan, Propagation, check_memory
 from opdsl.verify.readings import readings_of
-from opdsl.verify.rules import MOVING, ErrorRules, data_operands, sure_ulps
+from opdsl.verify.rules import MOVING, ErrorRules, Guarded, Unguarded, data_operands, sure_ulps
 from opdsl.verify.substitution import Substitution
 
 _LONG_SUM = 1 << 20  # terms
@@ -37,6 +37,7 @@ class Derivation:
     def __init__(self, case: RecordedCase, output: ListedFile) -> None:
         self.case = case
         self._output = output
+        self._guarded = Guarded()
 
     @functools.cached_property
     def _checked(self) -> Case:
@@ -166,8 +167,18 @@ class Derivation:
         return with_written_constants(self._measured, self.bindings)
 
     @functools.cached_property
+    def _bounded_plan(self) -> Plan:
+        return Plan(self._bounded, self.bindings, self.precision)
+
+    @functools.cached_property
     def propagation(self) -> Propagation:
-        return Propagation(Plan(self._bounded, self.bindings, self.precision), ErrorRules())
+        return Propagation(self._bounded_plan, self._guarded)
+
+    @property
+    def unguarded(self) -> Propagation | None:
+        """Wider bounds, if `propagation` has so far held a comparison that could go either way."""
+        is_wider = self._guarded.has_held_a_comparison
+        return Propagation(self._bounded_plan, Unguarded()) if is_wider else None
 
     @functools.cached_property
     def regrouped(self) -> Propagation | None:

@@ -7,6 +7,7 @@ import math
 import mmap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -17,22 +18,23 @@ from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import Block, Tiling, contains, extents, hull, relative, whole
 from opdsl.ir.nodes import Bindings, Node, Primitive, walk
-from opdsl.ir.primitives.reductions import Reduce
+from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.records import record
-from opdsl.verify.bounds import Bound, Precision, Site
+from opdsl.verify.bounds import Bound, Parts, Precision, Site
+from opdsl.verify.scans import Scans
 
 BLOCK_SIZE = 1 << 16
-_MOST_REDUCED_BLOCKS = 8  # a reduction of more takes its terms in parts
+_MOST_BLOCKS = 8  # a sum or a reduction of more takes its terms in parts
 _FEWEST_TERMS = 256  # or its result, which is kept, would not be small
 
 
 class Rules(Protocol):
     def of_block(self, site: Site) -> Bound: ...
 
-    def of_parts(self, site: Site, parts: Iterable[Bound]) -> Bound:
-        """A reduction, given its operand in parts that follow each other."""
+    def of_parts(self, site: Site, parts: Parts) -> Bound:
+        """A reduction or a matmul, given its operands in parts that follow each other."""
 
 
 def check_memory(elements: int) -> None:
@@ -43,7 +45,7 @@ def check_memory(elements: int) -> None:
 
 @record
 class _InParts(Primitive):
-    """Stands for a long reduction. It has no operands, so that no block needs all the terms."""
+    """Stands for a long sum or extreme. It has no operands, so no block needs all the terms."""
 
     reduction: Node
 
@@ -65,13 +67,17 @@ class Plan:
         return self._interpreter(root, frozenset(known)).trace([block])
 
     def _is_long(self, node: Node) -> bool:
-        if not isinstance(reduce := node.primitive, Reduce) or reduce.combine == "prod":
-            return False
-        shape = self.bindings.sizes(node.operands[0].shape)
-        return (
-            reduce.term_count(shape) >= _FEWEST_TERMS
-            and math.prod(shape[min(reduce.axes) :]) > _MOST_REDUCED_BLOCKS * BLOCK_SIZE
-        )
+        shape = self.bindings.sizes(node.operands[0].shape if node.operands else ())
+        most = _MOST_BLOCKS * BLOCK_SIZE
+        match node.primitive:
+            case Reduce(combine, axes) as reduce if combine != "prod":
+                is_many = reduce.term_count(shape) >= _FEWEST_TERMS
+                return is_many and math.prod(shape[min(axes) :]) > most
+            case Matmul() if node.dtype.is_float:
+                return shape[-1] > most and math.prod(self.bindings.sizes(node.shape)) < BLOCK_SIZE
+            case Cumsum(axis=axis, order=Order.EXACT) if node.dtype.is_float:
+                return axis == len(shape) - 1 and shape[-1] > most and node.dtype.bits >= 16
+        return False
 
     def _sweep(self, root: Node) -> Sweep:
         return plan_sweeps([root], self.bindings, BLOCK_SIZE)[-1]
@@ -86,6 +92,7 @@ class Propagation:
         self._plan, self._rules = plan, rules
         self._shared: dict[Node, dict[Node, Bound]] = {}
         self._reduced: dict[tuple[Node, int], Bound] = {}
+        self._scanned: dict[tuple[Node, int], Scans] = {}
 
     @functools.cached_property
     def whole(self) -> Bound:
@@ -111,7 +118,7 @@ class Propagation:
             at = np.unravel_index(positions, shape) if shape else ()
             yield np.arange(len(positions)), self.whole.at(at)
             return
-        tiling = self._plan.sweep(root).tilings[root]
+        tiling = self._tiling(root)
         places = np.stack(np.unravel_index(positions, tiling.shape))
         tiles = np.ravel_multi_index(tuple(places // np.array(tiling.tile)[:, None]), tiling.counts)
         order = np.argsort(tiles, kind="stable")
@@ -132,31 +139,66 @@ class Propagation:
             mapping.madvise(mmap.MADV_DONTNEED)  # pages that have been read count as memory
         return bound
 
-    def _reduction(self, node: Node, block: Block) -> Bound:
-        """From whole blocks of the result, which are cut as the operand's are, and kept."""
-        terms = self._plan.sweep(node.operands[0]).tilings[node.operands[0]]
-        results = Tiling(self._plan.bindings.sizes(node.shape), terms.tile)
-        found = []
-        for number in results.numbers_in(block):
-            part = results.block(number)
-            if (node, number) not in self._reduced:
-                self._reduced[node, number] = self._reduced_block(node, part, terms)
-            found.append((part, self._reduced[node, number]))
-        outer = hull(found[0][0], found[-1][0])
+    def _in_parts(self, node: Node, block: Block) -> Bound:
+        """From whole blocks of the result."""
+        shape = self._plan.bindings.sizes(node.shape)
+        if isinstance(node.primitive, Cumsum):
+            results, part_of = Tiling.in_runs(shape, BLOCK_SIZE), self._running_sum
+        elif isinstance(node.primitive, Matmul):
+            results, part_of = Tiling(shape, shape), self._reduction
+        else:
+            results, part_of = Tiling(shape, self._tiling(node.operands[0]).tile), self._reduction
+        numbers = results.numbers_in(block)
+        outer = hull(results.block(numbers[0]), results.block(numbers[-1]))
 
         def join(arrays: Sequence[Array]) -> Array:
             joined = np.empty(extents(outer), arrays[0].dtype)
-            for (inner, _), array in zip(found, arrays, strict=True):
-                joined[relative(inner, outer)] = array
+            for number, array in zip(numbers, arrays, strict=True):
+                joined[relative(results.block(number), outer)] = array
             return joined
 
-        return Bound.combining([bound for _, bound in found], join).at(relative(block, outer))
+        parts = [part_of(node, results, number) for number in numbers]
+        return Bound.combining(parts, join).at(relative(block, outer))
 
-    def _reduced_block(self, node: Node, block: Block, terms: Tiling) -> Bound:
-        (x,), plan = node.operands, self._plan
-        needed = node.primitive.operand_block(node, 0, block, plan.bindings)
-        parts = (self._block_of(x, terms.block(number)) for number in terms.numbers_in(needed))
-        return self._rules.of_parts(Site(node, block, (), plan.bindings, plan.precision), parts)
+    def _tiling(self, node: Node) -> Tiling:
+        return self._plan.sweep(node).tilings[node]
+
+    def _site(self, node: Node, block: Block, operands: Sequence[Bound] = ()) -> Site:
+        return Site(node, block, operands, self._plan.bindings, self._plan.precision)
+
+    def _reduction(self, node: Node, results: Tiling, number: int) -> Bound:
+        """It is small, and is kept."""
+        if (node, number) not in self._reduced:
+            block = results.block(number)
+            parts = (list(map(self._block_of, node.operands, x)) for x in self._runs(node, block))
+            self._reduced[node, number] = self._rules.of_parts(self._site(node, block), parts)
+        return self._reduced[node, number]
+
+    def _runs(self, node: Node, block: Block) -> Iterator[Sequence[Block]]:
+        """The blocks of the operands, for one run of terms after another."""
+        bindings = self._plan.bindings
+        if not isinstance(node.primitive, Matmul):
+            terms = self._tiling(node.operands[0])
+            needed = node.primitive.operand_block(node, 0, block, bindings)
+            yield from ([terms.block(number)] for number in terms.numbers_in(needed))
+            return
+        a, b = (bindings.sizes(x.shape) for x in node.operands)
+        lines = max(math.prod(a), math.prod(b)) // a[-1]
+        for (run,) in Tiling.in_runs(a[-1:], max(BLOCK_SIZE // lines, _FEWEST_TERMS)).blocks():
+            yield [(*whole(a[:-1]), run), (*whole(b[:-2]), run, *whole(b[-1:]))]
+
+    def _running_sum(self, node: Node, results: Tiling, number: int) -> Bound:
+        """Only where each part of a line ends is kept, so that the next can go on from there."""
+        first = number
+        while first % results.counts[-1] and (node, first - 1) not in self._scanned:
+            first -= 1
+        for each in range(first, number + 1):
+            scans = self._scanned[node, each - 1].copy() if each % results.counts[-1] else Scans()
+            block = results.block(each)
+            site = self._site(node, block, [self._block_of(node.operands[0], block)])
+            bound = self._rules.of_block(replace(site, scans=scans))
+            self._scanned[node, each] = scans
+        return bound
 
     def _bound_of(self, root: Node, wanted: Block, known: Mapping[Node, Bound]) -> Bound:
         plan = self._plan
@@ -176,11 +218,10 @@ class Propagation:
 
         for node, block, needed in steps:
             if isinstance(node.primitive, _InParts):
-                result = self._reduction(node.primitive.reduction, block)
+                result = self._in_parts(node.primitive.reduction, block)
             else:
                 operands = list(map(bound, node.operands, needed))
-                site = Site(node, block, operands, plan.bindings, plan.precision)
-                result = self._rules.of_block(site)
+                result = self._rules.of_block(self._site(node, block, operands))
             found[node].append((block, result))
             for operand in node.operands:
                 uses_left[operand] -= 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias, cast
 
@@ -28,6 +28,7 @@ from opdsl.records import record
 from opdsl.verify import sums, turns
 from opdsl.verify.bounds import (
     Bound,
+    Parts,
     Picks,
     Site,
     least_normal,
@@ -143,11 +144,11 @@ def _lowered(site: Site, end: Array, relative: Array | float) -> Array:
     return np.where(np.isfinite(end) & (end != 0), lowered, end)
 
 
-def _comparison(site: Site) -> Bound:
+def _comparison(site: Site, ceiling: float | None = None) -> Bound:
     left, right = site.operands
     if not site.inherits_error or left is right:
         return site.exact
-    a, b = (operand.credible(site.precision.ceiling).ends for operand in (left, right))
+    a, b = (x.credible(ceiling or site.precision.ceiling).ends for x in (left, right))
     relation = sources.RELATIONS[cast(elementwise.Compare, site.node.primitive).relation]
     least, most = a[0] - b[-1], a[-1] - b[0]
     is_open = least < most
@@ -353,5 +354,26 @@ class ErrorRules:
     def of_block(self, site: Site) -> Bound:
         return RULES[type(site.node.primitive)](site)
 
-    def of_parts(self, site: Site, parts: Iterable[Bound]) -> Bound:
-        return sums.reduction_in_parts(site, parts)
+    def of_parts(self, site: Site, parts: Parts) -> Bound:
+        return sums.in_parts(site, parts)
+
+
+class Guarded(ErrorRules):
+    """Notes whether a comparison was held to its golden, for its operands' bounds say nothing."""
+
+    has_held_a_comparison = False
+
+    def of_block(self, site: Site) -> Bound:
+        bound = super().of_block(site)
+        if isinstance(site.node.primitive, elementwise.Compare):
+            is_same = np.array_equal(bound.ends, _comparison(site, np.inf).ends)
+            self.has_held_a_comparison |= not is_same
+        return bound
+
+
+class Unguarded(ErrorRules):
+    """Lets any bound decide a comparison, however wide it is."""
+
+    def of_block(self, site: Site) -> Bound:
+        is_comparison = isinstance(site.node.primitive, elementwise.Compare)
+        return _comparison(site, np.inf) if is_comparison else super().of_block(site)

@@ -21,6 +21,8 @@ _AT_ONCE = 1 << 15
 _REACH = 6  # standard deviations, from the nearest evaluation
 _QUARTILE_OF_DISTANCES = 0.45  # between two normal values, in standard deviations
 _LOST = 1 / 4  # a reach of this share of the value leaves it no digit
+_JUMP = 8  # reaches, which is further than the boldest evaluation's noise goes
+_BY_CHANCE = 4  # standard deviations of a count
 _NEIGHBOURS = 4096  # the elements that are looked at together, for a bias
 _FEWEST_NEIGHBOURS = 32
 _GROSS = 1000  # times the error of a few evaluations. For many elements, no more need be heard
@@ -50,6 +52,10 @@ class Spread:
         evaluations = self._as_written([*witnesses.exact(), *witnesses.plain()])
         results = (each.whole.numbers for each in evaluations)
         return any(are_same(self._rounded(result), actual).all() for result in results)
+
+    def note_failures(self, certain: int, doubtful: int) -> None:
+        """Beside many elements outside their bounds, a few doubtful ones change nothing."""
+        self._has_failed |= certain >= max(4 * doubtful, _FEWEST_NEIGHBOURS)
 
     def rule(self, positions: Array, g: Array) -> Ruling:
         """Once the result has failed here, its other elements are not worth the evaluations."""
@@ -81,9 +87,12 @@ class Spread:
         share = _REACH * deviation / self._size(exact)
         is_wide = np.isfinite(share) & (share > self._derivation.precision.ceiling)
         is_lost = ~(share <= _LOST) & (deviation != 0)
+        results = np.vstack([a, sure, self._rounded(noisy)])
+        if _decides_one_way((results - sure[0])[:, around], deviation[around]):
+            return replace(capped, rule=Rule.BIAS)
         crowd = around[(is_wide & np.isfinite(a))[around]]
         if len(crowd) >= _FEWEST_NEIGHBOURS:
-            errors = (np.vstack([a, sure, self._rounded(noisy)]) - exact) / deviation
+            errors = (results - exact) / deviation
             if _leans(errors[:, crowd], np.sign(exact[crowd])):
                 return replace(capped, rule=Rule.BIAS)
         elif is_lost[asked].any():
@@ -96,9 +105,19 @@ class Spread:
         nearest = np.take_along_axis(honest, distances.argmin(0)[None], 0)[0]
         reach = np.nan_to_num(_REACH * deviation, posinf=0)
         is_right = (distances.min(0) <= reach) | are_same(sure, a).any(0)
+        at = asked[~is_right[asked] & np.isfinite(a[asked])]
+        if 0 < at.size <= max(len(places) / 2, _FEWEST_NEIGHBOURS):
+            is_right[at] = self._is_another_outcome(places[at], a[at], nearest[at], reach[at])
         self.excused += int(np.count_nonzero((is_right & is_lost)[asked]))
         rule = np.where(is_lost, Rule.CAP, Rule.SPREAD)
         return Ruling(is_right, nearest - reach, nearest + reach, rule).at(asked)
+
+    def _is_another_outcome(self, places: Array, a: Array, usual: Array, reach: Array) -> Array:
+        """Of a decision that seldom goes the other way, which only larger errors bring out."""
+        bold = self._rounded(_values(self._as_written(witnesses.bold()), places))
+        jump = np.abs(bold - usual)
+        is_near = np.abs(a - bold) <= reach + self._derivation.precision.ceiling / 4 * jump
+        return np.asarray((is_near & np.isfinite(jump) & (jump > _JUMP * reach)).any(0))
 
     @functools.cached_property
     def _exact(self) -> list[Propagation]:
@@ -139,6 +158,13 @@ def _deviation(values: Array) -> Array:
     quartile = len(distances) // 4
     distances.partition(quartile, 0)
     return np.asarray(distances[quartile] / _QUARTILE_OF_DISTANCES)
+
+
+def _decides_one_way(errors: Array, deviation: Array) -> bool:
+    """Whether the first row jumps up more often than down, or the reverse, unlike the others."""
+    jumps = np.where(np.abs(errors) > _JUMP * _REACH * deviation, np.sign(errors), 0)
+    own, *honest = np.abs(jumps.sum(1))
+    return bool(own > 2 * max(honest) + _BY_CHANCE * np.sqrt(np.count_nonzero(jumps[0])))
 
 
 def _leans(errors: Array, signs: Array) -> bool:

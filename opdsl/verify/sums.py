@@ -11,6 +11,7 @@ from typing import cast
 
 import numpy as np
 
+from opdsl.ir.blocks import extents
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.indexing import Combine, Scatter
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Reduce, lines_of
@@ -26,7 +27,8 @@ from opdsl.numerics.summation import (
     scaling_error,
 )
 from opdsl.records import record
-from opdsl.verify.bounds import Bound, Site, numbers_of
+from opdsl.verify.bounds import Bound, Parts, Site, numbers_of
+from opdsl.verify.scans import Scans
 
 # How many partial sums of a matmul are looked at, to find how large they get on the way.
 _CHECKPOINTS = 8
@@ -76,6 +78,14 @@ class _Inherited:
             max(self.common, more.common),
         )
 
+    def accumulated(self, running: Callable[[str, Array | float], Array]) -> _Inherited:
+        return _Inherited(
+            running("in full", self.in_full),
+            running("noise", self.noise),
+            running("noise squares", self.noise_squares),
+            self.common,
+        )
+
     def radius(self, total: Array) -> Array:
         scaled = self.common * np.nan_to_num(np.abs(total), posinf=0)
         independent = 2 * np.sqrt(self.noise_squares)
@@ -88,11 +98,9 @@ def _around(golden: Bound, total: Array, radius: Array | float) -> Bound:
     return golden.spanning([golden.numbers - radius, golden.numbers + radius])
 
 
-def _summed(
-    golden: Bound, total: Array, inherited: Array, own: Array, exact_mass: Array | None
-) -> Bound:
+def _summed(golden: Bound, total: Array, inherited: Array, own: Array, exact_mass: Array) -> Bound:
     """`exact_mass` is NaN where adding the golden's terms can round."""
-    if exact_mass is not None and (is_exact := (inherited == 0) & (exact_mass >= 0)).any():
+    if (is_exact := (inherited == 0) & (exact_mass >= 0)).any():
         own = np.where(is_exact, 0, own)
         golden = replace(golden, mass=np.where(is_exact, exact_mass, 0))
     return _around(golden, total, inherited + own)
@@ -102,27 +110,16 @@ def _exact_mass(site: Site, total: Array, mass: Array, lowest_bit: Array) -> Arr
     return np.where(cannot_round(_unit(site), total, mass, lowest_bit), mass, np.nan)
 
 
-class _RunningSum:
-    """Adds along the last axis, a part at a time, and measures how far f32 strays on the way.
+def _partial_sums(site: Site, scans: Scans, terms: Array) -> tuple[Array, Array]:
+    """Along the last axis, and how far f32 strays from them.
 
     It is measured because terms far below the sum vanish from it, all in one direction.
     """
-
-    def __init__(self, site: Site) -> None:
-        self._is_f32 = site.precision.epsilon >= np.finfo(np.float32).eps
-        self._exact: Array = np.zeros(1)
-        self._rounded: Array = np.zeros(1, np.float32)
-
-    def add(self, terms: Array) -> tuple[Array, Array]:
-        sums = np.cumsum(terms, -1) + self._exact
-        self._exact = sums[..., -1:].copy()
-        if not self._is_f32:
-            return sums, np.zeros_like(sums)
-        rounded = terms.astype(np.float32)
-        rounded[..., :1] += self._rounded
-        self._rounded = np.cumsum(rounded, -1, out=rounded)[..., -1:].copy()
-        strayed = np.abs(rounded - sums)
-        return sums, np.where(np.isfinite(strayed), strayed, 0)
+    sums = scans.of("exact", terms)
+    if site.precision.epsilon < np.finfo(np.float32).eps:
+        return sums, np.zeros_like(sums)
+    strayed = np.abs(scans.of("rounded", terms.astype(np.float32)) - sums)
+    return sums, np.where(np.isfinite(strayed), strayed, 0)
 
 
 @dataclass
@@ -138,8 +135,8 @@ class _Tally:
     lowest_bit: Array  # or a higher one, if even that lets the sum round
 
     @staticmethod
-    def of(site: Site, lines: Array, running: _RunningSum) -> _Tally:
-        sums, strayed = running.add(lines)
+    def of(site: Site, lines: Array, scans: Scans) -> _Tally:
+        sums, strayed = _partial_sums(site, scans, lines)
         total, mass = lines.sum(-1), np.abs(lines).sum(-1)
         lowest_bit = lowest_bits(lines[..., :_FIRST_TERMS]).min(-1)
         if cannot_round(_unit(site), total, mass, lowest_bit).any():
@@ -165,9 +162,9 @@ def _short_of_stalling(site: Site, drift: Array, mass: Array) -> Array:
 
 
 def _float_sum(site: Site, axes: tuple[int, ...], parts: Iterable[Bound]) -> Bound:
-    running, tallies, inherited = _RunningSum(site), list[_Tally](), _Inherited()
+    scans, tallies, inherited = Scans(), list[_Tally](), _Inherited()
     for x in parts:
-        tally = _Tally.of(site, lines_of(x.numbers, axes), running)
+        tally = _Tally.of(site, lines_of(x.numbers, axes), scans)
         tallies = [tallies[0] + tally if tallies else tally]
         inherited += _Inherited.of(x, lambda errors, _: np.sum(errors, axes, keepdims=True))
     (t,) = tallies
@@ -201,18 +198,20 @@ def reduction(site: Site) -> Bound:
     return _float_sum(site, axes, [x])
 
 
-def reduction_in_parts(site: Site, parts: Iterable[Bound]) -> Bound:
-    """Of terms that are too many to hold at once. `site` has no operands."""
-    primitive = cast(Reduce, site.node.primitive)
-    if primitive.combine == "sum" and site.node.dtype.is_float:
-        return _float_sum(site, primitive.axes, parts)
+def in_parts(site: Site, parts: Parts) -> Bound:
+    """A reduction or matmul of terms that are too many to hold at once. `site` has no operands."""
+    match site.node.primitive:
+        case Matmul():
+            return _product(site, parts)
+        case Reduce("sum", axes) if site.node.dtype.is_float:
+            return _float_sum(site, axes, (x for (x,) in parts))
     return in_two_steps(reduction, site, parts)
 
 
-def in_two_steps(rule: Callable[[Site], Bound], site: Site, parts: Iterable[Bound]) -> Bound:
+def in_two_steps(rule: Callable[[Site], Bound], site: Site, parts: Parts) -> Bound:
     """A reduction of each part, and then of their results."""
     node, axis = site.node, cast(Reduce, site.node.primitive).axes[0]
-    results = [rule(replace(site, operands=[part])) for part in parts]
+    results = [rule(replace(site, operands=part)) for part in parts]
     joined = Bound.combining(results, functools.partial(np.concatenate, axis=axis))
     again = Node(node.primitive, (node,), node.type)
     return rule(replace(site, node=again, operands=[joined]))
@@ -223,48 +222,73 @@ def running_sum(site: Site) -> Bound:
     axis, (x,) = cast(Cumsum, site.node.primitive).axis, site.operands
     if not (site.node.dtype.is_float or x.interval) or not x.held.size:
         return site.exact
-    lines = np.moveaxis(x.numbers, axis, -1)
-    sums, strayed = _RunningSum(site).add(lines)
+    lines, scans = np.moveaxis(x.numbers, axis, -1), site.scans or Scans()
+    sums, strayed = _partial_sums(site, scans, lines)
     total = np.moveaxis(sums, -1, axis)
-    inherited = _Inherited.of(x, lambda errors, _: np.cumsum(errors, axis)).radius(total)
+    golden = Bound(site.node.dtype, narrow(total, site.node.dtype)) if site.scans else site.exact
+
+    def running(name: str, errors: Array | float) -> Array:
+        errors = np.moveaxis(errors + np.zeros(total.shape), axis, -1)
+        return np.moveaxis(scans.of(name, errors), -1, axis)
+
+    errors = _Inherited.of(x, lambda errors, _: errors)
+    inherited = (errors.accumulated(running) if x.interval else errors).radius(total)
     if not site.node.dtype.is_float:
-        return _around(site.exact, total, inherited)
-    count, mass = np.arange(1, lines.shape[-1] + 1), np.cumsum(np.abs(lines), -1)
-    peak = np.maximum.accumulate(np.abs(sums), -1)
-    own = rounding_error(_unit(site), count, peak, np.cumsum(lines**2, -1))
-    own += _short_of_stalling(site, 2 * np.maximum.accumulate(strayed, -1), mass)
-    exact_mass = _exact_mass(site, sums, mass, np.minimum.accumulate(lowest_bits(lines), -1))
+        return _around(golden, total, inherited)
+    count, mass = scans.of("count", np.ones(lines.shape[-1])), scans.of("mass", np.abs(lines))
+    peak = scans.of("peak", np.abs(sums), np.maximum)
+    own = rounding_error(_unit(site), count, peak, scans.of("squares", lines**2))
+    own += _short_of_stalling(site, 2 * scans.of("strayed", strayed, np.maximum), mass)
+    exact_mass = _exact_mass(site, sums, mass, scans.of("bit", lowest_bits(lines), np.minimum))
     own, exact_mass = (np.moveaxis(each, -1, axis) for each in (own, exact_mass))
-    return _summed(site.exact, total, inherited, own, exact_mass)
+    return _summed(golden, total, inherited, own, exact_mass)
 
 
 def matrix_product(site: Site) -> Bound:
-    left, right = site.operands
-    if not (site.node.dtype.is_float or site.inherits_error) or not left.held.size:
+    if not (site.node.dtype.is_float or site.inherits_error) or not site.operands[0].held.size:
         return site.exact
-    a, b = left.numbers, right.numbers
-    count = a.shape[-1]
-    total, peak = np.zeros((2, *site.exact.held.shape))
-    for start in range(0, count, stride := count // _CHECKPOINTS + 1):
-        total += a[..., start : start + stride] @ b[..., start : start + stride, :]
-        np.maximum(peak, np.abs(total), out=peak)
-    of_left = _Inherited.of(left, lambda errors, n: errors @ (np.abs(b) + right.radius) ** n)
-    of_right = _Inherited.of(right, lambda errors, n: np.abs(a) ** n @ errors)
+    return _product(site, [site.operands])
+
+
+def _product(site: Site, parts: Parts) -> Bound:
+    total, peak, squares, mass = np.zeros((4, *extents(site.block)))
+    count, lowest_bit, of_left, of_right = 0, np.array(np.inf), _Inherited(), _Inherited()
+    for left, right in parts:
+        a, b = left.numbers, right.numbers
+        count += a.shape[-1]
+        for start in range(0, a.shape[-1], stride := a.shape[-1] // _CHECKPOINTS + 1):
+            total += a[..., start : start + stride] @ b[..., start : start + stride, :]
+            np.maximum(peak, np.abs(total), out=peak)
+        errors = _errors_of_factors(left, right)
+        of_left, of_right = of_left + errors[0], of_right + errors[1]
+        squares += a**2 @ b**2
+        first_bit = _lowest_bit(a[..., :_FIRST_TERMS], b[..., :_FIRST_TERMS, :])
+        if cannot_round(_unit(site), total, np.sqrt(squares), first_bit).any():
+            mass += np.abs(a) @ np.abs(b)
+            lowest_bit = np.minimum(lowest_bit, _lowest_bit(a, b))
+        else:
+            mass += np.nan
+    golden = site.exact if site.operands else Bound(site.node.dtype, narrow(total, site.node.dtype))
     inherited = of_left.radius(total) + of_right.radius(total)
     if not site.node.dtype.is_float:
-        return _around(site.exact, total, inherited)
-    squares = a**2 @ b**2
+        return _around(golden, total, inherited)
     own = rounding_error(_unit(site), count, peak, squares)
     own += _short_of_stalling(site, _drift(site, count, total, squares), np.abs(total))
+    exact_mass = _exact_mass(site, total, mass, lowest_bit)
+    return _summed(replace(golden, terms=count), total, inherited, own, exact_mass)
 
-    def lowest_bit(terms: slice) -> Array:
-        rows, columns = lowest_bits(a[..., terms]), lowest_bits(b[..., terms, :])
-        return np.asarray(rows.min(-1, keepdims=True) * columns.min(-2, keepdims=True))
 
-    exact_mass = None
-    if cannot_round(_unit(site), total, np.sqrt(squares), lowest_bit(slice(_FIRST_TERMS))).any():
-        exact_mass = _exact_mass(site, total, np.abs(a) @ np.abs(b), lowest_bit(slice(None)))
-    return _summed(replace(site.exact, terms=count), total, inherited, own, exact_mass)
+def _errors_of_factors(left: Bound, right: Bound) -> tuple[_Inherited, _Inherited]:
+    return (
+        _Inherited.of(left, lambda errors, n: errors @ (np.abs(right.numbers) + right.radius) ** n),
+        _Inherited.of(right, lambda errors, n: np.abs(left.numbers) ** n @ errors),
+    )
+
+
+def _lowest_bit(a: Array, b: Array) -> Array:
+    """No product of a row of `a` and a column of `b` has a lower one."""
+    rows, columns = lowest_bits(a).min(-1, keepdims=True), lowest_bits(b).min(-2, keepdims=True)
+    return np.asarray(rows * columns)
 
 
 def grouped_product(site: Site) -> Bound:

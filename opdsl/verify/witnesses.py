@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -24,13 +24,14 @@ from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
 from opdsl.verify import sums, turns
-from opdsl.verify.bounds import Bound, Site, numbers_of
+from opdsl.verify.bounds import Bound, Parts, Site, numbers_of
 from opdsl.verify.chains import Chain
 from opdsl.verify.habits import multiplied_power
 from opdsl.verify.marks import Either, Gelu, Search
 from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING, RULES
 
 _NOISY = 16
+_BOLDNESS = 5  # times the usual error, which takes 16 evaluations as far as one in a million goes
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 # A rule allows the worst error. Drawn evenly from these shares of it, an error is a usual one.
 _SHARE_OF_A_SUM = 0.15
@@ -103,17 +104,17 @@ class Witness:
         held = [narrow(x.held, each.dtype) if x.interval else x.held for x, each in operands]
         return Bound(node.dtype, site.evaluate(*held))
 
-    def of_parts(self, site: Site, parts: Iterable[Bound]) -> Bound:
+    def of_parts(self, site: Site, parts: Parts) -> Bound:
         if not _rounds(site.node):
             return sums.in_two_steps(self.of_block, site, parts)
-        total = self._long_sum(_in_f64(site), map(_widened, parts), site.node)
+        total = self._long_sum(_in_f64(site), (list(map(_widened, x)) for x in parts), site.node)
         return _computed(self._rounded(total, site))
 
     def _step(self, wide: Site, node: Node) -> Array:
-        return wide.exact.held
+        return wide.scans.of("sum", wide.operands[0].held) if wide.scans else wide.exact.held
 
-    def _long_sum(self, wide: Site, parts: Iterable[Bound], node: Node) -> Array:
-        totals = (self._step(replace(wide, operands=[x]), node) for x in parts)
+    def _long_sum(self, wide: Site, parts: Parts, node: Node) -> Array:
+        totals = (self._step(replace(wide, operands=x), node) for x in parts)
         return functools.reduce(np.add, totals)
 
     def _rounded(self, values: Array, site: Site) -> Array:
@@ -166,7 +167,7 @@ class AsWritten(Witness):
             case Reduce("sum", axes), [terms]:
                 return _added(lines_of(terms, axes)[..., :: self.direction], self.lanes)
             case Cumsum(axis=axis), [terms]:
-                return np.cumsum(terms, axis)
+                return wide.scans.of("sum", terms) if wide.scans else np.cumsum(terms, axis)
             case Matmul(), [left, right]:
                 return np.asarray(left @ right)
         return wide.exact.held
@@ -181,24 +182,29 @@ class Noisy(Witness):
     """Errs at each step by a random share of what its rule allows. A function may lean one way."""
 
     seed: int
-    _keys: dict[tuple[Node, str], int] = field(default_factory=dict)
+    gain: float = 1
+    _keys: dict[tuple[Hashable, str], int] = field(default_factory=dict)
 
     def _step(self, wide: Site, node: Node) -> Array:
         return self._inside(RULES[type(wide.node.primitive)](wide), wide, node)
 
-    def _long_sum(self, wide: Site, parts: Iterable[Bound], node: Node) -> Array:
-        return self._inside(sums.reduction_in_parts(wide, parts), wide, node)
+    def _long_sum(self, wide: Site, parts: Parts, node: Node) -> Array:
+        return self._inside(sums.in_parts(wide, parts), wide, node)
 
     def _inside(self, bound: Bound, wide: Site, node: Node) -> Array:
         share, radius = self._noise(wide, node, "step"), bound.radius
         if isinstance(step := node.primitive, Reduce | Cumsum | Matmul | GroupedMatmul | Scatter):
             share = share * _SHARE_OF_A_SUM
         elif power := multiplied_power(node):  # its rule allows for a logarithm
-            radius = (power - 1) * wide.precision.epsilon / 2 * np.abs(bound.held)
+            radius = max(abs(power - 1), 1) * wide.precision.epsilon / 2 * np.abs(bound.held)
         elif isinstance(step, Elementwise) and step.operation not in CORRECTLY_ROUNDED:
-            lean = _from_minus_one_to_one(self._key(node, "lean"))
-            share = (share + lean) / 2 * _SHARE_OF_A_FUNCTION
-        return _moved_by(bound.held, share * radius)
+            share = (share + self._lean(step, wide.operands[0].held)) / 2 * _SHARE_OF_A_FUNCTION
+        return _moved_by(bound.held, self.gain * share * radius)
+
+    def _lean(self, function: Elementwise, argument: Array) -> Array:
+        """One routine serves every call. It may err one way below 0, and the other way above."""
+        lean = _from_minus_one_to_one(self._key(function, "lean"))
+        return lean * np.sign(argument) if self.seed % 2 else lean
 
     def _rounded(self, values: Array, site: Site) -> Array:
         dtype = site.node.dtype
@@ -206,15 +212,15 @@ class Noisy(Witness):
             return values  # the step's rule has allowed for it
         error = self._noise(site, site.node, "rounding") * epsilon(dtype) / 2 * values
         is_held = numbers_of(narrow(values, dtype), dtype) == values
-        return _moved_by(values, np.where(is_held, 0, error))
+        return _moved_by(values, np.where(is_held, 0, self.gain * error))
 
     def _either(self, site: Site) -> Bound:
         written, other = (x.numbers for x in site.operands)
         share = (self._noise(site, site.node, "way") + 1) / 2
         return _computed(_moved_by(written, share * (other - written)))
 
-    def _key(self, node: Node, use: str) -> Array:
-        number = self._keys.setdefault((node, use), len(self._keys))
+    def _key(self, source: Hashable, use: str) -> Array:
+        number = self._keys.setdefault((source, use), len(self._keys))
         return _scrambled(np.array(number << 8 | self.seed, np.uint64))
 
     def _noise(self, site: Site, node: Node, use: str) -> Array:
@@ -266,6 +272,11 @@ def plain() -> list[Witness]:
 
 def noisy() -> list[Witness]:
     return list(map(Noisy, range(_NOISY)))
+
+
+def bold() -> list[Witness]:
+    """In pairs that err in opposite ways."""
+    return [Noisy(seed, gain) for seed in range(_NOISY // 2) for gain in (_BOLDNESS, -_BOLDNESS)]
 
 
 def ordered() -> list[Witness]:

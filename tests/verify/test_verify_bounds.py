@@ -227,6 +227,8 @@ def test_the_spec_is_evaluated_only_when_an_element_needs_it(made, monkeypatch):
         "x @ (transposed(x) @ x)",
         "concat([exp(x[:, :9]), x[:, 9:]], 1)",
         "reshape(cumsum(flatten(x), 0), [24, 40])",
+        "reshape(cumsum(exp(reshape(x, [2, 480])), 1), [24, 40])",
+        "x * (reshape(exp(x), [2, 480]) @ reshape(abs(x), [480, 2]))[1, 0]",
         "within(exp(x[3:, ::2]), [24, 40], [1, 2])",
         "x / max(exp(x)) + cast(sum(cast(x * 9, i32)), f32)",
         "x * reshape(sum(reshape(exp(x), [480, 2]), 0), [1, 2])[:, :1]",

@@ -84,7 +84,48 @@ def test_a_long_sum_may_be_added_in_turn_but_not_stall(made):
     assert not case.judge(case.golden() * F(0.99))
 
 
-@pytest.mark.parametrize("value", ["sum(x * x)", "max(exp(x))", "mean((x - mean(x)) ** 2)"])
+def test_a_long_running_sum_is_exact_until_it_can_round(made):
+    case = made("input x: f32[2 ** 20] ~ integers(1, 64)\noutput y: f32[2 ** 20] = cumsum(x, 0)")
+    result = np.cumsum(case.input("x"))
+    assert (verdict := case.judge(result)) and verdict.differing
+    result[400_000] += 1
+    assert case.judge(result).wrong == 1
+
+
+def test_a_long_dot_product_of_whole_numbers_is_exact(made):
+    case = made(
+        "input x: f32[1, 2 ** 20] ~ integers(1, 3)\noutput y: f32[1, 1] = x @ transposed(x)"
+    )
+    assert not case.judge(next_up(case.golden()))
+
+
+@pytest.mark.parametrize(
+    ("value", "kernel"),
+    [
+        ("cumsum(x, 0)[-1]", lambda x: np.cumsum(x.reshape(-1, 64).sum(1))[-1]),
+        ("(x[none] @ x[:, none])[0, 0]", lambda x: np.sum(x * x)),
+    ],
+)
+def test_a_long_total_that_then_cancels_is_judged_in_parts_too(made, value, kernel):
+    case = made(
+        "input x: f32[2 ** 19 + 64] ~ uniform(0, 1)\n"
+        f"total = {value}\noutput y: f32[] = total + 1e8 - 1e8 - floor(total / 4096) * 4096"
+    )
+    total = kernel(case.input("x"))
+    assert case.judge(total + F(1e8) - F(1e8) - np.floor(total / 4096) * 4096 + F(8))
+    assert not case.judge(case.golden() + F(1000))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(x * x)",
+        "max(exp(x))",
+        "mean((x - mean(x)) ** 2)",
+        "cumsum(x, 0)[-1]",
+        "(x[none] @ x[:, none])[0, 0]",
+    ],
+)
 def test_a_wrong_total_is_judged_without_holding_its_terms(made, value):
     case = made(f"input x: f32[2 ** 22 + 1]\noutput y: f32[] = {value}")
     case.judge(F([]))  # which imports all that is needed

@@ -143,3 +143,40 @@ def test_any_formula_passes_exactly_and_as_written(made, seed):
         with np.errstate(all="ignore"):
             verdict = case.judge(eval(text, {"T": wide, **names}).astype(dtype))
         assert verdict, f"{text} in {wide}: {verdict}"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "decide"),
+    [
+        ("bool", "v > 1", lambda v, x: v > 1),
+        ("f32", "where(v > 1, x[:, 0], 0)", lambda v, x: np.where(v > 1, x[:, 0], 0)),
+    ],
+)
+def test_a_comparison_of_what_has_cancelled_may_go_either_way(made, dtype, value, decide):
+    case = made(
+        "input x: f32[120, 256] ~ normal(300, 1)\n"
+        f"v = sum(x * x, 1) / 256 - (sum(x, 1) / 256) ** 2\noutput y: {dtype}[120] = {value}"
+    )
+    x = case.input("x", F, (120, -1))
+    for add in pairwise, in_turn, in_two_lanes:
+        verdict = case.judge(decide(variance(x, add), x))
+        assert verdict.passed and verdict.differing
+    for factor in 0, 1.3:
+        assert not case.judge(decide(variance(x) * F(factor), x))
+
+
+def test_a_function_may_lean_another_way_below_zero(made):
+    case = made("input x: f32[3000] ~ normal(0, 1e-4)\noutput y: f32[3000] = (exp(x) - 1) / x")
+    x = case.input("x")
+    assert case.judge((F(np.exp(x.astype(float)) + np.sign(x) * 2.0**-24) - 1) / x)
+
+
+def test_a_function_leans_alike_in_all_its_calls(made):
+    case = made(
+        "input x: f32[3000] ~ uniform(0.5, 1)\n"
+        "output y: f32[3000] = exp(x + 0.001) - 2 * exp(x) + exp(x - 0.001)"
+    )
+    x = case.input("x")
+    result = np.exp(x + F(0.001)) - 2 * np.exp(x) + np.exp(x - F(0.001))
+    assert case.judge(result)
+    assert not case.judge(result * F(1.3))

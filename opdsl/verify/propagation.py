@@ -27,6 +27,7 @@ from opdsl.verify.scans import Scans
 
 BLOCK_SIZE = 1 << 16
 _MOST_BLOCKS = 8  # a sum or a reduction of more takes its terms in parts
+_MOST_MEMORIES = 256  # that the terms of a sum would fill. More would never be got through
 _FEWEST_TERMS = 256  # or its result, which is kept, would not be small
 
 
@@ -141,6 +142,8 @@ class Propagation:
 
     def _in_parts(self, node: Node, block: Block) -> Bound:
         """From whole blocks of the result."""
+        terms = max(math.prod(self._plan.bindings.sizes(x.shape)) for x in node.operands)
+        check_memory(terms // _MOST_MEMORIES)
         shape = self._plan.bindings.sizes(node.shape)
         if isinstance(node.primitive, Cumsum):
             results, part_of = Tiling.in_runs(shape, BLOCK_SIZE), self._running_sum

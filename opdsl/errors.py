@@ -5,9 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import field, replace
-
-from opdsl.records import record
+from dataclasses import dataclass, field, replace
 
 _WIDEST_EXCERPT = 240
 _LONGEST_MISSPELLING, _MOST_COMPARED = 100, 12  # a full comparison of long names is slow
@@ -21,14 +19,14 @@ _LOOKALIKES = dict(
 )
 
 
-@record
+@dataclass(frozen=True)
 class Source:
     name: str
     text: str = field(repr=False)
     in_library: bool = False
 
 
-@record
+@dataclass(frozen=True)
 class Span:
     source: Source
     start: int
@@ -65,7 +63,7 @@ def _columns(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
-@record
+@dataclass(frozen=True)
 class Diagnostic:
     message: str
     span: Span | None = None

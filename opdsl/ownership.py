@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.errors import Diagnostic, OpdslError
 from opdsl.hashing import is_all_zero, sha256_of
-from opdsl.records import record
 
 FOREIGN = "is in the way, and opdsl has no record of it"
 CHANGED = "has changed since opdsl wrote it"
@@ -17,7 +17,7 @@ SUPPLIED = "was supplied, and may be the only copy"
 _MOST_NAMED = 100
 
 
-@record
+@dataclass(frozen=True)
 class Content:
     sha256: str | None  # None for zeros, which may be too many to hash
     size: int | None = None

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.records import record
 
-
-@record
+@dataclass(frozen=True)
 class CheckedSpec:
     op: str
     cases: tuple[str, ...]
     ir: tuple[str, ...]  # one program for each setting of the params
 
 
-@record
+@dataclass(frozen=True)
 class WeakGolden:
     tensor: str
     kind: str  # docs/commands.md lists them; each can follow "the golden is"
@@ -34,7 +33,7 @@ class WeakGolden:
         return f"weak golden: `{self.tensor}` is {self.finding}; {self.advice}"
 
 
-@record
+@dataclass(frozen=True)
 class WrittenCase:
     op: str
     name: str | None  # None for the defaults, with any changes
@@ -44,7 +43,7 @@ class WrittenCase:
     set_aside: tuple[Path, ...] = ()  # the `.orig` files that `force` has made
 
 
-@record
+@dataclass(frozen=True)
 class EmittedVariant:
     name: str
     params: str
@@ -52,13 +51,13 @@ class EmittedVariant:
     reason: str
 
 
-@record
+@dataclass(frozen=True)
 class CheckedSource:
     file: str  # its path in the project
     errors: str  # what the compiler said; empty if the file type-checks
 
 
-@record
+@dataclass(frozen=True)
 class EmittedProject:
     op: str
     folder: Path
@@ -76,14 +75,14 @@ class EmittedProject:
         return self.passed
 
 
-@record
+@dataclass(frozen=True)
 class ImportedSpec:
     op: str
     path: Path
     warnings: tuple[str, ...]  # what the prototype says and the spec does not
 
 
-@record
+@dataclass(frozen=True)
 class ExportedSpec:
     op_type: str  # the name that the operator is registered under
     prototype: Path

@@ -23,7 +23,7 @@ LAYERS = (
     ("numerics", "ownership", "templating"),
     ("cache", "compilers", "hashing", "json_files", "resources", "results", "spec_text", "staging"),
     ("errors",),
-    ("limits", "records", "version"),
+    ("limits", "version"),
 )
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
 # The commands are thin: whatever one does, a script can do through the API.

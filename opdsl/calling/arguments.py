@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opdsl import cache
@@ -17,7 +18,6 @@ from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Case, Program, Role, Setting
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 
 _Arrays: TypeAlias = Mapping[str, Mapping[str, Array]]  # by input, and then as in `x[0]`
 
@@ -25,7 +25,7 @@ _Arrays: TypeAlias = Mapping[str, Mapping[str, Array]]  # by input, and then as 
 _CHECKING = threading.Lock()
 
 
-@record
+@dataclass(frozen=True)
 class Call:
     case: Case
     inputs: Mapping[str, Array]  # by port, as opdsl holds them; they may be the caller's memory

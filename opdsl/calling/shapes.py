@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from opdsl.check.inference import Given
 from opdsl.errors import Diagnostic, OpdslError
 from opdsl.ir.program import Port
 from opdsl.ir.sizes import Size, spell_shape
-from opdsl.records import record
 
 
 def label_of(port: Port) -> str:
@@ -17,7 +17,7 @@ def label_of(port: Port) -> str:
     return "{}[{}]".format(*port.member_of) if port.member_of else port.name
 
 
-@record
+@dataclass(frozen=True)
 class ShapeCheck:
     ports: Sequence[Port]
     shapes: Mapping[str, Sequence[int]]

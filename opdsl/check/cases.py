@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from opdsl.cache import remembered
@@ -20,7 +21,6 @@ from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion_or_l
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_CASES, MOST_SETTINGS
-from opdsl.records import record
 from opdsl.syntax import tree
 
 _Row: TypeAlias = tuple[dict[str, Setting], dict[str, Value]]  # settings and labels
@@ -28,7 +28,7 @@ _NO_EARLIER_COLUMN = OutOfReach("a cell sees only the columns before it")
 _NO_INDEX_YET = OutOfReach("only the template sees it, since skipped cases are not counted")
 
 
-@record
+@dataclass(frozen=True)
 class DeclaredCase:
     name: str
     block: tree.Cases

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from opdsl.check.builder import literal_for
@@ -13,13 +13,12 @@ from opdsl.errors import error, suggestion
 from opdsl.ir.program import Setting, spell
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, I64, DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None}
 
 
-@record
+@dataclass(frozen=True)
 class Domain:
     description: str
     options: tuple[Setting, ...] = ()

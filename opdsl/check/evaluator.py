@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from opdsl.check import loops
 from opdsl.check.budget import gathering
@@ -30,7 +31,6 @@ from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import settings_in
 from opdsl.limits import MOST_CALL_DEPTH
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 _HOMES = {
@@ -76,7 +76,7 @@ def _with_nodes(argument: Value) -> Value:
     return argument.node if isinstance(argument, Real) else argument
 
 
-@record
+@dataclass(frozen=True)
 class Returned:
     value: Value
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.sources import read_source, source_of
 from opdsl.errors import Source, error, reporting_os_errors, suggestion
-from opdsl.records import record
 from opdsl.resources import SPECS
 from opdsl.spec_text import SpecText
 
 
-@record
+@dataclass(frozen=True)
 class SpecFile:
     path: Path
     source: Source

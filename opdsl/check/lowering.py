@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from opdsl.check.builder import Builder
 from opdsl.check.declarations import Declarations
@@ -18,11 +19,10 @@ from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Program, Role, Setting
 from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 
-@record
+@dataclass(frozen=True)
 class Lowered:
     program: Program
     shapes: Mapping[Shape, Span]  # of all its nodes, which each case must keep within limits

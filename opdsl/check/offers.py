@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from opdsl.ir.nodes import TensorType
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 
 _SPARE_AXES = 2  # a list may be longer than the shape that it gives, as in `T[shape[:-2]]`
 
 
-@record
+@dataclass(frozen=True)
 class Offer:
     """What a tensor is offered: `dtype` if the spec takes that, and else one of `others`."""
 

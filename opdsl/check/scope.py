@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from opdsl.check.domains import Domain
 from opdsl.check.values import Value
 from opdsl.errors import Span, error
-from opdsl.records import record
 from opdsl.syntax import tree
 
 
@@ -17,14 +18,14 @@ POISON = object()  # the value of a name whose definition was wrong
 UNASSIGNED = object()  # the value of an output that has been declared and no more
 
 
-@record
+@dataclass(frozen=True)
 class OutOfReach:
     """The value of a setting that is declared, but that cannot be used from here."""
 
     reason: str
 
 
-@record
+@dataclass(frozen=True)
 class Binding:
     value: Value
     declared_as: str | None = None  # `dim`, `input`, ...; such a name cannot be assigned to

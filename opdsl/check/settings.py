@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from opdsl.check import reading
 from opdsl.check.budget import Budget, gathering
@@ -30,14 +31,13 @@ from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_SETTINGS
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 _NO_PARAM = OutOfReach("only params select code, so a param or a dtype depends on params alone")
 _NO_DEFAULT = OutOfReach("it has no default to take a type from; write `name: int = ...`")
 
 
-@record
+@dataclass(frozen=True)
 class Declared:
     kind: str
     name: tree.Name

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS
@@ -20,11 +21,10 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 
-@record
+@dataclass(frozen=True)
 class Declaration:
     """Of a tensor, with the names that its parts mention."""
 

@@ -18,7 +18,6 @@ from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_STRING_LENGTH
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 from opdsl.syntax import tree
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 Value: TypeAlias = object
 
 
-@record
+@dataclass(frozen=True)
 class Ratio:
     """`K / 2`: a size where it comes out whole, and a real number beside floats."""
 
@@ -39,21 +38,21 @@ class Ratio:
         return f"{self.numerator.grouped()} / {self.denominator.grouped()}"
 
 
-@record
+@dataclass(frozen=True)
 class Real:
     """A number computed from dims, such as `sqrt(D)`. It adapts to a tensor as a literal does."""
 
     node: Node
 
 
-@record
+@dataclass(frozen=True)
 class Text:
     """A string that mentions dims."""
 
     parts: Phrase
 
 
-@record
+@dataclass(frozen=True)
 class Parameter:
     name: str
     domain: Domain | None

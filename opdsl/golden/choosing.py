@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from opdsl.errors import OpdslError
 from opdsl.golden.folders import PlacedCase, place, take_shard
 from opdsl.golden.supplied import Supplied
 from opdsl.ir.program import Case, Origin
-from opdsl.records import record
 
 _MOST_NOTES = 10
 
 
-@record
+@dataclass(frozen=True)
 class Chosen:
     placed: list[PlacedCase]
     is_whole: bool  # whether their specs declare no others

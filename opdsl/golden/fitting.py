@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
@@ -18,10 +19,9 @@ from opdsl.golden.folders import PlacedCase, folder_of
 from opdsl.golden.supplied import Supplied
 from opdsl.ir.program import Case, Origin, Role, spell, spell_settings
 from opdsl.numerics.dtypes import BF16, DTYPES, Array
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Fitted:
     cases: list[tuple[Origin, Case]]
     notes: list[str]  # on what the files gave
@@ -41,7 +41,7 @@ def fit(
     return Fitted(cases, [note for spec in specs for note in spec.notes])
 
 
-@record
+@dataclass(frozen=True)
 class _Selection:
     supplied: Supplied
     has_patterns: bool

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.paths import folded
 from opdsl.errors import error
 from opdsl.ir.program import Case, Origin
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class PlacedCase:
     spec: Origin
     case: Case

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
@@ -31,7 +31,6 @@ from opdsl.numerics.summation import (
     rounding_error,
     scaling_error,
 )
-from opdsl.records import record
 from opdsl.results import WeakGolden
 
 _KIND = "too coarse to show a dropped term"
@@ -94,7 +93,7 @@ def _hint(total: _Sum, terms: Array) -> str:
     return f"to show one, add a case whose sums have {count:,} terms or fewer, not {total.count:,}"
 
 
-@record
+@dataclass(frozen=True)
 class _Drawn(Primitive):
     values: tuple[int, ...]
     seed: int

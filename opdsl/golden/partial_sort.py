@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.indexing import Argsort
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 
 _LARGEST_GROUP = 16
 
 
-@record
+@dataclass(frozen=True)
 class PartialArgsort(Argsort):
     """As many places as its node has on the axis, which is at least one."""
 

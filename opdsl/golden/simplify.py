@@ -30,7 +30,6 @@ from opdsl.ir.sizes import ZERO
 from opdsl.numerics.dtypes import BOOL, F16, F32, F64, Array, DType
 from opdsl.numerics.halves import looked_up
 from opdsl.numerics.rounding import Rounding
-from opdsl.records import record
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Values:
     held: Array
 
 
-@record
+@dataclass(frozen=True)
 class Known(Primitive):
     name = "known"
     values: Values
@@ -54,7 +53,7 @@ class Known(Primitive):
         return np.asarray(self.values.held[block])
 
 
-@record
+@dataclass(frozen=True)
 class Lookup(Primitive):
     """A function of a narrow dtype, as its result for each bit pattern."""
 

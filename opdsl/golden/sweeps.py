@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.reductions import GroupedMatmul, Matmul
 from opdsl.ir.primitives.sources import RandomBits
-from opdsl.records import record
 
 # Halving a block must cut its cost to this share: a half, and a little repeated work.
 _SHARE_FOR_CACHE = 0.6
@@ -30,7 +30,7 @@ _MOST_HELD_BLOCKS = 64  # a larger node is computed twice, if that spares holdin
 _MOST_HELD_PRODUCT = 8  # blocks
 
 
-@record
+@dataclass(frozen=True)
 class Sweep:
     tilings: dict[Node, Tiling]  # by root; all have the same count
     held: frozenset[Node]

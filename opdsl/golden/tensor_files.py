@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ from opdsl.ir.blocks import Block, Sizes, aligned, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.program import Storage
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record
 
 _CHUNK = 1 << 20
 _MOST_WAITING_BYTES = 16 << 20
@@ -38,7 +38,7 @@ def _read(descriptor: int, start: int, into: Array) -> bool:
     return not into.size
 
 
-@record
+@dataclass(frozen=True)
 class FileTensor(Primitive):
     """A tensor whose bytes fill a file, after any header."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -21,7 +21,6 @@ from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case, Port, Role, Storage
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 
 # In elements. Smaller blocks would suit the cache, but threads would then queue for the GIL.
 BLOCK_SIZE = 1 << 19
@@ -36,14 +35,14 @@ class Blocks(Protocol):
     def __getitem__(self, block: Block, /) -> Array: ...
 
 
-@record
+@dataclass(frozen=True)
 class TensorValue:
     port: Port
     logical: Array
     data: Array  # the bytes of its file
 
 
-@record
+@dataclass(frozen=True)
 class WrittenTensor:
     port: Port
     logical: Blocks

@@ -8,6 +8,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
@@ -24,7 +25,6 @@ from opdsl.golden.weakness import weakness_of
 from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port, Role
 from opdsl.ownership import Content, notes_on_kept, refuse
-from opdsl.records import record
 from opdsl.results import WeakGolden, WrittenCase
 from opdsl.staging import CASE_MARK, Staging, check_room, staged
 
@@ -32,7 +32,7 @@ _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to
 _SHARE_BESIDE_TEXT = 0.05  # of the time, which spelling the numbers takes nearly all of
 
 
-@record
+@dataclass(frozen=True)
 class Options:
     seed: int
     supplied: Supplied

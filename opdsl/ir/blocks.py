@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
-
-from opdsl.records import record
 
 Block: TypeAlias = tuple[slice, ...]  # each slice has a start and a stop inside its axis, no step
 Sizes: TypeAlias = tuple[int, ...]
@@ -109,7 +108,7 @@ def bridged(block: Block, shape: Sequence[int]) -> Block:
     return block
 
 
-@record
+@dataclass(frozen=True)
 class Tiling:
     """A tensor cut into blocks of the extents `tile`, which are numbered in row-major order."""
 

@@ -14,14 +14,13 @@ from opdsl.ir.primitives.elementwise import broadcast_needs
 from opdsl.ir.primitives.movement import Broadcast
 from opdsl.ir.sizes import ONE, Size
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record, reduce_to_fields
 
 V = TypeVar("V")
 Lanes: TypeAlias = tuple[int | None, ...]  # for each axis of a tensor, its lane if it has one
 _Axis: TypeAlias = tuple[Node, int]
 
 
-@record
+@dataclass(frozen=True)
 class Parameter(Primitive):
     """What a body is given."""
 
@@ -39,8 +38,6 @@ class Body:
     results: tuple[Node, ...]
     feeds: tuple[tuple[int, int], ...]  # each result that comes back, and as which parameter
     condition: Node | None = None  # which holds if any of its elements does
-
-    __reduce__ = reduce_to_fields
 
     @functools.cached_property
     def nodes(self) -> list[Node]:

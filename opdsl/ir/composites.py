@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
-from opdsl.records import record
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +17,7 @@ class Composite:
     results: tuple[Node, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Call(Primitive):
     """One result of a composite, whose tensor arguments are this node's operands."""
 

@@ -11,14 +11,13 @@ import numpy as np
 from opdsl.ir.blocks import Block, clipped
 from opdsl.ir.sizes import ZERO, Shape, Size, spell_shape
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record, reduce_to_fields
 
 # A message whose sizes are filled in for the case at hand.
 Phrase: TypeAlias = tuple[str | Size, ...]
 _Vertex = TypeVar("_Vertex")
 
 
-@record
+@dataclass(frozen=True)
 class TensorType:
     dtype: DType
     shape: Shape
@@ -37,8 +36,6 @@ class Node:
     operands: tuple[Node, ...]
     type: TensorType
     name: str | None = None  # what the spec calls it; for people only
-
-    __reduce__ = reduce_to_fields
 
     @property
     def dtype(self) -> DType:
@@ -83,7 +80,7 @@ class Obligations(Protocol):
     def ordered(self, low: Size, high: Size, message: str) -> None: ...
 
 
-@record
+@dataclass(frozen=True)
 class Along:
     """Index i of the result's `axis` needs index i + `offset`; if `running`, all up to it."""
 
@@ -92,14 +89,14 @@ class Along:
     running: bool = False
 
 
-@record
+@dataclass(frozen=True)
 class At:
     """Every part of the result needs this one index."""
 
     position: Size
 
 
-@record
+@dataclass(frozen=True)
 class Whole:
     """Every part of the result needs the whole axis. Axes with one `group` are walked together."""
 
@@ -109,7 +106,7 @@ class Whole:
 Need: TypeAlias = Along | At | Whole
 
 
-@record
+@dataclass(frozen=True)
 class Primitive:
     """An operation, with its compile-time attributes as fields."""
 
@@ -163,7 +160,7 @@ class Primitive:
         return None
 
 
-@record
+@dataclass(frozen=True)
 class Reversible(Primitive):
     """A primitive that can keep every element of its first operand. Layouts are chains of these."""
 

@@ -16,7 +16,6 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.limits import MOST_AXES, MOST_ELEMENTS
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
 Setting: TypeAlias = bool | int | float | str | DType | tuple["Setting", ...] | None
@@ -42,7 +41,7 @@ def spell_settings(settings: Mapping[str, Setting]) -> str:
     return ", ".join(f"{name} = {spell(value)}" for name, value in settings.items())
 
 
-@record
+@dataclass(frozen=True)
 class Origin:
     """The spec of a case, as its manifest keeps it."""
 
@@ -58,7 +57,7 @@ class Role(Enum):
     EXTRA = "extra"  # a side file
 
 
-@record
+@dataclass(frozen=True)
 class Storage:
     """How a logical tensor lies in its file: a chain of reversible steps from `logical`."""
 
@@ -80,7 +79,7 @@ class Storage:
         return stored
 
 
-@record
+@dataclass(frozen=True)
 class Port:
     """A tensor with a file."""
 
@@ -140,7 +139,7 @@ class Port:
         return value[(*[slice(None)] * self.length_axis, kept)]
 
 
-@record
+@dataclass(frozen=True)
 class TensorList:
     """A run of a program's ports, which may be empty."""
 
@@ -149,7 +148,7 @@ class TensorList:
     count: int
 
 
-@record
+@dataclass(frozen=True)
 class Requirement:
     condition: Node  # a bool scalar, of dims and attrs alone
     message: Phrase
@@ -189,7 +188,7 @@ class Program:
         return {name: ports for _, name, ports in sorted(found, key=lambda each: each[0])}
 
 
-@record
+@dataclass(frozen=True)
 class Case:
     """A program with values for its dims and attrs."""
 

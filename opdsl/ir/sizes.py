@@ -6,9 +6,8 @@ import functools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
-
-from opdsl.records import record
 
 Function: TypeAlias = Literal["//", "%", "minimum", "maximum", "stretched"]
 _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
@@ -20,7 +19,7 @@ _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class Opaque:
     """A function of two sizes that no polynomial expresses."""
 
@@ -46,7 +45,7 @@ Factor: TypeAlias = str | Opaque  # a dim's name, or the above
 Product: TypeAlias = tuple[Factor, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Size:
     terms: tuple[tuple[Product, int], ...]
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opdsl.records import record
 
-
-@record
+@dataclass(frozen=True)
 class CodeTable:
     count: int
     value_of: Callable[[int], float]

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from opdsl.errors import Span
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Expression:
     span: Span
 
 
-@record
+@dataclass(frozen=True)
 class Name(Expression):
     text: str
 
 
-@record
+@dataclass(frozen=True)
 class Number(Expression):
     value: int | float
 
 
-@record
+@dataclass(frozen=True)
 class Hole:
     """`{value}` or `{value:03}` in a string."""
 
@@ -31,17 +31,17 @@ class Hole:
     digits: int
 
 
-@record
+@dataclass(frozen=True)
 class String(Expression):
     parts: tuple[str | Hole, ...]
 
 
-@record
+@dataclass(frozen=True)
 class List(Expression):
     items: tuple[Expression, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Generator:
     """`for targets in items if condition`."""
 
@@ -50,32 +50,32 @@ class Generator:
     condition: Expression | None
 
 
-@record
+@dataclass(frozen=True)
 class Comprehension(Expression):
     item: Expression
     generator: Generator
 
 
-@record
+@dataclass(frozen=True)
 class Map(Expression):
     keys: tuple[Expression, ...]
     values: tuple[Expression, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Unary(Expression):
     operator: str
     operand: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Binary(Expression):
     left: Expression
     operator: str
     right: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Chain(Expression):
     """Two comparisons or more, as in `0 < x <= 1`."""
 
@@ -83,50 +83,50 @@ class Chain(Expression):
     operators: tuple[str, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Conditional(Expression):
     then: Expression
     condition: Expression
     otherwise: Expression | None
 
 
-@record
+@dataclass(frozen=True)
 class Member(Expression):
     owner: Expression
     name: Name
 
 
-@record
+@dataclass(frozen=True)
 class Argument:
     keyword: Name | None
     value: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Call(Expression):
     callee: Expression
     arguments: tuple[Argument, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Slice(Expression):
     start: Expression | None
     stop: Expression | None
     step: Expression | None
 
 
-@record
+@dataclass(frozen=True)
 class Dots(Expression):
     pass
 
 
-@record
+@dataclass(frozen=True)
 class Index(Expression):
     owner: Expression
     subscripts: tuple[Expression, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Statement:
     span: Span
 
@@ -134,7 +134,7 @@ class Statement:
 Block = tuple[Statement, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Setting:
     """`name: options = default`: a dim, param or attr of an op, or a parameter of a function."""
 
@@ -143,32 +143,32 @@ class Setting:
     default: Expression | None
 
 
-@record
+@dataclass(frozen=True)
 class Import(Statement):
     path: String
     alias: Name | None
 
 
-@record
+@dataclass(frozen=True)
 class Function(Statement):
     name: Name
     parameters: tuple[Setting, ...]
     body: Block
 
 
-@record
+@dataclass(frozen=True)
 class Op(Statement):
     name: Name
     body: Block
 
 
-@record
+@dataclass(frozen=True)
 class Settings(Statement):
     kind: str
     settings: tuple[Setting, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Tensor(Statement):
     role: str
     name: Name
@@ -178,7 +178,7 @@ class Tensor(Statement):
     generator: Generator | None  # which makes it a list of tensors
 
 
-@record
+@dataclass(frozen=True)
 class Clause:
     keyword: Name
     arguments: tuple[Argument, ...]
@@ -192,20 +192,20 @@ class Clause:
         return self.arguments[0].value
 
 
-@record
+@dataclass(frozen=True)
 class Require(Statement):
     condition: Expression
     message: String
 
 
-@record
+@dataclass(frozen=True)
 class If(Statement):
     condition: Expression
     then: Block
     otherwise: Block
 
 
-@record
+@dataclass(frozen=True)
 class For(Statement):
     """Over a list, and so at compile time."""
 
@@ -214,7 +214,7 @@ class For(Statement):
     body: Block
 
 
-@record
+@dataclass(frozen=True)
 class Loop(Statement):
     """At run time: `repeat count`, or `while condition limit count`."""
 
@@ -224,7 +224,7 @@ class Loop(Statement):
     body: Block
 
 
-@record
+@dataclass(frozen=True)
 class Collect(Statement):
     """Keeps a value of each turn of a loop."""
 
@@ -232,18 +232,18 @@ class Collect(Statement):
     value: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Return(Statement):
     value: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Assign(Statement):
     targets: tuple[Name, ...]
     value: Expression
 
 
-@record
+@dataclass(frozen=True)
 class Table:
     """One factor of a product of cases. `T = f32 | f16` is a table of one column."""
 
@@ -251,7 +251,7 @@ class Table:
     rows: tuple[List, ...]
 
 
-@record
+@dataclass(frozen=True)
 class Cases(Statement):
     template: String
     first_index: Number | None

@@ -17,8 +17,9 @@ from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BF16, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.records import record
 from opdsl.verify.scans import Scans
+
+_FIRST_TURN = Turn(0)
 
 
 def numbers_of(held: Array, dtype: DType) -> Array:
@@ -145,7 +146,7 @@ class Bound:
 Parts: TypeAlias = Iterable[Sequence[Bound]]
 
 
-@record
+@dataclass(frozen=True)
 class Precision:
     """What the kernel for one output is taken to work in."""
 
@@ -153,7 +154,7 @@ class Precision:
     ceiling: float  # the largest error that a bound can excuse, as a share of the values' size
 
 
-@record
+@dataclass(frozen=True)
 class Site:
     """A block of a node, as its error rule sees it."""
 
@@ -162,7 +163,7 @@ class Site:
     operands: Sequence[Bound]
     bindings: Bindings
     precision: Precision
-    turn: Turn = Turn(0)  # of the loops around it
+    turn: Turn = _FIRST_TURN  # of the loops around it
     scans: Scans | None = None  # of a running sum that comes in parts
 
     @functools.cached_property

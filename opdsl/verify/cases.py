@@ -16,7 +16,6 @@ from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
 from opdsl.golden.array_files import open_raw
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 from opdsl.results import WeakGolden
 from opdsl.verify.layouts import Layout
 
@@ -34,7 +33,7 @@ class Tolerance:
         return f"rtol {self.rtol:.3g}, atol {self.atol:.3g}"
 
 
-@record
+@dataclass(frozen=True)
 class Length:
     """Of an output, where it depends on data."""
 
@@ -43,7 +42,7 @@ class Length:
     output: str | None  # the one that gives it
 
 
-@record
+@dataclass(frozen=True)
 class ListedFile:
     path: Path
     role: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, cast
 
 import numpy as np
@@ -15,7 +15,6 @@ from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import cannot_round, epsilon, lowest_bits, rounding_error
-from opdsl.records import record
 from opdsl.verify.bounds import Bound, Site, numbers_of, rounded_ends
 
 Range: TypeAlias = tuple[Array, Array]
@@ -25,7 +24,7 @@ _MOST_TRIED = 4
 _RECIPROCAL_EPSILONS = 2
 
 
-@record
+@dataclass(frozen=True)
 class Chain(Primitive):
     """The sum or product of its operands, with each step rounded to `dtype` or kept in f32."""
 

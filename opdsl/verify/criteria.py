@@ -11,7 +11,6 @@ import numpy as np
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.records import record
 from opdsl.verify.bounds import numbers_of, typical_size, ulps_between
 from opdsl.verify.cases import Tolerance
 from opdsl.verify.derivation import Derivation
@@ -38,7 +37,7 @@ class Criterion(Protocol):
         """On some elements whose bits differ, given their logical positions."""
 
 
-@record
+@dataclass(frozen=True)
 class Within:
     tolerance: Tolerance
     origin: str

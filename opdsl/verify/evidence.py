@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.numerics.summation import epsilon
-from opdsl.records import record
 from opdsl.verify.bounds import least_normal, numbers_of, ulps_between
 from opdsl.verify.comparison import Findings
 from opdsl.verify.derivation import Derivation
@@ -18,7 +18,7 @@ from opdsl.verify.files import Files
 MOST = 0.95
 
 
-@record
+@dataclass(frozen=True)
 class Evidence:
     """Its arrays hold the sample of the tensor's own wrong elements."""
 

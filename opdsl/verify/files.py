@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.records import record
 from opdsl.verify.layouts import PADDING, Layout
 
 # Gives a file's bytes. Each call maps it anew, so that pages that have been read are let go.
@@ -23,7 +23,7 @@ def bits_of(held: Array) -> Array:
     return held.view(f"<u{held.itemsize}")
 
 
-@record
+@dataclass(frozen=True)
 class Files:
     """A golden and a result of the same size."""
 

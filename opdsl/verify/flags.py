@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.errors import OpdslError, error, suggestion
@@ -12,7 +13,6 @@ from opdsl.golden.arrays import dtype_of
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
-from opdsl.records import record
 from opdsl.verify.layouts import Layout, laid_out
 
 
@@ -24,7 +24,7 @@ def _named_dtype(given: object) -> DType:
     raise error(f"--dtype {name}: no such dtype", hint=hint)
 
 
-@record
+@dataclass(frozen=True)
 class Described:
     dtype: DType | None = None
     shape: tuple[int, ...] | None = None

@@ -14,7 +14,6 @@ from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.golden.array_files import Unreadable, kind_of, named, open_raw, open_saved
 from opdsl.golden.arrays import held_as, is_nameless, mapping_of, stored_bytes
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 from opdsl.verify import diagnosis
 from opdsl.verify.bounds import Bound, numbers_of, ulps_between
 from opdsl.verify.cases import Tolerance, read_case
@@ -60,7 +59,7 @@ class Options:
         return Tolerance(self.rtol or 0, self.atol or 0) if is_given else None
 
 
-@record
+@dataclass(frozen=True)
 class Judged:
     verdict: FileVerdict
     compared: tuple[Files, Findings] | None = None

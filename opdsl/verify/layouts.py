@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.records import record
 from opdsl.spec_text import SpecText
 
 # What `locate` gives for an element of the file that is none of the tensor's.
@@ -24,7 +24,7 @@ PADDING, SURROUND = -1, -2
 _WINDOW = 1 << 16
 
 
-@record
+@dataclass(frozen=True)
 class Step:
     """One of a manifest's storage steps."""
 
@@ -98,7 +98,7 @@ class Step:
         return np.reshape(held, self.before)
 
 
-@record
+@dataclass(frozen=True)
 class Layout:
     """A tensor's dtype and logical shape, and how a file holds it."""
 

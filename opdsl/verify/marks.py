@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import cast
 
 from opdsl.ir.blocks import Block, whole
@@ -11,10 +12,9 @@ from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import F32, Array, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Mark(Primitive):
     """Passes on its first operand. After the body of a call, the second is the call's argument."""
 
@@ -22,19 +22,19 @@ class Mark(Primitive):
         return operands[0]
 
 
-@record
+@dataclass(frozen=True)
 class Gelu(Mark):
     is_pointwise = True
 
 
-@record
+@dataclass(frozen=True)
 class Either(Mark):
     """A kernel may work the value out as the second operand does instead."""
 
     is_pointwise = True
 
 
-@record
+@dataclass(frozen=True)
 class Search(Mark):
     """Finds the largest or the smallest element along an axis."""
 
@@ -44,7 +44,7 @@ class Search(Mark):
         return whole(bindings.sizes(node.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Rounded(Primitive):
     """An f32 value that a kernel is taken to round to `dtype`, and not to keep."""
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.errors import error
 from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
-from opdsl.records import record
 from opdsl.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 from opdsl.verify.integrity import lacks_goldens
@@ -19,7 +18,7 @@ from opdsl.verify.integrity import lacks_goldens
 Listing = tuple[RecordedCase, ListedFile]
 
 
-@record
+@dataclass(frozen=True)
 class Pair:
     golden: Path
     actual: Path

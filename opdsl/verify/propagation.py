@@ -7,7 +7,7 @@ import math
 import mmap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -21,7 +21,6 @@ from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 from opdsl.verify.bounds import Bound, Parts, Precision, Site
 from opdsl.verify.scans import Scans
 
@@ -44,7 +43,7 @@ def check_memory(elements: int) -> None:
         raise MemoryError
 
 
-@record
+@dataclass(frozen=True)
 class _InParts(Primitive):
     """Stands for a long sum or extreme. It has no operands, so no block needs all the terms."""
 

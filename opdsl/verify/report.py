@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ import numpy as np
 from opdsl import templating
 from opdsl.errors import error
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 from opdsl.staging import check_room, staged
 from opdsl.verify.bounds import ulps_between
 from opdsl.verify.comparison import Findings
@@ -34,7 +34,7 @@ _UNSEALED = (
 )
 
 
-@record
+@dataclass(frozen=True)
 class Run:
     """Neighbouring cells of one colour."""
 
@@ -45,7 +45,7 @@ class Run:
     is_wrong: bool
 
 
-@record
+@dataclass(frozen=True)
 class Picture:
     """The errors of one result, by place and by size."""
 

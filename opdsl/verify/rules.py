@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -24,7 +24,6 @@ from opdsl.ir.primitives import (
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import SPREAD
-from opdsl.records import record
 from opdsl.verify import sums, turns
 from opdsl.verify.bounds import (
     Bound,
@@ -42,7 +41,7 @@ from opdsl.verify.marks import Either, Gelu, Rounded, Search
 Rule: TypeAlias = Callable[[Site], Bound]
 
 
-@record
+@dataclass(frozen=True)
 class Accuracy:
     """How far a kernel's float operation may be from the true result, in working epsilons."""
 

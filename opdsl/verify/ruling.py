@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
+from dataclasses import dataclass
 
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 
 
 class Rule(enum.IntEnum):
@@ -23,7 +23,7 @@ class Rule(enum.IntEnum):
     TIES = enum.auto()
 
 
-@record
+@dataclass(frozen=True)
 class Ruling:
     """Where an element is wrong, the rule that rejects it, and the range that this allows."""
 

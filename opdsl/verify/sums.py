@@ -26,7 +26,6 @@ from opdsl.numerics.summation import (
     rounding_error,
     scaling_error,
 )
-from opdsl.records import record
 from opdsl.verify.bounds import Bound, Parts, Site, numbers_of
 from opdsl.verify.scans import Scans
 
@@ -46,7 +45,7 @@ def _drift(site: Site, count: int | Array, total: Array, squares: Array) -> Arra
     return np.where(are_equal, count * site.precision.epsilon / 4 * np.abs(total), 0)
 
 
-@record
+@dataclass(frozen=True)
 class _Inherited:
     """The terms' own errors, summed.
 

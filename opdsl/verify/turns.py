@@ -14,11 +14,10 @@ from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.limits import MOST_TURNS
 from opdsl.numerics.dtypes import F64, Array, DType
-from opdsl.records import record
 from opdsl.verify.bounds import Bound, Site
 
 
-@record
+@dataclass(frozen=True)
 class Measured(Primitive):
     """Stands for a result of a loop, whose bound does not follow from those of its operands."""
 

@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-
-from opdsl.records import record
 
 FORMAT = "opdsl-verdict"
 FORMAT_VERSION = 1
 
 
-@record
+@dataclass(frozen=True)
 class WrongElement:
     index: tuple[int, ...] | None  # None in the padding or the surround
     byte: int  # from the start of the stored data
@@ -40,13 +38,13 @@ class WrongElement:
         return [place, golden, actual, ulps, allowed, self.rule]
 
 
-@record
+@dataclass(frozen=True)
 class Cause:
     kind: str  # docs/verify.md lists them
     message: str
 
 
-@record
+@dataclass(frozen=True)
 class StandardResult:
     name: str
     passed: bool
@@ -57,7 +55,7 @@ class StandardResult:
         return f"{self.name}: {'passes' if self.passed else 'fails'} ({figures})"
 
 
-@record
+@dataclass(frozen=True)
 class FileVerdict:
     golden: Path
     actual: Path | None  # None for an array
@@ -135,7 +133,7 @@ class FileVerdict:
         return "\n      ".join(map(_harmless, [*heading, *details]))
 
 
-@record
+@dataclass(frozen=True)
 class Verdict:
     files: tuple[FileVerdict, ...]
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum
 
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
-from opdsl.records import record
 
 
 class Form(Enum):
@@ -30,7 +30,7 @@ class Form(Enum):
         return Form.TILE if len(varying) > 1 else next(iter(varying), Form.SINGLE)
 
 
-@record
+@dataclass(frozen=True)
 class Access:
     """Elements of a tensor in global memory: `start`, plus each loop's index times its stride."""
 
@@ -43,19 +43,19 @@ class Access:
     step: int = 1  # each column is a group of this many elements
 
 
-@record
+@dataclass(frozen=True)
 class Write:
     access: Access
     value: Node
 
 
-@record
+@dataclass(frozen=True)
 class Read(Primitive):
     name = "read"
     access: Access
 
 
-@record
+@dataclass(frozen=True)
 class Position(Primitive):
     """An i32 below `count`: the address that `access` would read."""
 
@@ -64,7 +64,7 @@ class Position(Primitive):
     count: Size
 
 
-@record
+@dataclass(frozen=True)
 class Ramp(Primitive):
     """The i32s from `first`, in C++, that rise by `step` along the one axis of `form`."""
 
@@ -74,7 +74,7 @@ class Ramp(Primitive):
     form: Form
 
 
-@record
+@dataclass(frozen=True)
 class Pick(Primitive):
     """One element from each group of a read that has a `step`."""
 
@@ -82,14 +82,14 @@ class Pick(Primitive):
     place: int
 
 
-@record
+@dataclass(frozen=True)
 class RowReduce(Primitive):
     name = "row_reduce"
     combine: str
     width: Size
 
 
-@record
+@dataclass(frozen=True)
 class HostScalar(Primitive):
     """An f32 that the host works out from the dims and attrs."""
 
@@ -109,7 +109,7 @@ class HostScalar(Primitive):
         return re.sub(r"(?<!\w)\(([\w.]+)\)", r"\1", plain)
 
 
-@record
+@dataclass(frozen=True)
 class Convert(Primitive):
     """One `Cast` instruction. To an integer, it saturates."""
 
@@ -117,7 +117,7 @@ class Convert(Primitive):
     mode: str
 
 
-@record
+@dataclass(frozen=True)
 class Reform(Primitive):
     """The same values in another form."""
 

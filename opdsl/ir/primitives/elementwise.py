@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,7 +27,6 @@ from opdsl.numerics.dtypes import BOOL, F32, Array, DType
 from opdsl.numerics.halves import widened
 from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.rounding import Rounding
-from opdsl.records import record
 
 FLOATS = ("float",)
 INTEGERS = ("signed", "unsigned")
@@ -85,7 +85,7 @@ def broadcast_needs(operand: Shape, result: Shape) -> list[Need]:
     return [At(ZERO) if size == ONE else Along(lead + axis) for axis, size in enumerate(operand)]
 
 
-@record
+@dataclass(frozen=True)
 class _Pointwise(Primitive):
     is_pointwise = True
 
@@ -93,7 +93,7 @@ class _Pointwise(Primitive):
         return broadcast_needs(node.operands[operand].shape, node.shape)
 
 
-@record
+@dataclass(frozen=True)
 class Operation:
     compute: Callable[..., Array]
     arity: int
@@ -190,7 +190,7 @@ OPERATIONS = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class Elementwise(_Pointwise):
     """One of `OPERATIONS`. Floats are rounded once; integers wrap."""
 
@@ -227,7 +227,7 @@ class Elementwise(_Pointwise):
         return narrow(operation.compute(*operands), dtype)
 
 
-@record
+@dataclass(frozen=True)
 class Compare(_Pointwise):
     name = "compare"
     relation: str
@@ -241,7 +241,7 @@ class Compare(_Pointwise):
         return np.asarray(RELATIONS[self.relation](*map(node.operands[0].dtype.decode, operands)))
 
 
-@record
+@dataclass(frozen=True)
 class Where(_Pointwise):
     name = "where"
 
@@ -263,7 +263,7 @@ class Where(_Pointwise):
         return np.asarray(blended.view(if_true.dtype))
 
 
-@record
+@dataclass(frozen=True)
 class Cast(_Pointwise, Reversible):
     name = "cast"
     dtype: DType
@@ -286,7 +286,7 @@ class Cast(_Pointwise, Reversible):
         return Node(Cast(x.dtype, as_in_c, saturate=False), (result,), x.type)
 
 
-@record
+@dataclass(frozen=True)
 class Bitcast(_Pointwise):
     name = "bitcast"
     dtype: DType

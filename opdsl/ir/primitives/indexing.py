@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
@@ -23,7 +23,6 @@ from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import I64, Array
 from opdsl.numerics.long_products import products_at
-from opdsl.records import record
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:
@@ -37,7 +36,7 @@ class Outside(Enum):
     SKIP = "skip"  # a negative one too
 
 
-@record
+@dataclass(frozen=True)
 class _Indexed(Primitive):
     """Its second operand holds positions along `axis` of its first."""
 
@@ -77,7 +76,7 @@ class _Indexed(Primitive):
         return [Whole(0) if is_whole and a == self.axis else need for a, need in enumerate(needs)]
 
 
-@record
+@dataclass(frozen=True)
 class Gather(_Indexed):
     """An index that is skipped gives an element whose bits are 0."""
 
@@ -131,7 +130,7 @@ _COMBINERS: dict[Combine, np.ufunc] = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class Scatter(_Indexed):
     """The first operand, with the third put at the positions that the second gives."""
 
@@ -183,7 +182,7 @@ class Scatter(_Indexed):
         return spanning(block, [self.axis], bindings.sizes(node.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Argsort(Primitive):
     """Equal elements keep their order in both directions. NaN is above everything."""
 
@@ -217,7 +216,7 @@ class Side(Enum):
     RIGHT = "right"
 
 
-@record
+@dataclass(frozen=True)
 class SearchSorted(Primitive):
     """For each of the second operand's values, its place in the first operand's row."""
 

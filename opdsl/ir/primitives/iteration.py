@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -32,10 +32,9 @@ from opdsl.ir.primitives.movement import View
 from opdsl.ir.quick_steps import quick_step
 from opdsl.ir.sizes import ZERO, Shape, Size, ceil_div, product
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Result(Primitive):
     """One result of its operand, a loop or a scan."""
 
@@ -83,7 +82,7 @@ def _width(dtype: DType) -> int:
     return np.dtype(dtype.carrier).itemsize
 
 
-@record
+@dataclass(frozen=True)
 class Iteration(Primitive):
     """Runs a body. Each operand has the axes of the parameter at its place."""
 
@@ -172,7 +171,7 @@ def with_bodies(nodes: Sequence[Node]) -> list[Node]:
     return walk(nodes, inside)
 
 
-@record
+@dataclass(frozen=True)
 class _Arrays:
     bindings: Bindings
     is_quick: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,10 +16,9 @@ from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.sizes import Size
 from opdsl.limits import MOST_TURNS
 from opdsl.numerics.dtypes import I64, Array
-from opdsl.records import record
 
 
-@record
+@dataclass(frozen=True)
 class Loop(Iteration):
     """Its operands are the count, the carried values, and what else the body reads.
 

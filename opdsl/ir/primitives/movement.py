@@ -6,6 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -37,7 +38,6 @@ from opdsl.ir.nodes import (
 from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
 from opdsl.numerics.dtypes import BOOL, Array, DType
-from opdsl.records import record
 
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
@@ -78,7 +78,7 @@ def _require_inside(inner: Shape, at: Shape, outer: Shape, require: Obligations)
         require.ordered(start + size, room, message)
 
 
-@record
+@dataclass(frozen=True)
 class Reshape(Reversible):
     name = "reshape"
     shape: Shape
@@ -131,7 +131,7 @@ class Reshape(Reversible):
         return operands[0].reshape(extents(given))[wanted].reshape(extents(block))
 
 
-@record
+@dataclass(frozen=True)
 class View(Reversible):
     """The bits of each row, lowest first, cut into elements of another width."""
 
@@ -168,7 +168,7 @@ class View(Reversible):
         return self.dtype.from_bytes(node.operands[0].dtype.to_bytes(operands[0]), extents(block))
 
 
-@record
+@dataclass(frozen=True)
 class Transpose(Reversible):
     name = "transpose"
     axes: tuple[int, ...]
@@ -190,7 +190,7 @@ class Transpose(Reversible):
         return [Along(self.axes.index(axis)) for axis in range(node.type.rank)]
 
 
-@record
+@dataclass(frozen=True)
 class Broadcast(Reversible):
     """Read back, the first copy counts."""
 
@@ -224,7 +224,7 @@ class Broadcast(Reversible):
         return np.broadcast_to(operands[0], extents(block))
 
 
-@record
+@dataclass(frozen=True)
 class Expand(Primitive):
     """A broadcast in which any size that is 1 at run time stretches. Others are the result's."""
 
@@ -255,7 +255,7 @@ class Expand(Primitive):
         return np.broadcast_to(operands[0], extents(block))
 
 
-@record
+@dataclass(frozen=True)
 class Pad(Reversible):
     """Zeros after the end of each axis. In a file they are filler, and mean nothing."""
 
@@ -284,7 +284,7 @@ class Pad(Reversible):
         return [Along(axis) for axis in range(node.type.rank)]
 
 
-@record
+@dataclass(frozen=True)
 class Insert(Reversible):
     """The second operand, with the first written over it. In a file the surround counts."""
 
@@ -318,7 +318,7 @@ class Insert(Reversible):
         return [Along(axis, ZERO if operand else -start) for axis, start in enumerate(self.at)]
 
 
-@record
+@dataclass(frozen=True)
 class Slice(Primitive):
     """`count` indices of one axis, `step` apart from `start`."""
 
@@ -363,7 +363,7 @@ class Slice(Primitive):
         return operands[0][(slice(None),) * self.axis + (slice(None, None, self.step),)]
 
 
-@record
+@dataclass(frozen=True)
 class Windows(Primitive):
     """One axis as two: the windows along it, and the `size` places in each. It copies nothing."""
 
@@ -408,7 +408,7 @@ class Windows(Primitive):
         return as_strided(x, shape, strides, writeable=False)
 
 
-@record
+@dataclass(frozen=True)
 class Concat(Primitive):
     name = "concat"
     axis: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
@@ -27,7 +27,6 @@ from opdsl.numerics.dtypes import F16, F64, I64, Array, DType
 from opdsl.numerics.halves import widened
 from opdsl.numerics.long_products import products_of
 from opdsl.numerics.products import PANEL, float_product, integer_product
-from opdsl.records import record
 
 # A sum of more terms than this adds up pieces first, so that it never needs all its terms at once.
 LONG_SUM = 1 << 20
@@ -49,7 +48,7 @@ def _check_accumulator(what: str, operand: DType, acc: DType) -> None:
         )
 
 
-@record
+@dataclass(frozen=True)
 class Reduce(Primitive):
     """Reduced axes stay, with size 1."""
 
@@ -130,7 +129,7 @@ class Reduce(Primitive):
         return tuple(parts)
 
 
-@record
+@dataclass(frozen=True)
 class Pieces(Primitive):
     """Reduces each piece of its operand, of the extents `tile`, to one element."""
 
@@ -167,7 +166,7 @@ class Order(Enum):
     SKLANSKY = "sklansky"
 
 
-@record
+@dataclass(frozen=True)
 class Cumsum(Primitive):
     name = "cumsum"
     axis: int
@@ -208,7 +207,7 @@ class Cumsum(Primitive):
         return spanning(block, [self.axis], bindings.sizes(node.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Matmul(Primitive):
     name = "matmul"
     acc: DType
@@ -242,7 +241,7 @@ class Matmul(Primitive):
         return (*block[:-2], *panels)
 
 
-@record
+@dataclass(frozen=True)
 class GroupedMatmul(Primitive):
     """Runs of the first operand's rows, each times its own matrix. The third has their ends."""
 
@@ -298,7 +297,7 @@ class GroupedMatmul(Primitive):
         return Matmul(self.acc).cover(node, block, bindings)
 
 
-@record
+@dataclass(frozen=True)
 class SplitMatmul(GroupedMatmul):
     """A product for each run of the terms: of the first operand's columns and the second's rows."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -15,7 +16,6 @@ from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.quick_steps import is_native
 from opdsl.numerics.dtypes import Array
-from opdsl.records import record
 
 _EXTREMES: dict[Primitive, np.ufunc] = {
     Elementwise("minimum"): np.minimum,
@@ -23,7 +23,7 @@ _EXTREMES: dict[Primitive, np.ufunc] = {
 }
 
 
-@record
+@dataclass(frozen=True)
 class Scan(Iteration):
     """The body takes the earlier values and then the later ones, for many pairs at once.
 

@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from opdsl.ir.sizes import Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, F64, I64, Array, DType
 from opdsl.numerics.random import random_runs
-from opdsl.records import record
 
 RELATIONS = {
     "==": operator.eq,
@@ -52,7 +52,7 @@ def _scalar(number: int | float, dtype: DType) -> Array:
     return held
 
 
-@record
+@dataclass(frozen=True)
 class Tensor(Primitive):
     """The logical value of a declared tensor."""
 
@@ -67,7 +67,7 @@ class Tensor(Primitive):
         return bindings.tensors[self.tensor]
 
 
-@record
+@dataclass(frozen=True)
 class Attribute(Primitive):
     name = "attribute"
     attr: str
@@ -80,7 +80,7 @@ class Attribute(Primitive):
         return _literal([bindings.attrs[self.attr]], self.dtype).reshape(())
 
 
-@record
+@dataclass(frozen=True)
 class Constant(Primitive):
     """Numbers and sizes in row-major order."""
 
@@ -105,7 +105,7 @@ class Constant(Primitive):
         return _literal(numbers, node.dtype).reshape(bindings.sizes(node.shape))
 
 
-@record
+@dataclass(frozen=True)
 class Relation(Primitive):
     """A comparison of two sizes, in unbounded integers."""
 
@@ -121,7 +121,7 @@ class Relation(Primitive):
         return np.asarray(RELATIONS[self.relation](*bindings.sizes((self.left, self.right))))
 
 
-@record
+@dataclass(frozen=True)
 class Iota(Primitive):
     name = "iota"
     count: Size
@@ -138,7 +138,7 @@ class Iota(Primitive):
         return np.arange(block[0].start, block[0].stop, dtype=I64.carrier)
 
 
-@record
+@dataclass(frozen=True)
 class RandomBits(Primitive):
     """One word for each element of `like`: the `draw`th stream that `tensor` asks for."""
 

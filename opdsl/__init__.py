@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from opdsl.errors import Diagnostic, OpdslError, error
-from opdsl.results import (
+from opdsl.check.spec_text import SpecText
+from opdsl.support.errors import Diagnostic, OpdslError, error
+from opdsl.support.results import (
     CheckedSource,
     CheckedSpec,
     EmittedProject,
@@ -25,8 +26,7 @@ from opdsl.results import (
     WeakGolden,
     WrittenCase,
 )
-from opdsl.spec_text import SpecText
-from opdsl.version import __version__
+from opdsl.support.version import __version__
 
 if TYPE_CHECKING:
     from opdsl.calling.operator import Operator
@@ -244,7 +244,7 @@ def run_spec(
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
     from opdsl.sim.session import Session
-    from opdsl.staging import taking_turn
+    from opdsl.support.staging import taking_turn
 
     data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)
     target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)

@@ -43,7 +43,7 @@ def test_the_wheel_holds_the_grammar_and_the_command(installed):
 
 
 def test_the_wheel_uses_its_own_data(installed, workdir):
-    script = "from opdsl.resources import *; print(SPECS, TEMPLATES, LIBRARY, sep='\\n')"
+    script = "from opdsl.support.resources import *; print(SPECS, TEMPLATES, LIBRARY, sep='\\n')"
     folders = run_installed(installed, "-c", script).splitlines()
     assert {Path(folder).parent for folder in folders} == {installed / "opdsl"}
 

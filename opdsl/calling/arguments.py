@@ -8,16 +8,16 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from opdsl import cache
-from opdsl.calling import arrays
+from opdsl.api.calling import arrays
 from opdsl.calling.recent import Recent
 from opdsl.calling.settings import Readings, is_lone, setting_from
 from opdsl.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
-from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Case, Program, Role, Setting
 from opdsl.numerics.dtypes import Array
+from opdsl.support import cache
+from opdsl.support.errors import OpdslError, error, suggestion_or_list
 
 _Arrays: TypeAlias = Mapping[str, Mapping[str, Array]]  # by input, and then as in `x[0]`
 

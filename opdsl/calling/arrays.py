@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from opdsl.check.offers import Offer
-from opdsl.errors import Mistake, error
 from opdsl.golden.array_files import named
 from opdsl.golden.arrays import dtype_of, held_as
 from opdsl.ir.sizes import spell_shape
@@ -28,6 +27,7 @@ from opdsl.numerics.dtypes import (
     Array,
     DType,
 )
+from opdsl.support.errors import Mistake, error
 
 # For a dtype that NumPy or PyTorch lacks, the wider one in which its values may come and go.
 _STAND_INS = {HIF8: F32, F4E2M1: F32, F4E1M2: F32, I4: I8, U4: U8, U2: U8, U1: U8}

@@ -11,7 +11,6 @@ from pathlib import Path
 from opdsl.calling.arguments import Call
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
-from opdsl.errors import error, reporting_os_errors
 from opdsl.golden import sweeping, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.schedule import usable_cores
@@ -22,6 +21,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.program import Origin, Port, Role
 from opdsl.numerics.dtypes import Array
 from opdsl.sim.executable import KernelError, build
+from opdsl.support.errors import error, reporting_os_errors
 from opdsl.verify.judge import Options, judge_array
 from opdsl.verify.verdict import Verdict
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
-from opdsl.calling import arrays
+from opdsl.api.calling import arrays
 from opdsl.calling.arguments import Binder
 from opdsl.calling.recent import Recent
 from opdsl.calling.results import by_output, returned
 from opdsl.emit.targets import Target
-from opdsl.errors import error
 from opdsl.golden import sweeping
 from opdsl.golden.schedule import usable_cores
 from opdsl.ir.composites import expand
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Case, Program, Role
+from opdsl.support.errors import error
 
 if TYPE_CHECKING:
     from opdsl.verify.verdict import Verdict
@@ -50,14 +50,14 @@ class Operator:
 
     def simulate(self, /, *placed: object, **named: object) -> Any:
         """The results of the emitted kernel, on the CPU model."""
-        from opdsl.calling import on_disk
+        from opdsl.api.calling import on_disk
 
         call = self._binder.bind(placed, named)
         return returned(call, on_disk.simulate(self._binder.origin, call, self._target))
 
     def verify(self, result: object, /, *placed: object, **named: object) -> Verdict:
         """Judges a result, which has the form of the call's or maps the outputs' names."""
-        from opdsl.calling import on_disk
+        from opdsl.api.calling import on_disk
 
         call = self._binder.bind(placed, named)
         results = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opdsl.calling import arrays
+from opdsl.api.calling import arrays
 from opdsl.calling.arguments import Call
-from opdsl.errors import error
 from opdsl.ir.program import Port, Program, Role
 from opdsl.numerics.dtypes import Array
+from opdsl.support.errors import error
 
 
 def returned(call: Call, roots: Iterable[Array]) -> Any:

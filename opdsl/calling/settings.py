@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from opdsl.calling import arrays
+from opdsl.api.calling import arrays
 from opdsl.check.domains import Domain
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.check.settings import Declared
-from opdsl.errors import Mistake, OpdslError, error
 from opdsl.ir.program import Setting, spell, spell_given
+from opdsl.support.errors import Mistake, OpdslError, error
 
 _REPEATS = (2, 3)  # one for each axis of an image or a volume
 _MOST_READINGS = 256

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.check.inference import Given
-from opdsl.errors import Diagnostic, OpdslError
 from opdsl.ir.program import Port
 from opdsl.ir.sizes import Size, spell_shape
+from opdsl.support.errors import Diagnostic, OpdslError
 
 
 def label_of(port: Port) -> str:

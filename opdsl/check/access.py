@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import take
 from opdsl.check.values import Namespace, Value, describe, expected, is_integer, plain, same, show
-from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Slice
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, DType
+from opdsl.support.errors import Mistake, suggestion, suggestion_or_list
 
 _METHODS = ("sum", "prod", "max", "min", "cumsum", "reshape", "transpose", "swapaxes", "clip")
 _AS_FUNCTIONS = {name: f"write `{name}(x, ...)`" for name in _METHODS}

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from opdsl import limits
 from opdsl.check.values import Ratio, Value
-from opdsl.errors import Diagnostic, Mistake, OpdslError
 from opdsl.ir.sizes import Shape, Size
 from opdsl.numerics.dtypes import F64
+from opdsl.support import limits
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError
 
 _ITEMS_A_STEP = 8
 _MOST_MISTAKES = 20

@@ -20,7 +20,6 @@ from opdsl.check.values import (
     is_number,
     plain,
 )
-from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.movement import Concat, Reshape
@@ -30,6 +29,7 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
 
 _KERNEL_ONLY = "kernel only"
 

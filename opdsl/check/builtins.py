@@ -13,7 +13,6 @@ from opdsl.check.operators import operate
 from opdsl.check.signatures import BUILTINS as BUILTINS
 from opdsl.check.signatures import Items, builtin, register
 from opdsl.check.values import Value, expected, is_integer, is_scalar, leaves
-from opdsl.errors import Mistake
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.indexing import (
@@ -40,6 +39,7 @@ from opdsl.ir.primitives.sources import Iota, RandomBits, Relation
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, stretched
 from opdsl.numerics.dtypes import BOOL, F64, I64, U32, U64, DType
 from opdsl.numerics.rounding import Rounding
+from opdsl.support.errors import Mistake
 
 _COMPARING = "`maximum(a, b)` and `minimum(a, b)` compare two values or more"
 _BY_MASK = (

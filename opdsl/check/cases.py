@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from opdsl.cache import remembered
 from opdsl.check import paths
 from opdsl.check.budget import Budget, gathering
 from opdsl.check.builder import Builder
@@ -17,10 +16,11 @@ from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer, show
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion_or_list
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
-from opdsl.limits import MOST_CASES, MOST_SETTINGS
+from opdsl.support.cache import remembered
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, error, suggestion_or_list
+from opdsl.support.limits import MOST_CASES, MOST_SETTINGS
 from opdsl.syntax import tree
 
 _Row: TypeAlias = tuple[dict[str, Setting], dict[str, Value]]  # settings and labels

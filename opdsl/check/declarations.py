@@ -12,13 +12,13 @@ from opdsl.check.modules import library
 from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.storing import Storing
 from opdsl.check.values import Value, expected, is_integer, leaves
-from opdsl.errors import Mistake
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor
 from opdsl.ir.program import Port, Role, Storage, TensorList
 from opdsl.ir.sizes import Size, spell_shape
 from opdsl.numerics.dtypes import BOOL, I64, DType
+from opdsl.support.errors import Mistake
 from opdsl.syntax import tree
 
 _CLAUSES = {

@@ -9,10 +9,10 @@ from numbers import Real
 
 from opdsl.check.builder import literal_for
 from opdsl.check.values import Value, expected, is_integer, is_number, leaves, same
-from opdsl.errors import error, suggestion
 from opdsl.ir.program import Setting, spell
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, I64, DType
+from opdsl.support.errors import error, suggestion
 from opdsl.syntax import tree
 
 WORDS: dict[str, Setting] = {"true": True, "false": False, "none": None}

@@ -24,13 +24,13 @@ from opdsl.check.values import (
     leaves,
     show,
 )
-from opdsl.errors import Diagnostic, Mistake, suggestion, suggestion_or_list
 from opdsl.ir.composites import Call, Composite, expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import settings_in
-from opdsl.limits import MOST_CALL_DEPTH
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import Diagnostic, Mistake, suggestion, suggestion_or_list
+from opdsl.support.limits import MOST_CALL_DEPTH
 from opdsl.syntax import tree
 
 _HOMES = {

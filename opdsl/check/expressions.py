@@ -25,11 +25,11 @@ from opdsl.check.values import (
     same,
     show,
 )
-from opdsl.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BOOL
+from opdsl.support.errors import Mistake, suggestion, suggestion_or_list
 from opdsl.syntax import tree
 
 _METHODS = {kind: f"_{kind.__name__.lower()}" for kind in tree.Expression.__subclasses__()}

@@ -13,13 +13,13 @@ from opdsl.check.domains import depth_of
 from opdsl.check.offers import Offers, possible_counters, possible_lists, rank_distance
 from opdsl.check.signature import Signature
 from opdsl.check.spec import Spec
-from opdsl.errors import Diagnostic, OpdslError, error
 from opdsl.ir.nodes import TensorType
 from opdsl.ir.outlines import flattened, mapped, outline_of
 from opdsl.ir.primitives.sources import Relation
 from opdsl.ir.program import Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size
 from opdsl.ir.solving import solve
+from opdsl.support.errors import Diagnostic, OpdslError, error
 
 Given: TypeAlias = Mapping[str, Setting]
 _Offered: TypeAlias = Mapping[str, Offers | None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opdsl.check.builder import Builder
 from opdsl.check.signatures import Items, builtin
 from opdsl.check.values import Value, expected, is_integer
-from opdsl.errors import Mistake
+from opdsl.support.errors import Mistake
 
 
 @builtin

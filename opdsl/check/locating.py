@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.sources import read_source, source_of
-from opdsl.errors import Source, error, reporting_os_errors, suggestion
-from opdsl.resources import SPECS
-from opdsl.spec_text import SpecText
+from opdsl.check.spec_text import SpecText
+from opdsl.support.errors import Source, error, reporting_os_errors, suggestion
+from opdsl.support.resources import SPECS
 
 
 @dataclass(frozen=True)

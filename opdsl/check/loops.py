@@ -12,7 +12,6 @@ from opdsl.check.builtins import broadcast
 from opdsl.check.scope import POISON, AlreadyReported, Binding, OutOfReach, Scope
 from opdsl.check.signatures import builtin
 from opdsl.check.values import Builtin, Function, Value, describe, expected, is_scalar, leaves, same
-from opdsl.errors import Mistake
 from opdsl.ir.bodies import Body, Parameter
 from opdsl.ir.composites import expand, sources_of
 from opdsl.ir.masked_loops import steering_mask
@@ -25,6 +24,7 @@ from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Attribute, Constant, RandomBits, Tensor
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, I64
+from opdsl.support.errors import Mistake
 from opdsl.syntax import tree
 
 if TYPE_CHECKING:

@@ -14,11 +14,11 @@ from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.storing import related
 from opdsl.check.values import Value
-from opdsl.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Program, Role, Setting
 from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
 from opdsl.syntax import tree
 
 

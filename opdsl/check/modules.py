@@ -19,10 +19,10 @@ from opdsl.check.evaluator import Evaluator, Returned, misplaced
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.sources import check_bytes, read_source, source_of
 from opdsl.check.values import Function, Namespace, Value
-from opdsl.errors import Diagnostic, Mistake, OpdslError, Source, Span
-from opdsl.limits import MOST_IMPORT_DEPTH, MOST_IMPORTS
 from opdsl.numerics.dtypes import BY_SPELLING
-from opdsl.resources import LIBRARY
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Source, Span
+from opdsl.support.limits import MOST_IMPORT_DEPTH, MOST_IMPORTS
+from opdsl.support.resources import LIBRARY
 from opdsl.syntax import tree
 from opdsl.syntax.parser import parse_module, parse_statements
 

@@ -23,14 +23,14 @@ from opdsl.check.values import (
     plain,
     same,
 )
-from opdsl.errors import Mistake
 from opdsl.ir import sizes
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Compare, Elementwise, require_kind
 from opdsl.ir.primitives.sources import RELATIONS, Relation
 from opdsl.ir.sizes import ONE, Size
-from opdsl.limits import MOST_INTEGER_BITS
 from opdsl.numerics.dtypes import F64
+from opdsl.support.errors import Mistake
+from opdsl.support.limits import MOST_INTEGER_BITS
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _ON_BOOLS: dict[str, Callable[..., bool]] = {

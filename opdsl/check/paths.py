@@ -6,9 +6,9 @@ import posixpath
 import re
 import unicodedata
 
-from opdsl.errors import Mistake
 from opdsl.ir.program import Role
-from opdsl.limits import MOST_FILES, MOST_PATH_BYTES
+from opdsl.support.errors import Mistake
+from opdsl.support.limits import MOST_FILES, MOST_PATH_BYTES
 
 MANIFEST = "manifest.json"
 RUN_RESULTS = "actual"  # the folder of a case in which `opdsl run` leaves them

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from opdsl.check.modules import Module
 from opdsl.check.usage import Usage, values_by_target
-from opdsl.limits import MOST_IMPORTS
+from opdsl.support.limits import MOST_IMPORTS
 from opdsl.syntax import tree
 
 _STRING_OR_COMMENT = re.compile(r""""([^"\\\n]|\\.)*"|'([^'\\\n]|\\.)*'|(?P<comment>#.*)""")

@@ -8,9 +8,9 @@ import re
 from opdsl.check.budget import check_bits, check_count, check_length
 from opdsl.check.domains import WORDS, Domain
 from opdsl.check.values import Value, is_integer
-from opdsl.errors import Mistake, stray
 from opdsl.ir.program import Setting
 from opdsl.numerics.dtypes import BY_SPELLING
+from opdsl.support.errors import Mistake, stray
 
 
 def read(text: str, domain: Domain) -> Setting:

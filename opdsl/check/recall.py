@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.cache import CODE, remembered
 from opdsl.check.locating import SpecFile, locate
 from opdsl.ir.program import Case, Origin, spell_given, variants_of
+from opdsl.support.cache import CODE, remembered
 
 
 def cases_to_emit(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from opdsl.check.domains import Domain
 from opdsl.check.values import Value
-from opdsl.errors import Span, error
+from opdsl.support.errors import Span, error
 from opdsl.syntax import tree
 
 

@@ -9,8 +9,15 @@ from fnmatch import fnmatchcase
 from opdsl.check.cases import DeclaredCase
 from opdsl.check.reading import require_ascii
 from opdsl.check.spec import Spec
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error, suggestion, suggestion_or_list
 from opdsl.ir.program import Case, Setting, spell, spell_given
+from opdsl.support.errors import (
+    Diagnostic,
+    Mistake,
+    OpdslError,
+    error,
+    suggestion,
+    suggestion_or_list,
+)
 
 
 def select(

@@ -24,13 +24,13 @@ from opdsl.check.domains import (
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.values import Value, expected
-from opdsl.errors import Diagnostic, Mistake, OpdslError, error
 from opdsl.ir.outlines import is_item_of, mapped, outline_of
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
-from opdsl.limits import MOST_SETTINGS
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, error
+from opdsl.support.limits import MOST_SETTINGS
 from opdsl.syntax import tree
 
 _NO_PARAM = OutOfReach("only params select code, so a param or a dtype depends on params alone")

@@ -14,13 +14,13 @@ from opdsl.check.mentions import Mentions
 from opdsl.check.scope import Scope
 from opdsl.check.settings import Settings, presence_param
 from opdsl.check.values import Value, expected, leaves
-from opdsl.errors import Mistake, OpdslError, error
 from opdsl.ir.nodes import Node, TensorType
 from opdsl.ir.outlines import outline_of
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import Mistake, OpdslError, error
 from opdsl.syntax import tree
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import stat
 from pathlib import Path
 
-from opdsl.errors import Source, Span, error
-from opdsl.limits import MOST_SPEC_BYTES
+from opdsl.support.errors import Source, Span, error
+from opdsl.support.limits import MOST_SPEC_BYTES
 
 
 def read_source(path: Path, shown: str, at: Span | None = None) -> Source:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.cache import CODE, digest, remembered
 from opdsl.check.budget import GaveUp, check_elements
 from opdsl.check.cases import Cases
 from opdsl.check.locating import SpecFile, locate
@@ -18,7 +17,6 @@ from opdsl.check.lowering import Lowered, lower
 from opdsl.check.modules import Loader
 from opdsl.check.pruning import pruned
 from opdsl.check.settings import Settings
-from opdsl.errors import Diagnostic, Mistake, OpdslError, Span, error
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.outlines import flattened
@@ -26,6 +24,8 @@ from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
 from opdsl.ir.program import Case, Origin, Setting, spell, spell_settings
 from opdsl.ir.sizes import Shape
+from opdsl.support.cache import CODE, digest, remembered
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span, error
 
 _MOST_FAILED_PROGRAMS = 3  # each takes a whole check, and most often has the same mistake
 

@@ -10,7 +10,6 @@ from opdsl.check import paths
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Scope
 from opdsl.check.values import expected, is_number
-from opdsl.errors import Mistake, error, suggestion_or_list
 from opdsl.ir.composites import expand
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, Reversible
@@ -19,6 +18,7 @@ from opdsl.ir.primitives.movement import Broadcast, Reshape
 from opdsl.ir.primitives.sources import Relation
 from opdsl.ir.program import Port, Role, Storage
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.support.errors import Mistake, error, suggestion_or_list
 from opdsl.syntax import tree
 
 _Clauses: TypeAlias = Mapping[str, tree.Clause]

@@ -9,8 +9,8 @@ from opdsl.check.builder import Builder
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.values import Builtin, Function
-from opdsl.errors import Diagnostic, OpdslError
 from opdsl.ir.primitives.sources import RELATIONS
+from opdsl.support.errors import Diagnostic, OpdslError
 from opdsl.syntax import tree
 
 

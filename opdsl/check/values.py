@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard
 
-from opdsl.errors import Mistake
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size
-from opdsl.limits import MOST_STRING_LENGTH
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import Mistake
+from opdsl.support.limits import MOST_STRING_LENGTH
 from opdsl.syntax import tree
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import click
 
 from opdsl import OpdslError, check_spec
 from opdsl.cli.options import counted, selecting
-from opdsl.errors import Diagnostic
+from opdsl.support.errors import Diagnostic
 
 
 @click.command("check")

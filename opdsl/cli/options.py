@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import click
 
-from opdsl.errors import stray
+from opdsl.support.errors import stray
 
 _WIDE_EQUALS = "\N{FULLWIDTH EQUALS SIGN}"
 Command = TypeVar("Command", bound=Callable[..., None])

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from opdsl.emit import cpp, host_scalars
-from opdsl.errors import Span
 from opdsl.ir.nodes import Phrase
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
+from opdsl.support.errors import Span
 
 MOST_ITEMS = 2**46  # of a dim or a tensor; `kMostItems` on the host
 MOST_PRODUCT = 2**54  # of any other product of dims

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from opdsl.check.domains import WORDS, declared_domain
 from opdsl.check.settings import presence_param, written_settings
-from opdsl.errors import Span
 from opdsl.ir.program import Program, Setting, spell
 from opdsl.numerics.dtypes import BY_SPELLING
+from opdsl.support.errors import Span
 from opdsl.syntax import tree
 from opdsl.syntax.parser import parse_module
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.emit.skeleton.listing import with_steps_of
-from opdsl.errors import Diagnostic, OpdslError, error, reporting_os_errors
-from opdsl.json_files import check_version, read_json
-from opdsl.staging import check_room, staged
+from opdsl.support.errors import Diagnostic, OpdslError, error, reporting_os_errors
+from opdsl.support.json_files import check_version, read_json
+from opdsl.support.staging import check_room, staged
 
 RECORD = ".opdsl-emit.json"
 FORMAT = "opdsl-project"

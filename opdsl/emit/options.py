@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opdsl.errors import error, suggestion_or_list
+from opdsl.support.errors import error, suggestion_or_list
 
 # For each option, the values that it takes and how to ask for them.
 _VALUES = {

@@ -17,10 +17,10 @@ from opdsl.emit.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.emit.registered_names import snake_case
 from opdsl.emit.targets import Target
 from opdsl.emit.tiers import plan_kernel
-from opdsl.errors import error
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import DType
+from opdsl.support.errors import error
 
 _LONGEST_NAME = 80
 _LONGEST_STEM = 120  # the vendor's build adds a hash and more to make its own file names

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from opdsl.errors import error
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ZERO
+from opdsl.support.errors import error
 
 _HINT = "`eval` and `verify` take it, for a kernel of your own"
 

@@ -12,7 +12,7 @@ from opdsl.emit.render import render
 from opdsl.emit.targets import Target
 from opdsl.emit.typecheck import Toolkit
 from opdsl.ir.program import Case, variants_of
-from opdsl.results import EmittedProject, EmittedVariant
+from opdsl.support.results import EmittedProject, EmittedVariant
 
 
 def emit_project(

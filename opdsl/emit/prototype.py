@@ -12,10 +12,10 @@ from opdsl.emit import cpp
 from opdsl.emit.declarations import Declared
 from opdsl.emit.plan import Argument, Plan, Variant
 from opdsl.emit.registered_names import RegisteredNames
-from opdsl.errors import error
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Setting, spell
 from opdsl.numerics.dtypes import F32, F64, I64, DType
+from opdsl.support.errors import error
 
 _GE_NAMES = {
     **{"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16", "hif8": "HIFLOAT8"},

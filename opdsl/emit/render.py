@@ -7,11 +7,11 @@ import json
 
 import jinja2
 
-from opdsl import templating
 from opdsl.emit import cpp
 from opdsl.emit.plan import Plan
 from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.ir.program import Setting, spell
+from opdsl.support import templating
 
 
 def render(plan: Plan) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opdsl.emit.options import Options
-from opdsl.errors import error, suggestion_or_list
+from opdsl.support.errors import error, suggestion_or_list
 
 BLOCK_BYTES = 32
 

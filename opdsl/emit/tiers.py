@@ -11,11 +11,11 @@ from opdsl.emit.kernel import Kernel, NoMatch, Unsupported, with_headers_for
 from opdsl.emit.library.plan import plan_library
 from opdsl.emit.skeleton.plan import plan_skeleton
 from opdsl.emit.targets import TIERS, Target
-from opdsl.errors import OpdslError
 from opdsl.ir.composites import sources_of
 from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.program import Program, Role
+from opdsl.support.errors import OpdslError
 
 _PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {
     "library": plan_library,

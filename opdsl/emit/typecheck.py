@@ -14,11 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.compilers import compiler_command
 from opdsl.emit.plan import Plan
 from opdsl.emit.targets import Arch
-from opdsl.errors import error, reporting_os_errors
-from opdsl.results import CheckedSource
+from opdsl.support.compilers import compiler_command
+from opdsl.support.errors import error, reporting_os_errors
+from opdsl.support.results import CheckedSource
 
 _HOME = "ASCEND_HOME_PATH"
 _CPU_STUBS = "tools/tikicpulib/lib/include"

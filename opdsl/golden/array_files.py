@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from opdsl.errors import Diagnostic, OpdslError, error, reporting_os_errors
 from opdsl.golden import capacity
 from opdsl.golden.containers import HEAD_BYTES, NPY, TEXT, ZIP, container_of
-from opdsl.limits import MOST_AXES
 from opdsl.numerics.dtypes import F8E5M2, Array, DType
+from opdsl.support.errors import Diagnostic, OpdslError, error, reporting_os_errors
+from opdsl.support.limits import MOST_AXES
 
 NUMPY_SUFFIXES = (".npy", ".npz")
 _LONGEST_HEADER = 10_000  # as for `np.load`

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl.errors import error
 from opdsl.golden.array_files import Unreadable, open_raw, open_saved
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, Array, DType
+from opdsl.support.errors import error
 
 _CHUNK = 8 << 20
 

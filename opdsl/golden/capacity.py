@@ -9,7 +9,7 @@ import resource
 from collections.abc import Mapping
 from pathlib import Path
 
-from opdsl.errors import error, reporting_os_errors
+from opdsl.support.errors import error, reporting_os_errors
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdsl.errors import OpdslError
 from opdsl.golden.folders import PlacedCase, place, take_shard
 from opdsl.golden.supplied import Supplied
 from opdsl.ir.program import Case, Origin
+from opdsl.support.errors import OpdslError
 
 _MOST_NOTES = 10
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check import paths
-from opdsl.errors import Mistake, OpdslError
 from opdsl.golden import manifest
 from opdsl.golden.manifest import Entry
 from opdsl.golden.manifest_schema import check_manifest
-from opdsl.json_files import NewerFormat
-from opdsl.ownership import Content, Ledger
-from opdsl.staging import CASE_MARK
+from opdsl.support.errors import Mistake, OpdslError
+from opdsl.support.json_files import NewerFormat
+from opdsl.support.ownership import Content, Ledger
+from opdsl.support.staging import CASE_MARK
 
 
 class EarlierCase:

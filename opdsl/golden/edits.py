@@ -9,12 +9,12 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from opdsl.check import paths
-from opdsl.errors import Mistake, OpdslError
 from opdsl.golden import manifest
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import Entry
 from opdsl.golden.manifest_schema import unknown_keys
 from opdsl.ir.program import Port, Role
+from opdsl.support.errors import Mistake, OpdslError
 
 _EDITABLE = ("actual", "tolerance")
 

@@ -13,8 +13,8 @@ from opdsl.golden.edits import edits_in
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import own_results
 from opdsl.ir.program import Port
-from opdsl.ownership import SUPPLIED, Content, refuse
-from opdsl.staging import Staging
+from opdsl.support.ownership import SUPPLIED, Content, refuse
+from opdsl.support.staging import Staging
 
 
 class Exchange:

@@ -12,13 +12,13 @@ from opdsl.check import paths
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.check.offers import Offer, Offers
 from opdsl.check.selection import select
-from opdsl.errors import OpdslError, error
 from opdsl.golden.array_files import open_saved
 from opdsl.golden.arrays import dtype_of, is_nameless
 from opdsl.golden.folders import PlacedCase, folder_of
 from opdsl.golden.supplied import Supplied
 from opdsl.ir.program import Case, Origin, Role, spell, spell_settings
 from opdsl.numerics.dtypes import BF16, DTYPES, Array
+from opdsl.support.errors import OpdslError, error
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.paths import folded
-from opdsl.errors import error
 from opdsl.ir.program import Case, Origin
+from opdsl.support.errors import error
 
 
 @dataclass(frozen=True)

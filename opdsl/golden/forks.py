@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
 
-from opdsl.errors import error
+from opdsl.support.errors import error
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -31,7 +31,7 @@ from opdsl.numerics.summation import (
     rounding_error,
     scaling_error,
 )
-from opdsl.results import WeakGolden
+from opdsl.support.results import WeakGolden
 
 _KIND = "too coarse to show a dropped term"
 _SAMPLED_TERMS = 2048  # from each end of a sum

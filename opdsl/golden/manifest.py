@@ -9,17 +9,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from opdsl.cache import CODE
 from opdsl.check import paths
-from opdsl.errors import Mistake, OpdslError, error, reporting_os_errors
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest_schema import check_manifest
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.program import Case, Origin, Port, Setting, spell
 from opdsl.ir.sizes import Size
-from opdsl.json_files import check_version, read_json
-from opdsl.results import WeakGolden
-from opdsl.version import __version__
+from opdsl.support.cache import CODE
+from opdsl.support.errors import Mistake, OpdslError, error, reporting_os_errors
+from opdsl.support.json_files import check_version, read_json
+from opdsl.support.results import WeakGolden
+from opdsl.support.version import __version__
 
 FORMAT = "opdsl-case"
 FORMAT_VERSION = 2

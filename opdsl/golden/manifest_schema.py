@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from opdsl.check.paths import checked_file
-from opdsl.errors import Mistake
-from opdsl.limits import MOST_AXES
 from opdsl.numerics.dtypes import BY_SPELLING, F64, I64
+from opdsl.support.errors import Mistake
+from opdsl.support.limits import MOST_AXES
 
 # A form is a description and a test, a list of one form, or a dict of forms. In a dict, a key that
 # ends in `?` may be missing, and `*` stands for every key. Keys that it does not name are ignored.

@@ -8,14 +8,14 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST
-from opdsl.errors import OpdslError, reporting_os_errors
 from opdsl.golden import manifest
 from opdsl.golden.earlier_case import EarlierCase
 from opdsl.golden.edits import edits_in
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import Entry
 from opdsl.golden.run_results import own_results
-from opdsl.staging import CASE_MARK, staged
+from opdsl.support.errors import OpdslError, reporting_os_errors
+from opdsl.support.staging import CASE_MARK, staged
 
 
 def retire(cases: Sequence[PlacedCase], out: Path, supplied: Container[str]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from opdsl.golden.folders import PlacedCase
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.program import Port
-from opdsl.ownership import Content
+from opdsl.support.ownership import Content
 
 
 def is_up_to_date(

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from opdsl.check.paths import RUN_RESULTS, checked_file
-from opdsl.errors import Mistake, OpdslError, error, reporting_os_errors
 from opdsl.golden import manifest
 from opdsl.golden.array_files import stand_ins
-from opdsl.hashing import sha256_of
-from opdsl.json_files import read_json
-from opdsl.ownership import Content, Ledger, refuse
-from opdsl.staging import check_room, staged
+from opdsl.support.errors import Mistake, OpdslError, error, reporting_os_errors
+from opdsl.support.hashing import sha256_of
+from opdsl.support.json_files import read_json
+from opdsl.support.ownership import Content, Ledger, refuse
+from opdsl.support.staging import check_room, staged
 
 COUNTERS = "model_counters.json"
 RECORD = ".opdsl-results.json"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
 from opdsl.golden.forks import forked_map
-from opdsl.results import WrittenCase
+from opdsl.support.results import WrittenCase
 
 Progress: TypeAlias = Callable[[float], None]  # takes the share of the work that is done
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opdsl.golden.manifest import Entry
-from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port
-from opdsl.staging import Staging
+from opdsl.support.hashing import sha256_of
+from opdsl.support.staging import Staging
 
 
 def own_path(staging: Staging, port: Port) -> Path:

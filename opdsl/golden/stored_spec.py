@@ -6,9 +6,9 @@ import functools
 from collections.abc import Mapping
 
 from opdsl.check.spec import Spec
-from opdsl.errors import Mistake, error
+from opdsl.check.spec_text import SpecText
 from opdsl.ir.program import Case, Setting, spell
-from opdsl.spec_text import SpecText
+from opdsl.support.errors import Mistake, error
 
 
 def stored_spec(text: str, imports: Mapping[str, str]) -> Spec:

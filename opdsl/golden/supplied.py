@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from opdsl.errors import Diagnostic, OpdslError, error, suggestion_or_list
 from opdsl.golden import arrays, manifest
 from opdsl.golden.array_files import open_raw, open_saved, stand_ins
 from opdsl.golden.folders import PlacedCase
@@ -13,8 +12,9 @@ from opdsl.ir.nodes import Bindings
 from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import spell_shape
-from opdsl.json_files import NewerFormat
 from opdsl.numerics.dtypes import U8, Array
+from opdsl.support.errors import Diagnostic, OpdslError, error, suggestion_or_list
+from opdsl.support.json_files import NewerFormat
 
 _MOST_REPORTED = 10
 

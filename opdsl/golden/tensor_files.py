@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl.errors import error
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block, Sizes, aligned, bridged, extents, runs, whole
 from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.program import Storage
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.support.errors import error
 
 _CHUNK = 1 << 20
 _MOST_WAITING_BYTES = 16 << 20

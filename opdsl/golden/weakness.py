@@ -14,7 +14,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Port
 from opdsl.numerics.dtypes import BOOL, Array, DType
-from opdsl.results import WeakGolden
+from opdsl.support.results import WeakGolden
 
 _SAMPLE_SIZE = 1 << 14
 _MOST_READ_AT_ONCE = 1 << 20

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
-from opdsl.errors import Mistake, OpdslError, error
 from opdsl.golden import capacity, manifest, reuse, schedule, sharing, values
 from opdsl.golden.earlier_case import contents_of
 from opdsl.golden.exchange import Exchange
@@ -22,11 +21,12 @@ from opdsl.golden.retiring import retire
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import least_text_bytes, text_file, write_text
 from opdsl.golden.weakness import weakness_of
-from opdsl.hashing import sha256_of
 from opdsl.ir.program import Port, Role
-from opdsl.ownership import Content, notes_on_kept, refuse
-from opdsl.results import WeakGolden, WrittenCase
-from opdsl.staging import CASE_MARK, Staging, check_room, staged
+from opdsl.support.errors import Mistake, OpdslError, error
+from opdsl.support.hashing import sha256_of
+from opdsl.support.ownership import Content, notes_on_kept, refuse
+from opdsl.support.results import WeakGolden, WrittenCase
+from opdsl.support.staging import CASE_MARK, Staging, check_room, staged
 
 _AMPLE_BYTES_AN_ELEMENT = 64  # a case that has this much need not be planned to see that it fits
 _SHARE_BESIDE_TEXT = 0.05  # of the time, which spelling the numbers takes nearly all of

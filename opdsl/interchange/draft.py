@@ -15,7 +15,7 @@ from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototyp
 from opdsl.ir.outlines import is_item_of
 from opdsl.ir.program import spell
 from opdsl.numerics.dtypes import BY_SPELLING, F32
-from opdsl.results import ImportedSpec
+from opdsl.support.results import ImportedSpec
 
 _RESERVED = {"if", "else", "and", "or", "not", "in", "inf", "nan", "std", "TODO", *WORDS}
 _ANY_RANK = [16, 64]

@@ -14,7 +14,7 @@ from opdsl.emit.targets import Target
 from opdsl.interchange import files, spellings
 from opdsl.interchange.msopst import Suite
 from opdsl.ir.program import Case, variants_of
-from opdsl.results import ExportedSpec
+from opdsl.support.results import ExportedSpec
 
 
 def export(

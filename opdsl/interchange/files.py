@@ -6,9 +6,9 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from opdsl import templating
-from opdsl.ownership import Content, Ledger, notes_on_kept, refuse
-from opdsl.staging import check_room, staged
+from opdsl.support import templating
+from opdsl.support.ownership import Content, Ledger, notes_on_kept, refuse
+from opdsl.support.staging import check_room, staged
 
 
 def render(template: str, **context: object) -> str:

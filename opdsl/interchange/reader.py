@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from opdsl.errors import Mistake, error, suggestion, suggestion_or_list
 from opdsl.interchange import spellings
-from opdsl.json_files import parse_json, read_json
-from opdsl.limits import (
+from opdsl.numerics.casts import overflows
+from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
+from opdsl.support.errors import Mistake, error, suggestion, suggestion_or_list
+from opdsl.support.json_files import parse_json, read_json
+from opdsl.support.limits import (
     MOST_NAME_LENGTH,
     MOST_PROTOTYPE_MEMBERS,
     MOST_SIGNATURES,
     MOST_STRING_LENGTH,
 )
-from opdsl.numerics.casts import overflows
-from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
 
 
 @dataclass(frozen=True)

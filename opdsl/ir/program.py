@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TypeAlias, cast
 
-from opdsl.errors import Diagnostic, Span, error
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
 from opdsl.ir.outlines import flattened
 from opdsl.ir.primitives.movement import Slice
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import ZERO, Size
-from opdsl.limits import MOST_AXES, MOST_ELEMENTS
 from opdsl.numerics.dtypes import Array, DType
+from opdsl.support.errors import Diagnostic, Span, error
+from opdsl.support.limits import MOST_AXES, MOST_ELEMENTS
 
 # The value of a dim, param or attr. A string is a choice, such as `NZ`.
 Setting: TypeAlias = bool | int | float | str | DType | tuple["Setting", ...] | None

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from opdsl.ir.primitives.sources import RELATIONS, Relation
 from opdsl.ir.sizes import Factor, Size
-from opdsl.limits import MOST_ELEMENTS
+from opdsl.support.limits import MOST_ELEMENTS
 
 Equation: TypeAlias = tuple[Size, int]
 

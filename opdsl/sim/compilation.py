@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from opdsl.errors import error
 from opdsl.sim import processes, sources
 from opdsl.sim.toolchain import CompileError, Compiler
+from opdsl.support.errors import error
 
 MODEL = Path(__file__).parent
 INCLUDE = MODEL / "include"

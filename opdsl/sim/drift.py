@@ -12,8 +12,8 @@ from opdsl.emit import generated_files
 from opdsl.emit.plan import plan_project
 from opdsl.emit.render import render
 from opdsl.emit.targets import TIERS, Target
-from opdsl.errors import OpdslError, error, reporting_os_errors
 from opdsl.ir.program import Program
+from opdsl.support.errors import OpdslError, error, reporting_os_errors
 
 _ARCH = re.compile(rb'CMAKE_ASC_ARCHITECTURES "dav-(\d+)"')
 _VARIANT = re.compile(r"op_kernel/(variant_\w+)\.h")

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.emit.targets import Target
-from opdsl.errors import error, reporting_os_errors
 from opdsl.golden.run_results import RunResults
-from opdsl.ownership import refuse
 from opdsl.sim import compilation, processes, sources
 from opdsl.sim.counters import Counters
 from opdsl.sim.toolchain import CompileError
+from opdsl.support.errors import error, reporting_os_errors
+from opdsl.support.ownership import refuse
 
 _Path = str | os.PathLike[str]
 _BREACH = re.compile(r"^(.+?):(\d+): (?:error|warning): .*\[[a-z-]+\]$", re.MULTILINE)

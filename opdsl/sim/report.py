@@ -6,8 +6,8 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opdsl.results import EmittedVariant, WrittenCase
 from opdsl.sim.counters import Counters
+from opdsl.support.results import EmittedVariant, WrittenCase
 from opdsl.verify.verdict import Verdict
 
 

@@ -12,17 +12,17 @@ from opdsl.check.paths import RUN_RESULTS, folded
 from opdsl.emit import generated_files
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
-from opdsl.errors import error
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import COUNTERS, RunResults
 from opdsl.golden.writer import Evaluation
 from opdsl.ir.program import Role, variants_of
-from opdsl.ownership import notes_on_kept, refuse
-from opdsl.results import EmittedVariant, WrittenCase
 from opdsl.sim import drift, processes
 from opdsl.sim.executable import Executable, KernelError, build, check_limits
 from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
+from opdsl.support.errors import error
+from opdsl.support.ownership import notes_on_kept, refuse
+from opdsl.support.results import EmittedVariant, WrittenCase
 from opdsl.verify.verdict import Verdict
 
 PROJECT = "kernel"

@@ -16,11 +16,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl import cache
-from opdsl.compilers import HOW_TO_INSTALL, compiler_command
-from opdsl.errors import error, reporting_os_errors
-from opdsl.hashing import sha256_of
 from opdsl.sim import processes
+from opdsl.support import cache
+from opdsl.support.compilers import HOW_TO_INSTALL, compiler_command
+from opdsl.support.errors import error, reporting_os_errors
+from opdsl.support.hashing import sha256_of
 
 _KEPT_SECONDS = 14 * 24 * 3600
 _LOCK, _SEAL = "lock", "seal"

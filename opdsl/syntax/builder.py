@@ -12,7 +12,7 @@ from typing import Any
 from lark import Token, Transformer_NonRecursive, v_args
 from lark.tree import Meta
 
-from opdsl.errors import Source, Span, error, stray
+from opdsl.support.errors import Source, Span, error, stray
 from opdsl.syntax import tree
 
 _WIDE_BRACE = "\uff5d"  # which a Chinese keyboard types to close a hole

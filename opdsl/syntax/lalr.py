@@ -12,9 +12,9 @@ import lark
 from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
 
-from opdsl.cache import remembered
-from opdsl.errors import Diagnostic, OpdslError, Span, error
-from opdsl.limits import MOST_NESTING
+from opdsl.support.cache import remembered
+from opdsl.support.errors import Diagnostic, OpdslError, Span, error
+from opdsl.support.limits import MOST_NESTING
 from opdsl.syntax import mistakes, tree
 from opdsl.syntax.builder import TreeBuilder
 from opdsl.syntax.lines import END, statement_tokens

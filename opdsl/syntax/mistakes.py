@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from lark import Lark, Token
 
-from opdsl.errors import Diagnostic, Span, stray, suggestion
+from opdsl.support.errors import Diagnostic, Span, stray, suggestion
 from opdsl.syntax.lines import END, LOOP_WORDS, STATEMENT_WORDS
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}

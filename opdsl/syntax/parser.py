@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import cast
 
-from opdsl.cache import CODE, remembered
-from opdsl.errors import Source, Span
+from opdsl.support.cache import CODE, remembered
+from opdsl.support.errors import Source, Span
 from opdsl.syntax import tree
 
 

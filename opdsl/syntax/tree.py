@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from opdsl.errors import Span
+from opdsl.support.errors import Span
 
 
 @dataclass(frozen=True)

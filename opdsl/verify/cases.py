@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from opdsl.check.paths import MANIFEST, checked_file, folded
-from opdsl.errors import Mistake, error
 from opdsl.golden import manifest
 from opdsl.golden.array_files import open_raw
 from opdsl.numerics.dtypes import Array
-from opdsl.results import WeakGolden
+from opdsl.support.errors import Mistake, error
+from opdsl.support.results import WeakGolden
 from opdsl.verify.layouts import Layout
 
 

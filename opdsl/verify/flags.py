@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.errors import OpdslError, error, suggestion
 from opdsl.golden.array_files import open_saved
 from opdsl.golden.arrays import dtype_of
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
+from opdsl.support.errors import OpdslError, error, suggestion
 from opdsl.verify.layouts import Layout, laid_out
 
 

@@ -9,9 +9,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, cast
 
-from opdsl import hashing
-from opdsl.errors import OpdslError
-from opdsl.json_files import read_json
+from opdsl.support import hashing
+from opdsl.support.errors import OpdslError
+from opdsl.support.json_files import read_json
 
 _ahead: dict[Path, Future[str]] = {}
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from opdsl.cache import CODE
-from opdsl.errors import Mistake, OpdslError
 from opdsl.golden.manifest import damaged, tensor_entry
 from opdsl.golden.stored_spec import stored_case, stored_spec
 from opdsl.ir.program import Case, Port, Role
+from opdsl.support.cache import CODE
+from opdsl.support.errors import Mistake, OpdslError
 from opdsl.verify.cases import ListedFile, RecordedCase, listed_file
 from opdsl.verify.hashing import sha256_of
 

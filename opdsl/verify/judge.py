@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl.errors import OpdslError, error, suggestion_or_list
 from opdsl.golden.array_files import Unreadable, kind_of, named, open_raw, open_saved
 from opdsl.golden.arrays import held_as, is_nameless, mapping_of, stored_bytes
 from opdsl.numerics.dtypes import Array
+from opdsl.support.errors import OpdslError, error, suggestion_or_list
 from opdsl.verify import diagnosis
 from opdsl.verify.bounds import Bound, numbers_of, ulps_between
 from opdsl.verify.cases import Tolerance, read_case

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from opdsl.check.spec import Spec
-from opdsl.errors import Mistake
+from opdsl.check.spec_text import SpecText
 from opdsl.golden.manifest import tensor_entry
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.spec_text import SpecText
+from opdsl.support.errors import Mistake
 
 # What `locate` gives for an element of the file that is none of the tensor's.
 PADDING, SURROUND = -1, -2

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.errors import OpdslError
 from opdsl.numerics.dtypes import DTYPES, Array, DType
+from opdsl.support.errors import OpdslError
 from opdsl.verify.bounds import least_normal, numbers_of
 from opdsl.verify.evidence import Evidence, are_close, grain_of, mostly
 from opdsl.verify.files import Files

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
-from opdsl.errors import error
 from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
-from opdsl.staging import CASE_MARK
+from opdsl.support.errors import error
+from opdsl.support.staging import CASE_MARK
 from opdsl.verify.cases import ListedFile, RecordedCase, read_case
 from opdsl.verify.integrity import lacks_goldens
 

@@ -6,10 +6,10 @@ import functools
 
 import numpy as np
 
-from opdsl.errors import OpdslError
 from opdsl.golden.array_files import kind_of, open_raw, open_saved
 from opdsl.golden.arrays import open_stored, stored_bytes
 from opdsl.numerics.dtypes import U8, Array
+from opdsl.support.errors import OpdslError
 from opdsl.verify.cases import Length, ListedFile
 from opdsl.verify.files import Source
 from opdsl.verify.integrity import Unjudgeable

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.errors import OpdslError
 from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
+from opdsl.support.errors import OpdslError
 from opdsl.verify.bounds import numbers_of
 from opdsl.verify.derivation import Derivation
 from opdsl.verify.evidence import Evidence, mostly

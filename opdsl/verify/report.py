@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl import templating
-from opdsl.errors import error
 from opdsl.numerics.dtypes import Array
-from opdsl.staging import check_room, staged
+from opdsl.support import templating
+from opdsl.support.errors import error
+from opdsl.support.staging import check_room, staged
 from opdsl.verify.bounds import ulps_between
 from opdsl.verify.comparison import Findings
 from opdsl.verify.files import Files, bits_of

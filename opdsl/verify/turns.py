@@ -12,8 +12,8 @@ from opdsl.ir.blocks import Block, extents, volume, whole
 from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives.iteration import Iteration, Result
-from opdsl.limits import MOST_TURNS
 from opdsl.numerics.dtypes import F64, Array, DType
+from opdsl.support.limits import MOST_TURNS
 from opdsl.verify.bounds import Bound, Site
 
 

@@ -10,9 +10,9 @@ import fuzzing
 from opdsl import OpdslError
 from opdsl.check.modules import library
 from opdsl.check.values import Builtin, Function
-from opdsl.errors import Source, Span
 from opdsl.numerics.dtypes import DTYPES
-from opdsl.resources import LIBRARY, SPECS
+from opdsl.support.errors import Source, Span
+from opdsl.support.resources import LIBRARY, SPECS
 from opdsl.syntax import lalr, tree
 
 MISTAKES = Path(__file__).parents[1] / "language/mistakes"

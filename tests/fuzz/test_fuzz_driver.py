@@ -1,7 +1,7 @@
 import fuzzing
 import pytest
 
-from opdsl.errors import error
+from opdsl.support.errors import error
 
 
 def make(rng):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl.json_files import parse_json
+from opdsl.support.json_files import parse_json
 
 SPEC = """\
 import "twice.op"

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opdsl import OpdslError, cache, eval_spec
+from opdsl import OpdslError, eval_spec
 from opdsl.check.modules import library
 from opdsl.check.spec import Spec
-from opdsl.errors import Source
-from opdsl.resources import LIBRARY
+from opdsl.support import cache
+from opdsl.support.errors import Source
+from opdsl.support.resources import LIBRARY
 from opdsl.syntax import tree
 from opdsl.syntax.parser import parse_module
 

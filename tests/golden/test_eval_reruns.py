@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from opdsl.staging import staged
+from opdsl.support.staging import staged
 
 
 @pytest.mark.parametrize(

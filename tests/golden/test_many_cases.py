@@ -11,8 +11,8 @@ import pytest
 
 import opdsl
 from opdsl.cli import progress
-from opdsl.errors import error
 from opdsl.golden.forks import forked_map
+from opdsl.support.errors import error
 
 MANY = """\
 op many {

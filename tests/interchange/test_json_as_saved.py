@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import opdsl
-from opdsl.json_files import read_json
+from opdsl.support.json_files import read_json
 
 CLEAN = """\
 [{

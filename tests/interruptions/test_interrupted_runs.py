@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl import staging
 from opdsl.golden import manifest, values
+from opdsl.support import staging
 
 SPEC = opdsl.SpecText("""
 op shift {

@@ -19,7 +19,6 @@ from opdsl.check.evaluator import Evaluator
 from opdsl.check.modules import library
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.spec import Spec
-from opdsl.errors import Source, Span
 from opdsl.golden.values import recover
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.composites import expand
@@ -30,6 +29,7 @@ from opdsl.ir.primitives.reductions import GroupedMatmul
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BF16, BY_SPELLING
+from opdsl.support.errors import Source, Span
 from opdsl.syntax.parser import parse_expression
 
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opdsl.errors import OpdslError
+from opdsl.support.errors import OpdslError
 
 f32 = np.float32
 TARGETS = {"i8": np.int8, "u8": np.uint8, "f16": np.float16, "bf16": ml_dtypes.bfloat16}

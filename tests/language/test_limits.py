@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 import opdsl
-from opdsl import OpdslError, SpecText, limits
+from opdsl import OpdslError, SpecText
 from opdsl.check import spec as spec_module
+from opdsl.support import limits
 
 
 def op(body, top=""):

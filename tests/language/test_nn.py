@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opdsl.errors import OpdslError
+from opdsl.support.errors import OpdslError
 
 CHANCE = np.random.default_rng(0)
 QUERY, KEY, VALUE = (

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opdsl.errors import OpdslError
+from opdsl.support.errors import OpdslError
 
 f32 = np.float32
 RANGES = {"i8": (-128, 127), "u8": (0, 255), "i4": (-8, 7), "u4": (0, 15)}

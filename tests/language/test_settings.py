@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from opdsl import OpdslError
-from opdsl.errors import Mistake
 from opdsl.numerics.dtypes import F16, F32
+from opdsl.support.errors import Mistake
 
 OUTPUT = "output y: u8[] = 0"
 

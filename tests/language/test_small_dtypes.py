@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opdsl.errors import OpdslError
+from opdsl.support.errors import OpdslError
 
 f32 = np.float32
 FLOATS = ["f8e4m3", "f8e5m2", "f8e8m0", "hif8", "f4e2m1", "f4e1m2"]

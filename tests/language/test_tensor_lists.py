@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from opdsl.errors import OpdslError
 from opdsl.ir.program import Role
+from opdsl.support.errors import OpdslError
 
 LISTS = """
 dim N = 3

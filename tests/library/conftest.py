@@ -6,7 +6,7 @@ import pytest
 
 import opdsl
 from opdsl import sim
-from opdsl.resources import SPECS
+from opdsl.support.resources import SPECS
 
 
 @pytest.fixture

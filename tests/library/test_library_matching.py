@@ -6,7 +6,7 @@ import pytest
 
 import opdsl
 from opdsl.emit import targets
-from opdsl.resources import SPECS
+from opdsl.support.resources import SPECS
 
 LIBRARY, FUSED, SKELETON = {"library"}, {"fused"}, {"skeleton"}
 # A spec with two tiers has a variant that the better one refuses on 2201.

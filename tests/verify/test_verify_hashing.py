@@ -5,7 +5,7 @@ import mmap
 
 import pytest
 
-from opdsl import hashing
+from opdsl.support import hashing
 
 WINDOW = mmap.ALLOCATIONGRANULARITY
 

@@ -12,13 +12,13 @@ from opdsl.emit.library.matching import before_rounding, inputs_of, one_call
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
 from opdsl.emit.saturation import is_saturated
 from opdsl.emit.targets import Target
-from opdsl.errors import error
 from opdsl.ir.composites import Composite
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, spell_shape
 from opdsl.numerics.dtypes import F16, F32, DType
+from opdsl.support.errors import error
 
 # For each function of the library: the API's operands that its tensor arguments are, by
 # parameter, and those that its results are.

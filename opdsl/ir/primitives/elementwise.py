@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opdsl.errors import Mistake
 from opdsl.ir.nodes import (
     Along,
     At,
@@ -27,6 +26,7 @@ from opdsl.numerics.dtypes import BOOL, F32, Array, DType
 from opdsl.numerics.halves import widened
 from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.rounding import Rounding
+from opdsl.support.errors import Mistake
 
 FLOATS = ("float",)
 INTEGERS = ("signed", "unsigned")

@@ -9,7 +9,6 @@ from enum import Enum
 
 import numpy as np
 
-from opdsl.errors import Diagnostic, Mistake, OpdslError
 from opdsl.ir.blocks import Block, spanning
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
@@ -23,6 +22,7 @@ from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import I64, Array
 from opdsl.numerics.long_products import products_at
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:

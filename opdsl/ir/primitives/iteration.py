@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opdsl.errors import Diagnostic
 from opdsl.ir.blocks import Block, extents, spanning, volume, whole
 from opdsl.ir.bodies import Body, Lanes, Medium, Turn, V
 from opdsl.ir.nodes import (
@@ -32,6 +31,7 @@ from opdsl.ir.primitives.movement import View
 from opdsl.ir.quick_steps import quick_step
 from opdsl.ir.sizes import ZERO, Shape, Size, ceil_div, product
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
+from opdsl.support.errors import Diagnostic
 
 
 @dataclass(frozen=True)

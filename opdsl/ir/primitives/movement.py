@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opdsl.errors import Mistake
 from opdsl.ir.blocks import (
     Block,
     Sizes,
@@ -38,6 +37,7 @@ from opdsl.ir.nodes import (
 from opdsl.ir.primitives.elementwise import broadcast_needs, common_dtype
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product, spell_shape
 from opdsl.numerics.dtypes import BOOL, Array, DType
+from opdsl.support.errors import Mistake
 
 
 def _window(start: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:

@@ -11,7 +11,6 @@ from typing import Literal
 
 import numpy as np
 
-from opdsl.errors import Diagnostic, Mistake, OpdslError
 from opdsl.ir.blocks import Block, Sizes, Tiling, aligned, clipped, extents, spanning, whole
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import (
@@ -27,6 +26,7 @@ from opdsl.numerics.dtypes import F16, F64, I64, Array, DType
 from opdsl.numerics.halves import widened
 from opdsl.numerics.long_products import products_of
 from opdsl.numerics.products import PANEL, float_product, integer_product
+from opdsl.support.errors import Diagnostic, Mistake, OpdslError
 
 # A sum of more terms than this adds up pieces first, so that it never needs all its terms at once.
 LONG_SUM = 1 << 20

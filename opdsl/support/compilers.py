@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 
-from opdsl.errors import error
+from opdsl.support.errors import error
 
 HOW_TO_INSTALL = (
     "install g++ or clang++ (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`),"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import jinja2
 
-from opdsl.resources import TEMPLATES
+from opdsl.support.resources import TEMPLATES
 
 
 def environment(folder: str = "", /, **filters: Callable[..., object]) -> jinja2.Environment:

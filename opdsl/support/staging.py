@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opdsl.errors import error, reporting_os_errors
+from opdsl.support.errors import error, reporting_os_errors
 
 # A folder has a mark while it is being written, and keeps it if that never ends.
 MARK = ".opdsl-writing"

@@ -22,7 +22,7 @@ T = TypeVar("T")
 MOST_ENTRIES = 2000
 _NOT_STORED = (OSError, pickle.PicklingError, RecursionError)
 # What decides a case's bytes. The commands and the emitter may change without outdating any.
-_DECISIVE = ("", "syntax", "check", "ir", "ir/primitives", "numerics", "std", "golden")
+_DECISIVE = ("support", "syntax", "check", "ir", "ir/primitives", "numerics", "std", "golden")
 _STORES = ContextVar("stores", default=True)
 
 
@@ -33,7 +33,7 @@ def digest(*parts: object) -> str:
 def _digest_of_code() -> str:
     code = hashlib.sha256()
     for folder in _DECISIVE:
-        for entry in sorted(os.scandir(Path(__file__).parent / folder), key=lambda e: e.name):
+        for entry in sorted(os.scandir(Path(__file__).parents[1] / folder), key=lambda e: e.name):
             if entry.name.endswith((".py", ".lark", ".op")) and entry.is_file():
                 with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
                     code.update(f"\0{folder}/{entry.name}\0".encode() + file.read())

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.errors import Diagnostic, OpdslError
-from opdsl.hashing import is_all_zero, sha256_of
+from opdsl.support.errors import Diagnostic, OpdslError
+from opdsl.support.hashing import is_all_zero, sha256_of
 
 FOREIGN = "is in the way, and opdsl has no record of it"
 CHANGED = "has changed since opdsl wrote it"

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from opdsl.errors import (
+from opdsl.support.errors import (
     Diagnostic,
     Mistake,
     OpdslError,
@@ -20,7 +20,7 @@ from opdsl.errors import (
     reporting_os_errors,
     stray,
 )
-from opdsl.limits import MOST_JSON_BYTES, MOST_JSON_DEPTH, MOST_JSON_DIGITS
+from opdsl.support.limits import MOST_JSON_BYTES, MOST_JSON_DEPTH, MOST_JSON_DIGITS
 
 # A string, which is kept whole, or a comma between a value and a closing bracket.
 _TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'

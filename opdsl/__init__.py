@@ -311,10 +311,10 @@ def verify_results(
 
     `echo` is given the verdict's text in parts, each as soon as it is known.
     """
-    from opdsl.verify.hashing import hashing_ahead
+    from opdsl.verify.files.hashing import hashing_ahead
 
     with hashing_ahead(Path(golden)):  # while NumPy loads
-        from opdsl.verify.flags import Described
+        from opdsl.verify.files.flags import Described
         from opdsl.verify.judge import Options
         from opdsl.verify.session import verify
 

@@ -10,10 +10,10 @@ from typing import TypeAlias
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.verify.bounds import numbers_of
+from opdsl.verify.bounds.intervals import numbers_of
 from opdsl.verify.criteria import Criterion
-from opdsl.verify.files import Files, bits_of
-from opdsl.verify.layouts import PADDING, SURROUND
+from opdsl.verify.files.layouts import PADDING, SURROUND
+from opdsl.verify.files.windows import Files, bits_of
 from opdsl.verify.ruling import Rule, Ruling
 
 Columns: TypeAlias = dict[str, Array]

@@ -11,11 +11,11 @@ import numpy as np
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.verify.bounds import numbers_of, typical_size, ulps_between
-from opdsl.verify.cases import Tolerance
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.files import Files
-from opdsl.verify.integrity import other_golden
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.intervals import numbers_of, typical_size, ulps_between
+from opdsl.verify.files.cases import Tolerance
+from opdsl.verify.files.integrity import other_golden
+from opdsl.verify.files.windows import Files
 from opdsl.verify.ruling import Rule, Ruling
 from opdsl.verify.spread import Spread, are_same
 from opdsl.verify.ties import valid_choices

@@ -14,18 +14,18 @@ from opdsl.golden.array_files import Unreadable, kind_of, named, open_raw, open_
 from opdsl.golden.arrays import held_as, is_nameless, mapping_of, stored_bytes
 from opdsl.numerics.dtypes import Array
 from opdsl.support.errors import OpdslError, error, suggestion_or_list
-from opdsl.verify import diagnosis
-from opdsl.verify.bounds import Bound, numbers_of, ulps_between
-from opdsl.verify.cases import Tolerance, read_case
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.intervals import Bound, numbers_of, ulps_between
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
 from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.files import Files, Source
-from opdsl.verify.flags import Described
-from opdsl.verify.integrity import OtherRelease, Unjudgeable, check_size, check_whole
-from opdsl.verify.layouts import Layout
-from opdsl.verify.pairing import Listing, Pair, is_a_golden
-from opdsl.verify.portions import portion_of
+from opdsl.verify.diagnosis import causes
+from opdsl.verify.files.cases import Tolerance, read_case
+from opdsl.verify.files.flags import Described
+from opdsl.verify.files.integrity import OtherRelease, Unjudgeable, check_size, check_whole
+from opdsl.verify.files.layouts import Layout
+from opdsl.verify.files.lengths import portion_of
+from opdsl.verify.files.pairing import Listing, Pair, is_a_golden
+from opdsl.verify.files.windows import Files, Source
 from opdsl.verify.ruling import Rule
 from opdsl.verify.standards import STANDARDS
 from opdsl.verify.verdict import FileVerdict, StandardResult, WrongElement
@@ -111,9 +111,7 @@ def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict
         return _judge(files, pair.listing, options, blank)
     state = "empty" if not size else "short" if size < wanted else "long"
     problem = f"the result is {state}: it has {size:,} bytes, and the golden {wanted:,}"
-    return Judged(
-        replace(blank, problem=problem, causes=diagnosis.of_size(files) if wanted else ())
-    )
+    return Judged(replace(blank, problem=problem, causes=causes.of_size(files) if wanted else ()))
 
 
 def _is_raw_by_its_golden(pair: Pair, layout: Layout) -> bool:
@@ -239,7 +237,7 @@ def _judge(files: Files, listing: Listing | None, options: Options, blank: FileV
             stray=sum(findings.outside.values()),
             first=tuple(_elements(files, sample[:SHOWN])),
             worst=tuple(_elements(files, sample[worst])),
-            causes=diagnosis.of_elements(files, findings, derivation),
+            causes=causes.of_elements(files, findings, derivation),
         )
     return Judged(verdict, (files, findings) if files.layout.size else None)
 

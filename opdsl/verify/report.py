@@ -16,9 +16,9 @@ from opdsl.numerics.dtypes import Array
 from opdsl.support import templating
 from opdsl.support.errors import error
 from opdsl.support.staging import check_room, staged
-from opdsl.verify.bounds import ulps_between
+from opdsl.verify.bounds.intervals import ulps_between
 from opdsl.verify.comparison import Findings
-from opdsl.verify.files import Files, bits_of
+from opdsl.verify.files.windows import Files, bits_of
 from opdsl.verify.judge import Judged
 from opdsl.verify.verdict import FileVerdict, Verdict
 

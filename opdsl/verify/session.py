@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opdsl.support.errors import reporting_os_errors
+from opdsl.verify.files.pairing import find_pairs
 from opdsl.verify.judge import Options, judge_pair
-from opdsl.verify.pairing import find_pairs
 from opdsl.verify.verdict import Verdict
 
 

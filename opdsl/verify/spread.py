@@ -10,11 +10,11 @@ import numpy as np
 
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import Array
-from opdsl.verify import witnesses
-from opdsl.verify.bounds import numbers_of
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.files import Files
-from opdsl.verify.propagation import Propagation
+from opdsl.verify.bounds import witnesses
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.intervals import numbers_of
+from opdsl.verify.bounds.propagation import Propagation
+from opdsl.verify.files.windows import Files
 from opdsl.verify.ruling import Rule, Ruling
 
 _AT_ONCE = 1 << 15

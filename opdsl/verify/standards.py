@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from opdsl.numerics.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, Array, DType
-from opdsl.verify.bounds import numbers_of
+from opdsl.verify.bounds.intervals import numbers_of
 
 Windows: TypeAlias = Iterable[tuple[Array, Array]]  # of the golden and the result
 Outcome: TypeAlias = tuple[bool, dict[str, float]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.bounds import Bound, Picks, numbers_of
+from opdsl.verify.bounds.intervals import Bound, Picks, numbers_of
 
 
 def valid_choices(golden: Bound, actual: Array) -> Array:

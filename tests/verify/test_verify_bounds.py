@@ -13,9 +13,9 @@ from opdsl.ir import primitives
 from opdsl.ir.composites import Call
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives.elementwise import OPERATIONS
-from opdsl.verify import propagation
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.rules import ACCURACIES, RULES
+from opdsl.verify.bounds import propagation
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.rules import ACCURACIES, RULES
 
 F = np.float32
 

@@ -10,10 +10,10 @@ from opdsl.golden.array_files import kind_of, open_raw, open_saved
 from opdsl.golden.arrays import open_stored, stored_bytes
 from opdsl.numerics.dtypes import U8, Array
 from opdsl.support.errors import OpdslError
-from opdsl.verify.cases import Length, ListedFile
-from opdsl.verify.files import Source
-from opdsl.verify.integrity import Unjudgeable
-from opdsl.verify.pairing import Pair
+from opdsl.verify.files.cases import Length, ListedFile
+from opdsl.verify.files.integrity import Unjudgeable
+from opdsl.verify.files.pairing import Pair
+from opdsl.verify.files.windows import Source
 
 
 def portion_of(pair: Pair) -> Source | None:

@@ -11,10 +11,10 @@ import numpy as np
 
 from opdsl.numerics.dtypes import DTYPES, Array, DType
 from opdsl.support.errors import OpdslError
-from opdsl.verify.bounds import least_normal, numbers_of
-from opdsl.verify.evidence import Evidence, are_close, grain_of, mostly
-from opdsl.verify.files import Files
-from opdsl.verify.layouts import Layout, laid_out
+from opdsl.verify.bounds.intervals import least_normal, numbers_of
+from opdsl.verify.diagnosis.evidence import Evidence, are_close, grain_of, mostly
+from opdsl.verify.files.layouts import Layout, laid_out
+from opdsl.verify.files.windows import Files
 from opdsl.verify.verdict import Cause
 
 KINDS = ("transposed", "layout", "dtype")

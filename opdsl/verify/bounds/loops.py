@@ -17,11 +17,11 @@ from opdsl.ir.blocks import Block, contains, relative
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.iteration import Result, with_bodies
-from opdsl.verify import witnesses
-from opdsl.verify.bounds import Bound, Precision
-from opdsl.verify.habits import with_written_constants
-from opdsl.verify.propagation import Plan, Propagation
-from opdsl.verify.turns import Measured
+from opdsl.verify.bounds import witnesses
+from opdsl.verify.bounds.equivalent_forms import with_written_constants
+from opdsl.verify.bounds.intervals import Bound, Precision
+from opdsl.verify.bounds.propagation import Plan, Propagation
+from opdsl.verify.bounds.turns import Measured
 
 # Standard deviations, beyond the outermost evaluation. So few can show one at half its true size.
 _REACH = 8

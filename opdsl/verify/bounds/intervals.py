@@ -17,7 +17,7 @@ from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BF16, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.verify.scans import Scans
+from opdsl.verify.bounds.scans import Scans
 
 _FIRST_TURN = Turn(0)
 

@@ -15,7 +15,7 @@ from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import cannot_round, epsilon, lowest_bits, rounding_error
-from opdsl.verify.bounds import Bound, Site, numbers_of, rounded_ends
+from opdsl.verify.bounds.intervals import Bound, Site, numbers_of, rounded_ends
 
 Range: TypeAlias = tuple[Array, Array]
 

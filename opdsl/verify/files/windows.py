@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
-from opdsl.verify.layouts import PADDING, Layout
+from opdsl.verify.files.layouts import PADDING, Layout
 
 # Gives a file's bytes. Each call maps it anew, so that pages that have been read are let go.
 Source: TypeAlias = Callable[[], Array]

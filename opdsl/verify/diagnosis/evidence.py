@@ -9,10 +9,10 @@ import numpy as np
 
 from opdsl.numerics.dtypes import Array, DType
 from opdsl.numerics.summation import epsilon
-from opdsl.verify.bounds import least_normal, numbers_of, ulps_between
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.intervals import least_normal, numbers_of, ulps_between
 from opdsl.verify.comparison import Findings
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.files import Files
+from opdsl.verify.files.windows import Files
 
 # The share of the wrong elements that a cause must account for.
 MOST = 0.95

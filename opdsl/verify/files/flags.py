@@ -13,7 +13,7 @@ from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, DType
 from opdsl.support.errors import OpdslError, error, suggestion
-from opdsl.verify.layouts import Layout, laid_out
+from opdsl.verify.files.layouts import Layout, laid_out
 
 
 def _named_dtype(given: object) -> DType:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.bounds import ulps_between
-from opdsl.verify.evidence import Evidence
-from opdsl.verify.files import bits_of
+from opdsl.verify.bounds.intervals import ulps_between
+from opdsl.verify.diagnosis.evidence import Evidence
+from opdsl.verify.files.windows import bits_of
 from opdsl.verify.verdict import Cause
 
 _BLOCK_BYTES = 32

@@ -15,11 +15,11 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.support.errors import OpdslError
-from opdsl.verify.bounds import numbers_of
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.evidence import Evidence, mostly
+from opdsl.verify.bounds.derivation import Derivation
+from opdsl.verify.bounds.intervals import numbers_of
+from opdsl.verify.bounds.substitution import Substitution
+from opdsl.verify.diagnosis.evidence import Evidence, mostly
 from opdsl.verify.ruling import Rule
-from opdsl.verify.substitution import Substitution
 from opdsl.verify.verdict import Cause
 
 # A guess costs an evaluation, so larger cases go without.

@@ -24,8 +24,9 @@ from opdsl.ir.primitives import (
 from opdsl.numerics.dtypes import BOOL, F32, Array
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import SPREAD
-from opdsl.verify import sums, turns
-from opdsl.verify.bounds import (
+from opdsl.verify.bounds import sums, turns
+from opdsl.verify.bounds.chains import Chain, any_grouping
+from opdsl.verify.bounds.intervals import (
     Bound,
     Parts,
     Picks,
@@ -35,8 +36,7 @@ from opdsl.verify.bounds import (
     past_ties,
     rounded_ends,
 )
-from opdsl.verify.chains import Chain, any_grouping
-from opdsl.verify.marks import Either, Gelu, Rounded, Search
+from opdsl.verify.bounds.marks import Either, Gelu, Rounded, Search
 
 Rule: TypeAlias = Callable[[Site], Bound]
 

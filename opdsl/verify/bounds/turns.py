@@ -14,7 +14,7 @@ from opdsl.ir.nodes import Bindings, Node, Primitive
 from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.numerics.dtypes import F64, Array, DType
 from opdsl.support.limits import MOST_TURNS
-from opdsl.verify.bounds import Bound, Site
+from opdsl.verify.bounds.intervals import Bound, Site
 
 
 @dataclass(frozen=True)

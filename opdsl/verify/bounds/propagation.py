@@ -21,8 +21,8 @@ from opdsl.ir.nodes import Bindings, Node, Primitive, walk
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
-from opdsl.verify.bounds import Bound, Parts, Precision, Site
-from opdsl.verify.scans import Scans
+from opdsl.verify.bounds.intervals import Bound, Parts, Precision, Site
+from opdsl.verify.bounds.scans import Scans
 
 BLOCK_SIZE = 1 << 16
 _MOST_BLOCKS = 8  # a sum or a reduction of more takes its terms in parts

@@ -26,8 +26,8 @@ from opdsl.numerics.summation import (
     rounding_error,
     scaling_error,
 )
-from opdsl.verify.bounds import Bound, Parts, Site, numbers_of
-from opdsl.verify.scans import Scans
+from opdsl.verify.bounds.intervals import Bound, Parts, Site, numbers_of
+from opdsl.verify.bounds.scans import Scans
 
 # How many partial sums of a matmul are looked at, to find how large they get on the way.
 _CHECKPOINTS = 8

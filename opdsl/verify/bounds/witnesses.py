@@ -23,12 +23,12 @@ from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.numerics.summation import epsilon
-from opdsl.verify import sums, turns
-from opdsl.verify.bounds import Bound, Parts, Site, numbers_of
-from opdsl.verify.chains import Chain
-from opdsl.verify.habits import multiplied_power
-from opdsl.verify.marks import Either, Gelu, Search
-from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING, RULES
+from opdsl.verify.bounds import sums, turns
+from opdsl.verify.bounds.chains import Chain
+from opdsl.verify.bounds.equivalent_forms import multiplied_power
+from opdsl.verify.bounds.intervals import Bound, Parts, Site, numbers_of
+from opdsl.verify.bounds.marks import Either, Gelu, Search
+from opdsl.verify.bounds.rules import CORRECTLY_ROUNDED, MOVING, RULES
 
 _NOISY = 16
 _BOLDNESS = 5  # times the usual error, which takes 16 evaluations as far as one in a million goes

@@ -18,9 +18,9 @@ from opdsl.ir.primitives.movement import Broadcast, Concat, Reshape, Slice, Tran
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.numerics.dtypes import BF16, F16, F32
 from opdsl.numerics.rounding import Rounding
-from opdsl.verify.habits import family_of
-from opdsl.verify.marks import Rounded
-from opdsl.verify.rules import CORRECTLY_ROUNDED, MOVING
+from opdsl.verify.bounds.equivalent_forms import family_of
+from opdsl.verify.bounds.marks import Rounded
+from opdsl.verify.bounds.rules import CORRECTLY_ROUNDED, MOVING
 
 # Each step doubles the number of readings.
 _MOST_STEPS = 3

@@ -17,7 +17,7 @@ from opdsl.golden.array_files import open_raw
 from opdsl.numerics.dtypes import Array
 from opdsl.support.errors import Mistake, error
 from opdsl.support.results import WeakGolden
-from opdsl.verify.layouts import Layout
+from opdsl.verify.files.layouts import Layout
 
 
 @dataclass(frozen=True)

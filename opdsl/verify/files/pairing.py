@@ -12,8 +12,8 @@ from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
 from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
 from opdsl.support.errors import error
 from opdsl.support.staging import CASE_MARK
-from opdsl.verify.cases import ListedFile, RecordedCase, read_case
-from opdsl.verify.integrity import lacks_goldens
+from opdsl.verify.files.cases import ListedFile, RecordedCase, read_case
+from opdsl.verify.files.integrity import lacks_goldens
 
 Listing = tuple[RecordedCase, ListedFile]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from opdsl.verify import misreadings, places, symptoms
+from opdsl.verify.bounds.derivation import Derivation
 from opdsl.verify.comparison import Findings
-from opdsl.verify.derivation import Derivation
-from opdsl.verify.evidence import Evidence
-from opdsl.verify.files import Files
-from opdsl.verify.layouts import PADDING, SURROUND
-from opdsl.verify.replays import dropped_addend, dropped_terms, other_cast
+from opdsl.verify.diagnosis import misreadings, places, symptoms
+from opdsl.verify.diagnosis.evidence import Evidence
+from opdsl.verify.diagnosis.replays import dropped_addend, dropped_terms, other_cast
+from opdsl.verify.files.layouts import PADDING, SURROUND
+from opdsl.verify.files.windows import Files
 from opdsl.verify.verdict import Cause
 
 # In each list, the first test that finds something speaks. The specific ones come first.

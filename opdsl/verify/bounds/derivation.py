@@ -17,16 +17,23 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Case
 from opdsl.numerics.dtypes import F32, F64
 from opdsl.numerics.summation import SPREAD, ceiling, epsilon
-from opdsl.verify.bounds import Precision
-from opdsl.verify.cases import ListedFile, RecordedCase
-from opdsl.verify.habits import with_other_groupings, with_written_constants
-from opdsl.verify.integrity import check_intact, checked_case
-from opdsl.verify.loops import with_measured_loops
-from opdsl.verify.marks import Either, Search, marked
-from opdsl.verify.propagation import Plan, Propagation, check_memory
-from opdsl.verify.readings import readings_of
-from opdsl.verify.rules import MOVING, ErrorRules, Guarded, Unguarded, data_operands, sure_ulps
-from opdsl.verify.substitution import Substitution
+from opdsl.verify.bounds.equivalent_forms import with_other_groupings, with_written_constants
+from opdsl.verify.bounds.intervals import Precision
+from opdsl.verify.bounds.loops import with_measured_loops
+from opdsl.verify.bounds.marks import Either, Search, marked
+from opdsl.verify.bounds.operand_roundings import readings_of
+from opdsl.verify.bounds.propagation import Plan, Propagation, check_memory
+from opdsl.verify.bounds.rules import (
+    MOVING,
+    ErrorRules,
+    Guarded,
+    Unguarded,
+    data_operands,
+    sure_ulps,
+)
+from opdsl.verify.bounds.substitution import Substitution
+from opdsl.verify.files.cases import ListedFile, RecordedCase
+from opdsl.verify.files.integrity import check_intact, checked_case
 
 _LONG_SUM = 1 << 20  # terms
 

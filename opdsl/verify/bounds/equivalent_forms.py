@@ -21,9 +21,9 @@ from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import ONE
 from opdsl.numerics.dtypes import F64, DType
 from opdsl.numerics.rounding import Rounding
-from opdsl.verify.bounds import numbers_of
-from opdsl.verify.chains import Chain
-from opdsl.verify.marks import Either
+from opdsl.verify.bounds.chains import Chain
+from opdsl.verify.bounds.intervals import numbers_of
+from opdsl.verify.bounds.marks import Either
 
 _FAMILIES: dict[str, Literal["+", "*"]] = {"+": "+", "-": "+", "*": "*", "/": "*"}
 _NEGATIVE = Elementwise("negative")

@@ -10,9 +10,9 @@ import numpy as np
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import BF16, F16, Array
 from opdsl.numerics.summation import epsilon
-from opdsl.verify.bounds import numbers_of
-from opdsl.verify.evidence import Evidence, grain_of, mostly
-from opdsl.verify.files import WINDOW_BYTES, Files, bits_of
+from opdsl.verify.bounds.intervals import numbers_of
+from opdsl.verify.diagnosis.evidence import Evidence, grain_of, mostly
+from opdsl.verify.files.windows import WINDOW_BYTES, Files, bits_of
 from opdsl.verify.ruling import Rule
 from opdsl.verify.verdict import Cause
 

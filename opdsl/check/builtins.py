@@ -9,9 +9,9 @@ from typing import Literal
 
 from opdsl.check import lists as lists  # which registers its functions
 from opdsl.check.builder import Builder
+from opdsl.check.builtin_registry import BUILTINS as BUILTINS
+from opdsl.check.builtin_registry import Items, builtin, register
 from opdsl.check.operators import operate
-from opdsl.check.signatures import BUILTINS as BUILTINS
-from opdsl.check.signatures import Items, builtin, register
 from opdsl.check.values import Value, expected, is_integer, is_scalar, leaves
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Compare, Elementwise, Where

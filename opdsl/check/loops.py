@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from opdsl.check.builder import Builder, cast_hint
+from opdsl.check.builtin_registry import builtin
 from opdsl.check.builtins import broadcast
 from opdsl.check.scope import POISON, AlreadyReported, Binding, OutOfReach, Scope
-from opdsl.check.signatures import builtin
 from opdsl.check.values import Builtin, Function, Value, describe, expected, is_scalar, leaves, same
 from opdsl.ir.bodies import Body, Parameter
 from opdsl.ir.composites import expand, sources_of

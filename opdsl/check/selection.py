@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from opdsl.check.cases import DeclaredCase
-from opdsl.check.reading import require_ascii
+from opdsl.check.setting_text import require_ascii
 from opdsl.check.spec import Spec
 from opdsl.ir.program import Case, Setting, spell, spell_given
 from opdsl.support.errors import (

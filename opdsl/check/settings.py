@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from opdsl.check import reading
+from opdsl.check import setting_text
 from opdsl.check.budget import Budget, gathering
 from opdsl.check.builder import Builder, literal_for
 from opdsl.check.domains import (
@@ -65,7 +65,7 @@ class Declared:
 
     def read(self, text: str) -> Setting:
         """The value that `text` spells after `-D`."""
-        return reading.read(text, self.values)
+        return setting_text.read(text, self.values)
 
 
 class _Earlier:

@@ -61,7 +61,7 @@ class Spec:
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
-        from opdsl.check.uncalled import check_names
+        from opdsl.check.undefined_names import check_names
 
         declared = [(case.name, case.given) for case in self.cases.declared]
         with_defaults = self.settings.have_defaults or not declared

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check import paths
-from opdsl.golden import capacity, manifest, reuse, schedule, sharing, values
+from opdsl.golden import capacity, manifest, schedule, shared_files, up_to_date, values
 from opdsl.golden.earlier_case import contents_of
 from opdsl.golden.exchange import Exchange
 from opdsl.golden.folders import PlacedCase, take_shard
@@ -20,7 +20,7 @@ from opdsl.golden.long_sums import hidden_terms
 from opdsl.golden.retiring import retire
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import least_text_bytes, text_file, write_text
-from opdsl.golden.weakness import weakness_of
+from opdsl.golden.weak_goldens import weakness_of
 from opdsl.ir.program import Port, Role
 from opdsl.support.errors import Mistake, OpdslError, error
 from opdsl.support.hashing import sha256_of
@@ -169,7 +169,7 @@ class _CaseWriter:
     @functools.cached_property
     def _supplied_contents(self) -> dict[str, Content | None]:
         return {
-            port.name: reuse.content_of_supplied(path, port, self._placed.case.bindings)
+            port.name: up_to_date.content_of_supplied(path, port, self._placed.case.bindings)
             for port in self._computed
             if (path := self._supplied.get(port.name))
         }
@@ -191,7 +191,7 @@ class _CaseWriter:
         placed, earlier, seed = self._placed, exchange.earlier, self._options.seed
         sources = {port.name: self._source(port) for port in self._computed}
         sources |= {port.name: "zeros" for port in self._zeroed}
-        if earlier.manifest and reuse.is_up_to_date(
+        if earlier.manifest and up_to_date.is_up_to_date(
             placed, earlier, exchange.edits, seed, self._names, sources, self._supplied_contents
         ):
             warnings = manifest.warnings_in(earlier.manifest)
@@ -219,7 +219,7 @@ class _CaseWriter:
         entries = [self._write_zeros(staging, port) for port in self._zeroed]
         try:
             entries += self._write_values(staging, threads, progress)
-            return sharing.join(staging, self._computed, entries)
+            return shared_files.join(staging, self._computed, entries)
         except MemoryError:
             raise error(f"there is not enough memory for {self._placed}") from None
         except OpdslError as failure:
@@ -239,7 +239,7 @@ class _CaseWriter:
         self, staging: Staging, threads: int, progress: schedule.Progress
     ) -> Iterable[values.WrittenTensor]:
         case, seed = self._placed.case, self._options.seed
-        targets = {port.name: sharing.own_path(staging, port) for port in self._computed}
+        targets = {port.name: shared_files.own_path(staging, port) for port in self._computed}
         if self._largest <= values.BLOCK_SIZE:
             return values.write_tensors(case, targets, seed, self._supplied)
         from opdsl.golden import streaming  # which small cases need not wait for
@@ -261,7 +261,7 @@ class _CaseWriter:
             yield manifest.tensor_entry(
                 declared[port.name], case.bindings, source, value.sha256, shape
             )
-            files[port.name] = sharing.own_path(staging, port)
+            files[port.name] = shared_files.own_path(staging, port)
             if port.role is Role.OUTPUT:
                 weakness = weakness_of(port, value.logical) or hidden_terms(port, case, files)
                 self._warnings += [weakness] if weakness else []

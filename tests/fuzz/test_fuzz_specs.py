@@ -11,7 +11,7 @@ from spec_mutants import mutant
 
 import opdsl
 from opdsl import OpdslError
-from opdsl.check import cases, modules, recall, spec, uncalled
+from opdsl.check import cases, modules, recall, spec, undefined_names
 from opdsl.check.sources import read_source
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import walk
@@ -40,7 +40,7 @@ def checked(data):
         loaded = spec.Spec(SPEC)
         named = [(None, {}), *((case.name, case.given) for case in loaded.cases.declared)]
         (case,) = loaded.instantiate([named[zlib.crc32(data) % len(named)]])
-        uncalled.check_names(loaded.functions)
+        undefined_names.check_names(loaded.functions)
     except OpdslError as refusal:
         assert str(refusal).startswith(("t.op:", "error: t.op"))
         return reached, None

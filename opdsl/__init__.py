@@ -31,14 +31,14 @@ from opdsl.support.version import __version__
 if TYPE_CHECKING:
     from opdsl.calling.operator import Operator
     from opdsl.golden import writer
+    from opdsl.run.report import CaseRun, RunReport
     from opdsl.sim.counters import CoreCounters, Counters
-    from opdsl.sim.report import CaseRun, RunReport
     from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
 
 _LOADED_ON_USE = {
     "calling.operator": ("Operator",),
     "sim.counters": ("CoreCounters", "Counters"),
-    "sim.report": ("CaseRun", "RunReport"),
+    "run.report": ("CaseRun", "RunReport"),
     "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
 }
 
@@ -243,7 +243,7 @@ def run_spec(
     from opdsl.emit.targets import Target
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
-    from opdsl.sim.session import Session
+    from opdsl.run.session import Session
     from opdsl.support.staging import taking_turn
 
     data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl.sim import build, drift
+from opdsl.run import earlier_project
+from opdsl.sim import build
 
 SPEC = """
 op shift {
@@ -115,7 +116,7 @@ def test_an_ops_own_headers_are_no_variants():
         "variant_custom_tiling.h",
         "variant_a.h",
     ]
-    assert drift.variants_in([f"op_kernel/{name}" for name in names]) == ["variant_a"]
+    assert earlier_project.variants_in([f"op_kernel/{name}" for name in names]) == ["variant_a"]
 
 
 @pytest.mark.parametrize("change", ["y = x + 1 + 0", 'y = x + 1;  require N < 999, "long"'])

@@ -16,9 +16,10 @@ from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import COUNTERS, RunResults
 from opdsl.golden.writer import Evaluation
 from opdsl.ir.program import Role, variants_of
-from opdsl.sim import drift, processes
+from opdsl.run import earlier_project
+from opdsl.run.report import CaseRun, RunReport
+from opdsl.sim import processes
 from opdsl.sim.executable import Executable, KernelError, build, check_limits
-from opdsl.sim.report import CaseRun, RunReport
 from opdsl.sim.toolchain import Compiler
 from opdsl.support.errors import error
 from opdsl.support.ownership import notes_on_kept, refuse
@@ -45,7 +46,7 @@ class Session:
         """Refuses what it can before anything is written."""
         Compiler.find()
         check_limits(self.cores, self.ub_bytes, self.timeout)
-        drift.check_target(self.out / PROJECT, self.target.arch.number)
+        earlier_project.check_target(self.out / PROJECT, self.target.arch.number)
         for each in self.placed:
             for port in each.case.program.ports:
                 top = folded((each.folder / port.file).parts[0])
@@ -98,8 +99,8 @@ class Session:
     def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
         """The variants, and notes on what the earlier project had and this one has not."""
         project, selected = self.out / PROJECT, [each.case for each in self.placed]
-        earlier = drift.variants_in(generated_files.recorded_files(project))
-        earlier_arch, arch = drift.arch_of(project), self.target.arch.number
+        earlier = earlier_project.variants_in(generated_files.recorded_files(project))
+        earlier_arch, arch = earlier_project.arch_of(project), self.target.arch.number
         emitted = emit_project(op, selected, self.target, project, self.force)
         variants = emitted.variants
         gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
@@ -111,7 +112,7 @@ class Session:
 
     def _notes_on_edited(self, op: str) -> tuple[str, ...]:
         programs = variants_of([each.case for each in self.placed])
-        if not drift.is_outdated(self.out / PROJECT, op, programs, self.target):
+        if not earlier_project.is_outdated(self.out / PROJECT, op, programs, self.target):
             return ()
         return (
             "this project was emitted from another spec, other params or options, or by another"

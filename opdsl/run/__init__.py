@@ -1,0 +1,1 @@
+"""The workflow of `opdsl run`: eval, emit, build, execute and verify."""

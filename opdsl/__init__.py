@@ -1,21 +1,26 @@
 """One spec for an Ascend operator's golden data, kernel and host tiling.
 
-These functions are `load` and the commands. With `opdsl.sim` and `opdsl.testing`, they are all of
-the public interface. A spec is a path, the name of a stock spec or a `SpecText`. Bad input raises
-`OpdslError`. Each function imports what it needs, so that importing this package costs nothing.
+With `opdsl.sim` and `opdsl.testing`, these names are all of the public interface. A spec is a path,
+the name of a stock spec or a `SpecText`. Bad input raises `OpdslError`.
 """
 
-from __future__ import annotations
-
 import importlib
-import numbers
-import os
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
+from opdsl.api.commands import (
+    check_spec,
+    describe_spec,
+    emit_spec,
+    eval_spec,
+    export_spec,
+    import_prototype,
+    list_specs,
+    run_spec,
+    verify_array,
+    verify_results,
+)
 from opdsl.check.spec_text import SpecText
-from opdsl.support.errors import Diagnostic, OpdslError, error
+from opdsl.support.errors import Diagnostic, OpdslError
 from opdsl.support.results import (
     CheckedSource,
     CheckedSpec,
@@ -29,16 +34,16 @@ from opdsl.support.results import (
 from opdsl.support.version import __version__
 
 if TYPE_CHECKING:
-    from opdsl.calling.operator import Operator
-    from opdsl.golden import writer
+    from opdsl.api.calling.operator import Operator, load
     from opdsl.run.report import CaseRun, RunReport
     from opdsl.sim.counters import CoreCounters, Counters
     from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
 
+# These would have `import opdsl` load NumPy, and much of the compiler.
 _LOADED_ON_USE = {
-    "calling.operator": ("Operator",),
-    "sim.counters": ("CoreCounters", "Counters"),
+    "api.calling.operator": ("Operator", "load"),
     "run.report": ("CaseRun", "RunReport"),
+    "sim.counters": ("CoreCounters", "Counters"),
     "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
 }
 
@@ -78,268 +83,6 @@ __all__ = [
     "verify_results",
 ]
 
-_Path: TypeAlias = str | os.PathLike[str]
-_Echo: TypeAlias = Callable[[str], None]
-
-
-def _silent(_: str) -> None:
-    """The `echo` of a caller who wants none."""
-
-
-def load(spec: _Path, *, arch: str | int = "2201") -> Operator:
-    """A spec as a function of arrays. `arch` is the chip that its `simulate` models."""
-    from opdsl.calling.operator import Operator
-
-    return Operator(spec, str(arch))
-
-
-def list_specs() -> dict[str, str]:
-    """The stock specs' names, each with its summary."""
-    from opdsl.check.listing import summary
-    from opdsl.check.locating import stock_specs
-
-    return {name: summary(path.read_text(encoding="utf-8")) for name, path in stock_specs().items()}
-
-
-def describe_spec(spec: _Path) -> str:
-    """A spec's settings, tensors and cases, as text."""
-    from opdsl.check.listing import describe
-    from opdsl.check.spec import Spec
-
-    return describe(Spec(spec))
-
-
-def check_spec(
-    spec: _Path,
-    *,
-    settings: Mapping[str, object] | None = None,
-    cases: str | Iterable[str] = (),
-    expand: bool = False,
-) -> CheckedSpec:
-    """Checks the defaults and every case, or what `settings` and `cases` select."""
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
-    from opdsl.ir.printer import print_program
-    from opdsl.ir.program import variants_of
-
-    loaded, patterns = Spec(spec), _listed(cases)
-    if settings or patterns:
-        checked = [case for _, case in select([loaded], settings or {}, patterns)]
-    else:
-        checked = loaded.check()
-    return CheckedSpec(
-        loaded.name,
-        cases=tuple(case.name for case in checked if case.name),
-        ir=tuple(print_program(program, expand) for program in variants_of(checked)),
-    )
-
-
-def eval_spec(
-    specs: _Path | Iterable[_Path],
-    out: _Path,
-    *,
-    settings: Mapping[str, object] | None = None,
-    cases: str | Iterable[str] = (),
-    flat: bool = False,
-    seed: int = 0,
-    jobs: int | None = None,
-    shard: tuple[int, int] = (1, 1),
-    inputs: _Path | None = None,
-    input_files: Mapping[str, _Path] | None = None,
-    text: bool = False,
-    zeros: bool = False,
-    force: bool = False,
-    progress: Callable[[float], None] | None = None,
-    echo: _Echo = _silent,
-) -> list[WrittenCase]:
-    """Writes the inputs, goldens and manifest of each selected case that is not up to date.
-
-    `progress` is called now and then with the share of the work that is done. `echo` is given a
-    note on the settings that supplied files gave, on each case that is retired or left, and on
-    each file that is set aside.
-    """
-    from opdsl.check.recall import cases_to_evaluate
-    from opdsl.golden import writer
-    from opdsl.golden.choosing import choose
-
-    options, cores = _eval_options(seed, inputs, input_files, force, text, zeros), _cores(jobs)
-    references, patterns = _listed(specs), _listed(cases)
-    chosen = choose(
-        cases_to_evaluate, references, settings or {}, patterns, options.supplied, flat, shard
-    )
-    with chosen.noted():
-        evaluation = writer.Evaluation(
-            chosen.placed, Path(out), options, cores, shard, chosen.is_whole
-        )
-    written = evaluation.write(progress)
-    for note in (*chosen.notes, *evaluation.notes):
-        echo(note)
-    return written
-
-
-def emit_spec(
-    spec: _Path,
-    out: _Path,
-    *,
-    settings: Mapping[str, object] | None = None,
-    cases: str | Iterable[str] = (),
-    arch: str | int = "2201",
-    style: str = "direct",
-    cann: int = 9,
-    tier: str = "library",
-    options: str | Iterable[str] = (),
-    force: bool = False,
-    check: bool = False,
-    cann_home: _Path | None = None,
-) -> EmittedProject:
-    """Writes one Ascend C project, with a variant for each selected setting of the params.
-
-    `check` then type-checks it against the CANN at `cann_home`, by default ASCEND_HOME_PATH. Type
-    errors are no exception: they are in the result's `checked`.
-    """
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
-    from opdsl.emit.project import emit_project
-    from opdsl.emit.targets import Target
-    from opdsl.emit.typecheck import Toolkit
-
-    target = Target.named(str(arch), style, _whole("--cann", cann), tier, _listed(options))
-    if cann_home is not None and not check:
-        raise error("--cann-home goes with --check")
-    toolkit = Toolkit.find(cann_home, target.arch) if check else None
-    loaded = Spec(spec)
-    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return emit_project(loaded.name, selected, target, Path(out), force, toolkit)
-
-
-def run_spec(
-    spec: _Path,
-    out: _Path,
-    *,
-    settings: Mapping[str, object] | None = None,
-    cases: str | Iterable[str] = (),
-    flat: bool = False,
-    seed: int = 0,
-    jobs: int | None = None,
-    shard: tuple[int, int] = (1, 1),
-    inputs: _Path | None = None,
-    input_files: Mapping[str, _Path] | None = None,
-    arch: str | int = "2201",
-    tier: str = "library",
-    options: str | Iterable[str] = (),
-    cores: int | None = None,
-    ub_bytes: int | None = None,
-    lenient: bool = False,
-    timeout: float = 120,
-    force: bool = False,
-    echo: _Echo = _silent,
-) -> RunReport:
-    """Writes the cases and the project, runs it on the CPU model, and verifies its results.
-
-    A kernel that fails is no exception: the report says why, and is false. `echo` is given the
-    report's text in parts, each as soon as it is known.
-    """
-    from opdsl.check.recall import cases_to_emit
-    from opdsl.emit.targets import Target
-    from opdsl.golden import writer
-    from opdsl.golden.choosing import choose
-    from opdsl.run.session import Session
-    from opdsl.support.staging import taking_turn
-
-    data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)
-    target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
-    chosen = choose(
-        cases_to_emit, _listed(spec), settings or {}, patterns, data.supplied, flat, shard
-    )
-    placed, is_whole = chosen.placed, chosen.is_whole
-    session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout, force)
-    with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
-        session.check()
-        with chosen.noted():
-            evaluation = writer.Evaluation(placed, Path(out), data, host_cores, shard, is_whole)
-        evaluation.notes += chosen.notes
-        return session.run(evaluation, host_cores, verify_results, echo)
-
-
-def import_prototype(
-    prototype: _Path, out: _Path = ".", *, op: str | None = None, force: bool = False
-) -> ImportedSpec:
-    """Starts a spec from msopgen's JSON. `out` is the `.op` file to write, or else a folder."""
-    from opdsl.interchange.draft import write_draft
-
-    return write_draft(Path(prototype), Path(out), op, force)
-
-
-def export_spec(
-    spec: _Path,
-    out: _Path,
-    *,
-    settings: Mapping[str, object] | None = None,
-    cases: str | Iterable[str] = (),
-    arch: str | int = "2201",
-    tier: str = "library",
-    seed: int = 0,
-    force: bool = False,
-) -> ExportedSpec:
-    """Writes the msopgen prototype and msopst cases of the operator that `emit_spec` registers."""
-    from opdsl.check.selection import select
-    from opdsl.check.spec import Spec
-    from opdsl.emit.targets import Target
-    from opdsl.interchange.export import export
-
-    target = Target.named(str(arch), "registered", 9, tier)
-    loaded = Spec(spec)
-    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return export(loaded, selected, target, Path(out), _whole("--seed", seed), force)
-
-
-def verify_results(
-    golden: _Path,
-    actual: _Path | None = None,
-    *,
-    dtype: object = None,
-    shape: Iterable[int] | None = None,
-    layout: str | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    standards: str | Iterable[str] = (),
-    padding: bool = False,
-    report: _Path | None = None,
-    echo: _Echo = _silent,
-) -> Verdict:
-    """Judges the results in a folder of cases, or a second folder or file against the first.
-
-    `echo` is given the verdict's text in parts, each as soon as it is known.
-    """
-    from opdsl.verify.files.hashing import hashing_ahead
-
-    with hashing_ahead(Path(golden)):  # while NumPy loads
-        from opdsl.verify.files.flags import Described
-        from opdsl.verify.judge import Options
-        from opdsl.verify.session import verify
-
-        described = Described.of(dtype, shape, layout)
-        options = Options(rtol, atol, _listed(standards), padding, described)
-        second, page = (None if path is None else Path(path) for path in (actual, report))
-        return verify(Path(golden), second, options, page, echo)
-
-
-def verify_array(
-    case: _Path,
-    output: str,
-    array: object,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    standards: str | Iterable[str] = (),
-) -> Verdict:
-    """Judges an array of the logical shape as one output of the case in a folder."""
-    from opdsl.verify.judge import Options, judge_array
-    from opdsl.verify.verdict import Verdict
-
-    options = Options(rtol, atol, _listed(standards))
-    return Verdict((judge_array(Path(case), output, array, options),))
-
 
 def __getattr__(name: str) -> object:
     for module, names in _LOADED_ON_USE.items():
@@ -348,36 +91,5 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module 'opdsl' has no attribute {name!r}")
 
 
-def _eval_options(
-    seed: int,
-    inputs: _Path | None,
-    input_files: Mapping[str, _Path] | None,
-    force: bool,
-    text: bool = False,
-    zeros: bool = False,
-) -> writer.Options:
-    from opdsl.golden import writer
-    from opdsl.golden.supplied import Supplied
-
-    files = {name: Path(path) for name, path in (input_files or {}).items()}
-    supplied = Supplied(None if inputs is None else Path(inputs), files)
-    return writer.Options(_whole("--seed", seed), supplied, text, zeros, force)
-
-
-def _cores(jobs: int | None) -> int:
-    from opdsl.golden.schedule import usable_cores
-
-    if jobs is not None and _whole("--jobs", jobs) < 1:
-        raise error(f"--jobs takes 1 or more, not {jobs}")
-    return jobs or usable_cores()
-
-
-def _whole(flag: str, given: object) -> int:
-    if not isinstance(given, numbers.Integral):
-        raise error(f"{flag} takes a whole number, not {given!r}")
-    return int(given)
-
-
-def _listed(given: _Path | Iterable[_Path]) -> list[str]:
-    items = [given] if isinstance(given, str | os.PathLike) else given
-    return [os.fspath(item) for item in items]
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,79 +7,78 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "opdsl"
-API = "__init__"
+PUBLIC = "__init__"
 
 # A part may import from the rows below its own. The parts of one row know nothing of each other.
 LAYERS = (
     ("__main__",),
     ("cli", "testing"),
-    (API,),
-    ("calling",),
-    ("sim",),
-    ("verify", "interchange"),
+    (PUBLIC,),
+    ("api",),
+    ("run",),
+    ("sim", "verify", "interchange"),
     ("golden", "emit"),
     ("check",),
     ("syntax", "ir"),
-    ("numerics", "ownership", "templating"),
-    ("cache", "compilers", "hashing", "json_files", "resources", "results", "spec_text", "staging"),
-    ("errors",),
-    ("limits", "version"),
+    ("numerics",),
+    ("support",),
 )
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}
-# The commands are thin: whatever one does, a script can do through the API.
-ONLY = {"cli": {API, "errors"}}
+# The commands are thin: whatever one does, a script can do through the public names.
+ONLY = {"cli": {PUBLIC}}
+FOR_ALL = "opdsl.support.errors."
 
 
 def part_of(name):
-    """`opdsl.ir.nodes.Node` is in `ir`, and `opdsl.eval_spec` in the API."""
-    top, part, *_ = [*name.split("."), API]
-    return None if top != "opdsl" else part if part in DEPTH else API
+    """`opdsl.ir.nodes.Node` is in `ir`, and `opdsl.eval_spec` among the public names."""
+    top, part, *_ = [*name.split("."), PUBLIC]
+    return None if top != "opdsl" else part if part in DEPTH else PUBLIC
 
 
-def imported_names(node, package):
-    if isinstance(node, ast.Import):
-        return [alias.name for alias in node.names]
-    if isinstance(node, ast.ImportFrom):
-        module = resolve_name("." * node.level + (node.module or ""), package)
-        return [f"{module}.{alias.name}" for alias in node.names]
-    return []
+def imports_in(path, source):
+    """Each line and full name that the file at `path`, relative to the package, imports."""
+    package = ".".join(("opdsl", *path.parts[:-1]))
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from ((node.lineno, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ((node.lineno, f"{module}.{alias.name}") for alias in node.names)
 
 
 def breaches(path, source):
-    """The forbidden imports in the file at `path`, which is relative to the package."""
-    own, package = Path(path.parts[0]).stem, ".".join(("opdsl", *path.parts[:-1]))
+    own = Path(path.parts[0]).stem
     allowed = ONLY.get(own) or {part for part in DEPTH if DEPTH[part] > DEPTH[own]}
     return [
-        f"opdsl/{path.as_posix()}:{node.lineno} imports {name}"
-        for node in ast.walk(ast.parse(source))
-        for name in imported_names(node, package)
-        if part_of(name) not in {None, own, *allowed}
+        f"opdsl/{path.as_posix()}:{line} imports {name}"
+        for line, name in imports_in(path, source)
+        if part_of(name) not in {None, own, *allowed} and not name.startswith(FOR_ALL)
     ]
 
 
-def source_files():
-    return sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+@pytest.fixture(scope="module")
+def sources():
+    return {path.relative_to(PACKAGE): path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))}
 
 
-def test_every_part_has_a_layer():
-    assert {Path(path.parts[0]).stem for path in source_files()} == set(DEPTH)
+def test_every_part_has_a_layer(sources):
+    assert {Path(path.parts[0]).stem for path in sources} == set(DEPTH)
 
 
-def test_imports_point_one_way():
-    found = [breaches(path, (PACKAGE / path).read_bytes()) for path in source_files()]
-    assert [breach for in_file in found for breach in in_file] == []
+def test_imports_point_one_way(sources):
+    assert [each for path, source in sources.items() for each in breaches(path, source)] == []
 
 
 @pytest.mark.parametrize(
     ("path", "source"),
     [
-        ("golden/a.py", "from opdsl.emit.plan import Plan"),
-        ("emit/fused/a.py", "def f():\n    import opdsl.golden.writer"),
-        ("emit/fused/a.py", "from ...golden import writer"),
+        ("golden/a.py", "from opdsl.verify.judge import Options"),
+        ("check/inner/a.py", "def f():\n    import opdsl.golden.writer"),
+        ("check/inner/a.py", "from ...golden import writer"),
         ("ir/a.py", "if TYPE_CHECKING:\n    from opdsl import check"),
         ("ir/__init__.py", "from .. import syntax"),
         ("verify/a.py", "from opdsl import eval_spec"),
-        ("errors.py", "import opdsl"),
+        ("support/errors.py", "import opdsl"),
         ("cli/a.py", "from opdsl.golden import writer"),
     ],
 )

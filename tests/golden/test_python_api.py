@@ -65,7 +65,8 @@ def test_every_type_in_a_result_can_be_imported():
         if each is not opdsl.Diagnostic
         for annotation in getattr(each, "__annotations__", {}).values()
     )
-    general = {"Callable", "Iterable", "Literal", "Mapping", "None", "Path", "Inf", "NaN"}
+    general = {"Callable", "Iterable", "Literal", "Mapping", "Path", "PathLike"}
+    general |= {"None", "Inf", "NaN"}
     assert set(re.findall(r"\b[A-Z]\w+", annotations)) - general <= set(opdsl.__all__)
 
 

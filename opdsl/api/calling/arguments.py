@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from opdsl.api.calling import arrays
-from opdsl.calling.recent import Recent
-from opdsl.calling.settings import Readings, is_lone, setting_from
-from opdsl.calling.shapes import ShapeCheck, label_of
+from opdsl.api.calling.recent import Recent
+from opdsl.api.calling.settings import Readings, is_lone, setting_from
+from opdsl.api.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Case, Program, Role, Setting

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from opdsl.calling.arguments import Call
+from opdsl.api.calling.arguments import Call
 from opdsl.emit.project import emit_project
 from opdsl.emit.targets import Target
 from opdsl.golden import sweeping, writer

@@ -1,4 +1,4 @@
-"""What `opdsl.load` gives."""
+"""`opdsl.load`, and what it gives."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from opdsl.api.calling import arrays
-from opdsl.calling.arguments import Binder
-from opdsl.calling.recent import Recent
-from opdsl.calling.results import by_output, returned
+from opdsl.api.calling.arguments import Binder
+from opdsl.api.calling.recent import Recent
+from opdsl.api.calling.results import by_output, returned
 from opdsl.emit.targets import Target
 from opdsl.golden import sweeping
 from opdsl.golden.schedule import usable_cores
@@ -20,6 +20,11 @@ from opdsl.support.errors import error
 
 if TYPE_CHECKING:
     from opdsl.verify.verdict import Verdict
+
+
+def load(spec: str | os.PathLike[str], *, arch: str | int = "2201") -> Operator:
+    """A spec as a function of arrays. `arch` is the chip that its `simulate` models."""
+    return Operator(spec, str(arch))
 
 
 class Operator:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdsl.api.calling import arrays
-from opdsl.calling.arguments import Call
+from opdsl.api.calling.arguments import Call
 from opdsl.ir.program import Port, Program, Role
 from opdsl.numerics.dtypes import Array
 from opdsl.support.errors import error

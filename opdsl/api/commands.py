@@ -137,9 +137,9 @@ def emit_spec(
     """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.emit.project import emit_project
-    from opdsl.emit.targets import Target
-    from opdsl.emit.typecheck import Toolkit
+    from opdsl.kernel.target.chips import Target
+    from opdsl.project.emitting import emit_project
+    from opdsl.project.typecheck import Toolkit
 
     target = Target.named(str(arch), style, _whole("--cann", cann), tier, _listed(options))
     if cann_home is not None and not check:
@@ -178,9 +178,9 @@ def run_spec(
     report's text in parts, each as soon as it is known.
     """
     from opdsl.check.recall import cases_to_emit
-    from opdsl.emit.targets import Target
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
+    from opdsl.kernel.target.chips import Target
     from opdsl.run.session import Session
     from opdsl.support.staging import taking_turn
 
@@ -222,8 +222,8 @@ def export_spec(
     """Writes the msopgen prototype and msopst cases of the operator that `emit_spec` registers."""
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.emit.targets import Target
     from opdsl.interchange.export import export
+    from opdsl.kernel.target.chips import Target
 
     target = Target.named(str(arch), "registered", 9, tier)
     loaded = Spec(spec)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from opdsl.emit import cpp
-from opdsl.emit.targets import Arch
 from opdsl.ir.composites import Call, Composite
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.program import Program, Role, spell
 from opdsl.ir.sizes import ONE, Size, product
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import DType
 
 _CASTS = {("f32", "f16"): "F322F16", ("f32", "bf16"): "F322BF16"}

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from opdsl.emit.checks import spec_checks
 from opdsl.emit.fused.plan import plan_fused
-from opdsl.emit.kernel import Kernel, NoMatch, Unsupported, with_headers_for
 from opdsl.emit.library.plan import plan_library
 from opdsl.emit.skeleton.plan import plan_skeleton
-from opdsl.emit.targets import TIERS, Target
 from opdsl.ir.composites import sources_of
 from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.program import Program, Role
+from opdsl.kernel.checks import spec_checks
+from opdsl.kernel.kernel import Kernel, NoMatch, Unsupported, with_headers_for
+from opdsl.kernel.target.chips import TIERS, Target
 from opdsl.support.errors import OpdslError
 
 _PLANNERS: dict[str, Callable[[Program, Target], Kernel]] = {

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from opdsl.check.domains import WORDS
 from opdsl.check.settings import presence_param
-from opdsl.emit.registered_names import snake_case
 from opdsl.interchange import files, spellings
 from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototype
 from opdsl.ir.outlines import is_item_of
 from opdsl.ir.program import spell
 from opdsl.numerics.dtypes import BY_SPELLING, F32
+from opdsl.project.registered_names import snake_case
 from opdsl.support.results import ImportedSpec
 
 _RESERVED = {"if", "else", "and", "or", "not", "in", "inf", "nan", "std", "TODO", *WORDS}

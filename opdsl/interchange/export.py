@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opdsl.check.spec import Spec
-from opdsl.emit.plan import Plan, plan_project
-from opdsl.emit.prototype import Attr, Operand, Prototype, prototype_of
-from opdsl.emit.targets import Target
 from opdsl.interchange import files, spellings
 from opdsl.interchange.msopst import Suite
 from opdsl.ir.program import Case, variants_of
+from opdsl.kernel.target.chips import Target
+from opdsl.project.plan import Plan, plan_project
+from opdsl.project.prototype import Attr, Operand, Prototype, prototype_of
 from opdsl.support.results import ExportedSpec
 
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from opdsl.check.spec import Spec
-from opdsl.emit import cpp
-from opdsl.emit.plan import Plan, Variant
-from opdsl.emit.prototype import Attr, Operand, Prototype
 from opdsl.golden import values
 from opdsl.golden.folders import PlacedCase
 from opdsl.interchange import files, spellings
 from opdsl.ir.program import Case, Port, Role, Setting, spell, variants_of
+from opdsl.kernel.ascendc import cpp
+from opdsl.project.plan import Plan, Variant
+from opdsl.project.prototype import Attr, Operand, Prototype
 
 _LARGEST_FILE = 100 << 20
 _ABSENT = {"format": "UNDEFINED", "type": "UNDEFINED", "shape": []}

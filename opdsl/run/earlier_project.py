@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opdsl.emit import generated_files
-from opdsl.emit.plan import plan_project
-from opdsl.emit.render import render
-from opdsl.emit.targets import TIERS, Target
 from opdsl.ir.program import Program
+from opdsl.kernel.target.chips import TIERS, Target
+from opdsl.project import generated_files
+from opdsl.project.plan import plan_project
+from opdsl.project.render import render
 from opdsl.support.errors import OpdslError, error, reporting_os_errors
 
 _ARCH = re.compile(rb'CMAKE_ASC_ARCHITECTURES "dav-(\d+)"')

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import RUN_RESULTS, folded
-from opdsl.emit import generated_files
-from opdsl.emit.project import emit_project
-from opdsl.emit.targets import Target
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import COUNTERS, RunResults
 from opdsl.golden.writer import Evaluation
 from opdsl.ir.program import Role, variants_of
+from opdsl.kernel.target.chips import Target
+from opdsl.project import generated_files
+from opdsl.project.emitting import emit_project
 from opdsl.run import earlier_project
 from opdsl.run.report import CaseRun, RunReport
 from opdsl.sim import processes

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.emit.targets import Target
 from opdsl.golden.run_results import RunResults
+from opdsl.kernel.target.chips import Target
 from opdsl.sim import compilation, processes, sources
 from opdsl.sim.counters import Counters
 from opdsl.sim.toolchain import CompileError

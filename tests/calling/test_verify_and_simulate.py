@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl.emit import project
+from opdsl.project import emitting as project
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-4, 4, (6, 40)).astype(np.float32)

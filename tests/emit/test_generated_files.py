@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from opdsl import OpdslError
-from opdsl.emit import generated_files
+from opdsl.project import generated_files
 
 # From one project to the next, a file stays, changes, goes and comes.
 FIRST = {"same.h": "same", "mine.h": "yours", "op_kernel/changes.h": "1", "op_host/goes.h": "1"}

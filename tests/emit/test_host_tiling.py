@@ -8,9 +8,9 @@ import pytest
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
-from opdsl.emit.plan import plan_project
-from opdsl.emit.targets import Target
 from opdsl.ir.program import variants_of
+from opdsl.kernel.target.chips import Target
+from opdsl.project.plan import plan_project
 
 KIB = 1024
 

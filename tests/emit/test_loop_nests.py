@@ -9,7 +9,7 @@ import opdsl
 from opdsl.check.spec import Spec
 from opdsl.emit.skeleton.indices import Walk
 from opdsl.emit.skeleton.stages import plan_stages
-from opdsl.emit.targets import ARCHS
+from opdsl.kernel.target.chips import ARCHS
 
 FRAME = """op t {{ dim B = 3, M = 12, K = 8, G = 4
   input x: f32[M, K]; input w: f32[K, K]; input cube: f32[B, M, K]

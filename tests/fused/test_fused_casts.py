@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from opdsl.emit.fused.conversions import instructions, route
-from opdsl.emit.targets import ARCHS
+from opdsl.kernel.target.chips import ARCHS
+from opdsl.kernel.target.conversions import instructions, route
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import DTYPES, F64
 from opdsl.numerics.rounding import Rounding

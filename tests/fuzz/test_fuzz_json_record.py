@@ -4,7 +4,7 @@ import json
 
 import fuzzing
 
-from opdsl.emit import generated_files
+from opdsl.project import generated_files
 
 OLD = {"CMakeLists.txt": "old", "op_kernel/variant_a.h": "old", "op_host/t_plan.h": "old"}
 NEW = {"CMakeLists.txt": "new", "op_kernel/variant_a.h": "old", "op_kernel/variant_b.h": "new"}

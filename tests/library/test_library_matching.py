@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import opdsl
-from opdsl.emit import targets
+from opdsl.kernel.target import chips as targets
 from opdsl.support.resources import SPECS
 
 LIBRARY, FUSED, SKELETON = {"library"}, {"fused"}, {"skeleton"}

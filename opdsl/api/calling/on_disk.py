@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from opdsl.api.calling.arguments import Call
-from opdsl.emit.project import emit_project
-from opdsl.emit.targets import Target
 from opdsl.golden import sweeping, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.schedule import usable_cores
@@ -19,7 +17,9 @@ from opdsl.golden.supplied import Supplied
 from opdsl.golden.tensor_files import logical_node
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Origin, Port, Role
+from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import Array
+from opdsl.project.emitting import emit_project
 from opdsl.sim.executable import KernelError, build
 from opdsl.support.errors import error, reporting_os_errors
 from opdsl.verify.judge import Options, judge_array

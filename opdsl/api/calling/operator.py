@@ -9,13 +9,13 @@ from opdsl.api.calling import arrays
 from opdsl.api.calling.arguments import Binder
 from opdsl.api.calling.recent import Recent
 from opdsl.api.calling.results import by_output, returned
-from opdsl.emit.targets import Target
 from opdsl.golden import sweeping
 from opdsl.golden.schedule import usable_cores
 from opdsl.ir.composites import expand
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Case, Program, Role
+from opdsl.kernel.target.chips import Target
 from opdsl.support.errors import error
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 
 from opdsl.emit.fused.elements import Convert
 from opdsl.emit.fused.graph import Graph, number_in
-from opdsl.emit.saturation import is_saturated
 from opdsl.ir.nodes import Node
+from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, Array, DType
 from opdsl.numerics.rounding import Rounding

@@ -6,17 +6,17 @@ import math
 
 import numpy as np
 
-from opdsl.emit.fused.conversions import route
 from opdsl.emit.fused.elements import Convert, Form, Ramp, Read, Reform, RowReduce, element
 from opdsl.emit.fused.nest import Nest
-from opdsl.emit.host_scalars import value_of
-from opdsl.emit.kernel import Unsupported
-from opdsl.emit.targets import Arch
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc.host_scalars import value_of
+from opdsl.kernel.kernel import Unsupported
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.conversions import route
 from opdsl.numerics.dtypes import BOOL, F16, F32, HIF8, I16, I32, DType
 from opdsl.numerics.rounding import Rounding
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused import casting
 from opdsl.emit.fused.elements import (
     Access,
@@ -21,16 +19,18 @@ from opdsl.emit.fused.elements import (
     Write,
 )
 from opdsl.emit.fused.graph import NATIVE, Graph, is_unusual, number_in
-from opdsl.emit.fused.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.emit.fused.recipes import RECIPES
 from opdsl.emit.fused.scalars import is_literal, on_the_host
-from opdsl.emit.host_scalars import value_of
-from opdsl.emit.kernel import SKELETON_HINT
-from opdsl.emit.saturation import is_saturated
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc.host_scalars import value_of
+from opdsl.kernel.checks import Check, bound
+from opdsl.kernel.kernel import SKELETON_HINT
+from opdsl.kernel.target.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
+from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, I16, I32, U8, U16, U32, DType
 from opdsl.numerics.rounding import Rounding
 

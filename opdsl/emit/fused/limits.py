@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import MOST_ITEMS, Check, bound
 from opdsl.emit.fused.elements import Access, Form
 from opdsl.emit.fused.nest import Nest
 from opdsl.emit.fused.placement import Margin
-from opdsl.emit.kernel import Unsupported
-from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import MOST_ITEMS, Check, bound
+from opdsl.kernel.kernel import Unsupported
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 from opdsl.numerics.dtypes import I4
 
 _BLOCK_BITS = BLOCK_BYTES * 8

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Form
 from opdsl.emit.fused.schedule import Schedule, Section, Slot, Statement
 from opdsl.emit.fused.selection import Scalar, Use, Value
+from opdsl.kernel.ascendc import cpp
 from opdsl.numerics.dtypes import BOOL, DType
 
 _BARRIER = "AscendC::PipeBarrier<PIPE_V>();"

@@ -6,15 +6,15 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.emit.checks import Check, bound
 from opdsl.emit.fused.elements import Position, RowReduce, Write, element
 from opdsl.emit.fused.scalars import is_literal
-from opdsl.emit.host_scalars import value_of
-from opdsl.emit.kernel import SKELETON_HINT
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import Size, apply
+from opdsl.kernel.ascendc.host_scalars import value_of
+from opdsl.kernel.checks import Check, bound
+from opdsl.kernel.kernel import SKELETON_HINT
 from opdsl.numerics.dtypes import I32, I64, DType
 from opdsl.numerics.rounding import Rounding
 

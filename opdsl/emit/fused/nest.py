@@ -6,11 +6,11 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form, Pick, Position, Read, RowReduce
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.tracing import Trace
 from opdsl.ir.sizes import ONE, ZERO, Size, apply, product
+from opdsl.kernel.ascendc import cpp
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ import numpy as np
 from opdsl.emit.addressing import fill_of
 from opdsl.emit.fused.scalars import is_literal
 from opdsl.emit.fused.size_facts import SizeFacts
-from opdsl.emit.kernel import Unsupported
-from opdsl.emit.targets import BLOCK_BYTES
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.movement import Broadcast, Insert, Pad, Reshape, Transpose
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
+from opdsl.kernel.kernel import Unsupported
+from opdsl.kernel.target.chips import BLOCK_BYTES
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from opdsl.emit.fused.selection import Selector, Value
 from opdsl.emit.fused.size_facts import SizeFacts
 from opdsl.emit.fused.streams import Buffer, Stream, Streams
 from opdsl.emit.fused.tracing import Trace, trace
-from opdsl.emit.kernel import Field, Kernel, with_headers_for
-from opdsl.emit.targets import BLOCK_BYTES, Target
 from opdsl.ir.nodes import walk
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import ONE, Size
+from opdsl.kernel.kernel import Field, Kernel, with_headers_for
+from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.numerics.dtypes import BOOL
 
 _FILES = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opdsl.emit.fused.size_facts import SizeFacts
-from opdsl.emit.kernel import Unsupported, step_name
 from opdsl.ir.composites import Call, sources_of
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
@@ -14,6 +13,7 @@ from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Reshape
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation, Tensor
 from opdsl.ir.sizes import ONE
+from opdsl.kernel.kernel import Unsupported, step_name
 
 _SOURCES = (Tensor, Attribute, Constant, Relation, Iota)
 _POINTWISE = (Elementwise, Compare, Where, Cast, Bitcast)

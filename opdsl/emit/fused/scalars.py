@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from opdsl.emit import host_scalars
 from opdsl.emit.fused.elements import HostScalar
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Attribute, Constant
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc import host_scalars
 
 
 def is_literal(node: Node) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from opdsl.emit import cpp
 from opdsl.emit.fused.elements import (
     Access,
     Convert,
@@ -18,7 +17,12 @@ from opdsl.emit.fused.elements import (
     RowReduce,
 )
 from opdsl.emit.fused.graph import NATIVE, Graph, number_in
-from opdsl.emit.fused.operations import (
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
+from opdsl.ir.primitives.sources import Attribute, Constant
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target.operations import (
     ARITHMETIC,
     BITWISE,
     CIRCULAR,
@@ -26,10 +30,6 @@ from opdsl.emit.fused.operations import (
     RELATIONS,
     SHIFTS,
 )
-from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
-from opdsl.ir.primitives.sources import Attribute, Constant
-from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, F32, I4, I16, I32, U16, U32, DType
 
 _COUNTS = {

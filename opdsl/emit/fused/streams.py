@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdsl.emit import cpp
 from opdsl.emit.fused.elements import Access, Form
 from opdsl.emit.fused.nest import Nest
 from opdsl.emit.fused.schedule import Schedule
 from opdsl.emit.fused.selection import Value
+from opdsl.kernel.ascendc import cpp
 from opdsl.numerics.dtypes import DType
 
 

@@ -27,7 +27,6 @@ from opdsl.emit.fused.indices import (
 from opdsl.emit.fused.placement import Margin, Placement, place, row_major
 from opdsl.emit.fused.refusals import require_fusable
 from opdsl.emit.fused.size_facts import SizeFacts
-from opdsl.emit.kernel import Unsupported
 from opdsl.ir.composites import Call, expand, sources_of
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
@@ -37,6 +36,7 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant, Iota, Relation, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, apply, ceil_div, product
+from opdsl.kernel.kernel import Unsupported
 from opdsl.numerics.dtypes import BOOL, I32
 from opdsl.numerics.rounding import Rounding
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opdsl.emit.kernel import Field, NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import Scalar, before_rounding, inputs_of, one_call, scalar_of
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
-from opdsl.emit.targets import Target
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Program, Role
 from opdsl.ir.sizes import ONE
+from opdsl.kernel.kernel import Field, NoMatch, Unsupported
+from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import F16, F32, U32
 
 _API = "AdjustSoftMaxRes"

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
-from opdsl.emit.checks import Check
 from opdsl.emit.fused.plan import Fused
-from opdsl.emit.kernel import Field, Kernel, Unsupported
 from opdsl.emit.library.matrices import Matrix, block_check
-from opdsl.emit.targets import Arch
+from opdsl.kernel.checks import Check
+from opdsl.kernel.kernel import Field, Kernel, Unsupported
+from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import DType
 
 MATRIX_FILES = {"op_kernel/opdsl_matrix.h": "library/matrix.h"}

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opdsl.emit.kernel import NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import before_narrowing, input_of
 from opdsl.emit.library.matrices import Layout, Matrix, per_block
-from opdsl.emit.saturation import saturates
-from opdsl.emit.targets import Target
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Reshape, Slice
 from opdsl.ir.primitives.reductions import Cumsum, Order
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size, product
+from opdsl.kernel.kernel import NoMatch, Unsupported
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.saturation import saturates
 from opdsl.numerics.dtypes import BF16, F16, F32
 
 _API = "CumSum"

@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.emit.cpp import literal
-from opdsl.emit.kernel import NoMatch
-from opdsl.emit.saturation import saturates
 from opdsl.ir.composites import Call, Composite
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, TensorType
@@ -16,6 +13,9 @@ from opdsl.ir.primitives.movement import Transpose
 from opdsl.ir.primitives.sources import Attribute, Constant, Tensor
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc.cpp import literal
+from opdsl.kernel.kernel import NoMatch
+from opdsl.kernel.target.saturation import saturates
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import F32, F64, DType
 from opdsl.numerics.rounding import Rounding

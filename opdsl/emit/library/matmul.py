@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import Check, bound
 from opdsl.emit.fixpipe import quant_mode
-from opdsl.emit.kernel import SKELETON_HINT, Field, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Library
 from opdsl.emit.library.matrices import Layout, Matrix, matrix_of, per_block
 from opdsl.emit.library.products import EPILOGUE_ADVICE, Operand, Product, match_product
-from opdsl.emit.saturation import is_saturated
-from opdsl.emit.targets import Arch, Target
 from opdsl.ir.program import Port, Program
 from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import Check, bound
+from opdsl.kernel.kernel import SKELETON_HINT, Field, Unsupported
+from opdsl.kernel.target.chips import Arch, Target
+from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
 
 _API = "Matmul"

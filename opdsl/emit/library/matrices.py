@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from opdsl.emit import cpp
 from opdsl.emit.addressing import Addressing, Digit, addressing, fill_of
-from opdsl.emit.checks import Check
-from opdsl.emit.kernel import Unsupported
 from opdsl.emit.library.matching import swaps_last_axes
-from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Insert, Pad
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Role
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import Check
+from opdsl.kernel.kernel import Unsupported
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 from opdsl.numerics.dtypes import DType
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from opdsl.emit.checks import sizes_in
 from opdsl.emit.fused.plan import plan_fused
-from opdsl.emit.kernel import Field, Kernel, NoMatch, Unsupported
 from opdsl.emit.library.adjust import plan_adjust
 from opdsl.emit.library.cumsum import plan_cumsum
 from opdsl.emit.library.matmul import plan_matmul
 from opdsl.emit.library.softmax import Softmax, plan_softmax
-from opdsl.emit.saturation import is_saturated
-from opdsl.emit.targets import Target
 from opdsl.ir.program import Program
+from opdsl.kernel.checks import sizes_in
+from opdsl.kernel.kernel import Field, Kernel, NoMatch, Unsupported
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.saturation import is_saturated
 
 
 def plan_library(program: Program, target: Target) -> Kernel:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from opdsl.emit.kernel import NoMatch, Unsupported
 from opdsl.emit.library.matching import (
     Scalar,
     before_narrowing,
@@ -14,7 +13,6 @@ from opdsl.emit.library.matching import (
     swaps_last_axes,
     widens,
 )
-from opdsl.emit.saturation import is_governed, saturates
 from opdsl.ir.composites import Composite, expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Elementwise
@@ -22,6 +20,8 @@ from opdsl.ir.primitives.movement import Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.program import Port, Program, Role, spell
 from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.kernel.kernel import NoMatch, Unsupported
+from opdsl.kernel.target.saturation import is_governed, saturates
 from opdsl.numerics.dtypes import F16, F32, U64, DType
 
 EPILOGUE_ADVICE = (

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.emit.kernel import Field, NoMatch, Unsupported
 from opdsl.emit.library import common
 from opdsl.emit.library.common import Scratch, Stream, VectorCall
 from opdsl.emit.library.matching import before_rounding, inputs_of, one_call
 from opdsl.emit.library.matrices import Layout, Matrix, rows_of
-from opdsl.emit.saturation import is_saturated
-from opdsl.emit.targets import Target
 from opdsl.ir.composites import Composite
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, spell_shape
+from opdsl.kernel.kernel import Field, NoMatch, Unsupported
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.dtypes import F16, F32, DType
 from opdsl.support.errors import error
 

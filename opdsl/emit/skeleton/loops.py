@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opdsl.emit.kernel import step_name
 from opdsl.emit.skeleton.indices import Loop, Walk, loops_of
 from opdsl.emit.skeleton.tracing import Access, Output, Trace, trace
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Cumsum, Matmul, Reduce
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE
+from opdsl.kernel.kernel import step_name
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import MOST_PRODUCT, Check, bound
 from opdsl.emit.fixpipe import FixpipeStep, fixpipe_steps
-from opdsl.emit.kernel import Field, Kernel
-from opdsl.emit.saturation import saturates_throughout
 from opdsl.emit.skeleton.indices import Loop
 from opdsl.emit.skeleton.stages import Cut, Stage, block_checks, plan_stages
-from opdsl.emit.targets import Target
 from opdsl.ir.program import Port, Program
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import MOST_PRODUCT, Check, bound
+from opdsl.kernel.kernel import Field, Kernel
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.saturation import saturates_throughout
 
 
 @dataclass(frozen=True, kw_only=True)

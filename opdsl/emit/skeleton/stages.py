@@ -7,15 +7,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import Check
 from opdsl.emit.skeleton.indices import Index, Loop, Walk, loops_of
 from opdsl.emit.skeleton.loops import Nest, nests_of
 from opdsl.emit.skeleton.tracing import Access
-from opdsl.emit.targets import BLOCK_BYTES, Arch
 from opdsl.ir.printer import Printer
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import Check
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 
 
 @dataclass(frozen=True)

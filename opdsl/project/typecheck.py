@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.emit.plan import Plan
-from opdsl.emit.targets import Arch
+from opdsl.kernel.target.chips import Arch
+from opdsl.project.plan import Plan
 from opdsl.support.compilers import compiler_command
 from opdsl.support.errors import error, reporting_os_errors
 from opdsl.support.results import CheckedSource

@@ -10,7 +10,7 @@ import itertools
 import keyword
 import re
 
-from opdsl.emit import cpp
+from opdsl.kernel.ascendc import cpp
 
 # Keywords, and the macros and variables of the aclnn interface, as that spells them.
 _IN_CPP = """

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from opdsl.emit.targets import Arch
 from opdsl.ir.nodes import Phrase
 from opdsl.ir.sizes import Factor, Size
+from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BF16, BOOL, F64, DType
 
 _SIZE_FUNCTIONS = {"//": "FloorDiv", "%": "FloorMod", "minimum": "Min", "maximum": "Max"}

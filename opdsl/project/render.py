@@ -7,10 +7,10 @@ import json
 
 import jinja2
 
-from opdsl.emit import cpp
-from opdsl.emit.plan import Plan
-from opdsl.emit.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.ir.program import Setting, spell
+from opdsl.kernel.ascendc import cpp
+from opdsl.project.plan import Plan
+from opdsl.project.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.support import templating
 
 

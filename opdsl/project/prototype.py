@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from opdsl.check.domains import depth_of
-from opdsl.emit import cpp
-from opdsl.emit.declarations import Declared
-from opdsl.emit.plan import Argument, Plan, Variant
-from opdsl.emit.registered_names import RegisteredNames
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Setting, spell
+from opdsl.kernel.ascendc import cpp
 from opdsl.numerics.dtypes import F32, F64, I64, DType
+from opdsl.project.declarations import Declared
+from opdsl.project.plan import Argument, Plan, Variant
+from opdsl.project.registered_names import RegisteredNames
 from opdsl.support.errors import error
 
 _GE_NAMES = {

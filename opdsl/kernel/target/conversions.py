@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import deque
 
-from opdsl.emit.targets import Arch
+from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BF16, BY_SPELLING, F16, F32, I4, I64, DType
 from opdsl.numerics.rounding import Rounding
 

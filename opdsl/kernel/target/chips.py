@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opdsl.emit.options import Options
+from opdsl.kernel.target.options import Options
 from opdsl.support.errors import error, suggestion_or_list
 
 BLOCK_BYTES = 32

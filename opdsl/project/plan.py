@@ -9,17 +9,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.emit import cpp
-from opdsl.emit.checks import Bound, Check, spec_checks
-from opdsl.emit.kernel import Field, Kernel
-from opdsl.emit.ports import check_ports
-from opdsl.emit.ranges import is_implied, size_bounds, stored_bytes
-from opdsl.emit.registered_names import snake_case
-from opdsl.emit.targets import Target
 from opdsl.emit.tiers import plan_kernel
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.checks import Bound, Check, spec_checks
+from opdsl.kernel.kernel import Field, Kernel
+from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
+from opdsl.project.ports import check_ports
+from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
+from opdsl.project.registered_names import snake_case
 from opdsl.support.errors import error
 
 _LONGEST_NAME = 80

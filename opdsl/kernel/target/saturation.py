@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from opdsl.emit.targets import Arch
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Reduce
 from opdsl.ir.program import Program, Role
+from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import DType
 
 

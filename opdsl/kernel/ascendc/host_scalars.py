@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from opdsl.emit import cpp
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc import cpp
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, F64, U64, DType
 from opdsl.numerics.rounding import Rounding
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from opdsl.emit import generated_files
-from opdsl.emit.plan import plan_project
-from opdsl.emit.ranges import check_case
-from opdsl.emit.render import render
-from opdsl.emit.targets import Target
-from opdsl.emit.typecheck import Toolkit
 from opdsl.ir.program import Case, variants_of
+from opdsl.kernel.target.chips import Target
+from opdsl.project import generated_files
+from opdsl.project.plan import plan_project
+from opdsl.project.ranges import check_case
+from opdsl.project.render import render
+from opdsl.project.typecheck import Toolkit
 from opdsl.support.results import EmittedProject, EmittedVariant
 
 

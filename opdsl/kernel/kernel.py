@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, TypeVar
 
-from opdsl.emit.checks import Check
-from opdsl.emit.host_scalars import need_rounding
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives.indexing import Gather
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc.host_scalars import need_rounding
+from opdsl.kernel.checks import Check
 
 SKELETON_HINT = "select smaller cases, or pass --tier skeleton"
 

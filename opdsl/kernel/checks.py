@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from opdsl.emit import cpp, host_scalars
 from opdsl.ir.nodes import Phrase
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
+from opdsl.kernel.ascendc import cpp, host_scalars
 from opdsl.support.errors import Span
 
 MOST_ITEMS = 2**46  # of a dim or a tensor; `kMostItems` on the host

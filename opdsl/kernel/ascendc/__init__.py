@@ -1,0 +1,1 @@
+"""The tile IR as Ascend C. No other part of the compiler writes C++."""

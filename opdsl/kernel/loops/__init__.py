@@ -1,0 +1,1 @@
+"""The loop IR, and how a graph of tensors becomes it."""

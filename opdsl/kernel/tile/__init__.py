@@ -1,0 +1,1 @@
+"""The tile IR, with its text form, verifier, interpreter and passes."""

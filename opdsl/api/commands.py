@@ -272,11 +272,11 @@ def verify_array(
     standards: str | Iterable[str] = (),
 ) -> Verdict:
     """Judges an array of the logical shape as one output of the case in a folder."""
-    from opdsl.verify.judge import Options, judge_array
+    from opdsl.verify.judge import Options, judge_arrays
     from opdsl.verify.verdict import Verdict
 
     options = Options(rtol, atol, _listed(standards))
-    return Verdict((judge_array(Path(case), output, array, options),))
+    return Verdict(tuple(judge_arrays(Path(case), {output: array}, options)))
 
 
 def _eval_options(

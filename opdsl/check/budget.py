@@ -43,6 +43,16 @@ class Budget:
         self.nesting = 0
         self._steps = 0
         self._operations = 0
+        self._members = 0
+        self._most_steps, self._most_operations = limits.MOST_STEPS, limits.MOST_OPERATIONS
+
+    def allow_member(self) -> None:
+        """Each tensor of a declared list brings work of its own."""
+        self._members += 1
+        if self._members > limits.MOST_FILES:
+            raise Spent(f"the lists of an op have {limits.MOST_FILES:,} tensors at most")
+        self._most_steps += limits.STEPS_A_MEMBER
+        self._most_operations += limits.OPERATIONS_A_MEMBER
 
     def enter(self) -> None:
         """A step into a statement or an expression. The caller lowers `nesting` on its way out."""
@@ -54,16 +64,16 @@ class Budget:
 
     def spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > limits.MOST_STEPS:
+        if self._steps > self._most_steps:
             raise Spent(
-                f"checking this takes more than {limits.MOST_STEPS:,} steps",
+                f"checking this takes more than {self._most_steps:,} steps",
                 "each call checks its function anew; name a result that is needed twice",
             )
 
     def operate(self, operands: int) -> None:
         self._operations += max(1, operands - 2)  # a join counts its parts
-        if self._operations > limits.MOST_OPERATIONS:
-            raise Spent(f"an op has {limits.MOST_OPERATIONS:,} operations at most")
+        if self._operations > self._most_operations:
+            raise Spent(f"an op has {self._most_operations:,} operations at most")
 
     def measure(self, value: Value) -> None:
         """Refuses a value that is too large, and charges for the work that it will cause."""

@@ -130,8 +130,11 @@ class Declarations:
         name = written.name.text
         if not written.generator:
             return [_Tensor(written, name, scope)]
-        turns = enumerate(self._evaluator.turns(written.generator, scope))
-        return [_Tensor(written, f"{name}_{at}", inner, (name, at)) for at, inner in turns]
+        members = []
+        for at, inner in enumerate(self._evaluator.turns(written.generator, scope)):
+            self._builder.budget.allow_member()
+            members.append(_Tensor(written, f"{name}_{at}", inner, (name, at)))
+        return members
 
     def _claim_name(self, tensor: _Tensor, scope: Scope) -> None:
         """A member's name is no name in the spec, but it is one in manifests and kernels."""

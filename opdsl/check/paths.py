@@ -61,6 +61,7 @@ class Files:
 
     def __init__(self) -> None:
         self._owners = {f"{MANIFEST}/": (MANIFEST, "the manifest")}  # by folded path
+        self._folders: dict[str, tuple[str, str]] = {}  # each with one of its files
 
     def claim(self, path: str, owner: str) -> str:
         path = checked_file(path)
@@ -68,11 +69,14 @@ class Files:
         if key.endswith(".npy/"):
             raise Mistake(f'"{path}" would hold raw bytes, and no NumPy header', "name it .bin")
         if len(self._owners) > MOST_FILES:
-            raise Mistake(f"a case has {MOST_FILES} files at most, counting the kernel's results")
-        for other_key, (taken, other) in self._owners.items():
-            if key.startswith(other_key) or other_key.startswith(key):
-                raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')
+            raise Mistake(f"a case has {MOST_FILES:,} files at most, counting the kernel's results")
+        folders = [key[: at + 1] for at, character in enumerate(key[:-1]) if character == "/"]
+        rivals = [self._folders.get(key), *map(self._owners.get, [*folders, key])]
+        for taken, other in filter(None, rivals):
+            raise Mistake(f'"{path}" collides with "{taken}", the file of {other}')
         if key.endswith((f"/{MANIFEST}/", ".op/")):
             raise Mistake(f'"{path}" would be taken for a manifest or a spec', "name it .bin")
         self._owners[key] = path, owner
+        for folder in folders:
+            self._folders.setdefault(folder, (path, owner))
         return path

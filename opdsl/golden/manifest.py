@@ -18,6 +18,7 @@ from opdsl.ir.sizes import Size
 from opdsl.support.cache import CODE
 from opdsl.support.errors import Mistake, OpdslError, error, reporting_os_errors
 from opdsl.support.json_files import check_version, read_json
+from opdsl.support.limits import MOST_JSON_BYTES
 from opdsl.support.results import WeakGolden
 from opdsl.support.version import __version__
 
@@ -51,7 +52,10 @@ def _fits_format_1(case: Case, files: Sequence[Entry]) -> bool:
 
 
 def render(manifest: Entry) -> bytes:
-    return json.dumps(manifest, indent=2).encode() + b"\n"
+    if len(text := json.dumps(manifest, indent=2).encode() + b"\n") > MOST_JSON_BYTES:
+        most = f"the {MOST_JSON_BYTES >> 20} MiB that opdsl reads"
+        raise error(f"the manifest of {manifest['op']} would be longer than {most}")
+    return text
 
 
 def is_of(manifest: Entry, spec: Origin) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.golden.sweeping import evaluate, memory_for, run_sweeps
 from opdsl.golden.sweeps import plan_sweeps
-from opdsl.golden.tensor_files import FileTensor, LazyTensor, logical_node, writing
+from opdsl.golden.tensor_files import FileTensor, LazyTensor, TensorWriter, logical_node
 from opdsl.golden.values import WrittenTensor
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Bindings, Node, Primitive
@@ -46,18 +45,17 @@ def write_tensors(
     names_of: dict[Node, list[str]] = {}  # tensors with the same bytes are hashed once
     for name in (name for name in stored if name not in hashes):
         names_of.setdefault(stored[name], []).append(name)
-    with contextlib.ExitStack() as stack:
-        writers = {
-            root: stack.enter_context(
-                writing([targets[name] for name in names], root.dtype, bindings.sizes(root.shape))
-            )
-            for root, names in names_of.items()
-        }
-        sinks = {root: writer.write for root, writer in writers.items()}
-        sweeps = plan_sweeps(list(writers), bindings, values.BLOCK_SIZE)
-        run_sweeps(sweeps, sinks, bindings, threads, progress)
-        for root, names in names_of.items():
-            hashes |= dict.fromkeys(names, writers[root].sha256())
+    writers = {
+        root: TensorWriter(
+            [targets[name] for name in names], root.dtype, bindings.sizes(root.shape)
+        )
+        for root, names in names_of.items()
+    }
+    sinks = {root: writer.write for root, writer in writers.items()}
+    sweeps = plan_sweeps(list(writers), bindings, values.BLOCK_SIZE)
+    run_sweeps(sweeps, sinks, bindings, threads, progress)
+    for root, names in names_of.items():
+        hashes |= dict.fromkeys(names, writers[root].sha256())
 
     def written(port: Port) -> WrittenTensor:
         logical = LazyTensor(logical_node(targets[port.name], port.storage), bindings)
@@ -112,7 +110,7 @@ def _source_of(logical: Array, npy: Path) -> Primitive:
 
 
 def _copy(data: Array, target: Path) -> str:
-    with writing([target], U8, data.shape) as writer:
-        for start, chunk in arrays.chunks(data):
-            writer.write((slice(start, start + chunk.size),), chunk)
-        return writer.sha256()
+    writer = TensorWriter([target], U8, data.shape)
+    for start, chunk in arrays.chunks(data):
+        writer.write((slice(start, start + chunk.size),), chunk)
+    return writer.sha256()

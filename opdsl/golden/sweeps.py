@@ -6,6 +6,7 @@ common. A node that each block needs whole is held in memory, and is the root of
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -88,7 +89,7 @@ def _planned(roots: Sequence[Node], planner: _Planner) -> list[Sweep]:
     while pending:
         leader, *others = sorted(pending, key=places.__getitem__, reverse=True)
         sweep = planner.alone(leader)
-        for other in others:
+        for other in others if sweep.count > 1 else ():
             sweep = planner.joined(sweep, other) or sweep
         sweeps.append(sweep)
         pending = pending - set(sweep.tilings) | sweep.held
@@ -99,6 +100,7 @@ class _Planner:
     def __init__(self, bindings: Bindings, block_size: int, held: frozenset[Node]) -> None:
         self._bindings, self._block_size, self._held = bindings, block_size, held
         self._interpreters: dict[tuple[tuple[Node, ...], frozenset[Node]], BlockInterpreter] = {}
+        self._tensors_under = functools.cache(lambda root: {x for x in walk([root]) if x.shape})
 
     def alone(self, root: Node) -> Sweep:
         """Halves the root's blocks for as long as they are too large and halving pays."""
@@ -139,10 +141,12 @@ class _Planner:
 
     def joined(self, sweep: Sweep, root: Node) -> Sweep | None:
         """The sweep with one more root, cut as its first is, if that saves work."""
+        if all(self._tensors_under(root).isdisjoint(self._tensors_under(x)) for x in sweep.tilings):
+            return None
         leader, shape = next(iter(sweep.tilings.values())), self._bindings.sizes(root.shape)
         steps = {axis: leader.tile[axis] for axis, n in enumerate(leader.counts) if n > 1}
         tiling = Tiling(shape, tuple(steps.get(axis, max(n, 1)) for axis, n in enumerate(shape)))
-        if not steps or tiling.count != sweep.count or not _cuts_between_bytes(tiling, root):
+        if tiling.count != sweep.count or not _cuts_between_bytes(tiling, root):
             return None
         both = self._measured({**sweep.tilings, root: tiling})
         is_lean = (

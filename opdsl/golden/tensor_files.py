@@ -7,7 +7,7 @@ import hashlib
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,10 +84,17 @@ class LazyTensor:
 
 
 class TensorWriter:
-    """Takes a tensor's blocks in any order and from any thread, and hashes them in file order."""
+    """Takes a tensor's blocks in any order and from any thread, and hashes them in file order.
 
-    def __init__(self, descriptors: Sequence[int], dtype: DType, shape: Sizes) -> None:
-        self._descriptors, self._dtype, self._shape = descriptors, dtype, shape
+    It writes them to each of `paths`, and keeps none open: a case may have thousands.
+    """
+
+    def __init__(self, paths: Sequence[Path], dtype: DType, shape: Sizes) -> None:
+        self._paths, self._dtype, self._shape = paths, dtype, shape
+        for path in paths:
+            with path.open("wb", buffering=0) as file, contextlib.suppress(OSError):
+                if sys.platform == "linux":  # it only saves time; a real fault shows in a write
+                    os.posix_fallocate(file.fileno(), 0, dtype.byte_count(shape))
         self._digest, self._hashed = hashlib.sha256(), 0
         # Runs yet to be hashed, by their start: the bytes, or to save memory just the length.
         self._waiting: dict[int, Array | int] = {}
@@ -98,11 +105,12 @@ class TensorWriter:
     def write(self, block: Block, held: Array) -> None:
         data = self._dtype.to_bytes(held)
         starts, length = _byte_runs(self._dtype, block, self._shape)
-        for descriptor in self._descriptors:
-            for start, run in zip(starts, data.reshape(-1, length), strict=True):
-                while run.size:
-                    count = os.pwrite(descriptor, run.data, start)
-                    start, run = start + count, run[count:]
+        for path in self._paths:
+            with path.open("r+b", buffering=0) as file:
+                for start, run in zip(starts, data.reshape(-1, length), strict=True):
+                    while run.size:
+                        count = os.pwrite(file.fileno(), run.data, start)
+                        start, run = start + count, run[count:]
         if len(starts) == 1:
             self._hash_in_turn(starts[0], data)
 
@@ -131,24 +139,14 @@ class TensorWriter:
 
     def _hash_from_file(self, length: int) -> None:
         buffer = np.empty(_CHUNK, np.uint8)
-        for done in range(0, length, _CHUNK):
-            chunk = buffer[: length - done]
-            _read(self._descriptors[0], self._hashed, chunk)
-            self._digest.update(chunk.data)
-            self._hashed += chunk.size
+        with self._paths[0].open("rb", buffering=0) as file:
+            for done in range(0, length, _CHUNK):
+                chunk = buffer[: length - done]
+                _read(file.fileno(), self._hashed, chunk)
+                self._digest.update(chunk.data)
+                self._hashed += chunk.size
 
     def sha256(self) -> str:
         """Once all is written. Blocks that were scattered over the file are read back for it."""
         self._hash_from_file(self._dtype.byte_count(self._shape) - self._hashed)
         return self._digest.hexdigest()
-
-
-@contextlib.contextmanager
-def writing(paths: Sequence[Path], dtype: DType, shape: Sizes) -> Iterator[TensorWriter]:
-    """A writer of one tensor to each of `paths`."""
-    with contextlib.ExitStack() as stack:
-        files = [stack.enter_context(path.open("w+b", buffering=0)) for path in paths]
-        for file in files if sys.platform == "linux" else ():
-            with contextlib.suppress(OSError):  # it only saves time; a real fault shows in a write
-                os.posix_fallocate(file.fileno(), 0, dtype.byte_count(shape))
-        yield TensorWriter([file.fileno() for file in files], dtype, shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from opdsl.verify.bounds.intervals import Bound, numbers_of, ulps_between
 from opdsl.verify.comparison import SHOWN, Findings, by_severity, compare
 from opdsl.verify.criteria import Criterion, Derived, Within, assumed_tolerance
 from opdsl.verify.diagnosis import causes
-from opdsl.verify.files.cases import Tolerance, read_case
+from opdsl.verify.files.cases import RecordedCase, Tolerance, read_case
 from opdsl.verify.files.flags import Described
 from opdsl.verify.files.integrity import OtherRelease, Unjudgeable, check_size, check_whole
 from opdsl.verify.files.layouts import Layout
@@ -136,9 +136,13 @@ def _source(layout: Layout, tensor: str | None, is_dtype_given: bool, path: Path
     return read if mapping_of(data := read()) else lambda: data
 
 
-def judge_array(folder: Path, output: str, array: object, options: Options) -> FileVerdict:
+def judge_arrays(folder: Path, arrays: Mapping[str, object], options: Options) -> list[FileVerdict]:
     if not (case := read_case(folder)):
         raise error(f"{folder} is no case: it has no manifest of opdsl")
+    return [_judge_array(case, output, array, options) for output, array in arrays.items()]
+
+
+def _judge_array(case: RecordedCase, output: str, array: object, options: Options) -> FileVerdict:
     if not (file := case.outputs.get(output)):
         hint = suggestion_or_list(output, case.outputs)
         raise error(f"{case.op} has no output `{output}`", hint=hint)

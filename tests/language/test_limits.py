@@ -65,7 +65,11 @@ LIMITS = {
         "a `cases` block has 256 columns",
         lambda n: op(f"cases 'c' {{ {lines('c{} = 1', n)} skip if [{lines('c{},', n)}] == 0 }}"),
     ),
-    "files": (512, "a case has 512 files", lambda n: op(lines("extra e{}: u8[] = 0", n - 3))),
+    "files": (
+        4096,
+        "a case has 4,096 files",
+        lambda n: op(f"extra e: u8[] = 0 for _ in range({n - 3})"),
+    ),
     "path": (
         512,
         "a file's path has 512",
@@ -105,6 +109,7 @@ EXPLOSIONS = {
     "call tree": (op("z = g0(1)", TREE), "checking this takes more than 250,000 steps"),
     "call tree of tensors": (op("z = g0(x)", TREE), "an op has 10,000 operations"),
     "join": (op("z = concat([x] * 65536)"), "an op has 10,000 operations"),
+    "list of draws": (op("draw d: u8[] for _ in range(5000)"), "the lists of an op have 4,096"),
     "list": (op("z = 0\n" + "z = [z, z]\n" * 30), "a list has 65,536 items"),
     "map": (op("z = 0\n" + "z = {1: z, 2: z}\n" * 30), "a list has 65,536 items"),
     "repeat": (op("z = [0] * 2**1000"), "a list has 65,536 items"),
@@ -147,6 +152,13 @@ def test_each_case_has_a_budget_of_its_own(load, monkeypatch):
     values = " | ".join(map(str, range(1, 16)))
     spec = load(op(f"dim N = M + 1; cases '{{M}}_{{n}}' {{ M = {values}; n = {values} }}"))
     assert len(spec.check()) == 1 + 15 * 15
+
+
+def test_each_tensor_of_a_list_adds_to_the_budget(load, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STEPS", 1000)
+    monkeypatch.setattr(limits, "MOST_OPERATIONS", 100)
+    assert load(op("input z: f32[M] for _ in range(30); n = [norm(each) for each in z]")).check()
+    assert refusal(load, op("n = [norm(x) for _ in range(30)]"))
 
 
 def test_twenty_mistakes_are_enough(load):

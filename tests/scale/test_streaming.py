@@ -99,12 +99,12 @@ def test_a_block_reads_only_the_rows_that_it_needs():
 def test_blocks_are_hashed_in_file_order(tmp_path, monkeypatch, most_waiting, width):
     monkeypatch.setattr(tensor_files, "_MOST_WAITING_BYTES", most_waiting)
     held = np.arange(120, dtype="<u2").reshape(12, 10)
-    with tensor_files.writing([tmp_path / "a", tmp_path / "b"], U16, held.shape) as writer:
-        for top in 4, 10, 0, 8, 2, 6:
-            for left in range(0, 10, width):
-                block = slice(top, top + 2), slice(left, left + width)
-                writer.write(block, held[block])
-        assert writer.sha256() == hashlib.sha256(held.tobytes()).hexdigest()
+    writer = tensor_files.TensorWriter([tmp_path / "a", tmp_path / "b"], U16, held.shape)
+    for top in 4, 10, 0, 8, 2, 6:
+        for left in range(0, 10, width):
+            block = slice(top, top + 2), slice(left, left + width)
+            writer.write(block, held[block])
+    assert writer.sha256() == hashlib.sha256(held.tobytes()).hexdigest()
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes() == held.tobytes()
 
 

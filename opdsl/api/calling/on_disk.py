@@ -22,14 +22,14 @@ from opdsl.numerics.dtypes import Array
 from opdsl.project.emitting import emit_project
 from opdsl.sim.executable import KernelError, build
 from opdsl.support.errors import error, reporting_os_errors
-from opdsl.verify.judge import Options, judge_array
+from opdsl.verify.judge import Options, judge_arrays
 from opdsl.verify.verdict import Verdict
 
 
 def verify(spec: Origin, call: Call, results: Mapping[str, object]) -> Verdict:
     with _temporary_folder() as folder:
         _write_case(spec, call, folder)
-        files = [judge_array(folder, name, result, Options()) for name, result in results.items()]
+        files = judge_arrays(folder, results, Options())
     return Verdict(tuple(replace(file, golden=file.golden.relative_to(folder)) for file in files))
 
 

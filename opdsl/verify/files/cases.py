@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import threading
@@ -80,7 +81,7 @@ class RecordedCase:
     def manifest(self) -> Path:
         return self.folder / MANIFEST
 
-    @property
+    @functools.cached_property
     def outputs(self) -> dict[str, ListedFile]:
         return {name: file for name, file in self.files.items() if file.role == "output"}
 

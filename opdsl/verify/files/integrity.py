@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 from opdsl.golden.manifest import damaged, tensor_entry
@@ -40,12 +41,18 @@ def check_intact(case: RecordedCase, file: ListedFile) -> None:
 
 def check_whole(case: RecordedCase, output: ListedFile) -> None:
     """That a golden, and each input and side file of its case, has its recorded hash."""
-    for file in _with_sources(case, output):
+    check_intact(case, output)
+    _check_sources(case)
+
+
+@functools.lru_cache(maxsize=1)  # a case's outputs follow each other, and may be thousands
+def _check_sources(case: RecordedCase) -> None:
+    for file in _sources(case):
         check_intact(case, file)
 
 
-def _with_sources(case: RecordedCase, output: ListedFile) -> list[ListedFile]:
-    return [output, *(file for file in case.files.values() if file.role != "output")]
+def _sources(case: RecordedCase) -> list[ListedFile]:
+    return [file for file in case.files.values() if file.role != "output"]
 
 
 def check_size(file: ListedFile) -> None:
@@ -68,7 +75,15 @@ def other_golden(case: RecordedCase) -> Unjudgeable:
 
 def checked_case(case: RecordedCase, output: ListedFile) -> Case:
     """The manifest's spec at its settings, which must declare the files that the manifest lists."""
-    for file in _with_sources(case, output):
+    check_size(output)
+    checked, ports = _with_checked_inputs(case)
+    _check_as_declared(case, output, ports[output.tensor], checked)
+    return checked
+
+
+@functools.lru_cache(maxsize=1)
+def _with_checked_inputs(case: RecordedCase) -> tuple[Case, dict[str, Port]]:
+    for file in _sources(case):
         check_size(file)  # so that no layout below is larger than a file that exists
     checked = _instance(case)
     ports = {port.name: port for port in checked.program.ports}
@@ -77,10 +92,14 @@ def checked_case(case: RecordedCase, output: ListedFile) -> Case:
     for role, name in sorted(declared ^ listed):
         lacking = "it lists" if (role, name) in declared else "its spec has"
         raise damaged(case.folder, f"{lacking} no {role} `{name}`")
-    for file in (output, *(file for file in case.files.values() if file.role == "input")):
-        if not _is_as_declared(file, ports[file.tensor], checked):
-            raise damaged(case.folder, f"its spec has no such {file.role} as `{file.tensor}`")
-    return checked
+    for file in (file for file in case.files.values() if file.role == "input"):
+        _check_as_declared(case, file, ports[file.tensor], checked)
+    return checked, ports
+
+
+def _check_as_declared(case: RecordedCase, file: ListedFile, port: Port, checked: Case) -> None:
+    if not _is_as_declared(file, port, checked):
+        raise damaged(case.folder, f"its spec has no such {file.role} as `{file.tensor}`")
 
 
 def _is_as_declared(file: ListedFile, port: Port, checked: Case) -> bool:

@@ -48,6 +48,11 @@ _BY_MASK = (
 )
 
 
+def is_own_line(x: Node, axis: Value) -> bool:
+    """As in PyTorch, a scalar is a line of one element along the axis 0 or -1."""
+    return not x.shape and is_integer(axis) and axis in (0, -1)
+
+
 def _axis(x: Node, axis: Value) -> int:
     if not is_integer(axis):
         raise expected("an axis number", axis, _COMPARING)
@@ -63,8 +68,9 @@ def _identity(combine: str, dtype: DType) -> float:
 
 
 def _axes(x: Node, axis: Value) -> tuple[int, ...]:
-    listed = range(x.type.rank) if axis is None else {_axis(x, item) for item in leaves(axis)}
-    return tuple(sorted(listed))
+    if axis is None:
+        return tuple(range(x.type.rank))
+    return tuple(sorted({_axis(x, item) for item in leaves(axis) if not is_own_line(x, item)}))
 
 
 def _accumulator(what: str, x: Node, acc: DType | None) -> DType:
@@ -158,6 +164,9 @@ def _register_reduction(combine: Literal["sum", "prod", "max", "min"]) -> None:
     ) -> Value:
         if not isinstance(x, Node):
             raise expected("a tensor", x, _COMPARING)
+        if is_own_line(x, axis) and not (keepdims or builder.span.source.in_library):
+            hint = f"{_COMPARING}; to reduce a scalar, write the axis as a list"
+            raise Mistake(f"{x.type} has no axis {axis}", hint)
         axes = _axes(x, axis)
         found = reduce(builder, x, axes, keepdims, x.dtype)
         if builder.span.source.in_library and initial == _identity(combine, x.dtype):
@@ -193,6 +202,8 @@ for _combine in ("sum", "prod", "max", "min"):
 def cumsum(
     builder: Builder, x: Node, axis: int, acc: DType | None = None, order: Order = Order.EXACT
 ) -> Node:
+    if is_own_line(x, axis):
+        return builder.reshaped(cumsum(builder, builder.reshaped(x, (ONE,)), 0, acc, order), ())
     return builder.apply(Cumsum(_axis(x, axis), _accumulator("cumsum", x, acc), order), x)
 
 
@@ -234,6 +245,8 @@ def transpose(builder: Builder, x: Node, axes: Items) -> Node:
 
 @builtin
 def swapaxes(builder: Builder, x: Node, a: int, b: int) -> Node:
+    if is_own_line(x, a) and is_own_line(x, b):
+        return x
     a, b = _axis(x, a), _axis(x, b)
     axes = tuple({a: b, b: a}.get(axis, axis) for axis in range(x.type.rank))
     return transpose(builder, x, axes)
@@ -241,6 +254,8 @@ def swapaxes(builder: Builder, x: Node, a: int, b: int) -> Node:
 
 @builtin
 def moveaxis(builder: Builder, x: Node, axis: int, to: int) -> Node:
+    if is_own_line(x, axis) and is_own_line(x, to):
+        return x
     axes = list(range(x.type.rank))
     axes.insert(_axis(x, to), axes.pop(_axis(x, axis)))
     return transpose(builder, x, tuple(axes))
@@ -361,7 +376,10 @@ def take_along(
     outside: Outside = Outside.ERROR,
     fill: Value = None,
 ) -> Node:
-    axis, index = _axis(x, axis), _index(builder, index)
+    index = _index(builder, index)
+    if is_own_line(x, axis) and not index.shape:
+        return take(builder, builder.reshaped(x, (ONE,)), index, 0, outside, fill)
+    axis = _axis(x, axis)
     taken = builder.apply(Gather(axis, builder.diagnostic(""), outside), x, index)
     if fill is None:
         return taken
@@ -403,14 +421,20 @@ def scatter(
     combine: Combine = Combine.LAST,
     outside: Outside = Outside.ERROR,
 ) -> Node:
+    index = _index(builder, index)
+    if is_own_line(into, axis) and not index.shape:
+        line, place = (builder.reshaped(each, (ONE,)) for each in (into, index))
+        return builder.reshaped(scatter(builder, values, line, place, 0, combine, outside), ())
     put = builder.tensor(values, into.dtype)
     put = builder.reshaped(put, (ONE,) * (into.type.rank - put.type.rank) + put.shape)
     primitive = Scatter(_axis(into, axis), builder.diagnostic(""), outside, combine)
-    return builder.apply(primitive, into, _index(builder, index), put)
+    return builder.apply(primitive, into, index, put)
 
 
 @builtin
 def argsort(builder: Builder, x: Node, axis: int = -1, descending: bool = False) -> Node:
+    if is_own_line(x, axis):
+        return builder.tensor(0, I64)
     return builder.apply(Argsort(_axis(x, axis), descending), x)
 
 

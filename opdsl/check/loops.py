@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from opdsl.check.builder import Builder, cast_hint
 from opdsl.check.builtin_registry import builtin
-from opdsl.check.builtins import broadcast
+from opdsl.check.builtins import broadcast, is_own_line
 from opdsl.check.scope import POISON, AlreadyReported, Binding, OutOfReach, Scope
 from opdsl.check.values import Builtin, Function, Value, describe, expected, is_scalar, leaves, same
 from opdsl.ir.bodies import Body, Parameter
@@ -241,6 +241,8 @@ def scan(builder: Builder, step: Value, tensors: Value, axis: int) -> Value:
     nodes = [each for each in given if isinstance(each, Node)]
     if not nodes or len(nodes) < len(given):
         raise expected("a tensor or a list of tensors", tensors)
+    if all(is_own_line(x, axis) for x in nodes):
+        return tensors
     rank = max(x.type.rank for x in nodes)
     if not -rank <= axis < rank:
         raise Mistake(f"{max((x.type for x in nodes), key=lambda x: x.rank)} has no axis {axis}")

@@ -1,7 +1,9 @@
-"""The library on tensors without elements."""
+"""The library on tensors without elements, and on those without axes."""
 
 import numpy as np
 import pytest
+
+from opdsl import OpdslError
 
 
 def _rows(value):
@@ -31,3 +33,26 @@ REFERENCES = {
 def test_an_empty_tensor_is_no_mistake(evaluate, expression, shape):
     x = np.zeros(shape, np.float32)
     np.testing.assert_array_equal(evaluate(expression, x=x), REFERENCES[expression](x), strict=True)
+
+
+OF_A_SCALAR = {
+    "softmax(x, -1)": np.float32(1),
+    "log_softmax(x, 0)": np.float32(0),
+    "mean(x, 0) + max(x, [0]) + norm(x, 3, -1)": np.float32(-2),
+    "cumsum(x, 0) * cumprod(x) * cummin(x)[0]": np.float32(-8),
+    "argmax(x) + argsort(x) + top_k(x, 1)[1] + cummax(x, 0)[1]": np.int64(0),
+    "sort(flip(swapaxes(x, 0, -1)))": np.float32(-2),
+    "scatter(5, x, 0, 0, sum)": np.float32(3),
+}
+
+
+@pytest.mark.parametrize("expression", OF_A_SCALAR)
+def test_a_scalar_is_a_line_of_one_element(evaluate, expression):
+    result = evaluate(expression, x=np.array(-2, np.float32))
+    np.testing.assert_array_equal(result, OF_A_SCALAR[expression], strict=True)
+
+
+@pytest.mark.parametrize("expression", ["sum(x, 1)", "max(x, 0)", "cumsum(x, -2)"])
+def test_a_scalar_has_no_other_axis(evaluate, expression):
+    with pytest.raises(OpdslError, match="has no axis"):
+        evaluate(expression, x=np.array(-2, np.float32))

@@ -130,7 +130,6 @@ ELSEWHERE = {
     "uniform({T}.min, {T}.max)": "test_the_range_that_uniform_suggests",
     "sum(where(positions(x, -1) == index, x, 0), -1)": "test_rewrites_for_a_complete_kernel",
     'require {}, "a group is short"': "test_rewrites_for_a_complete_kernel",
-    "saturate = true": "test_overflow.py runs such casts",
     "outside = skip": "test_a_gather_skips",
     "f64[]": "test_an_f64_scalar_as_an_input",
     ".astype({})": "test_saving_an_array_as_advised",

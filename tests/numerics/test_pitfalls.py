@@ -134,7 +134,7 @@ def test_tied_values_keep_the_order_of_their_indices(files):
 
 
 @pytest.mark.parametrize("exponent", ["0.5", "full([4], 0.5, f32)"])
-def test_a_power_of_one_half_is_the_root_with_any_numpy(files, exponent):
+def test_a_power_of_one_half_is_as_in_c_with_any_numpy(files, exponent):
     found = files(
         f"""
         input  x: f32[4] = [-inf, -0.0, 4, inf]
@@ -142,5 +142,5 @@ def test_a_power_of_one_half_is_the_root_with_any_numpy(files, exponent):
         output inverse: f32[4] = x ** -{exponent}
         """
     )
-    assert list(map(str, read(found["golden"], f32))) == ["nan", "-0.0", "2.0", "inf"]
-    assert list(map(str, read(found["golden_inverse"], f32))) == ["nan", "-inf", "0.5", "0.0"]
+    assert list(map(str, read(found["golden"], f32))) == ["inf", "0.0", "2.0", "inf"]
+    assert list(map(str, read(found["golden_inverse"], f32))) == ["0.0", "inf", "0.5", "0.0"]

@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from opdsl.ir.blocks import extents
+from opdsl.ir.blocks import extents, whole
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.indexing import Combine, Scatter
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Reduce, lines_of
@@ -294,11 +294,9 @@ def grouped_product(site: Site) -> Bound:
     """Each group's rows are a matrix product, and those after the last group are exactly 0."""
     node, (a, b, ends) = site.node, site.operands
     primitive = cast(GroupedMatmul, node.primitive)
-    one = Node(Matmul(primitive.acc), node.operands[:2], node.type)
     parts, done = [], 0
     for group, rows in primitive.runs(ends.held, site.block[0], site.bindings.sizes(node.shape)[0]):
-        factors = [a.at((rows,)), b.at((slice(group, group + 1),))]
-        parts.append(matrix_product(replace(site, node=one, operands=factors)))
+        parts.append(_of_one_group(site, a.at((rows,)), b.at((slice(group, group + 1),))))
         done = rows.stop
     rest = np.zeros((1, len(a.held) - done, b.held.shape[-1]), node.dtype.carrier)
     return Bound.combining([*parts, Bound(node.dtype, rest)], lambda x: np.concatenate(x, 1)[0])
@@ -307,11 +305,15 @@ def grouped_product(site: Site) -> Bound:
 def split_product(site: Site) -> Bound:
     node, (a, b, ends) = site.node, site.operands
     primitive = cast(GroupedMatmul, node.primitive)
-    one = Node(Matmul(primitive.acc), node.operands[:2], node.type)
     spans = itertools.starmap(slice, primitive.spans(ends.held, len(b.held))[site.block[0]])
-    factors = ([a.at((slice(None), terms)), b.at((terms,))] for terms in spans)
-    parts = [matrix_product(replace(site, node=one, operands=pair)) for pair in factors]
+    parts = [_of_one_group(site, a.at((slice(None), terms)), b.at((terms,))) for terms in spans]
     return replace(Bound.combining(parts, np.stack), terms=max(part.terms for part in parts))
+
+
+def _of_one_group(site: Site, a: Bound, b: Bound) -> Bound:
+    one = Node(Matmul(site.node.dtype), site.node.operands[:2], site.node.type)
+    block = whole((*b.held.shape[:-2], len(a.held), b.held.shape[-1]))
+    return matrix_product(replace(site, node=one, block=block, operands=[a, b]))
 
 
 def merged_error(site: Site, operation: str) -> Array | float:

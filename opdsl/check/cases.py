@@ -11,11 +11,11 @@ from typing import TypeAlias
 from opdsl.check import paths
 from opdsl.check.budget import Budget, gathering
 from opdsl.check.builder import Builder
-from opdsl.check.domains import depth_of
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.settings import Settings
 from opdsl.check.values import Value, is_integer, show
+from opdsl.ir.outlines import depth_of
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
 from opdsl.support.cache import remembered

@@ -9,6 +9,7 @@ from numbers import Real
 
 from opdsl.check.builder import literal_for
 from opdsl.check.values import Value, expected, is_integer, is_number, leaves, same
+from opdsl.ir.outlines import depth_of
 from opdsl.ir.program import Setting, spell
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BY_SPELLING, DTYPES, F64, I64, DType
@@ -105,10 +106,6 @@ def unlisted(option: tree.Expression) -> tuple[tree.Expression, int]:
 def or_none(domain: Domain, default: tree.Expression | None) -> Domain:
     is_none = isinstance(default, tree.Name) and default.text == "none"
     return replace(domain, is_optional=True) if is_none else domain
-
-
-def depth_of(value: Value) -> int:
-    return 1 + max(map(depth_of, value), default=0) if isinstance(value, tuple) else 0
 
 
 def domain_of(default: Value) -> Domain:

@@ -9,12 +9,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from opdsl.check.domains import depth_of
 from opdsl.check.offers import Offers, possible_counters, possible_lists, rank_distance
 from opdsl.check.signature import Signature
 from opdsl.check.spec import Spec
 from opdsl.ir.nodes import TensorType
-from opdsl.ir.outlines import flattened, mapped, outline_of
+from opdsl.ir.outlines import depth_of, flattened, mapped, outline_of
 from opdsl.ir.primitives.sources import Relation
 from opdsl.ir.program import Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size

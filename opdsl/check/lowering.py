@@ -15,7 +15,7 @@ from opdsl.check.settings import Settings
 from opdsl.check.storing import related
 from opdsl.check.values import Value
 from opdsl.ir.outlines import flattened
-from opdsl.ir.program import Program, Role, Setting
+from opdsl.ir.program import Program, Role, Setting, SettingFacts
 from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import DType
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
@@ -28,7 +28,13 @@ class Lowered:
     shapes: Mapping[Shape, Span]  # of all its nodes, which each case must keep within limits
 
 
-def lower(op: tree.Op, outer: Scope, settings: Settings, variant: Mapping[str, Setting]) -> Lowered:
+def lower(
+    op: tree.Op,
+    outer: Scope,
+    settings: Settings,
+    facts: Mapping[str, SettingFacts],
+    variant: Mapping[str, Setting],
+) -> Lowered:
     builder = Builder(op.name.span)
     scope = Scope(outer)
     attrs: dict[str, DType] = {}
@@ -58,7 +64,7 @@ def lower(op: tree.Op, outer: Scope, settings: Settings, variant: Mapping[str, S
     outlines = {name: outline for name, outline in variant.items() if name not in params}
     dims = tuple(flattened({name: variant.get(name, name) for name in settings.names("dim")}))
     program = Program(
-        op.name.text, params, dims, attrs, related(ports), requirements, lists, outlines
+        op.name.text, params, dims, attrs, related(ports), requirements, lists, outlines, facts
     )
     return Lowered(program, builder.shapes)
 

@@ -16,7 +16,6 @@ from opdsl.check.domains import (
     SIZES,
     Domain,
     declared_domain,
-    depth_of,
     domain_of,
     or_none,
     unlisted,
@@ -24,7 +23,7 @@ from opdsl.check.domains import (
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
 from opdsl.check.values import Value, expected
-from opdsl.ir.outlines import is_item_of, mapped, outline_of
+from opdsl.ir.outlines import depth_of, is_item_of, mapped, outline_of
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size

@@ -16,13 +16,14 @@ from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
 from opdsl.check.modules import Loader
 from opdsl.check.pruning import pruned
+from opdsl.check.setting_facts import setting_facts
 from opdsl.check.settings import Settings
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.outlines import flattened
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
-from opdsl.ir.program import Case, Origin, Setting, spell, spell_settings
+from opdsl.ir.program import Case, Origin, Setting, SettingFacts, spell, spell_settings
 from opdsl.ir.sizes import Shape
 from opdsl.support.cache import CODE, digest, remembered
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span, error
@@ -58,6 +59,10 @@ class Spec:
     def origin(self) -> Origin:
         """What may be stored with a case, and so handed to others."""
         return Origin(self.name, self.file.path.name, *pruned(self._module))
+
+    @functools.cached_property
+    def _facts(self) -> dict[str, SettingFacts]:
+        return setting_facts(self._op, self.settings)
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
@@ -95,7 +100,9 @@ class Spec:
         if key not in self._programs:
             try:
                 self._programs[key] = remembered(
-                    lambda: lower(self._op, self._module.scope, self.settings, variant),
+                    lambda: lower(
+                        self._op, self._module.scope, self.settings, self._facts, variant
+                    ),
                     self._digest,
                     variant,
                 )

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
-if TYPE_CHECKING:
-    from opdsl.ir.program import Setting
+Outline: TypeAlias = str | tuple["Outline", ...] | None
 
 
-def outline_of(name: str, value: object) -> Setting:
+def outline_of(name: str, value: object) -> Outline:
     if isinstance(value, tuple):
         return tuple(outline_of(f"{name}_{place}", item) for place, item in enumerate(value))
     return None if value is None else name
@@ -25,6 +24,10 @@ def is_item_of(name: str, owner: str) -> bool:
     return bool(re.fullmatch(rf"{owner}(_[0-9]+)+", name))
 
 
+def depth_of(value: object) -> int:
+    return 1 + max(map(depth_of, value), default=0) if isinstance(value, tuple) else 0
+
+
 def mapped(nested: object, function: Callable[[Any], object]) -> Any:
     """`function` of each scalar, in the same lists. `none` stays."""
     if isinstance(nested, tuple):
@@ -32,9 +35,9 @@ def mapped(nested: object, function: Callable[[Any], object]) -> Any:
     return None if nested is None else function(nested)
 
 
-def flattened(settings: Mapping[str, Setting]) -> dict[str, Setting]:
+def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
     """With the scalars of each list in its place."""
-    flat: dict[str, Setting] = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, tuple):
             flat |= flattened({f"{name}_{place}": item for place, item in enumerate(value)})

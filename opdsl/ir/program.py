@@ -157,6 +157,17 @@ class Requirement:
     binds_cases: bool = True  # false if only an emitted kernel needs it
 
 
+@dataclass(frozen=True)
+class SettingFacts:
+    """What an op declares of one dim, param or attr. It is the same in all of the op's programs."""
+
+    span: Span
+    choices: tuple[Setting, ...]  # a param's domain; empty if that is too large to list
+    kind: str  # what follows its colon, without spaces, as in `[int]`; or else empty
+    default: tuple[Setting, ...]  # one value; none for a formula, which may follow other settings
+    is_shown_by_inputs: bool  # whether a caller's inputs settle this param, by dtype or presence
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     name: str
@@ -167,6 +178,7 @@ class Program:
     requirements: tuple[Requirement, ...]
     tensor_lists: Mapping[str, TensorList] = field(default_factory=dict)
     outlines: Mapping[str, Setting] = field(default_factory=dict)  # of each list of dims or attrs
+    declarations: Mapping[str, SettingFacts] = field(default_factory=dict)
 
     @property
     def variant(self) -> dict[str, Setting]:

@@ -7,12 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from opdsl.check.domains import depth_of
-from opdsl.ir.outlines import flattened
-from opdsl.ir.program import Setting, spell
+from opdsl.ir.outlines import depth_of, flattened
+from opdsl.ir.program import Setting, SettingFacts, spell
 from opdsl.kernel.ascendc import cpp
 from opdsl.numerics.dtypes import F32, F64, I64, DType
-from opdsl.project.declarations import Declared
 from opdsl.project.plan import Argument, Plan, Variant
 from opdsl.project.registered_names import RegisteredNames
 from opdsl.support.errors import error
@@ -119,7 +117,7 @@ def prototype_of(plan: Plan) -> Prototype:
         default = _default(kind, defaults[0]) if defaults else None
         return Attr(names.attr(name, kind), kind, source, default)
 
-    declared = Declared(variants[0].program)
+    declared = variants[0].program.declarations
     listed = {item for variant in variants for item in flattened(variant.program.outlines)}
     unshown = {dim for v in variants for dim in v.program.dims if dim not in _shown_dims(v)}
     hidden = [dim for dim in plan.dims if dim in unshown - listed]
@@ -130,9 +128,9 @@ def prototype_of(plan: Plan) -> Prototype:
         params=tuple(
             attr(
                 param,
-                _param_kind(values, declared.kind(param)),
+                _param_kind(values, declared[param].kind),
                 param,
-                _among(values, declared.default(param)),
+                _among(values, declared[param].default),
             )
             for param, values in _open_params(variants, declared).items()
         ),
@@ -142,13 +140,13 @@ def prototype_of(plan: Plan) -> Prototype:
                 field.removeprefix("attr_"),
                 _KINDS.get(kind, "Int"),
                 field,
-                declared.default(by_field[field]),
+                declared[by_field[field]].default,
             )
             for field, kind in plan.attr_types.items()
             if by_field[field] not in listed
         ),
         lists=tuple(
-            attr(name, kind, name, declared.default(name) if is_attr else ())
+            attr(name, kind, name, declared[name].default if is_attr else ())
             for name, (kind, is_attr) in _list_kinds(variants, unshown, declared).items()
         ),
     )
@@ -162,7 +160,7 @@ def _outline(variant: Variant, name: str) -> Setting:
 
 
 def _list_kinds(
-    variants: Sequence[Variant], unshown: set[str], declared: Declared
+    variants: Sequence[Variant], unshown: set[str], declared: Mapping[str, SettingFacts]
 ) -> dict[str, tuple[str, bool]]:
     """Of each list that a caller passes, with whether it is a list of attrs."""
     found = {}
@@ -177,7 +175,7 @@ def _list_kinds(
         if len(kinds) > 1 or any(depth_of(_outline(v, name)) > 1 for v in variants):
             what = "has items of several types" if len(kinds) > 1 else "is a list of lists"
             message = f"`{name}` {what}, which cannot be a registered operator's attr yet"
-            raise error(message, declared.span(name), "`emit --style direct` takes it")
+            raise error(message, declared[name].span, "`emit --style direct` takes it")
         found[name] = f"List{kinds.pop()}", bool(dtypes)
     return found
 
@@ -235,16 +233,18 @@ def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
     return names.pop() if len(names) == 1 else name
 
 
-def _open_params(variants: Sequence[Variant], declared: Declared) -> dict[str, list[Setting]]:
+def _open_params(
+    variants: Sequence[Variant], declared: Mapping[str, SettingFacts]
+) -> dict[str, list[Setting]]:
     """Each param that is an attr, with the values that it is known to take."""
     inputs = [[a for a in variant.arguments if not a.is_output] for variant in variants]
     in_spec = {tuple((a.name, a.port.type.dtype) for a in each) for each in inputs}
     in_registry = {tuple((a.name, ge_dtype(a.dtype)) for a in each) for each in inputs}
     are_distinct = len(in_registry) >= len(in_spec)  # i4 and u4 are one type there
     return {
-        name: [*declared.choices(name), *(variant.program.params[name] for variant in variants)]
+        name: [*declared[name].choices, *(variant.program.params[name] for variant in variants)]
         for name in variants[0].program.params
-        if not (are_distinct and declared.is_shown_by_inputs(name))
+        if not (are_distinct and declared[name].is_shown_by_inputs)
     }
 
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from opdsl.check.budget import Budget, GaveUp, Spent
+from opdsl.check.functions import Builtin, Function
 from opdsl.check.values import (
-    Builtin,
-    Function,
     Ratio,
     Real,
     Value,
     expected,
     is_integer,
     is_number,
+    literal_for,
     plain,
 )
 from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
@@ -26,7 +25,6 @@ from opdsl.ir.primitives.movement import Concat, Reshape
 from opdsl.ir.primitives.sources import Constant, Relation
 from opdsl.ir.program import Requirement
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
-from opdsl.numerics.casts import overflows
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
@@ -318,21 +316,3 @@ def cast_hint(source: DType | None, dtype: DType) -> str:
         return plain_cast
     as_in_c = f"`cast(..., {dtype}, trunc, saturate = false)` converts as C and NumPy do"
     return f"{plain_cast} to round and saturate; {as_in_c}"
-
-
-def literal_for(value: Value, dtype: DType) -> int | float:
-    """`value`, if it is a literal that can stand for an element of `dtype`."""
-    if dtype is BOOL:
-        if isinstance(value, bool):
-            return value
-        raise expected("true or false", value)
-    if not is_number(value) or not (dtype.is_float or is_integer(value)):
-        hint = "cast the tensor to a float first" if isinstance(value, float | Real) else None
-        raise expected(f"a value of {dtype}", value, hint)
-    if dtype.is_float and isinstance(value, float) and not math.isfinite(value):
-        if not (dtype.has_nan if math.isnan(value) else dtype.has_infinity):
-            raise Mistake(f"{dtype} has no {abs(value)}", f"it holds {dtype.min} to {dtype.max}")
-        return value
-    if overflows(value, dtype):
-        raise Mistake(f"{value} does not fit {dtype}", f"it holds {dtype.min} to {dtype.max}")
-    return value

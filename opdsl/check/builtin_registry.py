@@ -9,7 +9,8 @@ from typing import TypeAlias, TypeVar
 
 from opdsl.check.builder import Builder
 from opdsl.check.domains import KINDS, Domain
-from opdsl.check.values import Builtin, Parameter, Value, expected
+from opdsl.check.functions import Builtin, Parameter
+from opdsl.check.values import Value, expected
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.indexing import Combine, Outside, Side
 from opdsl.ir.primitives.reductions import Order

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 
-from opdsl.check.builder import literal_for
-from opdsl.check.values import Value, expected, is_integer, is_number, leaves, same
+from opdsl.check.values import Value, expected, is_integer, is_number, leaves, literal_for, same
 from opdsl.ir.outlines import depth_of
 from opdsl.ir.program import Setting, spell
 from opdsl.ir.sizes import Size

@@ -12,18 +12,9 @@ from opdsl.check.budget import gathering
 from opdsl.check.builder import cast_hint
 from opdsl.check.domains import Domain
 from opdsl.check.expressions import Expressions, library_hint, unpacked
+from opdsl.check.functions import Builtin, Function, Parameter
 from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, Scope
-from opdsl.check.values import (
-    Builtin,
-    Function,
-    Parameter,
-    Real,
-    Text,
-    Value,
-    expected,
-    leaves,
-    show,
-)
+from opdsl.check.values import Real, Text, Value, expected, leaves, show
 from opdsl.ir.composites import Call, Composite, expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk

@@ -11,20 +11,10 @@ from opdsl.check.budget import MEASURED, check_length
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import matmul
 from opdsl.check.domains import Domain, option_values
+from opdsl.check.functions import Builtin, Function
 from opdsl.check.operators import combine, compare, operate
 from opdsl.check.scope import POISON, UNASSIGNED, AlreadyReported, Binding, OutOfReach, Scope
-from opdsl.check.values import (
-    Builtin,
-    Function,
-    Ratio,
-    Text,
-    Value,
-    expected,
-    is_integer,
-    leaves,
-    same,
-    show,
-)
+from opdsl.check.values import Ratio, Text, Value, expected, is_integer, leaves, same, show
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import Size

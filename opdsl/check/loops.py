@@ -1,36 +1,47 @@
-"""Checks the body of a `repeat`, a `while` or a `scan` once, and makes it one node."""
+"""Checks the body of a `repeat` or a `while` once, and makes it one node."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 from opdsl.check.builder import Builder, cast_hint
-from opdsl.check.builtin_registry import builtin
-from opdsl.check.builtins import broadcast, is_own_line
+from opdsl.check.domains import Domain
+from opdsl.check.functions import Function
 from opdsl.check.scope import POISON, AlreadyReported, Binding, OutOfReach, Scope
-from opdsl.check.values import Builtin, Function, Value, describe, expected, is_scalar, leaves, same
-from opdsl.ir.bodies import Body, Parameter
+from opdsl.check.values import Value, describe, expected, is_scalar, leaves, same
 from opdsl.ir.composites import expand, sources_of
-from opdsl.ir.masked_loops import steering_mask
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, TensorType, walk
-from opdsl.ir.primitives.elementwise import Compare, broadcast_shape
+from opdsl.ir.primitives.bodies import Body, Parameter
+from opdsl.ir.primitives.elementwise import Compare
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.loops import Loop
-from opdsl.ir.primitives.scans import Scan
+from opdsl.ir.primitives.masked_loops import steering_mask
 from opdsl.ir.primitives.sources import Attribute, Constant, RandomBits, Tensor
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, I64
 from opdsl.support.errors import Mistake
 from opdsl.syntax import tree
 
-if TYPE_CHECKING:
-    from opdsl.check.evaluator import Evaluator
-
 _NODES_A_STEP = 8  # of the budget, for a walk over all that a loop depends on
+
+
+class Statements(Protocol):
+    """What a loop needs of the evaluator, which in turn leaves its loops to this module."""
+
+    builder: Builder
+    collected: dict[str, tuple[tree.Name, Value]] | None
+
+    def evaluate(self, node: tree.Expression, scope: Scope) -> Value: ...
+
+    def condition(self, node: tree.Expression, scope: Scope) -> bool | Node: ...
+
+    def bind(self, name: tree.Name, value: Value, scope: Scope, domain: Domain | None) -> None: ...
+
+    def run(self, block: tree.Block, scope: Scope) -> object: ...
 
 
 def is_of_settings(nodes: Sequence[Node]) -> bool:
@@ -40,7 +51,7 @@ def is_of_settings(nodes: Sequence[Node]) -> bool:
 
 
 def check_loop(
-    outer: Evaluator, inner: Evaluator, loop: tree.Loop, assigned: Sequence[str], scope: Scope
+    outer: Statements, inner: Statements, loop: tree.Loop, assigned: Sequence[str], scope: Scope
 ) -> None:
     """`inner` runs the body, in which the names `assigned` are given values."""
     builder, turn = outer.builder, Scope(scope.parent)
@@ -61,7 +72,7 @@ def check_loop(
     if loop.counter:
         with builder.at(loop.counter.span):
             inner.bind(loop.counter, counter, turn, None)
-    with _without_draws(builder):
+    with without_draws(builder):
         condition = _condition(inner, loop.condition, turn) if loop.condition else None
         if inner.run(loop.body, turn):
             raise Mistake("a function cannot `return` from inside `repeat` or `while`")
@@ -83,7 +94,7 @@ def check_loop(
     if updates or stacked:
         body, captured = _closed(builder, counter, updates, stacked, condition, unchanged)
         primitive = Loop(body, builder.diagnostic(""), rows if stacked else None)
-        results = _results(
+        results = results_of(
             builder, primitive, [count, *map(initial.__getitem__, updates), *captured]
         )
 
@@ -101,7 +112,7 @@ def check_loop(
             outer.bind(target, _mapped(value, lambda _: next(rest)), scope, None)
 
 
-def collect(inner: Evaluator, statement: tree.Collect, scope: Scope) -> None:
+def collect(inner: Statements, statement: tree.Collect, scope: Scope) -> None:
     name, value = statement.target.text, inner.evaluate(statement.value, scope)
     assert inner.collected is not None
     if name in inner.collected:
@@ -146,7 +157,7 @@ def _mapped(value: Value, change: Callable[[Node], Node]) -> Value:
 
 
 @contextmanager
-def _without_draws(builder: Builder) -> Iterator[None]:
+def without_draws(builder: Builder) -> Iterator[None]:
     draws = builder.drawing and builder.drawing.draws
     yield
     if draws != (builder.drawing and builder.drawing.draws):
@@ -154,7 +165,7 @@ def _without_draws(builder: Builder) -> Iterator[None]:
         raise Mistake("random values cannot be drawn inside a loop or a scan", hint)
 
 
-def _condition(inner: Evaluator, written: tree.Expression, scope: Scope) -> Node:
+def _condition(inner: Statements, written: tree.Expression, scope: Scope) -> Node:
     condition = inner.builder.tensor(inner.condition(written, scope), BOOL)
     if condition.shape:
         with inner.builder.at(written.span):
@@ -171,7 +182,7 @@ def _updates(builder: Builder, name: str, before: Value, after: Value) -> dict[N
         return {parameter: value for change in changes for parameter, value in change.items()}
     if isinstance(before, Node) and (is_scalar(after) or isinstance(after, bool | Node)):
         value = after if isinstance(after, Node) else builder.tensor(after, before.dtype)
-        _require_type(builder, f"`{name}` is {before.type} before a turn", before.type, value.type)
+        require_type(builder, f"`{name}` is {before.type} before a turn", before.type, value.type)
         return {before: value}
     if same(before, after):
         return {}
@@ -182,7 +193,7 @@ def _updates(builder: Builder, name: str, before: Value, after: Value) -> dict[N
     )
 
 
-def _require_type(builder: Builder, what: str, wanted: TensorType, found: TensorType) -> None:
+def require_type(builder: Builder, what: str, wanted: TensorType, found: TensorType) -> None:
     message = f"{what}, and {found} after it"
     if found.dtype is not wanted.dtype:
         raise Mistake(message, cast_hint(found.dtype, wanted.dtype))
@@ -212,7 +223,9 @@ def _closed(
     outside = [counter, *updates, *captured]
     parameters = [Node(Parameter(at), (), x.type, x.name) for at, x in enumerate(outside)]
     feeds = tuple((at, at + 1) for at in range(len(updates)))
-    body = _body(parameters, expand(roots, dict(zip(outside, parameters, strict=True))), feeds)
+    body = merged_body(
+        parameters, expand(roots, dict(zip(outside, parameters, strict=True))), feeds
+    )
     if condition:
         body = replace(body, results=body.results[:-1], condition=body.results[-1])
         body = replace(body, condition=steering_mask(body) or body.condition)
@@ -223,82 +236,13 @@ def _is_number(node: Node) -> bool:
     return isinstance(node.primitive, Constant | Attribute) and not node.shape
 
 
-def _body(
+def merged_body(
     parameters: Sequence[Node], results: Sequence[Node], feeds: tuple[tuple[int, int], ...]
 ) -> Body:
     merged = tuple(merge_duplicates([*parameters, *results]))
     return Body(merged[: len(parameters)], merged[len(parameters) :], feeds)
 
 
-def _results(builder: Builder, primitive: Iteration, operands: Sequence[Node]) -> list[Node]:
+def results_of(builder: Builder, primitive: Iteration, operands: Sequence[Node]) -> list[Node]:
     records = builder.apply(primitive, *operands)
     return [builder.apply(result, records) for result in primitive.results]
-
-
-@builtin
-def scan(builder: Builder, step: Value, tensors: Value, axis: int) -> Value:
-    given = tensors if isinstance(tensors, tuple) else (tensors,)
-    nodes = [each for each in given if isinstance(each, Node)]
-    if not nodes or len(nodes) < len(given):
-        raise expected("a tensor or a list of tensors", tensors)
-    if all(is_own_line(x, axis) for x in nodes):
-        return tensors
-    rank = max(x.type.rank for x in nodes)
-    if not -rank <= axis < rank:
-        raise Mistake(f"{max((x.type for x in nodes), key=lambda x: x.rank)} has no axis {axis}")
-    axis %= rank
-    shapes = [(ONE,) * (rank - x.type.rank) + x.shape for x in nodes]
-    length = broadcast_shape("scan", [shape[axis : axis + 1] for shape in shapes], builder)
-    shapes = [shape[:axis] + length + shape[axis + 1 :] for shape in shapes]
-    while True:  # each tensor is broadcast as far as the step does that
-        types = [TensorType(x.dtype, shape) for x, shape in zip(nodes, shapes, strict=True)]
-        parameters, results = _traced(builder, step, types, isinstance(tensors, tuple))
-        wider = [
-            tuple(new if old == ONE else old for old, new in zip(shape, x.shape, strict=True))
-            if x.type.rank == rank
-            else shape
-            for shape, x in zip(shapes, results, strict=True)
-        ]
-        if wider == shapes:
-            break
-        shapes = wider
-    for wanted, result in zip(types, results, strict=True):
-        _require_type(builder, f"a tensor of `scan` is {wanted} before a step", wanted, result.type)
-    nodes = [broadcast(builder, x, shape) for x, shape in zip(nodes, shapes, strict=True)]
-    if length != (ONE,):
-        feeds = tuple((at % len(nodes), at) for at in range(len(parameters)))
-        body = _body(parameters, expand(results), feeds)
-        lanes = {body.lanes[result][axis] for result in body.results}
-        if None in lanes or len(lanes) > 1:
-            raise Mistake(
-                f"the step of `scan` must treat each place of axis {axis} alike, and by itself",
-                "it gets many pairs at once, side by side on that axis",
-            )
-        nodes = _results(builder, Scan(body, builder.diagnostic(""), axis), nodes)
-    return tuple(nodes) if isinstance(tensors, tuple) else nodes[0]
-
-
-def _traced(
-    builder: Builder, step: Value, types: Sequence[TensorType], takes_lists: bool
-) -> tuple[list[Node], list[Node]]:
-    """The parameters and the results of one call of a scan's step."""
-    from opdsl.check.evaluator import Evaluator  # whose statements this module checks
-
-    takes_two = isinstance(step, Function | Builtin) and (
-        sum(not each.is_optional for each in step.parameters) <= 2 <= len(step.parameters)
-    )
-    if not (takes_two and isinstance(step, Function | Builtin)):
-        raise expected("a function of an earlier and a later value", step)
-    parameters = [Node(Parameter(at), (), each) for at, each in enumerate([*types, *types])]
-    sides = parameters[: len(types)], parameters[len(types) :]
-    arguments = {
-        parameter.name: Binding(tuple(side) if takes_lists else side[0])
-        for parameter, side in zip(step.parameters, sides, strict=False)
-    }
-    with _without_draws(builder):
-        value = Evaluator(builder).invoke(step, arguments)
-    results = value if takes_lists and isinstance(value, tuple) else (value,)
-    if len(results) != len(types) or not all(isinstance(each, Node) for each in results):
-        wanted = f"{len(types)} tensors" if len(types) > 1 else "a tensor"
-        raise expected(f"`{step.name}` to give {wanted}", value)
-    return parameters, cast(list[Node], list(results))

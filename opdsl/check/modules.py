@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import cast
 
+from opdsl.check import scans as scans  # which registers `scan`
 from opdsl.check.builder import Builder
 from opdsl.check.builtins import BUILTINS
 from opdsl.check.domains import WORDS, declared_domain
 from opdsl.check.evaluator import Evaluator, Returned, misplaced
+from opdsl.check.functions import Function
 from opdsl.check.scope import Binding, Scope
 from opdsl.check.sources import check_bytes, read_source, source_of
-from opdsl.check.values import Function, Namespace, Value
+from opdsl.check.values import Namespace, Value
 from opdsl.numerics.dtypes import BY_SPELLING
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Source, Span
 from opdsl.support.limits import MOST_IMPORT_DEPTH, MOST_IMPORTS

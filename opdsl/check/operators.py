@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opdsl.check.budget import check_bits, check_count
-from opdsl.check.builder import Builder, literal_for
+from opdsl.check.builder import Builder
 from opdsl.check.values import (
     Ratio,
     Real,
@@ -20,6 +20,7 @@ from opdsl.check.values import (
     is_integer,
     is_number,
     is_scalar,
+    literal_for,
     plain,
     same,
 )

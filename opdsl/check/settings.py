@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from opdsl.check import setting_text
 from opdsl.check.budget import Budget, gathering
-from opdsl.check.builder import Builder, literal_for
+from opdsl.check.builder import Builder
 from opdsl.check.domains import (
     KINDS,
     NUMBERS,
@@ -22,7 +22,7 @@ from opdsl.check.domains import (
 )
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.scope import Binding, OutOfReach, Scope
-from opdsl.check.values import Value, expected
+from opdsl.check.values import Value, expected, literal_for
 from opdsl.ir.outlines import depth_of, is_item_of, mapped, outline_of
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.program import Setting

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from opdsl.check.budget import gathering
 from opdsl.check.builder import Builder
 from opdsl.check.evaluator import Evaluator
+from opdsl.check.functions import Builtin, Function
 from opdsl.check.scope import Binding, Scope
-from opdsl.check.values import Builtin, Function
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.support.errors import Diagnostic, OpdslError
 from opdsl.syntax import tree

@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from glob import escape
 from typing import TypeAlias
 
+from opdsl.check.functions import Builtin, Function
 from opdsl.check.mentions import Mentions, Pattern
 from opdsl.check.modules import Imported, Module
-from opdsl.check.values import Builtin, Function
 from opdsl.syntax import tree
 
 _Part: TypeAlias = tree.Op | tree.Function | tree.Expression

@@ -6,23 +6,19 @@ bools, numbers, `none`, choices (str), lists (tuple) and maps (dict).
 
 from __future__ import annotations
 
-import functools
+import math
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeGuard
+from typing import NoReturn, TypeAlias, TypeGuard
 
 from opdsl.ir.nodes import Node, Phrase
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.casts import overflows
+from opdsl.numerics.dtypes import BOOL, DType
 from opdsl.support.errors import Mistake
 from opdsl.support.limits import MOST_STRING_LENGTH
-from opdsl.syntax import tree
-
-if TYPE_CHECKING:
-    from opdsl.check.domains import Domain
-    from opdsl.check.scope import Scope
 
 Value: TypeAlias = object
 
@@ -52,54 +48,22 @@ class Text:
     parts: Phrase
 
 
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    domain: Domain | None
-    is_optional: bool
-
-
+@dataclass(eq=False, repr=False)
 class _Closure:
     """A value that holds code or a scope. A program that mentions one stays out of the cache."""
+
+    name: str
 
     def __reduce__(self) -> NoReturn:
         raise pickle.PicklingError
 
 
-@dataclass(eq=False, repr=False)
-class Function(_Closure):
-    """Its definition is read on first use, since a spec calls little of the library."""
-
-    name: str
-    scope: Scope
-    read: Callable[[], tree.Function]
-
-    @functools.cached_property
-    def definition(self) -> tree.Function:
-        return self.read()
-
-    @functools.cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        from opdsl.check.domains import declared_domain  # domains are made of values
-
-        return tuple(
-            Parameter(p.name.text, declared_domain(p), p.default is not None)
-            for p in self.definition.parameters
-        )
-
-
-@dataclass(eq=False, repr=False)
-class Builtin(_Closure):
-    name: str
-    parameters: tuple[Parameter, ...]
-    readers: Mapping[str, Callable[..., Value]]  # each turns a value into what a parameter takes
-    implementation: Callable[..., Value]
-    folds: bool = False  # whether f(a, b, c) is f(f(a, b), c)
+class Callee(_Closure):
+    """A function of either kind that `functions` defines."""
 
 
 @dataclass(eq=False, repr=False)
 class Namespace(_Closure):
-    name: str
     members: Mapping[str, Value]
 
 
@@ -139,7 +103,7 @@ def show(value: Value) -> str:
             return f"[{', '.join(_shown_items(value))}]"
         case Node():
             return value.name or str(value.type)
-        case Function(name) | Builtin(name) | Namespace(name):
+        case _Closure(name):
             return name
         case Real() | Text() | dict():
             return "..."
@@ -168,10 +132,28 @@ def describe(value: Value) -> str:
             return "a map"
         case DType():
             return f"the dtype {value}"
-        case Function() | Builtin():
+        case Callee():
             return f"the function `{value.name}`"
     return f"`{show(value)}`"
 
 
 def expected(what: str, value: Value, hint: str | None = None) -> Mistake:
     return Mistake(f"expected {what}, found {describe(value)}", hint)
+
+
+def literal_for(value: Value, dtype: DType) -> int | float:
+    """`value`, if it is a literal that can stand for an element of `dtype`."""
+    if dtype is BOOL:
+        if isinstance(value, bool):
+            return value
+        raise expected("true or false", value)
+    if not is_number(value) or not (dtype.is_float or is_integer(value)):
+        hint = "cast the tensor to a float first" if isinstance(value, float | Real) else None
+        raise expected(f"a value of {dtype}", value, hint)
+    if dtype.is_float and isinstance(value, float) and not math.isfinite(value):
+        if not (dtype.has_nan if math.isnan(value) else dtype.has_infinity):
+            raise Mistake(f"{dtype} has no {abs(value)}", f"it holds {dtype.min} to {dtype.max}")
+        return value
+    if overflows(value, dtype):
+        raise Mistake(f"{value} does not fit {dtype}", f"it holds {dtype.min} to {dtype.max}")
+    return value

@@ -22,7 +22,7 @@ T = TypeVar("T")
 MOST_ENTRIES = 2000
 _NOT_STORED = (OSError, pickle.PicklingError, RecursionError)
 # What decides a case's bytes. The commands and the emitter may change without outdating any.
-_DECISIVE = ("support", "syntax", "check", "ir", "ir/primitives", "numerics", "std", "golden")
+_DECISIVE = ("support", "syntax", "check", "ir", "numerics", "std", "golden")
 _STORES = ContextVar("stores", default=True)
 
 
@@ -31,12 +31,16 @@ def digest(*parts: object) -> str:
 
 
 def _digest_of_code() -> str:
-    code = hashlib.sha256()
-    for folder in _DECISIVE:
-        for entry in sorted(os.scandir(Path(__file__).parents[1] / folder), key=lambda e: e.name):
-            if entry.name.endswith((".py", ".lark", ".op")) and entry.is_file():
-                with open(entry, "rb", buffering=0) as file:  # noqa: PTH123
-                    code.update(f"\0{folder}/{entry.name}\0".encode() + file.read())
+    code, root = hashlib.sha256(), Path(__file__).parents[1]
+    for package in _DECISIVE:
+        for folder, inner, names in os.walk(root / package):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(names):
+                if (
+                    name.endswith((".py", ".lark", ".op"))
+                    and (path := Path(folder, name)).is_file()
+                ):
+                    code.update(f"\0{package}/{name}\0".encode() + path.read_bytes())
     return code.hexdigest()
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import fuzzing
 
 from opdsl import OpdslError
+from opdsl.check.functions import Builtin, Function
 from opdsl.check.modules import library
-from opdsl.check.values import Builtin, Function
 from opdsl.numerics.dtypes import DTYPES
 from opdsl.support.errors import Source, Span
 from opdsl.support.resources import LIBRARY, SPECS

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opdsl.ir.blocks import Block, extents, spanning, volume, whole
-from opdsl.ir.bodies import Body, Lanes, Medium, Turn, V
 from opdsl.ir.nodes import (
     Along,
     Bindings,
@@ -26,9 +25,10 @@ from opdsl.ir.nodes import (
     Whole,
     walk,
 )
+from opdsl.ir.primitives.bodies import Body, Lanes, Medium, Turn, V
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.primitives.movement import View
-from opdsl.ir.quick_steps import quick_step
+from opdsl.ir.primitives.quick_steps import quick_step
 from opdsl.ir.sizes import ZERO, Shape, Size, ceil_div, product
 from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
 from opdsl.support.errors import Diagnostic

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opdsl.ir.blocks import Block, extents
-from opdsl.ir.bodies import Lanes, Medium, Run, Turn, V
-from opdsl.ir.masked_loops import is_by_element, run_by_element
 from opdsl.ir.nodes import Bindings, Node, TensorType
+from opdsl.ir.primitives.bodies import Lanes, Medium, Run, Turn, V
 from opdsl.ir.primitives.iteration import Iteration
+from opdsl.ir.primitives.masked_loops import is_by_element, run_by_element
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import I64, Array
 from opdsl.support.errors import OpdslError

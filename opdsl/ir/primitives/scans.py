@@ -10,11 +10,11 @@ from typing import cast
 import numpy as np
 
 from opdsl.ir.blocks import Block, spanning
-from opdsl.ir.bodies import Medium, Run, Turn, V, part_of
 from opdsl.ir.nodes import Along, Bindings, Need, Node, Primitive
+from opdsl.ir.primitives.bodies import Medium, Run, Turn, V, part_of
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.iteration import Iteration
-from opdsl.ir.quick_steps import is_native
+from opdsl.ir.primitives.quick_steps import is_native
 from opdsl.numerics.dtypes import Array
 
 _EXTREMES: dict[Primitive, np.ufunc] = {

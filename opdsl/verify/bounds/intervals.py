@@ -10,8 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from opdsl.ir.blocks import Block
-from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Bindings, Node
+from opdsl.ir.primitives.bodies import Turn
 from opdsl.ir.sizes import product
 from opdsl.numerics.casts import convert
 from opdsl.numerics.dtypes import BF16, F64, Array, DType

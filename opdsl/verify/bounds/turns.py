@@ -9,8 +9,8 @@ from typing import cast
 import numpy as np
 
 from opdsl.ir.blocks import Block, extents, volume, whole
-from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Bindings, Node, Primitive
+from opdsl.ir.primitives.bodies import Turn
 from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.numerics.dtypes import F64, Array, DType
 from opdsl.support.limits import MOST_TURNS

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opdsl.ir.blocks import whole
-from opdsl.ir.bodies import Body, Medium
 from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.bodies import Body, Medium
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Reshape
 from opdsl.ir.primitives.reductions import Reduce

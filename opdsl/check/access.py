@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opdsl.check.builder import Builder
-from opdsl.check.builtins import take
+from opdsl.check.builtins.indexing import take
 from opdsl.check.values import Namespace, Value, describe, expected, is_integer, plain, same, show
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.movement import Slice

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from opdsl.check.builder import Drawing, cast_hint
-from opdsl.check.builtins import full
+from opdsl.check.builtins.sources import full
 from opdsl.check.domains import KINDS
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.modules import library

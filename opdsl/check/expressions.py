@@ -9,7 +9,7 @@ from functools import partial
 from opdsl.check import access
 from opdsl.check.budget import MEASURED, check_length
 from opdsl.check.builder import Builder
-from opdsl.check.builtins import matmul
+from opdsl.check.builtins.arithmetic import matmul
 from opdsl.check.domains import Domain, option_values
 from opdsl.check.functions import Builtin, Function
 from opdsl.check.operators import combine, compare, operate

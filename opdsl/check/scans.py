@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import cast
 
 from opdsl.check.builder import Builder
-from opdsl.check.builtin_registry import builtin
-from opdsl.check.builtins import broadcast, is_own_line
+from opdsl.check.builtins.arithmetic import is_own_line
+from opdsl.check.builtins.movement import broadcast
+from opdsl.check.builtins.registry import builtin
 from opdsl.check.evaluator import Evaluator
 from opdsl.check.functions import Builtin, Function
 from opdsl.check.loops import merged_body, require_type, results_of, without_draws

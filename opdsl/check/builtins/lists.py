@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opdsl.check.builder import Builder
-from opdsl.check.builtin_registry import Items, builtin
+from opdsl.check.builtins.registry import Items, builtin
 from opdsl.check.values import Value, expected, is_integer
 from opdsl.support.errors import Mistake
 

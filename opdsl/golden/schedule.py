@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
-from opdsl.golden.forks import forked_map
 from opdsl.support.results import WrittenCase
 
 Progress: TypeAlias = Callable[[float], None]  # takes the share of the work that is done
@@ -40,6 +39,8 @@ def run(jobs: Sequence[Job], cores: int, progress: Progress) -> list[WrittenCase
     small = [job for job in jobs if weights[job] < _LARGE_BYTES]
     written: dict[Job, WrittenCase] = {}
     if (processes := min(cores, len(small) // _FEWEST_FOR_A_FORK)) > 1:
+        from opdsl.golden.workers import forked_map  # which a few cases need not wait for
+
         reached = [0, *itertools.accumulate(weights[job] for job in small)]
         results = forked_map(
             lambda job: job.write(1, unwatched),

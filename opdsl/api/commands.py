@@ -249,17 +249,14 @@ def verify_results(
 
     `echo` is given the verdict's text in parts, each as soon as it is known.
     """
-    from opdsl.verify.files.hashing import hashing_ahead
+    from opdsl.verify.files.flags import Described
+    from opdsl.verify.judge import Options
+    from opdsl.verify.session import verify
 
-    with hashing_ahead(Path(golden)):  # while NumPy loads
-        from opdsl.verify.files.flags import Described
-        from opdsl.verify.judge import Options
-        from opdsl.verify.session import verify
-
-        described = Described.of(dtype, shape, layout)
-        options = Options(rtol, atol, _listed(standards), padding, described)
-        second, page = (None if path is None else Path(path) for path in (actual, report))
-        return verify(Path(golden), second, options, page, echo)
+    described = Described.of(dtype, shape, layout)
+    options = Options(rtol, atol, _listed(standards), padding, described)
+    second, page = (None if path is None else Path(path) for path in (actual, report))
+    return verify(Path(golden), second, options, page, echo)
 
 
 def verify_array(

@@ -1,4 +1,4 @@
-"""A golden's hash, taken in windows and ahead of time."""
+"""A golden's hash, taken in windows."""
 
 import hashlib
 import mmap
@@ -16,10 +16,3 @@ def test_every_byte_is_hashed(tmp_path, monkeypatch, size):
     data = bytes(at % 251 for at in range(size))
     (path := tmp_path / "file").write_bytes(data)
     assert hashing.sha256_of(path) == hashlib.sha256(data).hexdigest()
-
-
-def test_an_early_hash_does_not_outlive_its_command(made, cli):
-    case = made("add", N=64)
-    cli("verify case --standard none", status=2)
-    (case.folder / "output/golden.bin").write_bytes(bytes(256))
-    assert "no longer matches its hash" in case.judge(case.golden()).problem

@@ -10,8 +10,8 @@ from opdsl.golden.stored_spec import stored_case, stored_spec
 from opdsl.ir.program import Case, Port, Role
 from opdsl.support.cache import CODE
 from opdsl.support.errors import Mistake, OpdslError
+from opdsl.support.hashing import sha256_of
 from opdsl.verify.files.cases import ListedFile, RecordedCase, listed_file
-from opdsl.verify.files.hashing import sha256_of
 
 _NOUNS = {"input": "input", "output": "golden", "extra": "side file"}
 

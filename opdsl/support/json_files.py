@@ -23,7 +23,7 @@ from opdsl.support.errors import (
 from opdsl.support.limits import MOST_JSON_BYTES, MOST_JSON_DEPTH, MOST_JSON_DIGITS
 
 # A string, which is kept whole, or a comma between a value and a closing bracket.
-_TRAILING_COMMA = r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])'
+_TRAILING_COMMA = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*"?|[\[{]\s*,)|,(?=\s*[\]}])')
 _FALSE_QUOTE = r"[\u201c\u201d\uff02]\s*([:,\]}\uff0c\uff1a]|$)"
 _TOO_DEEP = f"its brackets nest more than {MOST_JSON_DEPTH} deep"
 
@@ -55,29 +55,12 @@ def read_json(path: Path, warnings: list[str] | None = None) -> Any:
 
 def parse_json(text: str, warnings: list[str] | None = None) -> Any:
     """Raises `json.JSONDecodeError`, or a `Mistake` for JSON that is ambiguous or past a limit."""
-    try:
-        return _parsed(text, warnings)
-    except json.JSONDecodeError:
-        # A space in place of each trailing comma keeps every other mistake where it was.
-        return _parsed(re.sub(_TRAILING_COMMA, lambda found: found[1] or " ", text), warnings)
-
-
-def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
-    """Of one of opdsl's own formats. It comes first, since a newer one may differ in any way."""
-    version = document.get("format_version")
-    if type(version) is not int or version < 1:
-        raise error(f'{path} is damaged: its "format_version" is no version number')
-    if version > newest:
-        formats = f"it has format {version}, and this one reads up to {newest}"
-        message = f"{path} was written by a newer opdsl: {formats}"
-        raise NewerFormat(Diagnostic(message, hint="upgrade opdsl"))
-
-
-def _parsed(text: str, warnings: list[str] | None) -> Any:
+    # A space in place of each trailing comma keeps every mistake where it was.
+    strict = _TRAILING_COMMA.sub(lambda found: found[1] or " ", text)
     number = _float if warnings is None else float
     try:
         document = json.loads(
-            text,
+            strict,
             object_pairs_hook=functools.partial(_object, warnings=warnings),
             parse_int=_integer,
             parse_float=number,
@@ -93,6 +76,17 @@ def _parsed(text: str, warnings: list[str] | None) -> Any:
             item for each in opened for item in (each.values() if type(each) is dict else each)
         ]
     raise Mistake(_TOO_DEEP)
+
+
+def check_version(document: Mapping[str, Any], newest: int, path: Path) -> None:
+    """Of one of opdsl's own formats. It comes first, since a newer one may differ in any way."""
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise error(f'{path} is damaged: its "format_version" is no version number')
+    if version > newest:
+        formats = f"it has format {version}, and this one reads up to {newest}"
+        message = f"{path} was written by a newer opdsl: {formats}"
+        raise NewerFormat(Diagnostic(message, hint="upgrade opdsl"))
 
 
 def _object(pairs: list[tuple[str, Any]], warnings: list[str] | None) -> dict[str, Any]:

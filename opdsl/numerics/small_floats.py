@@ -1,4 +1,7 @@
-"""Floats of 8 bits and fewer. Each is the table of what its codes stand for."""
+"""Floats of 8 bits and fewer. Each is the table of what its codes stand for.
+
+ml_dtypes has neither hif8 nor f4e1m2, and its casts offer no choice of rounding or saturation.
+"""
 
 from __future__ import annotations
 

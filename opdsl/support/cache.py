@@ -1,12 +1,14 @@
 """Results that outlive the process, each filed under a hash of all that it was made from.
 
 The cache only ever saves time: where it is missing, damaged, read-only or open to other users, the
-result is made again, and takes the place of a damaged entry.
+result is made again, and takes the place of a damaged entry. It stays because parsing and checking
+take longer than a small case, and `functools.cache` ends with the process.
 """
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import pickle
@@ -60,6 +62,23 @@ def remembered(make: Callable[[], T], *key: object) -> T:
         if name.startswith("0"):  # now and then, since a listing costs more than an entry does
             _trim(folder)
     return value
+
+
+@contextlib.contextmanager
+def own_file(*key: object) -> Iterator[str | None]:
+    """The path of an entry that a library reads and writes itself, or None if there can be none.
+
+    It is private, since it may hold a pickle, and locked, since it may be written in place.
+    """
+    name, path = digest(sys.version, *key), None
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CREAT * _STORES.get()
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError), _private_folder() as folder:
+            held.callback(os.close, file := os.open(name, flags, 0o600, dir_fd=folder))
+            _require_private(file)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            path = f"{location()}/{name}" if stat.S_ISREG(os.fstat(file).st_mode) else None
+        yield path
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
-"""Writes a set of files so that a failure leaves none of them behind, and a kill leaves a mark."""
+"""Writes a set of files so that a failure leaves none of them behind, and a kill leaves a mark.
+
+`tempfile` and `os.replace` make one file whole, but no library does that for a folder's files.
+"""
 
 from __future__ import annotations
 

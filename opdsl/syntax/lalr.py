@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import io
 import itertools
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +11,7 @@ import lark
 from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken, VisitError
 
-from opdsl.support.cache import remembered
+from opdsl.support import cache
 from opdsl.support.errors import Diagnostic, OpdslError, Span, error
 from opdsl.support.limits import MOST_NESTING
 from opdsl.syntax import mistakes, tree
@@ -21,20 +20,20 @@ from opdsl.syntax.lines import END, statement_tokens
 
 _MOST_SYNTAX_ERRORS = 8
 _MOST_TOKENS_AGAIN = 10_000  # each further error takes a parse from the start
-_OPTIONS: dict[str, Any] = dict(
-    parser="lalr", lexer="basic", start=["module", "expression"], propagate_positions=True
-)
 
 
 @functools.cache
 def _lark() -> Lark:
     grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-
-    def tables() -> bytes:
-        Lark(grammar, **_OPTIONS).save(saved := io.BytesIO())
-        return saved.getvalue()
-
-    return Lark.load(io.BytesIO(remembered(tables, lark.__version__, grammar, _OPTIONS)))
+    with cache.own_file(lark.__version__, grammar) as tables:
+        return Lark(
+            grammar,
+            parser="lalr",
+            lexer="basic",
+            start=["module", "expression"],
+            propagate_positions=True,
+            cache=tables or False,
+        )
 
 
 def _parse_hole(span: Span) -> tree.Expression:
@@ -84,7 +83,6 @@ def _parse_tree(span: Span, rule: str, tokens: list[Token]) -> Any:
 def _accepted(rule: str, tokens: list[Token]) -> set[str]:
     """The terminals that may follow `tokens`. A parser that has failed no longer knows them all."""
     parser = _lark().parse_interactive(start=rule)
-    parser.parser_state.parse_conf.callbacks = {}  # which would build a tree, at thrice the time
     for token in tokens:
         parser.feed_token(token)
     return set(parser.accepts())

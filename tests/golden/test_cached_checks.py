@@ -13,10 +13,10 @@ from opdsl import OpdslError, eval_spec
 from opdsl.check.modules import library
 from opdsl.check.spec import Spec
 from opdsl.support import cache
-from opdsl.support.errors import Source
+from opdsl.support.errors import Source, Span
 from opdsl.support.resources import LIBRARY
-from opdsl.syntax import tree
-from opdsl.syntax.parser import parse_module
+from opdsl.syntax import lalr, tree
+from opdsl.syntax.parser import parse_expression, parse_module
 
 
 @pytest.fixture
@@ -95,6 +95,32 @@ def test_another_users_folder_is_not_read(folder, monkeypatch):
 def test_there_need_be_no_room_for_a_cache(folder):
     folder.parent.write_text("a file, so that not even root can make a folder in it")
     assert [recalled(1), recalled(2)] == [1, 2]
+
+
+def test_a_librarys_own_file_is_offered_only_while_it_is_private(folder):
+    with cache.own_file("key") as path:
+        Path(path).write_text("tables")
+    with cache.own_file("key") as again:
+        assert Path(again).read_text() == "tables"
+    for opened in (Path(path), folder):
+        opened.chmod((mode := opened.stat().st_mode) | 0o020)
+        with cache.own_file("key") as refused:
+            assert refused is None
+        opened.chmod(mode)
+
+
+def test_the_parser_survives_damage_to_its_tables(folder):
+    def parsed():
+        lalr._lark.cache_clear()
+        return parse_expression(Span(Source("text", "1 + x"), 0, 5))
+
+    wanted = parsed()
+    (tables,) = folder.iterdir()
+    whole = tables.read_bytes()
+    tables.write_bytes(whole[: len(whole) // 2])
+    assert parsed() == wanted
+    assert tables.stat().st_size > len(whole) * 0.9
+    assert parsed() == wanted
 
 
 def test_the_cache_stays_small(folder, monkeypatch):

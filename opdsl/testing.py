@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from opdsl import SpecText, Verdict, verify_array, verify_results
+from opdsl.check.cached_selection import cases_to_evaluate
 from opdsl.check.locating import stock_specs
-from opdsl.check.recall import cases_to_evaluate
 from opdsl.golden import values, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.manifest import settings_of

@@ -96,7 +96,7 @@ def eval_spec(
     note on the settings that supplied files gave, on each case that is retired or left, and on
     each file that is set aside.
     """
-    from opdsl.check.recall import cases_to_evaluate
+    from opdsl.check.cached_selection import cases_to_evaluate
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
 
@@ -177,7 +177,7 @@ def run_spec(
     A kernel that fails is no exception: the report says why, and is false. `echo` is given the
     report's text in parts, each as soon as it is known.
     """
-    from opdsl.check.recall import cases_to_emit
+    from opdsl.check.cached_selection import cases_to_emit
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
     from opdsl.kernel.target.chips import Target

@@ -11,7 +11,7 @@ from spec_mutants import mutant
 
 import opdsl
 from opdsl import OpdslError
-from opdsl.check import cases, modules, recall, spec, undefined_names
+from opdsl.check import cached_selection, cases, modules, spec, undefined_names
 from opdsl.check.sources import read_source
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import walk
@@ -25,7 +25,7 @@ SMALL = 50_000  # elements
 @pytest.fixture(autouse=True)
 def no_cache(monkeypatch, workdir):
     """No mutant comes twice, so the disk would only take time."""
-    for module in (cases, recall, spec, parser):
+    for module in (cached_selection, cases, spec, parser):
         monkeypatch.setattr(module, "remembered", lambda make, *_: make())
     monkeypatch.setattr(modules, "parse_module", functools.lru_cache(1)(parser.parse_module))
 

@@ -1,4 +1,7 @@
-"""The cases that a command selects. For an `eval` that has run before, no checker is loaded."""
+"""The cases that a command selects. For an `eval` that has run before, no checker is loaded.
+
+Loading it would add a quarter to the time of a small case, which would then miss its target.
+"""
 
 from __future__ import annotations
 
@@ -40,8 +43,15 @@ def cases_to_evaluate(
         lean = on_one_graph(variants_of(case for _, case in selected))
         return [(spec, replace(case, program=lean[case.program])) for spec, case in selected]
 
-    if any("import" in file.source.text for file in files):  # only parsing shows what else counts
-        return checked()
     texts = [(file.path.name, file.source.name, file.source.text) for file in files]
+    # What an import reads is not in the key, so then only the parts of the work are cached.
+    if remembered(lambda: any(map(_has_imports, files)), CODE, "has imports", texts):
+        return checked()
     spelled = {name: spell_given(value) for name, value in changes.items()}
     return remembered(checked, CODE, np.__version__, texts, spelled, list(patterns))
+
+
+def _has_imports(file: SpecFile) -> bool:
+    from opdsl.syntax import parser, tree
+
+    return any(isinstance(each, tree.Import) for each in parser.parse_module(file.source))

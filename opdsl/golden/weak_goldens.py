@@ -25,7 +25,7 @@ _FEWEST_BITS = 32  # fewer are all alike by chance too often
 _FEWEST_SATURATED = 8
 
 
-def weakness_of(port: Port, logical: Blocks) -> WeakGolden | None:
+def weak_golden_in(port: Port, logical: Blocks) -> WeakGolden | None:
     if (size := math.prod(logical.shape)) <= 1:
         return None
     dtype, held = port.type.dtype, _sample(logical)

@@ -20,7 +20,7 @@ from opdsl.golden.long_sums import hidden_terms
 from opdsl.golden.retiring import retire
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.text import least_text_bytes, text_file, write_text
-from opdsl.golden.weak_goldens import weakness_of
+from opdsl.golden.weak_goldens import weak_golden_in
 from opdsl.ir.program import Port, Role
 from opdsl.support.errors import Mistake, OpdslError, error
 from opdsl.support.hashing import sha256_of
@@ -263,8 +263,8 @@ class _CaseWriter:
             )
             files[port.name] = shared_files.own_path(staging, port)
             if port.role is Role.OUTPUT:
-                weakness = weakness_of(port, value.logical) or hidden_terms(port, case, files)
-                self._warnings += [weakness] if weakness else []
+                weak = weak_golden_in(port, value.logical) or hidden_terms(port, case, files)
+                self._warnings += [weak] if weak else []
             if options.text:
                 path = staging.path_for(text_file(port))
                 write_text(

@@ -111,8 +111,8 @@ class Derived:
         is_inside = is_computed & (low <= a) & (a <= high) & ((low < high) | dtype.is_float)
         is_credible = self._is_credible(g, a, low, high)
         at = np.flatnonzero(is_inside & np.isfinite(high - low))
-        if at.size and self.derivation.readings:
-            low[at], high[at] = self._nearest_reading(positions[at], a[at])
+        if at.size and self.derivation.by_rounding:
+            low[at], high[at] = self._nearest_rounding(positions[at], a[at])
             is_inside[at] = ~((a[at] < low[at]) | (a[at] > high[at]))
         is_right = are_nans | self._valid_choices[positions] | (is_inside & is_credible)
         otherwise = Rule.TIES if self.derivation.ranks else Rule.EXACT
@@ -153,11 +153,11 @@ class Derived:
         self._spread.note_failures(int(np.count_nonzero(~ruling.is_right)) - at.size, at.size)
         return ruling.amended(at, self._spread.rule(positions[at], g[at])) if at.size else ruling
 
-    def _nearest_reading(self, positions: Array, a: Array) -> tuple[Array, Array]:
-        """The bounds of the reading that leaves the fewest of these elements outside."""
+    def _nearest_rounding(self, positions: Array, a: Array) -> tuple[Array, Array]:
+        """The bounds of the rounding that leaves the fewest of these elements outside."""
         tried = []
-        for reading in self.derivation.readings:
-            low, high, _ = reading.ends_at(positions)
+        for propagation in self.derivation.by_rounding:
+            low, high, _ = propagation.ends_at(positions)
             tried.append((np.count_nonzero((a < low) | (a > high)), low, high))
             if not tried[-1][0]:
                 break

@@ -23,7 +23,7 @@ from opdsl.verify.files.cases import RecordedCase, Tolerance, read_case
 from opdsl.verify.files.flags import Described
 from opdsl.verify.files.integrity import OtherRelease, Unjudgeable, check_size, check_whole
 from opdsl.verify.files.layouts import Layout
-from opdsl.verify.files.lengths import portion_of
+from opdsl.verify.files.lengths import tensor_bytes_in
 from opdsl.verify.files.pairing import Listing, Pair, is_a_golden
 from opdsl.verify.files.windows import Files, Source
 from opdsl.verify.ruling import Rule
@@ -98,8 +98,8 @@ def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict
     golden = pair.listing[1].read if pair.listing else source(pair.golden)
     files = Files(layout.as_elements(), golden, functools.partial(open_raw, pair.actual))
     try:
-        if portion := portion_of(pair):
-            files = replace(files, actual=portion)
+        if tensor_bytes := tensor_bytes_in(pair):
+            files = replace(files, actual=tensor_bytes)
         elif not _is_raw_by_its_golden(pair, layout):
             files = replace(files, actual=source(pair.actual))
         size, wanted = files.actual().size, layout.byte_count

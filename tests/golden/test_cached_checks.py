@@ -196,7 +196,9 @@ def test_a_second_process_needs_no_parser_or_checker_and_writes_the_same(snapsho
         "import sys, opdsl; opdsl.eval_spec('scale.op', sys.argv[1]);"
         "print(*sorted({'lark', 'opdsl.check.spec', 'rich', 'jinja2', 'scipy'} & set(sys.modules)))"
     )
-    Path("scale.op").write_text(Path("scale.op").read_text() + "# never parsed before, and with no import")
+    Path("scale.op").write_text(
+        Path("scale.op").read_text() + "# never parsed before, and with no import"
+    )
     runs = [[sys.executable, "-c", script, out] for out in ("first", "second")]
     imported = [subprocess.check_output(run, text=True).split() for run in runs]
     assert imported == [["lark", "opdsl.check.spec"], []]

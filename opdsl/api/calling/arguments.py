@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from opdsl.api.calling import arrays
 from opdsl.api.calling.recent import Recent
-from opdsl.api.calling.settings import Readings, is_lone, setting_from
+from opdsl.api.calling.settings import ListLengths, is_lone, setting_from
 from opdsl.api.calling.shapes import ShapeCheck, label_of
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.ir.outlines import flattened
@@ -41,7 +41,7 @@ class Binder:
         self.by_name_only = [name for name in self._settings if name in self.spec.inferable]
         self.by_place = [*self._inputs, *(n for n in self._settings if n not in self.by_name_only)]
         self._programs: dict[Hashable, Program] = {}
-        self._readings = Readings(self.spec)
+        self._list_lengths = ListLengths(self.spec)
         self._cases = Recent[Case]()
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
@@ -60,7 +60,7 @@ class Binder:
         def checked() -> Case:
             given = self._settings_in(settings)
             with _CHECKING, cache.reading_only():
-                return self._first_fitting(viewed, self._readings.of(given, settings))
+                return self._first_fitting(viewed, self._list_lengths.choices(given, settings))
 
         case = self._cases.get((_types(viewed), self._key(settings)), checked)
         inputs = _by_port(case.program, viewed)
@@ -123,9 +123,9 @@ class Binder:
             message = f"`{name}` is missing: it has no default, and the arrays do not settle it"
             raise error(message, setting.name.span)
 
-    def _first_fitting(self, viewed: _Arrays, readings: Iterable[Given]) -> Case:
+    def _first_fitting(self, viewed: _Arrays, choices: Iterable[Given]) -> Case:
         failures = []
-        for given in readings:
+        for given in choices:
             try:
                 program = self._program(viewed, given)
                 return self._case(program, _by_port(program, viewed), given)

@@ -15,7 +15,7 @@ from opdsl.ir.program import Setting, spell, spell_given
 from opdsl.support.errors import Mistake, OpdslError, error
 
 _REPEATS = (2, 3)  # one for each axis of an image or a volume
-_MOST_READINGS = 256
+_MOST_CHOICES = 256
 
 
 def setting_from(value: object, setting: Declared) -> Setting:
@@ -42,14 +42,14 @@ def _is_sequence(value: object) -> bool:
     return isinstance(value, tuple | list | range) or bool(getattr(value, "ndim", 0))
 
 
-class Readings:
+class ListLengths:
     """A lone number for a list is a list of one, as `dim=1` is, or repeats, as `stride=2` does."""
 
     def __init__(self, spec: InferringSpec) -> None:
         self._spec = spec
         self._lengths: dict[str, list[int]] = {}
 
-    def of(self, given: Given, arguments: Mapping[str, object]) -> Iterator[Given]:
+    def choices(self, given: Given, arguments: Mapping[str, object]) -> Iterator[Given]:
         """`given` comes first."""
         lone = {
             name: value
@@ -57,7 +57,7 @@ class Readings:
             if isinstance(value, tuple) and is_lone(arguments[name])
         }
         lengths = itertools.product(*map(self._possible_lengths, lone))
-        for each in itertools.islice(lengths, _MOST_READINGS):
+        for each in itertools.islice(lengths, _MOST_CHOICES):
             yield {**given, **{name: lone[name] * n for name, n in zip(lone, each, strict=True)}}
 
     def _possible_lengths(self, name: str) -> list[int]:

@@ -21,7 +21,7 @@ from opdsl.verify.bounds.equivalent_forms import with_other_groupings, with_writ
 from opdsl.verify.bounds.intervals import Precision
 from opdsl.verify.bounds.loops import with_measured_loops
 from opdsl.verify.bounds.marks import Either, Search, marked
-from opdsl.verify.bounds.operand_roundings import readings_of
+from opdsl.verify.bounds.operand_roundings import with_each_rounding
 from opdsl.verify.bounds.propagation import Plan, Propagation, check_memory
 from opdsl.verify.bounds.rules import (
     MOVING,
@@ -194,9 +194,11 @@ class Derivation:
         return Propagation(Plan(root, self.bindings, self.precision), ErrorRules())
 
     @functools.cached_property
-    def readings(self) -> list[Propagation]:
+    def by_rounding(self) -> list[Propagation]:
         """Narrower bounds than `propagation`'s, of which a whole result must meet one."""
-        roots = (with_written_constants(x, self.bindings) for x in readings_of(self._measured))
+        roots = (
+            with_written_constants(x, self.bindings) for x in with_each_rounding(self._measured)
+        )
         plans = (Plan(with_other_groupings(x), self.bindings, self.precision) for x in roots)
         return [Propagation(plan, ErrorRules()) for plan in plans]
 

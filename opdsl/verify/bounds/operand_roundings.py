@@ -22,11 +22,11 @@ from opdsl.verify.bounds.equivalent_forms import family_of
 from opdsl.verify.bounds.marks import Rounded
 from opdsl.verify.bounds.rules import CORRECTLY_ROUNDED, MOVING
 
-# Each step doubles the number of readings.
+# Each step doubles the number of choices.
 _MOST_STEPS = 3
 
 
-def readings_of(root: Node) -> list[Node]:
+def with_each_rounding(root: Node) -> list[Node]:
     """`root` with each choice of roundings, the written one first; none if there is no choice."""
     products = [n for n in walk([root]) if isinstance(n.primitive, Matmul) and n.dtype is F32]
     determined = _determined_steps(root)
@@ -43,10 +43,12 @@ def readings_of(root: Node) -> list[Node]:
         for mode in (Rounding.RINT, Rounding.ROUND)
         for choice in itertools.product((mode, None), repeat=len(steps))
     )
-    return [_reading(root, products, dict(zip(steps, each, strict=True))) for each in choices]
+    return [_with_rounding(root, products, dict(zip(steps, each, strict=True))) for each in choices]
 
 
-def _reading(root: Node, products: Sequence[Node], modes: Mapping[Node, Rounding | None]) -> Node:
+def _with_rounding(
+    root: Node, products: Sequence[Node], modes: Mapping[Node, Rounding | None]
+) -> Node:
     @functools.cache
     def widened(node: Node) -> Node:
         wide = replace(node.type, dtype=F32)

@@ -39,7 +39,7 @@ def _unit(site: Site) -> float:
     return max(site.precision.epsilon, epsilon(site.node.dtype))
 
 
-def _drift(site: Site, count: int | Array, total: Array, squares: Array) -> Array:
+def _equal_terms_bias(site: Site, count: int | Array, total: Array, squares: Array) -> Array:
     """Equal terms round alike, so their errors add up in full."""
     are_equal = total**2 > 0.999 * count * squares
     return np.where(are_equal, count * site.precision.epsilon / 4 * np.abs(total), 0)
@@ -155,9 +155,9 @@ class _Tally:
         )
 
 
-def _short_of_stalling(site: Site, drift: Array, mass: Array) -> Array:
+def _short_of_stalling(site: Site, bias: Array, mass: Array) -> Array:
     """A sum that has lost more than the cap's share of its terms is no honest one."""
-    return np.asarray(np.minimum(drift, site.precision.ceiling * mass))
+    return np.asarray(np.minimum(bias, site.precision.ceiling * mass))
 
 
 def _float_sum(site: Site, axes: tuple[int, ...], parts: Iterable[Bound]) -> Bound:
@@ -170,10 +170,10 @@ def _float_sum(site: Site, axes: tuple[int, ...], parts: Iterable[Bound]) -> Bou
     # Terms that differ by more than the sum's last digit do not round alike, however near they are.
     variance = t.squares / t.count - (t.total / t.count) ** 2
     are_apart = variance > (max(site.precision.epsilon, 2**-22 / t.count) * t.total) ** 2
-    drift = np.where(are_apart, 0, _drift(site, t.count, t.total, t.squares))
-    drift = np.maximum(2 * t.strayed, drift)
+    bias = np.where(are_apart, 0, _equal_terms_bias(site, t.count, t.total, t.squares))
+    bias = np.maximum(2 * t.strayed, bias)
     own = rounding_error(_unit(site), t.count, t.peak, t.squares)
-    own = own + _short_of_stalling(site, drift, t.mass)
+    own = own + _short_of_stalling(site, bias, t.mass)
     golden = Bound(site.node.dtype, narrow(t.total, site.node.dtype), terms=t.count)
     exact_mass = _exact_mass(site, t.total, t.mass, t.lowest_bit)
     return _summed(golden, t.total, inherited.radius(t.total), own, exact_mass)
@@ -272,7 +272,7 @@ def _product(site: Site, parts: Parts) -> Bound:
     if not site.node.dtype.is_float:
         return _around(golden, total, inherited)
     own = rounding_error(_unit(site), count, peak, squares)
-    own += _short_of_stalling(site, _drift(site, count, total, squares), np.abs(total))
+    own += _short_of_stalling(site, _equal_terms_bias(site, count, total, squares), np.abs(total))
     exact_mass = _exact_mass(site, total, mass, lowest_bit)
     return _summed(replace(golden, terms=count), total, inherited, own, exact_mass)
 

@@ -16,7 +16,7 @@ from opdsl.verify.files.pairing import Pair
 from opdsl.verify.files.windows import Source
 
 
-def portion_of(pair: Pair) -> Source | None:
+def tensor_bytes_in(pair: Pair) -> Source | None:
     """The tensor's bytes in the result's file, or None if that is to be read as any other is."""
     if not pair.listing or not ((file := pair.listing[1]).length or file.is_shared):
         return None
@@ -75,7 +75,7 @@ def _is_equal(pair: Pair) -> bool:
     assert pair.listing
     file = pair.listing[1]
     try:
-        source = portion_of(pair) if pair.actual.is_file() else None
+        source = tensor_bytes_in(pair) if pair.actual.is_file() else None
         data = source() if source else open_stored(pair.actual, *file.layout.stored, file.tensor)
         return np.array_equal(data, file.read())
     except (OpdslError, Unjudgeable):

@@ -1,7 +1,9 @@
 """The library against exact arithmetic, on rows that overflow, underflow or cancel on the way."""
 
 import decimal
+import itertools
 import math
+import operator
 from decimal import Decimal
 
 import ml_dtypes
@@ -260,3 +262,20 @@ def test_uniform_fills_a_range_at_the_limits(run, T, high):
     x = run(f"input x: {T}[4000] ~ uniform(-{high}, {high})\noutput y: i8[] = 0")["x"]
     quartiles = np.quantile(x.astype(np.float64) / high, [0, 0.25, 0.5, 0.75, 1])
     np.testing.assert_allclose(quartiles, [-1, -0.5, 0, 0.5, 1], atol=0.06)
+
+
+@every_float
+def test_running_products_whose_middle_runs_leave_the_range(evaluate, T):
+    top = float(ml_dtypes.finfo(FLOATS[T]).max) / 3
+    x = np.array([1 / top, 0.25, top, top, 1 / top, 1 / top, top, 0.7, 0], FLOATS[T])
+    wanted = list(itertools.accumulate(exact(x), operator.mul))
+    assert_near(evaluate("cumprod(x)", x=x), wanted, rounded_once(T, 4))
+    first = np.r_[x[:1], np.zeros(8, x.dtype)]
+    assert_near(
+        evaluate("linear_recurrence(x, first)", x=x, first=first), wanted, rounded_once(T, 4)
+    )
+
+
+def test_boxes_whose_areas_are_beyond_f16(evaluate):
+    boxes = np.float16([[0, 0, 300, 400], [0, 0, 300, 800]])
+    assert evaluate("box_iou(x, x)", x=boxes).tolist() == [[1, 0.5], [0.5, 1]]

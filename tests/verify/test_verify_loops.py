@@ -77,3 +77,11 @@ def test_a_case_with_other_inputs_is_measured_anew():
     for x in (1 + drawn(16) / 8, 1 - drawn(16) / 8):
         assert op.verify(np.cumprod(x), x)
         assert not op.verify(nudged(np.cumprod(x), 1e-4), x)
+
+
+def test_a_scan_that_sinks_through_the_subnormals_may_round_there():
+    body = "input x: f32[8, 200]; output y: f32[...] = scan(times, x, 1)"
+    op = opdsl.load(opdsl.SpecText(f"fn times(a, b) = a * b\nop t {{ {body} }}"))
+    x = np.random.default_rng(0).uniform(-1, 1, (8, 200)).astype(np.float32)
+    assert op.verify(np.cumprod(x, 1), x)
+    assert not op.verify(np.cumprod(x, 1) + np.float32(1e-42), x)

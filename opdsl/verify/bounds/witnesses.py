@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter, SearchSorted
@@ -26,7 +27,7 @@ from opdsl.numerics.summation import epsilon
 from opdsl.verify.bounds import sums, turns
 from opdsl.verify.bounds.chains import Chain
 from opdsl.verify.bounds.equivalent_forms import multiplied_power
-from opdsl.verify.bounds.intervals import Bound, Parts, Site, numbers_of
+from opdsl.verify.bounds.intervals import Bound, Parts, Site, least_normal, numbers_of
 from opdsl.verify.bounds.marks import Either, Gelu, Search
 from opdsl.verify.bounds.rules import CORRECTLY_ROUNDED, MOVING, RULES
 
@@ -208,9 +209,15 @@ class Noisy(Witness):
 
     def _rounded(self, values: Array, site: Site) -> Array:
         dtype = site.node.dtype
-        if dtype.bits > 16 and not isinstance(site.node.primitive, Cast):
-            return values  # the step's rule has allowed for it
-        error = self._noise(site, site.node, "rounding") * epsilon(dtype) / 2 * values
+        # The rule of a wide step has allowed for its rounding.
+        is_allowed_for = dtype.bits > 16 and not isinstance(site.node.primitive, Cast)
+        # Outside a loop, the bounds allow for the coarser digits of a subnormal.
+        is_coarse = site.turn != Turn(0) and (values != 0) & (np.abs(values) < least_normal(dtype))
+        if is_allowed_for and not np.any(is_coarse):
+            return values
+        usual = 0 if is_allowed_for else epsilon(dtype) / 2 * values
+        coarse = np.minimum(np.abs(values), epsilon(dtype) / 2 * least_normal(dtype))
+        error = self._noise(site, site.node, "rounding") * np.where(is_coarse, coarse, usual)
         is_held = numbers_of(narrow(values, dtype), dtype) == values
         return _moved_by(values, np.where(is_held, 0, self.gain * error))
 

@@ -89,3 +89,10 @@ def test_a_race_names_both_calls(launch):
     other = re.search(r"which DataCopy at (\S+):(\d+) may still be writing", outcome.messages)
     line = (KERNELS / other[1]).read_text().splitlines()[int(other[2]) - 1]
     assert line.strip() == "DataCopy(x, Gm(in.x), 64);"
+
+
+def test_only_the_table_names_a_chip():
+    chip = re.compile(r"\b(?:2002|2201|3002|3510|3003|3113|5102)\b|SocVersion::[A-Z]")
+    sources = [path for path in (ROOT / "opdsl/sim").rglob("*") if path.suffix in (".h", ".cpp")]
+    naming = {path.name for path in sources if chip.search(path.read_text())}
+    assert naming == {"chip.cpp", "arch.h"}

@@ -33,7 +33,7 @@ void Activate(const Call& call, const Activation& activation)
         return;
     }
     const DType type = activation.src->type;
-    RefuseOn(call, {3002});
+    Require(call, Trait::kVectorLibrary);
     RequireType(call, type, kFloats);
     RequireWork(call, "the count", activation.count);
     const bool isGated = activation.factor != nullptr;

@@ -84,7 +84,7 @@ void RequireWork(const Call& call, const char* what, int64_t amount)
         Fail(call, Rule::kArgument, {what, " is ", amount});
     }
     if (amount == 0) {
-        (ThisChip().Is({2201}) ? Object : Fail)(call, Rule::kEmpty, {what, " is 0, which only 2201 promises to skip"});
+        (Has(Trait::kSkipsEmptyCalls) ? Object : Fail)(call, Rule::kEmpty, {what, " is 0, which not every chip promises to skip"});
     }
 }
 

@@ -16,9 +16,9 @@ constexpr RoundModes kNone = 1, kRint = 2, kRound = 16, kFive = 62, kOdd = 64, k
 struct Pair {
     Types from;
     Types to;
-    RoundModes on2201;
-    RoundModes on2002;
-    RoundModes on3510;
+    RoundModes usual;
+    RoundModes few;   // on a chip with kFewCasts
+    RoundModes wide;  // on one with registers
 };
 
 constexpr Pair kPairs[] = {
@@ -57,16 +57,16 @@ constexpr Pair kPairs[] = {
 
 RoundModes ModesOf(DType from, DType to)
 {
-    const Chip& chip = ThisChip();
-    const bool isKirin = chip.Is({3003, 3113});
-    if (isKirin && from == to) {
+    if (from == to && !Has(Trait::kRoundsInPlace)) {
         return 0;
     }
-    const Types lacking = chip.Is({3002}) ? SetOf(kI4) : chip.Is({3003}) ? SetOf(kBf16) : isKirin ? SetOf(kBf16, kI64) : 0;
-    const bool isWide = chip.HasWideTypes() || (isKirin && !IsFloat(from) && !IsFloat(to) && from != kI4 && to != kI4);
+    const Types lacking = SetOf(kBf16, kI4, kI64) ^ TypesIf(Trait::kBfloat16, SetOf(kBf16)) ^ TypesIf(Trait::kCastsInt4, SetOf(kI4)) ^
+                          TypesIf(Trait::kCastsInt64, SetOf(kI64));
+    const bool isOfIntegers = !IsFloat(from) && !IsFloat(to) && from != kI4 && to != kI4;
+    const bool isWide = Has(isOfIntegers ? Trait::kWideIntegerCasts : Trait::kRegisters);
     for (const Pair& pair : kPairs) {
         if ((pair.from & SetOf(from) & ~lacking) && (pair.to & SetOf(to) & ~lacking)) {
-            return isWide ? pair.on3510 : chip.Is({2002}) ? pair.on2002 : pair.on2201;
+            return isWide ? pair.wide : Has(Trait::kFewCasts) ? pair.few : pair.usual;
         }
     }
     return 0;
@@ -115,7 +115,7 @@ Data FloatsToFloats(const Call& call, const Data& source, DType to, RoundMode mo
     std::vector<float> values = source.Floats();
     if (to == source.type) {
         for (float& value : values) {
-            value = value == 0 && ThisChip().Has(Trait::kRoundingDropsSign) ? 0 : RoundToInteger(value, mode);
+            value = value == 0 && Has(Trait::kRoundingDropsSign) ? 0 : RoundToInteger(value, mode);
         }
     }
     const bool keepsInfinities = source.type == kF16 && to == kBf16;
@@ -170,7 +170,7 @@ void Convert(const Call& call, RoundMode mode, const Extent& extent, const Opera
 {
     RequirePair(call, src.view.type, dst.view.type, mode);
     const bool needsRepeats = src.view.type == kI4 || src.view.type == kI64 || dst.view.type == kI64;
-    if (needsRepeats && extent.isCount && ThisChip().Is({3003, 3113})) {
+    if (needsRepeats && extent.isCount && !Has(Trait::kCastsAllByCount)) {
         Fail(call, Rule::kCast, {kArch, " converts ", NameOf(src.view.type), " to ", NameOf(dst.view.type), " by repeats only, not by a count"});
     }
     const Lanes lanes(call, extent, Std::max(BitsOf(src.view.type), BitsOf(dst.view.type)));

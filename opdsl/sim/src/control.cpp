@@ -36,7 +36,7 @@ void Silently(const std::function<void()>& run)
 
 bool Control::Saturates(const Call& call, bool isDefined) const
 {
-    if (ThisChip().Has(Trait::kAlwaysSaturates)) {
+    if (Model::Has(Trait::kAlwaysSaturates)) {
         return true;
     }
     if (!isChosen && isDefined && !firstByChance.name) {
@@ -107,8 +107,8 @@ void WriteControlBit(const Call& call, int bit, int64_t value)
 
 void RequireControlField(const Call& call, int first, int last)
 {
-    RefuseOn(call, {2002, 3002});
-    const uint64_t known = ThisChip().Is({2201}) ? kModeBit : kModelledBits;
+    Require(call, Trait::kControlFields);
+    const uint64_t known = Has(Trait::kOnlySaturationField) ? kModeBit : kModelledBits;
     if (first != last || first < 0 || first > 63 || !(known >> first & 1)) {
         Fail(call, Rule::kUnsupported, {"it takes ", known == kModeBit ? "only bit 48 on this chip" : "one of bits 48, 50, 53, 59 and 60 in the model"});
     }
@@ -116,12 +116,14 @@ void RequireControlField(const Call& call, int first, int last)
 
 void RequireSaturationFlag(const Call& call, SaturationMode mode)
 {
-    mode == SaturationMode::FLOAT8 ? RequireArch(call, {3510}) : RequireArch(call, {2201, 3510});
+    Require(call, mode == SaturationMode::FLOAT8 ? Trait::kFp8SaturationFlag : Trait::kSaturationFlags);
 }
 
 void ResetControlField(const Call& call, int first, int last)
 {
-    RefuseOn(call, {2201});
+    if (Has(Trait::kOnlySaturationField)) {
+        Fail(call, Rule::kUnsupported, {"architecture ", kArch, " does not have it"});
+    }
     RequireControlField(call, first, last);
     WriteControlBit(call, first, Control::kDefault >> first & 1);
 }
@@ -131,7 +133,7 @@ Control InheritedControl() { return {Control::kDefault | inheritedMode}; }
 void RequireModeRestored()
 {
     const Control& control = ThisCore().control;
-    if (!inheritedMode && control.Has(Control::kKeepsInfinities) && !ThisChip().Has(Trait::kAlwaysSaturates)) {
+    if (!inheritedMode && control.Has(Control::kKeepsInfinities) && !Has(Trait::kAlwaysSaturates)) {
         Object(control.setter, Rule::kSaturation, {"the kernel ends with saturation still off, and the next kernel inherits that"});
     }
 }

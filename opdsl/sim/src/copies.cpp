@@ -13,8 +13,7 @@ constexpr int64_t kMostBurstBytes = 2097151;
 void RequireCopyable(const Call& call, DType type)
 {
     const Types exotic = SetOf(kE4m3, kE5m2, kHif8, kE2m1, kE1m2, kE8m0);
-    const Types lacking = ThisChip().Is({2002, 3003, 3113}) ? SetOf(kBf16) : 0;
-    RequireType(call, type, ~(exotic | lacking), exotic);
+    RequireType(call, type, ~(exotic | SetOf(kBf16)) | TypesIf(Trait::kBfloat16, SetOf(kBf16)), exotic);
 }
 
 Runs BlocksOf(const Bursts& blocks, int64_t gap)
@@ -57,11 +56,11 @@ void Move(const Call& call, pipe_t pipe, const Dst& dst, const Runs& dstRuns, co
 
 void CheckBytes(const Call& call, DType type, const Bursts& bursts, int64_t globalGap, int64_t localGap, PaddingMode mode)
 {
-    RefuseOn(call, {2002});
+    Require(call, Trait::kPaddedCopies);
     if (mode == PaddingMode::Compact) {
-        RequireArch({"DataCopyPad in compact mode", call.site}, {3510, 5102});
+        Require({"DataCopyPad in compact mode", call.site}, Trait::kLoopedCopies);
     }
-    if (ThisChip().Is({3002})) {
+    if (!Has(Trait::kPadsLongs)) {
         RequireType(call, type, ~SetOf(kI64, kU64, kF64));
     }
     RequireWork(call, "blockCount", bursts.count);
@@ -80,10 +79,10 @@ Data Filler(const Call& call, DType type, const Padding& padding, int64_t bytes)
 {
     const int64_t size = CeilDiv(BitsOf(type), 8);
     const Bytes& preset = ThisCore().padValue.bytes;
-    // Without a padding count the manual promises no fill, though the vendor's examples for 3510 expect one.
+    // Without a padding count the manual promises no fill, though the vendor's examples expect one of the chips with registers.
     const bool hasValue = padding.fills || !preset.empty(), isPromised = hasValue && padding.left + padding.right > 0;
     Data row = isPromised ? Data(kU8, bytes) : Data::Undefined(bytes, {"the padding of", call});
-    if (!isPromised && !(hasValue && ThisChip().HasWideTypes())) {
+    if (!isPromised && !(hasValue && Has(Trait::kRegisters))) {
         return row;
     }
     for (int64_t i = 0; i < bytes; ++i) {
@@ -178,16 +177,16 @@ void StoreBytes(const Call& call, const Global& dst, const Local& src, const Bur
 
 void SetPadBits(const Call& call, const void* value, size_t bytes)
 {
-    RefuseOn(call, {2002});
+    Require(call, Trait::kPaddedCopies);
     ThisCore().padValue.bytes.assign(static_cast<const uint8_t*>(value), static_cast<const uint8_t*>(value) + bytes);
 }
 
 void SetAtomic(const Call& call, Atomic kind, DType type)
 {
     if (kind != Atomic::kAdd) {
-        RefuseOn(call, {2002, 3002});
+        Require(call, Trait::kAtomicExtrema);
     }
-    RequireType(call, type, kFloats | SetOf(kI16) | (ThisChip().Is({2002}) ? 0 : SetOf(kBf16, kI8, kI32)));
+    RequireType(call, type, kFloats | SetOf(kI16) | TypesIf(Trait::kAtomicInt32, SetOf(kBf16, kI8, kI32)));
     Modes& modes = ThisCore().modes;
     modes.atomic = kind;
     modes.atomicType = type;
@@ -199,7 +198,7 @@ void SetAtomic(const Call& call, Atomic kind, DType type)
 void AscendC::SetLoopModePara(const LoopModeParams& loops, DataCopyMVType way, Model::Site site)
 {
     const Model::Call call{"SetLoopModePara", site};
-    Model::RequireArch(call, {3510, 5102});
+    Model::Require(call, Model::Trait::kLoopedCopies);
     const bool loads = way == DataCopyMVType::OUT_TO_UB;
     if ((loads ? loops.loop1DstStride | loops.loop2DstStride : loops.loop1SrcStride | loops.loop2SrcStride) % Model::kBlock != 0) {
         Model::Fail(call, Model::Rule::kAlignment, {"the strides in the unified buffer must be multiples of 32 bytes"});

@@ -116,8 +116,8 @@ int FlagId(const Call& call, int mode, int id)
 
 void RequireMode(const Call& call, int mode)
 {
-    RequireArch(call, {2201, 3510});
-    if (mode > 2 && !(mode == kPairMode && ThisChip().Is({3510}))) {
+    Require(call, Trait::kSeparateCubes);
+    if (mode > 2 && !(mode == kPairMode && Has(Trait::kPairFlags))) {
         Fail(call, Rule::kUnsupported, {kArch, " does not have mode ", mode});
     }
     const KernelMetaType type = ThisLaunch().type;
@@ -216,8 +216,7 @@ void WaitCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
     if (senders.count == 0) {
         Fail(call, Rule::kCrossCore, {"it would hang: this core has not set the flag, and has no vector core that could"});
     }
-    // 2201 ignores the pipe, and holds back all of them.
-    const bool holdsOnePipe = ThisChip().Is({3510}) && pipe != PIPE_ALL;
+    const bool holdsOnePipe = Has(Trait::kWaitsOnOnePipe) && pipe != PIPE_ALL;
     ReceiveFrom(call, kind, id, senders.first, senders.count, holdsOnePipe ? pipe : PIPE_S);
 }
 

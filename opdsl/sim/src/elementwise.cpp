@@ -12,7 +12,7 @@ constexpr Types kWords = kSigned | SetOf(kU16, kU32);
 constexpr Types kBytes = SetOf(kI8, kU8);
 constexpr Types kLongs = SetOf(kI64, kU64);
 
-Types MovableTypes() { return kFloats | kWords | (ThisChip().Is({2002, 3003, 3113}) ? 0 : SetOf(kBf16)); }
+Types MovableTypes() { return kFloats | kWords | TypesIf(Trait::kBfloat16, SetOf(kBf16)); }
 
 void RequireSupport(const Call& call, Op op, DType type)
 {
@@ -21,18 +21,18 @@ void RequireSupport(const Call& call, Op op, DType type)
             return RequireType(call, type, kFloats | kSigned, kWords | kBytes | kLongs | SetOf(kBf16));
         case Op::Mul: return RequireType(call, type, kFloats | kSigned, kWords | kLongs | SetOf(kBf16));
         case Op::Div: return RequireType(call, type, kFloats, kWords | kLongs);
-        case Op::Abs: return RequireType(call, type, kFloats | (ThisChip().Is({3002}) ? SetOf(kI16) : 0), kSigned | SetOf(kI8, kI64));
+        case Op::Abs: return RequireType(call, type, kFloats | TypesIf(Trait::kAbsOfInt16, SetOf(kI16)), kSigned | SetOf(kI8, kI64));
         case Op::Neg:
-            RequireArch(call, {3510, 5102});
+            Require(call, Trait::kRegisters);
             return RequireType(call, type, kFloats | kSigned | SetOf(kI8, kI64));
         case Op::Relu: return RequireType(call, type, kFloats | SetOf(kI32), SetOf(kI64));
         case Op::AddRelu: case Op::SubRelu: return RequireType(call, type, kFloats | SetOf(kI16), kLongs);
         case Op::And: case Op::Or: return RequireType(call, type, SetOf(kI16, kU16), kWords | kBytes | kLongs);
         case Op::Not: return RequireType(call, type, SetOf(kI16, kU16), kWords | kBytes | kLongs | kFloats);
         case Op::ShiftLeft: case Op::ShiftRight: case Op::RoundingShiftRight:
-            RefuseOn(call, {2002});
+            Require(call, Trait::kShifts);
             return RequireType(call, type, kWords, kBytes | kLongs);
-        case Op::Copy: RefuseOn(call, {2002}); [[fallthrough]];
+        case Op::Copy: Require(call, Trait::kVectorCopy); [[fallthrough]];
         case Op::Duplicate: return RequireType(call, type, MovableTypes(), ~SetOf(kI4, kF64));
         default: return RequireType(call, type, kFloats);
     }
@@ -74,8 +74,8 @@ void Compute(Op op, std::vector<float>& a, const std::vector<float>& b)
         case Op::Abs: EACH(std::fabs(a[i]));
         case Op::Neg: EACH(-a[i]);
         case Op::Sqrt: EACH(std::sqrt(a[i]));
-        case Op::Rsqrt: EACH(ThisChip().HasWideTypes() ? 1 / std::sqrt(a[i]) : Estimate(1 / std::sqrt(a[i])));
-        case Op::Reciprocal: EACH(ThisChip().HasWideTypes() ? 1 / a[i] : Estimate(1 / a[i]));
+        case Op::Rsqrt: EACH(Has(Trait::kRegisters) ? 1 / std::sqrt(a[i]) : Estimate(1 / std::sqrt(a[i])));
+        case Op::Reciprocal: EACH(Has(Trait::kRegisters) ? 1 / a[i] : Estimate(1 / a[i]));
         case Op::Relu: EACH(Larger(a[i], 0));
         default: break;
     }
@@ -142,7 +142,7 @@ void ComputeAt(Precision precision, Op op, DType type, std::vector<float>& a, st
 // Where the product is not fused with the sum, it overflows as one in the result's type would.
 std::vector<float> ProductsAndSums(const Call& call, Op op, const Data& a, const Data& factors, const Data& addends)
 {
-    const bool isFused = ThisChip().Has(Trait::kFusesProducts), isHalf = factors.type == kF16 && addends.type == kF16;
+    const bool isFused = Has(Trait::kFusesProducts), isHalf = factors.type == kF16 && addends.type == kF16;
     std::vector<float> values = a.Floats();
     const std::vector<float> b = factors.Floats(), c = addends.Floats();
     for (size_t i = 0; i < values.size(); ++i) {
@@ -163,7 +163,7 @@ Data FloatResult(const Call& call, Op op, Precision precision, const Data& a, co
     std::vector<float> values = a.Floats();
     if (ReadsDst(op)) {
         values = op == Op::MulAddDst ? ProductsAndSums(call, op, a, b, dst) : ProductsAndSums(call, op, a, dst, b);
-    } else if (isConfigured && ThisChip().Has(Trait::kFlushesSubnormals)) {
+    } else if (isConfigured && Has(Trait::kFlushesSubnormals)) {
         ComputeAt(precision, op, dst.type, values, b.Floats());
     } else {
         Compute(op, values, b.Floats());
@@ -193,7 +193,7 @@ Data IntegerResult(const Call& call, Op op, DType type, const Data& a, const Dat
     std::vector<int64_t> values = a.Integers();
     const std::vector<int64_t> others = b.Integers();
     for (size_t i = 0; op >= Op::ShiftLeft && op <= Op::RoundingShiftRight && i < others.size(); ++i) {
-        const int64_t most = ThisChip().HasWideTypes() ? INT64_MAX : BitsOf(type);
+        const int64_t most = Has(Trait::kRegisters) ? INT64_MAX : BitsOf(type);
         RequireRange(call, Rule::kArgument, "the shift", b.IsDefined(i) ? others[i] : 0, 0, most);
     }
     Compute(op, type, values, others);
@@ -288,7 +288,7 @@ void Map(const Call& call, Op op, const Extent& extent, const Operand& dst, cons
 
 void Spread(const Call& call, const Operand& dst, const Local& src, int64_t repeats)
 {
-    RequireType(call, src.type, MovableTypes() & ~(ThisChip().Is({3003, 3113}) ? kSigned : 0), kBytes | kLongs);
+    RequireType(call, src.type, (MovableTypes() & ~kSigned) | TypesIf(Trait::kSpreadsSigned, kSigned), kBytes | kLongs);
     RequireWork(call, "repeatTime", repeats);
     RequireRange(call, Rule::kRepeat, "repeatTime", repeats, 0, MAX_REPEAT_TIMES);
     const int64_t size = BitsOf(src.type) / 8, perBlock = kBlock / size, blocks = repeats * DEFAULT_BLK_NUM;
@@ -316,9 +316,9 @@ void CountUp(const Call& call, const Extent& extent, const Operand& dst, const O
     Instruction count(call, PIPE_V);
     count.CountVectorWork(lanes.repeats);
     const Data start = lanes.Read(count, "first", first);
-    if (type == kI32 && ThisChip().Is({2201, 2002}) && std::abs(start.Integers()[0]) > (1 << 24) - DEFAULT_BLK_NUM) {
-        (ThisChip().Is({2201}) ? Object : Fail)(call, Rule::kArgument,
-            {"2002, and 2201 with CANN 8, make the first block in float, so it must lie within 2^24 of 0"});
+    if (type == kI32 && Has(Trait::kMayCountUpInFloat) && std::abs(start.Integers()[0]) > (1 << 24) - DEFAULT_BLK_NUM) {
+        (Has(Trait::kCountsUpInFloat) ? Fail : Object)(call, Rule::kArgument,
+            {Has(Trait::kCountsUpInFloat) ? "" : "with CANN 8, ", kArch, " makes the first block in float, so it must lie within 2^24 of 0"});
     }
     std::vector<int64_t> steps;
     lanes.ForEachSpan([&](int64_t repeat, int64_t lane, int64_t length) {

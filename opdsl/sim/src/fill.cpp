@@ -12,7 +12,7 @@ void FillGlobal(const Call& call, const Global& tensor, int64_t count, const voi
     if (CoreType() == AIC) {
         return;
     }
-    RefuseOn(call, {3002});
+    Require(call, Trait::kVectorLibrary);
     RequireType(call, tensor.type, kFloats | SetOf(kI16, kU16, kI32, kU32), SetOf(kBf16, kI8, kU8, kI64, kU64));
     if (!ThisCore().buffers.empty()) {
         Object(call, Rule::kProtocol, {"it must come before any InitBuffer"});

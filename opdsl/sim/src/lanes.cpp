@@ -216,7 +216,7 @@ void InitSocState()
 {
     Model::Core& core = Model::ThisCore();
     core.modes = {};
-    if (Model::ThisChip().HasWideTypes()) {
+    if (Model::Has(Model::Trait::kRegisters)) {
         core.control.bits = Model::Control::kDefault | (core.control.bits & 1ULL << Model::Control::kKeepsInfinities);
     }
 }

@@ -29,12 +29,10 @@ std::mutex turn;
 // Never destroyed: if a kernel calls exit(), the destructor would wait for the host that waits on it.
 std::condition_variable& paused = *new std::condition_variable;
 
-bool HasSeparateCubes() { return ThisChip().Is({2201, 3510}); }
-
 void Identify(Core& core)
 {
     const int64_t vectors = launch.Vectors();
-    core.type = !HasSeparateCubes() ? MIX : core.id < vectors ? AIV : AIC;
+    core.type = !Has(Trait::kSeparateCubes) ? MIX : core.id < vectors ? AIV : AIC;
     core.index = core.id < vectors ? core.id : core.id - vectors;
 }
 
@@ -158,7 +156,7 @@ Core& ThisCore()
 
 void DeclareKernelType(KernelMetaType type)
 {
-    if (HasSeparateCubes()) {
+    if (Has(Trait::kSeparateCubes)) {
         launch.type = type;
         isTypeDeclared = true;
         Identify(ThisCore());
@@ -213,7 +211,7 @@ int64_t GetSystemCycle()
 
 void Trap(Model::Site site)
 {
-    Model::RefuseOn({"Trap", site}, {3002});
+    Model::Require({"Trap", site}, Model::Trait::kTrap);
     Model::Fail({"Trap", site}, Model::Rule::kTrap, {"the kernel stopped itself"});
 }
 

@@ -19,7 +19,7 @@ struct Need {
     // The scratch space, as a multiple of what one pass takes of the source.
     int64_t Factor() const
     {
-        const bool isHalf = size == 2, isOld = ThisChip().Is({2002});
+        const bool isHalf = size == 2, isOld = Has(Trait::kRoundsThroughInt32);
         if (spoilsSource && !isHalf && (function == Function::Sin || function == Function::Cos)) {
             return 2;
         }
@@ -48,12 +48,12 @@ struct Need {
 
     int64_t Least(int64_t count) const
     {
-        return ThisChip().HasWideTypes() ? BytesBesideRegisters((count + 31) / 32 * 32) : Bytes(0);
+        return Has(Trait::kRegisters) ? BytesBesideRegisters((count + 31) / 32 * 32) : Bytes(0);
     }
 
     void Tell(int64_t count, uint32_t& most, uint32_t& least) const
     {
-        if (ThisChip().HasWideTypes() && BytesBesideRegisters(count) > 0) {
+        if (Has(Trait::kRegisters) && BytesBesideRegisters(count) > 0) {
             most = least = BytesBesideRegisters(count);  // the vendor's host does not round up as its kernel does
             return;
         }
@@ -93,7 +93,7 @@ float Limit(Function function)
         case Function::Sin: case Function::Cos: case Function::Tan: case Function::Asinh: case Function::Acosh:
             return 65504;
         case Function::Floor: case Function::Ceil: case Function::Trunc: case Function::Frac: case Function::Fmod:
-            return ThisChip().Is({2002}) ? 0x1p31f : INFINITY;
+            return Has(Trait::kRoundsThroughInt32) ? 0x1p31f : INFINITY;
         default: return INFINITY;
     }
 }
@@ -102,10 +102,10 @@ void RequireSupport(const Call& call, Function function, DType type)
 {
     switch (function) {
         case Function::Floor: break;
-        case Function::Rint: RequireArch(call, {3510, 5102}); break;
+        case Function::Rint: Require(call, Trait::kRegisters); break;
         case Function::Trunc: case Function::Round: case Function::Frac: case Function::Fmod:
-        case Function::Asinh: case Function::Acosh: case Function::Atanh: RefuseOn(call, {3002, 3003, 3113}); break;
-        default: RefuseOn(call, {3002});
+        case Function::Asinh: case Function::Acosh: case Function::Atanh: Require(call, Trait::kFullMathLibrary); break;
+        default: Require(call, Trait::kVectorLibrary);
     }
     if (function == Function::Power) {
         return RequireType(call, type, kFloats | SetOf(kI32), SetOf(kBf16, kI8, kU8, kI16, kU16, kU32));

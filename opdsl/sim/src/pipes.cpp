@@ -23,7 +23,7 @@ Flag& FlagOf(const Call& call, HardEvent event, int id)
 
 Flag& MutexOf(const Call& call, int id)
 {
-    RequireArch(call, {3510, 5102});
+    Require(call, Trait::kMutexes);
     RequireRange(call, Rule::kEvent, "the mutex id", id, 0, std::size(ThisCore().pipes.mutexes) - 1);
     return ThisCore().pipes.mutexes[id];
 }
@@ -61,7 +61,7 @@ Instruction::Instruction(const Call& call, pipe_t pipe)
     }
     core.pipes.issued[pipe].push_back(call);
     Clock& known = KnownTo(core.pipes, pipe);
-    if (pipe == PIPE_V && ThisChip().Is({3510})) {
+    if (pipe == PIPE_V && Has(Trait::kOrdersVectorCalls)) {
         known[PIPE_V] = tick - 1;
     }
 }

@@ -48,13 +48,13 @@ void GatherElements(const Call& call, const Extent& extent, const Operand& dst, 
 {
     RequireType(call, src.type, kWords, kBytes | SetOf(kI64, kU64));
     const Lanes lanes(call, extent, Std::max(BitsOf(src.type), 16));
-    if (ThisChip().Is({2201, 2002, 3003, 3113})) {  // a count becomes repeats in 8 bits, and wraps
+    if (Has(Trait::kGatherCountWraps)) {
         RequireRange(call, Rule::kRepeat, "the number of whole repeats", lanes.Count() / lanes.width, 0, MAX_REPEAT_TIMES);
     }
     Instruction gather(call, PIPE_V);
     gather.CountVectorWork(lanes.repeats);
     const Data where = lanes.Read(gather, "srcOffset", {offsets, 1, lanes.width * 4 / kBlock});
-    if (ThisChip().Has(Trait::kShortGatherIndices) && BitsOf(src.type) <= 16) {
+    if (Has(Trait::kShortGatherIndices) && BitsOf(src.type) <= 16) {
         const std::vector<int64_t> all = where.Integers();
         for (size_t i = 0; i < all.size(); ++i) {
             RequireRange(call, Rule::kArgument, "an offset", where.IsDefined(i) ? all[i] : 0, 0, (SizeOf(src.type) << 16) - 1);
@@ -65,7 +65,7 @@ void GatherElements(const Call& call, const Extent& extent, const Operand& dst, 
 
 void GatherBlocks(const Call& call, const Operand& dst, const Local& src, const Local& offsets, int64_t repeats)
 {
-    RefuseOn(call, {2002});
+    Require(call, Trait::kGathersBlocks);
     RequireType(call, src.type, SetOf(kU16, kU32), ~SetOf(kI4));
     const Lanes lanes(call, {kRepeatBytes / SizeOf(src.type), repeats, true}, BitsOf(src.type));
     Instruction gather(call, PIPE_V);
@@ -80,10 +80,10 @@ uint64_t Compress(const Call& call, const Local& dst, const Local& src, const Lo
     constexpr uint8_t kPatterns[] = {0, 0x55, 0xAA, 0x11, 0x22, 0x44, 0x88, 0xFF};
     RequireType(call, src.type, kWords, kBytes);
     if (!pattern) {
-        RequireRange(call, Rule::kArgument, "the pattern", number, 1, ThisChip().Is({2002}) ? 6 : 7);
+        RequireRange(call, Rule::kArgument, "the pattern", number, 1, Has(Trait::kCompressesByRepeat) ? 7 : 6);
     }
     Extent extent{isCounted ? count : kRepeatBytes / SizeOf(src.type), params.repeatTimes, true};
-    extent.countsEachRepeat = !ThisChip().Is({2002});
+    extent.countsEachRepeat = Has(Trait::kCompressesByRepeat);
     ThisCore().modes.countsElements = isCounted;
     const Lanes lanes(call, extent, BitsOf(src.type), UINT16_MAX);
     SetMaskNorm();
@@ -170,7 +170,7 @@ void TransposeBlocks(const Call& call, const Local* dst, const Local* src, const
 
 void Zip(const Call& call, bool unzips, const Local& dst0, const Local& dst1, const Local& src0, const Local& src1, int64_t count)
 {
-    RequireArch(call, {3510, 5102});
+    Require(call, Trait::kRegisters);
     RequireType(call, src0.type, kWords | kBytes | SetOf(kI64, kU64));
     if (count % 2 != 0) {
         Fail(call, Rule::kArgument, {"count is ", count, ", which is odd"});
@@ -193,7 +193,7 @@ void Zip(const Call& call, bool unzips, const Local& dst0, const Local& dst1, co
 
 void SortGroups(const Call& call, const Local& dst, const Local& scores, const Local& indices, int64_t repeats)
 {
-    RefuseOn(call, {2002});
+    Require(call, Trait::kSortsRecords);
     RequireType(call, dst.type, kFloats);
     RequireWork(call, "repeatTime", repeats);
     RequireRange(call, Rule::kRepeat, "repeatTime", repeats, 0, MAX_REPEAT_TIMES);
@@ -216,7 +216,7 @@ void SortGroups(const Call& call, const Local& dst, const Local& scores, const L
 
 void MergeLists(const Call& call, const Local& dst, const Local (&lists)[4], const MrgSort4Info& params)
 {
-    RefuseOn(call, {2002});
+    Require(call, Trait::kSortsRecords);
     RequireType(call, dst.type, kFloats);
     if (params.validBit != 3 && params.validBit != 7 && params.validBit != 15) {
         Fail(call, Rule::kArgument, {"validBit is ", params.validBit, ", not 3, 7 or 15"});

@@ -58,7 +58,7 @@ struct Reducer {
     // For a block with no lane, on the chips that write one.
     double Identity() const
     {
-        const double most = type == kF16 && ThisChip().Is({3002}) ? 65504 : INFINITY;
+        const double most = type == kF16 && Has(Trait::kFiniteHalfIdentity) ? 65504 : INFINITY;
         return kind == ReduceType::SUM ? 0 : kind == ReduceType::MAX ? -most : most;
     }
 
@@ -117,9 +117,9 @@ private:
 
 void RequireOrder(const Call& call, ReduceOrder order)
 {
-    const bool isLacking = order == ReduceOrder::ORDER_ONLY_INDEX    ? ThisChip().Is({2002, 3002, 3003, 3113})
-                           : order == ReduceOrder::ORDER_ONLY_VALUE  ? ThisChip().Is({2002, 3003, 3113})
-                           : order == ReduceOrder::ORDER_INDEX_VALUE && ThisChip().Is({3002});
+    const bool isLacking = order == ReduceOrder::ORDER_ONLY_INDEX    ? !Has(Trait::kReducesToIndex)
+                           : order == ReduceOrder::ORDER_ONLY_VALUE  ? !Has(Trait::kReducesToValue)
+                           : order == ReduceOrder::ORDER_INDEX_VALUE && !Has(Trait::kReducesIndexFirst);
     if (isLacking) {
         Fail(call, Rule::kUnsupported, {kArch, " does not have this ReduceOrder; every chip has ORDER_VALUE_INDEX"});
     }
@@ -146,9 +146,9 @@ int64_t ScratchBytes(ReduceType kind, const Extent& extent, const Lanes& lanes, 
 {
     const int64_t size = kRepeatBytes / lanes.width;
     if (kind == ReduceType::SUM) {
-        return extent.isCount && ThisChip().Is({2201}) ? 0 : RoundUp(lanes.repeats * size, kBlock);
+        return extent.isCount && Has(Trait::kSumsInAccumulator) ? 0 : RoundUp(lanes.repeats * size, kBlock);
     }
-    if (ThisChip().HasWideTypes()) {
+    if (Has(Trait::kRegisters)) {
         return 0;
     }
     // Each round leaves a value and an index for each repeat. To find the index, all are kept.
@@ -163,13 +163,13 @@ int64_t ScratchBytes(ReduceType kind, const Extent& extent, const Lanes& lanes, 
 Partial Total(const Reducer& reducer, const Extent& extent, const Lanes& lanes, std::vector<Partial> leaves)
 {
     const bool isSum = reducer.kind == ReduceType::SUM;
-    if (isSum && extent.isCount && ThisChip().HasWideTypes() && lanes.repeats <= 4) {
+    if (isSum && extent.isCount && Has(Trait::kRegisters) && lanes.repeats <= 4) {
         for (size_t i = lanes.width; i < leaves.size(); ++i) {
             leaves[i % lanes.width] = reducer.Combine(leaves[i % lanes.width], leaves[i]);
         }
         return reducer.Tree(leaves.data(), Std::min<int64_t>(leaves.size(), lanes.width));
     }
-    if (!isSum || (extent.isCount && ThisChip().Is({2201}))) {
+    if (!isSum || (extent.isCount && Has(Trait::kSumsInAccumulator))) {
         Partial total;
         for (int64_t repeat = 0; repeat < lanes.repeats; ++repeat) {
             total = reducer.Combine(total, reducer.Tree(&leaves[repeat * lanes.width], lanes.width));
@@ -213,7 +213,7 @@ void ReduceGroups(const Call& call, ReduceType kind, Group group, const Extent& 
     Partial total;
     for (int64_t i = 0; i < lanes.repeats * groups; ++i) {
         Partial part = reducer.Tree(&leaves[i * members], members);
-        if (part.index < 0 && ThisChip().Is({2002, 2201})) {
+        if (part.index < 0 && Has(Trait::kSkipsEmptyBlocks)) {
             continue;
         }
         part.value = part.index < 0 ? reducer.Identity() : part.value;
@@ -269,7 +269,7 @@ void ReduceAll(const Call& call, ReduceType kind, const Extent& extent, const Lo
 
 void ReadAccumulator(const Call& call, DType type, void* value)
 {
-    RequireArch(call, {2201, 3510});
+    Require(call, Trait::kReadsAccumulator);
     const Data& sum = ThisCore().accumulator;
     if (sum.bytes.empty() || sum.type != type) {
         Fail(call, Rule::kUndefined, {"no sum of ", NameOf(type), " comes before it"});

@@ -11,7 +11,7 @@ template <typename Value>
 Bytes Outcomes(CMPMODE mode, const std::vector<Value>& a, const std::vector<Value>& b)
 {
     // For each mode, a bit for each of: unordered, less, equal, greater.
-    const int truth[] = {0b0010, 0b1000, 0b0100, 0b0110, 0b1100, ThisChip().Has(Trait::kOrderedNotEqual) ? 0b1010 : 0b1011};
+    const int truth[] = {0b0010, 0b1000, 0b0100, 0b0110, 0b1100, Has(Trait::kOrderedNotEqual) ? 0b1010 : 0b1011};
     Bytes outcomes(a.size());
     for (size_t i = 0; i < a.size(); ++i) {
         outcomes[i] = truth[static_cast<int>(mode)] >> ((a[i] < b[i]) + 2 * (a[i] == b[i]) + 3 * (a[i] > b[i])) & 1;
@@ -34,14 +34,14 @@ void CompareLanes(const Call& call, CMPMODE mode, const Extent& given, const Loc
                   const Operand& src1)
 {
     const DType type = src0.view.type;
-    RequireType(call, type, kFloats | (ThisChip().Is({2201}) && mode == CMPMODE::EQ ? SetOf(kI32) : 0), kWideTypes);
+    RequireType(call, type, kFloats | (Has(Trait::kComparesInt32) && mode == CMPMODE::EQ ? SetOf(kI32) : 0), kWideTypes);
     RequireType(call, src1.view.type, SetOf(type));
     Extent extent = given;
     if (extent.isCount && extent.mask.count * BitsOf(type) % (kRepeatBytes * 8) != 0) {
         Fail(call, Rule::kCompare, {extent.mask.count, " elements of ", NameOf(type), " are not a multiple of 256 bytes"});
     }
-    if (!extent.isCount && dst && ThisChip().Is({2002, 2201}) && !ThisCore().modes.countsElements) {
-        extent = {kRepeatBytes * 8 / BitsOf(type), extent.repeats, true};  // these chips ignore the mask
+    if (!extent.isCount && dst && Has(Trait::kCompareIgnoresMask) && !ThisCore().modes.countsElements) {
+        extent = {kRepeatBytes * 8 / BitsOf(type), extent.repeats, true};
     }
     const Lanes lanes(call, extent, BitsOf(type));
     Instruction compare(call, PIPE_V);

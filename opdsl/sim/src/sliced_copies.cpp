@@ -59,7 +59,7 @@ void CopySlices(const Call& call, const Global& dst, const Local& src, const Sli
 
 void LoadAxes(const Call& call, const Local& dst, const Global& src, const PaddedAxis* axes, int rank, const void* constant)
 {
-    RequireArch({"DataCopy with NdDmaParams", call.site}, {3510, 5102});
+    Require({"DataCopy with NdDmaParams", call.site}, Trait::kLoopedCopies);
     RequireRange(call, Rule::kCopyParams, "the rank", rank, 1, 5);
     const int64_t size = BitsOf(dst.type) / 8;
     int64_t count = 1;

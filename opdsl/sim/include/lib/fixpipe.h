@@ -1,11 +1,12 @@
 // Fixpipe's parameters. The call itself reads L0C, which only Matmul has in the model.
 #pragma once
 
+#include "model/arch.h"
 #include "model/tensors.h"
 
 enum QuantMode_t {
     NoQuant, F322F16, F322BF16, REQ8, VREQ8, DEQF16, VDEQF16, QF322B8_PRE, VQF322B8_PRE,
-#if __NPU_ARCH__ == 3510 || __NPU_ARCH__ == 5102
+#if OPDSL_HAS_REGISTERS
     QF322F16_PRE, VQF322F16_PRE, QF322BF16_PRE, VQF322BF16_PRE, QS322BF16_PRE, VQS322BF16_PRE,
     QF322F32_PRE, VQF322F32_PRE, QF322FP8_PRE, VQF322FP8_PRE, QF322HIF8_PRE, VQF322HIF8_PRE,
     QF322HIF8_PRE_HYBRID, VQF322HIF8_PRE_HYBRID,

@@ -199,7 +199,7 @@ public:
 };
 
 OPDSL_MATMUL_TEMPLATE
-#if (__NPU_ARCH__ == 2201 || __NPU_ARCH__ == 3510) && !defined(ASCENDC_CUBE_ONLY)
+#if OPDSL_HAS_SEPARATE_CUBES && !defined(ASCENDC_CUBE_ONLY)
 using Matmul = MatmulClient<A, B, C, Bias, config, Callbacks, Policy>;
 #else
 using Matmul = MatmulImpl<A, B, C, Bias, config, Callbacks, Policy>;

@@ -1,6 +1,7 @@
 // Copies between global memory and the unified buffer, and within the buffer.
 #pragma once
 
+#include "model/arch.h"
 #include "model/tensors.h"
 
 namespace AscendC {
@@ -23,7 +24,7 @@ struct DataCopyParams {
 };
 
 struct DataCopyExtParams {
-#if __NPU_ARCH__ == 3510 || __NPU_ARCH__ == 5102
+#if OPDSL_HAS_REGISTERS
     using Gap = int64_t;
 #else
     using Gap = uint32_t;

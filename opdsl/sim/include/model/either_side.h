@@ -1,6 +1,7 @@
-// The forms that 3510 and 5102 add: the scalar on either side, or taken from a tensor's first element.
+// The forms that the chips with registers add: the scalar on either side, or taken from a tensor's first element.
 #pragma once
 
+#include "model/arch.h"
 #include "model/vector.h"
 
 namespace AscendC {
@@ -28,7 +29,7 @@ constexpr bool kAreTensors = std::is_same_v<A, B>;
 
 }  // namespace Model
 
-#if __NPU_ARCH__ == 3510 || __NPU_ARCH__ == 5102
+#if OPDSL_HAS_REGISTERS
 
 #define OPDSL_SIDES                                                                   \
     Model::Side(src0, Model::kAreTensors<A, B> && config.scalarTensorIndex == 0),     \

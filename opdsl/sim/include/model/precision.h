@@ -1,5 +1,7 @@
-// The configs with which 3510 and 5102 trade speed for subnormals, and for the last bit.
+// The configs with which the chips with registers trade speed for subnormals, and for the last bit.
 #pragma once
+
+#include "model/arch.h"
 
 namespace AscendC {
 namespace Model {
@@ -10,7 +12,7 @@ enum Precision { kPlain = 0, kKeepsSubnormals = 1, kExact = 2, kExactWithSubnorm
 
 #define OPDSL_NO_CONFIG(Name)
 
-#if __NPU_ARCH__ == 3510 || __NPU_ARCH__ == 5102
+#if OPDSL_HAS_REGISTERS
 
 #define OPDSL_ALGORITHMS(Name, NAME, ...)                                                                  \
     enum class Name##Algo {                                                                                \

@@ -71,9 +71,9 @@ void RunCumSum(const Call& call, const CumSumConfig& config, const Local& dst, c
     if (CoreType() == AIC) {
         return;
     }
-    RefuseOn(call, {3002});
+    Require(call, Trait::kVectorLibrary);
     RequireType(call, src.type, kFloats);
-    if (config.algorithm == CumSumAlgorithm::CUMSUM_ALGORITHM_SKLANSKY && !ThisChip().HasWideTypes()) {
+    if (config.algorithm == CumSumAlgorithm::CUMSUM_ALGORITHM_SKLANSKY && !Has(Trait::kRegisters)) {
         Fail(call, Rule::kUnsupported, {"architecture ", kArch, " would ignore CUMSUM_ALGORITHM_SKLANSKY"});
     }
     const int64_t outer = info.outter, inner = info.inner, size = BitsOf(src.type) / 8;

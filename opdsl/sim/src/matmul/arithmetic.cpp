@@ -95,7 +95,7 @@ std::vector<Quantiser> Quantisers(const Call& call, const std::vector<int64_t>& 
 
 float Scaled(double sum, bool isInteger, const Quantiser& quantiser)
 {
-    if (isInteger && quantiser.shift != 0 && ThisChip().Is({2201})) {
+    if (isInteger && quantiser.shift != 0 && Has(Trait::kShiftsBeforeScale)) {
         sum = std::clamp(static_cast<int32_t>(sum) >> quantiser.shift, INT16_MIN, INT16_MAX);
     }
     return static_cast<float>(sum) * quantiser.scale;

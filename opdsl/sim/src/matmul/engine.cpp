@@ -236,7 +236,7 @@ void MatmulEngine::Begin(const Call& call)
     holder = this;
     holdingSince = call;
     unusedInput_ = {};
-    if (ThisChip().Is({2002}) && tiling_.transLength > 0) {
+    if (Has(Trait::kMatmulThroughBuffer) && tiling_.transLength > 0) {
         const int64_t room = localWorkspace_.local.Bytes(), needed = 2 * tiling_.transLength;
         if (room < needed) {
             (room < tiling_.transLength ? Fail : Object)(call, Rule::kScratch,
@@ -252,10 +252,10 @@ void MatmulEngine::RequireDestination(const Call& call, const Destination& to) c
 {
     RequireMemory(call, "C", traits_.c, to.tensor);
     RequireRange(call, Rule::kArgument, "enAtomic", to.atomic, 0, to.tensor.isLocal ? 0 : 3);
-    if (to.isSequential && ThisChip().Is({3002})) {
-        Fail(call, Rule::kUnsupported, {"architecture 3002 does not have enSequentialWrite"});
+    if (to.isSequential && !Has(Trait::kFullMatmul)) {
+        Fail(call, Rule::kUnsupported, {"architecture ", kArch, " does not have enSequentialWrite"});
     }
-    const bool movesWholeBlocks = ThisChip().Is({2002}) || (to.tensor.isLocal && ThisChip().HasWideTypes());
+    const bool movesWholeBlocks = Has(Trait::kMatmulThroughBuffer) || (to.tensor.isLocal && Has(Trait::kRegisters));
     if (movesWholeBlocks && traits_.c.format == CubeFormat::ND && single_.n % ElementsPerBlock(traits_.c.element) != 0) {
         Fail(call, Rule::kAlignment, {"a row of C has ", single_.n, " ", NameOf(traits_.c.element),
                                       ", which are not the whole 32-byte blocks that ", kArch, " needs"});
@@ -270,7 +270,7 @@ MatmulEngine::Operands MatmulEngine::Inputs(const Call& call) const
         const Window& size = tensor.isLocal || type.layout != LayoutMode::NONE ? share : whole;
         const CubeFormat format = tensor.isLocal && type.format == CubeFormat::ND ? CubeFormat::ND_ALIGN : type.format;
         const Storage storage = Stored(call, role, tensor, format, size.rows, size.columns, isTransposed, ElementsPerBlock(type.element));
-        if (storage.rowPitch > kLongestPitch && !traits_.fixed.cfg.intrinsicsCheck && !ThisChip().HasWideTypes()) {
+        if (storage.rowPitch > kLongestPitch && !traits_.fixed.cfg.intrinsicsCheck && !Has(Trait::kRegisters)) {
             Fail(call, Rule::kArgument, {"a row of ", role, " has ", storage.rowPitch, " elements; above 65535 it needs intrinsicsCheck"});
         }
         return storage;

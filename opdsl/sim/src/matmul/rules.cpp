@@ -6,55 +6,11 @@ namespace {
 
 constexpr int64_t kL0InputBytes = 64 * kKiB;
 
-enum Chips { k2002 = 1, k2201 = 2, k3002 = 4, k3510 = 8, k3003 = 16, k3113 = 32 };
-
-// 5102 has no documentation of its own, and shares its code with 3510.
-int ThisChipBit()
-{
-    switch (kArch) {
-        case 2002: return k2002;
-        case 2201: return k2201;
-        case 3002: return k3002;
-        case 3003: return k3003;
-        case 3113: return k3113;
-        default: return k3510;
-    }
-}
-
-struct Combination {
-    Types inputs, bias, results;
-    int chips;
-};
-
-constexpr Types kAnyFloat = SetOf(kF32, kF16, kBf16), kFp8 = SetOf(kE4m3, kE5m2);
-constexpr Combination kCombinations[] = {
-    {SetOf(kF32, kF16), kFloats, kAnyFloat, k2201 | k3002 | k3510},
-    {SetOf(kBf16), SetOf(kF32), kAnyFloat, k2201 | k3002 | k3510},
-    {SetOf(kBf16), SetOf(kF16), kFloats, k2201 | k3510},
-    {kAnyFloat, SetOf(kBf16), kAnyFloat, k3510},
-    {SetOf(kF16), SetOf(kF32), kFloats, k2002},
-    {SetOf(kF16), SetOf(kF16), SetOf(kF16), k3003 | k3113},
-    {SetOf(kF16, kBf16), SetOf(kF32), SetOf(kI8), k2201 | k3510},
-    {SetOf(kI8), SetOf(kI32), SetOf(kI32, kF16), k2002 | k2201 | k3002 | k3510 | k3003},
-    {SetOf(kI8), SetOf(kI32), SetOf(kI8), k2002 | k2201 | k3510 | k3003},
-    {SetOf(kI8), SetOf(kI32), SetOf(kBf16), k3510},
-    {SetOf(kI4), SetOf(kI32), SetOf(kI32, kF16), k2201},
-    {kFp8, kAnyFloat, kAnyFloat | SetOf(kE4m3), k3510},
-    {SetOf(kHif8), kAnyFloat, kAnyFloat | SetOf(kHif8), k3510},
-};
-
 bool IsListed(const MatmulTraits& traits, Types bias)
 {
     const Types inputs = SetOf(traits.a.element, traits.b.element);
-    if (traits.a.element != traits.b.element && inputs != kFp8) {
-        return false;
-    }
-    for (const Combination& each : kCombinations) {
-        if ((each.chips & ThisChipBit()) && (each.inputs & inputs) && (each.bias & bias) && (each.results & SetOf(traits.c.element))) {
-            return true;
-        }
-    }
-    return false;
+    const bool goTogether = traits.a.element == traits.b.element || inputs == SetOf(kE4m3, kE5m2);
+    return goTogether && HasProduct(inputs, bias, traits.c.element);
 }
 
 void RequireThat(const Call& call, bool holds, const char* otherwise)
@@ -66,15 +22,15 @@ void RequireThat(const Call& call, bool holds, const char* otherwise)
 
 void RequirePlaces(const Call& call, const MatmulTraits& traits)
 {
-    RequireThat(call, !ThisChip().Is({3113}), "A and B must lie in TSCM, which the model does not have,");
+    RequireThat(call, Has(Trait::kMatmulFromGlobal), "A and B must lie in TSCM, which the model does not have,");
     for (const MatrixType* type : {&traits.a, &traits.b, &traits.c, &traits.bias}) {
         if (type->position != TPosition::GM) {
             RequireUnifiedBuffer(call, type->position);
         }
         const bool isKnown = type->format == CubeFormat::ND || type->format == CubeFormat::NZ ||
-                             (type->format == CubeFormat::VECTOR && type == &traits.a && !ThisChip().Is({2002, 3002})) ||
-                             (type->format == CubeFormat::ND_ALIGN && type == &traits.c && !ThisChip().Is({3002})) ||
-                             (type->format == CubeFormat::COLUMN_MAJOR && ThisChip().HasWideTypes());
+                             (type->format == CubeFormat::VECTOR && type == &traits.a && Has(Trait::kMatrixTimesVector)) ||
+                             (type->format == CubeFormat::ND_ALIGN && type == &traits.c && Has(Trait::kFullMatmul)) ||
+                             (type->format == CubeFormat::COLUMN_MAJOR && Has(Trait::kRegisters));
         RequireThat(call, isKnown || type == &traits.bias, "an operand has a CubeFormat that it cannot have");
     }
 }
@@ -82,9 +38,9 @@ void RequirePlaces(const Call& call, const MatmulTraits& traits)
 void RequireOptions(const Call& call, const MatmulTraits& traits)
 {
     const MatmulConfig& config = traits.fixed.cfg;
-    RequireThat(call, !config.enableRelu || ThisChip().HasWideTypes(), "enableRelu would be ignored");
+    RequireThat(call, !config.enableRelu || Has(Trait::kRegisters), "enableRelu would be ignored");
     if (config.isEnableChannelSplit) {
-        RequireThat(call, !ThisChip().Is({2002, 3002, 3003}), "there is no channel split");
+        RequireThat(call, Has(Trait::kChannelSplit), "there is no channel split");
         RequireThat(call, traits.c.element == kF32 && traits.c.format == CubeFormat::NZ && traits.c.position == TPosition::GM,
                     "channel split needs a float C in NZ format in GM");
     }
@@ -156,7 +112,7 @@ void RequireTranspose(const Call& call, const MatrixType& type, bool isTranspose
     if (isTransposed && !type.mayTranspose) {
         Fail(call, Rule::kArgument, {"it transposes an operand whose MatmulType has ISTRANS = false"});
     }
-    if (isTransposed && note == kTransposesA && (type.element == kI4 || (type.element == kI8 && ThisChip().Is({2002})))) {
+    if (isTransposed && note == kTransposesA && (type.element == kI4 || (type.element == kI8 && Has(Trait::kMatmulThroughBuffer)))) {
         Fail(call, Rule::kUnsupported, {"A of ", NameOf(type.element), " cannot be transposed on ", kArch});
     }
     const bool onHost = tiling.mxTypePara & kNoted ? tiling.mxTypePara & note : isTransposed;
@@ -171,7 +127,7 @@ void RequireBatch(const Call& call, const MatmulTraits& traits, const TCubeTilin
     const LayoutMode layout = traits.a.layout;
     RequireThat(call, traits.fixed.cfg.doNorm, "a batch needs the Norm configuration");
     RequireThat(call, layout != LayoutMode::NONE && layout == traits.b.layout, "a batch needs one LayoutMode for A and B");
-    RequireThat(call, layout == LayoutMode::NORMAL || !ThisChip().Is({2002}), "a batch needs LayoutMode::NORMAL");
+    RequireThat(call, layout == LayoutMode::NORMAL || !Has(Trait::kMatmulThroughBuffer), "a batch needs LayoutMode::NORMAL");
     RequireThat(call, !IsQuantised(traits) && traits.a.element != kI4, "a batch has neither quantisation nor int4b_t");
     RequireRange(call, Rule::kArgument, "the batch of A", batch.a, 1, tiling.BatchNum);
     RequireRange(call, Rule::kArgument, "the batch of B", batch.b, 1, tiling.BatchNum);
@@ -191,7 +147,7 @@ void RequireMemory(const Call& call, const char* role, const MatrixType& type, c
         (tensor.isLocal ? Fail : Object)(call, Rule::kArgument, {role, " is a ", tensor.isLocal ? "LocalTensor" : "GlobalTensor",
                                                                  ", which is not where its MatmulType puts it"});
     }
-    const bool reachesUb = !ThisChip().Is({3002}) && !(ThisChip().Is({2201}) && CoreType() == AIC);
+    const bool reachesUb = Has(Trait::kFullMatmul) && !(Has(Trait::kCubeMissesBuffer) && CoreType() == AIC);
     RequireThat(call, reachesUb || !tensor.isLocal, "this kind of Matmul has its operands in GM only");
 }
 

@@ -13,7 +13,6 @@ namespace {
 using AscendC::Model::CeilDiv;
 using AscendC::Model::RoundUp;
 using platform_ascendc::CoreMemType;
-using platform_ascendc::SocVersion;
 
 constexpr int32_t kRefused = -1;
 constexpr int32_t kFractalRows = 16;
@@ -287,10 +286,9 @@ const char* MatmulApiTilingBase::SplitAmongCores()
     return nullptr;
 }
 
-// Chips without a Fixpipe stage ND operands and the result in the unified buffer.
 int64_t MatmulApiTilingBase::StagingBytes(int64_t baseM, int64_t baseN, int64_t baseK) const
 {
-    if (chip_.socVersion != SocVersion::ASCEND310P && chip_.socVersion != SocVersion::ASCEND310B) {
+    if (!AscendC::Model::Has(chip_.socVersion, AscendC::Model::Trait::kMatmulStages)) {
         return 0;
     }
     return std::max({a_.format == CubeFormat::ND ? BytesOf(baseM * baseK, a_.dataType) : 0,

@@ -6,7 +6,7 @@ namespace {
 bool IsFlash(const SoftmaxCall& softmax) { return softmax.expMax != nullptr; }
 
 // The other chips work on the whole tile in registers, and take little but its shape from the tiling.
-bool WorksInGroups() { return ThisChip().Is({2002, 2201}); }
+bool WorksInGroups() { return Has(Trait::kSoftmaxInGroups); }
 
 void RequireOption(const Call& call, bool isAsked, bool isThere, const char* option)
 {
@@ -20,13 +20,13 @@ void RequireSupport(const SoftmaxCall& softmax, bool isCompact)
     const Call& call = softmax.call;
     RequireType(call, softmax.src->type, kFloats);
     if (softmax.kind == SoftmaxCall::kLog) {
-        RefuseOn(call, {3002, 3003, 3113});
+        Require(call, Trait::kFullMathLibrary);
     }
-    RequireOption(call, !softmax.sum, !ThisChip().Is({3002}), "a form without sum and max");
-    RequireOption(call, softmax.isNz, !ThisChip().Is({3002}), "NZ data");
-    RequireOption(call, softmax.sum && softmax.sum->type != softmax.src->type, !ThisChip().Is({3002}),
+    RequireOption(call, !softmax.sum, Has(Trait::kFullSoftmax), "a form without sum and max");
+    RequireOption(call, softmax.isNz, Has(Trait::kFullSoftmax), "NZ data");
+    RequireOption(call, softmax.sum && softmax.sum->type != softmax.src->type, Has(Trait::kFullSoftmax),
                   "half data with float statistics");
-    RequireOption(call, isCompact, IsFlash(softmax) && !softmax.isNz && !ThisChip().Is({2002, 3002}),
+    RequireOption(call, isCompact, IsFlash(softmax) && !softmax.isNz && Has(Trait::kCompactSoftmax),
                   "SOFTMAX_OUTPUT_WITHOUT_BRC in this form");
     if (softmax.tileMax && !isCompact) {
         Fail(call, Rule::kArgument, {"with outReduceMax it computes nothing unless the mode is SOFTMAX_OUTPUT_WITHOUT_BRC"});
@@ -55,7 +55,7 @@ SoftMaxShapeInfo ShapeOf(const SoftmaxCall& softmax)
 
 bool HasConstantShape(const SoftmaxCall& softmax)
 {
-    const bool isHonoured = IsFlash(softmax) ? !ThisChip().Is({3002}) : ThisChip().Is({2201});
+    const bool isHonoured = IsFlash(softmax) ? Has(Trait::kFullSoftmax) : Has(Trait::kConstantSoftmax);
     return isHonoured && !softmax.isNz && softmax.config.oriSrcM != 0 && softmax.config.oriSrcK != 0;
 }
 
@@ -72,7 +72,7 @@ bool RequireBasicBlock(const SoftmaxCall& softmax, const SoftMaxShapeInfo& shape
         return softmax.sum && config.oriSrcM % kRowGroup == 0 && config.oriSrcK % kFloatLanes == 0 &&
                config.oriSrcK < kBasicBlockWidthLimit;
     }
-    if (!softmax.isBasicBlock || softmax.isNz || ThisChip().Is({3002})) {
+    if (!softmax.isBasicBlock || softmax.isNz || !Has(Trait::kFullSoftmax)) {
         return false;
     }
     const int64_t narrowest = kRepeatBytes / tile.dataBytes;
@@ -94,7 +94,7 @@ bool KeepsTiling(const SoftmaxCall& softmax, const SoftMaxShapeInfo& shape)
         return false;
     }
     const bool isForThisShape = tiling->srcK == shape.srcK && tiling->srcM == (softmax.isNz ? shape.oriSrcM : shape.srcM);
-    const bool isTrusted = IsFlash(softmax) && !softmax.config.isCheckTiling && !softmax.tileMax && !ThisChip().Is({3002});
+    const bool isTrusted = IsFlash(softmax) && !softmax.config.isCheckTiling && !softmax.tileMax && Has(Trait::kFullSoftmax);
     if (isTrusted && !isForThisShape) {
         Fail(softmax.call, Rule::kArgument, {"isCheckTiling is off, and the tiling is for ", tiling->srcM, " x ", tiling->srcK,
                                              ", not ", shape.srcM, " x ", shape.srcK});
@@ -206,7 +206,7 @@ CheckedSoftmax CheckSoftmax(const SoftmaxCall& softmax)
     const int64_t bytes = int64_t{tile.rows} * tile.columns * dataBytes;
     CheckedSoftmax checked{shape, isCompact, {"dst", softmax.dst, bytes}, {"src", softmax.src, bytes}, {}};
 
-    // The vendor's own kernel gives its first float tile the scratch of an update, which is smaller on 3510.
+    // The vendor's own kernel gives its first float tile the scratch of an update, which is smaller with registers.
     const bool isUpdate = softmax.kind == SoftmaxCall::kFlashUpdate || dataBytes == 4;
     const ScratchRange range = IsFlash(softmax) ? FlashScratch(tile, isUpdate, softmax.isBasicBlock, isCompact) : SoftmaxScratch(tile);
     checked.scratch = RequireScratch(call, softmax.sharedScratch, range.least, RequireOperandsApart(softmax, checked));

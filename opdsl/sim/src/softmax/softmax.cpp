@@ -18,7 +18,7 @@ int64_t Place(const SoftMaxShapeInfo& shape, bool isNz, int64_t row, int64_t col
 }
 
 // The library passes no config to Exp and Div.
-float Underflowed(float value) { return ThisChip().Has(Trait::kFlushesSubnormals) ? Flushed(kF32, value) : value; }
+float Underflowed(float value) { return Has(Trait::kFlushesSubnormals) ? Flushed(kF32, value) : value; }
 
 // Repeats are added lane by lane, and then the lanes in pairs.
 float SumOf(const Floats& row)
@@ -135,7 +135,7 @@ private:
 
     Data Narrowed(DType type, const Floats& values) const
     {
-        return Rounded(softmax_.call, type, values, {}, ThisChip().Is({2201, 3002}) ? RoundMode::CAST_ROUND : RoundMode::CAST_RINT);
+        return Rounded(softmax_.call, type, values, {}, Has(Trait::kSoftmaxRoundsAway) ? RoundMode::CAST_ROUND : RoundMode::CAST_RINT);
     }
 
     // Why a whole row is undefined, if it is.
@@ -203,7 +203,7 @@ bool AdjustRows(const Call& call, const Local& result, const Local& max, uint32_
     if (CoreType() == AIC) {
         return false;
     }
-    RefuseOn(call, {3002});
+    Require(call, Trait::kFullSoftmax);
     RequireType(call, result.type, kFloats);
     RequireType(call, max.type, kFloats);
     RequireSoftmaxShape(call, shape, result.type, isNz);

@@ -50,7 +50,7 @@ Tiling PlainTiling(const Call& call, const ge::Shape& shape, uint32_t typeSize, 
 
 ScratchRange SoftmaxScratch(const SoftmaxTile& tile)
 {
-    if (ThisChip().Is({3510, 3003, 5102})) {
+    if (Has(Trait::kSoftmaxTileScratch)) {
         return WholeTileScratch(tile, kRowGroup);
     }
     return {kFloat * tile.RowScratch(), kFloat * tile.RowScratch() * tile.rows};
@@ -59,7 +59,7 @@ ScratchRange SoftmaxScratch(const SoftmaxTile& tile)
 ScratchRange FlashScratch(const SoftmaxTile& tile, bool isUpdate, bool isBasicBlock, bool isCompact)
 {
     const bool isBasic = isBasicBlock && tile.IsWholeRepeats();
-    if (ThisChip().HasWideTypes()) {
+    if (Has(Trait::kRegisters)) {
         return isUpdate ? WholeTileUpdateScratch(tile, isBasic)
                         : ScratchRange{WholeTileScratch(tile, isBasicBlock ? 4 : kRowGroup).least,
                                        WholeTileScratch(tile, kRowGroup).most};

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from opdsl.ir.bodies import Turn
 from opdsl.ir.nodes import Node, Primitive, TensorType
+from opdsl.ir.primitives.bodies import Turn
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Combine, Scatter, SearchSorted
 from opdsl.ir.primitives.iteration import Iteration, Result

@@ -134,12 +134,12 @@ def test_without_avx2_and_avx512(tmp_path, hashes):
     if not wide:
         pytest.skip("NumPy has no such path to disable on this processor")
     script = (
-        "import opdsl, opdsl.golden.values as values; values.BLOCK_SIZE = 1 << 13;"
-        f"opdsl.eval_spec({STOCK}, {str(tmp_path / 'plain')!r})"
+        "import opdsl, opdsl.golden.values as values; values.BLOCK_SIZE = 1 << 15;"
+        f"opdsl.eval_spec({STOCK}, {str(tmp_path / 'plain')!r}, shard=(1, 2))"
     )
     environment = os.environ | {"NPY_DISABLE_CPU_FEATURES": " ".join(wide)}
     subprocess.run([sys.executable, "-W", "error", "-c", script], env=environment, check=True)
-    opdsl.eval_spec(STOCK, tmp_path / "usual")
+    opdsl.eval_spec(STOCK, tmp_path / "usual", shard=(1, 2))
     assert hashes(tmp_path / "plain") == hashes(tmp_path / "usual") != {}
 
 

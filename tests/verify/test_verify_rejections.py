@@ -33,7 +33,7 @@ def test_the_rule_is_named(made, value, rule):
 
 
 def test_a_bound_that_has_grown_over_many_steps_gives_way_to_the_spread(made):
-    steps = "t = t - mean(t) + x\n" * 30
+    steps = "t = t - sum(t) / 64 + x\n" * 30
     case = made(f"input x: f32[64]\nt = x\n{steps}output y: f32[64] = t")
     element = rejected(case.judge(case.golden() + F(0.5) * (np.arange(64) == 3)))
     assert element.rule == "spread"

@@ -100,12 +100,13 @@ class _Worker:
         _worker, self._function, self._items, self._stopped = self, function, items, stopped
         # Ctrl-C stops an item. Between items it would print a traceback and break the pool.
         self._on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        self._parent = cast(BaseProcess, multiprocessing.parent_process())
         self._busy = threading.Lock()
         threading.Thread(target=self._end_with_parent, daemon=True).start()
 
     def do(self, place: int) -> Any:
         with self._busy:
-            if self._stopped.value:
+            if self._stopped.value or os.getppid() != self._parent.pid:
                 return None
             try:
                 signal.signal(signal.SIGINT, self._on_ctrl_c)
@@ -115,8 +116,7 @@ class _Worker:
 
     def _end_with_parent(self) -> None:
         """The workers of a pool whose parent is killed would wait for ever."""
-        cast(BaseProcess, multiprocessing.parent_process()).join()
-        self._stopped.value = True
+        self._parent.join()
         with self._busy:
             os.kill(os.getpid(), signal.SIGKILL)
 

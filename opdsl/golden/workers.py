@@ -111,6 +111,9 @@ class _Worker:
             try:
                 signal.signal(signal.SIGINT, self._on_ctrl_c)
                 return self._function(self._items[place])
+            except KeyboardInterrupt:
+                self._stopped.value = True  # the parent may not say so before the next item starts
+                raise
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
 

@@ -351,7 +351,7 @@ def test_a_run_keeps_others_out_from_its_cases_to_its_verdict(fill, monkeypatch)
 
     fill(STEP.format("1.0f"))
     Path("out/.opdsl-writing-turn").touch()  # as a kill leaves it
-    monkeypatch.setattr(opdsl, "verify_results", probe)
+    monkeypatch.setattr("opdsl.api.commands.verify_results", probe)
     assert opdsl.run_spec("shift.op", "out", cases="n1", tier="skeleton")
     assert is_locked == [True]
     assert not Path("out/.opdsl-writing-turn").exists()

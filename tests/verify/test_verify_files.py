@@ -150,7 +150,7 @@ def test_a_case_without_goldens_is_refused(cli, refused):
         ('"steps": []', '"steps": [{"step": "reshape", "shape": [9]}]', "does not fit"),
         ('"output/output.bin"', '"../output.bin"', "leaves the case"),
         ('"output/golden.bin"', '"/golden.bin"', "leaves the case"),
-        ('"N": 64', '"N": 65', "no such output"),
+        ('"N": 64', '"N": 65', "no such input as `x`"),
         ("x + y", "x + w", "in the spec that"),
     ],
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opdsl.sim import processes, sources
 from opdsl.sim.toolchain import CompileError, Compiler
+from opdsl.support import cache
 from opdsl.support.errors import error
 
 MODEL = Path(__file__).parent
@@ -15,20 +17,29 @@ INCLUDE = MODEL / "include"
 
 # A fused multiply-add would round once where the chip rounds twice.
 _FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", "-pthread")
-_MODEL_FLAGS = (*_FLAGS, "-O2", "-fno-math-errno")
+_MODEL_FLAGS = (*_FLAGS, "-O2", "-ftree-vectorize", "-fno-math-errno")
 # A kernel's own code only steers the model, so it is compiled for a quick build.
 _PROGRAM_FLAGS = (*_FLAGS, "-O0", "-Werror=return-type", "-Werror=narrowing", "-fmax-errors=5")
-_PRECOMPILED = ("algorithm", "cmath", "cstdint", "cstdio", "stdexcept", "string", "vector")
+_PRECOMPILED = (
+    *("algorithm", "array", "cmath", "cstdint", "cstdio", "cstring", "functional", "list", "map"),
+    *("memory", "stdexcept", "string", "tuple", "unordered_map", "vector"),
+)
+
+# Gives the precompiled standard headers for some flags.
+_Prelude = Callable[[tuple[str, ...]], Path]
 
 
 def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> Path:
     """Messages name files relative to `root`, so that a copy elsewhere is the same program."""
     compiler = Compiler.find()
-    prelude = _prelude(compiler)
-    own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", "-include", str(prelude), *flags)
+    # They are large, so they are checked only if something has to be compiled.
+    prelude = functools.cache(functools.partial(_prelude, compiler))
+    own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", *flags)
     with processes.pool(os.cpu_count()) as pool:
-        jobs = [pool.submit(_program_object, compiler, file, root, own_flags) for file in files]
-        jobs += [pool.submit(_model_object, compiler, f) for f in _model_sources(files, root)]
+        jobs = [pool.submit(_program_object, compiler, prelude, f, root, own_flags) for f in files]
+        jobs += [
+            pool.submit(_model_object, compiler, prelude, f) for f in _model_sources(files, root)
+        ]
         jobs.append(pool.submit(_arch_object, compiler, arch))
         objects = [str(job.result()) for job in jobs]
     return compiler.cached(
@@ -39,34 +50,40 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
 
 
 def _model_sources(files: Sequence[Path], root: Path) -> list[Path]:
-    """A folder of `src` holds one API, and is built only for programs that mention its name."""
+    """A folder of `src` holds one API, and is built only for programs whose code names it."""
     texts = (text for file in files for text in sources.with_includes(file, [root]).values())
-    code, top = "".join(texts).lower(), MODEL / "src"
+    code, top = "".join(map(sources.code_of, texts)).lower(), MODEL / "src"
     return sorted(f for f in top.rglob("*.cpp") if f.parent == top or f.parent.name in code)
 
 
-def _prelude(compiler: Compiler) -> Path:
-    """The standard headers, precompiled. Both compilers look for `.gch` beside an `-include`."""
+def _prelude(compiler: Compiler, flags: tuple[str, ...]) -> Path:
+    """Both compilers look for `.gch` beside an `-include`."""
     text = "".join(f"#include <{name}>\n" for name in _PRECOMPILED)
 
     def make(out: Path) -> None:
         header = out.parent.parent / "prelude.h"  # beside where `out` will be
         header.write_text(text)
-        compiler.run(*_PROGRAM_FLAGS, "-xc++-header", "-c", header, "-o", out)
+        compiler.run(*flags, "-xc++-header", "-c", header, "-o", out)
 
     try:
-        return compiler.cached("prelude.h.gch", [text, *_PROGRAM_FLAGS], make).with_suffix("")
+        return compiler.cached("prelude.h.gch", [text, *flags], make).with_suffix("")
     except CompileError as failure:
         raise error(f"{compiler.command[0]} cannot compile C++17:\n{failure}") from None
 
 
-def _model_object(compiler: Compiler, source: Path) -> Path:
-    def make(out: Path) -> None:
-        compiler.run(*_MODEL_FLAGS, "-I", INCLUDE, "-c", source, "-o", out)
+@functools.cache
+def _digest_of(source: Path) -> str:
+    """Of a file of the model, with all that it includes."""
+    return cache.digest(*sources.with_includes(source, [INCLUDE]).values())
 
-    texts = sources.with_includes(source, [INCLUDE])
+
+def _model_object(compiler: Compiler, prelude: _Prelude, source: Path) -> Path:
+    def make(out: Path) -> None:
+        headers = ("-include", prelude(_MODEL_FLAGS), "-I", INCLUDE)
+        compiler.run(*_MODEL_FLAGS, *headers, "-c", source, "-o", out)
+
     try:
-        return compiler.cached(f"{source.stem}.o", [*_MODEL_FLAGS, *texts.values()], make)
+        return compiler.cached(f"{source.stem}.o", [*_MODEL_FLAGS, _digest_of(source)], make)
     except CompileError as failure:
         raise error(f"{compiler.command[0]} cannot compile the CPU model:\n{failure}") from None
 
@@ -81,7 +98,9 @@ def _arch_object(compiler: Compiler, arch: str) -> Path:
     return compiler.cached("arch.o", [text], make)
 
 
-def _program_object(compiler: Compiler, source: Path, root: Path, flags: Sequence[str]) -> Path:
+def _program_object(
+    compiler: Compiler, prelude: _Prelude, source: Path, root: Path, flags: Sequence[str]
+) -> Path:
     texts = sources.with_includes(source, [root, INCLUDE])
     copies = {
         path: sources.for_the_model(text, os.path.relpath(path, root))
@@ -96,7 +115,7 @@ def _program_object(compiler: Compiler, source: Path, root: Path, flags: Sequenc
         for path, text in copies.items():
             mirrored(path).parent.mkdir(parents=True, exist_ok=True)
             mirrored(path).write_bytes(text.encode("utf-8", "surrogateescape"))
-        folders = ("-I", mirrored(root), "-I", INCLUDE)
-        compiler.run(*flags, *folders, "-xc++", "-c", mirrored(source), "-o", out, folder=root)
+        headers = ("-include", prelude(_PROGRAM_FLAGS), "-I", mirrored(root), "-I", INCLUDE)
+        compiler.run(*flags, *headers, "-xc++", "-c", mirrored(source), "-o", out, folder=root)
 
-    return compiler.cached("program.o", [*flags, *(texts | copies).values()], make)
+    return compiler.cached("program.o", [*flags, *_PRECOMPILED, *(texts | copies).values()], make)

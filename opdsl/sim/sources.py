@@ -34,9 +34,14 @@ def with_includes(source: Path, folders: Sequence[Path]) -> dict[Path, str]:
     return texts
 
 
+def code_of(text: str) -> str:
+    """With spaces in place of comments and literals."""
+    return _NOT_CODE.sub(lambda match: " " * len(match[0]), text)
+
+
 def for_the_model(text: str, name: str) -> str:
     """Turns each `<<<>>>` into a call, and has each cube or mixed kernel say that it is one."""
-    code = _NOT_CODE.sub(lambda match: " " * len(match[0]), text)
+    code = code_of(text)
     edits = []
     for launch in _LAUNCH.finditer(code):
         if (start := _start_of_kernel(code, launch.start())) is not None:

@@ -19,6 +19,18 @@ constexpr uint64_t kModelledBits = kModeBit | 1ULL << Control::kKeepsFp8Nan | 1U
 uint64_t inheritedMode = 0;
 Call firstByChance{};
 
+// The short way to the nearest half or bfloat16, for 0 and for what is neither subnormal nor near the limit.
+bool NearestNormal(DType type, float value, uint16_t& code)
+{
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof bits);
+    const uint32_t magnitude = bits & 0x7FFFFFFF, dropped = type == kF16 ? 13 : 16;
+    const uint32_t rebias = type == kF16 ? (127 - 15) << 23 : 0, largest = type == kF16 ? 0x477FE000 : 0x7F7F0000;
+    const uint32_t rounded = (magnitude - rebias + (1 << (dropped - 1)) - 1 + (magnitude >> dropped & 1)) >> dropped;
+    code = (bits >> 16 & 0x8000) | (magnitude == 0 ? 0 : rounded);
+    return magnitude == 0 || (magnitude >= rebias + (1 << 23) && magnitude <= largest);
+}
+
 // What a kernel prints, it has printed in its first run.
 void Silently(const std::function<void()>& run)
 {
@@ -64,10 +76,17 @@ Data Rounded(const Call& call, DType type, const std::vector<float>& values, std
     for (const Data* source : sources) {
         result.Inherit(*source);
     }
-    if (type != kF32) {
+    if (BitsOf(type) == 16 && (mode == RoundMode::CAST_RINT || mode == RoundMode::CAST_NONE)) {
+        uint16_t* codes = reinterpret_cast<uint16_t*>(result.bytes.data());
+        for (size_t i = 0; i < values.size(); ++i) {
+            if (!NearestNormal(type, values[i], codes[i])) {
+                codes[i] = control.Encode(call, type, values[i], mode, result.IsDefined(i));
+            }
+        }
+    } else if (type != kF32) {
         std::vector<int64_t> codes(values.size());
         for (size_t i = 0; i < codes.size(); ++i) {
-            codes[i] = control.Encode(call, type, values[i], mode, result.IsDefined() || result.IsDefined(i));
+            codes[i] = control.Encode(call, type, values[i], mode, result.IsDefined(i));
         }
         result.bytes = Data::Of(type, codes).bytes;
     }

@@ -1,6 +1,6 @@
 #include "model/data.h"
 
-#include <cstring>
+#include <algorithm>
 
 namespace AscendC::Model {
 namespace {
@@ -37,6 +37,29 @@ inline void PutCode(uint8_t* bytes, int bits, int64_t index, uint64_t code)
     }
 }
 
+// Calls `visit` with a value of the signed or unsigned integer type of that width, so that its loop has no choice to make.
+template <typename Visit>
+void WithInteger(int bits, bool isSigned, Visit visit)
+{
+    switch (bits) {
+        case 8: return isSigned ? visit(int8_t{}) : visit(uint8_t{});
+        case 16: return isSigned ? visit(int16_t{}) : visit(uint16_t{});
+        case 32: return isSigned ? visit(int32_t{}) : visit(uint32_t{});
+        default: return visit(int64_t{});
+    }
+}
+
+// The value of each code of a 16-bit float.
+const float* ValuesOf(DType type)
+{
+    static std::vector<float> tables[2];
+    std::vector<float>& table = tables[type == kBf16];
+    for (uint32_t code = table.size(); code < 1 << 16; ++code) {
+        table.push_back(Decode(type, code));
+    }
+    return table.data();
+}
+
 }  // namespace
 
 Data Data::Of(DType type, const std::vector<float>& values)
@@ -56,9 +79,13 @@ Data Data::Of(DType type, const std::vector<int64_t>& values)
 {
     Data data(type, values.size());
     const int bits = BitsOf(type);
-    for (size_t i = 0; i < values.size(); ++i) {
-        PutCode(data.bytes.data(), bits, i, values[i]);
+    if (bits < 8) {
+        for (size_t i = 0; i < values.size(); ++i) {
+            PutCode(data.bytes.data(), bits, i, values[i]);
+        }
+        return data;
     }
+    WithInteger(bits, false, [&](auto code) { std::copy(values.begin(), values.end(), reinterpret_cast<decltype(code)*>(data.bytes.data())); });
     return data;
 }
 
@@ -72,9 +99,14 @@ Data Data::Undefined(int64_t bytes, const Origin& origin)
 
 std::vector<float> Data::Floats() const
 {
-    std::vector<float> values(Count());
     if (type == kF32) {
-        std::memcpy(values.data(), bytes.data(), bytes.size());
+        const float* first = reinterpret_cast<const float*>(bytes.data());
+        return {first, first + Count()};
+    }
+    std::vector<float> values(Count());
+    if (BitsOf(type) == 16) {
+        const uint16_t* codes = reinterpret_cast<const uint16_t*>(bytes.data());
+        std::transform(codes, codes + values.size(), values.begin(), [table = ValuesOf(type)](uint16_t code) { return table[code]; });
         return values;
     }
     const int bits = BitsOf(type);
@@ -87,17 +119,18 @@ std::vector<float> Data::Floats() const
 std::vector<int64_t> Data::Integers() const
 {
     std::vector<int64_t> values(Count());
-    const int bits = BitsOf(type), spare = IsSigned(type) ? 64 - bits : 0;
-    for (size_t i = 0; i < values.size(); ++i) {
-        values[i] = static_cast<int64_t>(CodeAt(bytes.data(), bits, i) << spare) >> spare;
+    const int bits = BitsOf(type);
+    if (bits < 8) {
+        for (size_t i = 0; i < values.size(); ++i) {
+            values[i] = static_cast<int64_t>(CodeAt(bytes.data(), bits, i) << 60) >> 60;
+        }
+        return values;
     }
+    WithInteger(bits, IsSigned(type), [&](auto code) { std::copy_n(reinterpret_cast<const decltype(code)*>(bytes.data()), values.size(), values.begin()); });
     return values;
 }
 
-bool Data::IsDefined(int64_t element) const
-{
-    return IsDefined() || CodeAt(undefined.data(), BitsOf(type), element) == 0;
-}
+bool Data::IsMarked(int64_t element) const { return CodeAt(undefined.data(), BitsOf(type), element) != 0; }
 
 void Data::Spoil(int64_t element, const Origin& from)
 {
@@ -110,26 +143,24 @@ void Data::Spoil(int64_t element, const Origin& from)
 
 void Data::Inherit(const Data& source)
 {
-    const int64_t count = source.IsDefined() ? 0 : source.Count();
     const int bits = BitsOf(source.type);
-    for (int64_t i = 0; i < count; ++i) {
+    const int64_t count = source.undefined.size() * 8 / bits;
+    for (int64_t i = FirstNonZero(source.undefined.data(), source.undefined.size()) * 8 / bits; i < count; ++i) {
         if (CodeAt(source.undefined.data(), bits, i) != 0) {
             Spoil(i, source.origin);
         }
     }
 }
 
-void Data::Take(int64_t to, const Data& source, int64_t from, int64_t count)
+void Data::TakeMarks(int64_t to, const Data& source, int64_t from, int64_t count)
 {
-    const int size = BitsOf(type) / 8;
-    std::memcpy(&bytes[to * size], &source.bytes[from * size], count * size);
-    if (!source.IsDefined()) {
-        origin = IsDefined() ? source.origin : origin;
-        undefined.resize(bytes.size());
-        std::memcpy(&undefined[to * size], &source.undefined[from * size], count * size);
-    } else if (!IsDefined()) {
-        std::memset(&undefined[to * size], 0, count * size);
+    if (source.IsDefined()) {
+        std::memset(&undefined[to], 0, count);
+        return;
     }
+    origin = IsDefined() ? source.origin : origin;
+    undefined.resize(bytes.size());
+    CopyBytes(&undefined[to], &source.undefined[from], count);
 }
 
 }  // namespace AscendC::Model

@@ -301,8 +301,9 @@ void Spread(const Call& call, const Operand& dst, const Local& src, int64_t repe
         const int64_t offset = (block / DEFAULT_BLK_NUM * dst.repeatStride + block % DEFAULT_BLK_NUM * dst.blockStride) * kBlock;
         RequireApart(call, "dst", dst.view.From(offset / size), kBlock, "src", src, blocks * size);
         Append(runs, offset, kBlock);
-        for (int64_t i = 0; i < perBlock; ++i) {
-            result.Take(block * perBlock + i, values, block);
+        result.Take(block * perBlock, values, block);
+        for (int64_t done = 1; done < perBlock; done *= 2) {
+            result.Take(block * perBlock + done, result, block * perBlock, done);
         }
     }
     spread.Write("dst", dst.view, runs, result);

@@ -135,6 +135,11 @@ uint32_t Encode(DType type, double value, RoundMode mode)
     if (type == kHif8) {
         return EncodeHif(value);
     }
+    if (const float single = value; type == kF32 && single == value) {
+        uint32_t code;
+        std::memcpy(&code, &single, sizeof code);
+        return code;
+    }
     const Format& format = kFormats[type];
     if (std::isnan(value)) {
         return format.nan;
@@ -168,9 +173,6 @@ int64_t Clamped(DType type, int64_t value)
     const int64_t most = static_cast<int64_t>(~0ULL >> (64 - BitsOf(type) + IsSigned(type)));
     return std::clamp(value, IsSigned(type) ? -most - 1 : 0, most);
 }
-
-float Larger(float a, float b) { return std::isnan(a) || a > b || (a == b && !std::signbit(a)) ? a : b; }
-float Smaller(float a, float b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; }
 
 float Flushed(DType type, float value)
 {

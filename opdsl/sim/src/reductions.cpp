@@ -19,29 +19,29 @@ struct Partial {
 };
 
 struct Reducer {
-    Partial Combine(const Partial& a, const Partial& b) const
+    [[gnu::always_inline]] void Combine(Partial& into, const Partial& other) const
     {
-        if (a.index < 0 || b.index < 0) {
-            return a.index < 0 ? b : a;
+        if (other.index < 0) {
+            return;
         }
-        Partial result = a;
-        if (kind == ReduceType::SUM) {
-            const double sum = a.value + b.value;
-            result.value = type == kF32 ? static_cast<float>(sum) : sum;
-        } else if (!std::isnan(a.value) && !(kind == ReduceType::MAX ? a.value >= b.value : a.value <= b.value)) {
-            result = b;
+        const bool isFirst = into.index < 0;
+        into.isDefined = (isFirst || into.isDefined) & other.isDefined;
+        if (kind == ReduceType::SUM && !isFirst) {
+            const double sum = into.value + other.value;
+            into.value = type == kF32 ? static_cast<float>(sum) : type == kF16 ? AsHalf(sum, into.isDefined) : sum;
+            return;
         }
-        result.isDefined = a.isDefined && b.isDefined;
-        return kind == ReduceType::SUM ? Settled(result) : result;
+        const bool stays = std::isnan(into.value) | (kind == ReduceType::MAX ? into.value >= other.value : into.value <= other.value);
+        const Partial* const winners[] = {&other, &into};  // chosen without a branch, which could not be predicted
+        const Partial& winner = *winners[stays & !isFirst];
+        into.value = winner.value;
+        into.index = winner.index;
     }
 
     // As the result of one instruction, or of one addition: a half is rounded, and may saturate.
-    Partial Settled(Partial part) const
+    [[gnu::noinline]] float AsHalf(double value, bool isDefined) const
     {
-        if (type == kF16 && part.index >= 0) {
-            part.value = Decode(type, ThisCore().control.Encode(call, type, part.value, RoundMode::CAST_RINT, part.isDefined));
-        }
-        return part;
+        return Decode(type, ThisCore().control.Encode(call, type, value, RoundMode::CAST_RINT, isDefined));
     }
 
     // Neighbours first, then neighbouring results. It uses `parts` as its scratch.
@@ -49,10 +49,14 @@ struct Reducer {
     {
         for (int64_t step = 1; step < count; step *= 2) {
             for (int64_t i = 0; i + step < count; i += 2 * step) {
-                parts[i] = Combine(parts[i], parts[i + step]);
+                Combine(parts[i], parts[i + step]);
             }
         }
-        return count > 0 ? Settled(parts[0]) : Partial();
+        Partial result = count > 0 ? parts[0] : Partial();
+        if (type == kF16 && result.index >= 0) {
+            result.value = AsHalf(result.value, result.isDefined);
+        }
+        return result;
     }
 
     // For a block with no lane, on the chips that write one.
@@ -76,7 +80,7 @@ std::vector<Partial> Leaves(const Lanes& lanes, const Data& data)
     int64_t next = 0;
     lanes.ForEachSpan([&](int64_t repeat, int64_t lane, int64_t length) {
         for (int64_t i = repeat * lanes.width + lane; length-- > 0; ++i, ++next) {
-            leaves[i] = {floats.empty() ? static_cast<double>(integers[next]) : floats[next], i, data.IsDefined() || data.IsDefined(next)};
+            leaves[i] = {floats.empty() ? static_cast<double>(integers[next]) : floats[next], i, data.IsDefined(next)};
         }
     });
     return leaves;
@@ -165,14 +169,14 @@ Partial Total(const Reducer& reducer, const Extent& extent, const Lanes& lanes, 
     const bool isSum = reducer.kind == ReduceType::SUM;
     if (isSum && extent.isCount && Has(Trait::kRegisters) && lanes.repeats <= 4) {
         for (size_t i = lanes.width; i < leaves.size(); ++i) {
-            leaves[i % lanes.width] = reducer.Combine(leaves[i % lanes.width], leaves[i]);
+            reducer.Combine(leaves[i % lanes.width], leaves[i]);
         }
         return reducer.Tree(leaves.data(), Std::min<int64_t>(leaves.size(), lanes.width));
     }
     if (!isSum || (extent.isCount && Has(Trait::kSumsInAccumulator))) {
         Partial total;
         for (int64_t repeat = 0; repeat < lanes.repeats; ++repeat) {
-            total = reducer.Combine(total, reducer.Tree(&leaves[repeat * lanes.width], lanes.width));
+            reducer.Combine(total, reducer.Tree(&leaves[repeat * lanes.width], lanes.width));
         }
         return total;
     }
@@ -217,7 +221,7 @@ void ReduceGroups(const Call& call, ReduceType kind, Group group, const Extent& 
             continue;
         }
         part.value = part.index < 0 ? reducer.Identity() : part.value;
-        total = reducer.Combine(total, part);
+        reducer.Combine(total, part);
         if (order == ReduceOrder::ORDER_INDEX_VALUE || order == ReduceOrder::ORDER_ONLY_INDEX) {
             results.Add(part.index % lanes.width, part.isDefined);
         }

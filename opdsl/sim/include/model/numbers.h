@@ -17,12 +17,9 @@ enum DType : uint8_t {
     kI4, kI8, kI16, kI32, kI64, kU8, kU16, kU32, kU64, kBool,
 };
 
-constexpr int BitsOf(DType type)
-{
-    constexpr int bits[] = {32, 16, 16, 8, 8, 8, 4, 4, 8, 64, 4, 8, 16, 32, 64, 8, 16, 32, 64, 8};
-    return bits[type];
-}
+inline constexpr uint8_t kBits[] = {32, 16, 16, 8, 8, 8, 4, 4, 8, 64, 4, 8, 16, 32, 64, 8, 16, 32, 64, 8};
 
+constexpr int BitsOf(DType type) { return kBits[type]; }
 constexpr bool IsFloat(DType type) { return type <= kF64; }
 constexpr bool IsSigned(DType type) { return type <= kI64; }
 const char* NameOf(DType type);
@@ -37,8 +34,8 @@ float LargestOf(DType type);
 double RoundToInteger(double value, RoundMode mode);
 int64_t Clamped(DType type, int64_t value);
 // A NaN wins, and +0 is above -0.
-float Larger(float a, float b);
-float Smaller(float a, float b);
+inline float Larger(float a, float b) { return (a != a) | (a > b) | ((a == b) & !__builtin_signbit(a)) ? a : b; }
+inline float Smaller(float a, float b) { return (a != a) | (a < b) | ((a == b) & !!__builtin_signbit(a)) ? a : b; }
 // A subnormal of `type`, which is float or half, becomes 0.
 float Flushed(DType type, float value);
 

@@ -13,6 +13,7 @@ _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\
 _LAUNCH = re.compile(r"<<<(.*?)>>>(?=\s*\()", re.DOTALL)
 _NAME_AT_END = re.compile(r"(?:::)?(?:\w+::)*\w+\s*\Z")
 _NOT_VECTOR_ONLY = re.compile(r"\b(?:__cube__|__mix__\s*\(\s*(\d)\s*,\s*(\d)\s*\))[^;{]*\{")
+_PASSES_WORKSPACE = re.compile(r"\b__kfc_workspace__\b[^,(){};]*\b(\w+)\s*[,)][^;{]*\{")
 
 
 def read(path: Path) -> str:
@@ -40,7 +41,7 @@ def code_of(text: str) -> str:
 
 
 def for_the_model(text: str, name: str) -> str:
-    """Turns each `<<<>>>` into a call, and has each cube or mixed kernel say that it is one."""
+    """Turns each `<<<>>>` into a call, and has each kernel state its type and its workspace."""
     code = code_of(text)
     edits = []
     for launch in _LAUNCH.finditer(code):
@@ -61,6 +62,10 @@ def for_the_model(text: str, name: str) -> str:
         cubes, vectors = kernel.groups()
         kind = {None: "AIC_ONLY", "0": "MIX_AIV_1_0"}.get(cubes, f"MIX_AIC_1_{vectors}")
         edits.append((kernel.end(), kernel.end(), f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{kind});"))
+    for kernel in _PASSES_WORKSPACE.finditer(code):
+        edits.append(
+            (kernel.end(), kernel.end(), f"AscendC::SetSysWorkspace((GM_ADDR){kernel[1]});")
+        )
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     return f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{text}"

@@ -266,10 +266,10 @@ def test_a_kernel_that_never_ends_is_stopped_and_its_flood_of_text_is_cut(cli, f
     assert len(output) < 2**20 + 10_000
 
 
-def test_endless_calls_are_stopped_at_their_line_before_they_fill_the_memory(cli, fill):
-    place = fill("AscendC::PipeBarrier<PIPE_ALL>(); for (;;) { xLocal.GetValue(0); }")
-    output = cli(f"{RUN} --case n1", status=1).output
-    assert f"{place}: error: GetValue: one core has made {2**24} calls" in output
+def test_endless_calls_run_until_the_time_limit(cli, fill):
+    fill("AscendC::PipeBarrier<PIPE_ALL>(); for (;;) { xLocal.GetValue(0); }")
+    output = cli(f"{RUN} --case n1 --timeout 0.5", status=1).output
+    assert "the program was stopped after 0.5 s" in output
 
 
 def test_a_program_that_fails_leaves_no_result(cli, fill):

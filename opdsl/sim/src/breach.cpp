@@ -13,8 +13,8 @@ namespace {
 constexpr const char* kRuleNames[] = {
     "alignment", "whole-blocks", "copy-params", "copy-pad-params", "padding", "repeat", "mask", "empty", "overlap",
     "pipe", "buffer-count", "depth", "protocol", "sync", "auto-sync", "copy-order", "event", "cross-core",
-    "block-count", "compare", "scratch", "cast", "saturation", "bounds", "undefined", "unsupported", "argument",
-    "trap",
+    "cache", "block-count", "compare", "scratch", "cast", "saturation", "bounds", "undefined", "unsupported",
+    "argument", "trap",
 };
 static_assert(sizeof kRuleNames / sizeof *kRuleNames == static_cast<int>(Rule::kTrap) + 1);
 
@@ -36,7 +36,7 @@ void Print(const char* severity, const Call& call, Rule rule, Message message)
 
 [[noreturn]] void Stop()
 {
-    if (const Core* core = RunningCore()) {
+    if (const Core* core = runningCore) {
         std::fprintf(stderr, "  note: on core %" PRId64 " of the model of %d\n", core->index, kArch);
     }
     std::_Exit(1);

@@ -273,10 +273,9 @@ Local PlaceTensor(const Call& call, DType type, TPosition position, int64_t addr
         (tensor.end > ThisChip().ubBytes ? Fail : Object)(call, Rule::kPipe,
             {"it ends at byte ", tensor.end, " of the unified buffer, of which a kernel may take ", ThisChip().ubBudget});
     }
+    const uint32_t origin = NumberOf({"unwritten memory, set aside by", call});
     for (int64_t block = address / kBlock; block < CeilDiv(tensor.end, kBlock); ++block) {
-        if (!core.origins[block].what) {
-            core.origins[block] = {"unwritten memory, set aside by", call};
-        }
+        core.origins[block] = core.origins[block] == 0 ? origin : core.origins[block];
     }
     core.counters.ubBytes = Std::max(core.counters.ubBytes, tensor.end);
     return tensor;

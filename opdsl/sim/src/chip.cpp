@@ -13,13 +13,13 @@ constexpr int64_t kMiB = kKiB * kKiB;
 
 // The core counts of the last three are not published.
 constexpr Chip kChips[] = {
-    {2002, SocVersion::ASCEND310P, 8, 8, 256 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8},
-    {2201, SocVersion::ASCEND910B, 48, 24, 192 * kKiB - 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 8},
-    {3002, SocVersion::ASCEND310B, 1, 1, 248 * kKiB, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 8},
-    {3510, SocVersion::ASCEND950, 64, 32, 248 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 8},
-    {3003, SocVersion::KIRINX90, 1, 1, 118 * kKiB, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 4},
-    {3113, SocVersion::KIRIN9030, 1, 1, 118 * kKiB, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 4},
-    {5102, SocVersion::MC62, 8, 8, 248 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 8},
+    {2002, SocVersion::ASCEND310P, 8, 8, 256 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 2 * kMiB, 8},
+    {2201, SocVersion::ASCEND910B, 48, 24, 192 * kKiB - 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 16 * kMiB, 8},
+    {3002, SocVersion::ASCEND310B, 1, 1, 248 * kKiB, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 16 * kMiB, 8},
+    {3510, SocVersion::ASCEND950, 64, 32, 248 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 16 * kMiB, 8},
+    {3003, SocVersion::KIRINX90, 1, 1, 118 * kKiB, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 0, 4},
+    {3113, SocVersion::KIRIN9030, 1, 1, 118 * kKiB, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 0, 4},
+    {5102, SocVersion::MC62, 8, 8, 248 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 16 * kMiB, 8},
 };
 
 constexpr bool X = true, o = false;
@@ -32,10 +32,16 @@ constexpr struct {
     {Trait::kSeparateCubes,        {o,    X,    o,    X,    o,    o,    o}},
     {Trait::kPairFlags,            {o,    o,    o,    X,    o,    o,    o}},
     {Trait::kWaitsOnOnePipe,       {o,    o,    o,    X,    o,    o,    o}},
+    {Trait::kHardwareBarrier,      {o,    X,    o,    X,    X,    X,    X}},
+    {Trait::kSoftwareBarrier,      {X,    X,    o,    X,    X,    X,    X}},
+    {Trait::kBarrierNeedsPipe,     {X,    X,    o,    o,    o,    o,    o}},
+    {Trait::kBarriersDoNotWait,    {o,    o,    o,    o,    X,    X,    o}},
     {Trait::kMutexes,              {o,    o,    o,    X,    o,    o,    X}},
     {Trait::kOrdersVectorCalls,    {o,    o,    o,    X,    o,    o,    o}},
     {Trait::kSkipsEmptyCalls,      {o,    X,    o,    o,    o,    o,    o}},
     {Trait::kTrap,                 {X,    X,    o,    X,    X,    X,    X}},
+    {Trait::kDataBarrier,          {o,    X,    X,    X,    X,    X,    X}},
+    {Trait::kCacheTargets,         {o,    X,    X,    X,    X,    X,    X}},
     //                              2002  2201  3002  3510  3003  3113  5102
     {Trait::kRegisters,            {o,    o,    o,    X,    o,    o,    X}},
     {Trait::kBfloat16,             {o,    X,    X,    X,    o,    o,    X}},
@@ -44,6 +50,7 @@ constexpr struct {
     {Trait::kLoopedCopies,         {o,    o,    o,    X,    o,    o,    X}},
     {Trait::kAtomicExtrema,        {o,    X,    o,    X,    X,    X,    X}},
     {Trait::kAtomicInt32,          {o,    X,    X,    X,    X,    X,    X}},
+    {Trait::kAtomicNarrow,         {o,    X,    o,    X,    X,    X,    X}},
     //                              2002  2201  3002  3510  3003  3113  5102
     {Trait::kAlwaysSaturates,      {X,    o,    o,    o,    o,    o,    o}},
     {Trait::kControlFields,        {o,    X,    o,    X,    X,    X,    X}},

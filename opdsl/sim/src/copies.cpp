@@ -27,9 +27,12 @@ const LoopModeParams& LoopsOf(pipe_t pipe)
     return pipe == PIPE_V ? once : ThisCore().modes.loops[pipe == PIPE_MTE2];
 }
 
-Runs Looped(pipe_t pipe, bool isDst, const Runs& runs)
+Runs Looped(pipe_t pipe, bool isDst, Runs runs)
 {
     const LoopModeParams& loops = LoopsOf(pipe);
+    if (loops.loop1Size == 1 && loops.loop2Size == 1) {
+        return runs;
+    }
     const int64_t inner = isDst ? loops.loop1DstStride : loops.loop1SrcStride;
     const int64_t outer = isDst ? loops.loop2DstStride : loops.loop2SrcStride;
     Runs all;
@@ -186,7 +189,7 @@ void SetAtomic(const Call& call, Atomic kind, DType type)
     if (kind != Atomic::kAdd) {
         Require(call, Trait::kAtomicExtrema);
     }
-    RequireType(call, type, kFloats | SetOf(kI16) | TypesIf(Trait::kAtomicInt32, SetOf(kBf16, kI8, kI32)));
+    RequireType(call, type, kFloats | SetOf(kI16) | TypesIf(Trait::kAtomicInt32, SetOf(kI32)) | TypesIf(Trait::kAtomicNarrow, SetOf(kBf16, kI8)));
     Modes& modes = ThisCore().modes;
     modes.atomic = kind;
     modes.atomicType = type;

@@ -9,34 +9,21 @@
 namespace AscendC::Model {
 namespace {
 
-enum Kind { kBarrier, kFullBarrier, kBlockFlag, kTurn, kAllOfAType, kVectorsOfABlock, kCubeAndVectors, kCubeAndOneVector };
+enum Kind { kBlockFlag, kTurn, kAllOfAType, kVectorsOfABlock, kCubeAndVectors, kCubeAndOneVector };
 
 constexpr int kPairMode = 4;
 constexpr int kFlagIds = 16;
+constexpr int kFirstBarrierFlag = 11, kLastBarrierFlag = 14;
 constexpr size_t kMostOutstanding = 15;
 
 using Channel = std::tuple<Kind, int64_t, int>;  // its id, and its sender
 
-std::map<Channel, std::vector<std::vector<Clock>>> sent;
+std::map<Channel, std::vector<Clocks>> sent;
 std::map<std::pair<Channel, int>, size_t> received;  // by each core
 std::map<Channel, Call> lastSetters;                 // of the cross-core flags
+Call barrierFlagUsers[2];                            // the kernel's own call, and SyncAll
 
-void MergeEach(std::vector<Clock>& into, const std::vector<Clock>& others)
-{
-    into.resize(Std::max(into.size(), others.size()));
-    for (size_t core = 0; core < others.size(); ++core) {
-        Merge(into[core], others[core]);
-    }
-}
-
-void Send(Kind kind, int64_t id, const Clock& own)
-{
-    const Core& core = ThisCore();
-    std::vector<Clock> known = OthersAt(own);
-    known.resize(Std::max<size_t>(known.size(), core.id + 1));
-    known[core.id] = own;
-    sent[{kind, id, core.id}].push_back(known);
-}
+void Send(Kind kind, int64_t id, const Clock& own) { sent[{kind, id, ThisCore().id}].push_back(KnownAt(own)); }
 
 void SendAfterAll(const Call& call, Kind kind, int64_t id)
 {
@@ -44,7 +31,6 @@ void SendAfterAll(const Call& call, Kind kind, int64_t id)
     Send(kind, id, Completed(PIPE_S));
 }
 
-// A wait on the scalar pipe holds back every later call.
 void Receive(const Call& call, Kind kind, int64_t id, int sender, pipe_t pipe = PIPE_S)
 {
     Core& core = ThisCore();
@@ -54,18 +40,7 @@ void Receive(const Call& call, Kind kind, int64_t id, int sender, pipe_t pipe = 
         Pause(call);
     }
     NoteProgress();
-    const std::vector<Clock>& known = signals[next++];
-    if (pipe == PIPE_S) {
-        MergeEach(core.others, known);
-    } else {
-        const Instruction wait(call, pipe);
-        std::vector<Clock> all = OthersAt(Completed(pipe));
-        MergeEach(all, known);
-        core.othersAfter[pipe][wait.tick] = all;
-    }
-    if (sender == core.id) {
-        Merge(core.pipes.known[pipe], known[sender]);
-    }
+    Learn(call, signals[next++], pipe);
 }
 
 void ReceiveFrom(const Call& call, Kind kind, int64_t id, int64_t first, int64_t count, pipe_t pipe = PIPE_S)
@@ -121,7 +96,7 @@ void RequireMode(const Call& call, int mode)
         Fail(call, Rule::kUnsupported, {kArch, " does not have mode ", mode});
     }
     const KernelMetaType type = ThisLaunch().type;
-    if (type == KERNEL_TYPE_AIV_ONLY || type == KERNEL_TYPE_AIC_ONLY) {
+    if (!ThisLaunch().IsMixed()) {
         Fail(call, Rule::kCrossCore, {"flags pass between cores only in a mixed kernel; declare it __mix__, or of a KERNEL_TYPE_MIX type"});
     }
     const bool hasBoth = ThisLaunch().HasCubes() && ThisLaunch().VectorsPerBlock() > 0;
@@ -146,31 +121,66 @@ void RequireCounterInRange(const Call& call, Kind kind, int id, int receiver)
 
 }  // namespace
 
-std::vector<Clock> OthersAt(const Clock& own)
+void MergeEach(Clocks& into, const Clocks& others)
+{
+    into.resize(Std::max(into.size(), others.size()));
+    for (size_t core = 0; core < others.size(); ++core) {
+        Merge(into[core], others[core]);
+    }
+}
+
+Clocks KnownAt(const Clock& own)
 {
     const Core& core = ThisCore();
-    std::vector<Clock> known = core.others;
+    Clocks known = core.others;
     for (int pipe = 0; pipe < PIPE_ALL; ++pipe) {
         const auto later = core.othersAfter[pipe].upper_bound(own[pipe]);
         if (later != core.othersAfter[pipe].begin()) {
             MergeEach(known, std::prev(later)->second);
         }
     }
+    known.resize(Std::max<size_t>(known.size(), core.id + 1));
+    known[core.id] = own;
     return known;
 }
 
-void MeetOtherCores(const Call& call, bool isVectorOnly, int64_t usedCores)
+uint64_t CompleteOnOther(pipe_t pipe, size_t other, pipe_t otherPipe)
 {
-    const Launching& launch = ThisLaunch();
-    if (launch.blocks > launch.BlocksAtOnce()) {
-        Fail(call, Rule::kBlockCount, {"the launch has ", launch.blocks, " blocks, and only ", launch.BlocksAtOnce(), " run at once"});
+    const Core& core = ThisCore();
+    const auto tickIn = [&](const Clocks& known) { return other < known.size() ? known[other][otherPipe] : 0; };
+    uint64_t tick = tickIn(core.others);
+    for (int each = 0; each < PIPE_ALL; ++each) {
+        if (const auto& waits = core.othersAfter[each]; !waits.empty()) {
+            const auto later = waits.upper_bound(each == pipe ? core.pipes.issued[each] : core.pipes.known[pipe][each]);
+            tick = later == waits.begin() ? tick : Std::max(tick, tickIn(std::prev(later)->second));
+        }
     }
-    if (isVectorOnly && ThisCore().type == AIC) {
-        return;
+    return tick;
+}
+
+void Learn(const Call& call, const Clocks& known, pipe_t pipe)
+{
+    Core& core = ThisCore();
+    core.cache.others = nullptr;
+    if (pipe == PIPE_S) {
+        MergeEach(core.others, known);
+    } else {
+        const Instruction wait(call, pipe);
+        Clocks all = KnownAt(Completed(pipe));
+        MergeEach(all, known);
+        core.othersAfter[pipe][wait.stamp.tick] = all;
     }
-    const Kind kind = isVectorOnly ? kBarrier : kFullBarrier;
-    SendAfterAll(call, kind, 0);
-    ReceiveFrom(call, kind, 0, 0, usedCores > 0 ? usedCores : isVectorOnly ? launch.Vectors() : launch.Cores());
+    if (static_cast<size_t>(core.id) < known.size()) {
+        Merge(core.pipes.known[pipe], known[core.id]);
+    }
+}
+
+void NoteBarrierFlags(const Call& call, bool isBarrier)
+{
+    barrierFlagUsers[isBarrier] = call;
+    if (const Call& other = barrierFlagUsers[!isBarrier]; other.name) {
+        Object(call, Rule::kEvent, {"SyncAll takes the flags ", kFirstBarrierFlag, " to ", kLastBarrierFlag, ", so it may clash with ", other});
+    }
 }
 
 void SetBlockFlag(const Call& call, int64_t block, int id)
@@ -194,6 +204,9 @@ void SetCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
         Fail(call, Rule::kEvent, {"in mode ", mode, " it cannot be on ", pipe == PIPE_S ? "PIPE_S" : "PIPE_ALL"});
     }
     const Kind kind = mode == kPairMode ? kCubeAndOneVector : Kind(kAllOfAType + mode);
+    if (id % kFlagIds >= kFirstBarrierFlag && id % kFlagIds <= kLastBarrierFlag) {
+        NoteBarrierFlags(call, false);
+    }
     id = FlagId(call, mode, id);
     Send(kind, id, Completed(pipe));
     lastSetters[{kind, id, ThisCore().id}] = call;
@@ -220,7 +233,7 @@ void WaitCoreFlag(const Call& call, int mode, pipe_t pipe, int id)
     ReceiveFrom(call, kind, id, senders.first, senders.count, holdsOnePipe ? pipe : PIPE_S);
 }
 
-void RequireCoreFlagsAwaited()
+void FinishSignals()
 {
     for (const auto& [channel, setter] : lastSetters) {
         const auto [kind, id, sender] = channel;
@@ -231,13 +244,10 @@ void RequireCoreFlagsAwaited()
             }
         }
     }
-}
-
-void ForgetSignals()
-{
     sent.clear();
     received.clear();
     lastSetters.clear();
+    barrierFlagUsers[0] = barrierFlagUsers[1] = {};
 }
 
 }  // namespace AscendC::Model

@@ -30,6 +30,13 @@ bool Ascend(const Runs& runs)
 
 }  // namespace
 
+void RequireVectorCore(const Call& call)
+{
+    if (ThisCore().type == AIC) {
+        Fail(call, Rule::kUnsupported, {"a cube core has no vector unit"});
+    }
+}
+
 void SetMaskBits(uint64_t high, uint64_t low)
 {
     ThisCore().modes.mask[0] = low;
@@ -49,9 +56,7 @@ Lanes::Lanes(const Call& call, const Extent& extent, int bits, int64_t mostRepea
     : width(kRepeatBytes * 8 / bits), repeats(extent.repeats), call_(call), isContiguous_(extent.isCount)
 {
     Modes& modes = ThisCore().modes;
-    if (ThisCore().type == AIC) {
-        Fail(call, Rule::kUnsupported, {"a cube core has no vector unit"});
-    }
+    RequireVectorCore(call);
     const Mask& mask = extent.mask;
     if (extent.isCount && extent.setsMask) {
         total_ = mask.count;

@@ -8,7 +8,9 @@
 #include <mutex>
 #include <thread>
 
+#include "lib/workspace.h"
 #include "model/either_mode.h"
+#include "model/global_memory.h"
 
 namespace AscendC::Model {
 namespace {
@@ -31,9 +33,8 @@ std::condition_variable& paused = *new std::condition_variable;
 
 void Identify(Core& core)
 {
-    const int64_t vectors = launch.Vectors();
-    core.type = !Has(Trait::kSeparateCubes) ? MIX : core.id < vectors ? AIV : AIC;
-    core.index = core.id < vectors ? core.id : core.id - vectors;
+    core.type = !Has(Trait::kSeparateCubes) ? MIX : core.id < launch.Vectors() ? AIV : AIC;
+    core.index = launch.IndexOf(core.id);
 }
 
 void Prepare(Core& core, int id)
@@ -52,6 +53,7 @@ void Finish(const Core& core)
 {
     RequireFlagsConsumed();
     RequireModeRestored();
+    FinishCache();
     if (core.modes.atomic != Atomic::kNone) {
         Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
     }
@@ -64,6 +66,7 @@ void HandOver(Task* next)
 {
     const std::lock_guard<std::mutex> lock(turn);
     running = next;
+    runningCore = next ? &next->core : nullptr;
     (next ? next->resumed : paused).notify_one();
 }
 
@@ -112,9 +115,10 @@ void RunEachCore(int64_t blocks, void (*run)(const void*), const void* closure)
             Fail(stuck.waitsIn, Rule::kCrossCore, {"core ", stuck.core.index, " would hang here: no other core can signal it"});
         }
     }
-    RequireCoreFlagsAwaited();
-    ForgetSignals();
-    ForgetGlobalAccesses();
+    FinishSignals();
+    FinishBarriers();
+    FinishGlobalAccesses();
+    ForgetWriteBacks();
 }
 
 void WriteCounters()
@@ -143,15 +147,10 @@ void WriteCounters()
 
 }  // namespace
 
-Core* RunningCore() { return running ? &running->core : nullptr; }
-
-Core& ThisCore()
+void RefuseHostCall()
 {
-    if (!running) {
-        std::fputs("error: host code called Ascend C; start a kernel with <<<...>>>\n", stderr);
-        std::_Exit(1);
-    }
-    return running->core;
+    std::fputs("error: host code called Ascend C; start a kernel with <<<...>>>\n", stderr);
+    std::_Exit(1);
 }
 
 void DeclareKernelType(KernelMetaType type)
@@ -203,10 +202,23 @@ int64_t GetSubBlockIdx() { return GetBlockIdx() % GetTaskRatio(); }
 int64_t GetSystemCycle()
 {
     int64_t calls = 0;
-    for (const auto& issued : Model::ThisCore().pipes.issued) {
-        calls += issued.size();
+    for (uint64_t issued : Model::ThisCore().pipes.issued) {
+        calls += issued;
     }
     return calls;
+}
+
+// As on a chip, it pays no heed to its argument.
+GM_ADDR GetUserWorkspace(GM_ADDR workspace, Model::Site site)
+{
+    if (Model::systemWorkspace == &Model::runtimeWorkspace) {
+        Model::Object({"GetUserWorkspace", site}, Model::Rule::kProtocol, {"it counts from the system's workspace, which is not set;"
+                      " mark the kernel's parameter __kfc_workspace__, or use the pointer as it is"});
+        return workspace;
+    }
+    Model::Locate({"GetUserWorkspace", site}, "the workspace", {Model::kU8, Model::systemWorkspace},
+                  Model::Runs{{0, Model::ThisChip().reservedWorkspace}}.data(), 1, "sets aside");
+    return Model::systemWorkspace + Model::ThisChip().reservedWorkspace;
 }
 
 void Trap(Model::Site site)

@@ -1,5 +1,7 @@
 // Happens-before between the pipes of a core. Calls run in program order, and each access is
 // checked against what its pipe is known to have waited for.
+#include <tuple>
+
 #include "model/machine.h"
 
 namespace AscendC::Model {
@@ -11,8 +13,33 @@ pipe_t TargetOf(HardEvent event) { return pipe_t(static_cast<int>(event) % PIPE_
 // The scalar unit issues every instruction, so whatever it has waited for is complete for all.
 Clock& KnownTo(Pipes& pipes, pipe_t pipe)
 {
-    Merge(pipes.known[pipe], pipes.known[PIPE_S]);
+    if (pipe != PIPE_S) {
+        Merge(pipes.known[pipe], pipes.known[PIPE_S]);
+    }
     return pipes.known[pipe];
+}
+
+std::vector<Call> calls;  // each place that has made an instruction, once
+
+[[gnu::noinline]] uint32_t NumberOfAnother(const Call& call)
+{
+    static std::map<std::tuple<const void*, const void*, int>, uint32_t> numbers;
+    const auto [entry, isNew] = numbers.try_emplace({call.name, call.site.file, call.site.line}, calls.size());
+    if (isNew) {
+        calls.push_back(call);
+    }
+    return entry->second;
+}
+
+uint32_t NumberOf(const Call& call)
+{
+    static std::pair<Call, uint32_t> recent[1024];
+    auto& [last, number] = recent[(call.site.line * 31 + reinterpret_cast<uintptr_t>(call.name)) % std::size(recent)];
+    if (last.name != call.name || last.site.file != call.site.file || last.site.line != call.site.line) {
+        last = call;
+        number = NumberOfAnother(call);
+    }
+    return number;
 }
 
 Flag& FlagOf(const Call& call, HardEvent event, int id)
@@ -30,6 +57,8 @@ Flag& MutexOf(const Call& call, int id)
 
 }  // namespace
 
+const Call& CallOf(Stamp stamp) { return calls[stamp.call]; }
+
 void Merge(Clock& into, const Clock& other)
 {
     for (int i = 0; i < PIPE_ALL; ++i) {
@@ -41,7 +70,7 @@ Clock Completed(pipe_t pipe)
 {
     Pipes& pipes = ThisCore().pipes;
     Clock clock = KnownTo(pipes, pipe);
-    clock[pipe] = pipes.issued[pipe].size();
+    clock[pipe] = pipes.issued[pipe];
     return clock;
 }
 
@@ -52,17 +81,11 @@ const char* NameOf(pipe_t pipe)
 }
 
 Instruction::Instruction(const Call& call, pipe_t pipe)
-    : call(call), pipe(pipe), core(ThisCore()), tick(core.pipes.issued[pipe].size() + 1)
+    : call(call), pipe(pipe), core(ThisCore()), stamp{++core.pipes.issued[pipe], NumberOf(call)}
 {
-    // Each is kept until the launch ends, so a loop that never does would fill the memory.
-    constexpr uint32_t kMostCalls = 1 << 24;
-    if (tick == kMostCalls) {
-        Object(call, Rule::kUnsupported, {"one core has made ", kMostCalls, " calls on ", NameOf(pipe), "; does this loop end?"});
-    }
-    core.pipes.issued[pipe].push_back(call);
     Clock& known = KnownTo(core.pipes, pipe);
     if (pipe == PIPE_V && Has(Trait::kOrdersVectorCalls)) {
-        known[PIPE_V] = tick - 1;
+        known[PIPE_V] = stamp.tick - 1;
     }
 }
 
@@ -72,13 +95,12 @@ void Instruction::CountVectorWork(int64_t repeats) const
     core.counters.vectorRepeats += repeats;
 }
 
-void Instruction::RequireAfter(pipe_t other, uint32_t otherTick, const char* verb, const char* role,
-                               const char* otherVerb) const
+void Instruction::RequireAfter(pipe_t other, Stamp theirs, const char* verb, const char* role, const char* otherVerb) const
 {
-    if (otherTick <= core.pipes.known[pipe][other] || (other == pipe && (otherTick == tick || pipe == PIPE_S))) {
+    if (theirs.tick <= core.pipes.known[pipe][other] || (other == pipe && (theirs.tick == stamp.tick || pipe == PIPE_S))) {
         return;
     }
-    const Call& earlier = core.pipes.issued[other][otherTick - 1];
+    const Call& earlier = CallOf(theirs);
     if (other == pipe) {
         (pipe == PIPE_V ? Object : Fail)(call, pipe == PIPE_V ? Rule::kAutoSync : Rule::kCopyOrder,
             {"it ", verb, " ", role, ", which ", earlier, " may still be ", otherVerb, "; put PipeBarrier<PIPE_",
@@ -122,9 +144,7 @@ void Barrier(const Call& call, pipe_t pipe)
         pipes.known[pipe] = Completed(pipe);
         return;
     }
-    for (int each = 0; each < PIPE_ALL; ++each) {
-        pipes.known[PIPE_S][each] = pipes.issued[each].size();
-    }
+    pipes.known[PIPE_S] = pipes.issued;
 }
 
 TEventID FreeEvent(const Call& call, HardEvent event)

@@ -35,6 +35,7 @@ struct Entry {
     Entry entry_##name(#name, Kernel_##name, blocks);              \
     __global__ __aicore__ void Kernel_##name(const Arguments& in)
 #define KERNEL(name) KERNEL_ON(1, name)
+#define MEETS KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0)
 
 template <typename T = float>
 GlobalTensor<T> Gm(uint8_t* address)
@@ -65,6 +66,13 @@ void Order()
     WaitFlag<event>(EVENT_ID0);
 }
 
+inline uint8_t* Unwritten(size_t bytes)
+{
+    void* memory;
+    aclrtMalloc(&memory, bytes, ACL_MEM_MALLOC_HUGE_FIRST);
+    return static_cast<uint8_t*>(memory);
+}
+
 inline uint8_t* OnDevice(const char* file)
 {
     static char data[kBytes];
@@ -73,10 +81,9 @@ inline uint8_t* OnDevice(const char* file)
         std::fread(data, 1, kBytes, in);
         std::fclose(in);
     }
-    void* memory;
-    aclrtMalloc(&memory, kBytes, ACL_MEM_MALLOC_HUGE_FIRST);
+    uint8_t* memory = Unwritten(kBytes);
     aclrtMemcpy(memory, kBytes, data, kBytes, ACL_MEMCPY_HOST_TO_DEVICE);
-    return static_cast<uint8_t*>(memory);
+    return memory;
 }
 
 int main(int argc, char* argv[])

@@ -1,8 +1,10 @@
-// The global memory that a launch sets aside for the libraries.
+// The global memory that a launch sets aside for the libraries, and the kernel's own part behind it.
 #pragma once
 
+#include "model/breach.h"
 #include "model/keywords.h"
 
+// The driver has a kernel with such a parameter call SetSysWorkspace.
 #define __kfc_workspace__
 
 namespace AscendC {
@@ -17,7 +19,7 @@ inline thread_local uint8_t* systemWorkspace = &runtimeWorkspace;
 
 inline void SetSysWorkspace(GM_ADDR workspace) { Model::systemWorkspace = workspace; }
 inline void SetSysWorkspaceForce(GM_ADDR workspace) { SetSysWorkspace(workspace); }
-inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) { return workspace; }
+GM_ADDR GetUserWorkspace(GM_ADDR workspace, OPDSL_SITE);
 
 }  // namespace AscendC
 

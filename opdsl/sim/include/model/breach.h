@@ -27,7 +27,7 @@ struct Call {
 
 enum class Rule {
     kAlignment, kWholeBlocks, kCopyParams, kCopyPadParams, kPadding, kRepeat, kMask, kEmpty, kOverlap,
-    kPipe, kBufferCount, kDepth, kProtocol, kSync, kAutoSync, kCopyOrder, kEvent, kCrossCore,
+    kPipe, kBufferCount, kDepth, kProtocol, kSync, kAutoSync, kCopyOrder, kEvent, kCrossCore, kCache,
     kBlockCount, kCompare, kScratch, kCast, kSaturation, kBounds, kUndefined, kUnsupported, kArgument, kTrap,
 };
 

@@ -17,10 +17,16 @@ enum class Trait {
     kSeparateCubes,       // cube and vector cores, kernel types to launch them, and flags between them
     kPairFlags,           // mode 4 of those flags
     kWaitsOnOnePipe,      // a wait for another core holds back only the pipe that it names
+    kHardwareBarrier,     // SyncAll with no arguments
+    kSoftwareBarrier,     // SyncAll by flags in global memory
+    kBarrierNeedsPipe,    // which takes its events from the TPipe
+    kBarriersDoNotWait,   // both forms only drain the pipes of their own core
     kMutexes,
     kOrdersVectorCalls,   // they need no barrier between them
     kSkipsEmptyCalls,     // a count, mask or repeat of 0 does nothing
     kTrap,
+    kDataBarrier,         // DataSyncBarrier
+    kCacheTargets,        // DataCacheCleanAndInvalid takes a DcciDst
 
     // Types and copies
     kRegisters,           // vector calls are register-level code: more of them, for more types, and with less scratch
@@ -30,6 +36,7 @@ enum class Trait {
     kLoopedCopies,        // compact mode, loop mode and NdDmaParams
     kAtomicExtrema,       // SetAtomicMax and SetAtomicMin
     kAtomicInt32,
+    kAtomicNarrow,        // of int8_t and bfloat16_t
 
     // Arithmetic
     kAlwaysSaturates,     // it has no mode that keeps a half's infinities and NaN
@@ -117,7 +124,8 @@ struct Chip {
     int64_t ubBudget;  // what a kernel may take; the vector calls keep their scratch above it
     int64_t l1Bytes;
     int64_t l0cBytes;
-    int64_t systemWorkspace;
+    int64_t systemWorkspace;    // what the host is told to add to its own
+    int64_t reservedWorkspace;  // what GetUserWorkspace skips
     int queueBuffers;  // for each position, and so the number of ids of each event
     bool traits[static_cast<int>(Trait::kCount)] = {};
 };

@@ -1,13 +1,15 @@
-// Ordering between cores. The workspaces that these calls take are not touched.
+// Ordering between cores. Only SyncAll checks the workspaces that it takes.
 #pragma once
 
+#include "model/arch.h"
 #include "model/events.h"
 #include "model/tensors.h"
 
 namespace AscendC {
 namespace Model {
 
-void MeetOtherCores(const Call& call, bool isVectorOnly, int64_t usedCores = 0);
+void MeetInHardware(const Call& call, bool isVectorOnly, pipe_t trigger = PIPE_ALL, pipe_t held = PIPE_ALL);
+void MeetInMemory(const Call& call, bool isVectorOnly, const Global& flags, const Local& scratch, int64_t usedCores);
 void SetBlockFlag(const Call& call, int64_t block, int id);
 void WaitBlockFlag(const Call& call, int64_t block, int id);
 void SetCoreFlag(const Call& call, int mode, pipe_t pipe, int id);
@@ -15,12 +17,23 @@ void WaitCoreFlag(const Call& call, int mode, pipe_t pipe, int id);
 
 }  // namespace Model
 
+#if OPDSL_HAS_REGISTERS
+struct SyncAllConfig {
+    pipe_t triggerPipe;
+    pipe_t waitPipe;
+};
+inline constexpr SyncAllConfig DEFAULT_SYNC_ALL_CONFIG = {PIPE_ALL, PIPE_ALL};
+
+template <bool isAIVOnly = true, const SyncAllConfig& config = DEFAULT_SYNC_ALL_CONFIG>
+void SyncAll(OPDSL_SITE) { Model::MeetInHardware({"SyncAll", site}, isAIVOnly, config.triggerPipe, config.waitPipe); }
+#else
 template <bool isAIVOnly = true>
-void SyncAll(OPDSL_SITE) { Model::MeetOtherCores({"SyncAll", site}, isAIVOnly); }
+void SyncAll(OPDSL_SITE) { Model::MeetInHardware({"SyncAll", site}, isAIVOnly); }
+#endif
 template <bool isAIVOnly = true>
-void SyncAll(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&, int32_t usedCores = 0, OPDSL_SITE)
+void SyncAll(const GlobalTensor<int32_t>& gmWorkspace, const LocalTensor<int32_t>& ubWorkspace, int32_t usedCores = 0, OPDSL_SITE)
 {
-    Model::MeetOtherCores({"SyncAll", site}, isAIVOnly, usedCores);
+    Model::MeetInMemory({"SyncAll", site}, isAIVOnly, gmWorkspace.view, ubWorkspace.view, usedCores);
 }
 
 template <bool isAIVOnly = true>

@@ -3,6 +3,9 @@
 
 #include <array>
 #include <map>
+#include <memory>
+#include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "model/buffers.h"
@@ -20,6 +23,7 @@ constexpr int64_t kRepeatBytes = 256;
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t b) { return CeilDiv(a, b) * b; }
+constexpr bool IsMultiple(int64_t a, int64_t powerOfTwo) { return (a & (powerOfTwo - 1)) == 0; }
 
 // Bytes of a tensor, counted from its start.
 struct Run {
@@ -29,12 +33,29 @@ struct Run {
 
 using Runs = std::vector<Run>;
 
-void Append(Runs& runs, int64_t offset, int64_t bytes);
+inline void Append(Runs& runs, int64_t offset, int64_t bytes)
+{
+    if (!runs.empty() && runs.back().offset + runs.back().bytes == offset) {
+        runs.back().bytes += bytes;
+    } else if (bytes > 0) {
+        runs.push_back({offset, bytes});
+    }
+}
+
 Runs Strided(int64_t count, int64_t bytes, int64_t pitch);
 int64_t TotalBytes(const Runs& runs);
 
 // Each pipe numbers its instructions from 1. A clock holds the last of each that is known to be complete.
-using Clock = std::array<uint32_t, PIPE_ALL>;
+using Clock = std::array<uint64_t, PIPE_ALL>;
+using Clocks = std::vector<Clock>;  // by the ids of the cores
+
+// An instruction's number on its pipe, and the place in the kernel that it came from.
+struct Stamp {
+    uint64_t tick : 44;
+    uint64_t call : 20;
+};
+
+const Call& CallOf(Stamp stamp);
 
 struct Flag {
     bool isSet = false;
@@ -44,7 +65,7 @@ struct Flag {
 };
 
 struct Pipes {
-    std::array<std::vector<Call>, PIPE_ALL> issued;
+    Clock issued{};
     std::array<Clock, PIPE_ALL> known{};
     Flag flags[static_cast<int>(HardEvent::MAX)][8];
     Flag mutexes[28];
@@ -53,8 +74,8 @@ struct Pipes {
 // The accesses to one block of the unified buffer that a later one may have to wait for. The masks
 // have a bit for each byte, since one pipe may work on the parts of a block without a barrier.
 struct BlockUse {
-    uint32_t read[PIPE_MTE3 + 1];
-    uint32_t written;
+    Stamp read[PIPE_MTE3 + 1];
+    Stamp written;
     uint32_t writtenMask;
     uint32_t vectorReadMask;
     pipe_t writer;
@@ -98,20 +119,42 @@ struct Modes {
     LoopModeParams loops[2] = {{1, 1}, {1, 1}};  // by DataCopyMVType
 };
 
+// What a core's scalar unit knew to be complete at some time, on that core and on the others.
+struct Moment {
+    Clock own;
+    std::shared_ptr<const Clocks> others;
+};
+
+struct CachedLine {
+    Moment fetchedAt;
+    Stamp fetcher;
+    bool isDirty = false;
+};
+
+// Of global memory, for the scalar unit.
+struct DataCache {
+    std::unordered_map<const uint8_t*, CachedLine> lines;
+    std::set<const uint8_t*> leaving;      // cleaned since the last DataSyncBarrier
+    std::shared_ptr<const Clocks> others;  // for the next moment to share, unless the core learns more
+    const uint8_t* lastDropped = nullptr;
+    int64_t drops = 0;
+};
+
 struct Core {
     int id = 0;  // unique in its launch, unlike GetBlockIdx()
     int32_t type = AIV;
     int64_t index = 0;
     // What it knows to be complete on other cores, by their ids; and what only those calls know that follow
     // a wait on some pipe, by the number of that wait.
-    std::vector<Clock> others;
-    std::array<std::map<uint32_t, std::vector<Clock>>, PIPE_ALL> othersAfter;
+    Clocks others;
+    std::array<std::map<uint64_t, Clocks>, PIPE_ALL> othersAfter;
 
     Bytes memory;
     Bytes undefined;
-    std::vector<Origin> origins;
+    std::vector<uint32_t> origins;  // for each block, as NumberOf gives them
     std::vector<BlockUse> uses;
     Pipes pipes;
+    DataCache cache;
 
     TPipe* pipe = nullptr;
     Call pipeMaker{};
@@ -124,6 +167,7 @@ struct Core {
     Data padValue{kU8, 0};
     Data compareMask{kU8, 0};
     Data accumulator{kF32, 0};
+    std::vector<uint16_t> merged;  // from each list, by a MrgSort that stopped early
     Counters counters;
 };
 
@@ -133,12 +177,14 @@ struct Launching {
     KernelMetaType type;
 
     bool HasCubes() const { return type != KERNEL_TYPE_AIV_ONLY && type != KERNEL_TYPE_MIX_AIV_1_0 && type != KERNEL_TYPE_AICORE; }
+    bool IsMixed() const { return type != KERNEL_TYPE_AIV_ONLY && type != KERNEL_TYPE_AIC_ONLY; }
     int VectorsPerBlock() const
     {
         return type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : type != KERNEL_TYPE_AIC_ONLY && type != KERNEL_TYPE_MIX_AIC_1_0;
     }
     int64_t Vectors() const { return blocks * VectorsPerBlock(); }
     int64_t Cores() const { return Vectors() + (HasCubes() ? blocks : 0); }
+    int64_t IndexOf(int64_t id) const { return id < Vectors() ? id : id - Vectors(); }
     int64_t BlocksAtOnce() const { return HasCubes() ? ThisChip().cubeCores : ThisChip().vectorCores; }
 };
 
@@ -147,13 +193,22 @@ const Launching& ThisLaunch();
 void Pause(const Call& call);
 void NoteProgress();
 
-Core* RunningCore();  // null on the host
-Core& ThisCore();
+inline Core* runningCore = nullptr;  // null on the host
+[[noreturn]] void RefuseHostCall();
+
+inline Core& ThisCore()
+{
+    if (!runningCore) {
+        RefuseHostCall();
+    }
+    return *runningCore;
+}
 
 // One call on one pipe. Its accesses are checked for bounds, ownership and order.
 class Instruction {
 public:
     Instruction(const Call& call, pipe_t pipe);
+    Instruction(Call&&, pipe_t) = delete;
 
     // `role` names the operand in messages.
     Data Read(const char* role, const Local& tensor, const Runs& runs, int64_t alignment = kBlock);
@@ -164,32 +219,40 @@ public:
     void UseAsScratch(const Local& tensor, int64_t bytes);
 
     void CountVectorWork(int64_t repeats) const;
-    // Reports unless instruction `tick` of pipe `other` is known to be complete.
-    void RequireAfter(pipe_t other, uint32_t tick, const char* verb, const char* role, const char* otherVerb) const;
+    // Reports unless instruction `earlier` of pipe `other` is known to be complete.
+    void RequireAfter(pipe_t other, Stamp earlier, const char* verb, const char* role, const char* otherVerb) const;
 
-    const Call call;
+    const Call& call;
     const pipe_t pipe;
     Core& core;
-    const uint32_t tick;
+    const Stamp stamp;
 };
 
 const char* NameOf(pipe_t pipe);
 void Merge(Clock& into, const Clock& other);
 // What is known to be complete once `pipe` has finished all that it has been given.
 Clock Completed(pipe_t pipe);
-// What is complete on other cores, by their ids, once `own` is on this one.
-std::vector<Clock> OthersAt(const Clock& own);
+void MergeEach(Clocks& into, const Clocks& others);
+// What is complete on every core, once `own` is on this one.
+Clocks KnownAt(const Clock& own);
+// The last instruction on a pipe of another core that is complete before the next on `pipe` of this one.
+uint64_t CompleteOnOther(pipe_t pipe, size_t core, pipe_t otherPipe);
+// Notes a wait for other cores, which holds back `pipe`. The scalar pipe holds back every later call.
+void Learn(const Call& call, const Clocks& known, pipe_t pipe);
+void RequireVectorCore(const Call& call);
 void RequireUnifiedBuffer(const Call& call, TPosition position);
 void RequireOwned(const Call& call, const char* role, const Local& tensor);
 void RequireDefined(const Call& call, const char* verb, const Data& data);
 void RequireWork(const Call& call, const char* what, int64_t amount);
 void RequireApart(const Call& call, const char* role, const Local& one, int64_t bytes, const char* otherRole,
                   const Local& other, int64_t otherBytes);
+uint32_t NumberOf(const Origin& origin);  // above 0
 void Forget(const Local& tensor, const Origin& origin);
 void RequireFlagsConsumed();
-void ForgetGlobalAccesses();
-void RequireCoreFlagsAwaited();
-void ForgetSignals();
+// SyncAll and the kernel must not both use the flags that it takes.
+void NoteBarrierFlags(const Call& call, bool isBarrier);
+void FinishSignals();
+void FinishBarriers();
 
 // A call's float results in their type. Each is undefined if that element of a source is.
 Data Rounded(const Call& call, DType type, const std::vector<float>& values, std::initializer_list<const Data*> sources = {},

@@ -23,6 +23,8 @@ enum class Atomic { kNone, kAdd, kMax, kMin };
 
 int32_t CoreType();
 void SetAtomic(const Call& call, Atomic kind, DType type);
+void DropLines(const Call& call, const Global& tensor, CacheLine extent, const DcciDst* target);
+void AwaitMemory(const Call& call, MemDsbT memory);
 void SetMaskBits(uint64_t high, uint64_t low);
 void SetMaskLength(const Call& call, DType type, MaskMode mode, int64_t length);
 void Dump(const Call& call, const Local& tensor, uint32_t label, uint32_t count);
@@ -71,11 +73,19 @@ void SetAtomicMin(OPDSL_SITE) { Model::SetAtomic({"SetAtomicMin", site}, Model::
 void SetAtomicNone();
 inline void DisableDmaAtomic() { SetAtomicNone(); }
 
-// The model has no caches: it refuses scalar writes to a line that another core writes.
-template <typename T, CacheLine, DcciDst = DcciDst::CACHELINE_OUT>
-void DataCacheCleanAndInvalid(const GlobalTensor<T>&) {}
-template <MemDsbT>
-void DataSyncBarrier() {}
+template <typename T, CacheLine extent>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>& dst, OPDSL_SITE)
+{
+    Model::DropLines({"DataCacheCleanAndInvalid", site}, dst.view, extent, nullptr);
+}
+template <typename T, CacheLine extent, DcciDst target>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>& dst, OPDSL_SITE)
+{
+    const DcciDst given = target;
+    Model::DropLines({"DataCacheCleanAndInvalid", site}, dst.view, extent, &given);
+}
+template <MemDsbT memory>
+void DataSyncBarrier(OPDSL_SITE) { Model::AwaitMemory({"DataSyncBarrier", site}, memory); }
 
 void Trap(OPDSL_SITE);
 

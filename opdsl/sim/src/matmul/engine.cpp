@@ -27,7 +27,7 @@ void RequireEnabled(const Call& call, bool isEnabled, const char* option)
 void NoteComplete(pipe_t pipe)
 {
     Pipes& pipes = ThisCore().pipes;
-    pipes.known[PIPE_S][pipe] = pipes.issued[pipe].size();
+    pipes.known[PIPE_S][pipe] = pipes.issued[pipe];
 }
 
 // The matrices of a batch lie one after another, or side by side in rows of `heads` x `width` elements.

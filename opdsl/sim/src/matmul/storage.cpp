@@ -35,7 +35,7 @@ Instruction OnCube(const Call& call, pipe_t pipe)
     Pipes& pipes = ThisCore().pipes;
     for (int other = 0; other < PIPE_ALL; ++other) {
         const bool isDrained = other == PIPE_MTE3 || other == PIPE_M || other == PIPE_FIX;
-        const uint32_t seen = isDrained ? pipes.issued[other].size() : pipes.known[PIPE_MTE3][other];
+        const uint64_t seen = isDrained ? pipes.issued[other] : pipes.known[PIPE_MTE3][other];
         pipes.known[pipe][other] = std::max(pipes.known[pipe][other], seen);
     }
     return Instruction(call, pipe);

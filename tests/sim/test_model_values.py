@@ -149,6 +149,38 @@ def test_sorting_descends_and_keeps_the_order_of_ties(call):
     assert_array_equal(records.view(np.uint32)[1::2], order)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_full_sort_is_stable(call, dtype):
+    x = np.random.default_rng(0).integers(-50, 50, 7 * 32).astype(dtype)
+    x[:2] = -np.inf, np.inf
+    z = call(f"FullSort_{dtype}", x, np.arange(x.size, dtype=np.uint32))
+    order = np.argsort(-x, kind="stable")
+    assert_array_equal(z[: x.size], x[order])
+    assert_array_equal(z.view(np.uint32)[2048:][: x.size], order)
+
+
+def test_a_merge_can_stop_where_its_first_list_ends(call):
+    x, y = np.float32([9, 0, 7, 1, 3, 2, 1, 3]), np.float32([8, 4, 7, 5, 6, 6, 3, 7])
+    merged = [9, 0, 8, 4, 7, 1, 7, 5, 6, 6, 3, 2, 3, 7, 0, 0]
+    assert_only(call("MergeUntilOneEnds", x, y, n=4), [*merged, 3, 4])
+
+
+def test_a_pattern_keeps_its_elements_and_counts_them(call):
+    x, keeps = drawn("float32"), np.random.default_rng(1).random(COUNT) < 0.3
+    z = call("Kept", x, np.packbits(keeps, bitorder="little"))
+    assert_only(z[:-1], x[keeps])
+    assert z[-1] == keeps.sum()
+
+
+def test_transposes_move_channels_and_rows(call):
+    x = drawn("float32", 96)
+    assert_only(call("Channels", x, mode=1), x.reshape(2, 3, 16).transpose(0, 2, 1).ravel())
+    assert_only(call("Channels", x, mode=2), x.reshape(2, 16, 3).transpose(0, 2, 1).ravel())
+    for dtype in FLOATS:
+        rows = drawn(dtype, 16 * 48)
+        assert_only(call(f"TransposeRows_{dtype}", rows, n=48), rows.reshape(16, 48).T.ravel())
+
+
 def test_copies_leave_gaps_and_fill_padding(call):
     x = np.arange(1, 100, dtype=np.float32)
     rows = [[-1] * 2 + [*x[7 * row :][:5]] + [-1] * 9 + [0] * 8 for row in range(3)]

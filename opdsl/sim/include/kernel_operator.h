@@ -12,6 +12,7 @@
 #include "model/rearranging.h"
 #include "model/reductions.h"
 #include "model/sliced_copies.h"
+#include "model/sorting.h"
 #include "model/system.h"
 #include "model/vector.h"
 

@@ -77,9 +77,14 @@ enum class Trait {
     kSpreadsSigned,       // Brcb of int16_t and int32_t
     kGatherCountWraps,    // a count becomes repeats in 8 bits
     kShortGatherIndices,  // Gather counts narrow elements in 16 bits
+    kGathersBytes,
+    kRearrangesBfloat16,  // in Gather and GatherMask
     kGathersBlocks,       // Gatherb
     kCompressesByRepeat,  // GatherMask's count is of one repeat, and it has pattern 7
+    kTransposesChannels,  // between NCHW and NHWC
+    kTransposeNeedsScratch,
     kSortsRecords,        // Sort32 and MrgSort
+    kHostSizesRecords,    // GetSortTmpSize knows that it does
 
     // The libraries
     kVectorLibrary,       // most of the math library, the activations, CumSum and Fill

@@ -1,4 +1,4 @@
-// The calls that move elements between lanes: gathers, transposes, interleaving and sorting.
+// The calls that move elements between lanes: gathers, transposes and interleaving.
 #pragma once
 
 #include "model/operands.h"
@@ -6,6 +6,8 @@
 namespace AscendC {
 
 constexpr int NCHW_CONV_ADDR_LIST_SIZE = 16;
+
+enum class GatherMaskMode : uint8_t { VERSION_V1, VERSION_V2 };  // reserved
 
 struct GatherMaskParams {
     GatherMaskParams() {}
@@ -28,34 +30,22 @@ struct GatherRepeatParams {
 enum class TransposeType : uint8_t { TRANSPOSE_ND2ND_B16, TRANSPOSE_NCHW2NHWC, TRANSPOSE_NHWC2NCHW };
 
 struct TransposeParamsExt {
+    TransposeParamsExt() {}
+    TransposeParamsExt(uint16_t n, uint16_t c, uint16_t h, uint16_t w, TransposeType type)
+        : nSize(n), cSize(c), hSize(h), wSize(w), transposeType(type) {}
+
     uint16_t nSize = 0, cSize = 0, hSize = 0, wSize = 0;
     TransposeType transposeType = TransposeType::TRANSPOSE_ND2ND_B16;
 };
 
 struct TransDataTo5HDParams {
+    TransDataTo5HDParams() {}
+    TransDataTo5HDParams(bool dstHigh, bool srcHigh, int64_t repeats, uint16_t dstRep, uint16_t srcRep)
+        : dstHighHalf(dstHigh), srcHighHalf(srcHigh), repeatTimes(repeats), dstRepStride(dstRep), srcRepStride(srcRep) {}
+
     bool dstHighHalf = false, srcHighHalf = false;
-    uint8_t repeatTimes = 1;
+    int64_t repeatTimes = 1;  // wider than the vendor's, so that a count which would wrap is seen
     uint16_t dstRepStride = 0, srcRepStride = 0;
-};
-
-struct MrgSort4Info {
-    MrgSort4Info() {}
-    MrgSort4Info(const uint16_t lengths[4], bool stopsEarly, uint16_t lists, uint16_t repeats)
-        : elementLengths{lengths[0], lengths[1], lengths[2], lengths[3]}, ifExhaustedSuspension(stopsEarly),
-          validBit(lists), repeatTimes(repeats) {}
-
-    uint16_t elementLengths[4] = {};
-    bool ifExhaustedSuspension = false;
-    uint16_t validBit = 0;
-    uint8_t repeatTimes = 1;
-};
-
-template <typename T>
-struct MrgSortSrcList {
-    MrgSortSrcList() {}
-    MrgSortSrcList(LocalTensor<T> a, LocalTensor<T> b, LocalTensor<T> c, LocalTensor<T> d) : src1(a), src2(b), src3(c), src4(d) {}
-
-    LocalTensor<T> src1, src2, src3, src4;
 };
 
 namespace Model {
@@ -68,9 +58,8 @@ uint64_t Compress(const Call&, const Local& dst, const Local& src, const Local* 
 void TransposeAxes(const Call&, const Local& dst, const Local& src, const Local* scratch, const TransposeParamsExt&);
 void TransposeBlocks(const Call&, const Local* dst, const Local* src, const TransDataTo5HDParams&);
 Local AtAddress(DType type, uint64_t address);
+void TransposeListed(const Call&, DType type, const Local& dst, const Local& src, const TransDataTo5HDParams&);
 void Zip(const Call&, bool unzips, const Local& dst0, const Local& dst1, const Local& src0, const Local& src1, int64_t count);
-void SortGroups(const Call&, const Local& dst, const Local& scores, const Local& indices, int64_t repeats);
-void MergeLists(const Call&, const Local& dst, const Local (&lists)[4], const MrgSort4Info&);
 
 }  // namespace Model
 
@@ -93,13 +82,13 @@ void Gatherb(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTe
     Model::GatherBlocks({"Gatherb", site}, OPDSL_STRIDED(dst), src.view, offsets.view, repeats);
 }
 
-template <typename T, typename U>
+template <typename T, typename U, GatherMaskMode = GatherMaskMode::VERSION_V2>
 void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<U>& pattern, bool isCounted,
                 uint32_t count, const GatherMaskParams& params, uint64_t& kept, OPDSL_SITE)
 {
     kept = Model::Compress({"GatherMask", site}, dst.view, src.view, &pattern.view, 0, isCounted, count, params);
 }
-template <typename T>
+template <typename T, GatherMaskMode = GatherMaskMode::VERSION_V2>
 void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint8_t pattern, bool isCounted, uint32_t count,
                 const GatherMaskParams& params, uint64_t& kept, OPDSL_SITE)
 {
@@ -139,6 +128,11 @@ void TransDataTo5HD(uint64_t* dst, uint64_t* src, const TransDataTo5HDParams& pa
     }
     TransDataTo5HD(to, from, params, site);
 }
+template <typename T>
+void TransDataTo5HD(const LocalTensor<uint64_t>& dst, const LocalTensor<uint64_t>& src, const TransDataTo5HDParams& params, OPDSL_SITE)
+{
+    Model::TransposeListed({"TransDataTo5HD", site}, Model::kTypeOf<T>, dst.view, src.view, params);
+}
 
 template <typename T>
 void Interleave(const LocalTensor<T>& dst0, const LocalTensor<T>& dst1, const LocalTensor<T>& src0,
@@ -151,18 +145,6 @@ void DeInterleave(const LocalTensor<T>& dst0, const LocalTensor<T>& dst1, const 
                   const LocalTensor<T>& src1, int32_t count, OPDSL_SITE)
 {
     Model::Zip({"DeInterleave", site}, true, dst0.view, dst1.view, src0.view, src1.view, count);
-}
-
-template <typename T>
-void Sort32(const LocalTensor<T>& dst, const LocalTensor<T>& scores, const LocalTensor<uint32_t>& indices, int32_t repeats,
-            OPDSL_SITE)
-{
-    Model::SortGroups({"Sort32", site}, dst.view, scores.view, indices.view, repeats);
-}
-template <typename T>
-void MrgSort(const LocalTensor<T>& dst, const MrgSortSrcList<T>& src, const MrgSort4Info& params, OPDSL_SITE)
-{
-    Model::MergeLists({"MrgSort", site}, dst.view, {src.src1.view, src.src2.view, src.src3.view, src.src4.view}, params);
 }
 
 }  // namespace AscendC

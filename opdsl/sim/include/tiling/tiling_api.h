@@ -9,6 +9,7 @@
 #include "tiling/activation_tiling.h"
 #include "tiling/math_tiling.h"
 #include "tiling/matmul_tiling.h"
+#include "tiling/sort_tiling.h"
 #include "tiling/tiling_records.h"
 
 namespace AscendC {

@@ -113,3 +113,9 @@ def test_a_scalar_store_must_be_cleaned_a_barrier_before_it_is_read(launch, tmp_
         outcome = launch("Cleaned", n=core, mode=phase, lenient=True)
         assert not outcome.passed
         assert f"before core {core} has called DataCacheCleanAndInvalid" in outcome.messages
+
+
+def test_a_list_gives_the_shape_and_place_of_each_tensor(launch, tmp_path):
+    assert launch("Listed", np.arange(100, 200, dtype=np.float32)).passed
+    facts = np.fromfile(tmp_path / "z.bin", np.float32)[:10]
+    assert facts.tolist() == [2, 0, 3, 5, 100, 2, 1, 7, 11, 115]

@@ -51,6 +51,7 @@ constexpr struct {
     {Trait::kAtomicExtrema,        {o,    X,    o,    X,    X,    X,    X}},
     {Trait::kAtomicInt32,          {o,    X,    X,    X,    X,    X,    X}},
     {Trait::kAtomicNarrow,         {o,    X,    o,    X,    X,    X,    X}},
+    {Trait::kTensorLists,          {X,    X,    o,    X,    X,    X,    X}},
     //                              2002  2201  3002  3510  3003  3113  5102
     {Trait::kAlwaysSaturates,      {X,    o,    o,    o,    o,    o,    o}},
     {Trait::kControlFields,        {o,    X,    o,    X,    X,    X,    X}},

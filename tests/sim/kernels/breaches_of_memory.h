@@ -1,4 +1,4 @@
-// Kernels that misuse a workspace or the data cache. breaches.asc explains the comments.
+// Kernels that misuse a workspace, the data cache or a list of tensors. breaches.asc explains the comments.
 
 KERNEL_ON(0, workspace_that_nobody_wrote)
 {
@@ -195,5 +195,69 @@ KERNEL(cache_target_that_the_chip_lacks)
     DataCacheCleanAndInvalid<float, CacheLine::SINGLE_CACHE_LINE>(Gm(in.x));
     if (broken) {
         DataCacheCleanAndInvalid<float, CacheLine::SINGLE_CACHE_LINE, DcciDst::CACHELINE_OUT>(Gm(in.x));  // unsupported on 2002: with a DcciDst
+    }
+}
+
+// Two tensors of rank 1, or none of their shapes. A raw pointer is not checked, so the kernel can write the list.
+uint8_t* ListOfTwo(const Arguments& in, bool hasShapes = true, uint64_t offset = 40)
+{
+    const uint64_t shaped[] = {offset, 1, 8, 1 + (1ULL << 32), 16, uint64_t(in.x), uint64_t(in.z)};
+    const uint64_t bare[] = {24, 2ULL << 32, 0xFFFFFFFF, uint64_t(in.x), uint64_t(in.z), 0, 0};
+    return static_cast<uint8_t*>(std::memcpy(in.y, hasShapes ? shaped : bare, sizeof shaped));
+}
+
+KERNEL(tensor_past_the_list)
+{
+    ListTensorDesc(ListOfTwo(in)).GetDataPtr<float>(1 + broken);  // bounds: the index is 2, not from 0 to 1
+}
+
+KERNEL(list_of_another_length)
+{
+    ListTensorDesc list(ListOfTwo(in), 56, 2 + broken);  // argument: has 2 tensors in 56 bytes
+}
+
+KERNEL(list_with_a_wrong_offset)
+{
+    ListTensorDesc list(ListOfTwo(in, true, broken ? 32 : 40));  // argument: the pointers start at byte 32
+}
+
+KERNEL(shape_from_a_list_without_shapes)
+{
+    uint64_t shape[1];
+    TensorDesc<float> desc;
+    desc.SetShapeAddr(shape);
+    ListTensorDesc(ListOfTwo(in, !broken)).GetDesc(desc, 1);  // argument: holds no shapes
+}
+
+KERNEL(shape_with_nowhere_to_go)
+{
+    uint64_t shape[1];
+    TensorDesc<float> desc;
+    desc.SetShapeAddr(broken ? nullptr : shape);
+    ListTensorDesc(ListOfTwo(in)).GetDesc(desc, 1);  // protocol: no SetShapeAddr
+}
+
+KERNEL(axis_past_the_rank)
+{
+    uint64_t shape[1];
+    TensorDesc<float> desc;
+    desc.SetShapeAddr(shape);
+    ListTensorDesc(ListOfTwo(in)).GetDesc(desc, 1);
+    desc.GetShape(broken);  // bounds: the axis is 1
+}
+
+KERNEL(copy_past_a_listed_tensor)
+{
+    uint64_t shape[1];
+    TensorDesc<float> desc;
+    desc.SetShapeAddr(shape);
+    ListTensorDesc(ListOfTwo(in)).GetDesc(desc, !broken);
+    DataCopy(Ub(0), desc.GetDataObj(), 16);  // bounds~ gave 32
+}
+
+KERNEL(list_that_the_chip_lacks)
+{
+    if (broken) {
+        ListTensorDesc list(ListOfTwo(in));  // unsupported on 3002: does not have it
     }
 }

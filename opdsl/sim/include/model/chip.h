@@ -37,6 +37,7 @@ enum class Trait {
     kAtomicExtrema,       // SetAtomicMax and SetAtomicMin
     kAtomicInt32,
     kAtomicNarrow,        // of int8_t and bfloat16_t
+    kTensorLists,
 
     // Arithmetic
     kAlwaysSaturates,     // it has no mode that keeps a half's infinities and NaN

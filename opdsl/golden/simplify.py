@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opdsl.golden.bare_steps import with_bare_steps
 from opdsl.golden.partial_sort import PartialArgsort
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
@@ -27,9 +28,11 @@ from opdsl.ir.primitives.movement import (
 from opdsl.ir.primitives.reductions import LONG_SUM, PIECE, Matmul, Reduce
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import ZERO
-from opdsl.numerics.dtypes import BOOL, F16, F32, F64, Array, DType
+from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, F64, Array, DType
 from opdsl.numerics.halves import looked_up
 from opdsl.numerics.rounding import Rounding
+
+_STEPS_A_LOOK_UP = 3  # of plain arithmetic, in the same time
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,7 @@ def simplify(roots: Iterable[Node], bindings: Bindings, small: int) -> list[Node
         for node in walk(roots):
             operands = tuple(simpler[operand] for operand in node.operands)
             simpler[node] = simplifier.add(Node(node.primitive, operands, node.type))
-    return [simpler[root] for root in roots]
+    return with_bare_steps(simplifier.finished([simpler[root] for root in roots]), bindings)
 
 
 class _Simplifier:
@@ -87,6 +90,7 @@ class _Simplifier:
         self._bindings, self._small = bindings, small
         self._distinct = NodeTable()
         self._rewritten: dict[Node, Node] = {}
+        self._quick: dict[Node, tuple[Node, int]] = {}  # by look-up: its last step, and how many
 
     def add(self, node: Node) -> Node:
         """The node to use in place of one whose operands came from here."""
@@ -104,6 +108,18 @@ class _Simplifier:
             )
             self._rewritten[node] = next(filter(None, (rule(node) for rule in rules)), node)
         return self._rewritten[node]
+
+    def finished(self, roots: Sequence[Node]) -> list[Node]:
+        """Without the look-ups whose chains have stayed too short to repay them."""
+
+        def plain(node: Node) -> Node:
+            return self._quick[node][0] if node in self._quick else node
+
+        made: dict[Node, Node] = {}
+        for node in walk(roots, lambda node: plain(node).operands):
+            operands = tuple(made[operand] for operand in plain(node).operands)
+            made[node] = Node(plain(node).primitive, operands, node.type)
+        return [made[root] for root in roots]
 
     def _shape(self, node: Node) -> tuple[int, ...]:
         return self._bindings.sizes(node.shape)
@@ -173,7 +189,14 @@ class _Simplifier:
             return operand.primitive.evaluate(operand, [], self._bindings).reshape(())
 
         results = node.primitive.evaluate(node, list(map(column, node.operands)), self._bindings)
-        return Node(Lookup(Values(results)), (source,), node.type)
+        lookup = Node(Lookup(Values(results)), (source,), node.type)
+        is_shift = isinstance(node.primitive, Cast) and (source.dtype, node.dtype) == (BF16, F32)
+        if is_shift and tensors == [source]:
+            self._quick[lookup] = node, 1
+        elif not _is_slow(node) and all(x in self._quick for x in tensors):
+            steps = 1 + sum(self._quick[x][1] for x in set(tensors))
+            self._quick |= {lookup: (node, steps)} if steps <= _STEPS_A_LOOK_UP else {}
+        return lookup
 
     def _unwidened(self, node: Node) -> Node | None:
         """Integers need no widening to be compared with a scalar that their own dtype holds."""

@@ -23,6 +23,7 @@ from opdsl.numerics.dtypes import Array
 
 _BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
 _BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many are in hand
+_MOST_KEPT_TRACES = 16
 
 Sink: TypeAlias = Callable[[Block, Array], None]
 
@@ -129,7 +130,10 @@ def _do_block(
     number: int,
 ) -> None:
     blocks = sweep.blocks(number)
-    for root, block, held in zip(sweep.tilings, blocks, interpreter.evaluate(blocks), strict=True):
+    if sweep.count <= _MOST_KEPT_TRACES and number not in sweep.traces:
+        sweep.traces[number] = interpreter.trace(blocks)
+    results = interpreter.evaluate(blocks, sweep.traces.get(number, ()))
+    for root, block, held in zip(sweep.tilings, blocks, results, strict=True):
         if root in filled:
             filled[root][block] = held
         if root in sinks:

@@ -10,7 +10,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Sweep:
     cost: int  # of its dearest block, in elements
     largest: int  # the most elements that one node has in one block
     repeated: int  # the elements of the nodes that every block needs whole
+    # By the block's number, where blocks are so few that tracing them again would show.
+    traces: dict[int, list[Step]] = field(default_factory=dict, compare=False)
 
     @property
     def count(self) -> int:

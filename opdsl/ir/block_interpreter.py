@@ -68,8 +68,8 @@ class BlockInterpreter:
         shapes = [self.shapes[operand] for operand in node.operands]
         return [block if each == self.shapes[node] else unbroadcast(block, each) for each in shapes]
 
-    def evaluate(self, blocks: Sequence[Block]) -> list[Array]:
-        """A block of each root."""
+    def evaluate(self, blocks: Sequence[Block], steps: Sequence[Step] = ()) -> list[Array]:
+        """A block of each root. `steps` is their trace, if that is at hand."""
         computed: dict[Node, list[tuple[Block, Array]]] = {}
 
         def value(node: Node, block: Block) -> Array:
@@ -82,7 +82,7 @@ class BlockInterpreter:
                     return held[relative(block, outer)]
             return np.empty(extents(block), node.dtype.carrier)  # only an empty block gets here
 
-        steps = self.trace(blocks)
+        steps = steps or self.trace(blocks)
         step_counts = Counter(step.node for step in steps)
         unshared: set[Node] = set()  # those whose one array is no other node's memory too
         with np.errstate(all="ignore"):

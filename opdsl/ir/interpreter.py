@@ -16,24 +16,26 @@ class Interpreter:
 
     def __init__(self, roots: Iterable[Node]) -> None:
         self._roots = list(roots)
-        self._steps = [(node, sources_of(node)) for node in walk(self._roots, sources_of)]
-        self._last_reader: dict[Node, Node | None] = {
-            source: node for node, sources in self._steps for source in sources
-        }
-        self._last_reader |= dict.fromkeys(self._roots)
+        steps = [(node, sources_of(node)) for node in walk(self._roots, sources_of)]
+        last_reader: dict[Node, Node | None] = {x: node for node, sources in steps for x in sources}
+        last_reader |= dict.fromkeys(self._roots)
+        self._steps = [
+            (node, sources, {x for x in sources if last_reader[x] is node})
+            for node, sources in steps
+        ]
 
     def evaluate(self, bindings: Bindings) -> list[Array]:
         values: dict[Node, Array] = {}
+        value_of = values.__getitem__
         with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
-            for node, sources in self._steps:
-                operands = [values[source] for source in sources]
-                if isinstance(node.primitive, Call):
+            for node, sources, spent in self._steps:
+                operands = list(map(value_of, sources))
+                if type(node.primitive) is Call:
                     values[node] = operands[0]
                 else:
                     values[node] = np.asarray(node.primitive.evaluate(node, operands, bindings))
-                for source in sources:
-                    if self._last_reader[source] is node:
-                        values.pop(source, None)
+                for source in spent:
+                    del values[source]
         return [values[root] for root in self._roots]
 
 

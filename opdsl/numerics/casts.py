@@ -12,6 +12,7 @@ from opdsl.numerics.halves import to_bf16, to_f16, widened
 from opdsl.numerics.rounding import Rounding, integers_to_f64, odd_f32_bits, to_format, to_whole
 
 _FEWEST_TO_LOOK_UP = 1 << 14  # fewer do not repay the making of a table
+_FEWEST_TO_SET_APART = 256  # from their NaNs
 
 
 def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate: bool) -> Array:
@@ -29,7 +30,7 @@ def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate:
             return _float_to_integer(numbers, target, mode, saturate)
         if saturate and not target.holds(source):
             limits = max(source.min, target.min), min(source.max, target.max)
-            numbers = np.clip(numbers, *np.array(limits, source.carrier))
+            numbers = np.asarray(numbers).clip(*np.array(limits, source.carrier))
         return target.low_bits(np.asarray(numbers))
 
 
@@ -68,8 +69,16 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         # The upper half, rounded to odd, still has four bits more than any of these formats.
         upper_half = (bits | (bits & 0xFFFF) + 0xFFFF) >> 16
         return np.asarray(_codes(target, mode, saturate).take(upper_half))
-    if target.table or mode is not Rounding.RINT or _has_nan(numbers):
+    if target.table or mode is not Rounding.RINT:
         return _by_definition(numbers, target, mode, saturate)
+    if _has_nan(numbers):
+        if saturate or numbers.size < _FEWEST_TO_SET_APART:
+            return _by_definition(numbers, target, mode, saturate)
+        are_nans, others = np.isnan(numbers), numbers.copy()
+        np.copyto(others, 0, where=are_nans)
+        result = _to_float(others, target, mode, saturate)
+        np.copyto(result, _by_definition(np.array(np.nan), target, mode, saturate), where=are_nans)
+        return result
     if saturate:
         numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
         numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
@@ -110,9 +119,11 @@ def _float_to_integer(numbers: Array, target: DType, mode: Rounding, saturate: b
     # This type holds the numbers, and below 64 bits the target's limits.
     wide = np.float32 if numbers.itemsize <= 4 and target.bits <= 16 else np.float64
     whole = to_whole(numbers.astype(wide, copy=False), mode)
-    if saturate and target.bits < 64 and not _has_nan(whole):
+    if saturate and target.bits < 64:
+        if _has_nan(whole):
+            np.copyto(whole, 0, where=np.isnan(whole))
         limits = np.array([target.min, target.max], wide)
-        return np.asarray(np.clip(whole, *limits, out=whole), target.carrier)
+        return np.asarray(whole.clip(*limits, out=whole), target.carrier)
     floor = target.min if saturate else -np.inf
     if max(floor, -(2.0**62)) <= whole.min(initial=0) and whole.max(initial=0) < 2.0**62:
         return target.low_bits(whole.astype(np.int64))

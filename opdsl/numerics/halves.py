@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from opdsl.numerics.dtypes import BF16, F16, Array, DType
 
 _FEWEST = 1 << 12  # fewer do not repay the steps
-_CHUNK = 1 << 16  # so that the steps' arrays stay in the cache
+_CHUNK = 1 << 17  # so that the steps' arrays stay in the cache
 
 
 def widened(held: Array, dtype: DType, wide: DTypeLike) -> Array:
@@ -19,7 +19,9 @@ def widened(held: Array, dtype: DType, wide: DTypeLike) -> Array:
     if held.size < _FEWEST or dtype not in (F16, BF16):
         return np.asarray(dtype.decode(held), wide, order="C")
     if dtype is BF16:
-        return _in_chunks(_from_bf16, held, wide)
+        return np.asarray(
+            np.left_shift(held, 16, dtype=np.uint32).view(np.float32), wide, order="C"
+        )
     return looked_up(_f16_values(np.dtype(wide)), held)
 
 
@@ -58,12 +60,6 @@ def _f16_values(wide: np.dtype[np.generic]) -> Array:
         return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(wide)
 
 
-def _from_bf16(codes: Array, out: Array) -> None:
-    bits = codes.astype(np.uint32)
-    bits <<= 16
-    out[:] = bits.view(np.float32)
-
-
 def _to_bf16(bits: Array, out: Array) -> None:
     rounded = bits >> 16
     rounded &= 1
@@ -80,11 +76,11 @@ def _to_f16(numbers: Array, out: Array) -> None:
     """
     bits = numbers.view(np.uint32)
     magnitude = (bits & 0x7FFFFFFF).view(np.float32)
-    addend = np.clip(magnitude, np.float32(2**-14), np.float32(2**16)).view(np.uint32)
+    magnitude.clip(np.float32(0), np.float32(2**16), out=magnitude)  # quicker than `minimum`
+    addend = magnitude.clip(np.float32(2**-14), np.float32(2**16)).view(np.uint32)
     addend >>= 23
     addend *= 2**23 + 2**10
     addend += 13 * 2**23 - 113 * 2**10
-    np.clip(magnitude, np.float32(0), np.float32(2**16), out=magnitude)
     magnitude += addend.view(np.float32)
     sign = np.right_shift(bits, 16, out=addend)
     sign &= 0x8000

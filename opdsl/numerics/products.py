@@ -13,6 +13,8 @@ _SHORTEST_SUM = 256  # below this, adding up the parts costs more than the narro
 
 def float_product(a: Array, b: Array) -> Array:
     """`a @ b` in f64. BLAS orders its sums by the shapes, so it always gets the same panels."""
+    if a.shape[-2] <= PANEL[0] and b.shape[-1] <= PANEL[1]:
+        return np.asarray(np.matmul(a, np.ascontiguousarray(b), order="C"))
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     product = np.empty((*batch, a.shape[-2], b.shape[-1]))
     row_cuts, column_cuts = (

@@ -50,6 +50,8 @@ RESULTS = [
     "f64[M, K] = (cast(x * 3, f64) + 1) * (bitcast(x * 3, f64) - 1) + (x * 3)[::-1]",
     "f64[M, K] = x ** where(i[:, :1] > 0, cast(2, f64), -1)",
     "f64[M, K] = 1 / (x * 0.0) - 1 / (x * -0.0)",
+    "u64[M, K] = bitcast(transposed(-sqrt(transposed(x))), u64) + 1",
+    "f64[M, K] = where(i > 0, -log(x), concat([x[:1], -(x / 0 * 0)[1:]]))",
 ]
 
 

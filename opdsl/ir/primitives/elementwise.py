@@ -256,6 +256,9 @@ class Where(_Pointwise):
         condition, if_true, if_false = operands
         if condition.size < _FEWEST_TO_BLEND:
             return np.where(condition, if_true, if_false)
+        if (count := np.count_nonzero(condition)) in (0, condition.size):  # as a guard's mostly is
+            shape = np.broadcast(*operands).shape
+            return np.broadcast_to(if_true if count else if_false, shape)
         # `np.where` branches on each element, which a processor cannot predict for drawn data.
         bits = f"<u{if_true.itemsize}"
         blended = (if_true.view(bits) ^ if_false.view(bits)) * condition.astype(bits)

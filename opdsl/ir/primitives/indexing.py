@@ -20,9 +20,12 @@ from opdsl.ir.primitives.elementwise import (
 )
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import I64, Array
+from opdsl.numerics.dtypes import F64, I64, Array, DType
+from opdsl.numerics.halves import widened
 from opdsl.numerics.long_products import products_at
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError
+
+_SHORTEST_SLAB = 512  # elements, which repay a turn in Python
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:
@@ -55,15 +58,16 @@ class _Indexed(Primitive):
     def _positions(self, operands: Sequence[Array]) -> Array:
         """From 0, and -1 for one to skip. Otherwise a negative position counts from the end."""
         index, size = operands[1], operands[0].shape[self.axis]
+        positions = index.astype(np.intp, copy=False)
+        if not index.size or positions.view(np.uintp).max() < size:
+            return positions
         if self.outside is Outside.SKIP:
-            positions = index.astype(np.intp)
-            return np.where((positions >= 0) & (positions < size), positions, -1)
-        for position in (int(index.min()), int(index.max())) if index.size else ():
+            return np.where(positions.view(np.uintp) < size, positions, -1)
+        for position in int(index.min()), int(index.max()):
             if not -size <= position < size:
                 message = f"the index {position} is outside an axis of size {size}"
                 hint = "pass over such an index with `outside = skip`, or limit it with `clip`"
                 raise OpdslError(replace(self.site, message=message, hint=hint))
-        positions = index.astype(np.intp)
         return np.where(positions < 0, positions + size, positions)
 
     def nearest(self, index: Array, size: int) -> Array:
@@ -107,9 +111,21 @@ def _take_along(x: Array, positions: Array, axis: int) -> Array:
             return x.take(positions.ravel(), axis, mode="wrap")
         return x[(slice(None),) * axis + (positions.ravel(),)]
     indexed = 1 + max(a for a, n in enumerate(positions.shape) if n != 1 or a == axis)
-    grid: list[Array] = list(np.indices(x.shape[:indexed], sparse=True))
-    grid[axis] = positions.reshape(positions.shape[:indexed])
+    leading, positions = x.shape[:indexed], positions.reshape(positions.shape[:indexed])
+    if x.flags.c_contiguous:
+        runs = x.reshape(math.prod(leading), *x.shape[indexed:])
+        return runs.take(_row_major(leading, axis, positions), 0, mode="wrap")
+    grid: list[Array] = list(np.indices(leading, sparse=True))
+    grid[axis] = positions
     return np.asarray(x[tuple(grid)])
+
+
+def _row_major(shape: Sequence[int], axis: int, positions: Array) -> Array:
+    """The places in a tensor of this shape that have these positions on one axis."""
+    steps = [math.prod(shape[at + 1 :]) for at in range(len(shape))]
+    grid = np.indices((*shape[:axis], 1, *shape[axis + 1 :]), sparse=True)
+    starts = sum(index * step for index, step in zip(grid, steps, strict=True))
+    return np.asarray(starts + (positions if steps[axis] == 1 else positions * steps[axis]))
 
 
 class Combine(Enum):
@@ -149,8 +165,10 @@ class Scatter(_Indexed):
         return into
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        into, _, values = operands
-        places, values = self.spread(into, operands[1], values)
+        into, index, values = operands
+        if self.combine is Combine.SUM and node.dtype.is_float and self._moves_slabs(operands):
+            return narrow(self._slabs_added(node.dtype, operands), node.dtype)
+        places, values = self.spread(into, index, values)
         if self.combine is Combine.LAST:
             result = into.flatten()
             result[places] = values
@@ -164,12 +182,27 @@ class Scatter(_Indexed):
             _COMBINERS[self.combine].at(result, places, amounts)
         return narrow(result.reshape(into.shape), node.dtype)
 
+    def _moves_slabs(self, operands: Sequence[Array]) -> bool:
+        """Whether each position serves a long run of values, as a segment's id does a row."""
+        into, index, values = operands
+        count, run = index.shape[self.axis], math.prod(into.shape[self.axis + 1 :])
+        is_full = values.shape == (*into.shape[: self.axis], count, *into.shape[self.axis + 1 :])
+        return index.size == count and is_full and run >= _SHORTEST_SLAB
+
+    def _slabs_added(self, dtype: DType, operands: Sequence[Array]) -> Array:
+        """Each place gets its terms in the same order as it would one by one."""
+        totals = np.array(widened(operands[0], dtype, np.float64))
+        amounts = widened(operands[2], dtype, np.float64 if dtype is F64 else np.float32)
+        slabs, positions = np.moveaxis(totals, self.axis, 0), self._positions(operands).ravel()
+        for position, amount in zip(positions, np.moveaxis(amounts, self.axis, 0), strict=True):
+            if position >= 0:
+                slabs[position] += amount
+        return totals
+
     def spread(self, into: Array, index: Array, values: Array) -> tuple[Array, Array]:
         """Each value that is put, in order, after its row-major place in `into`."""
-        grid: list[Array] = list(np.indices(into.shape, sparse=True))
-        grid[self.axis] = positions = self._positions([into, index])
-        steps = (math.prod(into.shape[axis + 1 :]) for axis in range(into.ndim))
-        places = sum(at * step for at, step in zip(grid, steps, strict=True))
+        positions = self._positions([into, index])
+        places = _row_major(into.shape, self.axis, positions)
         places, values, is_put = np.broadcast_arrays(places, values, positions >= 0)
         if (positions < 0).any():
             return places[is_put], values[is_put]

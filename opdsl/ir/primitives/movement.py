@@ -20,6 +20,7 @@ from opdsl.ir.blocks import (
     relative,
     spanning,
     unbroadcast,
+    volume,
     whole,
 )
 from opdsl.ir.nodes import (
@@ -125,6 +126,8 @@ class Reshape(Reversible):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
+        if operands[0].size == volume(block):  # it holds just the elements that are wanted
+            return operands[0].reshape(extents(block))
         spans = self._spans(node, block, bindings)
         given = tuple(flat_span(around(span, old), old) for span, old, _ in spans)
         wanted = relative(tuple(span for span, _, _ in spans), given)
@@ -340,8 +343,8 @@ class Slice(Primitive):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         start, count = bindings.sizes((self.start, self.count))
-        lines = np.moveaxis(operands[0], self.axis, 0)
-        return np.moveaxis(lines[start :: self.step][:count], 0, self.axis)
+        before = (slice(None),) * self.axis
+        return operands[0][(*before, slice(start, None, self.step))][(*before, slice(count))]
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         needs: list[Need] = [Along(axis) for axis in range(node.type.rank)]

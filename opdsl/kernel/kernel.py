@@ -1,75 +1,156 @@
-"""What a tier gives the project for one variant."""
+"""The kernel of one variant: its code, and all that a project must know of it."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from opdsl.ir.nodes import Primitive
-from opdsl.ir.primitives.indexing import Gather
-from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc.host_scalars import need_rounding
-from opdsl.kernel.checks import Check
+from opdsl.ir.program import Port, Program, Role
+from opdsl.ir.sizes import ONE, Size
+from opdsl.kernel.ascendc import host, host_scalars, matmul  # noqa: F401  (it registers a frame)
+from opdsl.kernel.ascendc.device import device_code
+from opdsl.kernel.ascendc.parts import Context, Frame, Needs, frame_of, together
+from opdsl.kernel.ascendc.scalars import setting_fields
+from opdsl.kernel.checks import MOST_ITEMS, Check, bound, spec_checks
+from opdsl.kernel.loops.indices import by_variable
+from opdsl.kernel.loops.narrowing import MOST_POSITION
+from opdsl.kernel.loops.nest import Delegated, Stage, leaves_of, names_of
+from opdsl.kernel.loops.staging import memory_of
+from opdsl.kernel.pipeline import Compilation, compiled
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.routines import TiledKernel
+from opdsl.kernel.tile.statements import LibraryCall, Meet
 
-SKELETON_HINT = "select smaller cases, or pass --tier skeleton"
-
-
-class Unsupported(Exception):
-    """A tier cannot take a program. The message tells the user why."""
-
-
-class NoMatch(Unsupported):
-    """The program is nothing like what the tier is for, so there is nothing to tell."""
-
-
-def step_name(primitive: Primitive) -> str:
-    """For a reason, in the user's words: a gather may be written `x[i]`, or be part of a `sort`."""
-    if isinstance(primitive, Gather) and primitive.site.span:
-        return textwrap.shorten(primitive.site.span.text, 60, placeholder=" ...")
-    return {"pad": "padded"}.get(primitive.name, primitive.name)
-
-
-@dataclass(frozen=True)
-class Field:
-    """A member of the tiling struct. Variants that name the same array share the largest."""
-
-    type: str
-    name: str
-    remark: str = ""
-    shape: tuple[int, ...] = ()
+_TOO_MANY = ("the kernel would walk more than 2^46 elements",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """A tier's subclass adds its own plan, which three templates in the tier's folder spell out.
-
-    `kernel.h.j2` is the variant's file, and defines `Run`. `tiles.j2` is plain C++ that host and
-    kernel share. `plan.j2` is the end of the host's `Plan`, after the checks.
-    """
-
-    tier: ClassVar[str]
-    reason: str
-    checks: tuple[Check, ...] = ()  # on top of the spec's own
-    sizes: tuple[Size, ...] = ()  # that its code works out, beyond the shapes of the tensors
-    fields: tuple[Field, ...] = ()
-    files: Mapping[str, str] = field(default_factory=dict)  # templates, by path in the project
-    field_includes: tuple[str, ...] = ()  # the headers that declare the types of `fields`
-    shared_includes: tuple[str, ...] = ()
-    host_includes: tuple[str, ...] = ()
-    in_place: frozenset[str] = frozenset()  # the outputs that may overwrite the input they update
-    cores: Literal["vector", "cube", "mixed"] = "vector"
+    tier: str
+    code: str  # of the variant's file. It defines `Run`
+    plan: str  # the end of the host's `Plan`, after the checks
+    shared: str  # plain C++ that host and kernel both have
+    needs: Needs
+    in_place: frozenset[str]  # the outputs that may overwrite the input they update
+    cores: Literal["vector", "cube", "mixed"]
+    meets: bool  # its cores wait for each other
+    has_workspace: bool
     saturates: bool = False  # the mode that its entry point sets
-    options: frozenset[str] = frozenset()  # those of the target that it follows
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(self.needs.notes)
 
 
-_Kernel = TypeVar("_Kernel", bound=Kernel)
+def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) -> Kernel:
+    levels, arch = compiled(program, target), target.arch
+    tiles, leaves = levels.tiles, list(leaves_of(levels.steps))
+    context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields))
+    frames = {
+        at: frame_of(step, at, context)
+        for at, step in enumerate(leaves)
+        if isinstance(step, Delegated)
+    }
+    kinds = {frames[at].cores if at in frames else "vector" for at in range(len(leaves))}
+    cores = "mixed" if len(kinds) > 1 else next(iter(kinds), "vector")
+    inputs, outputs = program.ports_of(Role.INPUT), program.ports_of(Role.OUTPUT)
+    stages = [each for each in leaves if isinstance(each, Stage)]
+    needs = [
+        Needs(notes=tuple(levels.refusals)),
+        *(frame.needs for frame in frames.values()),
+        host.needs_of(tiles, context),
+        Needs(
+            notes=tuple(_notes(tiles, frames)),
+            checks=tuple(_checks(levels, stages)),
+            sizes=tuple(_sizes(stages)),
+        ),
+    ]
+    plan = host.plan_code(tiles, frames, context)
+    if host_scalars.need_rounding(
+        [plan, *(x.condition or "" for x in spec_checks(program, attr_fields))]
+    ):
+        needs.append(
+            Needs(
+                files=(("op_host/opdsl_rounding.h", "host/rounding.h"),),
+                host_includes=("opdsl_rounding.h",),
+            )
+        )
+    return Kernel(
+        tier=_tier(tiles, frames),
+        code=device_code(tiles, frames, list(map(memory_of, inputs + outputs)), context),
+        plan=plan,
+        shared="".join(frame.shared for frame in frames.values()),
+        needs=together(needs),
+        # A chip that reads whole blocks would read what another core is writing.
+        in_place=frozenset(x.name for x in outputs if arch.copies_bytes and _may_update(x, leaves)),
+        cores="cube" if cores == "mixed" and not arch.has_vector_cores else cores,
+        meets=arch.meets and bool(tiles.statements(Meet)),
+        has_workspace=tiles.has_workspace,
+    )
 
 
-def with_headers_for(expressions: Iterable[str], kernel: _Kernel) -> _Kernel:
-    """With the functions that some host scalars call."""
-    if not need_rounding(expressions):
-        return kernel
-    files = {**kernel.files, "op_host/opdsl_rounding.h": "fused/rounding.h"}
-    return replace(kernel, files=files, host_includes=(*kernel.host_includes, "opdsl_rounding.h"))
+def _tier(tiles: TiledKernel, frames: Mapping[int, Frame]) -> str:
+    return "library" if frames or tiles.statements(LibraryCall) else "fused"
+
+
+def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
+    if len(tiles.stages) > 1:
+        yield f"{len(tiles.stages)} stages"
+    elif _tier(tiles, frames) == "fused":
+        yield "one pass over its tensors"
+    for stage in tiles.stages:
+        for routine in stage.routines:
+            for step in routine.slow_steps:
+                is_usual = step in stage.routines[0].slow_steps
+                when = "" if is_usual else " if the unified buffer cannot hold what it picks from"
+                yield f"{step} is slow{when}, since it runs on the scalar unit"
+
+
+def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
+    bounds = [x for x in dict.fromkeys(levels.position_bounds) if not _has_variables(x)]
+    for size in bounds:
+        if not any(
+            each != size and each.is_at_least(size) for each in (*bounds, Size.of(MOST_POSITION))
+        ):
+            rule = "the kernel counts positions in 32 bits, and these may reach "
+            yield bound([size], MOST_POSITION, (rule, size))
+    for stage in stages:
+        for axes in dict.fromkeys(
+            [*(frozenset(x.axes) for x in stage.stores), *stage.free.values()]
+        ):
+            if len(axes) > 1:
+                yield bound(
+                    [stage.extents[x] for x in stage.axes if x in axes], MOST_ITEMS, _TOO_MANY
+                )
+    for memory in levels.tiles.workspaces:
+        yield bound(memory.shape or (ONE,), MOST_ITEMS, _TOO_MANY)
+
+
+def _sizes(stages: Sequence[Stage]) -> Iterator[Size]:
+    """Those from which the kernel works out its addresses."""
+    for stage in stages:
+        for access in (each.access for each in (*stage.stores, *stage.loads)):
+            strides, start = by_variable(access.address)
+            sizes = (start, *strides.values(), *(stage.extents[axis] for axis in stage.axes))
+            yield from (size for size in sizes if not _has_variables(size))
+
+
+def _has_variables(size: Size) -> bool:
+    return any(name[0] == "$" for name in size.dims)
+
+
+def _may_update(output: Port, steps: Sequence[Stage | Delegated]) -> bool:
+    """Whether each tile overwrites only what it has read itself, and no other tile reads."""
+    users = [x for x in steps if {output.name, output.updates} & names_of([*x.reads, *x.writes])]
+    readers = [x for x in users if output.updates in names_of(x.reads)]
+    if not output.updates or len(readers) > 1 or not all(isinstance(x, Stage) for x in users):
+        return False
+    for stage in (each for each in readers if isinstance(each, Stage)):
+        stores = [x for x in stage.stores if x.access.memory.name == output.name]
+        inner = {frozenset(x.axes) for x in stage.stores} - {frozenset(stage.outer)}
+        places = {store.access.address + at for store in stores for at in range(len(store.values))}
+        reads = (x.access.address for x in stage.loads if x.access.memory.name == output.updates)
+        if len(inner | {frozenset(x.axes) for x in stores}) > 1 or not places.issuperset(reads):
+            return False
+    return True

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opdsl.emit.skeleton.listing import with_steps_of
+from opdsl.project.listed_steps import with_steps_of
 from opdsl.support.errors import Diagnostic, OpdslError, error, reporting_os_errors
 from opdsl.support.json_files import check_version, read_json
 from opdsl.support.staging import check_room, staged

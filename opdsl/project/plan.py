@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.emit.tiers import plan_kernel
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size
 from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc.parts import Field, Needs, together
 from opdsl.kernel.checks import Bound, Check, spec_checks
-from opdsl.kernel.kernel import Field, Kernel
+from opdsl.kernel.kernel import Kernel, kernel_of
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
 from opdsl.project.ports import check_ports
@@ -66,7 +66,14 @@ class Variant:
 
     @property
     def task_type(self) -> str:
-        return f"KERNEL_TYPE_{_TASK_TYPES[self.kernel.cores]}"
+        is_meeting = self.kernel.meets and self.kernel.cores == "vector"
+        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if is_meeting else _TASK_TYPES[self.kernel.cores]}"
+
+    @property
+    def addresses(self) -> list[str]:
+        """What its `Run` takes before the tiling data."""
+        tensors = [f"{argument.name}Address" for argument in self.arguments]
+        return tensors + ["workspace"] * self.kernel.has_workspace
 
     @property
     def overflow_mode(self) -> str:
@@ -103,29 +110,21 @@ class Plan:
             for name, dtype in variant.program.attrs.items()
         }
 
+    @functools.cached_property
+    def needs(self) -> Needs:
+        return together(variant.kernel.needs for variant in self.variants)
+
     @property
     def fields(self) -> list[Field]:
         merged: dict[str, Field] = {}
-        for field in (field for variant in self.variants for field in variant.kernel.fields):
+        for field in self.needs.fields:
             shape = tuple(map(max, field.shape, merged.get(field.name, field).shape))
             merged[field.name] = replace(field, shape=shape)
         return list(merged.values())
 
     @property
-    def field_includes(self) -> list[str]:
-        return sorted({name for each in self.variants for name in each.kernel.field_includes})
-
-    @property
     def uses_cube(self) -> bool:
         return any(each.kernel.cores != "vector" for each in self.variants)
-
-    @property
-    def shared_includes(self) -> list[str]:
-        return sorted({name for each in self.variants for name in each.kernel.shared_includes})
-
-    @property
-    def host_includes(self) -> list[str]:
-        return sorted({name for each in self.variants for name in each.kernel.host_includes})
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
@@ -140,18 +139,18 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
     fields = _attr_fields(programs)
     variants = []
     for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
-        kernel = plan_kernel(program, target)
         attr_fields = {attr: fields[attr, cpp.scalar(t)] for attr, t in program.attrs.items()}
+        kernel = kernel_of(program, target, attr_fields)
         bounds = size_bounds(program, kernel)
-        own = [check for check in kernel.checks if not is_implied(check, bounds)]
+        own = [check for check in kernel.needs.checks if not is_implied(check, bounds)]
         checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
         if untested := ["".join(map(str, each.message)) for each in checks if not each.condition]:
             notes = (f'the host does not test "{message}"' for message in untested)
-            parts = [kernel.reason, *(note.replace(";", ",") for note in notes)]
-            kernel = replace(kernel, reason="; ".join(parts))
+            own_notes = Needs(notes=tuple(note.replace(";", ",") for note in notes))
+            kernel = replace(kernel, needs=together([kernel.needs, own_notes]))
         arguments = _arguments(program, kernel)
         variants.append(Variant(name, key, program, arguments, attr_fields, bounds, checks, kernel))
-    if unused := target.options.given.difference(*(each.kernel.options for each in variants)):
+    if unused := target.options.given.difference(*(each.kernel.needs.options for each in variants)):
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)

@@ -89,7 +89,7 @@ def _computed(program: Program, kernel: Kernel) -> Iterator[tuple[Size, Span | N
             shown = [part for part in requirement.message if isinstance(part, Size)]
             sizes = [*_operands_in(requirement.condition), *shown]
             yield from ((size, requirement.site.span) for size in sizes)
-    yield from ((size, None) for size in (*kernel.sizes, *sizes_in(kernel.checks)))
+    yield from ((size, None) for size in (*kernel.needs.sizes, *sizes_in(kernel.needs.checks)))
 
 
 def _operands_in(value: Node) -> Iterator[Size]:

@@ -8,7 +8,8 @@ import json
 import jinja2
 
 from opdsl.ir.program import Setting, spell
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc import helpers
+from opdsl.kernel.ascendc.rendering import FILTERS
 from opdsl.project.plan import Plan
 from opdsl.project.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.support import templating
@@ -19,7 +20,7 @@ def render(plan: Plan) -> dict[str, str]:
     target, stem = plan.target, plan.stem
     templates = {
         "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
-        "op_kernel/opdsl_tiles.h": "kernel/tiles.h",
+        "op_kernel/opdsl_sizes.h": "kernel/sizes.h.j2",
         f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
         f"op_kernel/{stem}_tiles.h": "kernel/op_tiles.h.j2",
         f"op_kernel/{stem}.cpp": f"{target.style}/entry.cpp.j2",
@@ -28,8 +29,7 @@ def render(plan: Plan) -> dict[str, str]:
     }
     if not target.arch.always_saturates:
         templates["op_kernel/opdsl_overflow.h"] = "kernel/overflow.h"
-    for variant in plan.variants:
-        templates |= variant.kernel.files
+    templates |= plan.needs.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}
     if target.style == "direct":
         templates |= {
@@ -45,20 +45,18 @@ def render(plan: Plan) -> dict[str, str]:
     environment = _environment()
     files = {path: environment.get_template(t).render(context) for path, t in templates.items()}
     for variant in plan.variants:
-        template = environment.get_template(f"{variant.kernel.tier}/kernel.h.j2")
-        text = template.render(context, variant=variant, kernel=variant.kernel)
-        files[f"op_kernel/{variant.name}.h"] = text
+        template = environment.get_template("kernel/variant.h.j2")
+        files[f"op_kernel/{variant.name}.h"] = template.render(context, variant=variant)
+    code = "".join(text for path, text in files.items() if path.startswith("op_kernel/"))
+    header = environment.get_template("kernel/helpers.h.j2").render(context)
+    files["op_kernel/opdsl_helpers.h"] = helpers.used_by(code, header)
     return files
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     return templating.environment(
-        size=cpp.size,
-        grouped=cpp.grouped,
-        string_literal=cpp.string,
-        phrase=cpp.phrase,
-        comment=cpp.comment,
+        **FILTERS,
         ge_dtype=ge_dtype,
         attr_literal=attr_literal,
         in_manifest=_in_manifest,

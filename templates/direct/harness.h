@@ -206,6 +206,20 @@ private:
     static constexpr int32_t kId = 0;
 };
 
+// Device memory as it comes.
+struct Workspace {
+    explicit Workspace(int64_t bytes)
+    {
+        void* memory = nullptr;
+        RequireSuccess(aclrtMalloc(&memory, bytes > 0 ? bytes : 1, ACL_MEM_MALLOC_HUGE_FIRST), "allocate device memory");
+        address = static_cast<uint8_t*>(memory);
+    }
+    Workspace(const Workspace&) = delete;
+    ~Workspace() { aclrtFree(address); }
+
+    uint8_t* address;
+};
+
 class DeviceTensor {
 public:
     // All bits set, a NaN in the IEEE formats, so that what the kernel leaves unwritten shows.

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from opdsl.ir.nodes import Phrase
-from opdsl.ir.sizes import Factor, Size
+from opdsl.ir.sizes import Factor, Opaque, Size
 from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BF16, BOOL, F64, DType
 
@@ -23,17 +23,33 @@ _SIZE_FUNCTIONS = {"//": "FloorDiv", "%": "FloorMod", "minimum": "Min", "maximum
 
 
 def size(value: Size | int) -> str:
-    """An int64_t expression over the tiling data `t`."""
+    """An int64_t expression over the tiling data `t` and the kernel's variables."""
 
     def factor(part: Factor) -> str:
         if isinstance(part, str):
-            return f"t.dim_{part}"
-        left, right = size(part.left), size(part.right)
+            return part[1:] if part[0] == "$" else f"t.dim_{part}"
+        left, right = part.left, part.right
         if part.function == "stretched":
-            return f"({left} == 1 ? {right} : {left})"
-        return f"{_SIZE_FUNCTIONS[part.function]}({left}, {right})"
+            return f"({size(left)} == 1 ? {size(right)} : {size(left)})"
+        # A variable that divides is a count of something that exists.
+        is_positive = right.is_at_least(1) or all(name[0] == "$" for name in right.dims)
+        if part.function in ("//", "%") and is_positive and right.is_at_least(0):
+            rounded = left - right + 1
+            if part.function == "//" and rounded.is_at_least(0) and rounded.symbols < left.symbols:
+                return f"CeilDiv({size(rounded)}, {size(right)})"
+            if left.is_at_least(0):
+                return f"({_product(left)} {part.function[0]} {grouped(right)})"
+        return f"{_SIZE_FUNCTIONS[part.function]}({size(left)}, {size(right)})"
 
-    return Size.of(value).spell(factor)
+    text = Size.of(value).spell(factor)
+    match Size.of(value).terms:
+        case (((Opaque("//" | "%"),), 1),) if text.startswith("("):
+            return text[1:-1]
+    return text
+
+
+def _product(value: Size) -> str:
+    return size(value) if len(value.terms) == 1 else f"({size(value)})"
 
 
 def grouped(value: Size) -> str:
@@ -89,6 +105,10 @@ def scalar(dtype: DType) -> str:
     if dtype.is_float:
         return "double" if dtype is F64 else "float"
     return dtype.cpp if dtype.bits >= 8 else "int8_t"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
 
 
 def identifier(text: str) -> str:

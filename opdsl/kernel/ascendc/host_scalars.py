@@ -54,7 +54,7 @@ def spell(scalar: Node, attr: Callable[[str], str]) -> str | None:
 
 
 def need_rounding(expressions: Iterable[str]) -> bool:
-    return any(f"{name}(" in text for text in expressions for name in _ROUNDERS.values())
+    return any("RoundedTo" in text for text in expressions)
 
 
 def value_of(literal: Node) -> int | float:
@@ -82,6 +82,8 @@ def _step(node: Node, operands: list[str], attr: Callable[[str], str]) -> str | 
             return "({} ? {} : {})".format(*operands)
         case Cast() if dtype is BOOL:
             return f"({operands[0]} != 0)"
+        case Cast(round=Rounding.ODD) if dtype is F32 and node.primitive.loses_values(node):
+            return f"RoundedToOdd({operands[0]})"
         case Cast() if _converts_alike(node, node.primitive):
             return _as(dtype, operands[0])
         case Elementwise(symbol):
@@ -114,3 +116,10 @@ def _converts_alike(node: Node, cast: Cast) -> bool:
     """C++ rounds to nearest even, and never saturates."""
     is_plain = cast.dtype.is_float and cast.round is Rounding.RINT and not cast.saturate
     return is_plain or not cast.loses_values(node)
+
+
+def is_computed(setting: Node) -> bool:
+    """Whether the host has to work it out. Any other is an attr, which the kernel reads as it is."""
+    dtype = setting.dtype
+    is_plain = dtype is F32 or (not dtype.is_float and dtype.bits >= 8)
+    return not (isinstance(setting.primitive, Attribute) and is_plain)

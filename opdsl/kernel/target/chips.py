@@ -43,6 +43,10 @@ class Arch:
     has_shifts: bool = True
     has_math_library: bool = True  # `Erf`, `Tanh` and their like
     has_brcb: bool = True
+    spread_bits: tuple[int, ...] = (16, 32)  # the widths that `Brcb` takes without harm
+    most_gathered_halves: int | None = None  # the 16-bit elements that a `Gather` can reach
+    meets: bool = False  # its cores can wait for each other, by `SyncAll`
+    orders_vectors: bool = False  # a vector instruction waits for the last by itself
     has_events: bool = True  # `SetFlag` and `WaitFlag`
     reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
     # The rest is for the library tier, whose own tables say which APIs and dtypes a chip has.
@@ -65,6 +69,7 @@ ARCHS = (
         "Ascend910B1",
         ub_kib=184,
         has_vector_cores=True,
+        meets=True,
         cann_8_macros=("__CCE_AICORE__=220", "__DAV_C220__"),
         has_softmax_config=True,
         softmax_ties_away=True,
@@ -84,6 +89,7 @@ ARCHS = (
         has_all_cast_modes=False,
         rounds_in_f32=False,
         has_shifts=False,
+        spread_bits=(32,),
         reduces_without_index=False,
         has_single_statistics=False,
         matmul_uses_ub=True,
@@ -98,6 +104,8 @@ ARCHS = (
         casts_i4=False,
         has_math_library=False,
         has_brcb=False,
+        spread_bits=(),
+        most_gathered_halves=1 << 16,
         has_events=False,
         has_full_softmax=False,
         has_single_statistics=False,
@@ -110,6 +118,9 @@ ARCHS = (
         "Ascend950PR_9599",
         ub_kib=248,
         has_fp8=True,
+        meets=True,
+        orders_vectors=True,
+        most_gathered_halves=1 << 16,
         has_vector_cores=True,
         algorithms=_IEEE_ALGORITHMS,
         has_sklansky=True,
@@ -146,6 +157,7 @@ ARCHS = (
         "5102",
         {r"mc62\w*": "mc62", r"mc32dm11a\w?": "mc32dm11a"},
         "MC62CM12AA",
+        most_gathered_halves=1 << 16,
         ub_kib=248,
         algorithms=_IEEE_ALGORITHMS,
     ),

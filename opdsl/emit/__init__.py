@@ -1,1 +1,0 @@
-"""Ascend C projects. Python decides, in a typed plan; the templates spell it out."""

@@ -1,1 +1,0 @@
-"""The fused tier: elementwise work and row reductions, in any composition, as one kernel."""

@@ -1,1 +1,0 @@
-"""Kernels that call the vendor's high-level APIs."""

@@ -1,0 +1,141 @@
+"""A kernel's functions in Ascend C: one for each routine, and `Run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from opdsl.ir.sizes import ZERO
+from opdsl.kernel.ascendc import calls, cpp
+from opdsl.kernel.ascendc.parts import Context, Frame
+from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
+from opdsl.kernel.ascendc.statements import Statements
+from opdsl.kernel.loops.nest import Memory
+from opdsl.kernel.tile.pruning import variables_of
+from opdsl.kernel.tile.routines import EXCHANGE, Routine, TiledKernel
+from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
+
+
+def tile_variables(routine: Routine, used: set[str]) -> list[str]:
+    """Declares those of the host's choices that are used."""
+    fields = {size.name: f"tiles.size[{place}]" for place, size in enumerate(routine.sizes)}
+    fields |= {f"${name}": f"tiles.{name}" for name in ("teams", "parts", "depth")}
+    fields["$core"] = "AscendC::GetBlockIdx()"
+    own = [f"{name[1:]} = {field}" for name, field in fields.items() if name in used]
+    return [f"const int64_t {', '.join(own)};"] if own else []
+
+
+def device_code(
+    kernel: TiledKernel, frames: Mapping[int, Frame], arguments: Sequence[Memory], context: Context
+) -> str:
+    return "\n".join(_Printer(kernel, frames, context).file(arguments))
+
+
+def _function(head: str, body: Sequence[str]) -> list[str]:
+    return [f"__aicore__ inline void {head}", "{", *cpp.indented(body), "}"]
+
+
+class _Printer(Statements):
+    def __init__(self, kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> None:
+        super().__init__(Expressions(context.target.arch, context.settings, {}), kernel.body)
+        self._kernel, self._frames, self._context = kernel, frames, context
+        kinds = {frames[at].cores if at in frames else "vector" for at in range(len(kernel.stages))}
+        self._is_mixed = len(kinds) > 1 and self.arch.has_vector_cores
+
+    def file(self, arguments: Sequence[Memory]) -> Iterator[str]:
+        kernel = self._kernel
+        yield from calls.constants(kernel, self._context)
+        is_alone = len(kernel.body) == len(kernel.routines) == 1
+        for number, stage in enumerate(kernel.stages):
+            if number in self._frames:
+                yield self._frames[number].definitions
+            for choice, routine in enumerate(stage.routines):
+                written = " and ".join(dict.fromkeys(memory.name for memory in stage.writes))
+                yield f"// Writes {written}. Its loops: {cpp.comment(routine.summary)}."
+                if not is_alone:
+                    parameters = [
+                        f"{kind} {name}" for name, kind in self._parameters(routine).items()
+                    ]
+                    parameters += ["AscendC::TPipe& pipe", "const Tiles& tiles", "const Tiling& t"]
+                    head = f"{self._name(number, choice)}({', '.join(parameters)})"
+                    yield from [*_function(head, self._routine(number, routine)), ""]
+        addresses = [f"GM_ADDR {memory.name}Address" for memory in arguments]
+        addresses += ["GM_ADDR workspace"] * kernel.has_workspace
+        body = [_global(x.name, f"{x.name}Address", cpp.size(x.byte_count)) for x in arguments]
+        body += [*self._workspaces(), "AscendC::TPipe pipe;"]
+        if is_alone:
+            body += ["const Tiles& tiles = t.stages[0];", *self._routine(0, kernel.routines[0])]
+        else:
+            body += ["", *self.block(kernel.body)]
+        yield from _function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
+
+    def _workspaces(self) -> Iterator[str]:
+        names = [memory.name for memory in self._kernel.workspaces]
+        names += [EXCHANGE] * any(routine.exchanged != ZERO for routine in self._kernel.routines)
+        for at, name in enumerate(names):
+            start, end = (f"t.workspaceAt[{each}]" for each in (at, at + 1))
+            yield _global(name, f"workspace + {start}", f"{end} - {start}")
+
+    def _name(self, number: int, choice: int) -> str:
+        return f"Stage{number}" + "ABCDEFGH"[choice] * (
+            len(self._kernel.stages[number].routines) > 1
+        )
+
+    def _parameters(self, routine: Routine) -> dict[str, str]:
+        places = (x for x in parts_of(routine.body) if isinstance(x, Place))
+        turns = {x.name for x in self._kernel.body if isinstance(x, Let)} & variables_of(
+            routine.body
+        )
+        tensors = {tensor_name(place.memory): "const GlobalData&" for place in places}
+        return tensors | {name[1:]: "int64_t" for name in sorted(turns)}
+
+    def lines(self, statement: Statement) -> list[str]:  # type: ignore[override]
+        if isinstance(statement, Meet) and self._is_mixed:
+            return ["MeetCoresOfBothKinds();"]
+        if not isinstance(statement, Run):
+            return super().lines(statement)
+        lines, frame = self._run(statement.stage), self._frames.get(statement.stage)
+        if statement is not self._kernel.body[-1]:
+            lines.append("EndStage(pipe);")
+        if not self._is_mixed:
+            return lines
+        kind = "AIC" if frame and frame.cores == "cube" else "AIV"
+        return [f"if ASCEND_IS_{kind} {{", *cpp.indented(lines), "}"]
+
+    def _run(self, number: int) -> list[str]:
+        stage, tiles = self._kernel.stages[number], f"t.stages[{number}]"
+        if frame := self._frames.get(number):
+            tensors = dict.fromkeys(tensor_name(x.name) for x in (*stage.reads, *stage.writes))
+            return [f"{frame.function}({', '.join([*tensors, 'pipe', 't'])});"]
+        runs = [
+            f"{self._name(number, choice)}({', '.join([*self._parameters(routine), 'pipe', tiles, 't'])});"
+            for choice, routine in enumerate(stage.routines)
+        ]
+        if len(runs) == 1:
+            return runs
+        heads = (
+            f"{'} else ' * bool(at)}if ({tiles}.routine == {at}) {{" for at in range(len(runs))
+        )
+        return [
+            *(x for head, run in zip(heads, runs, strict=True) for x in (head, f"    {run}")),
+            "}",
+        ]
+
+    def _routine(self, number: int, routine: Routine) -> list[str]:
+        spelt = Expressions(self.arch, self._context.settings, routine.buffers)
+        counts = [buffer.count for buffer in routine.buffers.values()]
+        lines = [
+            *tile_variables(routine, variables_of((routine.body, counts))),
+            "",
+            "Buffers ub(pipe, tiles);",
+        ]
+        for name, buffer in routine.buffers.items():
+            bits = f", /* bits */ {buffer.dtype.bits}" * (buffer.dtype.bits < 8)
+            taken = f"{name}Local = ub.Take<{spelt.declared_type(name)}>({cpp.size(buffer.count)}{bits})"
+            twin = f"{name}Spare = ub.Twin({name}Local)"
+            lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"const auto {taken};")
+        lines += calls.declarations(routine, number, self._context)
+        return [*lines, "", *Statements(spelt, routine.body).block(routine.body)]
+
+
+def _global(name: str, address: str, size: str) -> str:
+    return f"const GlobalData {tensor_name(name)} = Global({address}, {size});"

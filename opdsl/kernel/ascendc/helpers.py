@@ -1,0 +1,20 @@
+"""Keeps, of a header of helpers, just those that some code uses."""
+
+from __future__ import annotations
+
+import re
+
+_DEFINED = re.compile(
+    r"^(?:class|struct|enum class|using|constexpr [\w:]+|__aicore__ inline (?:constexpr )?[\w:<>]+) (\w+)",
+    re.MULTILINE,
+)
+
+
+def used_by(code: str, header: str) -> str:
+    """Blank lines part the definitions, and each comes after those that it uses."""
+    words, kept = set(re.findall(r"\w+", code)), []
+    for paragraph in reversed(re.split(r"\n\n(?=[^\sp])", header)):
+        if not (defined := _DEFINED.findall(paragraph)) or words.intersection(defined):
+            kept.append(paragraph)
+            words.update(re.findall(r"\w+", re.sub("//.*", "", paragraph)))
+    return "\n\n".join(reversed(kept))

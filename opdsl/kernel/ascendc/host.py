@@ -1,0 +1,109 @@
+"""The end of the host's `Plan`: its scalars, each stage's tiles, and the workspace."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from opdsl.ir.sizes import ZERO
+from opdsl.kernel.ascendc import calls, cpp, host_scalars
+from opdsl.kernel.ascendc.device import tile_variables
+from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, together
+from opdsl.kernel.schedule.cost import CYCLE, time_of
+from opdsl.kernel.tile.pruning import variables_of
+from opdsl.kernel.tile.routines import Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.statements import Meet, statements_in
+
+
+def needs_of(kernel: TiledKernel, context: Context) -> Needs:
+    fields = [Field("opdsl::Tiles", "stages", shape=(len(kernel.stages),))]
+    if kernel.has_workspace:
+        fields.append(Field("int64_t", "workspaceBytes"))
+        fields.append(
+            Field(
+                "int64_t", "workspaceAt", "each temporary's offset", (len(kernel.workspaces) + 2,)
+            )
+        )
+    if count := sum(map(host_scalars.is_computed, kernel.settings.values())):
+        fields.append(Field("float", "hostScalars", "of dims and attrs", (count,)))
+    tiler = Needs(
+        files=(("op_host/opdsl_tiler.h", "host/tiler.h"),), host_includes=("opdsl_tiler.h",)
+    )
+    return together(
+        [
+            Needs(fields=tuple(fields)),
+            *[tiler] * bool(kernel.routines),
+            *calls.needs_of(kernel, context),
+        ]
+    )
+
+
+def plan_code(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> str:
+    return "\n".join(cpp.indented(_lines(kernel, frames, context)))
+
+
+def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> Iterator[str]:
+    arch = context.target.arch
+    for key, node in kernel.settings.items():
+        if host_scalars.is_computed(node):
+            value = host_scalars.spell(node, lambda attr: f"t.{context.attr_fields[attr]}")
+            yield f"{context.settings[key]} = {value};" + f"  // {key}" * key.isidentifier()
+    if not arch.meets and any(isinstance(each, Meet) for each in statements_in(kernel.body)):
+        yield "chip.cores = 1;  // this chip's cores cannot wait for each other between stages"
+    on_cube = [frame for frame in frames.values() if frame.cores == "cube"]
+    if len(on_cube) < len(kernel.stages):
+        yield "Tiler tiler(chip);"
+    for number, stage in enumerate(kernel.stages):
+        if number not in frames:
+            yield from _tiling(stage, number, context)
+        elif frames[number].cores == "vector":
+            yield from frames[number].plan.splitlines()
+    if on_cube and len(on_cube) < len(kernel.stages) and arch.has_vector_cores:
+        yield "t.cores = static_cast<uint32_t>(CeilDiv(t.cores, 2));  // each cube core has two vector cores"
+    for frame in on_cube:
+        yield from frame.plan.splitlines()
+    sizes = {x.name: f"RoundUp({cpp.size(x.byte_count)}, 512)" for x in kernel.workspaces}
+    if any(routine.exchanged != ZERO for routine in kernel.routines):
+        sizes["the partial results of a team"] = "tiler.exchangedBytes"
+    if sizes:
+        yield "t.workspaceBytes = t.workspaceAt[0] = 0;"
+    for at, (name, size) in enumerate(sizes.items(), start=1):
+        yield f"t.workspaceAt[{at}] = t.workspaceBytes += {size};  // {name}"
+
+
+def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
+    for routine in stage.routines:
+        yield from _trial(routine, context)
+    limits = "the unified buffer" + " and this chip's copies" * (
+        not context.target.arch.copies_bytes
+    )
+    yield f"if (!tiler.Choose(t.stages[{number}], t.cores)) {{"
+    yield f"    return {cpp.string(f'no tile of `{stage.writes[0].name}` suits {limits}')};"
+    yield "}"
+    for choice, routine in enumerate(stage.routines):
+        if lines := calls.tiling(routine, number, context):
+            yield f"if (t.stages[{number}].routine == {choice}) {{"
+            variables = tile_variables(routine, {size.name for size in routine.sizes})
+            yield from cpp.indented(
+                [f"const Tiles& tiles = t.stages[{number}];", *variables, *lines]
+            )
+            yield "}"
+
+
+def _trial(routine: Routine, context: Context) -> Iterator[str]:
+    ranges = ", ".join(f"{{{cpp.size(x.extent)}, {x.granule}, {x.most}}}" for x in routine.sizes)
+    may_share, time = str(routine.exchanged != ZERO).lower(), time_of(routine)
+    sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, *time.items())
+    lines = [*tile_variables(routine, variables_of(sizes))]
+    lines += [
+        f"price.jobs = {cpp.size(routine.jobs)};",
+        f"price.bytes = {cpp.size(routine.byte_count)};",
+    ]
+    lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
+    lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
+    lines += calls.pricing(routine, context)
+    for turns, each in time.items():
+        factors = " * ".join(cpp.grouped(size) for size in (*turns, each))
+        lines.append(f"price.cycles += 1.0 / {CYCLE} * {factors};")
+    yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, [&](const Tiles& tiles, Price& price) {{"
+    yield from cpp.indented(lines)
+    yield "});"

@@ -1,0 +1,75 @@
+"""What each piece of a kernel asks of the project around it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from opdsl.ir.sizes import Size
+from opdsl.kernel.checks import Check
+from opdsl.kernel.loops.nest import Delegated
+from opdsl.kernel.target.chips import Target
+
+
+@dataclass(frozen=True)
+class Field:
+    """A member of the tiling struct. Variants that name the same array share the largest."""
+
+    type: str
+    name: str
+    remark: str = ""
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    notes: tuple[str, ...] = ()  # for `emit` to print
+    checks: tuple[Check, ...] = ()  # on top of the spec's own
+    sizes: tuple[Size, ...] = ()  # that its code works out, beyond the shapes of the tensors
+    fields: tuple[Field, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()  # each path in the project, and its template
+    field_includes: tuple[str, ...] = ()  # the headers that declare the types of `fields`
+    shared_includes: tuple[str, ...] = ()
+    kernel_includes: tuple[str, ...] = ()
+    host_includes: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # those of the target that it follows
+
+
+def together(needs: Iterable[Needs]) -> Needs:
+    needs = list(needs)
+    lists = {
+        x.name: [item for each in needs for item in getattr(each, x.name)] for x in fields(Needs)
+    }
+    return Needs(**{name: tuple(dict.fromkeys(items)) for name, items in lists.items()})
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the code of one variant is written for."""
+
+    target: Target
+    attr_fields: Mapping[str, str]
+    settings: Mapping[str, str] = field(default_factory=dict)  # the field of each host scalar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """The code of a delegated step.
+
+    `function` takes a `GlobalData` for each tensor that the step reads and then writes, the `TPipe`
+    and the tiling data.
+    """
+
+    function: str
+    definitions: str  # in the variant's file
+    plan: str  # in the host's `Plan`, where it has `tiler` and `chip`, and raises `t.cores`
+    shared: str = ""  # in `OP_tiles.h`
+    cores: Literal["vector", "cube"] = "vector"
+    needs: Needs = Needs()
+
+
+@functools.singledispatch
+def frame_of(step: Delegated, stage: int, context: Context) -> Frame:
+    raise AssertionError(f"no frame for {step}")

@@ -1,0 +1,132 @@
+"""Which reductions may stay inside a store, and which stores share a stage.
+
+A stage computes nothing twice if each of its reductions varies along all the axes around it, or along
+just the stage's outer axes. Any other gets a stage of its own.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.sizes import Size
+from opdsl.kernel.loops.nest import (
+    FreeAxes,
+    Read,
+    Reduction,
+    Running,
+    Scattered,
+    Stage,
+    Step,
+    Store,
+    bound_axes,
+    leaves_of,
+    names_of,
+    takes_a_loop,
+)
+
+_MOST_COPIES = 4  # of one reduction in a stage, as at several shifts
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """An element that takes a loop, with the axes that are open where it is needed."""
+
+    node: Node
+    around: frozenset[str]
+    free: frozenset[str]
+
+    @property
+    def outer(self) -> frozenset[str] | None:
+        """The outer axes that it asks of its stage, unless any will do."""
+        if isinstance(self.node.primitive, Running):
+            return self.free - {self.node.primitive.axis}
+        return None if self.free == self.around else self.free
+
+
+def _sweeps(store: Store, free: FreeAxes) -> list[_Sweep]:
+    def children(item: tuple[Node, frozenset[str]]) -> Iterator[tuple[Node, frozenset[str]]]:
+        node, around = item
+        inside = free[node] | bound_axes(node) if bound_axes(node) else around
+        for place, operand in enumerate(node.operands):
+            if isinstance(node.primitive, Scattered):
+                yield operand, inside - {node.primitive.axis} if place else free[node]
+            else:
+                yield operand, inside
+
+    found = walk(((value, frozenset(store.axes)) for value in store.values), children)
+    return [_Sweep(node, around, free[node]) for node, around in found if takes_a_loop(node)]
+
+
+def _outer(store: Store, free: FreeAxes) -> frozenset[str] | None:
+    """None if it has no reduction, and so can be walked in any order."""
+    sweeps = _sweeps(store, free)
+    wanted = [x.outer for x in sweeps if x.outer is not None and x.outer <= {*store.axes}]
+    return max(reversed(wanted), key=len, default=frozenset(store.axes)) if sweeps else None
+
+
+def misplaced(store: Store, free: FreeAxes) -> list[Node]:
+    """The elements that would be computed again and again in the store's own stage."""
+    outer, found = _outer(store, free), []
+    for sweep in _sweeps(store, free):
+        match sweep.node.primitive:
+            case Reduction():
+                fits = sweep.free == outer or (sweep.outer is None and outer == {*store.axes})
+            case Running():
+                fits = sweep.outer == outer and sweep.free == sweep.around
+            case _:
+                fits = sweep.free == sweep.around == outer
+        found += [] if fits else [sweep.node]
+    return found
+
+
+def repeated(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:
+    """The tensors whose reductions several stages compute, or one stage many times."""
+    stages: Counter[Node] = Counter()
+    found = []
+    for stage in (each for each in leaves_of(steps) if isinstance(each, Stage)):
+        sweeps = [node for node in stage.elements if takes_a_loop(node)]
+        stages.update(sweeps)
+        copies = Counter((origins[node], bound_axes(node)) for node in sweeps)
+        found += [origin for (origin, _), count in copies.items() if count > _MOST_COPIES]
+    return found + [origins[node] for node, count in stages.items() if count > 1]
+
+
+def stage_of(stores: Sequence[Store], free: FreeAxes, extents: Mapping[str, Size]) -> Stage:
+    wanted = [outer for store in stores if (outer := _outer(store, free)) is not None]
+    outer = tuple(axis for axis in stores[0].axes if not wanted or axis in wanted[0])
+    return Stage(tuple(stores), outer, extents)
+
+
+def fused(steps: Sequence[Step], free: FreeAxes) -> list[Step]:
+    """Each stage joins the earliest that it shares work with and that it can run beside."""
+    done: list[Step] = []
+    for step in steps:
+        reads = names_of(step.reads)
+        first = max((at + 1 for at, x in enumerate(done) if reads & names_of(x.writes)), default=0)
+        for at, earlier in list(enumerate(done))[first:]:
+            if (
+                isinstance(step, Stage)
+                and isinstance(earlier, Stage)
+                and _joins(earlier, step, free)
+            ):
+                done[at] = stage_of(earlier.stores + step.stores, free, step.extents)
+                break
+        else:
+            done.append(step)
+    return done
+
+
+def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
+    stores = a.stores + b.stores
+    wanted = {outer for store in stores if (outer := _outer(store, free)) is not None}
+    domains = {frozenset(store.axes) for store in stores}
+    if len(wanted or domains) > 1 or not all(outer <= axes for outer in wanted for axes in domains):
+        return False
+    shared = {*a.elements} & {*b.elements}
+    if any(takes_a_loop(x) or (isinstance(x.primitive, Read) and free[x]) for x in shared):
+        return True
+    are_computed = all(stage.loads for stage in (a, b))
+    return len(domains) == 1 and are_computed and bool(names_of(a.writes) & names_of(b.writes))

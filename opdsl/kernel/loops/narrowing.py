@@ -1,0 +1,199 @@
+"""Arithmetic on positions, which a spec does in i64, in the i32 that the vector unit has.
+
+Each i64 gets a *word*: the same value, saturated to i32. Where the dims bound its magnitude, the word
+is exact, and stands in for it. The host checks those bounds.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opdsl.ir.merging import merge_duplicates
+from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.primitives import movement
+from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
+from opdsl.ir.primitives.indexing import Argsort, Gather
+from opdsl.ir.primitives.reductions import Reduce
+from opdsl.ir.primitives.sources import Constant, Iota
+from opdsl.ir.sizes import ZERO, Size, product
+from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.indices import larger
+from opdsl.kernel.loops.tensors import Accumulate, cast, made
+from opdsl.numerics.dtypes import I32, I64
+
+MOST_POSITION = int(I32.max) - 1  # so that no exact word equals a saturated one
+_LARGEST_FACTOR = 256  # of a bound's dims; beyond it, the host would refuse ordinary shapes
+_MOVES = (
+    *(movement.Reshape, movement.Transpose, movement.Broadcast, movement.Expand, movement.Slice),
+    *(movement.Windows, movement.Pad, movement.Insert, movement.Concat),
+)
+
+
+@dataclass(frozen=True)
+class _Word:
+    value: Node
+    bound: Size | None = None  # of its magnitude
+    is_natural: bool = False
+    may_be_largest: bool = False  # it is within the bound, or else the largest i64
+
+    @property
+    def is_exact(self) -> bool:
+        return self.bound is not None and not self.may_be_largest
+
+
+def narrowed(roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
+    """The new roots, and the sizes that must not exceed `MOST_POSITION`."""
+    narrower = _Narrower()
+    for node in walk(roots):
+        narrower.add(node)
+    new = [narrower.new[root] for root in roots]
+    reached = walk(new)
+    bounds = [narrower.bounds[node] for node in reached if node in narrower.bounds]
+    bounds += [x.operands[0].shape[x.primitive.axis] for x in reached if _is_indexed(x)]  # type: ignore[attr-defined]
+    return merge_duplicates(new), list(dict.fromkeys(bounds))
+
+
+def _is_indexed(node: Node) -> bool:
+    return hasattr(node.primitive, "outside")
+
+
+class _Narrower:
+    def __init__(self) -> None:
+        self.new: dict[Node, Node] = {}
+        self.bounds: dict[Node, Size] = {}
+        self._words: dict[Node, _Word] = {}
+
+    def add(self, node: Node) -> None:
+        same = replace(node, operands=tuple(self.new[x] for x in node.operands))
+        self.new[node] = self._on_words(node) or same
+        if node.dtype is not I64:
+            return
+        word = self._word(node)
+        if word is None or (word.bound is not None and not _is_usual(word.bound)):
+            word = _Word(cast(self.new[node], I32, saturate=True))
+        self._words[node] = word
+        word.value.name = word.value.name or node.name
+        if word.bound is not None:
+            self.bounds[word.value] = word.bound
+            self.new[node] = cast(word.value, I64)
+        if word.may_be_largest:
+            is_largest = tensors.compared(word.value, "==", I32.max)
+            self.new[node] = tensors.where(is_largest, I64.max, self.new[node])
+
+    def _on_words(self, node: Node) -> Node | None:
+        """A comparison or a cast of i64, where saturation cannot change its result."""
+        if not node.operands or node.operands[0].dtype is not I64:
+            return None
+        words = [self._words[x] for x in node.operands if x.dtype is I64]
+        match node.primitive:
+            case Cast(dtype, saturate=True) if dtype.is_integer and I32.holds(dtype):
+                pass
+            case Compare() | Cast() if any(word.is_exact for word in words):
+                pass
+            case _:
+                return None
+        same = made(node.primitive, *(word.value for word in words))
+        is_idle = isinstance(node.primitive, Cast) and node.dtype is I32
+        return words[0].value if is_idle else replace(same, name=node.name)
+
+    def _word(self, node: Node) -> _Word | None:
+        kind, operands = TensorType(I32, node.shape), node.operands
+        match node.primitive:
+            case Iota(count):
+                return _Word(Node(node.primitive, (), kind), count, True)
+            case Argsort(axis):
+                order = Node(node.primitive, (self.new[operands[0]],), kind)
+                return _Word(order, node.shape[axis], True)
+            case Constant((value,)):
+                return _of_constant(value, kind)
+            case Cast() if I32.holds((x := operands[0]).dtype):
+                most = Size.of(int(max(x.dtype.max, -x.dtype.min))) if x.dtype.bits < 32 else None
+                return _Word(cast(self.new[x], I32), most, x.dtype.min == 0)
+            case Cast(saturate=True) if operands[0].dtype.is_float:
+                value = made(replace(node.primitive, dtype=I32), self.new[operands[0]])
+                most = _clipped_to(operands[0])
+                return _Word(value, most and most + 1, most is not None)
+            case Where() | Gather() | Elementwise() | Reduce() | Accumulate():
+                return self._computed(node)
+        return self._computed(node) if isinstance(node.primitive, _MOVES) else None
+
+    def _computed(self, node: Node) -> _Word | None:
+        primitive = node.primitive
+        is_data = [x.dtype is I64 for x in node.operands]
+        words = [self._words[x] for x in node.operands if x.dtype is I64]
+        operands = [
+            self._words[x].value if is_word else self.new[x]
+            for x, is_word in zip(node.operands, is_data, strict=True)
+        ]
+        primitive = replace(primitive, acc=I32) if isinstance(primitive, Reduce) else primitive
+        value = Node(primitive, tuple(operands), TensorType(I32, node.shape))
+        bounds = [word.bound for word in words if word.bound is not None]
+        most = functools.reduce(larger, bounds) if len(bounds) == len(words) else None
+        naturals = [word.is_natural for word in words]
+        may_be_largest = most is not None and any(word.may_be_largest for word in words)
+        chosen = _Word(value, most, all(naturals), may_be_largest)
+        match primitive:
+            case Elementwise("minimum") if all(naturals) and any(x.is_exact for x in words):
+                return _Word(value, next(x.bound for x in words if x.is_exact), True)
+            case Elementwise("maximum"):
+                return replace(chosen, is_natural=any(naturals))
+            case Reduce("min"):  # of nothing, that is the largest
+                return replace(chosen, may_be_largest=most is not None)
+            case Reduce("max", axes) if all(node.operands[0].shape[a].constant for a in axes):
+                return chosen
+            case Reduce("max"):
+                return _Word(value)
+            case Elementwise("minimum") | Accumulate("maximum" | "minimum") | Where() | Gather():
+                return chosen
+            case Elementwise() | Reduce() | Accumulate():
+                is_exact = all(word.is_exact for word in words)
+                return _of_arithmetic(node, value, bounds, all(naturals)) if is_exact else None
+        return chosen
+
+
+def _of_arithmetic(node: Node, value: Node, bounds: list[Size], is_natural: bool) -> _Word | None:
+    match node.primitive:
+        case Elementwise("+"):
+            return _Word(value, bounds[0] + bounds[1], is_natural)
+        case Elementwise("-"):
+            return _Word(value, bounds[0] + bounds[1])
+        case Elementwise("*"):
+            return _Word(value, bounds[0] * bounds[1], is_natural)
+        case Elementwise("abs" | "//"):
+            return _Word(value, bounds[0], is_natural)
+        case Elementwise("negative"):
+            return _Word(value, bounds[0])
+        case Elementwise("%" | "fmod"):
+            return _Word(value, bounds[1], is_natural)
+        case Reduce("sum", axes):
+            count = product(node.operands[0].shape[axis] for axis in axes)
+            return _Word(value, bounds[0] * count, is_natural)
+        case Accumulate("+", axis):
+            return _Word(value, bounds[0] * node.shape[axis], is_natural)
+    return None
+
+
+def _of_constant(value: int | float | Size, kind: TensorType) -> _Word:
+    if isinstance(value, Size):
+        return _Word(made(Constant((value,), kind)), larger(value, -value), value.is_at_least(0))
+    word = made(Constant((max(I32.min, min(value, I32.max)),), kind))
+    if value == I64.max:
+        return _Word(word, ZERO, True, may_be_largest=True)
+    return _Word(
+        word, Size.of(abs(int(value))) if abs(value) <= MOST_POSITION else None, value >= 0
+    )
+
+
+def _clipped_to(x: Node) -> Size | None:
+    """The size n, if a float is clipped from 0 to n."""
+    if x.primitive == Elementwise("minimum") and x.operands[0].primitive == Elementwise("maximum"):
+        match x.operands[0].operands[1].primitive, x.operands[1].primitive:
+            case Constant((0,)), Constant((Size() as size,)) if size.is_at_least(0):
+                return size * 2  # a size may round up as a float
+    return None
+
+
+def _is_usual(bound: Size) -> bool:
+    return all(abs(n) <= (_LARGEST_FACTOR if dims else MOST_POSITION) for dims, n in bound.terms)

@@ -1,0 +1,204 @@
+"""Rewrites the tensor IR into the few forms that the tracer takes.
+
+Afterwards a reduction, product or scan has one dtype, in which the chip can accumulate. Every index
+of a gather is in range, and every index of a scatter counts from 0.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opdsl.ir.merging import merge_duplicates
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Bitcast, Elementwise
+from opdsl.ir.primitives.indexing import Combine, Gather, Outside, Scatter, SearchSorted, Side
+from opdsl.ir.primitives.iteration import Result
+from opdsl.ir.primitives.movement import Broadcast, Pad
+from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, SplitMatmul
+from opdsl.ir.primitives.scans import Scan
+from opdsl.ir.primitives.sources import Constant, Iota
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
+from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
+
+
+def prepared(roots: Sequence[Node]) -> list[Node]:
+    """`roots` have no library calls."""
+    new: dict[Node, Node] = {}
+    for node in walk(roots):
+        operands = tuple(new[operand] for operand in node.operands)
+        same = replace(node, operands=operands)
+        new[node] = _rewritten(node.primitive, same)
+        new[node].name = new[node].name or node.name
+    return merge_duplicates(new[root] for root in roots)
+
+
+def holder_of(dtype: DType) -> DType:
+    """A dtype of whole bytes that holds every value."""
+    if dtype.bits >= 8:
+        return dtype
+    return BF16 if dtype.is_float else I8 if dtype.kind == "signed" else U8
+
+
+def _accumulator(dtype: DType) -> DType:
+    if dtype.bits == 64:
+        return dtype if dtype.is_float else I64
+    return F32 if dtype.is_float else I32
+
+
+@functools.singledispatch
+def _rewritten(primitive: object, node: Node) -> Node:
+    return node
+
+
+@_rewritten.register
+def _(listed: Constant, node: Node) -> Node:
+    if len(listed.values) < 2:
+        return node
+    place = made(Iota(Size.of(len(listed.values))))
+
+    def chosen(start: int, stop: int) -> Node:
+        if stop - start == 1:
+            return tensors.constant(listed.values[start], node.dtype)
+        middle = (start + stop) // 2
+        return where(compared(place, "<", middle), chosen(start, middle), chosen(middle, stop))
+
+    return tensors.reshaped(chosen(0, len(listed.values)), node.shape)
+
+
+@_rewritten.register
+def _(reduce: Reduce, node: Node) -> Node:
+    (x,) = node.operands
+
+    def reduced(terms: Node) -> Node:
+        return made(replace(reduce, acc=terms.dtype), terms)
+
+    if reduce.combine in ("sum", "prod"):
+        return cast(reduced(cast(x, _accumulator(node.dtype))), node.dtype)
+    if x.dtype is BOOL:
+        return compared(reduced(cast(x, F32)), ">", 0)
+    if F32.holds(x.dtype):
+        return exactly(reduced(cast(x, F32)), x.dtype)
+    if x.dtype in (U32, U64):
+        # With the top bit turned over, signed words are in the order of the unsigned ones.
+        signed = BY_SPELLING[f"i{x.dtype.bits}"]
+        extreme = reduced(applied("+", made(Bitcast(signed), x), signed.min))
+        return made(Bitcast(x.dtype), applied("+", extreme, signed.min))
+    return node
+
+
+@_rewritten.register
+def _(product: Matmul, node: Node) -> Node:
+    wide = _accumulator(node.dtype)
+    return cast(made(Matmul(wide), *(cast(x, wide) for x in node.operands)), node.dtype)
+
+
+@_rewritten.register
+def _(product: GroupedMatmul, node: Node) -> Node:
+    a, b, ends = node.operands
+    ends = cast(ends, I64)
+    if isinstance(product, SplitMatmul):
+        group = _searched(ends, made(Iota(b.shape[0])), Side.RIGHT)
+        is_own = compared(group, "==", tensors.positions(node.shape, 0))
+        terms = applied("*", *(cast(x, _accumulator(node.dtype)) for x in _crossed(a, b)))
+        own_terms = where(tensors.with_axis(tensors.with_axis(_squeezed(is_own), 1), -1), terms, 0)
+        total = made(Reduce("sum", (2,), terms.dtype), own_terms)
+        return cast(tensors.reshaped(total, node.shape), node.dtype)
+    group = _searched(ends, made(Iota(a.shape[0])), Side.RIGHT)
+    index = tensors.reshaped(group, [a.shape[0], ONE, ONE])
+    weights = made(take := Gather(0, product.site, Outside.ERROR), b, index)
+    each = made(Matmul(product.acc), tensors.with_axis(a, 1), _rewritten(take, weights))
+    sums = tensors.reshaped(_rewritten(each.primitive, each), node.shape)
+    return where(compared(tensors.with_axis(group, 1), "<", b.shape[0]), sums, 0)
+
+
+def _crossed(a: Node, b: Node) -> tuple[Node, Node]:
+    """Matrices [M, K] and [K, N], each broadcastable to [M, K, N]."""
+    return tensors.with_axis(a, -1), b
+
+
+def _squeezed(x: Node) -> Node:
+    return tensors.reshaped(x, [x.shape[0], x.shape[-1]])
+
+
+@_rewritten.register
+def _(search: SearchSorted, node: Node) -> Node:
+    return _searched(*node.operands, search.side)
+
+
+def _searched(rows: Node, values: Node, side: Side) -> Node:
+    """The place of the first element that a value goes before. NaN is above everything."""
+    row, value = tensors.with_axis(rows, -2), tensors.with_axis(values, -1)
+    row = rows if rows.type.rank == 1 else row
+    if side is Side.LEFT:
+        is_before = compared(value, "<=", row)
+        is_last = compared(row, "!=", row)
+    else:
+        is_before = compared(value, "<", row)
+        is_last = applied("&", compared(row, "!=", row), compared(value, "==", value))
+    hits = applied("|", is_before, is_last) if rows.dtype.has_nan else is_before
+    places = where(hits, tensors.positions(hits.shape, hits.type.rank - 1), rows.shape[-1])
+    first = made(Reduce("min", (hits.type.rank - 1,), I64), places)
+    return tensors.reshaped(applied("minimum", first, rows.shape[-1]), values.shape)
+
+
+@_rewritten.register
+def _(running: Cumsum, node: Node) -> Node:
+    is_ordered = node.dtype.is_float and running.order is not Order.EXACT
+    terms = cast(node.operands[0], node.dtype if is_ordered else _accumulator(node.dtype))
+    order = running.order if is_ordered else Order.EXACT
+    return cast(made(Accumulate("+", running.axis, order), terms), node.dtype)
+
+
+@_rewritten.register
+def _(result: Result, node: Node) -> Node:
+    (scan,) = node.operands
+    if isinstance(scan.primitive, Scan) and len(scan.operands) == 1:
+        (step,) = (body := scan.primitive.body).results
+        if isinstance(step.primitive, Elementwise) and step.operands == body.parameters:
+            operation = step.primitive.operation
+            return made(Accumulate(operation, scan.primitive.axis, Order.EXACT), *scan.operands)
+    return node
+
+
+def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
+    """As an i32, which saturates."""
+    word = cast(index, I32, saturate=True)
+    if outside is Outside.SKIP or index.dtype.kind == "unsigned":
+        return word
+    return where(compared(word, "<", 0), applied("+", word, length), word)
+
+
+@_rewritten.register
+def _(gather: Gather, node: Node) -> Node:
+    x, index = node.operands
+    length = x.shape[gather.axis]
+    word = _counted_from_zero(index, length, gather.outside)
+    safe = applied("maximum", applied("minimum", word, length - 1), 0)
+    taken = made(gather, x, safe)
+    if gather.outside is Outside.ERROR:
+        return taken
+    zero_bits = tensors.constant(0, BY_SPELLING[f"u{x.dtype.bits}"])
+    nothing = tensors.constant(0, BOOL) if x.dtype is BOOL else made(Bitcast(x.dtype), zero_bits)
+    is_inside = applied("&", compared(word, ">=", 0), compared(word, "<", length))
+    return where(is_inside, taken, nothing)
+
+
+@_rewritten.register
+def _(scatter: Scatter, node: Node) -> Node:
+    into, index, values = node.operands
+    axis, dtype = scatter.axis, node.dtype
+    word = _counted_from_zero(index, into.shape[axis], scatter.outside)
+    wide = U8 if dtype is BOOL else holder_of(dtype)
+    if scatter.combine is not Combine.LAST and dtype.bits < 32:
+        wide = _accumulator(dtype)
+    into, values = cast(into, wide), cast(values, wide)
+    if into.shape[axis] == ONE:  # the tracer has no axis for a size of 1
+        into = made(Pad((*into.shape[:axis], Size.of(2), *into.shape[axis + 1 :])), into)
+    length = next((x.shape[axis] for x in (word, values) if x.shape[axis] != ONE), ONE)
+    word = made(Broadcast((*word.shape[:axis], length, *word.shape[axis + 1 :])), word)
+    result = tensors.sliced(made(scatter, into, word, values), axis, ZERO, node.shape[axis])
+    return cast(result, dtype) if scatter.combine is not Combine.LAST else exactly(result, dtype)

@@ -1,0 +1,239 @@
+"""Turns a program into steps. What cannot fuse gets a step of its own, and a place in the workspace."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from opdsl.ir.composites import expand
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.iteration import Result
+from opdsl.ir.primitives.loops import Loop
+from opdsl.ir.primitives.movement import Broadcast, View
+from opdsl.ir.primitives.reductions import Reduce
+from opdsl.ir.primitives.sources import Constant
+from opdsl.ir.program import Port, Program, Role
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.loops import fusion, tensors
+from opdsl.kernel.loops.domains import Domains
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.folding import folded
+from opdsl.kernel.loops.narrowing import narrowed
+from opdsl.kernel.loops.nest import Memory, Repeat, Stage, Step, names_of
+from opdsl.kernel.loops.preparing import holder_of, prepared
+from opdsl.kernel.loops.storing import stores_of
+from opdsl.kernel.loops.tensors import InMemory, made
+from opdsl.kernel.loops.tracing import Tracer
+from opdsl.kernel.target.chips import Target
+from opdsl.numerics.dtypes import BOOL, I32, I64, DType
+
+_DEEPEST = 150  # steps in one stage. A longer chain would leave no room for its tiles
+
+
+def memory_of(port: Port) -> Memory:
+    stored = port.storage.stored
+    role = "input" if port.role is Role.INPUT else "output"
+    return Memory(port.name, stored.dtype, stored.shape, role)  # type: ignore[arg-type]
+
+
+class Stager:
+    """Call `keep` for whatever a later level finds that it cannot fuse, and ask for `steps` again."""
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.target = target
+        self.refusals: list[str] = []
+        self.position_bounds: list[Size] = []
+        self._kept: dict[Node, Memory] = {}
+        self.tracer = Tracer(Domains(Facts(program)), self._kept)
+        self._names = {port.name for port in program.ports}
+        self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
+        self._made: set[str] = set()
+        self._outputs: dict[Node, Memory] = {}
+        self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
+
+        inputs, outputs = program.ports_of(Role.INPUT), program.ports_of(Role.OUTPUT)
+        logical = {x.storage.logical: x.storage.read_back(_view(memory_of(x))) for x in inputs}
+        logical |= {port.storage.logical: port.value for port in outputs}
+        values = self._lowered(expand([port.storage.stored for port in outputs], logical))
+        for port, value in zip(outputs, values, strict=True):
+            self._write(value, memory := memory_of(port))
+            if value.dtype.bits >= 8:
+                self._outputs.setdefault(value, memory)
+
+    def steps(self) -> list[Step]:
+        while True:
+            count, self._made = len(self._kept), set()
+            steps = self._sequence(self._results)
+            if len(self._kept) == count:
+                again = fusion.repeated(steps, self.tracer.origins)
+                # What is kept in place of a reduction hides the reductions inside it.
+                self.keep([node for node in again if node not in self._kept][-1:])
+            if len(self._kept) == count:
+                return [self._folded(step) for step in steps]
+
+    def keep(self, nodes: Iterable[Node]) -> bool:
+        """Has them computed into memory. False if all were already."""
+        new = [node for node in dict.fromkeys(nodes) if node not in self._kept]
+        for node in new:
+            if not (memory := self._outputs.get(node)):
+                self._write(node, memory := self._workspace(node, holder_of(node.dtype)))
+            self._kept[node] = memory
+            self.tracer.forget()
+        return bool(new)
+
+    def _lowered(self, roots: Sequence[Node]) -> list[Node]:
+        """For the tracer. Whatever is a step by its nature has become a view of a memory."""
+        roots, bounds = narrowed(prepared(roots))
+        self.position_bounds += bounds
+        new: dict[Node, Node] = {}
+        results: dict[Node, list[Node]] = {}
+        depths: dict[Node, int] = {}
+        for node in walk(roots):
+            same = replace(node, operands=tuple(new[x] for x in node.operands))
+            if isinstance(node.primitive, Loop):
+                results[node] = self._loop(node.primitive, same.operands)
+            elif isinstance(node.primitive, Result) and node.operands[0] in results:
+                same = results[node.operands[0]][node.primitive.index]
+            elif isinstance(node.primitive, View):
+                memory = self._in_memory(same.operands[0])
+                same = _view(replace(memory, dtype=node.dtype, shape=node.shape))
+            new[node] = same
+            depths[same] = 1 + max((depths.get(x, 0) for x in same.operands), default=0)
+            if depths[same] > _DEEPEST and same.primitive.is_pointwise:
+                self.keep([same])
+                depths[same] = 0
+        return [new[root] for root in roots]
+
+    def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
+        name = self._fresh_name(node.name or "temporary")
+        return Memory(name, dtype, (*lead, *self.tracer.facts.shape(node.shape)), "workspace")
+
+    def _fresh_name(self, wanted: str) -> str:
+        numbered = (f"{wanted}_{number}" for number in range(2, len(self._names) + 3))
+        self._names.add(name := next(x for x in (wanted, *numbered) if x not in self._names))
+        return name
+
+    def _in_memory(self, node: Node) -> Memory:
+        if isinstance(node.primitive, InMemory):
+            return node.primitive.memory
+        self._write(node, memory := self._workspace(node, node.dtype))
+        return memory
+
+    def _write(self, node: Node, memory: Memory) -> None:
+        self._makers[memory.name] = functools.partial(self._stages, node, _view(memory))
+
+    def _stages(self, node: Node, destination: Node) -> list[Step]:
+        """One for each store, yet to be fused."""
+        tracer = self.tracer
+        while True:
+            is_kept_there = destination.primitive == InMemory(self._kept.get(node))  # type: ignore[arg-type]
+            try:
+                stores = stores_of(tracer, node, destination, is_kept_there)
+                elements = [x for store in stores for x in fusion.misplaced(store, tracer.free)]
+                unfused = [tracer.origins[each] for each in elements]
+            except Unfusable as unfusable:
+                stores, unfused = [], list(unfusable.nodes)
+            if not self.keep(unfused):
+                break
+        if unfused and not stores:
+            raise Unsupported(f"no kernel is generated for `{unfused[0].primitive.name}`", node)
+        return [fusion.stage_of([store], tracer.free, tracer.domains.extents) for store in stores]
+
+    def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
+        """The steps that make these memories, each after those that it reads from."""
+        made: dict[str, list[Step]] = {}
+
+        def sources(name: str) -> list[str]:
+            if name not in made:
+                is_due = name in self._makers and name not in self._made
+                self._made.add(name)
+                made[name] = self._makers[name]() if is_due else []
+            return [
+                x for x in _reads(made[name]) if x not in self._made or (x in made and x != name)
+            ]
+
+        order = walk([*names, *_reads(last)], sources)
+        return fusion.fused(
+            [*(step for name in order for step in made[name]), *last], self.tracer.free
+        )
+
+    def _loop(self, loop: Loop, operands: Sequence[Node]) -> list[Node]:
+        """Each carried value has two places in memory, and a turn reads one and writes the other."""
+        (count, *given), body, carried = operands, loop.body, loop.carried
+        turn = Size.of(name := "$" + self._fresh_name("turn"))
+        states = [self._workspace(x, x.dtype, Size.of(2)) for x in body.parameters[1 : 1 + carried]]
+        rows = [self._workspace(x, x.dtype, loop.rows or ONE) for x in body.results[carried:]]
+        fixed = [x if _is_of_settings(x) else _view(self._in_memory(x)) for x in given[carried:]]
+        arguments = [
+            tensors.cast(tensors.constant(turn, I32), I64),
+            *(_row(state, turn % 2) for state in states),
+            *fixed,
+        ]
+        tests = [_is_any(body.condition)] if body.condition else []
+        inner = expand([*body.results, *tests], dict(zip(body.parameters, arguments, strict=True)))
+        results = self._lowered(inner)
+        condition = self._in_memory(results.pop()) if tests else None
+        limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))
+        starts = [(x, _row(state, ZERO)) for x, state in zip(given, states, strict=False)]
+        starts += [(_zeros(each), _view(each)) for each in rows if tests]
+        places = [*(_row(x, (turn + 1) % 2) for x in states), *(_row(x, turn) for x in rows)]
+        outside = [x.primitive.memory for x in fixed if isinstance(x.primitive, InMemory)]
+        outside += [limit] if isinstance(limit, Memory) else []
+
+        def steps() -> list[Step]:
+            self._made |= names_of(states + rows)
+            first = [stage for start in starts for stage in self._stages(*start)]
+            before = self._sequence([memory.name for memory in outside], first)
+            test = self._sequence([condition.name] if condition else [])
+            ends = [x for pair in zip(results, places, strict=True) for x in self._stages(*pair)]
+            return [*before, Repeat(name, limit, (*self._sequence((), ends),), (*test,), condition)]
+
+        self._makers |= dict.fromkeys(names_of(states + rows), steps)
+        return [*(_row(state, turn % 2) for state in states), *map(_view, rows)]
+
+    def _folded(self, step: Step) -> Step:
+        if isinstance(step, Repeat):
+            test, body = (tuple(map(self._folded, each)) for each in (step.test, step.body))
+            return replace(step, test=test, body=body)
+        return folded(step, self.tracer) if isinstance(step, Stage) else step
+
+
+def _reads(steps: Sequence[Step]) -> list[str]:
+    own = {memory.name for step in steps for memory in step.writes}
+    return list(dict.fromkeys(x.name for step in steps for x in step.reads if x.name not in own))
+
+
+def _view(memory: Memory) -> Node:
+    return made(InMemory(memory))
+
+
+def _row(memory: Memory, at: Size) -> Node:
+    row = tensors.sliced(_view(memory), 0, at, ONE)
+    return tensors.reshaped(row, memory.shape[1:])
+
+
+def _zeros(memory: Memory) -> Node:
+    return made(Broadcast(memory.shape), tensors.constant(0, memory.dtype))
+
+
+def _is_of_settings(node: Node) -> bool:
+    return not any(each.shape or isinstance(each.primitive, InMemory) for each in walk([node]))
+
+
+def _is_any(condition: Node) -> Node:
+    if not condition.shape:
+        return condition
+    axes = tuple(range(condition.type.rank))
+    return tensors.reshaped(made(Reduce("max", axes, BOOL), condition), ())
+
+
+def _size_in(count: Node) -> Size | None:
+    while isinstance(count.primitive, Cast):
+        (count,) = count.operands
+    match count.primitive:
+        case Constant((int() | Size() as value,)):
+            return Size.of(value)
+    return None

@@ -1,0 +1,104 @@
+"""Builds tensor IR for the rewrites that come before the loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType
+from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
+from opdsl.ir.primitives.movement import Reshape, Slice
+from opdsl.ir.primitives.reductions import Order
+from opdsl.ir.primitives.sources import Constant, Iota
+from opdsl.ir.sizes import ONE, Shape, Size
+from opdsl.kernel.loops.nest import Exactly, Memory
+from opdsl.numerics.dtypes import DType
+from opdsl.numerics.rounding import Rounding
+
+Operand = Node | Size | int | float
+
+
+@dataclass(frozen=True)
+class InMemory(Primitive):
+    name = "memory"
+    memory: Memory
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(self.memory.dtype, self.memory.shape)
+
+
+@dataclass(frozen=True)
+class Accumulate(Primitive):
+    """A scan by one elementwise operation."""
+
+    name = "accumulate"
+    operation: str
+    axis: int
+    order: Order
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return operands[0]
+
+
+class _Checked:
+    """The checker has already proved or required what the rewrites rely on."""
+
+    def equal(self, left: Size, right: Size, message: str) -> None:
+        pass
+
+    def ordered(self, low: Size, high: Size, message: str) -> None:
+        pass
+
+
+def made(primitive: Primitive, *operands: Node) -> Node:
+    return Node(primitive, operands, primitive.infer([x.type for x in operands], _Checked()))
+
+
+def constant(value: Size | int | float, dtype: DType) -> Node:
+    if isinstance(value, Size) and value.constant is not None:
+        value = value.constant
+    return made(Constant((value,), TensorType(dtype, ())))
+
+
+def _alike(*operands: Operand) -> list[Node]:
+    dtype = next(x.dtype for x in operands if isinstance(x, Node))
+    return [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
+
+
+def applied(operation: str, *operands: Operand) -> Node:
+    return made(Elementwise(operation), *_alike(*operands))
+
+
+def compared(a: Operand, relation: str, b: Operand) -> Node:
+    return made(Compare(relation), *_alike(a, b))
+
+
+def where(mask: Node, a: Operand, b: Operand) -> Node:
+    return made(Where(), mask, *_alike(a, b))
+
+
+def cast(x: Node, dtype: DType, saturate: bool = False) -> Node:
+    return x if x.dtype is dtype else made(Cast(dtype, Rounding.RINT, saturate), x)
+
+
+def exactly(x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else made(Exactly(dtype), x)
+
+
+def reshaped(x: Node, shape: Sequence[Size]) -> Node:
+    return x if x.shape == tuple(shape) else made(Reshape(tuple(shape)), x)
+
+
+def sliced(x: Node, axis: int, start: Size, count: Size) -> Node:
+    return x if x.shape[axis] == count else made(Slice(axis, start, count, 1), x)
+
+
+def positions(shape: Shape, axis: int) -> Node:
+    """In i64, and broadcastable to `shape`."""
+    return reshaped(made(Iota(shape[axis])), [shape[axis], *[ONE] * len(shape[axis + 1 :])])
+
+
+def with_axis(x: Node, axis: int) -> Node:
+    """With a new axis of size 1, which is counted from the end if it is negative."""
+    at = axis % (x.type.rank + 1)
+    return reshaped(x, [*x.shape[:at], ONE, *x.shape[at:]])

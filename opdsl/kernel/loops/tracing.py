@@ -1,0 +1,403 @@
+"""Follows one element of a tensor back to the elements of memory that it is computed from."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from opdsl.ir.merging import NodeTable
+from opdsl.ir.nodes import Node, Primitive, TensorType, walk
+from opdsl.ir.primitives import movement
+from opdsl.ir.primitives.bodies import Parameter
+from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.primitives.indexing import Gather, Scatter
+from opdsl.ir.primitives.iteration import Result
+from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
+from opdsl.ir.primitives.scans import Scan
+from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation
+from opdsl.ir.sizes import ONE, ZERO, Opaque, Shape, Size, product
+from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.loops import nest
+from opdsl.kernel.loops.domains import Domains, Refinement
+from opdsl.kernel.loops.indices import (
+    axes_in,
+    broadcast_index,
+    by_variable,
+    dot,
+    quotients_in,
+    row_major,
+    smaller,
+    variables_in,
+)
+from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read
+from opdsl.kernel.loops.tensors import Accumulate, InMemory
+from opdsl.kernel.target.chips import BLOCK_BYTES
+from opdsl.numerics.dtypes import I32, DType
+
+OPERATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "last": None}
+
+
+def neutral(operation: str, dtype: DType) -> int | float:
+    """What a reduction of nothing gives."""
+    low, high = (-float("inf"), float("inf")) if dtype.is_float else (dtype.min, dtype.max)
+    return {"+": 0, "*": 1, "maximum": low, "minimum": high}[operation]
+
+
+class Tracer:
+    """A tensor in `kept` is read from that memory, and every other one is computed in place."""
+
+    def __init__(self, domains: Domains, kept: Mapping[Node, Memory]) -> None:
+        self.domains, self.facts, self.kept = domains, domains.facts, kept
+        self.free = FreeAxes()
+        self.origins: dict[Node, Node] = {}  # the tensor that each element was made for
+        self._table = NodeTable()
+        self._traced: dict[tuple[Node, Shape], Node] = {}
+        self._indices: dict[str, tuple[Node, Node]] = {}  # each symbol's element, and its table
+        self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was made for
+
+    def forget(self) -> None:
+        """After `kept` has changed."""
+        self._traced.clear()
+
+    def add(self, primitive: Primitive, dtype: DType, *operands: Node) -> Node:
+        return self._table.add(nest.element(primitive, dtype, *operands))
+
+    def constant(self, value: int | float | Size, dtype: DType) -> Node:
+        return self.add(Constant((value,), TensorType(dtype, ())), dtype)
+
+    def element(self, node: Node, index: Shape) -> Node:
+        if (found := self._traced.get((node, index))) is None:
+            if node in self.kept:
+                found = self._read(self.kept[node], index, node)
+            else:
+                found = self.computed(node, index)
+            self._traced[node, index] = found
+        return found
+
+    def computed(self, node: Node, index: Shape) -> Node:
+        """As `element`, although the tensor itself may be kept."""
+        if node.primitive.is_pointwise:
+            operands = [self.element(x, broadcast_index(index, x.shape)) for x in node.operands]
+            found = self.add(node.primitive, node.dtype, *operands)
+        else:
+            found = self._through(node.primitive, node, index)
+        found.name = found.name or node.name
+        self.origins.setdefault(found, node)
+        return found
+
+    def require_affine(self, roots: Sequence[Node], axes: Axes) -> None:
+        """Only a fractal's strips may be left of the quotients that reshapes have brought in."""
+        for node in walk(roots, lambda x: x.operands if self.free[x] & {*axes} else ()):
+            if isinstance(read := node.primitive, Read):
+                for quotient in quotients_in(read.access.address):
+                    if axes_in(quotient.left) & {*axes} and not _is_strip(quotient, read.access):
+                        self.domains.require_no_quotient(quotient)
+                        raise Unfusable(self._reshaped[quotient])
+
+    def _read(self, memory: Memory, index: Shape, node: Node) -> Node:
+        address = self.facts.simplest(dot(index, self.facts.shape(memory.strides)))
+        symbols = sorted(name for name in variables_in(address) if name[0] == "@")
+        for quotient in quotients_in(address):
+            if variables_in(quotient.left) - axes_in(quotient.left):
+                raise Unfusable(self._reshaped[quotient])
+        if memory.dtype.bits < 8 and not self._starts_bytes(address, 8 // memory.dtype.bits):
+            raise Unfusable(node)
+        limits = tuple(self.domains.extents[name] for name in symbols)
+        read = Read(Access(memory, address), tuple(symbols), limits)
+        value = self.add(read, memory.dtype, *(self._indices[name][0] for name in symbols))
+        self.origins.setdefault(value, node)
+        return (
+            value if value.dtype is node.dtype else self.add(Exactly(node.dtype), node.dtype, value)
+        )
+
+    def _starts_bytes(self, address: Size, per_byte: int) -> bool:
+        strides, start = by_variable(address)
+        steps = [size for name, size in strides.items() if size != ONE or str(name)[0] != "#"]
+        is_whole = all(self.facts.divides(Size.of(per_byte), size) for size in (start, *steps))
+        return is_whole and len(steps) + 1 == len(strides)
+
+    @functools.singledispatchmethod
+    def _through(self, primitive: Primitive, node: Node, index: Shape) -> Node:
+        """What has no rule is a step of its own."""
+        raise Unfusable(node)
+
+    @_through.register
+    def _(self, source: InMemory, node: Node, index: Shape) -> Node:
+        return self._read(source.memory, index, node)
+
+    @_through.register
+    def _(self, source: Constant, node: Node, index: Shape) -> Node:
+        return self.constant(source.values[0], node.dtype)
+
+    @_through.register(Attribute)
+    @_through.register(Relation)
+    def _(self, source: Primitive, node: Node, index: Shape) -> Node:
+        return self.add(source, node.dtype)
+
+    @_through.register
+    def _(self, source: Iota, node: Node, index: Shape) -> Node:
+        position = self._position(index[0])
+        if node.dtype is I32:
+            return position
+        return self.add(Exactly(node.dtype), node.dtype, position)
+
+    def _position(self, index: Size) -> Node:
+        strides, _ = by_variable(index)
+        terms = []
+        for variable, stride in strides.items():
+            if isinstance(variable, Opaque):
+                pair = self._position(variable.left), self.constant(variable.right, I32)
+                value = self.add(Elementwise("//"), I32, *pair)
+            elif variable[0] == "@":
+                value = self._indices[variable][0]
+            else:
+                continue
+            index -= stride * Size.of(variable)
+            terms.append(self.add(Elementwise("*"), I32, value, self.constant(stride, I32)))
+        linear = self.add(Position(index), I32)
+        return functools.reduce(lambda a, b: self.add(Elementwise("+"), I32, a, b), terms, linear)
+
+    @_through.register
+    def _(self, move: movement.Transpose, node: Node, index: Shape) -> Node:
+        inner = tuple(index[move.axes.index(axis)] for axis in range(len(index)))
+        return self.element(node.operands[0], inner)
+
+    @_through.register
+    def _(self, move: movement.Broadcast, node: Node, index: Shape) -> Node:
+        return self.element(node.operands[0], broadcast_index(index, node.operands[0].shape))
+
+    @_through.register
+    def _(self, move: movement.Expand, node: Node, index: Shape) -> Node:
+        (x,) = node.operands
+        own = zip(
+            broadcast_index(index, x.shape), x.shape, node.shape[-x.type.rank :], strict=False
+        )
+        inner = (at if n == wide else at * (smaller(n, 2) // 2) for at, n, wide in own)
+        return self.element(x, tuple(inner))
+
+    @_through.register
+    def _(self, move: movement.Slice, node: Node, index: Shape) -> Node:
+        at = self.facts.simplest(move.start) + index[move.axis] * move.step
+        return self.element(node.operands[0], _with(index, move.axis, at))
+
+    @_through.register
+    def _(self, move: movement.Windows, node: Node, index: Shape) -> Node:
+        axis = move.axis
+        self._require_cheap(node.operands[0])
+        at = index[axis] * move.stride + index[axis + 1] * move.dilation
+        return self.element(node.operands[0], (*index[:axis], at, *index[axis + 2 :]))
+
+    @_through.register
+    def _(self, move: movement.Reshape, node: Node, index: Shape) -> Node:
+        (x,) = node.operands
+        old, new = self.facts.shape(x.shape), self.facts.shape(node.shape)
+        inner: list[Size] = []
+        for sizes, part in self._groups(old, new):
+            flat, digits = dot(index[part], row_major(new[part])), []
+            for place in reversed(range(len(sizes))):
+                is_first = all(size == ONE for size in sizes[:place])
+                high = ZERO if is_first else self.domains.quotient(flat, sizes[place])
+                self._reshaped |= dict.fromkeys(quotients_in(high), x)
+                digits.append(ZERO if sizes[place] == ONE else flat - high * sizes[place])
+                flat = high
+            inner += reversed(digits)
+        return self.element(x, tuple(inner))
+
+    def _groups(self, old: Shape, new: Shape) -> list[tuple[Shape, slice]]:
+        """The shortest runs of old sizes and of new axes that have equally many elements."""
+        cuts = [(0, 0)]
+        for a, b in itertools.product(range(1, len(old)), range(1, len(new))):
+            (c, d) = cuts[-1]
+            if a > c and b > d and self.facts.are_equal(product(old[c:a]), product(new[d:b])):
+                cuts.append((a, b))
+        ends = itertools.pairwise([*cuts, (len(old), len(new))])
+        return [(old[a:c], slice(b, d)) for (a, b), (c, d) in ends]
+
+    @_through.register
+    def _(self, move: movement.Concat, node: Node, index: Shape) -> Node:
+        at, (*earlier, chosen) = index[move.axis], node.operands
+        for part in earlier:
+            length = self.facts.simplest(part.shape[move.axis])
+            if not self._has_passed(at, length, node):
+                chosen = part
+                break
+            at -= length
+        return self.element(chosen, _with(index, move.axis, at))
+
+    @_through.register
+    def _(self, move: movement.Pad, node: Node, index: Shape) -> Node:
+        inner = self._inside(node, index, (ZERO,) * len(index))
+        return (
+            self.constant(0, node.dtype) if inner is None else self.element(node.operands[0], inner)
+        )
+
+    @_through.register
+    def _(self, move: movement.Insert, node: Node, index: Shape) -> Node:
+        inner = self._inside(node, index, self.facts.shape(move.at))
+        return self.element(node.operands[inner is None], index if inner is None else inner)
+
+    def _inside(self, node: Node, index: Shape, corner: Shape) -> Shape | None:
+        """The index in the first operand, which lies at `corner`."""
+        sizes = zip(*(self.facts.shape(x.shape) for x in (node.operands[0], node)), strict=True)
+        for at, start, (size, room) in zip(index, corner, sizes, strict=True):
+            if start != ZERO and not self._has_passed(at, start, node):
+                return None
+            if not self.facts.are_equal(start + size, room):
+                if self._has_passed(at, start + size, node):
+                    return None
+        return tuple(at - start for at, start in zip(index, corner, strict=True))
+
+    def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool:
+        if (answer := self.domains.has_passed(at, boundary)) is None:
+            raise Unfusable(node)
+        return answer
+
+    @_through.register
+    def _(self, gather: Gather, node: Node, index: Shape) -> Node:
+        table, places = node.operands
+        self._require_cheap(table)
+        place = self.element(places, broadcast_index(index, places.shape))
+        known = (name for name, each in self._indices.items() if each == (place, table))
+        symbol = next(known, f"@{len(self._indices) + 1}")
+        self._indices[symbol] = place, table
+        self.domains.extents[symbol] = self.facts.simplest(table.shape[gather.axis])
+        inner = _with(index, gather.axis, Size.of(symbol))
+        return self.element(table, broadcast_index(inner, table.shape))
+
+    def _require_cheap(self, tensor: Node) -> None:
+        """Its elements are about to be computed many times each."""
+        nodes = walk([tensor], lambda x: () if x in self.kept else x.operands)
+        costly = (Reduce, Matmul, Accumulate, Result, Scatter)
+        if any(isinstance(x.primitive, costly) and x not in self.kept for x in nodes):
+            raise Unfusable(tensor)
+
+    @_through.register
+    def _(self, reduce: Reduce, node: Node, index: Shape) -> Node:
+        (x,) = node.operands
+
+        def term(inner: Shape) -> Node:
+            places = dict(zip(reduce.axes, inner, strict=True))
+            return self.element(x, tuple(places.get(axis, at) for axis, at in enumerate(index)))
+
+        shape = tuple(x.shape[axis] for axis in reduce.axes)
+        return self._reduced(node, OPERATIONS[reduce.combine], shape, index, term)
+
+    @_through.register
+    def _(self, matmul: Matmul, node: Node, index: Shape) -> Node:
+        (a, b), (*batch, row, column) = node.operands, index
+        self._require_cheap(a)
+        self._require_cheap(b)
+
+        def term(inner: Shape) -> Node:
+            left = self.element(a, broadcast_index((*batch, row, *inner), a.shape))
+            right = self.element(b, broadcast_index((*batch, *inner, column), b.shape))
+            return self.add(Elementwise("*"), node.dtype, left, right)
+
+        return self._reduced(node, "+", a.shape[-1:], index, term)
+
+    def _reduced(
+        self,
+        node: Node,
+        operation: str | None,
+        shape: Shape,
+        index: Shape,
+        term: Callable[[Shape], Node],
+    ) -> Node:
+        assert operation
+
+        def affine(inner: Shape, axes: Axes) -> Node:
+            self.require_affine([value := term(inner)], axes)
+            return value
+
+        parts = []
+        for axes, value in self.domains.pieces(shape, self._axes_of(index), affine):
+            if axes:
+                value = self.add(nest.Reduction(operation, axes), node.dtype, value)
+                self.origins.setdefault(value, node)
+            parts.append(value)
+        if not parts:
+            return self.constant(neutral(operation, node.dtype), node.dtype)
+        return functools.reduce(lambda *x: self.add(Elementwise(operation), node.dtype, *x), parts)
+
+    def _axes_of(self, index: Shape) -> set[str]:
+        names = {name for at in index for name in variables_in(at)}
+        inner = (self.free[self._indices[name][0]] for name in names if name[0] == "@")
+        return {name for name in names if name[0] == "#"}.union(*inner)
+
+    def _own_axis(self, node: Node, index: Shape, axis: int) -> str:
+        """A scan and a scatter need an axis that walks theirs from its start, and nothing else."""
+        name = index[axis].dim
+        if not name or name[0] != "#" or name in self._axes_of(_with(index, axis, ZERO)):
+            raise Unfusable(node)
+        return name
+
+    def _unrefined(self, node: Node, index: Shape, axes: Axes) -> Node:
+        """An element of a tensor, without a cut or a split of `axes`."""
+        try:
+            self.require_affine([value := self.element(node, index)], axes)
+        except Refinement as refinement:
+            if refinement.axis in axes:
+                raise Unfusable(node) from None
+            raise
+        return value
+
+    @_through.register
+    def _(self, scan: Accumulate, node: Node, index: Shape) -> Node:
+        pair = (self.add(Parameter(place), node.dtype) for place in range(2))
+        step = self.add(Elementwise(scan.operation), node.dtype, *pair)
+        return self._scanned(node, node.operands, index, nest.Running("", (step,), scan.order, 0))
+
+    @_through.register
+    def _(self, result: Result, node: Node, index: Shape) -> Node:
+        (iteration,) = node.operands
+        if not isinstance(scan := iteration.primitive, Scan):
+            raise Unfusable(node)
+        steps: dict[Node, Node] = {}
+        for each in scan.body.nodes:
+            source = each.primitive
+            if each in scan.body.parameters:
+                steps[each] = self.add(Parameter(scan.body.parameters.index(each)), each.dtype)
+            elif isinstance(source, movement.Broadcast):
+                steps[each] = steps[each.operands[0]]
+            elif source.is_pointwise or not (each.operands or each.shape):
+                steps[each] = self.add(source, each.dtype, *(steps[x] for x in each.operands))
+            else:
+                raise Unsupported("a scan's step must work element by element", node)
+        step = tuple(steps[each] for each in scan.body.results)
+        running = nest.Running("", step, Order.EXACT, result.index)
+        return self._scanned(node, iteration.operands, index, running)
+
+    def _scanned(
+        self, node: Node, operands: Sequence[Node], index: Shape, running: nest.Running
+    ) -> Node:
+        scan = node.operands[0].primitive if isinstance(node.primitive, Result) else node.primitive
+        assert isinstance(scan, Scan | Accumulate)
+        if node.shape[scan.axis] == ONE:
+            return self.element(operands[running.index], index)
+        axis = self._own_axis(node, index, scan.axis)
+        values = [self._unrefined(x, broadcast_index(index, x.shape), (axis,)) for x in operands]
+        return self.add(replace(running, axis=axis), node.dtype, *values)
+
+    @_through.register
+    def _(self, scatter: Scatter, node: Node, index: Shape) -> Node:
+        into, places, values = node.operands
+        axis, length = self._own_axis(node, index, scatter.axis), places.shape[scatter.axis]
+        sources = (self.domains.axis(length, self._axes_of(index)),) if length != ONE else ()
+        inner = _with(index, scatter.axis, Size.of(sources[0]) if sources else ZERO)
+        put = (
+            self._unrefined(x, broadcast_index(inner, x.shape), sources) for x in (places, values)
+        )
+        primitive = nest.Scattered(OPERATIONS[scatter.combine.value], axis, sources)
+        return self.add(primitive, node.dtype, self._unrefined(into, index, (axis,)), *put)
+
+
+def _with(index: Shape, axis: int, at: Size) -> Shape:
+    return (*index[:axis], at, *index[axis + 1 :])
+
+
+def _is_strip(quotient: Opaque, access: Access) -> bool:
+    axis, width = quotient.left.dim, quotient.right.constant
+    is_whole_blocks = width and width * access.memory.dtype.bits % (BLOCK_BYTES * 8) == 0
+    return bool(axis and is_whole_blocks and access.stride(axis) == ONE)

@@ -1,0 +1,238 @@
+"""How a tile is read from global memory, and written to it.
+
+Copies move contiguous runs. Any other order is made in the unified buffer, by picking elements.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import axes_in, smaller
+from opdsl.kernel.loops.nest import Access, Read, Stage, Store
+from opdsl.kernel.lower import casting, values
+from opdsl.kernel.lower.graph import Graph
+from opdsl.kernel.lower.values import (
+    ROWS,
+    SINGLE,
+    TILE,
+    TILE_COLS,
+    TILE_ROWS,
+    Box,
+    Form,
+    Level,
+    Loaded,
+    count_of,
+    per_block,
+)
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, U8, DType
+
+_LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
+
+
+class Accesses:
+    def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
+        self.graph, self.stage, self.facts = graph, stage, facts
+
+    def _tiled(self, access: Access) -> tuple[str | None, str | None]:
+        axes, schedule = axes_in(access.address), self.graph.schedule
+        return schedule.row_of(axes), schedule.column_of(axes)
+
+    def read(self, read: Read, indices: Sequence[Node]) -> Node:
+        graph, memory = self.graph, read.access.memory
+        dtype = U8 if memory.dtype is BOOL else memory.dtype
+        indices = [graph.in_register(x) if graph.forms[x] == SINGLE else x for x in indices]
+        forms = {graph.forms[index] for index in indices} - {None}
+        row, column = self._tiled(read.access)
+        if not (forms or row or column):
+            value = self._fetched(read, dtype, indices, None)
+        elif not forms or (forms == {ROWS} and column and read.access.stride(column) == ONE):
+            value = self._affine(read, dtype, indices, has_rows=bool(forms))
+        elif not (
+            graph.schedule.stages_tables and (value := self._from_table(read, dtype, indices))
+        ):  # type: ignore[assignment]
+            form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
+            value = self._fetched(read, dtype, indices, form)
+        if memory.dtype is BOOL:
+            return graph.is_nonzero(
+                graph.in_f32(value) if graph.forms[value] is None else graph.widened(value)
+            )
+        return value
+
+    def _fetched(
+        self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None
+    ) -> Node:
+        if dtype.bits < 8:
+            raise self.graph.lacks(f"gather of single {dtype}")
+        fetch = values.Fetched(read.access, read.symbols)
+        word = BY_SPELLING[f"i{dtype.bits}"] if dtype.is_float and dtype is not F32 else dtype
+        primitive = values.OnScalarUnit(fetch, form) if form else fetch
+        return self.graph.bitcast(self.graph.add(primitive, word, *indices), dtype)
+
+    def _affine(self, read: Read, dtype: DType, indices: Sequence[Node], has_rows: bool) -> Node:
+        """With `has_rows`, each row of the tile has an index of its own."""
+        graph, access = self.graph, read.access
+        row, column = self._tiled(access)
+        along = column or row
+        assert along
+        form = TILE if has_rows else graph.form_of(axes_in(access.address))
+        count, stride = count_of(along), access.stride(along)
+
+        def loaded(box: Box, held: Form) -> Node:
+            return graph.add(Loaded(box, held, read.symbols), dtype, *indices)
+
+        def rows(pitch: Size) -> tuple[Level, ...]:
+            level = Level(
+                count_of(row) if row else TILE_ROWS, access.stride(row) if row else ZERO, pitch
+            )
+            return (level,) if form == TILE else ()
+
+        if stride == ONE:
+            return loaded(Box(access, count, rows(TILE_COLS)), form)
+        if row and column and access.stride(row) == ONE:
+            box = Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
+            turned = loaded(box, Form(TILE_COLS, TILE_ROWS))
+            return graph.picked(
+                turned, TILE, lambda size: graph.lanes(TILE, size, TILE_ROWS * size)
+            )
+
+        direction, block = self.facts.direction(stride), Size.of(per_block(dtype))
+        first, reach = self._group(access, stride)
+        apart = smaller(stride * direction, block) if direction else block
+        pitch = (TILE_COLS if column else TILE_ROWS) * (
+            apart if apart.constant else smaller(apart + 1, block)
+        )
+        if not direction:
+            box = Box(access, ONE, (*rows(pitch), Level(count, stride, block)))
+        else:
+            lowest = first if direction > 0 else access.address + (count - 1) * stride
+            box = Box(
+                replace(access, address=lowest), count, rows(pitch), stride * direction, reach
+            )
+        source = loaded(box, Form(TILE_ROWS if form == TILE else ONE, pitch))
+
+        def offsets(size: int) -> Node:
+            step = apart * size * (direction or 1)
+            if direction != -1:
+                return graph.lanes(form, pitch * size, step) if column else graph.lanes(form, step)
+            lane = graph.lanes(values.COLUMNS, step=step) if column else graph.lanes(form, step)
+            back = graph.apply("maximum", graph.apply("+", lane, -(count - 1) * step), 0)
+            return graph.apply("+", back, graph.lanes(ROWS, pitch * size)) if form == TILE else back
+
+        return graph.picked(source, form, offsets, access.address - first)
+
+    def _group(self, access: Access, stride: Size) -> tuple[Size, int]:
+        """Reads that take turns along an axis share a copy: where it starts, and how many it has."""
+        others = (x.access.address for x in self.stage.loads if x.access.memory == access.memory)
+        gaps = {gap for other in others if (gap := (other - access.address).constant) is not None}
+        step = stride.constant or 0
+        if not 1 < step <= per_block(access.memory.dtype):
+            return access.address, 1
+        lowest = min(gaps) + (-min(gaps)) // step * step
+        own = [gap for gap in gaps if lowest <= gap < lowest + step]
+        return access.address + min(own), max(own) - min(own) + 1
+
+    def _from_table(self, read: Read, dtype: DType, indices: Sequence[Node]) -> Node | None:
+        """Loads all that the tile's indices can reach, and picks from it."""
+        graph, access = self.graph, read.access
+        row, column = self._tiled(access)
+        varying = {name: x for name, x in zip(read.symbols, indices, strict=True) if graph.forms[x]}
+        limits = dict(zip(read.symbols, read.limits, strict=True))
+        sizes = {name: (limits[name], smaller(limits[name], _LONGEST_TABLE)) for name in varying}
+        sizes |= {
+            x: (count_of(x), most) for x, most in ((row, TILE_ROWS), (column, TILE_COLS)) if x
+        }
+        if access.strip or dtype.bits < 8 or len(sizes) > 3:
+            return None
+        inner = next((x for x in reversed(sizes) if access.stride(x) == ONE), None)
+        length, most = sizes.pop(inner) if inner else (ONE, ONE)
+        pitch = most if most == TILE_COLS else ceil_div(most, 32) * 32
+        pitches, levels, room = {inner: ONE}, list[Level](), pitch
+        for name, (count, most) in reversed(sizes.items()):
+            levels.insert(0, Level(count, access.stride(name), room))
+            pitches[name], room = room, room * most
+        fixed = {
+            name: x for name, x in zip(read.symbols, indices, strict=True) if name not in varying
+        }
+        corner = access.address - sum((access.stride(x) * Size.of(x) for x in varying), ZERO)
+        box = Box(replace(access, address=corner), length, tuple(levels))
+        held = Form(product(most for _, most in sizes.values()), pitch, used=None)
+        table = graph.add(Loaded(box, held, tuple(fixed), is_table=True), dtype, *fixed.values())
+        form = values.covering(
+            [*(graph.forms[x] for x in varying.values()), graph.form_of({row, column} - {None})]
+        )  # type: ignore[arg-type]
+
+        def offsets(size: int) -> Node:
+            terms = [graph.apply("*", x, pitches[name] * size) for name, x in varying.items()]
+            terms += [graph.lanes(ROWS, pitches[row] * size)] if row else []
+            terms += [graph.lanes(values.COLUMNS, step=pitches[column] * size)] if column else []
+            place = functools.reduce(functools.partial(graph.apply, "+"), terms)
+            loaded = graph.schedule.column_of(graph.axes[place])
+            return graph.without_gaps(place, loaded, 0) if loaded else place
+
+        return graph.picked(table, form, offsets)
+
+    def writes(self, store: Store, parts: Sequence[Node]) -> Iterator[tuple[Node, Box]]:
+        """Each value to store, in the form in which its box takes it."""
+        graph, access, width = self.graph, store.access, len(parts)
+        parts = [casting.from_bool(graph, x, U8) if x.dtype is BOOL else x for x in parts]
+        (row, column), dtype = self._tiled(access), parts[0].dtype
+        along, form = column or row, graph.form_of(axes_in(access.address))
+        count, stride = (count_of(along), access.stride(along)) if along else (ONE, Size.of(width))
+        are_copies = width > 1 and len(set(parts)) == 1
+
+        def rows(pitch: Size) -> tuple[Level, ...]:
+            return (Level(count_of(row), access.stride(row), pitch),) if row and column else ()
+
+        if stride == ONE:
+            yield (
+                graph.reformed(self._with_clean_end(parts[0], column), form),
+                Box(access, count, rows(TILE_COLS)),
+            )
+        elif stride == Size.of(width) and dtype.bits <= 32 and (column or not are_copies):
+            yield (
+                self._interleaved(parts, form),
+                Box(access, count * width, rows(TILE_COLS * width)),
+            )
+        elif width > 1 and not are_copies:
+            for place, part in enumerate(parts):
+                own = replace(access, address=access.address + place)
+                yield from self.writes(replace(store, access=own), [part])
+        elif row and column and access.stride(row) == ONE and width == 1:
+            turned = Form(TILE_COLS, TILE_ROWS)
+            value = graph.picked(
+                graph.reformed(parts[0], form),
+                turned,
+                lambda n: graph.lanes(turned, n, TILE_COLS * n),
+            )
+            yield value, Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
+        else:
+            block = Size.of(per_block(dtype) if dtype.bits < 64 else 8)
+            spaced = Form(form.count, block)
+            value = graph.picked(
+                graph.reformed(parts[0], form), spaced, lambda n: graph.lanes(spaced, n)
+            )
+            yield (
+                value,
+                Box(
+                    access, Size.of(width), (*rows(TILE_COLS * block), Level(count, stride, block))
+                ),
+            )
+
+    def _interleaved(self, parts: Sequence[Node], form: Form) -> Node:
+        graph, dtype = self.graph, parts[0].dtype
+        if dtype.bits >= 16:
+            return graph.interleaved(parts, form)
+        words = [graph.convert(graph.bitcast(part, U8), BY_SPELLING["f16"]) for part in parts]
+        return graph.bitcast(graph.convert(graph.interleaved(words, form), U8), dtype)
+
+    def _with_clean_end(self, value: Node, column: str | None) -> Node:
+        """Below a byte, zero bits fill a row's last one."""
+        graph, per_byte = self.graph, Size.of(max(1, 8 // value.dtype.bits))
+        if not column or self.facts.divides(per_byte, self.stage.extents[column]):
+            return value
+        return graph.narrowed(graph.without_gaps(graph.widened(value), column, 0), value.dtype)

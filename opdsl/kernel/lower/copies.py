@@ -1,0 +1,58 @@
+"""The copies that move a box. One takes runs at one stride, and loops make up the rest."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.indices import coefficient, smaller, substituted
+from opdsl.kernel.lower.scopes import Code, holds
+from opdsl.kernel.lower.values import Box, Level, per_block
+from opdsl.kernel.tile.statements import Copy, Place, View
+from opdsl.numerics.dtypes import U8
+
+
+def copy(code: Code, kind: type[Copy], view: View, box: Box) -> None:
+    access, block = box.access, per_block(view.dtype)
+    strip = access.strip
+    if strip and code.tile_size(str(strip.left)) != ONE:
+        width = strip.right.constant or 1
+        with code.counting("strip", ceil_div(code.size(box.length), width)) as number:
+            jump = coefficient(access.address, strip) + width
+            # The strip's own term has to go, or this would loop again.
+            start = substituted(access.address, {strip: code.size(Size.of(strip))}) + number * jump
+            length = smaller(box.length - number * width, width)
+            part = replace(box, access=replace(access, address=start), length=length)
+            copy(code, kind, view + number * width, part)
+    elif box.step == ONE:
+        _runs(code, kind, view, box)
+    else:
+        span = replace(box, length=(box.length - 1) * box.step + box.reach)
+        spaced = (*box.levels, Level(box.length, box.step, Size.of(block)))
+        apart = replace(box, length=Size.of(box.reach), levels=spaced)
+        if box.step.constant is not None:
+            _runs(code, kind, view, span if box.step.constant <= block else apart)
+        else:
+            for relation, way, expected in (("<=", span, ONE), (">", apart, ZERO)):
+                with code.only_if(holds(box.step, relation, block), expected):
+                    _runs(code, kind, view, way)
+
+
+def _runs(code: Code, kind: type[Copy], view: View, box: Box) -> None:
+    *outer, last = box.levels or (Level(ONE, ZERO, ZERO),)
+    place = Place(box.access.memory.name, view.dtype, code.size(box.access.address))
+    with ExitStack() as stack:
+        for level in outer:
+            turn = stack.enter_context(code.counting("plane", code.size(level.count)))
+            view, place = view + turn * level.pitch, place + turn * level.stride
+        length, stride, pitch = code.size(box.length), last.stride, last.pitch
+        if (per_byte := 8 // view.dtype.bits) > 1:
+            view = View(view.buffer, U8, view.offset // per_byte)
+            place = Place(place.memory, U8, place.offset // per_byte)
+            length, stride, pitch = (
+                ceil_div(length, per_byte),
+                stride // per_byte,
+                pitch // per_byte,
+            )
+        code.emit(kind(view, place, length, code.size(last.count), stride, pitch))

@@ -1,0 +1,214 @@
+"""Writes the routine of one stage under one schedule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.bodies import Parameter
+from opdsl.ir.sizes import ZERO, Size, ceil_div
+from opdsl.kernel.errors import Unsupported
+from opdsl.kernel.loops import nest
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import axes_in, coefficient, larger
+from opdsl.kernel.loops.nest import Stage, Store
+from opdsl.kernel.lower.accesses import Accesses
+from opdsl.kernel.lower.graph import Graph
+from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower.scopes import Code, holds
+from opdsl.kernel.lower.selection import Selector
+from opdsl.kernel.lower.settings import Settings
+from opdsl.kernel.lower.sweeps import Sweeps
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of, per_block
+from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
+from opdsl.kernel.tile.statements import (
+    Copy,
+    Forget,
+    Gather,
+    Meet,
+    Place,
+    parts_of,
+    renamed,
+    statements_in,
+)
+from opdsl.numerics.dtypes import I32
+
+_MOST_ROWS = 255 * 8  # of one `Brcb`
+_MOST_COLUMNS = 1 << 16
+
+
+def routine_of(
+    stage: Stage, schedule: Schedule, arch: Arch, facts: Facts, settings: Settings
+) -> Routine:
+    """Raises `Unsupported` with the element that the chip cannot compute."""
+    return _Writer(stage, schedule, arch, facts, settings).routine()
+
+
+class _Writer:
+    def __init__(
+        self, stage: Stage, schedule: Schedule, arch: Arch, facts: Facts, settings: Settings
+    ) -> None:
+        self.stage, self.schedule, self.arch, self.settings = stage, schedule, arch, settings
+        self.graph, self.code = Graph(arch, schedule), Code(schedule, stage.extents, stage.outer)
+        self.selector = Selector(self.graph, self.code)
+        self.accesses = Accesses(self.graph, stage, facts)
+        self.sweeps = Sweeps(self.selector, stage, self.legal)
+        self.naturals: list[Size] = []
+        self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
+        self._varying = set[Node]()  # the elements that are not of dims and attrs alone
+        for node in stage.elements:
+            is_source = isinstance(node.primitive, nest.Read | nest.Position | nest.Reduction)
+            if is_source or stage.free[node] or self._varying.intersection(node.operands):
+                self._varying.add(node)
+
+    def routine(self) -> Routine:
+        stage, schedule, code = self.stage, self.schedule, self.code
+        loops: dict[frozenset[str], list[Store]] = {}
+        for store in stage.stores:
+            loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
+        with code.walking(stage.outer):
+            for node in stage.elements:  # in order, so that each pass finds what the last has left
+                if isinstance(node.primitive, nest.Reduction) and stage.free[node] == {
+                    *stage.outer
+                }:
+                    self.legal(node)
+            for inner, stores in loops.items():
+                self._store(tuple(inner), stores)
+        if meetings := self.sweeps.meetings:
+            first, end = code.own_jobs
+            idle = ceil_div(code.constant("jobs", code.jobs), TEAMS) - larger(end - first, 0)
+            with code.only_if(holds(PARTS, ">", 1), ZERO), code.counting("idle", idle * meetings):
+                code.emit(Meet(remark="for the teams that have a job more"))
+        parts = list(parts_of(code.root.main.statements))
+        copied = {id(x.place) for x in parts if isinstance(x, Copy)}
+        fetched = {x.memory for x in parts if isinstance(x, Place) and id(x) not in copied}
+        stale = [Forget(x.name) for x in stage.reads if x.role != "input" and x.name in fetched]
+        body = (*stale[:1], *code.root.main.statements)
+        while code.aliases.keys() & code.aliases.values():
+            code.aliases = {name: code.aliases.get(to, to) for name, to in code.aliases.items()}
+        return Routine(
+            str(schedule),
+            tuple(self._sizes()),
+            code.jobs,
+            {name: each for name, each in code.buffers.items() if name not in code.aliases},
+            renamed(body, code.aliases),
+            tuple(dict.fromkeys([*self.naturals, *self.sweeps.naturals, *self._gather_limits()])),
+            self.sweeps.exchanged,
+            tuple(dict.fromkeys(self.selector.slow_steps)),
+        )
+
+    def _sizes(self) -> Iterator[TileSize]:
+        roles = (
+            (TILE_ROWS, self.schedule.rows, _MOST_ROWS),
+            (TILE_COLS, self.schedule.columns, _MOST_COLUMNS),
+        )
+        for size, axes, most in roles:
+            if axes:
+                extent = functools.reduce(larger, (self.stage.extents[axis] for axis in axes))
+                yield TileSize(str(size), extent, self.selector.granules[size], most)
+
+    def _gather_limits(self) -> Iterator[Size]:
+        gathers = (
+            x for x in statements_in(self.code.root.main.statements) if isinstance(x, Gather)
+        )
+        for gather in gathers if (most := self.arch.most_gathered_halves) else ():
+            if gather.result.dtype.bits == 16:
+                yield Size.of(most) - self.code.buffers[gather.source.buffer].count
+
+    def _store(self, inner: Sequence[str], stores: Sequence[Store]) -> None:
+        code, is_shared = self.code, self.schedule.shares_jobs
+        with ExitStack() as stack:
+            if inner:
+                stack.enter_context(code.walking(inner, is_shared))
+            values = [[self.legal(value) for value in store.values] for store in stores]
+            writes = [
+                x for pair in zip(stores, values, strict=True) for x in self.accesses.writes(*pair)
+            ]
+            if is_shared and not inner:
+                for value, _ in writes:
+                    self.selector.vector(value)
+                stack.enter_context(code.only_if(holds(code.part, "==", 0)))
+            for value, box in writes:
+                value.name = value.name or box.access.memory.name
+                self.selector.store(value, box)
+                if not self.arch.copies_bytes:
+                    self._require_whole_block(box)
+
+    def _require_whole_block(self, box: Box) -> None:
+        """Even the last tile's runs must fill one."""
+        least, length = per_block(box.access.memory.dtype), box.length
+        if strip := box.access.strip:
+            extent = self.stage.extents[str(strip.left)]
+            self.naturals.append((extent - 1) % strip.right + 1 - least)
+        for axis in (name.rstrip("'") for name in axes_in(length)):
+            last = (self.stage.extents[axis] - 1) % self.code.tile_size(axis) + 1
+            length = coefficient(length, str(count_of(axis))) * last
+        if length.constant is not None and length.constant < least:
+            name = box.access.memory.name
+            raise self.graph.lacks(f"store of under {BLOCK_BYTES} bytes, as `{name}` needs")
+        self.naturals += [length - least] if length.constant is None else []
+
+    def legal(self, node: Node) -> Node:
+        """The value of an element of the loop IR, in the loops that are now open."""
+        axes = self.stage.free[node]
+        is_of_job = axes == {*self.stage.outer} and isinstance(node.primitive, nest.Reduction)
+        scope = self.code.block.scope.chain[-2] if is_of_job else self.code.home(axes)
+        if (scope.token, node) not in self._values:
+            try:
+                with self.code.at(scope.main if nest.takes_a_loop(node) else self.code.block):
+                    value = self._values[scope.token, node] = self._lowered(node, scope.token)
+            except Unsupported as unsupported:
+                unsupported.step = unsupported.step or node
+                raise
+            value.name = value.name or node.name
+        return self._values[scope.token, node]
+
+    def _lowered(self, node: Node, token: str) -> Node:
+        if node not in self._varying and (setting := self.settings.legal(self.graph, node)):
+            return setting
+        match primitive := node.primitive:
+            case nest.Read():
+                return self.accesses.read(primitive, list(map(self.legal, node.operands)))
+            case nest.Position(index):
+                return self._position(index)
+            case nest.Reduction():
+                return self.sweeps.reduction(node, primitive)
+            case nest.Scattered():
+                return self.sweeps.scatter(node, primitive)
+            case nest.Running(axis, step, _, index):
+                key = (axis, step, node.operands)
+                if (token, (key, index)) not in self._values:
+                    results = self.sweeps.scan(
+                        node, primitive, functools.partial(self._stepped, step)
+                    )
+                    self._values |= {(token, (key, place)): x for place, x in enumerate(results)}
+                return self._values[token, (key, index)]
+        if not node.operands:
+            raise self.graph.lacks(f"scalar of {node.dtype}")
+        return legal(self.graph, primitive, node.dtype, list(map(self.legal, node.operands)))
+
+    def _stepped(self, step: Sequence[Node], arguments: Sequence[Node]) -> list[Node]:
+        values: dict[Node, Node] = {}
+        for node in walk(step):
+            if isinstance(node.primitive, Parameter):
+                values[node] = arguments[node.primitive.place]
+            elif node.operands:
+                values[node] = legal(
+                    self.graph, node.primitive, node.dtype, [values[x] for x in node.operands]
+                )
+            else:
+                values[node] = self.legal(node)
+        return [values[result] for result in step]
+
+    def _position(self, index: Size) -> Node:
+        graph, axes = self.graph, axes_in(index)
+        value = graph.constant(index, I32)
+        if column := self.schedule.column_of(axes):
+            value = graph.apply("+", graph.lanes(COLUMNS, step=coefficient(index, column)), value)
+        if row := self.schedule.row_of(axes):
+            value = graph.apply("+", graph.lanes(ROWS, coefficient(index, row)), value)
+        return value

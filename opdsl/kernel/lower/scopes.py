@@ -1,0 +1,264 @@
+"""The loops that are open while a routine is written, and where in them each value is computed.
+
+A value goes in the outermost loop that has all its axes. If even there it would not change from turn
+to turn, it goes under a condition, and keeps its buffer for as long as it is right.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.kernel.loops.indices import larger, smaller, substituted
+from opdsl.kernel.loops.nest import Axes
+from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, count_of
+from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, Buffer
+from opdsl.kernel.tile.statements import (
+    For,
+    Formula,
+    If,
+    Let,
+    Register,
+    Scalar,
+    Set,
+    Statement,
+    View,
+)
+from opdsl.numerics.dtypes import BOOL, I64, DType
+
+
+def holds(left: Scalar | int, relation: str, right: Scalar | int) -> Formula:
+    sides = tuple(Size.of(x) if isinstance(x, int) else x for x in (left, right))
+    return Formula(relation, BOOL, sides)
+
+
+@dataclass(eq=False)
+class Block:
+    scope: Scope
+    statements: list[Statement] = field(default_factory=list)
+    values: dict[Hashable, Scalar] = field(default_factory=dict)
+
+
+class Scope:
+    """The body of a loop or a condition. `token` stands for it among a value's axes."""
+
+    def __init__(self, parent: Scope | None, axes: Axes, token: str) -> None:
+        self.parent, self.axes, self.token = parent, axes, token
+        self.claimed: Axes = ()  # of a loop around it
+        self.main = Block(self)
+        self.held: dict[frozenset[str], Block] = {}  # what stays while these axes do not move
+        self.again = Block(self)  # what an earlier loop over the same axes has computed
+        self.passes: dict[Axes, dict[Hashable, Scalar]] = {}  # the values of such loops inside it
+
+    @property
+    def chain(self) -> list[Scope]:
+        """From itself outwards."""
+        return [self, *self.parent.chain] if self.parent else [self]
+
+    @property
+    def earlier(self) -> Mapping[Hashable, Scalar]:
+        return self.parent.passes.get(self.axes, {}) if self.parent and self.axes else {}
+
+
+class Code:
+    """A routine, as it is being written."""
+
+    def __init__(self, schedule: Schedule, extents: Mapping[str, Size], outer: Axes) -> None:
+        self.schedule, self.extents, self.outer = schedule, extents, outer
+        self.buffers: dict[str, Buffer] = {}
+        self.aliases: dict[str, str] = {}  # buffers that turn out to be one
+        self.root = Scope(None, (), "%root")
+        self.block = self.root.main
+        self._numbers = itertools.count(1)
+        self._names: set[str] = set()
+        self._lets: dict[Size, Size] = {}
+        self.jobs = product(map(self.tiles, outer))
+
+    def emit(self, statement: Statement) -> None:
+        self.block.statements.append(statement)
+
+    def serial(self) -> int:
+        return next(self._numbers)
+
+    def name(self, wanted: str) -> str:
+        numbered = (f"{wanted}{number}" for number in itertools.count(2))
+        self._names.add(
+            name := next(x for x in itertools.chain([wanted], numbered) if x not in self._names)
+        )
+        return name
+
+    def buffer(self, name: str, dtype: DType, count: Size, **marks: bool) -> View:
+        self.buffers[name := self.name(name)] = Buffer(dtype, count, **marks)
+        return View(name, dtype)
+
+    def let(self, name: str, value: Scalar, dtype: DType = I64) -> Size:
+        self.emit(Let(name := self.name(f"${name}"), dtype, value))
+        return Size.of(name)
+
+    def constant(self, name: str, value: Size) -> Size:
+        """A size that is the same throughout, worked out once."""
+        if value.constant is not None or value.dim:
+            return value
+        if value not in self._lets:
+            with self.at(self.root.main):
+                self._lets[value] = self.let(name, value)
+        return self._lets[value]
+
+    def tile_size(self, axis: str) -> Size:
+        schedule = self.schedule
+        return (
+            TILE_ROWS if axis in schedule.rows else TILE_COLS if axis in schedule.columns else ONE
+        )
+
+    def tiles(self, axis: str) -> Size:
+        return ceil_div(self.extents[axis], self.tile_size(axis))
+
+    def _variables(self, axis: str) -> tuple[Size, Size]:
+        """Those that hold the tile's first index on an axis, and how many it has."""
+        stem = (
+            "$row"
+            if axis in self.schedule.rows
+            else "$col"
+            if axis in self.schedule.columns
+            else ""
+        )
+        return (Size.of(stem), Size.of(f"{stem}s")) if stem else (Size.of(f"$at_{axis[1:]}"), ONE)
+
+    def size(self, size: Size) -> Size:
+        """With variables in place of the axes."""
+        axes = {name.rstrip("'") for name in size.dims if name[0] == "#"}
+        pairs = (
+            zip((axis, str(count_of(axis))), self._variables(axis), strict=True) for axis in axes
+        )
+        return substituted(size, dict(itertools.chain(*pairs)))
+
+    def home(self, axes: frozenset[str]) -> Scope:
+        return next(
+            (x for x in self.block.scope.chain if axes & {*x.axes, *x.claimed, x.token}), self.root
+        )
+
+    @contextmanager
+    def at(self, block: Block) -> Iterator[None]:
+        before, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = before
+
+    @contextmanager
+    def _inside(self, axes: Axes = ()) -> Iterator[Scope]:
+        scope = Scope(self.block.scope, axes, f"%{self.serial()}")
+        with self.at(scope.main):
+            yield scope
+
+    @contextmanager
+    def only_if(
+        self, condition: Scalar, expected: Size = ONE, rebinding: Axes = ()
+    ) -> Iterator[None]:
+        """What varies along `rebinding` is computed inside, and not before."""
+        with self._inside() as scope:
+            scope.claimed = rebinding
+            yield
+        self.emit(If(condition, tuple(scope.main.statements), expected))
+
+    @contextmanager
+    def counting(
+        self,
+        name: str,
+        stop: Size,
+        start: Size = ZERO,
+        step: object = 1,
+        expected: Size | None = None,
+    ) -> Iterator[Size]:
+        """`step` is a number, or a function of the variable."""
+        variable = Size.of(name := self.name(f"${name}"))
+        stride = step(variable) if callable(step) else Size.of(step)  # type: ignore[arg-type]
+        with self._inside() as scope:
+            yield variable
+        turns = ceil_div(stop - start, stride) if expected is None else expected
+        self.emit(For(name, start, stop, tuple(scope.main.statements), stride, expected=turns))
+
+    @property
+    def team(self) -> Size:
+        return self.constant("team", CORE // PARTS) if self.schedule.shares_jobs else CORE
+
+    @property
+    def part(self) -> Size:
+        return self.constant("part", CORE % PARTS)
+
+    @property
+    def own_jobs(self) -> tuple[Size, Size]:
+        jobs = self.constant("jobs", self._count(self.outer))
+        first = self.constant("firstJob", jobs * self.team // TEAMS)
+        return first, self.constant("endJob", smaller(jobs * (self.team + 1) // TEAMS, jobs))
+
+    def _count(self, axes: Sequence[str]) -> Size:
+        return product(self.constant(f"tiles_{axis[1:]}", self.tiles(axis)) for axis in axes)
+
+    @contextmanager
+    def walking(self, axes: Sequence[str], is_shared: bool = False) -> Iterator[Size]:
+        """One loop over the tiles of some axes. The outermost is that over a team's jobs."""
+        ordered = tuple(axis for axis in self.schedule.order if axis in axes)
+        is_job, count = self.block.scope is self.root, self._count(ordered)
+        tiles, start, stop = product(map(self.tiles, ordered)), ZERO, count
+        turns = ceil_div(tiles, TEAMS if is_job else PARTS if is_shared else ONE)
+        if is_job:
+            start, stop = self.own_jobs
+        elif is_shared:
+            start = self.constant("firstStep", count * self.part // PARTS)
+            stop = self.constant("endStep", count * (self.part + 1) // PARTS)
+        name = (
+            "$job"
+            if is_job
+            else "$step" + "".join("In" for x in self.block.scope.chain[2:] if x.axes)
+        )
+        with self._inside(ordered) as scope:
+            yield (turn := Size.of(name))
+        head = list(self._positions(turn, ordered))
+        for key in sorted(scope.held, key=len):
+            head += self._while_held(scope, key, scope.held[key], turns)
+        if scope.again.statements:
+            is_needed = smaller(larger(turns - 1, 0), 1)
+            head.append(If(holds(stop - start, ">", 1), tuple(scope.again.statements), is_needed))
+        body = (*head, *scope.main.statements)
+        self.emit(For(name, start, stop, body, is_tiled=True, expected=turns))
+        known = self.block.scope.passes.setdefault(ordered, {})
+        known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
+
+    def _positions(self, turn: Size, axes: Axes) -> Iterator[Let]:
+        for place, axis in enumerate(axes):
+            index = turn // self._count(axes[place + 1 :])
+            index = index % self._count([axis]) if place else index
+            first, count = self._variables(axis)
+            yield Let(str(first), I64, index * self.tile_size(axis))
+            if count != ONE:
+                yield Let(
+                    str(count), I64, smaller(self.tile_size(axis), self.extents[axis] - first)
+                )
+
+    def _while_held(
+        self, scope: Scope, axes: frozenset[str], block: Block, turns: Size
+    ) -> list[Statement]:
+        where = ZERO
+        for axis in (each for each in self.schedule.order if each in axes):
+            where = where * self.extents[axis] + self._variables(axis)[0]
+        with self.at(self.root.main):
+            name = "_".join(["held", *(axis[1:] for axis in sorted(axes))])
+            held = Register(str(self.let(name, -ONE)), I64)
+        body = (Set(held, where), *block.statements)
+        # It changes in every turn unless its own axes have one tile among those that move faster.
+        opened = [axis for each in reversed(scope.chain) for axis in each.axes]
+        last_ignored = max(place for place, axis in enumerate(opened) if axis not in axes)
+        faster = [axis for axis in opened[last_ignored:] if axis in axes]
+        is_inner = any(axis not in self.outer for axis in faster)
+        moves = turns if is_inner else product(map(self.tiles, faster))
+        return [If(holds(held, "!=", where), body, smaller(larger(moves - 1, 0), 1))]
+
+    def keep(self, view: Scalar) -> None:
+        """It must outlive the turn that computes it."""
+        if isinstance(view, View):
+            self.buffers[view.buffer] = replace(self.buffers[view.buffer], is_held=True)

@@ -1,0 +1,155 @@
+"""The values of a tile. They are scalar `Node`s as in the loop IR, and each has a form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from opdsl.ir.nodes import Primitive
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.loops.nest import Access
+from opdsl.kernel.target.chips import BLOCK_BYTES
+from opdsl.kernel.tile.statements import Scalar, View
+from opdsl.numerics.dtypes import DType
+
+TILE_ROWS, TILE_COLS = Size.of("$tileRows"), Size.of("$tileCols")
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a buffer holds a value: in runs that are `pitch` elements apart, whatever the dtype.
+
+    Instructions run over the gaps too, and nothing reads what they compute there. A value without a
+    form is a scalar in a register.
+    """
+
+    runs: Size
+    pitch: Size
+    used: Size | None = None  # the runs to compute, if that is not one for each row of the tile
+
+    @property
+    def count(self) -> Size:
+        return self.runs * self.pitch
+
+    @property
+    def whole(self) -> Form:
+        return replace(self, used=None)
+
+
+SINGLE, ROWS = Form(ONE, ONE), Form(TILE_ROWS, ONE)
+COLUMNS, TILE = Form(ONE, TILE_COLS), Form(TILE_ROWS, TILE_COLS)
+
+
+def covering(forms: Iterable[Form | None]) -> Form:
+    varying = {form for form in forms if form} - {SINGLE}
+    return TILE if len(varying) > 1 else next(iter(varying), SINGLE)
+
+
+def per_block(dtype: DType) -> int:
+    return BLOCK_BYTES * 8 // dtype.bits
+
+
+def count_of(axis: str) -> Size:
+    """How many indices of an axis this tile has. In a size, the axis itself stands for the first."""
+    return Size.of(f"{axis}'")
+
+
+@dataclass(frozen=True)
+class Level:
+    """`count` steps of a copy: `stride` elements in global memory, and `pitch` in the buffer."""
+
+    count: Size
+    stride: Size
+    pitch: Size
+
+
+@dataclass(frozen=True)
+class Box:
+    """The elements that a copy moves: runs of `length`, at each step of each level."""
+
+    access: Access
+    length: Size
+    levels: tuple[Level, ...] = ()
+    step: Size = ONE  # from element to element of a run; one beyond a block is cut down to that
+    reach: int = 1  # the elements at each such step
+
+
+@dataclass(frozen=True)
+class Loaded(Primitive):
+    """Its operands are the indices that stand for `symbols`: registers, or one for each row."""
+
+    box: Box
+    form: Form
+    symbols: tuple[str, ...] = ()
+    is_table: bool = False
+
+
+@dataclass(frozen=True)
+class Fetched(Primitive):
+    """An element that the scalar unit reads from global memory."""
+
+    access: Access
+    symbols: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OnScalarUnit(Primitive):
+    """A primitive, applied to each element in turn."""
+
+    primitive: Primitive
+    form: Form
+
+
+@dataclass(frozen=True)
+class Lanes(Primitive):
+    """Element j of run i is the i32 `i * run_step + j * step`."""
+
+    form: Form
+    run_step: Size = ZERO
+    step: Size = ZERO
+
+
+@dataclass(frozen=True)
+class Picked(Primitive):
+    """The elements of its first operand at `base` plus each of its second, both in bytes."""
+
+    form: Form
+    base: Size = ZERO
+
+
+@dataclass(frozen=True)
+class Stacked(Primitive):
+    """Its operands, one after the other in one buffer, `pitch` elements apart."""
+
+    form: Form
+
+
+@dataclass(frozen=True)
+class Reformed(Primitive):
+    """The same values, repeated to fill a larger form. A form of None makes a single one a scalar."""
+
+    form: Form | None
+
+
+@dataclass(frozen=True)
+class Reread(Primitive):
+    """The same bytes, as elements of another width."""
+
+    form: Form
+
+
+@dataclass(frozen=True)
+class Convert(Primitive):
+    """One `Cast` instruction. To an integer, it saturates."""
+
+    mode: str
+
+
+@dataclass(frozen=True)
+class Stored(Primitive):
+    """What a buffer or a register holds at one point of the code, where `axes` are open."""
+
+    source: View | Scalar
+    form: Form | None
+    axes: frozenset[str]
+    serial: int

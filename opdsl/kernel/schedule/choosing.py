@@ -1,0 +1,187 @@
+"""Chooses which axes of a stage a tile spans.
+
+The dims are not known yet, so each choice is priced on a shape in which every dim is large.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.reductions import Order
+from opdsl.ir.sizes import ONE, ZERO
+from opdsl.kernel.loops.indices import axes_in
+from opdsl.kernel.loops.nest import (
+    Access,
+    Read,
+    Reduction,
+    Running,
+    Scattered,
+    Stage,
+    bound_axes,
+)
+from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.target.chips import Arch
+
+_LARGE = 256
+_TILE = 8192  # elements
+# In the time that a vector instruction takes for one element.
+_INSTRUCTION, _COPY, _RUN, _COPIED, _GATHERED = 1500, 6000, 300, 8, 16
+
+
+def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
+    """For the host to choose from. Empty if tensors below a byte run along different axes."""
+    candidates = [each for each in _candidates(stage, arch) if _is_legal(each, stage)]
+    if not candidates:
+        return []
+    best = min(candidates, key=lambda schedule: _price(schedule, stage))
+    gathers = any(_picks_elements(node, best, stage) for node in stage.elements)
+    return [best, replace(best, stages_tables=False)] if gathers else [best]
+
+
+def _accesses(stage: Stage) -> list[tuple[Access, frozenset[str]]]:
+    """With the axes along which each is made."""
+    reads = [
+        (x.primitive.access, stage.free[x]) for x in stage.elements if isinstance(x.primitive, Read)
+    ]
+    return reads + [(store.access, frozenset(store.axes)) for store in stage.stores]
+
+
+def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
+    together = {frozenset(store.axes) for store in stage.stores}
+    for node in stage.elements:
+        own = {node.primitive.axis} if isinstance(node.primitive, Scattered) else set()
+        together |= {stage.free[node], stage.free[node] - own | bound_axes(node)}
+    contiguous = [x for x in stage.axes if any(a.stride(x) == ONE for a, _ in _accesses(stage))]
+    sources = {
+        x
+        for node in stage.elements
+        if isinstance(node.primitive, Scattered)
+        for x in bound_axes(node)
+    }
+
+    def extended(first: str | None, others: Iterable[str]) -> tuple[str, ...]:
+        chosen = [first] if first else []
+        for axis in others if first else ():
+            if not any(axis in axes and axes & {*chosen} for axes in together):
+                chosen.append(axis)
+        return tuple(dict.fromkeys(chosen))
+
+    has_inner_loops = {*stage.axes} != {*stage.outer}
+    is_ordered = any(isinstance(x.primitive, Running | Scattered) for x in stage.elements)
+    from_last = stage.axes[::-1]
+    for column, row in itertools.product([*from_last, None], [*from_last, None]):
+        columns = extended(column, dict.fromkeys([*contiguous, *from_last]))
+        if row in columns or (row and not column):
+            continue
+        rest = [axis for axis in from_last if axis not in columns]
+        for others in dict.fromkeys([tuple(rest), tuple(x for x in rest if x not in sources)]):
+            rows = extended(row, others)
+            has_whole_tiles = any(x in stage.outer for x in rows) and any(
+                x in stage.outer for x in columns
+            )
+            may_share = has_inner_loops and arch.meets and not (is_ordered or has_whole_tiles)
+            yield Schedule(_order(stage, rows, columns), rows, columns, may_share)
+
+
+def _order(stage: Stage, rows: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
+    """An axis that an operand ignores runs fastest, so that the operand is loaded once for it."""
+
+    def held(axis: str) -> int:
+        shared = (
+            axes for _, axes in _accesses(stage) if axis not in axes and axes & {*stage.outer}
+        )
+        return sum(_LARGE ** len(axes & {*rows, *columns}) for axes in shared)
+
+    outer = sorted(stage.outer, key=held)
+    inner = sorted(
+        {*stage.axes} - {*outer}, key=lambda x: (x in columns, x in rows, stage.axes.index(x))
+    )
+    return (*outer, *inner)
+
+
+def _is_legal(schedule: Schedule, stage: Stage) -> bool:
+    tiled = {*schedule.rows, *schedule.columns}
+    for access, _ in _accesses(stage):
+        last = [x for x in axes_in(access.address) if access.stride(x) == ONE]
+        if access.memory.dtype.bits < 8 and not schedule.column_of(last):
+            return False
+    for node in stage.elements:
+        match node.primitive:
+            case Running(axis, order=Order.LINEBYLINE) if axis in tiled:
+                if axis in schedule.columns or not schedule.column_of(stage.free[node]):
+                    return False
+            case Running(axis, order=Order.SKLANSKY) if axis not in schedule.columns:
+                return False
+            case Scattered(axis=axis, sources=sources):
+                role = schedule.rows if axis in schedule.rows else schedule.columns
+                if axis not in role or any(x in tiled and x not in role for x in sources):
+                    return False
+    return True
+
+
+def _picks_elements(node: Node, schedule: Schedule, stage: Stage) -> bool:
+    """Whether it is a gather that no copy of whole rows can do."""
+    if not isinstance(node.primitive, Read):
+        return False
+    varying = frozenset[str]().union(*(stage.free[x] for x in node.operands))
+    column = schedule.column_of(axes_in(node.primitive.access.address))
+    is_of_rows = column and node.primitive.access.stride(column) == ONE
+    return bool(schedule.column_of(varying) or (schedule.row_of(varying) and not is_of_rows))
+
+
+def _price(schedule: Schedule, stage: Stage) -> float:
+    def extent(axis: str | None) -> int:
+        return (stage.extents[axis].constant or _LARGE) if axis else 1
+
+    def counts(axes: frozenset[str]) -> tuple[int, float, float]:
+        """Elements, runs and tiles."""
+        columns = extent(schedule.column_of(axes))
+        rows = min(extent(schedule.row_of(axes)), max(1, _TILE // columns))
+        elements = math.prod(map(extent, axes))
+        return elements, elements / columns, elements / columns / rows
+
+    price = 0.0
+    for node in stage.elements:
+        elements, runs, tiles = counts(stage.free[node] | bound_axes(node))
+        price += max(elements, runs * 8) + tiles * _INSTRUCTION
+        if _picks_elements(node, schedule, stage):
+            price += elements * _GATHERED * 2
+        match node.primitive:
+            case Reduction(axes=axes) if schedule.column_of(axes):
+                price += runs * 128
+            case Running(axis) if axis in schedule.columns:
+                price += elements * _GATHERED * 8
+            case Running():
+                price += runs * _INSTRUCTION
+            case Scattered(sources=sources):
+                _, place, _ = node.operands
+                is_by_row = not any(
+                    map(schedule.column_of, (stage.free[place], [node.primitive.axis]))
+                )
+                is_by_row &= not schedule.row_of([*sources, *stage.free[place]])
+                elements, runs, _ = counts(stage.free[node])
+                price += runs * _COPY if is_by_row else elements * _INSTRUCTION
+    tiled = {*schedule.rows, *schedule.columns}
+    reductions = sum(
+        isinstance(x.primitive, Reduction) and stage.free[x] == {*stage.outer}
+        for x in stage.elements
+    )
+    for access, axes in _accesses(stage):
+        elements, runs, tiles = counts(axes)
+        column, row = schedule.column_of(axes), schedule.row_of(axes)
+        along = access.stride(column) if column else access.stride(row) if row else ONE
+        copied = elements * _COPIED + tiles * _COPY
+        if along in (ONE, ZERO):
+            copied += runs * _RUN if column else 0
+        elif column and row and access.stride(row) == ONE:
+            copied += elements * _GATHERED + elements / extent(row) * _RUN
+        else:
+            copied += elements * (_GATHERED + min(abs(along.constant or 4) * _COPIED, _RUN))
+            copied += elements * _RUN if access.memory in stage.writes else 0
+        is_streamed = bool(axes - tiled - {*stage.outer}) and access.memory not in stage.writes
+        price += copied * (1 + reductions * is_streamed)
+    return price

@@ -1,0 +1,35 @@
+"""A schedule: how one stage is walked. It is plain data, and says nothing of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from opdsl.kernel.loops.nest import Axes
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A tile has rows and columns. Any axis that is neither is walked an index at a time.
+
+    No element varies along two axes of `rows`, or two of `columns`.
+    """
+
+    order: Axes  # of all the stage's axes, the slowest first
+    rows: Axes
+    columns: Axes
+    shares_jobs: bool  # several cores may each take a part of a job's inner loops
+    stages_tables: bool = True  # a gather picks from a copy in the unified buffer
+
+    def row_of(self, axes: Iterable[str]) -> str | None:
+        return next((axis for axis in axes if axis in self.rows), None)
+
+    def column_of(self, axes: Iterable[str]) -> str | None:
+        return next((axis for axis in axes if axis in self.columns), None)
+
+    def __str__(self) -> str:
+        lists = {"order": self.order, "rows": self.rows, "columns": self.columns}
+        parts = [f"{name} {' '.join(axes)}" for name, axes in lists.items() if axes]
+        parts += ["cores may share a job"] * self.shares_jobs
+        parts += ["gathers read global memory"] * (not self.stages_tables)
+        return "; ".join(parts) or "one element"

@@ -1,0 +1,107 @@
+"""Lets buffers that are never needed together share memory, and so leaves room for larger tiles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from opdsl.kernel.target.operations import VECTOR
+from opdsl.kernel.tile.routines import Buffer, Routine
+from opdsl.kernel.tile.statements import (
+    Body,
+    For,
+    If,
+    Rowwise,
+    Spread,
+    Statement,
+    Vector,
+    View,
+    buffers_of,
+    renamed,
+    statements_in,
+)
+
+
+@dataclass
+class _Life:
+    """From and to a place in the order of the statements."""
+
+    start: int
+    end: int
+
+
+def allocated(routine: Routine) -> Routine:
+    statements = list(statements_in(routine.body))
+    lives = _lives(routine, statements)
+    slots: dict[str, str] = {}  # for each buffer, the first that had its memory
+    tenants: dict[str, str] = {}  # for each of those, the latest
+    for name in sorted(lives, key=lambda each: lives[each].start):
+        start, buffer = lives[name].start, routine.buffers[name]
+        replaced = _may_overwrite(statements[start], name)
+        free = [
+            slot
+            for slot, tenant in tenants.items()
+            if _has_room(routine.buffers[slot], buffer)
+            and (lives[tenant].end < start or (lives[tenant].end == start and tenant in replaced))
+        ]
+        ranked = ((routine.buffers[x].dtype.bits, tenants[x] not in replaced, x) for x in free)
+        slots[name] = min(ranked, key=lambda each: each[:2], default=(name,))[-1]
+        tenants[slots[name]] = name
+    buffers = {slot: routine.buffers[slot] for slot in tenants}
+    return replace(routine, buffers=buffers, body=_without_idle_moves(renamed(routine.body, slots)))
+
+
+def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:
+    lives: dict[str, _Life] = {}
+    loops = []
+    for at, statement in enumerate(statements):
+        own = replace(statement, body=()) if isinstance(statement, For | If) else statement
+        for name in buffers_of(own):
+            lives.setdefault(name, _Life(at, at)).end = at
+        if isinstance(statement, For):
+            loops.append((statement, _Life(at, at + len(list(statements_in([statement]))))))
+    for name, life in lives.items():
+        buffer = routine.buffers[name]
+        around = [span for loop, span in loops if name in buffers_of(loop)]
+        tiled = [span for loop, span in loops if loop.is_tiled and span in around]
+        # Two copies that shared a doubled buffer within one turn would wait for each other.
+        innermost = [x for x in tiled if not any(x.start < y.start < x.end for y in tiled)]
+        spans = around if buffer.is_held else innermost if buffer.is_doubled else []
+        first = life.start
+        life.start = min([life.start, *(span.start for span in spans)])
+        life.end = max([life.end, *(x.end - 1 for x in spans)])
+        # What a loop finds made before it must last for every turn.
+        life.end = max([life.end, *(x.end for x in around if x.start > first and x not in spans)])
+    return lives
+
+
+def _has_room(slot: Buffer, buffer: Buffer) -> bool:
+    is_alike = (slot.count, slot.is_doubled) == (buffer.count, buffer.is_doubled)
+    return is_alike and slot.dtype.bits >= buffer.dtype.bits > slot.dtype.bits // 8
+
+
+def _may_overwrite(statement: Statement, name: str) -> set[str]:
+    """The operands that may share their memory with the buffer `name`, if that is the result."""
+    operands: list[View] = []
+    if isinstance(statement, Vector) and VECTOR[statement.operation].is_in_place:
+        operands = [each for each in statement.operands if isinstance(each, View)]
+    elif isinstance(statement, Rowwise):
+        pairs = zip(statement.operands, statement.spreads, strict=True)
+        operands = [operand for operand, spread in pairs if spread is Spread.TILE]
+    else:
+        return set()
+    result = statement.result
+    fitting = [
+        x for x in operands if (x.dtype.bits, x.offset) == (result.dtype.bits, result.offset)
+    ]
+    others = {x.buffer for x in statement.read if x not in fitting}
+    return {x.buffer for x in fitting} - others if result.buffer == name else set()
+
+
+def _without_idle_moves(body: Body) -> Body:
+    return tuple(
+        replace(each, body=_without_idle_moves(each.body)) if isinstance(each, For | If) else each
+        for each in body
+        if not (
+            isinstance(each, Vector) and (each.operation, each.operands) == ("move", (each.result,))
+        )
+    )

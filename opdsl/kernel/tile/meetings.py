@@ -1,0 +1,83 @@
+"""Orders a kernel's stages. Its cores meet just where one could read or spoil what another writes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from opdsl.ir.sizes import ZERO, Size
+from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, leaves_of, names_of
+from opdsl.kernel.tile.routines import EXCHANGE, TiledStage
+from opdsl.kernel.tile.statements import (
+    Body,
+    For,
+    Forget,
+    Formula,
+    If,
+    Leave,
+    Let,
+    Meet,
+    Number,
+    Place,
+    Register,
+    Run,
+    Set,
+    Statement,
+)
+from opdsl.numerics.dtypes import BOOL, I64, U8
+
+
+def ordered(steps: Sequence[Step], stages: Mapping[Stage | Delegated, TiledStage]) -> Body:
+    turns = [Let(repeat.turn, I64, ZERO) for repeat in _repeats(steps)]
+    return (*turns, *_Order(stages).block(steps))
+
+
+def _repeats(steps: Sequence[Step]) -> list[Repeat]:
+    own = (step for step in steps if isinstance(step, Repeat))
+    return [each for repeat in own for each in (repeat, *_repeats(repeat.test + repeat.body))]
+
+
+class _Order:
+    def __init__(self, stages: Mapping[Stage | Delegated, TiledStage]) -> None:
+        self._stages = stages
+        self._read: set[str] = set()  # since the cores last met
+        self._written: set[str] = set()
+
+    def block(self, steps: Sequence[Step]) -> list[Statement]:
+        body: list[Statement] = []
+        for step in steps:
+            if isinstance(step, Repeat):
+                body += self._repeat(step)
+            else:
+                body += [*self._access(*self._names(step)), Run(list(self._stages).index(step))]
+        return body
+
+    def _names(self, stage: Stage | Delegated) -> tuple[set[str], set[str]]:
+        own = {EXCHANGE for routine in self._stages[stage].routines if routine.exchanged != ZERO}
+        return names_of(stage.reads) | own, names_of(stage.writes) | own
+
+    def _access(self, reads: set[str], writes: set[str]) -> list[Statement]:
+        """Stages that write one tensor write different parts of it."""
+        must_meet = bool(reads & self._written or writes & self._read)
+        if must_meet:
+            self._read, self._written = set(), set()
+        self._read, self._written = self._read | reads, self._written | writes
+        return [Meet()] * must_meet
+
+    def _repeat(self, repeat: Repeat) -> list[Statement]:
+        turn, head = Register(repeat.turn, I64), self._access(set(self._written), set())
+        count = repeat.count
+        if isinstance(count, Memory):
+            head += [Forget(count.name), Let(f"{repeat.turn}_count", I64, Place(count.name, I64))]
+            count = Size.of(f"{repeat.turn}_count")
+        inside = [self._names(stage) for stage in leaves_of([repeat])]
+        around = names_of(repeat.reads).union(*(reads for reads, _ in inside))
+        self._read, self._written = around, set[str]().union(*(writes for _, writes in inside))
+        read, written = self._read, self._written
+        body = self.block(repeat.test)
+        if repeat.condition:
+            name = repeat.condition.name
+            is_over = Formula("==", BOOL, (Place(name, U8), Number(0, U8)))
+            body += [*self._access({name}, set()), Forget(name), If(is_over, (Leave(),))]
+        body += [*self.block(repeat.body), Set(turn, Size.of(repeat.turn) + 1)]
+        self._read, self._written = read, written
+        return [*head, Set(turn, ZERO), For(f"{repeat.turn}_begun", ZERO, count, tuple(body))]

@@ -1,0 +1,96 @@
+"""Whole kernels in the tile IR: stages, each with one or more routines for the host to choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.indices import total
+from opdsl.kernel.loops.nest import Delegated, Memory
+from opdsl.kernel.tile.statements import Body, Statement, statements_in
+from opdsl.numerics.dtypes import DType
+
+_Statement = TypeVar("_Statement", bound=Statement)
+
+# What the host chooses beside the tile's sizes. The cores form teams, and each team takes a share of
+# the jobs. The cores of a team each take a part of a job's inner loops.
+CORE, TEAMS, PARTS, DEPTH = map(Size.of, ("$core", "$teams", "$parts", "$depth"))
+EXCHANGE = "$exchange"  # the workspace through which a team's cores pass partial results
+BUFFER_STEP = 256  # elements, so that even a mask fills whole blocks
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A part of the unified buffer."""
+
+    dtype: DType
+    count: Size
+    is_held: bool = False  # its contents outlive a turn of the loops that write it
+    is_single: bool = False  # too large, or too seldom copied, to be worth doubling
+    is_doubled: bool = False
+
+    @property
+    def byte_count(self) -> Size:
+        halves = DEPTH if self.is_doubled else ONE
+        return ceil_div(self.count, BUFFER_STEP) * (BUFFER_STEP * self.dtype.bits // 8) * halves
+
+
+@dataclass(frozen=True)
+class TileSize:
+    """A variable that the host sets: a multiple of `granule`, and no more than it must be."""
+
+    name: str
+    extent: Size
+    granule: int
+    most: int
+
+
+@dataclass(frozen=True)
+class Routine:
+    summary: str
+    sizes: tuple[TileSize, ...]
+    jobs: Size
+    buffers: Mapping[str, Buffer]
+    body: Body
+    naturals: tuple[Size, ...] = ()  # the host keeps each from being negative
+    exchanged: Size = ZERO  # bytes of `EXCHANGE` for each core; 0 if a team is always one core
+    slow_steps: tuple[str, ...] = ()  # those that go element by element on the scalar unit
+
+    @property
+    def byte_count(self) -> Size:
+        return total(buffer.byte_count for buffer in self.buffers.values())
+
+
+@dataclass(frozen=True)
+class TiledStage:
+    reads: tuple[Memory, ...]
+    writes: tuple[Memory, ...]
+    routines: tuple[Routine, ...]  # none if it is delegated
+    delegated: Delegated | None = None
+
+
+@dataclass(frozen=True)
+class TiledKernel:
+    stages: tuple[TiledStage, ...]
+    body: Body
+    settings: Mapping[str, Node] = field(default_factory=dict)  # the host's scalars, as tensor IR
+
+    @property
+    def workspaces(self) -> list[Memory]:
+        written = (x for stage in self.stages for x in stage.writes if x.role == "workspace")
+        return list({memory.name: memory for memory in written}.values())
+
+    @property
+    def routines(self) -> list[Routine]:
+        return [routine for stage in self.stages for routine in stage.routines]
+
+    @property
+    def has_workspace(self) -> bool:
+        return bool(self.workspaces) or any(each.exchanged != ZERO for each in self.routines)
+
+    def statements(self, kind: type[_Statement]) -> list[_Statement]:
+        bodies = [self.body, *(routine.body for routine in self.routines)]
+        return [x for body in bodies for x in statements_in(body) if isinstance(x, kind)]

@@ -1,0 +1,339 @@
+"""The tile IR: what one core does, in terms of buffers, copies and instructions.
+
+Sizes are polynomials over the dims and over variables, whose names start with `$`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
+from enum import Enum
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.numerics.dtypes import DType
+
+_Part = TypeVar("_Part")
+
+
+class Pipe(Enum):
+    """The units of a core. They work side by side, each in order."""
+
+    SCALAR = "S"
+    LOAD = "MTE2"
+    VECTOR = "V"
+    STORE = "MTE3"
+
+
+@dataclass(frozen=True)
+class View:
+    """A buffer from some element on. As a scalar, it is that element. A mask is of `u1`."""
+
+    buffer: str
+    dtype: DType
+    offset: Size = ZERO
+
+    def __add__(self, offset: Size | int) -> View:
+        return replace(self, offset=self.offset + offset)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The same, of a tensor in global memory."""
+
+    memory: str
+    dtype: DType
+    offset: Size = ZERO
+
+    def __add__(self, offset: Size | int) -> Place:
+        return replace(self, offset=self.offset + offset)
+
+
+@dataclass(frozen=True)
+class Number:
+    value: int | float
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Register:
+    """A variable, or without the `$` a scalar that the host has worked out."""
+
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Formula:
+    """On the scalar unit: an operation or relation of the IR, `where`, or a kind of cast."""
+
+    operation: str
+    dtype: DType
+    operands: tuple[Scalar, ...]
+
+
+Scalar: TypeAlias = Size | Number | Register | Formula | View | Place  # a size is an i64
+
+
+@dataclass(frozen=True)
+class Statement:
+    pipe: ClassVar[Pipe] = Pipe.SCALAR
+    _: KW_ONLY
+    remark: str = field(default="", compare=False)
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return ()
+
+    @property
+    def read(self) -> tuple[View, ...]:
+        """Leaving out any statements inside it."""
+        own = [getattr(self, each.name) for each in fields(self) if each.name != "body"]
+        views = [part for part in parts_of(own) if isinstance(part, View)]
+        for view in self.written:
+            views.remove(view)
+        return tuple(views)
+
+
+Body: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Let(Statement):
+    name: str
+    dtype: DType
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Set(Statement):
+    target: Register | View
+    value: Scalar
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.target,) if isinstance(self.target, View) else ()
+
+
+@dataclass(frozen=True)
+class For(Statement):
+    """The step may depend on the variable. `expected` is about how often the body runs."""
+
+    name: str
+    start: Size
+    stop: Size
+    body: Body
+    step: Size = ONE
+    is_tiled: bool = False  # it walks tiles, so its turns should overlap
+    expected: Size = field(default=ONE, compare=False)
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Scalar
+    body: Body
+    expected: Size = field(default=ONE, compare=False)
+
+
+@dataclass(frozen=True)
+class Leave(Statement):
+    """Ends the innermost `For`."""
+
+
+@dataclass(frozen=True)
+class Copy(Statement):
+    """`runs` runs of `length` elements, `stride` apart in global memory and `pitch` apart here.
+
+    Each run starts a block. A load leaves the rest of its last block undefined.
+    """
+
+    view: View
+    place: Place
+    length: Size
+    runs: Size = ONE
+    stride: Size = ZERO
+    pitch: Size = ZERO
+
+
+@dataclass(frozen=True)
+class Load(Copy):
+    pipe = Pipe.LOAD
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.view,)
+
+
+@dataclass(frozen=True)
+class Store(Copy):
+    pipe = Pipe.STORE
+
+
+@dataclass(frozen=True)
+class Instruction(Statement):
+    """Something that the vector unit does. It may leave anything in `scratch`."""
+
+    pipe = Pipe.VECTOR
+    result: View
+    scratch: View | None = field(default=None, kw_only=True)
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return (self.result, self.scratch) if self.scratch else (self.result,)
+
+
+@dataclass(frozen=True)
+class Vector(Instruction):
+    """One of `target.operations.VECTOR`, on `count` elements."""
+
+    operation: str
+    operands: tuple[Scalar, ...]  # a view among them is a vector
+    count: Size
+
+
+class Spread(Enum):
+    """How an operand covers a tile."""
+
+    TILE = "tile"
+    COLUMNS = "columns"  # one row serves all
+    ROWS = "rows"  # each row has one block, which serves all of it
+
+
+@dataclass(frozen=True)
+class Rowwise(Instruction):
+    """A binary operation on `rows` rows of `pitch` elements, whose operands may be broadcast."""
+
+    operation: str
+    operands: tuple[View, View]
+    spreads: tuple[Spread, Spread]
+    rows: Size
+    pitch: Size
+
+
+@dataclass(frozen=True)
+class Reduce(Instruction):
+    """One f32 for each row, from its first `length` elements. `scratch` has 72 for each row."""
+
+    operation: str
+    source: View
+    rows: Size
+    length: Size
+    pitch: Size
+
+
+@dataclass(frozen=True)
+class Gather(Instruction):
+    """Each result lies in `source` at `base` plus its offset, both in bytes."""
+
+    source: View
+    offsets: View
+    base: Size
+    count: Size
+
+
+@dataclass(frozen=True)
+class Ramp(Instruction):
+    """Element j of run i is the i32 `i * run_step + j * step`."""
+
+    runs: Size
+    pitch: Size
+    run_step: Size
+    step: Size
+
+
+@dataclass(frozen=True)
+class LibraryCall(Statement):
+    """One of `target.library.APIS`, on `rows` rows of `length` elements, `pitch` apart.
+
+    Its table there names the operands and results. A statistic has a block for each row.
+    """
+
+    pipe = Pipe.VECTOR
+    api: str
+    results: tuple[View, ...]
+    operands: tuple[Scalar, ...]
+    rows: Size
+    length: Size
+    pitch: Size
+
+    @property
+    def written(self) -> tuple[View, ...]:
+        return self.results
+
+
+@dataclass(frozen=True)
+class Flip(Statement):
+    """A doubled buffer changes to its other half."""
+
+    buffer: str
+
+
+@dataclass(frozen=True)
+class Sync(Statement):
+    """`after` waits for all that `before` has been given."""
+
+    before: Pipe
+    after: Pipe
+
+
+@dataclass(frozen=True)
+class Meet(Statement):
+    """Every core finishes what it has begun, and waits for the others."""
+
+
+@dataclass(frozen=True)
+class Forget(Statement):
+    """The scalar unit drops what it has cached of global memory, where others have since written."""
+
+    memory: str
+
+
+@dataclass(frozen=True)
+class Run(Statement):
+    """Runs a stage, by the routine that the host has chosen. It ends with every pipe idle."""
+
+    stage: int
+
+
+def parts_of(whole: object) -> Iterator[object]:
+    """Each statement, scalar and size in it, itself first."""
+    if isinstance(whole, tuple | list):
+        for item in whole:
+            yield from parts_of(item)
+    elif isinstance(whole, Size):
+        yield whole
+    elif is_dataclass(whole) and not isinstance(whole, DType):
+        yield whole
+        for each in fields(whole):
+            yield from parts_of(getattr(whole, each.name)) if each.compare else ()
+
+
+def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
+    """With `change` applied to each of its parts, from the innermost out."""
+    if isinstance(whole, tuple):
+        return tuple(rebuilt(item, change) for item in whole)  # type: ignore[return-value]
+    if is_dataclass(whole) and not isinstance(whole, type | DType | Size):
+        new = {x.name: rebuilt(getattr(whole, x.name), change) for x in fields(whole) if x.compare}
+        whole = replace(whole, **new)
+    result: _Part = change(whole)
+    return result
+
+
+def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        yield from statements_in(statement.body) if isinstance(statement, For | If) else ()
+
+
+def buffers_of(statement: Statement) -> list[str]:
+    """Those that it or a statement inside it names."""
+    found = (x.buffer for x in parts_of(statement) if isinstance(x, View | Flip))
+    return list(dict.fromkeys(found))
+
+
+def renamed(body: Body, names: dict[str, str]) -> Body:
+    def change(part: object) -> object:
+        is_renamed = isinstance(part, View | Flip) and part.buffer in names
+        return replace(part, buffer=names[part.buffer]) if is_renamed else part  # type: ignore[type-var, attr-defined]
+
+    return rebuilt(body, change)

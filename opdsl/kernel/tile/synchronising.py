@@ -1,0 +1,147 @@
+"""Makes a pipe wait just where it would otherwise race another for a buffer.
+
+The analysis carries the accesses that some pipe has not yet waited for, and goes round each loop
+until they stop growing. A wait for the other half of a doubled buffer is placed a turn early, right
+beside a copy. There it holds nothing up, so that copies and arithmetic overlap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from opdsl.kernel.tile.routines import Routine
+from opdsl.kernel.tile.statements import (
+    Body,
+    Flip,
+    For,
+    If,
+    Load,
+    Meet,
+    Pipe,
+    Statement,
+    Store,
+    Sync,
+    statements_in,
+)
+
+
+class _Access(NamedTuple):
+    """One that `waiter` has not waited for."""
+
+    buffer: str
+    is_write: bool
+    pipe: Pipe
+    waiter: Pipe
+    is_of_other_half: bool = False
+
+
+_Pending: TypeAlias = frozenset[_Access]
+
+
+def synchronised(routine: Routine, orders_vectors: bool) -> Routine:
+    """`orders_vectors` is whether the chip itself makes a vector instruction wait for the last."""
+    body, _ = _Synchroniser(orders_vectors).block(routine.body, frozenset())
+    return replace(routine, body=body)
+
+
+class _Synchroniser:
+    def __init__(self, orders_vectors: bool) -> None:
+        self._unordered = set() if orders_vectors else {Pipe.VECTOR}
+
+    def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
+        done: list[Statement] = []
+        loaded: set[str] = set()  # by the loads just before
+
+        def wait(hazards: Iterable[_Access]) -> None:
+            nonlocal pending
+            for hazard in sorted(
+                hazards, key=lambda x: (x.pipe is x.waiter, x.pipe.value, x.waiter.value)
+            ):
+                if hazard in pending:
+                    done.append(sync := Sync(hazard.pipe, hazard.waiter))
+                    pending = _after(sync, pending)
+
+        for statement in (*body, None):
+            copied = _copied(statement, Load)
+            if not copied and not isinstance(statement, Flip):
+                wait(
+                    x
+                    for x in pending
+                    if x.buffer in loaded and x.is_of_other_half and x.waiter is Pipe.LOAD
+                )
+                loaded = set()
+            if statement is None:
+                break
+            loaded |= copied
+            stored = _copied(statement, Store)
+            wait(
+                x
+                for x in pending
+                if x.buffer in stored
+                and x.is_of_other_half
+                and (x.pipe, x.waiter) == (Pipe.STORE, Pipe.VECTOR)
+            )
+            wait(_hazards(statement, pending))
+            statement, pending = self._through(statement, pending)
+            done.append(statement)
+        return tuple(done), pending
+
+    def _through(self, statement: Statement, pending: _Pending) -> tuple[Statement, _Pending]:
+        match statement:
+            case If(body=body):
+                body, after = self.block(body, pending)
+                return replace(statement, body=body), pending | after
+            case For():
+                while True:
+                    body, after = self.block(statement.body, pending)
+                    if after <= pending:
+                        return replace(statement, body=body), pending
+                    pending |= after
+            case Flip(buffer):
+                return statement, frozenset(
+                    x._replace(is_of_other_half=not x.is_of_other_half) if x.buffer == buffer else x
+                    for x in pending
+                )
+            case Meet():
+                return statement, frozenset()
+            case Sync():
+                return statement, _after(statement, pending)
+        pipe = statement.pipe
+        waiters = [each for each in Pipe if each is not pipe or pipe in self._unordered]
+        own = [(x, False) for x in statement.read] + [(x, True) for x in statement.written]
+        made = (
+            _Access(x.buffer, is_write, pipe, waiter) for x, is_write in own for waiter in waiters
+        )
+        return statement, pending.union(made)
+
+
+def _copied(statement: Statement | None, kind: type[Load] | type[Store]) -> set[str]:
+    """The buffers, if it is such a copy or a plain loop of them."""
+    inside = list(statements_in([statement] if statement else []))
+    if isinstance(statement, If) or any(x.pipe not in (kind.pipe, Pipe.SCALAR) for x in inside):
+        return set()
+    return {each.view.buffer for each in inside if isinstance(each, kind)}
+
+
+def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:
+    """Of a loop, those of all its statements, so that the wait comes before it and not in each turn."""
+    inside = list(statements_in([statement])) if isinstance(statement, For) else [statement]
+    flipped = {each.buffer for each in inside if isinstance(each, Flip)}
+    for each in inside:
+        written, read = ({view.buffer for view in x} - flipped for x in (each.written, each.read))
+        for access in pending:
+            is_shared = access.buffer in written or (access.is_write and access.buffer in read)
+            if is_shared and access.waiter is each.pipe and not access.is_of_other_half:
+                yield access
+
+
+def _after(sync: Sync, pending: _Pending) -> _Pending:
+    """`sync.after` has now waited for `sync.before`, and for all that it had waited for."""
+
+    def is_settled(access: _Access) -> bool:
+        is_passed_on = access._replace(waiter=sync.before) not in pending
+        return access.waiter is sync.after and (access.pipe is sync.before or is_passed_on)
+
+    return frozenset(access for access in pending if not is_settled(access))

@@ -1,0 +1,136 @@
+// Chooses each stage's tiles, by the formulas that its Plan gives for their room and time.
+#ifndef OPDSL_TILER_H
+#define OPDSL_TILER_H
+
+#include <functional>
+#include <vector>
+
+#include "../op_kernel/opdsl_sizes.h"
+#include "opdsl_chip.h"
+
+namespace opdsl {
+
+struct Extent {
+    int64_t whole, granule, most;  // a tile's size is a multiple of `granule`, up to `most`
+};
+
+struct Price {
+    int64_t jobs = 1, bytes = 0, exchanged = 0;
+    double cycles = 0;  // of the busiest core: an estimate, good only for ranking tilings
+    bool isPossible = true;
+};
+
+class Tiler {
+public:
+    explicit Tiler(const Chip& chip) : chip_(chip) {}
+
+    // Once for each routine of a stage.
+    void Try(const std::vector<Extent>& extents, bool mayShare, const std::function<void(const Tiles&, Price&)>& pricing)
+    {
+        extents_ = extents;
+        pricing_ = pricing;
+        for (int32_t parts = 1; parts <= (mayShare ? chip_.cores : 1); ++parts) {
+            for (int32_t depth = 2; depth > 0 && chip_.cores % parts == 0; --depth) {
+                Tiles tiles{ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, routines_};
+                if (Fit(tiles)) {
+                    Refine(tiles);
+                }
+            }
+        }
+        ++routines_;
+    }
+
+    // Ends a stage. False if no tiling was possible.
+    bool Choose(Tiles& tiles, uint32_t& cores)
+    {
+        tiles = best_;
+        tiles.teams = static_cast<int32_t>(Max(Min(tiles.teams, price_.jobs), 1));
+        tiles.bytes = static_cast<int32_t>(Max(price_.bytes, kBlockBytes));
+        cores = static_cast<uint32_t>(Max(cores, tiles.teams * tiles.parts));
+        exchangedBytes = Max(exchangedBytes, tiles.parts > 1 ? price_.exchanged * tiles.teams * tiles.parts : 0);
+        routines_ = 0;
+        best_ = Tiles{};
+        return tiles.parts > 0;
+    }
+
+    int64_t exchangedBytes = 0;
+
+private:
+    // Notes the best tiling that it has been asked about.
+    Price PriceOf(const Tiles& tiles)
+    {
+        Price price;
+        pricing_(tiles, price);
+        const double start = 30.0 * Min(tiles.teams, price.jobs) * tiles.parts;
+        price.cycles = (price.cycles * (tiles.depth == 1 ? 1.25 : 1) + start) * (price.isPossible ? 1 : 1e6);
+        if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || price.cycles < price_.cycles)) {
+            best_ = tiles;
+            price_ = price;
+        }
+        return price;
+    }
+
+    // With the most even tiles that are no larger than `most` on one axis.
+    Tiles Cut(Tiles tiles, size_t axis, int64_t most) const
+    {
+        const Extent& extent = extents_[axis];
+        const int64_t granules = Max(CeilDiv(extent.whole, extent.granule), 1);
+        const int64_t count = CeilDiv(granules, Max(Min(most, extent.most) / extent.granule, 1));
+        tiles.size[axis] = CeilDiv(granules, count) * extent.granule;
+        return tiles;
+    }
+
+    // Halves whichever axis costs the least time, until the buffers fit.
+    bool Fit(Tiles& tiles)
+    {
+        for (size_t axis = 0; axis < extents_.size(); ++axis) {
+            tiles = Cut(tiles, axis, extents_[axis].most);
+        }
+        for (Price price = PriceOf(tiles); price.bytes > chip_.ubBytes;) {
+            const Tiles before = tiles;
+            const int64_t bytes = price.bytes;
+            bool isSmaller = false;
+            for (size_t axis = 0; axis < extents_.size(); ++axis) {
+                const Tiles half = Cut(before, axis, RoundUp(CeilDiv(before.size[axis], 2), extents_[axis].granule));
+                const Price trial = PriceOf(half);
+                const bool helps = trial.bytes < bytes, isQuicker = trial.cycles < 0.98 * price.cycles;
+                if (half.size[axis] < before.size[axis] && (!isSmaller || (helps && (isQuicker || price.bytes == bytes)))) {
+                    tiles = half, price = trial, isSmaller = true;
+                }
+            }
+            if (!isSmaller) {
+                return false;
+            }
+        }
+        return true;
+    }
+
+    // On each axis in turn, tries the sizes from twice as large down, in steps that grow.
+    void Refine(Tiles tiles)
+    {
+        double lowest = PriceOf(tiles).cycles;
+        for (size_t turn = 0; turn < 2 * extents_.size(); ++turn) {
+            const size_t axis = turn % extents_.size();
+            Tiles trial = Cut(tiles, axis, 2 * tiles.size[axis]);
+            for (int64_t tried = 0, size = 0; trial.size[axis] != size; ++tried) {
+                const Price price = PriceOf(trial);
+                if (price.bytes <= chip_.ubBytes && price.cycles < lowest) {
+                    tiles = trial, lowest = price.cycles;
+                }
+                size = trial.size[axis];
+                trial = Cut(trial, axis, size - 1 - size / (tried < 24 ? 32 : 3));
+            }
+        }
+    }
+
+    const Chip chip_;
+    std::vector<Extent> extents_;
+    std::function<void(const Tiles&, Price&)> pricing_;
+    int64_t routines_ = 0;
+    Tiles best_{};
+    Price price_;
+};
+
+}  // namespace opdsl
+
+#endif

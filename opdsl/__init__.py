@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from opdsl.api.commands import (
     check_spec,
+    describe_kernel,
     describe_spec,
     emit_spec,
     eval_spec,
@@ -71,6 +72,7 @@ __all__ = [
     "WrongElement",
     "__version__",
     "check_spec",
+    "describe_kernel",
     "describe_spec",
     "emit_spec",
     "eval_spec",

@@ -150,6 +150,28 @@ def emit_spec(
     return emit_project(loaded.name, selected, target, Path(out), force, toolkit)
 
 
+def describe_kernel(
+    spec: _Path,
+    level: str,
+    *,
+    settings: Mapping[str, object] | None = None,
+    cases: str | Iterable[str] = (),
+    arch: str | int = "2201",
+    tier: str = "library",
+    options: str | Iterable[str] = (),
+) -> str:
+    """Each variant that `emit_spec` would write, as its "loops", "schedule" or "tiles"."""
+    from opdsl.check.selection import select
+    from opdsl.check.spec import Spec
+    from opdsl.ir.program import variants_of
+    from opdsl.kernel.levels import print_level
+    from opdsl.kernel.target.chips import Target
+
+    target = Target.named(str(arch), "direct", 9, tier, _listed(options))
+    selected = [case for _, case in select([Spec(spec)], settings or {}, _listed(cases))]
+    return print_level(level, variants_of(selected), target)
+
+
 def run_spec(
     spec: _Path,
     out: _Path,

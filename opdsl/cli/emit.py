@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from opdsl import emit_spec
-from opdsl.cli.options import counted, output_folder, selecting
+from opdsl import describe_kernel, emit_spec
+from opdsl.cli.options import counted, optional_output_folder, selecting
 
 
 @click.command("emit")
 @click.argument("spec")
-@output_folder
+@optional_output_folder()
 @selecting
 @click.option("--arch", default="2201", show_default=True, help="An architecture or a SoC name.")
 @click.option("--style", default="direct", metavar="direct|registered", show_default=True)
@@ -27,12 +27,27 @@ from opdsl.cli.options import counted, output_folder, selecting
     metavar="NAME[=VALUE]",
     help="A form of the library call: basic_block, reuse_source, tmp=stack or config=ROWSxCOLUMNS.",
 )
+@click.option(
+    "--show", metavar="loops|schedule|tiles", help="Print the kernel at that level; write nothing."
+)
 @click.option("--check", is_flag=True, help="Type-check the project against an installed CANN.")
 @click.option("--cann-home", metavar="DIR", help="That CANN, by default ASCEND_HOME_PATH.")
 @click.option("--force", is_flag=True, help="Replace edited files if need be, keeping *.orig.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
-def emit_command(spec: str, out: Path, **arguments: Any) -> None:
+def emit_command(spec: str, out: Path | None, show: str | None, **arguments: Any) -> None:
     """Write an Ascend C project: kernel, host tiling and build files."""
+    if show is None:
+        if out is None:
+            raise click.UsageError("Missing option '-o' / '--out'.")
+        _write(spec, out, arguments)
+    elif arguments["check"]:
+        raise click.UsageError("--show writes no project for --check to read")
+    else:
+        shaping = {x: arguments[x] for x in ("settings", "cases", "arch", "tier", "options")}
+        click.echo(describe_kernel(spec, show, **shaping))
+
+
+def _write(spec: str, out: Path, arguments: dict[str, Any]) -> None:
     project = emit_spec(spec, out, **arguments)
     by_tier: dict[str, list[str]] = {}
     for variant in project.variants:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -50,15 +51,16 @@ def named_path(_: click.Context, __: click.Parameter, given: str | None) -> Path
     return None if given is None else Path(given)
 
 
-output_folder = click.option(
+optional_output_folder = functools.partial(
+    click.option,
     "-o",
     "--out",
-    required=True,
     metavar="DIR",
     type=click.Path(readable=False),
     callback=named_path,
     help="The folder to write to.",
 )
+output_folder = optional_output_folder(required=True)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from opdsl.ir.nodes import Node, walk
@@ -39,12 +40,12 @@ def _steps(steps: Sequence[Step], stages: Sequence[Step]) -> Iterator[str]:
             yield f"stage {stages.index(step)} {{"
             yield from _indented(step.lines())
         else:
-            yield f"stage {stages.index(step)}{_ranges(' for ', step.outer, step)} {{"
+            yield f"stage {stages.index(step)}{print_ranges(' for ', step.outer, step)} {{"
             yield from _indented(_Elements(step).lines())
         yield "}"
 
 
-def _ranges(word: str, axes: Iterable[str], stage: Stage) -> str:
+def print_ranges(word: str, axes: Iterable[str], stage: Stage) -> str:
     text = ", ".join(f"{axis} < {stage.extents[axis]}" for axis in axes)
     return word + text if text else ""
 
@@ -53,6 +54,7 @@ class _Elements:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._texts: dict[Node, str] = {}
+        self._numbers = itertools.count(1)
         self._taken = {memory.name for memory in (*stage.reads, *stage.writes)}
 
     def lines(self) -> Iterator[str]:
@@ -61,12 +63,12 @@ class _Elements:
             self._texts[node] = text = self._formula(node)
             if node.operands:
                 is_free = node.name and node.name not in self._taken
-                name = str(node.name) if is_free else f"%{len(self._taken)}"
+                name = str(node.name) if is_free else f"%{next(self._numbers)}"
                 self._taken.add(name)
                 self._texts[node] = name
                 yield f"{name}: {node.dtype} = {text}"
         for store in stage.stores:
-            inner = _ranges(" for ", (x for x in store.axes if x not in stage.outer), stage)
+            inner = print_ranges(" for ", (x for x in store.axes if x not in stage.outer), stage)
             values = ", ".join(self._texts[value] for value in store.values)
             yield f"store {store.access.memory.name}[{store.access.address}] = {values}{inner}"
 
@@ -80,7 +82,7 @@ class _Elements:
             case nest.Position(index):
                 return index.grouped()
             case nest.Reduction(operation, axes):
-                return f"reduce {operation} of {listed}{_ranges(' over ', axes, stage)}"
+                return f"reduce {operation} of {listed}{print_ranges(' over ', axes, stage)}"
             case nest.Running(axis, step, order, index):
                 for each in walk(step):
                     self._texts[each] = (
@@ -91,7 +93,7 @@ class _Elements:
                 return f"scan {by} of {listed} along {axis}, {order.value}{result}"
             case nest.Scattered(operation, axis, sources):
                 into, place, value = operands
-                where = f"{place} == {axis}{_ranges(' over ', sources, stage)}"
+                where = f"{place} == {axis}{print_ranges(' over ', sources, stage)}"
                 return f"scatter {operation or 'last'} of {value} into {into} where {where}"
             case Elementwise(symbol) | Compare(symbol):
                 return f"{symbol}({listed})" if symbol.isalnum() else f" {symbol} ".join(operands)

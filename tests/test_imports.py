@@ -22,7 +22,6 @@ LAYERS = (
     ("run",),
     ("sim", "verify", "interchange"),
     ("golden", "project"),
-    ("emit",),
     ("kernel",),
     ("check",),
     ("syntax", "ir"),

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.ascendc import host, host_scalars, matmul  # noqa: F401  (it registers a frame)
 from opdsl.kernel.ascendc.device import device_code
-from opdsl.kernel.ascendc.parts import Context, Frame, Needs, frame_of, together
+from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.checks import MOST_ITEMS, Check, bound, spec_checks
 from opdsl.kernel.loops.indices import by_variable
@@ -33,7 +32,7 @@ class Kernel:
     shared: str  # plain C++ that host and kernel both have
     needs: Needs
     in_place: frozenset[str]  # the outputs that may overwrite the input they update
-    cores: Literal["vector", "cube", "mixed"]
+    cores: Cores
     meets: bool  # its cores wait for each other
     has_workspace: bool
     saturates: bool = False  # the mode that its entry point sets
@@ -52,8 +51,6 @@ def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) 
         for at, step in enumerate(leaves)
         if isinstance(step, Delegated)
     }
-    kinds = {frames[at].cores if at in frames else "vector" for at in range(len(leaves))}
-    cores = "mixed" if len(kinds) > 1 else next(iter(kinds), "vector")
     inputs, outputs = program.ports_of(Role.INPUT), program.ports_of(Role.OUTPUT)
     stages = [each for each in leaves if isinstance(each, Stage)]
     needs = [
@@ -84,7 +81,7 @@ def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) 
         needs=together(needs),
         # A chip that reads whole blocks would read what another core is writing.
         in_place=frozenset(x.name for x in outputs if arch.copies_bytes and _may_update(x, leaves)),
-        cores="cube" if cores == "mixed" and not arch.has_vector_cores else cores,
+        cores=cores_of(len(leaves), frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
     )
@@ -130,7 +127,7 @@ def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
 def _sizes(stages: Sequence[Stage]) -> Iterator[Size]:
     """Those from which the kernel works out its addresses."""
     for stage in stages:
-        for access in (each.access for each in (*stage.stores, *stage.loads)):
+        for access in stage.accesses:
             strides, start = by_variable(access.address)
             sizes = (start, *strides.values(), *(stage.extents[axis] for axis in stage.axes))
             yield from (size for size in sizes if not _has_variables(size))

@@ -6,18 +6,20 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unfusable, Unsupported
-from opdsl.kernel.loops.nest import Delegated, Read, Stage, Step, leaves_of
+from opdsl.kernel.loops.calls import with_call
+from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves_of
 from opdsl.kernel.loops.staging import Stager
 from opdsl.kernel.lower.routine import routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.schedule.choosing import schedules_of
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch, Target
+from opdsl.kernel.target.library import APIS
 from opdsl.kernel.tile.allocation import allocated
 from opdsl.kernel.tile.meetings import ordered
 from opdsl.kernel.tile.pipelining import pipelined
@@ -61,21 +63,33 @@ def compiled(program: Program, target: Target) -> Compilation:
 
 def _attempt(stager: Stager, target: Target) -> Compilation:
     steps, settings, arch = stager.steps(), Settings(), target.arch
-    schedules = {x: _schedules(x, stager, arch) for x in leaves_of(steps) if isinstance(x, Stage)}
+    schedules: dict[Stage, list[Schedule]] = {}
     stages = {}
     for step in leaves_of(steps):
-        reads, writes = tuple(step.reads), tuple(step.writes)
-        if isinstance(step, Delegated):
-            stages[step] = TiledStage(reads, writes, (), step)
-            continue
-        routines = [
-            routine_of(step, x, arch, stager.tracer.facts, settings) for x in schedules[step]
-        ]
-        for rewrite in passes(arch):
-            routines = list(map(rewrite, routines))
-        stages[step] = TiledStage(reads, writes, tuple(routines))
+        routines = []
+        for form, schedule in _choices(step, stager) if isinstance(step, Stage) else ():
+            schedules.setdefault(step, []).append(schedule)  # type: ignore[arg-type]
+            routine = routine_of(form, schedule, target, stager.tracer.facts, settings)
+            routines.append(functools.reduce(lambda x, rewrite: rewrite(x), passes(arch), routine))
+        delegated = step if isinstance(step, Delegated) else None
+        stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
     kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings)
     return Compilation(steps, schedules, kernel, stager.position_bounds, stager.refusals)
+
+
+def _choices(stage: Stage, stager: Stager) -> list[tuple[Stage, Schedule]]:
+    """With a library call first, and then with our own code unless the call takes every shape."""
+    arch, choices = stager.target.arch, []
+    if stager.target.tier == "library":
+        called, refusal = with_call(stage, stager.tracer, arch)
+        stager.refusals += [refusal] if refusal else []
+        for schedule in schedules_of(called, arch)[:1] if called else ():
+            assert called
+            choices.append((called, replace(schedule, calls_library=True)))
+            apis = (x.primitive.api for x in called.elements if isinstance(x.primitive, Called))
+            if not any(APIS[api].takes_whole_rows for api in apis):
+                return choices
+    return choices + [(stage, schedule) for schedule in _schedules(stage, stager, arch)]
 
 
 def _schedules(stage: Stage, stager: Stager, arch: Arch) -> list[Schedule]:

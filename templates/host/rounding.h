@@ -9,6 +9,13 @@
 
 namespace opdsl {
 
+inline uint32_t BitsOf(float value)
+{
+    uint32_t bits = 0;
+    std::memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 // To nearest even. A long double holds every 64-bit integer, so that is the only rounding.
 inline float RoundedTo(int mantissaBits, int mostExponent, long double value)
 {

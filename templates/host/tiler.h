@@ -15,9 +15,9 @@ struct Extent {
 };
 
 struct Price {
-    int64_t jobs = 1, bytes = 0, exchanged = 0;
+    int64_t jobs = 1, bytes = 0, spare = 0, exchanged = 0;
     double cycles = 0;  // of the busiest core: an estimate, good only for ranking tilings
-    bool isPossible = true;
+    bool isPossible = true, isPreferred = false;
 };
 
 class Tiler {
@@ -31,7 +31,7 @@ public:
         pricing_ = pricing;
         for (int32_t parts = 1; parts <= (mayShare ? chip_.cores : 1); ++parts) {
             for (int32_t depth = 2; depth > 0 && chip_.cores % parts == 0; --depth) {
-                Tiles tiles{ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, routines_};
+                Tiles tiles{ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, 0, routines_};
                 if (Fit(tiles)) {
                     Refine(tiles);
                 }
@@ -45,7 +45,8 @@ public:
     {
         tiles = best_;
         tiles.teams = static_cast<int32_t>(Max(Min(tiles.teams, price_.jobs), 1));
-        tiles.bytes = static_cast<int32_t>(Max(price_.bytes, kBlockBytes));
+        tiles.bytes = static_cast<int32_t>(Max(price_.bytes - price_.spare, kBlockBytes));
+        tiles.spare = static_cast<int32_t>(price_.spare);
         cores = static_cast<uint32_t>(Max(cores, tiles.teams * tiles.parts));
         exchangedBytes = Max(exchangedBytes, tiles.parts > 1 ? price_.exchanged * tiles.teams * tiles.parts : 0);
         routines_ = 0;
@@ -61,9 +62,11 @@ private:
     {
         Price price;
         pricing_(tiles, price);
+        price.bytes += price.spare = RoundUp(price.spare, kBlockBytes);
         const double start = 30.0 * Min(tiles.teams, price.jobs) * tiles.parts;
         price.cycles = (price.cycles * (tiles.depth == 1 ? 1.25 : 1) + start) * (price.isPossible ? 1 : 1e6);
-        if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || price.cycles < price_.cycles)) {
+        const bool isBetter = price.isPreferred == price_.isPreferred ? price.cycles < price_.cycles : price.isPreferred;
+        if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || isBetter)) {
             best_ = tiles;
             price_ = price;
         }
@@ -126,7 +129,7 @@ private:
     const Chip chip_;
     std::vector<Extent> extents_;
     std::function<void(const Tiles&, Price&)> pricing_;
-    int64_t routines_ = 0;
+    int32_t routines_ = 0;
     Tiles best_{};
     Price price_;
 };

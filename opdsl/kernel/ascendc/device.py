@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc import calls, cpp
-from opdsl.kernel.ascendc.parts import Context, Frame
+from opdsl.kernel.ascendc.parts import Context, Frame, cores_of
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
 from opdsl.kernel.loops.nest import Memory
@@ -36,14 +36,15 @@ def _function(head: str, body: Sequence[str]) -> list[str]:
 
 class _Printer(Statements):
     def __init__(self, kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> None:
-        super().__init__(Expressions(context.target.arch, context.settings, {}), kernel.body)
+        super().__init__(
+            Expressions(context.target.arch, context.settings, {}), kernel.body, context.target
+        )
         self._kernel, self._frames, self._context = kernel, frames, context
-        kinds = {frames[at].cores if at in frames else "vector" for at in range(len(kernel.stages))}
-        self._is_mixed = len(kinds) > 1 and self.arch.has_vector_cores
+        self._is_mixed = cores_of(len(kernel.stages), frames, self.arch) == "mixed"
 
     def file(self, arguments: Sequence[Memory]) -> Iterator[str]:
         kernel = self._kernel
-        yield from calls.constants(kernel, self._context)
+        yield from calls.constants(kernel, self._context.target)
         is_alone = len(kernel.body) == len(kernel.routines) == 1
         for number, stage in enumerate(kernel.stages):
             if number in self._frames:
@@ -133,8 +134,12 @@ class _Printer(Statements):
             taken = f"{name}Local = ub.Take<{spelt.declared_type(name)}>({cpp.size(buffer.count)}{bits})"
             twin = f"{name}Spare = ub.Twin({name}Local)"
             lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"const auto {taken};")
-        lines += calls.declarations(routine, number, self._context)
-        return [*lines, "", *Statements(spelt, routine.body).block(routine.body)]
+        lines += calls.declarations(routine, number, self._context.target)
+        return [
+            *lines,
+            "",
+            *Statements(spelt, routine.body, self._context.target).block(routine.body),
+        ]
 
 
 def _global(name: str, address: str, size: str) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc import calls, cpp, host_scalars
 from opdsl.kernel.ascendc.device import tile_variables
-from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, together
+from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
+from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.schedule.cost import CYCLE, time_of
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import Routine, TiledKernel, TiledStage
@@ -23,8 +24,9 @@ def needs_of(kernel: TiledKernel, context: Context) -> Needs:
                 "int64_t", "workspaceAt", "each temporary's offset", (len(kernel.workspaces) + 2,)
             )
         )
-    if count := sum(map(host_scalars.is_computed, kernel.settings.values())):
-        fields.append(Field("float", "hostScalars", "of dims and attrs", (count,)))
+    for array, keys in host_arrays(kernel.settings).items():
+        kind = "float" if array == "hostScalars" else "int64_t"
+        fields.append(Field(kind, array, "of dims and attrs", (len(keys),)))
     tiler = Needs(
         files=(("op_host/opdsl_tiler.h", "host/tiler.h"),), host_includes=("opdsl_tiler.h",)
     )
@@ -32,7 +34,7 @@ def needs_of(kernel: TiledKernel, context: Context) -> Needs:
         [
             Needs(fields=tuple(fields)),
             *[tiler] * bool(kernel.routines),
-            *calls.needs_of(kernel, context),
+            *calls.needs_of(kernel, context.target),
         ]
     )
 
@@ -57,7 +59,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
             yield from _tiling(stage, number, context)
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
-    if on_cube and len(on_cube) < len(kernel.stages) and arch.has_vector_cores:
+    if cores_of(len(kernel.stages), frames, arch) == "mixed":
         yield "t.cores = static_cast<uint32_t>(CeilDiv(t.cores, 2));  // each cube core has two vector cores"
     for frame in on_cube:
         yield from frame.plan.splitlines()
@@ -80,7 +82,7 @@ def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     yield f"    return {cpp.string(f'no tile of `{stage.writes[0].name}` suits {limits}')};"
     yield "}"
     for choice, routine in enumerate(stage.routines):
-        if lines := calls.tiling(routine, number, context):
+        if lines := calls.tiling(routine, number, context.target):
             yield f"if (t.stages[{number}].routine == {choice}) {{"
             variables = tile_variables(routine, {size.name for size in routine.sizes})
             yield from cpp.indented(
@@ -100,7 +102,7 @@ def _trial(routine: Routine, context: Context) -> Iterator[str]:
     ]
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
-    lines += calls.pricing(routine, context)
+    lines += calls.pricing(routine, context.target)
     for turns, each in time.items():
         factors = " * ".join(cpp.grouped(size) for size in (*turns, each))
         lines.append(f"price.cycles += 1.0 / {CYCLE} * {factors};")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from opdsl.ir.composites import expand
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings, Node, walk
-from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise, Where
+from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.sizes import Size
 from opdsl.kernel.ascendc import cpp
@@ -54,7 +54,7 @@ def spell(scalar: Node, attr: Callable[[str], str]) -> str | None:
 
 
 def need_rounding(expressions: Iterable[str]) -> bool:
-    return any("RoundedTo" in text for text in expressions)
+    return any("RoundedTo" in text or "BitsOf" in text for text in expressions)
 
 
 def value_of(literal: Node) -> int | float:
@@ -86,6 +86,14 @@ def _step(node: Node, operands: list[str], attr: Callable[[str], str]) -> str | 
             return f"RoundedToOdd({operands[0]})"
         case Cast() if _converts_alike(node, node.primitive):
             return _as(dtype, operands[0])
+        case Bitcast() if node.operands[0].dtype is F32:
+            return _as(dtype, f"BitsOf({operands[0]})")
+        case Elementwise("<<") if dtype is U64 and isinstance(node.operands[1].primitive, Constant):
+            return (
+                f"({operands[0]} << {operands[1]})"
+                if value_of(node.operands[1]) < dtype.bits
+                else None
+            )
         case Elementwise(symbol):
             return _arithmetic(symbol, dtype, operands)
     return None
@@ -115,7 +123,13 @@ def _as(dtype: DType, text: str) -> str:
 def _converts_alike(node: Node, cast: Cast) -> bool:
     """C++ rounds to nearest even, and never saturates."""
     is_plain = cast.dtype.is_float and cast.round is Rounding.RINT and not cast.saturate
-    return is_plain or not cast.loses_values(node)
+    wraps = (
+        node.operands[0].dtype.is_integer
+        and cast.dtype.is_integer
+        and cast.dtype.bits >= 8
+        and not cast.saturate
+    )
+    return is_plain or wraps or not cast.loses_values(node)
 
 
 def is_computed(setting: Node) -> bool:

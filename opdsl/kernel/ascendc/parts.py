@@ -10,7 +10,9 @@ from typing import Literal
 from opdsl.ir.sizes import Size
 from opdsl.kernel.checks import Check
 from opdsl.kernel.loops.nest import Delegated
-from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.chips import Arch, Target
+
+Cores = Literal["vector", "cube", "mixed"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Frame:
     shared: str = ""  # in `OP_tiles.h`
     cores: Literal["vector", "cube"] = "vector"
     needs: Needs = Needs()
+
+
+def cores_of(stages: int, frames: Mapping[int, Frame], arch: Arch) -> Cores:
+    on_cube = sum(frame.cores == "cube" for frame in frames.values())
+    if not on_cube:
+        return "vector"
+    return "mixed" if on_cube < stages and arch.has_vector_cores else "cube"
 
 
 @functools.singledispatch

@@ -42,9 +42,22 @@ def tensor_name(memory: str) -> str:
     return memory[1:] if memory[0] == "$" else f"{memory}Gm"
 
 
+def host_arrays(settings: Mapping[str, Node]) -> dict[str, list[str]]:
+    """The scalars that the host works out, by the member of the tiling data that holds them."""
+    arrays: dict[str, list[str]] = {}
+    for key, node in settings.items():
+        if is_computed(node):
+            is_whole = not node.dtype.is_float and node.dtype.bits >= 8
+            arrays.setdefault("hostIntegers" if is_whole else "hostScalars", []).append(key)
+    return arrays
+
+
 def setting_fields(settings: Mapping[str, Node], attr_fields: Mapping[str, str]) -> dict[str, str]:
-    computed = [key for key, node in settings.items() if is_computed(node)]
-    fields = {key: f"t.hostScalars[{place}]" for place, key in enumerate(computed)}
+    fields = {
+        key: f"t.{array}[{place}]"
+        for array, keys in host_arrays(settings).items()
+        for place, key in enumerate(keys)
+    }
     for key, node in settings.items():
         if key not in fields and isinstance(node.primitive, Attribute):
             fields[key] = f"t.{attr_fields[node.primitive.attr]}"
@@ -88,12 +101,21 @@ class Expressions:
                 return cpp.grouped(value)
             case Number(number, dtype):
                 return self._number(number, dtype)
-            case Register(name):
-                return name[1:] if name[0] == "$" else self._settings[name]
+            case Register(name) if name[0] == "$":
+                return name[1:]
+            case Register(name, dtype):
+                field = self._settings[name]
+                return (
+                    f"static_cast<{self.type(dtype)}>({field})"
+                    if "hostIntegers" in field
+                    else field
+                )
             case View(offset=offset):
                 return f"{self.whole(value)}.GetValue({cpp.size(offset)})"
             case Place(memory, dtype, offset):
-                return f"Fetch<{self.type(dtype)}>({tensor_name(memory)}, {cpp.size(offset)})"
+                return (
+                    f"Typed<{self.type(dtype)}>({tensor_name(memory)}).GetValue({cpp.size(offset)})"
+                )
         return self._formula(value)
 
     def _number(self, number: int | float, dtype: DType) -> str:

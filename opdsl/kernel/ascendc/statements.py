@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc import calls, cpp
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS, VECTOR
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Body, Pipe, Register, Spread, Statement, View
@@ -22,8 +23,9 @@ def _call(function: str, *arguments: object) -> str:
 
 
 class Statements:
-    def __init__(self, expressions: Expressions, whole: Body) -> None:
-        self.spelt, self.arch = expressions, expressions.arch
+    def __init__(self, expressions: Expressions, whole: Body, target: Target) -> None:
+        self.spelt, self.arch, self._target = expressions, target.arch, target
+        self._first_call = calls.first_in(whole)
         sets = (x.target for x in tile.statements_in(whole) if isinstance(x, tile.Set))
         self._variables = {target.name for target in sets if isinstance(target, Register)}
 
@@ -176,6 +178,10 @@ class Statements:
             *([step.runs, step.run_step] * (step.runs != ONE or step.run_step != ZERO)),
         ]
         return [_call("Ramp", self.spelt.vector(step.result), *map(cpp.size, sizes))]
+
+    @lines.register
+    def _(self, call: tile.LibraryCall) -> list[str]:
+        return calls.lines(call, self.spelt, self._target, call is self._first_call)
 
     @lines.register
     def _(self, flip: tile.Flip) -> list[str]:

@@ -69,9 +69,8 @@ def _interleaved(stores: Sequence[Store]) -> Iterator[Store]:
 
 
 def _indices(stage: Stage) -> list[Size]:
-    accesses = [x.access for x in (*stage.stores, *stage.loads)]
     positions = [x.primitive.index for x in stage.elements if isinstance(x.primitive, Position)]
-    return [*(access.address for access in accesses), *positions]
+    return [*(access.address for access in stage.accesses), *positions]
 
 
 def _neighbours(stage: Stage, tracer: Tracer) -> Iterator[tuple[str, str]]:

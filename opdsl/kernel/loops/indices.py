@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from opdsl.ir.sizes import ONE, ZERO, Factor, Opaque, Shape, Size, apply, product, stretched
 
@@ -54,10 +55,10 @@ def quotients_in(size: Size) -> list[Opaque]:
     return [each for outer in own for each in (*quotients_in(outer.left), outer)]
 
 
-def substituted(size: Size, values: Mapping[Factor, Size] | Mapping[str, Size]) -> Size:
+def substituted(size: Size, values: Mapping[Any, Size]) -> Size:
     def of(factor: Factor) -> Size:
         if factor in values:
-            return values[factor]  # type: ignore[index]
+            return values[factor]
         if isinstance(factor, str):
             return Size.of(factor)
         left, right = substituted(factor.left, values), substituted(factor.right, values)

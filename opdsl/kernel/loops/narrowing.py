@@ -106,8 +106,8 @@ class _Narrower:
             case Argsort(axis):
                 order = Node(node.primitive, (self.new[operands[0]],), kind)
                 return _Word(order, node.shape[axis], True)
-            case Constant((value,)):
-                return _of_constant(value, kind)
+            case Constant((number,)):
+                return _of_constant(number, kind)
             case Cast() if I32.holds((x := operands[0]).dtype):
                 most = Size.of(int(max(x.dtype.max, -x.dtype.min))) if x.dtype.bits < 32 else None
                 return _Word(cast(self.new[x], I32), most, x.dtype.min == 0)

@@ -107,6 +107,17 @@ class Running(Primitive):
     step: tuple[Node, ...]
     order: Order
     index: int
+    is_called: bool = False  # the vendor's library does it
+
+
+@dataclass(frozen=True)
+class Called(Primitive):
+    """One result of an API of `target.library`, along `axis`. All but the first are statistics."""
+
+    name = "call"
+    api: str
+    axis: str
+    index: int
 
 
 @dataclass(frozen=True)
@@ -129,6 +140,8 @@ def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
             return frozenset(), frozenset(axes)
         case Running(axis):
             return frozenset([axis]), frozenset()
+        case Called(axis=axis, index=1 | 2 | 3):
+            return frozenset(), frozenset([axis])
         case Scattered(axis=axis, sources=sources):
             return frozenset([axis]), frozenset(sources)
     return frozenset(), frozenset()
@@ -181,6 +194,10 @@ class Stage:
     @property
     def loads(self) -> list[Read]:
         return [node.primitive for node in self.elements if isinstance(node.primitive, Read)]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*(store.access for store in self.stores), *(read.access for read in self.loads)]
 
     @property
     def reads(self) -> list[Memory]:

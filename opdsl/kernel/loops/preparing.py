@@ -126,7 +126,8 @@ def _squeezed(x: Node) -> Node:
 
 @_rewritten.register
 def _(search: SearchSorted, node: Node) -> Node:
-    return _searched(*node.operands, search.side)
+    rows, values = node.operands
+    return _searched(rows, values, search.side)
 
 
 def _searched(rows: Node, values: Node, side: Side) -> Node:

@@ -11,24 +11,28 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
-from opdsl.ir.primitives.movement import Broadcast, View
+from opdsl.ir.primitives.movement import Broadcast, Pad, View
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.ascendc import host_scalars
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.domains import Domains
+from opdsl.kernel.loops.epilogues import Epilogue, epilogues
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.folding import folded
+from opdsl.kernel.loops.matrices import VIEWS
 from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
+from opdsl.kernel.loops.products import ProductMaker, dtypes_for, with_operands
 from opdsl.kernel.loops.storing import stores_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import Target
-from opdsl.numerics.dtypes import BOOL, I32, I64, DType
+from opdsl.numerics.dtypes import BOOL, F16, I32, I64, DType
 
 _DEEPEST = 150  # steps in one stage. A longer chain would leave no room for its tiles
 
@@ -48,6 +52,7 @@ class Stager:
         self.position_bounds: list[Size] = []
         self._kept: dict[Node, Memory] = {}
         self.tracer = Tracer(Domains(Facts(program)), self._kept)
+        self._cube = ProductMaker(self.tracer, target.arch, lambda x: _view(self._in_memory(x)))
         self._names = {port.name for port in program.ports}
         self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
         self._made: set[str] = set()
@@ -57,8 +62,10 @@ class Stager:
         inputs, outputs = program.ports_of(Role.INPUT), program.ports_of(Role.OUTPUT)
         logical = {x.storage.logical: x.storage.read_back(_view(memory_of(x))) for x in inputs}
         logical |= {port.storage.logical: port.value for port in outputs}
-        values = self._lowered(expand([port.storage.stored for port in outputs], logical))
+        values = self._lowered(expand([x.storage.stored for x in outputs], logical), outputs)
         for port, value in zip(outputs, values, strict=True):
+            if port.name in self._makers:
+                continue
             self._write(value, memory := memory_of(port))
             if value.dtype.bits >= 8:
                 self._outputs.setdefault(value, memory)
@@ -84,16 +91,24 @@ class Stager:
             self.tracer.forget()
         return bool(new)
 
-    def _lowered(self, roots: Sequence[Node]) -> list[Node]:
-        """For the tracer. Whatever is a step by its nature has become a view of a memory."""
+    def _lowered(self, roots: Sequence[Node], ports: Sequence[Port] = ()) -> list[Node]:
+        """For the tracer. Whatever is a step by its nature has become a view of a memory.
+
+        The roots are those of a loop's body, or else the stored tensors of `ports`.
+        """
         roots, bounds = narrowed(prepared(roots))
         self.position_bounds += bounds
         new: dict[Node, Node] = {}
         results: dict[Node, list[Node]] = {}
         depths: dict[Node, int] = {}
+        products = self._products(roots, ports) if ports and self.target.tier == "library" else {}
         for node in walk(roots):
             same = replace(node, operands=tuple(new[x] for x in node.operands))
-            if isinstance(node.primitive, Loop):
+            if node in products:
+                same = self._product(
+                    with_operands(products[node][0], new.__getitem__), products[node][1]
+                )
+            elif isinstance(node.primitive, Loop):
                 results[node] = self._loop(node.primitive, same.operands)
             elif isinstance(node.primitive, Result) and node.operands[0] in results:
                 same = results[node.operands[0]][node.primitive.index]
@@ -106,6 +121,46 @@ class Stager:
                 self.keep([same])
                 depths[same] = 0
         return [new[root] for root in roots]
+
+    def _products(
+        self, roots: Sequence[Node], ports: Sequence[Port]
+    ) -> dict[Node, tuple[Epilogue, Node | None]]:
+        """Those for the cube unit, by their results, each with the output that it can write."""
+        views: dict[Node, Node] = {}
+        for port, value in zip(ports, roots, strict=True):
+            steps = port.storage.steps
+            if all(
+                isinstance(step.primitive, (*VIEWS, Pad))
+                and not isinstance(step.primitive, Broadcast)
+                for step in steps
+            ):
+                value = functools.reduce(lambda x, _: x.operands[0], steps, value)
+                views.setdefault(value, port.storage.read_back(_view(memory_of(port))))
+        chosen: dict[Node, tuple[Epilogue, Node | None]] = {}
+        for epilogue in (each for each in epilogues(roots) if each.sums not in chosen):
+            try:
+                dtypes_for(epilogue, self.target.arch)
+            except Unsupported as unsupported:
+                is_last = epilogue.result is epilogue.sums
+                self.refusals += [
+                    f"{unsupported}, so the vector unit multiplies, which is slow"
+                ] * is_last
+                continue
+            view = None if epilogue.is_clipped else views.get(epilogue.result)
+            chosen[epilogue.sums] = (
+                epilogue,
+                view if view and self._cube.can_write(epilogue, view) else None,
+            )
+        return {each[0].result: each for each in chosen.values()}
+
+    def _product(self, epilogue: Epilogue, view: Node | None) -> Node:
+        view = view or _view(self._workspace(epilogue.result, epilogue.result.dtype))
+        word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
+        step = self._cube.product(epilogue, view, word)
+        self._makers[step.writes[0].name] = lambda: [step]
+        if epilogue.is_clipped:
+            return tensors.applied("minimum", tensors.applied("maximum", view, F16.min), F16.max)
+        return view
 
     def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
         name = self._fresh_name(node.name or "temporary")

@@ -52,9 +52,9 @@ class Accesses:
             value = self._fetched(read, dtype, indices, None)
         elif not forms or (forms == {ROWS} and column and read.access.stride(column) == ONE):
             value = self._affine(read, dtype, indices, has_rows=bool(forms))
-        elif not (
-            graph.schedule.stages_tables and (value := self._from_table(read, dtype, indices))
-        ):  # type: ignore[assignment]
+        elif picked := graph.schedule.stages_tables and self._from_table(read, dtype, indices):
+            value = picked
+        else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
             value = self._fetched(read, dtype, indices, form)
         if memory.dtype is BOOL:
@@ -163,8 +163,8 @@ class Accesses:
         held = Form(product(most for _, most in sizes.values()), pitch, used=None)
         table = graph.add(Loaded(box, held, tuple(fixed), is_table=True), dtype, *fixed.values())
         form = values.covering(
-            [*(graph.forms[x] for x in varying.values()), graph.form_of({row, column} - {None})]
-        )  # type: ignore[arg-type]
+            [*map(graph.forms.get, varying.values()), graph.form_of(axes_in(access.address))]
+        )
 
         def offsets(size: int) -> Node:
             terms = [graph.apply("*", x, pitches[name] * size) for name, x in varying.items()]

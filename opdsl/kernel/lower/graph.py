@@ -281,7 +281,7 @@ class Graph:
             return self.bitcast(words, dtype)
         if dtype.bits == 64:
             halves = (Picked(form, base * 8 + place) for place in (0, 4))
-            return self.joined(*(self.add(x, I32, source, offsets(8)) for x in halves), dtype)
+            return self.joined((self.add(x, I32, source, offsets(8)) for x in halves), dtype)
         return self.by_words(source, lambda words: self.picked(words, form, offsets, base))
 
     def by_words(self, x: Node, move: Callable[[Node], Node]) -> Node:
@@ -313,7 +313,8 @@ class Graph:
         )
         return low, high
 
-    def joined(self, low: Node, high: Node, dtype: DType) -> Node:
+    def joined(self, halves: Iterable[Node], dtype: DType) -> Node:
+        low, high = halves
         form = values.covering([self.forms[low], self.forms[high]])
         return self.add(values.Reread(form), dtype, self.interleaved([low, high], form))
 
@@ -340,7 +341,7 @@ class Graph:
         if dtype is BOOL or dtype.bits in _SIGNED or (own in (None, SINGLE) and dtype.bits >= 8):
             return self.add(values.Reformed(form), dtype, x)
         if dtype.bits == 64:
-            return self.joined(*(self.reformed(half, form) for half in self.halves(x)), dtype)
+            return self.joined((self.reformed(half, form) for half in self.halves(x)), dtype)
         return self.by_words(x, lambda words: self.add(values.Reformed(form), words.dtype, words))
 
     def in_register(self, x: Node) -> Node:

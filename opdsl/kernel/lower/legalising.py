@@ -115,10 +115,10 @@ def _where(graph: Graph, mask: Node, a: Node, b: Node) -> Node:
     if dtype.bits in (16, 32):
         return graph.select(mask, a, b)
     if dtype.bits == 64:
-        low, high = (
-            graph.select(mask, *pair) for pair in zip(*map(graph.halves, (a, b)), strict=True)
+        return graph.joined(
+            (graph.select(mask, *pair) for pair in zip(*map(graph.halves, (a, b)), strict=True)),
+            dtype,
         )
-        return graph.joined(low, high, dtype)
     if dtype.is_float and dtype.bits == 8:
         return graph.bitcast(_where(graph, mask, graph.bitcast(a, U8), graph.bitcast(b, U8)), dtype)
     return casting.narrowed(graph, graph.select(mask, graph.in_f32(a), graph.in_f32(b)), dtype)

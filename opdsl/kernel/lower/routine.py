@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.bodies import Parameter
@@ -15,6 +16,7 @@ from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger
 from opdsl.kernel.loops.nest import Stage, Store
 from opdsl.kernel.lower.accesses import Accesses
+from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import legal
 from opdsl.kernel.lower.scopes import Code, holds
@@ -23,7 +25,7 @@ from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sweeps import Sweeps
 from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of, per_block
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
 from opdsl.kernel.tile.statements import (
     Copy,
@@ -37,28 +39,27 @@ from opdsl.kernel.tile.statements import (
 )
 from opdsl.numerics.dtypes import I32
 
-_MOST_ROWS = 255 * 8  # of one `Brcb`
-_MOST_COLUMNS = 1 << 16
-
 
 def routine_of(
-    stage: Stage, schedule: Schedule, arch: Arch, facts: Facts, settings: Settings
+    stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
 ) -> Routine:
     """Raises `Unsupported` with the element that the chip cannot compute."""
-    return _Writer(stage, schedule, arch, facts, settings).routine()
+    return _Writer(stage, schedule, target, facts, settings).routine()
 
 
 class _Writer:
     def __init__(
-        self, stage: Stage, schedule: Schedule, arch: Arch, facts: Facts, settings: Settings
+        self, stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
     ) -> None:
+        arch = target.arch
         self.stage, self.schedule, self.arch, self.settings = stage, schedule, arch, settings
         self.graph, self.code = Graph(arch, schedule), Code(schedule, stage.extents, stage.outer)
         self.selector = Selector(self.graph, self.code)
         self.accesses = Accesses(self.graph, stage, facts)
-        self.sweeps = Sweeps(self.selector, stage, self.legal)
-        self.naturals: list[Size] = []
+        self.calls = Calls(self.selector, stage, target.options)
+        self.sweeps = Sweeps(self.selector, self.calls, stage, self.legal)
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
+        self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._varying = set[Node]()  # the elements that are not of dims and attrs alone
         for node in stage.elements:
             is_source = isinstance(node.primitive, nest.Read | nest.Position | nest.Reduction)
@@ -96,28 +97,24 @@ class _Writer:
             code.jobs,
             {name: each for name, each in code.buffers.items() if name not in code.aliases},
             renamed(body, code.aliases),
-            tuple(dict.fromkeys([*self.naturals, *self.sweeps.naturals, *self._gather_limits()])),
+            tuple(dict.fromkeys([*code.naturals, *self._gather_limits()])),
             self.sweeps.exchanged,
             tuple(dict.fromkeys(self.selector.slow_steps)),
         )
 
     def _sizes(self) -> Iterator[TileSize]:
-        roles = (
-            (TILE_ROWS, self.schedule.rows, _MOST_ROWS),
-            (TILE_COLS, self.schedule.columns, _MOST_COLUMNS),
-        )
-        for size, axes, most in roles:
+        for size, axes in ((TILE_ROWS, self.schedule.rows), (TILE_COLS, self.schedule.columns)):
             if axes:
                 extent = functools.reduce(larger, (self.stage.extents[axis] for axis in axes))
-                yield TileSize(str(size), extent, self.selector.granules[size], most)
+                yield TileSize(
+                    str(size), extent, self.selector.granules[size], self.code.most[size]
+                )
 
     def _gather_limits(self) -> Iterator[Size]:
-        gathers = (
-            x for x in statements_in(self.code.root.main.statements) if isinstance(x, Gather)
-        )
-        for gather in gathers if (most := self.arch.most_gathered_halves) else ():
-            if gather.result.dtype.bits == 16:
-                yield Size.of(most) - self.code.buffers[gather.source.buffer].count
+        most, buffers = self.arch.most_gathered_halves, self.code.buffers
+        for each in statements_in(self.code.root.main.statements):
+            if most and isinstance(each, Gather) and each.result.dtype.bits == 16:
+                yield Size.of(most) - buffers[each.source.buffer].count
 
     def _store(self, inner: Sequence[str], stores: Sequence[Store]) -> None:
         code, is_shared = self.code, self.schedule.shares_jobs
@@ -143,18 +140,19 @@ class _Writer:
         least, length = per_block(box.access.memory.dtype), box.length
         if strip := box.access.strip:
             extent = self.stage.extents[str(strip.left)]
-            self.naturals.append((extent - 1) % strip.right + 1 - least)
+            self.code.naturals.append((extent - 1) % strip.right + 1 - least)
         for axis in (name.rstrip("'") for name in axes_in(length)):
             last = (self.stage.extents[axis] - 1) % self.code.tile_size(axis) + 1
             length = coefficient(length, str(count_of(axis))) * last
         if length.constant is not None and length.constant < least:
             name = box.access.memory.name
             raise self.graph.lacks(f"store of under {BLOCK_BYTES} bytes, as `{name}` needs")
-        self.naturals += [length - least] if length.constant is None else []
+        self.code.naturals += [length - least] if length.constant is None else []
 
     def legal(self, node: Node) -> Node:
         """The value of an element of the loop IR, in the loops that are now open."""
         axes = self.stage.free[node]
+        axes |= nest.bound_axes(node) if isinstance(node.primitive, nest.Called) else set()
         is_of_job = axes == {*self.stage.outer} and isinstance(node.primitive, nest.Reduction)
         scope = self.code.block.scope.chain[-2] if is_of_job else self.code.home(axes)
         if (scope.token, node) not in self._values:
@@ -179,17 +177,19 @@ class _Writer:
                 return self.sweeps.reduction(node, primitive)
             case nest.Scattered():
                 return self.sweeps.scatter(node, primitive)
-            case nest.Running(axis, step, _, index):
-                key = (axis, step, node.operands)
-                if (token, (key, index)) not in self._values:
-                    results = self.sweeps.scan(
-                        node, primitive, functools.partial(self._stepped, step)
-                    )
-                    self._values |= {(token, (key, place)): x for place, x in enumerate(results)}
-                return self._values[token, (key, index)]
+            case nest.Running(index=index) | nest.Called(index=index):
+                key = (replace(primitive, index=0), node.operands)
+                if key not in self._results.setdefault(token, {}):
+                    self._results[token][key] = self._all_results(node, primitive)
+                return self._results[token][key][index]
         if not node.operands:
             raise self.graph.lacks(f"scalar of {node.dtype}")
         return legal(self.graph, primitive, node.dtype, list(map(self.legal, node.operands)))
+
+    def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
+        if isinstance(step, nest.Called):
+            return self.calls.results(node, step, list(map(self.legal, node.operands)))
+        return self.sweeps.scan(node, step, functools.partial(self._stepped, step.step))
 
     def _stepped(self, step: Sequence[Node], arguments: Sequence[Node]) -> list[Node]:
         values: dict[Node, Node] = {}

@@ -30,6 +30,13 @@ from opdsl.kernel.tile.statements import (
 )
 from opdsl.numerics.dtypes import BOOL, I64, DType
 
+_MOST_ROWS = 255 * 8  # of one `Brcb`
+_MOST_COLUMNS = 1 << 16
+
+
+def inverse(condition: Scalar) -> Formula:
+    return Formula("invert", BOOL, (condition,))
+
 
 def holds(left: Scalar | int, relation: str, right: Scalar | int) -> Formula:
     sides = tuple(Size.of(x) if isinstance(x, int) else x for x in (left, right))
@@ -71,6 +78,8 @@ class Code:
         self.schedule, self.extents, self.outer = schedule, extents, outer
         self.buffers: dict[str, Buffer] = {}
         self.aliases: dict[str, str] = {}  # buffers that turn out to be one
+        self.naturals: list[Size] = []  # the host keeps each from being negative
+        self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS}
         self.root = Scope(None, (), "%root")
         self.block = self.root.main
         self._numbers = itertools.count(1)
@@ -80,6 +89,9 @@ class Code:
 
     def emit(self, statement: Statement) -> None:
         self.block.statements.append(statement)
+
+    def limit(self, size: Size, most: int | None) -> None:
+        self.most[size] = min(self.most[size], most or self.most[size])
 
     def serial(self) -> int:
         return next(self._numbers)
@@ -218,7 +230,7 @@ class Code:
         )
         with self._inside(ordered) as scope:
             yield (turn := Size.of(name))
-        head = list(self._positions(turn, ordered))
+        head: list[Statement] = list(self._positions(turn, ordered))
         for key in sorted(scope.held, key=len):
             head += self._while_held(scope, key, scope.held[key], turns)
         if scope.again.statements:

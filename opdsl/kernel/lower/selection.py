@@ -15,7 +15,7 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger, substituted
 from opdsl.kernel.lower import copies, values
 from opdsl.kernel.lower.graph import Graph, is_infinity_or_nan, number_in
-from opdsl.kernel.lower.scopes import Block, Code, holds
+from opdsl.kernel.lower.scopes import Block, Code, holds, inverse
 from opdsl.kernel.lower.settings import Setting
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS, VECTOR
@@ -25,6 +25,10 @@ from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F16, F32, I16, I32, I64, U1
 
 _LEAST_SCRATCH = 1024  # f32s. The math library makes do with a few repeats
 _FAR_ANGLE = 65504
+
+
+def _is_whole_blocks(count: Size, dtype: DType) -> bool:
+    return count % values.per_block(dtype) == ZERO
 
 
 def _held_as(dtype: DType) -> DType:
@@ -48,10 +52,12 @@ class Selector:
 
     def buffer(self, name: str, dtype: DType, form: Form, **marks: bool) -> View:
         for size in self.granules:
+            starts_runs = size == TILE_COLS or form.runs != ONE
             if (
                 dtype is not BOOL
+                and starts_runs
+                and not _is_whole_blocks(form.pitch, dtype)
                 and str(size) in form.pitch.dims
-                and (size == TILE_COLS or form.runs != ONE)
             ):
                 self.align(size, values.per_block(dtype))
         return self.code.buffer(name, _held_as(dtype), form.count, **marks)
@@ -83,16 +89,14 @@ class Selector:
 
     def assign(self, target: View, node: Node, form: Form) -> None:
         """Into a buffer that changes, so the value is not remembered."""
-        own, is_plain = self.graph.forms[node], isinstance(node.primitive, Elementwise)
-        is_here = self.code.home(self.graph.axes[node]) is self.code.block.scope
-        if own != form:
+        step, is_here = (
+            node.primitive,
+            self.code.home(self.graph.axes[node]) is self.code.block.scope,
+        )
+        is_plain = isinstance(step, Elementwise) and step.operation in ARITHMETIC
+        if self.graph.forms[node] != form:
             self._repeat(target, node, form)
-        elif (
-            is_plain
-            and is_here
-            and self._found((node, form)) is None
-            and node.primitive.operation in ARITHMETIC
-        ):  # type: ignore[attr-defined]
+        elif is_plain and is_here and self._found((node, form)) is None:
             self._compute(node.primitive, target, node, form)
         else:
             self._emit(target, "move", (self.vector(node),), self.count(node, form))
@@ -230,7 +234,7 @@ class Selector:
             return
         # The larger of an integer and itself keeps every bit.
         words = self.graph.as_integer(node)
-        operand, spread = self._spread(words, form)
+        operand, spread = self.spread(words, form)
         rows, result = count // form.pitch, replace(result, dtype=words.dtype)
         self.code.emit(
             tile.Rowwise(result, "maximum", (operand, operand), (spread, spread), rows, form.pitch)
@@ -252,7 +256,7 @@ class Selector:
         is_cut_short = form.runs == TILE_ROWS and self.graph.schedule.row_of(opened) and not is_held
         return (Size.of("$rows") if is_cut_short else form.runs) * form.pitch
 
-    def _spread(self, node: Node, form: Form) -> tuple[View, Spread]:
+    def spread(self, node: Node, form: Form) -> tuple[View, Spread]:
         graph, own = self.graph, self.graph.forms[node]
         if own == ROWS:
             blocks = Form(TILE_ROWS, Size.of(values.per_block(node.dtype)))
@@ -291,10 +295,7 @@ class Selector:
                 box = replace(
                     box, levels=tuple(levels), access=replace(box.access, address=address)
                 )
-            indices = (
-                self.index(x + row if is_row else x)
-                for x, is_row in zip(sources, by_row, strict=True)
-            )  # type: ignore[operator]
+            indices = (self.index(x + row if isinstance(x, View) else x) for x in sources)
             address = substituted(box.access.address, dict(zip(load.symbols, indices, strict=True)))
             box = replace(box, access=replace(box.access, address=address))
             copies.copy(self.code, tile.Load, result + row * form.pitch, box)
@@ -400,7 +401,7 @@ class Selector:
         ):
             self._emit(result, operation, (self.vector(a, form), self.vector(b, form)), count)
         else:
-            (first, one), (second, other) = self._spread(a, form), self._spread(b, form)
+            (first, one), (second, other) = self.spread(a, form), self.spread(b, form)
             rows = self.runs(node, form)
             self.code.emit(
                 tile.Rowwise(result, operation, (first, second), (one, other), rows, form.pitch)
@@ -456,30 +457,29 @@ class Selector:
         if form == self.graph.form_of(schedule.order):
             self.slow_steps.append(_described(step.primitive, node))
 
-    def _redo_far_angles(self, operation: str, result: View, angle: Node, form: Form) -> None:
-        graph, code, axes = self.graph, self.code, self.graph.axes[angle]
-        column = graph.schedule.column_of(axes) if form.pitch == TILE_COLS else None
-        sizes = graph.apply("abs", graph.without_gaps(angle, column, 0) if column else angle)
+    def is_below(self, x: Node, form: Form, limit: float) -> Formula:
+        """Whether all of this tile's f32s are. A NaN is not."""
+        graph, code = self.graph, self.code
+        column = graph.schedule.column_of(graph.axes[x]) if form.pitch == TILE_COLS else None
+        source = self.vector(graph.without_gaps(x, column, 0) if column else x, form)
         largest, scratch = (
             code.buffer("largest", F32, ONE),
             code.buffer("scratch", F32, Size.of(72)),
         )
-        count = self.count(angle, form)
         code.emit(
-            tile.Reduce(
-                largest, "maximum", self.vector(sizes, form), ONE, count, ZERO, scratch=scratch
-            )
+            tile.Reduce(largest, "maximum", source, ONE, self.count(x, form), ZERO, scratch=scratch)
         )
-        angles = self.element_of(angle)
-        is_near = holds(
-            Register(str(code.let("largest", largest, F32)), F32), "<", Number(_FAR_ANGLE, F32)
-        )
+        return holds(Register(str(code.let("largest", largest, F32)), F32), "<", Number(limit, F32))
+
+    def _redo_far_angles(self, operation: str, result: View, angle: Node, form: Form) -> None:
+        code, angles = self.code, self.element_of(angle)
+        are_near = self.is_below(self.graph.apply("abs", angle), form, _FAR_ANGLE)
         with (
-            code.only_if(Formula("invert", BOOL, (is_near,)), ZERO),
-            self.each_element(axes, form) as (i, j),
+            code.only_if(inverse(are_near), ZERO),
+            self.each_element(self.graph.axes[angle], form) as (i, j),
         ):
             is_near = holds(Formula("abs", F32, (angles(i, j),)), "<", Number(_FAR_ANGLE, F32))
-            with code.only_if(Formula("invert", BOOL, (is_near,))):
+            with code.only_if(inverse(is_near)):
                 code.emit(
                     tile.Set(result + i * form.pitch + j, Formula(operation, F32, (angles(i, j),)))
                 )

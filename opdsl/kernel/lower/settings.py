@@ -12,7 +12,7 @@ from opdsl.kernel.ascendc import host_scalars
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower import casting
 from opdsl.kernel.lower.graph import Graph, value_of
-from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, DType
+from opdsl.numerics.dtypes import BF16, F16, F32, DType
 from opdsl.numerics.rounding import Rounding
 
 
@@ -42,7 +42,7 @@ class Settings(dict[str, Node]):
                 return None
         if any(name[0] == "$" for name in dims):
             return None
-        if isinstance(primitive, Attribute) and is_plain:
+        if is_plain:
             return self._register(graph, node, dtype)
         if isinstance(primitive, Cast) and dtype in (F16, BF16) and not primitive.saturate:
             # With bits to spare, rounding to odd leaves a second rounding right.
@@ -50,7 +50,7 @@ class Settings(dict[str, Node]):
             if wide := self._register(graph, odd, F32):
                 return casting.overflowing(graph, wide, dtype, primitive.round)
         if F32.holds(dtype) and (wide := self._register(graph, node, F32)):
-            return graph.is_nonzero(wide) if dtype is BOOL else casting.narrowed(graph, wide, dtype)
+            return casting.narrowed(graph, wide, dtype)
         return None
 
     def _register(self, graph: Graph, node: Node, dtype: DType) -> Node | None:

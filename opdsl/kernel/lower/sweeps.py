@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,10 +13,12 @@ from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Reduction, Running, Scattered, Stage
 from opdsl.kernel.loops.tracing import neutral
+from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import applied, chosen
 from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, Form, count_of
+from opdsl.kernel.target import library
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS
 from opdsl.kernel.tile.statements import Formula, Place, Register, View
@@ -35,12 +38,13 @@ class _Variable:
 class Sweeps:
     """`legal` gives the value of an element of the loop IR in the loops that are open."""
 
-    def __init__(self, selector: Selector, stage: Stage, legal: Callable[[Node], Node]) -> None:
-        self.selector, self.stage, self.legal = selector, stage, legal
+    def __init__(
+        self, selector: Selector, calls: Calls, stage: Stage, legal: Callable[[Node], Node]
+    ) -> None:
+        self.selector, self.calls, self.stage, self.legal = selector, calls, stage, legal
         self.graph, self.code, self.schedule = selector.graph, selector.code, selector.code.schedule
         self.exchanged = ZERO  # bytes for each core
         self.meetings = 0  # in each job
-        self.naturals: list[Size] = []
 
     def _variable(
         self, name: str, dtype: DType, form: Form, axes: frozenset[str], **marks: bool
@@ -95,10 +99,10 @@ class Sweeps:
         form, pitch = (ROWS, TILE_COLS) if is_tile else (SINGLE, ZERO)
         length, rows = code.size(count_of(along)), Size.of("$rows") if is_tile else ONE
         if terms.dtype is F32 and operation != "*":
-            source, result = selector.vector(terms), self._variable("partial", F32, form, axes)
+            view, result = selector.vector(terms), self._variable("partial", F32, form, axes)
             scratch = code.buffer("scratch", F32, form.runs * (_LANES + 8))
             code.emit(
-                tile.Reduce(result.view, operation, source, rows, length, pitch, scratch=scratch)
+                tile.Reduce(result.view, operation, view, rows, length, pitch, scratch=scratch)
             )
             return self._get(result)
 
@@ -126,11 +130,9 @@ class Sweeps:
         value = self._get(folded)
         for width in (32, 16, 8, 4, 2, 1):
             half = Form(form.runs, Size.of(width))
+            evens = functools.partial(graph.flat_lanes, Form(form.runs, Size.of(width)))
             even, odd = (
-                graph.picked(
-                    value, half, lambda size, half=half: graph.flat_lanes(half, 2 * size), base
-                )  # type: ignore[misc]
-                for base in (ZERO, ONE)
+                graph.picked(value, half, lambda size: evens(2 * size), x) for x in (ZERO, ONE)
             )
             value = applied(graph, operation, even, odd)
         return value
@@ -144,7 +146,7 @@ class Sweeps:
         with code.counting(
             "done", count - 1, step=lambda done: (count - done) // 2, expected=levels
         ) as done:
-            half = code.let("half", (count - done) // 2)
+            half = code.let("pairs", (count - done) // 2)
             low = replace(rows, form=replace(rows.form, used=half))
             high = replace(low, view=rows.view + (count - done - half) * pitch)
             self._set([low], [applied(self.graph, operation, self._get(low), self._get(high))])
@@ -190,19 +192,39 @@ class Sweeps:
         def row(at: Size) -> list[_Variable]:
             return [_Variable(x.view + at * rest.pitch, rest, axes) for x in values]
 
+        def call(api: str) -> None:
+            sums = self._variable(name, F32, form, axes)
+            room = code.buffer("lastRow", F32, larger(form.runs * 8, form.pitch))
+            api += library.SKLANSKY * (running.order is Order.SKLANSKY)
+            self.calls.emit(api, [sums.view, room], [values[0].view], form, axes)
+            values[0] = sums
+
+        if running.order is Order.SKLANSKY:
+            code.naturals.append(code.tile_size(axis) - self.stage.extents[axis])
         if form == rest or rest == COLUMNS:
             with code.only_if(has_begun):
                 follow(carries, row(ZERO))
-            if form != rest:
+            if running.is_called:
+                call(library.SUMS_DOWN)
+            elif form != rest:
                 with code.counting("i", count, start=ONE) as at:
                     follow(row(at - 1), row(at))
             self._set(carries, [self._get(each) for each in row(count - 1)])
         else:
-            if running.order is Order.SKLANSKY:
-                self.naturals.append(code.tile_size(axis) - self.stage.extents[axis])
-            self._by_doubling(values, count, step)
-            with code.only_if(has_begun):
-                follow(carries, values)
+            if running.is_called:
+                # The sums so far join the first terms, which keeps the order of the additions.
+                with code.only_if(has_begun):
+                    terms, lane = (
+                        self._get(values[0]),
+                        graph.convert(graph.lanes(COLUMNS, step=1), F32),
+                    )
+                    first = graph.apply("+", self._get(carries[0]), terms)
+                    self._set(values, [graph.select(graph.compare(lane, "==", 0), first, terms)])
+                call(library.SUMS_ALONG)
+            else:
+                self._by_doubling(values, count, step)
+                with code.only_if(has_begun):
+                    follow(carries, values)
 
             def ends(size: int) -> Node:
                 return graph.lanes(rest, form.pitch * size)
@@ -280,13 +302,13 @@ class Sweeps:
                     at, is_inside = inside(indices(i, j))
                     with code.only_if(is_inside):
                         offset = at * form.pitch + j if is_along_rows else i * form.pitch + at
-                        new = news(i, j)
+                        put = news(i, j)
                         target = replace(
                             result.view + offset, dtype=self._plain(self._get(result)).dtype
                         )
                         if scatter.operation:
-                            new = Formula(scatter.operation, node.dtype, (target, new))
-                        code.emit(tile.Set(target, new))
+                            put = Formula(scatter.operation, node.dtype, (target, put))
+                        code.emit(tile.Set(target, put))
                 selector.slow_steps.append(f"the scatter into `{node.name or 'a tensor'}`")
         return self._get(result)
 

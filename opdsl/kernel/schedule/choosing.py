@@ -16,6 +16,7 @@ from opdsl.ir.sizes import ONE, ZERO
 from opdsl.kernel.loops.indices import axes_in
 from opdsl.kernel.loops.nest import (
     Access,
+    Called,
     Read,
     Reduction,
     Running,
@@ -111,6 +112,11 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
             return False
     for node in stage.elements:
         match node.primitive:
+            case Called(axis=axis) if axis not in schedule.columns:
+                return False
+            case Running(axis, is_called=True):
+                if axis not in tiled or not schedule.column_of(stage.free[node]):
+                    return False
             case Running(axis, order=Order.LINEBYLINE) if axis in tiled:
                 if axis in schedule.columns or not schedule.column_of(stage.free[node]):
                     return False
@@ -151,8 +157,10 @@ def _price(schedule: Schedule, stage: Stage) -> float:
         if _picks_elements(node, schedule, stage):
             price += elements * _GATHERED * 2
         match node.primitive:
-            case Reduction(axes=axes) if schedule.column_of(axes):
+            case Reduction(axes=reduced) if schedule.column_of(reduced):
                 price += runs * 128
+            case Running(is_called=True):
+                pass
             case Running(axis) if axis in schedule.columns:
                 price += elements * _GATHERED * 8
             case Running():

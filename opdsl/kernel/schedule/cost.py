@@ -18,6 +18,7 @@ from opdsl.kernel.tile.statements import (
     Gather,
     If,
     Let,
+    LibraryCall,
     Meet,
     Reduce,
     Rowwise,
@@ -28,7 +29,7 @@ from opdsl.kernel.tile.statements import (
 
 CYCLE = 256  # units of time, so that a plain instruction takes one for each byte
 _INSTRUCTION, _COPY, _RUN, _SCALAR, _MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
-_COPIED_BYTE, _GATHERED_ELEMENT = 16, 64
+_COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT = 16, 64, 40
 
 
 def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
@@ -63,6 +64,8 @@ def _time(statement: Statement) -> Size:
             )
         case Rowwise(rows=rows, pitch=pitch) | Reduce(rows=rows, pitch=pitch):
             return rows * (pitch * 4 + CYCLE) + 2 * _INSTRUCTION
+        case LibraryCall(rows=rows, pitch=pitch):
+            return rows * pitch * _CALLED_ELEMENT + 20 * _INSTRUCTION
         case Gather(count=count):
             return count * _GATHERED_ELEMENT + _INSTRUCTION
         case Let() | Set():

@@ -20,6 +20,7 @@ class Schedule:
     columns: Axes
     shares_jobs: bool  # several cores may each take a part of a job's inner loops
     stages_tables: bool = True  # a gather picks from a copy in the unified buffer
+    calls_library: bool = False
 
     def row_of(self, axes: Iterable[str]) -> str | None:
         return next((axis for axis in axes if axis in self.rows), None)
@@ -32,4 +33,5 @@ class Schedule:
         parts = [f"{name} {' '.join(axes)}" for name, axes in lists.items() if axes]
         parts += ["cores may share a job"] * self.shares_jobs
         parts += ["gathers read global memory"] * (not self.stages_tables)
+        parts += ["calls the library"] * self.calls_library
         return "; ".join(parts) or "one element"

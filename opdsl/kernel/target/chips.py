@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from opdsl.kernel.target.library import MatmulForm
 from opdsl.kernel.target.options import Options
 from opdsl.support.errors import error, suggestion_or_list
 
@@ -18,6 +19,10 @@ _IEEE_ALGORITHMS = {
     **dict.fromkeys(("Exp", "Ln", "Sqrt"), "PRECISION_1ULP_FTZ_FALSE"),
     "Div": "PRECISION_0ULP_FTZ_FALSE",  # for f32 only
 }
+_APIS = ("SoftMax", "SoftmaxFlashV2", "AdjustSoftMaxRes", "LogSoftMax", "CumSum")
+_FLOATS = "f32 f16 bf16"
+_FLOAT_PRODUCTS = (MatmulForm("f32 f16", "f32 f16", _FLOATS), MatmulForm("bf16", "f32", _FLOATS))
+_SCALED_PRODUCTS = (MatmulForm("bf16", "f16", "f32 f16"), MatmulForm("f16 bf16", "f32", "", "i8"))
 
 
 @dataclass(frozen=True)
@@ -42,18 +47,17 @@ class Arch:
     rounds_in_f32: bool = True  # a `Cast` from float to float gives a whole number
     has_shifts: bool = True
     has_math_library: bool = True  # `Erf`, `Tanh` and their like
-    has_brcb: bool = True
     spread_bits: tuple[int, ...] = (16, 32)  # the widths that `Brcb` takes without harm
     most_gathered_halves: int | None = None  # the 16-bit elements that a `Gather` can reach
     meets: bool = False  # its cores can wait for each other, by `SyncAll`
     orders_vectors: bool = False  # a vector instruction waits for the last by itself
     has_events: bool = True  # `SetFlag` and `WaitFlag`
     reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
-    # The rest is for the library tier, whose own tables say which APIs and dtypes a chip has.
-    has_full_softmax: bool = True  # with NZ, f32 statistics of f16, options and the short call
-    has_single_statistics: bool = True  # SoftmaxFlashV2 can keep one value a row
+    # The rest is of the vendor's library.
+    apis: tuple[str, ...] = _APIS
+    matmuls: tuple[MatmulForm, ...] = ()
+    has_full_softmax: bool = True  # with basic blocks, and a config
     has_softmax_config: bool = False  # in SoftMax, and not just in SoftmaxFlashV2
-    softmax_ties_away: bool = False  # when it rounds to f16
     has_sklansky: bool = False
     matmul_uses_ub: bool = False  # for want of a Fixpipe, results pass through the unified buffer
     matmul_relu: Literal["config", "callback"] | None = None
@@ -67,12 +71,12 @@ ARCHS = (
         "2201",
         {r"910b(\d.*)?": "ascend910b", r"910_93(\d\d)?": "ascend910_93"},
         "Ascend910B1",
+        matmuls=(*_FLOAT_PRODUCTS, *_SCALED_PRODUCTS, MatmulForm("i8", "i32", "i32", "f16 i8")),
         ub_kib=184,
         has_vector_cores=True,
         meets=True,
         cann_8_macros=("__CCE_AICORE__=220", "__DAV_C220__"),
         has_softmax_config=True,
-        softmax_ties_away=True,
         matmul_relu="callback",
         has_channel_split=True,
         fixpipe_struct="FixpipeParamsV220",
@@ -81,6 +85,7 @@ ARCHS = (
         "2002",
         {r"310p(\d\w*)?": "ascend310p"},
         "Ascend310P3",
+        matmuls=(MatmulForm("f16", "f32", "f32 f16"), MatmulForm("i8", "i32", "i32")),
         ub_kib=248,
         copies_bytes=False,
         has_bf16=False,
@@ -91,31 +96,35 @@ ARCHS = (
         has_shifts=False,
         spread_bits=(32,),
         reduces_without_index=False,
-        has_single_statistics=False,
         matmul_uses_ub=True,
     ),
     Arch(
         "3002",
         {r"310b\d?": "ascend310b"},
         "Ascend310B1",
+        apis=_APIS[:2],
+        matmuls=(*_FLOAT_PRODUCTS, MatmulForm("i8", "i32", "i32", "f16")),
         ub_kib=184,
         has_trap=False,
         cann_8_macros=("__CCE_AICORE__=300", "__DAV_M300__"),
         casts_i4=False,
         has_math_library=False,
-        has_brcb=False,
         spread_bits=(),
         most_gathered_halves=1 << 16,
         has_events=False,
         has_full_softmax=False,
-        has_single_statistics=False,
-        softmax_ties_away=True,
         fixpipe_struct="FixpipeParamsM300",
     ),
     Arch(
         "3510",
         {r"950((pr|dt)(_\w+)?)?|910_95\w*": "ascend950", r"350(_\w+)?": "ascend350"},
         "Ascend950PR_9599",
+        matmuls=(
+            *_FLOAT_PRODUCTS,
+            *_SCALED_PRODUCTS,
+            MatmulForm(_FLOATS, "bf16", _FLOATS),
+            MatmulForm("i8", "i32", "i32", "f16 i8 bf16"),
+        ),
         ub_kib=248,
         has_fp8=True,
         meets=True,
@@ -133,6 +142,8 @@ ARCHS = (
         "3003",
         {"kirinx90": "kirinx90"},
         "KirinX90",
+        apis=_APIS[:3],
+        matmuls=(MatmulForm("f16", "f16", "f16"), MatmulForm("i8", "i32", "i32", "f16 i8")),
         ub_kib=118,
         buffers=4,
         has_bf16=False,
@@ -145,6 +156,7 @@ ARCHS = (
         "3113",
         {"kirin9030": "kirin9030"},
         "Kirin9030",
+        apis=_APIS[:3],
         ub_kib=118,
         buffers=4,
         has_bf16=False,

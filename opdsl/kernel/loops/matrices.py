@@ -1,0 +1,78 @@
+"""Recognises the views of memory that the cube unit can take as they lie: ND and NZ matrices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.movement import Broadcast, Reshape, Slice, Transpose
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.errors import Unfusable
+from opdsl.kernel.loops.indices import (
+    broadcast_index,
+    coefficient,
+    exact_quotient,
+    quotients_in,
+    substituted,
+)
+from opdsl.kernel.loops.nest import Access, Read
+from opdsl.kernel.loops.tensors import InMemory
+from opdsl.kernel.loops.tracing import Tracer
+
+VIEWS = (Reshape, Transpose, Slice, Broadcast)
+FRACTAL = 16
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A tensor's last two axes, as its memory has them, so after any transposition."""
+
+    access: Access
+    is_transposed: bool
+    rows: Size  # those of NZ count its padding
+    pitch: Size  # the columns, with their padding
+    strip: int | None = None  # the width of one, if it is NZ
+
+
+def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | None:
+    """`index` has an axis, or 0, for each axis that `view` is broadcast to."""
+    if not all(isinstance(each.primitive, (*VIEWS, InMemory)) for each in walk([view])):
+        return None
+    index = broadcast_index(index, view.shape)
+    try:
+        read = tracer.element(view, index).primitive
+    except Unfusable:
+        return None
+    assert isinstance(read, Read)
+    down, across = zip(index[-2:], view.shape[-2:], strict=True)
+    plain = _matrix(tracer, read.access, down, across, is_transposed=False)
+    return plain or _matrix(tracer, read.access, across, down, is_transposed=True)
+
+
+def _matrix(
+    tracer: Tracer,
+    access: Access,
+    down: tuple[Size, Size],
+    across: tuple[Size, Size],
+    is_transposed: bool,
+) -> Matrix | None:
+    (row, rows), (column, columns) = down, across
+    pitch = access.stride(row.dim) if row.dim else columns
+    if (
+        (column.dim and access.stride(column.dim) != ONE)
+        or pitch == ZERO
+        or tracer.facts.direction(pitch) != 1
+    ):
+        return None
+    match quotients_in(access.address):
+        case []:
+            return Matrix(access, is_transposed, rows, pitch)
+        case [strip] if strip.left == column and (width := strip.right.constant) and row.dim:
+            height = exact_quotient(coefficient(access.address, strip) + width, pitch)
+            start = substituted(access.address, dict.fromkeys([row.dim, str(column)], ZERO))
+            is_whole = height and height % FRACTAL == ZERO and start % (FRACTAL * width) == ZERO
+            if height and is_whole and pitch == strip.right:
+                return Matrix(
+                    access, is_transposed, height, ceil_div(columns, width) * width, width
+                )
+    return None

@@ -1,0 +1,168 @@
+"""Matrix products as steps for the cube unit, which the vendor's `Matmul` does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
+from opdsl.kernel.errors import Unsupported
+from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.epilogues import Epilogue, is_row
+from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
+from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
+from opdsl.kernel.loops.tracing import Tracer
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Delegated):
+    """`c = a @ b` over the axes `row` and `column`, for each index of `batch`."""
+
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    bias: Access | None
+    word: Access | Node | None  # a node is a scalar of dims and attrs
+    is_per_column: bool  # whether the words are
+    has_relu: bool
+    saturates: bool
+    batch: Axes
+    row: str
+    column: str
+    extents: dict[str, Size]
+    depth: Size
+
+    def lines(self) -> list[str]:
+        a, b, c = (f"{x.access.memory.name}[{x.access.address}]" for x in (self.a, self.b, self.c))
+        after = [f"plus {self.bias.memory.name}"] if self.bias else []
+        flags = {
+            "relu": self.has_relu,
+            "quantised": self.word is not None,
+            "saturated": self.saturates,
+        }
+        ranges = ", ".join(f"{axis} < {extent}" for axis, extent in self.extents.items())
+        return [
+            ", ".join([f"matmul {c} = {a} @ {b}", *after, *filter(flags.get, flags)])
+            + f" for {ranges}"
+        ]
+
+
+def narrowest(node: Node) -> Node:
+    """The same values, as they were before they were widened."""
+    step = node.primitive
+    if isinstance(step, Exactly) or (isinstance(step, Cast) and not step.loses_values(node)):
+        return (
+            narrowest(node.operands[0]) if node.operands[0].dtype.bits < node.dtype.bits else node
+        )
+    if isinstance(step, VIEWS) and (inner := narrowest(node.operands[0])) is not node.operands[0]:
+        return tensors.made(step, inner)
+    return node
+
+
+def dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
+    """Those in which the chip takes the operands and the bias. Raises `Unsupported`."""
+    sums, result, word = epilogue.sums, epilogue.result.dtype, epilogue.word
+    if epilogue.has_relu and not arch.matmul_relu:
+        raise Unsupported(f"{arch.number} has no Matmul with ReLU")
+    if word and product(word.shape) != ONE and not is_row(word, sums):
+        raise Unsupported("Matmul takes one quant word, or one for each column")
+
+    def holders(nodes: Sequence[Node]) -> list[DType]:
+        choices = {F32: (F16, BF16, F32), I32: (I8, I32)}.get(sums.dtype, ())
+        own = [narrowest(node).dtype for node in nodes]
+        return sorted((x for x in choices if all(map(x.holds, own))), key=lambda x: x not in own)
+
+    for operand in holders(sums.operands):
+        for bias in holders([epilogue.bias]) if epilogue.bias else [None]:
+            if any(form.takes(operand, bias, result, word is not None) for form in arch.matmuls):
+                return operand, bias
+    operands = " and ".join(dict.fromkeys(str(narrowest(x).dtype) for x in sums.operands))
+    raise Unsupported(f"{arch.number} has no Matmul from {operands} operands to {result}")
+
+
+class ProductMaker:
+    """`stored` has a tensor computed into the workspace, and gives the view of that."""
+
+    def __init__(self, tracer: Tracer, arch: Arch, stored: Callable[[Node], Node]) -> None:
+        self._tracer, self._arch, self._stored = tracer, arch, stored
+
+    def can_write(self, epilogue: Epilogue, view: Node) -> bool:
+        c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
+        if not c or c.is_transposed or not c.strip:
+            return bool(c and not c.is_transposed)
+        widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,)}.get(view.dtype, (16,))
+        return c.strip in widths and (arch.matmul_relu == "config" or not epilogue.has_relu)
+
+    def product(self, epilogue: Epilogue, view: Node, word: Node | None) -> Product:
+        """`word` is the epilogue's, if the host can work that out."""
+        operand, bias_dtype = dtypes_for(epilogue, self._arch)
+        a, b = (self._operand(tensors.cast(narrowest(x), operand)) for x in epilogue.sums.operands)
+        if product(b.shape[:-2]) == ONE:
+            # One tall product reads `b` far less often than a batch of short ones does.
+            tall = [tensors.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (a, b, view)]
+            if all(matrix_of(self._tracer, x, self._index(x.shape)) for x in tall):
+                a, b, view = tall
+        *batch, row, column, inner = self._axes([*view.shape, a.shape[-1]])
+        extents = {axis: self._tracer.domains.extents[axis] for axis in (*batch, row, column)}
+        first, second, result = (
+            matrix_of(self._tracer, x, tuple(map(Size.of, (*batch, *axes))))
+            for x, axes in ((a, (row, inner)), (b, (inner, column)), (view, (row, column)))
+        )
+        assert first
+        assert second
+        assert result
+        bias = words = None
+        if epilogue.bias and bias_dtype:
+            bias = self._row(tensors.cast(narrowest(epilogue.bias), bias_dtype), column)
+        if epilogue.word and not word:
+            words = self._row(epilogue.word, column)
+        reads = dict.fromkeys(x.memory for x in (first.access, second.access, bias, words) if x)
+        return Product(
+            (*reads,),
+            (result.access.memory,),
+            first,
+            second,
+            result,
+            bias,
+            words or word,
+            is_per_column=bool(epilogue.word and product(epilogue.word.shape) != ONE),
+            has_relu=epilogue.has_relu,
+            saturates=epilogue.saturates,
+            batch=tuple(batch),
+            row=row,
+            column=column,
+            extents=extents,
+            depth=a.shape[-1],
+        )
+
+    def _axes(self, shape: Sequence[Size]) -> list[str]:
+        axes: list[str] = []
+        for size in shape:
+            axes.append(self._tracer.domains.axis(size, axes))
+        return axes
+
+    def _index(self, shape: Shape) -> Shape:
+        return tuple(map(Size.of, self._axes(shape)))
+
+    def _operand(self, node: Node) -> Node:
+        matrix = matrix_of(self._tracer, node, self._index(node.shape))
+        is_taken = matrix and matrix.strip in (None, BLOCK_BYTES * 8 // node.dtype.bits)
+        return node if is_taken else self._stored(node)
+
+    def _row(self, node: Node, column: str) -> Access:
+        row, index = tensors.reshaped(node, [ONE, product(node.shape)]), (ZERO, Size.of(column))
+        matrix = matrix_of(self._tracer, row, index)
+        if not matrix or matrix.strip or matrix.is_transposed:
+            matrix = matrix_of(self._tracer, self._stored(row), index)
+        assert matrix
+        return matrix.access
+
+
+def with_operands(epilogue: Epilogue, new: Callable[[Node], Node]) -> Epilogue:
+    sums = replace(epilogue.sums, operands=tuple(map(new, epilogue.sums.operands)))
+    bias, word = (x and new(x) for x in (epilogue.bias, epilogue.word))
+    return replace(epilogue, sums=sums, bias=bias, word=word)

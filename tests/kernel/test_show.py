@@ -39,8 +39,8 @@ def test_the_settings_and_the_chip_shape_what_is_shown():
         return opdsl.describe_kernel("rms_norm", "tiles", settings={"T": "f32"}, arch=arch)
 
     assert "f16" not in shown(2201)
-    assert "sync V, V" in shown(2201)
-    assert "sync V, V" not in shown(3510)
+    assert "sync V -> V" in shown(2201)
+    assert "sync V -> V" not in shown(3510)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Orders a kernel's stages. Its cores meet just where one could read or spoil what another writes."""
+"""Orders a kernel's stages. Its cores meet just where one could read or spoil another's work."""
 
 from __future__ import annotations
 

@@ -40,8 +40,9 @@ def pipelined(routine: Routine) -> Routine:
             else each
             for each in body
         ]
+        inside = _sorted(inside)
         if not is_in_loop:
-            return tuple(_sorted(inside))
+            return tuple(inside)
         own = _mentions(body)
         copies = [x for each in body if _only_copies(each) for x in statements_in([each])]
         fresh = [x.view.buffer for x in copies if isinstance(x, Load)]
@@ -52,10 +53,9 @@ def pipelined(routine: Routine) -> Routine:
         ]
         for name in dict.fromkeys(x for x in fresh if not routine.buffers[x].is_single):
             doubled.add(name)
-            inside.insert(
-                next(at for at, x in enumerate(inside) if name in buffers_of(x)), Flip(name)
-            )
-        return tuple(_sorted(inside))
+            first_use = next(at for at, x in enumerate(inside) if name in buffers_of(x))
+            inside.insert(first_use, Flip(name))
+        return tuple(inside)
 
     body = block(routine.body, is_in_loop=False)
     buffers = {name: replace(x, is_doubled=name in doubled) for name, x in routine.buffers.items()}
@@ -82,22 +82,12 @@ def _only_copies(statement: Statement) -> bool:
 
 def _sorted(body: list[Statement]) -> list[Statement]:
     """Loads as early as they can be, and stores as late."""
-    loaded = {
-        x.view.buffer
-        for each in body
-        if _is(each, Load)
-        for x in statements_in([each])
-        if isinstance(x, Load)
-    }
     early: list[Statement] = []
     for statement in body:
-        is_load = _is(statement, Load) or (
-            isinstance(statement, Flip) and statement.buffer in loaded
-        )
         at = len(early)
-        while (
-            is_load and at and not _is(early[at - 1], Load) and _commute(early[at - 1], statement)
-        ):
+        while _is(statement, Load) and at and not _is(early[at - 1], Load):
+            if not _commute(early[at - 1], statement):
+                break
             at -= 1
         early.insert(at, statement)
     late: list[Statement] = []

@@ -1,4 +1,4 @@
-"""Whole kernels in the tile IR: stages, each with one or more routines for the host to choose from."""
+"""Whole kernels in the tile IR: stages, each with routines for the host to choose from."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from opdsl.numerics.dtypes import DType
 
 _Statement = TypeVar("_Statement", bound=Statement)
 
-# What the host chooses beside the tile's sizes. The cores form teams, and each team takes a share of
-# the jobs. The cores of a team each take a part of a job's inner loops.
+# What the host chooses beside the tile's sizes. The cores form teams, and each team takes a share
+# of the jobs. The cores of a team each take a part of a job's inner loops.
 CORE, TEAMS, PARTS, DEPTH = map(Size.of, ("$core", "$teams", "$parts", "$depth"))
 EXCHANGE = "$exchange"  # the workspace through which a team's cores pass partial results
 BUFFER_STEP = 256  # elements, so that even a mask fills whole blocks

@@ -283,7 +283,7 @@ class Meet(Statement):
 
 @dataclass(frozen=True)
 class Forget(Statement):
-    """The scalar unit drops what it has cached of global memory, where others have since written."""
+    """The scalar unit drops what it has cached of global memory, since `memory` has changed."""
 
     memory: str
 

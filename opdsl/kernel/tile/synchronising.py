@@ -126,7 +126,7 @@ def _copied(statement: Statement | None, kind: type[Load] | type[Store]) -> set[
 
 
 def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:
-    """Of a loop, those of all its statements, so that the wait comes before it and not in each turn."""
+    """Of a loop, those of all its statements, so that the wait is before it, not in each turn."""
     inside = list(statements_in([statement])) if isinstance(statement, For) else [statement]
     flipped = {each.buffer for each in inside if isinstance(each, Flip)}
     for each in inside:

@@ -1,0 +1,89 @@
+"""What one core holds while it runs a routine, and the value of a scalar there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.ir.sizes import Size
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile.interpreter.memory import Cells, Tensor
+from opdsl.kernel.tile.interpreter.pipes import Pipes
+from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
+from opdsl.kernel.tile.routines import DEPTH, Buffer
+from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View
+from opdsl.numerics.dtypes import I64, Array
+
+
+@dataclass
+class Chip:
+    """What its cores share."""
+
+    arch: Arch
+    tensors: Mapping[str, Tensor]
+    settings: Mapping[str, Values]
+    period: int = 0  # how often the cores have met
+
+
+class Core:
+    def __init__(self, chip: Chip, sizes: Mapping[str, int]) -> None:
+        self.chip, self.pipes = chip, Pipes(chip.arch.orders_vectors)
+        self.sizes = dict(sizes)  # the dims, and the variables that hold a defined i64
+        self.cached_in: dict[str, int] = {}  # the period of the scalar unit's first read of each
+        self._registers = dict(chip.settings)
+        self._halves: dict[str, list[Cells]] = {}
+
+    def allocate(self, buffers: Mapping[str, Buffer]) -> None:
+        for name, buffer in buffers.items():
+            count = self.size(DEPTH) if buffer.is_doubled else 1
+            byte_count = self.size(buffer.byte_count) // count
+            self._halves[name] = [Cells(f"%{name}", byte_count) for _ in range(count)]
+
+    def cells(self, view: View) -> Cells:
+        return self._halves[view.buffer][0]
+
+    def flip(self, buffer: str) -> None:
+        self._halves[buffer].reverse()
+        if self.size(DEPTH) == 1:
+            self.pipes.drain()
+
+    def size(self, size: Size) -> int:
+        try:
+            return size.evaluate(self.sizes)
+        except KeyError as missing:
+            raise Fault(f"{missing.args[0]} is undefined") from None
+        except ZeroDivisionError:
+            raise Fault(f"{size} divides by 0") from None
+
+    def index(self, operand: View | Place) -> Array:
+        return np.array([self.size(operand.offset)])
+
+    def assign(self, name: str, value: Scalar) -> None:
+        if isinstance(value, Size):
+            self.sizes[name] = self.size(value)
+            return
+        self._registers[name] = result = self.scalar(value)
+        self.sizes.pop(name, None)
+        if result.dtype is I64 and result.is_defined.all():
+            self.sizes[name] = result.held.item()
+
+    def scalar(self, value: Scalar) -> Values:
+        match value:
+            case Size():
+                return Values.of(self.size(value), I64)
+            case Number(number, dtype):
+                return Values.of(number, dtype)
+            case Register(name, dtype) if name[0] != "$":
+                return applied("cast", dtype, self._registers[name])
+            case Register(name):
+                is_size = name in self.sizes
+                return Values.of(self.sizes[name], I64) if is_size else self._registers[name]
+            case View(dtype=dtype):
+                return self.cells(value).read(dtype, self.index(value))
+            case Place(memory, dtype):
+                period = self.chip.period
+                cached_in = self.cached_in.setdefault(memory, period)
+                return self.chip.tensors[memory].read(dtype, self.index(value), period, cached_in)
+        return applied(value.operation, value.dtype, *map(self.scalar, value.operands))

@@ -1,0 +1,210 @@
+"""What each copy and each vector instruction does to a core's memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.sizes import Size
+from opdsl.kernel.target.chips import BLOCK_BYTES
+from opdsl.kernel.target.operations import BITWISE, CIRCULAR, RELATIONS, VECTOR
+from opdsl.kernel.target.saturation import is_saturated
+from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.interpreter.core import Core
+from opdsl.kernel.tile.interpreter.values import Fault, Values, applied, evaluated, reduced
+from opdsl.kernel.tile.statements import Spread, Statement, View
+from opdsl.numerics.dtypes import BOOL, F32, I32, U1, Array, DType
+from opdsl.numerics.rounding import Rounding, to_whole
+
+_FAR_ANGLE = 65504
+_REDUCE_SCRATCH = 72  # for each row
+
+
+@functools.singledispatch
+def execute(statement: Statement, core: Core) -> None:
+    raise NotImplementedError(f"the interpreter has no {type(statement).__name__}")
+
+
+@execute.register
+def _(load: tile.Load, core: Core) -> None:
+    near, far = _runs(load, core)
+    dtype, chip = load.view.dtype, core.chip
+    values = chip.tensors[load.place.memory].read(dtype, far, chip.period, chip.period)
+    _write(core, load.view, near, values, granule=_per_block(dtype))
+
+
+@execute.register
+def _(store: tile.Store, core: Core) -> None:
+    near, far = _runs(store, core)
+    dtype, chip, memory = store.view.dtype, core.chip, store.place.memory
+    if not chip.arch.copies_bytes and 0 < far.shape[-1] < _per_block(dtype):
+        raise Fault("this chip cannot store less than a block")
+    values = core.cells(store.view).read(dtype, near)
+    values.defined("a stored element")
+    chip.tensors[memory].write(far, values, chip.period)
+
+
+@execute.register
+def _(step: tile.Vector, core: Core) -> None:
+    operation, dtype, count = step.operation, step.result.dtype, _count(core, step.count)
+    sources = [(x, _indices(core, x, count)) for x in step.operands if isinstance(x, View)]
+    read = (core.cells(view).read(view.dtype, indices) for view, indices in sources)
+    operands = [next(read) if isinstance(x, View) else core.scalar(x) for x in step.operands]
+    result, granule = _computed(core, operation, dtype, operands), 1
+    if operation == "spread":
+        result = result[np.arange(count).repeat(_per_block(dtype))]
+        count, granule = count * _per_block(dtype), 8 * _per_block(dtype)
+    elif operation in RELATIONS:
+        granule = 128
+    elif operation == "fill" and dtype.bits == 64:
+        granule = 32
+    elif operation in (*BITWISE, "move", "fill") or dtype.bits < 8:
+        granule = max(1, (8 if operation.startswith("cast_") else 16) // dtype.bits)
+    indices = _indices(core, step.result, count)
+    _require_apart(core, step.result, indices, sources, VECTOR[operation].is_in_place)
+    _write(core, step.result, indices, result, granule)
+    if step.scratch:
+        cells = core.cells(step.scratch)
+        _use_scratch(core, step.scratch, cells.byte_count * 8 // step.scratch.dtype.bits, step)
+
+
+@execute.register
+def _(step: tile.Rowwise, core: Core) -> None:
+    rows, pitch = _count(core, step.rows), _count(core, step.pitch)
+    dtype, block = step.result.dtype, _per_block(step.result.dtype)
+    sources = []
+    for view, spread in zip(step.operands, step.spreads, strict=True):
+        if spread is Spread.ROWS:
+            indices = _grid(core, view, rows, block, block)[:, np.arange(pitch) % block]
+        else:
+            indices = _grid(core, view, rows, pitch, pitch if spread is Spread.TILE else 0)
+        sources.append((view, indices))
+    operands = [core.cells(view).read(dtype, indices) for view, indices in sources]
+    indices = _grid(core, step.result, rows, pitch, pitch)
+    _require_apart(core, step.result, indices, sources, may_coincide=True)
+    _write(core, step.result, indices, _computed(core, step.operation, dtype, operands))
+
+
+@execute.register
+def _(step: tile.Reduce, core: Core) -> None:
+    rows, length = _count(core, step.rows), _count(core, step.length)
+    terms = _grid(core, step.source, rows, length, core.size(step.pitch))
+    result = reduced(step.operation, core.cells(step.source).read(F32, terms))
+    indices = _indices(core, step.result, rows)
+    _require_apart(core, step.result, indices, [(step.source, terms)], may_coincide=False)
+    _write(core, step.result, indices, result)
+    assert step.scratch
+    _use_scratch(core, step.scratch, rows * _REDUCE_SCRATCH, step)
+
+
+@execute.register
+def _(step: tile.Gather, core: Core) -> None:
+    count, dtype = _count(core, step.count), step.result.dtype
+    lanes = _indices(core, step.offsets, count)
+    offsets = core.cells(step.offsets).read(step.offsets.dtype, lanes).defined("an offset")
+    most = core.chip.arch.most_gathered_halves
+    if most and dtype.bits == 16 and offsets.max() >= 2 * most:
+        raise Fault(f"this chip cannot gather from byte {offsets.max()}")
+    places, odd = np.divmod(offsets.astype(np.int64) + core.size(step.base), dtype.bits // 8)
+    if odd.any():
+        raise Fault("an offset lies within an element")
+    places += _indices(core, step.source, 1)
+    indices = _indices(core, step.result, count)
+    sources = [(step.source, places), (step.offsets, lanes)]
+    _require_apart(core, step.result, indices, sources, may_coincide=False)
+    _write(core, step.result, indices, core.cells(step.source).read(dtype, places))
+
+
+@execute.register
+def _(step: tile.Ramp, core: Core) -> None:
+    runs, pitch = _count(core, step.runs), _count(core, step.pitch)
+    starts, steps = np.arange(runs) * core.size(step.run_step), np.arange(pitch)
+    ramp = Values.of(np.add.outer(starts, steps * core.size(step.step)), I32)
+    _write(core, step.result, _grid(core, step.result, runs, pitch, pitch), ramp)
+
+
+def _computed(core: Core, operation: str, dtype: DType, operands: list[Values]) -> Values:
+    first, saturates = operands[0], is_saturated(dtype, core.chip.arch)
+    if operation in ("fill", "move", "spread"):
+        return applied("cast", U1, first) if first.dtype is BOOL and dtype is U1 else first
+    if operation.startswith("cast_"):
+        mode = Rounding(operation.removeprefix("cast_").replace("none", "rint"))
+        if first.dtype is dtype:
+            return Values(dtype, to_whole(first.held, mode), first.is_defined)
+        return evaluated(Cast(dtype, mode, dtype.is_integer or saturates), dtype, first)
+    if operation in RELATIONS:
+        return applied("cast", U1, applied(operation, BOOL, *operands))
+    result = applied(operation, dtype, *operands)
+    if operation in CIRCULAR:
+        return result.only_where(abs(first.held) < _FAR_ANGLE)
+    return applied("saturate", dtype, result) if saturates and operation != "where" else result
+
+
+def _per_block(dtype: DType) -> int:
+    return BLOCK_BYTES * 8 // dtype.bits
+
+
+def _count(core: Core, size: Size) -> int:
+    if (count := core.size(size)) < 1:
+        raise Fault(f"{size} is {count}, and not every chip skips an empty instruction")
+    return count
+
+
+def _indices(core: Core, view: View, count: int) -> Array:
+    return np.asarray(_grid(core, view, 1, count, 0)[0])
+
+
+def _grid(core: Core, view: View, runs: int, length: int, pitch: int) -> Array:
+    """The indices of some runs, each of which must start a block."""
+    starts = core.size(view.offset) + np.arange(runs) * pitch
+    if length and (starts % _per_block(view.dtype)).any():
+        raise Fault(f"a run of %{view.buffer} does not start a block")
+    return np.add.outer(starts, np.arange(length))
+
+
+def _runs(copy: tile.Copy, core: Core) -> tuple[Array, Array]:
+    """The indices in the buffer, and those in the tensor."""
+    length, runs, stride, pitch = map(core.size, (copy.length, copy.runs, copy.stride, copy.pitch))
+    if min(length, runs) < 0 or (runs > 1 and pitch < length):
+        raise Fault(f"{runs} runs of {length} elements cannot lie {pitch} apart")
+    if length == stride == pitch:
+        length, runs = length * runs, 1
+    far = np.add.outer(core.size(copy.place.offset) + np.arange(runs) * stride, np.arange(length))
+    return _grid(core, copy.view, runs, length, pitch), far
+
+
+def _write(core: Core, view: View, indices: Array, values: Values, granule: int = 1) -> None:
+    """The chip writes whole granules, so what follows each run up to their end is lost."""
+    cells, spare = core.cells(view), -indices.shape[-1] % granule
+    cells.write(indices, values)
+    if spare:
+        cells.spoil(view.dtype, indices[..., -1:] + 1 + np.arange(spare))
+
+
+def _use_scratch(core: Core, scratch: View, count: int, step: tile.Instruction) -> None:
+    if scratch.buffer in {view.buffer for view in (step.result, *step.read)}:
+        raise Fault(f"%{scratch.buffer} is both an operand and scratch space")
+    core.cells(scratch).spoil(scratch.dtype, _indices(core, scratch, count))
+
+
+def _require_apart(
+    core: Core,
+    result: View,
+    indices: Array,
+    sources: Iterable[tuple[View, Array]],
+    may_coincide: bool,
+) -> None:
+    """An instruction works a repeat at a time, so it may overwrite what it has yet to read."""
+
+    def bits(view: View, at: Array) -> tuple[int, int]:
+        return at.min() * view.dtype.bits, (at.max() + 1) * view.dtype.bits
+
+    start, stop = bits(result, indices)
+    for view, at in (each for each in sources if each[0].buffer == result.buffer):
+        low, high = bits(view, at)
+        coincides = (low, high) == (start, stop) and np.array_equal(at, indices)
+        if low < stop and start < high and not (may_coincide and coincides):
+            raise Fault(f"the result overlaps an operand in %{result.buffer}")

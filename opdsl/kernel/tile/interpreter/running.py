@@ -1,0 +1,148 @@
+"""Runs a whole kernel. Its cores take turns, each from one meeting to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.interpreter.core import Chip, Core
+from opdsl.kernel.tile.interpreter.instructions import execute
+from opdsl.kernel.tile.interpreter.memory import Tensor
+from opdsl.kernel.tile.interpreter.values import Fault, Values
+from opdsl.kernel.tile.printer import print_statement
+from opdsl.kernel.tile.routines import CORE, DEPTH, EXCHANGE, PARTS, TEAMS, Routine, TiledKernel
+from opdsl.kernel.tile.statements import Body, Meet, Register, Statement, View
+from opdsl.numerics.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """What the host chooses for a stage."""
+
+    sizes: Mapping[str, int]
+    teams: int = 1
+    parts: int = 1
+    depth: int = 2
+    routine: int = 0
+
+    @property
+    def variables(self) -> dict[str, int]:
+        choices = {TEAMS: self.teams, PARTS: self.parts, DEPTH: self.depth}
+        return {**self.sizes, **{str(name): value for name, value in choices.items()}}
+
+
+def run(
+    kernel: TiledKernel,
+    arch: Arch,
+    bindings: Bindings,
+    inputs: Mapping[str, Array],
+    tilings: Sequence[Tiling],
+) -> dict[str, Array]:
+    """From the bytes of each input to those of each output that it writes. Raises `Fault`."""
+    if any(stage.delegated for stage in kernel.stages):
+        raise NotImplementedError("the interpreter has no delegated stage")
+    stages = [(x.routines[own.routine], own) for x, own in zip(kernel.stages, tilings, strict=True)]
+    written = [memory for stage in kernel.stages for memory in stage.writes]
+    sizes = {memory.name: memory.byte_count.evaluate(bindings.dims) for memory in written}
+    sizes[EXCHANGE] = max((_exchanged(*stage, bindings.dims) for stage in stages), default=0)
+    tensors = {name: Tensor(f"@{name}", size) for name, size in sizes.items()}
+    tensors |= {name: Tensor(f"@{name}", data.size, data) for name, data in inputs.items()}
+    results = interpret(kernel.settings.values(), bindings)
+    settings = {
+        name: Values(node.dtype, held.reshape(1), np.array([True]))
+        for (name, node), held in zip(kernel.settings.items(), results, strict=True)
+    }
+    chip = Chip(arch, tensors, settings)
+    count = max((x.teams * x.parts for x in tilings), default=1)
+    cores = [Core(chip, {**bindings.dims, str(CORE): number}) for number in range(count)]
+    _take_turns(chip, [_Thread(core, stages).block(kernel.body) for core in cores])
+    return {x.name: tensors[x.name].contents for x in written if x.role == "output"}
+
+
+def _exchanged(routine: Routine, tiling: Tiling, dims: Mapping[str, int]) -> int:
+    return (routine.exchanged * TEAMS * PARTS).evaluate({**dims, **tiling.variables})
+
+
+def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
+    with np.errstate(all="ignore"):
+        while any(meetings := [next(thread, None) for thread in threads]):
+            if not all(meetings):
+                raise Fault(f"core {meetings.index(None)} has ended, and others wait for it")
+            if len(threads) > 1 and not chip.arch.meets:
+                raise Fault("this chip's cores cannot wait for each other")
+            chip.period += 1
+
+
+class _Thread:
+    """The flow of control on one core."""
+
+    def __init__(self, core: Core, stages: Sequence[tuple[Routine, Tiling]]) -> None:
+        self._core, self._stages = core, stages
+        self._reads: dict[int, tuple[View, ...]] = {}  # by identity: they are slow to find
+
+    def block(self, body: Body) -> Generator[Meet, None, bool]:
+        """Pauses at each meeting. Returns whether the loop around it is to end."""
+        for statement in body:
+            try:
+                if (yield from self._statement(statement)):
+                    return True
+            except Fault as fault:
+                raise Fault(f"{fault}\n  in {print_statement(statement)}") from None
+        return False
+
+    def _statement(self, statement: Statement) -> Generator[Meet, None, bool]:
+        core = self._core
+        self._issue(statement)
+        match statement:
+            case tile.Let(name, _, value) | tile.Set(Register(name), value):
+                core.assign(name, value)
+            case tile.Set(View() as target, value):
+                core.cells(target).write(core.index(target), core.scalar(value))
+            case tile.If(condition, body) if core.scalar(condition).defined("the condition"):
+                return (yield from self.block(body))
+            case tile.If():
+                pass
+            case tile.For():
+                yield from self._loop(statement)
+            case tile.Leave():
+                return True
+            case tile.Flip(buffer):
+                core.flip(buffer)
+            case tile.Sync(before, after):
+                core.pipes.sync(before, after)
+            case tile.Meet():
+                core.pipes.drain()
+                yield statement
+            case tile.Forget():
+                core.cached_in.clear()
+            case tile.Run(number):
+                routine, tiling = self._stages[number]
+                core.sizes |= tiling.variables
+                core.allocate(routine.buffers)
+                yield from self.block(routine.body)
+                core.pipes.drain()
+            case _:
+                execute(statement, core)
+        return False
+
+    def _issue(self, statement: Statement) -> None:
+        core = self._core
+        if id(statement) not in self._reads:
+            self._reads[id(statement)] = statement.read
+        read, written = self._reads[id(statement)], statement.written
+        if read or written:
+            core.pipes.issue(statement.pipe, map(core.cells, read), map(core.cells, written))
+
+    def _loop(self, loop: tile.For) -> Generator[Meet, None, None]:
+        core, name = self._core, loop.name
+        core.assign(name, loop.start)
+        while core.sizes[name] < core.size(loop.stop) and not (yield from self.block(loop.body)):
+            if (step := core.size(loop.step)) < 1:
+                raise Fault(f"the loop takes a step of {step}")
+            core.sizes[name] += step

@@ -1,0 +1,82 @@
+"""Runs a spec's kernel in the tile IR's interpreter, on tilings drawn at random."""
+
+import random
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+import opdsl
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.ir.program import Role
+from opdsl.kernel import pipeline
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.interpreter.running import Tiling, run
+from opdsl.kernel.tile.statements import Meet, statements_in
+from opdsl.kernel.tile.verifier import verify
+
+MOST_TILES = 5  # on one axis
+MOST_BYTES = 1 << 24  # of a routine's buffers
+
+
+class NoTiling(Exception):
+    """The host would refuse these sizes."""
+
+
+def kernel_of(program, target):
+    """The verifier sees it as it is lowered, and after each pass."""
+    with mock.patch.object(pipeline, "passes", return_value=[]):
+        kernel = pipeline.compiled(program, target).tiles
+    verify(kernel, target.arch)
+    for rewrite in pipeline.passes(target.arch):
+        stages = (replace(x, routines=tuple(map(rewrite, x.routines))) for x in kernel.stages)
+        verify(kernel := replace(kernel, stages=tuple(stages)), target.arch)
+    return kernel
+
+
+def tilings_for(kernel, arch, dims, rng):
+    meets = any(isinstance(each, Meet) for each in statements_in(kernel.body))
+    cores = 1 if meets and not arch.meets else rng.randint(1, 4)
+    return [_tiling(stage, cores, dims, rng) for stage in kernel.stages]
+
+
+def _tiling(stage, cores, dims, rng):
+    """Any that the host could choose, though on a chip with a buffer of another size."""
+    for _ in range(200):
+        routine = stage.routines[choice := rng.randrange(len(stage.routines))]
+        sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
+        parts = rng.randint(1, cores) if routine.exchanged.terms else 1
+        jobs = routine.jobs.evaluate({**dims, **sizes})
+        tiling = Tiling(sizes, max(1, min(cores // parts, jobs)), parts, rng.randint(1, 2), choice)
+        known = {**dims, **tiling.variables}
+        is_possible = all(size.evaluate(known) >= 0 for size in routine.naturals)
+        if is_possible and routine.byte_count.evaluate(known) <= MOST_BYTES:
+            return tiling
+    raise NoTiling(stage.writes[0].name)
+
+
+def _tile_size(size, dims, rng):
+    granules = max(1, -(-size.extent.evaluate(dims) // size.granule))
+    wanted = rng.choice([granules, rng.randint(-(-granules // MOST_TILES), granules)])
+    return min(wanted, size.most // size.granule) * size.granule
+
+
+def verdicts(spec, folder, *, arch="2201", settings=None, cases=(), seeds=range(3)):
+    """For each selected case and seed, `verify`'s verdict and the tilings that it is of."""
+    target = Target.named(arch, "direct", 9, "fused")
+    written = opdsl.eval_spec(spec, folder, settings=settings, cases=cases, jobs=1)
+    kernels = {}
+    for (_, case), files in zip(select([Spec(spec)], settings or {}, cases), written, strict=True):
+        program = case.program
+        kernel = kernels[program] = kernels.get(program) or kernel_of(program, target)
+        ports = program.ports_of(Role.INPUT)
+        inputs = {x.name: np.fromfile(files.folder / x.file, np.uint8) for x in ports}
+        for seed in seeds:
+            tilings = tilings_for(kernel, target.arch, case.bindings.dims, random.Random(seed))
+            outputs = run(kernel, target.arch, case.bindings, inputs, tilings)
+            for port in program.ports_of(Role.OUTPUT):
+                path = files.folder / "actual" / port.file
+                path.parent.mkdir(parents=True, exist_ok=True)
+                outputs[port.name].tofile(path)
+            yield opdsl.verify_results(files.folder, files.folder / "actual"), tilings

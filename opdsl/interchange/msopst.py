@@ -18,6 +18,7 @@ from opdsl.ir.program import Case, Port, Role, Setting, spell, variants_of
 from opdsl.kernel.ascendc import cpp
 from opdsl.project.plan import Plan, Variant
 from opdsl.project.prototype import Attr, Operand, Prototype
+from opdsl.support.names import distinct
 
 _LARGEST_FILE = 100 << 20
 _ABSENT = {"format": "UNDEFINED", "type": "UNDEFINED", "shape": []}
@@ -35,7 +36,7 @@ class Suite:
         kept = [case for case, obstacle in zip(cases, obstacles, strict=True) if not obstacle]
         # msopst makes C++ test names of them.
         names = [f"Test_{cpp.identifier(case.name or '') or 'default'}" for case in kept]
-        self.cases = dict(zip(cpp.distinct(names, str.lower), kept, strict=True))
+        self.cases = dict(zip(distinct(names, str.lower), kept, strict=True))
         self.warnings = [
             f"left out {count} of {len(cases)} cases: {obstacle}"
             for obstacle, count in Counter(filter(None, obstacles)).items()

@@ -56,3 +56,12 @@ def expand(roots: Iterable[Node], replacing: Mapping[Node, Node] | None = None) 
             changed = Node(node.primitive, operands, node.type, node.name)
             expanded[node] = node if operands == node.operands else changed
     return [expanded[root] for root in roots]
+
+
+def sources_in(images: Mapping[Node, Node]) -> dict[Node, Node]:
+    """Given what each node became, operands first: the node that each new one was made for."""
+    sources: dict[Node, Node] = {}
+    for source, image in images.items():
+        for node in walk([image], lambda x: () if x in sources else x.operands):
+            sources.setdefault(node, source)
+    return sources

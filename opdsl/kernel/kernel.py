@@ -7,17 +7,19 @@ from dataclasses import dataclass
 
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
-from opdsl.kernel.ascendc import host, host_scalars, matmul  # noqa: F401  (it registers a frame)
+from opdsl.kernel.ascendc import holes, host, host_scalars, matmul  # noqa: F401  (their frames)
 from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.checks import MOST_ITEMS, Check, bound, spec_checks
+from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable
 from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Delegated, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
-from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.chips import Arch, Target
+from opdsl.kernel.target.saturation import saturates_throughout
 from opdsl.kernel.tile.routines import TiledKernel
 from opdsl.kernel.tile.statements import LibraryCall, Meet
 
@@ -79,15 +81,18 @@ def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) 
         plan=plan,
         shared="".join(frame.shared for frame in frames.values()),
         needs=together(needs),
-        # A chip that reads whole blocks would read what another core is writing.
-        in_place=frozenset(x.name for x in outputs if arch.copies_bytes and _may_update(x, leaves)),
+        in_place=frozenset(x.name for x in outputs if _may_update(x, leaves, arch)),
         cores=cores_of(len(leaves), frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
+        # Generated code relies on the mode of IEEE 754.
+        saturates=all(isinstance(x, Hole) for x in leaves) and saturates_throughout(program),
     )
 
 
 def _tier(tiles: TiledKernel, frames: Mapping[int, Frame]) -> str:
+    if any(isinstance(stage.delegated, Hole) for stage in tiles.stages):
+        return "skeleton"
     return "library" if frames or tiles.statements(LibraryCall) else "fused"
 
 
@@ -137,11 +142,16 @@ def _has_variables(size: Size) -> bool:
     return any(name[0] == "$" for name in size.dims)
 
 
-def _may_update(output: Port, steps: Sequence[Stage | Delegated]) -> bool:
+def _may_update(output: Port, steps: Sequence[Stage | Delegated], arch: Arch) -> bool:
     """Whether each tile overwrites only what it has read itself, and no other tile reads."""
     users = [x for x in steps if {output.name, output.updates} & names_of([*x.reads, *x.writes])]
     readers = [x for x in users if output.updates in names_of(x.reads)]
-    if not output.updates or len(readers) > 1 or not all(isinstance(x, Stage) for x in users):
+    if not output.updates or len(readers) > 1:
+        return False
+    if len(users) == 1 and isinstance(users[0], Hole):
+        return users[0].reads_as_it_writes(output.updates, output.name)
+    # A chip that reads whole blocks would read what another core is writing.
+    if not arch.copies_bytes or not all(isinstance(x, Stage) for x in users):
         return False
     for stage in (each for each in readers if isinstance(each, Stage)):
         stores = [x for x in stage.stores if x.access.memory.name == output.name]

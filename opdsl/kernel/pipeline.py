@@ -16,6 +16,7 @@ from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves
 from opdsl.kernel.loops.staging import Stager
 from opdsl.kernel.lower.routine import routine_of
 from opdsl.kernel.lower.settings import Settings
+from opdsl.kernel.opening import Opener
 from opdsl.kernel.schedule.choosing import schedules_of
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch, Target
@@ -51,14 +52,27 @@ def passes(arch: Arch) -> list[Callable[[Routine], Routine]]:
 
 
 def compiled(program: Program, target: Target) -> Compilation:
+    """Each step that is refused becomes a hole, and the rest is compiled again."""
+    opener = Opener(program, target)
     with _deep_recursion():
-        stager = Stager(program, target)
         while True:
+            stager = Stager(program, target, opener.work())
             try:
-                return _attempt(stager, target)
-            except Unfusable as unfusable:
-                if not stager.keep(unfusable.nodes):
-                    raise Unsupported("tensors below a byte run along different axes") from None
+                levels = _fused(stager, target)
+            except Unsupported as unsupported:
+                opener.open(stager.source_of(unsupported.step), str(unsupported))
+            else:
+                return replace(levels, refusals=[*opener.refusals, *levels.refusals])
+
+
+def _fused(stager: Stager, target: Target) -> Compilation:
+    while True:
+        try:
+            return _attempt(stager, target)
+        except Unfusable as unfusable:
+            if not stager.keep(unfusable.nodes):
+                reason = "tensors below a byte run along different axes"
+                raise Unsupported(reason, next(iter(unfusable.nodes), None)) from None
 
 
 def _attempt(stager: Stager, target: Target) -> Compilation:

@@ -21,6 +21,7 @@ from opdsl.project.ports import check_ports
 from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.project.registered_names import snake_case
 from opdsl.support.errors import error
+from opdsl.support.names import distinct
 
 _LONGEST_NAME = 80
 _LONGEST_STEM = 120  # the vendor's build adds a hash and more to make its own file names
@@ -135,7 +136,7 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
         most = _LONGEST_STEM - len(stem) + len(op)
         raise error(f"the op's name has {len(op)} characters, and its files' names allow {most}")
     wanted = [_variant_name(program) for program in programs]
-    names = cpp.distinct(wanted, str.lower, beside=[f"{stem}_tiles", f"{stem}_tiling"])
+    names = distinct(wanted, str.lower, beside=[f"{stem}_tiles", f"{stem}_tiling"])
     fields = _attr_fields(programs)
     variants = []
     for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
@@ -208,7 +209,7 @@ def _attr_fields(programs: Sequence[Program]) -> dict[tuple[str, str], str]:
     typed = dict.fromkeys((a, cpp.scalar(t)) for each in programs for a, t in each.attrs.items())
     types = Counter(attr for attr, _ in typed)
     names = [f"attr_{attr}" + f"_{kind}" * (types[attr] > 1) for attr, kind in typed]
-    return dict(zip(typed, cpp.distinct(names), strict=True))
+    return dict(zip(typed, distinct(names), strict=True))
 
 
 def _arguments(program: Program, kernel: Kernel) -> tuple[Argument, ...]:

@@ -7,10 +7,9 @@ No name from a spec stands alone in emitted code. It gets a prefix or suffix for
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -113,18 +112,3 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def identifier(text: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
-
-
-def distinct(
-    names: Sequence[str], fold: Callable[[str], str] = str, beside: Iterable[str] = ()
-) -> list[str]:
-    """`names`, numbered where they repeat, or are among those that they stand `beside`."""
-    seen, result = set(map(fold, beside)), []
-    taken = seen | set(map(fold, names))
-    for name in names:
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        unique = next(n for n in numbered if fold(n) not in taken) if fold(name) in seen else name
-        taken.add(fold(unique))
-        seen.add(fold(name))
-        result.append(unique)
-    return result

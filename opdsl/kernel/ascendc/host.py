@@ -9,6 +9,7 @@ from opdsl.kernel.ascendc import calls, cpp, host_scalars
 from opdsl.kernel.ascendc.device import tile_variables
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
 from opdsl.kernel.ascendc.scalars import host_arrays
+from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.schedule.cost import CYCLE, time_of
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import Routine, TiledKernel, TiledStage
@@ -30,10 +31,11 @@ def needs_of(kernel: TiledKernel, context: Context) -> Needs:
     tiler = Needs(
         files=(("op_host/opdsl_tiler.h", "host/tiler.h"),), host_includes=("opdsl_tiler.h",)
     )
+    has_holes = any(isinstance(stage.delegated, Hole) for stage in kernel.stages)
     return together(
         [
             Needs(fields=tuple(fields)),
-            *[tiler] * bool(kernel.routines),
+            *[tiler] * (bool(kernel.routines) or has_holes),
             *calls.needs_of(kernel, context.target),
         ]
     )

@@ -31,6 +31,7 @@ class Needs:
     checks: tuple[Check, ...] = ()  # on top of the spec's own
     sizes: tuple[Size, ...] = ()  # that its code works out, beyond the shapes of the tensors
     fields: tuple[Field, ...] = ()
+    tile_ranks: tuple[int, ...] = ()  # how many sizes its tiles have, if more than two
     files: tuple[tuple[str, str], ...] = ()  # each path in the project, and its template
     field_includes: tuple[str, ...] = ()  # the headers that declare the types of `fields`
     shared_includes: tuple[str, ...] = ()

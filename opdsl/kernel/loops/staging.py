@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from opdsl.ir.composites import expand
+from opdsl.ir.composites import expand, sources_in
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.iteration import Result
@@ -19,13 +19,14 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.ascendc import host_scalars
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion, tensors
+from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.matrices import VIEWS
 from opdsl.kernel.loops.narrowing import narrowed
-from opdsl.kernel.loops.nest import Memory, Repeat, Stage, Step, names_of
+from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
 from opdsl.kernel.loops.products import ProductMaker, dtypes_for, with_operands
 from opdsl.kernel.loops.storing import stores_of
@@ -43,10 +44,17 @@ def memory_of(port: Port) -> Memory:
     return Memory(port.name, stored.dtype, stored.shape, role)  # type: ignore[arg-type]
 
 
+@dataclass(frozen=True)
+class Work:
+    stored: Mapping[Stored, Node]  # the contents of each memory that generated code writes
+    sources: Mapping[Node, Node]  # the step of the program that each of their nodes is part of
+    holes: Sequence[Delegated]  # which write the other memories
+
+
 class Stager:
     """Call `keep` for whatever a later level finds that it cannot fuse, and ask for `steps` again."""
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, work: Work) -> None:
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
@@ -58,15 +66,19 @@ class Stager:
         self._made: set[str] = set()
         self._outputs: dict[Node, Memory] = {}
         self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
+        self._sources: dict[Node, Node | None] = dict(work.sources)
 
-        inputs, outputs = program.ports_of(Role.INPUT), program.ports_of(Role.OUTPUT)
-        logical = {x.storage.logical: x.storage.read_back(_view(memory_of(x))) for x in inputs}
-        logical |= {port.storage.logical: port.value for port in outputs}
-        values = self._lowered(expand([x.storage.stored for x in outputs], logical), outputs)
-        for port, value in zip(outputs, values, strict=True):
-            if port.name in self._makers:
+        for hole in work.holes:
+            self._names |= names_of(hole.writes)
+            self._makers |= dict.fromkeys(
+                names_of(hole.writes), functools.partial(self._hole, hole)
+            )
+        self._names |= {tensor.memory.name for tensor in work.stored}
+        values = self._lowered([*work.stored.values()], [*work.stored])
+        for tensor, value in zip(work.stored, values, strict=True):
+            if tensor.memory.name in self._makers:
                 continue
-            self._write(value, memory := memory_of(port))
+            self._write(value, memory := tensor.memory)
             if value.dtype.bits >= 8:
                 self._outputs.setdefault(value, memory)
 
@@ -91,12 +103,23 @@ class Stager:
             self.tracer.forget()
         return bool(new)
 
-    def _lowered(self, roots: Sequence[Node], ports: Sequence[Port] = ()) -> list[Node]:
+    def source_of(self, step: Node | None) -> Node | None:
+        """The step of the program that an element or a tensor is part of."""
+        return step and self._sources.get(self.tracer.origins.get(step, step))
+
+    def _hole(self, hole: Delegated) -> list[Step]:
+        self._made |= names_of(hole.writes)
+        return [hole]
+
+    def _lowered(self, roots: Sequence[Node], ports: Sequence[Stored] = ()) -> list[Node]:
         """For the tracer. Whatever is a step by its nature has become a view of a memory.
 
         The roots are those of a loop's body, or else the stored tensors of `ports`.
         """
-        roots, bounds = narrowed(prepared(roots))
+        given = walk(roots)
+        lowered, bounds = narrowed(prepared([*roots, *given]))
+        roots, images = lowered[: len(roots)], lowered[len(roots) :]
+        sources = sources_in(dict(zip(given, images, strict=True)))
         self.position_bounds += bounds
         new: dict[Node, Node] = {}
         results: dict[Node, list[Node]] = {}
@@ -104,18 +127,20 @@ class Stager:
         products = self._products(roots, ports) if ports and self.target.tier == "library" else {}
         for node in walk(roots):
             same = replace(node, operands=tuple(new[x] for x in node.operands))
+            source = self._sources.get(sources[node])
             if node in products:
                 same = self._product(
                     with_operands(products[node][0], new.__getitem__), products[node][1]
                 )
             elif isinstance(node.primitive, Loop):
-                results[node] = self._loop(node.primitive, same.operands)
+                results[node] = self._loop(node.primitive, same.operands, source)
             elif isinstance(node.primitive, Result) and node.operands[0] in results:
                 same = results[node.operands[0]][node.primitive.index]
             elif isinstance(node.primitive, View):
                 memory = self._in_memory(same.operands[0])
                 same = _view(replace(memory, dtype=node.dtype, shape=node.shape))
             new[node] = same
+            self._sources[same] = source
             depths[same] = 1 + max((depths.get(x, 0) for x in same.operands), default=0)
             if depths[same] > _DEEPEST and same.primitive.is_pointwise:
                 self.keep([same])
@@ -123,7 +148,7 @@ class Stager:
         return [new[root] for root in roots]
 
     def _products(
-        self, roots: Sequence[Node], ports: Sequence[Port]
+        self, roots: Sequence[Node], ports: Sequence[Stored]
     ) -> dict[Node, tuple[Epilogue, Node | None]]:
         """Those for the cube unit, by their results, each with the output that it can write."""
         views: dict[Node, Node] = {}
@@ -135,7 +160,7 @@ class Stager:
                 for step in steps
             ):
                 value = functools.reduce(lambda x, _: x.operands[0], steps, value)
-                views.setdefault(value, port.storage.read_back(_view(memory_of(port))))
+                views.setdefault(value, port.storage.read_back(_view(port.memory)))
         chosen: dict[Node, tuple[Epilogue, Node | None]] = {}
         for epilogue in (each for each in epilogues(roots) if each.sums not in chosen):
             try:
@@ -194,7 +219,8 @@ class Stager:
             if not self.keep(unfused):
                 break
         if unfused and not stores:
-            raise Unsupported(f"no kernel is generated for `{unfused[0].primitive.name}`", node)
+            step = unfused[0]
+            raise Unsupported(f"no code is generated for `{step.primitive.name}`", step)
         return [fusion.stage_of([store], tracer.free, tracer.domains.extents) for store in stores]
 
     def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
@@ -215,7 +241,7 @@ class Stager:
             [*(step for name in order for step in made[name]), *last], self.tracer.free
         )
 
-    def _loop(self, loop: Loop, operands: Sequence[Node]) -> list[Node]:
+    def _loop(self, loop: Loop, operands: Sequence[Node], source: Node | None) -> list[Node]:
         """Each carried value has two places in memory, and a turn reads one and writes the other."""
         (count, *given), body, carried = operands, loop.body, loop.carried
         turn = Size.of(name := "$" + self._fresh_name("turn"))
@@ -229,6 +255,7 @@ class Stager:
         ]
         tests = [_is_any(body.condition)] if body.condition else []
         inner = expand([*body.results, *tests], dict(zip(body.parameters, arguments, strict=True)))
+        self._sources |= {node: source for node in walk(inner) if node not in self._sources}
         results = self._lowered(inner)
         condition = self._in_memory(results.pop()) if tests else None
         limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))

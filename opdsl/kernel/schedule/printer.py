@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.nest import Stage, Step, leaves_of
 from opdsl.kernel.loops.printer import print_ranges
 from opdsl.kernel.schedule.schedule import Schedule
@@ -13,6 +14,9 @@ def print_schedules(steps: Sequence[Step], schedules: Mapping[Stage, Sequence[Sc
     lines = []
     for number, step in enumerate(leaves_of(steps)):
         written = ", ".join(dict.fromkeys(memory.name for memory in step.writes))
+        if isinstance(step, Hole):
+            lines += [f"stage {number} writes {written} {{", *(f"  {x}" for x in step.walks()), "}"]
+            continue
         if not isinstance(step, Stage):
             lines.append(f"stage {number} writes {written}, and has no schedule")
             continue

@@ -25,12 +25,8 @@ int64_t Covered(const Schedule& schedule, BoxOf boxOf, IsDue isDue)
             const auto tile = schedule.At(job, step);
             const auto box = boxOf(tile);
             Check(box.Rows() * box.Pitch() <= room, "a tile fits its buffer");
-            for (int64_t row = 0; isDue(tile) && row < box.Rows(); row += box.BurstsFrom(row).rows) {
-                const auto bursts = box.BurstsFrom(row);
-                Check(bursts.count <= 4095, "a copy has 4095 bursts at most");
-                for (int64_t i = 0; i < bursts.count; ++i) {
-                    runs.emplace_back(bursts.global + i * (bursts.length + bursts.gap), bursts.length);
-                }
+            for (int64_t row = 0; isDue(tile) && row < box.Rows(); ++row) {
+                runs.emplace_back(box.GlobalOffset(row), box.RowBytes());
             }
         }
     }

@@ -247,7 +247,7 @@ def test_a_chip_without_byte_copies_refuses_ragged_rows(tmp_path, spec_file, dir
     opdsl.eval_spec(spec, tmp_path / "case", settings={"K": 9})
     done = run(tmp_path / "case")
     assert not done.passed
-    assert "2002 copies whole blocks of 32 bytes, but a row of `x` is 36 bytes" in done.messages
+    assert "2002 copies whole blocks of 32 bytes, but a row of `y` is 36 bytes" in done.messages
 
 
 def test_an_unfilled_skeleton_does_not_compile_for_a_chip_without_trap(spec_file, direct_program):
@@ -309,9 +309,9 @@ def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, d
 
 
 def test_the_manuals_recipe_reads_only_the_rows_that_it_needs(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/skeletons.md").read_text()
     spec, diff = re.search(r"(?s)```op\n(op rows .*?)```.*?```diff\n(.*?)```", manual).groups()
-    project = opdsl.emit_spec(opdsl.SpecText(spec), tmp_path / "kernel").folder
+    project = opdsl.emit_spec(opdsl.SpecText(spec), tmp_path / "kernel", tier="skeleton").folder
     for name, *lines in (hunk.splitlines(True) for hunk in diff.split("--- ")[1:]):
         old, new = ("".join(x[1:] for x in lines if x[0] == sign) for sign in "-+")
         path = project / name.strip()

@@ -7,9 +7,9 @@ import pytest
 
 import opdsl
 from opdsl.check.spec import Spec
-from opdsl.emit.skeleton.indices import Walk
-from opdsl.emit.skeleton.stages import plan_stages
-from opdsl.kernel.target.chips import ARCHS
+from opdsl.kernel.loops.holes import Walk
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.target.chips import Target
 
 FRAME = """op t {{ dim B = 3, M = 12, K = 8, G = 4
   input x: f32[M, K]; input w: f32[K, K]; input cube: f32[B, M, K]
@@ -41,13 +41,16 @@ NESTS = [
         "[B, M, K]",
         "B, G, M // G*, K* x3",
     ),
-    ("reshape(x, [K, M])", "[K, M]", "K, M, M*, K*"),
-    ("flatten(x)[5:]", "[M * K - 5]", "K * M - 5, M*, K*"),
+    ("reshape(x, [K, M])", "[K, M]", "K, M"),
+    ("reshape(transposed(x), [M, K])", "[M, K]", "M, K, K*, M*"),
+    ("flatten(x)[5:]", "[M * K - 5]", "K * M - 5"),
     ("flatten(x)[21:22]", "[1]", "1"),
     ("reshape(x, [M * 2, K / 2])", "[M * 2, K / 2] as NZ(4)", None),
     ("x[::-1, 1::3]", "[M, (K + 1) // 3]", "M, (K + 1) // 3"),
     ("interleave([x, -x])", "[M, 2 * K]", "M, K, 2"),
     ("repeat(x, 3, 0)", "[3 * M, K]", "M, 3, K"),
+    ("repeat(x, 3, 1)[:, 1:]", "[M, 3 * K - 1]", "M, 3 * K - 1"),
+    ("concat([flatten(x), flatten(w)])", "[M * K + K * K]", "K * K + K * M"),
     ("odd", "[M, K]", "M, K"),
     ("cast(tiled, f32)", "[M, K]", None),
     ("sort(x, 0)", "[M, K]", None),
@@ -58,7 +61,7 @@ NESTS = [
 def planned(expression, shape):
     spec = opdsl.SpecText(FRAME.format(expression, shape))
     (case,) = Spec(spec).check()
-    (stage,) = plan_stages(case.program, ARCHS[0])
+    (stage,) = compiled(case.program, Target.named("2201", "direct", 9, "skeleton")).steps
     return spec, case, stage
 
 
@@ -66,7 +69,7 @@ def planned(expression, shape):
 def test_the_loops(expression, shape, loops):
     *_, stage = planned(expression, shape)
     forms = {Walk.PARALLEL: "{}", Walk.STREAMED: "{}*", Walk.WHOLE: "[{}]"}
-    found = ", ".join(forms[loop.walk].format(loop.extent) for loop in stage.loops)
+    found = ", ".join(forms[loop.walk].format(loop.extent) for loop in stage.loops.values())
     assert found + (f" x{stage.passes}" if stage.passes > 1 else "") == loops
 
 
@@ -78,8 +81,8 @@ def box(stream, counters, dims):
         if cut.index is None:
             window.append(slice(None))
             continue
-        ends = [np.multiply(counters[x], stride.evaluate(dims)) for x, stride in cut.index.strides]
-        low, high = (sum(map(end, ends)) + cut.index.offset.evaluate(dims) for end in (min, max))
+        ends = [np.multiply(counters[x], step.evaluate(dims)) for x, step in cut.strides.items()]
+        low, high = (sum(map(end, ends)) + cut.offset.evaluate(dims) for end in (min, max))
         block = cut.block.evaluate(dims)
         window.append(slice(max(0, low // block), max(0, high // block + 1)))
     mask[tuple(window)] = True
@@ -91,28 +94,29 @@ def test_a_job_depends_on_its_boxes_alone(expression, shape, tmp_path):
     spec, case, stage = planned(expression, shape)
     dims, draw = case.bindings.dims, random.Random(expression)
     ours, other, mixed = tmp_path / "ours", tmp_path / "other", tmp_path / "mixed"
+    files = {port.name: port.file for port in case.program.ports}
     opdsl.eval_spec(spec, ours)
     for _ in range(3):
         counters = {}
-        for loop in stage.loops:
-            granule, extent = stage.granules[loop][0].constant, loop.extent.evaluate(dims)
+        for axis, loop in stage.loops.items():
+            granule, extent = loop.granule.evaluate(dims), loop.extent.evaluate(dims)
             start = draw.randrange(0, extent, granule)
-            counters[loop] = [start, min(start + granule, extent) - 1]
+            counters[axis] = [start, min(start + granule, extent) - 1]
             if loop.walk is not Walk.PARALLEL:
-                counters[loop] = [0, extent - 1]
+                counters[axis] = [0, extent - 1]
         for outer, inner in stage.chains:
             if counters[outer][0] != counters[outer][1]:
-                counters[inner] = [0, inner.extent.evaluate(dims) - 1]
+                counters[inner] = [0, stage.loops[inner].extent.evaluate(dims) - 1]
 
         opdsl.eval_spec(spec, mixed, seed=1, force=True)
-        for read in stage.reads:
-            data = np.fromfile(mixed / read.port.file, np.uint8)
-            kept = np.fromfile(ours / read.port.file, np.uint8)
-            np.where(box(read, counters, dims), kept, data).tofile(mixed / read.port.file)
+        for read in stage.loads.values():
+            data = np.fromfile(mixed / files[read.tensor.memory.name], np.uint8)
+            kept = np.fromfile(ours / files[read.tensor.memory.name], np.uint8)
+            np.where(box(read, counters, dims), kept, data).tofile(mixed / files[read.tensor.memory.name])
         opdsl.eval_spec(spec, other, inputs=mixed, force=True)
 
-        (write,) = stage.writes
-        found, wanted = (np.fromfile(at / write.port.file, np.uint8) for at in (other, ours))
+        (write,) = stage.stores.values()
+        found, wanted = (np.fromfile(at / files["y"], np.uint8) for at in (other, ours))
         written = box(write, counters, dims)
         assert written.any()
         np.testing.assert_array_equal(found[written], wanted[written])

@@ -11,29 +11,21 @@ from opdsl import OpdslError, SpecText
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.ir.program import variants_of
+from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 from opdsl.project.plan import plan_project
 
 
-def last_tile(variant):
-    """C++ that finds what the kernel's last tile copies, and prints where its stores end."""
-    kernel, lines = variant.kernel, []
-    if kernel.tier == "fused":
+def last_tile(variant, target):
+    """C++ that finds what each hole's last tile copies, and prints where its stores end."""
+    lines = []
+    for hole in compiled(variant.program, target).steps if target.tier == "skeleton" else ():
         lines += [
-            "const RowWalk walk = WalkOf(t); Share(walk.Jobs(), t.cores, t.cores - 1);",
-            "const RowTile tile = walk.At(walk.Jobs() - 1, walk.Steps() - 1);",
-            *(f"{stream.name}Window(t, tile);" for stream in kernel.inputs + kernel.held),
-        ]
-        for stream in kernel.outputs:
-            end = f"(w.offset + (w.runs - 1) * w.stride + w.length) * {stream.bits} / 8"
-            lines.append(f"{{ const auto w = {stream.name}Window(t, tile); Show({end}); }}")
-    for stage in kernel.stages if kernel.tier == "skeleton" else ():
-        lines += [
-            f"{{ using namespace {stage.name};",
-            "const Schedule<kLoops> all(Loops(t), t.tileSize[kStage]);",
+            f"{{ using namespace for_{hole.writes[0].name};",
+            "const Schedule<kLoops> all(Loops(t), t.stages[kStage].size);",
             "const auto tile = all.At(all.Jobs() - 1, all.Steps() - 1);",
-            *(f"End({stream.name}Box(t, tile));" for stream in stage.reads),
-            *(f"Show(End({stream.name}Box(t, tile)));" for stream in stage.writes),
+            *(f"End({name}Box(t, tile));" for name in hole.loads),
+            *(f"Show(End({name}Box(t, tile)));" for name in hole.stores),
             "}",
         ]
     return "\n".join(lines)
@@ -63,8 +55,7 @@ def host_of(spec, folder, build, tier, arch="2201", **settings):
                                                 : T(std::strtoull(text, &text, 10));
         }}
         template <typename Box> int64_t End(const Box& box) {{
-            return box.Rows() ? box.BurstsFrom(box.Rows() - 1), box.GlobalOffset(box.Rows() - 1)
-                                + box.RowBytes() : 0;
+            return box.Rows() ? box.GlobalOffset(box.Rows() - 1) + box.RowBytes() : 0;
         }}
         int main(int, char** request) {{
             using platform_ascendc::PlatformAscendCManager;
@@ -73,7 +64,7 @@ def host_of(spec, folder, build, tier, arch="2201", **settings):
                 Tiling t{{}};
                 {"".join(f"Read(*request, t.{field});" for field in fields.values())}
                 const std::string failure = Plan(t, chip);
-                if (failure.empty()) {{ Show(t.cores); {last_tile(variant)} }}
+                if (failure.empty()) {{ Show(t.cores); {last_tile(variant, plan.target)} }}
                 std::printf("|%s\\n", failure.c_str());
             }}
         }}"""
@@ -133,7 +124,7 @@ def test_any_shape_is_tiled_to_its_last_byte_or_refused(tier, body, host):
             assert m * k > 2**31 * 2040
         else:
             assert 1 <= answer[0] <= 48, (m, k, answer)
-            assert answer[1:] == [m * k * 2] * (tier != "library"), (m, k)
+            assert answer[1:] == [m * k * 2] * (tier == "skeleton"), (m, k)
 
 
 POSITIONS = """op t { dim M = 4, K = 8, R = 2; input x: f32[K]
@@ -146,8 +137,8 @@ def test_the_fused_host_refuses_positions_past_32_bits(host):
     fits, past = host(POSITIONS, "fused")(
         *({"M": m, "K": 2**15, "R": 1} for m in (2**16 - 2, 2**16 + 1))
     )
-    assert fits == [48, (2**16 - 2) * 2**15 * 4]
-    assert re.fullmatch(r"fused code counts positions in 32 bits, and these may reach \d+", past)
+    assert fits == [48]
+    assert re.fullmatch(r"the kernel counts positions in 32 bits, and these may reach \d+", past)
 
 
 def test_the_host_refuses_a_product_past_matmuls_32_bits(host):
@@ -191,7 +182,7 @@ def test_a_requirement_cannot_pass_by_overflow_or_divide_by_zero(host):
         (ROWS % "x", {"M": 2**24, "K": 2**23}, "`x` has more than 2^46 elements", "x"),
         ("op t { input x: i8[2**47]; output y: i8[1] = 1 }", {}, "`x` has more than 2^46", "x"),
         (POSITIONS, {"R": 2**46 + 1}, "R is more than 2^46", "x"),
-        (POSITIONS, {"M": 2**16, "K": 2**15}, "fused code counts positions in 32 bits", "y"),
+        (POSITIONS, {"M": 2**16, "K": 2**15}, "the kernel counts positions in 32 bits", "y"),
         (PRODUCT, {"N": 2**31}, f"Matmul takes sizes up to 2^30, not {2**31}", "b"),
         (
             'op t { dim A = 2**20; require A**4 > 0, "no"; output y: i8[1] = 1 }',
@@ -209,7 +200,7 @@ def test_a_requirement_cannot_pass_by_overflow_or_divide_by_zero(host):
             """op t { dim N = 2**25; input x: f32[N]
               output y: f32[N] = sum(x[:, none] * x[none, :], -1) }""",
             {},
-            "fused code would walk more than 2^46 elements",
+            "the kernel would walk more than 2^46 elements",
             "x",
         ),
     ],

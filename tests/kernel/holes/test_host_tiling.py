@@ -9,6 +9,7 @@ import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.ir.program import variants_of
+from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 from opdsl.project.plan import plan_project
 
@@ -17,17 +18,17 @@ KIB = 1024
 
 def stage_report(stage):
     lines = [
-        f"using namespace {stage.name};",
-        "const Schedule<kLoops> schedule(Loops(t), t.tileSize[kStage]);",
+        f"using namespace for_{stage.writes[0].name};",
+        "const Schedule<kLoops> schedule(Loops(t), t.stages[kStage].size);",
         'std::cout << "{\\"jobs\\": " << schedule.Jobs();',
         'std::cout << ", \\"steps\\": " << schedule.Steps();',
-        'std::cout << ", \\"ub\\": " << UbBytes(t, schedule.Widest());',
+        'std::cout << ", \\"ub\\": " << UbBytes(t, t.stages[kStage], schedule.Widest());',
     ]
-    for stream in stage.streams:
-        due = f"{stream.name}IsDue(tile)" if stage.walked("streamed") else "true"
-        covered = f"""Covered(schedule, [&](auto tile) {{ return {stream.name}Box(t, tile); }},
-                              [](auto tile) {{ return {due if stream in stage.writes else 0}; }})"""
-        lines.append(f'std::cout << ", \\"{stream.name}\\": " << {covered};')
+    for name in stage.boxes:
+        due = f"{name}IsDue(tile)" if stage.walked("streamed") else "true"
+        covered = f"""Covered(schedule, [&](auto tile) {{ return {name}Box(t, tile); }},
+                              [](auto tile) {{ return {due if name in stage.stores else 0}; }})"""
+        lines.append(f'std::cout << ", \\"{name}\\": " << {covered};')
     return "{" + "\n".join(lines) + 'std::cout << "}, "; }'
 
 
@@ -46,7 +47,7 @@ def tiler(tmp_path, build):
                 using namespace {variant.name};
                 const std::string failure = Plan(t, chip);
                 std::cout << "[" << std::quoted(failure) << ", " << t.cores << ", [";
-                if (failure.empty()) {{ {" ".join(map(stage_report, variant.kernel.stages))} }}
+                if (failure.empty()) {{ {" ".join(map(stage_report, compiled(variant.program, plan.target).steps))} }}
                 std::cout << "0]]\\n";
             }}"""
             for variant in plan.variants

@@ -35,7 +35,7 @@ class Opener:
         self._program, self._arch = program, target.arch
         self.refusals: list[str] = []
         self._is_all_open = target.tier == "skeleton"
-        self._open: set[Node] = set()  # with the logical tensor of an output whose layout is open
+        self._open: set[Node] = set()  # a port's logical tensor stands for its layout
         self._inputs = [_stored(port) for port in program.ports_of(Role.INPUT)]
         outputs = program.ports_of(Role.OUTPUT)
         self._as_written = {_stored(port): port.value for port in outputs}
@@ -48,22 +48,26 @@ class Opener:
     def open(self, step: Node | None, reason: str) -> None:
         """`step` is one of the sources of the last `work`. Without one, all the work is opened."""
         blamed = self._to_blame(step) if step else []
-        written = self._written_as.get(blamed[0]) if blamed else None
-        name = step_name(written or blamed[0]) if blamed else None
-        is_named = not name or f"`{name}`" in reason
-        self.refusals.append(reason if is_named else f"{reason}, which `{name}` needs")
+        self.refusals.append(self._explained(reason, blamed[0]) if blamed else reason)
         # What is refused once would be refused again.
         kinds = {_kind(node) for node in blamed if node.primitive.is_pointwise}
         self._open |= {*blamed, *(node for node in self._nodes if _kind(node) in kinds)}
         is_any_left = any(map(self._is_generated, self._nodes))
         self._is_all_open = not (blamed and is_any_left) or len(self.refusals) > _MOST_REFUSALS
 
+    def _explained(self, reason: str, step: Node) -> str:
+        if isinstance(step.primitive, Tensor):
+            return f"{reason}, which the layout of `{step.primitive.tensor}` needs"
+        name = step_name(self._written_as[step])
+        is_named = name in reason.replace("`", "").split()
+        return reason if is_named else f"{reason}, which `{name}` needs"
+
     def _to_blame(self, step: Node) -> list[Node]:
         """What is given, or comes out of a hole, is refused for the sake of those that use it."""
         if isinstance(step.primitive, Result):
             (step,) = step.operands
-        is_layout = any(step is tensor.storage.logical for tensor in self._values)
-        is_step = is_layout or step.operands or isinstance(step.primitive, RandomBits)
+        layouts = [x.storage.logical for x in (*self._inputs, *self._values) if x.storage.steps]
+        is_step = step in layouts or step.operands or isinstance(step.primitive, RandomBits)
         if is_step and step not in self._open:
             return [step]
         uses = [step, *(x for x in self._nodes if _is_result_of(x, [step]))]
@@ -163,6 +167,7 @@ class Opener:
         for tensor, value in values.items():
             is_copy = value in homes and homes[value] is not tensor
             step = seen[value] if is_copy else own[value]
+            step.name = step.name if is_copy else tensor.memory.name
             rounds.setdefault(depths[value] + is_copy, {})[tensor] = step
         written = dict.fromkeys(self._written_as[x] for x in self._nodes if x in self._open)
         calls = [node for node in written if isinstance(node.primitive, Call)]

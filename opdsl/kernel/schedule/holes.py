@@ -35,6 +35,8 @@ def step_name(node: Node) -> str:
             return textwrap.shorten(site.span.text, 60, placeholder=" ...")
         case Elementwise(symbol) | Compare(symbol):
             return symbol
+        case Reduce(combine):
+            return combine
     return {"pad": "padded"}.get(node.primitive.name, node.primitive.name)
 
 

@@ -112,7 +112,9 @@ def test_a_job_depends_on_its_boxes_alone(expression, shape, tmp_path):
         for read in stage.loads.values():
             data = np.fromfile(mixed / files[read.tensor.memory.name], np.uint8)
             kept = np.fromfile(ours / files[read.tensor.memory.name], np.uint8)
-            np.where(box(read, counters, dims), kept, data).tofile(mixed / files[read.tensor.memory.name])
+            np.where(box(read, counters, dims), kept, data).tofile(
+                mixed / files[read.tensor.memory.name]
+            )
         opdsl.eval_spec(spec, other, inputs=mixed, force=True)
 
         (write,) = stage.stores.values()

@@ -46,7 +46,7 @@ def allocated(routine: Routine) -> Routine:
         ranked = ((routine.buffers[x].dtype.bits, tenants[x] not in replaced, x) for x in free)
         slots[name] = min(ranked, key=lambda each: each[:2], default=(name,))[-1]
         tenants[slots[name]] = name
-    buffers = {slot: routine.buffers[slot] for slot in tenants}
+    buffers = {name: buffer for name, buffer in routine.buffers.items() if name in tenants}
     return replace(routine, buffers=buffers, body=_without_idle_moves(renamed(routine.body, slots)))
 
 

@@ -30,9 +30,9 @@ class Chip:
 class Core:
     def __init__(self, chip: Chip, sizes: Mapping[str, int]) -> None:
         self.chip, self.pipes = chip, Pipes(chip.arch.orders_vectors)
-        self.sizes = dict(sizes)  # the dims, and the variables that hold a defined i64
+        # With the dims. A defined i64 is an int, so that a size can use it.
+        self.variables: dict[str, int | Values] = dict(sizes)
         self.cached_in: dict[str, int] = {}  # the period of the scalar unit's first read of each
-        self._registers = dict(chip.settings)
         self._halves: dict[str, list[Cells]] = {}
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> None:
@@ -51,9 +51,9 @@ class Core:
 
     def size(self, size: Size) -> int:
         try:
-            return size.evaluate(self.sizes)
-        except KeyError as missing:
-            raise Fault(f"{missing.args[0]} is undefined") from None
+            return size.evaluate(self.variables)  # type: ignore[arg-type]
+        except TypeError:
+            raise Fault(f"{size} is undefined") from None
         except ZeroDivisionError:
             raise Fault(f"{size} divides by 0") from None
 
@@ -62,12 +62,11 @@ class Core:
 
     def assign(self, name: str, value: Scalar) -> None:
         if isinstance(value, Size):
-            self.sizes[name] = self.size(value)
-            return
-        self._registers[name] = result = self.scalar(value)
-        self.sizes.pop(name, None)
-        if result.dtype is I64 and result.is_defined.all():
-            self.sizes[name] = result.held.item()
+            self.variables[name] = self.size(value)
+        elif (result := self.scalar(value)).dtype is I64 and result.is_defined.all():
+            self.variables[name] = result.held.item()
+        else:
+            self.variables[name] = result
 
     def scalar(self, value: Scalar) -> Values:
         match value:
@@ -76,10 +75,10 @@ class Core:
             case Number(number, dtype):
                 return Values.of(number, dtype)
             case Register(name, dtype) if name[0] != "$":
-                return applied("cast", dtype, self._registers[name])
+                return applied("cast", dtype, self.chip.settings[name])
             case Register(name):
-                is_size = name in self.sizes
-                return Values.of(self.sizes[name], I64) if is_size else self._registers[name]
+                held = self.variables[name]
+                return held if isinstance(held, Values) else Values.of(held, I64)
             case View(dtype=dtype):
                 return self.cells(value).read(dtype, self.index(value))
             case Place(memory, dtype):

@@ -9,6 +9,7 @@ import numpy as np
 
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings
+from opdsl.ir.sizes import Size
 from opdsl.kernel.target.chips import Arch
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.interpreter.core import Chip, Core
@@ -88,13 +89,17 @@ class _Thread:
 
     def block(self, body: Body) -> Generator[Meet, None, bool]:
         """Pauses at each meeting. Returns whether the loop around it is to end."""
+        variables, is_left = self._core.variables, False
+        declared = (x.name for x in body if isinstance(x, tile.Let))
+        hidden = {name: variables[name] for name in declared if name in variables}
         for statement in body:
             try:
-                if (yield from self._statement(statement)):
-                    return True
+                if is_left := (yield from self._statement(statement)):
+                    break
             except Fault as fault:
                 raise Fault(f"{fault}\n  in {print_statement(statement)}") from None
-        return False
+        variables |= hidden
+        return is_left
 
     def _statement(self, statement: Statement) -> Generator[Meet, None, bool]:
         core = self._core
@@ -123,7 +128,7 @@ class _Thread:
                 core.cached_in.clear()
             case tile.Run(number):
                 routine, tiling = self._stages[number]
-                core.sizes |= tiling.variables
+                core.variables |= tiling.variables
                 core.allocate(routine.buffers)
                 yield from self.block(routine.body)
                 core.pipes.drain()
@@ -140,9 +145,11 @@ class _Thread:
             core.pipes.issue(statement.pipe, map(core.cells, read), map(core.cells, written))
 
     def _loop(self, loop: tile.For) -> Generator[Meet, None, None]:
-        core, name = self._core, loop.name
-        core.assign(name, loop.start)
-        while core.sizes[name] < core.size(loop.stop) and not (yield from self.block(loop.body)):
+        core, at = self._core, Size.of(loop.name)
+        outer = {name: x for name, x in core.variables.items() if name == loop.name}
+        core.assign(loop.name, loop.start)
+        while core.size(at) < core.size(loop.stop) and not (yield from self.block(loop.body)):
             if (step := core.size(loop.step)) < 1:
                 raise Fault(f"the loop takes a step of {step}")
-            core.sizes[name] += step
+            core.variables[loop.name] = core.size(at) + step
+        core.variables |= outer

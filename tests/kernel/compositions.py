@@ -1,0 +1,139 @@
+"""Seeded random specs that move, reduce, gather and scan, for the tile IR's interpreter.
+
+    python tests/kernel/compositions.py [--count 200] [--first 0] [--arch 2201] [--show]
+"""
+
+import argparse
+import random
+import tempfile
+import traceback
+from pathlib import Path
+
+import interpreted
+
+import opdsl
+
+# Each step, with the least rank that it takes and the axes that it adds. `{a}` is an axis of `x`,
+# `{axes}` are some, and `{at}` starts a subscript on `{a}`. The values stay small and whole.
+STEPS = [
+    ("transpose(x, {order})", 2, 0),
+    ("x[{at}1:]", 1, 0),
+    ("x[{at}:-1]", 1, 0),
+    ("x[{at}::2]", 1, 0),
+    ("x[{at}1::3]", 1, 0),
+    ("x[{at}-1]", 1, -1),
+    ("flip(x, {a})", 1, 0),
+    ("roll(x, 2, {a})", 1, 0),
+    ("x[{at}1:] - x[{at}:-1]", 1, 0),
+    ("concat([x, x + x], {a})", 1, 0),
+    ("concat([x[{at}:1], x], {a})", 1, 0),
+    ("stack([x, -x], {a})", 1, 1),
+    ("stack([x, -x, x + x], -1)", 0, 1),
+    ("interleave([x, -x], {a})", 1, 0),
+    ("padded(x, [n + 3 for n in x.shape[{a}:]])", 1, 0),
+    ("insert(x, full([n + 3 for n in x.shape], 1, T), [2] * x.ndim)", 1, 0),
+    ("merge_axes(x, 0)", 2, -1),
+    ("merge_axes(x, x.ndim - 2)", 2, -1),
+    ("reshape(x, x.shape[::-1])", 2, 0),
+    ("split_axis(x, {a}, 4)", 1, 1),
+    ("repeat(x, 3, {a})", 1, 0),
+    ("tile(x, 2, {a})", 1, 0),
+    ("broadcast(expand_dims(x, -1), x.shape + [3])", 0, 1),
+    ("windows(x, {a}, 2)", 1, 1),
+    ("windows(x, {a}, 3, 2)", 1, 1),
+    ("merge_axes(merge_axes(NZ(x), -2), -3)", 2, 0),
+    ("tril(x)", 2, 0),
+    ("x + cast(positions(x, {a}) % 3, T)", 1, 0),
+    ("where(x > 0, x, -x - x)", 0, 0),
+    ("cast(sum(x, {a}, acc = W), T)", 1, -1),
+    ("cast(sum(x, {axes}, true, W), T)", 1, 0),
+    ("max(x, [{a}])", 1, -1),
+    ("x - max(x, {axes}, true)", 1, 0),
+    ("x + min(x, {axes}, true)", 1, 0),
+    ("cast(argmax(x, {a}), T)", 1, -1),
+    ("cast(cumsum(x, {a}, W), T)", 1, 0),
+    ("scan(maximum, x, {a})", 1, 0),
+    ("cast(matmul(x, transposed(x), W), T)", 2, 0),
+    ("take(x, ids % x.shape[{a}], {a})", 1, 0),
+    ("take(x, ids, {a}, skip)", 1, 0),
+    ("take_along(x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
+    ("scatter(-x, x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
+    ("scatter(x, x, (positions(x, {a}) * 2) % x.shape[{a}], {a}, max)", 1, 0),
+]
+LOOPS = ("repeat 3", "repeat turns", "while max(x) > 0 limit 1000")
+LAYOUTS = ("NZ", "ZZ", "transposed", "channels_last")
+DTYPES = {"f32": "f32", "f16": "f32", "i32": "i32", "i16": "i32", "i8": "i32", "i64": "i64"}
+MOST_RANK = 4
+
+
+def composition(seed):
+    """The text of a spec. It may be a mistaken one, such as a slice that leaves its axis."""
+    rng = random.Random(seed)
+    rank, dtype = rng.randint(1, 3), rng.choices(list(DTYPES), [6, 4, 3, 1, 1, 1])[0]
+    sizes = [rng.choice([1, 3, 4, 7, 9, 17]) for _ in range(rank)]
+    sizes[rng.randrange(rank)] = rng.choice([5, 33, 40, 70])
+    names = "ABC"[:rank]
+    shape = [rng.choices([name, size], [4, 1])[0] for name, size in zip(names, sizes, strict=True)]
+    lines = [
+        f"dim {', '.join(map('{} = {}'.format, names, sizes))}, I = {rng.choice([1, 5, 20])}",
+        f"param T: {dtype}; param W: {DTYPES[dtype]}; attr turns: i32 = {rng.randint(0, 3)}",
+        f"input given: T[{', '.join(map(str, shape))}]{_layout(rng, rank)} ~ integers(-4, 5)",
+        "input ids: i32[I] ~ integers(-2, 30)",
+        "x = given",
+    ]
+    for number in range(count := rng.randint(1, 4)):
+        fitting = [x for x in STEPS if x[1] <= rank <= MOST_RANK - x[2]]
+        template, _, added = rng.choice(fitting)
+        step, rank = _filled(template, rank, rng), rank + added
+        lines.append(f"x = {step}")
+        if rng.random() < 0.08:
+            turn = _filled(rng.choice(["x", "flip(x, {a})"] if rank else ["x"]), rank, rng)
+            lines.append(f"{rng.choice(LOOPS[: 2 + (number == 0)])} {{ x = {turn} - 1 }}")
+        if number == count - 1 or rng.random() < 0.25:
+            lines.append(f"output y{number}: T[...]{_layout(rng, rank)} = x")
+    return "\n  ".join(["op composed {", *lines]) + "\n}\n"
+
+
+def _layout(rng, rank):
+    return f" as {rng.choice(LAYOUTS)}" if rank > 1 and rng.random() < 0.2 else ""
+
+
+def _filled(template, rank, rng):
+    axis, order = rng.randrange(max(rank, 1)), rng.sample(range(rank), rank)
+    return template.format(a=axis, at=":, " * axis, order=order, axes=sorted(order[: axis + 1]))
+
+
+def is_sound(text, folder):
+    try:
+        opdsl.eval_spec(opdsl.SpecText(text), folder, jobs=1)
+    except opdsl.OpdslError:
+        return False
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--arch", default="2201")
+    parser.add_argument("--show", action="store_true", help="print the specs, and run none")
+    given, failures = parser.parse_args(), 0
+    for seed in range(given.first, given.first + given.count):
+        text = composition(seed)
+        if given.show:
+            print(text)
+            continue
+        with tempfile.TemporaryDirectory() as name:
+            try:
+                if is_sound(text, folder := Path(name)):
+                    runs = interpreted.verdicts(opdsl.SpecText(text), folder, arch=given.arch)
+                    for verdict, tilings in runs:
+                        assert verdict, f"{verdict}\n{tilings}"
+            except Exception:
+                failures += 1
+                print(f"seed {seed}\n{text}{traceback.format_exc(limit=-2)}", flush=True)
+    raise SystemExit(f"{failures} of {given.count} failed" if failures else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """Seeded random specs that move, reduce, gather and scan, for the tile IR's interpreter.
 
-    python tests/kernel/compositions.py [--count 200] [--first 0] [--arch 2201] [--show]
+python tests/kernel/compositions.py [--count 200] [--first 0] [--arch 2201] [--show]
 """
 
 import argparse

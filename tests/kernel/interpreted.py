@@ -78,5 +78,5 @@ def verdicts(spec, folder, *, arch="2201", settings=None, cases=(), seeds=range(
             for port in program.ports_of(Role.OUTPUT):
                 path = files.folder / "actual" / port.file
                 path.parent.mkdir(parents=True, exist_ok=True)
-                outputs[port.name].tofile(path)
+                path.write_bytes(bytes(outputs.get(port.name, b"")))
             yield opdsl.verify_results(files.folder, files.folder / "actual"), tilings

@@ -43,7 +43,10 @@ def computing(statements, length=8):
 @pytest.mark.parametrize(
     ("statements", "expected"),
     [
-        ("%y = load(@x:f32[3], length = 8, runs = 2, stride = 20, pitch = 8)", X[np.r_[3:11, 23:31]]),
+        (
+            "%y = load(@x:f32[3], length = 8, runs = 2, stride = 20, pitch = 8)",
+            X[np.r_[3:11, 23:31]],
+        ),
         ("%y = sub(%x[8], %x, count = 8)", X[8:16] - X[:8]),
         ("%y = spread(%x, count = 3)", X[:3].repeat(8)),
         (
@@ -118,7 +121,10 @@ FAULTS = [
     ("%y = fill(0:f32, count = <256|257>)", "element 256 is outside %y"),
     (MOVE + "%x = abs(%x, count = <1|0>)", "not every chip skips an empty instruction"),
     ("%y = abs(%x[<8|4>], count = 8)", "a run of %x does not start a block"),
-    ("%y = load(@x:f32[0], length = 9, runs = 2, stride = 9, pitch = <16|8>)", "cannot lie 8 apart"),
+    (
+        "%y = load(@x:f32[0], length = 9, runs = 2, stride = 9, pitch = <16|8>)",
+        "cannot lie 8 apart",
+    ),
     (MOVE + "%x[<16|8>] = abs(%x, count = 16)", "the result overlaps an operand"),
     (MOVE + "%<i|x>:f16 = cast_rint(%x, count = 16)", "the result overlaps an operand"),
     ("%y = erf(%x, count = 8, scratch = %<i|x>)", "both an operand and scratch space"),

@@ -28,7 +28,7 @@ RULES = [
     ("if N > 0 {\nlet $a: i64 = 1\n}\nlet $b: i64 = <1|$a>", "$a is not defined"),
     ("for $j from 0 to <N|$j> by $j + 1 {\nlet $a: i64 = $j\n}", "$j is not defined"),
     ("let $a: f32 = 1:f32\n%f = fill(<$a:f32|f32.cast($a)>, count = 8)", "$a is f32, not i64"),
-    ("%f = fill(<1|scale>:f32, count = 8)", "the host has no scalar scale"),
+    ("%f = fill(<1|host.scale>:f32, count = 8)", "the host has no scalar scale"),
     ("buffer %late: f32[<$tileCols|$cols>]", "the host does not know $cols"),
     ("%f = abs(%<g|other>:f32, count = 8)", "%other is not declared"),
     ("flip %<g|f>", "%f is not doubled"),

@@ -42,7 +42,7 @@ spreads: "(" NAME "," NAME ")"
 ?scalar: size | view | place
        | "(" scalar RELATION scalar ")"       -> relation
        | NUMBER ":" dtype                     -> number
-       | (NAME | VARIABLE) ":" dtype          -> register
+       | (HOST | VARIABLE) ":" dtype          -> register
        | dtype "." NAME "(" _list{value} ")"  -> formula
 view:  BUFFER [":" dtype] ["[" size "]"]
 place: TENSOR ":" dtype "[" size "]"
@@ -58,6 +58,7 @@ _list{item}: item ("," item)*
 
 NAME: /[A-Za-z_]\w*/
 VARIABLE: /\$\w+/
+HOST.2: /host\.\w+/
 BUFFER: /%\w+/
 TENSOR: /@\$?\w+/
 NUMBER.2: /-?(\d+(\.\d+)?(e[-+]?\d+)?|(inf|nan)(?=:))/
@@ -188,7 +189,7 @@ class _Builder(lark.Transformer):
         return tile.Number(int(text) if text.lstrip("-").isdigit() else float(text), dtype)
 
     def register(self, name, dtype):
-        return tile.Register(name, dtype)
+        return tile.Register(name.removeprefix("host."), dtype)
 
     def formula(self, dtype, name, *operands):
         return tile.Formula(SYMBOLS.get(name, name), dtype, operands)

@@ -28,7 +28,7 @@ def print_tiles(kernel: TiledKernel) -> str:
     lines = [f"workspace @{x.name}: {x.dtype}{spell_shape(x.shape)}" for x in kernel.workspaces]
     for name, value in kernel.settings.items():
         if steps := Printer().definitions([value]):
-            lines += _braced(f"host {name}", steps)
+            lines += _braced(f"host.{name}", steps)
     for number, stage in enumerate(kernel.stages):
         if stage.delegated:
             lines += _braced(f"stage {number}", stage.delegated.lines())
@@ -133,6 +133,8 @@ class _Statements:
                 return f"%{buffer}{read_as}" + f"[{offset}]" * (offset != ZERO)
             case Place(memory, dtype, offset):
                 return f"@{memory}:{dtype}[{offset}]"
+            case tile.Register(name, dtype) if name[0] != "$":
+                return f"host.{name}:{dtype}"
             case tile.Number(content, dtype) | tile.Register(content, dtype):
                 return f"{content}:{dtype}"
             case Formula(operation) if operation in RELATIONS:

@@ -60,6 +60,7 @@ class Variant:
     bounds: tuple[Bound, ...]  # which make it safe to work out any other size
     checks: tuple[Check, ...]
     kernel: Kernel
+    has_idle_vector_cores: bool = False  # it is launched as the other variants must be
 
     @property
     def params(self) -> str:
@@ -67,8 +68,8 @@ class Variant:
 
     @property
     def task_type(self) -> str:
-        is_meeting = self.kernel.meets and self.kernel.cores == "vector"
-        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if is_meeting else _TASK_TYPES[self.kernel.cores]}"
+        cores = "mixed" if self.has_idle_vector_cores else self.kernel.cores
+        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if self.kernel.meets and cores == 'vector' else _TASK_TYPES[cores]}"
 
     @property
     def addresses(self) -> list[str]:
@@ -163,7 +164,9 @@ def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
 def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
     kinds = {variant.kernel.cores for variant in variants}
     if kinds == {"cube", "mixed"}:
-        return [replace(each, kernel=replace(each.kernel, cores="mixed")) for each in variants]
+        return [
+            replace(each, has_idle_vector_cores=each.kernel.cores == "cube") for each in variants
+        ]
     if len(kinds) > 1:
         raise error(
             f"`{op}` has cube and vector variants, and CANN 8 gives a file one kind of core",

@@ -47,5 +47,5 @@ def test_sklansky_on_3510_takes_an_axis_that_fits(stock, built):
     program, (first, too_long, last, _) = built(spec, "3510")
     program.run([first, last])
     assert all(opdsl.verify_results(folder, folder / "actual") for folder in (first, last))
-    with pytest.raises(sim.KernelError, match="whole axis, and 5000 elements of `x` do not fit"):
+    with pytest.raises(sim.KernelError, match="no tile of `result` fits the unified buffer"):
         program.run([too_long])

@@ -17,10 +17,10 @@ def text_of(folder, pattern):
     "flags, call",
     [
         ("--option basic_block", "SoftMax<float, false, /* isBasicBlock */ true>("),
-        ("--option reuse_source", "(\n            xLocal, sumLocal, maxLocal, xLocal, tmp."),
-        ("--option tmp=stack", "yLocal, sumLocal, maxLocal, xLocal, t.softmax, shape);"),
-        ("--option config=8x128", "SoftmaxConfig kWholeTile = {false, 8, 128};"),
-        ("-D Stat=none --option config=8x128", "SoftMax<float, false, false, kWholeTile>("),
+        ("--option reuse_source", "SoftMax<float, /* isReuseSource */ true>("),
+        ("--option tmp=stack", "xLocal, libraryTiling, RowsOf("),
+        ("--option config=8x128", "SoftmaxConfig kSoftMax = {/* isCheckTiling */ false, 8, 128};"),
+        ("-D Stat=none --option config=8x128", "SoftMax<float, false, false, false, kSoftMax>("),
     ],
 )
 def test_an_option_shapes_the_call(cli, flags, call):
@@ -51,30 +51,9 @@ def test_a_bad_or_useless_option_is_an_error(refused, command, message):
 
 def test_an_option_that_only_some_variants_use_is_reported_for_the_others(cli):
     assert (
-        "basic_block has no effect on NZ data"
-        in cli("emit softmax -o out --option basic_block").stdout
+        "basic_block has no effect on LogSoftMax"
+        in cli("emit log_softmax -o out --option basic_block").stdout
     )
-
-
-@pytest.mark.parametrize(
-    "body, spelled",
-    [
-        # 0.3 is 0x3E99999A in f32, and so 0x3E9A in bf16.
-        (
-            "input a: i8[4, 4]; word = quant_word(cast(0.3, bf16));"
-            "output y: f16[4, 4] = fixpipe(matmul(a, a, acc = i32), word, f16)",
-            "QuantWord(0.30078125,",
-        ),
-        # Just above a tie of f16, on which it would land if it were made f32 first.
-        (
-            "input x: f16[4, 16]; input m: f16[4, 1];"
-            "output y: f16[4, 16] = adjust_softmax(x, m, 0, 1.00048828126)[0]",
-            "static_cast<float>(1.0009765625)",
-        ),
-    ],
-)
-def test_a_constant_reaches_the_host_rounded_to_its_dtype(emitted, body, spelled):
-    assert spelled in text_of(emitted(f"op mine {{ {body} }}").folder, "op_host/*_plan.h")
 
 
 def test_each_variant_of_a_registered_op_runs_on_its_own_kind_of_core(emitted):
@@ -95,8 +74,7 @@ def test_cann_8_launches_every_product_as_mixed_if_one_is_clipped(tmp_path):
     opdsl.emit_spec("matmul", tmp_path, cann=8)
     entry = text_of(tmp_path, "op_kernel/*.cpp")
     assert set(re.findall(r"KERNEL_TYPE_(\w+)", entry)) == {"MIX_AIC_1_2"}
-    plain = text_of(tmp_path, "op_kernel/variant_f32_ND_ND_ND.h")
-    assert "if ASCEND_IS_AIV {\n        return;" in plain
+    assert "if ASCEND_IS_AIV {\n        return;" in entry
 
 
 @pytest.mark.parametrize(

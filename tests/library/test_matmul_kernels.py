@@ -1,8 +1,5 @@
 """Matmul kernels on the CPU model."""
 
-import re
-from pathlib import Path
-
 import pytest
 
 import opdsl
@@ -97,19 +94,38 @@ def test_a_batch_with_one_weight_reads_no_more_than_as_many_rows(passes):
     assert batch.bytes_read == rows.bytes_read
 
 
-def test_the_manuals_recipe_for_steps_after_a_product(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/library-kernels.md").read_text()
-    spec, steps = re.findall(r"```(?:op|cpp)\n(.*?)```", page, re.DOTALL)
-    product = re.sub(r"(output y.*?= ).*", r"\1sums", spec)
-    opdsl.emit_spec(opdsl.SpecText(product), tmp_path / "kernel")
-    for name, old, new in [
-        ("layer_custom.cpp", "KERNEL_TYPE_AIC_ONLY", "KERNEL_TYPE_MIX_AIC_1_2"),
-        ("variant_default.h", "mm.End();", "mm.End(); AscendC::SyncAll<false>();"),
-        ("variant_default.h", "AscendC::Matmul<", steps + "AscendC::Matmul<"),
-    ]:
-        path = tmp_path / "kernel/op_kernel" / name
-        path.write_text(path.read_text().replace(old, new))
-    assert opdsl.run_spec(opdsl.SpecText(spec), tmp_path)
+@pytest.mark.parametrize("arch", ["2201", "3510", "3002"])
+def test_vector_steps_before_between_and_after_products(passes, arch):
+    passes(
+        """op layers { dim M = 70, N = 300, K = 40
+          input x: f16[M, K] ~ uniform(-1, 1)
+          input w: i8[N, K] ~ integers(-9, 9)
+          input v: f16[N, 24] ~ uniform(-1, 1)
+          hidden = matmul(x * 0.125, transposed(cast(w, f16)), acc = f32)
+          output y: f32[M, 24] = matmul(cast(hidden / (1 + abs(hidden)), f16), v, acc = f32) * 2 }""",
+        arch,
+        chips=CHIPS,
+    )
+
+
+def test_batches_broadcast_against_each_other(passes):
+    passes(
+        """op crossed { dim A = 2, B = 3, M = 5, N = 20, K = 9
+      input a: f16[A, 1, M, K]; input b: f16[B, K, N + 4]
+      output c: f32[A, B, M, N] = matmul(a, b[:, :, 4:], acc = f32) }""",
+        chips=CHIPS,
+    )
+
+
+def test_constants_are_rounded_to_their_dtype_on_the_way_to_a_call(passes):
+    # The fill is just above a tie of f16, on which it would land if it were made f32 first.
+    passes(
+        """op constants { input a: i8[4, 4] ~ integers(-9, 9)
+      input x: f16[4, 16]; input m: f16[4, 1] ~ uniform(1, 2), planted(0, every = 2)
+      output y: f16[4, 4] = fixpipe(matmul(a, a, acc = i32), quant_word(cast(0.3, bf16)), f16)
+      output z: f16[4, 16] = adjust_softmax(x, m, 0, 1.00048828126)[0] }""",
+        chips=CHIPS[:1],
+    )
 
 
 def test_every_source_of_quant_words(passes):

@@ -2,9 +2,6 @@
 
 import pytest
 
-import opdsl
-from opdsl import sim
-
 # One element, ragged rows, several tiles and a tail, and padding narrower and wider than a block.
 SHAPES = """(M, K, ori_M, ori_K) = (1, 1, 1, 1) | (301, 37, 301, 37) | (19, 70, 17, 67)
                                  | (40, 1200, 3, 21)"""
@@ -82,9 +79,8 @@ def test_what_a_chip_lacks_is_worked_round(stock, passes, name, form, arch):
 )
 def test_an_option_serves_the_shapes_that_suit_it_and_others(stock, passes, name, forms, options):
     shapes = "(M, K) = (16, 128) | (16, 130) | (203, 128)"
-    suited, unsuited, *_ = passes(stock(name, forms, shapes), options=options.split())
-    # Only the faster call has tiles of eight rows.
-    assert (len(suited.cores), len(unsuited.cores)) == (2, 16)
+    suited, *_ = passes(stock(name, forms, shapes), options=options.split())
+    assert len(suited.cores) == 2  # tiles of eight rows
 
 
 def test_rows_that_fit_are_read_once_on_all_cores_and_longer_ones_by_fused_code(stock, passes):
@@ -92,13 +88,12 @@ def test_rows_that_fit_are_read_once_on_all_cores_and_longer_ones_by_fused_code(
     fitting, long = passes(spec, chips=WHOLE_CHIP)
     assert fitting.bytes_read == fitting.bytes_written == 2003 * 513 * 4
     assert fitting.balance > 0.95
-    assert long.bytes_read >= 2 * (2 * 70001 * 4)  # in several passes
+    assert len(long.cores) == 48  # each holds its part of a row, and so reads it once
+    assert long.bytes_read < 1.05 * (2 * 70001 * 4)
 
 
-def test_without_fused_code_such_rows_are_a_host_error(stock, built):
-    program, folders = built(stock("softmax", "(layout, M, K) = (NZ, 1, 70001)"))
-    with pytest.raises(sim.KernelError, match="70001 elements in a row of `x` do not fit"):
-        program.run(folders)
+def test_a_long_row_of_fractals_gets_fused_code_too(stock, passes):
+    passes(stock("softmax", "(layout, M, K) = (NZ, 1, 70001)"), chips=WHOLE_CHIP)
 
 
 def test_leading_axes_count_as_rows(passes):
@@ -127,16 +122,8 @@ def test_adjust_finds_a_match_in_any_tile_of_another_core(passes):
     )
 
 
-def test_adjust_without_its_flag_runs_on_2002_for_whole_blocks(built):
-    program, (whole, ragged) = built(
-        """op unmask { dim M = 40, K = 1
-          input p: f16[M, K] ~ uniform(0, 1)
-          input top: f32[M, 1] ~ uniform(0, 1), planted(0, every = 3)
-          output q: f16[M, K] = adjust_softmax(p, top, 0, 1)[0]
-          cases "{K}" { K = 48 | 50 } }""",
+def test_adjust_on_2002_which_copies_whole_blocks(stock, passes):
+    passes(
+        stock("adjust_softmax_res", "(T, Stat) = (f16, f32)", "(M, K) = (40, 48) | (40, 50)"),
         "2002",
     )
-    program.run([whole])
-    assert opdsl.verify_results(whole, whole / "actual")
-    with pytest.raises(sim.KernelError, match="whole blocks of 32 bytes, and a row of `p` has 100"):
-        program.run([ragged])

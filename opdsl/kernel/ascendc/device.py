@@ -133,7 +133,7 @@ class _Printer(Statements):
             bits = f", /* bits */ {buffer.dtype.bits}" * (buffer.dtype.bits < 8)
             taken = f"{name}Local = ub.Take<{spelt.declared_type(name)}>({cpp.size(buffer.count)}{bits})"
             twin = f"{name}Spare = ub.Twin({name}Local)"
-            lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"const auto {taken};")
+            lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"auto {taken};")
         lines += calls.declarations(routine, number, self._context.target)
         return [
             *lines,

@@ -77,11 +77,11 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
 def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     for routine in stage.routines:
         yield from _trial(routine, context)
-    limits = "the unified buffer" + " and this chip's copies" * (
-        not context.target.arch.copies_bytes
-    )
     yield f"if (!tiler.Choose(t.stages[{number}], t.cores)) {{"
-    yield f"    return {cpp.string(f'no tile of `{stage.writes[0].name}` suits {limits}')};"
+    if not context.target.arch.copies_bytes:
+        yield "    if (chip.cores > 1) {  // one core alone can store runs of under a block"
+        yield from ("        chip.cores = 1;", "        return Plan(t, chip);", "    }")
+    yield f"    return {cpp.string(f'no tile of `{stage.writes[0].name}` fits the unified buffer')};"
     yield "}"
     for choice, routine in enumerate(stage.routines):
         if lines := calls.tiling(routine, number, context.target):

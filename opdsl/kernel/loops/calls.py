@@ -10,7 +10,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.primitives.sources import Constant
-from opdsl.kernel.loops.nest import Called, Read, Reduction, Running, Stage, takes_a_loop
+from opdsl.kernel.loops.nest import Called, Exactly, Read, Reduction, Running, Stage, takes_a_loop
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target import library
 from opdsl.kernel.target.chips import Arch
@@ -57,7 +57,7 @@ def _bare(node: Node) -> Node:
     match node.primitive, node.operands:
         case Cast(dtype, Rounding.RINT, False), (x,) if {dtype, x.dtype} == {F16, F32}:
             return _bare(x)
-        case Elementwise("maximum"), (x, Node(Constant((low,)))) if low == -float("inf"):
+        case Exactly(dtype), (x,) if {dtype, x.dtype} == {F16, F32}:
             return _bare(x)
         case Where(), (Node(Compare(">"), (x, Node(Constant((F16.max,))))), wide, total):
             return _bare(total) if x is wide and _bare(total) is x else node

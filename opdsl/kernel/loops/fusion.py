@@ -47,6 +47,9 @@ class _Sweep:
 
 
 def _sweeps(store: Store, free: FreeAxes) -> list[_Sweep]:
+    if store.is_pointwise:
+        return []
+
     def children(item: tuple[Node, frozenset[str]]) -> Iterator[tuple[Node, frozenset[str]]]:
         node, around = item
         inside = free[node] | bound_axes(node) if bound_axes(node) else around
@@ -73,7 +76,9 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
     for sweep in _sweeps(store, free):
         match sweep.node.primitive:
             case Reduction():
-                fits = sweep.free == outer or (sweep.outer is None and outer == {*store.axes})
+                fits = sweep.free == outer or (
+                    sweep.outer is None and outer == frozenset(store.axes)
+                )
             case Running():
                 fits = sweep.outer == outer and sweep.free == sweep.around
             case _:
@@ -95,9 +100,9 @@ def repeated(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:
 
 
 def stage_of(stores: Sequence[Store], free: FreeAxes, extents: Mapping[str, Size]) -> Stage:
-    wanted = [outer for store in stores if (outer := _outer(store, free)) is not None]
-    outer = tuple(axis for axis in stores[0].axes if not wanted or axis in wanted[0])
-    return Stage(tuple(stores), outer, extents)
+    wanted = (outer for store in stores if (outer := _outer(store, free)) is not None)
+    axes = next(wanted, stores[0].axes)
+    return Stage(tuple(stores), tuple(axis for axis in stores[0].axes if axis in axes), extents)
 
 
 def fused(steps: Sequence[Step], free: FreeAxes) -> list[Step]:
@@ -126,7 +131,11 @@ def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
     if len(wanted or domains) > 1 or not all(outer <= axes for outer in wanted for axes in domains):
         return False
     shared = {*a.elements} & {*b.elements}
-    if any(takes_a_loop(x) or (isinstance(x.primitive, Read) and free[x]) for x in shared):
+    # A small operand is cheaper to read twice than loops of different shapes are to share.
+    least = 1 if len(domains) == 1 and not wanted else max(map(len, (a.axes, b.axes)))
+    if any(
+        takes_a_loop(x) or (isinstance(x.primitive, Read) and len(free[x]) >= least) for x in shared
+    ):
         return True
     are_computed = all(stage.loads for stage in (a, b))
     return len(domains) == 1 and are_computed and bool(names_of(a.writes) & names_of(b.writes))

@@ -174,6 +174,10 @@ class Store:
     axes: Axes
     values: tuple[Node, ...]
 
+    @functools.cached_property
+    def is_pointwise(self) -> bool:
+        return not any(map(takes_a_loop, walk(self.values)))
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:

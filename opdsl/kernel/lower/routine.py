@@ -13,7 +13,7 @@ from opdsl.ir.sizes import ZERO, Size, ceil_div
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, coefficient, larger
+from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
 from opdsl.kernel.loops.nest import Stage, Store
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
@@ -25,7 +25,7 @@ from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sweeps import Sweeps
 from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of, per_block
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.target.chips import BLOCK_BYTES, Target
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
 from opdsl.kernel.tile.statements import (
     Copy,
@@ -136,18 +136,17 @@ class _Writer:
                     self._require_whole_block(box)
 
     def _require_whole_block(self, box: Box) -> None:
-        """Even the last tile's runs must fill one."""
-        least, length = per_block(box.access.memory.dtype), box.length
-        if strip := box.access.strip:
-            extent = self.stage.extents[str(strip.left)]
-            self.code.naturals.append((extent - 1) % strip.right + 1 - least)
+        """Even the last tile's runs must fill one, unless a single core does all the work."""
+        stage, length = self.stage, box.length
         for axis in (name.rstrip("'") for name in axes_in(length)):
-            last = (self.stage.extents[axis] - 1) % self.code.tile_size(axis) + 1
+            last = (stage.extents[axis] - 1) % self.code.tile_size(axis) + 1
             length = coefficient(length, str(count_of(axis))) * last
-        if length.constant is not None and length.constant < least:
-            name = box.access.memory.name
-            raise self.graph.lacks(f"store of under {BLOCK_BYTES} bytes, as `{name}` needs")
-        self.code.naturals += [length - least] if length.constant is None else []
+        lengths = [length]
+        if strip := box.access.strip:
+            lengths.append((stage.extents[str(strip.left)] - 1) % strip.right + 1)
+        matters = smaller(self.code.jobs * (TEAMS - 1), 1)
+        gaps = (each - per_block(box.access.memory.dtype) for each in lengths)
+        self.code.naturals += [gap * matters for gap in gaps if not gap.is_at_least(0)]
 
     def legal(self, node: Node) -> Node:
         """The value of an element of the loop IR, in the loops that are now open."""

@@ -15,7 +15,6 @@ from opdsl.kernel.tile.statements import (
     Statement,
     Vector,
     View,
-    buffers_of,
     renamed,
     statements_in,
 )
@@ -55,13 +54,13 @@ def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:
     loops = []
     for at, statement in enumerate(statements):
         own = replace(statement, body=()) if isinstance(statement, For | If) else statement
-        for name in buffers_of(own):
+        for name in own.buffers:
             lives.setdefault(name, _Life(at, at)).end = at
         if isinstance(statement, For):
             loops.append((statement, _Life(at, at + len(list(statements_in([statement]))))))
     for name, life in lives.items():
         buffer = routine.buffers[name]
-        around = [span for loop, span in loops if name in buffers_of(loop)]
+        around = [span for loop, span in loops if name in loop.buffers]
         tiled = [span for loop, span in loops if loop.is_tiled and span in around]
         # Two copies that shared a doubled buffer within one turn would wait for each other.
         innermost = [x for x in tiled if not any(x.start < y.start < x.end for y in tiled)]

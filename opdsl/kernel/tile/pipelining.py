@@ -23,7 +23,6 @@ from opdsl.kernel.tile.statements import (
     Set,
     Statement,
     Store,
-    buffers_of,
     parts_of,
     statements_in,
 )
@@ -53,7 +52,7 @@ def pipelined(routine: Routine) -> Routine:
         ]
         for name in dict.fromkeys(x for x in fresh if not routine.buffers[x].is_single):
             doubled.add(name)
-            first_use = next(at for at, x in enumerate(inside) if name in buffers_of(x))
+            first_use = next(at for at, x in enumerate(inside) if name in x.buffers)
             inside.insert(first_use, Flip(name))
         return tuple(inside)
 
@@ -68,7 +67,7 @@ def _is_tiled(statement: Statement) -> bool:
 
 def _mentions(body: Body) -> Counter[str]:
     leaves = (x for x in statements_in(body) if not isinstance(x, For | If))
-    return Counter(name for statement in leaves for name in buffers_of(statement))
+    return Counter(name for statement in leaves for name in statement.buffers)
 
 
 def _only_copies(statement: Statement) -> bool:
@@ -115,7 +114,7 @@ def _commute(first: Statement, second: Statement) -> bool:
 
 def _names(statement: Statement) -> tuple[set[str], set[str]]:
     """The buffers, variables and tensors that it mentions, and those that it changes."""
-    used, changed = set(buffers_of(statement)), set[str]()
+    used, changed = set(statement.buffers), set[str]()
     for part in parts_of(statement):
         match part:
             case Size():

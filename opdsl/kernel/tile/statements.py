@@ -5,6 +5,7 @@ Sizes are polynomials over the dims and over variables, whose names start with `
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
 from enum import Enum
@@ -23,6 +24,8 @@ class Pipe(Enum):
     LOAD = "MTE2"
     VECTOR = "V"
     STORE = "MTE3"
+
+    __hash__ = object.__hash__  # an enum's own is slow, and the passes keep sets of these
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,17 @@ class Statement:
     def written(self) -> tuple[View, ...]:
         return ()
 
-    @property
+    @functools.cached_property
+    def parts(self) -> tuple[object, ...]:
+        """Each statement, scalar and size in it."""
+        return tuple(_parts_inside(self))
+
+    @functools.cached_property
+    def buffers(self) -> dict[str, None]:
+        """Those that it or a statement inside it names, in order."""
+        return dict.fromkeys(x.buffer for x in self.parts if isinstance(x, View | Flip))
+
+    @functools.cached_property
     def read(self) -> tuple[View, ...]:
         """Leaving out any statements inside it."""
         own = [getattr(self, each.name) for each in fields(self) if each.name != "body"]
@@ -304,8 +317,11 @@ def parts_of(whole: object) -> Iterator[object]:
         yield whole
     elif is_dataclass(whole) and not isinstance(whole, DType):
         yield whole
-        for each in fields(whole):
-            yield from parts_of(getattr(whole, each.name)) if each.compare else ()
+        yield from whole.parts if isinstance(whole, Statement) else _parts_inside(whole)
+
+
+def _parts_inside(whole: Any) -> Iterator[object]:
+    return parts_of([getattr(whole, each.name) for each in fields(whole) if each.compare])
 
 
 def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
@@ -325,15 +341,10 @@ def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
         yield from statements_in(statement.body) if isinstance(statement, For | If) else ()
 
 
-def buffers_of(statement: Statement) -> list[str]:
-    """Those that it or a statement inside it names."""
-    found = (x.buffer for x in parts_of(statement) if isinstance(x, View | Flip))
-    return list(dict.fromkeys(found))
-
-
 def renamed(body: Body, names: dict[str, str]) -> Body:
     def change(part: object) -> object:
-        is_renamed = isinstance(part, View | Flip) and part.buffer in names
-        return replace(part, buffer=names[part.buffer]) if is_renamed else part  # type: ignore[type-var, attr-defined]
+        if isinstance(part, View | Flip) and part.buffer in names:
+            return replace(part, buffer=names[part.buffer])
+        return part
 
     return rebuilt(body, change)

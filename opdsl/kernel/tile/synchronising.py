@@ -140,8 +140,7 @@ def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:
 def _after(sync: Sync, pending: _Pending) -> _Pending:
     """`sync.after` has now waited for `sync.before`, and for all that it had waited for."""
 
-    def is_settled(access: _Access) -> bool:
-        is_passed_on = access._replace(waiter=sync.before) not in pending
-        return access.waiter is sync.after and (access.pipe is sync.before or is_passed_on)
-
-    return frozenset(access for access in pending if not is_settled(access))
+    own = [access for access in pending if access.waiter is sync.after]
+    return pending.difference(
+        x for x in own if x.pipe is sync.before or x._replace(waiter=sync.before) not in pending
+    )

@@ -54,6 +54,7 @@ struct Context {
     std::nullptr_t GetPlatformInfo() { return nullptr; }
     size_t* GetWorkspaceSizes(size_t) { return &workspace; }
     void SetTilingKey(int value) { key = value; }
+    void SetScheduleMode(unsigned) {}
     void SetBlockDim(int value) { cores = value; }
 };
 

@@ -15,15 +15,33 @@ import opdsl
 
 # Each step, with the least rank that it takes and the axes that it adds. `{a}` is an axis of `x`,
 # `{axes}` are some, and `{at}` starts a subscript on `{a}`. The values stay small and whole.
+KEEPING_SHAPE = [
+    ("flip(x, {a})", 1, 0),
+    ("roll(x, 2, {a})", 1, 0),
+    ("tril(x)", 2, 0),
+    ("x + cast(positions(x, {a}) % 3, T)", 1, 0),
+    ("where(x > 0, x, -x - x)", 0, 0),
+    ("x - max(x, {axes}, true)", 1, 0),
+    ("x + min(x, {axes}, true)", 1, 0),
+    ("cast(cumsum(x, {a}, W), T)", 1, 0),
+    ("scan(maximum, x, {a})", 1, 0),
+    ("take_along(x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
+    ("scatter(-x, x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
+    ("scatter(x, x, (positions(x, {a}) * 2) % x.shape[{a}], {a}, max)", 1, 0),
+    ("cast(sum(x, {axes}, true, W) + cast(x, W), T)", 1, 0),
+    ("reshape(transpose(x, {order}), x.shape)", 2, 0),
+    ("x + max(given)", 0, 0),
+    ("where(max(x, [{a}], true) > 2, x, 1)", 1, 0),
+    ("scatter(x, x, positions(x, {a}) // 2, {a}, sum)", 1, 0),
+]
 STEPS = [
+    *KEEPING_SHAPE,
     ("transpose(x, {order})", 2, 0),
     ("x[{at}1:]", 1, 0),
     ("x[{at}:-1]", 1, 0),
     ("x[{at}::2]", 1, 0),
     ("x[{at}1::3]", 1, 0),
     ("x[{at}-1]", 1, -1),
-    ("flip(x, {a})", 1, 0),
-    ("roll(x, 2, {a})", 1, 0),
     ("x[{at}1:] - x[{at}:-1]", 1, 0),
     ("concat([x, x + x], {a})", 1, 0),
     ("concat([x[{at}:1], x], {a})", 1, 0),
@@ -42,35 +60,36 @@ STEPS = [
     ("windows(x, {a}, 2)", 1, 1),
     ("windows(x, {a}, 3, 2)", 1, 1),
     ("merge_axes(merge_axes(NZ(x), -2), -3)", 2, 0),
-    ("tril(x)", 2, 0),
-    ("x + cast(positions(x, {a}) % 3, T)", 1, 0),
-    ("where(x > 0, x, -x - x)", 0, 0),
     ("cast(sum(x, {a}, acc = W), T)", 1, -1),
     ("cast(sum(x, {axes}, true, W), T)", 1, 0),
     ("max(x, [{a}])", 1, -1),
-    ("x - max(x, {axes}, true)", 1, 0),
-    ("x + min(x, {axes}, true)", 1, 0),
     ("cast(argmax(x, {a}), T)", 1, -1),
-    ("cast(cumsum(x, {a}, W), T)", 1, 0),
-    ("scan(maximum, x, {a})", 1, 0),
+    ("stack(cummin(x, {a})[:1], 0)", 1, 1),
+    ("cast(max(x > 0, [{a}]), T)", 1, -1),
+    ("scatter(max(x, [{a}], true), x, reshape(ids[:1], [1] * x.ndim), {a}, last, skip)", 1, 0),
     ("cast(matmul(x, transposed(x), W), T)", 2, 0),
     ("take(x, ids % x.shape[{a}], {a})", 1, 0),
     ("take(x, ids, {a}, skip)", 1, 0),
-    ("take_along(x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
-    ("scatter(-x, x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
-    ("scatter(x, x, (positions(x, {a}) * 2) % x.shape[{a}], {a}, max)", 1, 0),
 ]
-LOOPS = ("repeat 3", "repeat turns", "while max(x) > 0 limit 1000")
+LOOPS = ("repeat 2", "repeat turns", "while k < turns limit 3")
 LAYOUTS = ("NZ", "ZZ", "transposed", "channels_last")
-DTYPES = {"f32": "f32", "f16": "f32", "i32": "i32", "i16": "i32", "i8": "i32", "i64": "i64"}
+DTYPES = {
+    "f32": "f32",
+    "f16": "f32",
+    "i32": "i32",
+    "i16": "i32",
+    "i8": "i32",
+    "i64": "i64",
+    "bf16": "f32",
+}
 MOST_RANK = 4
 
 
 def composition(seed):
     """The text of a spec. It may be a mistaken one, such as a slice that leaves its axis."""
     rng = random.Random(seed)
-    rank, dtype = rng.randint(1, 3), rng.choices(list(DTYPES), [6, 4, 3, 1, 1, 1])[0]
-    sizes = [rng.choice([1, 3, 4, 7, 9, 17]) for _ in range(rank)]
+    rank, dtype = rng.randint(1, 3), rng.choices(list(DTYPES), [6, 4, 3, 1, 1, 1, 1])[0]
+    sizes = [rng.choice([0, *[1, 3, 4, 7, 9, 17] * 4]) for _ in range(rank)]
     sizes[rng.randrange(rank)] = rng.choice([5, 33, 40, 70])
     names = "ABC"[:rank]
     shape = [rng.choices([name, size], [4, 1])[0] for name, size in zip(names, sizes, strict=True)]
@@ -79,16 +98,16 @@ def composition(seed):
         f"param T: {dtype}; param W: {DTYPES[dtype]}; attr turns: i32 = {rng.randint(0, 3)}",
         f"input given: T[{', '.join(map(str, shape))}]{_layout(rng, rank)} ~ integers(-4, 5)",
         "input ids: i32[I] ~ integers(-2, 30)",
-        "x = given",
+        "x = given; k = 0 * turns",
     ]
     for number in range(count := rng.randint(1, 4)):
-        fitting = [x for x in STEPS if x[1] <= rank <= MOST_RANK - x[2]]
-        template, _, added = rng.choice(fitting)
-        step, rank = _filled(template, rank, rng), rank + added
+        step, rank = _drawn(STEPS, rank, rng)
         lines.append(f"x = {step}")
-        if rng.random() < 0.08:
-            turn = _filled(rng.choice(["x", "flip(x, {a})"] if rank else ["x"]), rank, rng)
-            lines.append(f"{rng.choice(LOOPS[: 2 + (number == 0)])} {{ x = {turn} - 1 }}")
+        if (chance := rng.random()) < 0.3:
+            one, other = (_drawn(KEEPING_SHAPE, rank, rng)[0] for _ in range(2))
+            lines.append(f"x = maximum({one}, {other})")
+            if chance < 0.1:
+                lines[-1] = f"{rng.choice(LOOPS)} {{ {lines[-1]}; k = k + 1 }}"
         if number == count - 1 or rng.random() < 0.25:
             lines.append(f"output y{number}: T[...]{_layout(rng, rank)} = x")
     return "\n  ".join(["op composed {", *lines]) + "\n}\n"
@@ -98,9 +117,12 @@ def _layout(rng, rank):
     return f" as {rng.choice(LAYOUTS)}" if rank > 1 and rng.random() < 0.2 else ""
 
 
-def _filled(template, rank, rng):
+def _drawn(steps, rank, rng):
+    """One of them, and the rank of its result."""
+    template, _, added = rng.choice([x for x in steps if x[1] <= rank <= MOST_RANK - x[2]])
     axis, order = rng.randrange(max(rank, 1)), rng.sample(range(rank), rank)
-    return template.format(a=axis, at=":, " * axis, order=order, axes=sorted(order[: axis + 1]))
+    axes = sorted(order[: axis + 1])
+    return template.format(a=axis, at=":, " * axis, order=order, axes=axes), rank + added
 
 
 def is_sound(text, folder):

@@ -16,9 +16,9 @@ def interpret(tmp_path):
     """
     folders = (tmp_path / str(number) for number in itertools.count())
 
-    def judge(spec, arch="2201", cases=(), seeds=range(3), **settings):
+    def judge(spec, arch="2201", tier="library", cases=(), seeds=range(3), **settings):
         source = opdsl.SpecText(spec) if "{" in spec else spec
-        selection = dict(arch=arch, cases=cases, settings=settings, seeds=seeds)
+        selection = dict(arch=arch, tier=tier, cases=cases, settings=settings, seeds=seeds)
         for verdict, tilings in interpreted.verdicts(source, next(folders), **selection):
             if not verdict.passed:
                 print(*tilings, sep="\n")

@@ -43,6 +43,8 @@ def tilings_for(kernel, arch, dims, rng):
 
 def _tiling(stage, cores, dims, rng):
     """Any that the host could choose, though on a chip with a buffer of another size."""
+    if stage.delegated:
+        return Tiling({})
     for _ in range(200):
         routine = stage.routines[choice := rng.randrange(len(stage.routines))]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
@@ -62,9 +64,9 @@ def _tile_size(size, dims, rng):
     return min(wanted, size.most // size.granule) * size.granule
 
 
-def verdicts(spec, folder, *, arch="2201", settings=None, cases=(), seeds=range(3)):
+def verdicts(spec, folder, *, arch="2201", tier="library", settings=None, cases=(), seeds=range(3)):
     """For each selected case and seed, `verify`'s verdict and the tilings that it is of."""
-    target = Target.named(arch, "direct", 9, "fused")
+    target = Target.named(arch, "direct", 9, tier)
     written = opdsl.eval_spec(spec, folder, settings=settings, cases=cases, jobs=1)
     kernels = {}
     for (_, case), files in zip(select([Spec(spec)], settings or {}, cases), written, strict=True):

@@ -93,7 +93,7 @@ def test_cores_see_what_the_others_have_stored_before_they_met():
     @y:f32[8 * $core] = store(%y, length = 8)
     """
     np.testing.assert_array_equal(result_of(body, 24, parts=3), np.roll(X[:24], -8))
-    with pytest.raises(Fault, match="a stored element is undefined|no meeting since"):
+    with pytest.raises(Fault, match="a stored element is undefined"):
         result_of(body.replace("meet", ""), 24, parts=3)
     with pytest.raises(Fault, match="core 2 has ended, and others wait for it"):
         result_of("if $core < 2 {\nmeet\n}", parts=3)
@@ -123,7 +123,7 @@ FAULTS = [
     ("%y = abs(%x[<8|4>], count = 8)", "a run of %x does not start a block"),
     (
         "%y = load(@x:f32[0], length = 9, runs = 2, stride = 9, pitch = <16|8>)",
-        "cannot lie 8 apart",
+        "lie 8 apart",
     ),
     (MOVE + "%x[<16|8>] = abs(%x, count = 16)", "the result overlaps an operand"),
     (MOVE + "%<i|x>:f16 = cast_rint(%x, count = 16)", "the result overlaps an operand"),

@@ -1,4 +1,4 @@
-"""What one core holds while it runs a routine, and the value of a scalar there."""
+"""What one core holds while it runs a routine, and what sizes, views and scalars mean there."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdsl.ir.sizes import Size
-from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 from opdsl.kernel.tile.interpreter.memory import Cells, Tensor
 from opdsl.kernel.tile.interpreter.pipes import Pipes
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
 from opdsl.kernel.tile.routines import DEPTH, Buffer
 from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View
-from opdsl.numerics.dtypes import I64, Array
+from opdsl.numerics.dtypes import I64, Array, DType
+
+
+def per_block(dtype: DType) -> int:
+    return BLOCK_BYTES * 8 // dtype.bits
 
 
 @dataclass
@@ -60,6 +64,30 @@ class Core:
     def index(self, operand: View | Place) -> Array:
         return np.array([self.size(operand.offset)])
 
+    def count(self, size: Size) -> int:
+        if (count := self.size(size)) < 1:
+            raise Fault(f"{size} is {count}, and not every chip skips an empty instruction")
+        return count
+
+    def line(self, view: View, count: int) -> Array:
+        return self.grid(view, 1, count, 0).ravel()
+
+    def grid(self, view: View, runs: int, length: int, pitch: int) -> Array:
+        """The indices of some runs, each of which must start a block."""
+        starts = self.size(view.offset) + np.arange(runs) * pitch
+        if length and (starts % per_block(view.dtype)).any():
+            raise Fault(f"a run of %{view.buffer} does not start a block")
+        return np.add.outer(starts, np.arange(length))
+
+    def read(self, view: View, indices: Array) -> Values:
+        return self.cells(view).read(view.dtype, indices)
+
+    def write(self, view: View, indices: Array, values: Values, granule: int = 1) -> None:
+        """The chip writes whole granules, so what follows each run up to their end is lost."""
+        self.cells(view).write(indices, values)
+        if spare := -indices.shape[-1] % granule:
+            self.cells(view).spoil(view.dtype, indices[..., -1:] + 1 + np.arange(spare))
+
     def assign(self, name: str, value: Scalar) -> None:
         if isinstance(value, Size):
             self.variables[name] = self.size(value)
@@ -79,8 +107,8 @@ class Core:
             case Register(name):
                 held = self.variables[name]
                 return held if isinstance(held, Values) else Values.of(held, I64)
-            case View(dtype=dtype):
-                return self.cells(value).read(dtype, self.index(value))
+            case View():
+                return self.read(value, self.index(value))
             case Place(memory, dtype):
                 period = self.chip.period
                 cached_in = self.cached_in.setdefault(memory, period)

@@ -8,15 +8,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.sizes import Size
-from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.kernel.target.operations import BITWISE, CIRCULAR, RELATIONS, VECTOR
 from opdsl.kernel.target.saturation import is_saturated
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.interpreter.core import Core
+from opdsl.kernel.tile.interpreter import library
+from opdsl.kernel.tile.interpreter.core import Core, per_block
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied, evaluated, reduced
 from opdsl.kernel.tile.statements import Spread, Statement, View
-from opdsl.numerics.dtypes import BOOL, F32, I32, U1, Array, DType
+from opdsl.numerics.dtypes import BOOL, I32, U1, Array, DType
 from opdsl.numerics.rounding import Rounding, to_whole
 
 _FAR_ANGLE = 65504
@@ -28,44 +27,47 @@ def execute(statement: Statement, core: Core) -> None:
     raise NotImplementedError(f"the interpreter has no {type(statement).__name__}")
 
 
+execute.register(tile.LibraryCall, library.call)
+
+
 @execute.register
 def _(load: tile.Load, core: Core) -> None:
     near, far = _runs(load, core)
     dtype, chip = load.view.dtype, core.chip
     values = chip.tensors[load.place.memory].read(dtype, far, chip.period, chip.period)
-    _write(core, load.view, near, values, granule=_per_block(dtype))
+    core.write(load.view, near, values, granule=per_block(dtype))
 
 
 @execute.register
 def _(store: tile.Store, core: Core) -> None:
     near, far = _runs(store, core)
     dtype, chip, memory = store.view.dtype, core.chip, store.place.memory
-    if not chip.arch.copies_bytes and 0 < far.shape[-1] < _per_block(dtype):
+    if not chip.arch.copies_bytes and 0 < far.shape[-1] < per_block(dtype):
         raise Fault("this chip cannot store less than a block")
-    values = core.cells(store.view).read(dtype, near)
+    values = core.read(store.view, near)
     values.defined("a stored element")
     chip.tensors[memory].write(far, values, chip.period)
 
 
 @execute.register
 def _(step: tile.Vector, core: Core) -> None:
-    operation, dtype, count = step.operation, step.result.dtype, _count(core, step.count)
-    sources = [(x, _indices(core, x, count)) for x in step.operands if isinstance(x, View)]
-    read = (core.cells(view).read(view.dtype, indices) for view, indices in sources)
+    operation, dtype, count = step.operation, step.result.dtype, core.count(step.count)
+    sources = [(x, core.line(x, count)) for x in step.operands if isinstance(x, View)]
+    read = (core.read(view, indices) for view, indices in sources)
     operands = [next(read) if isinstance(x, View) else core.scalar(x) for x in step.operands]
     result, granule = _computed(core, operation, dtype, operands), 1
     if operation == "spread":
-        result = result[np.arange(count).repeat(_per_block(dtype))]
-        count, granule = count * _per_block(dtype), 8 * _per_block(dtype)
+        result = result[np.arange(count).repeat(per_block(dtype))]
+        count, granule = count * per_block(dtype), 8 * per_block(dtype)
     elif operation in RELATIONS:
         granule = 128
     elif operation == "fill" and dtype.bits == 64:
         granule = 32
     elif operation in (*BITWISE, "move", "fill") or dtype.bits < 8:
         granule = max(1, (8 if operation.startswith("cast_") else 16) // dtype.bits)
-    indices = _indices(core, step.result, count)
+    indices = core.line(step.result, count)
     _require_apart(core, step.result, indices, sources, VECTOR[operation].is_in_place)
-    _write(core, step.result, indices, result, granule)
+    core.write(step.result, indices, result, granule)
     if step.scratch:
         cells = core.cells(step.scratch)
         _use_scratch(core, step.scratch, cells.byte_count * 8 // step.scratch.dtype.bits, step)
@@ -73,57 +75,57 @@ def _(step: tile.Vector, core: Core) -> None:
 
 @execute.register
 def _(step: tile.Rowwise, core: Core) -> None:
-    rows, pitch = _count(core, step.rows), _count(core, step.pitch)
-    dtype, block = step.result.dtype, _per_block(step.result.dtype)
+    rows, pitch = core.count(step.rows), core.count(step.pitch)
+    dtype, block = step.result.dtype, per_block(step.result.dtype)
     sources = []
     for view, spread in zip(step.operands, step.spreads, strict=True):
         if spread is Spread.ROWS:
-            indices = _grid(core, view, rows, block, block)[:, np.arange(pitch) % block]
+            indices = core.grid(view, rows, block, block)[:, np.arange(pitch) % block]
         else:
-            indices = _grid(core, view, rows, pitch, pitch if spread is Spread.TILE else 0)
+            indices = core.grid(view, rows, pitch, pitch if spread is Spread.TILE else 0)
         sources.append((view, indices))
-    operands = [core.cells(view).read(dtype, indices) for view, indices in sources]
-    indices = _grid(core, step.result, rows, pitch, pitch)
+    operands = [core.read(view, indices) for view, indices in sources]
+    indices = core.grid(step.result, rows, pitch, pitch)
     _require_apart(core, step.result, indices, sources, may_coincide=True)
-    _write(core, step.result, indices, _computed(core, step.operation, dtype, operands))
+    core.write(step.result, indices, _computed(core, step.operation, dtype, operands))
 
 
 @execute.register
 def _(step: tile.Reduce, core: Core) -> None:
-    rows, length = _count(core, step.rows), _count(core, step.length)
-    terms = _grid(core, step.source, rows, length, core.size(step.pitch))
-    result = reduced(step.operation, core.cells(step.source).read(F32, terms))
-    indices = _indices(core, step.result, rows)
+    rows, length = core.count(step.rows), core.count(step.length)
+    terms = core.grid(step.source, rows, length, core.size(step.pitch))
+    result = reduced(step.operation, core.read(step.source, terms))
+    indices = core.line(step.result, rows)
     _require_apart(core, step.result, indices, [(step.source, terms)], may_coincide=False)
-    _write(core, step.result, indices, result)
+    core.write(step.result, indices, result)
     assert step.scratch
     _use_scratch(core, step.scratch, rows * _REDUCE_SCRATCH, step)
 
 
 @execute.register
 def _(step: tile.Gather, core: Core) -> None:
-    count, dtype = _count(core, step.count), step.result.dtype
-    lanes = _indices(core, step.offsets, count)
-    offsets = core.cells(step.offsets).read(step.offsets.dtype, lanes).defined("an offset")
+    count, dtype = core.count(step.count), step.result.dtype
+    lanes = core.line(step.offsets, count)
+    offsets = core.read(step.offsets, lanes).defined("an offset")
     most = core.chip.arch.most_gathered_halves
     if most and dtype.bits == 16 and offsets.max() >= 2 * most:
         raise Fault(f"this chip cannot gather from byte {offsets.max()}")
     places, odd = np.divmod(offsets.astype(np.int64) + core.size(step.base), dtype.bits // 8)
     if odd.any():
         raise Fault("an offset lies within an element")
-    places += _indices(core, step.source, 1)
-    indices = _indices(core, step.result, count)
+    places += core.line(step.source, 1)
+    indices = core.line(step.result, count)
     sources = [(step.source, places), (step.offsets, lanes)]
     _require_apart(core, step.result, indices, sources, may_coincide=False)
-    _write(core, step.result, indices, core.cells(step.source).read(dtype, places))
+    core.write(step.result, indices, core.read(step.source, places))
 
 
 @execute.register
 def _(step: tile.Ramp, core: Core) -> None:
-    runs, pitch = _count(core, step.runs), _count(core, step.pitch)
+    runs, pitch = core.count(step.runs), core.count(step.pitch)
     starts, steps = np.arange(runs) * core.size(step.run_step), np.arange(pitch)
     ramp = Values.of(np.add.outer(starts, steps * core.size(step.step)), I32)
-    _write(core, step.result, _grid(core, step.result, runs, pitch, pitch), ramp)
+    core.write(step.result, core.grid(step.result, runs, pitch, pitch), ramp)
 
 
 def _computed(core: Core, operation: str, dtype: DType, operands: list[Values]) -> Values:
@@ -143,28 +145,6 @@ def _computed(core: Core, operation: str, dtype: DType, operands: list[Values]) 
     return applied("saturate", dtype, result) if saturates and operation != "where" else result
 
 
-def _per_block(dtype: DType) -> int:
-    return BLOCK_BYTES * 8 // dtype.bits
-
-
-def _count(core: Core, size: Size) -> int:
-    if (count := core.size(size)) < 1:
-        raise Fault(f"{size} is {count}, and not every chip skips an empty instruction")
-    return count
-
-
-def _indices(core: Core, view: View, count: int) -> Array:
-    return np.asarray(_grid(core, view, 1, count, 0)[0])
-
-
-def _grid(core: Core, view: View, runs: int, length: int, pitch: int) -> Array:
-    """The indices of some runs, each of which must start a block."""
-    starts = core.size(view.offset) + np.arange(runs) * pitch
-    if length and (starts % _per_block(view.dtype)).any():
-        raise Fault(f"a run of %{view.buffer} does not start a block")
-    return np.add.outer(starts, np.arange(length))
-
-
 def _runs(copy: tile.Copy, core: Core) -> tuple[Array, Array]:
     """The indices in the buffer, and those in the tensor."""
     length, runs, stride, pitch = map(core.size, (copy.length, copy.runs, copy.stride, copy.pitch))
@@ -173,21 +153,13 @@ def _runs(copy: tile.Copy, core: Core) -> tuple[Array, Array]:
     if length == stride == pitch:
         length, runs = length * runs, 1
     far = np.add.outer(core.size(copy.place.offset) + np.arange(runs) * stride, np.arange(length))
-    return _grid(core, copy.view, runs, length, pitch), far
-
-
-def _write(core: Core, view: View, indices: Array, values: Values, granule: int = 1) -> None:
-    """The chip writes whole granules, so what follows each run up to their end is lost."""
-    cells, spare = core.cells(view), -indices.shape[-1] % granule
-    cells.write(indices, values)
-    if spare:
-        cells.spoil(view.dtype, indices[..., -1:] + 1 + np.arange(spare))
+    return core.grid(copy.view, runs, length, pitch), far
 
 
 def _use_scratch(core: Core, scratch: View, count: int, step: tile.Instruction) -> None:
     if scratch.buffer in {view.buffer for view in (step.result, *step.read)}:
         raise Fault(f"%{scratch.buffer} is both an operand and scratch space")
-    core.cells(scratch).spoil(scratch.dtype, _indices(core, scratch, count))
+    core.cells(scratch).spoil(scratch.dtype, core.line(scratch, count))
 
 
 def _require_apart(

@@ -9,15 +9,16 @@ import numpy as np
 
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.target.chips import Arch
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.interpreter.core import Chip, Core
 from opdsl.kernel.tile.interpreter.instructions import execute
+from opdsl.kernel.tile.interpreter.library import delegate
 from opdsl.kernel.tile.interpreter.memory import Tensor
 from opdsl.kernel.tile.interpreter.values import Fault, Values
 from opdsl.kernel.tile.printer import print_statement
-from opdsl.kernel.tile.routines import CORE, DEPTH, EXCHANGE, PARTS, TEAMS, Routine, TiledKernel
+from opdsl.kernel.tile.routines import CORE, DEPTH, EXCHANGE, PARTS, TEAMS, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Body, Meet, Register, Statement, View
 from opdsl.numerics.dtypes import Array
 
@@ -46,9 +47,7 @@ def run(
     tilings: Sequence[Tiling],
 ) -> dict[str, Array]:
     """From the bytes of each input to those of each output that it writes. Raises `Fault`."""
-    if any(stage.delegated for stage in kernel.stages):
-        raise NotImplementedError("the interpreter has no delegated stage")
-    stages = [(x.routines[own.routine], own) for x, own in zip(kernel.stages, tilings, strict=True)]
+    stages = list(zip(kernel.stages, tilings, strict=True))
     written = [memory for stage in kernel.stages for memory in stage.writes]
     sizes = {memory.name: memory.byte_count.evaluate(bindings.dims) for memory in written}
     sizes[EXCHANGE] = max((_exchanged(*stage, bindings.dims) for stage in stages), default=0)
@@ -66,8 +65,9 @@ def run(
     return {x.name: tensors[x.name].contents for x in written if x.role == "output"}
 
 
-def _exchanged(routine: Routine, tiling: Tiling, dims: Mapping[str, int]) -> int:
-    return (routine.exchanged * TEAMS * PARTS).evaluate({**dims, **tiling.variables})
+def _exchanged(stage: TiledStage, tiling: Tiling, dims: Mapping[str, int]) -> int:
+    each = ZERO if stage.delegated else stage.routines[tiling.routine].exchanged
+    return (each * TEAMS * PARTS).evaluate({**dims, **tiling.variables})
 
 
 def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
@@ -83,7 +83,7 @@ def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
 class _Thread:
     """The flow of control on one core."""
 
-    def __init__(self, core: Core, stages: Sequence[tuple[Routine, Tiling]]) -> None:
+    def __init__(self, core: Core, stages: Sequence[tuple[TiledStage, Tiling]]) -> None:
         self._core, self._stages = core, stages
         self._reads: dict[int, tuple[View, ...]] = {}  # by identity: they are slow to find
 
@@ -127,14 +127,21 @@ class _Thread:
             case tile.Forget():
                 core.cached_in.clear()
             case tile.Run(number):
-                routine, tiling = self._stages[number]
-                core.variables |= tiling.variables
-                core.allocate(routine.buffers)
-                yield from self.block(routine.body)
-                core.pipes.drain()
+                yield from self._stage(*self._stages[number])
             case _:
                 execute(statement, core)
         return False
+
+    def _stage(self, stage: TiledStage, tiling: Tiling) -> Generator[Meet, None, None]:
+        core = self._core
+        if not stage.delegated:
+            routine = stage.routines[tiling.routine]
+            core.variables |= tiling.variables
+            core.allocate(routine.buffers)
+            yield from self.block(routine.body)
+            core.pipes.drain()
+        elif core.size(CORE) == 0:
+            delegate(stage.delegated, core)
 
     def _issue(self, statement: Statement) -> None:
         core = self._core

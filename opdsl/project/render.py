@@ -32,9 +32,14 @@ def render(plan: Plan) -> dict[str, str]:
     templates |= plan.needs.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}
     if target.style == "direct":
+        context["has_lists"] = any(
+            each.program.outlines
+            or any(isinstance(x, tuple) for x in each.program.variant.values())
+            for each in plan.variants
+        )
         templates |= {
             "main.cpp": "direct/main.cpp.j2",
-            "opdsl_harness.h": "direct/harness.h",
+            "opdsl_harness.h": "direct/harness.h.j2",
             "launch.h": "direct/launch.h.j2",
             target.launch_file: "direct/launch.j2",
         }
@@ -50,6 +55,8 @@ def render(plan: Plan) -> dict[str, str]:
     code = "".join(text for path, text in files.items() if path.startswith("op_kernel/"))
     header = environment.get_template("kernel/helpers.h.j2").render(context)
     files["op_kernel/opdsl_helpers.h"] = helpers.used_by(code, header)
+    sizes = files.pop("op_kernel/opdsl_sizes.h")
+    files["op_kernel/opdsl_sizes.h"] = helpers.used_by("".join(files.values()), sizes)
     return files
 
 

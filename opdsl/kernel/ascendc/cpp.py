@@ -34,9 +34,9 @@ def size(value: Size | int) -> str:
         is_positive = right.is_at_least(1) or all(name[0] == "$" for name in right.dims)
         if part.function in ("//", "%") and is_positive and right.is_at_least(0):
             rounded = left - right + 1
-            if part.function == "//" and rounded.is_at_least(0) and rounded.symbols < left.symbols:
+            if part.function == "//" and _is_natural(rounded) and rounded.symbols < left.symbols:
                 return f"CeilDiv({size(rounded)}, {size(right)})"
-            if left.is_at_least(0):
+            if _is_natural(left):
                 return f"({_product(left)} {part.function[0]} {grouped(right)})"
         return f"{_SIZE_FUNCTIONS[part.function]}({size(left)}, {size(right)})"
 
@@ -47,13 +47,30 @@ def size(value: Size | int) -> str:
     return text
 
 
+def _is_natural(value: Size) -> bool:
+    """A count of tiles is, although its dividend shows no such thing."""
+
+    def is_count(part: Factor) -> bool:
+        if isinstance(part, Opaque) and part.function == "//" and part.right.is_at_least(0):
+            return _is_natural(part.left - part.right + 1) or _is_natural(part.left)
+        return Size.of(part).is_at_least(0)
+
+    return value.is_at_least(0) or all(
+        n > 0 and all(map(is_count, factors)) for factors, n in value.terms
+    )
+
+
 def _product(value: Size) -> str:
     return size(value) if len(value.terms) == 1 else f"({size(value)})"
 
 
 def grouped(value: Size) -> str:
     """The same, safe to multiply or divide by."""
-    return size(value) if value.dim or value.constant is not None else f"({size(value)})"
+    text = size(value)
+    is_one_call = (
+        len(value.terms) == 1 and re.fullmatch(r"\w+\(.*\)", text) and len(value.terms[0][0]) == 1
+    )
+    return text if value.dim or value.constant is not None or is_one_call else f"({text})"
 
 
 def literal(value: int | float | Size) -> str:

@@ -51,7 +51,7 @@ class _Printer(Statements):
                 yield self._frames[number].definitions
             for choice, routine in enumerate(stage.routines):
                 written = " and ".join(dict.fromkeys(memory.name for memory in stage.writes))
-                yield f"// Writes {written}. Its loops: {cpp.comment(routine.summary)}."
+                yield f"// Writes {written}. Its schedule: {cpp.comment(routine.summary)}."
                 if not is_alone:
                     parameters = [
                         f"{kind} {name}" for name, kind in self._parameters(routine).items()

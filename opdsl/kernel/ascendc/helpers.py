@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _DEFINED = re.compile(
-    r"^(?:class|struct|enum class|using|constexpr [\w:]+|__aicore__ inline (?:constexpr )?[\w:<>]+) (\w+)",
+    r"^(?:class|struct|enum class|using|constexpr [\w:]+|(?:__aicore__ inline|OPDSL_INLINE) (?:constexpr )?[\w:<>]+) (\w+)",
     re.MULTILINE,
 )
 

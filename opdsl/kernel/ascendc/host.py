@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from opdsl.ir.sizes import ZERO
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.ascendc import calls, cpp, host_scalars
 from opdsl.kernel.ascendc.device import tile_variables
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
 from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
+from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.cost import CYCLE, time_of
 from opdsl.kernel.tile.pruning import variables_of
-from opdsl.kernel.tile.routines import Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.routines import BUFFER_STEP, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Meet, statements_in
 
 
@@ -97,11 +99,11 @@ def _trial(routine: Routine, context: Context) -> Iterator[str]:
     ranges = ", ".join(f"{{{cpp.size(x.extent)}, {x.granule}, {x.most}}}" for x in routine.sizes)
     may_share, time = str(routine.exchanged != ZERO).lower(), time_of(routine)
     sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, *time.items())
-    lines = [*tile_variables(routine, variables_of(sizes))]
-    lines += [
+    lines = [
+        *tile_variables(routine, variables_of(sizes)),
         f"price.jobs = {cpp.size(routine.jobs)};",
-        f"price.bytes = {cpp.size(routine.byte_count)};",
     ]
+    lines += _room(routine)
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
     lines += calls.pricing(routine, context.target)
@@ -111,3 +113,13 @@ def _trial(routine: Routine, context: Context) -> Iterator[str]:
     yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, [&](const Tiles& tiles, Price& price) {{"
     yield from cpp.indented(lines)
     yield "});"
+
+
+def _room(routine: Routine) -> Iterator[str]:
+    """One term for all the buffers of each count."""
+    groups: dict[Size, dict[str, Size]] = {}
+    for name, buffer in routine.buffers.items():
+        groups.setdefault(buffer.count, {})[name] = replace(buffer, count=ONE).byte_count
+    for count, sizes in groups.items():
+        steps = cpp.grouped(ceil_div(count, BUFFER_STEP))
+        yield f"price.bytes += {steps} * {cpp.grouped(total(sizes.values()))};  // {', '.join(sizes)}"

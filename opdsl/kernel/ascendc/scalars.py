@@ -17,7 +17,7 @@ from opdsl.numerics.dtypes import BOOL, F32, I4, I32, I64, DType
 
 _LOGIC = {"&": "({} && {})", "|": "({} || {})", "^": "({} != {})", "invert": "!{}"}
 _PLAIN = {**{name: f"({{}} {name} {{}})" for name in RELATIONS}, "where": "({} ? {} : {})"}
-_OF_FLOATS = {**{name: f"({{}} {name} {{}})" for name in "+-*/"}, "negative": "(-{})"}
+_OF_FLOATS = {**{name: f"({{}} {name} {{}})" for name in "+-*/"}, "negative": "(- {})"}
 _HELPERS = {
     **{"+": "Plus", "-": "Minus", "*": "Times", "negative": "Negated", "**": "Raised"},
     **{
@@ -144,6 +144,10 @@ class Expressions:
                 operation
             ]
             return f"{function}<{kind}>({listed})"
+        if operation in RELATIONS:  # which binds more loosely than any sum
+            operands = [
+                cpp.size(x) if isinstance(x, Size) else self.scalar(x) for x in formula.operands
+            ]
         forms = _PLAIN | (_LOGIC if dtype is BOOL else _OF_FLOATS if dtype.is_float else {})
         if operation in forms:
             return forms[operation].format(*operands)

@@ -96,15 +96,14 @@ class Statements:
             spelt.vector(x) if isinstance(x, View) else spelt.bare(x) for x in step.operands
         ]
         has_scalar = not isinstance(step.operands[-1], View)
+        if operation == "move" and step.result.dtype.bits >= 8:
+            return [_call("Move", result, *operands, count)]
         if operation in BITWISE or operation == "move":
             views = [x for x in (step.result, *step.operands) if isinstance(x, View)]
             words = [spelt.vector(view, "uint16_t") for view in views]
-            count = f"Words({cpp.size(step.count * step.result.dtype.bits)})"
-            # Some chips' manuals have no copy within the unified buffer.
+            function = call if operation == "move" else f"AscendC::{call}"
             return [
-                _call("AscendC::Or", *words, words[-1], count)
-                if operation == "move"
-                else _call(f"AscendC::{call}", *words, count)
+                _call(function, *words, f"Words({cpp.size(step.count * step.result.dtype.bits)})")
             ]
         if operation == "fill" and step.result.dtype.bits not in (16, 32):
             is_mask = getattr(step.operands[0], "dtype", None) is BOOL

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import larger, smaller, substituted
+from opdsl.kernel.loops.indices import smaller, substituted
 from opdsl.kernel.loops.nest import Axes
 from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, count_of
 from opdsl.kernel.schedule.schedule import Schedule
@@ -169,13 +169,13 @@ class Code:
 
     @contextmanager
     def only_if(
-        self, condition: Scalar, expected: Size = ONE, rebinding: Axes = ()
+        self, condition: Scalar, expected: Size = ONE, rebinding: Axes = (), remark: str = ""
     ) -> Iterator[None]:
         """What varies along `rebinding` is computed inside, and not before."""
         with self._inside() as scope:
             scope.claimed = rebinding
             yield
-        self.emit(If(condition, tuple(scope.main.statements), expected))
+        self.emit(If(condition, tuple(scope.main.statements), expected, remark=remark))
 
     @contextmanager
     def counting(
@@ -234,8 +234,15 @@ class Code:
         for key in sorted(scope.held, key=len):
             head += self._while_held(scope, key, scope.held[key], turns)
         if scope.again.statements:
-            is_needed = smaller(larger(turns - 1, 0), 1)
-            head.append(If(holds(stop - start, ">", 1), tuple(scope.again.statements), is_needed))
+            is_needed = smaller(turns - 1, 1)
+            head.append(
+                If(
+                    holds(stop - start, ">", 1),
+                    tuple(scope.again.statements),
+                    is_needed,
+                    remark="else the last pass has left it here",
+                )
+            )
         body = (*head, *scope.main.statements)
         self.emit(For(name, start, stop, body, is_tiled=True, expected=turns))
         known = self.block.scope.passes.setdefault(ordered, {})
@@ -268,7 +275,14 @@ class Code:
         faster = [axis for axis in opened[last_ignored:] if axis in axes]
         is_inner = any(axis not in self.outer for axis in faster)
         moves = turns if is_inner else product(map(self.tiles, faster))
-        return [If(holds(held, "!=", where), body, smaller(larger(moves - 1, 0), 1))]
+        return [
+            If(
+                holds(held, "!=", where),
+                body,
+                smaller(moves - 1, 1),
+                remark="it stays while it is the same",
+            )
+        ]
 
     def keep(self, view: Scalar) -> None:
         """It must outlive the turn that computes it."""

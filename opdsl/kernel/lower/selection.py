@@ -409,7 +409,7 @@ class Selector:
 
     def _negated(self, x: Node) -> Node:
         graph, number = self.graph, number_in(x)
-        if number is not None and number != x.dtype.min:
+        if number is not None and (x.dtype.is_float or number != x.dtype.min):
             return graph.constant(-float(number) if x.dtype.is_float else -number, x.dtype)
         if x.dtype.is_float and x.dtype is not F32:  # the scalar unit has no arithmetic in it
             return graph.bitcast(
@@ -491,6 +491,10 @@ def _name_of(node: Node) -> str:
             return box.access.memory.name
         case (values.Convert(), values.Loaded(box)) if not node.name:
             return f"{box.access.memory.name}_{node.dtype}"
+        case (values.Reformed(), *_) if not node.name and node.operands[0].name:
+            return f"{node.operands[0].name}_spread"
+        case (values.Reformed(), *_) if not node.name:
+            return "spread"
         case (values.Lanes(), *_):
             return "lanes"
     return node.name or ("mask" if node.dtype is BOOL else "work")

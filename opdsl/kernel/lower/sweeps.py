@@ -24,6 +24,7 @@ from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS
 from opdsl.kernel.tile.statements import Formula, Place, Register, View
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64, DType
 
+_TOTALS = {"+": "sum", "*": "product", "maximum": "max", "minimum": "min"}
 _LANES = 64  # of one repeat of f32
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
@@ -71,7 +72,9 @@ class Sweeps:
     def reduction(self, node: Node, reduction: Reduction) -> Node:
         graph, schedule, axes = self.graph, self.schedule, self.stage.free[node]
         operation, inner = reduction.operation, axes | {*reduction.axes}
-        total = self._variable(node.name or "total", node.dtype, graph.form_of(axes), axes)
+        total = self._variable(
+            node.name or _TOTALS[operation], node.dtype, graph.form_of(axes), axes
+        )
         self._set([total], [graph.constant(neutral(operation, node.dtype), node.dtype)])
         is_shared = schedule.shares_jobs and axes == {*self.stage.outer}
         with self.code.walking(reduction.axes, is_shared):
@@ -157,22 +160,20 @@ class Sweeps:
         code, dtype = self.code, total.view.dtype
         along = self.schedule.column_of(total.axes) or self.schedule.row_of(total.axes)
         length, size = code.size(count_of(along)) if along else ONE, dtype.bits // 8
-        pitch = code.constant("slot", ceil_div(total.form.count, 8) * 8)
-        with code.only_if(holds(PARTS, ">", 1), smaller(larger(PARTS - 1, 0), 1)):
+        capacity = ceil_div(total.form.count, 8) * 8
+        pitch = code.constant("slot", capacity)
+        remark = "each core of the team combines the partial results of all"
+        with code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
             # Slots take turns, since a slow core may still be reading those of the last job.
-            turn = (Size.of("$job") - code.own_jobs[0]) % 2
-            slots = Place(EXCHANGE, dtype, (self.exchanged // size + turn * pitch) * TEAMS * PARTS)
-            capacity = ceil_div(total.form.count, 8) * 8
-            partials = self._variable(
-                "partials", dtype, Form(PARTS, capacity), total.axes, is_single=True
+            first = code.let(
+                "slots", (self.exchanged // size + Size.of("$job") % 2 * pitch) * TEAMS * PARTS
             )
-            code.emit(tile.Store(total.view, slots + CORE * pitch, length))
+            view = self.selector.buffer("partials", dtype, Form(PARTS, capacity), is_single=True)
+            code.emit(tile.Store(total.view, Place(EXCHANGE, dtype, first + CORE * pitch), length))
             code.emit(tile.Meet())
-            code.emit(
-                tile.Load(
-                    partials.view, slots + code.team * PARTS * pitch, length, PARTS, pitch, pitch
-                )
-            )
+            theirs = Place(EXCHANGE, dtype, first + code.team * PARTS * pitch)
+            code.emit(tile.Load(view, theirs, length, PARTS, pitch, pitch))
+            partials = _Variable(view, Form(PARTS, pitch), total.axes)
             self._set([total], [self._down(operation, partials, PARTS, total.form, total.axes)])
         self.exchanged += capacity * 2 * size
         self.meetings += 1

@@ -199,7 +199,7 @@ class Tracer:
             for place in reversed(range(len(sizes))):
                 is_first = all(size == ONE for size in sizes[:place])
                 high = ZERO if is_first else self.domains.quotient(flat, sizes[place])
-                self._reshaped |= dict.fromkeys(quotients_in(high), x)
+                self._reshaped |= dict.fromkeys({*quotients_in(high)} - {*quotients_in(flat)}, x)
                 digits.append(ZERO if sizes[place] == ONE else flat - high * sizes[place])
                 flat = high
             inner += reversed(digits)

@@ -27,12 +27,12 @@ KEEPING_SHAPE = [
     ("scan(maximum, x, {a})", 1, 0),
     ("take_along(x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
     ("scatter(-x, x, cast(abs(x), i32) % x.shape[{a}], {a})", 1, 0),
-    ("scatter(x, x, (positions(x, {a}) * 2) % x.shape[{a}], {a}, max)", 1, 0),
+    ("scatter(x, x, ranked(x, {a}) * 2 % x.shape[{a}], {a}, max)", 1, 0),
     ("cast(sum(x, {axes}, true, W) + cast(x, W), T)", 1, 0),
     ("reshape(transpose(x, {order}), x.shape)", 2, 0),
     ("x + max(given)", 0, 0),
     ("where(max(x, [{a}], true) > 2, x, 1)", 1, 0),
-    ("scatter(x, x, positions(x, {a}) // 2, {a}, sum)", 1, 0),
+    ("scatter(x, x, ranked(x, {a}) // 2, {a}, sum)", 1, 0),
 ]
 STEPS = [
     *KEEPING_SHAPE,
@@ -71,6 +71,7 @@ STEPS = [
     ("take(x, ids % x.shape[{a}], {a})", 1, 0),
     ("take(x, ids, {a}, skip)", 1, 0),
 ]
+RANKED = "fn ranked(x, a) = reshape(positions(x, a), [1] * a + positions(x, a).shape)"
 LOOPS = ("repeat 2", "repeat turns", "while k < turns limit 3")
 LAYOUTS = ("NZ", "ZZ", "transposed", "channels_last")
 DTYPES = {
@@ -110,7 +111,7 @@ def composition(seed):
                 lines[-1] = f"{rng.choice(LOOPS)} {{ {lines[-1]}; k = k + 1 }}"
         if number == count - 1 or rng.random() < 0.25:
             lines.append(f"output y{number}: T[...]{_layout(rng, rank)} = x")
-    return "\n  ".join(["op composed {", *lines]) + "\n}\n"
+    return "\n  ".join(["op composed {", *lines]) + f"\n}}\n{RANKED}\n"
 
 
 def _layout(rng, rank):

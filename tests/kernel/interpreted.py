@@ -38,7 +38,10 @@ def kernel_of(program, target):
 def tilings_for(kernel, arch, dims, rng):
     meets = any(isinstance(each, Meet) for each in statements_in(kernel.body))
     cores = 1 if meets and not arch.meets else rng.randint(1, 4)
-    return [_tiling(stage, cores, dims, rng) for stage in kernel.stages]
+    try:
+        return [_tiling(stage, cores, dims, rng) for stage in kernel.stages]
+    except NoTiling:  # as the host does, for stores of under a block
+        return [_tiling(stage, 1, dims, rng) for stage in kernel.stages]
 
 
 def _tiling(stage, cores, dims, rng):
@@ -49,12 +52,11 @@ def _tiling(stage, cores, dims, rng):
         routine = stage.routines[choice := rng.randrange(len(stage.routines))]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
         parts = rng.randint(1, cores) if routine.exchanged.terms else 1
-        jobs = routine.jobs.evaluate({**dims, **sizes})
-        tiling = Tiling(sizes, max(1, min(cores // parts, jobs)), parts, rng.randint(1, 2), choice)
+        tiling = Tiling(sizes, cores // parts, parts, rng.randint(1, 2), choice)
         known = {**dims, **tiling.variables}
         is_possible = all(size.evaluate(known) >= 0 for size in routine.naturals)
         if is_possible and routine.byte_count.evaluate(known) <= MOST_BYTES:
-            return tiling
+            return replace(tiling, teams=max(1, min(tiling.teams, routine.jobs.evaluate(known))))
     raise NoTiling(stage.writes[0].name)
 
 

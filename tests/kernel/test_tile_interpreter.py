@@ -184,7 +184,9 @@ def test_every_byte_of_an_output_must_be_stored():
         result_of(computing(MOVE, length=7), length=8)
 
 
-def test_a_chip_that_copies_whole_blocks_stores_no_less():
-    result_of(computing(MOVE, length=7), length=7)
-    with pytest.raises(Fault, match="cannot store less than a block"):
-        result_of(computing(MOVE, length=7), length=7, arch="2002")
+def test_on_a_chip_that_copies_whole_blocks_only_a_lone_core_stores_less():
+    body = f"if $core == 0 {{\n{LOAD}sync MTE2 -> MTE3\n@y:f32[0] = store(%y, length = 7)\n}}"
+    result_of(body, length=7, arch="2201", teams=2)
+    result_of(body, length=7, arch="2002", teams=1)
+    with pytest.raises(Fault, match="less than a block"):
+        result_of(body, length=7, arch="2002", teams=2)

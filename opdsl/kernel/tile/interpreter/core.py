@@ -28,6 +28,7 @@ class Chip:
     arch: Arch
     tensors: Mapping[str, Tensor]
     settings: Mapping[str, Values]
+    cores: int
     period: int = 0  # how often the cores have met
 
 

@@ -42,8 +42,8 @@ def _(load: tile.Load, core: Core) -> None:
 def _(store: tile.Store, core: Core) -> None:
     near, far = _runs(store, core)
     dtype, chip, memory = store.view.dtype, core.chip, store.place.memory
-    if not chip.arch.copies_bytes and 0 < far.shape[-1] < per_block(dtype):
-        raise Fault("this chip cannot store less than a block")
+    if chip.cores > 1 and not chip.arch.copies_bytes and 0 < far.shape[-1] < per_block(dtype):
+        raise Fault("on this chip, only a core that runs alone can store less than a block")
     values = core.read(store.view, near)
     values.defined("a stored element")
     chip.tensors[memory].write(far, values, chip.period)

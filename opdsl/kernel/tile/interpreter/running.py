@@ -58,9 +58,8 @@ def run(
         name: Values(node.dtype, held.reshape(1), np.array([True]))
         for (name, node), held in zip(kernel.settings.items(), results, strict=True)
     }
-    chip = Chip(arch, tensors, settings)
-    count = max((x.teams * x.parts for x in tilings), default=1)
-    cores = [Core(chip, {**bindings.dims, str(CORE): number}) for number in range(count)]
+    chip = Chip(arch, tensors, settings, max((x.teams * x.parts for x in tilings), default=1))
+    cores = [Core(chip, {**bindings.dims, str(CORE): number}) for number in range(chip.cores)]
     _take_turns(chip, [_Thread(core, stages).block(kernel.body) for core in cores])
     return {x.name: tensors[x.name].contents for x in written if x.role == "output"}
 
@@ -75,7 +74,7 @@ def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
         while any(meetings := [next(thread, None) for thread in threads]):
             if not all(meetings):
                 raise Fault(f"core {meetings.index(None)} has ended, and others wait for it")
-            if len(threads) > 1 and not chip.arch.meets:
+            if chip.cores > 1 and not chip.arch.meets:
                 raise Fault("this chip's cores cannot wait for each other")
             chip.period += 1
 
@@ -85,7 +84,6 @@ class _Thread:
 
     def __init__(self, core: Core, stages: Sequence[tuple[TiledStage, Tiling]]) -> None:
         self._core, self._stages = core, stages
-        self._reads: dict[int, tuple[View, ...]] = {}  # by identity: they are slow to find
 
     def block(self, body: Body) -> Generator[Meet, None, bool]:
         """Pauses at each meeting. Returns whether the loop around it is to end."""
@@ -103,7 +101,8 @@ class _Thread:
 
     def _statement(self, statement: Statement) -> Generator[Meet, None, bool]:
         core = self._core
-        self._issue(statement)
+        if (read := statement.read) + (written := statement.written):
+            core.pipes.issue(statement.pipe, map(core.cells, read), map(core.cells, written))
         match statement:
             case tile.Let(name, _, value) | tile.Set(Register(name), value):
                 core.assign(name, value)
@@ -142,14 +141,6 @@ class _Thread:
             core.pipes.drain()
         elif core.size(CORE) == 0:
             delegate(stage.delegated, core)
-
-    def _issue(self, statement: Statement) -> None:
-        core = self._core
-        if id(statement) not in self._reads:
-            self._reads[id(statement)] = statement.read
-        read, written = self._reads[id(statement)], statement.written
-        if read or written:
-            core.pipes.issue(statement.pipe, map(core.cells, read), map(core.cells, written))
 
     def _loop(self, loop: tile.For) -> Generator[Meet, None, None]:
         core, at = self._core, Size.of(loop.name)

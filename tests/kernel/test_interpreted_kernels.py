@@ -1,0 +1,65 @@
+"""Whole kernels in the tile IR's interpreter, judged by `verify`."""
+
+import pytest
+from compositions import composition
+
+from opdsl.kernel import pipeline
+from opdsl.kernel.tile.interpreter.values import Fault
+
+SMALL_CASES = {
+    "add_rms_norm_dynamic_quant": "bf16_7x33",
+    "adjust_softmax_res": "minus_inf",
+    "cast": "f16_i4_*",
+    "cumsum": "f16_*_axis",
+    "gather": "i8_i8",
+    "layer_norm": "f32_7x33",
+    "log_softmax": "13x50_in_16x64",
+    "matmul": "batch_bias",
+    "mha": "ragged_causal_masked",
+    "quant_matmul": "per_token_bias_i32",
+    "relayout": "i8_*",
+    "rope": "per_batch",
+    "softmax": "f16_stat_f32_NZ_32x64",
+    "softmax_flash_v2": "f16_f32_update",
+    "transpose": "split_heads",
+    "weight_quant_batch_matmul": "i4_groups",
+    "cann_bench/cummin": "bf16",
+    "cann_bench/group_norm": "bf16",
+    "cann_bench/moe_finalize_routing": "mode_3",
+    "cann_bench/scatter": "part",
+    "cann_bench/strided_slice": "backwards",
+    "cann_bench/unsorted_segment_sum": "i32",
+    "ports/pto_tcmp": "TCMPTest.case_int32_4x64_4x64",
+    "ports/pto_trowargmax": "TROWARGMAXTest.case_uint32_float_8x1_8x64_8x64",
+}
+
+
+@pytest.mark.parametrize(("spec", "cases"), SMALL_CASES.items())
+@pytest.mark.parametrize(("arch", "tier"), [("2201", "fused"), ("3510", "library")])
+def test_a_stock_spec(interpret, spec, cases, arch, tier):
+    assert interpret(spec, arch, tier, [cases], seeds=range(2))
+
+
+def op(body, dims="M = 19, K = 21, N = 5"):
+    return f"op example {{\n dim {dims}\n {body}\n}}"
+
+
+@pytest.mark.parametrize("seed", range(5, 25))
+def test_a_composition(interpret, seed):
+    assert interpret(composition(seed), arch=("2201", "3510", "3002")[seed % 3], seeds=[seed])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "input x: f32[M, K] as ZZ; output y: f32[...] = reshape(x, [K, M])[:, 1:]",
+    ],
+)
+def test_a_rare_form(interpret, body):
+    assert interpret(op(body))
+
+
+def test_the_interpreter_misses_no_missing_wait(interpret, monkeypatch):
+    monkeypatch.setattr(pipeline, "synchronised", lambda routine, orders_vectors: routine)
+    with pytest.raises(Fault, match="is still writing it"):
+        interpret("add", T="f32", N=100)

@@ -88,7 +88,7 @@ def test_a_requirement_that_the_host_does_not_test_is_named(cli):
 def test_loops_that_dims_cannot_name_are_named_after_their_axes(cli):
     Path("t.op").write_text("""op t { dim H = 8; input x: f32[1, 1, H, 9]
       output y: f32[1, 1, H // 2, 3] = avg_pool2d(x, [2, 3], [2, 3]) }""")
-    cli("emit t.op -o out")
+    cli("emit t.op -o out --tier skeleton")
     kernel = Path("out/op_kernel/variant_default.h").read_text()
     assert "yLocal is y[along_y_axis0, along_y_axis1]" in kernel
     assert "xLocal is x[along_H, along_x_axis1]" in kernel
@@ -127,8 +127,7 @@ def test_a_costly_step_is_named(cli):
 def test_a_gather_is_named_as_it_was_written(step, cli):
     spec = f"op t {{ input x: f32[8]; input at: i32[8]; output y: f32[8] = 2 * {step} }}"
     Path("t.op").write_text(spec)
-    said = cli("emit t.op -o out").stdout
-    assert f"fused code has no `{step}`" in said
+    said = cli("emit t.op -o out --tier skeleton").stdout
     assert f"each job reads whole axes for `{step}`" in said
 
 

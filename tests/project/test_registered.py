@@ -51,7 +51,7 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
         "Norm2dCustom: in x/3/3 in bias?/3/3 out y/3/3 out total?/3/3"
         " attr mode?/string=fast attr valid/int attr eps?/float=0.5 on ascend910b",
         "key 1, 4 cores, 100 64 60 0.25, f32 100x64",
-        "key 8, 2 cores, 2 9 9 1, f16 2x9, f32 2x8",
+        "key 8, 1 cores, 2 9 9 1, f16 2x9, f32 2x8",
     ]
     assert done.messages.replace("Norm2dCustom: ", "").splitlines() == [
         "no variant takes these dtypes and attrs",

@@ -104,8 +104,11 @@ class Stager:
         return bool(new)
 
     def source_of(self, step: Node | None) -> Node | None:
-        """The step of the program that an element or a tensor is part of."""
-        return step and self._sources.get(self.tracer.origins.get(step, step))
+        """The step of the program that an element or a tensor is part of, or else comes after."""
+        tensor = step and self.tracer.origins.get(step, step)
+        while tensor and tensor not in self._sources:
+            tensor = next(iter(tensor.operands), None)
+        return tensor and self._sources[tensor]
 
     def _hole(self, hole: Delegated) -> list[Step]:
         self._made |= names_of(hole.writes)

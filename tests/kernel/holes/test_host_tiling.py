@@ -32,6 +32,10 @@ def stage_report(stage):
     return "{" + "\n".join(lines) + 'std::cout << "}, "; }'
 
 
+def stage_reports(variant, target):
+    return " ".join(map(stage_report, compiled(variant.program, target).steps))
+
+
 @pytest.fixture
 def tiler(tmp_path, build):
     """A function from (settings, cores, buffer bytes) to an error, or the cores and the stages."""
@@ -47,7 +51,7 @@ def tiler(tmp_path, build):
                 using namespace {variant.name};
                 const std::string failure = Plan(t, chip);
                 std::cout << "[" << std::quoted(failure) << ", " << t.cores << ", [";
-                if (failure.empty()) {{ {" ".join(map(stage_report, compiled(variant.program, plan.target).steps))} }}
+                if (failure.empty()) {{ {stage_reports(variant, plan.target)} }}
                 std::cout << "0]]\\n";
             }}"""
             for variant in plan.variants

@@ -112,7 +112,7 @@ def test_a_new_layout_is_a_conflict_for_an_edited_kernel(emitted, refused):
 
 
 def test_a_variant_that_the_chip_cannot_run_is_named(cli):
-    said = cli("emit adjust_softmax_res -o out --arch 2002").stdout
+    said = cli("emit adjust_softmax_res -o out --arch 2002 --tier skeleton").stdout
     assert "the host will refuse it: 2002 copies whole blocks" in said
 
 

@@ -11,6 +11,8 @@ from click.testing import CliRunner
 import opdsl
 from opdsl import sim
 from opdsl.cli import main
+from opdsl.kernel import pipeline
+from opdsl.kernel.tile.verifier import verify
 
 FLAGS = ["-Wall", "-Werror", "-Wno-unused-variable", "-Wno-unused-but-set-variable"]
 FLAGS += ["-isystem", str(Path(__file__).parent / "include")]
@@ -26,6 +28,22 @@ def own_cache(tmp_path_factory, worker_id):
         patch.setenv(
             "XDG_CACHE_HOME", str((own if worker_id == "master" else own.parent) / "cache")
         )
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    """The tile IR's verifier sees every kernel as it is lowered, and after each pass."""
+
+    def passes(arch, plain=pipeline.passes):
+        def verified(kernel):
+            verify(kernel, arch)
+            return kernel
+
+        return [verified, *(each for rewrite in plain(arch) for each in (rewrite, verified))]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "passes", passes)
         yield
 
 

@@ -25,7 +25,7 @@ from opdsl.kernel.tile.allocation import allocated
 from opdsl.kernel.tile.meetings import ordered
 from opdsl.kernel.tile.pipelining import pipelined
 from opdsl.kernel.tile.pruning import pruned
-from opdsl.kernel.tile.routines import Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.routines import TiledKernel, TiledStage, on_routines
 from opdsl.kernel.tile.synchronising import synchronised
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
@@ -42,13 +42,9 @@ class Compilation:
     refusals: Sequence[str]  # why some step did not get a library call, or any code
 
 
-def passes(arch: Arch) -> list[Callable[[Routine], Routine]]:
-    return [
-        pruned,
-        pipelined,
-        allocated,
-        functools.partial(synchronised, orders_vectors=arch.orders_vectors),
-    ]
+def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
+    synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
+    return [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
 
 
 def compiled(program: Program, target: Target) -> Compilation:
@@ -83,11 +79,12 @@ def _attempt(stager: Stager, target: Target) -> Compilation:
         routines = []
         for form, schedule in _choices(step, stager) if isinstance(step, Stage) else ():
             schedules.setdefault(step, []).append(schedule)  # type: ignore[arg-type]
-            routine = routine_of(form, schedule, target, stager.tracer.facts, settings)
-            routines.append(functools.reduce(lambda x, rewrite: rewrite(x), passes(arch), routine))
+            routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
         delegated = step if isinstance(step, Delegated) else None
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
     kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings)
+    for rewrite in passes(arch):
+        kernel = rewrite(kernel)
     return Compilation(steps, schedules, kernel, stager.position_bounds, stager.refusals)
 
 

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 
@@ -10,7 +9,7 @@ import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.ir.program import Role
-from opdsl.kernel import pipeline
+from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.interpreter.running import Tiling, run
 from opdsl.kernel.tile.statements import Meet, statements_in
@@ -22,17 +21,6 @@ MOST_BYTES = 1 << 24  # of a routine's buffers
 
 class NoTiling(Exception):
     """The host would refuse these sizes."""
-
-
-def kernel_of(program, target):
-    """The verifier sees it as it is lowered, and after each pass."""
-    with mock.patch.object(pipeline, "passes", return_value=[]):
-        kernel = pipeline.compiled(program, target).tiles
-    verify(kernel, target.arch)
-    for rewrite in pipeline.passes(target.arch):
-        stages = (replace(x, routines=tuple(map(rewrite, x.routines))) for x in kernel.stages)
-        verify(kernel := replace(kernel, stages=tuple(stages)), target.arch)
-    return kernel
 
 
 def tilings_for(kernel, arch, dims, rng):
@@ -73,9 +61,10 @@ def verdicts(spec, folder, *, arch="2201", tier="library", settings=None, cases=
     kernels = {}
     for (_, case), files in zip(select([Spec(spec)], settings or {}, cases), written, strict=True):
         program = case.program
-        kernel = kernels[program] = kernels.get(program) or kernel_of(program, target)
+        kernel = kernels[program] = kernels.get(program) or compiled(program, target).tiles
         ports = program.ports_of(Role.INPUT)
         inputs = {x.name: np.fromfile(files.folder / x.file, np.uint8) for x in ports}
+        verify(kernel, target.arch)
         for seed in seeds:
             tilings = tilings_for(kernel, target.arch, case.bindings.dims, random.Random(seed))
             outputs = run(kernel, target.arch, case.bindings, inputs, tilings)

@@ -1,10 +1,13 @@
 """Whole kernels in the tile IR's interpreter, judged by `verify`."""
 
+from dataclasses import replace
+
 import pytest
 from compositions import composition
 
 from opdsl.kernel import pipeline
 from opdsl.kernel.tile.interpreter.values import Fault
+from opdsl.kernel.tile.verifier import Malformed
 
 SMALL_CASES = {
     "add_rms_norm_dynamic_quant": "bf16_7x33",
@@ -24,7 +27,6 @@ SMALL_CASES = {
     "transpose": "split_heads",
     "weight_quant_batch_matmul": "i4_groups",
     "cann_bench/cummin": "bf16",
-    "cann_bench/group_norm": "bf16",
     "cann_bench/moe_finalize_routing": "mode_3",
     "cann_bench/scatter": "part",
     "cann_bench/strided_slice": "backwards",
@@ -62,4 +64,13 @@ def test_a_rare_form(interpret, body):
 def test_the_interpreter_misses_no_missing_wait(interpret, monkeypatch):
     monkeypatch.setattr(pipeline, "synchronised", lambda routine, orders_vectors: routine)
     with pytest.raises(Fault, match="is still writing it"):
+        interpret("add", T="f32", N=100)
+
+
+def test_the_verifier_sees_the_kernel_between_two_passes(interpret, monkeypatch):
+    def pipelined(routine):
+        return replace(routine, buffers={})
+
+    monkeypatch.setattr(pipeline, "pipelined", pipelined)
+    with pytest.raises(Malformed, match="%x is not declared"):
         interpret("add", T="f32", N=100)

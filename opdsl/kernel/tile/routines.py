@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from opdsl.ir.nodes import Node
@@ -94,3 +94,11 @@ class TiledKernel:
     def statements(self, kind: type[_Statement]) -> list[_Statement]:
         bodies = [self.body, *(routine.body for routine in self.routines)]
         return [x for body in bodies for x in statements_in(body) if isinstance(x, kind)]
+
+
+def on_routines(rewrite: Callable[[Routine], Routine]) -> Callable[[TiledKernel], TiledKernel]:
+    def rewritten(kernel: TiledKernel) -> TiledKernel:
+        stages = (replace(x, routines=tuple(map(rewrite, x.routines))) for x in kernel.stages)
+        return replace(kernel, stages=tuple(stages))
+
+    return rewritten

@@ -61,9 +61,7 @@ def spec_of(targets):
 @pytest.mark.parametrize("arch", TARGETS)
 def test_casts_on_the_model(bench, arch):
     kernels = bench(spec_of(TARGETS[arch]), arch)
-    assert [variant.reason for variant in kernels.project.variants] == ["one run of N"] * len(
-        TARGETS[arch]
-    )
+    assert kernels.fused == list(kernels.project.variants)
     kernels.run(cases=["*"])
 
 

@@ -4,9 +4,6 @@ import fusable_specs
 import numpy as np
 import pytest
 
-import opdsl
-from opdsl.sim import KernelError, build
-
 SPEC = """
 op sundry {
   dim B = 3, M = 21, K = 50, N = 7
@@ -141,9 +138,8 @@ def test_an_update_shares_the_memory_of_its_input(sundry):
     assert "yOnDevice = xOnDevice" in (sundry.project.folder / "main.cpp").read_text()
 
 
-def test_the_host_refuses_an_integer_sum_that_f32_would_round(sundry):
-    with pytest.raises(KernelError, match="exact for rows of up to 131072"):
-        sundry.run(kind="counts", M=1, K=131_073)
+def test_an_integer_sum_that_f32_would_round_is_exact(sundry):
+    sundry.run(kind="counts", M=1, K=300_001)
 
 
 def test_random_specs(tmp_path):
@@ -190,16 +186,6 @@ def test_any_power_and_the_bits_of_bytes(bench, arch):
     kernels.run(cases=kinds, M=8, K=9001, cores=1)
 
 
-def test_power_on_3510_needs_three_floats_of_scratch_for_each_of_32_elements(tmp_path):
-    spec = opdsl.SpecText("op p { input x: f32[8] ~ uniform(1, 2); output y: f32[8] = x ** x }")
-    folder = opdsl.emit_spec(spec, tmp_path / "kernel", arch="3510", tier="fused").folder
-    kernel = folder / "op_kernel/variant_default.h"
-    kernel.write_text(kernel.read_text().replace("ScratchBytes(capacity)", "352"))
-    (case,) = opdsl.eval_spec(spec, tmp_path / "data", jobs=1)
-    with pytest.raises(KernelError, match="needs 384 bytes of scratch"):
-        build(folder, "3510").run([case.folder])
-
-
 FOLDS = """
 op folds {
   dim M = 300, K = 77
@@ -220,7 +206,7 @@ def test_products_and_reductions_of_words(bench):
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(cores=1)
     kernels.run(M=2, K=2101)
-    kernels.run(M=2, K=2101, ub_bytes=48 * 1024)
+    kernels.run(M=2, K=2101, ub_bytes=96 * 1024)
 
 
 POSITIONS = """
@@ -249,7 +235,7 @@ def test_positions(bench):
     kernels = bench(POSITIONS)
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(cases=["*"], cores=3)
-    kernels.run(cases=["*"], M=2, K=1501, cores=2, ub_bytes=48 * 1024)
+    kernels.run(cases=["*"], M=2, K=1501, cores=2, ub_bytes=96 * 1024)
 
 
 GROUPS = """

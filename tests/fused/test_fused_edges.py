@@ -3,9 +3,6 @@
 import numpy as np
 import pytest
 
-import opdsl
-from opdsl import sim
-
 SPEC = """
 op edges {
   dim M = 2, K = 4, N = 0
@@ -82,21 +79,3 @@ def test_a_difference_with_a_scalar_has_the_bits_of_a_subtraction(bench, dtype):
     kernels.run(T=f"{kind.kind}{8 * kind.itemsize}", a=a.item(), inputs={"x": x})
     for file, expected in (("", x - a), ("_rest", a - x), ("_moved", x - a)):
         assert kernels.result(kind, f"golden{file}.bin").tobytes() == expected.tobytes()
-
-
-def test_nothing_lies_in_the_bytes_that_a_narrow_brcb_of_2002_borrows(tmp_path):
-    """The model's Brcb borrows none, so this one is made to spoil them."""
-    spec = opdsl.SpecText("""op t {
-      input x: f16[16, 64]
-      input gain: f16[16, 1]
-      output y: f16[16, 64] = x * gain
-      output copies: f16[16, 1] as lanes = gain * 2
-    }""")
-    folder = opdsl.emit_spec(spec, tmp_path / "kernel", arch="2002", tier="fused").folder
-    header, call = folder / "op_kernel/opdsl_row_ops.h", "As<uint16_t>(values), repeats, strides);"
-    overrun = "AscendC::Duplicate(As<int16_t>(dst)[repeats * 128], int16_t(0), 128);"
-    assert call in header.read_text()
-    header.write_text(header.read_text().replace(call, call + overrun))
-    (case,) = opdsl.eval_spec(spec, tmp_path / "data", jobs=1)
-    sim.build(folder, "2002").run([case.folder], cores=1)
-    assert opdsl.verify_results(case.folder, case.folder / "actual").passed

@@ -48,7 +48,7 @@ def test_a_refusal_names_what_is_lacking(emitted, arch, x, output, reason):
     ("x", "output", "step"),
     [
         ("i32[M, K]", "i32[M, K] = x // 3", "`//` of i32"),
-        ("i64[M, K]", "bool[M, K] = x < 3", "`<` of i64"),
+        ("i64[M, K]", "i64[M, K] = x % x", "`%` of i64"),
     ],
 )
 def test_a_step_on_the_scalar_unit_is_named_as_slow(emitted, x, output, step):
@@ -56,7 +56,7 @@ def test_a_step_on_the_scalar_unit_is_named_as_slow(emitted, x, output, step):
     assert (variant.tier, f"{step} is slow" in variant.reason) == ("fused", True)
 
 
-@pytest.mark.parametrize(("arch", "calls"), [("2201", 1), ("3510", 1), ("2002", 10)])
+@pytest.mark.parametrize(("arch", "calls"), [("2201", 1), ("3510", 1), ("2002", 7)])
 def test_only_a_chip_with_no_mode_for_it_spends_calls_on_overflow(emitted, arch, calls):
     variant, text = emitted("f16[M, K] = cast(x, f16)", "f32[M, K]", arch)
     assert variant.tier == "fused"
@@ -70,7 +70,7 @@ def test_a_difference_with_a_scalar_fills_no_buffer_with_it(emitted, value):
 
 
 def test_what_is_written_twice_is_computed_once(emitted):
-    _, text = emitted("f32[M, K] = exp(x) / sum(exp(x), -1, keepdims = true)")
+    _, text = emitted("f32[M, K] = exp(x) / (exp(x) + 1)")
     assert text.count("AscendC::Exp(") == 1
 
 

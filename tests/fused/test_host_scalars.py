@@ -69,6 +69,6 @@ def test_a_scalar_whose_text_would_double_each_step_is_left_to_the_kernel(tmp_pa
     assert variant.tier == "fused" and "does not test" in variant.reason
 
 
-def test_a_reshape_of_nothing_gets_a_skeleton(tmp_path):
+def test_a_reshape_of_nothing_gets_a_kernel(tmp_path):
     body = "output y: f32[] = sum(spaced(x[:, :0], step = 2)[:0])"
-    assert only_variant(body, tmp_path).tier == "skeleton"
+    assert only_variant(body, tmp_path).tier == "fused"

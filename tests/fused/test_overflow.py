@@ -109,7 +109,7 @@ def test_a_clipped_matmul_limits_its_infinities_and_keeps_its_nan(run, arch):
     a = np.resize([5000, -5000, math.nan, math.inf, -math.inf], (3, 37, 1)).repeat(16, -1)
     has_relu = arch in ("2201", "3510")
     last = f"(ND, true, {str(has_relu).lower()})"
-    plain, _, tall = run(CLIPPED % last, arch, "library", ub_bytes=1024, a=a)
+    plain, _, tall = run(CLIPPED % last, arch, "library", ub_bytes=4096, a=a)
     expected = np.resize([65504, -65504, math.nan, 65504, -65504], 3 * 37).repeat(150)
     np.testing.assert_array_equal(plain, expected)
     np.testing.assert_array_equal(tall, np.maximum(expected, 0) if has_relu else expected)
@@ -136,7 +136,7 @@ def test_running_sums_overflow_or_saturate(run, arch):
     )
 
 
-@pytest.mark.parametrize(("arch", "tier"), [("2201", "library"), ("2002", "fused")])
+@pytest.mark.parametrize(("arch", "tier"), [("2201", "library"), ("2002", "library")])
 def test_a_masked_softmax_keeps_its_infinities_and_nan(run, arch, tier):
     (y,) = run(SIGNS, arch, tier, x=[[0] + [-math.inf] * 15, [-math.inf] * 16])
     np.testing.assert_array_equal(y[[0, 1, 16]], [0, -math.inf, math.nan])

@@ -14,13 +14,14 @@ STOCK_TIERS = {
     **dict.fromkeys(("softmax", "log_softmax", "softmax_flash_v2", "softmax_online"), LIBRARY),
     **dict.fromkeys(("adjust_softmax_res", "matmul", "quant_matmul", "conv2d"), LIBRARY),
     "weight_quant_batch_matmul": LIBRARY,
+    "mha": LIBRARY | SKELETON,
     "cumsum": LIBRARY | FUSED,
     **dict.fromkeys(("add", "gelu", "swi_glu", "masked_scale", "rms_norm", "layer_norm"), FUSED),
     **dict.fromkeys(
         ("add_rms_norm_dynamic_quant", "rope", "gather", "relayout", "transpose"), FUSED
     ),
     **dict.fromkeys(("cast", "dynamic_quant"), FUSED | SKELETON),
-    **dict.fromkeys(("mha", "mx_matmul", "tinsert", "top_k"), SKELETON),
+    **dict.fromkeys(("mx_matmul", "tinsert", "top_k"), SKELETON),
 }
 ROWS = "dim M = 4, K = 32; input x: f32[M, K]; input h: f16[M, K];"
 PRODUCT = """dim M = 4, N = 32, K = 16; input a: f16[M, K]; input b: f16[K, N]
@@ -51,7 +52,11 @@ def test_the_tiers_of_a_stock_spec(name, tmp_path):
         (ROWS + "output y: f32[M, K] = softmax(x, axis = 1)", "SoftMax"),
         (ROWS + "output y: f32[M, K] = log10(softmax(x))", "LogSoftMax"),
         (ROWS + "output y: f32[M, K] = log(softmax(x))", "SoftMax"),
-        (ROWS + "output y: f32[M, K] = softmax_flash(x)[0]", "SoftmaxFlashV2"),
+        (
+            ROWS
+            + "w, top, total = softmax_flash(x); output y: f32[M, K] = w; output s: f32[M, 1] = total",
+            "SoftmaxFlashV2",
+        ),
         (
             ROWS + "p, top, total = softmax_with_stats(x); output s: f32[M, 1] as lanes = total;"
             "output y: f32[M, K] = p",
@@ -112,7 +117,7 @@ def test_a_near_miss_gets_code_of_its_own(variant, body):
 )
 def test_what_the_cube_unit_cannot_do_on_its_way_out_is_another_stage(result, stages):
     spec = opdsl.SpecText(f"op mine {{ {PRODUCT} input d: f16[N]; output c: {result} }}")
-    assert opdsl.show_spec(spec, "loops").count("\nstage ") == stages
+    assert opdsl.describe_kernel(spec, "loops").count("\nstage ") == stages
 
 
 def test_relu_and_maximum_give_the_same_kernel(emitted):

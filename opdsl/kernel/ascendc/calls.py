@@ -104,7 +104,7 @@ def _require_tile(api: str, rows: int, columns: int) -> None:
 def declarations(routine: Routine, stage: int, target: Target) -> Iterator[str]:
     if (call := first_in(routine.body)) and call.api != ADJUST:
         if not _is_on_stack(call.api, target):
-            yield "const auto librarySpace = SpareSpace(pipe, tiles);"
+            yield "auto librarySpace = SpareSpace(pipe, tiles);"
         if call.api in _FAMILIES:
             yield f"const auto& libraryTiling = t.{_tiling_field(call.api, stage).name};"
 

@@ -91,7 +91,9 @@ class Stager:
                 # What is kept in place of a reduction hides the reductions inside it.
                 self.keep([node for node in again if node not in self._kept][-1:])
             if len(self._kept) == count:
-                return [self._folded(step) for step in steps]
+                # Stages that walked one tensor in different shapes may be alike once they are folded.
+                joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
+                return list(map(self._folded, joined))
 
     def keep(self, nodes: Iterable[Node]) -> bool:
         """Has them computed into memory. False if all were already."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.merging import NodeTable
@@ -36,6 +36,7 @@ from opdsl.kernel.loops.tensors import Accumulate, InMemory
 from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.numerics.dtypes import I32, DType
 
+_MOST_PARTS = 4
 OPERATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "last": None}
 
 
@@ -55,6 +56,9 @@ class Tracer:
         self._table = NodeTable()
         self._traced: dict[tuple[Node, Shape], Node] = {}
         self._indices: dict[str, tuple[Node, Node]] = {}  # each symbol's element, and its table
+        self._parts: dict[
+            Size, tuple[int, Size]
+        ] = {}  # into which slices cut an axis of each length
         self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was made for
 
     def forget(self) -> None:
@@ -179,6 +183,10 @@ class Tracer:
 
     @_through.register
     def _(self, move: movement.Slice, node: Node, index: Shape) -> Node:
+        whole, part = self.facts.shape([node.operands[0].shape[move.axis], move.count])
+        for count in range(2, _MOST_PARTS + 1) if move.step == 1 and part != ONE else ():
+            if self.facts.are_equal(part * count, whole):
+                self._parts[whole] = count, part
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
         return self.element(node.operands[0], _with(index, move.axis, at))
 
@@ -307,8 +315,22 @@ class Tracer:
     ) -> Node:
         assert operation
 
+        def combined(values: Iterable[Node]) -> Node:
+            return functools.reduce(
+                lambda *x: self.add(Elementwise(operation), node.dtype, *x), values
+            )
+
+        # A row that is also used in equal parts is reduced in those, so that both share the loads.
+        count, length = (
+            self._parts.get(self.facts.simplest(shape[-1]), (1, shape[-1])) if shape else (1, ONE)
+        )
+        shape = (*shape[:-1], length)[: len(shape)]
+
         def affine(inner: Shape, axes: Axes) -> Node:
-            self.require_affine([value := term(inner)], axes)
+            places = (
+                (*inner[:-1], *(at + length * part for at in inner[-1:])) for part in range(count)
+            )
+            self.require_affine([value := combined(map(term, places))], axes)
             return value
 
         parts = []
@@ -319,7 +341,7 @@ class Tracer:
             parts.append(value)
         if not parts:
             return self.constant(neutral(operation, node.dtype), node.dtype)
-        return functools.reduce(lambda *x: self.add(Elementwise(operation), node.dtype, *x), parts)
+        return combined(parts)
 
     def _axes_of(self, index: Shape) -> set[str]:
         names = {name for at in index for name in variables_in(at)}

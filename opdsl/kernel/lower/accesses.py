@@ -29,7 +29,7 @@ from opdsl.kernel.lower.values import (
     count_of,
     per_block,
 )
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, U8, DType
+from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
 
@@ -235,4 +235,5 @@ class Accesses:
         graph, per_byte = self.graph, Size.of(max(1, 8 // value.dtype.bits))
         if not column or self.facts.divides(per_byte, self.stage.extents[column]):
             return value
-        return graph.narrowed(graph.without_gaps(graph.widened(value), column, 0), value.dtype)
+        wide = graph.convert(value, BF16) if value.dtype.is_float else graph.widened(value)
+        return graph.narrowed(graph.without_gaps(wide, column, 0), value.dtype)

@@ -275,14 +275,12 @@ class Code:
         faster = [axis for axis in opened[last_ignored:] if axis in axes]
         is_inner = any(axis not in self.outer for axis in faster)
         moves = turns if is_inner else product(map(self.tiles, faster))
-        return [
-            If(
-                holds(held, "!=", where),
-                body,
-                smaller(moves - 1, 1),
-                remark="it stays while it is the same",
-            )
-        ]
+        slower = product(self.tiles(axis) for axis in opened[:last_ignored] if axis in axes)
+        once = ceil_div(
+            slower, TEAMS
+        )  # for each of a core's own tiles on the axes that move slower
+        remark = "it stays while it is the same"
+        return [If(holds(held, "!=", where), body, smaller(moves - 1, 1), once, remark=remark)]
 
     def keep(self, view: Scalar) -> None:
         """It must outlive the turn that computes it."""

@@ -47,6 +47,8 @@ def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
             if isinstance(statement, For | If):
                 expected = typical(statement.expected)
                 add(statement.body, (*turns, expected) if expected != ONE else turns)
+                if isinstance(statement, If) and statement.besides != ZERO:
+                    add(statement.body, (statement.besides,))
             elif ZERO not in turns:
                 terms[turns] += typical(_time(statement))
 

@@ -146,6 +146,7 @@ class If(Statement):
     condition: Scalar
     body: Body
     expected: Size = field(default=ONE, compare=False)
+    besides: Size = field(default=ZERO, compare=False)  # how often it runs on a core beyond that
 
 
 @dataclass(frozen=True)

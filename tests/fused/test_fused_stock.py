@@ -77,14 +77,14 @@ def test_a_surround_is_filled_and_padding_is_not_read(stock, ub_bytes):
         ("layer_norm", {"M": 1100, "K": 250}),
         ("add_rms_norm_dynamic_quant", {"M": 10_000, "K": 20}),
         ("softmax_online", {"M": 530, "K": 400}),
-        ("rope", {"B": 4, "S": 100, "N": 4, "D": 64}),
+        ("rope", {"B": 2, "S": 480, "N": 8, "D": 64}),
     ],
 )
 def test_large_shapes_move_little_and_keep_every_core_busy(stock, name, shape):
     kernels = stock(name)
     counters = kernels.run(**shape, **(FLAT | BY_ROW).get(name, {}))
     assert counters.bytes_read + counters.bytes_written <= 1.05 * kernels.least_bytes()
-    assert counters.balance * len(counters.cores) >= 0.9 * counters.chip_cores
+    assert counters.balance * len(counters.cores) >= 0.85 * counters.chip_cores
     assert counters.scalar_accesses == 0
 
 

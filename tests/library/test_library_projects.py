@@ -94,9 +94,12 @@ def test_a_skeleton_has_its_fixpipe_parameters(tmp_path, settings, arch, expecte
 
 
 def test_any_skeleton_gets_them_for_each_fixpipe(emitted):
-    project = emitted("""op twice { dim N = 16; input x: i32[4, N]; input q: u64[]
+    project = emitted(
+        """op twice { dim N = 16; input x: i32[4, N]; input q: u64[]
       wide = fixpipe(x, q, f16); narrow = fixpipe(x, q, i8, relu = true)
-      output y: f16[4, N] = take_along(wide + cast(narrow, f16), argsort(x), -1) }""")
+      output y: f16[4, N] = take_along(wide + cast(narrow, f16), argsort(x), -1) }""",
+        tier="skeleton",
+    )
     kernel = text_of(project.folder, "op_kernel/variant_*")
     assert " wideFixpipe(" in kernel
     assert " narrowFixpipe(" in kernel

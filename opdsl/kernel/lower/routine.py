@@ -47,6 +47,18 @@ def routine_of(
     return _Writer(stage, schedule, target, facts, settings).routine()
 
 
+def _passes(stage: Stage) -> list[list[Node]]:
+    """A job's reductions. Those that do not need each other's results share a pass."""
+    passes: dict[tuple[int, frozenset[str]], list[Node]] = {}
+    earlier: dict[Node, int] = {}  # how many passes each element needs, one after the other
+    for node in stage.elements:
+        earlier[node] = max((earlier[each] for each in node.operands), default=0)
+        if isinstance(node.primitive, nest.Reduction) and stage.free[node] == {*stage.outer}:
+            earlier[node] += 1
+            passes.setdefault((earlier[node], nest.bound_axes(node)), []).append(node)
+    return [passes[key] for key in sorted(passes, key=lambda key: key[0])]
+
+
 class _Writer:
     def __init__(
         self, stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
@@ -60,6 +72,7 @@ class _Writer:
         self.sweeps = Sweeps(self.selector, self.calls, stage, self.legal)
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
+        self._passes = _passes(stage)
         self._varying = set[Node]()  # the elements that are not of dims and attrs alone
         for node in stage.elements:
             is_source = isinstance(node.primitive, nest.Read | nest.Position | nest.Reduction)
@@ -72,11 +85,8 @@ class _Writer:
         for store in stage.stores:
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
         with code.walking(stage.outer):
-            for node in stage.elements:  # in order, so that each pass finds what the last has left
-                if isinstance(node.primitive, nest.Reduction) and stage.free[node] == {
-                    *stage.outer
-                }:
-                    self.legal(node)
+            for nodes in self._passes:  # in order, so that each finds what the last has left
+                self.legal(nodes[0])
             for inner, stores in loops.items():
                 self._store(tuple(inner), stores)
         if meetings := self.sweeps.meetings:
@@ -173,7 +183,10 @@ class _Writer:
             case nest.Position(index):
                 return self._position(index)
             case nest.Reduction():
-                return self.sweeps.reduction(node, primitive)
+                nodes = next((each for each in self._passes if node in each), [node])
+                results = zip(nodes, self.sweeps.reductions(nodes), strict=True)
+                self._values |= {(token, each): result for each, result in results}
+                return self._values[token, node]
             case nest.Scattered():
                 return self.sweeps.scatter(node, primitive)
             case nest.Running(index=index) | nest.Called(index=index):

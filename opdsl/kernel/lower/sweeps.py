@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import cast
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.reductions import Order
@@ -69,31 +70,39 @@ class Sweeps:
             else self.graph.reformed(value, form)
         )
 
-    def reduction(self, node: Node, reduction: Reduction) -> Node:
-        graph, schedule, axes = self.graph, self.schedule, self.stage.free[node]
-        operation, inner = reduction.operation, axes | {*reduction.axes}
-        total = self._variable(
-            node.name or _TOTALS[operation], node.dtype, graph.form_of(axes), axes
-        )
-        self._set([total], [graph.constant(neutral(operation, node.dtype), node.dtype)])
-        is_shared = schedule.shares_jobs and axes == {*self.stage.outer}
-        with self.code.walking(reduction.axes, is_shared):
-            terms = self.legal(node.operands[0])
-            row, column = schedule.row_of(reduction.axes), schedule.column_of(reduction.axes)
-            if column:
-                terms = self._across(
-                    operation, graph.reformed(terms, graph.form_of(inner)), column, inner
-                )
-                inner -= {column}
-            if row and graph.form_of(inner) == ROWS:
-                terms = self._across(operation, graph.reformed(terms, ROWS), row, inner)
-            elif row:
-                self._set([rows := self._variable("rows", node.dtype, TILE, inner)], [terms])
-                terms = self._down(operation, rows, self.code.size(count_of(row)), COLUMNS, axes)
-            self._set([total], [applied(graph, operation, self._get(total), terms)])
-        if is_shared:
-            self._share(operation, total)
-        return self._get(total)
+    def reductions(self, nodes: Sequence[Node]) -> list[Node]:
+        """In one pass. They vary along the same axes, and reduce over the same."""
+        graph, axes = self.graph, self.stage.free[nodes[0]]
+        steps = [cast(Reduction, node.primitive) for node in nodes]
+        totals = []
+        for node, step in zip(nodes, steps, strict=True):
+            name = node.name or _TOTALS[step.operation]
+            totals.append(self._variable(name, node.dtype, graph.form_of(axes), axes))
+            self._set(
+                totals[-1:], [graph.constant(neutral(step.operation, node.dtype), node.dtype)]
+            )
+        is_shared = self.schedule.shares_jobs and axes == {*self.stage.outer}
+        with self.code.walking(steps[0].axes, is_shared):
+            for node, step, total in zip(nodes, steps, totals, strict=True):
+                part = self._of_tile(step, self.legal(node.operands[0]), axes)
+                self._set([total], [applied(graph, step.operation, self._get(total), part)])
+        for step, total in zip(steps, totals, strict=True) if is_shared else ():
+            self._share(step.operation, total)
+        return list(map(self._get, totals))
+
+    def _of_tile(self, reduction: Reduction, terms: Node, axes: frozenset[str]) -> Node:
+        graph, operation, inner = self.graph, reduction.operation, axes | {*reduction.axes}
+        if column := self.schedule.column_of(reduction.axes):
+            terms = self._across(
+                operation, graph.reformed(terms, graph.form_of(inner)), column, inner
+            )
+            inner -= {column}
+        if not (row := self.schedule.row_of(reduction.axes)):
+            return terms
+        if graph.form_of(inner) == ROWS:
+            return self._across(operation, graph.reformed(terms, ROWS), row, inner)
+        self._set([rows := self._variable("rows", terms.dtype, TILE, inner)], [terms])
+        return self._down(operation, rows, self.code.size(count_of(row)), COLUMNS, axes)
 
     def _across(self, operation: str, terms: Node, along: str, axes: frozenset[str]) -> Node:
         """One value for each run."""

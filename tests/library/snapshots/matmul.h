@@ -1,25 +1,15 @@
 // The kernel of `matmul`, for Out = f32, a_layout = ND, b_layout = ND, c_layout = ND, trans_a = false, trans_b = true, has_bias = true, channel_split = false, clamp_f32 = false.
-// It calls Matmul.
 #ifndef MATMUL_CUSTOM_VARIANT_F32_ND_ND_ND_TRANS_B_HAS_BIAS_H
 #define MATMUL_CUSTOM_VARIANT_F32_ND_ND_ND_TRANS_B_HAS_BIAS_H
 
-#include "kernel_operator.h"
-#ifndef ASCENDC_CUBE_ONLY
-#define ASCENDC_CUBE_ONLY
-#endif
-#include "lib/matmul_intf.h"
+#include "opdsl_helpers.h"
+#include "opdsl_matmul.h"
 
-#define OPDSL_INLINE __aicore__ inline
 #include "matmul_custom_tiles.h"
 
 namespace opdsl {
 namespace matmul_custom {
 namespace variant_f32_ND_ND_ND_trans_b_has_bias {
-
-using AType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half>;
-using BType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half, /* isTrans */ true>;
-using CType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, float>;
-using BiasType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, float>;
 
 __aicore__ inline constexpr MatmulConfig Configure()
 {
@@ -29,38 +19,39 @@ __aicore__ inline constexpr MatmulConfig Configure()
 }
 constexpr MatmulConfig kConfig = Configure();
 
-__aicore__ inline void Run(GM_ADDR aAddress, GM_ADDR bAddress, GM_ADDR biasAddress, GM_ADDR cAddress, const Tiling& t)
+// Writes c, on the cube cores. A job is one block of one matrix.
+__aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, AscendC::TPipe& pipe, const Tiling& t)
 {
-    AscendC::TPipe pipe;
+    using AType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half>;
+    using BType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half, /* isTrans */ true>;
+    using CType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, float>;
+    using BiasType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, float>;
     AscendC::Matmul<AType, BType, CType, BiasType, kConfig> mm;
     REGIST_MATMUL_OBJ(&pipe, GetSysWorkSpacePtr(), mm, &t.cube);
 
-    AscendC::GlobalTensor<half> aGm;
-    aGm.SetGlobalBuffer(reinterpret_cast<__gm__ half*>(aAddress));
-    AscendC::GlobalTensor<half> bGm;
-    bGm.SetGlobalBuffer(reinterpret_cast<__gm__ half*>(bAddress));
-    AscendC::GlobalTensor<float> biasGm;
-    biasGm.SetGlobalBuffer(reinterpret_cast<__gm__ float*>(biasAddress));
-    AscendC::GlobalTensor<float> cGm;
-    cGm.SetGlobalBuffer(reinterpret_cast<__gm__ float*>(cAddress));
-    const library::Matrix aShape = aMatrix(t);
-    const library::Matrix bShape = bMatrix(t);
-    const library::Matrix cShape = cMatrix(t);
-
-    // A job is one block of one matrix of c.
-    const int64_t down = CeilDiv(t.dim_M, t.cube.singleCoreM);
-    const int64_t across = CeilDiv(t.dim_N, t.cube.singleCoreN);
+    const int64_t down = CeilDiv(t.dim_M, t.cube.singleCoreM), across = CeilDiv(t.dim_N, t.cube.singleCoreN);
     for (int64_t job = AscendC::GetBlockIdx(); job < t.dim_B * down * across; job += t.cores) {
-        const int64_t item = job / (down * across);
-        const int64_t row = job % down * t.cube.singleCoreM;
-        const int64_t column = job / down % across * t.cube.singleCoreN;
-        mm.SetTail(Min(t.cube.singleCoreM, t.dim_M - row), Min(t.cube.singleCoreN, t.dim_N - column));
-        mm.SetTensorA(aGm[item * aShape.Items() + aShape.Offset(row, 0)], false);
-        mm.SetTensorB(bGm[item * bShape.Items() + bShape.Offset(column, 0)], true);
-        mm.SetBias(biasGm[column]);
-        mm.IterateAll(cGm[item * cShape.Items() + cShape.Offset(row, column)]);
+        const int64_t at_B = job / (down * across);
+        const int64_t row = job % down * t.cube.singleCoreM, rows = Min(t.cube.singleCoreM, t.dim_M - row);
+        const int64_t column = job / down % across * t.cube.singleCoreN, columns = Min(t.cube.singleCoreN, t.dim_N - column);
+        mm.SetTail(rows, columns);
+        mm.SetTensorA(Typed<half>(aGm)[at_B * t.dim_K * t.dim_M + row * t.dim_K], false);
+        mm.SetTensorB(Typed<half>(bGm)[at_B * t.dim_K * t.dim_N + column * t.dim_K], true);
+        mm.SetBias(Typed<float>(biasGm)[column]);
+        mm.IterateAll(Typed<float>(cGm)[at_B * t.dim_M * t.dim_N + column + row * t.dim_N]);
     }
     mm.End();
+}
+
+__aicore__ inline void Run(GM_ADDR aAddress, GM_ADDR bAddress, GM_ADDR biasAddress, GM_ADDR cAddress, const Tiling& t)
+{
+    const GlobalData aGm = Global(aAddress, 2 * t.dim_B * t.dim_K * t.dim_M);
+    const GlobalData bGm = Global(bAddress, 2 * t.dim_B * t.dim_K * t.dim_N);
+    const GlobalData biasGm = Global(biasAddress, 4 * t.dim_N);
+    const GlobalData cGm = Global(cAddress, 4 * t.dim_B * t.dim_M * t.dim_N);
+    AscendC::TPipe pipe;
+
+    Product(aGm, bGm, biasGm, cGm, pipe, t);
 }
 
 }  // namespace variant_f32_ND_ND_ND_trans_b_has_bias

@@ -1,11 +1,8 @@
 // The kernel of `softmax`, for T = f16, Stat = f32, layout = NZ.
-// It calls SoftMax.
-// It rounds ties to f16 away from zero.
-// A row must fit the unified buffer.
 #ifndef SOFTMAX_CUSTOM_VARIANT_F16_F32_NZ_H
 #define SOFTMAX_CUSTOM_VARIANT_F16_F32_NZ_H
 
-#include "opdsl_matrix_copies.h"
+#include "opdsl_helpers.h"
 
 #include "softmax_custom_tiles.h"
 
@@ -13,103 +10,415 @@ namespace opdsl {
 namespace softmax_custom {
 namespace variant_f16_f32_NZ {
 
-using AscendC::TPosition;
-using library::Patch;
-
-class Kernel {
-public:
-    __aicore__ inline explicit Kernel(const Tiling& tiling) : t(tiling) {}
-
-    __aicore__ inline void Init(AscendC::TPipe& pipe, GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddress, GM_ADDR sumAddress)
-    {
-        xGm.Init(xAddress, xMatrix(t));
-        yGm.Init(yAddress, yMatrix(t));
-        maxGm.Init(maxAddress, maxMatrix(t));
-        sumGm.Init(sumAddress, sumMatrix(t));
-        pipe.InitBuffer(xQueue, 2, xGm.Shape().BufferBytes(t.tileRows, t.tileColumns));
-        pipe.InitBuffer(yQueue, 2, yGm.Shape().BufferBytes(t.tileRows, t.tileColumns));
-        pipe.InitBuffer(maxQueue, 2, maxGm.Shape().BufferBytes(t.tileRows, t.tileColumns));
-        pipe.InitBuffer(sumQueue, 2, sumGm.Shape().BufferBytes(t.tileRows, t.tileColumns));
-        pipe.InitBuffer(zeros, library::kZeroBytes);
-        pipe.InitBuffer(tmp, t.tmpBytes);
-    }
-
-    __aicore__ inline void Process()
-    {
-        const int64_t first = AscendC::GetBlockIdx() * t.rowsPerCore;
-        const int64_t end = Min(first + t.rowsPerCore, xGm.Shape().rows);
-        for (int64_t row = first; row < end; row += t.tileRows) {
-            const Patch tile = {row, Min(t.tileRows, end - row), 0, t.tileColumns};
-            CopyIn(tile);
-            Compute(tile);
-            CopyOut(tile);
-        }
-
-        const AscendC::LocalTensor<uint8_t> cleared = library::MakeZeros(zeros);
-        yGm.ClearPadding(cleared, t.cores);
-        maxGm.ClearPadding(cleared, t.cores);
-        sumGm.ClearPadding(cleared, t.cores);
-    }
-
-private:
-    __aicore__ inline void CopyIn(const Patch& tile)
-    {
-        AscendC::LocalTensor<half> xLocal = xQueue.AllocTensor<half>();
-        xGm.Load(xLocal, tile);
-        xQueue.EnQue(xLocal);
-    }
-
-    __aicore__ inline void Compute(const Patch& tile)
-    {
-        AscendC::LocalTensor<half> xLocal = xQueue.DeQue<half>();
-        AscendC::LocalTensor<half> yLocal = yQueue.AllocTensor<half>();
-        AscendC::LocalTensor<float> maxLocal = maxQueue.AllocTensor<float>();
-        AscendC::LocalTensor<float> sumLocal = sumQueue.AllocTensor<float>();
-
-        // The host's tiling is for a whole tile. For a shorter one, the library works out its own.
-        const uint32_t rows = tile.rows;
-        const uint32_t pitch = xGm.Shape().Pitch(tile.columns);
-        const AscendC::SoftMaxShapeInfo shape = {rows, pitch, rows, static_cast<uint32_t>(tile.columns)};
-        AscendC::PipeBarrier<PIPE_V>();  // the call before may still be using the temporary space
-        AscendC::SoftMax<half, false, false, /* isDataFormatNZ */ true>(
-            yLocal, sumLocal, maxLocal, xLocal, tmp.Get<uint8_t>(), t.softmax, shape);
-        yGm.ClearRowEnds(yLocal, tile);
-
-        xQueue.FreeTensor(xLocal);
-        yQueue.EnQue(yLocal);
-        maxQueue.EnQue(maxLocal);
-        sumQueue.EnQue(sumLocal);
-    }
-
-    __aicore__ inline void CopyOut(const Patch& tile)
-    {
-        AscendC::LocalTensor<half> yLocal = yQueue.DeQue<half>();
-        yGm.Store(yLocal, tile);
-        yQueue.FreeTensor(yLocal);
-        AscendC::LocalTensor<float> maxLocal = maxQueue.DeQue<float>();
-        maxGm.Store(maxLocal, tile);
-        maxQueue.FreeTensor(maxLocal);
-        AscendC::LocalTensor<float> sumLocal = sumQueue.DeQue<float>();
-        sumGm.Store(sumLocal, tile);
-        sumQueue.FreeTensor(sumLocal);
-    }
-
-    const Tiling& t;
-    library::GlobalMatrix xGm, yGm, maxGm, sumGm;
-    AscendC::TQue<TPosition::VECIN, 1> xQueue;
-    AscendC::TQue<TPosition::VECOUT, 1> yQueue;
-    AscendC::TQue<TPosition::VECOUT, 1> maxQueue;
-    AscendC::TQue<TPosition::VECOUT, 1> sumQueue;
-    AscendC::TBuf<TPosition::VECCALC> zeros;
-    AscendC::TBuf<TPosition::VECCALC> tmp;
-};
-
-__aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddress, GM_ADDR sumAddress, const Tiling& t)
+// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; calls the library.
+__aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto sharesLocal = ub.Take<float>(tileCols * tileRows);
+    auto sumLocal = ub.Take<float>(8 * tileRows);
+    auto maxLocal = ub.Take<float>(8 * tileRows);
+    auto x_f32Local = ub.Take<float>(tileCols * tileRows);
+    auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
+    auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
+    auto workLocal = ub.Take<int32_t>(8 * tileRows), workSpare = ub.Twin(workLocal);
+    auto work2Local = ub.Take<int32_t>(tileRows);
+    auto lanesLocal = ub.Take<int32_t>(tileRows);
+    auto lanes2Local = ub.Take<int32_t>(8 * tileRows);
+    auto work3Local = ub.Take<int32_t>(8 * tileRows), work3Spare = ub.Twin(work3Local);
+    auto librarySpace = SpareSpace(pipe, tiles);
+    const auto& libraryTiling = t.softmax;
+
+    const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
+    const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
+    const int64_t jobs = tiles_ori_K * tiles_ori_M;
+    const int64_t firstJob = core * jobs / teams;
+    const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
+    Ramp(lanesLocal, tileRows, 32);
+    Ramp(lanes2Local, 8, 0, tileRows, 4);
+    AscendC::PipeBarrier<PIPE_V>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = tileRows * (job / tiles_ori_K);
+        const int64_t rows = Min(tileRows, t.dim_ori_M - row);
+        const int64_t col = tileCols * (job % tiles_ori_K);
+        const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+        ub.Flip(xLocal, xSpare);
+        for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
+            Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+            Await<AscendC::HardEvent::V_MTE2>();
+        }
+        Await<AscendC::HardEvent::V_MTE2>();
+        Await<AscendC::HardEvent::MTE2_V>();
+        AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::PipeBarrier<PIPE_V>();  // the last call may still be using its space
+        AscendC::SoftMax<float>(sharesLocal, sumLocal, maxLocal, x_f32Local, librarySpace, libraryTiling, RowsOf(rows, tileCols, cols));
+        ub.Flip(yLocal, ySpare);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Cast(yLocal, sharesLocal, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
+        Pick(work2Local, As<int32_t>(maxLocal), As<uint32_t>(lanesLocal), 0, rows);
+        ub.Flip(workLocal, workSpare);
+        AscendC::PipeBarrier<PIPE_V>();
+        Pick(workLocal, work2Local, As<uint32_t>(lanes2Local), 0, 8 * rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        Pick(work2Local, As<int32_t>(sumLocal), As<uint32_t>(lanesLocal), 0, rows);
+        ub.Flip(work3Local, work3Spare);
+        AscendC::PipeBarrier<PIPE_V>();
+        Pick(work3Local, work2Local, As<uint32_t>(lanes2Local), 0, 8 * rows);
+        Await<AscendC::HardEvent::MTE3_V>();
+        Await<AscendC::HardEvent::V_MTE3>();
+        Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+        Store(As<float>(workLocal), maxGm, {8 * row, 8, rows, 8, 8});
+        Store(As<float>(work3Local), sumGm, {8 * row, 8, rows, 8, 8});
+    }
+}
+
+// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job.
+__aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto topLocal = ub.Take<float>(tileRows);
+    auto x_f32Local = ub.Take<float>(tileCols * tileRows);
+    auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
+    auto partialLocal = ub.Take<float>(tileRows);
+    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto partialsLocal = ub.Take<float>(8 * parts * CeilDiv(tileRows, 8));
+    auto workLocal = ub.Take<float>(tileCols * tileRows);
+    auto top_spreadLocal = ub.Take<float>(8 * tileRows);
+    auto partial2Local = ub.Take<float>(tileRows);
+    auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
+    auto spreadLocal = ub.Take<float>(8 * tileRows);
+    auto work4Local = ub.Take<int32_t>(8 * tileRows);
+    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+
+    const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
+    const int64_t team = core / parts;
+    const int64_t firstJob = team * tiles_ori_M / teams;
+    const int64_t endJob = Min((team * tiles_ori_M + tiles_ori_M) / teams, tiles_ori_M);
+    const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
+    const int64_t part = core % parts;
+    const int64_t firstStep = part * tiles_ori_K / parts;
+    const int64_t endStep = (part * tiles_ori_K + tiles_ori_K) / parts;
+    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    Ramp(lanesLocal, 8, 0, tileRows, 4);
+    AscendC::PipeBarrier<PIPE_V>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = job * tileRows;
+        const int64_t rows = Min(tileRows, t.dim_ori_M - row);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Duplicate(topLocal, -Infinity(), rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        for (int64_t step = firstStep; step < endStep; ++step) {
+            const int64_t col = step * tileCols;
+            const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+            ub.Flip(xLocal, xSpare);
+            for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
+                Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+                Await<AscendC::HardEvent::V_MTE2>();
+            }
+            Await<AscendC::HardEvent::V_MTE2>();
+            Await<AscendC::HardEvent::MTE2_V>();
+            AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            ReduceRows<Op::kMax>(partialLocal, x_f32Local, scratchLocal, rows, cols, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Max(topLocal, topLocal, partialLocal, rows);
+        }
+        if (parts > 1) {  // each core of the team combines the partial results of all
+            const int64_t slots = parts * slot * teams * (job % 2);
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(topLocal, exchange, {core * slot + slots, rows});
+            MeetOtherCores();
+            Load(partialsLocal, exchange, {parts * slot * team + slots, rows, parts, slot, slot});
+            Await<AscendC::HardEvent::MTE2_V>();
+            for (int64_t done = 0; done < parts - 1; done += FloorDiv(parts - done, 2)) {
+                const int64_t pairs = FloorDiv(parts - done, 2);
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Max(partialsLocal, partialsLocal, partialsLocal[parts * slot - done * slot - pairs * slot], pairs * slot);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Move(topLocal, partialsLocal, rows);
+        }
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Duplicate(partialLocal, 0.0f, rows);
+        Await<AscendC::HardEvent::MTE3_V>();
+        AscendC::Brcb(As<uint32_t>(top_spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::PipeBarrier<PIPE_V>();
+        for (int64_t step = firstStep; step < endStep; ++step) {
+            const int64_t col = step * tileCols;
+            const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+            if (endStep - firstStep > 1) {  // else the last pass has left it here
+                ub.Flip(xLocal, xSpare);
+                for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
+                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + 256 * strip2 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
+                    Await<AscendC::HardEvent::V_MTE2>();
+                }
+                Await<AscendC::HardEvent::V_MTE2>();
+                Await<AscendC::HardEvent::MTE2_V>();
+                AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kSub>(workLocal, Each(x_f32Local), PerRow(top_spreadLocal), rows, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Exp(workLocal, workLocal, rows * tileCols);  // weights
+            AscendC::PipeBarrier<PIPE_V>();
+            ReduceRows<Op::kAdd>(partial2Local, workLocal, scratchLocal, rows, cols, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Add(partialLocal, partialLocal, partial2Local, rows);
+        }
+        if (parts > 1) {  // each core of the team combines the partial results of all
+            const int64_t slots2 = parts * slot * teams * (job % 2) + 16 * parts * teams * CeilDiv(tileRows, 8);
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(partialLocal, exchange, {core * slot + slots2, rows});
+            MeetOtherCores();
+            Load(partialsLocal, exchange, {parts * slot * team + slots2, rows, parts, slot, slot});
+            Await<AscendC::HardEvent::MTE2_V>();
+            for (int64_t done2 = 0; done2 < parts - 1; done2 += FloorDiv(parts - done2, 2)) {
+                const int64_t pairs2 = FloorDiv(parts - done2, 2);
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Add(partialsLocal, partialsLocal, partialsLocal[parts * slot - done2 * slot - pairs2 * slot], pairs2 * slot);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Move(partialLocal, partialsLocal, rows);
+        }
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::PipeBarrier<PIPE_V>();
+        for (int64_t step = firstStep; step < endStep; ++step) {
+            const int64_t col = step * tileCols;
+            const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+            if (endStep - firstStep > 1) {  // else the last pass has left it here
+                ub.Flip(xLocal, xSpare);
+                for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
+                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + 256 * strip3 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
+                    Await<AscendC::HardEvent::V_MTE2>();
+                }
+                Await<AscendC::HardEvent::V_MTE2>();
+                Await<AscendC::HardEvent::MTE2_V>();
+                AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+                AscendC::PipeBarrier<PIPE_V>();
+                Rowwise<Op::kSub>(x_f32Local, Each(x_f32Local), PerRow(top_spreadLocal), rows, tileCols);
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Exp(workLocal, x_f32Local, rows * tileCols);  // weights
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kDiv>(x_f32Local, Each(workLocal), PerRow(spreadLocal), rows, tileCols);
+            ub.Flip(yLocal, ySpare);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Cast(yLocal, x_f32Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
+            Await<AscendC::HardEvent::MTE3_V>();
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+        }
+        Pick(work4Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(top_spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        if (part == 0) {
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(As<float>(work4Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(top_spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
+        }
+    }
+    if (parts > 1) {
+        for (int64_t idle = 0; idle < 2 * CeilDiv(tiles_ori_M, teams) - 2 * Max(endJob - firstJob, 0); ++idle) {
+            MeetOtherCores();  // for the teams that have a job more
+        }
+    }
+}
+
+// Writes whole. Its schedule: order #i1 #K; rows #i1; columns #K.
+__aicore__ inline void Stage1(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto wholeLocal = ub.Take<half>(tileCols * tileRows);
+
+    const int64_t tiles_i1 = FloorDiv(tileRows + t.dim_M - t.dim_ori_M - 1, tileRows);
+    const int64_t tiles_K = CeilDiv(t.dim_K, tileCols);
+    const int64_t jobs = tiles_K * tiles_i1;
+    const int64_t firstJob = core * jobs / teams;
+    const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
+    AscendC::Duplicate(wholeLocal, static_cast<half>(0.0f), tileCols * tileRows);  // whole
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = tileRows * (job / tiles_K);
+        const int64_t rows = Min(tileRows, t.dim_M - row - t.dim_ori_M);
+        const int64_t col = tileCols * (job % tiles_K);
+        const int64_t cols = Min(tileCols, t.dim_K - col);
+        Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + 16 * CeilDiv(t.dim_K, 16) * t.dim_ori_M, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+    }
+}
+
+// Writes whole. Its schedule: order #ori_M #i2; rows #ori_M; columns #i2.
+__aicore__ inline void Stage2(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto wholeLocal = ub.Take<half>(tileCols * tileRows);
+
+    const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
+    const int64_t tiles_i2 = FloorDiv(tileCols + t.dim_K - t.dim_ori_K - 1, tileCols);
+    const int64_t jobs = tiles_i2 * tiles_ori_M;
+    const int64_t firstJob = core * jobs / teams;
+    const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
+    AscendC::Duplicate(wholeLocal, static_cast<half>(0.0f), tileCols * tileRows);  // whole
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = tileRows * (job / tiles_i2);
+        const int64_t rows = Min(tileRows, t.dim_ori_M - row);
+        const int64_t col = tileCols * (job % tiles_i2);
+        const int64_t cols = Min(tileCols, t.dim_K - col - t.dim_ori_K);
+        Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + t.dim_ori_K, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+    }
+}
+
+// Writes whole. Its schedule: order #i10; columns #i10.
+__aicore__ inline void Stage3(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto wholeLocal = ub.Take<half>(tileCols);
+
+    const int64_t tiles_i10 = FloorDiv(tileCols + 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - 16 * CeilDiv(t.dim_K, 16) * t.dim_M - 1, tileCols);
+    const int64_t firstJob = core * tiles_i10 / teams;
+    const int64_t endJob = Min((core * tiles_i10 + tiles_i10) / teams, tiles_i10);
+    AscendC::Duplicate(wholeLocal, static_cast<half>(0.0f), tileCols);  // whole
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t col = job * tileCols;
+        const int64_t cols = Min(tileCols, 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - col - 16 * CeilDiv(t.dim_K, 16) * t.dim_M);
+        Store(wholeLocal, wholeGm, {col + 16 * CeilDiv(t.dim_K, 16) * t.dim_M, cols});
+    }
+}
+
+// Writes whole. Its schedule: order #M #i6; rows #M; columns #i6.
+__aicore__ inline void Stage4(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto wholeLocal = ub.Take<half>(tileCols * tileRows);
+
+    const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
+    const int64_t tiles_i6 = CeilDiv(16 * CeilDiv(t.dim_K, 16) - t.dim_K, tileCols);
+    const int64_t jobs = tiles_M * tiles_i6;
+    const int64_t firstJob = core * jobs / teams;
+    const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
+    AscendC::Duplicate(wholeLocal, static_cast<half>(0.0f), tileCols * tileRows);  // whole
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = tileRows * (job / tiles_i6);
+        const int64_t rows = Min(tileRows, t.dim_M - row);
+        const int64_t col = tileCols * (job % tiles_i6);
+        const int64_t cols = Min(tileCols, 16 * CeilDiv(t.dim_K, 16) - col - t.dim_K);
+        Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + t.dim_K, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+    }
+}
+
+// Writes y. Its schedule: order #i3 #i4; rows #i3; columns #i4.
+__aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto wholeLocal = ub.Take<half>(tileCols * tileRows), wholeSpare = ub.Twin(wholeLocal);
+
+    const int64_t tiles_i3 = CeilDiv(16 * CeilDiv(t.dim_M, 16), tileRows);
+    const int64_t tiles_i4 = CeilDiv(16 * CeilDiv(t.dim_K, 16), tileCols);
+    const int64_t jobs = tiles_i3 * tiles_i4;
+    const int64_t firstJob = core * jobs / teams;
+    const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = tileRows * (job / tiles_i4);
+        const int64_t rows = Min(tileRows, 16 * CeilDiv(t.dim_M, 16) - row);
+        const int64_t col = tileCols * (job % tiles_i4);
+        const int64_t cols = Min(tileCols, 16 * CeilDiv(t.dim_K, 16) - col);
+        ub.Flip(wholeLocal, wholeSpare);
+        Load(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});  // y
+        Await<AscendC::HardEvent::MTE3_MTE2>();
+        Await<AscendC::HardEvent::MTE3_V>();
+        Await<AscendC::HardEvent::MTE2_MTE3>();
+        for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
+            Store(wholeLocal[16 * strip], yGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+        }
+    }
+}
+
+// Writes max. Its schedule: order #i11; columns #i11.
+__aicore__ inline void Stage6(const GlobalData& maxGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto maxLocal = ub.Take<float>(tileCols);
+
+    const int64_t tiles_i11 = FloorDiv(tileCols + 8 * t.dim_M - 8 * t.dim_ori_M - 1, tileCols);
+    const int64_t firstJob = core * tiles_i11 / teams;
+    const int64_t endJob = Min((core * tiles_i11 + tiles_i11) / teams, tiles_i11);
+    AscendC::Duplicate(maxLocal, 0.0f, tileCols);  // max
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t col = job * tileCols;
+        const int64_t cols = Min(tileCols, 8 * t.dim_M - col - 8 * t.dim_ori_M);
+        Store(maxLocal, maxGm, {col + 8 * t.dim_ori_M, cols});
+    }
+}
+
+// Writes sum. Its schedule: order #i11; columns #i11.
+__aicore__ inline void Stage7(const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
+
+    Buffers ub(pipe, tiles);
+    auto sumLocal = ub.Take<float>(tileCols);
+
+    const int64_t tiles_i11 = FloorDiv(tileCols + 8 * t.dim_M - 8 * t.dim_ori_M - 1, tileCols);
+    const int64_t firstJob = core * tiles_i11 / teams;
+    const int64_t endJob = Min((core * tiles_i11 + tiles_i11) / teams, tiles_i11);
+    AscendC::Duplicate(sumLocal, 0.0f, tileCols);  // sum
+    Await<AscendC::HardEvent::V_MTE3>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t col = job * tileCols;
+        const int64_t cols = Min(tileCols, 8 * t.dim_M - col - 8 * t.dim_ori_M);
+        Store(sumLocal, sumGm, {col + 8 * t.dim_ori_M, cols});
+    }
+}
+
+__aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddress, GM_ADDR sumAddress, GM_ADDR workspace, const Tiling& t)
+{
+    const GlobalData xGm = Global(xAddress, 512 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16));
+    const GlobalData yGm = Global(yAddress, 512 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16));
+    const GlobalData maxGm = Global(maxAddress, 32 * t.dim_M);
+    const GlobalData sumGm = Global(sumAddress, 32 * t.dim_M);
+    const GlobalData wholeGm = Global(workspace + t.workspaceAt[0], t.workspaceAt[1] - t.workspaceAt[0]);
+    const GlobalData exchange = Global(workspace + t.workspaceAt[1], t.workspaceAt[2] - t.workspaceAt[1]);
     AscendC::TPipe pipe;
-    Kernel kernel(t);
-    kernel.Init(pipe, xAddress, yAddress, maxAddress, sumAddress);
-    kernel.Process();
+
+    if (t.stages[0].routine == 0) {
+        Stage0A(xGm, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
+    } else if (t.stages[0].routine == 1) {
+        Stage0B(xGm, exchange, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
+    }
+    EndStage(pipe);
+    Stage1(wholeGm, pipe, t.stages[1], t);
+    EndStage(pipe);
+    Stage2(wholeGm, pipe, t.stages[2], t);
+    EndStage(pipe);
+    Stage3(wholeGm, pipe, t.stages[3], t);
+    EndStage(pipe);
+    Stage4(wholeGm, pipe, t.stages[4], t);
+    EndStage(pipe);
+    MeetOtherCores();
+    Stage5(wholeGm, yGm, pipe, t.stages[5], t);
+    EndStage(pipe);
+    Stage6(maxGm, pipe, t.stages[6], t);
+    EndStage(pipe);
+    Stage7(sumGm, pipe, t.stages[7], t);
 }
 
 }  // namespace variant_f16_f32_NZ

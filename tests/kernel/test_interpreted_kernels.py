@@ -55,6 +55,16 @@ def test_a_composition(interpret, seed):
     "body",
     [
         "input x: f32[M, K] as ZZ; output y: f32[...] = reshape(x, [K, M])[:, 1:]",
+        "input x: i64[M, K]; output y: i64[...] = sum(x, 0); output z: i64[...] = max(x, [1])",
+        "input x: bool[M, K]; output y: bool[...] = scatter(x[:, :2], x, [[7, 3]], 1)",
+        "input x: i4[M, K]; output y: i4[...] = concat([x, x], 1)",
+        "input x: f16[M, K] as NZ; output y: f16[...] as ZN = x[3:, 5:]",
+        "input x: f32[M, K]; output y: u1[...] = cast(transposed(x) > 0, u1)",
+        "input x: f32[M, K]; output y: f32[...] = prod(x + 1, 1)",
+        "input x: f32[M, K]; s = x[0]; repeat M as t { s = s * 0.5 + x[t]; collect all = s }\n"
+        "output y: f32[...] = all",
+        "input x: f32[M, K]; s = abs(x) + 1; while max(s) > 0.3 limit 9 { s = s * 0.5 }\n"
+        "output y: f32[...] = s",
     ],
 )
 def test_a_rare_form(interpret, body):

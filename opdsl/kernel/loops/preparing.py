@@ -202,4 +202,5 @@ def _(scatter: Scatter, node: Node) -> Node:
     length = next((x.shape[axis] for x in (word, values) if x.shape[axis] != ONE), ONE)
     word = made(Broadcast((*word.shape[:axis], length, *word.shape[axis + 1 :])), word)
     result = tensors.sliced(made(scatter, into, word, values), axis, ZERO, node.shape[axis])
-    return cast(result, dtype) if scatter.combine is not Combine.LAST else exactly(result, dtype)
+    is_held = scatter.combine is Combine.LAST and dtype is not BOOL
+    return exactly(result, dtype) if is_held else cast(result, dtype)

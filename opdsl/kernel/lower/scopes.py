@@ -104,6 +104,8 @@ class Code:
         return name
 
     def buffer(self, name: str, dtype: DType, count: Size, **marks: bool) -> View:
+        # The host adds up the buffers, and knows nothing of the kernel's constants.
+        count = substituted(count, {str(known): size for size, known in self._lets.items()})
         self.buffers[name := self.name(name)] = Buffer(dtype, count, **marks)
         return View(name, dtype)
 

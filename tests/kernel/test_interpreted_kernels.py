@@ -57,6 +57,8 @@ def test_a_composition(interpret, seed):
         "input x: f32[M, K] as ZZ; output y: f32[...] = reshape(x, [K, M])[:, 1:]",
         "input x: i64[M, K]; output y: i64[...] = sum(x, 0); output z: i64[...] = max(x, [1])",
         "input x: bool[M, K]; output y: bool[...] = scatter(x[:, :2], x, [[7, 3]], 1)",
+        "input x: f16[M, K]; a = reshape(transposed(x), [M, K]); b = reshape(x, [K, M])\n"
+        "output y: f16[...] = a + reshape(b, [M, K])",
         "input x: i4[M, K]; output y: i4[...] = concat([x, x], 1)",
         "input x: f16[M, K] as NZ; output y: f16[...] as ZN = x[3:, 5:]",
         "input x: f32[M, K]; output y: u1[...] = cast(transposed(x) > 0, u1)",

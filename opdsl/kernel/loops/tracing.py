@@ -59,7 +59,8 @@ class Tracer:
         self._parts: dict[
             Size, tuple[int, Size]
         ] = {}  # into which slices cut an axis of each length
-        self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was made for
+        self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was last made for
+        self._causes: dict[tuple[Access, Opaque], Node] = {}  # the same, as each read found it
 
     def forget(self) -> None:
         """After `kept` has changed."""
@@ -98,7 +99,7 @@ class Tracer:
                 for quotient in quotients_in(read.access.address):
                     if axes_in(quotient.left) & {*axes} and not _is_strip(quotient, read.access):
                         self.domains.require_no_quotient(quotient)
-                        raise Unfusable(self._reshaped[quotient])
+                        raise Unfusable(self._causes[read.access, quotient])
 
     def _read(self, memory: Memory, index: Shape, node: Node) -> Node:
         address = self.facts.simplest(dot(index, self.facts.shape(memory.strides)))
@@ -110,6 +111,8 @@ class Tracer:
             raise Unfusable(node)
         limits = tuple(self.domains.extents[name] for name in symbols)
         read = Read(Access(memory, address), tuple(symbols), limits)
+        for quotient in self._reshaped.keys() & quotients_in(address):
+            self._causes[read.access, quotient] = self._reshaped[quotient]
         value = self.add(read, memory.dtype, *(self._indices[name][0] for name in symbols))
         self.origins.setdefault(value, node)
         return (

@@ -9,6 +9,7 @@ from typing import cast
 
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Along, At, Need, Node, Reversible, walk
+from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.movement import Broadcast, Reshape, Slice, Transpose
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Shape, Size, ceil_div, product
@@ -176,6 +177,8 @@ class _BlockTracer(Tracer):
         is_exact = isinstance(node.primitive, (Slice, *_REGROUPING))
         if is_exact and ZERO not in self.facts.shape(node.shape):
             self._through(node.primitive, node, index)
+        elif isinstance(node.primitive, Result):  # its record is in no memory, and needs no loop
+            self.element(node.operands[0], (*(index[x] for x in node.primitive.lane_axes), ZERO))
         else:
             self._by_block_rule(node, index)
 

@@ -47,7 +47,7 @@ def memory_of(port: Port) -> Memory:
 @dataclass(frozen=True)
 class Work:
     stored: Mapping[Stored, Node]  # the contents of each memory that generated code writes
-    sources: Mapping[Node, Node]  # the step of the program that each of their nodes is part of
+    sources: Mapping[Node, Node]  # the step of the program that each node is part of
     holes: Sequence[Delegated]  # which write the other memories
 
 

@@ -122,3 +122,12 @@ def test_a_job_depends_on_its_boxes_alone(expression, shape, tmp_path):
         written = box(write, counters, dims)
         assert written.any()
         np.testing.assert_array_equal(found[written], wanted[written])
+
+
+def test_a_loop_of_the_spec_is_cut_along_its_lanes_and_streams_the_rest():
+    spec = """op t { dim S = 5, B = 3; input x: f32[S, B]; h = zeros([B], f32)
+      repeat S as turn { h = tanh(h + x[turn]); collect states = h }
+      output y: f32[B] = h + states[0] }"""
+    (case,) = Spec(opdsl.SpecText(spec)).check()
+    (hole,) = compiled(case.program, Target.named("2201", "direct", 9, "skeleton")).steps
+    assert hole.walks() == ["for along_B < B, parallel", "for along_S < S, streamed"]

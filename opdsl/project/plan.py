@@ -69,7 +69,8 @@ class Variant:
     @property
     def task_type(self) -> str:
         cores = "mixed" if self.has_idle_vector_cores else self.kernel.cores
-        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if self.kernel.meets and cores == 'vector' else _TASK_TYPES[cores]}"
+        is_meeting = self.kernel.meets and cores == "vector"
+        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if is_meeting else _TASK_TYPES[cores]}"
 
     @property
     def addresses(self) -> list[str]:

@@ -7,11 +7,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from opdsl.emit.fused.refusals import _PICK
 from scipy import special
 
 import opdsl
 from opdsl import OpdslError
-from opdsl.emit.fused.refusals import _PICK
 from opdsl.syntax.mistakes import _FORMS
 
 SOURCE = Path(opdsl.__file__).parent

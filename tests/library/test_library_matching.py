@@ -53,8 +53,7 @@ def test_the_tiers_of_a_stock_spec(name, tmp_path):
         (ROWS + "output y: f32[M, K] = log10(softmax(x))", "LogSoftMax"),
         (ROWS + "output y: f32[M, K] = log(softmax(x))", "SoftMax"),
         (
-            ROWS
-            + "w, top, total = softmax_flash(x); output y: f32[M, K] = w; output s: f32[M, 1] = total",
+            ROWS + "w, m, z = softmax_flash(x); output y: f32[M, K] = w; output s: f32[M, 1] = z",
             "SoftmaxFlashV2",
         ),
         (
@@ -132,7 +131,8 @@ def test_relu_and_maximum_give_the_same_kernel(emitted):
 @pytest.mark.parametrize("axes, is_nz", [([1, 0, 2], True), ([2, 0, 1], False)])
 def test_nz_is_told_from_another_order_with_the_same_shape(variant, axes, is_nz):
     layout = f"fn strips(x) = transpose(reshape(x, [16, 16, 16]), {axes})"
-    body = "input a: f16[16, 256] as strips; input b: f16[256, 8]; output c: f32[16, 8] = matmul(a, b, f32)"
+    body = """input a: f16[16, 256] as strips; input b: f16[256, 8]
+      output c: f32[16, 8] = matmul(a, b, f32)"""
     assert (variant(body, before=layout).reason == "calls Matmul") == is_nz
 
 

@@ -102,7 +102,8 @@ def test_vector_steps_before_between_and_after_products(passes, arch):
           input w: i8[N, K] ~ integers(-9, 9)
           input v: f16[N, 24] ~ uniform(-1, 1)
           hidden = matmul(x * 0.125, transposed(cast(w, f16)), acc = f32)
-          output y: f32[M, 24] = matmul(cast(hidden / (1 + abs(hidden)), f16), v, acc = f32) * 2 }""",
+          soft = cast(hidden / (1 + abs(hidden)), f16)
+          output y: f32[M, 24] = matmul(soft, v, acc = f32) * 2 }""",
         arch,
         chips=CHIPS,
     )

@@ -81,7 +81,7 @@ def constants(kernel: TiledKernel, target: Target) -> Iterator[str]:
     for api in dict.fromkeys(call.api for call in kernel.statements(LibraryCall)):
         if function_of(api) == "CumSum":
             algorithm = ", AscendC::CumSumAlgorithm::CUMSUM_ALGORITHM_SKLANSKY" * (SKLANSKY in api)
-            fields = f"/* isLastAxis */ {_flag(SUMS_ALONG in api)}, false, /* outputLastRow */ false{algorithm}"
+            fields = f"/* isLastAxis */ {_flag(SUMS_ALONG in api)}, false, false{algorithm}"
             yield f"constexpr AscendC::CumSumConfig {_config_of(api)} = {{{fields}}};"
         elif "config" in _followed(api, target) and (shape := target.options.config):
             _require_tile(api, *shape)
@@ -167,7 +167,8 @@ def lines(call: LibraryCall, spelt: Expressions, target: Target, is_first: bool)
 
 
 def _shape(call: LibraryCall) -> str:
-    return f"const ge::Shape shape(std::vector<int64_t>{{{'1' if call.rows == ONE else 'tileRows'}, tileCols}});"
+    rows = "1" if call.rows == ONE else "tileRows"
+    return f"const ge::Shape shape(std::vector<int64_t>{{{rows}, tileCols}});"
 
 
 def _is_basic(call: LibraryCall, target: Target) -> str:
@@ -190,10 +191,12 @@ def pricing(routine: Routine, target: Target) -> Iterator[str]:
         )
         for bound, is_basic in forms:
             rest = f"4, 4, {update}, {is_basic}" if call.api == FLASH else "4, false"
-            yield f"    price.spare = Max(price.spare, AscendC::Get{family}{bound}TmpSize(shape, {rest}));"
+            size = f"AscendC::Get{family}{bound}TmpSize(shape, {rest})"
+            yield f"    price.spare = Max(price.spare, {size});"
     else:
         yield "    uint32_t best = 0, least = 0;"
-        yield f"    AscendC::GetCumSumMaxMinTmpSize(shape, 4, {_flag(SUMS_ALONG in call.api)}, false, best, least);"
+        is_last = _flag(SUMS_ALONG in call.api)
+        yield f"    AscendC::GetCumSumMaxMinTmpSize(shape, 4, {is_last}, false, best, least);"
         yield "    price.spare = Max(best, 1);"
     yield "}"
 

@@ -107,10 +107,10 @@ class _Printer(Statements):
         if frame := self._frames.get(number):
             tensors = dict.fromkeys(tensor_name(x.name) for x in (*stage.reads, *stage.writes))
             return [f"{frame.function}({', '.join([*tensors, 'pipe', 't'])});"]
-        runs = [
-            f"{self._name(number, choice)}({', '.join([*self._parameters(routine), 'pipe', tiles, 't'])});"
-            for choice, routine in enumerate(stage.routines)
-        ]
+        runs = []
+        for choice, routine in enumerate(stage.routines):
+            arguments = ", ".join([*self._parameters(routine), "pipe", tiles, "t"])
+            runs.append(f"{self._name(number, choice)}({arguments});")
         if len(runs) == 1:
             return runs
         heads = (
@@ -131,7 +131,8 @@ class _Printer(Statements):
         ]
         for name, buffer in routine.buffers.items():
             bits = f", /* bits */ {buffer.dtype.bits}" * (buffer.dtype.bits < 8)
-            taken = f"{name}Local = ub.Take<{spelt.declared_type(name)}>({cpp.size(buffer.count)}{bits})"
+            kind, count = spelt.declared_type(name), cpp.size(buffer.count)
+            taken = f"{name}Local = ub.Take<{kind}>({count}{bits})"
             twin = f"{name}Spare = ub.Twin({name}Local)"
             lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"auto {taken};")
         lines += calls.declarations(routine, number, self._context.target)

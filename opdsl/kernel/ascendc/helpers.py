@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-_DEFINED = re.compile(
-    r"^(?:class|struct|enum class|using|constexpr [\w:]+|(?:__aicore__ inline|OPDSL_INLINE) (?:constexpr )?[\w:<>]+) (\w+)",
-    re.MULTILINE,
-)
+_KINDS = r"class|struct|enum class|using|constexpr [\w:]+"
+_FUNCTION = r"(?:__aicore__ inline|OPDSL_INLINE) (?:constexpr )?[\w:<>]+"
+_DEFINED = re.compile(rf"^(?:{_KINDS}|{_FUNCTION}) (\w+)", re.MULTILINE)
 
 
 def used_by(code: str, header: str) -> str:

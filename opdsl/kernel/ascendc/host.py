@@ -64,7 +64,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
     if cores_of(len(kernel.stages), frames, arch) == "mixed":
-        yield "t.cores = static_cast<uint32_t>(CeilDiv(t.cores, 2));  // each cube core has two vector cores"
+        yield "t.cores = (t.cores + 1) / 2;  // each cube core has two vector cores"
     for frame in on_cube:
         yield from frame.plan.splitlines()
     sizes = {x.name: f"RoundUp({cpp.size(x.byte_count)}, 512)" for x in kernel.workspaces}
@@ -83,7 +83,8 @@ def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     if not context.target.arch.copies_bytes:
         yield "    if (chip.cores > 1) {  // one core alone can store runs of under a block"
         yield from ("        chip.cores = 1;", "        return Plan(t, chip);", "    }")
-    yield f"    return {cpp.string(f'no tile of `{stage.writes[0].name}` fits the unified buffer')};"
+    refusal = f"no tile of `{stage.writes[0].name}` fits the unified buffer"
+    yield f"    return {cpp.string(refusal)};"
     yield "}"
     for choice, routine in enumerate(stage.routines):
         if lines := calls.tiling(routine, number, context.target):
@@ -110,7 +111,8 @@ def _trial(routine: Routine, context: Context) -> Iterator[str]:
     for turns, each in time.items():
         factors = " * ".join(cpp.grouped(size) for size in (*turns, each))
         lines.append(f"price.cycles += 1.0 / {CYCLE} * {factors};")
-    yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, [&](const Tiles& tiles, Price& price) {{"
+    pricing = "[&](const Tiles& tiles, Price& price)"
+    yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, {pricing} {{"
     yield from cpp.indented(lines)
     yield "});"
 
@@ -122,4 +124,5 @@ def _room(routine: Routine) -> Iterator[str]:
         groups.setdefault(buffer.count, {})[name] = replace(buffer, count=ONE).byte_count
     for count, sizes in groups.items():
         steps = cpp.grouped(ceil_div(count, BUFFER_STEP))
-        yield f"price.bytes += {steps} * {cpp.grouped(total(sizes.values()))};  // {', '.join(sizes)}"
+        each = cpp.grouped(total(sizes.values()))
+        yield f"price.bytes += {steps} * {each};  // {', '.join(sizes)}"

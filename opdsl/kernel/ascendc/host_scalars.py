@@ -133,7 +133,7 @@ def _converts_alike(node: Node, cast: Cast) -> bool:
 
 
 def is_computed(setting: Node) -> bool:
-    """Whether the host has to work it out. Any other is an attr, which the kernel reads as it is."""
+    """Whether the host has to work it out. Any other is an attr that the kernel reads as it is."""
     dtype = setting.dtype
     is_plain = dtype is F32 or (not dtype.is_float and dtype.bits >= 8)
     return not (isinstance(setting.primitive, Attribute) and is_plain)

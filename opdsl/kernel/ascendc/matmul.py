@@ -95,7 +95,7 @@ class _Call:
 
     @property
     def block_steps(self) -> tuple[int, int] | None:
-        """A core's block must start on a fractal of each NZ matrix, and in the buffer on 32 bytes."""
+        """A core's block starts on a fractal of each NZ matrix, and in the buffer on 32 bytes."""
         a, b, c = self.step.a, self.step.b, self.step.c
         if not (self.arch.matmul_uses_ub or a.strip or b.strip or c.strip):
             return None
@@ -171,11 +171,12 @@ def _checks(call: _Call) -> Iterator[Check]:
     # The library has one M for both, and only a plain ND operand's strides do not depend on it.
     rows = a.pitch if a.is_transposed else a.rows
     if c.strip and rows != c.rows and (a.strip or a.is_transposed):
-        start = f"Matmul needs as many rows in `{a.access.memory.name}` as `{name}` has with its padding: "
+        operand = a.access.memory.name
+        start = f"Matmul needs as many rows in `{operand}` as `{name}` has with its padding: "
         yield Check(f"({cpp.size(rows)} == {cpp.size(c.rows)})", (start, c.rows, ", not ", rows))
     # An i8 NZ result leaves a last block of up to 16 columns 16 wide, which is not our layout.
     if c.access.memory.dtype is I8 if c.strip else not call.arch.copies_bytes:
         for size in dict.fromkeys([call.shape[1], c.pitch]):
-            if (rest := size % _per_block(c.access)) != ZERO:
-                start = f"on {call.arch.number}, Matmul needs a multiple of {_per_block(c.access)} columns in `{name}`"
-                yield Check(f"({cpp.size(rest)} == 0)", (f"{start}, not ", size))
+            if (rest := size % (step := _per_block(c.access))) != ZERO:
+                start = f"on {call.arch.number}, Matmul needs a multiple of {step} columns"
+                yield Check(f"({cpp.size(rest)} == 0)", (f"{start} in `{name}`, not ", size))

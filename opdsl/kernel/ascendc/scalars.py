@@ -10,7 +10,7 @@ from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.ascendc import cpp
 from opdsl.kernel.ascendc.host_scalars import is_computed
 from opdsl.kernel.target.chips import Arch
-from opdsl.kernel.target.operations import RELATIONS
+from opdsl.kernel.target.operations import CIRCULAR, RELATIONS
 from opdsl.kernel.tile.routines import Buffer
 from opdsl.kernel.tile.statements import Formula, Number, Place, Register, Scalar, View
 from opdsl.numerics.dtypes import BOOL, F32, I4, I32, I64, DType
@@ -154,4 +154,4 @@ class Expressions:
         if operation in _LOGIC:
             bits = f"~{operands[0]}" if operation == "invert" else f" {operation} ".join(operands)
             return f"static_cast<{kind}>({bits})"
-        return f"{_HELPERS[operation]}{'' if operation in ('sin', 'cos', 'tan') else f'<{kind}>'}({listed})"
+        return f"{_HELPERS[operation]}{f'<{kind}>' * (operation not in CIRCULAR)}({listed})"

@@ -182,7 +182,7 @@ class Domains:
 
     def require_no_quotient(self, quotient: Opaque) -> None:
         """Raises the split that would do away with it, if there is one."""
-        strides, start = by_variable(quotient.left)
+        strides, _ = by_variable(quotient.left)
         groups = {axis: exact_quotient(quotient.right, stride) for axis, stride in strides.items()}
         if not all(groups.values()) or not all(str(axis)[0] == "#" for axis in groups):
             return
@@ -192,9 +192,9 @@ class Domains:
         assert inner
         below = Size.of(axis) * strides[axis]
         within = quotient.left - below
-        if self.is_natural(within) and self.is_natural(strides[axis] - 1 - within):
-            if inner != ONE and (inner.constant or 1) > 0 and inner != self.extents[axis]:
-                raise Split(axis, inner)
+        is_lower_digit = self.is_natural(within) and self.is_natural(strides[axis] - 1 - within)
+        if is_lower_digit and inner not in (ONE, self.extents[axis]) and (inner.constant or 1) > 0:
+            raise Split(axis, inner)
 
 
 def _weight(size: Size | None) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Finds each matrix product, with as much of what follows it as the cube unit does on its way out."""
+"""Finds each matrix product, with those later steps that the cube unit does on its way out."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Which reductions may stay inside a store, and which stores share a stage.
 
-A stage computes nothing twice if each of its reductions varies along all the axes around it, or along
-just the stage's outer axes. Any other gets a stage of its own.
+A stage computes nothing twice if each of its reductions varies along all the axes around it, or
+along just the stage's outer axes. Any other gets a stage of its own.
 """
 
 from __future__ import annotations

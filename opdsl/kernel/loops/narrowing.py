@@ -1,7 +1,7 @@
 """Arithmetic on positions, which a spec does in i64, in the i32 that the vector unit has.
 
-Each i64 gets a *word*: the same value, saturated to i32. Where the dims bound its magnitude, the word
-is exact, and stands in for it. The host checks those bounds.
+Each i64 gets a *word*: the same value, saturated to i32. Where the dims bound its magnitude, the
+word is exact, and stands in for it. The host checks those bounds.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
@@ -10,7 +10,7 @@ from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import tensors
-from opdsl.kernel.loops.epilogues import Epilogue, is_row
+from opdsl.kernel.loops.epilogues import Epilogue, epilogues, is_row
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
 from opdsl.kernel.loops.tracing import Tracer
@@ -63,7 +63,7 @@ def narrowest(node: Node) -> Node:
     return node
 
 
-def dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
+def _dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
     """Those in which the chip takes the operands and the bias. Raises `Unsupported`."""
     sums, result, word = epilogue.sums, epilogue.result.dtype, epilogue.word
     if epilogue.has_relu and not arch.matmul_relu:
@@ -87,10 +87,32 @@ def dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
 class ProductMaker:
     """`stored` has a tensor computed into the workspace, and gives the view of that."""
 
-    def __init__(self, tracer: Tracer, arch: Arch, stored: Callable[[Node], Node]) -> None:
+    def __init__(
+        self, tracer: Tracer, arch: Arch, stored: Callable[[Node], Node], refusals: list[str]
+    ) -> None:
         self._tracer, self._arch, self._stored = tracer, arch, stored
+        self._refusals = refusals
 
-    def can_write(self, epilogue: Epilogue, view: Node) -> bool:
+    def chosen(
+        self, roots: Sequence[Node], views: Mapping[Node, Node]
+    ) -> dict[Node, tuple[Epilogue, Node | None]]:
+        """The longest epilogues that the chip takes, by their results, with the view to write."""
+        found: dict[Node, tuple[Epilogue, Node | None]] = {}
+        for epilogue in (each for each in epilogues(roots) if each.sums not in found):
+            try:
+                _dtypes_for(epilogue, self._arch)
+            except Unsupported as why:
+                if epilogue.result is epilogue.sums:
+                    self._refusals.append(f"{why}, so the vector unit multiplies, which is slow")
+                continue
+            view = None if epilogue.is_clipped else views.get(epilogue.result)
+            found[epilogue.sums] = (
+                epilogue,
+                view if view and self._can_write(epilogue, view) else None,
+            )
+        return {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
+
+    def _can_write(self, epilogue: Epilogue, view: Node) -> bool:
         c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
@@ -99,7 +121,7 @@ class ProductMaker:
 
     def product(self, epilogue: Epilogue, view: Node, word: Node | None) -> Product:
         """`word` is the epilogue's, if the host can work that out."""
-        operand, bias_dtype = dtypes_for(epilogue, self._arch)
+        operand, bias_dtype = _dtypes_for(epilogue, self._arch)
         a, b = (self._operand(tensors.cast(narrowest(x), operand)) for x in epilogue.sums.operands)
         if product(b.shape[:-2]) == ONE:
             # One tall product reads `b` far less often than a batch of short ones does.

@@ -1,4 +1,4 @@
-"""Turns a program into steps. What cannot fuse gets a step of its own, and a place in the workspace."""
+"""Turns a program into steps. What cannot fuse gets its own, and a place in the workspace."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
-from opdsl.ir.primitives.movement import Broadcast, Pad, View
+from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Transpose, View
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Role
@@ -21,14 +21,13 @@ from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.domains import Domains
-from opdsl.kernel.loops.epilogues import Epilogue, epilogues
+from opdsl.kernel.loops.epilogues import Epilogue
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.folding import folded
-from opdsl.kernel.loops.matrices import VIEWS
 from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
-from opdsl.kernel.loops.products import ProductMaker, dtypes_for, with_operands
+from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.storing import stores_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.tracing import Tracer
@@ -52,7 +51,7 @@ class Work:
 
 
 class Stager:
-    """Call `keep` for whatever a later level finds that it cannot fuse, and ask for `steps` again."""
+    """Call `keep` for whatever a later level cannot fuse, and ask for `steps` again."""
 
     def __init__(self, program: Program, target: Target, work: Work) -> None:
         self.target = target
@@ -60,7 +59,9 @@ class Stager:
         self.position_bounds: list[Size] = []
         self._kept: dict[Node, Memory] = {}
         self.tracer = Tracer(Domains(Facts(program)), self._kept)
-        self._cube = ProductMaker(self.tracer, target.arch, lambda x: _view(self._in_memory(x)))
+        self._cube = ProductMaker(
+            self.tracer, target.arch, lambda x: _view(self._in_memory(x)), self.refusals
+        )
         self._names = {port.name for port in program.ports}
         self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
         self._made: set[str] = set()
@@ -91,7 +92,7 @@ class Stager:
                 # What is kept in place of a reduction hides the reductions inside it.
                 self.keep([node for node in again if node not in self._kept][-1:])
             if len(self._kept) == count:
-                # Stages that walked one tensor in different shapes may be alike once they are folded.
+                # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
                 return list(map(self._folded, joined))
 
@@ -129,14 +130,14 @@ class Stager:
         new: dict[Node, Node] = {}
         results: dict[Node, list[Node]] = {}
         depths: dict[Node, int] = {}
-        products = self._products(roots, ports) if ports and self.target.tier == "library" else {}
+        is_for_cube = ports and self.target.tier == "library"
+        products = self._cube.chosen(roots, _plain_views(roots, ports)) if is_for_cube else {}
         for node in walk(roots):
             same = replace(node, operands=tuple(new[x] for x in node.operands))
             source = self._sources.get(sources[node])
             if node in products:
-                same = self._product(
-                    with_operands(products[node][0], new.__getitem__), products[node][1]
-                )
+                epilogue, view = products[node]
+                same = self._product(with_operands(epilogue, new.__getitem__), view)
             elif isinstance(node.primitive, Loop):
                 results[node] = self._loop(node.primitive, same.operands, source)
             elif isinstance(node.primitive, Result) and node.operands[0] in results:
@@ -151,37 +152,6 @@ class Stager:
                 self.keep([same])
                 depths[same] = 0
         return [new[root] for root in roots]
-
-    def _products(
-        self, roots: Sequence[Node], ports: Sequence[Stored]
-    ) -> dict[Node, tuple[Epilogue, Node | None]]:
-        """Those for the cube unit, by their results, each with the output that it can write."""
-        views: dict[Node, Node] = {}
-        for port, value in zip(ports, roots, strict=True):
-            steps = port.storage.steps
-            if all(
-                isinstance(step.primitive, (*VIEWS, Pad))
-                and not isinstance(step.primitive, Broadcast)
-                for step in steps
-            ):
-                value = functools.reduce(lambda x, _: x.operands[0], steps, value)
-                views.setdefault(value, port.storage.read_back(_view(port.memory)))
-        chosen: dict[Node, tuple[Epilogue, Node | None]] = {}
-        for epilogue in (each for each in epilogues(roots) if each.sums not in chosen):
-            try:
-                dtypes_for(epilogue, self.target.arch)
-            except Unsupported as unsupported:
-                is_last = epilogue.result is epilogue.sums
-                self.refusals += [
-                    f"{unsupported}, so the vector unit multiplies, which is slow"
-                ] * is_last
-                continue
-            view = None if epilogue.is_clipped else views.get(epilogue.result)
-            chosen[epilogue.sums] = (
-                epilogue,
-                view if view and self._cube.can_write(epilogue, view) else None,
-            )
-        return {each[0].result: each for each in chosen.values()}
 
     def _product(self, epilogue: Epilogue, view: Node | None) -> Node:
         view = view or _view(self._workspace(epilogue.result, epilogue.result.dtype))
@@ -247,7 +217,7 @@ class Stager:
         )
 
     def _loop(self, loop: Loop, operands: Sequence[Node], source: Node | None) -> list[Node]:
-        """Each carried value has two places in memory, and a turn reads one and writes the other."""
+        """Each carried value has two places in memory. A turn reads one and writes the other."""
         (count, *given), body, carried = operands, loop.body, loop.carried
         turn = Size.of(name := "$" + self._fresh_name("turn"))
         states = [self._workspace(x, x.dtype, Size.of(2)) for x in body.parameters[1 : 1 + carried]]
@@ -286,6 +256,17 @@ class Stager:
             test, body = (tuple(map(self._folded, each)) for each in (step.test, step.body))
             return replace(step, test=test, body=body)
         return folded(step, self.tracer) if isinstance(step, Stage) else step
+
+
+def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, Node]:
+    """The place of each output's value in its memory, if its layout only moves and pads it."""
+    views: dict[Node, Node] = {}
+    for port, value in zip(ports, roots, strict=True):
+        steps = port.storage.steps
+        if all(isinstance(step.primitive, Reshape | Transpose | Pad) for step in steps):
+            value = functools.reduce(lambda x, _: x.operands[0], steps, value)
+            views.setdefault(value, port.storage.read_back(_view(port.memory)))
+    return views
 
 
 def _reads(steps: Sequence[Step]) -> list[str]:

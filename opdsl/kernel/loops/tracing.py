@@ -255,9 +255,9 @@ class Tracer:
         for at, start, (size, room) in zip(index, corner, sizes, strict=True):
             if start != ZERO and not self._has_passed(at, start, node):
                 return None
-            if not self.facts.are_equal(start + size, room):
-                if self._has_passed(at, start + size, node):
-                    return None
+            reaches_end = self.facts.are_equal(start + size, room)
+            if not reaches_end and self._has_passed(at, start + size, node):
+                return None
         return tuple(at - start for at, start in zip(index, corner, strict=True))
 
     def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool:

@@ -126,7 +126,7 @@ class Accesses:
         return graph.picked(source, form, offsets, access.address - first)
 
     def _group(self, access: Access, stride: Size) -> tuple[Size, int]:
-        """Reads that take turns along an axis share a copy: where it starts, and how many it has."""
+        """Reads that take turns along an axis share a copy: its start, and how many it has."""
         others = (x.access.address for x in self.stage.loads if x.access.memory == access.memory)
         gaps = {gap for other in others if (gap := (other - access.address).constant) is not None}
         step = stride.constant or 0

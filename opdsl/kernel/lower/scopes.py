@@ -1,7 +1,7 @@
 """The loops that are open while a routine is written, and where in them each value is computed.
 
-A value goes in the outermost loop that has all its axes. If even there it would not change from turn
-to turn, it goes under a condition, and keeps its buffer for as long as it is right.
+A value goes in the outermost loop that has all its axes. If even there it would not change from
+turn to turn, it goes under a condition, and keeps its buffer for as long as it is right.
 """
 
 from __future__ import annotations

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -141,13 +140,15 @@ class Sweeps:
             self._set([folded], [applied(graph, operation, self._get(folded), own)])
         value = self._get(folded)
         for width in (32, 16, 8, 4, 2, 1):
-            half = Form(form.runs, Size.of(width))
-            evens = functools.partial(graph.flat_lanes, Form(form.runs, Size.of(width)))
-            even, odd = (
-                graph.picked(value, half, lambda size: evens(2 * size), x) for x in (ZERO, ONE)
-            )
-            value = applied(graph, operation, even, odd)
+            value = self._halved(operation, value, Form(form.runs, Size.of(width)))
         return value
+
+    def _halved(self, operation: str, value: Node, half: Form) -> Node:
+        def evens(size: int) -> Node:
+            return self.graph.flat_lanes(half, 2 * size)
+
+        even, odd = (self.graph.picked(value, half, evens, base) for base in (ZERO, ONE))
+        return applied(self.graph, operation, even, odd)
 
     def _down(
         self, operation: str, rows: _Variable, count: Size, form: Form, axes: frozenset[str]
@@ -265,7 +266,7 @@ class Sweeps:
             self._set(values, [chosen(graph, is_upper, new, old) for new, old in pairs])
 
     def scatter(self, node: Node, scatter: Scattered) -> Node:
-        """The tile stays in the unified buffer, and takes those of all the values that fall in it."""
+        """The tile stays in the unified buffer, and takes each value that falls in it."""
         graph, code, selector, axes = self.graph, self.code, self.selector, self.stage.free[node]
         into, place, value = node.operands
         result = self._variable(

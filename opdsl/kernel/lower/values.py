@@ -50,7 +50,7 @@ def per_block(dtype: DType) -> int:
 
 
 def count_of(axis: str) -> Size:
-    """How many indices of an axis this tile has. In a size, the axis itself stands for the first."""
+    """How many indices of an axis this tile has. In a size, the axis stands for the first."""
     return Size.of(f"{axis}'")
 
 
@@ -126,7 +126,7 @@ class Stacked(Primitive):
 
 @dataclass(frozen=True)
 class Reformed(Primitive):
-    """The same values, repeated to fill a larger form. A form of None makes a single one a scalar."""
+    """The same values, repeated to fill a larger form. None makes a single one a scalar."""
 
     form: Form | None
 

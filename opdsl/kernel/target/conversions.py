@@ -17,7 +17,7 @@ _COMMON = [
     ("i32", "i16", "NONE"),
     ("f32 f16", "i32", _FIVE),
 ]
-_OF_2002 = [
+_OF_EARLY_CHIPS = [
     ("f32", "f16", "NONE ODD"),
     ("f16", "i16", "RINT"),
     ("f16", "i8 u8", "NONE FLOOR CEIL ROUND TRUNC"),
@@ -67,7 +67,7 @@ def _lacking(arch: Arch) -> frozenset[DType]:
 def _instructions(
     has_all_modes: bool, has_fp8: bool, lacking: frozenset[DType]
 ) -> dict[tuple[DType, DType], list[str]]:
-    rows = _COMMON + (_OF_LATER_CHIPS if has_all_modes else _OF_2002) + _WITH_FP8 * has_fp8
+    rows = _COMMON + (_OF_LATER_CHIPS if has_all_modes else _OF_EARLY_CHIPS) + _WITH_FP8 * has_fp8
     return {
         pair: modes.split()
         for sources, results, modes in rows

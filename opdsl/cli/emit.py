@@ -18,7 +18,7 @@ from opdsl.cli.options import counted, optional_output_folder, selecting
 @click.option("--style", default="direct", metavar="direct|registered", show_default=True)
 @click.option("--cann", type=int, default=9, metavar="8|9", help="Whose build files to write.")
 @click.option(
-    "--tier", default="library", metavar="library|fused|skeleton", help="The first tier to try."
+    "--tier", default="library", metavar="library|fused|skeleton", help="The most that it may use."
 )
 @click.option(
     "--option",

@@ -15,7 +15,7 @@ from opdsl.golden import values
 from opdsl.golden.folders import PlacedCase
 from opdsl.interchange import files, spellings
 from opdsl.ir.program import Case, Port, Role, Setting, spell, variants_of
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target import cpp
 from opdsl.project.plan import Plan, Variant
 from opdsl.project.prototype import Attr, Operand, Prototype
 from opdsl.support.names import distinct

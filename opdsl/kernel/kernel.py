@@ -7,17 +7,18 @@ from dataclasses import dataclass
 
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
-from opdsl.kernel.ascendc import holes, host, host_scalars, matmul  # noqa: F401  (their frames)
+from opdsl.kernel.ascendc import holes, host, matmul  # noqa: F401  (their frames)
+from opdsl.kernel.ascendc.checks import MOST_ITEMS, Check, bound, spec_checks
 from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
-from opdsl.kernel.checks import MOST_ITEMS, Check, bound, spec_checks
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable
 from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Delegated, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
+from opdsl.kernel.target import host_scalars
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.saturation import saturates_throughout
 from opdsl.kernel.tile.routines import TiledKernel

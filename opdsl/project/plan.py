@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
 from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc.checks import Bound, Check, spec_checks
 from opdsl.kernel.ascendc.parts import Field, Needs, together
-from opdsl.kernel.checks import Bound, Check, spec_checks
 from opdsl.kernel.kernel import Kernel, kernel_of
+from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
 from opdsl.project.ports import check_ports

@@ -9,7 +9,7 @@ from typing import cast
 
 from opdsl.ir.outlines import depth_of, flattened
 from opdsl.ir.program import Setting, SettingFacts, spell
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target import cpp
 from opdsl.numerics.dtypes import F32, F64, I64, DType
 from opdsl.project.plan import Argument, Plan, Variant
 from opdsl.project.registered_names import RegisteredNames

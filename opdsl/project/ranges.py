@@ -16,7 +16,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Constant, Relation
 from opdsl.ir.program import Case, Port, Program, Role, spell_settings
 from opdsl.ir.sizes import ONE, Factor, Opaque, Size, ceil_div, product
-from opdsl.kernel.checks import MOST_ITEMS, MOST_PRODUCT, Bound, Check, bound, sizes_in
+from opdsl.kernel.ascendc.checks import MOST_ITEMS, MOST_PRODUCT, Bound, Check, bound, sizes_in
 from opdsl.kernel.kernel import Kernel
 from opdsl.numerics.dtypes import I64
 from opdsl.support.errors import Diagnostic, OpdslError, Span

@@ -10,7 +10,7 @@ import itertools
 import keyword
 import re
 
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target import cpp
 
 # Keywords, and the macros and variables of the aclnn interface, as that spells them.
 _IN_CPP = """

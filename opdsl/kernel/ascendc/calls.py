@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opdsl.ir.sizes import ONE
-from opdsl.kernel.ascendc import cpp
 from opdsl.kernel.ascendc.parts import Field, Needs
 from opdsl.kernel.ascendc.scalars import Expressions
+from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.target.library import (
     ADJUST,

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from opdsl.ir.sizes import ZERO
-from opdsl.kernel.ascendc import calls, cpp
+from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.parts import Context, Frame, cores_of
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
 from opdsl.kernel.loops.nest import Memory
+from opdsl.kernel.target import cpp
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import EXCHANGE, Routine, TiledKernel
 from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.ascendc.checks import MOST_PRODUCT, Check, bound
 from opdsl.kernel.ascendc.fixpipe import FixpipeStep, fixpipe_steps
 from opdsl.kernel.ascendc.parts import Context, Frame, Needs, frame_of
 from opdsl.kernel.ascendc.rendering import rendered
-from opdsl.kernel.checks import MOST_PRODUCT, Check, bound
 from opdsl.kernel.loops.boxes import Box, Cut
 from opdsl.kernel.loops.holes import Hole, Walk
+from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 from opdsl.support.names import distinct
 

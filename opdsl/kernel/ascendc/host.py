@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.ascendc import calls, cpp, host_scalars
+from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.device import tile_variables
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
 from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.cost import CYCLE, time_of
+from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import BUFFER_STEP, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Meet, statements_in

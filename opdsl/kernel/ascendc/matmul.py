@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, product
-from opdsl.kernel.ascendc import cpp, host_scalars
+from opdsl.kernel.ascendc.checks import Check, bound
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, frame_of
 from opdsl.kernel.ascendc.rendering import rendered
-from opdsl.kernel.checks import Check, bound
 from opdsl.kernel.loops.indices import axes_in, substituted
 from opdsl.kernel.loops.matrices import FRACTAL
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.loops.products import Product
+from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
 from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType

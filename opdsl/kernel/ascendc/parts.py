@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from opdsl.ir.sizes import Size
-from opdsl.kernel.checks import Check
+from opdsl.kernel.ascendc.checks import Check
 from opdsl.kernel.loops.nest import Delegated
 from opdsl.kernel.target.chips import Arch, Target
 

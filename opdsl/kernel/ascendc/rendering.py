@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import jinja2
 
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target import cpp
 from opdsl.support import templating
 
 FILTERS: dict[str, Callable[..., object]] = {

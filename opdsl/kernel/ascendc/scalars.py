@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import Attribute
 from opdsl.ir.sizes import ZERO, Size
-from opdsl.kernel.ascendc import cpp
-from opdsl.kernel.ascendc.host_scalars import is_computed
+from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.host_scalars import is_computed
 from opdsl.kernel.target.operations import CIRCULAR, RELATIONS
 from opdsl.kernel.tile.routines import Buffer
 from opdsl.kernel.tile.statements import Formula, Number, Place, Register, Scalar, View

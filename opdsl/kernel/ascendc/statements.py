@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO
-from opdsl.kernel.ascendc import calls, cpp
+from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
+from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS, VECTOR
 from opdsl.kernel.tile import statements as tile

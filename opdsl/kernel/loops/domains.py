@@ -57,6 +57,7 @@ class Domains:
         self.facts = facts
         self.extents: dict[str, Size] = {}  # of data-dependent indices too
         self._axes: dict[Size, list[str]] = {}
+        self._tails: set[Size] = set()  # the lengths of short last groups, which are split no more
         self._naturals: set[Size] = set()
 
     def axis(self, extent: Size, taken: Collection[str]) -> str:
@@ -113,7 +114,7 @@ class Domains:
             count = exact_quotient(extent, inner) or extent // inner
             parts = [(ZERO, (count, inner), ())]
             if not facts.divides(inner, extent):
-                rest = extent % inner
+                self._tails.add(rest := facts.simplest(extent % inner))
                 parts.append((count * inner, (rest,), (inner - 1 - Size.of(axis) + count * inner,)))
         for start, shape, proved in parts:
             if ZERO not in facts.shape(shape):
@@ -193,7 +194,8 @@ class Domains:
         below = Size.of(axis) * strides[axis]
         within = quotient.left - below
         is_lower_digit = self.is_natural(within) and self.is_natural(strides[axis] - 1 - within)
-        if is_lower_digit and inner not in (ONE, self.extents[axis]) and (inner.constant or 1) > 0:
+        is_new = is_lower_digit and self.extents[axis] not in self._tails
+        if is_new and inner not in (ONE, self.extents[axis]) and (inner.constant or 1) > 0:
             raise Split(axis, inner)
 
 

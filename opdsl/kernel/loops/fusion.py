@@ -132,7 +132,11 @@ def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
         return False
     shared = {*a.elements} & {*b.elements}
     # A small operand is cheaper to read twice than loops of different shapes are to share.
-    least = 1 if len(domains) == 1 and not wanted else max(map(len, (a.axes, b.axes)))
+    least = (
+        1
+        if len(domains) == 1 and not wanted
+        else max(len(free[x]) for x in (*a.elements, *b.elements))
+    )
     if any(
         takes_a_loop(x) or (isinstance(x.primitive, Read) and len(free[x]) >= least) for x in shared
     ):

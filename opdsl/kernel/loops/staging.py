@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,6 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.ascendc import host_scalars
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
@@ -31,6 +31,7 @@ from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.storing import stores_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.tracing import Tracer
+from opdsl.kernel.target import host_scalars
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, F16, I32, I64, DType
 
@@ -64,6 +65,7 @@ class Stager:
         )
         self._names = {port.name for port in program.ports}
         self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
+        self._narrowed: dict[Node, Node] = {}  # what is cheaper to keep in place of each
         self._made: set[str] = set()
         self._outputs: dict[Node, Memory] = {}
         self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
@@ -98,7 +100,8 @@ class Stager:
 
     def keep(self, nodes: Iterable[Node]) -> bool:
         """Has them computed into memory. False if all were already."""
-        new = [node for node in dict.fromkeys(nodes) if node not in self._kept]
+        wanted = (x if (y := self._narrowed.get(x, x)) in self._kept else y for x in nodes)
+        new = [node for node in dict.fromkeys(wanted) if node not in self._kept]
         for node in new:
             if not (memory := self._outputs.get(node)):
                 self._write(node, memory := self._workspace(node, holder_of(node.dtype)))
@@ -151,7 +154,9 @@ class Stager:
             if depths[same] > _DEEPEST and same.primitive.is_pointwise:
                 self.keep([same])
                 depths[same] = 0
-        return [new[root] for root in roots]
+        roots = [new[root] for root in roots]
+        self._narrowed |= _only_narrowed(roots)
+        return roots
 
     def _product(self, epilogue: Epilogue, view: Node | None) -> Node:
         view = view or _view(self._workspace(epilogue.result, epilogue.result.dtype))
@@ -256,6 +261,14 @@ class Stager:
             test, body = (tuple(map(self._folded, each)) for each in (step.test, step.body))
             return replace(step, test=test, body=body)
         return folded(step, self.tracer) if isinstance(step, Stage) else step
+
+
+def _only_narrowed(roots: Sequence[Node]) -> dict[Node, Node]:
+    """The tensors whose one use is a cast to fewer bits, with that cast."""
+    nodes = walk(roots)
+    uses = Counter([*roots, *(operand for node in nodes for operand in node.operands)])
+    casts = ((node.operands[0], node) for node in nodes if isinstance(node.primitive, Cast))
+    return {x: cast for x, cast in casts if uses[x] == 1 and 8 <= cast.dtype.bits < x.dtype.bits}
 
 
 def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, Node]:

@@ -8,10 +8,10 @@ from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc import host_scalars
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower import casting
 from opdsl.kernel.lower.graph import Graph, value_of
+from opdsl.kernel.target import host_scalars
 from opdsl.numerics.dtypes import BF16, F16, F32, DType
 from opdsl.numerics.rounding import Rounding
 

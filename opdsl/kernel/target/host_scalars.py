@@ -13,7 +13,7 @@ from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc import cpp
+from opdsl.kernel.target import cpp
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, F64, U64, DType
 from opdsl.numerics.rounding import Rounding
 

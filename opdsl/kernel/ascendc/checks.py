@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from opdsl.ir.nodes import Phrase
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc import cpp, host_scalars
+from opdsl.kernel.target import cpp, host_scalars
 from opdsl.support.errors import Span
 
 MOST_ITEMS = 2**46  # of a dim or a tensor; `kMostItems` on the host

@@ -23,21 +23,23 @@ class NoTiling(Exception):
     """The host would refuse these sizes."""
 
 
-def tilings_for(kernel, arch, dims, rng):
+def tilings_for(kernel, arch, dims, seed):
+    """Seeds in a row take turns among a stage's routines."""
+    rng = random.Random(seed)
     meets = any(isinstance(each, Meet) for each in statements_in(kernel.body))
     cores = 1 if meets and not arch.meets else rng.randint(1, 4)
     try:
-        return [_tiling(stage, cores, dims, rng) for stage in kernel.stages]
+        return [_tiling(stage, cores, dims, rng, seed) for stage in kernel.stages]
     except NoTiling:  # as the host does, for stores of under a block
-        return [_tiling(stage, 1, dims, rng) for stage in kernel.stages]
+        return [_tiling(stage, 1, dims, rng, seed) for stage in kernel.stages]
 
 
-def _tiling(stage, cores, dims, rng):
+def _tiling(stage, cores, dims, rng, turn):
     """Any that the host could choose, though on a chip with a buffer of another size."""
     if stage.delegated:
         return Tiling({})
-    for _ in range(200):
-        routine = stage.routines[choice := rng.randrange(len(stage.routines))]
+    for attempt in range(200):
+        routine = stage.routines[choice := (turn + attempt // 50) % len(stage.routines)]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
         parts = rng.randint(1, cores) if routine.exchanged.terms else 1
         tiling = Tiling(sizes, cores // parts, parts, rng.randint(1, 2), choice)
@@ -64,9 +66,9 @@ def verdicts(spec, folder, *, arch="2201", tier="library", settings=None, cases=
         kernel = kernels[program] = kernels.get(program) or compiled(program, target).tiles
         ports = program.ports_of(Role.INPUT)
         inputs = {x.name: np.fromfile(files.folder / x.file, np.uint8) for x in ports}
-        verify(kernel, target.arch)
+        verify(kernel, target.arch)  # outside pytest, nothing else has
         for seed in seeds:
-            tilings = tilings_for(kernel, target.arch, case.bindings.dims, random.Random(seed))
+            tilings = tilings_for(kernel, target.arch, case.bindings.dims, seed)
             outputs = run(kernel, target.arch, case.bindings, inputs, tilings)
             for port in program.ports_of(Role.OUTPUT):
                 path = files.folder / "actual" / port.file

@@ -24,6 +24,7 @@ SMALL_CASES = {
     "rope": "per_batch",
     "softmax": "f16_stat_f32_NZ_32x64",
     "softmax_flash_v2": "f16_f32_update",
+    "softmax_online": "first_log",
     "transpose": "split_heads",
     "weight_quant_batch_matmul": "i4_groups",
     "cann_bench/cummin": "bf16",
@@ -73,7 +74,7 @@ def test_a_rare_form(interpret, body):
     assert interpret(op(body))
 
 
-def test_the_interpreter_misses_no_missing_wait(interpret, monkeypatch):
+def test_a_kernel_without_its_waits_is_caught(interpret, monkeypatch):
     monkeypatch.setattr(pipeline, "synchronised", lambda routine, orders_vectors: routine)
     with pytest.raises(Fault, match="is still writing it"):
         interpret("add", T="f32", N=100)

@@ -143,6 +143,8 @@ class _Statements:
                 return f"{dtype}.{WORDS.get(operation, operation)}{self._spelt(operands)}"
             case tuple():
                 return f"({', '.join(map(self._bare, value))})"
+            case str():
+                return f'"{value}"'
             case Enum():
                 return str(value.value)
         return str(value)

@@ -55,19 +55,12 @@ def _(step: tile.Vector, core: Core) -> None:
     sources = [(x, core.line(x, count)) for x in step.operands if isinstance(x, View)]
     read = (core.read(view, indices) for view, indices in sources)
     operands = [next(read) if isinstance(x, View) else core.scalar(x) for x in step.operands]
-    result, granule = _computed(core, operation, dtype, operands), 1
+    result = _computed(core, operation, dtype, operands)
     if operation == "spread":
-        result = result[np.arange(count).repeat(per_block(dtype))]
-        count, granule = count * per_block(dtype), 8 * per_block(dtype)
-    elif operation in RELATIONS:
-        granule = 128
-    elif operation == "fill" and dtype.bits == 64:
-        granule = 32
-    elif operation in (*BITWISE, "move", "fill") or dtype.bits < 8:
-        granule = max(1, (8 if operation.startswith("cast_") else 16) // dtype.bits)
+        result, count = result[np.arange(count).repeat(per_block(dtype))], count * per_block(dtype)
     indices = core.line(step.result, count)
     _require_apart(core, step.result, indices, sources, VECTOR[operation].is_in_place)
-    core.write(step.result, indices, result, granule)
+    core.write(step.result, indices, result, _granule(operation, dtype))
     if step.scratch:
         cells = core.cells(step.scratch)
         _use_scratch(core, step.scratch, cells.byte_count * 8 // step.scratch.dtype.bits, step)
@@ -143,6 +136,17 @@ def _computed(core: Core, operation: str, dtype: DType, operands: list[Values]) 
     if operation in CIRCULAR:
         return result.only_where(abs(first.held) < _FAR_ANGLE)
     return applied("saturate", dtype, result) if saturates and operation != "where" else result
+
+
+def _granule(operation: str, dtype: DType) -> int:
+    """The elements in which the call that does it counts."""
+    if operation == "spread":
+        return 8 * per_block(dtype)
+    if operation in RELATIONS:
+        return 128
+    if operation == "fill" and dtype.bits == 64:
+        return 32
+    return max(1, (16 if operation in (*BITWISE, "move", "fill") else 8) // dtype.bits)
 
 
 def _runs(copy: tile.Copy, core: Core) -> tuple[Array, Array]:

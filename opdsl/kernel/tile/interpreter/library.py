@@ -73,7 +73,7 @@ def _softmax(api: str, x: Values, *earlier: Values) -> list[Values]:
 def delegate(step: Delegated, core: Core) -> None:
     """All of a product, on one core."""
     if not isinstance(step, Product) or step.word:
-        raise NotImplementedError(f"the interpreter cannot do `{step.lines()[0]}`")
+        raise NotImplementedError("the interpreter has no hole and no quantised product")
     chip, wide = core.chip, F64 if step.a.access.memory.dtype.is_float else I64
     inner = (axes_in(step.a.access.address) | axes_in(step.b.access.address)) - {*step.extents}
     depth = min(inner, default="#depth")

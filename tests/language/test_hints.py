@@ -7,7 +7,6 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from opdsl.emit.fused.refusals import _PICK
 from scipy import special
 
 import opdsl
@@ -184,7 +183,6 @@ def quoted_code():
         for message in re.findall(r'"(.*)"', path.read_text(encoding="utf-8")):
             yield from re.findall(r"`([^`]+)`", message)
     yield from _FORMS.values()
-    yield _PICK
 
 
 def test_no_code_is_advised_untested():
@@ -214,35 +212,6 @@ def test_the_range_that_uniform_suggests(run):
         run(text.format("uniform(-2, 2)"))
     (step,) = re.findall(r"write `(.*)`", caught.value.diagnostics[0].message)
     assert set(run(text.format(step))["y"].tolist()) == {n / 4 for n in range(-7, 8)}
-
-
-@pytest.mark.parametrize(
-    ("lines", "old", "new", "meant"),
-    [
-        (
-            "input index: i64[4, 1] ~ integers(0, 8)\n"
-            "output y: f32[4] = take_along(x, index, 1)[:, 0]",
-            "take_along(x, index, 1)[:, 0]",
-            "{}",
-            lambda x, index: np.take_along_axis(x, index, 1)[:, 0],
-        ),
-        (
-            "output y: f32[4, ceil(K / 4)] = symmetric_scale(x, i8, group = 4)",
-            "output",
-            "{}\noutput",
-            lambda x: np.abs(x).reshape(4, 2, 4).max(-1) / 127,
-        ),
-    ],
-    ids=["pick", "groups"],
-)
-def test_rewrites_for_a_complete_kernel(run, lines, old, new, meant):
-    text = f"op t {{\ndim K = 8\ninput x: f32[4, K]\n{lines}\n}}"
-    (before,) = opdsl.emit_spec(opdsl.SpecText(text), "before").variants
-    text = text.replace(old, new.format(re.search(r"(?:write|add) `([^`]+)`", before.reason)[1]))
-    (after,) = opdsl.emit_spec(opdsl.SpecText(text), "after").variants
-    assert (before.tier, after.tier) == ("skeleton", "fused")
-    found = run(text)
-    np.testing.assert_array_equal(found.pop("y"), meant(**found))
 
 
 def test_an_f64_scalar_as_an_input(run):

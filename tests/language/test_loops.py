@@ -347,7 +347,5 @@ def test_a_mistake_is_located_and_named(case, text):
         case(f"{FUNCTIONS}op t {{ input x: f32[4]; a = x\n{text}\noutput y: f32[4] = a }}")
 
 
-def test_emit_says_that_it_cannot_take_a_loop(tmp_path):
-    with pytest.raises(opdsl.OpdslError, match="the kernel compiler cannot take a loop yet"):
-        opdsl.emit_spec(spec(RECURRENCE), tmp_path / "kernel")
-    assert not (tmp_path / "kernel").exists()
+def test_a_loop_gets_a_kernel_that_passes(tmp_path):
+    assert opdsl.run_spec(spec(RECURRENCE), tmp_path)

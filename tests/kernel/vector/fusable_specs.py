@@ -1,6 +1,6 @@
 """Seeded random specs that the fused tier should take, run on the CPU model.
 
-    python tests/fused/fusable_specs.py [--count 200] [--first 0] [--arch 2201] [--show]
+    python tests/kernel/vector/fusable_specs.py [--count 200] [--first 0] [--arch 2201] [--show]
 
 Specs go several to an op, as the branches of a param, so that one program serves them all.
 """

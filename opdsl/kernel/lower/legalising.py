@@ -14,7 +14,7 @@ from opdsl.kernel.lower.graph import NATIVE, Graph, is_infinity_or_nan, number_i
 from opdsl.kernel.lower.recipes import RECIPES
 from opdsl.kernel.target.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
 from opdsl.kernel.target.saturation import is_saturated
-from opdsl.numerics.dtypes import BOOL, F16, F32, I16, I32, U8, U16, U32, DType
+from opdsl.numerics.dtypes import BOOL, F16, F32, I16, I32, I64, U8, U16, U32, U64, DType
 from opdsl.numerics.rounding import Rounding
 
 _EXACT = ("maximum", "minimum", "abs", "negative", "floor", "ceil", "trunc", "rint")
@@ -78,6 +78,8 @@ def _cast(graph: Graph, cast: Cast, x: Node) -> Node:
         return casting.from_bool(graph, x, dtype)
     if dtype is BOOL:
         return compared(graph, x, "!=", graph.constant(0, x.dtype))
+    if x.dtype is U64 and dtype is F32 and cast.round is Rounding.RINT:
+        return _from_u64(graph, x)
     if dtype.holds(x.dtype) and not (cast.saturate and x.dtype.is_float):
         return graph.convert(x, dtype)
     if cast.saturate:
@@ -87,6 +89,17 @@ def _cast(graph: Graph, cast: Cast, x: Node) -> Node:
     if not x.dtype.is_float and x.dtype.max <= dtype.max:
         return graph.convert(x, dtype, cast.round)
     return casting.overflowing(graph, x, dtype, cast.round)
+
+
+def _from_u64(graph: Graph, x: Node) -> Node:
+    """One that is no i64 is halved first. Its last bit stays, to break a tie."""
+    one, signed = graph.constant(1, U64), graph.bitcast(x, I64)
+    half = applied(graph, "|", applied(graph, ">>", x, one), applied(graph, "&", x, one))
+    doubled = applied(
+        graph, "*", graph.convert(graph.bitcast(half, I64), F32), graph.constant(2, F32)
+    )
+    plain = graph.convert(signed, F32)
+    return chosen(graph, compared(graph, plain, "<", graph.constant(0, F32)), doubled, plain)
 
 
 def _compare(graph: Graph, a: Node, relation: str, b: Node) -> Node:

@@ -15,7 +15,7 @@ STOCK_TIERS = {
     **dict.fromkeys(("adjust_softmax_res", "matmul", "quant_matmul", "conv2d"), LIBRARY),
     "weight_quant_batch_matmul": LIBRARY,
     "mha": LIBRARY | SKELETON,
-    "tinsert": LIBRARY,
+    "tinsert": FUSED,
     "cumsum": LIBRARY | FUSED,
     **dict.fromkeys(("add", "gelu", "swi_glu", "masked_scale", "rms_norm", "layer_norm"), FUSED),
     **dict.fromkeys(

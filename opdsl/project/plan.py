@@ -126,6 +126,12 @@ class Plan:
         return list(merged.values())
 
     @property
+    def shared_header(self) -> str:
+        """What host and kernel both include. Only a hole adds anything to the tiling data."""
+        has_holes = any(each.kernel.shared for each in self.variants)
+        return f"{self.stem}_{'tiles' if has_holes else 'tiling'}.h"
+
+    @property
     def uses_cube(self) -> bool:
         return any(each.kernel.cores != "vector" for each in self.variants)
 

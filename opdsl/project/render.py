@@ -22,11 +22,11 @@ def render(plan: Plan) -> dict[str, str]:
         "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
         "op_kernel/opdsl_sizes.h": "kernel/sizes.h.j2",
         f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
-        f"op_kernel/{stem}_tiles.h": "kernel/op_tiles.h.j2",
         f"op_kernel/{stem}.cpp": f"{target.style}/entry.cpp.j2",
         "op_host/opdsl_chip.h": "host/chip.h",
         f"op_host/{stem}_plan.h": "host/plan.h.j2",
     }
+    templates.setdefault(f"op_kernel/{plan.shared_header}", "kernel/op_tiles.h.j2")
     if not target.arch.always_saturates:
         templates["op_kernel/opdsl_overflow.h"] = "kernel/overflow.h"
     templates |= plan.needs.files

@@ -1,6 +1,5 @@
 // The tiles of a skeleton's loops and the boxes that they take, in plain C++11 for host and kernel.
-#ifndef OPDSL_BOXES_H
-#define OPDSL_BOXES_H
+#pragma once
 
 #include "opdsl_sizes.h"
 
@@ -173,5 +172,3 @@ OPDSL_INLINE int64_t WidenedBytes(const Box<Rank>& box)
 }
 
 }  // namespace opdsl
-
-#endif

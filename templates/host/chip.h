@@ -1,6 +1,5 @@
 // What host tiling knows of the chip, and how large a tensor it takes.
-#ifndef OPDSL_CHIP_H
-#define OPDSL_CHIP_H
+#pragma once
 
 #include <cstdint>
 #include <initializer_list>
@@ -30,5 +29,3 @@ inline bool IsProductAtMost(int64_t most, std::initializer_list<int64_t> factors
 }
 
 }  // namespace opdsl
-
-#endif

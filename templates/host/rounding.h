@@ -1,6 +1,5 @@
 // The host has no 16-bit floats, so it holds each as a float that is rounded as the spec's is.
-#ifndef OPDSL_ROUNDING_H
-#define OPDSL_ROUNDING_H
+#pragma once
 
 #include <algorithm>
 #include <cmath>
@@ -43,5 +42,3 @@ inline float RoundedToF16(long double value) { return RoundedTo(10, 15, value); 
 inline float RoundedToBf16(long double value) { return RoundedTo(7, 127, value); }
 
 }  // namespace opdsl
-
-#endif

@@ -1,7 +1,7 @@
 // Chooses each stage's tiles, by the formulas that its Plan gives for their room and time.
-#ifndef OPDSL_TILER_H
-#define OPDSL_TILER_H
+#pragma once
 
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -27,14 +27,10 @@ public:
     // Once for each routine of a stage.
     void Try(const std::vector<Extent>& extents, bool mayShare, const std::function<void(const Tiles&, Price&)>& pricing)
     {
-        extents_ = extents;
-        pricing_ = pricing;
+        extents_ = extents, pricing_ = pricing;
         for (int32_t parts = 1; parts <= (mayShare ? chip_.cores : 1); ++parts) {
             for (int32_t depth = 2; depth > 0 && chip_.cores % parts == 0; --depth) {
-                Tiles tiles{ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, 0, routines_};
-                if (Fit(tiles)) {
-                    Refine(tiles);
-                }
+                Search({ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, 0, routines_});
             }
         }
         ++routines_;
@@ -49,8 +45,7 @@ public:
         tiles.spare = static_cast<int32_t>(price_.spare);
         cores = static_cast<uint32_t>(Max(cores, tiles.teams * tiles.parts));
         exchangedBytes = Max(exchangedBytes, tiles.parts > 1 ? price_.exchanged * tiles.teams * tiles.parts : 0);
-        routines_ = 0;
-        best_ = Tiles{};
+        routines_ = 0, best_ = Tiles{};
         return tiles.parts > 0;
     }
 
@@ -67,8 +62,7 @@ private:
         price.cycles = (price.cycles * (tiles.depth == 1 ? 1.25 : 1) + start) * (price.isPossible ? 1 : 1e6);
         const bool isBetter = price.isPreferred == price_.isPreferred ? price.cycles < price_.cycles : price.isPreferred;
         if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || isBetter)) {
-            best_ = tiles;
-            price_ = price;
+            best_ = tiles, price_ = price;
         }
         return price;
     }
@@ -83,45 +77,25 @@ private:
         return tiles;
     }
 
-    // Halves whichever axis costs the least time, until the buffers fit.
-    bool Fit(Tiles& tiles)
+    // From the largest tile down, a little at a time, on whichever axis costs the least.
+    void Search(Tiles tiles)
     {
         for (size_t axis = 0; axis < extents_.size(); ++axis) {
             tiles = Cut(tiles, axis, extents_[axis].most);
         }
-        for (Price price = PriceOf(tiles); price.bytes > chip_.ubBytes;) {
+        Price price = PriceOf(tiles);
+        for (double lowest = HUGE_VAL, least = 0; least < HUGE_VAL && price.cycles < 2.5 * lowest;) {
+            const bool fits = price.bytes <= chip_.ubBytes;
             const Tiles before = tiles;
-            const int64_t bytes = price.bytes;
-            bool isSmaller = false;
+            lowest = fits && price.isPossible ? std::fmin(lowest, price.cycles) : lowest;
+            least = HUGE_VAL;
             for (size_t axis = 0; axis < extents_.size(); ++axis) {
-                const Tiles half = Cut(before, axis, RoundUp(CeilDiv(before.size[axis], 2), extents_[axis].granule));
-                const Price trial = PriceOf(half);
-                const bool helps = trial.bytes < bytes, isQuicker = trial.cycles < 0.98 * price.cycles;
-                if (half.size[axis] < before.size[axis] && (!isSmaller || (helps && (isQuicker || price.bytes == bytes)))) {
-                    tiles = half, price = trial, isSmaller = true;
+                const Tiles trial = Cut(before, axis, before.size[axis] - 1 - before.size[axis] / (fits ? 32 : 8));
+                const Price own = PriceOf(trial);
+                const double cost = own.cycles * (fits ? 1 : own.bytes);
+                if (trial.size[axis] < before.size[axis] && cost < least) {
+                    tiles = trial, price = own, least = cost;
                 }
-            }
-            if (!isSmaller) {
-                return false;
-            }
-        }
-        return true;
-    }
-
-    // On each axis in turn, tries the sizes from twice as large down, in steps that grow.
-    void Refine(Tiles tiles)
-    {
-        double lowest = PriceOf(tiles).cycles;
-        for (size_t turn = 0; turn < 2 * extents_.size(); ++turn) {
-            const size_t axis = turn % extents_.size();
-            Tiles trial = Cut(tiles, axis, 2 * tiles.size[axis]);
-            for (int64_t tried = 0, size = 0; trial.size[axis] != size; ++tried) {
-                const Price price = PriceOf(trial);
-                if (price.bytes <= chip_.ubBytes && price.cycles < lowest) {
-                    tiles = trial, lowest = price.cycles;
-                }
-                size = trial.size[axis];
-                trial = Cut(trial, axis, size - 1 - size / (tried < 24 ? 32 : 3));
             }
         }
     }
@@ -135,5 +109,3 @@ private:
 };
 
 }  // namespace opdsl
-
-#endif

@@ -1,6 +1,5 @@
 // What becomes of an f16, bf16 or fp8 result that is infinite, NaN or too large for its dtype.
-#ifndef OPDSL_OVERFLOW_H
-#define OPDSL_OVERFLOW_H
+#pragma once
 
 #include "kernel_operator.h"
 
@@ -9,10 +8,8 @@ namespace opdsl {
 // Sets bit 48 of the control register for as long as it lives. A kernel inherits that bit from the one before it.
 class OverflowMode {
 public:
-    enum Mode {
-        kSaturate = 0,    // the largest finite value, and 0 for a NaN
-        kToInfinity = 1,  // as in IEEE 754
-    };
+    // The largest finite value, and 0 for a NaN; or as in IEEE 754.
+    enum Mode { kSaturate = 0, kToInfinity = 1 };
 
     // Of the calls that set the bit, this is the one that both CANN 8 and 9 have.
     __aicore__ inline explicit OverflowMode(Mode mode) : inherited_(get_ctrl() >> 48 & 1)
@@ -26,5 +23,3 @@ private:
 };
 
 }  // namespace opdsl
-
-#endif

@@ -1,6 +1,5 @@
 // This chip saturates every f16 result. Here is a cast that gives infinities and NaN, as the spec's does.
-#ifndef OPDSL_NARROWING_H
-#define OPDSL_NARROWING_H
+#pragma once
 
 #include "kernel_operator.h"
 
@@ -42,5 +41,3 @@ __aicore__ inline void CastWithOverflow(const AscendC::LocalTensor<half>& dst, c
 }
 
 }  // namespace opdsl
-
-#endif

@@ -1,7 +1,6 @@
 // On this chip Matmul has no ReLU, though Fixpipe has. This callback stands in for the library's
 // own copy of each base block from L0C to an ND result.
-#ifndef OPDSL_RELU_H
-#define OPDSL_RELU_H
+#pragma once
 
 #include "kernel_operator.h"
 #include "lib/matmul_intf.h"
@@ -46,5 +45,3 @@ __aicore__ inline void CopyOutWithRelu(const __gm__ void* target, const AscendC:
 }
 
 }  // namespace opdsl
-
-#endif

@@ -127,7 +127,6 @@ class _Printer(Statements):
         counts = [buffer.count for buffer in routine.buffers.values()]
         lines = [
             *tile_variables(routine, variables_of((routine.body, counts))),
-            "",
             "Buffers ub(pipe, tiles);",
         ]
         for name, buffer in routine.buffers.items():

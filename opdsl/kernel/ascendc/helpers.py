@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_KINDS = r"class|struct|enum class|using|constexpr [\w:]+"
+_KINDS = r"class|struct|enum class|enum|using|constexpr [\w:]+"
 _FUNCTION = r"(?:__aicore__ inline|OPDSL_INLINE) (?:constexpr )?[\w:<>]+"
 _DEFINED = re.compile(rf"^(?:{_KINDS}|{_FUNCTION}) (\w+)", re.MULTILINE)
 

@@ -16,7 +16,7 @@ from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Body, Pipe, Register, Spread, Statement, View
 from opdsl.numerics.dtypes import BOOL, U16, U32
 
-_OPERANDS = {Spread.TILE: "Each", Spread.COLUMNS: "PerColumn", Spread.ROWS: "PerRow"}
+_COVERS = {Spread.TILE: "kEach", Spread.COLUMNS: "kPerColumn", Spread.ROWS: "kPerRow"}
 
 
 def _call(function: str, *arguments: object) -> str:
@@ -145,18 +145,10 @@ class Statements:
 
     @lines.register
     def _(self, step: tile.Rowwise) -> list[str]:
-        pairs = zip(step.operands, step.spreads, strict=True)
-        operands = (f"{_OPERANDS[spread]}({self.spelt.vector(view)})" for view, spread in pairs)
-        function = f"Rowwise<Op::k{VECTOR[step.operation].call}>"
-        return [
-            _call(
-                function,
-                self.spelt.vector(step.result),
-                *operands,
-                cpp.size(step.rows),
-                cpp.size(step.pitch),
-            )
-        ]
+        covers = ", ".join(_COVERS[spread] for spread in step.spreads)
+        function = f"Rowwise<Op::k{VECTOR[step.operation].call}, {covers}>"
+        views = map(self.spelt.vector, (step.result, *step.operands))
+        return [_call(function, *views, cpp.size(step.rows), cpp.size(step.pitch))]
 
     @lines.register
     def _(self, step: tile.Reduce) -> list[str]:

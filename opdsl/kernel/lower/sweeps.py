@@ -157,9 +157,9 @@ class Sweeps:
         code, pitch = self.code, rows.form.pitch
         levels = smaller(count - 1, 2)  # in time: the work halves with each
         with code.counting(
-            "done", count - 1, step=lambda done: (count - done) // 2, expected=levels
+            "done", count - 1, step=lambda done: larger(count - done, 0) // 2, expected=levels
         ) as done:
-            half = code.let("pairs", (count - done) // 2)
+            half = code.let("pairs", larger(count - done, 0) // 2)
             low = replace(rows, form=replace(rows.form, used=half))
             high = replace(low, view=rows.view + (count - done - half) * pitch)
             self._set([low], [applied(self.graph, operation, self._get(low), self._get(high))])

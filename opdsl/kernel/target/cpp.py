@@ -53,6 +53,8 @@ def _is_natural(value: Size) -> bool:
     def is_count(part: Factor) -> bool:
         if isinstance(part, Opaque) and part.function == "//" and part.right.is_at_least(0):
             return _is_natural(part.left - part.right + 1) or _is_natural(part.left)
+        if isinstance(part, Opaque) and part.function == "maximum":
+            return _is_natural(part.left) or _is_natural(part.right)
         return Size.of(part).is_at_least(0)
 
     return value.is_at_least(0) or all(

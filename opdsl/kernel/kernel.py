@@ -18,7 +18,7 @@ from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Delegated, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
-from opdsl.kernel.target import host_scalars
+from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.saturation import saturates_throughout
 from opdsl.kernel.tile.routines import TiledKernel
@@ -126,6 +126,11 @@ def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
                 yield bound(
                     [stage.extents[x] for x in stage.axes if x in axes], MOST_ITEMS, _TOO_MANY
                 )
+        for read in stage.loads:
+            # An index that is skipped still reads some element.
+            for limit in (x for x in read.limits if not x.is_at_least(1) and not _has_variables(x)):
+                message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
+                yield Check(f"({cpp.size(limit)} >= 1)", (message,))
     for memory in levels.tiles.workspaces:
         yield bound(memory.shape or (ONE,), MOST_ITEMS, _TOO_MANY)
 

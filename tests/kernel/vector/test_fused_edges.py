@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from opdsl.sim import KernelError
+
 SPEC = """
 op edges {
   dim M = 2, K = 4, N = 0
@@ -79,3 +81,12 @@ def test_a_difference_with_a_scalar_has_the_bits_of_a_subtraction(bench, dtype):
     kernels.run(T=f"{kind.kind}{8 * kind.itemsize}", a=a.item(), inputs={"x": x})
     for file, expected in (("", x - a), ("_rest", a - x), ("_moved", x - a)):
         assert kernels.result(kind, f"golden{file}.bin").tobytes() == expected.tobytes()
+
+
+def test_the_host_refuses_a_gather_from_nothing(bench):
+    kernels = bench("""op skipping { dim K = 3
+      input x: f32[K + 1]; input at: i32[9] ~ integers(-2, 5)
+      output y: f32[9] = take(x[1:], at, 0, skip) }""")
+    kernels.run()
+    with pytest.raises(KernelError, match="cannot gather from an empty `x`"):
+        kernels.run(K=0)

@@ -104,7 +104,7 @@ def test_a_kernel_that_fails_is_an_error(op, compiler, monkeypatch):
 
     def broken(plan):
         return {
-            name: text.replace("void Process()\n    {", "void Process()\n    { AscendC::Trap();")
+            name: text.replace("AscendC::TPipe pipe;", "AscendC::Trap(); AscendC::TPipe pipe;")
             for name, text in render(plan).items()
         }
 

@@ -127,8 +127,6 @@ ELSEWHERE = {
     "dim P = M + 2 * pad": "test_a_dim_of_its_own_shortens_a_size",
     "fn double(x) = x * 2": "test_the_forms_of_the_top_level",
     "uniform({T}.min, {T}.max)": "test_the_range_that_uniform_suggests",
-    "sum(where(positions(x, -1) == index, x, 0), -1)": "test_rewrites_for_a_complete_kernel",
-    'require {}, "a group is short"': "test_rewrites_for_a_complete_kernel",
     "outside = skip": "test_a_gather_skips",
     "f64[]": "test_an_f64_scalar_as_an_input",
     ".astype({})": "test_saving_an_array_as_advised",

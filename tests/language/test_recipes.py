@@ -240,7 +240,9 @@ CHAINED = {"polynomial", "rnn", "segment_sums"}
 MEANINGS = {
     "add": lambda x, y: x + y,
     "all_reduce": lambda **x: (sum(x.values()),) * 4,
+    "centre": lambda x: x - x.max(1, keepdims=True),
     "conv_1d": conv_1d,
+    "spread": lambda x: 2 * np.vectorize(math.lgamma)(np.float32(abs(x) + 1)),
     "copy_window": lambda x, canvas: x,
     "experts": lambda x, expert, w: np.einsum("mk,mkn->mn", x, w[expert]),
     "grouped_weights": grouped_weights,

@@ -8,7 +8,7 @@ import pytest
 import opdsl
 from opdsl.sim.compilation import INCLUDE
 
-REGISTRY = Path(__file__).parents[1] / "emit" / "include"
+REGISTRY = Path(__file__).parents[1] / "include"
 SPEC = "op copy { dim N = 8; input x: f32[N]; output y: f32[N] = x }"
 EMIT = "emit copy.op -o out --tier skeleton --check"
 

@@ -49,6 +49,8 @@ def wrapping(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
         return graph.bitcast(graph.convert(x, BY_SPELLING.get(f"i{dtype.bits}", dtype)), dtype)
     if source.is_integer and source.bits > 32:
         return wrapping(graph, graph.halves(x)[0], dtype, rounding)
+    if dtype.min <= source.min and source.max <= dtype.max:
+        return graph.convert(x, dtype, rounding)
     if dtype.bits > 32:
         raise graph.lacks(f"cast from {source} to {dtype} that wraps; let it saturate")
     if source.is_integer and source.bits == 32:

@@ -138,17 +138,13 @@ class Sweeps:
             lane = graph.convert(graph.apply("+", graph.lanes(wide, 0, 1), first), F32)
             own = chosen(graph, graph.compare(lane, "<", count_of(along)), chunk, nothing)
             self._set([folded], [applied(graph, operation, self._get(folded), own)])
-        value = self._get(folded)
-        for width in (32, 16, 8, 4, 2, 1):
-            value = self._halved(operation, value, Form(form.runs, Size.of(width)))
-        return value
-
-    def _halved(self, operation: str, value: Node, half: Form) -> Node:
-        def evens(size: int) -> Node:
-            return self.graph.flat_lanes(half, 2 * size)
-
-        even, odd = (self.graph.picked(value, half, evens, base) for base in (ZERO, ONE))
-        return applied(self.graph, operation, even, odd)
+        doubling = code.counting("width", Size.of(_LANES), ONE, lambda width: width, Size.of(6))
+        with doubling as turn:
+            width = graph.convert(selector.stored(Register(str(turn), I64), None, axes), I32)
+            others, own = graph.apply("|", graph.flat_lanes(wide), width), self._get(folded)
+            partners = graph.picked(own, wide, lambda size: graph.apply("*", others, size))
+            self._set([folded], [applied(graph, operation, own, partners)])
+        return graph.picked(self._get(folded), form, lambda size: graph.lanes(form, _LANES * size))
 
     def _down(
         self, operation: str, rows: _Variable, count: Size, form: Form, axes: frozenset[str]

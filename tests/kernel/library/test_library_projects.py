@@ -88,7 +88,7 @@ def test_cann_8_launches_every_product_as_mixed_if_one_is_clipped(tmp_path):
     ],
 )
 def test_a_skeleton_has_its_fixpipe_parameters(tmp_path, settings, arch, expected):
-    opdsl.emit_spec("tinsert", tmp_path, settings=settings, arch=arch)
+    opdsl.emit_spec("tinsert", tmp_path, settings=settings, arch=arch, tier="skeleton")
     kernel = text_of(tmp_path, "op_kernel/variant_*")
     assert [part for part in expected if part not in kernel] == []
 

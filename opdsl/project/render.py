@@ -27,8 +27,6 @@ def render(plan: Plan) -> dict[str, str]:
         f"op_host/{stem}_plan.h": "host/plan.h.j2",
     }
     templates.setdefault(f"op_kernel/{plan.shared_header}", "kernel/op_tiles.h.j2")
-    if not target.arch.always_saturates:
-        templates["op_kernel/opdsl_overflow.h"] = "kernel/overflow.h"
     templates |= plan.needs.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}
     if target.style == "direct":

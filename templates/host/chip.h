@@ -4,9 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-namespace platform_ascendc {
-class PlatformAscendC;
-}
+namespace platform_ascendc { class PlatformAscendC; }
 
 namespace opdsl {
 

@@ -1,7 +1,6 @@
 // Chooses each stage's tiles, by the formulas that its Plan gives for their room and time.
 #pragma once
 
-#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -77,25 +76,37 @@ private:
         return tiles;
     }
 
-    // From the largest tile down, a little at a time, on whichever axis costs the least.
     void Search(Tiles tiles)
     {
         for (size_t axis = 0; axis < extents_.size(); ++axis) {
             tiles = Cut(tiles, axis, extents_[axis].most);
         }
+        // Halves whichever axis costs the least time, until the buffers fit.
         Price price = PriceOf(tiles);
-        for (double lowest = HUGE_VAL, least = 0; least < HUGE_VAL && price.cycles < 2.5 * lowest;) {
-            const bool fits = price.bytes <= chip_.ubBytes;
+        for (bool isSmaller = true; isSmaller && price.bytes > chip_.ubBytes;) {
             const Tiles before = tiles;
-            lowest = fits && price.isPossible ? std::fmin(lowest, price.cycles) : lowest;
-            least = HUGE_VAL;
+            const int64_t bytes = price.bytes;
+            isSmaller = false;
             for (size_t axis = 0; axis < extents_.size(); ++axis) {
-                const Tiles trial = Cut(before, axis, before.size[axis] - 1 - before.size[axis] / (fits ? 32 : 8));
-                const Price own = PriceOf(trial);
-                const double cost = own.cycles * (fits ? 1 : own.bytes);
-                if (trial.size[axis] < before.size[axis] && cost < least) {
-                    tiles = trial, price = own, least = cost;
+                const Tiles half = Cut(before, axis, RoundUp(CeilDiv(before.size[axis], 2), extents_[axis].granule));
+                const Price trial = PriceOf(half);
+                const bool helps = trial.bytes < bytes, isQuicker = trial.cycles < 0.98 * price.cycles;
+                if (half.size[axis] < before.size[axis] && (!isSmaller || (helps && (isQuicker || price.bytes == bytes)))) {
+                    tiles = half, price = trial, isSmaller = true;
                 }
+            }
+        }
+        // Then, on each axis in turn, tries the sizes from twice as large down, in steps that grow.
+        for (size_t turn = 0; turn < 2 * extents_.size() && price.bytes <= chip_.ubBytes; ++turn) {
+            const size_t axis = turn % extents_.size();
+            Tiles trial = Cut(tiles, axis, 2 * tiles.size[axis]);
+            for (int64_t tried = 0, size = 0; trial.size[axis] != size; ++tried) {
+                const Price own = PriceOf(trial);
+                if (own.bytes <= chip_.ubBytes && own.cycles < price.cycles) {
+                    tiles = trial, price = own;
+                }
+                size = trial.size[axis];
+                trial = Cut(trial, axis, size - 1 - size / (tried < 24 ? 32 : 3));
             }
         }
     }

@@ -134,10 +134,7 @@ def _(step: Product, stage: int, context: Context) -> Frame:
         fields=tuple(fields),
         files=tuple((f"op_kernel/{name}", template) for name, template in files.items()),
         field_includes=("kernel_tiling/kernel_tiling.h",),
-        kernel_includes=(
-            *files,
-            *["opdsl_overflow.h"] * (step.saturates and not call.arch.always_saturates),
-        ),
+        kernel_includes=tuple(files),
         host_includes=("tiling/platform/platform_ascendc.h", "tiling/tiling_api.h"),
     )
     kernel, plan = (

@@ -1,15 +1,11 @@
 // The kernel of `matmul`, for Out = f32, a_layout = ND, b_layout = ND, c_layout = ND, trans_a = false, trans_b = true, has_bias = true, channel_split = false, clamp_f32 = false.
-#ifndef MATMUL_CUSTOM_VARIANT_F32_ND_ND_ND_TRANS_B_HAS_BIAS_H
-#define MATMUL_CUSTOM_VARIANT_F32_ND_ND_ND_TRANS_B_HAS_BIAS_H
+#pragma once
 
 #include "opdsl_helpers.h"
 #include "opdsl_matmul.h"
+#include "matmul_custom_tiling.h"
 
-#include "matmul_custom_tiles.h"
-
-namespace opdsl {
-namespace matmul_custom {
-namespace variant_f32_ND_ND_ND_trans_b_has_bias {
+namespace opdsl::matmul_custom::variant_f32_ND_ND_ND_trans_b_has_bias {
 
 __aicore__ inline constexpr MatmulConfig Configure()
 {
@@ -54,8 +50,4 @@ __aicore__ inline void Run(GM_ADDR aAddress, GM_ADDR bAddress, GM_ADDR biasAddre
     Product(aGm, bGm, biasGm, cGm, pipe, t);
 }
 
-}  // namespace variant_f32_ND_ND_ND_trans_b_has_bias
-}  // namespace matmul_custom
-}  // namespace opdsl
-
-#endif
+}  // namespace opdsl::matmul_custom::variant_f32_ND_ND_ND_trans_b_has_bias

@@ -1,20 +1,15 @@
 // The kernel of `softmax`, for T = f16, Stat = f32, layout = NZ.
-#ifndef SOFTMAX_CUSTOM_VARIANT_F16_F32_NZ_H
-#define SOFTMAX_CUSTOM_VARIANT_F16_F32_NZ_H
+#pragma once
 
 #include "opdsl_helpers.h"
+#include "softmax_custom_tiling.h"
 
-#include "softmax_custom_tiles.h"
-
-namespace opdsl {
-namespace softmax_custom {
-namespace variant_f16_f32_NZ {
+namespace opdsl::softmax_custom::variant_f16_f32_NZ {
 
 // Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; calls the library.
 __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto sharesLocal = ub.Take<float>(tileCols * tileRows);
     auto sumLocal = ub.Take<float>(8 * tileRows);
@@ -78,7 +73,6 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
 __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto topLocal = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
@@ -134,8 +128,8 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             MeetOtherCores();
             Load(partialsLocal, exchange, {parts * slot * team + slots, rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
-            for (int64_t done = 0; done < parts - 1; done += FloorDiv(parts - done, 2)) {
-                const int64_t pairs = FloorDiv(parts - done, 2);
+            for (int64_t done = 0; done < parts - 1; done += Max(parts - done, 0) / 2) {
+                const int64_t pairs = Max(parts - done, 0) / 2;
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Max(partialsLocal, partialsLocal, partialsLocal[parts * slot - done * slot - pairs * slot], pairs * slot);
             }
@@ -161,7 +155,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub>(workLocal, Each(x_f32Local), PerRow(top_spreadLocal), rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, top_spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(workLocal, workLocal, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
@@ -176,8 +170,8 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             MeetOtherCores();
             Load(partialsLocal, exchange, {parts * slot * team + slots2, rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
-            for (int64_t done2 = 0; done2 < parts - 1; done2 += FloorDiv(parts - done2, 2)) {
-                const int64_t pairs2 = FloorDiv(parts - done2, 2);
+            for (int64_t done2 = 0; done2 < parts - 1; done2 += Max(parts - done2, 0) / 2) {
+                const int64_t pairs2 = Max(parts - done2, 0) / 2;
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Add(partialsLocal, partialsLocal, partialsLocal[parts * slot - done2 * slot - pairs2 * slot], pairs2 * slot);
             }
@@ -200,12 +194,12 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub>(x_f32Local, Each(x_f32Local), PerRow(top_spreadLocal), rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, top_spreadLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(workLocal, x_f32Local, rows * tileCols);  // weights
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv>(x_f32Local, Each(workLocal), PerRow(spreadLocal), rows, tileCols);
+            Rowwise<Op::kDiv, kEach, kPerRow>(x_f32Local, workLocal, spreadLocal, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, x_f32Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -232,7 +226,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
 __aicore__ inline void Stage1(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows);
 
@@ -256,7 +249,6 @@ __aicore__ inline void Stage1(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
 __aicore__ inline void Stage2(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows);
 
@@ -280,7 +272,6 @@ __aicore__ inline void Stage2(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
 __aicore__ inline void Stage3(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols);
 
@@ -300,7 +291,6 @@ __aicore__ inline void Stage3(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
 __aicore__ inline void Stage4(const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows);
 
@@ -324,7 +314,6 @@ __aicore__ inline void Stage4(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
 __aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows), wholeSpare = ub.Twin(wholeLocal);
 
@@ -353,7 +342,6 @@ __aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, 
 __aicore__ inline void Stage6(const GlobalData& maxGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto maxLocal = ub.Take<float>(tileCols);
 
@@ -373,7 +361,6 @@ __aicore__ inline void Stage6(const GlobalData& maxGm, AscendC::TPipe& pipe, con
 __aicore__ inline void Stage7(const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileCols = tiles.size[0], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto sumLocal = ub.Take<float>(tileCols);
 
@@ -421,8 +408,4 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddres
     Stage7(sumGm, pipe, t.stages[7], t);
 }
 
-}  // namespace variant_f16_f32_NZ
-}  // namespace softmax_custom
-}  // namespace opdsl
-
-#endif
+}  // namespace opdsl::softmax_custom::variant_f16_f32_NZ

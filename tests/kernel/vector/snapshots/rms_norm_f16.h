@@ -1,14 +1,10 @@
 // The kernel of `rms_norm`, for T = f16.
-#ifndef RMS_NORM_CUSTOM_VARIANT_F16_H
-#define RMS_NORM_CUSTOM_VARIANT_F16_H
+#pragma once
 
 #include "opdsl_helpers.h"
+#include "rms_norm_custom_tiling.h"
 
-#include "rms_norm_custom_tiles.h"
-
-namespace opdsl {
-namespace rms_norm_custom {
-namespace variant_f16 {
+namespace opdsl::rms_norm_custom::variant_f16 {
 
 // Writes y. Its schedule: order #M #K; rows #M; columns #K; cores may share a job.
 __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddress, GM_ADDR workspace, const Tiling& t)
@@ -20,7 +16,6 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     AscendC::TPipe pipe;
     const Tiles& tiles = t.stages[0];
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto totalLocal = ub.Take<float>(tileRows);
     auto workLocal = ub.Take<float>(tileCols * tileRows);
@@ -71,8 +66,8 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
             MeetOtherCores();
             Load(partialsLocal, exchange, {parts * slot * team + slots, rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
-            for (int64_t done = 0; done < parts - 1; done += FloorDiv(parts - done, 2)) {
-                const int64_t pairs = FloorDiv(parts - done, 2);
+            for (int64_t done = 0; done < parts - 1; done += Max(parts - done, 0) / 2) {
+                const int64_t pairs = Max(parts - done, 0) / 2;
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Add(partialsLocal, partialsLocal, partialsLocal[parts * slot - done * slot - pairs * slot], pairs * slot);
             }
@@ -109,9 +104,9 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv>(workLocal, Each(x_f32Local), PerRow(spreadLocal), rows, tileCols);  // normalised
+            Rowwise<Op::kDiv, kEach, kPerRow>(workLocal, x_f32Local, spreadLocal, rows, tileCols);  // normalised
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul>(workLocal, Each(workLocal), PerColumn(gamma_f32Local), rows, tileCols);
+            Rowwise<Op::kMul, kEach, kPerColumn>(workLocal, workLocal, gamma_f32Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, workLocal, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -127,8 +122,4 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     }
 }
 
-}  // namespace variant_f16
-}  // namespace rms_norm_custom
-}  // namespace opdsl
-
-#endif
+}  // namespace opdsl::rms_norm_custom::variant_f16

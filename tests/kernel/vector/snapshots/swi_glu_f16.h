@@ -1,14 +1,10 @@
 // The kernel of `swi_glu`, for T = f16.
-#ifndef SWI_GLU_CUSTOM_VARIANT_F16_H
-#define SWI_GLU_CUSTOM_VARIANT_F16_H
+#pragma once
 
 #include "opdsl_helpers.h"
+#include "swi_glu_custom_tiling.h"
 
-#include "swi_glu_custom_tiles.h"
-
-namespace opdsl {
-namespace swi_glu_custom {
-namespace variant_f16 {
+namespace opdsl::swi_glu_custom::variant_f16 {
 
 // Writes y. Its schedule: order #M #i1; rows #M; columns #i1.
 __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
@@ -18,7 +14,6 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
     AscendC::TPipe pipe;
     const Tiles& tiles = t.stages[0];
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
-
     Buffers ub(pipe, tiles);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto gateLocal = ub.Take<float>(tileCols * tileRows);
@@ -73,8 +68,4 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
     }
 }
 
-}  // namespace variant_f16
-}  // namespace swi_glu_custom
-}  // namespace opdsl
-
-#endif
+}  // namespace opdsl::swi_glu_custom::variant_f16

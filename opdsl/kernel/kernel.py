@@ -15,14 +15,14 @@ from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable
 from opdsl.kernel.loops.narrowing import MOST_POSITION
-from opdsl.kernel.loops.nest import Delegated, Stage, leaves_of, names_of
+from opdsl.kernel.loops.nest import Access, Delegated, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.saturation import saturates_throughout
 from opdsl.kernel.tile.routines import TiledKernel
-from opdsl.kernel.tile.statements import LibraryCall, Meet
+from opdsl.kernel.tile.statements import LibraryCall, Meet, fetched_in
 
 _TOO_MANY = ("the kernel would walk more than 2^46 elements",)
 
@@ -82,8 +82,8 @@ def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) 
         plan=plan,
         shared="".join(frame.shared for frame in frames.values()),
         needs=together(needs),
-        in_place=frozenset(x.name for x in outputs if _may_update(x, leaves, arch)),
-        cores=cores_of(len(leaves), frames, arch),
+        in_place=frozenset(x.name for x in outputs if _may_update(x, levels, arch)),
+        cores=cores_of(tiles, frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
         # Generated code relies on the mode of IEEE 754.
@@ -148,8 +148,9 @@ def _has_variables(size: Size) -> bool:
     return any(name[0] == "$" for name in size.dims)
 
 
-def _may_update(output: Port, steps: Sequence[Stage | Delegated], arch: Arch) -> bool:
+def _may_update(output: Port, levels: Compilation, arch: Arch) -> bool:
     """Whether each tile overwrites only what it has read itself, and no other tile reads."""
+    steps = leaves_of(levels.steps)
     users = [x for x in steps if {output.name, output.updates} & names_of([*x.reads, *x.writes])]
     readers = [x for x in users if output.updates in names_of(x.reads)]
     if not output.updates or len(readers) > 1:
@@ -159,11 +160,19 @@ def _may_update(output: Port, steps: Sequence[Stage | Delegated], arch: Arch) ->
     # A chip that reads whole blocks would read what another core is writing.
     if not arch.copies_bytes or not all(isinstance(x, Stage) for x in users):
         return False
+    # Every core may fetch a scalar, even one that has no job, and no store waits for that.
+    if any(output.updates in fetched_in(routine.body) for routine in levels.tiles.routines):
+        return False
     for stage in (each for each in readers if isinstance(each, Stage)):
         stores = [x for x in stage.stores if x.access.memory.name == output.name]
         inner = {frozenset(x.axes) for x in stage.stores} - {frozenset(stage.outer)}
-        places = {store.access.address + at for store in stores for at in range(len(store.values))}
-        reads = (x.access.address for x in stage.loads if x.access.memory.name == output.updates)
+        places = {_bit_of(x.access, at) for x in stores for at in range(len(x.values))}
+        reads = (_bit_of(x.access) for x in stage.loads if x.access.memory.name == output.updates)
         if len(inner | {frozenset(x.axes) for x in stores}) > 1 or not places.issuperset(reads):
             return False
     return True
+
+
+def _bit_of(access: Access, offset: int = 0) -> Size:
+    """A view may count the same memory in another dtype."""
+    return (access.address + offset) * access.memory.dtype.bits

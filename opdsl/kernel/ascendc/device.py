@@ -41,7 +41,7 @@ class _Printer(Statements):
             Expressions(context.target.arch, context.settings, {}), kernel.body, context.target
         )
         self._kernel, self._frames, self._context = kernel, frames, context
-        self._is_mixed = cores_of(len(kernel.stages), frames, self.arch) == "mixed"
+        self._is_mixed = cores_of(kernel, frames, self.arch) == "mixed"
 
     def file(self, arguments: Sequence[Memory]) -> Iterator[str]:
         kernel = self._kernel

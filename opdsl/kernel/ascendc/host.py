@@ -64,7 +64,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
             yield from _tiling(stage, number, context)
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
-    if cores_of(len(kernel.stages), frames, arch) == "mixed":
+    if cores_of(kernel, frames, arch) == "mixed":
         yield "t.cores = (t.cores + 1) / 2;  // each cube core has two vector cores"
     for frame in on_cube:
         yield from frame.plan.splitlines()

@@ -11,6 +11,8 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.ascendc.checks import Check
 from opdsl.kernel.loops.nest import Delegated
 from opdsl.kernel.target.chips import Arch, Target
+from opdsl.kernel.tile.routines import TiledKernel
+from opdsl.kernel.tile.statements import Meet
 
 Cores = Literal["vector", "cube", "mixed"]
 
@@ -73,11 +75,13 @@ class Frame:
     needs: Needs = Needs()
 
 
-def cores_of(stages: int, frames: Mapping[int, Frame], arch: Arch) -> Cores:
+def cores_of(kernel: TiledKernel, frames: Mapping[int, Frame], arch: Arch) -> Cores:
     on_cube = sum(frame.cores == "cube" for frame in frames.values())
     if not on_cube:
         return "vector"
-    return "mixed" if on_cube < stages and arch.has_vector_cores else "cube"
+    # Even cube cores alone can meet only in a mixed kernel.
+    needs_both = on_cube < len(kernel.stages) or kernel.statements(Meet)
+    return "mixed" if needs_both and arch.has_vector_cores else "cube"
 
 
 @functools.singledispatch

@@ -66,6 +66,8 @@ def narrowest(node: Node) -> Node:
 def _dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
     """Those in which the chip takes the operands and the bias. Raises `Unsupported`."""
     sums, result, word = epilogue.sums, epilogue.result.dtype, epilogue.word
+    if any(ZERO in operand.shape for operand in sums.operands):
+        raise Unsupported("Matmul takes no empty matrix")
     if epilogue.has_relu and not arch.matmul_relu:
         raise Unsupported(f"{arch.number} has no Matmul with ReLU")
     if word and product(word.shape) != ONE and not is_row(word, sums):
@@ -122,7 +124,9 @@ class ProductMaker:
     def product(self, epilogue: Epilogue, view: Node, word: Node | None) -> Product:
         """`word` is the epilogue's, if the host can work that out."""
         operand, bias_dtype = _dtypes_for(epilogue, self._arch)
-        a, b = (self._operand(tensors.cast(narrowest(x), operand)) for x in epilogue.sums.operands)
+        a, b = (tensors.cast(narrowest(x), operand) for x in epilogue.sums.operands)
+        a = self._operand(a, may_transpose=not (operand is I8 and self._arch.matmul_uses_ub))
+        b = self._operand(b, may_transpose=True)
         if product(b.shape[:-2]) == ONE:
             # One tall product reads `b` far less often than a batch of short ones does.
             tall = [tensors.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (a, b, view)]
@@ -170,9 +174,11 @@ class ProductMaker:
     def _index(self, shape: Shape) -> Shape:
         return tuple(map(Size.of, self._axes(shape)))
 
-    def _operand(self, node: Node) -> Node:
+    def _operand(self, node: Node, may_transpose: bool) -> Node:
         matrix = matrix_of(self._tracer, node, self._index(node.shape))
-        is_taken = matrix and matrix.strip in (None, BLOCK_BYTES * 8 // node.dtype.bits)
+        if not matrix or (matrix.is_transposed and not may_transpose):
+            return self._stored(node)
+        is_taken = matrix.strip in (None, BLOCK_BYTES * 8 // node.dtype.bits)
         return node if is_taken else self._stored(node)
 
     def _row(self, node: Node, column: str) -> Access:

@@ -28,12 +28,10 @@ from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
 from opdsl.kernel.tile.statements import (
-    Copy,
     Forget,
     Gather,
     Meet,
-    Place,
-    parts_of,
+    fetched_in,
     renamed,
     statements_in,
 )
@@ -85,6 +83,8 @@ class _Writer:
         for store in stage.stores:
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
         with code.walking(stage.outer):
+            if schedule.shares_jobs and stage.outer:
+                self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
                 self.legal(nodes[0])
             for inner, stores in loops.items():
@@ -94,9 +94,7 @@ class _Writer:
             idle = ceil_div(code.constant("jobs", code.jobs), TEAMS) - larger(end - first, 0)
             with code.only_if(holds(PARTS, ">", 1), ZERO), code.counting("idle", idle * meetings):
                 code.emit(Meet(remark="for the teams that have a job more"))
-        parts = list(parts_of(code.root.main.statements))
-        copied = {id(x.place) for x in parts if isinstance(x, Copy)}
-        fetched = {x.memory for x in parts if isinstance(x, Place) and id(x) not in copied}
+        fetched = fetched_in(code.root.main.statements)
         stale = [Forget(x.name) for x in stage.reads if x.role != "input" and x.name in fetched]
         body = (*stale[:1], *code.root.main.statements)
         while code.aliases.keys() & code.aliases.values():
@@ -111,6 +109,15 @@ class _Writer:
             self.sweeps.exchanged,
             tuple(dict.fromkeys(self.selector.slow_steps)),
         )
+
+    def _load_what_may_be_updated(self, stores: Sequence[Store]) -> None:
+        """All of a team read it before they meet, since one of them then overwrites it."""
+        types = {(x.access.memory.dtype, x.access.memory.shape) for x in stores}
+        for node in self.stage.elements:
+            match node.primitive:
+                case nest.Read(nest.Access(memory), ()) if (memory.dtype, memory.shape) in types:
+                    if self.stage.free[node] == {*self.stage.outer}:
+                        self.selector.vector(self.legal(node))
 
     def _sizes(self) -> Iterator[TileSize]:
         for size, axes in ((TILE_ROWS, self.schedule.rows), (TILE_COLS, self.schedule.columns)):

@@ -178,7 +178,7 @@ class Selector(Placer):
             Size.of("$cols") if form.pitch == TILE_COLS and schedule.column_of(axes) else form.pitch
         )
         with ExitStack() as stack:
-            counts = {"i": runs if form.used is None else form.used, "j": length}
+            counts = {"i": runs if form.used is None else form.used, "j": form.length or length}
             i, j = (
                 ZERO if n == ONE else stack.enter_context(self.code.counting(name, n))
                 for name, n in counts.items()

@@ -179,7 +179,7 @@ class Sweeps:
             code.emit(tile.Meet())
             theirs = Place(EXCHANGE, dtype, first + code.team * PARTS * pitch)
             code.emit(tile.Load(view, theirs, length, PARTS, pitch, pitch))
-            partials = _Variable(view, Form(PARTS, pitch), total.axes)
+            partials = _Variable(view, Form(PARTS, pitch, length=length), total.axes)
             self._set([total], [self._down(operation, partials, PARTS, total.form, total.axes)])
         self.exchanged += capacity * 2 * size
         self.meetings += 1

@@ -26,6 +26,7 @@ class Form:
     runs: Size
     pitch: Size
     used: Size | None = None  # the runs to compute, if that is not one for each row of the tile
+    length: Size | None = None  # of a run without its gap, if that is not the tile's columns
 
     @property
     def count(self) -> Size:

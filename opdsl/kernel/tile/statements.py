@@ -349,3 +349,10 @@ def renamed(body: Body, names: dict[str, str]) -> Body:
         return part
 
     return rebuilt(body, change)
+
+
+def fetched_in(body: Sequence[Statement]) -> set[str]:
+    """The memories that the scalar unit reaches, and not just copies."""
+    parts = list(parts_of(body))
+    copied = {id(x.place) for x in parts if isinstance(x, Copy)}
+    return {x.memory for x in parts if isinstance(x, Place) and id(x) not in copied}

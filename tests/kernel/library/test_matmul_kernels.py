@@ -109,6 +109,26 @@ def test_vector_steps_before_between_and_after_products(passes, arch):
     )
 
 
+def test_a_product_of_products_and_no_vector_step(passes):
+    passes(
+        "op cubed { dim M = 40; input a: f32[M, M]; output c: f32[M, M] = a @ a @ a }", chips=CHIPS
+    )
+
+
+def test_an_empty_product_is_not_for_the_cube_unit(interpret, emitted):
+    spec = "op none { input a: f32[4, 4]; output c: f32[4, 4] = a + a[:, :0] @ a[:0] }"
+    assert emitted(spec).variants[0].reason.startswith("Matmul takes no empty matrix")
+    assert interpret(spec)
+
+
+def test_2002_copies_an_i8_operand_that_it_cannot_transpose():
+    spec = opdsl.SpecText(
+        """op gram { input a: i8[32, 64]; output c: i32[64, 64] = matmul(transposed(a), a, i32) }"""
+    )
+    texts = (opdsl.describe_kernel(spec, "loops", arch=arch) for arch in ("2201", "2002"))
+    assert [text.count("\nstage ") for text in texts] == [1, 2]
+
+
 def test_batches_broadcast_against_each_other(passes):
     passes(
         """op crossed { dim A = 2, B = 3, M = 5, N = 20, K = 9

@@ -267,3 +267,15 @@ def test_an_interleaved_rope_has_whole_pairs_too(bench):
     kernels = bench("rope", settings=settings)
     assert kernels.fused == list(kernels.project.variants)
     kernels.run(**settings, S=5, D=6, cores=2)
+
+
+def test_no_core_reads_what_another_has_updated_in_place(bench):
+    """A team shares each long row, and combines its i64s on the scalar unit."""
+    spec = """op peaks { dim M = 3, K = 20000
+      input x: i64[M, K]; input best: i64[M]; input turn: i32[]; input packed: f32[K]
+      output y: i64[M] updates best = maximum(best, max(x, 1))
+      output next: i32[] updates turn = turn + 1
+      output halves: f32[K] updates packed = cast(view(packed, i16)[:K], f32) }"""
+    peaks = bench(spec)
+    peaks.run()
+    assert "yOnDevice = bestOnDevice" in (peaks.project.folder / "main.cpp").read_text()

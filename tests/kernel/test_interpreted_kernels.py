@@ -74,6 +74,12 @@ def test_a_rare_form(interpret, body):
     assert interpret(op(body))
 
 
+@pytest.mark.parametrize("dtype", ["f16", "i4"])
+def test_a_chip_that_cannot_widen_i4_stores_an_odd_row_of_it(interpret, dtype):
+    body = f"input x: {dtype}[M, K] ~ integers(-8, 8); output y: i4[M, K] = cast(x, i4)"
+    assert interpret(op(body), "2002")
+
+
 def test_a_kernel_without_its_waits_is_caught(interpret, monkeypatch):
     monkeypatch.setattr(pipeline, "synchronised", lambda routine, orders_vectors: routine)
     with pytest.raises(Fault, match="is still writing it"):

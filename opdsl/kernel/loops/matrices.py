@@ -44,6 +44,8 @@ def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | N
     except Unfusable:
         return None
     assert isinstance(read, Read)
+    if any(name[0] == "$" for name in read.access.address.dims):  # the turn that ended a loop
+        return None
     down, across = zip(index[-2:], view.shape[-2:], strict=True)
     plain = _matrix(tracer, read.access, down, across, is_transposed=False)
     return plain or _matrix(tracer, read.access, across, down, is_transposed=True)

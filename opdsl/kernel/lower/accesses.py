@@ -235,5 +235,13 @@ class Accesses:
         graph, per_byte = self.graph, Size.of(max(1, 8 // value.dtype.bits))
         if not column or self.facts.divides(per_byte, self.stage.extents[column]):
             return value
+        if isinstance(value.primitive, Loaded):
+            source = value.primitive.box.access
+            is_row = source.memory.shape[-1:] == (self.stage.extents[column],)
+            if is_row and source.stride(column) == ONE:  # it has its own zero bits
+                return value
+        if isinstance(value.primitive, values.Convert):  # not every chip can cast it back
+            clean = graph.without_gaps(value.operands[0], column, 0)
+            return graph.add(value.primitive, value.dtype, clean)
         wide = graph.convert(value, BF16) if value.dtype.is_float else graph.widened(value)
         return graph.narrowed(graph.without_gaps(wide, column, 0), value.dtype)

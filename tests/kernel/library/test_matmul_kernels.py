@@ -115,6 +115,12 @@ def test_a_product_of_products_and_no_vector_step(passes):
     )
 
 
+def test_a_product_of_what_a_loop_has_carried(passes):
+    spec = """op power { input a: f32[9, 9]; s = a; repeat 3 { s = s * 0.5 + a }
+      output c: f32[9, 9] = s @ a }"""
+    passes(spec, chips=CHIPS[:1])
+
+
 def test_an_empty_product_is_not_for_the_cube_unit(interpret, emitted):
     spec = "op none { input a: f32[4, 4]; output c: f32[4, 4] = a + a[:, :0] @ a[:0] }"
     assert emitted(spec).variants[0].reason.startswith("Matmul takes no empty matrix")

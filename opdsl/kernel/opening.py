@@ -79,7 +79,8 @@ class Opener:
         return node in self._open or _is_result_of(node, self._open)
 
     def _is_generated(self, node: Node) -> bool:
-        return node in self._arithmetic and node not in self._open
+        step = node.operands[0] if isinstance(node.primitive, Result) else node
+        return step in self._arithmetic and step not in self._open
 
     @functools.cached_property
     def _arithmetic(self) -> set[Node]:

@@ -53,6 +53,18 @@ def outline(body, arch="2201", tier="library"):
         ),
         (
             "2201",
+            f"{X} z = x; repeat M {{ z = z * 0.5 + x }}; output y: f32[M, K] = lgamma(z)",
+            "z_2 z_2 z y[lgamma]",
+            "2201 has no `lgamma` of f32",
+        ),
+        (
+            "2201",
+            f"{X} output y: f32[M, K] = lgamma(scan(maximum, x, 1))",
+            "operand y[lgamma]",
+            "2201 has no `lgamma` of f32",
+        ),
+        (
+            "2201",
             f"{X} output y: f32[M, K] = sort(x * 2)",
             "operand result[argsort] y",
             "no code is generated for `argsort`, which `sort` needs",

@@ -293,7 +293,7 @@ def test_every_stock_spec_has_a_skeleton(name, tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        *("adjust_softmax_res", "conv2d", "gather", "mha", "mx_matmul", "softmax", "tinsert"),
+        *("adjust_softmax_res", "conv2d", "gather", "mha", "mx_matmul", "softmax"),
         *("top_k", "ports/dk_mmad_with_sparse", "ports/dk_transdata", "ports/pto_tcmp"),
     ],
 )

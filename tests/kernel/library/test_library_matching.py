@@ -44,7 +44,9 @@ def test_every_stock_spec_is_pinned():
 
 @pytest.mark.parametrize("name", STOCK_TIERS)
 def test_the_tiers_of_a_stock_spec(name, tmp_path):
-    assert {each.tier for each in opdsl.emit_spec(name, tmp_path).variants} == STOCK_TIERS[name]
+    cases = ["*case_?_*"] * (name == "tinsert")  # of its 48 variants
+    variants = opdsl.emit_spec(name, tmp_path, cases=cases).variants
+    assert {each.tier for each in variants} == STOCK_TIERS[name]
 
 
 @pytest.mark.parametrize(

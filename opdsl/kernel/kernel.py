@@ -13,7 +13,7 @@ from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.loops.holes import Hole
-from opdsl.kernel.loops.indices import by_variable
+from opdsl.kernel.loops.indices import by_variable, is_known_to_host
 from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Access, Delegated, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
@@ -111,7 +111,7 @@ def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
 
 
 def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
-    bounds = [x for x in dict.fromkeys(levels.position_bounds) if not _has_variables(x)]
+    bounds = [x for x in dict.fromkeys(levels.position_bounds) if is_known_to_host(x)]
     for size in bounds:
         if not any(
             each != size and each.is_at_least(size) for each in (*bounds, Size.of(MOST_POSITION))
@@ -128,7 +128,7 @@ def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
                 )
         for read in stage.loads:
             # An index that is skipped still reads some element.
-            for limit in (x for x in read.limits if not x.is_at_least(1) and not _has_variables(x)):
+            for limit in (x for x in read.limits if not x.is_at_least(1) and is_known_to_host(x)):
                 message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
                 yield Check(f"({cpp.size(limit)} >= 1)", (message,))
     for memory in levels.tiles.workspaces:
@@ -141,11 +141,7 @@ def _sizes(stages: Sequence[Stage]) -> Iterator[Size]:
         for access in stage.accesses:
             strides, start = by_variable(access.address)
             sizes = (start, *strides.values(), *(stage.extents[axis] for axis in stage.axes))
-            yield from (size for size in sizes if not _has_variables(size))
-
-
-def _has_variables(size: Size) -> bool:
-    return any(name[0] == "$" for name in size.dims)
+            yield from (size for size in sizes if is_known_to_host(size))
 
 
 def _may_update(output: Port, levels: Compilation, arch: Arch) -> bool:

@@ -54,25 +54,25 @@ def compiled(program: Program, target: Target) -> Compilation:
         while True:
             stager = Stager(program, target, opener.work())
             try:
-                levels = _fused(stager, target)
+                levels = _fused(stager)
             except Unsupported as unsupported:
                 opener.open(stager.source_of(unsupported.step), str(unsupported))
             else:
                 return replace(levels, refusals=[*opener.refusals, *levels.refusals])
 
 
-def _fused(stager: Stager, target: Target) -> Compilation:
+def _fused(stager: Stager) -> Compilation:
     while True:
         try:
-            return _attempt(stager, target)
+            return _attempt(stager)
         except Unfusable as unfusable:
             if not stager.keep(unfusable.nodes):
                 reason = "tensors below a byte run along different axes"
                 raise Unsupported(reason, next(iter(unfusable.nodes), None)) from None
 
 
-def _attempt(stager: Stager, target: Target) -> Compilation:
-    steps, settings, arch = stager.steps(), Settings(), target.arch
+def _attempt(stager: Stager) -> Compilation:
+    steps, settings, target = stager.steps(), Settings(), stager.target
     schedules: dict[Stage, list[Schedule]] = {}
     stages = {}
     for step in leaves_of(steps):
@@ -83,7 +83,7 @@ def _attempt(stager: Stager, target: Target) -> Compilation:
         delegated = step if isinstance(step, Delegated) else None
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
     kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings)
-    for rewrite in passes(arch):
+    for rewrite in passes(target.arch):
         kernel = rewrite(kernel)
     return Compilation(steps, schedules, kernel, stager.position_bounds, stager.refusals)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.ascendc.checks import Check, bound
+from opdsl.kernel.ascendc.fixpipe import quant_mode
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, frame_of
 from opdsl.kernel.ascendc.rendering import rendered
 from opdsl.kernel.loops.indices import axes_in, substituted
@@ -15,15 +16,13 @@ from opdsl.kernel.loops.matrices import FRACTAL
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.target import cpp, host_scalars
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.target.saturation import is_saturated
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
 
 _LARGEST_SIZE = 2**30  # which the library can still round up in int32_t
 _LONGEST_PLAIN_ROW = 65534  # beyond it the library must be told to copy in a loop
 _TILING_NAMES = {F32: "FLOAT", F16: "FLOAT16", BF16: "BF16", I8: "INT8", I32: "INT32"}
-_CASTS = {F16: "F322F16", BF16: "F322BF16"}
-_SCALINGS = {(I32, I8): "REQ8", (F32, I8): "QF322B8_PRE", (I32, F16): "DEQF16"}
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,7 @@ class _Call:
         step, result = self.step, self.step.c.access.memory.dtype
         if not step.has_relu or self.arch.matmul_relu != "callback":
             return None
-        if step.word is None:
-            return _CASTS.get(result, "NoQuant")
-        return "V" * step.is_per_column + _SCALINGS[self.sums, result]
+        return quant_mode(self.sums, result, None if step.word is None else step.is_per_column)
 
     @property
     def switches(self) -> dict[str, str]:
@@ -99,7 +96,10 @@ class _Call:
         a, b, c = self.step.a, self.step.b, self.step.c
         if not (self.arch.matmul_uses_ub or a.strip or b.strip or c.strip):
             return None
-        columns = (c.strip or _per_block(c.access), (b.strip or 0) * (not b.is_transposed))
+        columns = (
+            c.strip or per_block(c.access.memory.dtype),
+            (b.strip or 0) * (not b.is_transposed),
+        )
         return max(FRACTAL, (a.strip or 0) * a.is_transposed), max(FRACTAL, *columns)
 
     def corner(self, access: Access, row: str = "row", column: str = "column") -> str:
@@ -145,10 +145,6 @@ def _(step: Product, stage: int, context: Context) -> Frame:
     )
 
 
-def _per_block(access: Access) -> int:
-    return BLOCK_BYTES * 8 // access.memory.dtype.bits
-
-
 def _notes(call: _Call) -> Iterator[str]:
     (rows, columns, _), c = call.shape, call.step.c
     if call.arch.always_saturates and call.sums is F32:
@@ -177,6 +173,6 @@ def _checks(call: _Call) -> Iterator[Check]:
     # An i8 NZ result leaves a last block of up to 16 columns 16 wide, which is not our layout.
     if c.access.memory.dtype is I8 if c.strip else not call.arch.copies_bytes:
         for size in dict.fromkeys([call.shape[1], c.pitch]):
-            if (rest := size % (step := _per_block(c.access))) != ZERO:
+            if (rest := size % (step := per_block(c.access.memory.dtype))) != ZERO:
                 start = f"on {call.arch.number}, Matmul needs a multiple of {step} columns"
                 yield Check(f"({cpp.size(rest)} == 0)", (f"{start} in `{name}`, not ", size))

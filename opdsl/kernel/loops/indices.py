@@ -23,6 +23,11 @@ def variables_in(size: Size) -> frozenset[str]:
     return frozenset(name for name in size.dims if name[0] in "#@")
 
 
+def is_known_to_host(size: Size) -> bool:
+    """Whether it has none of the kernel's variables."""
+    return all(name[0] != "$" for name in size.dims)
+
+
 def total(sizes: Iterable[Size]) -> Size:
     return Size(tuple(term for size in sizes for term in size.terms)) + 0
 

@@ -12,6 +12,7 @@ from opdsl.kernel.loops.indices import (
     broadcast_index,
     coefficient,
     exact_quotient,
+    is_known_to_host,
     quotients_in,
     substituted,
 )
@@ -44,7 +45,7 @@ def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | N
     except Unfusable:
         return None
     assert isinstance(read, Read)
-    if any(name[0] == "$" for name in read.access.address.dims):  # the turn that ended a loop
+    if not is_known_to_host(read.access.address):  # the turn that ended a loop
         return None
     down, across = zip(index[-2:], view.shape[-2:], strict=True)
     plain = _matrix(tracer, read.access, down, across, is_transposed=False)

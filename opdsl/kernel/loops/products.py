@@ -14,7 +14,7 @@ from opdsl.kernel.loops.epilogues import Epilogue, epilogues, is_row
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
 
 
@@ -178,7 +178,7 @@ class ProductMaker:
         matrix = matrix_of(self._tracer, node, self._index(node.shape))
         if not matrix or (matrix.is_transposed and not may_transpose):
             return self._stored(node)
-        is_taken = matrix.strip in (None, BLOCK_BYTES * 8 // node.dtype.bits)
+        is_taken = matrix.strip in (None, per_block(node.dtype))
         return node if is_taken else self._stored(node)
 
     def _row(self, node: Node, column: str) -> Access:

@@ -34,6 +34,7 @@ from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target import host_scalars
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, F16, I32, I64, DType
+from opdsl.support.names import distinct
 
 _DEEPEST = 150  # steps in one stage. A longer chain would leave no room for its tiles
 
@@ -172,8 +173,8 @@ class Stager:
         return Memory(name, dtype, (*lead, *self.tracer.facts.shape(node.shape)), "workspace")
 
     def _fresh_name(self, wanted: str) -> str:
-        numbered = (f"{wanted}_{number}" for number in range(2, len(self._names) + 3))
-        self._names.add(name := next(x for x in (wanted, *numbered) if x not in self._names))
+        (name,) = distinct([wanted], beside=self._names)
+        self._names.add(name)
         return name
 
     def _in_memory(self, node: Node) -> Memory:

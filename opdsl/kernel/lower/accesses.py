@@ -27,8 +27,8 @@ from opdsl.kernel.lower.values import (
     Level,
     Loaded,
     count_of,
-    per_block,
 )
+from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small

@@ -20,9 +20,9 @@ from opdsl.kernel.lower.values import (
     Form,
     Reread,
     count_of,
-    per_block,
 )
 from opdsl.kernel.target import library
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.options import Options
 from opdsl.kernel.tile.statements import LibraryCall, Scalar, View
 from opdsl.numerics.dtypes import F32, DType

@@ -8,7 +8,8 @@ from dataclasses import replace
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import coefficient, smaller, substituted
 from opdsl.kernel.lower.scopes import Code, holds
-from opdsl.kernel.lower.values import Box, Level, per_block
+from opdsl.kernel.lower.values import Box, Level
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile.statements import Copy, Place, View
 from opdsl.numerics.dtypes import U8
 

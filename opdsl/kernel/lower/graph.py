@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdsl.ir.interpreter import interpret
 from opdsl.ir.merging import NodeTable
-from opdsl.ir.nodes import Bindings, Node, Primitive, TensorType
+from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
@@ -22,6 +21,7 @@ from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Convert, Form
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
 from opdsl.kernel.target.conversions import route
+from opdsl.kernel.target.host_scalars import value_of
 from opdsl.kernel.target.operations import SCALAR_FLOAT
 from opdsl.kernel.tile.routines import BUFFER_STEP
 from opdsl.kernel.tile.statements import parts_of
@@ -41,11 +41,6 @@ def number_in(node: Node) -> int | float | None:
         case Constant((value,)) if not isinstance(value, Size):
             return value
     return None
-
-
-def value_of(literal: Node) -> int | float:
-    value: int | float = literal.dtype.decode(interpret([literal], Bindings({}))[0]).item()
-    return value
 
 
 def is_infinity_or_nan(node: Node) -> bool:

@@ -17,6 +17,7 @@ from opdsl.kernel.lower.graph import Graph, is_infinity_or_nan
 from opdsl.kernel.lower.scopes import Block, Code, holds
 from opdsl.kernel.lower.settings import Setting
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE_COLS, TILE_ROWS, Form
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, VECTOR
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, Spread, View
@@ -26,7 +27,7 @@ _LEAST_SCRATCH = 1024  # f32s. The math library makes do with a few repeats
 
 
 def _is_whole_blocks(count: Size, dtype: DType) -> bool:
-    return count % values.per_block(dtype) == ZERO
+    return count % per_block(dtype) == ZERO
 
 
 def _held_as(dtype: DType) -> DType:
@@ -57,7 +58,7 @@ class Placer:
                 and not _is_whole_blocks(form.pitch, dtype)
                 and str(size) in form.pitch.dims
             ):
-                self.align(size, values.per_block(dtype))
+                self.align(size, per_block(dtype))
         return self.code.buffer(name, _held_as(dtype), form.count, **marks)
 
     def align(self, size: Size, granule: int) -> None:
@@ -257,7 +258,7 @@ class Placer:
     def spread(self, node: Node, form: Form) -> tuple[View, Spread]:
         graph, own = self.graph, self.graph.forms[node]
         if own == ROWS:
-            blocks = Form(TILE_ROWS, Size.of(values.per_block(node.dtype)))
+            blocks = Form(TILE_ROWS, Size.of(per_block(node.dtype)))
             if node.dtype.bits in graph.arch.spread_bits:
                 return self.vector(
                     graph.add(values.Reformed(blocks), node.dtype, node)

@@ -23,9 +23,9 @@ from opdsl.kernel.lower.scopes import Code, holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sweeps import Sweeps
-from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of, per_block
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.target.chips import Target
+from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
 from opdsl.kernel.tile.statements import (
     Forget,

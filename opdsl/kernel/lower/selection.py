@@ -16,6 +16,7 @@ from opdsl.kernel.lower.graph import number_in
 from opdsl.kernel.lower.placing import Placer
 from opdsl.kernel.lower.scopes import holds, inverse
 from opdsl.kernel.lower.values import ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View
@@ -56,7 +57,7 @@ class Selector(Placer):
         for strip in filter(None, [box.access.strip]):
             self._align_strips(strip.left, strip.right)
         if value.dtype is U1:
-            self.align(TILE_COLS, values.per_block(U1))
+            self.align(TILE_COLS, per_block(U1))
         copies.copy(self.code, tile.Store, self.vector(value), box)
 
     def _align_strips(self, axis: Size, width: Size) -> None:

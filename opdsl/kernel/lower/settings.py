@@ -10,7 +10,7 @@ from opdsl.ir.primitives.sources import Attribute, Constant, Relation
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower import casting
-from opdsl.kernel.lower.graph import Graph, value_of
+from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.target import host_scalars
 from opdsl.numerics.dtypes import BF16, F16, F32, DType
 from opdsl.numerics.rounding import Rounding
@@ -37,7 +37,7 @@ class Settings(dict[str, Node]):
             return graph.add(primitive, dtype)
         if not dims and all(isinstance(leaf, Constant) for leaf in leaves):
             try:
-                return graph.constant(value_of(node), dtype)
+                return graph.constant(host_scalars.value_of(node), dtype)
             except NotImplementedError:  # a primitive of the loop IR
                 return None
         if any(name[0] == "$" for name in dims):

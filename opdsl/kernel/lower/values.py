@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.nest import Access
-from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.kernel.tile.statements import Scalar, View
-from opdsl.numerics.dtypes import DType
 
 TILE_ROWS, TILE_COLS = Size.of("$tileRows"), Size.of("$tileCols")
 
@@ -44,10 +42,6 @@ COLUMNS, TILE = Form(ONE, TILE_COLS), Form(TILE_ROWS, TILE_COLS)
 def covering(forms: Iterable[Form | None]) -> Form:
     varying = {form for form in forms if form} - {SINGLE}
     return TILE if len(varying) > 1 else next(iter(varying), SINGLE)
-
-
-def per_block(dtype: DType) -> int:
-    return BLOCK_BYTES * 8 // dtype.bits
 
 
 def count_of(axis: str) -> Size:

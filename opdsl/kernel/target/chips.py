@@ -9,9 +9,15 @@ from typing import Literal
 
 from opdsl.kernel.target.library import MatmulForm
 from opdsl.kernel.target.options import Options
+from opdsl.numerics.dtypes import DType
 from opdsl.support.errors import error, suggestion_or_list
 
 BLOCK_BYTES = 32
+
+
+def per_block(dtype: DType) -> int:
+    return BLOCK_BYTES * 8 // dtype.bits
+
 
 # Without these the register-based chips flush subnormals, and a quotient may be 1 ulp off. The
 # `Sqrt` that is exact gives 0 for the largest floats.

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from opdsl.ir.sizes import Opaque, Size
 from opdsl.kernel.target import operations
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.target.conversions import instructions
 from opdsl.kernel.target.operations import ARITHMETIC, RELATIONS, VECTOR
 from opdsl.kernel.tile import statements as tile
@@ -132,7 +132,7 @@ class _Verifier:
             case tile.Vector(result, operation, operands, count):
                 yield from self._vector(statement)
                 yield from self._room(operands, count)
-                each = BLOCK_BYTES * 8 // result.dtype.bits if operation == "spread" else 1
+                each = per_block(result.dtype) if operation == "spread" else 1
                 yield from self._room([result], count * each)
             case tile.Rowwise(result, operation, operands, _, rows, pitch):
                 dtypes = ARITHMETIC[operation].dtypes if operation in ARITHMETIC else ()

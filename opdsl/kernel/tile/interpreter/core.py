@@ -8,17 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from opdsl.ir.sizes import Size
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.tile.interpreter.memory import Cells, Tensor
 from opdsl.kernel.tile.interpreter.pipes import Pipes
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
 from opdsl.kernel.tile.routines import DEPTH, Buffer
 from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View
-from opdsl.numerics.dtypes import I64, Array, DType
-
-
-def per_block(dtype: DType) -> int:
-    return BLOCK_BYTES * 8 // dtype.bits
+from opdsl.numerics.dtypes import I64, Array
 
 
 @dataclass

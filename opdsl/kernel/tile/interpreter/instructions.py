@@ -8,11 +8,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from opdsl.ir.primitives.elementwise import Cast
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import BITWISE, CIRCULAR, RELATIONS, VECTOR
 from opdsl.kernel.target.saturation import is_saturated
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.interpreter import library
-from opdsl.kernel.tile.interpreter.core import Core, per_block
+from opdsl.kernel.tile.interpreter.core import Core
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied, evaluated, reduced
 from opdsl.kernel.tile.statements import Spread, Statement, View
 from opdsl.numerics.dtypes import BOOL, I32, U1, Array, DType

@@ -9,7 +9,8 @@ from opdsl.kernel.loops.indices import axes_in
 from opdsl.kernel.loops.nest import Access, Delegated
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.target import library
-from opdsl.kernel.tile.interpreter.core import Core, per_block
+from opdsl.kernel.target.chips import per_block
+from opdsl.kernel.tile.interpreter.core import Core
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied, reduced
 from opdsl.kernel.tile.statements import LibraryCall, View
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, F64, I64, Array

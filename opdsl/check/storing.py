@@ -60,9 +60,10 @@ class Storing:
                 self._builder.require_of_kernel(size, _empty("the file", size))
 
     def check_sizes(self, shape: Shape, tensor: str) -> None:
-        """A case may have an empty tensor, but an emitted kernel may not."""
+        """A case may have an empty tensor, but an emitted kernel may not, unless it always is."""
         for size in shape:
-            self._builder.require_of_kernel(size, _empty(f"`{tensor}`", size))
+            if ZERO not in shape:
+                self._builder.require_of_kernel(size, _empty(f"`{tensor}`", size))
             if ZERO.is_at_least(size + 1):
                 raise Mistake(_negative(tensor, size))
             if not size.is_at_least(ZERO):

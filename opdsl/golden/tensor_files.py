@@ -67,9 +67,9 @@ class FileTensor(Primitive):
         return node.dtype.from_bytes(data.reshape(-1), extents(block))
 
 
-def logical_node(path: Path, storage: Storage) -> Node:
+def logical_node(path: Path, storage: Storage, offset: int = 0) -> Node:
     """The logical tensor in a raw file."""
-    return storage.read_back(Node(FileTensor(path), (), storage.stored.type))
+    return storage.read_back(Node(FileTensor(path, offset), (), storage.stored.type))
 
 
 class LazyTensor:

@@ -49,7 +49,9 @@ class Suite:
             if not spellings.is_known_to_msopst(argument.dtype):
                 return f"msopst has no {argument.dtype}"
         if any(not each.port.storage.byte_count(case.bindings) for each in variant.arguments):
-            return "the kernel's host refuses an empty tensor"
+            return "a tensor is empty"
+        if variant.reports:
+            return "msopst needs each output's shape beforehand"
         if not inputs:
             return "msopst computes no result for an operator without inputs"
         if any(port.storage.byte_count(case.bindings) > _LARGEST_FILE for port in inputs):

@@ -12,6 +12,7 @@ from opdsl.kernel.ascendc.checks import MOST_ITEMS, Check, bound, spec_checks
 from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
+from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable, is_known_to_host
 from opdsl.kernel.loops.narrowing import MOST_POSITION
@@ -46,6 +47,7 @@ class Kernel:
 
 
 def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) -> Kernel:
+    program = with_shape_reports(program)
     levels, arch = compiled(program, target), target.arch
     tiles, leaves = levels.tiles, list(leaves_of(levels.steps))
     context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields))
@@ -62,7 +64,7 @@ def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) 
         host.needs_of(tiles, context),
         Needs(
             notes=tuple(_notes(tiles, frames)),
-            checks=tuple(_checks(levels, stages)),
+            checks=tuple(_checks(program, levels, stages)),
             sizes=tuple(_sizes(stages)),
         ),
     ]
@@ -110,7 +112,7 @@ def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
                 yield f"{step} is slow{when}, since it runs on the scalar unit"
 
 
-def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
+def _checks(program: Program, levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
     bounds = [x for x in dict.fromkeys(levels.position_bounds) if is_known_to_host(x)]
     for size in bounds:
         if not any(
@@ -118,6 +120,9 @@ def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
         ):
             rule = "the kernel counts positions in 32 bits, and these may reach "
             yield bound([size], MOST_POSITION, (rule, size))
+    for port in (each for each in program.ports if each.length):
+        limit = port.type.shape[port.length_axis]
+        yield bound([limit], MOST_POSITION, (f"the length of `{port.name}` may pass 2^31 - 1",))
     for stage in stages:
         for axes in dict.fromkeys(
             [*(frozenset(x.axes) for x in stage.stores), *stage.free.values()]
@@ -127,7 +132,7 @@ def _checks(levels: Compilation, stages: Sequence[Stage]) -> Iterator[Check]:
                     [stage.extents[x] for x in stage.axes if x in axes], MOST_ITEMS, _TOO_MANY
                 )
         for read in stage.loads:
-            # An index that is skipped still reads some element.
+            # Any index is an error then, and still must touch no other memory.
             for limit in (x for x in read.limits if not x.is_at_least(1) and is_known_to_host(x)):
                 message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
                 yield Check(f"({cpp.size(limit)} >= 1)", (message,))

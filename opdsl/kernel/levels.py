@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from opdsl.ir.program import Program, spell_settings
+from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.printer import print_loops
 from opdsl.kernel.pipeline import Compilation, compiled
 from opdsl.kernel.schedule.printer import print_schedules
@@ -23,7 +24,7 @@ def print_level(level: str, programs: Sequence[Program], target: Target) -> str:
     if level not in _PRINTERS:
         raise error(f"--show {level}: no such level", hint=suggestion_or_list(level, _PRINTERS))
     return "\n\n".join(
-        f"# {_title(program)}\n{_PRINTERS[level](compiled(program, target))}"
+        f"# {_title(program)}\n{_PRINTERS[level](compiled(with_shape_reports(program), target))}"
         for program in programs
     )
 

@@ -14,10 +14,11 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.ascendc.checks import Bound, Check, spec_checks
 from opdsl.kernel.ascendc.parts import Field, Needs, together
 from opdsl.kernel.kernel import Kernel, kernel_of
+from opdsl.kernel.lengths import shape_reports
+from opdsl.kernel.loops.indices import total
 from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
-from opdsl.project.ports import check_ports
 from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.project.registered_names import snake_case
 from opdsl.support.errors import error
@@ -35,6 +36,7 @@ class Argument:
     port: Port
     bytes: Size
     in_place_of: Argument | None = None
+    report: Argument | None = None  # where the kernel puts its shape, if that depends on data
 
     @property
     def name(self) -> str:
@@ -48,6 +50,13 @@ class Argument:
     @property
     def is_output(self) -> bool:
         return self.port.role is Role.OUTPUT
+
+    @property
+    def place_in_file(self) -> tuple[Size, Size]:
+        """The bytes before it and after it."""
+        sizes = {name: stored_bytes(storage) for name, storage in self.port.sharers}
+        at, counts = list(sizes).index(self.name), list(sizes.values())
+        return total(counts[:at]), total(counts[at + 1 :])
 
 
 @dataclass(frozen=True)
@@ -73,9 +82,13 @@ class Variant:
         return f"KERNEL_TYPE_{'MIX_AIV_1_0' if is_meeting else _TASK_TYPES[cores]}"
 
     @property
+    def reports(self) -> tuple[Argument, ...]:
+        return tuple(each.report for each in self.arguments if each.report)
+
+    @property
     def addresses(self) -> list[str]:
         """What its `Run` takes before the tiling data."""
-        tensors = [f"{argument.name}Address" for argument in self.arguments]
+        tensors = [f"{argument.name}Address" for argument in self.arguments + self.reports]
         return tensors + ["workspace"] * self.kernel.has_workspace
 
     @property
@@ -137,8 +150,8 @@ class Plan:
 
 
 def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
-    for program in programs:
-        check_ports(program)
+    if not all(program.ports_of(Role.OUTPUT) for program in programs):
+        raise error(f"every output of `{op}` is an empty list, so there is no kernel")
     stem = Plan(op, target, ()).stem
     if len(stem) > _LONGEST_STEM:
         most = _LONGEST_STEM - len(stem) + len(op)
@@ -224,7 +237,12 @@ def _attr_fields(programs: Sequence[Program]) -> dict[tuple[str, str], str]:
 
 def _arguments(program: Program, kernel: Kernel) -> tuple[Argument, ...]:
     arguments: dict[str, Argument] = {}
+    reports = {
+        name: Argument(x, stored_bytes(x.storage)) for name, x in shape_reports(program).items()
+    }
     for port in program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT):
         updated = arguments[port.updates] if port.updates and port.name in kernel.in_place else None
-        arguments[port.name] = Argument(port, stored_bytes(port), updated)
+        arguments[port.name] = Argument(
+            port, stored_bytes(port.storage), updated, reports.get(port.name)
+        )
     return tuple(arguments.values())

@@ -21,6 +21,7 @@ _GE_NAMES = {
     **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
     "u4": "INT4",  # the registry has no unsigned type of this width
 }
+MOST_RANK = 8  # in the vendor's operators
 _KINDS = {"bool": "Bool", "float": "Float"}  # by C++ type; the others are `Int`
 
 
@@ -38,6 +39,11 @@ class Operand:
     by_variant: Mapping[str, Argument]
     is_optional: bool
     dtypes: tuple[str, ...]  # one for each column
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether the kernel gives its shape."""
+        return any(argument.report for argument in self.by_variant.values())
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,10 @@ class Prototype:
     @property
     def attrs(self) -> tuple[Attr, ...]:
         return self.params + self.dims + self.values + self.lists
+
+    @property
+    def reported(self) -> list[Operand]:
+        return [operand for operand in self.outputs if operand.is_reported]
 
     def shown_dims(self, variant: Variant) -> dict[str, tuple[int, int]]:
         """For each dim that is no attr, the input and the axis to read it from."""
@@ -105,6 +115,8 @@ def prototype_of(plan: Plan) -> Prototype:
     if both := {operand.name for operand in inputs} & {operand.name for operand in outputs}:
         message = f"`{min(both)}` is an input in one variant and an output in another"
         raise error(message, hint="a registered operator has one signature; rename one of them")
+    for operand in outputs:
+        _check_reports(operand)
     names = RegisteredNames(has_one_output=len(outputs) == 1)
     updated = {operand.registered_as for operand in outputs}
     registered: dict[str, str] = {}
@@ -152,6 +164,17 @@ def prototype_of(plan: Plan) -> Prototype:
     )
     _check_distinct(prototype, variants)
     return prototype
+
+
+def _check_reports(output: Operand) -> None:
+    for argument in output.by_variant.values() if output.is_reported else ():
+        if output.is_optional or not argument.report or argument.port.type.rank > MOST_RANK:
+            raise error(
+                f"the length of `{output.name}` depends on data, so a registered operator needs it "
+                f"to do so in every variant, with {MOST_RANK} axes at most",
+                argument.port.span,
+                "select other cases with -D or --case, or use --style direct",
+            )
 
 
 def _outline(variant: Variant, name: str) -> Setting:

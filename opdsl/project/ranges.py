@@ -14,7 +14,7 @@ from dataclasses import replace
 from opdsl.ir.composites import sources_of
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Constant, Relation
-from opdsl.ir.program import Case, Port, Program, Role, spell_settings
+from opdsl.ir.program import Case, Port, Program, Role, Storage, spell_settings
 from opdsl.ir.sizes import ONE, Factor, Opaque, Size, ceil_div, product
 from opdsl.kernel.ascendc.checks import MOST_ITEMS, MOST_PRODUCT, Bound, Check, bound, sizes_in
 from opdsl.kernel.kernel import Kernel
@@ -24,9 +24,9 @@ from opdsl.support.errors import Diagnostic, OpdslError, Span
 _MOST_SUM = 2**62  # of a size's terms, and of its constant too
 
 
-def stored_bytes(port: Port) -> Size:
-    *rows, length = port.storage.stored.shape or (ONE,)
-    return product(rows) * ceil_div(length * port.storage.stored.dtype.bits, 8)
+def stored_bytes(storage: Storage) -> Size:
+    *rows, length = storage.stored.shape or (ONE,)
+    return product(rows) * ceil_div(length * storage.stored.dtype.bits, 8)
 
 
 def size_bounds(program: Program, kernel: Kernel) -> tuple[Bound, ...]:
@@ -75,14 +75,14 @@ def _arguments(program: Program) -> list[Port]:
 
 
 def _port_with(dims: set[str], program: Program) -> Port:
-    return max(_arguments(program), key=lambda port: len(dims & stored_bytes(port).dims))
+    return max(_arguments(program), key=lambda port: len(dims & stored_bytes(port.storage).dims))
 
 
 def _computed(program: Program, kernel: Kernel) -> Iterator[tuple[Size, Span | None]]:
     """Each size that emitted code works out, and where the spec brings it in."""
     for port in _arguments(program):
-        sizes = [*port.storage.stored.shape, stored_bytes(port), product(port.type.shape)]
-        sizes += _operands_in(port.value) if port.role is Role.OUTPUT else []
+        sizes = [*port.storage.stored.shape, stored_bytes(port.storage), product(port.type.shape)]
+        sizes += _operands_in(*port.roots) if port.role is Role.OUTPUT else []
         yield from ((size, port.span) for size in sizes)
     for requirement in program.requirements:
         if requirement.binds_kernel:
@@ -92,8 +92,8 @@ def _computed(program: Program, kernel: Kernel) -> Iterator[tuple[Size, Span | N
     yield from ((size, None) for size in (*kernel.needs.sizes, *sizes_in(kernel.needs.checks)))
 
 
-def _operands_in(value: Node) -> Iterator[Size]:
-    for node in walk([value], sources_of):
+def _operands_in(*roots: Node) -> Iterator[Size]:
+    for node in walk(roots, sources_of):
         match node.primitive:
             case Relation(left, _, right):
                 yield from (left, right)

@@ -35,6 +35,7 @@ def render(plan: Plan) -> dict[str, str]:
             or any(isinstance(x, tuple) for x in each.program.variant.values())
             for each in plan.variants
         )
+        context["has_lengths"] = any(each.reports for each in plan.variants)
         templates |= {
             "main.cpp": "direct/main.cpp.j2",
             "opdsl_harness.h": "direct/harness.h.j2",

@@ -231,17 +231,3 @@ def test_a_manifest_must_agree_with_its_spec(make, cli, body, old, new):
     path = Path("out/manifest.json")
     path.write_text(path.read_text().replace(old, new))
     assert "is damaged" in cli("verify out", status=2).output
-
-
-@pytest.mark.parametrize("command", ["emit", "export"])
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        (POSITIVE, "the length of `kept` depends on data"),
-        (SHARED, "`a` shares its file"),
-        ("output y: f32[0] = 1", "`y` is always empty"),
-    ],
-)
-def test_emit_says_what_it_cannot_take(refused, command, body, reason):
-    Path("t.op").write_text(f"op t {{{body}\n}}")
-    assert f"a kernel cannot be emitted yet: {reason}" in refused(f"{command} t.op -o out")

@@ -15,10 +15,11 @@ from opdsl.golden.schedule import usable_cores
 from opdsl.golden.simplify import Known, Values
 from opdsl.golden.supplied import Supplied
 from opdsl.golden.tensor_files import logical_node
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.program import Origin, Port, Role
+from opdsl.kernel.loops.tensors import constant
 from opdsl.kernel.target.chips import Target
-from opdsl.numerics.dtypes import Array
+from opdsl.numerics.dtypes import I64, Array
 from opdsl.project.emitting import emit_project
 from opdsl.sim.executable import KernelError, build
 from opdsl.support.errors import error, reporting_os_errors
@@ -54,8 +55,17 @@ def simulate(spec: Origin, call: Call, target: Target) -> list[Array]:
                 hint="`opdsl run` keeps the project and the case",
             ) from None
         outputs = call.case.program.ports_of(Role.OUTPUT)
-        roots = [logical_node(case / str(port.actual), port.storage) for port in outputs]
+        roots = [root for port in outputs for root in _results(port, case, call.case.bindings)]
         return sweeping.evaluate(roots, call.case.bindings, usable_cores())
+
+
+def _results(port: Port, folder: Path, bindings: Bindings) -> list[Node]:
+    """What the kernel gave for each of the port's `roots`."""
+    path = folder / str(port.actual)
+    if not port.length:
+        return [logical_node(path, port.storage, port.offset(bindings))]
+    count = path.stat().st_size // max(port.cut_to(1).file_bytes(bindings), 1)
+    return [logical_node(path, port.cut_to(count).storage), constant(count, I64)]
 
 
 @contextlib.contextmanager

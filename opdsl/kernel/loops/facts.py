@@ -79,6 +79,10 @@ class Facts:
         factors = (exact_quotient(size, each) for each in self._naturals if each.constant is None)
         return any(self.is_natural(each) for each in factors if each)
 
+    def is_positive(self, size: Size) -> bool:
+        parts = [Size.of(each) for factors, n in size.terms for each in (*factors, n)]
+        return self.is_natural(size - 1) or all(self.is_natural(x - 1) for x in parts or [ZERO])
+
     def direction(self, stride: Size) -> int | None:
         """1 if an index with this stride never falls, and -1 if it never rises."""
         if self.is_natural(stride):

@@ -21,19 +21,30 @@ from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
 
-def prepared(roots: Sequence[Node]) -> list[Node]:
+def prepared(roots: Sequence[Node], facts: Facts) -> list[Node]:
     """`roots` have no library calls."""
     new: dict[Node, Node] = {}
     for node in walk(roots):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
-        new[node] = _rewritten(node.primitive, same)
+        new[node] = _rewritten(node.primitive, _with_an_element(same, facts))
         new[node].name = new[node].name or node.name
     return merge_duplicates(new[root] for root in roots)
+
+
+def _with_an_element(node: Node, facts: Facts) -> Node:
+    """An index that is skipped still reads some element, so a table that may be empty gets one."""
+    if isinstance(gather := node.primitive, Gather) and gather.outside is Outside.SKIP:
+        (x, index), axis = node.operands, gather.axis
+        if not facts.is_positive(x.shape[axis]):
+            longer = (*x.shape[:axis], x.shape[axis] + 1, *x.shape[axis + 1 :])
+            return replace(node, operands=(made(Pad(longer), x), index))
+    return node
 
 
 def holder_of(dtype: DType) -> DType:

@@ -127,7 +127,7 @@ class Stager:
         The roots are those of a loop's body, or else the stored tensors of `ports`.
         """
         given = walk(roots)
-        lowered, bounds = narrowed(prepared([*roots, *given]))
+        lowered, bounds = narrowed(prepared([*roots, *given], self.tracer.facts))
         roots, images = lowered[: len(roots)], lowered[len(roots) :]
         sources = sources_in(dict(zip(given, images, strict=True)))
         self.position_bounds += bounds

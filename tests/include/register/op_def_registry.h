@@ -8,7 +8,7 @@
 
 namespace ge {
 enum graphStatus { GRAPH_SUCCESS, GRAPH_FAILED };
-enum DataType { DT_UNDEFINED, DT_FLOAT, DT_FLOAT16, DT_INT32 };
+enum DataType { DT_UNDEFINED, DT_FLOAT, DT_FLOAT16, DT_INT32, DT_INT16 };
 enum Format { FORMAT_ND };
 }  // namespace ge
 
@@ -81,6 +81,7 @@ struct OpDef {
     OpDef& AttrType(Option option) { return ParamType(option); }
     OpDef& DataType(std::vector<ge::DataType> dtypes) { return Print("/", dtypes.size()); }
     OpDef& Format(std::vector<ge::Format> formats) { return Print("/", formats.size()); }
+    OpDef& OutputShapeDependOnCompute() { return Print("/", "reported"); }
     OpDef& Int() { return Print("/", "int"); }
     OpDef& Float() { return Print("/", "float"); }
     OpDef& Bool() { return Print("/", "bool"); }

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from opdsl.sim import KernelError
-
 SPEC = """
 op edges {
   dim M = 2, K = 4, N = 0
@@ -83,10 +81,10 @@ def test_a_difference_with_a_scalar_has_the_bits_of_a_subtraction(bench, dtype):
         assert kernels.result(kind, f"golden{file}.bin").tobytes() == expected.tobytes()
 
 
-def test_the_host_refuses_a_gather_from_nothing(bench):
+def test_a_skipping_gather_from_nothing_gives_zeros(bench):
     kernels = bench("""op skipping { dim K = 3
       input x: f32[K + 1]; input at: i32[9] ~ integers(-2, 5)
       output y: f32[9] = take(x[1:], at, 0, skip) }""")
     kernels.run()
-    with pytest.raises(KernelError, match="cannot gather from an empty `x`"):
-        kernels.run(K=0)
+    kernels.run(K=0)
+    assert kernels.result("f4").tolist() == [0] * 9

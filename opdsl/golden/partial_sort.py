@@ -10,8 +10,10 @@ import numpy as np
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.indexing import Argsort
 from opdsl.numerics.dtypes import Array
+from opdsl.numerics.sorting import stable_order
 
 _LARGEST_GROUP = 16
+_SHORT_LINE = 64  # sorting it all is quicker
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,17 @@ class PartialArgsort(Argsort):
     name = "partial_argsort"
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        count = node.shape[self.axis].evaluate(bindings.dims)
-        keys = np.moveaxis(node.operands[0].dtype.decode(operands[0]), self.axis, -1)
+        count = bindings.sizes(node.shape)[self.axis]
+        keys = node.operands[0].dtype.decode(operands[0])
+        if count == 1 and self.descending:
+            return np.asarray(keys.argmax(self.axis, keepdims=True), np.int64)
+        if keys.shape[self.axis] <= _SHORT_LINE:
+            order = stable_order(keys, self.axis, self.descending)
+            return order[(slice(None),) * self.axis + (slice(count),)]
+        keys = np.ascontiguousarray(np.moveaxis(keys, self.axis, -1))
         rows = keys.reshape(-1, keys.shape[-1])
         candidates = _places_left(self._cannot_lead(rows, count), count)
-        order = self.order(np.take_along_axis(rows, candidates, 1), 1)[:, :count]
+        order = stable_order(np.take_along_axis(rows, candidates, 1), 1, self.descending)[:, :count]
         places = np.take_along_axis(candidates, order, 1).reshape(*keys.shape[:-1], count)
         return np.moveaxis(places, -1, self.axis)
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opdsl.golden.bare_steps import with_bare_steps
 from opdsl.golden.partial_sort import PartialArgsort
 from opdsl.ir.blocks import Block
 from opdsl.ir.merging import NodeTable
@@ -32,7 +31,9 @@ from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, F64, Array, DType
 from opdsl.numerics.halves import looked_up
 from opdsl.numerics.rounding import Rounding
 
-_STEPS_A_LOOK_UP = 3  # of plain arithmetic, in the same time
+# In steps of plain arithmetic that take the same time.
+_STEPS_A_LOOK_UP = 6
+_STEPS_TO_WIDEN = {BF16: 1, F16: 3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ def simplify(roots: Iterable[Node], bindings: Bindings, small: int) -> list[Node
         for node in walk(roots):
             operands = tuple(simpler[operand] for operand in node.operands)
             simpler[node] = simplifier.add(Node(node.primitive, operands, node.type))
-    return with_bare_steps(simplifier.finished([simpler[root] for root in roots]), bindings)
+    return simplifier.finished([simpler[root] for root in roots])
 
 
 class _Simplifier:
@@ -100,6 +101,8 @@ class _Simplifier:
                 self._skipped,
                 self._folded,
                 self._cast_first,
+                self._unstretched,
+                self._in_f32,
                 self._tabulated,
                 self._unwidened,
                 self._widened_first,
@@ -163,6 +166,33 @@ class _Simplifier:
             x = self.add(Node(step.primitive, (x,), TensorType(node.dtype, shape)))
         return x
 
+    def _unstretched(self, node: Node) -> Node | None:
+        """A pointwise step broadcasts by itself, as long as its other operands give the shape."""
+        if not node.primitive.is_pointwise:
+            return None
+        for place, x in enumerate(node.operands):
+            if isinstance(x.primitive, Broadcast | Expand):
+                operands = (*node.operands[:place], *x.operands, *node.operands[place + 1 :])
+                if np.broadcast_shapes(*map(self._shape, operands)) == self._shape(node):
+                    return self.add(Node(node.primitive, operands, node.type))
+        return None
+
+    def _in_f32(self, node: Node) -> Node | None:
+        """Work on 16-bit floats, with the widening as a node that other work can share."""
+        primitive: Primitive
+        match node.primitive:
+            case Elementwise(name) if OPERATIONS[name].exact and node.dtype in _STEPS_TO_WIDEN:
+                primitive, dtype = node.primitive, F32
+            case Reduce("max" | "min") if node.dtype in _STEPS_TO_WIDEN:
+                primitive, dtype = replace(node.primitive, acc=F32), F32
+            case Compare() if node.operands[0].dtype in _STEPS_TO_WIDEN:
+                primitive, dtype = node.primitive, BOOL
+            case _:
+                return None
+        operands = tuple(self._cast(x, F32) for x in node.operands)
+        wide = self.add(Node(primitive, operands, TensorType(dtype, node.shape)))
+        return self._cast(wide, node.dtype)
+
     def _tabulated(self, node: Node) -> Node | None:
         """Slow work on one narrow tensor and scalars, however long its chain, as one look-up."""
         if not node.primitive.is_pointwise:
@@ -190,9 +220,9 @@ class _Simplifier:
 
         results = node.primitive.evaluate(node, list(map(column, node.operands)), self._bindings)
         lookup = Node(Lookup(Values(results)), (source,), node.type)
-        is_shift = isinstance(node.primitive, Cast) and (source.dtype, node.dtype) == (BF16, F32)
-        if is_shift and tensors == [source]:
-            self._quick[lookup] = node, 1
+        is_widening = isinstance(node.primitive, Cast) and node.dtype in (F32, F64)
+        if is_widening and tensors == [source] and source.dtype in _STEPS_TO_WIDEN:
+            self._quick[lookup] = node, _STEPS_TO_WIDEN[source.dtype]
         elif not _is_slow(node) and all(x in self._quick for x in tensors):
             steps = 1 + sum(self._quick[x][1] for x in set(tensors))
             self._quick |= {lookup: (node, steps)} if steps <= _STEPS_A_LOOK_UP else {}

@@ -9,7 +9,7 @@ from pathlib import Path
 from opdsl.golden import arrays, values
 from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
-from opdsl.golden.sweeping import evaluate, memory_for, run_sweeps
+from opdsl.golden.sweeping import Sweeper, evaluate, memory_for
 from opdsl.golden.sweeps import plan_sweeps
 from opdsl.golden.tensor_files import FileTensor, LazyTensor, TensorWriter, logical_node
 from opdsl.golden.values import WrittenTensor
@@ -53,7 +53,7 @@ def write_tensors(
     }
     sinks = {root: writer.write for root, writer in writers.items()}
     sweeps = plan_sweeps(list(writers), bindings, values.BLOCK_SIZE)
-    run_sweeps(sweeps, sinks, bindings, threads, progress)
+    Sweeper(sweeps, sinks, bindings).run({}, threads, progress)
     for root, names in names_of.items():
         hashes |= dict.fromkeys(names, writers[root].sha256())
 

@@ -6,24 +6,25 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from opdsl.golden import capacity, values
+from opdsl.golden.plans import Plan
 from opdsl.golden.simplify import Known, simplify
 from opdsl.golden.sweeps import Sweep, plan_sweeps
 from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block
-from opdsl.ir.interpreter import Interpreter
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.dtypes import Array
 
 _BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
 _BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many are in hand
-_MOST_KEPT_TRACES = 16
+_MOST_UNCUT_BLOCKS = 4
+_MOST_KEPT_PLANS = 128  # of one sweep
 
 Sink: TypeAlias = Callable[[Block, Array], None]
 
@@ -32,29 +33,28 @@ class Evaluation:
     """Roots in core primitives, made ready for the dims and attrs of one case and for any data."""
 
     def __init__(self, roots: Iterable[Node], bindings: Bindings) -> None:
-        self._bindings = bindings = bindings.with_tensors({})
-        self._roots = simplify(roots, bindings, values.BLOCK_SIZE)
-        self._interpreter = Interpreter(self._roots)
-        self._shapes = {root: bindings.sizes(root.shape) for root in self._roots}
-        sizes = (math.prod(bindings.sizes(node.shape)) for node in walk(self._roots))
-        is_large = max(sizes, default=0) > values.BLOCK_SIZE
-        self._sweeps = (
-            plan_sweeps(list(self._shapes), bindings, values.BLOCK_SIZE) if is_large else []
-        )
-        results = sum(root.dtype.byte_count(shape) for root, shape in self._shapes.items())
-        self._bytes = results + memory_for(self._sweeps, bindings)
+        bindings = bindings.with_tensors({})
+        self._roots = roots = simplify(roots, bindings, values.BLOCK_SIZE)
+        self._work: Plan | Sweeper
+        largest = max((math.prod(bindings.sizes(node.shape)) for node in walk(roots)), default=0)
+        distinct = list(dict.fromkeys(roots))
+        is_large = largest > values.BLOCK_SIZE
+        sweeps = plan_sweeps(distinct, bindings, values.BLOCK_SIZE) if is_large else []
+        # Where a step cannot be cut at all, to cut those around it only adds copies.
+        is_uncut = any(sweep.largest == largest for sweep in sweeps)
+        if not is_large or (is_uncut and largest <= _MOST_UNCUT_BLOCKS * values.BLOCK_SIZE):
+            self._work = Plan.of_whole(roots, bindings)
+            return
+        results = sum(root.dtype.byte_count(bindings.sizes(root.shape)) for root in distinct)
+        capacity.check_memory("the evaluation", results + memory_for(sweeps, bindings))
+        self._work = Sweeper(sweeps, {}, bindings, kept=distinct)
 
     def __call__(self, tensors: Mapping[str, Array], threads: int) -> list[Array]:
         """What `interpret` gives, each in a new array of its own."""
-        roots, bindings = self._roots, self._bindings.with_tensors(tensors)
-        if not self._sweeps:
-            _keep_freed_blocks()
-            # A value may be a view of an input, of a constant or of another value.
-            return [np.array(value, order="C") for value in self._interpreter.evaluate(bindings)]
-        capacity.check_memory("the evaluation", self._bytes)
-        arrays = {root: np.empty(shape, root.dtype.carrier) for root, shape in self._shapes.items()}
-        sinks = {root: array.__setitem__ for root, array in arrays.items()}
-        run_sweeps(self._sweeps, sinks, bindings, threads, lambda _: None)
+        _keep_freed_blocks()
+        if isinstance(self._work, Plan):
+            return self._work({}, tensors)
+        arrays, roots = self._work.run(tensors, threads, lambda _: None), self._roots
         return [
             arrays[root].copy() if root in roots[:at] else arrays[root]
             for at, root in enumerate(roots)
@@ -66,7 +66,7 @@ def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Ar
 
 
 def memory_for(sweeps: Sequence[Sweep], bindings: Bindings) -> int:
-    """About how many bytes `run_sweeps` takes on one thread."""
+    """About how many bytes a `Sweeper` takes on one thread."""
     needs = (
         sweep.largest * _BYTES_AN_ELEMENT
         + sum(n.dtype.byte_count(bindings.sizes(n.shape)) for n in held)
@@ -85,59 +85,98 @@ def _with_held(sweeps: Sequence[Sweep]) -> Iterator[tuple[Sweep, set[Node]]]:
         yield sweep, held
 
 
-def run_sweeps(
-    sweeps: Sequence[Sweep],
-    sinks: Mapping[Node, Sink],
-    bindings: Bindings,
-    threads: int,
-    progress: Callable[[float], None],
-) -> None:
-    """Gives each block of each root to its sink, once."""
-    _keep_freed_blocks()
-    unwritten, whole = dict(sinks), dict[Node, Array]()
-    total, done = max(sum(sweep.cost * sweep.count for sweep in sweeps), 1), 0
-    for sweep, held in _with_held(sweeps):
-        whole = {node: whole[node] for node in held if node in whole}
-        if all(
-            isinstance(x.primitive, Known | Tensor) and x not in unwritten for x in sweep.tilings
-        ):
-            whole |= {x: x.primitive.evaluate(x, [], bindings) for x in sweep.tilings}  # in memory
+class Sweeper:
+    """Gives each block of a root to its sink, once, and makes the `kept` roots whole.
+
+    Threads may share one that has no sinks.
+    """
+
+    def __init__(
+        self,
+        sweeps: Sequence[Sweep],
+        sinks: Mapping[Node, Sink],
+        bindings: Bindings,
+        kept: Collection[Node] = (),
+    ) -> None:
+        self._stages: list[_Stage] = []
+        unwritten, in_memory = dict(sinks), set[Node]()
+        for sweep, needed in _with_held(sweeps):
+            held = needed | {root for root in kept if root in in_memory or root in sweep.tilings}
+            in_memory &= held
+            fed = {root: unwritten.pop(root) for root in sweep.tilings if root in unwritten}
+            filled = [
+                root
+                for root in sweep.tilings
+                if root in held - in_memory and (root in kept or not _is_at_hand(root))
+            ]
+            in_memory |= set(filled)
+            if fed or filled:
+                self._stages.append(_Stage(sweep, held, filled, fed, bindings))
+
+    def run(
+        self, tensors: Mapping[str, Array], threads: int, progress: Callable[[float], None]
+    ) -> dict[Node, Array]:
+        """What is in memory at the end, of which the kept roots are arrays of their own."""
+        _keep_freed_blocks()
+        whole: dict[Node, Array] = {}
+        total, done = max(sum(x.sweep.cost * x.sweep.count for x in self._stages), 1), 0
+        for stage in self._stages:
+            sweep = stage.sweep
+            whole = {node: array for node, array in whole.items() if node in stage.held}
+            if sweep.count != 1:
+                whole |= {
+                    x: np.empty(sweep.tilings[x].shape, x.dtype.carrier) for x in stage.filled
+                }
+            do_block = functools.partial(stage.do_block, whole, tensors)
+            affordable = max(2, _BYTES_FOR_THREADS // max(sweep.largest * _BYTES_AN_ELEMENT, 1))
+            with contextlib.closing(
+                _shared(do_block, sweep.count, min(threads, affordable))
+            ) as numbers:
+                for number in numbers:
+                    progress((done + (number + 1) * sweep.cost) / total)
             done += sweep.count * sweep.cost
-            continue
-        interpreter = BlockInterpreter(sweep.tilings, bindings, dict(whole))
-        filled = {
-            root: np.empty(tiling.shape, root.dtype.carrier)
-            for root, tiling in sweep.tilings.items()
-            if root in held and root not in whole
-        }
-        fed = {root: unwritten.pop(root) for root in sweep.tilings if root in unwritten}
-        do_block = functools.partial(_do_block, sweep, interpreter, filled, fed)
-        affordable = max(2, _BYTES_FOR_THREADS // max(sweep.largest * _BYTES_AN_ELEMENT, 1))
-        with contextlib.closing(
-            _shared(do_block, sweep.count, min(threads, affordable))
-        ) as numbers:
-            for number in numbers:
-                progress((done + (number + 1) * sweep.cost) / total)
-        done += sweep.count * sweep.cost
-        whole |= filled
+        return whole
 
 
-def _do_block(
-    sweep: Sweep,
-    interpreter: BlockInterpreter,
-    filled: Mapping[Node, Array],
-    sinks: Mapping[Node, Sink],
-    number: int,
-) -> None:
-    blocks = sweep.blocks(number)
-    if sweep.count <= _MOST_KEPT_TRACES and number not in sweep.traces:
-        sweep.traces[number] = interpreter.trace(blocks)
-    results = interpreter.evaluate(blocks, sweep.traces.get(number, ()))
-    for root, block, held in zip(sweep.tilings, blocks, results, strict=True):
-        if root in filled:
-            filled[root][block] = held
-        if root in sinks:
-            sinks[root](block, held)
+def _is_at_hand(node: Node) -> bool:
+    """Whether a plan finds its whole value by itself."""
+    return isinstance(node.primitive, Known | Tensor)
+
+
+class _Stage:
+    def __init__(
+        self,
+        sweep: Sweep,
+        held: Collection[Node],
+        filled: Sequence[Node],
+        fed: Mapping[Node, Sink],
+        bindings: Bindings,
+    ) -> None:
+        self.sweep, self.held, self.filled = sweep, held, filled
+        self._fed, self._bindings = fed, bindings
+        self._roots = [root for root in sweep.tilings if root in fed or root in filled]
+        given = (node for node in held if node not in self._roots)
+        unread = dict.fromkeys(given, np.empty(0))  # tracing looks at no value
+        self._tracer = BlockInterpreter(self._roots, bindings, unread)
+        self._plans: dict[int, tuple[Plan, list[Block]]] = {}
+
+    def do_block(self, whole: dict[Node, Array], tensors: Mapping[str, Array], number: int) -> None:
+        plan, blocks = self._plans.get(number) or self._planned(number)
+        for root, block, part in zip(self._roots, blocks, plan(whole, tensors), strict=True):
+            if root in self._fed:
+                self._fed[root](block, part)
+            if root in self.filled and self.sweep.count == 1:
+                whole[root] = part
+            elif root in self.filled:
+                whole[root][block] = part
+
+    def _planned(self, number: int) -> tuple[Plan, list[Block]]:
+        blocks = [self.sweep.tilings[root].block(number) for root in self._roots]
+        results, owns = list(zip(self._roots, blocks, strict=True)), self.sweep.count == 1
+        plan = Plan(self._tracer.trace(blocks), results, self._bindings, owns)
+        if self.sweep.count <= _MOST_KEPT_PLANS:
+            self._plans[number] = plan, blocks
+        return plan, blocks
 
 
 def _shared(task: Callable[[int], None], count: int, threads: int) -> Generator[int, None, None]:
@@ -145,6 +184,11 @@ def _shared(task: Callable[[int], None], count: int, threads: int) -> Generator[
 
     A failure stops all threads. That of the lowest number is raised, as with one thread.
     """
+    if min(threads, count) <= 1:
+        for number in range(count):
+            task(number)
+            yield number
+        return
     numbers, lock, is_over = iter(range(count)), threading.Lock(), threading.Event()
     failures: dict[int, Exception] = {}
 

@@ -10,13 +10,13 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from opdsl.golden.tensor_files import FileTensor
 from opdsl.ir.block_interpreter import BlockInterpreter, Step
-from opdsl.ir.blocks import RUN_COST, Block, Sizes, Tiling, run_count, volume, whole
+from opdsl.ir.blocks import RUN_COST, Sizes, Tiling, run_count, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.reductions import GroupedMatmul, Matmul
@@ -38,15 +38,10 @@ class Sweep:
     cost: int  # of its dearest block, in elements
     largest: int  # the most elements that one node has in one block
     repeated: int  # the elements of the nodes that every block needs whole
-    # By the block's number, where blocks are so few that tracing them again would show.
-    traces: dict[int, list[Step]] = field(default_factory=dict, compare=False)
 
     @property
     def count(self) -> int:
         return next(iter(self.tilings.values())).count
-
-    def blocks(self, number: int) -> list[Block]:
-        return [tiling.block(number) for tiling in self.tilings.values()]
 
 
 def plan_sweeps(roots: Sequence[Node], bindings: Bindings, block_size: int) -> list[Sweep]:

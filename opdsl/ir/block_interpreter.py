@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,15 +32,6 @@ class BlockInterpreter:
         self._last_user = {each: node for node in self._nodes for each in self._operands(node)}
         for root in self._roots:
             self._last_user.pop(root, None)
-        uses = Counter([*self._roots, *(x for node in self._nodes for x in self._operands(node))])
-        self._may_overwrite = {
-            node
-            for node in self._nodes
-            if node.primitive.is_pointwise
-            and node not in self._known
-            and uses[first := node.operands[0]] == 1
-            and self.shapes[first] == self.shapes[node] != ()
-        }
 
     def _operands(self, node: Node) -> Sequence[Node]:
         return () if node in self._known else node.operands
@@ -68,8 +59,8 @@ class BlockInterpreter:
         shapes = [self.shapes[operand] for operand in node.operands]
         return [block if each == self.shapes[node] else unbroadcast(block, each) for each in shapes]
 
-    def evaluate(self, blocks: Sequence[Block], steps: Sequence[Step] = ()) -> list[Array]:
-        """A block of each root. `steps` is their trace, if that is at hand."""
+    def evaluate(self, blocks: Sequence[Block]) -> list[Array]:
+        """A block of each root."""
         computed: dict[Node, list[tuple[Block, Array]]] = {}
 
         def value(node: Node, block: Block) -> Array:
@@ -82,30 +73,17 @@ class BlockInterpreter:
                     return held[relative(block, outer)]
             return np.empty(extents(block), node.dtype.carrier)  # only an empty block gets here
 
-        steps = steps or self.trace(blocks)
-        step_counts = Counter(step.node for step in steps)
-        unshared: set[Node] = set()  # those whose one array is no other node's memory too
+        steps = self.trace(blocks)
         with np.errstate(all="ignore"):
             for at, (node, block, needed) in enumerate(steps, 1):
-                operands, result = list(map(value, node.operands, needed)), None
-                is_alone = step_counts[node] == 1
-                if is_alone and node in self._may_overwrite and node.operands[0] in unshared:
-                    result = node.primitive.evaluate_in_place(node, operands)
-                if result is None:
-                    result = node.primitive.evaluate_block(node, operands, block, self._bindings)
-                    is_alone &= _is_new(result := np.asarray(result), operands)
-                if is_alone:
-                    unshared.add(node)
-                computed.setdefault(node, []).append((block, result))
+                operands = list(map(value, node.operands, needed))
+                result = node.primitive.evaluate_block(node, operands, block, self._bindings)
+                computed.setdefault(node, []).append((block, np.asarray(result)))
                 if at < len(steps) and steps[at].node is not node:
                     for operand in node.operands:
                         if self._last_user.get(operand) is node:
                             computed.pop(operand, None)
         return list(map(value, self._roots, blocks))
-
-
-def _is_new(result: Array, operands: Sequence[Array]) -> bool:
-    return bool(operands) and result.base is None and all(result is not x for x in operands)
 
 
 def _joined(blocks: list[Block]) -> list[Block]:

@@ -155,10 +155,6 @@ class Primitive:
         result = self.evaluate(node, operands, bindings)
         return result if operands else np.asarray(result[block])
 
-    def evaluate_in_place(self, node: Node, operands: Sequence[Array]) -> Array | None:
-        """The result of a pointwise primitive, written over its first operand if that can be."""
-        return None
-
 
 @dataclass(frozen=True)
 class Reversible(Primitive):

@@ -12,7 +12,6 @@ from opdsl.numerics.halves import to_bf16, to_f16, widened
 from opdsl.numerics.rounding import Rounding, integers_to_f64, odd_f32_bits, to_format, to_whole
 
 _FEWEST_TO_LOOK_UP = 1 << 14  # fewer do not repay the making of a table
-_FEWEST_TO_SET_APART = 256  # from their NaNs
 
 
 def convert(held: Array, source: DType, target: DType, mode: Rounding, saturate: bool) -> Array:
@@ -71,22 +70,42 @@ def _to_float(numbers: Array, target: DType, mode: Rounding, saturate: bool) -> 
         return np.asarray(_codes(target, mode, saturate).take(upper_half))
     if target.table or mode is not Rounding.RINT:
         return _by_definition(numbers, target, mode, saturate)
-    if _has_nan(numbers):
-        if saturate or numbers.size < _FEWEST_TO_SET_APART:
-            return _by_definition(numbers, target, mode, saturate)
-        are_nans, others = np.isnan(numbers), numbers.copy()
-        np.copyto(others, 0, where=are_nans)
-        result = _to_float(others, target, mode, saturate)
-        np.copyto(result, _by_definition(np.array(np.nan), target, mode, saturate), where=are_nans)
-        return result
+    return to_nearest(numbers, target, saturate)
+
+
+def to_nearest(numbers: Array, target: DType, saturate: bool = False) -> Array:
+    """From f32 or f64 to a float of 16 bits or more. The caller silences NumPy's warnings."""
     if saturate:
         numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
         numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
     if target is BF16:
-        return to_bf16(odd_f32_bits(numbers.ravel())).reshape(numbers.shape)
-    if target is F16:
-        return to_f16(numbers)
-    return numbers.astype(target.carrier, copy=False)
+        result = to_bf16(odd_f32_bits(numbers.ravel())).reshape(numbers.shape)
+    else:
+        result = to_f16(numbers) if target is F16 else numbers.astype(target.carrier, copy=False)
+    if not _has_nan(numbers):
+        return result
+    return blended(np.isnan(numbers), _nan_becomes(target, saturate), result)
+
+
+def with_one_nan(numbers: Array) -> Array:
+    """These f32s or f64s, or if they have a NaN, a copy in which each is the positive quiet one."""
+    if not _has_nan(numbers):
+        return numbers
+    nan = _nan_becomes(F32 if numbers.itemsize == 4 else F64, saturate=False)
+    return blended(np.isnan(numbers), nan, numbers)
+
+
+def blended(condition: Array, if_true: Array, if_false: Array) -> Array:
+    """As `np.where`, which branches on each element: a processor cannot predict that for data."""
+    bits = f"<u{if_true.itemsize}"
+    result = np.asarray((if_true.view(bits) ^ if_false.view(bits)) * condition.astype(bits))
+    result ^= if_false.view(bits)
+    return result.view(if_true.dtype)
+
+
+@functools.cache
+def _nan_becomes(target: DType, saturate: bool) -> Array:
+    return _by_definition(np.array(np.nan), target, Rounding.RINT, saturate)
 
 
 def _has_nan(numbers: Array) -> bool:

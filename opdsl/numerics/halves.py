@@ -18,11 +18,7 @@ def widened(held: Array, dtype: DType, wide: DTypeLike) -> Array:
     """The numbers that `held` stands for, in a type that holds them, and in row-major order."""
     if held.size < _FEWEST or dtype not in (F16, BF16):
         return np.asarray(dtype.decode(held), wide, order="C")
-    if dtype is BF16:
-        return np.asarray(
-            np.left_shift(held, 16, dtype=np.uint32).view(np.float32), wide, order="C"
-        )
-    return looked_up(_f16_values(np.dtype(wide)), held)
+    return _in_chunks(_from_bf16 if dtype is BF16 else _from_f16, held, wide)
 
 
 def looked_up(table: Array, held: Array) -> Array:
@@ -35,14 +31,14 @@ def looked_up(table: Array, held: Array) -> Array:
 
 
 def to_f16(numbers: Array) -> Array:
-    """Floats other than NaN, rounded to nearest even."""
+    """Floats, rounded to nearest even. A NaN gives any bits."""
     if numbers.size < _FEWEST or numbers.dtype != np.float32:
         return numbers.astype(np.float16, copy=False)
     return _in_chunks(_to_f16, numbers, np.uint16).view(np.float16)
 
 
 def to_bf16(bits: Array) -> Array:
-    """The bits of f32s other than NaN, rounded to nearest even."""
+    """The bits of f32s, rounded to nearest even. A NaN gives any bits."""
     return _in_chunks(_to_bf16, bits, np.uint16)
 
 
@@ -58,6 +54,30 @@ def _in_chunks(convert: Callable[[Array, Array], None], x: Array, to: DTypeLike)
 def _f16_values(wide: np.dtype[np.generic]) -> Array:
     with np.errstate(all="ignore"):
         return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(wide)
+
+
+def _from_bf16(codes: Array, out: Array) -> None:
+    bits = out.view(np.uint32) if out.itemsize == 4 else np.empty(out.size, np.uint32)
+    bits[:] = codes
+    bits <<= 16
+    if out.itemsize > 4:
+        out[:] = bits.view(np.float32)
+
+
+def _from_f16(numbers: Array, out: Array) -> None:
+    """With the fields moved to where an f32 has them, each finite number is 2^-112 of its value."""
+    signed, unsigned = numbers.view(np.int16), numbers.view(np.uint16)
+    if np.maximum.reduce(signed) >= 0x7C00 or np.maximum.reduce(unsigned) >= 0xFC00:
+        _f16_values(out.dtype).take(unsigned, out=out, mode="wrap")
+        return
+    bits = out.view(np.int32) if out.itemsize == 4 else np.empty(out.size, np.int32)
+    bits[:] = signed
+    bits <<= 13
+    bits &= ~0x70000000  # the copies of the sign
+    scaled = bits.view(np.float32)
+    scaled *= np.float32(2**112)
+    if out.itemsize > 4:
+        out[:] = scaled
 
 
 def _to_bf16(bits: Array, out: Array) -> None:
@@ -82,7 +102,7 @@ def _to_f16(numbers: Array, out: Array) -> None:
     addend *= 2**23 + 2**10
     addend += 13 * 2**23 - 113 * 2**10
     magnitude += addend.view(np.float32)
-    sign = np.right_shift(bits, 16, out=addend)
-    sign &= 0x8000
-    sign |= magnitude.view(np.uint32)
-    out[:] = sign
+    out[:] = magnitude.view(np.uint32)
+    sign = np.signbit(numbers).view(np.uint8).astype(np.uint16)
+    sign <<= 15
+    out |= sign

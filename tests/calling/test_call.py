@@ -143,13 +143,14 @@ def test_the_bits_are_those_of_eval(tmp_path, monkeypatch, laid_out, block_size)
 
 
 def test_a_large_call_goes_by_blocks(op, monkeypatch):
-    counts, run = [], sweeping.run_sweeps
+    counts, plan = [], sweeping.plan_sweeps
 
-    def counting(sweeps, *rest):
+    def counting(*arguments):
+        sweeps = plan(*arguments)
         counts.extend(sweep.count for sweep in sweeps)
-        run(sweeps, *rest)
+        return sweeps
 
-    monkeypatch.setattr(sweeping, "run_sweeps", counting)
+    monkeypatch.setattr(sweeping, "plan_sweeps", counting)
     x = np.broadcast_to(np.arange(1500, dtype=np.int32), (1500, 1500))
     y = op("dim N\ninput x: i32[N, N]\noutput y: i32[N, N] = x - max(x, 1, true)")(x)
     assert (y == x - 1499).all()

@@ -48,6 +48,16 @@ def test_operations(dtype, repeats):
     assert sum(compared) > len(compared) / 2
 
 
+@pytest.mark.parametrize("dtype", [I32, I64])
+@pytest.mark.parametrize("bits", [22, 23, 24, 25, 31, 52, 53, 54])
+def test_remainders_near_the_precision_of_a_float(dtype, bits):
+    top, random = min(2**bits - 1, dtype.max), np.random.default_rng(0)
+    a = (top - random.integers(0, 50, 4096)) * random.choice([-1, 1], 4096)
+    b = random.choice([*range(-9, 10), top // 2 + 1, top - 7, dtype.max, dtype.min], 4096)
+    operands = [x.astype(dtype.carrier) for x in (a, b)]
+    assert is_compared(Elementwise("fmod"), dtype, dtype, operands)
+
+
 def test_casts():
     compared = 0
     for source, target in itertools.product(DTYPES, repeat=2):

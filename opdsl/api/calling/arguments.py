@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from opdsl.api.calling import arrays
 from opdsl.api.calling.recent import Recent
 from opdsl.api.calling.settings import ListLengths, is_lone, setting_from
-from opdsl.api.calling.shapes import ShapeCheck, label_of
+from opdsl.api.calling.shapes import ShapeCheck
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.ir.outlines import flattened
-from opdsl.ir.program import Case, Program, Role, Setting
+from opdsl.ir.program import Case, Port, Program, Role, Setting
 from opdsl.numerics.dtypes import Array
 from opdsl.support import cache
 from opdsl.support.errors import OpdslError, error, suggestion_or_list
@@ -32,6 +32,13 @@ class Call:
     is_torch: bool
 
 
+class _Fit(NamedTuple):
+    """What follows from the types of a call's arrays and from its settings."""
+
+    case: Case
+    ports: list[tuple[str, str, str, Callable[[Array], Array]]]  # name, input, label and holder
+
+
 class Binder:
     def __init__(self, reference: str | os.PathLike[str]) -> None:
         with _CHECKING:
@@ -40,34 +47,36 @@ class Binder:
         self._inputs, self._settings = self.spec.signature.inputs, self.spec.settings.declared
         self.by_name_only = [name for name in self._settings if name in self.spec.inferable]
         self.by_place = [*self._inputs, *(n for n in self._settings if n not in self.by_name_only)]
+        self._lists = {
+            name for name, each in self._inputs.items() if all(x.written.generator for x in each)
+        }
         self._programs: dict[Hashable, Program] = {}
         self._list_lengths = ListLengths(self.spec)
-        self._cases = Recent[Case]()
+        self._fits = Recent[_Fit]()
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
         arguments = self._by_name(placed, named)
-        passed = {
-            name: self._members(name, value)
-            for name in self._inputs
-            if not _is_absent(value := arguments.get(name))
-        }
-        viewed = {
-            name: {label: arrays.as_numpy(value, label) for label, value in members.items()}
-            for name, members in passed.items()
-        }
+        viewed, is_torch = {}, False
+        for name in self._inputs:
+            if not _is_absent(value := arguments.get(name)):
+                members = self._members(name, value)
+                viewed[name] = {label: arrays.as_numpy(x, label) for label, x in members.items()}
+                is_torch = is_torch or any(map(arrays.is_tensor, members.values()))
         settings = {name: value for name, value in arguments.items() if name in self._settings}
+        key = _types(viewed), self._key(settings)
+        case, ports = self._fits.get(key, lambda: self._fit(viewed, settings))
+        held = {port: hold(viewed[name][label]) for port, name, label, hold in ports}
+        return Call(case, held, is_torch)
 
-        def checked() -> Case:
-            given = self._settings_in(settings)
-            with _CHECKING, cache.reading_only():
-                return self._first_fitting(viewed, self._list_lengths.choices(given, settings))
-
-        case = self._cases.get((_types(viewed), self._key(settings)), checked)
-        inputs = _by_port(case.program, viewed)
-        ports = case.program.ports_of(Role.INPUT)
-        held = {p.name: arrays.held(inputs[p.name], p.type.dtype, label_of(p)) for p in ports}
-        values = (value for members in passed.values() for value in members.values())
-        return Call(case, held, any(map(arrays.is_tensor, values)))
+    def _fit(self, viewed: _Arrays, settings: Mapping[str, object]) -> _Fit:
+        given = self._settings_in(settings)
+        with _CHECKING, cache.reading_only():
+            case = self._first_fitting(viewed, self._list_lengths.choices(given, settings))
+        ports = [
+            (port.name, name, label, arrays.holder(viewed[name][label], port.type.dtype, label))
+            for port, name, label in _sources(case.program, viewed)
+        ]
+        return _Fit(case, ports)
 
     def _key(self, settings: Mapping[str, object]) -> str:
         """Equal for settings that mean the same. Only an array has to be read for that."""
@@ -77,13 +86,15 @@ class Binder:
 
     def _members(self, name: str, value: Any) -> dict[str, object]:
         """An input's arrays, by what the caller would call them."""
+        if hasattr(value, "shape") and name not in self._lists:
+            return {name: value}
         declarations = [each.written for each in self._inputs[name]]
         is_list = isinstance(value, Iterable) and not (
             hasattr(value, "shape") or isinstance(value, str | Mapping)
         )
         if is_list and any(each.generator for each in declarations):
             return {f"{name}[{place}]": member for place, member in enumerate(value)}
-        if all(each.generator for each in declarations):
+        if name in self._lists:
             message = (
                 f"`{name}` is of type {type(value).__name__}, but a list of arrays is expected"
             )
@@ -170,21 +181,28 @@ def _is_plain(value: object) -> bool:
 
 def _types(viewed: _Arrays) -> Hashable:
     """A dtype's metadata, which names a type that NumPy lacks, does not count in its equality."""
-    return tuple(
-        (name, *((x.dtype, repr(x.dtype.metadata), x.shape) for x in members.values()))
-        for name, members in viewed.items()
-    )
+    types = [
+        (label, x.dtype, x.dtype.metadata and x.dtype.metadata.get("name"), x.shape)
+        for members in viewed.values()
+        for label, x in members.items()
+    ]
+    return tuple[object, ...]([*viewed, *types])
 
 
 def _is_absent(value: object) -> bool:
     """`[None]` is how some callers leave out a list."""
-    members = value if isinstance(value, tuple | list) and value else [value]
-    return all(member is None for member in members)
+    if isinstance(value, tuple | list):
+        return bool(value) and all(member is None for member in value)
+    return value is None
+
+
+def _sources(program: Program, viewed: _Arrays) -> Iterator[tuple[Port, str, str]]:
+    """Each port, with the input and the label of its array."""
+    for name, declared in program.declared(Role.INPUT).items():
+        ports = declared if isinstance(declared, tuple) else [declared]
+        for port, label in zip(ports, viewed[name], strict=True):
+            yield port, name, label
 
 
 def _by_port(program: Program, viewed: _Arrays) -> dict[str, Array]:
-    inputs: dict[str, Array] = {}
-    for name, declared in program.declared(Role.INPUT).items():
-        ports = declared if isinstance(declared, tuple) else [declared]
-        inputs |= zip((port.name for port in ports), viewed[name].values(), strict=True)
-    return inputs
+    return {port.name: viewed[name][label] for port, name, label in _sources(program, viewed)}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -57,17 +59,27 @@ def as_numpy(value: object, name: str) -> Array:
 
 def _viewed_tensor(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
-    if tensor.device.type != "cpu":
+    if not tensor.is_cpu:
         raise error(f"`{name}` is on the device {tensor.device}, but one on the CPU is expected")
     if tensor.is_nested or tensor.layout != torch.strided:
         kind = "nested" if tensor.is_nested else str(tensor.layout)
         raise error(f"`{name}` is a {kind} tensor, but a dense one is expected")
-    dtype = BY_SPELLING.get(str(tensor.dtype).removeprefix("torch."))
-    if not dtype or dtype in _STAND_INS:
+    if not (types := _types_of(tensor.dtype)):
         raise error(f"`{name}` is {tensor.dtype}, but a dtype that opdsl can read is expected")
-    bits = tensor.detach().resolve_neg().view(getattr(torch, f"int{dtype.bits}"))
-    array = np.from_dlpack(bits)  # `Tensor.numpy` would forbid the caller ever to resize it
-    return named(array, dtype) if dtype.is_coded else array.view(dtype.carrier)
+    bits, element = types
+    # `Tensor.numpy` would forbid the caller ever to resize it.
+    return np.from_dlpack(tensor.resolve_neg().view(bits)).view(element)
+
+
+@functools.cache
+def _types_of(torch_dtype: object) -> tuple[object, np.dtype[Any]] | None:
+    """PyTorch's integer of the same width, and the dtype in NumPy."""
+    dtype = BY_SPELLING.get(str(torch_dtype).removeprefix("torch."))
+    if not dtype or dtype in _STAND_INS:
+        return None
+    empty = np.empty(0, dtype.carrier)
+    element = named(empty, dtype).dtype if dtype.is_coded else empty.dtype
+    return getattr(sys.modules["torch"], f"int{dtype.bits}"), element
 
 
 def only_element(value: Any) -> object:
@@ -86,9 +98,20 @@ def offer_of(array: Array, name: str) -> Offer:
     return Offer(dtype, narrower, array.ndim)
 
 
-def held(array: Array, dtype: DType, name: str) -> Array:
-    """Contiguous, as if read from a file, so that no stride can change the order of a sum."""
-    return np.require(held_as(array, dtype, array.shape, f"`{name}`"), requirements="A")
+def holder(like: Array, dtype: DType, name: str) -> Callable[[Array], Array]:
+    """For arrays of this type, a function that gives the values as opdsl holds them.
+
+    They are contiguous, as if read from a file, so that no stride can change the order of a sum.
+    """
+    is_as_held = dtype_of(like) is dtype and dtype.bits >= 8 and like.dtype.isnative
+    carrier = np.dtype(dtype.carrier)
+
+    def held(array: Array) -> Array:
+        if is_as_held and (flags := array.flags).c_contiguous and flags.aligned:
+            return array.view(carrier)
+        return np.require(held_as(array, dtype, array.shape, f"`{name}`"), requirements="A")
+
+    return held
 
 
 def to_numpy(values: Array, dtype: DType) -> Array:
@@ -106,7 +129,8 @@ def to_torch(values: Array, dtype: DType) -> Any:
     torch = sys.modules["torch"]
     if dtype in _STAND_INS:
         values, dtype = _widened(values, dtype), _STAND_INS[dtype]
-    return torch.from_numpy(values).view(getattr(torch, _name_of(dtype)))
+    tensor = torch.from_numpy(values)
+    return tensor.view(getattr(torch, _name_of(dtype))) if dtype.is_coded else tensor
 
 
 def _widened(values: Array, dtype: DType) -> Array:

@@ -21,8 +21,9 @@ from opdsl.ir.nodes import (
 )
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE, ZERO, Shape, spell_shape
-from opdsl.numerics.casts import convert, narrow
+from opdsl.numerics.casts import blended, convert, narrow
 from opdsl.numerics.dtypes import BOOL, F32, Array, DType
+from opdsl.numerics.extremes import picked
 from opdsl.numerics.halves import widened
 from opdsl.numerics.logarithms import rounded_log10
 from opdsl.numerics.rounding import Rounding
@@ -107,10 +108,10 @@ def _extreme(pick: np.ufunc, zeros: Callable[[Array, Array], Array]) -> Callable
 
     def compute(a: Array, b: Array) -> Array:
         smaller, larger = (a, b) if a.size < b.size else (b, a)
-        has_zero = a.dtype.kind == "f" and (smaller == 0).any()
+        has_zero = a.dtype.kind == "f" and np.count_nonzero(smaller == 0)
         if has_zero and (are_zeros := (smaller == 0) & (larger == 0)).any():
-            return np.where(are_zeros, zeros(a, b), pick(a, b))
-        return np.asarray(pick(a, b))
+            return np.where(are_zeros, zeros(a, b), picked(pick, a, b))
+        return picked(pick, a, b)
 
     return compute
 
@@ -204,13 +205,7 @@ class Elementwise(_Pointwise):
         return TensorType(dtype, shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        return self._result(node.dtype, operands, may_overwrite=False)
-
-    def evaluate_in_place(self, node: Node, operands: Sequence[Array]) -> Array | None:
-        return self._result(node.dtype, operands, may_overwrite=True)
-
-    def _result(self, dtype: DType, operands: Sequence[Array], may_overwrite: bool) -> Array:
-        operation = OPERATIONS[self.operation]
+        dtype, operation = node.dtype, OPERATIONS[self.operation]
         if dtype is F32 and self.operation == "log10":
             return narrow(rounded_log10(*operands), dtype)
         if dtype is F32 and not operation.exact and isinstance(operation.compute, np.ufunc):
@@ -221,9 +216,6 @@ class Elementwise(_Pointwise):
             # With over twice the precision and no less range, a basic operation still rounds right.
             wide = np.float32 if operation.exact and dtype.bits == 16 else np.float64
             operands = [widened(operand, dtype, wide) for operand in operands]
-        # For the other functions, NumPy may choose other code where operand and result overlap.
-        if may_overwrite and operation.exact and isinstance(operation.compute, np.ufunc):
-            return narrow(operation.compute(*operands, out=operands[0]), dtype)
         return narrow(operation.compute(*operands), dtype)
 
 
@@ -259,11 +251,7 @@ class Where(_Pointwise):
         if (count := np.count_nonzero(condition)) in (0, condition.size):  # as a guard's mostly is
             shape = np.broadcast(*operands).shape
             return np.broadcast_to(if_true if count else if_false, shape)
-        # `np.where` branches on each element, which a processor cannot predict for drawn data.
-        bits = f"<u{if_true.itemsize}"
-        blended = (if_true.view(bits) ^ if_false.view(bits)) * condition.astype(bits)
-        blended ^= if_false.view(bits)
-        return np.asarray(blended.view(if_true.dtype))
+        return blended(condition, if_true, if_false)
 
 
 @dataclass(frozen=True)

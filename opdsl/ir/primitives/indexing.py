@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,12 +21,14 @@ from opdsl.ir.primitives.elementwise import (
 )
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import F64, I64, Array, DType
-from opdsl.numerics.halves import widened
+from opdsl.numerics.dtypes import I64, Array
 from opdsl.numerics.long_products import products_at
+from opdsl.numerics.segments import with_rows_added
+from opdsl.numerics.sorting import stable_order
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError
 
-_SHORTEST_SLAB = 512  # elements, which repay a turn in Python
+_SHORTEST_ROW = 16  # elements, which repay sorting their position
+_MOST_KEPT_STARTS = 1 << 12
 
 
 def _with(shape: Shape, axis: int, size: Size) -> Shape:
@@ -58,8 +61,8 @@ class _Indexed(Primitive):
     def _positions(self, operands: Sequence[Array]) -> Array:
         """From 0, and -1 for one to skip. Otherwise a negative position counts from the end."""
         index, size = operands[1], operands[0].shape[self.axis]
-        positions = index.astype(np.intp, copy=False)
-        if not index.size or positions.view(np.uintp).max() < size:
+        positions = index.astype(np.intp, order="C", copy=False)
+        if not index.size or np.maximum.reduce(positions.view(np.uintp), None) < size:
             return positions
         if self.outside is Outside.SKIP:
             return np.where(positions.view(np.uintp) < size, positions, -1)
@@ -96,7 +99,7 @@ class Gather(_Indexed):
         if not x.shape[self.axis]:  # so all are skipped
             x = np.zeros((*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :]), x.dtype)
         taken = _take_along(x, positions, self.axis)
-        if self.outside is Outside.SKIP and (skipped := positions < 0).any():
+        if self.outside is Outside.SKIP and np.count_nonzero(skipped := positions < 0):
             np.copyto(taken, np.zeros((), taken.dtype), where=skipped)
         return taken
 
@@ -106,7 +109,9 @@ class Gather(_Indexed):
 
 def _take_along(x: Array, positions: Array, axis: int) -> Array:
     """As NumPy's, but what shares a position is moved as one run."""
-    if all(size == 1 for at, size in enumerate(positions.shape) if at != axis):
+    if 4 * positions.size >= x.size:  # a copy is quicker to pick from than a view
+        x = np.ascontiguousarray(x)
+    if math.prod(positions.shape[:axis] + positions.shape[axis + 1 :]) == 1:
         if x.flags.c_contiguous:  # or `take` would copy all of it first
             return x.take(positions.ravel(), axis, mode="wrap")
         return x[(slice(None),) * axis + (positions.ravel(),)]
@@ -122,10 +127,18 @@ def _take_along(x: Array, positions: Array, axis: int) -> Array:
 
 def _row_major(shape: Sequence[int], axis: int, positions: Array) -> Array:
     """The places in a tensor of this shape that have these positions on one axis."""
-    steps = [math.prod(shape[at + 1 :]) for at in range(len(shape))]
-    grid = np.indices((*shape[:axis], 1, *shape[axis + 1 :]), sparse=True)
-    starts = sum(index * step for index, step in zip(grid, steps, strict=True))
-    return np.asarray(starts + (positions if steps[axis] == 1 else positions * steps[axis]))
+    step = math.prod(shape[axis + 1 :])
+    is_small = math.prod(shape[:axis]) * step <= _MOST_KEPT_STARTS
+    starts = (_line_starts if is_small else _line_starts.__wrapped__)(tuple(shape), axis)
+    return np.asarray(starts + (positions if step == 1 else positions * step))
+
+
+@functools.lru_cache(maxsize=64)
+def _line_starts(shape: tuple[int, ...], axis: int) -> Array:
+    """The row-major place of the first element of each line along an axis."""
+    before, after = shape[:axis], shape[axis + 1 :]
+    slabs = np.arange(math.prod(before)) * math.prod(shape[axis:])
+    return (slabs[:, None] + np.arange(math.prod(after))).reshape(*before, 1, *after)
 
 
 class Combine(Enum):
@@ -166,8 +179,11 @@ class Scatter(_Indexed):
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
         into, index, values = operands
-        if self.combine is Combine.SUM and node.dtype.is_float and self._moves_slabs(operands):
-            return narrow(self._slabs_added(node.dtype, operands), node.dtype)
+        if self.combine is Combine.SUM and node.dtype.is_float and self._moves_rows(operands):
+            rows, added = (x.swapaxes(0, self.axis) for x in (into, values))
+            sums = with_rows_added(rows, self._positions(operands).ravel(), added, node.dtype)
+            if sums is not None:
+                return sums.swapaxes(0, self.axis)
         places, values = self.spread(into, index, values)
         if self.combine is Combine.LAST:
             result = into.flatten()
@@ -182,29 +198,21 @@ class Scatter(_Indexed):
             _COMBINERS[self.combine].at(result, places, amounts)
         return narrow(result.reshape(into.shape), node.dtype)
 
-    def _moves_slabs(self, operands: Sequence[Array]) -> bool:
+    def _moves_rows(self, operands: Sequence[Array]) -> bool:
         """Whether each position serves a long run of values, as a segment's id does a row."""
         into, index, values = operands
         count, run = index.shape[self.axis], math.prod(into.shape[self.axis + 1 :])
         is_full = values.shape == (*into.shape[: self.axis], count, *into.shape[self.axis + 1 :])
-        return index.size == count and is_full and run >= _SHORTEST_SLAB
-
-    def _slabs_added(self, dtype: DType, operands: Sequence[Array]) -> Array:
-        """Each place gets its terms in the same order as it would one by one."""
-        totals = np.array(widened(operands[0], dtype, np.float64))
-        amounts = widened(operands[2], dtype, np.float64 if dtype is F64 else np.float32)
-        slabs, positions = np.moveaxis(totals, self.axis, 0), self._positions(operands).ravel()
-        for position, amount in zip(positions, np.moveaxis(amounts, self.axis, 0), strict=True):
-            if position >= 0:
-                slabs[position] += amount
-        return totals
+        return index.size == count and is_full and run >= _SHORTEST_ROW
 
     def spread(self, into: Array, index: Array, values: Array) -> tuple[Array, Array]:
         """Each value that is put, in order, after its row-major place in `into`."""
         positions = self._positions([into, index])
         places = _row_major(into.shape, self.axis, positions)
-        places, values, is_put = np.broadcast_arrays(places, values, positions >= 0)
-        if (positions < 0).any():
+        if places.shape != values.shape:
+            places, values = np.broadcast_arrays(places, values)
+        if self.outside is Outside.SKIP and np.count_nonzero(positions < 0):
+            is_put = np.broadcast_to(positions >= 0, places.shape)
             return places[is_put], values[is_put]
         return places.ravel(), values.ravel()
 
@@ -227,13 +235,7 @@ class Argsort(Primitive):
         return TensorType(I64, operands[0].shape)
 
     def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
-        return self.order(node.operands[0].dtype.decode(operands[0]), self.axis)
-
-    def order(self, keys: Array, axis: int) -> Array:
-        if not self.descending:
-            return np.argsort(keys, axis, kind="stable").astype(I64.carrier, copy=False)
-        from_the_end = np.argsort(np.flip(keys, axis), axis, kind="stable")
-        return np.asarray(keys.shape[axis] - 1 - np.flip(from_the_end, axis), I64.carrier)
+        return stable_order(node.operands[0].dtype.decode(operands[0]), self.axis, self.descending)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(0) if axis == self.axis else Along(axis) for axis in range(node.type.rank)]
@@ -270,6 +272,8 @@ class SearchSorted(Primitive):
         rows, values = map(node.operands[0].dtype.decode, operands)
         # In a row that is out of order, NumPy's answer depends on the value that it sought before.
         rows = np.maximum.accumulate(rows, -1)
+        if rows.ndim == 1:
+            return np.asarray(rows.searchsorted(values, self.side.value), I64.carrier)
         places = np.empty(values.shape, I64.carrier)
         for at in np.ndindex(rows.shape[:-1]):
             places[at] = np.searchsorted(rows[at], values[at], self.side.value)

@@ -7,6 +7,7 @@ tensor like any other, which can be cut into blocks, held in memory and shared.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,9 +29,11 @@ from opdsl.ir.nodes import (
 from opdsl.ir.primitives.bodies import Body, Lanes, Medium, Turn, V
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.primitives.movement import View
-from opdsl.ir.primitives.quick_steps import quick_step
+from opdsl.ir.primitives.quick_steps import Compute, quick_step, remembering_factors
+from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.sizes import ZERO, Shape, Size, ceil_div, product
-from opdsl.numerics.dtypes import BY_SPELLING, Array, DType
+from opdsl.numerics.casts import narrow
+from opdsl.numerics.dtypes import BY_SPELLING, F32, F64, Array, DType
 from opdsl.support.errors import Diagnostic
 
 
@@ -57,11 +60,11 @@ class Result(Primitive):
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [*map(Along, self.lane_axes), Whole(0)]
 
-    @property
+    @functools.cached_property
     def lane_axes(self) -> list[int]:
         return [self.lanes.index(lane) for lane in range(len(self.lanes) - self.lanes.count(None))]
 
-    @property
+    @functools.cached_property
     def own_shape(self) -> Shape:
         """Of its part of one record."""
         return tuple(n for n, lane in zip(self.type.shape, self.lanes, strict=True) if lane is None)
@@ -69,13 +72,17 @@ class Result(Primitive):
     def within(self, records: Array, bindings: Bindings) -> Array:
         """A view of this result."""
         own, width = bindings.sizes(self.own_shape), _width(self.type.dtype)
-        start = self.offset.evaluate(bindings.dims) // width
+        start = bindings.sizes([self.offset])[0] // width
         if records.strides[-1] != records.itemsize:
             records = records.copy()
         part = records.view(self.type.dtype.carrier)[..., start : start + math.prod(own)]
-        return np.moveaxis(
-            part.reshape(records.shape[:-1] + own), range(records.ndim - 1), self.lane_axes
-        )
+        return part.reshape(records.shape[:-1] + own).transpose(self._places_in_records)
+
+    @functools.cached_property
+    def _places_in_records(self) -> list[int]:
+        """For each of its axes. There the lanes come first."""
+        others = itertools.count(len(self.lane_axes))
+        return [next(others) if lane is None else lane for lane in self.lanes]
 
 
 def _width(dtype: DType) -> int:
@@ -121,21 +128,44 @@ class Iteration(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        records = np.zeros(extents(block), node.dtype.carrier)
-        if records.size:
-            values = self._values(operands, block[:-1], bindings)
+        return self.prepared(node, block, bindings)(*operands)
+
+    def prepared(self, node: Node, block: Block, bindings: Bindings) -> Compute:
+        """`evaluate_block` as a function of the operands, which keeps its steps between calls."""
+        shape, carrier = extents(block), node.dtype.carrier
+        quick, exact = _Arrays(bindings, is_quick=True), _Arrays(bindings, is_quick=False)
+        first, *others = self.results
+        is_record = not others and first.lanes == tuple(range(len(block) - 1))
+
+        def records_of(*operands: Array) -> Array:
+            if not volume(block):
+                return np.zeros(shape, carrier)
+            values = self._quick_values(node, operands, block[:-1], quick)
+            values = values or self.run(operands, block[:-1], bindings, exact)
+            if is_record and values[0].shape == shape[:-1]:
+                return np.asarray(values[0], order="C")[..., None].view(carrier)
+            records = np.zeros(shape, carrier)
             for result, value in zip(self.results, values, strict=True):
                 result.within(records, bindings)[...] = value
-        return records
+            return records
 
-    def _values(self, operands: Sequence[Array], lanes: Block, bindings: Bindings) -> list[Array]:
-        """By quick steps, unless the bits of a NaN could show."""
-        if not self._reads_bits:
-            values = self.run_quickly(operands, lanes, bindings, _Arrays(bindings, is_quick=True))
-            dtypes = (result.dtype for result in self.body.results)
-            if not any(map(_has_nan, values, dtypes)):
-                return values
-        return self.run(operands, lanes, bindings, _Arrays(bindings, is_quick=False))
+        return records_of
+
+    def _quick_values(
+        self, node: Node, operands: Sequence[Array], lanes: Block, medium: _Arrays
+    ) -> list[Array] | None:
+        """None if it could show that quick steps have made another NaN."""
+        if self._reads_bits:
+            return None
+        values = self.run_quickly(operands, lanes, medium.bindings, medium)
+        dtypes = [result.dtype for result in self.body.results]
+        if not any(map(_has_nan, values, dtypes)):
+            return values
+        # Steps make just one NaN, so any other in a result would have come in as an operand.
+        given = zip(operands, node.operands, strict=True)
+        if any(_settled(x, each.dtype).tobytes() != x.tobytes() for x, each in given):
+            return None
+        return list(map(_settled, values, dtypes))
 
     def run_quickly(
         self, operands: Sequence[Array], lanes: Block, bindings: Bindings, medium: Medium[Array]
@@ -157,7 +187,11 @@ class Iteration(Primitive):
 
 
 def _has_nan(held: Array, dtype: DType) -> bool:
-    return dtype.is_float and bool(np.isnan(dtype.decode(held)).any())
+    return dtype.is_float and bool(np.count_nonzero(np.isnan(dtype.decode(held))))
+
+
+def _settled(held: Array, dtype: DType) -> Array:
+    return narrow(dtype.decode(held), dtype) if _has_nan(held, dtype) else held
 
 
 def with_bodies(nodes: Sequence[Node]) -> list[Node]:
@@ -176,8 +210,17 @@ class _Arrays:
     bindings: Bindings
     is_quick: bool
     minds_limits: bool = True
+    _steps: dict[Node, tuple[Block, Compute]] = field(default_factory=dict)  # the latest of each
 
-    def step(self, node: Node, block: Block) -> Callable[..., Array]:
+    def step(self, node: Node, block: Block) -> Compute:
+        is_product = isinstance(node.primitive, Matmul) and node.dtype in (F32, F64)
+        if self.is_quick and is_product and volume(block):
+            return remembering_factors(node)
+        if (latest := self._steps.get(node)) is None or latest[0] != block:
+            latest = self._steps[node] = block, self._new_step(node, block)
+        return latest[1]
+
+    def _new_step(self, node: Node, block: Block) -> Compute:
         def usual(*operands: Array) -> Array:
             return np.asarray(node.primitive.evaluate_block(node, operands, block, self.bindings))
 

@@ -15,6 +15,9 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.numerics.dtypes import BOOL, I64, Array
 
+_CHUNK = 1 << 16  # elements, which stay in the cache for all their turns
+_LEAST_SHARE = 0.7
+
 
 def steering_mask(body: Body) -> Node | None:
     """The mask of a `while any(mask)` whose turns change nothing where the mask is false.
@@ -60,24 +63,41 @@ def is_by_element(body: Body) -> bool:
 def run_by_element(
     body: Body, operands: Sequence[Array], medium: Medium[Array]
 ) -> list[Array] | None:
-    """Each turn takes only the elements that are not done. None if some are left at the limit."""
+    """Each turn takes mostly elements that are not done. None if some are left at the limit."""
     limit, *given = operands
     shape, carried = given[0].shape, len(body.results)
     values = [np.broadcast_to(x, shape).reshape(-1) if x.ndim else x for x in given]
     finals = [x.copy() for x in values[:carried]]
-    places = np.arange(finals[0].size)
     mask_of = _function(body, [body.results[0].operands[0]], shape, medium)
     turn = _function(body, [result.operands[1] for result in body.results], shape, medium)
-    for number in range(int(limit) + 1):
-        counter = np.array(number, I64.carrier)
-        if len(live := np.flatnonzero(*mask_of([counter, *values]))) < len(places):
-            for final, value in zip(finals, values, strict=False) if number else ():
-                final[places] = value
-            places, values = places.take(live), [x.take(live) if x.ndim else x for x in values]
-        if not len(places):
-            return [final.reshape(shape) for final in finals]
-        values[:carried] = (np.broadcast_to(x, places.shape) for x in turn([counter, *values]))
-    return None
+
+    def finishes(values: list[Array], finals: Sequence[Array]) -> bool:
+        places, was_live = np.arange(finals[0].size), np.ones(finals[0].size, bool)
+        for number in range(int(limit) + 1):
+            counter = np.array(number, I64.carrier)
+            is_live = was_live & mask_of([counter, *values])[0]
+            count = np.count_nonzero(is_live)
+            if number and len(done := (was_live ^ is_live).nonzero()[0]):
+                at = places if len(done) == len(places) else places[done]
+                for final, value in zip(finals, values, strict=False):
+                    final[at] = value if at is places else value[done]
+            if not count:
+                return True
+            was_live = is_live
+            if count < _LEAST_SHARE * len(places):  # until then the others run on, unread
+                live, was_live = is_live.nonzero()[0], np.ones(count, bool)
+                places, values = places[live], [x[live] if x.ndim else x for x in values]
+            values[:carried] = (
+                x if x.shape == places.shape else np.broadcast_to(x, places.shape)
+                for x in turn([counter, *values])
+            )
+        return False
+
+    for start in range(0, finals[0].size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        if not finishes([x[part] if x.ndim else x for x in values], [x[part] for x in finals]):
+            return None
+    return [final.reshape(shape) for final in finals]
 
 
 def _function(

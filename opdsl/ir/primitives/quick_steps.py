@@ -1,12 +1,14 @@
 """The commonest steps as bare NumPy calls, which spare the overhead and the search for NaNs.
 
-Each gives the bits that its primitive does, except that a NaN may be another NaN.
+Each gives the bits that its primitive does, except that an f32 or f64 NaN may be another NaN.
+The caller silences NumPy's warnings.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -19,14 +21,21 @@ from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import LONG_SUM, Matmul, Reduce, term_count
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE
+from opdsl.numerics.casts import to_nearest
 from opdsl.numerics.dtypes import BF16, F16, F32, F64, Array, DType
+from opdsl.numerics.extremes import extreme_of, picked
 from opdsl.numerics.halves import widened
 from opdsl.numerics.products import float_product
-from opdsl.numerics.rounding import Rounding
+from opdsl.numerics.rounding import Rounding, largest_magnitude
 
-Step: TypeAlias = Callable[..., Array]
+Compute: TypeAlias = Callable[..., Array]
 
 _FEW = 1024  # elements
+_LEAST_EXPONENT = np.float32(-110)  # e to this power rounds to 0 in f32
+_FOR_SCALARS = (
+    *(Elementwise(name) for name in ("+", "-", "*", "/", "&", "|", "^", "invert", "negative")),
+    *map(Compare, RELATIONS),
+)
 
 
 @functools.cache
@@ -35,48 +44,57 @@ def is_native(dtype: DType) -> bool:
     return dtype.bits >= (32 if dtype.is_float else 8) or dtype.kind == "bool"
 
 
-def quick_step(node: Node, block: Block, bindings: Bindings, usual: Step) -> Step:
-    """A function of the operands that computes a block, as `usual` does."""
-    shape, carrier = extents(block), node.dtype.carrier
+def quick_step(
+    node: Node,
+    block: Block,
+    bindings: Bindings,
+    usual: Compute,
+    constants: Sequence[Array | None] = (),
+) -> Compute:
+    """A function of the operands that computes a block that is not empty, as `usual` does.
+
+    `constants` has the values of the operands, as far as they are known.
+    """
+    shape, count = extents(block), volume(block)
     match node.primitive:
         case Reshape():
-            count = volume(block)
             return lambda x: x.reshape(shape) if x.size == count else usual(x)
-        case Slice(step=1):
-            return lambda x: x
+        case Slice(axis=axis, step=step):
+            return operator.itemgetter((slice(None),) * axis + (slice(None, None, step),))
         case Transpose(axes):
-            return lambda x: x.transpose(axes)
+            return operator.methodcaller("transpose", axes)
         case Gather(axis=axis) if set(node.operands[1].shape) == {ONE}:
             return _one_place(axis, usual)
         case Matmul() if node.dtype in (F32, F64):
             return _product(node)
-        case Reduce("sum", axes) if _is_plain_sum(node, bindings):
-            add = np.add.reduce
-            return lambda x: add(x.astype(np.float64, "C"), axes, keepdims=True).astype(carrier)
-    return (bare_step(node, volume(block)) if shape else None) or usual
+        case Reduce() as reduce if shape:
+            return _reduction(reduce, node, bindings) or usual
+    if shape:
+        return bare_step(node, count, constants) or usual
+    bare = bare_step(node, count, constants) if node.primitive in _FOR_SCALARS else None
+    return (lambda *operands: np.asarray(bare(*operands))) if bare else usual
 
 
-def bare_step(node: Node, size: int) -> Step | None:
+def bare_step(node: Node, size: int, constants: Sequence[Array | None] = ()) -> Compute | None:
     """For a pointwise node that has an axis, and blocks of about this size."""
-    carrier = node.dtype.carrier
-    match node.primitive:
-        case Cast(dtype, Rounding.RINT, saturate=False) if dtype in (F32, F64):
-            if (source := node.operands[0].dtype) in (F16, BF16):
-                return lambda x: widened(x, source, carrier)
-            if is_native(source) and (source.is_float or source.bits <= 32):
-                return lambda x: x.astype(carrier)
+    if isinstance(node.primitive, Cast):
+        return _cast(node.primitive, node.operands[0].dtype)
     if not all(is_native(each.dtype) for each in (node, *node.operands)):
         return None
     match node.primitive:
-        case Cast(dtype) if not dtype.is_float and dtype.holds(node.operands[0].dtype):
-            return lambda x: x.astype(carrier)
-        case Elementwise("fmod") if node.dtype.is_integer and node.dtype.bits <= 32:
+        case Elementwise("fmod") if node.dtype.is_integer and size >= _FEW:
             return _integer_fmod
+        case Elementwise("maximum" | "minimum" as name) if _never_meets_two_zeros(node, constants):
+            pick = np.maximum if name == "maximum" else np.minimum
+            return pick if size < _FEW else functools.partial(picked, pick)
         case Elementwise(name) if OPERATIONS[name].exact:
             return OPERATIONS[name].compute
         case Elementwise(name) if isinstance(compute := OPERATIONS[name].compute, np.ufunc):
             if node.dtype is not F32:
-                return lambda *operands: compute(*operands)  # never in place, as its primitive
+                # Never in place: NumPy may choose other code where operand and result overlap.
+                return lambda *operands: compute(*operands)
+            if name == "exp" and size >= _FEW:
+                return _exp
             if name != "log10":
                 return functools.partial(_through_f64, compute)
         case Compare(relation):
@@ -86,9 +104,37 @@ def bare_step(node: Node, size: int) -> Step | None:
     return None
 
 
-def _is_plain_sum(node: Node, bindings: Bindings) -> bool:
-    is_wide = {node.dtype, node.operands[0].dtype} <= {F32, F64}
-    return is_wide and bool(node.shape) and term_count(node, bindings) <= LONG_SUM
+def _cast(cast: Cast, source: DType) -> Compute | None:
+    target, carrier = cast.dtype, np.dtype(cast.dtype.carrier)
+    plain = operator.methodcaller("astype", carrier)
+    if not target.is_float:
+        is_plain = target.holds(source) or (target.is_integer and not cast.saturate)
+        are_whole = is_native(source) and is_native(target) and not source.is_float
+        return plain if is_plain and are_whole else None
+    if cast.round is not Rounding.RINT or cast.saturate:
+        return None
+    if target in (F16, BF16) and source in (F32, F64):
+        return lambda x: to_nearest(x, target)
+    if target in (F32, F64) and source in (F16, BF16):
+        return lambda x: widened(x, source, carrier)
+    is_rounded_once = is_native(source) and (source.is_float or source.bits <= 32)
+    return plain if target in (F32, F64) and is_rounded_once else None
+
+
+def _never_meets_two_zeros(node: Node, constants: Sequence[Array | None]) -> bool:
+    return not node.dtype.is_float or any(x is not None and x.all() for x in constants)
+
+
+def _reduction(reduce: Reduce, node: Node, bindings: Bindings) -> Compute | None:
+    source, axes, carrier = node.operands[0].dtype, reduce.axes, np.dtype(node.dtype.carrier)
+    if not (is_native(source) and is_native(node.dtype)):
+        return None
+    if reduce.combine == "sum" and term_count(node, bindings) <= LONG_SUM:
+        wide, add = np.dtype(np.float64 if source.is_float else np.int64), np.add.reduce
+        return lambda x: add(np.asarray(x, wide, "C"), axes, keepdims=True).astype(carrier)
+    if reduce.combine in ("max", "min") and all(bindings.sizes(node.operands[0].shape)):
+        return functools.partial(extreme_of, pick=reduce.pick, axes=axes)
+    return None
 
 
 def _through_f64(compute: np.ufunc, *operands: Array) -> Array:
@@ -98,16 +144,28 @@ def _through_f64(compute: np.ufunc, *operands: Array) -> Array:
     return np.asarray(compute(*operands, out=result, dtype=np.float64))
 
 
+def _exp(x: Array) -> Array:
+    """NumPy takes ten times as long where the f64 would underflow, as it does under a mask."""
+    if not np.minimum.reduce(x, None) >= _LEAST_EXPONENT:
+        x = x.clip(_LEAST_EXPONENT, np.float32(np.inf))
+    return _through_f64(np.exp, x)
+
+
 def _integer_fmod(a: Array, b: Array) -> Array:
-    """Floats divide in vector steps, and with twice the bits their quotient truncates rightly."""
-    if not b.all():
+    """Floats divide in vector steps, and with a bit to spare their quotient truncates rightly."""
+    if (bits := largest_magnitude(a).bit_length()) > F64.mantissa_bits:
         return np.asarray(np.fmod(a, b))
-    quotient = np.divide(a, b, dtype=np.float32 if a.itemsize <= 2 else np.float64)
-    whole = quotient.astype(np.int32 if a.itemsize <= 2 else np.int64).astype(a.dtype)
-    return np.asarray(a - whole * b)
+    wide = np.float32 if bits <= F32.mantissa_bits else np.float64
+    dividend, divisor = a.astype(wide), b.astype(wide)
+    part = np.divide(dividend, divisor)
+    np.trunc(part, out=part)
+    part *= divisor
+    remainder = np.subtract(dividend, part, out=part).astype(a.dtype)
+    remainder *= b != 0
+    return np.asarray(remainder)
 
 
-def _one_place(axis: int, usual: Step) -> Step:
+def _one_place(axis: int, usual: Compute) -> Compute:
     before = (slice(None),) * axis
 
     def taken(x: Array, index: Array) -> Array:
@@ -117,15 +175,24 @@ def _one_place(axis: int, usual: Step) -> Step:
     return taken
 
 
-def _product(node: Node) -> Step:
-    """A factor that is the same array on every turn is widened once."""
+def _product(node: Node) -> Compute:
+    source, carrier = node.operands[0].dtype, node.dtype.carrier
+
+    def multiplied(a: Array, b: Array) -> Array:
+        product = float_product(widened(a, source, np.float64), widened(b, source, np.float64))
+        return product.astype(carrier, copy=False)
+
+    return multiplied
+
+
+def remembering_factors(node: Node) -> Compute:
+    """A product's step for one run of a loop: a factor that every turn has is widened once."""
     latest: dict[int, tuple[Array, Array]] = {}
 
     def multiplied(*factors: Array) -> Array:
         for place, held in enumerate(factors):
             if place not in latest or latest[place][0] is not held:
-                numbers = node.operands[place].dtype.decode(held)
-                latest[place] = held, np.asarray(numbers, np.float64, order="C")
+                latest[place] = held, widened(held, node.operands[place].dtype, np.float64)
         return float_product(latest[0][1], latest[1][1]).astype(node.dtype.carrier, copy=False)
 
     return multiplied

@@ -23,6 +23,7 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import F16, F64, I64, Array, DType
+from opdsl.numerics.extremes import extreme_of
 from opdsl.numerics.halves import widened
 from opdsl.numerics.long_products import products_of
 from opdsl.numerics.products import PANEL, float_product, integer_product
@@ -31,7 +32,6 @@ from opdsl.support.errors import Diagnostic, Mistake, OpdslError
 # A sum of more terms than this adds up pieces first, so that it never needs all its terms at once.
 LONG_SUM = 1 << 20
 PIECE = 1 << 16
-_FEW_TERMS = 32
 
 
 def _widened(held: Array, dtype: DType) -> Array:
@@ -85,36 +85,23 @@ class Reduce(Primitive):
         return Node(self, (Node(pieces, (x,), TensorType(dtype, tuple(counts))),), node.type)
 
     def combined(self, held: Array, dtype: DType) -> Array:
-        reduce = getattr(np, self.combine)
         if self.combine == "prod" and dtype.is_float:
             return narrow(products_of(lines_of(_widened(held, dtype), self.axes)), self.acc)
         if self.combine in ("sum", "prod"):
+            reduce = np.add.reduce if self.combine == "sum" else np.multiply.reduce
             return narrow(reduce(_widened(held, dtype), self.axes, keepdims=True), self.acc)
         # NumPy compares f16 an element at a time.
         numbers = widened(held, dtype, np.float32) if dtype is F16 else dtype.decode(held)
+        if numbers.size:
+            return narrow(extreme_of(numbers, self.pick, self.axes), dtype)
         lowest, highest = (-np.inf, np.inf) if dtype.is_float else (dtype.min, dtype.max)
         initial = lowest if self.combine == "max" else highest
-        if 1 < self.term_count(numbers.shape) <= min(_FEW_TERMS, numbers.size // _FEW_TERMS**2):
-            extreme = self._extreme_by_terms(numbers)
-        else:
-            extreme = reduce(numbers, self.axes, keepdims=True, initial=initial)
-        if dtype.is_float and (extreme == 0).any():
-            # As for `maximum` and `minimum`, +0 counts as above -0.
-            best_zero = numbers.dtype.type(0.0 if self.combine == "max" else -0.0)
-            is_best = (numbers == 0) & (np.signbit(numbers) == np.signbit(best_zero))
-            zero = np.where(is_best.any(self.axes, keepdims=True), best_zero, -best_zero)
-            extreme = np.where(extreme == 0, zero, extreme)
-        return narrow(extreme, dtype)
+        return narrow(self.pick.reduce(numbers, self.axes, keepdims=True, initial=initial), dtype)
 
-    def _extreme_by_terms(self, numbers: Array) -> Array:
-        """One term of every element at a time, since NumPy is slow along short lines."""
-        pick = np.maximum if self.combine == "max" else np.minimum
-        terms = np.moveaxis(numbers, self.axes, range(len(self.axes)))
-        first, second, *others = (terms[at] for at in np.ndindex(terms.shape[: len(self.axes)]))
-        extreme = pick(first, second)
-        for term in others:
-            pick(extreme, term, out=extreme)
-        return np.expand_dims(extreme, self.axes)
+    @property
+    def pick(self) -> np.ufunc:
+        """Of an extreme."""
+        return np.maximum if self.combine == "max" else np.minimum
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         return [Whole(a) if a in self.axes else Along(a) for a in range(node.type.rank)]

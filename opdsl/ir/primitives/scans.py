@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -18,8 +16,8 @@ from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.quick_steps import is_native
 from opdsl.numerics.dtypes import Array
+from opdsl.numerics.extremes import has_negative_zero, running_extremes
 
-_SHORTEST_ROW = 256
 _EXTREMES: dict[Primitive, np.ufunc] = {
     Elementwise("minimum"): np.minimum,
     Elementwise("maximum"): np.maximum,
@@ -75,8 +73,8 @@ class Scan(Iteration):
         pick = _EXTREMES.get(step.primitive)
         if pick and not others and step.operands == self.body.parameters and is_native(step.dtype):
             (x,) = operands
-            if not (step.dtype.is_float and np.signbit(x[x == 0]).any()):
-                return [_accumulated(pick, x, self.axis)]
+            if not has_negative_zero(x):
+                return [running_extremes(x, pick, self.axis)]
         return self.run(operands, lanes, bindings, medium)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
@@ -87,16 +85,6 @@ class Scan(Iteration):
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         lines = spanning(block, [self.lane], bindings.sizes(node.shape))
         return super().cover(node, lines, bindings)
-
-
-def _accumulated(pick: np.ufunc, x: Array, axis: int) -> Array:
-    """NumPy would walk down one column after another."""
-    if math.prod(x.shape[axis + 1 :]) < _SHORTEST_ROW:
-        return pick.accumulate(x, axis)
-    running = x.copy()
-    for earlier, row in itertools.pairwise(np.moveaxis(running, axis, 0)):
-        pick(earlier, row, out=row)
-    return running
 
 
 def _woven(before: Block, parts: Sequence[Array]) -> Array:

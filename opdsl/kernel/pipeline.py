@@ -94,9 +94,8 @@ def _choices(stage: Stage, stager: Stager) -> list[tuple[Stage, Schedule]]:
     if stager.target.tier == "library":
         called, refusal = with_call(stage, stager.tracer, arch)
         stager.refusals += [refusal] if refusal else []
-        for schedule in schedules_of(called, arch)[:1] if called else ():
-            assert called
-            choices.append((called, replace(schedule, calls_library=True)))
+        if called and (schedules := schedules_of(called, arch)):
+            choices = [(called, replace(each, calls_library=True)) for each in schedules]
             apis = (x.primitive.api for x in called.elements if isinstance(x.primitive, Called))
             if not any(APIS[api].takes_whole_rows for api in apis):
                 return choices

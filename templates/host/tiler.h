@@ -43,7 +43,7 @@ public:
         tiles.bytes = static_cast<int32_t>(Max(price_.bytes - price_.spare, kBlockBytes));
         tiles.spare = static_cast<int32_t>(price_.spare);
         cores = static_cast<uint32_t>(Max(cores, tiles.teams * tiles.parts));
-        exchangedBytes = Max(exchangedBytes, tiles.parts > 1 ? price_.exchanged * tiles.teams * tiles.parts : 0);
+        exchangedBytes = Max(exchangedBytes, price_.exchanged * tiles.teams);
         routines_ = 0, best_ = Tiles{};
         return tiles.parts > 0;
     }

@@ -27,7 +27,8 @@ class Statements:
     def __init__(self, expressions: Expressions, whole: Body, target: Target) -> None:
         self.spelt, self.arch, self._target = expressions, target.arch, target
         self._first_call = calls.first_in(whole)
-        sets = (x.target for x in tile.statements_in(whole) if isinstance(x, tile.Set))
+        sets = [x.target for x in tile.statements_in(whole) if isinstance(x, tile.Set)]
+        sets += [x.kept for x in tile.statements_in(whole) if isinstance(x, tile.Compress)]
         self._variables = {target.name for target in sets if isinstance(target, Register)}
 
     def block(self, body: Body) -> Iterator[str]:
@@ -161,6 +162,22 @@ class Statements:
     def _(self, step: tile.Gather) -> list[str]:
         views = map(self.spelt.vector, (step.result, step.source, step.offsets))
         return [_call("Pick", *views, cpp.size(step.base), cpp.size(step.count))]
+
+    @lines.register
+    def _(self, step: tile.Compress) -> list[str]:
+        views = map(self.spelt.vector, (step.result, step.source, step.mask))
+        return [f"{step.kept.name[1:]} = {_call('Compress', *views, cpp.size(step.count))}"]
+
+    @lines.register
+    def _(self, step: tile.Sort) -> list[str]:
+        assert step.scratch
+        views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
+        views.append(self.spelt.vector(step.scratch, "float"))
+        return [_call("SortRows", *views, cpp.size(step.rows), cpp.size(step.pitch))]
+
+    @lines.register
+    def _(self, drain: tile.Drain) -> list[str]:
+        return ["AscendC::PipeBarrier<PIPE_ALL>();"]
 
     @lines.register
     def _(self, step: tile.Ramp) -> list[str]:

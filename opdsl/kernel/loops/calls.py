@@ -52,15 +52,15 @@ def _rewritten(stage: Stage, found: Mapping[Node, Node], tracer: Tracer) -> Stag
     return replace(stage, stores=tuple(stores))
 
 
-def _bare(node: Node) -> Node:
+def bare(node: Node) -> Node:
     """Before any casts between f16 and f32, and anything that changes no value."""
     match node.primitive, node.operands:
         case Cast(dtype, Rounding.RINT, False), (x,) if {dtype, x.dtype} == {F16, F32}:
-            return _bare(x)
+            return bare(x)
         case Exactly(dtype), (x,) if {dtype, x.dtype} == {F16, F32}:
-            return _bare(x)
+            return bare(x)
         case Where(), (Node(Compare(">"), (x, Node(Constant((F16.max,))))), wide, total):
-            return _bare(total) if x is wide and _bare(total) is x else node
+            return bare(total) if x is wide and bare(total) is x else node
     return node
 
 
@@ -72,7 +72,7 @@ class _Finder:
         """The elements that apply it to these, casts aside."""
         orders = set(itertools.permutations(operands)) if operation in "+*" else {operands}
         own = (x for x in self._stage.elements if x.primitive == Elementwise(operation))
-        return [x for x in own if tuple(map(_bare, x.operands)) in orders]
+        return [x for x in own if tuple(map(bare, x.operands)) in orders]
 
     def _as(self, node: Node, like: Node | None = None) -> Node:
         dtype = like.dtype if like else F32
@@ -84,19 +84,19 @@ class _Finder:
 
     def softmaxes(self) -> Iterator[tuple[str, _Found]]:
         for total in self._stage.elements:
-            match total.primitive, *map(_bare, total.operands):
+            match total.primitive, *map(bare, total.operands):
                 case Reduction("+", (axis,)), Node(Elementwise("exp"), (gap,)) as weights:
                     if gap.primitive == Elementwise("-") and {gap.dtype, total.dtype} <= {F16, F32}:
                         x, top = gap.operands
-                        yield from self._softmaxes(axis, x, _bare(top), weights, total)
+                        yield from self._softmaxes(axis, x, bare(top), weights, total)
 
     def _softmaxes(
         self, axis: str, x: Node, top: Node, weights: Node, total: Node
     ) -> Iterator[tuple[str, _Found]]:
         def is_max(node: Node) -> bool:
-            return node.primitive == Reduction("maximum", (axis,)) and _bare(
-                *node.operands
-            ) is _bare(x)
+            return node.primitive == Reduction("maximum", (axis,)) and bare(*node.operands) is bare(
+                x
+            )
 
         def called(api: str, results: Sequence[Node], *earlier: Node) -> tuple[str, _Found]:
             operands = list(map(self._as, (x, *earlier)))
@@ -111,7 +111,7 @@ class _Finder:
         if axis not in self._stage.free[x] or not self._stage.free[total] <= self._stage.free[x]:
             return
         is_stored = any(
-            _bare(value) is weights for store in self._stage.stores for value in store.values
+            bare(value) is weights for store in self._stage.stores for value in store.values
         )
         if is_max(top):
             for share in self._steps("/", weights, total):
@@ -125,7 +125,7 @@ class _Finder:
         elif is_stored and top.primitive == Elementwise("maximum"):
             for old, own in itertools.permutations(top.operands):
                 for factor, old_sum, new_sum in (
-                    self._updates(old, top, total) if is_max(_bare(own)) else ()
+                    self._updates(old, top, total) if is_max(bare(own)) else ()
                 ):
                     # Where the call flushes subnormals, the factor keeps its own formula.
                     results = (weights, new_sum, top, *[factor] * (not self._arch.algorithms))
@@ -134,12 +134,12 @@ class _Finder:
     def _updates(self, old: Node, top: Node, total: Node) -> Iterator[tuple[Node, Node, Node]]:
         """Each `factor`, `old_sum` and `factor * old_sum + total`."""
         for factor in (
-            x for gap in self._steps("-", _bare(old), top) for x in self._steps("exp", gap)
+            x for gap in self._steps("-", bare(old), top) for x in self._steps("exp", gap)
         ):
             for old_sum in (
                 x for x in self._stage.elements if self._stage.free[x] <= self._stage.free[total]
             ):
-                for part in self._steps("*", factor, _bare(old_sum))[: old_sum is _bare(old_sum)]:
+                for part in self._steps("*", factor, bare(old_sum))[: old_sum is bare(old_sum)]:
                     yield from ((factor, old_sum, each) for each in self._steps("+", part, total))
 
     def adjustments(self) -> Iterator[tuple[str, _Found]]:

@@ -18,6 +18,7 @@ from opdsl.kernel.loops.nest import (
     Reduction,
     Running,
     Scattered,
+    Sorted,
     Stage,
     Step,
     Store,
@@ -41,7 +42,7 @@ class _Sweep:
     @property
     def outer(self) -> frozenset[str] | None:
         """The outer axes that it asks of its stage, unless any will do."""
-        if isinstance(self.node.primitive, Running):
+        if isinstance(self.node.primitive, Running | Sorted):
             return self.free - {self.node.primitive.axis}
         return None if self.free == self.around else self.free
 
@@ -56,6 +57,8 @@ def _sweeps(store: Store, free: FreeAxes) -> list[_Sweep]:
         for place, operand in enumerate(node.operands):
             if isinstance(node.primitive, Scattered):
                 yield operand, inside - {node.primitive.axis} if place else free[node]
+            elif isinstance(node.primitive, Sorted):
+                yield operand, inside - {node.primitive.axis}
             else:
                 yield operand, inside
 
@@ -81,6 +84,8 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
                 )
             case Running():
                 fits = sweep.outer == outer and sweep.free == sweep.around
+            case Sorted():
+                fits = sweep.outer == outer
             case _:
                 fits = sweep.free == sweep.around == outer
         found += [] if fits else [sweep.node]

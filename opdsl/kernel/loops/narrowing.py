@@ -104,7 +104,9 @@ class _Narrower:
             case Iota(count):
                 return _Word(Node(node.primitive, (), kind), count, True)
             case Argsort(axis):
-                order = Node(node.primitive, (self.new[operands[0]],), kind)
+                word = self._words.get(operands[0])
+                keys = word.value if word and word.is_exact else self.new[operands[0]]
+                order = Node(node.primitive, (keys,), kind)
                 return _Word(order, node.shape[axis], True)
             case Constant((number,)):
                 return _of_constant(number, kind)

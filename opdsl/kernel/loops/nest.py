@@ -130,6 +130,19 @@ class Scattered(Primitive):
     sources: Axes
 
 
+@dataclass(frozen=True)
+class Sorted(Primitive):
+    """Its second operand, from where along `source` its first has the rank `axis`.
+
+    The keys are f32, i32 or i64. Equal ones keep their order, and NaN is above everything.
+    """
+
+    name = "sort"
+    axis: str
+    source: str
+    descending: bool
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
     """Those that it brings in, and those that it binds."""
@@ -144,6 +157,8 @@ def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
             return frozenset(), frozenset([axis])
         case Scattered(axis=axis, sources=sources):
             return frozenset([axis]), frozenset(sources)
+        case Sorted(axis, source):
+            return frozenset([axis]), frozenset([source])
     return frozenset(), frozenset()
 
 
@@ -152,7 +167,7 @@ def bound_axes(node: Node) -> frozenset[str]:
 
 
 def takes_a_loop(node: Node) -> bool:
-    return isinstance(node.primitive, Reduction | Running | Scattered)
+    return isinstance(node.primitive, Reduction | Running | Scattered | Sorted)
 
 
 class FreeAxes(dict[Node, frozenset[str]]):

@@ -1,7 +1,8 @@
 """Rewrites the tensor IR into the few forms that the tracer takes.
 
 Afterwards a reduction, product or scan has one dtype, in which the chip can accumulate. Every index
-of a gather is in range, and every index of a scatter counts from 0.
+of a gather is in range, every index of a scatter counts from 0, and the keys of a sort are signed
+and have 32 bits or more.
 """
 
 from __future__ import annotations
@@ -13,9 +14,17 @@ from dataclasses import replace
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Elementwise
-from opdsl.ir.primitives.indexing import Combine, Gather, Outside, Scatter, SearchSorted, Side
+from opdsl.ir.primitives.indexing import (
+    Argsort,
+    Combine,
+    Gather,
+    Outside,
+    Scatter,
+    SearchSorted,
+    Side,
+)
 from opdsl.ir.primitives.iteration import Result
-from opdsl.ir.primitives.movement import Broadcast, Pad
+from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, SplitMatmul
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Constant, Iota
@@ -176,6 +185,22 @@ def _(result: Result, node: Node) -> Node:
     return node
 
 
+@_rewritten.register
+def _(sort: Argsort, node: Node) -> Node:
+    (keys,) = node.operands
+    if keys.dtype in (U32, U64):
+        signed = BY_SPELLING[f"i{keys.dtype.bits}"]
+        keys = applied("+", made(Bitcast(signed), keys), signed.min)
+    return made(sort, cast(keys, F32) if F32.holds(keys.dtype) else keys)
+
+
+def _sorted_length(index: Node) -> Size | None:
+    """That of the lines whose order it is, or is a part of."""
+    while isinstance(index.primitive, Reshape | Slice | Transpose):
+        (index,) = index.operands
+    return index.shape[index.primitive.axis] if isinstance(index.primitive, Argsort) else None
+
+
 def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
     """As an i32, which saturates."""
     word = cast(index, I32, saturate=True)
@@ -188,6 +213,8 @@ def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
 def _(gather: Gather, node: Node) -> Node:
     x, index = node.operands
     length = x.shape[gather.axis]
+    if _sorted_length(index) == length:
+        return made(gather, x, cast(index, I32, saturate=True))
     word = _counted_from_zero(index, length, gather.outside)
     safe = applied("maximum", applied("minimum", word, length - 1), 0)
     taken = made(gather, x, safe)
@@ -203,6 +230,11 @@ def _(gather: Gather, node: Node) -> Node:
 def _(scatter: Scatter, node: Node) -> Node:
     into, index, values = node.operands
     axis, dtype = scatter.axis, node.dtype
+    is_order = isinstance(sort := index.primitive, Argsort) and sort.axis == axis
+    if is_order and scatter.combine is Combine.LAST and index.shape == values.shape == node.shape:
+        # Each place gets one value, and sorting the order gives its inverse.
+        take = Gather(axis, scatter.site, scatter.outside)
+        return _rewritten(take, made(take, values, made(Argsort(axis, False), index)))
     word = _counted_from_zero(index, into.shape[axis], scatter.outside)
     wide = U8 if dtype is BOOL else holder_of(dtype)
     if scatter.combine is not Combine.LAST and dtype.bits < 32:

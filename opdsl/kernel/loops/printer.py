@@ -95,6 +95,11 @@ class _Elements:
                 into, place, value = operands
                 where = f"{place} == {axis}{print_ranges(' over ', sources, stage)}"
                 return f"scatter {operation or 'last'} of {value} into {into} where {where}"
+            case nest.Sorted(axis, source, descending):
+                key, payload = operands
+                way = "falling" if descending else "rising"
+                over = print_ranges(" over ", [source], stage)
+                return f"sort {payload} by {key} {way}{over}, at {axis}"
             case Elementwise(symbol) | Compare(symbol):
                 return f"{symbol}({listed})" if symbol.isalnum() else f" {symbol} ".join(operands)
             case Cast(_, rounding, saturate):

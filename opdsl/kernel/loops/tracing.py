@@ -12,7 +12,7 @@ from opdsl.ir.nodes import Node, Primitive, TensorType, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Elementwise
-from opdsl.ir.primitives.indexing import Gather, Scatter
+from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
 from opdsl.ir.primitives.scans import Scan
@@ -191,7 +191,10 @@ class Tracer:
             if self.facts.are_equal(part * count, whole):
                 self._parts[whole] = count, part
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
-        return self.element(node.operands[0], _with(index, move.axis, at))
+        found = self.element(node.operands[0], _with(index, move.axis, at))
+        if isinstance(found.primitive, nest.Sorted):  # it is cheaper to keep than the whole
+            self.origins[found] = node
+        return found
 
     @_through.register
     def _(self, move: movement.Windows, node: Node, index: Shape) -> Node:
@@ -268,8 +271,10 @@ class Tracer:
     @_through.register
     def _(self, gather: Gather, node: Node, index: Shape) -> Node:
         table, places = node.operands
-        self._require_cheap(table)
         place = self.element(places, broadcast_index(index, places.shape))
+        if carried := self._carried(place, table, index, gather.axis):
+            return carried
+        self._require_cheap(table)
         known = (name for name, each in self._indices.items() if each == (place, table))
         symbol = next(known, f"@{len(self._indices) + 1}")
         self._indices[symbol] = place, table
@@ -277,10 +282,35 @@ class Tracer:
         inner = _with(index, gather.axis, Size.of(symbol))
         return self.element(table, broadcast_index(inner, table.shape))
 
+    def _carried(self, place: Node, table: Node, index: Shape, axis: int) -> Node | None:
+        """A tensor that is taken in sorted order moves with the keys."""
+        if not isinstance(sort := place.primitive, nest.Sorted) or table.dtype.bits < 8:
+            return None
+        (key, payload), source = place.operands, Size.of(sort.source)
+        inner = broadcast_index(_with(index, axis, source), table.shape)
+        others = self._axes_of(_with(inner, axis, ZERO))
+        is_alike = self.facts.are_equal(table.shape[axis], self.domains.extents[sort.source])
+        if payload.primitive != Position(source) or not is_alike:
+            return None
+        if not others <= self.free[place] - {sort.axis}:
+            return None
+        return self.add(sort, table.dtype, key, self._unrefined(table, inner, (sort.source,)))
+
+    @_through.register
+    def _(self, sort: Argsort, node: Node, index: Shape) -> Node:
+        if node.shape[sort.axis] == ONE:
+            return self.constant(0, node.dtype)
+        axis = self._own_axis(node, index, sort.axis)
+        source = self.domains.axis(node.shape[sort.axis], self._axes_of(index))
+        inner = _with(index, sort.axis, Size.of(source))
+        key = self._unrefined(node.operands[0], inner, (source,))
+        place = self.add(Position(Size.of(source)), I32)
+        return self.add(nest.Sorted(axis, source, sort.descending), I32, key, place)
+
     def _require_cheap(self, tensor: Node) -> None:
         """Its elements are about to be computed many times each."""
         nodes = walk([tensor], lambda x: () if x in self.kept else x.operands)
-        costly = (Reduce, Matmul, Accumulate, Result, Scatter)
+        costly = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort)
         if any(isinstance(x.primitive, costly) and x not in self.kept for x in nodes):
             raise Unfusable(tensor)
 

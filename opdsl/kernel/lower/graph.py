@@ -47,6 +47,10 @@ def is_infinity_or_nan(node: Node) -> bool:
     return not math.isfinite(number_in(node) or 0)
 
 
+def _is_coded(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits == 8
+
+
 def suits_scalar_unit(primitive: Primitive, dtype: DType, operands: Sequence[Node]) -> bool:
     dtypes = {dtype, *(operand.dtype for operand in operands)}
     if isinstance(primitive, Bitcast):
@@ -281,10 +285,20 @@ class Graph:
 
     def by_words(self, x: Node, move: Callable[[Node], Node]) -> Node:
         """Moves the elements of a mask or of a dtype under 16 bits, which no instruction can."""
-        is_coded = x.dtype.is_float and x.dtype.bits == 8
-        number = self.bitcast(x, U8) if is_coded else x
-        moved = self.narrowed(move(self.widened(number)), number.dtype)
-        return self.bitcast(moved, x.dtype) if is_coded else moved
+        return self.from_words(move(self.as_words(x)), x.dtype)
+
+    def as_words(self, x: Node) -> Node:
+        """In 16 bits or more."""
+        if x.dtype.bits >= 16:
+            return x
+        return self.widened(self.bitcast(x, U8) if _is_coded(x.dtype) else x)
+
+    def from_words(self, words: Node, dtype: DType) -> Node:
+        if dtype.bits >= 16:
+            return words
+        if _is_coded(dtype):
+            return self.bitcast(self.narrowed(words, U8), dtype)
+        return self.narrowed(words, dtype)
 
     def halves(self, x: Node) -> tuple[Node, Node]:
         """The low and the high i32 of 64 bits."""

@@ -252,7 +252,9 @@ class Placer:
             and self.code.block is not self.code.block.scope.again
         )
         opened = (axis for scope in self.code.block.scope.chain for axis in scope.axes)
-        is_cut_short = form.runs == TILE_ROWS and self.graph.schedule.row_of(opened) and not is_held
+        # An inner loop along another of the rows' axes may need more of it.
+        is_last = {*self.graph.schedule.rows} <= {*opened}
+        is_cut_short = form.runs == TILE_ROWS and is_last and not is_held
         return (Size.of("$rows") if is_cut_short else form.runs) * form.pitch
 
     def spread(self, node: Node, form: Form) -> tuple[View, Spread]:

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.bodies import Parameter
-from opdsl.ir.sizes import ZERO, Size, ceil_div
+from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
 from opdsl.kernel.loops.nest import Stage, Store
+from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower.reductions import Reductions
+from opdsl.kernel.lower.scans import Scans
+from opdsl.kernel.lower.scatters import Scatters
 from opdsl.kernel.lower.scopes import Code, holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
-from opdsl.kernel.lower.sweeps import Sweeps
+from opdsl.kernel.lower.sorts import Sorts
 from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Target, per_block
-from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TileSize
+from opdsl.kernel.tile.routines import TEAMS, Routine, TileSize
 from opdsl.kernel.tile.statements import (
     Forget,
     Gather,
-    Meet,
     fetched_in,
     renamed,
     statements_in,
@@ -45,16 +48,13 @@ def routine_of(
     return _Writer(stage, schedule, target, facts, settings).routine()
 
 
-def _passes(stage: Stage) -> list[list[Node]]:
-    """A job's reductions. Those that do not need each other's results share a pass."""
-    passes: dict[tuple[int, frozenset[str]], list[Node]] = {}
-    earlier: dict[Node, int] = {}  # how many passes each element needs, one after the other
-    for node in stage.elements:
-        earlier[node] = max((earlier[each] for each in node.operands), default=0)
-        if isinstance(node.primitive, nest.Reduction) and stage.free[node] == {*stage.outer}:
-            earlier[node] += 1
-            passes.setdefault((earlier[node], nest.bound_axes(node)), []).append(node)
-    return [passes[key] for key in sorted(passes, key=lambda key: key[0])]
+@contextmanager
+def _blaming(element: Node) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as unsupported:
+        unsupported.step = unsupported.step or element
+        raise
 
 
 class _Writer:
@@ -67,15 +67,15 @@ class _Writer:
         self.selector = Selector(self.graph, self.code)
         self.accesses = Accesses(self.graph, stage, facts)
         self.calls = Calls(self.selector, stage, target.options)
-        self.sweeps = Sweeps(self.selector, self.calls, stage, self.legal)
+        self.reductions = Reductions(self.selector, stage, self.legal)
+        self.scans = Scans(self.calls, stage, self.legal)
+        self.scatters = Scatters(self.selector, stage, self.legal)
+        self.sorts = Sorts(self.selector, stage, self.legal)
+        self._sorted: dict[Node, Callable[[], Node]] = {}
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
-        self._passes = _passes(stage)
-        self._varying = set[Node]()  # the elements that are not of dims and attrs alone
-        for node in stage.elements:
-            is_source = isinstance(node.primitive, nest.Read | nest.Position | nest.Reduction)
-            if is_source or stage.free[node] or self._varying.intersection(node.operands):
-                self._varying.add(node)
+        self._passes = passes_of(stage)
+        self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
     def routine(self) -> Routine:
         stage, schedule, code = self.stage, self.schedule, self.code
@@ -86,14 +86,13 @@ class _Writer:
             if schedule.shares_jobs and stage.outer:
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
-                self.legal(nodes[0])
+                if isinstance(nodes[0].primitive, nest.Sorted):
+                    with _blaming(nodes[0]):
+                        self._sorted |= self.sorts.prepared(nodes)
+                else:
+                    self.legal(nodes[0])
             for inner, stores in loops.items():
                 self._store(tuple(inner), stores)
-        if meetings := self.sweeps.meetings:
-            first, end = code.own_jobs
-            idle = ceil_div(code.constant("jobs", code.jobs), TEAMS) - larger(end - first, 0)
-            with code.only_if(holds(PARTS, ">", 1), ZERO), code.counting("idle", idle * meetings):
-                code.emit(Meet(remark="for the teams that have a job more"))
         fetched = fetched_in(code.root.main.statements)
         stale = [Forget(x.name) for x in stage.reads if x.role != "input" and x.name in fetched]
         body = (*stale[:1], *code.root.main.statements)
@@ -106,7 +105,7 @@ class _Writer:
             {name: each for name, each in code.buffers.items() if name not in code.aliases},
             renamed(body, code.aliases),
             tuple(dict.fromkeys([*code.naturals, *self._gather_limits()])),
-            self.sweeps.exchanged,
+            code.exchanged,
             tuple(dict.fromkeys(self.selector.slow_steps)),
         )
 
@@ -172,17 +171,21 @@ class _Writer:
         is_of_job = axes == {*self.stage.outer} and isinstance(node.primitive, nest.Reduction)
         scope = self.code.block.scope.chain[-2] if is_of_job else self.code.home(axes)
         if (scope.token, node) not in self._values:
-            try:
-                with self.code.at(scope.main if nest.takes_a_loop(node) else self.code.block):
-                    value = self._values[scope.token, node] = self._lowered(node, scope.token)
-            except Unsupported as unsupported:
-                unsupported.step = unsupported.step or node
-                raise
+            block = scope.main if nest.takes_a_loop(node) else self.code.block
+            with _blaming(node), self.code.at(block):
+                value = self._values[scope.token, node] = self._lowered(node, scope.token)
             value.name = value.name or node.name
         return self._values[scope.token, node]
 
+    def _is_of_settings(self, node: Node) -> bool:
+        if node not in self._are_settings:
+            is_source = isinstance(node.primitive, nest.Read | nest.Position | nest.Reduction)
+            is_plain = not (is_source or self.stage.free[node])
+            self._are_settings[node] = is_plain and all(map(self._is_of_settings, node.operands))
+        return self._are_settings[node]
+
     def _lowered(self, node: Node, token: str) -> Node:
-        if node not in self._varying and (setting := self.settings.legal(self.graph, node)):
+        if self._is_of_settings(node) and (setting := self.settings.legal(self.graph, node)):
             return setting
         match primitive := node.primitive:
             case nest.Read():
@@ -191,11 +194,13 @@ class _Writer:
                 return self._position(index)
             case nest.Reduction():
                 nodes = next((each for each in self._passes if node in each), [node])
-                results = zip(nodes, self.sweeps.reductions(nodes), strict=True)
+                results = zip(nodes, self.reductions.results(nodes), strict=True)
                 self._values |= {(token, each): result for each, result in results}
                 return self._values[token, node]
             case nest.Scattered():
-                return self.sweeps.scatter(node, primitive)
+                return self.scatters.result(node, primitive)
+            case nest.Sorted():
+                return self._sorted[node]()
             case nest.Running(index=index) | nest.Called(index=index):
                 key = (replace(primitive, index=0), node.operands)
                 if key not in self._results.setdefault(token, {}):
@@ -208,7 +213,7 @@ class _Writer:
     def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
         if isinstance(step, nest.Called):
             return self.calls.results(node, step, list(map(self.legal, node.operands)))
-        return self.sweeps.scan(node, step, functools.partial(self._stepped, step.step))
+        return self.scans.results(node, step, functools.partial(self._stepped, step.step))
 
     def _stepped(self, step: Sequence[Node], arguments: Sequence[Node]) -> list[Node]:
         values: dict[Node, Node] = {}

@@ -12,16 +12,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import smaller, substituted
+from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Axes
 from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, count_of
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, Buffer
+from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS, Buffer
 from opdsl.kernel.tile.statements import (
     For,
     Formula,
     If,
     Let,
+    Meet,
+    Place,
     Register,
     Scalar,
     Set,
@@ -56,6 +58,7 @@ class Scope:
     def __init__(self, parent: Scope | None, axes: Axes, token: str) -> None:
         self.parent, self.axes, self.token = parent, axes, token
         self.claimed: Axes = ()  # of a loop around it
+        self.meetings: Size | None = None  # in each turn, if it walks tiles
         self.main = Block(self)
         self.held: dict[frozenset[str], Block] = {}  # what stays while these axes do not move
         self.again = Block(self)  # what an earlier loop over the same axes has computed
@@ -79,6 +82,7 @@ class Code:
         self.buffers: dict[str, Buffer] = {}
         self.aliases: dict[str, str] = {}  # buffers that turn out to be one
         self.naturals: list[Size] = []  # the host keeps each from being negative
+        self.exchanged = ZERO  # bytes of the workspace for each team
         self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS}
         self.root = Scope(None, (), "%root")
         self.block = self.root.main
@@ -108,6 +112,22 @@ class Code:
         count = substituted(count, {str(known): size for size, known in self._lets.items()})
         self.buffers[name := self.name(name)] = Buffer(dtype, count, **marks)
         return View(name, dtype)
+
+    def reserve(self, dtype: DType, count: Size) -> Place:
+        """Room in the workspace for this core's team alone."""
+        count = ceil_div(count * dtype.bits, 64) * (64 // dtype.bits)
+        start = self.exchanged * TEAMS // (dtype.bits // 8) + self.team * count
+        self.exchanged += count * (dtype.bits // 8)
+        return Place(EXCHANGE, dtype, self.constant("ownRoom", start))
+
+    def meet(self, times: Size = ONE) -> None:
+        """`times` is how often this is reached in a turn of the loop over tiles around it."""
+        self.emit(Meet())
+        self._count_meetings(times)
+
+    def _count_meetings(self, count: Size) -> None:
+        for scope in [x for x in self.block.scope.chain if x.meetings is not None][:1]:
+            scope.meetings = count + (scope.meetings or ZERO)
 
     def let(self, name: str, value: Scalar, dtype: DType = I64) -> Size:
         self.emit(Let(name := self.name(f"${name}"), dtype, value))
@@ -218,19 +238,16 @@ class Code:
         """One loop over the tiles of some axes. The outermost is that over a team's jobs."""
         ordered = tuple(axis for axis in self.schedule.order if axis in axes)
         is_job, count = self.block.scope is self.root, self._count(ordered)
-        tiles, start, stop = product(map(self.tiles, ordered)), ZERO, count
-        turns = ceil_div(tiles, TEAMS if is_job else PARTS if is_shared else ONE)
-        if is_job:
-            start, stop = self.own_jobs
-        elif is_shared:
-            start = self.constant("firstStep", count * self.part // PARTS)
-            stop = self.constant("endStep", count * (self.part + 1) // PARTS)
+        start, stop = self.own_jobs if is_job else (self.part if is_shared else ZERO, count)
+        step = PARTS if is_shared else ONE
+        turns = ceil_div(product(map(self.tiles, ordered)), TEAMS if is_job else step)
         name = (
             "$job"
             if is_job
             else "$step" + "".join("In" for x in self.block.scope.chain[2:] if x.axes)
         )
         with self._inside(ordered) as scope:
+            scope.meetings = ZERO
             yield (turn := Size.of(name))
         head: list[Statement] = list(self._positions(turn, ordered))
         for key in sorted(scope.held, key=len):
@@ -239,14 +256,19 @@ class Code:
             is_needed = smaller(turns - 1, 1)
             head.append(
                 If(
-                    holds(stop - start, ">", 1),
+                    holds(stop - start, ">", step),
                     tuple(scope.again.statements),
                     is_needed,
                     remark="else the last pass has left it here",
                 )
             )
         body = (*head, *scope.main.statements)
-        self.emit(For(name, start, stop, body, is_tiled=True, expected=turns))
+        self.emit(For(name, start, stop, body, step, is_tiled=True, expected=turns))
+        if scope.meetings and scope.meetings != ZERO:
+            self._count_meetings(turns * scope.meetings)
+            idle = (turns - ceil_div(larger(stop - start, 0), step)) * scope.meetings
+            with self.only_if(holds(PARTS, ">", 1), ZERO), self.counting("idle", idle):
+                self.emit(Meet(remark="for the cores that have a turn more"))
         known = self.block.scope.passes.setdefault(ordered, {})
         known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
 

@@ -21,9 +21,11 @@ from opdsl.kernel.loops.nest import (
     Reduction,
     Running,
     Scattered,
+    Sorted,
     Stage,
     bound_axes,
 )
+from opdsl.kernel.loops.statistics import early_reductions
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
 
@@ -39,8 +41,24 @@ def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
     if not candidates:
         return []
     best = min(candidates, key=lambda schedule: _price(schedule, stage))
-    gathers = any(_picks_elements(node, best, stage) for node in stage.elements)
-    return [best, replace(best, stages_tables=False)] if gathers else [best]
+    steps = {type(node.primitive) for node in stage.elements}
+    choices = [best]
+    if steps & {Running, Sorted}:  # whose code for a team is other than for one core
+        choices = [replace(best, shares_jobs=False), replace(best, merges_runs=Sorted in steps)]
+    if early_reductions(stage):
+        choices[-1:] = [choices[-1], replace(choices[-1], merges_passes=True)][len(choices) > 1 :]
+    if any(_picks_elements(node, best, stage) for node in stage.elements):
+        choices += [replace(each, stages_tables=False) for each in choices]
+    return list(dict.fromkeys(choices))
+
+
+def _needs_one_core(node: Node) -> bool:
+    match node.primitive:
+        case Running(order=order):
+            return order is not Order.EXACT or any(x.dtype.bits < 16 for x in node.operands)
+        case Scattered(operation, sources=sources):
+            return not (operation and sources)
+    return False
 
 
 def _accesses(stage: Stage) -> list[tuple[Access, frozenset[str]]]:
@@ -54,7 +72,7 @@ def _accesses(stage: Stage) -> list[tuple[Access, frozenset[str]]]:
 def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
     together = {frozenset(store.axes) for store in stage.stores}
     for node in stage.elements:
-        own = {node.primitive.axis} if isinstance(node.primitive, Scattered) else set()
+        own = {node.primitive.axis} if isinstance(node.primitive, Scattered | Sorted) else set()
         together |= {stage.free[node], stage.free[node] - own | bound_axes(node)}
     contiguous = [x for x in stage.axes if any(a.stride(x) == ONE for a, _ in _accesses(stage))]
     sources = {
@@ -72,7 +90,7 @@ def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
         return tuple(dict.fromkeys(chosen))
 
     has_inner_loops = {*stage.axes} != {*stage.outer}
-    is_ordered = any(isinstance(x.primitive, Running | Scattered) for x in stage.elements)
+    may_share = has_inner_loops and arch.meets and not any(map(_needs_one_core, stage.elements))
     from_last = stage.axes[::-1]
     for column, row in itertools.product([*from_last, None], [*from_last, None]):
         columns = extended(column, dict.fromkeys([*contiguous, *from_last]))
@@ -81,10 +99,6 @@ def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
         rest = [axis for axis in from_last if axis not in columns]
         for others in dict.fromkeys([tuple(rest), tuple(x for x in rest if x not in sources)]):
             rows = extended(row, others)
-            has_whole_tiles = any(x in stage.outer for x in rows) and any(
-                x in stage.outer for x in columns
-            )
-            may_share = has_inner_loops and arch.meets and not (is_ordered or has_whole_tiles)
             yield Schedule(_order(stage, rows, columns), rows, columns, may_share)
 
 
@@ -122,6 +136,8 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
                     return False
             case Running(axis, order=Order.SKLANSKY) if axis not in schedule.columns:
                 return False
+            case Sorted(axis, source) if not {axis, source} <= {*schedule.columns}:
+                return False
             case Scattered(axis=axis, sources=sources):
                 role = schedule.rows if axis in schedule.rows else schedule.columns
                 if axis not in role or any(x in tiled and x not in role for x in sources):
@@ -152,7 +168,8 @@ def _price(schedule: Schedule, stage: Stage) -> float:
 
     price = 0.0
     for node in stage.elements:
-        elements, runs, tiles = counts(stage.free[node] | bound_axes(node))
+        own = {node.primitive.axis} if isinstance(node.primitive, Sorted) else set()
+        elements, runs, tiles = counts(stage.free[node] - own | bound_axes(node))
         price += max(elements, runs * 8) + tiles * _INSTRUCTION
         if _picks_elements(node, schedule, stage):
             price += elements * _GATHERED * 2

@@ -13,6 +13,7 @@ from opdsl.kernel.target.operations import VECTOR
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import (
     Body,
+    Compress,
     Copy,
     For,
     Gather,
@@ -23,13 +24,14 @@ from opdsl.kernel.tile.statements import (
     Reduce,
     Rowwise,
     Set,
+    Sort,
     Statement,
     Vector,
 )
 
 CYCLE = 256  # units of time, so that a plain instruction takes one for each byte
 _INSTRUCTION, _COPY, _RUN, _SCALAR, _MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
-_COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT = 16, 64, 40
+_COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT, _SORTED_ELEMENT = 16, 64, 40, 400
 
 
 def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
@@ -70,6 +72,10 @@ def _time(statement: Statement) -> Size:
             return rows * pitch * _CALLED_ELEMENT + 20 * _INSTRUCTION
         case Gather(count=count):
             return count * _GATHERED_ELEMENT + _INSTRUCTION
+        case Compress(count=count):
+            return count * 8 + 2 * _INSTRUCTION
+        case Sort(rows=rows, pitch=pitch):
+            return rows * (pitch * _SORTED_ELEMENT + 2 * _INSTRUCTION)
         case Let() | Set():
             return Size.of(_SCALAR)
         case Meet():

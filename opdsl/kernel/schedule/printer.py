@@ -35,6 +35,4 @@ def _lines(schedule: Schedule, stage: Stage) -> Iterator[str]:
     for role, axes in (("rows", schedule.rows), ("columns", schedule.columns)):
         yield from [f"tile {role} along {', '.join(axes)}"] if axes else []
     yield from ["one element"] * (not schedule.order)
-    yield from ["calls the library"] * schedule.calls_library
-    yield from ["cores may share a job"] * schedule.shares_jobs
-    yield from ["gathers read global memory"] * (not schedule.stages_tables)
+    yield from schedule.notes

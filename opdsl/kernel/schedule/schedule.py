@@ -20,7 +20,20 @@ class Schedule:
     columns: Axes
     shares_jobs: bool  # several cores may each take a part of a job's inner loops
     stages_tables: bool = True  # a gather picks from a copy in the unified buffer
+    merges_passes: bool = False  # later statistics begin in the first pass
+    merges_runs: bool = False  # a line that is sorted may be longer than a tile
     calls_library: bool = False
+
+    @property
+    def notes(self) -> list[str]:
+        flags = {
+            "cores may share a job": self.shares_jobs,
+            "gathers read global memory": not self.stages_tables,
+            "one pass takes all statistics": self.merges_passes,
+            "sorted tiles are merged": self.merges_runs,
+            "calls the library": self.calls_library,
+        }
+        return [note for note, is_set in flags.items() if is_set]
 
     def row_of(self, axes: Iterable[str]) -> str | None:
         return next((axis for axis in axes if axis in self.rows), None)
@@ -31,7 +44,4 @@ class Schedule:
     def __str__(self) -> str:
         lists = {"order": self.order, "rows": self.rows, "columns": self.columns}
         parts = [f"{name} {' '.join(axes)}" for name, axes in lists.items() if axes]
-        parts += ["cores may share a job"] * self.shares_jobs
-        parts += ["gathers read global memory"] * (not self.stages_tables)
-        parts += ["calls the library"] * self.calls_library
-        return "; ".join(parts) or "one element"
+        return "; ".join([*parts, *self.notes]) or "one element"

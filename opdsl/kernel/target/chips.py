@@ -55,6 +55,7 @@ class Arch:
     has_math_library: bool = True  # `Erf`, `Tanh` and their like
     spread_bits: tuple[int, ...] = (16, 32)  # the widths that `Brcb` takes without harm
     most_gathered_halves: int | None = None  # the 16-bit elements that a `Gather` can reach
+    sorts: bool = True  # by `Sort32` and `MrgSort`
     meets: bool = False  # its cores can wait for each other, by `SyncAll`
     orders_vectors: bool = False  # a vector instruction waits for the last by itself
     has_events: bool = True  # `SetFlag` and `WaitFlag`
@@ -100,6 +101,7 @@ ARCHS = (
         has_all_cast_modes=False,
         rounds_in_f32=False,
         has_shifts=False,
+        sorts=False,
         spread_bits=(32,),
         reduces_without_index=False,
         matmul_uses_ub=True,

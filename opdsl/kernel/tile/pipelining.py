@@ -12,12 +12,13 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import (
     Body,
+    Compress,
+    Drain,
     Flip,
     For,
     If,
     Let,
     Load,
-    Meet,
     Place,
     Register,
     Set,
@@ -106,7 +107,7 @@ def _is(statement: Statement, kind: type[Statement]) -> bool:
 
 def _commute(first: Statement, second: Statement) -> bool:
     both = list(statements_in([first, second]))
-    if any(isinstance(x, Meet) or _is_tiled(x) for x in both):
+    if any(isinstance(x, Drain) or _is_tiled(x) for x in both):
         return False
     (a_uses, a_changes), (b_uses, b_changes) = _names(first), _names(second)
     return not (a_changes & b_uses or b_changes & a_uses)
@@ -125,6 +126,8 @@ def _names(statement: Statement) -> tuple[set[str], set[str]]:
                 used.add(f"[{memory}]")
             case Let(name) | Set(Register(name)) | Flip(name):
                 changed.add(name)
+            case Compress(result, kept):
+                changed |= {result.buffer, kept.name}
             case Store(place=place):
                 changed.add(f"[{place.memory}]")
             case Statement():

@@ -18,7 +18,7 @@ _Statement = TypeVar("_Statement", bound=Statement)
 # What the host chooses beside the tile's sizes. The cores form teams, and each team takes a share
 # of the jobs. The cores of a team each take a part of a job's inner loops.
 CORE, TEAMS, PARTS, DEPTH = map(Size.of, ("$core", "$teams", "$parts", "$depth"))
-EXCHANGE = "$exchange"  # the workspace through which a team's cores pass partial results
+EXCHANGE = "$exchange"  # the workspace in which a team's cores keep partial results
 BUFFER_STEP = 256  # elements, so that even a mask fills whole blocks
 
 
@@ -56,7 +56,7 @@ class Routine:
     buffers: Mapping[str, Buffer]
     body: Body
     naturals: tuple[Size, ...] = ()  # the host keeps each from being negative
-    exchanged: Size = ZERO  # bytes of `EXCHANGE` for each core; 0 if a team is always one core
+    exchanged: Size = ZERO  # bytes of `EXCHANGE` for each team; 0 if that is always one core
     slow_steps: tuple[str, ...] = ()  # those that go element by element on the scalar unit
 
     @property

@@ -246,6 +246,29 @@ class Gather(Instruction):
 
 
 @dataclass(frozen=True)
+class Compress(Instruction):
+    """Those of `count` elements whose bit is set, in order. `kept` becomes their number."""
+
+    kept: Register
+    source: View
+    mask: View
+    count: Size
+
+
+@dataclass(frozen=True)
+class Sort(Instruction):
+    """The labels of each row, in the order in which its scores fall. Equal scores keep theirs.
+
+    Scores are f32s and no NaN. `pitch` is whole groups of 32, and `scratch` has two u64s for each.
+    """
+
+    scores: View
+    labels: View
+    rows: Size
+    pitch: Size
+
+
+@dataclass(frozen=True)
 class Ramp(Instruction):
     """Element j of run i is the i32 `i * run_step + j * step`."""
 
@@ -291,8 +314,13 @@ class Sync(Statement):
 
 
 @dataclass(frozen=True)
-class Meet(Statement):
-    """Every core finishes what it has begun, and waits for the others."""
+class Drain(Statement):
+    """The core finishes what it has begun."""
+
+
+@dataclass(frozen=True)
+class Meet(Drain):
+    """Every core does, and waits for the others."""
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from typing import NamedTuple, TypeAlias
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import (
     Body,
+    Drain,
     Flip,
     For,
     If,
     Load,
-    Meet,
     Pipe,
     Statement,
     Store,
@@ -104,7 +104,7 @@ class _Synchroniser:
                     x._replace(is_of_other_half=not x.is_of_other_half) if x.buffer == buffer else x
                     for x in pending
                 )
-            case Meet():
+            case Drain():
                 return statement, frozenset()
             case Sync():
                 return statement, _after(statement, pending)

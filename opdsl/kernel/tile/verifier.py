@@ -150,6 +150,14 @@ class _Verifier:
                 yield from ["a gather takes 16 or 32 bits"] * (result.dtype.bits not in (16, 32))
                 yield from _typed([source, offsets], [result.dtype, U32])
                 yield from self._room([result, offsets], count)
+            case tile.Compress(result, kept, source, mask, count):
+                yield from _typed([result, kept, source, mask], [I32, I64, I32, U1])
+                yield from self._room([result, source, mask], count)
+            case tile.Sort(result, scores, labels, rows, pitch):
+                yield from _typed([result, scores, labels], [I32, F32, I32])
+                yield from [f"{self._arch.number} does not sort"] * (not self._arch.sorts)
+                yield from ["it needs scratch space"] * (not statement.scratch)
+                yield from self._room([result, scores, labels], rows * pitch)
             case tile.Ramp(result, runs, pitch):
                 yield from _typed([result], [I32])
                 yield from self._room([result], runs * pitch)

@@ -9,10 +9,10 @@ import numpy as np
 
 from opdsl.ir.sizes import Size
 from opdsl.kernel.target.chips import Arch, per_block
-from opdsl.kernel.tile.interpreter.memory import Cells, Tensor
+from opdsl.kernel.tile.interpreter.memory import Cells, Moment, Tensor
 from opdsl.kernel.tile.interpreter.pipes import Pipes
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
-from opdsl.kernel.tile.routines import DEPTH, Buffer
+from opdsl.kernel.tile.routines import CORE, DEPTH, Buffer
 from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View
 from opdsl.numerics.dtypes import I64, Array
 
@@ -33,8 +33,13 @@ class Core:
         self.chip, self.pipes = chip, Pipes(chip.arch.orders_vectors)
         # With the dims. A defined i64 is an int, so that a size can use it.
         self.variables: dict[str, int | Values] = dict(sizes)
-        self.cached_in: dict[str, int] = {}  # the period of the scalar unit's first read of each
+        self.cached_in: dict[str, Moment] = {}  # when the scalar unit first read each
+        self.drains = 0
         self._halves: dict[str, list[Cells]] = {}
+
+    @property
+    def now(self) -> Moment:
+        return Moment(self.chip.period, self.size(CORE), self.drains)
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> None:
         for name, buffer in buffers.items():
@@ -107,7 +112,6 @@ class Core:
             case View():
                 return self.read(value, self.index(value))
             case Place(memory, dtype):
-                period = self.chip.period
-                cached_in = self.cached_in.setdefault(memory, period)
-                return self.chip.tensors[memory].read(dtype, self.index(value), period, cached_in)
+                cached = self.cached_in.setdefault(memory, self.now)
+                return self.chip.tensors[memory].read(dtype, self.index(value), self.now, cached)
         return applied(value.operation, value.dtype, *map(self.scalar, value.operands))

@@ -20,6 +20,7 @@ from opdsl.numerics.dtypes import BOOL, I32, U1, Array, DType
 from opdsl.numerics.rounding import Rounding, to_whole
 
 _FAR_ANGLE = 65504
+_SORTED_GROUP = 32
 _REDUCE_SCRATCH = 72  # for each row
 
 
@@ -35,7 +36,7 @@ execute.register(tile.LibraryCall, library.call)
 def _(load: tile.Load, core: Core) -> None:
     near, far = _runs(load, core)
     dtype, chip = load.view.dtype, core.chip
-    values = chip.tensors[load.place.memory].read(dtype, far, chip.period, chip.period)
+    values = chip.tensors[load.place.memory].read(dtype, far, core.now)
     core.write(load.view, near, values, granule=per_block(dtype))
 
 
@@ -47,7 +48,7 @@ def _(store: tile.Store, core: Core) -> None:
         raise Fault("on this chip, only a core that runs alone can store less than a block")
     values = core.read(store.view, near)
     values.defined("a stored element")
-    chip.tensors[memory].write(far, values, chip.period)
+    chip.tensors[memory].write(far, values, core.now)
 
 
 @execute.register
@@ -112,6 +113,30 @@ def _(step: tile.Gather, core: Core) -> None:
     sources = [(step.source, places), (step.offsets, lanes)]
     _require_apart(core, step.result, indices, sources, may_coincide=False)
     core.write(step.result, indices, core.read(step.source, places))
+
+
+@execute.register
+def _(step: tile.Compress, core: Core) -> None:
+    count = core.count(step.count)
+    is_kept = core.read(step.mask, core.line(step.mask, count)).defined("a bit of the mask") != 0
+    kept = core.read(step.source, core.line(step.source, count))[is_kept]
+    core.write(step.result, core.line(step.result, len(kept.held)), kept)
+    core.variables[step.kept.name] = len(kept.held)
+
+
+@execute.register
+def _(step: tile.Sort, core: Core) -> None:
+    rows, pitch = core.count(step.rows), core.count(step.pitch)
+    scores, labels = (
+        core.read(view, core.grid(view, rows, pitch, pitch)) for view in (step.scores, step.labels)
+    )
+    if pitch % _SORTED_GROUP or np.isnan(scores.defined("a score")).any():
+        raise Fault(f"a sort takes groups of {_SORTED_GROUP} scores that are no NaN")
+    order = np.argsort(-scores.held, axis=1, kind="stable")
+    result = labels[np.arange(rows)[:, None], order]
+    core.write(step.result, core.grid(step.result, rows, pitch, pitch), result)
+    assert step.scratch
+    _use_scratch(core, step.scratch, rows * pitch * 2, step)
 
 
 @execute.register

@@ -89,13 +89,11 @@ def delegate(step: Delegated, core: Core) -> None:
 
     def read(access: Access, *axes: str) -> Array:
         tensor, dtype = chip.tensors[access.memory.name], access.memory.dtype
-        values = tensor.read(dtype, indices(access, *axes), chip.period, chip.period)
+        values = tensor.read(dtype, indices(access, *axes), core.now)
         return applied("cast", wide, values).defined(f"an element of @{access.memory.name}")
 
     sums = read(step.a.access, step.row, depth) @ read(step.b.access, depth, step.column)
     sums += read(step.bias, step.row, step.column) if step.bias else 0
     exact, memory = Values.of(sums.clip(0) if step.has_relu else sums, wide), step.c.access.memory
     result = applied("saturate" if step.saturates else "cast", memory.dtype, exact)
-    chip.tensors[memory.name].write(
-        indices(step.c.access, step.row, step.column), result, chip.period
-    )
+    chip.tensors[memory.name].write(indices(step.c.access, step.row, step.column), result, core.now)

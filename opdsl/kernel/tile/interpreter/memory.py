@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from opdsl.kernel.tile.interpreter.values import Fault, Values
 from opdsl.numerics.dtypes import U8, Array, DType
 
-_NEVER = -1
+_NEVER = _SEVERAL = -1
+
+
+class Moment(NamedTuple):
+    """A period lasts from one meeting to the next. Within it, a core's drains order its copies."""
+
+    period: int
+    core: int
+    drains: int
 
 
 class Cells:
@@ -42,11 +52,11 @@ class Cells:
 
 
 class Tensor:
-    """In global memory. Between two meetings, a byte is only read, or is written just once."""
+    """In global memory. A byte that is written is left alone until a meeting or a drain."""
 
     def __init__(self, name: str, byte_count: int, contents: Array | None = None) -> None:
         self._cells = Cells(name, byte_count)
-        self._read_in, self._written_in = np.full((2, byte_count), _NEVER)
+        self._read_in, self._written_in = np.full((2, 3, byte_count), _NEVER, np.int32)
         if contents is not None:
             self._cells.write(np.arange(byte_count), Values.of(contents, U8))
 
@@ -55,24 +65,34 @@ class Tensor:
         everything = self._cells.read(U8, np.arange(self._cells.byte_count))
         return everything.defined(f"a part of {self._cells.name}")
 
-    def read(self, dtype: DType, indices: Array, period: int, cached_in: int) -> Values:
-        """A period lasts from one meeting to the next. The reader may see any since `cached_in`."""
-        values, place = self._cells.read(dtype, indices), _bytes_of(dtype, indices)
-        written_in = self._written_in[place].max(initial=_NEVER)
-        if written_in == period:
+    def read(
+        self, dtype: DType, indices: Array, now: Moment, cached: Moment | None = None
+    ) -> Values:
+        """The reader may see what was there at any time since it was `cached`."""
+        values, place = self._cells.read(dtype, indices), _bytes_of(dtype, indices).ravel()
+        if _races(self._written_in[:, place], now):
             raise Fault(f"{self._cells.name} is read with no meeting since it was written")
-        if written_in >= cached_in:
+        if cached and _races(self._written_in[:, place], cached):
             raise Fault(f"the scalar unit may have cached {self._cells.name} before it changed")
-        self._read_in[place] = period
+        period, core, _ = self._read_in[:, place]
+        self._read_in[:, place] = np.array(now)[:, None]
+        self._read_in[1, place[(period == now.period) & (core != now.core)]] = _SEVERAL
         return values
 
-    def write(self, indices: Array, values: Values, period: int) -> None:
+    def write(self, indices: Array, values: Values, now: Moment) -> None:
         self._cells.write(indices, values)
-        place = _bytes_of(values.dtype, indices)
-        for verb, periods in (("read", self._read_in), ("written", self._written_in)):
-            if (periods[place] == period).any():
+        place = _bytes_of(values.dtype, indices).ravel()
+        for verb, moments in (("read", self._read_in), ("written", self._written_in)):
+            if _races(moments[:, place], now):
                 raise Fault(f"{self._cells.name} is written with no meeting since it was {verb}")
-        self._written_in[place] = period
+        self._written_in[:, place] = np.array(now)[:, None]
+
+
+def _races(moments: Array, now: Moment) -> bool:
+    """Whether one of them is not known to be over by now."""
+    period, core, drains = moments
+    is_over = (period < now.period) | ((core == now.core) & (drains < now.drains))
+    return not (is_over & (period <= now.period)).all()
 
 
 def _bytes_of(dtype: DType, indices: Array) -> Array:

@@ -66,7 +66,7 @@ def run(
 
 def _exchanged(stage: TiledStage, tiling: Tiling, dims: Mapping[str, int]) -> int:
     each = ZERO if stage.delegated else stage.routines[tiling.routine].exchanged
-    return (each * TEAMS * PARTS).evaluate({**dims, **tiling.variables})
+    return (each * TEAMS).evaluate({**dims, **tiling.variables})
 
 
 def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
@@ -123,6 +123,9 @@ class _Thread:
             case tile.Meet():
                 core.pipes.drain()
                 yield statement
+            case tile.Drain():
+                core.pipes.drain()
+                core.drains += 1
             case tile.Forget():
                 core.cached_in.clear()
             case tile.Run(number):

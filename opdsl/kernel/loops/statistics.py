@@ -1,0 +1,119 @@
+"""Reductions that can begin before those that they need have ended.
+
+A row that does not fit is then read once for all its statistics. A sum of `exp(x - centre)`, or of
+a power of `x - centre`, is taken about some other pivot and moved to the centre afterwards. A
+factor that chooses among constants is guessed to be 1.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Elementwise, Where
+from opdsl.ir.primitives.sources import Constant
+from opdsl.kernel.loops.calls import bare
+from opdsl.kernel.loops.nest import Reduction, Sorted, Stage, bound_axes
+from opdsl.numerics.dtypes import F16, F32
+
+Function = Literal["exp", "first power", "square"]
+
+
+@dataclass(frozen=True)
+class Early:
+    """Unless a guess is wrong, the terms are `function(x - centre)`, or without those just `x`."""
+
+    x: Node
+    guesses: tuple[Node, ...]
+    function: Function | None = None
+    centre: Node | None = None
+
+
+def passes_of(stage: Stage) -> list[list[Node]]:
+    """A job's reductions and sorts, in order. Those that can go together share a pass."""
+    passes: dict[tuple[int, object], list[Node]] = {}
+    for node, depth in _depths(stage).items():
+        if isinstance(step := node.primitive, Sorted):
+            # It is done once, after all that its payloads need.
+            alike = [x for x in stage.elements if _sort_of(x) == _sort_of(node)]
+            passes[max(map(_depths(stage).__getitem__, alike)), _sort_of(node)] = alike
+        elif isinstance(step, Reduction) and stage.free[node] == {*stage.outer}:
+            passes.setdefault((depth, bound_axes(node)), []).append(node)
+    return [passes[key] for key in sorted(passes, key=lambda key: key[0])]
+
+
+def _sort_of(node: Node) -> object:
+    step = node.primitive
+    return isinstance(step, Sorted) and (step.source, step.descending, node.operands[0])
+
+
+@functools.lru_cache(maxsize=8)
+def _depths(stage: Stage) -> dict[Node, int]:
+    """How many passes each element needs, one after the other."""
+    depths: dict[Node, int] = {}
+    for node in stage.elements:
+        is_of_job = isinstance(node.primitive, Reduction) and stage.free[node] == {*stage.outer}
+        is_pass = is_of_job or isinstance(node.primitive, Sorted)
+        depths[node] = max((depths[each] for each in node.operands), default=0) + is_pass
+    return depths
+
+
+def early_reductions(stage: Stage) -> dict[Node, Early]:
+    """Those of later passes that can all join a first one."""
+    depths, found = _depths(stage), dict[Node, Early]()
+    passes = [nodes for nodes in passes_of(stage) if isinstance(nodes[0].primitive, Reduction)]
+    first = {bound_axes(nodes[0]) for nodes in passes if depths[nodes[0]] == 1}
+    for nodes in passes:
+        if depths[nodes[0]] > 1 and bound_axes(nodes[0]) in first:
+            own = {node: early for node in nodes if (early := _early(node, stage))}
+            found |= own if len(own) == len(nodes) else {}
+    return found
+
+
+def _early(node: Node, stage: Stage) -> Early | None:
+    depths, (term,) = _depths(stage), node.operands
+
+    def is_statistic(value: Node) -> bool:
+        return depths[value] > 0 and stage.free[value] <= {*stage.outer}
+
+    function, gap = _function_of(bare(term))
+    centre = None
+    is_sum = node.primitive == Reduction("+", node.primitive.axes) and node.dtype is F32  # type: ignore[attr-defined]
+    if is_sum and gap.primitive == Elementwise("-") and gap.dtype in (F16, F32):
+        term, centre = gap.operands if is_statistic(gap.operands[1]) else (term, None)
+    guessed: dict[Node, Node] = {}
+    guesses = []
+    for each in walk([term], lambda x: x.operands if depths[x] and not is_statistic(x) else ()):
+        factors = each.operands if each.primitive == Elementwise("*") else ()
+        guess = next((x for x in factors if is_statistic(x) and 1 in _choices(x)), None)
+        if guess and not is_statistic(each):
+            guesses.append(guess)
+            guessed[each] = guessed[factors[factors[0] is guess]]
+        elif depths[each] and not is_statistic(each):
+            guessed[each] = replace(each, operands=tuple(guessed[x] for x in each.operands))
+        else:
+            guessed[each] = each
+    if any(map(depths.get, walk([guessed[term]]))):
+        return None
+    return Early(guessed[term], (*guesses,), function if centre else None, centre)
+
+
+def _function_of(term: Node) -> tuple[Function, Node]:
+    match term.primitive, [bare(each) for each in term.operands]:
+        case Elementwise("exp"), [x]:
+            return "exp", x
+        case Elementwise("*"), [x, other] if x is other:
+            return "square", x
+        case Elementwise("**"), [x, Node(Constant((2,)))]:
+            return "square", x
+    return "first power", term
+
+
+def _choices(node: Node) -> list[object]:
+    """The constants among which an f32 chooses, if that is all that it does."""
+    if isinstance(node.primitive, Where):
+        sides = [_choices(each) for each in node.operands[1:]]
+        return [*sides[0], *sides[1]] if all(sides) and node.dtype is F32 else []
+    return [*node.primitive.values] if isinstance(node.primitive, Constant) else []

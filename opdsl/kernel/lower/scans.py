@@ -1,0 +1,123 @@
+"""Scans. Each tile is scanned alone, and takes in what the tiles before it carry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.reductions import Order
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.nest import Running, Stage
+from opdsl.kernel.lower.calls import Calls
+from opdsl.kernel.lower.legalising import chosen
+from opdsl.kernel.lower.scopes import holds
+from opdsl.kernel.lower.sweeps import Sweeps, Variable
+from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
+from opdsl.kernel.target import library
+from opdsl.kernel.tile.routines import PARTS
+from opdsl.numerics.dtypes import F32
+
+Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
+
+
+class Scans(Sweeps):
+    def __init__(self, calls: Calls, stage: Stage, legal: Callable[[Node], Node]) -> None:
+        super().__init__(calls.selector, stage, legal)
+        self.calls = calls
+
+    def results(self, node: Node, running: Running, step: Step) -> list[Node]:
+        graph, code, axis, axes = self.graph, self.code, running.axis, self.stage.free[node]
+        form, rest = graph.form_of(axes), graph.form_of(axes - {axis})
+        name, given = node.name or "running", [self.legal(operand) for operand in node.operands]
+        values = [self._variable(name, x.dtype, form, axes) for x in given]
+        carries = [self._variable("carry", x.dtype, rest, axes, is_held=True) for x in given]
+        self._set(values, given)
+        has_begun, count = holds(code.size(Size.of(axis)), ">", 0), code.size(count_of(axis))
+        is_by_rows, is_shared = form == rest or rest == COLUMNS, self.schedule.shares_jobs
+        # An order of additions is kept only if the carry joins the first terms.
+        joins_first = not is_shared and (is_by_rows or running.is_called)
+        if running.order is Order.SKLANSKY:
+            code.naturals.append(code.tile_size(axis) - self.stage.extents[axis])
+
+        def row(at: Size) -> list[Variable]:
+            return [Variable(x.view + at * rest.pitch, rest, axes) for x in values]
+
+        def ends() -> list[Node]:
+            if is_by_rows:
+                return list(map(self._get, row(count - 1)))
+            starts = lambda size: graph.lanes(rest, form.pitch * size)  # noqa: E731
+            return [graph.picked(self._get(x), rest, starts, count_of(axis) - 1) for x in values]
+
+        if joins_first:
+            with code.only_if(has_begun):
+                if is_by_rows:
+                    self._follow(step, carries, row(ZERO))
+                else:
+                    terms, lane = self._get(values[0]), graph.lanes(COLUMNS, step=1)
+                    first = graph.apply("+", self._get(carries[0]), terms)
+                    is_first = graph.compare(graph.convert(lane, F32), "==", 0)
+                    self._set(values, [graph.select(is_first, first, terms)])
+        if running.is_called:
+            sums = self._variable(name, F32, form, axes)
+            room = code.buffer("lastRow", F32, larger(form.runs * 8, form.pitch))
+            api = library.SUMS_DOWN if is_by_rows else library.SUMS_ALONG
+            api += library.SKLANSKY * (running.order is Order.SKLANSKY)
+            self.calls.emit(api, [sums.view, room], [values[0].view], form, axes)
+            values[0] = sums
+        elif not is_by_rows:
+            self._by_doubling(values, count, step)
+        elif form != rest:
+            with code.counting("i", count, start=ONE) as at:
+                self._follow(step, row(at - 1), row(at))
+        before = self._from_team(step, carries, ends(), axis, rest) if is_shared else carries
+        if not joins_first:
+            with code.only_if(has_begun):
+                self._follow(step, before, values)
+        if not is_shared:
+            self._set(carries, ends())
+        return [self._get(each) for each in values]
+
+    def _follow(self, step: Step, earlier: Sequence[Variable], later: Sequence[Variable]) -> None:
+        self._set(later, step([self._get(each) for each in (*earlier, *later)]))
+
+    def _from_team(
+        self, step: Step, carries: Sequence[Variable], ends: Sequence[Node], axis: str, form: Form
+    ) -> list[Variable]:
+        """What comes before this core's tile. The cores of its team scan neighbouring tiles."""
+        code, axes = self.code, carries[0].axes
+        code.naturals.append(PARTS - 2)
+        own = [self._variable("before", x.dtype, form, axes - {axis}) for x in ends]
+        self._set(own, ends)
+        first = code.let("firstTile", code.size(Size.of(axis)) // code.tile_size(axis) - code.part)
+        cores = code.let("busy", smaller(PARTS, code.tiles(axis) - first))
+        turn = Size.of("$job") * ceil_div(code.tiles(axis), PARTS) + first // PARTS
+        totals = self._exchanged(own, turn, cores)
+        with code.counting("other", cores, expected=PARTS) as other:
+            theirs = [replace(x, view=x.view + other * x.form.pitch, form=form) for x in totals]
+            with code.only_if(holds(first + other, ">", 0)):
+                with code.only_if(holds(other, "==", code.part), ZERO):
+                    self._set(own, list(map(self._get, carries)))
+                self._follow(step, carries, theirs)
+            self._set(carries, list(map(self._get, theirs)))
+        return own
+
+    def _by_doubling(self, values: Sequence[Variable], count: Size, step: Step) -> None:
+        """Sklansky's scan: each element of an upper half takes in the last of its lower half."""
+        graph, form = self.graph, values[0].form
+        lane = graph.lanes(form, 1) if form == ROWS else graph.lanes(form, 0, 1)
+        with self.code.counting(
+            "span", count, start=ONE, step=lambda span: span, expected=Size.of(10)
+        ) as turn:
+            span = self._counter(turn)
+            within = graph.apply("&", lane, graph.apply("+", span, -1))
+            before = graph.apply("+", graph.apply("-", graph.flat_lanes(form), within), -1)
+            partner = graph.apply("maximum", before, 0)
+            is_upper = graph.is_nonzero(graph.convert(graph.apply("&", lane, span), F32))
+            later = [self._get(each) for each in values]
+            earlier = [
+                graph.picked(x, form, lambda size: graph.apply("*", partner, size)) for x in later
+            ]
+            pairs = zip(step([*earlier, *later]), later, strict=True)
+            self._set(values, [chosen(graph, is_upper, new, old) for new, old in pairs])

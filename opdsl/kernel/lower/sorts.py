@@ -1,0 +1,266 @@
+"""Stable sorts, by the chip's instructions for sorting a tile.
+
+A line that one tile cannot hold goes to the workspace as sorted runs. Each round then merges pairs
+of runs, and keeps no more of each than the stage uses.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import cast
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.nest import Sorted
+from opdsl.kernel.lower.legalising import chosen
+from opdsl.kernel.lower.scopes import holds, inverse
+from opdsl.kernel.lower.sweeps import Sweeps, Variable
+from opdsl.kernel.lower.values import COLUMNS, TILE, TILE_COLS, Form, count_of
+from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.routines import EXCHANGE, PARTS
+from opdsl.kernel.tile.statements import Formula, Place, Register
+from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U64
+
+_GROUP, _LONGEST = 32, 8192  # what one instruction sorts, and what merges can make of those
+_DIGIT_BITS = 24  # as many as an f32 holds
+_ALIGNED = 16  # elements, which are whole blocks
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """A tile's lines in the workspace, `room` apart: for the keys, and then for each payload."""
+
+    places: Sequence[Place]
+    room: Size
+
+    def __add__(self, offset: Size) -> _Lines:
+        return replace(self, places=[place + offset for place in self.places])
+
+
+def _step(node: Node) -> Sorted:
+    return cast(Sorted, node.primitive)
+
+
+class Sorts(Sweeps):
+    def prepared(self, nodes: Sequence[Node]) -> dict[Node, Callable[[], Node]]:
+        """Sorts a job's lines, which share their keys. Gives what reads each result in its loop."""
+        code, sort = self.code, _step(nodes[0])
+        if not self.graph.arch.sorts:
+            raise self.graph.lacks("instruction that sorts records")
+        self.selector.align(TILE_COLS, _GROUP)
+        code.limit(TILE_COLS, _LONGEST)
+        arrays = list(dict.fromkeys(operand for node in nodes for operand in node.operands))
+        axes = self.stage.free[nodes[0]] - {sort.axis}
+        kept = functools.reduce(larger, (self.stage.extents[_step(x).axis] for x in nodes))
+        wanted = {node.operands[1] for node in nodes}
+        if self.schedule.merges_runs:
+            lines = self._merged(sort, axes, self._runs(sort, axes, arrays, kept), kept)
+            places = dict(zip(arrays, lines.places, strict=True))
+            return {
+                x: functools.partial(self._loaded, x, places[x.operands[1]], lines) for x in nodes
+            }
+        code.naturals.append(TILE_COLS - self.stage.extents[sort.source])
+        form, results = self.graph.form_of(axes | {sort.source}), {}
+        with code.walking([sort.source]):
+            order = self._order(sort, self.legal(arrays[0]), axes)
+            for payload in (each for each in arrays if each in wanted):
+                value = self._arranged(self._words(payload), order)
+                results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
+                self._set([Variable(results[payload], form, axes)], [value])
+        return {x: functools.partial(self._value, x, results[x.operands[1]]) for x in nodes}
+
+    def _words(self, element: Node) -> Node:
+        words = self.graph.as_words(self.legal(element))
+        return words if element.dtype.bits >= 16 else self.graph.convert(words, F16)
+
+    def _value(self, node: Node, view: tile.View) -> Node:
+        axes = self.stage.free[node]
+        words = self._get(Variable(view, self.graph.form_of(axes), axes))
+        return self.graph.from_words(words, node.dtype)
+
+    def _digits(self, key: Node) -> list[Node]:
+        """As f32s that are no NaN, the least significant first."""
+        graph = self.graph
+        if key.dtype is F32:
+            is_number = graph.compare(key, "==", key)
+            return [
+                graph.select(is_number, key, 0),
+                graph.select(is_number, graph.constant(0, F32), 1),
+            ]
+        digits = []
+        for word in (words := graph.halves(key) if key.dtype is I64 else [key]):
+            high = graph.apply(">>", word, _DIGIT_BITS)
+            digits.append(graph.apply("&", word, (1 << _DIGIT_BITS) - 1))
+            digits.append(
+                high if len(digits) == 2 * len(words) - 1 else graph.apply("&", high, 0xFF)
+            )
+        return [graph.convert(each, F32) for each in digits]
+
+    def _order(self, sort: Sorted, key: Node, axes: frozenset[str]) -> Variable:
+        """For each place in the sorted tile, where its element is. Digits of 0 cost no pass."""
+        graph, code, selector = self.graph, self.code, self.selector
+        axes |= {sort.source}
+        form, rows = graph.form_of(axes), Size.of("$rows") if self.schedule.row_of(axes) else ONE
+        order = self._variable("order", I32, form, axes)
+        whole = self._variable("keys", key.dtype, form, axes)
+        if graph.forms[key] != form or not axes <= graph.axes[key]:
+            self._set([whole], [key])
+            key = self._get(whole)
+        for number, digit in enumerate(self._digits(key)):
+            with ExitStack() as stack:
+                if number:
+                    is_zero = selector.is_below(graph.apply("abs", digit), form, 1)
+                    stack.enter_context(code.only_if(inverse(is_zero), ZERO))
+                score = self._arranged(digit, order) if number else digit
+                score = score if sort.descending else graph.apply("*", score, -1)
+                scores = selector.vector(graph.without_gaps(score, sort.source, -math.inf))
+                labels = order.view if number else selector.vector(graph.flat_lanes(form))
+                records = code.buffer("records", U64, form.count * 2)
+                code.emit(tile.Sort(order.view, scores, labels, rows, TILE_COLS, scratch=records))
+        return order
+
+    def _arranged(self, value: Node, order: Variable) -> Node:
+        graph, places = self.graph, self._get(order)
+        whole = graph.reformed(value, order.form)
+        return graph.picked(whole, order.form, lambda size: graph.apply("*", places, size))
+
+    def _runs(
+        self, sort: Sorted, axes: frozenset[str], arrays: Sequence[Node], kept: Size
+    ) -> _Lines:
+        """Each tile, sorted. There is room for a second copy of all the lines."""
+        graph, code = self.graph, self.code
+        form, pitch = graph.form_of(axes | {sort.source}), smaller(TILE_COLS, kept)
+        room = code.tiles(sort.source) * pitch
+        rows = Size.of("$rows") if form == TILE else ONE
+        dtypes = [each.dtype if each.dtype.bits >= 16 else F16 for each in arrays]
+        places = [code.reserve(dtype, form.runs * room * 2) for dtype in dtypes]
+        lines = _Lines(places, code.constant("room", room))
+        self._settle()
+        with code.walking([sort.source], self.schedule.shares_jobs):
+            order = self._order(sort, self.legal(arrays[0]), axes)
+            start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
+            length = smaller(code.size(count_of(sort.source)), kept)
+            for array, place in zip(arrays, places, strict=True):
+                view = self.selector.vector(self._arranged(self._words(array), order))
+                code.emit(tile.Store(view, place + start, length, rows, lines.room, TILE_COLS))
+        return lines
+
+    def _settle(self, times: Size = ONE) -> None:
+        """Until all that the team has written can be read, and all that it has read be written."""
+        if self.schedule.shares_jobs:
+            with self.code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1)):
+                self.code.meet(times)
+        else:
+            self.code.naturals.append(ONE - PARTS)
+        self.code.emit(tile.Drain())
+
+    def _merged(self, sort: Sorted, axes: frozenset[str], runs: _Lines, kept: Size) -> _Lines:
+        code, length, tiles = (
+            self.code,
+            self.stage.extents[sort.source],
+            self.code.tiles(sort.source),
+        )
+        has_rows = bool(self.schedule.row_of(axes))
+        rows, copy = (
+            (Size.of("$rows"), code.tile_size(self.schedule.rows[0])) if has_rows else (ONE, ONE)
+        )
+        with code.at(code.root.main):
+            rounds = code.let("rounds", ZERO)
+            with code.counting("runs", tiles, ONE, lambda runs: runs, ONE):
+                code.emit(tile.Set(Register(str(rounds), I64), rounds + 1))
+        width = code.let("width", TILE_COLS)
+        about = smaller(tiles - 1, 2) + smaller(tiles // 8, 3)
+        with code.counting("round", rounds, expected=about) as number:
+            self._settle(rounds)
+            code.emit(tile.Forget(EXCHANGE))
+            old, new = (runs + (number + at) % 2 * copy * runs.room for at in range(2))
+            pitch = code.let("pitch", smaller(width * 2, kept))
+            pieces = code.let("pieces", ceil_div(smaller(pitch, length), TILE_COLS))
+            pairs = code.let("pairs", ceil_div(length, width * 2))
+            part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
+            turns = ceil_div(rows * smaller(tiles, ceil_div(tiles * kept, TILE_COLS * 2)), parts)
+            with code.counting("piece", rows * pairs * pieces, part, parts, turns) as piece:
+                line, pair = (
+                    piece // (pairs * pieces) * runs.room,
+                    code.let("pair", piece // pieces % pairs),
+                )
+                left = code.let("left", length - pair * width * 2)
+                counts = (
+                    smaller(smaller(larger(left - at * width, 0), width), kept)
+                    for at in (ZERO, ONE)
+                )
+                a, b = (
+                    code.let(f"count{name}", each) for name, each in zip("AB", counts, strict=True)
+                )
+                start = code.let("start", piece % pieces * TILE_COLS)
+                end = code.let("end", smaller(smaller(a + b, kept), start + TILE_COLS))
+                with code.only_if(holds(start, "<", end), rebinding=(sort.source,)):
+                    code.emit(tile.Let("$cols", I64, end - start))
+                    source = old + (line + pair * smaller(width, kept) * 2)
+                    cuts = [self._cut(sort, source.places[0], a, b, at) for at in (start, end)]
+                    target = new + (line + pair * pitch + start)
+                    self._merge(
+                        sort, source, target, (cuts[0], a + start - cuts[0]), cuts[1] - cuts[0]
+                    )
+            code.emit(tile.Set(Register(str(width), I64), width * 2))
+        self._settle()
+        return runs + rounds % 2 * copy * runs.room
+
+    def _cut(self, sort: Sorted, keys: Place, a: Size, b: Size, count: Size) -> Size:
+        """How many of the first `count` of a merge come from its first run, which has `a` keys."""
+        code = self.code
+        low, high = code.let("low", larger(count - b, 0)), code.let("high", smaller(count, a))
+        with code.counting("halving", Size.of(32), expected=Size.of(200)):
+            with code.only_if(holds(low, ">=", high), ZERO):
+                code.emit(tile.Leave())
+            middle = code.let("middle", (low + high) // 2)
+            own, other = (
+                Register(str(code.let("key", keys + at, keys.dtype)), keys.dtype)
+                for at in (middle, a + count - middle - 1)
+            )
+            upper, lower = (own, other) if sort.descending else (other, own)
+            is_first = holds(upper, ">=", lower)
+            if keys.dtype is F32:
+                is_first = Formula("|", BOOL, (is_first, holds(upper, "!=", upper)))
+            for bound, values in ((low, (middle + 1, low)), (high, (high, middle))):
+                new = Formula("where", I64, (is_first, *values))
+                code.emit(tile.Set(Register(str(bound), I64), new))
+        return low
+
+    def _merge(
+        self, sort: Sorted, source: _Lines, target: _Lines, starts: tuple[Size, Size], first: Size
+    ) -> None:
+        """A tile of `first` elements from one start and the rest from the other, sorted."""
+        graph, code, axes = self.graph, self.code, frozenset([sort.source])
+        count, first = Size.of("$cols"), code.let("fromA", first)
+        skipped = first - first % _ALIGNED  # a copy starts at a block
+        lane = graph.convert(graph.lanes(COLUMNS, step=1), F32)
+        is_first, values = graph.compare(lane, "<", self._counter(first, F32)), []
+        for place in source.places:
+            a, b = (
+                self._variable(x, place.dtype, COLUMNS, axes, is_single=True)
+                for x in ("runA", "runB")
+            )
+            code.emit(tile.Load(a.view, place + starts[0], first))
+            code.emit(
+                tile.Load(b.view + skipped, place + (starts[1] - first + skipped), count - skipped)
+            )
+            values.append(chosen(graph, is_first, self._get(a), self._get(b)))
+        order = self._order(sort, values[0], frozenset())
+        for value, place in zip(values, target.places, strict=True):
+            code.emit(tile.Store(self.selector.vector(self._arranged(value, order)), place, count))
+
+    def _loaded(self, node: Node, place: Place, lines: _Lines) -> Node:
+        code, axis = self.code, _step(node).axis
+        form: Form = self.graph.form_of(self.stage.free[node])
+        view, rows = self.selector.buffer("sorted", place.dtype, form), Size.of("$rows")
+        start, length = place + code.size(Size.of(axis)), code.size(count_of(axis))
+        code.emit(
+            tile.Load(view, start, length, rows if form == TILE else ONE, lines.room, TILE_COLS)
+        )
+        return self._value(node, view)

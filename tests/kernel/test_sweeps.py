@@ -1,0 +1,124 @@
+"""Sorts, scans, scatters and statistics over many tiles and cores, in the tile IR's interpreter."""
+
+import pytest
+
+import opdsl
+
+SEEDS = range(6)  # each routine of a stage gets a few
+
+
+def spec(*lines):
+    return "\n".join(["op made {", *lines, "}"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("i8", "integers(-128, 128)"),
+        ("i32", "integers(-2 ** 31, 2 ** 31)"),
+        ("u32", "integers(2 ** 31 - 50, 2 ** 31 + 50)"),
+        ("i64", "integers(-2 ** 62, 2 ** 62)"),
+        ("i64", "integers(2 ** 32 - 9, 2 ** 32 + 9)"),
+        ("bool", "integers(0, 2)"),
+    ],
+)
+def test_integers_sort_stably(interpret, dtype, values):
+    text = spec(
+        "dim M = 3, K = 150",
+        f"input x: {dtype}[M, K] ~ {values}",
+        "input y: f32[M, K]",
+        f"output up: {dtype}[M, K] = sort(x)",
+        "output along: f32[M, K] = take_along(y, argsort(x, descending = true), -1)",
+    )
+    assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.parametrize(("dtype", "axis", "k"), [("f32", 1, 170), ("f16", 0, 3), ("bf16", 1, 70)])
+@pytest.mark.parametrize("largest", ["true", "false"])
+def test_floats_sort_with_nan_on_top_and_both_zeros_equal(interpret, dtype, axis, k, largest):
+    text = spec(
+        f"dim M = {3 if axis else 170}, K = {170 if axis else 3}, k = {k}",
+        "draw x: f32[M, K] ~ integers(-3, 4)",
+        "draw kind: i32[M, K] ~ integers(0, 12)",
+        "zeros_of_both_signs = x * (cast(kind % 2, f32) - 0.5)",
+        "infinite = where(kind == 1, inf, where(kind == 2, -inf, zeros_of_both_signs))",
+        "edges = where(kind == 0, nan, infinite)",
+        f"input keys: {dtype}[M, K] = cast(edges, {dtype})",
+        f"values, places = top_k(keys, k, {axis}, {largest})",
+        f"output y: {dtype}[...] = values",
+        "output at: f32[...] = cast(places, f32)",
+    )
+    assert interpret(text, seeds=range(4))
+
+
+def test_what_surrounds_a_top_k_shares_its_stage(interpret):
+    text = spec(
+        "dim M = 5, E = 100, k = 6",
+        "input x: f32[M, E]",
+        "shares, experts = top_k(softmax(x), k)",
+        "output y: f32[M, k] = shares / sum(shares, -1, keepdims = true)",
+        "output at: i32[M, k] = cast(experts, i32)",
+    )
+    assert "stage 1" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+    assert interpret(text, seeds=SEEDS)
+
+
+@pytest.mark.parametrize("arch", ["2201", "3002"])
+def test_unique_and_its_inverse(interpret, arch):
+    text = spec(
+        "dim N = 140",
+        "input x: i16[N] ~ integers(0, 60)",
+        "values, count, places = unique(x)",
+        "output y: i16[N] = values",
+        "output inverse: i32[N] = cast(places, i32)",
+    )
+    assert interpret(text, arch=arch, seeds=range(4))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "value", ["cumsum(x, A)", "cast(cummax(x, A)[1], f32)", "cumsum(x - max(x, A, true), A)"]
+)
+def test_a_team_scans_one_line(interpret, value, axis):
+    text = spec(
+        f"dim M = {2 if axis else 60}, K = {300 if axis else 9}",
+        "input x: f32[M, K] ~ integers(-9, 9)",
+        f"output y: f32[M, K] = {value.replace('A', str(axis))}",
+    )
+    assert interpret(text, seeds=SEEDS)
+
+
+@pytest.mark.parametrize("combine", ["sum", "max", "last"])
+@pytest.mark.parametrize(("index", "rest"), [("[N]", ""), ("[N, 1]", ", C"), ("[N, C]", ", C")])
+def test_equal_indices_give_the_same_on_any_number_of_cores(interpret, combine, index, rest):
+    text = spec(
+        "dim N = 40, S = 11, C = 5",
+        f"input x: f32[N{rest}] ~ integers(-9, 9)",
+        f"input into: f32[S{rest}] ~ integers(-9, 9)",
+        f"input at: i32{index} ~ integers(-3, S + 3)",
+        f"output y: f32[S{rest}] = scatter(x, into, at, 0, {combine}, skip)",
+    )
+    assert interpret(text)
+
+
+ROWS = {
+    "plain": "x",
+    "far from 0": "x + 30000",
+    "rising": "x + cast(arange(K), f32)",
+    "huge": "x * 1e30",
+    "tiny": "x * 1e-30",
+    "masked": "where(arange(K) < 200, -inf, x)",
+}
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("function", ["softmax", "layer_norm", "rms_norm"])
+def test_statistics_in_one_pass(interpret, function, rows):
+    text = spec(
+        "dim M = 2, K = 300",
+        "draw x: f32[M, K] ~ normal(0, 2)",
+        f"input given: f32[M, K] = {ROWS[rows]}",
+        f"output y: f32[M, K] = {function}(given)",
+    )
+    assert "one pass takes all" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, tier="fused", seeds=(1, 3))

@@ -90,7 +90,7 @@ def test_the_kernel_runs_at_each_size(op, compiler):
 
 def test_a_skeleton_is_refused():
     with pytest.raises(opdsl.OpdslError, match="top_k has no kernel to simulate, only a skeleton"):
-        opdsl.load("top_k").simulate(X[..., None])
+        opdsl.load("top_k", arch="2002").simulate(X[..., None])
 
 
 def test_the_chip_is_the_one_that_was_loaded(op):

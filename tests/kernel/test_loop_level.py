@@ -180,8 +180,8 @@ def test_folding(statements, expected):
       tile columns along #i1
     }
     """,
-    a_scan_is_never_shared="""
-    y = cumsum(a, 0)
+    a_scan_in_a_fixed_order_is_never_shared="""
+    y = cumsum(a, 0, order = linebyline)
     stage 0 writes y {
       jobs over #K < K
       inner loops over #M < M

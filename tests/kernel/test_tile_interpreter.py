@@ -13,7 +13,7 @@ from opdsl.kernel.tile.interpreter.values import Fault
 
 X = np.arange(64, dtype=np.float32) ** 2 % 29 - 9
 BUFFERS = """
-exchanged 64
+exchanged 64 * $parts
 buffer %x: f32[64]
 buffer %y: f32[64]
 buffer %twin: f32[64] doubled

@@ -120,7 +120,7 @@ def test_a_costly_step_is_named(cli):
     Path("t.op").write_text(
         "op t { dim N = 8; input x: f32[N]; output y: f32[N] = cast(argsort(x), f32) }"
     )
-    assert "each job reads whole axes for `argsort`" in cli("emit t.op -o out").stdout
+    assert "each job reads whole axes for `argsort`" in cli("emit t.op -o out --arch 2002").stdout
 
 
 @pytest.mark.parametrize("step", ["x[at]", "take(x, at)", "take_along(x, at, 0)"])

@@ -20,7 +20,8 @@ from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64
 class Scatters(Sweeps):
     def result(self, node: Node, scatter: Scattered) -> Node:
         graph, code, axes = self.graph, self.code, self.stage.free[node]
-        (into, place, value), is_shared = node.operands, self.schedule.shares_jobs
+        into, place, value = node.operands
+        is_shared = self.schedule.shares_jobs and axes == {*self.stage.outer}
         result = self._variable(node.name or "scattered", node.dtype, graph.form_of(axes), axes)
         self._set([result], [self.legal(into)])
         if is_shared:

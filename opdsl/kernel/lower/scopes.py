@@ -265,8 +265,9 @@ class Code:
         body = (*head, *scope.main.statements)
         self.emit(For(name, start, stop, body, step, is_tiled=True, expected=turns))
         if scope.meetings and scope.meetings != ZERO:
-            self._count_meetings(turns * scope.meetings)
-            idle = (turns - ceil_div(larger(stop - start, 0), step)) * scope.meetings
+            most = self.constant("mostTurns", ceil_div(count, TEAMS if is_job else step))
+            self._count_meetings(most * scope.meetings)
+            idle = (most - ceil_div(larger(stop - start, 0), step)) * scope.meetings
             with self.only_if(holds(PARTS, ">", 1), ZERO), self.counting("idle", idle):
                 self.emit(Meet(remark="for the cores that have a turn more"))
         known = self.block.scope.passes.setdefault(ordered, {})

@@ -64,10 +64,10 @@ def outline(body, arch="2201", tier="library"):
             "2201 has no `lgamma` of f32",
         ),
         (
-            "2201",
+            "2002",
             f"{X} output y: f32[M, K] = sort(x * 2)",
             "operand result[argsort] y",
-            "no code is generated for `argsort`, which `sort` needs",
+            "2002 has no instruction that sorts records, which `sort` needs",
         ),
         (
             "2201",
@@ -140,9 +140,9 @@ def test_only_a_kernel_of_holes_alone_starts_saturating(tier, mode, tmp_path):
 
 def test_a_hole_shows_at_each_level(cli, spec_file):
     spec_file(f"op t {{ dim M = 2, K = 8; {X} output y: i64[M, K] = argsort(x * 2) }}")
-    assert "  for along_K_2 < K, streamed\n" in cli("emit spec.op --show schedule").stdout
+    assert "  for along_K_2 < K, streamed\n" in cli("emit spec.op --arch 2002 --show schedule").stdout
     for level in ("loops", "tiles"):
-        shown = cli(f"emit spec.op --show {level}").stdout
+        shown = cli(f"emit spec.op --arch 2002 --show {level}").stdout
         assert (
             "  load operand = operand[along_M, along_K_2]\n  hole {\n    y: i64[M, K] = arg"
             in shown

@@ -16,13 +16,14 @@ STOCK_TIERS = {
     "weight_quant_batch_matmul": LIBRARY,
     "mha": LIBRARY | SKELETON,
     "tinsert": FUSED,
+    "top_k": FUSED,
     "cumsum": LIBRARY | FUSED,
     **dict.fromkeys(("add", "gelu", "swi_glu", "masked_scale", "rms_norm", "layer_norm"), FUSED),
     **dict.fromkeys(
         ("add_rms_norm_dynamic_quant", "rope", "gather", "relayout", "transpose"), FUSED
     ),
     **dict.fromkeys(("cast", "dynamic_quant"), FUSED | SKELETON),
-    **dict.fromkeys(("mx_matmul", "top_k"), SKELETON),
+    "mx_matmul": SKELETON,
 }
 ROWS = "dim M = 4, K = 32; input x: f32[M, K]; input h: f16[M, K];"
 PRODUCT = """dim M = 4, N = 32, K = 16; input a: f16[M, K]; input b: f16[K, N]

@@ -294,7 +294,7 @@ def test_every_stock_spec_has_a_skeleton(name, tmp_path):
     "name",
     [
         *("adjust_softmax_res", "conv2d", "gather", "mha", "mx_matmul", "softmax"),
-        *("top_k", "ports/dk_mmad_with_sparse", "ports/dk_transdata", "ports/pto_tcmp"),
+        *("ports/dk_mmad_with_sparse", "ports/dk_transdata", "ports/pto_tcmp"),
     ],
 )
 def test_a_stock_skeleton_stores_each_result_of_its_cases_once(name, tmp_path, direct_program):

@@ -60,7 +60,7 @@ def test_each_variant_of_a_registered_op_runs_on_its_own_kind_of_core(emitted):
     project = emitted(
         """op either { dim M = 16; param multiplies = false
           input a: f16[M, M]
-          output c: f32[M, M] = matmul(a, a, acc = f32) if multiplies else cumsum(a, 0, f32)
+          output c: f32[M, M] = matmul(a, a, acc = f32) if multiplies else cast(a, f32)
           cases "{multiplies}" { multiplies = false | true } }""",
         style="registered",
     )

@@ -79,7 +79,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto partialLocal = ub.Take<float>(tileRows);
     auto scratchLocal = ub.Take<float>(72 * tileRows);
-    auto partialsLocal = ub.Take<float>(8 * parts * CeilDiv(tileRows, 8));
+    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto top_spreadLocal = ub.Take<float>(8 * tileRows);
     auto partial2Local = ub.Take<float>(tileRows);
@@ -94,9 +94,9 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     const int64_t endJob = Min((team * tiles_ori_M + tiles_ori_M) / teams, tiles_ori_M);
     const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
     const int64_t part = core % parts;
-    const int64_t firstStep = part * tiles_ori_K / parts;
-    const int64_t endStep = (part * tiles_ori_K + tiles_ori_K) / parts;
-    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    const int64_t slot = 16 * CeilDiv(tileRows, 16);
+    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     Ramp(lanesLocal, 8, 0, tileRows, 4);
     AscendC::PipeBarrier<PIPE_V>();
     for (int64_t job = firstJob; job < endJob; ++job) {
@@ -105,7 +105,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
         AscendC::PipeBarrier<PIPE_V>();
-        for (int64_t step = firstStep; step < endStep; ++step) {
+        for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
             const int64_t cols = Min(tileCols, t.dim_ori_K - col);
             ub.Flip(xLocal, xSpare);
@@ -122,11 +122,10 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             AscendC::Max(topLocal, topLocal, partialLocal, rows);
         }
         if (parts > 1) {  // each core of the team combines the partial results of all
-            const int64_t slots = parts * slot * teams * (job % 2);
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(topLocal, exchange, {core * slot + slots, rows});
+            Store(topLocal, exchange, {ownRoom + part * slot + parts * slot * (job % 2), rows});
             MeetOtherCores();
-            Load(partialsLocal, exchange, {parts * slot * team + slots, rows, parts, slot, slot});
+            Load(partialsLocal, exchange, {ownRoom + parts * slot * (job % 2), rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
             for (int64_t done = 0; done < parts - 1; done += Max(parts - done, 0) / 2) {
                 const int64_t pairs = Max(parts - done, 0) / 2;
@@ -141,10 +140,10 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         Await<AscendC::HardEvent::MTE3_V>();
         AscendC::Brcb(As<uint32_t>(top_spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
-        for (int64_t step = firstStep; step < endStep; ++step) {
+        for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
             const int64_t cols = Min(tileCols, t.dim_ori_K - col);
-            if (endStep - firstStep > 1) {  // else the last pass has left it here
+            if (tiles_ori_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
                     Load(xLocal[16 * strip2], xGm, {col + 16 * row + 256 * strip2 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
@@ -164,11 +163,10 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             AscendC::Add(partialLocal, partialLocal, partial2Local, rows);
         }
         if (parts > 1) {  // each core of the team combines the partial results of all
-            const int64_t slots2 = parts * slot * teams * (job % 2) + 16 * parts * teams * CeilDiv(tileRows, 8);
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(partialLocal, exchange, {core * slot + slots2, rows});
+            Store(partialLocal, exchange, {ownRoom2 + part * slot + parts * slot * (job % 2), rows});
             MeetOtherCores();
-            Load(partialsLocal, exchange, {parts * slot * team + slots2, rows, parts, slot, slot});
+            Load(partialsLocal, exchange, {ownRoom2 + parts * slot * (job % 2), rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
             for (int64_t done2 = 0; done2 < parts - 1; done2 += Max(parts - done2, 0) / 2) {
                 const int64_t pairs2 = Max(parts - done2, 0) / 2;
@@ -181,10 +179,10 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
-        for (int64_t step = firstStep; step < endStep; ++step) {
+        for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
             const int64_t cols = Min(tileCols, t.dim_ori_K - col);
-            if (endStep - firstStep > 1) {  // else the last pass has left it here
+            if (tiles_ori_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
                     Load(xLocal[16 * strip3], xGm, {col + 16 * row + 256 * strip3 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
@@ -215,9 +213,207 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Store(top_spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
+    const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
     if (parts > 1) {
-        for (int64_t idle = 0; idle < 2 * CeilDiv(tiles_ori_M, teams) - 2 * Max(endJob - firstJob, 0); ++idle) {
-            MeetOtherCores();  // for the teams that have a job more
+        for (int64_t idle = 0; idle < 2 * mostTurns - 2 * Max(endJob - firstJob, 0); ++idle) {
+            MeetOtherCores();  // for the cores that have a turn more
+        }
+    }
+}
+
+// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job; one pass takes all statistics.
+__aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+{
+    const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
+    Buffers ub(pipe, tiles);
+    auto topLocal = ub.Take<float>(tileRows);
+    auto pivotLocal = ub.Take<float>(tileRows);
+    auto expsLocal = ub.Take<float>(tileRows);
+    auto x_f32Local = ub.Take<float>(tileCols * tileRows);
+    auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
+    auto partialLocal = ub.Take<float>(tileRows);
+    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto work4Local = ub.Take<float>(tileRows);
+    auto work6Local = ub.Take<float>(tileCols * tileRows);
+    auto spreadLocal = ub.Take<float>(8 * tileRows);
+    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
+    auto largestLocal = ub.Take<float>(1);
+    auto scratch4Local = ub.Take<float>(72);
+    auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
+    auto spread2Local = ub.Take<float>(8 * tileRows);
+    auto work15Local = ub.Take<int32_t>(8 * tileRows);
+    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+
+    const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
+    const int64_t team = core / parts;
+    const int64_t firstJob = team * tiles_ori_M / teams;
+    const int64_t endJob = Min((team * tiles_ori_M + tiles_ori_M) / teams, tiles_ori_M);
+    const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
+    const int64_t part = core % parts;
+    const int64_t slot = 16 * CeilDiv(tileRows, 16);
+    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    Ramp(lanesLocal, 8, 0, tileRows, 4);
+    AscendC::PipeBarrier<PIPE_V>();
+    for (int64_t job = firstJob; job < endJob; ++job) {
+        const int64_t row = job * tileRows;
+        const int64_t rows = Min(tileRows, t.dim_ori_M - row);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Duplicate(topLocal, -Infinity(), rows);
+        AscendC::Duplicate(pivotLocal, -3.4028235e+38f, rows);
+        AscendC::Duplicate(expsLocal, 0.0f, rows);
+        Await<AscendC::HardEvent::MTE3_V>();
+        AscendC::PipeBarrier<PIPE_V>();
+        for (int64_t step = part; step < tiles_ori_K; step += parts) {
+            const int64_t col = step * tileCols;
+            const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+            ub.Flip(xLocal, xSpare);
+            for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
+                Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+                Await<AscendC::HardEvent::V_MTE2>();
+            }
+            Await<AscendC::HardEvent::V_MTE2>();
+            Await<AscendC::HardEvent::MTE2_V>();
+            AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            ReduceRows<Op::kMax>(partialLocal, x_f32Local, scratchLocal, rows, cols, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Max(topLocal, topLocal, partialLocal, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            ReduceRows<Op::kMax>(partialLocal, x_f32Local, scratchLocal, rows, cols, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Max(partialLocal, pivotLocal, partialLocal, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Sub(work4Local, pivotLocal, partialLocal, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Exp(work4Local, work4Local, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Mul(work4Local, expsLocal, work4Local, rows);
+            Move(pivotLocal, partialLocal, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            Move(expsLocal, work4Local, rows);
+            AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Exp(work6Local, work6Local, rows * tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            ReduceRows<Op::kAdd>(partialLocal, work6Local, scratchLocal, rows, cols, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Add(expsLocal, expsLocal, partialLocal, rows);
+        }
+        if (parts > 1) {  // each core of the team combines the partial results of all
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(topLocal, exchange, {ownRoom + part * slot + parts * slot * (job % 2), rows});
+            MeetOtherCores();
+            Load(partialsLocal, exchange, {ownRoom + parts * slot * (job % 2), rows, parts, slot, slot});
+            Await<AscendC::HardEvent::MTE2_V>();
+            for (int64_t done = 0; done < parts - 1; done += Max(parts - done, 0) / 2) {
+                const int64_t pairs = Max(parts - done, 0) / 2;
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Max(partialsLocal, partialsLocal, partialsLocal[parts * slot - done * slot - pairs * slot], pairs * slot);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Move(topLocal, partialsLocal, rows);
+        }
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Duplicate(partialLocal, 0.0f, rows);
+        AscendC::Sub(pivotLocal, pivotLocal, topLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Exp(pivotLocal, pivotLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Mul(partialLocal, expsLocal, pivotLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Mul(pivotLocal, expsLocal, pivotLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Muls(pivotLocal, pivotLocal, 0.0f, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Abs(pivotLocal, pivotLocal, rows);
+        Await<AscendC::HardEvent::S_V>();
+        AscendC::PipeBarrier<PIPE_V>();
+        ReduceRows<Op::kMax>(largestLocal, pivotLocal, scratch4Local, 1, rows, 0);
+        Await<AscendC::HardEvent::V_S>();
+        const float largest = largestLocal.GetValue(0);
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        if (!(largest < 2.9802322e-08f)) {  // the first pass could not tell, as with extreme values
+            AscendC::Duplicate(partialLocal, 0.0f, rows);
+            AscendC::PipeBarrier<PIPE_V>();
+            for (int64_t step = part; step < tiles_ori_K; step += parts) {
+                const int64_t col = step * tileCols;
+                const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+                ub.Flip(xLocal, xSpare);
+                for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
+                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + 256 * strip2 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
+                    Await<AscendC::HardEvent::V_MTE2>();
+                }
+                Await<AscendC::HardEvent::V_MTE2>();
+                Await<AscendC::HardEvent::MTE2_V>();
+                AscendC::Cast(work6Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+                AscendC::PipeBarrier<PIPE_V>();
+                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, spreadLocal, rows, tileCols);
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
+                AscendC::PipeBarrier<PIPE_V>();
+                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratchLocal, rows, cols, tileCols);
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Add(partialLocal, partialLocal, pivotLocal, rows);
+            }
+        }
+        if (parts > 1) {  // each core of the team combines the partial results of all
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(partialLocal, exchange, {ownRoom2 + part * slot + parts * slot * (job % 2), rows});
+            MeetOtherCores();
+            Load(partialsLocal, exchange, {ownRoom2 + parts * slot * (job % 2), rows, parts, slot, slot});
+            Await<AscendC::HardEvent::MTE2_V>();
+            for (int64_t done2 = 0; done2 < parts - 1; done2 += Max(parts - done2, 0) / 2) {
+                const int64_t pairs2 = Max(parts - done2, 0) / 2;
+                AscendC::PipeBarrier<PIPE_V>();
+                AscendC::Add(partialsLocal, partialsLocal, partialsLocal[parts * slot - done2 * slot - pairs2 * slot], pairs2 * slot);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Move(partialLocal, partialsLocal, rows);
+        }
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Brcb(As<uint32_t>(spread2Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::PipeBarrier<PIPE_V>();
+        for (int64_t step = part; step < tiles_ori_K; step += parts) {
+            const int64_t col = step * tileCols;
+            const int64_t cols = Min(tileCols, t.dim_ori_K - col);
+            if (tiles_ori_K - part > parts) {  // else the last pass has left it here
+                ub.Flip(xLocal, xSpare);
+                for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
+                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + 256 * strip3 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
+                    Await<AscendC::HardEvent::V_MTE2>();
+                }
+                Await<AscendC::HardEvent::V_MTE2>();
+                Await<AscendC::HardEvent::MTE2_V>();
+                AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+            }
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kDiv, kEach, kPerRow>(work6Local, work6Local, spread2Local, rows, tileCols);
+            ub.Flip(yLocal, ySpare);
+            AscendC::PipeBarrier<PIPE_V>();
+            AscendC::Cast(yLocal, work6Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
+            Await<AscendC::HardEvent::MTE3_V>();
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+        }
+        Pick(work15Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        if (part == 0) {
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(As<float>(work15Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
+        }
+    }
+    const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
+    if (parts > 1) {
+        for (int64_t idle = 0; idle < 2 * mostTurns - 2 * Max(endJob - firstJob, 0); ++idle) {
+            MeetOtherCores();  // for the cores that have a turn more
         }
     }
 }
@@ -390,6 +586,8 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddres
         Stage0A(xGm, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
     } else if (t.stages[0].routine == 1) {
         Stage0B(xGm, exchange, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
+    } else if (t.stages[0].routine == 2) {
+        Stage0C(xGm, exchange, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
     }
     EndStage(pipe);
     Stage1(wholeGm, pipe, t.stages[1], t);

@@ -23,7 +23,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto partialLocal = ub.Take<float>(tileRows);
     auto scratchLocal = ub.Take<float>(72 * tileRows);
-    auto partialsLocal = ub.Take<float>(8 * parts * CeilDiv(tileRows, 8));
+    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto gamma_f32Local = ub.Take<float>(tileCols);
@@ -35,16 +35,15 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     const int64_t endJob = Min((team * tiles_M + tiles_M) / teams, tiles_M);
     const int64_t tiles_K = CeilDiv(t.dim_K, tileCols);
     const int64_t part = core % parts;
-    const int64_t firstStep = part * tiles_K / parts;
-    const int64_t endStep = (part * tiles_K + tiles_K) / parts;
-    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    const int64_t slot = 16 * CeilDiv(tileRows, 16);
+    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     int64_t held_K = -1;
     for (int64_t job = firstJob; job < endJob; ++job) {
         const int64_t row = job * tileRows;
         const int64_t rows = Min(tileRows, t.dim_M - row);
         AscendC::Duplicate(totalLocal, 0.0f, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        for (int64_t step = firstStep; step < endStep; ++step) {
+        for (int64_t step = part; step < tiles_K; step += parts) {
             const int64_t col = step * tileCols;
             const int64_t cols = Min(tileCols, t.dim_K - col);
             ub.Flip(xLocal, xSpare);
@@ -60,11 +59,10 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
             AscendC::Add(totalLocal, totalLocal, partialLocal, rows);
         }
         if (parts > 1) {  // each core of the team combines the partial results of all
-            const int64_t slots = parts * slot * teams * (job % 2);
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(totalLocal, exchange, {core * slot + slots, rows});
+            Store(totalLocal, exchange, {ownRoom + part * slot + parts * slot * (job % 2), rows});
             MeetOtherCores();
-            Load(partialsLocal, exchange, {parts * slot * team + slots, rows, parts, slot, slot});
+            Load(partialsLocal, exchange, {ownRoom + parts * slot * (job % 2), rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
             for (int64_t done = 0; done < parts - 1; done += Max(parts - done, 0) / 2) {
                 const int64_t pairs = Max(parts - done, 0) / 2;
@@ -85,7 +83,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
-        for (int64_t step = firstStep; step < endStep; ++step) {
+        for (int64_t step = part; step < tiles_K; step += parts) {
             const int64_t col = step * tileCols;
             const int64_t cols = Min(tileCols, t.dim_K - col);
             if (held_K != col) {  // it stays while it is the same
@@ -96,7 +94,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(gamma_f32Local, gammaLocal, AscendC::RoundMode::CAST_NONE, tileCols);
             }
-            if (endStep - firstStep > 1) {  // else the last pass has left it here
+            if (tiles_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 Load(xLocal, xGm, {col + row * t.dim_K, cols, rows, t.dim_K, tileCols});
                 Await<AscendC::HardEvent::V_MTE2>();
@@ -115,9 +113,10 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
             Store(yLocal, yGm, {col + row * t.dim_K, cols, rows, t.dim_K, tileCols});
         }
     }
+    const int64_t mostTurns = CeilDiv(tiles_M, teams);
     if (parts > 1) {
-        for (int64_t idle = 0; idle < CeilDiv(tiles_M, teams) - Max(endJob - firstJob, 0); ++idle) {
-            MeetOtherCores();  // for the teams that have a job more
+        for (int64_t idle = 0; idle < mostTurns - Max(endJob - firstJob, 0); ++idle) {
+            MeetOtherCores();  // for the cores that have a turn more
         }
     }
 }

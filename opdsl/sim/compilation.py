@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,6 +25,10 @@ _PRECOMPILED = (
     *("algorithm", "array", "cmath", "cstdint", "cstdio", "cstring", "functional", "list", "map"),
     *("memory", "stdexcept", "string", "tuple", "unordered_map", "vector"),
 )
+# The folders of `src` that a program may need without spelling their names, in lower case.
+_NAMED_BY = {
+    "cube": r"matmul|mmad|fixpipe|loaddata|nzparams|position[\s:]+(?:[abc]|tscm)|hardware[\s:]+l"
+}
 
 # Gives the precompiled standard headers for some flags.
 _Prelude = Callable[[tuple[str, ...]], Path]
@@ -53,7 +58,8 @@ def _model_sources(files: Sequence[Path], root: Path) -> list[Path]:
     """A folder of `src` holds one API, and is built only for programs whose code names it."""
     texts = (text for file in files for text in sources.with_includes(file, [root]).values())
     code, top = "".join(map(sources.code_of, texts)).lower(), MODEL / "src"
-    return sorted(f for f in top.rglob("*.cpp") if f.parent == top or f.parent.name in code)
+    folders = [f for f in top.glob("*/") if re.search(_NAMED_BY.get(f.name, f.name), code)]
+    return sorted(file for folder in (top, *folders) for file in folder.glob("*.cpp"))
 
 
 def _prelude(compiler: Compiler, flags: tuple[str, ...]) -> Path:

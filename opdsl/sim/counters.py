@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 _REPEAT_BYTES = 256
 _PRODUCTS_A_STEP = 16 * 16 * 16
@@ -19,6 +19,8 @@ class CoreCounters:
     cube_products: int
     scalar_accesses: int
     ub_bytes: int
+    cube_steps: int = 0
+    path_bytes: dict[str, int] = field(default_factory=dict, hash=False)
 
     @property
     def work(self) -> float:
@@ -52,6 +54,10 @@ class Counters:
     @property
     def vector_calls(self) -> int:
         return sum(core.vector_calls for core in self.cores)
+
+    @property
+    def cube_products(self) -> int:
+        return sum(core.cube_products for core in self.cores)
 
     @property
     def scalar_accesses(self) -> int:

@@ -12,7 +12,7 @@ _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTI
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _LAUNCH = re.compile(r"<<<(.*?)>>>(?=\s*\()", re.DOTALL)
 _NAME_AT_END = re.compile(r"(?:::)?(?:\w+::)*\w+\s*\Z")
-_NOT_VECTOR_ONLY = re.compile(r"\b(?:__cube__|__mix__\s*\(\s*(\d)\s*,\s*(\d)\s*\))[^;{]*\{")
+_TYPED = re.compile(r"\b(?:(__vector__)|__cube__|__mix__\s*\(\s*(\d)\s*,\s*(\d)\s*\))[^;{]*\{")
 _PASSES_WORKSPACE = re.compile(r"\b__kfc_workspace__\b[^,(){};]*\b(\w+)\s*[,)][^;{]*\{")
 
 
@@ -58,9 +58,10 @@ def for_the_model(text: str, name: str) -> str:
                 ),
                 (launch.end(1), launch.end(), "))"),
             ]
-    for kernel in _NOT_VECTOR_ONLY.finditer(code):
-        cubes, vectors = kernel.groups()
-        kind = {None: "AIC_ONLY", "0": "MIX_AIV_1_0"}.get(cubes, f"MIX_AIC_1_{vectors}")
+    for kernel in _TYPED.finditer(code):
+        is_vector, cubes, vectors = kernel.groups()
+        alone = "AIV_ONLY" if is_vector else "AIC_ONLY"
+        kind = {None: alone, "0": "MIX_AIV_1_0"}.get(cubes, f"MIX_AIC_1_{vectors}")
         edits.append((kernel.end(), kernel.end(), f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{kind});"))
     for kernel in _PASSES_WORKSPACE.finditer(code):
         edits.append(

@@ -85,7 +85,7 @@ void MeetInHardware(const Call& call, bool isVectorOnly, pipe_t trigger, pipe_t 
     RequireAllAtOnce(call);
     const Launching& launch = ThisLaunch();
     const bool isCube = ThisCore().type == AIC, meetsAll = !isVectorOnly && Has(Trait::kSeparateCubes);
-    if (meetsAll && !(launch.HasCubes() && launch.VectorsPerBlock() > 0)) {
+    if (meetsAll && !launch.HasBoth()) {
         Fail(call, Rule::kCrossCore, {"with isAIVOnly = false it would hang, unless the kernel has cores of both kinds"});
     }
     if (Has(Trait::kSeparateCubes) && !launch.IsMixed()) {

@@ -11,8 +11,8 @@ namespace AscendC::Model {
 namespace {
 
 constexpr const char* kRuleNames[] = {
-    "alignment", "whole-blocks", "copy-params", "copy-pad-params", "padding", "repeat", "mask", "empty", "overlap",
-    "pipe", "buffer-count", "depth", "protocol", "sync", "auto-sync", "copy-order", "event", "cross-core",
+    "alignment", "fractal", "whole-blocks", "copy-params", "copy-pad-params", "padding", "repeat", "mask", "empty", "overlap",
+    "pipe", "buffer-count", "depth", "protocol", "sync", "auto-sync", "copy-order", "event", "unit-flag", "cross-core",
     "cache", "block-count", "compare", "scratch", "cast", "saturation", "bounds", "undefined", "unsupported",
     "argument", "trap",
 };
@@ -37,7 +37,7 @@ void Print(const char* severity, const Call& call, Rule rule, Message message)
 [[noreturn]] void Stop()
 {
     if (const Core* core = runningCore) {
-        std::fprintf(stderr, "  note: on core %" PRId64 " of the model of %d\n", core->index, kArch);
+        std::fprintf(stderr, "  note: on %s%" PRId64 " of the model of %d\n", ThisLaunch().KindOf(core->id), core->index, kArch);
     }
     std::_Exit(1);
 }
@@ -90,7 +90,8 @@ void RequireWork(const Call& call, const char* what, int64_t amount)
 
 void RequireDefined(const Call& call, const char* verb, const Data& data)
 {
-    for (int64_t i = 0; !data.IsDefined() && i < data.Count(); ++i) {
+    const int64_t first = FirstNonZero(data.undefined.data(), data.undefined.size()) * 8 / BitsOf(data.type);
+    for (int64_t i = first; !data.IsDefined() && i < data.Count(); ++i) {
         if (!data.IsDefined(i)) {
             return Object(call, Rule::kUndefined, {UnitOf(data.type), " ", i, " of the ", data.Count(), " that it ", verb,
                           " is undefined; it comes from ", data.origin.what, " ", data.origin.call});

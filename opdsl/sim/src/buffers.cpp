@@ -8,10 +8,13 @@ constexpr int kMostBuffers = 64;
 
 HardEvent Forward(TPosition from, TPosition to)
 {
-    if (from == TPosition::GM) {
-        return HardEvent::MTE2_V;
+    const Area target = AreaOf(to);
+    switch (AreaOf(from)) {
+        case kGm: return target == kUb ? HardEvent::MTE2_V : target == kL1 ? HardEvent::MTE2_MTE1 : HardEvent::MTE2_M;
+        case kUb: return target == kGm ? HardEvent::V_MTE3 : target == kL1 ? HardEvent::MTE3_MTE1 : HardEvent::MTE2_MTE3;
+        case kL1: return target == kUb ? HardEvent::MTE1_V : target == kFixpipeBuffer ? HardEvent::MTE1_FIX : HardEvent::MTE1_M;
+        default: return HardEvent::M_FIX;
     }
-    return to == TPosition::GM ? HardEvent::V_MTE3 : HardEvent::MTE2_MTE3;
 }
 
 HardEvent Reversed(HardEvent event)
@@ -58,6 +61,27 @@ Buffer& HeldBuffer(const Call& call, const Queue& queue, const Local& tensor)
     return ThisCore().buffers[tensor.buffer];
 }
 
+Area ModelledArea(const Call& call, TPosition position)
+{
+    const Area area = AreaOf(position);
+    if (area != kUb && !Has(Trait::kSeparateCubes)) {
+        Fail(call, Rule::kUnsupported, {"on ", kArch, " the model has the unified buffer only: VECIN, VECOUT and VECCALC"});
+    }
+    if (area == kGm) {
+        Fail(call, Rule::kUnsupported, {"its position is not in the memory of a core"});
+    }
+    return area;
+}
+
+Arena& ArenaFor(const Call& call, Arena& arena, TPosition position)
+{
+    const Area area = ModelledArea(call, position);
+    if (area != arena.area && !arena.isOfPipe) {
+        Fail(call, Rule::kPipe, {"it asks for ", NameOf(area), " from a pool in ", NameOf(arena.area)});
+    }
+    return area == arena.area ? arena : ThisCore().arenas[area];
+}
+
 int64_t Claim(const Call& call, Arena& arena, int64_t bytes)
 {
     if (bytes <= 0) {
@@ -68,13 +92,15 @@ int64_t Claim(const Call& call, Arena& arena, int64_t bytes)
     if (arena.next > arena.end) {
         Fail(call, Rule::kPipe, {"the buffers now take ", arena.next - arena.start, " bytes, and there are ", arena.end - arena.start});
     }
-    ThisCore().counters.ubBytes = Std::max(ThisCore().counters.ubBytes, arena.next);
+    if (arena.area == kUb) {
+        ThisCore().counters.ubBytes = Std::max(ThisCore().counters.ubBytes, arena.next);
+    }
     return start;
 }
 
-int AddBuffer(const Call& call, Arena& arena, TPosition position, int64_t bytes, int queue)
+int AddBuffer(const Call& call, Arena& given, TPosition position, int64_t bytes, int queue)
 {
-    RequireUnifiedBuffer(call, position);
+    Arena& arena = ArenaFor(call, given, position);
     Core& core = ThisCore();
     int live = 0, alike = 0;
     for (const Buffer& each : core.buffers) {
@@ -96,13 +122,6 @@ int AddBuffer(const Call& call, Arena& arena, TPosition position, int64_t bytes,
 }
 
 }  // namespace
-
-void RequireUnifiedBuffer(const Call& call, TPosition position)
-{
-    if (position != TPosition::VECIN && position != TPosition::VECOUT && position != TPosition::VECCALC) {
-        Fail(call, Rule::kUnsupported, {"the model has the unified buffer only: VECIN, VECOUT and VECCALC"});
-    }
-}
 
 void RequireOwned(const Call& call, const char* role, const Local& tensor)
 {
@@ -148,7 +167,7 @@ void Queue::EnQue(const Call& call, const Local& tensor, TPosition source, TPosi
     if (depth > 0 && static_cast<int>(state.queued.size()) == depth) {
         Fail(call, Rule::kDepth, {"the queue is full: its depth is ", depth});
     }
-    const bool staysInVectorUnit = (source != from || target != to) && source != TPosition::GM && target != TPosition::GM;
+    const bool staysInVectorUnit = (source != from || target != to) && AreaOf(source) == kUb && AreaOf(target) == kUb;
     Signal(call, buffer, staysInVectorUnit ? HardEvent::V_V : Forward(source, target));
     buffer.state = Buffer::kQueued;
     buffer.lastCall = call;
@@ -207,7 +226,7 @@ void Arena::InitQueue(const Call& call, Queue& queue, int64_t buffers, int64_t b
     queue.id = ThisCore().queues.size();
     QueueState state;
     for (int i = 0; i < buffers; ++i) {
-        state.buffers.push_back(AddBuffer(call, *this, queue.to == TPosition::GM ? queue.from : queue.to, bytes, queue.id));
+        state.buffers.push_back(AddBuffer(call, *this, AreaOf(queue.to) == kGm ? queue.from : queue.to, bytes, queue.id));
     }
     ThisCore().queues.push_back(state);
 }
@@ -218,19 +237,20 @@ Local Arena::InitBuffer(const Call& call, TPosition position, int64_t bytes)
     return ThisCore().buffers[id].whole;
 }
 
-Arena Arena::Carve(const Call& call, int64_t bytes, const Arena* shared)
+Arena Arena::Carve(const Call& call, TPosition position, int64_t bytes, const Arena* shared)
 {
+    Arena& whole = ArenaFor(call, *this, position);
     if (shared) {
         RequireRange(call, Rule::kPipe, "the length", bytes, 1, shared->end - shared->start);
     }
-    const int64_t first = shared ? shared->start : Claim(call, *this, bytes);
-    return {first, first, first + RoundUp(bytes, kBlock)};
+    const int64_t first = shared ? shared->start : Claim(call, whole, bytes);
+    return {first, first, first + RoundUp(bytes, kBlock), whole.area};
 }
 
 void Arena::Reset(const Call& call)
 {
     for (Buffer& buffer : ThisCore().buffers) {
-        if (buffer.state == Buffer::kRetired || buffer.whole.address < start || buffer.whole.address >= next) {
+        if (buffer.state == Buffer::kRetired || buffer.whole.Where() != area || buffer.whole.address < start || buffer.whole.address >= next) {
             continue;
         }
         if (buffer.state == Buffer::kHeld || buffer.state == Buffer::kQueued) {
@@ -266,18 +286,19 @@ Local StackSpace(const Call& call)
 
 Local PlaceTensor(const Call& call, DType type, TPosition position, int64_t address, int64_t count)
 {
-    RequireUnifiedBuffer(call, position);
+    const Area area = ModelledArea(call, position);
     Core& core = ThisCore();
     const Local tensor{type, position, address, address + CeilDiv(count * BitsOf(type), 8)};
-    if (tensor.end > ThisChip().ubBudget) {
-        (tensor.end > ThisChip().ubBytes ? Fail : Object)(call, Rule::kPipe,
-            {"it ends at byte ", tensor.end, " of the unified buffer, of which a kernel may take ", ThisChip().ubBudget});
+    if (const int64_t budget = area == kUb ? ThisChip().ubBudget : CapacityOf(area); tensor.end > budget) {
+        (tensor.end > CapacityOf(area) ? Fail : Object)(call, Rule::kPipe,
+            {"it ends at byte ", tensor.end, " of ", NameOf(area), ", of which a kernel may take ", budget});
     }
+    std::vector<uint32_t>& origins = OwnMemory(area).origins;
     const uint32_t origin = NumberOf({"unwritten memory, set aside by", call});
     for (int64_t block = address / kBlock; block < CeilDiv(tensor.end, kBlock); ++block) {
-        core.origins[block] = core.origins[block] == 0 ? origin : core.origins[block];
+        origins[block] = origins[block] == 0 ? origin : origins[block];
     }
-    core.counters.ubBytes = Std::max(core.counters.ubBytes, tensor.end);
+    core.counters.ubBytes = Std::max(core.counters.ubBytes, area == kUb ? tensor.end : 0);
     return tensor;
 }
 
@@ -302,13 +323,20 @@ void TPipe::Init(Model::Site site)
     }
     core.pipe = this;
     core.pipeMaker = {"TPipe", site};
-    arena = {0, 0, Model::ThisChip().ubBudget};
+    arena = {0, 0, Model::ThisChip().ubBudget, Model::kUb, true};
+    for (int each = Model::kL1; each < Model::kAreas; ++each) {
+        const Model::Area area = Model::Area(each);
+        core.arenas[area] = {0, 0, Model::CapacityOf(area) - (area == Model::kL1 ? Model::ThisChip().l1Reserve : 0), area};
+    }
     InitSocState();
 }
 
 void TPipe::Reset(Model::Site site)
 {
     arena.Reset({"Reset", site});
+    for (Model::Arena& each : Model::ThisCore().arenas) {
+        each.Reset({"Reset", site});
+    }
     for (auto& ids : Model::ThisCore().pipes.flags) {
         for (Model::Flag& flag : ids) {
             flag.isReserved = false;

@@ -48,12 +48,62 @@ template <typename Dst, typename Src>
 void Move(const Call& call, pipe_t pipe, const Dst& dst, const Runs& dstRuns, const Src& src, const Runs& srcRuns)
 {
     RequireCopyable(call, dst.type);
+    if (!RunsOnVector(call)) {
+        return;
+    }
     Instruction copy(call, pipe);
     copy.Write("dst", dst, Looped(pipe, true, dstRuns), copy.Read("src", src, Looped(pipe, false, srcRuns)));
     if (pipe == PIPE_V) {
         copy.CountVectorWork(CeilDiv(TotalBytes(dstRuns), kRepeatBytes));
     } else {
         copy.core.counters.copies += 1;
+    }
+}
+
+// What a burst's length counts.
+int64_t BurstUnitOf(Area target)
+{
+    return target == kFixpipeBuffer ? 4 * kBlock : target == kBiasTable && !Has(Trait::kWideStaging) ? 2 * kBlock : kBlock;
+}
+
+Bursts WholeUnits(const Call& call, DType type, int64_t count, int64_t unit)
+{
+    const int64_t perUnit = unit * 8 / BitsOf(type);
+    RequireWork(call, "count", count);
+    if (count % perUnit != 0) {
+        Object(call, Rule::kWholeBlocks, {"it moves whole blocks, so only ", count / perUnit * perUnit, " of these ", count, " ",
+                                          UnitOf(type), "s"});
+    }
+    return {1, count / perUnit, 0, 0};
+}
+
+void CopyToTable(const Call& call, const Local& dst, const Local& src, const Bursts& bursts)
+{
+    const Area table = dst.Where();
+    const Types biases = SetOf(kF32, kI32) | (dst.type == kF32 ? SetOf(kF16) | TypesIf(Trait::kWideStaging, SetOf(kBf16)) : 0);
+    RequireType(call, src.type, table == kBiasTable ? biases : SetOf(kU64));
+    const int64_t unit = BurstUnitOf(table), read = bursts.length * unit, written = read * BitsOf(dst.type) / BitsOf(src.type);
+    if (written % (2 * kBlock) != 0) {
+        Fail(call, Rule::kCopyParams, {"blockLen is ", bursts.length, ", and must be even for the bias table"});
+    }
+    Instruction copy(call, table == kBiasTable ? PIPE_MTE1 : PIPE_FIX);
+    const Data data = copy.Read(kL1, "src", src, Strided(bursts.count, read, read + bursts.srcGap * kBlock));
+    copy.Write(table, "dst", dst, Strided(bursts.count, written, written + bursts.dstGap * unit),
+               dst.type == src.type ? data : Rounded(call, dst.type, data.Floats(), {&data}));
+    copy.CountTransfer(kL1, table, data);
+}
+
+// From a vector core to the cube core of its block.
+void CopyToCubeCore(const Call& call, const Local& dst, const Local& src, const Bursts& blocks)
+{
+    if (!Has(Trait::kSharesBuffers)) {
+        Fail(call, Rule::kUnsupported, {"on ", kArch, " a vector core reaches L1 only by way of Matmul's server, which the model does not have"});
+    }
+    if (RunsOnVector(call)) {
+        Instruction copy(call, PIPE_MTE3);
+        const Data data = copy.Read("src", src, BlocksOf(blocks, blocks.srcGap));
+        copy.WriteOn(CubeOfBlock(call), kL1, "dst", dst, BlocksOf(blocks, blocks.dstGap), data);
+        copy.CountTransfer(kUb, kL1, data);
     }
 }
 
@@ -99,16 +149,8 @@ Data Filler(const Call& call, DType type, const Padding& padding, int64_t bytes)
 
 }  // namespace
 
-Bursts WholeBlocks(const Call& call, DType type, int64_t count)
-{
-    const int64_t perBlock = kBlock * 8 / BitsOf(type);
-    RequireWork(call, "count", count);
-    if (count % perBlock != 0) {
-        Object(call, Rule::kWholeBlocks, {"it moves whole blocks, so only ", count / perBlock * perBlock, " of these ", count, " ",
-                                          UnitOf(type), "s"});
-    }
-    return {1, count / perBlock, 0, 0};
-}
+Bursts WholeBlocks(const Call& call, const Local& dst, int64_t count) { return WholeUnits(call, dst.type, count, BurstUnitOf(dst.Where())); }
+Bursts WholeBlocks(const Call& call, const Global& dst, int64_t count) { return WholeUnits(call, dst.type, count, kBlock); }
 
 Bursts CheckedBlocks(const Call& call, const DataCopyParams& params)
 {
@@ -120,18 +162,46 @@ Bursts CheckedBlocks(const Call& call, const DataCopyParams& params)
 
 void CopyBlocks(const Call& call, const Local& dst, const Global& src, const Bursts& blocks)
 {
-    Move(call, PIPE_MTE2, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+    if (dst.Where() != kL1) {
+        Move(call, PIPE_MTE2, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+    } else if (RunsOnCube(call)) {
+        RequireCopyable(call, dst.type);
+        Instruction copy(call, PIPE_MTE2);
+        const Data data = copy.Read("src", src, BlocksOf(blocks, blocks.srcGap));
+        copy.Write(kL1, "dst", dst, BlocksOf(blocks, blocks.dstGap), data);
+        copy.CountTransfer(kGm, kL1, data);
+    }
 }
 
 void CopyBlocks(const Call& call, const Global& dst, const Local& src, const Bursts& blocks)
 {
-    Move(call, PIPE_MTE3, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+    if (src.Where() != kL1) {
+        Move(call, PIPE_MTE3, dst, BlocksOf(blocks, blocks.dstGap), src, BlocksOf(blocks, blocks.srcGap));
+    } else if (RunsOnCube(call)) {
+        Require({"DataCopy from L1 to global memory", call.site}, Trait::kDirectCubePaths);
+        Instruction copy(call, PIPE_MTE3);
+        const Data data = copy.Read(kL1, "src", src, BlocksOf(blocks, blocks.srcGap));
+        copy.Write("dst", dst, BlocksOf(blocks, blocks.dstGap), data);
+        copy.CountTransfer(kL1, kGm, data);
+    }
 }
 
 void CopyBlocks(const Call& call, const Local& dst, const Local& src, const Bursts& blocks)
 {
+    if (dst.Where() == kBiasTable || dst.Where() == kFixpipeBuffer) {
+        return RunsOnCube(call) ? CopyToTable(call, dst, src, blocks) : void();
+    }
+    if (dst.type != src.type) {
+        Fail(call, Rule::kUnsupported, {"it changes the type only on the way to the bias table"});
+    }
+    if (dst.Where() == kL1) {
+        return CopyToCubeCore(call, dst, src, blocks);
+    }
+    if (src.Where() == kL1) {
+        return CopyToVectorCore(call, dst, src, blocks, 0);
+    }
     const Runs written = BlocksOf(blocks, blocks.dstGap), read = BlocksOf(blocks, blocks.srcGap);
-    if (dst.address != src.address || blocks.dstGap != blocks.srcGap) {
+    if (dst.Where() == src.Where() && (dst.address != src.address || blocks.dstGap != blocks.srcGap)) {
         // Both lists ascend, so one pass meets every pair that could touch.
         for (auto to = written.begin(), from = read.begin(); to != written.end() && from != read.end();) {
             const Local one = dst.As(kU8).From(to->offset), other = src.As(kU8).From(from->offset);
@@ -140,6 +210,17 @@ void CopyBlocks(const Call& call, const Local& dst, const Local& src, const Burs
         }
     }
     Move(call, PIPE_V, dst, written, src, read);
+}
+
+void CopyToVectorCore(const Call& call, const Local& dst, const Local& src, const Bursts& blocks, int subBlock)
+{
+    Require(call, Trait::kSharesBuffers);
+    if (RunsOnCube(call)) {
+        Instruction copy(call, PIPE_MTE1);
+        const Data data = copy.Read(kL1, "src", src, BlocksOf(blocks, blocks.srcGap));
+        copy.WriteOn(VectorOfBlock(call, subBlock), kUb, "dst", dst, BlocksOf(blocks, blocks.dstGap), data);
+        copy.CountTransfer(kL1, kUb, data);
+    }
 }
 
 void LoadBytes(const Call& call, const Local& dst, const Global& src, const Bursts& bursts, const Padding& padding,
@@ -151,15 +232,20 @@ void LoadBytes(const Call& call, const Local& dst, const Global& src, const Burs
     RequireRange(call, Rule::kPadding, "the left padding in bytes", left, 0, kBlock);
     RequireRange(call, Rule::kPadding, "the right padding in bytes", right, 0, kBlock);
 
+    const Area area = dst.Where() == kL1 && Has(Trait::kWideStaging) ? kL1 : kUb;
+    RequireIn(call, "dst", dst, area);
+    if (!(area == kL1 ? RunsOnCube : RunsOnVector)(call)) {
+        return;
+    }
     Instruction load(call, PIPE_MTE2);
-    load.core.counters.copies += 1;
     const Data loaded = load.Read("src", src, Looped(PIPE_MTE2, false, Strided(bursts.count, bursts.length, bursts.length + bursts.srcGap)));
+    load.CountTransfer(kGm, area, loaded);
     const bool isCompact = mode == PaddingMode::Compact;
     const int64_t rows = isCompact ? 1 : bursts.count, length = isCompact ? bursts.count * bursts.length : bursts.length;
     const int64_t start = isCompact ? 0 : left, row = RoundUp(isCompact ? length : left + length + right, kBlock);
     const Runs written = Looped(PIPE_MTE2, true, Strided(rows, row, row + bursts.dstGap * kBlock));
     if (row == length || length == 0) {
-        return load.Write("dst", dst, length == 0 ? Runs() : written, loaded);
+        return load.Write(area, "dst", dst, length == 0 ? Runs() : written, loaded);
     }
     const Data filler = Filler(call, dst.type, padding, row);
     Data padded(kU8, TotalBytes(written));
@@ -167,13 +253,14 @@ void LoadBytes(const Call& call, const Local& dst, const Global& src, const Burs
         padded.Take(i * row, filler, 0, row);
         padded.Take(i * row + start, loaded, i * length, length);
     }
-    load.Write("dst", dst, written, padded);
+    load.Write(area, "dst", dst, written, padded);
 }
 
 void StoreBytes(const Call& call, const Global& dst, const Local& src, const Bursts& bursts, PaddingMode mode)
 {
     CheckBytes(call, dst.type, bursts, bursts.dstGap, bursts.srcGap, mode);
     const int64_t pitch = mode == PaddingMode::Compact ? bursts.length : RoundUp(bursts.length, kBlock) + bursts.srcGap * kBlock;
+    RequireIn(call, "src", src, kUb);
     Move(call, PIPE_MTE3, dst, Strided(bursts.count, bursts.length, bursts.length + bursts.dstGap), src,
          Strided(bursts.count, bursts.length, pitch));
 }

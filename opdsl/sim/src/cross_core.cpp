@@ -99,8 +99,7 @@ void RequireMode(const Call& call, int mode)
     if (!ThisLaunch().IsMixed()) {
         Fail(call, Rule::kCrossCore, {"flags pass between cores only in a mixed kernel; declare it __mix__, or of a KERNEL_TYPE_MIX type"});
     }
-    const bool hasBoth = ThisLaunch().HasCubes() && ThisLaunch().VectorsPerBlock() > 0;
-    if ((mode == 1 && ThisCore().type == AIC) || (mode == 2 && !hasBoth) || (mode == kPairMode && type != KERNEL_TYPE_MIX_AIC_1_2)) {
+    if ((mode == 1 && ThisCore().type == AIC) || (mode == 2 && !ThisLaunch().HasBoth()) || (mode == kPairMode && type != KERNEL_TYPE_MIX_AIC_1_2)) {
         Fail(call, Rule::kCrossCore, {"mode ", mode, " is for ", mode == 1 ? "vector cores" : mode == 2 ? "a kernel with cores of both kinds" :
                                       "a kernel with two vector cores to each cube core"});
     }

@@ -49,12 +49,12 @@ void WithInteger(int bits, bool isSigned, Visit visit)
     }
 }
 
-// The value of each code of a 16-bit float.
+// The value of each code of a float of 16 bits or fewer.
 const float* ValuesOf(DType type)
 {
-    static std::vector<float> tables[2];
-    std::vector<float>& table = tables[type == kBf16];
-    for (uint32_t code = table.size(); code < 1 << 16; ++code) {
+    static std::vector<float> tables[kF64];
+    std::vector<float>& table = tables[type];
+    for (uint32_t code = table.size(); code < 1U << BitsOf(type); ++code) {
         table.push_back(Decode(type, code));
     }
     return table.data();
@@ -110,8 +110,9 @@ std::vector<float> Data::Floats() const
         return values;
     }
     const int bits = BitsOf(type);
+    const float* table = values.empty() ? nullptr : ValuesOf(type);
     for (size_t i = 0; i < values.size(); ++i) {
-        values[i] = Decode(type, CodeAt(bytes.data(), bits, i));
+        values[i] = table[CodeAt(bytes.data(), bits, i)];
     }
     return values;
 }

@@ -2,6 +2,7 @@
 // one runs at a time, in a fixed order, so a run is repeatable.
 #include "model/launch.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
 #include <list>
@@ -24,6 +25,7 @@ struct Task {
 
 Launching launch;
 std::vector<Counters> finished;
+std::map<int, Memories> memories;  // by the ids of the cores
 bool isTypeDeclared = false;
 bool hasProgressed = false;
 Task* running = nullptr;
@@ -39,13 +41,9 @@ void Identify(Core& core)
 
 void Prepare(Core& core, int id)
 {
-    const int64_t blocks = CeilDiv(ThisChip().ubBytes, kBlock);
     core.id = id;
     core.control = InheritedControl();
-    core.memory.resize(blocks * kBlock);
-    core.undefined.resize(blocks * kBlock, 0xFF);
-    core.origins.resize(blocks);
-    core.uses.resize(blocks);
+    core.memories = &MemoriesOf(id);
     Identify(core);
 }
 
@@ -56,6 +54,13 @@ void Finish(const Core& core)
     FinishCache();
     if (core.modes.atomic != Atomic::kNone) {
         Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
+    }
+    if (std::any_of(core.cube.unitFlags.begin(), core.cube.unitFlags.end(), [](UnitFlag flag) { return flag.isSet; })) {
+        Object(core.cube.unitFlagSetter, Rule::kUnitFlag, {"the kernel ends with unit flags still set, at which the next would hang;"
+               " take all of the result with unitFlag = 3, or clear them with SetFixPipeConfig"});
+    }
+    if (!Has(Trait::kSharesBuffers) || !launch.HasBoth()) {
+        memories.erase(core.id);
     }
     finished.resize(launch.Cores());
     finished[core.id] = core.counters;
@@ -112,9 +117,10 @@ void RunEachCore(int64_t blocks, void (*run)(const void*), const void* closure)
         waiting.remove_if(Advance);
         if (!hasProgressed) {
             const Task& stuck = waiting.front();
-            Fail(stuck.waitsIn, Rule::kCrossCore, {"core ", stuck.core.index, " would hang here: no other core can signal it"});
+            Fail(stuck.waitsIn, Rule::kCrossCore, {launch.KindOf(stuck.core.id), stuck.core.index, " would hang here: no other core can signal it"});
         }
     }
+    memories.clear();
     FinishSignals();
     FinishBarriers();
     FinishGlobalAccesses();
@@ -123,6 +129,7 @@ void RunEachCore(int64_t blocks, void (*run)(const void*), const void* closure)
 
 void WriteCounters()
 {
+    constexpr const char* kAreaKeys[kAreas] = {"gm", "ub", "l1", "l0a", "l0b", "l0c", "bias", "fixpipe", "l0a_scales", "l0b_scales", "l0b_indices"};
     const char* path = std::getenv("OPDSL_MODEL_COUNTERS");
     std::FILE* file = path ? std::fopen(path, "a") : nullptr;
     if (!file) {
@@ -133,13 +140,19 @@ void WriteCounters()
         const std::pair<const char*, long long> fields[] = {
             {"bytes_read", each.bytesRead}, {"bytes_written", each.bytesWritten}, {"copies", each.copies},
             {"vector_calls", each.vectorCalls}, {"vector_repeats", each.vectorRepeats},
-            {"cube_products", each.cubeProducts}, {"scalar_accesses", each.scalarAccesses}, {"ub_bytes", each.ubBytes},
+            {"cube_products", each.cubeProducts}, {"cube_steps", each.cubeSteps},
+            {"scalar_accesses", each.scalarAccesses}, {"ub_bytes", each.ubBytes},
         };
         std::fputs(&each == finished.data() ? "{" : ", {", file);
         for (const auto& field : fields) {
             std::fprintf(file, R"(%s"%s": %lld)", &field == fields ? "" : ", ", field.first, field.second);
         }
-        std::fputs("}", file);
+        std::fputs(R"(, "path_bytes": {)", file);
+        for (const auto& path : each.pathBytes) {
+            std::fprintf(file, R"(%s"%s_to_%s": %lld)", &path == &*each.pathBytes.begin() ? "" : ", ", kAreaKeys[path.first.first],
+                         kAreaKeys[path.first.second], static_cast<long long>(path.second));
+        }
+        std::fputs("}}", file);
     }
     std::fputs("]}\n", file);
     std::fclose(file);
@@ -170,6 +183,44 @@ KernelMetaType InferKernelType(KernelMetaType type)
     return launch.type;
 }
 
+bool RunsOnCube(const Call& call)
+{
+    if (!Has(Trait::kSeparateCubes)) {
+        Fail(call, Rule::kUnsupported, {"on ", kArch, " the model has the cube unit only within Matmul"});
+    }
+    if (ThisCore().id == 0 && (*ThisCore().memories)[kUb].bytes.empty()) {
+        InferKernelType(KERNEL_TYPE_AIC_ONLY);
+    }
+    if (!launch.HasCubes()) {
+        Fail(call, Rule::kUnsupported, {"it runs on a cube core, and the kernel has none; declare it __cube__ or __mix__(1, 2)"});
+    }
+    return ThisCore().type == AIC;
+}
+
+bool RunsOnVector(const Call& call)
+{
+    if (launch.VectorsPerBlock() == 0) {
+        Fail(call, Rule::kUnsupported, {"a cube core has no unified buffer, and the kernel has no vector core"});
+    }
+    return ThisCore().type != AIC;
+}
+
+int CubeOfBlock(const Call& call)
+{
+    if (!launch.HasBoth()) {
+        Fail(call, Rule::kCrossCore, {"it writes to the cube core of its block, and the kernel has none"});
+    }
+    return launch.Vectors() + ThisCore().index / launch.VectorsPerBlock();
+}
+
+int VectorOfBlock(const Call& call, int subBlock)
+{
+    if (subBlock >= launch.VectorsPerBlock()) {
+        Fail(call, Rule::kCrossCore, {"it writes to vector core ", subBlock, " of its block, which has ", launch.VectorsPerBlock()});
+    }
+    return ThisCore().index * launch.VectorsPerBlock() + subBlock;
+}
+
 void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), const void* closure)
 {
     RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
@@ -187,6 +238,7 @@ void Pause(const Call& call)
 
 void NoteProgress() { hasProgressed = true; }
 const Launching& ThisLaunch() { return launch; }
+Memories& MemoriesOf(int core) { return memories[core]; }
 int32_t CoreType() { return ThisCore().type; }
 
 }  // namespace AscendC::Model

@@ -95,6 +95,14 @@ void Instruction::CountVectorWork(int64_t repeats) const
     core.counters.vectorRepeats += repeats;
 }
 
+void Instruction::CountTransfer(Area from, Area to, const Data& data) const
+{
+    core.counters.copies += from == kGm || to == kGm;
+    if (from > kUb || to > kUb) {
+        core.counters.pathBytes[{from, to}] += data.bytes.size();
+    }
+}
+
 void Instruction::RequireAfter(pipe_t other, Stamp theirs, const char* verb, const char* role, const char* otherVerb) const
 {
     if (theirs.tick <= core.pipes.known[pipe][other] || (other == pipe && (theirs.tick == stamp.tick || pipe == PIPE_S))) {
@@ -102,7 +110,7 @@ void Instruction::RequireAfter(pipe_t other, Stamp theirs, const char* verb, con
     }
     const Call& earlier = CallOf(theirs);
     if (other == pipe) {
-        (pipe == PIPE_V ? Object : Fail)(call, pipe == PIPE_V ? Rule::kAutoSync : Rule::kCopyOrder,
+        (pipe == PIPE_MTE2 || pipe == PIPE_MTE3 ? Fail : Object)(call, pipe == PIPE_V ? Rule::kAutoSync : Rule::kCopyOrder,
             {"it ", verb, " ", role, ", which ", earlier, " may still be ", otherVerb, "; put PipeBarrier<PIPE_",
              NameOf(pipe), ">() between them"});
         return;

@@ -24,8 +24,8 @@ struct Race {
     void Report(bool isTolerable, const char* remark = "") const
     {
         (isTolerable ? Object : Fail)(call, Rule::kCrossCore,
-            {"core ", core, writes ? " writes" : " reads", " byte ", byte, " of the allocation of ", role, ", which core ",
-             ThisLaunch().IndexOf(other.core), " may be ", otherWrites ? "writing" : "reading", " with ", CallOf(other.stamp), remark});
+            {ThisLaunch().KindOf(core), ThisLaunch().IndexOf(core), writes ? " writes" : " reads", " byte ", byte, " of the allocation of ", role,
+             ", which ", ThisLaunch().KindOf(other.core), ThisLaunch().IndexOf(other.core), " may be ", otherWrites ? "writing" : "reading", " with ", CallOf(other.stamp), remark});
     }
 };
 
@@ -134,7 +134,7 @@ bool Visit::RequireAfter(uint32_t list, const Run& run, int64_t byte, bool write
             continue;
         }
         hasRaced = true;
-        const Race race{instruction_.call, core.index, writes, byte, role_, other, otherWrites};
+        const Race race{instruction_.call, core.id, writes, byte, role_, other, otherWrites};
         const bool areScalar = instruction_.pipe == PIPE_S && other.pipe == PIPE_S;
         if (harm == kWholeLine) {
             race.Report(false, kLineGoesBackWhole);

@@ -4,6 +4,5 @@
 #include "lib/activations.h"
 #include "lib/cumsum.h"
 #include "lib/fill.h"
-#include "lib/fixpipe.h"
 #include "lib/softmax.h"
 #include "lib/workspace.h"

@@ -2,13 +2,9 @@
 #pragma once
 
 #include "lib/matmul_engine.h"
-#include "model/machine.h"
+#include "model/cube.h"
 
 namespace AscendC::Model {
-
-constexpr int64_t kFractalRows = 16;
-
-constexpr int64_t ElementsPerBlock(DType type) { return kBlock * 8 / BitsOf(type); }
 
 // The model's tiling functions note what they were told in the tiling's last field, which only
 // microscaling uses, so that the kernel's calls can be compared with it.

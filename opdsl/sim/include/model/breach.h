@@ -26,8 +26,8 @@ struct Call {
 };
 
 enum class Rule {
-    kAlignment, kWholeBlocks, kCopyParams, kCopyPadParams, kPadding, kRepeat, kMask, kEmpty, kOverlap,
-    kPipe, kBufferCount, kDepth, kProtocol, kSync, kAutoSync, kCopyOrder, kEvent, kCrossCore, kCache,
+    kAlignment, kFractal, kWholeBlocks, kCopyParams, kCopyPadParams, kPadding, kRepeat, kMask, kEmpty, kOverlap,
+    kPipe, kBufferCount, kDepth, kProtocol, kSync, kAutoSync, kCopyOrder, kEvent, kUnitFlag, kCrossCore, kCache,
     kBlockCount, kCompare, kScratch, kCast, kSaturation, kBounds, kUndefined, kUnsupported, kArgument, kTrap,
 };
 

@@ -1,4 +1,4 @@
-// Who owns which part of the unified buffer: TPipe, its queues and buffers, and static allocation.
+// Who owns which part of a core's memories: TPipe, its queues and buffers, and static allocation.
 #pragma once
 
 #include "model/events.h"
@@ -23,15 +23,17 @@ struct Queue {
     int Idle(const Call& call) const;
 };
 
-// A range of the unified buffer that is handed out from its start.
+// A range of one memory that is handed out from its start.
 struct Arena {
     int64_t start = 0;
     int64_t next = 0;
     int64_t end = 0;
+    Area area = kUb;
+    bool isOfPipe = false;  // then it stands for the core's arenas in the other memories too
 
     void InitQueue(const Call& call, Queue& queue, int64_t buffers, int64_t bytes);
     Local InitBuffer(const Call& call, TPosition position, int64_t bytes);
-    Arena Carve(const Call& call, int64_t bytes, const Arena* shared = nullptr);
+    Arena Carve(const Call& call, TPosition position, int64_t bytes, const Arena* shared = nullptr);
     void Reset(const Call& call);
 };
 
@@ -39,6 +41,13 @@ Local PartOfBuffer(const Call& call, const Local& whole, int64_t offset, int64_t
 
 // All that lies above the last InitBuffer, as bytes. It may be empty.
 Local StackSpace(const Call& call);
+
+// Where the tensors of a TQue come from.
+constexpr TPosition SourceFor(TPosition position)
+{
+    const Area area = AreaOf(position);
+    return position == TPosition::VECIN || area == kL1 ? TPosition::GM : area == kUb || area == kL0c ? position : TPosition::A1;
+}
 
 template <typename T>
 constexpr int64_t BytesOf(int64_t count) { return (count * BitsOf(kTypeOf<T>) + 7) / 8; }
@@ -82,8 +91,8 @@ public:
 };
 
 template <TPosition position, int32_t depth, auto mask = 0>
-class TQue : public TQueBind<position == TPosition::VECIN ? TPosition::GM : position,
-                             position == TPosition::VECOUT ? TPosition::GM : position, depth, mask> {};
+class TQue : public TQueBind<Model::SourceFor(position),
+                             position == TPosition::VECOUT || position == TPosition::CO1 ? TPosition::GM : position, depth, mask> {};
 
 template <TPosition position = TPosition::LCM>
 class TBuf {
@@ -124,13 +133,13 @@ public:
     template <typename Pool>
     bool InitBufPool(Pool& pool, uint32_t bytes, OPDSL_SITE)
     {
-        pool.arena = arena.Carve({"InitBufPool", site}, bytes);
+        pool.arena = arena.Carve({"InitBufPool", site}, Pool::kPosition, bytes);
         return true;
     }
     template <typename Pool, typename Other>
     bool InitBufPool(Pool& pool, uint32_t bytes, Other& shared, OPDSL_SITE)
     {
-        pool.arena = arena.Carve({"InitBufPool", site}, bytes, &shared.arena);
+        pool.arena = arena.Carve({"InitBufPool", site}, Pool::kPosition, bytes, &shared.arena);
         return true;
     }
 
@@ -142,6 +151,8 @@ public:
 template <TPosition position, uint32_t bufIDSize = 4>
 class TBufPool : public Model::Allocator {
 public:
+    static constexpr TPosition kPosition = position;
+
     void Reset(OPDSL_SITE) { arena.Reset({"Reset", site}); }
 };
 
@@ -191,7 +202,9 @@ public:
     LocalTensor<T> Alloc(OPDSL_SITE) { return Alloc<kPosition, T>(count, site); }
 
 private:
-    static constexpr TPosition kPosition = hardware == Hardware::UB ? TPosition::VECCALC : TPosition::A1;
+    static constexpr TPosition kPositions[] = {TPosition::GM, TPosition::VECCALC, TPosition::A1, TPosition::A2,
+                                               TPosition::B2, TPosition::CO1, TPosition::C2, TPosition::C2PIPE2GM};
+    static constexpr TPosition kPosition = kPositions[static_cast<int>(hardware)];
     uint32_t next_ = 0;
 };
 

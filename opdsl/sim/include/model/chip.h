@@ -98,6 +98,15 @@ enum class Trait {
     kConstantSoftmax,     // SoftMax honours a constant shape in its config
     kSoftmaxRoundsAway,   // a tie, in a half result
 
+    // The cube's own calls, which the model has for the chips with separate cubes
+    kNzLeftMatrix,        // L0A holds Nz, not Zz; so the V2 loads, loads with a stride, and no LoadDataWithTranspose to L0A
+    kDirectCubePaths,     // GM to L0, L1 to GM, and Fill of L0
+    kSharesBuffers,       // UB to L1, L1 to UB and L0C to UB, between the cores of a block
+    kWideStaging,         // Dn2NzParams, small C0, DataCopyPad to L1, long strides, and bursts of 32 bytes to the bias table
+    kWideFixpipe,         // more modes, NZ2DN, anything to L1, and strides in elements and rows
+    kSmallFloatProducts,  // fp8, hif8 and microscaling; disableGemv; HF32 of 10 bits, not 11
+    kSparseProducts,      // and int4b_t, and SetLoadDataBoundary
+
     // Matmul
     kMatmulFromGlobal,    // A and B need not lie in TSCM
     kFullMatmul,          // operands in the unified buffer, ND_ALIGN and enSequentialWrite
@@ -132,6 +141,9 @@ struct Chip {
     int64_t l0cBytes;
     int64_t systemWorkspace;    // what the host is told to add to its own
     int64_t reservedWorkspace;  // what GetUserWorkspace skips
+    int64_t biasTableBytes;     // 0 where the model does not have the cube's own calls
+    int64_t fixpipeBufferBytes;
+    int64_t l1Reserve;          // what a TPipe does not hand out
     int queueBuffers;  // for each position, and so the number of ids of each event
     bool traits[static_cast<int>(Trait::kCount)] = {};
 };

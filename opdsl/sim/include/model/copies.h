@@ -1,4 +1,4 @@
-// Copies between global memory and the unified buffer, and within the buffer.
+// Copies of blocks and bytes, which keep the layout of their data.
 #pragma once
 
 #include "model/arch.h"
@@ -90,11 +90,13 @@ struct Padding {
     const void* value;
 };
 
-Bursts WholeBlocks(const Call& call, DType type, int64_t count);
+Bursts WholeBlocks(const Call& call, const Local& dst, int64_t count);
+Bursts WholeBlocks(const Call& call, const Global& dst, int64_t count);
 Bursts CheckedBlocks(const Call& call, const DataCopyParams& params);
 void CopyBlocks(const Call& call, const Local& dst, const Global& src, const Bursts& blocks);
 void CopyBlocks(const Call& call, const Global& dst, const Local& src, const Bursts& blocks);
 void CopyBlocks(const Call& call, const Local& dst, const Local& src, const Bursts& blocks);
+void CopyToVectorCore(const Call& call, const Local& dst, const Local& src, const Bursts& blocks, int subBlock);
 void LoadBytes(const Call& call, const Local& dst, const Global& src, const Bursts&, const Padding&, PaddingMode);
 void StoreBytes(const Call& call, const Global& dst, const Local& src, const Bursts&, PaddingMode);
 void SetPadBits(const Call& call, const void* value, size_t bytes);
@@ -106,7 +108,7 @@ void SetPadBits(const Call& call, const void* value, size_t bytes);
     void DataCopy(const Dst<T>& dst, const Src<T>& src, uint32_t count, OPDSL_SITE)                 \
     {                                                                                               \
         const Model::Call call{"DataCopy", site};                                                   \
-        Model::CopyBlocks(call, dst.view, src.view, Model::WholeBlocks(call, dst.view.type, count)); \
+        Model::CopyBlocks(call, dst.view, src.view, Model::WholeBlocks(call, dst.view, count));     \
     }                                                                                               \
     template <typename T>                                                                           \
     void DataCopy(const Dst<T>& dst, const Src<T>& src, const DataCopyParams& params, OPDSL_SITE)   \
@@ -118,6 +120,27 @@ OPDSL_DATA_COPY(LocalTensor, GlobalTensor)
 OPDSL_DATA_COPY(GlobalTensor, LocalTensor)
 OPDSL_DATA_COPY(LocalTensor, LocalTensor)
 #undef OPDSL_DATA_COPY
+
+// A bias of 16 bits becomes float on its way to the bias table.
+template <typename T, typename = std::enable_if_t<sizeof(T) == 2>>
+void DataCopy(const LocalTensor<float>& dst, const LocalTensor<T>& src, const DataCopyParams& params, OPDSL_SITE)
+{
+    const Model::Call call{"DataCopy", site};
+    Model::CopyBlocks(call, dst.view, src.view, Model::CheckedBlocks(call, params));
+}
+
+template <typename T, uint8_t subBlockId = 0>
+void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count, OPDSL_SITE)
+{
+    const Model::Call call{"DataCopyL1ToUB", site};
+    Model::CopyToVectorCore(call, dst.view, src.view, Model::WholeBlocks(call, dst.view, count), subBlockId);
+}
+template <typename T, uint8_t subBlockId = 0>
+void DataCopyL1ToUB(const LocalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyParams& params, OPDSL_SITE)
+{
+    const Model::Call call{"DataCopyL1ToUB", site};
+    Model::CopyToVectorCore(call, dst.view, src.view, Model::CheckedBlocks(call, params), subBlockId);
+}
 
 #define OPDSL_DATA_COPY_PAD(Params, PadParams)                                                             \
     template <typename T, PaddingMode mode = PaddingMode::Normal>                                          \

@@ -10,6 +10,7 @@
 #define __host__
 #define __gm__
 #define __ubuf__
+#define __cbuf__
 #define __vector__
 #define __cube__
 #define __mix__(cubes, vectors)

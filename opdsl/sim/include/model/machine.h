@@ -12,6 +12,7 @@
 #include "model/chip.h"
 #include "model/control.h"
 #include "model/copies.h"
+#include "model/cube_modes.h"
 #include "model/data.h"
 #include "model/launch.h"
 #include "model/system.h"
@@ -71,15 +72,30 @@ struct Pipes {
     Flag mutexes[28];
 };
 
-// The accesses to one block of the unified buffer that a later one may have to wait for. The masks
+// The accesses to one block of a core's memory that a later one may have to wait for. The masks
 // have a bit for each byte, since one pipe may work on the parts of a block without a barrier.
 struct BlockUse {
-    Stamp read[PIPE_MTE3 + 1];
+    Stamp& ReadBy(pipe_t pipe) { return read[pipe % std::size(read)]; }
+
+    Stamp read[PIPE_MTE3 + 1];  // the cube's pipes take the places of those that do not read its memories
     Stamp written;
     uint32_t writtenMask;
     uint32_t vectorReadMask;
     pipe_t writer;
+    int32_t guest;  // 1 more than the id of the core that wrote it, if that is not its own
 };
+
+struct Memory {
+    BlockUse& UseAt(int64_t address) { return uses[address >> grainBits]; }
+
+    Bytes bytes;
+    Bytes undefined;
+    std::vector<uint32_t> origins;  // for each block, as NumberOf gives them
+    std::vector<BlockUse> uses;     // for each block, or each fractal where only whole ones are written
+    int grainBits;
+};
+
+using Memories = std::array<Memory, kAreas>;
 
 struct Buffer {
     enum State { kPlain, kFree, kHeld, kQueued, kRetired };
@@ -105,8 +121,10 @@ struct Counters {
     int64_t vectorCalls = 0;
     int64_t vectorRepeats = 0;
     int64_t cubeProducts = 0;
+    int64_t cubeSteps = 0;
     int64_t scalarAccesses = 0;
     int64_t ubBytes = 0;
+    std::map<std::pair<Area, Area>, int64_t> pathBytes;  // of the cube's transfers, by source and target
 };
 
 // What calls set for later calls.
@@ -149,10 +167,7 @@ struct Core {
     Clocks others;
     std::array<std::map<uint64_t, Clocks>, PIPE_ALL> othersAfter;
 
-    Bytes memory;
-    Bytes undefined;
-    std::vector<uint32_t> origins;  // for each block, as NumberOf gives them
-    std::vector<BlockUse> uses;
+    Memories* memories = nullptr;  // each is empty until it is used
     Pipes pipes;
     DataCache cache;
 
@@ -160,8 +175,10 @@ struct Core {
     Call pipeMaker{};
     std::vector<Buffer> buffers;
     std::vector<QueueState> queues;
+    std::array<Arena, kAreas> arenas;  // of the TPipe, but for that in the unified buffer
 
     Modes modes;
+    CubeModes cube;
     Control control;
     Data deqScale{kF16, 0};
     Data padValue{kU8, 0};
@@ -185,10 +202,13 @@ struct Launching {
     int64_t Vectors() const { return blocks * VectorsPerBlock(); }
     int64_t Cores() const { return Vectors() + (HasCubes() ? blocks : 0); }
     int64_t IndexOf(int64_t id) const { return id < Vectors() ? id : id - Vectors(); }
+    bool HasBoth() const { return HasCubes() && VectorsPerBlock() > 0; }
+    const char* KindOf(int64_t id) const { return !HasBoth() ? "core " : id < Vectors() ? "vector core " : "cube core "; }
     int64_t BlocksAtOnce() const { return HasCubes() ? ThisChip().cubeCores : ThisChip().vectorCores; }
 };
 
 const Launching& ThisLaunch();
+Memories& MemoriesOf(int core);
 // Lets the other cores run. It fails if a whole round goes by in which none makes progress.
 void Pause(const Call& call);
 void NoteProgress();
@@ -210,15 +230,20 @@ public:
     Instruction(const Call& call, pipe_t pipe);
     Instruction(Call&&, pipe_t) = delete;
 
-    // `role` names the operand in messages.
+    // `role` names the operand in messages. Local tensors lie in the unified buffer, unless an area is given.
     Data Read(const char* role, const Local& tensor, const Runs& runs, int64_t alignment = kBlock);
     void Write(const char* role, const Local& tensor, const Runs& runs, const Data& data, int64_t alignment = kBlock);
     Data Read(const char* role, const Global& tensor, const Runs& runs);
     void Write(const char* role, const Global& tensor, const Runs& runs, const Data& data);
+    Data Read(Area area, const char* role, const Local& tensor, const Runs& runs);
+    void Write(Area area, const char* role, const Local& tensor, const Runs& runs, const Data& data);
+    // To the memory of another core of the block.
+    void WriteOn(int owner, Area area, const char* role, const Local& tensor, const Runs& runs, const Data& data);
     // Leaves the first `bytes` of a tensor undefined.
     void UseAsScratch(const Local& tensor, int64_t bytes);
 
     void CountVectorWork(int64_t repeats) const;
+    void CountTransfer(Area from, Area to, const Data& data) const;
     // Reports unless instruction `earlier` of pipe `other` is known to be complete.
     void RequireAfter(pipe_t other, Stamp earlier, const char* verb, const char* role, const char* otherVerb) const;
 
@@ -227,6 +252,17 @@ public:
     Core& core;
     const Stamp stamp;
 };
+
+const char* NameOf(Area area);
+int64_t CapacityOf(Area area);
+Memory& OwnMemory(Area area);
+void RequireIn(const Call& call, const char* role, const Local& tensor, Area area);
+// In a kernel with cores of both kinds, each skips the transfers and products of the other kind.
+bool RunsOnCube(const Call& call);
+bool RunsOnVector(const Call& call);
+// The id of a core of this block: its cube core, or one of its vector cores.
+int CubeOfBlock(const Call& call);
+int VectorOfBlock(const Call& call, int subBlock);
 
 const char* NameOf(pipe_t pipe);
 void Merge(Clock& into, const Clock& other);
@@ -240,7 +276,6 @@ uint64_t CompleteOnOther(pipe_t pipe, size_t core, pipe_t otherPipe);
 // Notes a wait for other cores, which holds back `pipe`. The scalar pipe holds back every later call.
 void Learn(const Call& call, const Clocks& known, pipe_t pipe);
 void RequireVectorCore(const Call& call);
-void RequireUnifiedBuffer(const Call& call, TPosition position);
 void RequireOwned(const Call& call, const char* role, const Local& tensor);
 void RequireDefined(const Call& call, const char* verb, const Data& data);
 void RequireWork(const Call& call, const char* what, int64_t amount);

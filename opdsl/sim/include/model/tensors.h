@@ -44,7 +44,16 @@ uint64_t GetShapeSize(const ShapeInfo& info);
 
 namespace Model {
 
-// A part of the unified buffer, in bytes.
+// The memories of a core. The last three have no position: each lies beside L0A or L0B, whose addresses it follows.
+enum Area : uint8_t { kGm, kUb, kL1, kL0a, kL0b, kL0c, kBiasTable, kFixpipeBuffer, kScalesOfA, kScalesOfB, kSparseIndices, kAreas };
+
+constexpr Area AreaOf(TPosition position)
+{
+    constexpr Area areas[] = {kGm, kL1, kL0a, kL1, kL0b, kL1, kBiasTable, kL0c, kGm, kUb, kUb, kUb, kGm, kL1, kFixpipeBuffer, kGm, kGm};
+    return areas[static_cast<int>(position)];
+}
+
+// A part of one of them, in bytes.
 struct Local {
     DType type;
     TPosition position = TPosition::MAX;  // until the tensor is given memory
@@ -56,6 +65,7 @@ struct Local {
     Local From(int64_t element) const;
     Local As(DType other) const;
     int64_t Bytes() const { return end > address ? end - address : 0; }
+    Area Where() const { return AreaOf(position); }
 };
 
 struct Global {

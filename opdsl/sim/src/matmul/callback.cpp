@@ -1,11 +1,11 @@
 // A Matmul's copy-out callback, and the Fixpipe with which it takes a block of L0C to an ND result.
-#include "lib/fixpipe.h"
 #include "lib/matmul_parts.h"
+#include "model/fixpipe.h"
 
 namespace AscendC::Model {
 namespace {
 
-constexpr int64_t kWordsAddress = 4096;  // in L1, which the model has no more of
+constexpr int64_t kWordsAddress = 4096;  // in an L1 of Matmul's own
 
 struct Handed {
     const std::vector<double>& sums;

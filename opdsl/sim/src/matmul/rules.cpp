@@ -24,8 +24,8 @@ void RequirePlaces(const Call& call, const MatmulTraits& traits)
 {
     RequireThat(call, Has(Trait::kMatmulFromGlobal), "A and B must lie in TSCM, which the model does not have,");
     for (const MatrixType* type : {&traits.a, &traits.b, &traits.c, &traits.bias}) {
-        if (type->position != TPosition::GM) {
-            RequireUnifiedBuffer(call, type->position);
+        if (type->position != TPosition::GM && AreaOf(type->position) != kUb) {
+            Fail(call, Rule::kUnsupported, {"the model's Matmul has operands only in global memory and the unified buffer"});
         }
         const bool isKnown = type->format == CubeFormat::ND || type->format == CubeFormat::NZ ||
                              (type->format == CubeFormat::VECTOR && type == &traits.a && Has(Trait::kMatrixTimesVector)) ||

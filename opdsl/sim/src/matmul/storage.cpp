@@ -98,13 +98,7 @@ std::vector<float> LoadWindow(const Call& call, const char* role, const Storage&
         Fail(call, Rule::kAlignment, {"it takes ", stored.columns, " int4b_t of a row of ", role, ", which are not whole bytes"});
     }
     const Data data = Load(call, role, tensor, RunsOf(storage, stored, type));
-    std::vector<float> values;
-    if (IsFloat(type)) {
-        values = data.Floats();
-    } else {
-        const std::vector<int64_t> integers = data.Integers();
-        values.assign(integers.begin(), integers.end());
-    }
+    std::vector<float> values = FactorsOf(data);
     if (!storage.isTransposed) {
         return values;
     }

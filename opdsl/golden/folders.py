@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opdsl.check.paths import folded
 from opdsl.ir.program import Case, Origin
-from opdsl.support.errors import error
+from opdsl.support.errors import OpdslError, error
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,18 @@ def place(selected: Sequence[tuple[Origin, Case]], by_spec: bool, flat: bool) ->
                 hint="select one with --case, or leave out --flat",
             )
         if (other := placed.setdefault(folded(str(this.folder)), this)) is not this:
-            raise error(f"{other} and {this} would both be written to {this.folder}")
+            raise _clash(other, this)
     return list(placed.values())
+
+
+def _clash(first: PlacedCase, second: PlacedCase) -> OpdslError:
+    if first.spec.name != second.spec.name or first.spec == second.spec:
+        return error(f"{first} and {second} would both be written to {second.folder}")
+    return error(
+        f"two different specs have an op named {first.spec.name}, "
+        f"and would both be written to {second.folder}",
+        hint="a folder is named after its op, so give each spec a command and an -o of its own",
+    )
 
 
 def take_shard(cases: Sequence[PlacedCase], index: int, count: int) -> Sequence[PlacedCase]:

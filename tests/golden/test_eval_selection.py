@@ -67,6 +67,7 @@ def test_dtype_spellings(cli, manifest, spelling):
         ("scale.op --flat", "but 5 cases are selected"),
         ("scale.op negate.op --flat", "--flat would put negate in the output folder itself"),
         ("square.op square.op", "would both be written to square/n1"),
+        ("quant_matmul cann_bench/quant_matmul", "two different specs have an op named quant_m"),
     ],
 )
 def test_refused_selections(refused, arguments, message):

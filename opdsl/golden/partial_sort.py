@@ -9,6 +9,7 @@ import numpy as np
 
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.indexing import Argsort
+from opdsl.numerics.copies import row_major
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.sorting import stable_order
 
@@ -30,7 +31,7 @@ class PartialArgsort(Argsort):
         if keys.shape[self.axis] <= _SHORT_LINE:
             order = stable_order(keys, self.axis, self.descending)
             return order[(slice(None),) * self.axis + (slice(count),)]
-        keys = np.ascontiguousarray(np.moveaxis(keys, self.axis, -1))
+        keys = row_major(np.moveaxis(keys, self.axis, -1))
         rows = keys.reshape(-1, keys.shape[-1])
         candidates = _places_left(self._cannot_lead(rows, count), count)
         order = stable_order(np.take_along_axis(rows, candidates, 1), 1, self.descending)[:, :count]

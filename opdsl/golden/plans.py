@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,11 +15,11 @@ from opdsl.golden import tuning
 from opdsl.golden.simplify import Known, Lookup
 from opdsl.golden.tuning import Instruction
 from opdsl.ir.block_interpreter import Step
-from opdsl.ir.blocks import Block, contains, extents, relative, volume, whole
+from opdsl.ir.blocks import Block, Sizes, contains, extents, relative, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
-from opdsl.ir.primitives.iteration import Iteration
+from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.ir.primitives.movement import Concat, Insert, Pad, View
 from opdsl.ir.primitives.quick_steps import Compute, quick_step
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Pieces, Reduce
@@ -103,12 +104,27 @@ class _Builder:
     showing_nans: set[Node]
     code: list[Instruction] = field(default_factory=lambda: [Instruction(), Instruction()])
     _places: dict[Node, list[tuple[Block, int]]] = field(default_factory=lambda: defaultdict(list))
+    _loops: dict[Node, tuple[Block, int]] = field(default_factory=dict)  # where their results are
 
     def add(self, step: Step) -> None:
         node, block, needed = step
         if isinstance(node.primitive, Known | Tensor):
             return
+        if isinstance(node.primitive, Result) and node.operands[0] in self._loops:
+            lanes, place = self._loops[node.operands[0]]
+            if lanes == needed[0]:
+                pick = functools.partial(_result, node.primitive.index, extents(block))
+                self._record(node, block, Instruction(pick, (place,)))
+                return
         reads = tuple(map(self.place_of, node.operands, needed))
+        if isinstance(loop := node.primitive, Iteration) and volume(block):
+            run = Instruction(loop.prepared(node, block, self.bindings), reads, node)
+            self._loops[node] = block, (place := self._append(run))
+            pack = functools.partial(
+                loop.records_of, node=node, block=block, bindings=self.bindings
+            )
+            self._record(node, block, Instruction(pack, (place,), is_new=True))
+            return
         constants = [self.code[place].constant for place in reads]
         usual = self._usual(node, block)
         compute = (
@@ -145,8 +161,6 @@ class _Builder:
 
     def _usual(self, node: Node, block: Block) -> Compute:
         primitive, bindings = node.primitive, self.bindings
-        if isinstance(primitive, Iteration) and volume(block):
-            return primitive.prepared(node, block, bindings)
         if not volume(block):
             return lambda *operands: np.asarray(primitive.evaluate(node, operands, bindings))
         return lambda *xs: np.asarray(primitive.evaluate_block(node, xs, block, bindings))
@@ -159,6 +173,10 @@ class _Builder:
     def _append(self, instruction: Instruction) -> int:
         self.code.append(instruction)
         return len(self.code) - 1
+
+
+def _result(index: int, shape: Sizes, values: Sequence[Array]) -> Array:
+    return values[index] if values[index].shape == shape else np.broadcast_to(values[index], shape)
 
 
 def _fetch(node: Node) -> Instruction:

@@ -19,6 +19,7 @@ from opdsl.ir.block_interpreter import BlockInterpreter
 from opdsl.ir.blocks import Block
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.sources import Tensor
+from opdsl.numerics.copies import copy_into
 from opdsl.numerics.dtypes import Array
 
 _BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
@@ -168,7 +169,7 @@ class _Stage:
             if root in self.filled and self.sweep.count == 1:
                 whole[root] = part
             elif root in self.filled:
-                whole[root][block] = part
+                copy_into(whole[root][block], part)
 
     def _planned(self, number: int) -> tuple[Plan, list[Block]]:
         blocks = [self.sweep.tilings[root].block(number) for root in self._roots]

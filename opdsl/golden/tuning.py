@@ -18,6 +18,7 @@ from opdsl.ir.primitives.indexing import Gather, Scatter
 from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import GroupedMatmul
+from opdsl.numerics.copies import copied, row_major
 from opdsl.numerics.dtypes import Array
 
 _MAY_FAIL = Gather | Scatter | GroupedMatmul | Iteration
@@ -52,6 +53,9 @@ _Branch: TypeAlias = tuple[int, int]  # the place of a `where`, and which operan
 
 def tune(code: Code, results: Sequence[int], owns_results: bool) -> list[int]:
     """Changes `code`, and gives the new places of the results."""
+    for each, read_by in zip(code, _readers(code, results), strict=True):
+        if not (read_by or each.applies(_MAY_FAIL)):  # as a loop's records mostly are
+            each.compute, each.reads = None, ()
     readers = _readers(code, results)
     for place, each in enumerate(code):
         if each.applies(Slice) and _is_worth_packing(code, place, readers[place]):
@@ -65,9 +69,7 @@ def tune(code: Code, results: Sequence[int], owns_results: bool) -> list[int]:
             results.count(place) == 1 if at == len(readers) else code[at].is_new
             for at in readers[place]
         )
-        code.append(
-            Instruction(functools.partial(np.asarray if is_own else np.array, order="C"), (place,))
-        )
+        code.append(Instruction(row_major if is_own else copied, (place,)))
     return list(range(len(code) - len(results), len(code)))
 
 

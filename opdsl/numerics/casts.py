@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from opdsl.numerics.copies import row_major
 from opdsl.numerics.dtypes import BF16, BOOL, F8E8M0, F16, F32, F64, Array, DType
 from opdsl.numerics.halves import to_bf16, to_f16, widened
 from opdsl.numerics.rounding import Rounding, integers_to_f64, odd_f32_bits, to_format, to_whole
@@ -79,7 +80,7 @@ def to_nearest(numbers: Array, target: DType, saturate: bool = False) -> Array:
         numbers = numbers.astype(np.float64, copy=False) if target is F64 else numbers
         numbers = np.asarray(np.clip(numbers, *np.array([target.min, target.max], numbers.dtype)))
     if target is BF16:
-        result = to_bf16(odd_f32_bits(numbers.ravel())).reshape(numbers.shape)
+        result = to_bf16(odd_f32_bits(row_major(numbers).ravel())).reshape(numbers.shape)
     else:
         result = to_f16(numbers) if target is F16 else numbers.astype(target.carrier, copy=False)
     if not _has_nan(numbers):

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opdsl.numerics.copies import row_major
 from opdsl.numerics.dtypes import BF16, F16, Array, DType
 
 _FEWEST = 1 << 12  # fewer do not repay the steps
@@ -44,7 +45,7 @@ def to_bf16(bits: Array) -> Array:
 
 def _in_chunks(convert: Callable[[Array, Array], None], x: Array, to: DTypeLike) -> Array:
     result = np.empty(x.shape, to)
-    source, target = x.ravel(), result.reshape(-1)
+    source, target = row_major(x).ravel(), result.reshape(-1)
     for at in range(0, source.size, _CHUNK):
         convert(source[at : at + _CHUNK], target[at : at + _CHUNK])
     return result
@@ -94,15 +95,18 @@ def _to_f16(numbers: Array, out: Array) -> None:
 
     The addend's low bits hold the f16's exponent, so those of the sum are its code.
     """
-    bits = numbers.view(np.uint32)
-    magnitude = (bits & 0x7FFFFFFF).view(np.float32)
-    magnitude.clip(np.float32(0), np.float32(2**16), out=magnitude)  # quicker than `minimum`
+    has_signs = np.minimum.reduce(numbers.view(np.int32)) < 0
+    magnitude = np.abs(numbers) if has_signs else numbers
+    if not np.maximum.reduce(magnitude) <= 2**16:
+        magnitude = magnitude.clip(np.float32(0), np.float32(2**16))  # quicker than `minimum`
     addend = magnitude.clip(np.float32(2**-14), np.float32(2**16)).view(np.uint32)
     addend >>= 23
     addend *= 2**23 + 2**10
     addend += 13 * 2**23 - 113 * 2**10
-    magnitude += addend.view(np.float32)
-    out[:] = magnitude.view(np.uint32)
-    sign = np.signbit(numbers).view(np.uint8).astype(np.uint16)
-    sign <<= 15
-    out |= sign
+    total = addend.view(np.float32)
+    total += magnitude
+    out[:] = addend
+    if has_signs:
+        sign = np.signbit(numbers).view(np.uint8).astype(np.uint16)
+        sign <<= 15
+        out |= sign

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from opdsl.numerics.casts import narrow
-from opdsl.numerics.dtypes import F64, Array, DType
+from opdsl.numerics.dtypes import F32, F64, Array, DType
 from opdsl.numerics.halves import widened
 
 _SMALLEST_ROUND = 512  # elements, which repay a turn in Python
-_CHUNK = 1 << 16  # elements, so that the sums in hand stay in the cache
+_CHUNK = 1 << 17  # elements, so that the sums in hand stay in the cache
 
 
 def with_rows_added(start: Array, places: Array, rows: Array, dtype: DType) -> Array | None:
@@ -26,7 +26,9 @@ def with_rows_added(start: Array, places: Array, rows: Array, dtype: DType) -> A
     exact = np.float64 if dtype is F64 else np.float32
     for at in range(0, len(start), step):
         chosen = fullest_first[at : at + step]
-        totals, next_rows = widened(start[chosen], dtype, np.float64), firsts[chosen]
+        # One addition in f32 rounds as one in f64 and then to f32 does.
+        wide = exact if dtype is F32 and counts[chosen[0]] <= 1 else np.float64
+        totals, next_rows = widened(start[chosen], dtype, wide), firsts[chosen]
         still_adding = np.searchsorted(-counts[chosen], -np.arange(counts[chosen[0]]))
         for turn, live in enumerate(still_adding.tolist()):
             totals[:live] += widened(rows[rows_by_place[next_rows[:live] + turn]], dtype, exact)

@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from opdsl.numerics.copies import copied
 from opdsl.numerics.dtypes import BF16, F16, F32
 from opdsl.numerics.extremes import extreme_of, running_extremes
-from opdsl.numerics.halves import widened
+from opdsl.numerics.halves import to_f16, widened
 from opdsl.numerics.segments import with_rows_added
 from opdsl.numerics.sorting import stable_order
 
@@ -61,6 +62,23 @@ def test_an_extreme_counts_plus_zero_as_above_minus_zero(shape, axes, pick, sign
     ladder = sign * np.array([-1, -0.0, 0], np.float32)
     expected = ladder[ranks.max(axes, keepdims=True)]
     assert extreme_of(ladder[ranks], pick, axes).tobytes() == expected.tobytes()
+
+
+def test_a_transposed_copy():
+    x = np.arange(3 * 100 * 150).reshape(3, 100, 150).swapaxes(1, 2)
+    assert copied(x).flags.c_contiguous
+    assert (copied(x) == x).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("top", [65504, 65536, np.inf])
+def test_narrowing_to_halves_at_and_beside_every_tie(sign, top):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    beside = [np.nextafter(ties, np.float32(end)) for end in (0, np.inf)]
+    x = sign * np.concatenate([halves, ties, *beside, np.float32([top])])
+    with np.errstate(over="ignore"):
+        assert to_f16(x).tobytes() == x.astype(np.float16).tobytes()
 
 
 def test_rows_are_added_in_turn():

@@ -28,6 +28,12 @@ BODIES = [
     "h = cast(x, f16); output a: f16[...] = h * cast(z, f16) - max(h, 0, true)",
     "h = cast(x, bf16); output a: bool[...] = h == min(h, 1, true); output b: bf16[...] = -h",
     "output a: f32[...] = broadcast(z[:1], x.shape) * broadcast(z[:, :1], x.shape) + x",
+    "output a: f32[...] = transposed(x); output b: f16[...] = cast(transposed(abs(z)), f16)",
+    "t = tile(x, 2, 0); output a: f32[...] = sum(t, 1)",
+    "output a: f32[...] = flatten(transposed(tile(x, 2, 0)))",
+    "output a: f32[...] = windows(windows(x, 1, 3, 2, 2), 0, 2, 5, 1)",
+    "output a: f32[...] = scan(minimum, z, 1); output b: i8[...] = cast(cast(x * 99, i32), i8)",
+    "t = x; repeat 0 { t = t * z }; output a: f32[...] = t",
     "t = x; repeat 3 { t = t * z }; output a: f32[...] = t",
 ]
 

@@ -128,28 +128,29 @@ class Iteration(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        return self.prepared(node, block, bindings)(*operands)
+        if not volume(block):
+            return np.zeros(extents(block), node.dtype.carrier)
+        return self.records_of(
+            self.prepared(node, block, bindings)(*operands), node, block, bindings
+        )
 
-    def prepared(self, node: Node, block: Block, bindings: Bindings) -> Compute:
-        """`evaluate_block` as a function of the operands, which keeps its steps between calls."""
-        shape, carrier = extents(block), node.dtype.carrier
+    def prepared(self, node: Node, block: Block, bindings: Bindings) -> Callable[..., list[Array]]:
+        """From the operands to each result of a block. It keeps its steps between calls."""
         quick, exact = _Arrays(bindings, is_quick=True), _Arrays(bindings, is_quick=False)
-        first, *others = self.results
-        is_record = not others and first.lanes == tuple(range(len(block) - 1))
 
-        def records_of(*operands: Array) -> Array:
-            if not volume(block):
-                return np.zeros(shape, carrier)
+        def values_of(*operands: Array) -> list[Array]:
             values = self._quick_values(node, operands, block[:-1], quick)
-            values = values or self.run(operands, block[:-1], bindings, exact)
-            if is_record and values[0].shape == shape[:-1]:
-                return np.asarray(values[0], order="C")[..., None].view(carrier)
-            records = np.zeros(shape, carrier)
-            for result, value in zip(self.results, values, strict=True):
-                result.within(records, bindings)[...] = value
-            return records
+            return values or self.run(operands, block[:-1], bindings, exact)
 
-        return records_of
+        return values_of
+
+    def records_of(
+        self, values: Sequence[Array], node: Node, block: Block, bindings: Bindings
+    ) -> Array:
+        records = np.zeros(extents(block), node.dtype.carrier)
+        for result, value in zip(self.results, values, strict=True):
+            result.within(records, bindings)[...] = value
+        return records
 
     def _quick_values(
         self, node: Node, operands: Sequence[Array], lanes: Block, medium: _Arrays

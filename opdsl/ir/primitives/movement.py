@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -404,11 +404,22 @@ class Windows(Primitive):
     def evaluate_block(
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
-        (x,), axis, shape = operands, self.axis, extents(block)
+        return self.views(extents(block), bindings)(operands[0])
+
+    def views(self, shape: Sizes, bindings: Bindings) -> Callable[[Array], Array]:
+        """From the operand's block to a block of these extents."""
+        axis = self.axis
         pairs = zip(bindings.sizes((self.stride, self.dilation)), shape[axis:], strict=False)
-        steps = (x.strides[axis] * step if count > 1 else 0 for step, count in pairs)
-        strides = (*x.strides[:axis], *steps, *x.strides[axis + 1 :])
-        return as_strided(x, shape, strides, writeable=False)
+        stride, dilation = (step if count > 1 else 0 for step, count in pairs)
+
+        def view(x: Array) -> Array:
+            old = x.strides
+            strides = (*old[:axis], old[axis] * stride, old[axis] * dilation, *old[axis + 1 :])
+            if x.size and x.flags.c_contiguous:  # which can lend its buffer, and that is quicker
+                return np.ndarray(shape, x.dtype, x, 0, strides)
+            return as_strided(x, shape, strides, writeable=False)
+
+        return view
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,24 @@ The caller silences NumPy's warnings.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opdsl.ir.blocks import Block, extents, volume
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.indexing import Gather
-from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
+from opdsl.ir.primitives.movement import Reshape, Slice, Transpose, Windows
 from opdsl.ir.primitives.reductions import LONG_SUM, Matmul, Reduce, term_count
 from opdsl.ir.primitives.sources import RELATIONS
 from opdsl.ir.sizes import ONE
 from opdsl.numerics.casts import to_nearest
+from opdsl.numerics.copies import copied, is_transposed
 from opdsl.numerics.dtypes import BF16, F16, F32, F64, Array, DType
 from opdsl.numerics.extremes import extreme_of, picked
 from opdsl.numerics.halves import widened
@@ -31,6 +34,7 @@ from opdsl.numerics.rounding import Rounding, largest_magnitude
 Compute: TypeAlias = Callable[..., Array]
 
 _FEW = 1024  # elements
+_CHUNK = 1 << 16
 _LEAST_EXPONENT = np.float32(-110)  # e to this power rounds to 0 in f32
 _FOR_SCALARS = (
     *(Elementwise(name) for name in ("+", "-", "*", "/", "&", "|", "^", "invert", "negative")),
@@ -57,12 +61,16 @@ def quick_step(
     """
     shape, count = extents(block), volume(block)
     match node.primitive:
+        case Reshape() if count >= _CHUNK and _joins_axes(node, bindings):
+            return lambda x: usual(copied(x) if is_transposed(x) else x)
         case Reshape():
             return lambda x: x.reshape(shape) if x.size == count else usual(x)
         case Slice(axis=axis, step=step):
             return operator.itemgetter((slice(None),) * axis + (slice(None, None, step),))
         case Transpose(axes):
             return operator.methodcaller("transpose", axes)
+        case Windows() as windows:
+            return windows.views(shape, bindings)
         case Gather(axis=axis) if set(node.operands[1].shape) == {ONE}:
             return _one_place(axis, usual)
         case Matmul() if node.dtype in (F32, F64):
@@ -104,13 +112,23 @@ def bare_step(node: Node, size: int, constants: Sequence[Array | None] = ()) -> 
     return None
 
 
+def _joins_axes(reshape: Node, bindings: Bindings) -> bool:
+    """If so, it mostly has to copy a transposed operand."""
+    old, new = (bindings.sizes(each.shape) for each in (*reshape.operands, reshape))
+    return len(new) - new.count(1) < len(old) - old.count(1)
+
+
 def _cast(cast: Cast, source: DType) -> Compute | None:
     target, carrier = cast.dtype, np.dtype(cast.dtype.carrier)
     plain = operator.methodcaller("astype", carrier)
     if not target.is_float:
-        is_plain = target.holds(source) or (target.is_integer and not cast.saturate)
-        are_whole = is_native(source) and is_native(target) and not source.is_float
-        return plain if is_plain and are_whole else None
+        if source.is_float or not (is_native(source) and is_native(target)):
+            return None
+        if target.holds(source) or (target.is_integer and not cast.saturate):
+            return plain
+        limits = max(source.min, target.min), min(source.max, target.max)
+        low, high = np.array(limits, source.carrier)
+        return (lambda x: x.clip(low, high).astype(carrier)) if target.is_integer else None
     if cast.round is not Rounding.RINT or cast.saturate:
         return None
     if target in (F16, BF16) and source in (F32, F64):
@@ -131,10 +149,24 @@ def _reduction(reduce: Reduce, node: Node, bindings: Bindings) -> Compute | None
         return None
     if reduce.combine == "sum" and term_count(node, bindings) <= LONG_SUM:
         wide, add = np.dtype(np.float64 if source.is_float else np.int64), np.add.reduce
+        sizes = bindings.sizes(node.operands[0].shape)
+        first, count = min(axes, default=0), reduce.term_count(sizes)
+        if math.prod(sizes) > _CHUNK and count == math.prod(sizes[first:]):
+            ones = (1,) * (len(sizes) - first)
+            return lambda x: _line_sums(x, count, wide, carrier).reshape(x.shape[:first] + ones)
         return lambda x: add(np.asarray(x, wide, "C"), axes, keepdims=True).astype(carrier)
     if reduce.combine in ("max", "min") and all(bindings.sizes(node.operands[0].shape)):
         return functools.partial(extreme_of, pick=reduce.pick, axes=axes)
     return None
+
+
+def _line_sums(x: Array, count: int, wide: DTypeLike, carrier: DTypeLike) -> Array:
+    """Of each `count` neighbours. Few are widened at a time, so that they stay in the cache."""
+    lines, step = x.reshape(-1, count), max(_CHUNK // count, 1)
+    sums = np.empty(len(lines), carrier)
+    for at in range(0, len(lines), step):
+        sums[at : at + step] = np.add.reduce(np.asarray(lines[at : at + step], wide, "C"), 1)
+    return sums
 
 
 def _through_f64(compute: np.ufunc, *operands: Array) -> Array:
@@ -161,8 +193,7 @@ def _integer_fmod(a: Array, b: Array) -> Array:
     np.trunc(part, out=part)
     part *= divisor
     remainder = np.subtract(dividend, part, out=part).astype(a.dtype)
-    remainder *= b != 0
-    return np.asarray(remainder)
+    return np.asarray(remainder * (b != 0).astype(a.dtype))
 
 
 def _one_place(axis: int, usual: Compute) -> Compute:

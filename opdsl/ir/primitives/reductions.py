@@ -253,10 +253,14 @@ class GroupedMatmul(Primitive):
         self, node: Node, operands: Sequence[Array], block: Block, bindings: Bindings
     ) -> Array:
         (a, b, ends), dtype = operands, node.operands[0].dtype
-        result = np.zeros(extents(block), self.acc.carrier)
+        result = np.zeros(extents(block), np.float64 if dtype.is_float else np.int64)
+        a = _widened(a, dtype) if dtype.is_float else a
         for group, rows in self.runs(ends, block[0], bindings.sizes(node.shape)[0]):
-            result[rows] = Matmul(self.acc).product(a[rows], b[group], dtype)
-        return result
+            if dtype.is_float:
+                result[rows] = float_product(a[rows], _widened(b[group], dtype))
+            else:
+                result[rows] = integer_product(a[rows], b[group])
+        return narrow(result, self.acc)
 
     def spans(self, ends: Array, count: int) -> list[tuple[int, int]]:
         spans = list(itertools.pairwise([0, *ends.tolist()]))

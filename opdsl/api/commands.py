@@ -147,7 +147,7 @@ def emit_spec(
     toolkit = Toolkit.find(cann_home, target.arch) if check else None
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return emit_project(loaded.name, selected, target, Path(out), force, toolkit)
+    return emit_project(loaded, selected, target, Path(out), force, toolkit)
 
 
 def describe_kernel(
@@ -166,10 +166,12 @@ def describe_kernel(
     from opdsl.ir.program import variants_of
     from opdsl.kernel.levels import print_level
     from opdsl.kernel.target.chips import Target
+    from opdsl.project.plan import programs_compiled
 
     target = Target.named(str(arch), "direct", 9, tier, _listed(options))
-    selected = [case for _, case in select([Spec(spec)], settings or {}, _listed(cases))]
-    return print_level(level, variants_of(selected), target)
+    loaded = Spec(spec)
+    selected = variants_of(case for _, case in select([loaded], settings or {}, _listed(cases)))
+    return print_level(level, programs_compiled(loaded, selected, target), target)
 
 
 def run_spec(
@@ -200,6 +202,7 @@ def run_spec(
     report's text in parts, each as soon as it is known.
     """
     from opdsl.check.cached_selection import cases_to_emit
+    from opdsl.check.spec import Spec
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
     from opdsl.kernel.target.chips import Target
@@ -212,7 +215,9 @@ def run_spec(
         cases_to_emit, _listed(spec), settings or {}, patterns, data.supplied, flat, shard
     )
     placed, is_whole = chosen.placed, chosen.is_whole
-    session = Session(placed, Path(out), target, cores, ub_bytes, lenient, timeout, force)
+    session = Session(
+        Spec(spec), placed, Path(out), target, cores, ub_bytes, lenient, timeout, force
+    )
     with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
         session.check()
         with chosen.noted():

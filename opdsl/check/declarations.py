@@ -44,7 +44,8 @@ class _Tensor:
 
 
 class Declarations:
-    def __init__(self, evaluator: Evaluator) -> None:
+    def __init__(self, evaluator: Evaluator, makes_inputs: bool = True) -> None:
+        self._makes_inputs = makes_inputs
         self._evaluator = evaluator
         self._builder = evaluator.builder
         self.ports: dict[str, Port] = {}
@@ -149,7 +150,8 @@ class Declarations:
     def _begin(self, tensor: _Tensor) -> tuple[Node, Storage]:
         """Its value and storage. An output has neither a value yet nor, with `...`, a shape."""
         written, declared = tensor.written, self._type(tensor)
-        if written.role in ("input", "draw"):
+        is_made = self._makes_inputs or _has_open_shape(written)
+        if written.role == "draw" or (written.role == "input" and is_made):
             value = self._generated(tensor, declared)
             return value, self._storage(
                 tensor, value.type if _has_open_shape(written) else declared

@@ -34,6 +34,7 @@ def lower(
     settings: Settings,
     facts: Mapping[str, SettingFacts],
     variant: Mapping[str, Setting],
+    makes_inputs: bool = True,
 ) -> Lowered:
     builder = Builder(op.name.span)
     scope = Scope(outer)
@@ -46,7 +47,7 @@ def lower(
             attrs |= dict.fromkeys(scalars, settings.attr_dtype(setting, scope))
         scope.declare(setting.name, value, setting.kind, setting.domain)
 
-    body = _Body(builder)
+    body = _Body(builder, makes_inputs)
     body.run(tuple(s for s in op.body if not isinstance(s, tree.Settings | tree.Cases)), scope)
     declarations = body.declarations
     found = body.found + [
@@ -72,9 +73,9 @@ def lower(
 class _Body(Evaluator):
     """An op's statements: those of a function, and the declarations of tensors."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, makes_inputs: bool) -> None:
         super().__init__(builder)
-        self.declarations = Declarations(self)
+        self.declarations = Declarations(self, makes_inputs)
         self.found: list[Diagnostic] = []
 
     def run(self, block: tree.Block, scope: Scope) -> None:

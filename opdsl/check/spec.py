@@ -14,6 +14,7 @@ from opdsl.check.budget import GaveUp, check_elements
 from opdsl.check.cases import Cases
 from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
+from opdsl.check.members import member_lists
 from opdsl.check.modules import Loader
 from opdsl.check.pruning import pruned
 from opdsl.check.setting_facts import setting_facts
@@ -23,7 +24,7 @@ from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.outlines import flattened
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
-from opdsl.ir.program import Case, Origin, Setting, SettingFacts, spell, spell_settings
+from opdsl.ir.program import Case, Origin, Program, Setting, SettingFacts, spell, spell_settings
 from opdsl.ir.sizes import Shape
 from opdsl.support.cache import CODE, digest, remembered
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span, error
@@ -50,8 +51,8 @@ class Spec:
         self.settings = Settings(self._op, self._module.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.
         sources = [(source.name, source.text) for source in loader.sources]
-        self._digest = digest(CODE, np.__version__, sources, loader.imported)
-        self.cases = Cases(self._op, self.settings, self._digest)
+        self.digest = digest(CODE, np.__version__, sources, loader.imported)
+        self.cases = Cases(self._op, self.settings, self.digest)
         self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
         self._failed_programs = 0
 
@@ -94,6 +95,19 @@ class Spec:
             raise OpdslError(*found.values())
         return cases
 
+    def program_of(self, variant: Mapping[str, Setting]) -> Program:
+        """For any params and outlines, which may give the items of a list other names.
+
+        It is for a kernel, and makes no inputs.
+        """
+        scope, facts = self._module.scope, self._facts
+        return lower(self._op, scope, self.settings, facts, variant, makes_inputs=False).program
+
+    @functools.cached_property
+    def member_lists(self) -> tuple[str, ...]:
+        lists = [name for name, setting in self.settings.declared.items() if setting.has_outline]
+        return member_lists(self._op, self._module.scope, lists)
+
     def _lowered(self, values: Mapping[str, Setting]) -> Lowered:
         variant = self.settings.variant_of(values)
         key = tuple(map(spell, variant.values()))
@@ -103,7 +117,7 @@ class Spec:
                     lambda: lower(
                         self._op, self._module.scope, self.settings, self._facts, variant
                     ),
-                    self._digest,
+                    self.digest,
                     variant,
                 )
             except OpdslError as failure:

@@ -20,7 +20,7 @@ from opdsl.support.results import ExportedSpec
 def export(
     spec: Spec, cases: Sequence[Case], target: Target, out: Path, seed: int, force: bool
 ) -> ExportedSpec:
-    plan = plan_project(spec.name, variants_of(cases), target)
+    plan = plan_project(spec, variants_of(cases), target)
     prototype = prototype_of(plan)
     suite = Suite(spec, cases, plan, prototype, seed)
     prototype_file = f"{plan.stem}.json"
@@ -55,14 +55,16 @@ def _attr(attr: Attr) -> dict[str, object]:
 def _operand(operand: Operand) -> dict[str, object]:
     return {
         "name": operand.registered_as,
-        "param_type": "optional" if operand.is_optional else "required",
+        "param_type": operand.presence.lower(),
         "format": ["ND"] * len(operand.dtypes),
         "type": [dtype.removeprefix("ge::DT_").lower() for dtype in operand.dtypes],
     }
 
 
 def _tensor_lists(plan: Plan) -> list[str]:
-    names = dict.fromkeys(name for each in plan.variants for name in each.program.tensor_lists)
+    names = dict.fromkeys(
+        name for each in plan.variants for name in each.program.tensor_lists if not plan.members
+    )
     return [
         f"each tensor of the list `{name}` is registered by itself, not as `dynamic`"
         for name in names

@@ -7,6 +7,7 @@ import json
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from opdsl.golden.folders import PlacedCase
 from opdsl.interchange import files, spellings
 from opdsl.ir.program import Case, Port, Role, Setting, spell, variants_of
 from opdsl.kernel.target import cpp
-from opdsl.project.plan import Plan, Variant
+from opdsl.project.plan import Plan
 from opdsl.project.prototype import Attr, Operand, Prototype
+from opdsl.project.variants import Variant
 from opdsl.support.names import distinct
 
 _LARGEST_FILE = 100 << 20
@@ -29,7 +31,13 @@ class Suite:
         self, spec: Spec, cases: Sequence[Case], plan: Plan, prototype: Prototype, seed: int
     ) -> None:
         self._spec, self._plan, self._prototype, self._seed = spec, plan, prototype, seed
-        self._variants = {variant.program: variant for variant in plan.variants}
+        # An expect function is for one setting, also where a variant takes many.
+        self._variants = {
+            program: replace(variant, forms=(form,), folding=None)
+            for program, (form, variant) in plan.selected.items()
+        }
+        names = distinct([variant.name for variant in self._variants.values()])
+        self._functions = dict(zip(self._variants, names, strict=True))
         self.case_file = f"{plan.stem}_cases.json"
         self._expect_file = f"{plan.stem}_expect.py"
         obstacles = [self._obstacle(case) for case in cases]
@@ -50,6 +58,8 @@ class Suite:
                 return f"msopst has no {argument.dtype}"
         if any(not each.port.storage.byte_count(case.bindings) for each in variant.arguments):
             return "a tensor is empty"
+        if self._plan.members:
+            return "cases with `dynamic` tensors are not exported"
         if variant.reports:
             return "msopst needs each output's shape beforehand"
         if not inputs:
@@ -110,7 +120,7 @@ class Suite:
         return {
             "case_name": name,
             "op": self._plan.op_type,
-            "calc_expect_func_file": f"{self._expect_file}:{variant.name}",
+            "calc_expect_func_file": f"{self._expect_file}:{self._functions[case.program]}",
             "input_desc": inputs,
             "output_desc": outputs,
             "attr": attrs,
@@ -139,26 +149,26 @@ class Suite:
         prototype = self._prototype
         keywords = [operand.registered_as for operand in prototype.inputs]
         variants = {
-            variant.name: {
+            self._functions[program]: {
                 "params": {name: spell(value) for name, value in variant.program.params.items()},
                 "lists": dict(variant.program.outlines),
                 "dims": {
-                    dim: (keywords[place], axis)
+                    dim: (keywords[place], axis.constant)
                     for dim, (place, axis) in prototype.shown_dims(variant).items()
                 },
                 "attrs": self._attr_settings(variant),
                 "inputs": {o.registered_as: o.name for o in prototype.inputs if _port(o, variant)},
                 "outputs": [o.name for o in prototype.outputs if _port(o, variant)],
             }
-            for variant in (self._variants[each] for each in variants_of(self.cases.values()))
+            for program in variants_of(self.cases.values())
+            for variant in [self._variants[program]]
         }
         op_type = self._plan.op_type
         return files.render("expect.py.j2", op_type=op_type, spec=spec_file, variants=variants)
 
 
 def _port(operand: Operand, variant: Variant) -> Port | None:
-    argument = operand.by_variant.get(variant.name)
-    return argument.port if argument else None
+    return next((each.port for each in variant.arguments if each.name == operand.name), None)
 
 
 def _stored(port: Port, case: Case) -> dict[str, object]:

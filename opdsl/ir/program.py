@@ -188,6 +188,11 @@ class Program:
     def ports_of(self, role: Role) -> list[Port]:
         return [port for port in self.ports if port.role is role]
 
+    @property
+    def arguments(self) -> list[Port]:
+        """What a kernel takes."""
+        return self.ports_of(Role.INPUT) + self.ports_of(Role.OUTPUT)
+
     def declared(self, role: Role) -> dict[str, Port | tuple[Port, ...]]:
         """The ports by the names and in the order of the spec, with a tuple for a list."""
         found: list[tuple[int, str, Port | tuple[Port, ...]]] = [

@@ -46,11 +46,13 @@ class Kernel:
         return "; ".join(self.needs.notes)
 
 
-def kernel_of(program: Program, target: Target, attr_fields: Mapping[str, str]) -> Kernel:
+def kernel_of(
+    program: Program, target: Target, attr_fields: Mapping[str, str], is_member: bool = False
+) -> Kernel:
     program = with_shape_reports(program)
     levels, arch = compiled(program, target), target.arch
     tiles, leaves = levels.tiles, list(leaves_of(levels.steps))
-    context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields))
+    context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields), is_member)
     frames = {
         at: frame_of(step, at, context)
         for at, step in enumerate(leaves)

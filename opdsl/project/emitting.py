@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from opdsl.check.spec import Spec
 from opdsl.ir.program import Case, variants_of
 from opdsl.kernel.target.chips import Target
 from opdsl.project import generated_files
@@ -16,20 +17,20 @@ from opdsl.support.results import EmittedProject, EmittedVariant
 
 
 def emit_project(
-    op: str,
+    spec: Spec,
     cases: Sequence[Case],
     target: Target,
     out: Path,
     force: bool,
     toolkit: Toolkit | None = None,
 ) -> EmittedProject:
-    plan = plan_project(op, variants_of(cases), target)
-    checks = {v.program: (*v.bounds, *v.checks) for v in plan.variants}
+    plan = plan_project(spec, variants_of(cases), target)
     for case in cases:
-        check_case(case, checks[case.program])
+        form, _ = plan.selected[case.program]
+        check_case(case, (*form.bounds, *form.checks))
     update = generated_files.update(out, render(plan), force)
     variants = tuple(
         EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants
     )
     checked = toolkit.check(plan, out) if toolkit else ()
-    return EmittedProject(op, out, variants, update.written, update.kept, checked)
+    return EmittedProject(spec.name, out, variants, update.written, update.kept, checked)

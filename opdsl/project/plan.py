@@ -9,91 +9,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.ir.program import Port, Program, Role, Setting, spell, spell_settings
-from opdsl.ir.sizes import Size
-from opdsl.kernel.ascendc.checks import Bound, Check, spec_checks
+from opdsl.check.spec import Spec
+from opdsl.ir.program import Program, Role, Setting, spell
 from opdsl.kernel.ascendc.parts import Field, Needs, together
-from opdsl.kernel.kernel import Kernel, kernel_of
-from opdsl.kernel.lengths import shape_reports
-from opdsl.kernel.loops.indices import total
 from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
-from opdsl.numerics.dtypes import DType
-from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
 from opdsl.project.registered_names import snake_case
+from opdsl.project.sharing import shared_variants
+from opdsl.project.variants import Form, Variant, form_of
 from opdsl.support.errors import error
 from opdsl.support.names import distinct
 
 _LONGEST_NAME = 80
 _LONGEST_STEM = 120  # the vendor's build adds a hash and more to make its own file names
-_TASK_TYPES = {"vector": "AIV_ONLY", "cube": "AIC_ONLY", "mixed": "MIX_AIC_1_2"}
-
-
-@dataclass(frozen=True)
-class Argument:
-    """A tensor in global memory."""
-
-    port: Port
-    bytes: Size
-    in_place_of: Argument | None = None
-    report: Argument | None = None  # where the kernel puts its shape, if that depends on data
-
-    @property
-    def name(self) -> str:
-        """In C++ it always gets a suffix, which keeps it from being a keyword or a macro."""
-        return self.port.name
-
-    @property
-    def dtype(self) -> DType:
-        return self.port.storage.stored.dtype
-
-    @property
-    def is_output(self) -> bool:
-        return self.port.role is Role.OUTPUT
-
-    @property
-    def place_in_file(self) -> tuple[Size, Size]:
-        """The bytes before it and after it."""
-        sizes = {name: stored_bytes(storage) for name, storage in self.port.sharers}
-        at, counts = list(sizes).index(self.name), list(sizes.values())
-        return total(counts[:at]), total(counts[at + 1 :])
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    key: int
-    program: Program
-    arguments: tuple[Argument, ...]
-    attr_fields: Mapping[str, str]
-    bounds: tuple[Bound, ...]  # which make it safe to work out any other size
-    checks: tuple[Check, ...]
-    kernel: Kernel
-    has_idle_vector_cores: bool = False  # it is launched as the other variants must be
-
-    @property
-    def params(self) -> str:
-        return spell_settings(self.program.variant)
-
-    @property
-    def task_type(self) -> str:
-        cores = "mixed" if self.has_idle_vector_cores else self.kernel.cores
-        is_meeting = self.kernel.meets and cores == "vector"
-        return f"KERNEL_TYPE_{'MIX_AIV_1_0' if is_meeting else _TASK_TYPES[cores]}"
-
-    @property
-    def reports(self) -> tuple[Argument, ...]:
-        return tuple(each.report for each in self.arguments if each.report)
-
-    @property
-    def addresses(self) -> list[str]:
-        """What its `Run` takes before the tiling data."""
-        tensors = [f"{argument.name}Address" for argument in self.arguments + self.reports]
-        return tensors + ["workspace"] * self.kernel.has_workspace
-
-    @property
-    def overflow_mode(self) -> str:
-        return "kSaturate" if self.kernel.saturates else "kToInfinity"
 
 
 @dataclass(frozen=True)
@@ -101,6 +29,9 @@ class Plan:
     op: str
     target: Target
     variants: tuple[Variant, ...]
+    selected: Mapping[
+        Program, tuple[Form, Variant]
+    ]  # each by itself, and the variant that takes it
 
     @functools.cached_property
     def op_type(self) -> str:
@@ -115,7 +46,28 @@ class Plan:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(dim for each in self.variants for dim in each.program.dims))
+        forms = (form for variant in self.variants for form in reversed(variant.forms))
+        return tuple(dict.fromkeys(dim for form in forms for dim in form.program.dims))
+
+    @property
+    def call_fields(self) -> dict[str, str]:
+        """The C++ type of each setting that some variant folds."""
+        rules = [variant.rule for variant in self.variants]
+        lists = {f"dim_{name}": "Shape" for rule in rules for name in rule.lists}
+        return lists | {f"param_{rule.axis}": "int64_t" for rule in rules if rule.axis}
+
+    @property
+    def folds(self) -> bool:
+        return any(variant.folding for variant in self.variants)
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        return self.variants[0].members
+
+    @property
+    def in_order_of_choice(self) -> list[Variant]:
+        """One that is made for a single setting comes before one that might take it too."""
+        return sorted(self.variants, key=lambda variant: bool(variant.folding))
 
     @property
     def attr_types(self) -> dict[str, str]:
@@ -149,36 +101,40 @@ class Plan:
         return any(each.kernel.cores != "vector" for each in self.variants)
 
 
-def plan_project(op: str, programs: Sequence[Program], target: Target) -> Plan:
+def plan_project(spec: Spec, programs: Sequence[Program], target: Target) -> Plan:
+    op = spec.name
     if not all(program.ports_of(Role.OUTPUT) for program in programs):
         raise error(f"every output of `{op}` is an empty list, so there is no kernel")
-    stem = Plan(op, target, ()).stem
+    stem = Plan(op, target, (), {}).stem
     if len(stem) > _LONGEST_STEM:
         most = _LONGEST_STEM - len(stem) + len(op)
         raise error(f"the op's name has {len(op)} characters, and its files' names allow {most}")
-    wanted = [_variant_name(program) for program in programs]
-    names = distinct(wanted, str.lower, beside=[f"{stem}_tiles", f"{stem}_tiling"])
-    fields = _attr_fields(programs)
-    variants = []
-    for key, (name, program) in enumerate(zip(names, programs, strict=True), start=1):
-        attr_fields = {attr: fields[attr, cpp.scalar(t)] for attr, t in program.attrs.items()}
-        kernel = kernel_of(program, target, attr_fields)
-        bounds = size_bounds(program, kernel)
-        own = [check for check in kernel.needs.checks if not is_implied(check, bounds)]
-        checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
-        if untested := ["".join(map(str, each.message)) for each in checks if not each.condition]:
-            notes = (f'the host does not test "{message}"' for message in untested)
-            own_notes = Needs(notes=tuple(note.replace(";", ",") for note in notes))
-            kernel = replace(kernel, needs=together([kernel.needs, own_notes]))
-        arguments = _arguments(program, kernel)
-        variants.append(Variant(name, key, program, arguments, attr_fields, bounds, checks, kernel))
+    by_type = _attr_fields(programs)
+    fields = {x: {a: by_type[a, cpp.scalar(t)] for a, t in x.attrs.items()} for x in programs}
+    selected = {program: form_of(program, target, fields[program]) for program in programs}
+    shared = shared_variants(spec, selected, fields, target)
+    variants = list({id(each): each for each in shared.values()}.values())
+    keys = {id(each): key for key, each in enumerate(variants, start=1)}
+    names = distinct(
+        [*map(_variant_name, variants)], str.lower, [f"{stem}_tiles", f"{stem}_tiling"]
+    )
+    variants = [
+        replace(x, name=name, key=keys[id(x)]) for x, name in zip(variants, names, strict=True)
+    ]
     if unused := target.options.given.difference(*(each.kernel.needs.options for each in variants)):
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
     if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
         variants = _on_one_kind_of_core(op, variants)
-    return Plan(op, target, tuple(variants))
+    served = {x: (form, variants[keys[id(shared[x])] - 1]) for x, form in selected.items()}
+    return Plan(op, target, tuple(variants), served)
+
+
+def programs_compiled(spec: Spec, programs: Sequence[Program], target: Target) -> Sequence[Program]:
+    if not any(program.outlines for program in programs):
+        return programs
+    return [x.program for each in plan_project(spec, programs, target).variants for x in each.forms]
 
 
 def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
@@ -195,12 +151,12 @@ def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
     return variants
 
 
-def _variant_name(program: Program) -> str:
+def _variant_name(variant: Variant) -> str:
     """From its own params alone, so that an edited file keeps its name when the cases change."""
 
     def word(name: str, value: Setting) -> str:
         if isinstance(value, tuple):
-            if name in program.outlines:
+            if name in variant.program.outlines:
                 return f"{name}_len{'_'.join(map(str, _lengths(value)))}"
             return f"{name}_{spell(value) if value else 'empty'}".replace("-", "m")
         if isinstance(value, bool):
@@ -211,7 +167,7 @@ def _variant_name(program: Program) -> str:
             return f"{value}_{_digest(value)}"  # what tells it from the others may be left out
         return f"no_{name}" if value is None else spell(value)
 
-    name = cpp.identifier("_".join(word(*param) for param in program.variant.items())) or "default"
+    name = cpp.identifier("_".join(word(*param) for param in variant.settings.items())) or "default"
     if len(name) > _LONGEST_NAME:
         name = f"{name[:_LONGEST_NAME].rstrip('_')}_{_digest(name)}"
     return f"variant_{name}"
@@ -233,16 +189,3 @@ def _attr_fields(programs: Sequence[Program]) -> dict[tuple[str, str], str]:
     types = Counter(attr for attr, _ in typed)
     names = [f"attr_{attr}" + f"_{kind}" * (types[attr] > 1) for attr, kind in typed]
     return dict(zip(typed, distinct(names), strict=True))
-
-
-def _arguments(program: Program, kernel: Kernel) -> tuple[Argument, ...]:
-    arguments: dict[str, Argument] = {}
-    reports = {
-        name: Argument(x, stored_bytes(x.storage)) for name, x in shape_reports(program).items()
-    }
-    for port in program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT):
-        updated = arguments[port.updates] if port.updates and port.name in kernel.in_place else None
-        arguments[port.name] = Argument(
-            port, stored_bytes(port.storage), updated, reports.get(port.name)
-        )
-    return tuple(arguments.values())

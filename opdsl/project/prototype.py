@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import Any, cast
 
 from opdsl.ir.outlines import depth_of, flattened
 from opdsl.ir.program import Setting, SettingFacts, spell
+from opdsl.ir.sizes import Size
 from opdsl.kernel.target import cpp
 from opdsl.numerics.dtypes import F32, F64, I64, DType
-from opdsl.project.plan import Argument, Plan, Variant
+from opdsl.project import shown
+from opdsl.project.folding.rules import MOST_RANK
+from opdsl.project.plan import Plan
 from opdsl.project.registered_names import RegisteredNames
+from opdsl.project.variants import Argument, Variant
 from opdsl.support.errors import error
 
 _GE_NAMES = {
@@ -21,7 +26,6 @@ _GE_NAMES = {
     **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
     "u4": "INT4",  # the registry has no unsigned type of this width
 }
-MOST_RANK = 8  # in the vendor's operators
 _KINDS = {"bool": "Bool", "float": "Float"}  # by C++ type; the others are `Int`
 
 
@@ -39,6 +43,12 @@ class Operand:
     by_variant: Mapping[str, Argument]
     is_optional: bool
     dtypes: tuple[str, ...]  # one for each column
+
+    @property
+    def presence(self) -> str:
+        if any(argument.is_list for argument in self.by_variant.values()):
+            return "DYNAMIC"
+        return "OPTIONAL" if self.is_optional else "REQUIRED"
 
     @property
     def is_reported(self) -> bool:
@@ -81,15 +91,26 @@ class Prototype:
     def reported(self) -> list[Operand]:
         return [operand for operand in self.outputs if operand.is_reported]
 
-    def shown_dims(self, variant: Variant) -> dict[str, tuple[int, int]]:
+    def shown_dims(self, variant: Variant) -> dict[str, tuple[int, Size]]:
         """For each dim that is no attr, the input and the axis to read it from."""
         names = [operand.name for operand in self.inputs]
         in_attrs = {*(attr.source for attr in self.dims), *self.items(variant)}
         return {
             dim: (names.index(tensor), axis)
-            for dim, (tensor, axis) in _shown_dims(variant).items()
+            for dim, (tensor, axis) in shown.shown_dims(variant).items()
             if dim not in in_attrs
         }
+
+    def shown_lists(self, variant: Variant) -> dict[str, tuple[int, Size, Size]]:
+        """For each folded list that is no attr, the input and its other axes before and after."""
+        names = [operand.name for operand in self.inputs]
+        found = shown.shown_lists(variant, [attr.source for attr in self.lists])
+        return {name: (names.index(x), before, after) for name, (x, before, after) in found.items()}
+
+    @staticmethod
+    def places(variant: Variant, operands: Sequence[Operand]) -> dict[int, Argument]:
+        found = enumerate(operand.by_variant.get(variant.name) for operand in operands)
+        return {place: argument for place, argument in found if argument}
 
     def items(self, variant: Variant) -> dict[str, tuple[Attr, int]]:
         """For each dim or attr in one of `lists`, that list and its place there."""
@@ -101,8 +122,8 @@ class Prototype:
 
     def ranks(self, variant: Variant) -> dict[int, int]:
         """By the input's place, where ranks may tell variants apart."""
-        arguments = enumerate(operand.by_variant.get(variant.name) for operand in self.inputs)
-        ranks = {place: each.port.storage.stored.type.rank for place, each in arguments if each}
+        names = [operand.name for operand in self.inputs]
+        ranks = {names.index(name): rank for name, rank in shown.fixed_ranks(variant).items()}
         return ranks if variant.program.outlines else {}
 
 
@@ -123,7 +144,9 @@ def prototype_of(plan: Plan) -> Prototype:
     for operand in inputs + outputs:
         if (name := operand.registered_as) not in registered:
             role = "Out" if operand in outputs else "Ref" if name in updated else ""
-            registered[name] = names.tensor(name, role + "Optional" * operand.is_optional)
+            registered[name] = names.tensor(
+                name, role + "Optional" * (operand.presence == "OPTIONAL")
+            )
 
     def attr(name: str, kind: str, source: str, defaults: Sequence[Setting] = ()) -> Attr:
         default = _default(kind, defaults[0]) if defaults else None
@@ -131,7 +154,7 @@ def prototype_of(plan: Plan) -> Prototype:
 
     declared = variants[0].program.declarations
     listed = {item for variant in variants for item in flattened(variant.program.outlines)}
-    unshown = {dim for v in variants for dim in v.program.dims if dim not in _shown_dims(v)}
+    unshown = {dim for v in variants for dim in v.program.dims if dim not in shown.shown_dims(v)}
     hidden = [dim for dim in plan.dims if dim in unshown - listed]
     by_field = {field: name for v in variants for name, field in v.attr_fields.items()}
     prototype = Prototype(
@@ -179,7 +202,7 @@ def _check_reports(output: Operand) -> None:
 
 def _outline(variant: Variant, name: str) -> Setting:
     """A list that is `none` is registered as an empty one."""
-    return variant.program.outlines[name] or ()
+    return variant.program.outlines.get(name) or ()
 
 
 def _list_kinds(
@@ -187,15 +210,20 @@ def _list_kinds(
 ) -> dict[str, tuple[str, bool]]:
     """Of each list that a caller passes, with whether it is a list of attrs."""
     found = {}
-    for name in variants[0].program.outlines:
+    for name in variants[0].forms[0].program.outlines:
+        is_passed = any(
+            {name, f"{name}_0"} & {*v.rule.lists} - {*shown.shown_lists(v)} for v in variants
+        )
         items = [
             (v.program, item) for v in variants for item in flattened({name: _outline(v, name)})
         ]
         dtypes = {program.attrs[item] for program, item in items if item in program.attrs}
-        if not (dtypes or unshown.intersection(item for _, item in items)):
+        if not (dtypes or is_passed or unshown.intersection(item for _, item in items)):
             continue
         kinds = {_KINDS.get(cpp.scalar(dtype), "Int") for dtype in dtypes} or {"Int"}
-        if len(kinds) > 1 or any(depth_of(_outline(v, name)) > 1 for v in variants):
+        if len(kinds) > 1 or any(
+            depth_of(v.forms[-1].program.outlines[name]) > 1 for v in variants
+        ):
             what = "has items of several types" if len(kinds) > 1 else "is a list of lists"
             message = f"`{name}` {what}, which cannot be a registered operator's attr yet"
             raise error(message, declared[name].span, "`emit --style direct` takes it")
@@ -205,30 +233,40 @@ def _list_kinds(
 
 def _check_distinct(prototype: Prototype, variants: Sequence[Variant]) -> None:
     """What the host sees must settle the lists, and even without ranks the outputs' dtypes."""
-    seen: dict[object, tuple[Variant, object]] = {}
-    for variant in variants:
-        program = variant.program
-        if not (
-            program.tensor_lists or program.outlines or any(a.is_list for a in prototype.params)
+    has_list_params = any(attr.is_list for attr in prototype.params)
+
+    def tensors(variant: Variant, are_outputs: bool) -> list[tuple[str, DType]]:
+        return [(x.name, x.dtype) for x in variant.arguments if x.is_output == are_outputs]
+
+    def seen(variant: Variant) -> dict[Any, object]:
+        settings = variant.settings
+        params = {
+            x: attr_literal(x, settings[x.source]) for x in prototype.params if x.source in settings
+        }
+        lengths = {x: _outline(variant, x.source) for x in prototype.lists if x.source in settings}
+        return {"inputs": tensors(variant, False), **params, **lengths}
+
+    listed = [
+        v for v in variants if v.program.tensor_lists or v.program.outlines or has_list_params
+    ]
+    for (one, its), (other, theirs) in itertools.combinations(
+        zip(listed, map(seen, listed), strict=True), 2
+    ):
+        if _agree(its, theirs) and (
+            tensors(one, True) != tensors(other, True)
+            or (
+                _agree(prototype.ranks(one), prototype.ranks(other))
+                and not _agree(one.settings, other.settings)
+            )
         ):
-            continue
-        inputs, outputs = (
-            tuple((a.name, a.dtype) for a in variant.arguments if a.is_output == are_outputs)
-            for are_outputs in (False, True)
-        )
-        given = [program.params[attr.source] for attr in prototype.params]
-        attrs = (*map(attr_literal, prototype.params, given), *prototype.items(variant))
-        ranks = tuple(prototype.ranks(variant).items())
-        for key, settled in {
-            (inputs, attrs): outputs,
-            (inputs, attrs, ranks): (program.outlines, given, outputs),
-        }.items():
-            other, theirs = seen.setdefault(key, (variant, settled))
-            if settled != theirs:
-                raise error(
-                    f"a registered operator could not tell {other.params} from {variant.params}",
-                    hint="select one of them with -D or --case",
-                )
+            raise error(
+                f"a registered operator could not tell {one.params} from {other.params}",
+                hint="select one of them with -D or --case",
+            )
+
+
+def _agree(one: Mapping[Any, object], other: Mapping[Any, object]) -> bool:
+    return all(one[key] == other[key] for key in one.keys() & other.keys())
 
 
 def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, ...]:
@@ -301,15 +339,6 @@ def _kind(values: Sequence[Setting]) -> str:
     types = set(map(type, values))
     are_words = all(type(value) is int and abs(value) <= I64.max for value in values)
     return "Bool" if types == {bool} else "Int" if are_words else "String"
-
-
-def _shown_dims(variant: Variant) -> dict[str, tuple[str, int]]:
-    shown: dict[str, tuple[str, int]] = {}
-    for argument in (each for each in variant.arguments if not each.is_output):
-        for axis, size in enumerate(argument.port.storage.stored.shape):
-            if size.dim:
-                shown.setdefault(size.dim, (argument.name, axis))
-    return shown
 
 
 def attr_literal(attr: Attr, value: Setting) -> str:

@@ -33,7 +33,7 @@ def size_bounds(program: Program, kernel: Kernel) -> tuple[Bound, ...]:
     """In an order in which each can be tested without overflow, given the dims' own range."""
     found = [
         replace(bound(shape, MOST_ITEMS, message), span=port.span)
-        for port in _arguments(program)
+        for port in program.arguments
         for shape in [port.storage.stored.shape]
         for message in [(f"`{port.name}` has more than 2^46 elements",)]
         if math.prod(map(_magnitude, shape)) > MOST_ITEMS
@@ -70,17 +70,13 @@ def check_case(case: Case, checks: Sequence[Check]) -> None:
             raise OpdslError(Diagnostic(message, span, each.hint, tuple(notes)))
 
 
-def _arguments(program: Program) -> list[Port]:
-    return program.ports_of(Role.INPUT) + program.ports_of(Role.OUTPUT)
-
-
 def _port_with(dims: set[str], program: Program) -> Port:
-    return max(_arguments(program), key=lambda port: len(dims & stored_bytes(port.storage).dims))
+    return max(program.arguments, key=lambda port: len(dims & stored_bytes(port.storage).dims))
 
 
 def _computed(program: Program, kernel: Kernel) -> Iterator[tuple[Size, Span | None]]:
     """Each size that emitted code works out, and where the spec brings it in."""
-    for port in _arguments(program):
+    for port in program.arguments:
         sizes = [*port.storage.stored.shape, stored_bytes(port.storage), product(port.type.shape)]
         sizes += _operands_in(*port.roots) if port.role is Role.OUTPUT else []
         yield from ((size, port.span) for size in sizes)

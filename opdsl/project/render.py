@@ -7,9 +7,10 @@ import json
 
 import jinja2
 
-from opdsl.ir.program import Setting, spell
+from opdsl.ir.program import Setting, spell, spell_settings
 from opdsl.kernel.ascendc import helpers
 from opdsl.kernel.ascendc.rendering import FILTERS
+from opdsl.project.folding import spelling
 from opdsl.project.plan import Plan
 from opdsl.project.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.support import templating
@@ -30,7 +31,7 @@ def render(plan: Plan) -> dict[str, str]:
     templates |= plan.needs.files
     context: dict[str, object] = {"plan": plan, "arch": target.arch}
     if target.style == "direct":
-        context["has_lists"] = any(
+        context["has_lists"] = plan.folds or any(
             each.program.outlines
             or any(isinstance(x, tuple) for x in each.program.variant.values())
             for each in plan.variants
@@ -66,6 +67,12 @@ def _environment() -> jinja2.Environment:
         ge_dtype=ge_dtype,
         attr_literal=attr_literal,
         in_manifest=_in_manifest,
+        settings=spell_settings,
+        place=spelling.place,
+        own_axis=spelling.own_axis,
+        conditions=spelling.conditions,
+        piece=spelling.piece,
+        described=spelling.described,
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opdsl.check.spec import Spec
 from opdsl.ir.program import Program
 from opdsl.kernel.target.chips import TIERS, Target
 from opdsl.project import generated_files
@@ -58,12 +59,12 @@ def variants_in(files: Collection[str]) -> list[str]:
     return [match[1] for name in files if name not in own and (match := _VARIANT.fullmatch(name))]
 
 
-def is_outdated(project: Path, op: str, programs: Sequence[Program], target: Target) -> bool:
+def is_outdated(project: Path, spec: Spec, programs: Sequence[Program], target: Target) -> bool:
     """Whether no tier would now give these variants the code that they were first given."""
     recorded = generated_files.recorded_files(project)
     for tier in dict.fromkeys([target.tier, *TIERS]):
         with contextlib.suppress(OpdslError):  # an option that this tier cannot follow
-            texts = render(plan_project(op, programs, replace(target, tier=tier)))
+            texts = render(plan_project(spec, programs, replace(target, tier=tier)))
             # The other files speak of every variant, so a narrower selection changes them.
             is_whole = sorted(variants := variants_in(texts)) == sorted(variants_in(recorded))
             names = [f"op_kernel/{variant}.h" for variant in variants]

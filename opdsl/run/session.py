@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import RUN_RESULTS, folded
+from opdsl.check.spec import Spec
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.run_results import COUNTERS, RunResults
 from opdsl.golden.writer import Evaluation
@@ -33,6 +34,7 @@ _Verify = Callable[[Path, Path], Verdict]
 
 @dataclass(frozen=True)
 class Session:
+    spec: Spec
     placed: Sequence[PlacedCase]  # all that are selected, so that every shard emits one project
     out: Path
     target: Target
@@ -60,13 +62,13 @@ class Session:
     def run(
         self, evaluation: Evaluation, jobs: int, verify: _Verify, echo: Callable[[str], None]
     ) -> RunReport:
-        op, arch, project = self.placed[0].spec.name, self.target.arch.number, self.out / PROJECT
+        op, arch, project = self.spec.name, self.target.arch.number, self.out / PROJECT
         results = list(map(self._results_of, evaluation.cases))
         in_the_way = {path: why for each in results for path, why in each.objections().items()}
         refuse({} if self.force else evaluation.objections | in_the_way)
         # The project comes first, since what stands in its way shows only once it is planned.
         edited = generated_files.edited_files(project)
-        variants, notes = ((), self._notes_on_edited(op)) if edited else self._emit(op)
+        variants, notes = ((), self._notes_on_edited()) if edited else self._emit()
         cases = evaluation.write()
         for each in results:
             each.clear(self.force)
@@ -96,12 +98,12 @@ class Session:
         names = [name for port in ports for name in (port.file, port.actual) if name]
         return RunResults(self.out / placed.folder, names)
 
-    def _emit(self, op: str) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
+    def _emit(self) -> tuple[tuple[EmittedVariant, ...], tuple[str, ...]]:
         """The variants, and notes on what the earlier project had and this one has not."""
         project, selected = self.out / PROJECT, [each.case for each in self.placed]
         earlier = earlier_project.variants_in(generated_files.recorded_files(project))
         earlier_arch, arch = earlier_project.arch_of(project), self.target.arch.number
-        emitted = emit_project(op, selected, self.target, project, self.force)
+        emitted = emit_project(self.spec, selected, self.target, project, self.force)
         variants = emitted.variants
         gone = ", ".join(sorted(set(earlier) - {variant.name for variant in variants}))
         notes = [f"removed {gone}, which no selected case uses"] if gone else []
@@ -110,9 +112,9 @@ class Session:
         notes += notes_on_kept([project / n for n in emitted.written if n.endswith(".orig")])
         return variants, tuple(notes)
 
-    def _notes_on_edited(self, op: str) -> tuple[str, ...]:
+    def _notes_on_edited(self) -> tuple[str, ...]:
         programs = variants_of([each.case for each in self.placed])
-        if not earlier_project.is_outdated(self.out / PROJECT, op, programs, self.target):
+        if not earlier_project.is_outdated(self.out / PROJECT, self.spec, programs, self.target):
             return ()
         return (
             "this project was emitted from another spec, other params or options, or by another"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import pickle
@@ -32,9 +33,10 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def _digest_of_code() -> str:
+@functools.cache
+def digest_of_code(*packages: str) -> str:
     code, root = hashlib.sha256(), Path(__file__).parents[1]
-    for package in _DECISIVE:
+    for package in packages:
         for folder, inner, names in os.walk(root / package):
             inner[:] = sorted(set(inner) - {"__pycache__"})
             for name in sorted(names):
@@ -46,7 +48,7 @@ def _digest_of_code() -> str:
     return code.hexdigest()
 
 
-CODE = _digest_of_code()  # on import, so that it describes the code that is running
+CODE = digest_of_code(*_DECISIVE)  # on import, so that it describes the code that is running
 
 
 def remembered(make: Callable[[], T], *key: object) -> T:

@@ -1,4 +1,4 @@
-"""Kernels for specs with lists: a variant for each rank and length."""
+"""Kernels for specs with lists whose lengths select code."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ int main() {
     Try({{0, {DT_FLOAT, {5, 6}}}}, {0, 1}, {1, 9});
     Try({{0, {DT_FLOAT, {7}}}}, {0, 1}, {1, 8});
     Try({{0, {DT_FLOAT, {7}}}, {1, {DT_FLOAT, {7}}}}, {-1}, {1, 2, 3});
-    Try({{0, {DT_FLOAT, {7, 1, 1}}}}, {0, 1}, {1, 8});
+    Try({{0, {DT_FLOAT, gert::Shape(9, 1)}}}, {0, 1}, {1, 8});
     Try({{0, {DT_FLOAT, {7}}}}, {0, 1}, {1});
 }"""
 
@@ -46,7 +46,7 @@ def test_the_program_picks_each_cases_variant_and_reads_its_lists(tmp_path, spec
     text = SPEC.replace("  output z: f32[tail] = w[-1]\n", "").replace("[8]\n", "[[8], []]\n", 1)
     report = opdsl.run_spec(spec_file(text), tmp_path)
     assert report
-    assert report.variants[2].name == "variant_has_b_picks_m1_shape_len1_tail_len2_1_0_w_len3"
+    assert report.variants[1].name == "variant_has_b_picks_m1_tail_len2_1_0_w_len3"
     x, b = (np.fromfile(tmp_path / f"3/input/input_{name}.bin", "f4") for name in "xb")
     assert np.array_equal(np.fromfile(tmp_path / "3/output/golden.bin", "f4"), x * 7 + b)
 
@@ -58,8 +58,8 @@ def test_ranks_and_list_attrs_select_a_registered_variant(tmp_path, spec_file, b
         "BlendCustom: in x/1/1 in b?/1/1 out y/1/1 out z/1/1"
         " attr picks?/ints*2 attr tail/ints attr w?/floats*2 on ascend910b",
         "key 1, w 9 5 6 24",
-        "key 2, w 8 7 24",
-        "key 3, w 2 7 24",
+        "key 1, w 8 7 24",
+        "key 2, w 2 7 24",
     ]
     assert done.messages.count("no variant takes these dtypes, ranks and attrs") == 2
 
@@ -71,7 +71,7 @@ def test_ranks_and_list_attrs_select_a_registered_variant(tmp_path, spec_file, b
         (
             "dim a = [2], b = [3]; input x: f32[a, b]; output y: f32[a, b] = x * len(a)\n"
             'cases "{index}" { (a, b) = ([2], [3]) | ([], [2, 3]) }',
-            "could not tell a = [a_0], b = [b_0] from a = [], b = [b_0, b_1]",
+            "could not tell a = [a_0] from a = []",
         ),
     ],
 )

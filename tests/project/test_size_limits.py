@@ -39,7 +39,7 @@ def host_of(spec, folder, build, tier, arch="2201", **settings):
     opdsl.emit_spec(spec, folder, settings=settings, tier=tier, arch=arch)
     loaded = Spec(spec)
     programs = variants_of(case for _, case in select([loaded], settings, []))
-    plan = plan_project(loaded.name, programs, Target.named(arch, "direct", 9, tier))
+    plan = plan_project(loaded, programs, Target.named(arch, "direct", 9, tier))
     variant = plan.variants[0]
     fields = {dim: f"dim_{dim}" for dim in plan.dims} | variant.attr_fields
     source = f"""#include <cstdio>

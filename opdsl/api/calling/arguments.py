@@ -40,6 +40,8 @@ class _Fit(NamedTuple):
 
 
 class Binder:
+    checking = _CHECKING
+
     def __init__(self, reference: str | os.PathLike[str]) -> None:
         with _CHECKING:
             self.spec = InferringSpec(reference)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from opdsl.api.calling.arguments import Call
+from opdsl.api.calling.arguments import Binder, Call
 from opdsl.golden import sweeping, writer
 from opdsl.golden.folders import PlacedCase
 from opdsl.golden.schedule import usable_cores
@@ -34,10 +34,12 @@ def verify(spec: Origin, call: Call, results: Mapping[str, object]) -> Verdict:
     return Verdict(tuple(replace(file, golden=file.golden.relative_to(folder)) for file in files))
 
 
-def simulate(spec: Origin, call: Call, target: Target) -> list[Array]:
+def simulate(binder: Binder, call: Call, target: Target) -> list[Array]:
+    spec = binder.origin
     with _temporary_folder() as folder:
         project, case = folder / "kernel", folder / "case"
-        (variant,) = emit_project(spec.name, [call.case], target, project, force=False).variants
+        with binder.checking:
+            (variant,) = emit_project(binder.spec, [call.case], target, project, False).variants
         if variant.tier == "skeleton":
             raise error(
                 f"{spec.name} has no kernel to simulate, only a skeleton: {variant.reason}",

@@ -58,7 +58,7 @@ class Operator:
         from opdsl.api.calling import on_disk
 
         call = self._binder.bind(placed, named)
-        return returned(call, on_disk.simulate(self._binder.origin, call, self._target))
+        return returned(call, on_disk.simulate(self._binder, call, self._target))
 
     def verify(self, result: object, /, *placed: object, **named: object) -> Verdict:
         """Judges a result, which has the form of the call's or maps the outputs' names."""

@@ -16,11 +16,11 @@ from opdsl.kernel.tile.routines import EXCHANGE, Routine, TiledKernel
 from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
 
 
-def tile_variables(routine: Routine, used: set[str]) -> list[str]:
+def tile_variables(routine: Routine, used: set[str], is_member: bool = False) -> list[str]:
     """Declares those of the host's choices that are used."""
     fields = {size.name: f"tiles.size[{place}]" for place, size in enumerate(routine.sizes)}
     fields |= {f"${name}": f"tiles.{name}" for name in ("teams", "parts", "depth")}
-    fields["$core"] = "AscendC::GetBlockIdx()"
+    fields["$core"] = "CoreFrom(t.firstCore)" if is_member else "AscendC::GetBlockIdx()"
     own = [f"{name[1:]} = {field}" for name, field in fields.items() if name in used]
     return [f"const int64_t {', '.join(own)};"] if own else []
 
@@ -63,7 +63,11 @@ class _Printer(Statements):
         addresses = [f"GM_ADDR {memory.name}Address" for memory in arguments]
         addresses += ["GM_ADDR workspace"] * kernel.has_workspace
         body = [_global(x.name, f"{x.name}Address", cpp.size(x.byte_count)) for x in arguments]
-        body += [*self._workspaces(), "AscendC::TPipe pipe;"]
+        body += self._workspaces()
+        if self._context.is_member:
+            addresses.append("AscendC::TPipe& pipe")
+        else:
+            body.append("AscendC::TPipe pipe;")
         if is_alone:
             body += ["const Tiles& tiles = t.stages[0];", *self._routine(0, kernel.routines[0])]
         else:
@@ -93,6 +97,8 @@ class _Printer(Statements):
     def lines(self, statement: Statement) -> list[str]:  # type: ignore[override]
         if isinstance(statement, Meet) and self._is_mixed:
             return ["MeetCoresOfBothKinds();"]
+        if isinstance(statement, Meet) and self._context.is_member:
+            return ["if (t.cores > 1) {", *cpp.indented(super().lines(statement)), "}"]
         if not isinstance(statement, Run):
             return super().lines(statement)
         lines, frame = self._run(statement.stage), self._frames.get(statement.stage)
@@ -126,7 +132,7 @@ class _Printer(Statements):
         spelt = Expressions(self.arch, self._context.settings, routine.buffers)
         counts = [buffer.count for buffer in routine.buffers.values()]
         lines = [
-            *tile_variables(routine, variables_of((routine.body, counts))),
+            *tile_variables(routine, variables_of((routine.body, counts)), self._context.is_member),
             "Buffers ub(pipe, tiles);",
         ]
         for name, buffer in routine.buffers.items():

@@ -57,6 +57,7 @@ class Context:
     target: Target
     attr_fields: Mapping[str, str]
     settings: Mapping[str, str] = field(default_factory=dict)  # the field of each host scalar
+    is_member: bool = False  # of lists: it shares a `TPipe`, and its cores start at `t.firstCore`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,8 @@ namespace gert {
 struct Shape : std::vector<int64_t> {
     using vector::vector;
     size_t GetDimNum() const { return size(); }
+    void SetDimNum(size_t rank) { resize(rank); }
+    void AppendDim(int64_t size) { push_back(size); }
     int64_t GetDim(size_t axis) const { return axis < size() ? at(axis) : INT64_MIN; }
 };
 
@@ -34,15 +36,30 @@ struct ContinuousVector {
     size_t size;
 };
 
+struct AnchorInstanceInfo {
+    size_t GetInstanceStart() const { return start; }
+    size_t GetInstanceNum() const { return count; }
+    size_t start, count;
+};
+
 struct Context {
-    std::map<size_t, Operand> inputs, outputs;
+    std::map<size_t, Operand> inputs, outputs;  // a list's first member stands for it among the inputs
+    std::map<size_t, std::vector<Operand>> laterMembers;
+    std::map<size_t, AnchorInstanceInfo> inputLists, outputLists;
+    std::vector<int64_t> appended;
     std::vector<const void*> attrs;
-    int64_t tiling[64];
+    int64_t tiling[256];
     size_t workspace;
     int key, cores;
 
     const Operand* GetOptionalInputDesc(size_t i) { return inputs.count(i) ? &inputs[i] : nullptr; }
     const Operand* GetOptionalInputShape(size_t i) { return GetOptionalInputDesc(i); }
+    const Operand* GetDynamicInputDesc(size_t i, size_t at) { return at ? &laterMembers.at(i).at(at - 1) : &inputs.at(i); }
+    const Operand* GetDynamicInputShape(size_t i, size_t at) { return GetDynamicInputDesc(i, at); }
+    const AnchorInstanceInfo* GetIrInputInstanceInfo(size_t i) { return &(inputLists[i] = {0, inputs.count(i) + laterMembers[i].size()}); }
+    const AnchorInstanceInfo* GetIrOutputInstanceInfo(size_t i) { return &outputLists[i]; }
+    Context* GetRawTilingData() { return this; }
+    ge::graphStatus Append(const int64_t* words, size_t count) { return appended.assign(words, words + count), ge::GRAPH_SUCCESS; }
     ge::DataType GetOptionalInputDataType(size_t i) { return inputs.count(i) ? inputs[i].dtype : ge::DT_UNDEFINED; }
     Shape* GetOutputShape(size_t i) { return &outputs[i]; }
     void SetOutputDataType(size_t i, ge::DataType dtype) { outputs[i].dtype = dtype; }
@@ -67,7 +84,7 @@ struct AnyContext : TilingContext, InferShapeContext, InferDataTypeContext {};
 
 namespace ops {
 
-enum Option { REQUIRED, OPTIONAL };
+enum Option { REQUIRED, OPTIONAL, DYNAMIC };
 
 struct OpDef {
     explicit OpDef(const char* name) { std::cout << name << ':'; }
@@ -77,7 +94,7 @@ struct OpDef {
     OpDef& Input(const char* name) { return Print(" in ", name); }
     OpDef& Output(const char* name) { return Print(" out ", name); }
     OpDef& Attr(const char* name) { return Print(" attr ", name); }
-    OpDef& ParamType(Option option) { return Print("", option == OPTIONAL ? "?" : ""); }
+    OpDef& ParamType(Option option) { return Print("", option == OPTIONAL ? "?" : option == DYNAMIC ? "*" : ""); }
     OpDef& AttrType(Option option) { return ParamType(option); }
     OpDef& DataType(std::vector<ge::DataType> dtypes) { return Print("/", dtypes.size()); }
     OpDef& Format(std::vector<ge::Format> formats) { return Print("/", formats.size()); }
@@ -88,6 +105,7 @@ struct OpDef {
     OpDef& String() { return Print("/", "string"); }
     OpDef& ListInt() { return Print("/", "ints"); }
     OpDef& ListInt(std::vector<int64_t> items) { return ListInt().Print("*", items.size()); }
+    OpDef& ListFloat() { return Print("/", "floats"); }
     OpDef& ListFloat(std::vector<float> items) { return Print("/", "floats").Print("*", items.size()); }
     OpDef& Int(int64_t value) { return Int().Print("=", value); }
     OpDef& Float(float value) { return Float().Print("=", value); }

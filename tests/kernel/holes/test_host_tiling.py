@@ -44,7 +44,7 @@ def tiler(tmp_path, build):
         opdsl.emit_spec(spec, folder := tmp_path / "project", settings=settings, tier="skeleton")
         loaded = Spec(spec)
         programs = variants_of(case for _, case in select([loaded], settings, []))
-        plan = plan_project(loaded.name, programs, Target.named("2201", "direct", 9, "skeleton"))
+        plan = plan_project(loaded, programs, Target.named("2201", "direct", 9, "skeleton"))
         fields = [f"dim_{dim}" for dim in plan.dims] + list(plan.attr_types)
         branches = [
             f"""if (key == {variant.key}) {{

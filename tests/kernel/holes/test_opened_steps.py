@@ -140,7 +140,9 @@ def test_only_a_kernel_of_holes_alone_starts_saturating(tier, mode, tmp_path):
 
 def test_a_hole_shows_at_each_level(cli, spec_file):
     spec_file(f"op t {{ dim M = 2, K = 8; {X} output y: i64[M, K] = argsort(x * 2) }}")
-    assert "  for along_K_2 < K, streamed\n" in cli("emit spec.op --arch 2002 --show schedule").stdout
+    assert (
+        "  for along_K_2 < K, streamed\n" in cli("emit spec.op --arch 2002 --show schedule").stdout
+    )
     for level in ("loops", "tiles"):
         shown = cli(f"emit spec.op --arch 2002 --show {level}").stdout
         assert (

@@ -1,0 +1,139 @@
+"""Which of a program's settings can be left to the host, and the programs that stand for it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from opdsl.check.spec import Spec
+from opdsl.ir.outlines import depth_of, flattened, outline_of
+from opdsl.ir.program import Port, Program, Role, Setting, spell
+from opdsl.project.folding.proving import proved_rule, with_shapes
+from opdsl.project.folding.rules import MOST_RANK, Column, Rule
+from opdsl.support.cache import digest_of_code, remembered
+from opdsl.support.errors import OpdslError
+
+_Settings = Mapping[str, Setting]
+_MOST_LISTS = 4
+_REACHES = (MOST_RANK, MOST_RANK // 2)  # the second is for a spec that limits the rank
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    """With `members`, all else is of one member, whose item of a list `shapes` is `shapes_0`."""
+
+    rule: Rule
+    fixed: _Settings  # what still selects code
+    members: tuple[str, ...]  # the settings with an item for each member
+    forms: tuple[Program, ...]
+
+    def takes(self, program: Program) -> bool:
+        members = _by_member(program, self.members)
+        return bool(members) and all(
+            self.rule.takes(each) and _are_same(_without(each, self.rule.settings), self.fixed)
+            for each in members
+        )
+
+
+def foldings_of(spec: Spec, program: Program, members: Sequence[str]) -> Iterator[Folding]:
+    """Those that take it, from the one that leaves most to the host."""
+    if not (by_member := _by_member(program, members)):
+        return
+    settings = by_member[0]
+    check = functools.partial(_checked, spec, settings, members)
+    for rule in filter(None, _rules(spec, program, settings, members)):
+        forms = [cast(Program, check(rule.setting_of(form))) for form in rule.forms]
+        dims = [
+            _dims(x, rule.setting_of(form), rule) for x, form in zip(forms, rule.forms, strict=True)
+        ]
+        renamed = (_as_lists(x) if members else x for x in forms)
+        programs = tuple(replace(x, dims=own) for x, own in zip(renamed, dims, strict=True))
+        rule = with_shapes(rule, programs[-1]) if not rule.lists else rule
+        folding = Folding(rule, _without(settings, rule.settings), tuple(members), programs)
+        if folding.takes(program):
+            yield folding
+
+
+def _rules(
+    spec: Spec, program: Program, settings: _Settings, members: Sequence[str]
+) -> Iterator[Rule | None]:
+    shapes = [{size.dim for size in port.storage.stored.shape} for port in program.ports]
+    lists = [
+        name
+        for name, outline in settings.items()
+        if name not in program.params and depth_of(outline) == 1
+        if any(shape.issuperset(cast(Column, outline)) for shape in shapes)
+    ][:_MOST_LISTS]
+    axes = [
+        name
+        for name, value in program.params.items()
+        if type(value) is int and abs(value) <= MOST_RANK and _takes_any_int(spec, name)
+    ]
+    check = functools.partial(_checked, spec, settings, members)
+    for count in range(len(lists), 0, -1):
+        for chosen in itertools.combinations(lists, count):
+            for axis, reach in itertools.product([*axes, None], _REACHES):
+                key = _without(settings, (*chosen, axis)), members, chosen, axis, reach
+                prove = functools.partial(proved_rule, check, chosen, axis, reach)
+                yield remembered(prove, spec.digest, digest_of_code("project", "kernel"), *key)
+    yield Rule() if members else None
+
+
+def _takes_any_int(spec: Spec, param: str) -> bool:
+    domain = spec.settings.declared[param].values
+    return domain.kind is int and not (domain.options or domain.is_optional)
+
+
+def _checked(
+    spec: Spec, settings: _Settings, members: Sequence[str], changes: _Settings
+) -> Program | None:
+    variant = {**settings, **changes}
+    variant |= {name: (variant.pop(f"{name}_0"),) for name in members}
+    with contextlib.suppress(OpdslError):
+        return spec.program_of(variant)
+    return None
+
+
+def _by_member(program: Program, members: Sequence[str]) -> list[_Settings]:
+    lists = [cast(Column, program.outlines[name] or ()) for name in members]
+    if len(set(map(len, lists))) != 1:
+        return [] if members else [program.variant]
+    names = [f"{name}_0" for name in members]
+    return [
+        _without(program.variant, members)
+        | dict(zip(names, map(outline_of, names, items), strict=True))
+        for items in zip(*lists, strict=True)
+    ]
+
+
+def _without(settings: _Settings, names: Sequence[str | None]) -> dict[str, Setting]:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def _are_same(one: _Settings, other: _Settings) -> bool:
+    """As text, since 1 is neither `true` nor 1.0."""
+    return list(map(spell, one.values())) == list(map(spell, other.values()))
+
+
+def _dims(form: Program, setting: _Settings, rule: Rule) -> tuple[str, ...]:
+    """The checker lists the items of a list by their places, whatever they are called."""
+    names = flattened({name: setting[name] for name in rule.lists})
+    return tuple(dict.fromkeys(names.get(dim, dim) for dim in form.dims))
+
+
+def _as_lists(program: Program) -> Program:
+    """Each member under the name of its list."""
+    names = {
+        x.name: x.member_of[0] for x in program.ports if x.member_of and x.role is not Role.EXTRA
+    }
+
+    def renamed(port: Port) -> Port:
+        return replace(
+            port, name=names.get(port.name, port.name), updates=names.get(port.updates or "")
+        )
+
+    return replace(program, ports=tuple(map(renamed, program.ports)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc import calls
+from opdsl.kernel.ascendc.hoisting import hoisted
 from opdsl.kernel.ascendc.parts import Context, Frame, cores_of
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
@@ -145,7 +146,7 @@ class _Printer(Statements):
         return [
             *lines,
             "",
-            *Statements(spelt, routine.body, self._context.target).block(routine.body),
+            *Statements(spelt, body := hoisted(routine.body), self._context.target).block(body),
         ]
 
 

@@ -82,10 +82,8 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
                 fits = sweep.free == outer or (
                     sweep.outer is None and outer == frozenset(store.axes)
                 )
-            case Running():
+            case Running() | Sorted():
                 fits = sweep.outer == outer and sweep.free == sweep.around
-            case Sorted():
-                fits = sweep.outer == outer
             case _:
                 fits = sweep.free == sweep.around == outer
         found += [] if fits else [sweep.node]

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Bitcast, Elementwise
+from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
 from opdsl.ir.primitives.indexing import (
     Argsort,
     Combine,
@@ -201,10 +201,27 @@ def _sorted_length(index: Node) -> Size | None:
     return index.shape[index.primitive.axis] if isinstance(index.primitive, Argsort) else None
 
 
+def _is_natural(index: Node, depth: int = 16) -> bool:
+    """Whether it is never negative, short of an overflow, which leaves every axis."""
+    known = (depth > 0 and _is_natural(x, depth - 1) for x in index.operands)
+    match index.primitive:
+        case Constant(values):
+            return all(x.is_at_least(0) if isinstance(x, Size) else x >= 0 for x in values)
+        case Elementwise("maximum"):
+            return any(known)
+        case Elementwise("%"):
+            return [*known][1]
+        case Elementwise("+" | "*" | "//" | "minimum") | Broadcast() | Reshape() | Transpose():
+            return all(known)
+        case Cast() if index.dtype.holds(index.operands[0].dtype):
+            return all(known)
+    return isinstance(index.primitive, Iota | Argsort) or index.dtype.kind == "unsigned"
+
+
 def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
     """As an i32, which saturates."""
     word = cast(index, I32, saturate=True)
-    if outside is Outside.SKIP or index.dtype.kind == "unsigned":
+    if outside is Outside.SKIP or _is_natural(index):
         return word
     return where(compared(word, "<", 0), applied("+", word, length), word)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.movement import Windows
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import tensors
@@ -101,6 +102,8 @@ class ProductMaker:
         """The longest epilogues that the chip takes, by their results, with the view to write."""
         found: dict[Node, tuple[Epilogue, Node | None]] = {}
         for epilogue in (each for each in epilogues(roots) if each.sums not in found):
+            if self._is_for_vectors(*epilogue.sums.operands):
+                continue
             try:
                 _dtypes_for(epilogue, self._arch)
             except Unsupported as why:
@@ -113,6 +116,12 @@ class ProductMaker:
                 view if view and self._can_write(epilogue, view) else None,
             )
         return {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
+
+    def _is_for_vectors(self, a: Node, b: Node) -> bool:
+        """Whether it has windows and one filter, so that writing those out would cost more."""
+        once = [b] * (a.shape[-2] == ONE) + [a] * (b.shape[-1] == ONE)
+        steps = walk(once, lambda x: x.operands if isinstance(x.primitive, (*VIEWS, Cast)) else ())
+        return any(isinstance(x.primitive, Windows) for x in steps)
 
     def _can_write(self, epilogue: Epilogue, view: Node) -> bool:
         c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch

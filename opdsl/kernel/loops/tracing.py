@@ -11,7 +11,7 @@ from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.bodies import Parameter
-from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
 from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
@@ -26,15 +26,17 @@ from opdsl.kernel.loops.indices import (
     broadcast_index,
     by_variable,
     dot,
+    larger,
     quotients_in,
     row_major,
     smaller,
     variables_in,
 )
 from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read
+from opdsl.kernel.loops.spans import span_of
 from opdsl.kernel.loops.tensors import Accumulate, InMemory
 from opdsl.kernel.target.chips import BLOCK_BYTES
-from opdsl.numerics.dtypes import I32, DType
+from opdsl.numerics.dtypes import BOOL, I32, DType
 
 _MOST_PARTS = 4
 OPERATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "last": None}
@@ -55,7 +57,9 @@ class Tracer:
         self.origins: dict[Node, Node] = {}  # the tensor that each element was made for
         self._table = NodeTable()
         self._traced: dict[tuple[Node, Shape], Node] = {}
-        self._indices: dict[str, tuple[Node, Node]] = {}  # each symbol's element, and its table
+        self._indices: dict[
+            str, tuple[Node, Node, int]
+        ] = {}  # each symbol's element, table and axis
         self._parts: dict[
             Size, tuple[int, Size]
         ] = {}  # into which slices cut an axis of each length
@@ -161,6 +165,9 @@ class Tracer:
                 value = self._indices[variable][0]
             else:
                 continue
+            if isinstance(value.primitive, Position):
+                index += stride * (value.primitive.index - Size.of(variable))
+                continue
             index -= stride * Size.of(variable)
             terms.append(self.add(Elementwise("*"), I32, value, self.constant(stride, I32)))
         linear = self.add(Position(index), I32)
@@ -200,8 +207,10 @@ class Tracer:
     def _(self, move: movement.Windows, node: Node, index: Shape) -> Node:
         axis = move.axis
         self._require_cheap(node.operands[0])
-        at = index[axis] * move.stride + index[axis + 1] * move.dilation
-        return self.element(node.operands[0], (*index[:axis], at, *index[axis + 2 :]))
+        (x,), at = node.operands, index[axis] * move.stride + index[axis + 1] * move.dilation
+        if all(map(axes_in, index[axis : axis + 2])) and not quotients_in(at):
+            at = self._symbol(self._position(at), x, axis)  # so that neighbours share a copy
+        return self.element(x, (*index[:axis], at, *index[axis + 2 :]))
 
     @_through.register
     def _(self, move: movement.Reshape, node: Node, index: Shape) -> Node:
@@ -231,42 +240,74 @@ class Tracer:
 
     @_through.register
     def _(self, move: movement.Concat, node: Node, index: Shape) -> Node:
-        at, (*earlier, chosen) = index[move.axis], node.operands
+        at, (*earlier, last), axis = index[move.axis], node.operands, move.axis
+        choices: list[tuple[Node, Node]] = []  # each if no earlier one's condition holds
         for part in earlier:
-            length = self.facts.simplest(part.shape[move.axis])
-            if not self._has_passed(at, length, node):
-                chosen = part
+            length = self.facts.simplest(part.shape[axis])
+            if (has_passed := self._has_passed(at, length, node)) is None:
+                pair = self._position(at), self.constant(length, I32)
+                value = self.element(part, _with(index, axis, self._nearest(at, part, axis)[0]))
+                choices.append((self.add(Compare("<"), BOOL, *pair), value))
+            elif not has_passed:
+                last = part
                 break
             at -= length
-        return self.element(chosen, _with(index, move.axis, at))
+        at = self._nearest(at, last, axis)[0] if choices else at
+        found = self.element(last, _with(index, axis, at))
+        for condition, value in reversed(choices):
+            found = self.add(Where(), node.dtype, condition, value, found)
+        return found
 
     @_through.register
     def _(self, move: movement.Pad, node: Node, index: Shape) -> Node:
-        inner = self._inside(node, index, (ZERO,) * len(index))
-        return (
-            self.constant(0, node.dtype) if inner is None else self.element(node.operands[0], inner)
-        )
+        return self._framed(node, index, (ZERO,) * len(index), lambda: self.constant(0, node.dtype))
 
     @_through.register
     def _(self, move: movement.Insert, node: Node, index: Shape) -> Node:
-        inner = self._inside(node, index, self.facts.shape(move.at))
-        return self.element(node.operands[inner is None], index if inner is None else inner)
+        frame = functools.partial(self.element, node.operands[1], index)
+        return self._framed(node, index, self.facts.shape(move.at), frame)
 
-    def _inside(self, node: Node, index: Shape, corner: Shape) -> Shape | None:
-        """The index in the first operand, which lies at `corner`."""
-        sizes = zip(*(self.facts.shape(x.shape) for x in (node.operands[0], node)), strict=True)
-        for at, start, (size, room) in zip(index, corner, sizes, strict=True):
-            if start != ZERO and not self._has_passed(at, start, node):
-                return None
+    def _framed(self, node: Node, index: Shape, corner: Shape, frame: Callable[[], Node]) -> Node:
+        """The first operand lies at `corner`."""
+        x, inner, gaps = node.operands[0], [], []
+        sizes = zip(*(self.facts.shape(each.shape) for each in (x, node)), strict=True)
+        for axis, (at, start, (size, room)) in enumerate(zip(index, corner, sizes, strict=True)):
+            if (has_begun := start == ZERO or self._has_passed(at, start, node)) is False:
+                return frame()
             reaches_end = self.facts.are_equal(start + size, room)
-            if not reaches_end and self._has_passed(at, start + size, node):
-                return None
-        return tuple(at - start for at, start in zip(index, corner, strict=True))
+            if has_ended := not reaches_end and self._has_passed(at, start + size, node):
+                return frame()
+            place = at - start
+            if None in (has_begun, has_ended):
+                place, gap = self._nearest(place, x, axis)
+                gaps.append(gap)
+            inner.append(place)
+        value = self.element(x, tuple(inner))
+        if not gaps:
+            return value
+        gap = functools.reduce(lambda a, b: self.add(Elementwise("+"), I32, a, b), gaps)
+        is_inside = self.add(Compare("=="), BOOL, gap, self.constant(0, I32))
+        return self.add(Where(), node.dtype, is_inside, value, frame())
 
-    def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool:
+    def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool | None:
+        """None if that differs from element to element, as at the edges of windows."""
         if (answer := self.domains.has_passed(at, boundary)) is None:
-            raise Unfusable(node)
+            symbols = [self._indices[name][0] for name in variables_in(at) if name[0] == "@"]
+            if not symbols or not all(map(span_of, symbols)) or node.dtype.bits < 8:
+                raise Unfusable(node)
         return answer
+
+    def _nearest(self, at: Size, tensor: Node, axis: int) -> tuple[Size, Node]:
+        """The index on an axis that is nearest to one that may be outside, and how far that is."""
+        self._require_cheap(tensor)
+        last = self.facts.simplest(tensor.shape[axis]) - 1
+        place = nearest = self._position(at)
+        for operation, bound in (("minimum", last), ("maximum", ZERO)):
+            nearest = self.add(Elementwise(operation), I32, nearest, self.constant(bound, I32))
+        gap = self.add(Elementwise("abs"), I32, self.add(Elementwise("-"), I32, place, nearest))
+        if not last.is_at_least(0):  # in an empty axis, not even 0 is inside
+            gap = self.add(Elementwise("+"), I32, gap, self.constant(larger(-last, 0), I32))
+        return ZERO if last == ZERO else self._symbol(nearest, tensor, axis), gap
 
     @_through.register
     def _(self, gather: Gather, node: Node, index: Shape) -> Node:
@@ -275,12 +316,16 @@ class Tracer:
         if carried := self._carried(place, table, index, gather.axis):
             return carried
         self._require_cheap(table)
-        known = (name for name, each in self._indices.items() if each == (place, table))
-        symbol = next(known, f"@{len(self._indices) + 1}")
-        self._indices[symbol] = place, table
-        self.domains.extents[symbol] = self.facts.simplest(table.shape[gather.axis])
-        inner = _with(index, gather.axis, Size.of(symbol))
+        inner = _with(index, gather.axis, self._symbol(place, table, gather.axis))
         return self.element(table, broadcast_index(inner, table.shape))
+
+    def _symbol(self, place: Node, table: Node, axis: int) -> Size:
+        """It stands for an element in an index."""
+        known = (name for name, each in self._indices.items() if each == (place, table, axis))
+        symbol = next(known, f"@{len(self._indices) + 1}")
+        self._indices[symbol] = place, table, axis
+        self.domains.extents[symbol] = self.facts.simplest(table.shape[axis])
+        return Size.of(symbol)
 
     def _carried(self, place: Node, table: Node, index: Shape, axis: int) -> Node | None:
         """A tensor that is taken in sorted order moves with the keys."""

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, smaller
+from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted
 from opdsl.kernel.loops.nest import Access, Read, Stage, Store
+from opdsl.kernel.loops.spans import Span, shared_span, span_of, taps_of
 from opdsl.kernel.lower import casting, values
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.values import (
@@ -34,6 +35,10 @@ from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
 
 
+def _length(span: Span) -> Size:
+    return larger(span.high - span.low + 1, 0)
+
+
 class Accesses:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts = graph, stage, facts
@@ -42,21 +47,28 @@ class Accesses:
         axes, schedule = axes_in(access.address), self.graph.schedule
         return schedule.row_of(axes), schedule.column_of(axes)
 
-    def read(self, read: Read, indices: Sequence[Node]) -> Node:
+    def read(self, node: Node, read: Read, indices: Sequence[Node]) -> Node:
         graph, memory = self.graph, read.access.memory
         dtype = U8 if memory.dtype is BOOL else memory.dtype
         indices = [graph.in_register(x) if graph.forms[x] == SINGLE else x for x in indices]
         forms = {graph.forms[index] for index in indices} - {None}
         row, column = self._tiled(read.access)
-        if not (forms or row or column):
-            value = self._fetched(read, dtype, indices, None)
-        elif not forms or (forms == {ROWS} and column and read.access.stride(column) == ONE):
-            value = self._affine(read, dtype, indices, has_rows=bool(forms))
-        elif picked := graph.schedule.stages_tables and self._from_table(read, dtype, indices):
+        is_of_rows = forms == {ROWS} and column and read.access.stride(column) == ONE
+        has_taps = any(self.stage.free[x] & taps_of(self.stage) for x in node.operands)
+        wants_table = (forms and not is_of_rows) or (has_taps and (forms or row or column))
+        if (
+            wants_table
+            and graph.schedule.stages_tables
+            and (picked := self._from_table(node, read, dtype, indices))
+        ):
             value = picked
+        elif not (forms or row or column):
+            value = self._fetched(read, dtype, indices, None, node)
+        elif is_of_rows or not forms:
+            value = self._affine(read, dtype, indices, has_rows=bool(forms))
         else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
-            value = self._fetched(read, dtype, indices, form)
+            value = self._fetched(read, dtype, indices, form, node)
         if memory.dtype is BOOL:
             return graph.is_nonzero(
                 graph.in_f32(value) if graph.forms[value] is None else graph.widened(value)
@@ -64,11 +76,12 @@ class Accesses:
         return value
 
     def _fetched(
-        self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None
+        self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None, node: Node
     ) -> Node:
         if dtype.bits < 8:
             raise self.graph.lacks(f"gather of single {dtype}")
-        fetch = values.Fetched(read.access, read.symbols)
+        is_rare = not self.graph.schedule.stages_tables and all(map(span_of, node.operands))
+        fetch = values.Fetched(read.access, read.symbols, is_rare)
         word = BY_SPELLING[f"i{dtype.bits}"] if dtype.is_float and dtype is not F32 else dtype
         primitive = values.OnScalarUnit(fetch, form) if form else fetch
         return self.graph.bitcast(self.graph.add(primitive, word, *indices), dtype)
@@ -136,45 +149,63 @@ class Accesses:
         own = [gap for gap in gaps if lowest <= gap < lowest + step]
         return access.address + min(own), max(own) - min(own) + 1
 
-    def _from_table(self, read: Read, dtype: DType, indices: Sequence[Node]) -> Node | None:
+    def _along(self, axis: str) -> Span:
+        """What a tile covers of an axis, with all the taps of its windows."""
+        schedule, first, extent = self.graph.schedule, Size.of(axis), self.stage.extents[axis]
+        if axis in (*schedule.rows, *schedule.columns):
+            most = TILE_ROWS if axis in schedule.rows else TILE_COLS
+            return Span(first, first + count_of(axis) - 1, most)
+        return Span(ZERO, extent - 1, extent) if axis in taps_of(self.stage) else Span.at(first)
+
+    def _reach(self, read: Read, index: Node, limit: Size) -> Span | None:
+        reads = (x for x in self.stage.elements if isinstance(x.primitive, Read))
+        alike = (x for x in reads if x.primitive.access.memory == read.access.memory)  # type: ignore[attr-defined]
+        span = shared_span(index, [x for each in alike for x in each.operands], self._along)
+        return span and Span(span.low, smaller(span.high, limit - 1), smaller(span.most, limit))
+
+    def _from_table(
+        self, node: Node, read: Read, dtype: DType, indices: Sequence[Node]
+    ) -> Node | None:
         """Loads all that the tile's indices can reach, and picks from it."""
         graph, access = self.graph, read.access
         row, column = self._tiled(access)
-        varying = {name: x for name, x in zip(read.symbols, indices, strict=True) if graph.forms[x]}
-        limits = dict(zip(read.symbols, read.limits, strict=True))
-        sizes = {name: (limits[name], smaller(limits[name], _LONGEST_TABLE)) for name in varying}
-        sizes |= {
-            x: (count_of(x), most) for x, most in ((row, TILE_ROWS), (column, TILE_COLS)) if x
-        }
-        if access.strip or dtype.bits < 8 or len(sizes) > 3:
+        given = dict(zip(read.symbols, indices, strict=True))
+        spans, is_whole = dict[str, Span](), False
+        for name, index, limit in zip(read.symbols, node.operands, read.limits, strict=True):
+            if span := self._reach(read, index, limit):
+                spans[name] = span
+            elif graph.forms[given[name]]:
+                spans[name], is_whole = Span(ZERO, limit - 1, smaller(limit, _LONGEST_TABLE)), True
+        varying = {name: given.pop(name) for name in spans}
+        corner = substituted(access.address, {name: span.low for name, span in spans.items()})
+        spans |= {axis: self._along(axis) for axis in (row, column) if axis}
+        if access.strip or dtype.bits < 8:
             return None
-        inner = next((x for x in reversed(sizes) if access.stride(x) == ONE), None)
-        length, most = sizes.pop(inner) if inner else (ONE, ONE)
-        pitch = most if most == TILE_COLS else ceil_div(most, 32) * 32
-        pitches, levels, room = {inner: ONE}, list[Level](), pitch
-        for name, (count, most) in reversed(sizes.items()):
-            levels.insert(0, Level(count, access.stride(name), room))
-            pitches[name], room = room, room * most
-        fixed = {
-            name: x for name, x in zip(read.symbols, indices, strict=True) if name not in varying
-        }
-        corner = access.address - sum((access.stride(x) * Size.of(x) for x in varying), ZERO)
-        box = Box(replace(access, address=corner), length, tuple(levels))
-        held = Form(product(most for _, most in sizes.values()), pitch, used=None)
-        table = graph.add(Loaded(box, held, tuple(fixed), is_table=True), dtype, *fixed.values())
-        form = values.covering(
-            [*map(graph.forms.get, varying.values()), graph.form_of(axes_in(access.address))]
-        )
+        inner = next((x for x in reversed(spans) if access.stride(x) == ONE), None)
+        run = spans[inner] if inner else Span.at(ZERO)
+        pitch = run.most if run.most == TILE_COLS else ceil_div(run.most, 32) * 32
+        pitches, levels, runs = {inner: ONE}, list[Level](), ONE
+        for name in reversed([x for x in spans if x != inner]):
+            pitches[name], runs = runs * pitch, runs * spans[name].most
+            levels.insert(0, Level(_length(spans[name]), access.stride(name), pitches[name]))
+        box = Box(replace(access, address=corner), _length(run), tuple(levels))
+        load = Loaded(box, Form(runs, pitch), tuple(given), is_table=is_whole)
+        table = graph.add(load, dtype, *given.values())
+        forms = [*map(graph.forms.get, varying.values()), graph.form_of(axes_in(access.address))]
 
         def offsets(size: int) -> Node:
-            terms = [graph.apply("*", x, pitches[name] * size) for name, x in varying.items()]
-            terms += [graph.lanes(ROWS, pitches[row] * size)] if row else []
+            terms = [graph.lanes(ROWS, pitches[row] * size)] if row else []
             terms += [graph.lanes(values.COLUMNS, step=pitches[column] * size)] if column else []
-            place = functools.reduce(functools.partial(graph.apply, "+"), terms)
-            loaded = graph.schedule.column_of(graph.axes[place])
-            return graph.without_gaps(place, loaded, 0) if loaded else place
+            for name, index in varying.items():
+                term = graph.apply(
+                    "*", graph.apply("+", index, -spans[name].low), pitches[name] * size
+                )
+                along = graph.schedule.column_of(graph.axes[index])
+                terms.append(graph.without_gaps(term, along, 0) if along else term)
+            terms.sort(key=lambda term: (graph.forms[term] or Form(ZERO, ZERO)).count.symbols)
+            return functools.reduce(functools.partial(graph.apply, "+"), terms)
 
-        return graph.picked(table, form, offsets)
+        return graph.picked(table, values.covering(forms), offsets)
 
     def writes(self, store: Store, parts: Sequence[Node]) -> Iterator[tuple[Node, Box]]:
         """Each value to store, in the form in which its box takes it."""

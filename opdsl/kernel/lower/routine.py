@@ -189,7 +189,7 @@ class _Writer:
             return setting
         match primitive := node.primitive:
             case nest.Read():
-                return self.accesses.read(primitive, list(map(self.legal, node.operands)))
+                return self.accesses.read(node, primitive, list(map(self.legal, node.operands)))
             case nest.Position(index):
                 return self._position(index)
             case nest.Reduction():

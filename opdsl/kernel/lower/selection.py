@@ -207,7 +207,8 @@ class Selector(Placer):
             at = {axis: Size.of(axis) + offset for axis, offset in moved.items() if axis}
             value = self._formula(step.primitive, node.dtype, [each(i, j) for each in elements], at)
             self.code.emit(tile.Set(result + i * form.pitch + j, value))
-        if form == self.graph.form_of(schedule.order):
+        is_rare = isinstance(step.primitive, values.Fetched) and step.primitive.is_rare
+        if form == self.graph.form_of(schedule.order) and not is_rare:
             self.slow_steps.append(_described(step.primitive, node))
 
     def is_below(self, x: Node, form: Form, limit: float) -> Formula:

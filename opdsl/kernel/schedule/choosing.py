@@ -25,11 +25,12 @@ from opdsl.kernel.loops.nest import (
     Stage,
     bound_axes,
 )
+from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.loops.statistics import early_reductions
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
 
-_LARGE = 256
+_LARGE, _FEW_TAPS = 256, 3
 _TILE = 8192  # elements
 # In the time that a vector instruction takes for one element.
 _INSTRUCTION, _COPY, _RUN, _COPIED, _GATHERED = 1500, 6000, 300, 8, 16
@@ -47,7 +48,7 @@ def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
         choices = [replace(best, shares_jobs=False), replace(best, merges_runs=Sorted in steps)]
     if early_reductions(stage):
         choices[-1:] = [choices[-1], replace(choices[-1], merges_passes=True)][len(choices) > 1 :]
-    if any(_picks_elements(node, best, stage) for node in stage.elements):
+    if taps_of(stage) or any(_picks_elements(node, best, stage) for node in stage.elements):
         choices += [replace(each, stages_tables=False) for each in choices]
     return list(dict.fromkeys(choices))
 
@@ -157,7 +158,8 @@ def _picks_elements(node: Node, schedule: Schedule, stage: Stage) -> bool:
 
 def _price(schedule: Schedule, stage: Stage) -> float:
     def extent(axis: str | None) -> int:
-        return (stage.extents[axis].constant or _LARGE) if axis else 1
+        usual = _FEW_TAPS if axis in taps_of(stage) else _LARGE
+        return (stage.extents[axis].constant or usual) if axis else 1
 
     def counts(axes: frozenset[str]) -> tuple[int, float, float]:
         """Elements, runs and tiles."""
@@ -166,7 +168,7 @@ def _price(schedule: Schedule, stage: Stage) -> float:
         elements = math.prod(map(extent, axes))
         return elements, elements / columns, elements / columns / rows
 
-    price = 0.0
+    price, tiled = 0.0, {*schedule.rows, *schedule.columns}
     for node in stage.elements:
         own = {node.primitive.axis} if isinstance(node.primitive, Sorted) else set()
         elements, runs, tiles = counts(stage.free[node] - own | bound_axes(node))
@@ -174,6 +176,10 @@ def _price(schedule: Schedule, stage: Stage) -> float:
         if _picks_elements(node, schedule, stage):
             price += elements * _GATHERED * 2
         match node.primitive:
+            case Read() if taps := stage.free[node] & taps_of(stage):
+                # A window's reach is loaded again for each index of an axis that the tile lacks.
+                moved = (stage.free[x] - taps for x in node.operands if stage.free[x] & taps)
+                price += sum(elements * _COPIED * 4 for axes in moved if not axes & tiled)
             case Reduction(axes=reduced) if schedule.column_of(reduced):
                 price += runs * 128
             case Running(is_called=True):
@@ -190,7 +196,6 @@ def _price(schedule: Schedule, stage: Stage) -> float:
                 is_by_row &= not schedule.row_of([*sources, *stage.free[place]])
                 elements, runs, _ = counts(stage.free[node])
                 price += runs * _COPY if is_by_row else elements * _INSTRUCTION
-    tiled = {*schedule.rows, *schedule.columns}
     reductions = sum(
         isinstance(x.primitive, Reduction) and stage.free[x] == {*stage.outer}
         for x in stage.elements

@@ -3,8 +3,8 @@
     python benchmarks/vector_counters.py [SPEC...] [--arch 2201] [--shapes]
 
 The specs are the 40 of cann-bench that need no cube unit. With `--shapes`, a few of them run on
-extreme aspect ratios instead. Each run is verified. The counters count bytes and calls; they are not
-a device's timings.
+extreme aspect ratios instead. Each run is verified. The counters count bytes and calls; they are
+not a device's timings.
 """
 
 from __future__ import annotations

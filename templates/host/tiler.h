@@ -58,6 +58,9 @@ private:
         pricing_(tiles, price);
         price.bytes += price.spare = RoundUp(price.spare, kBlockBytes);
         const double start = 30.0 * Min(tiles.teams, price.jobs) * tiles.parts;
+        // Cores that wait count against a tiling, once there is work for all.
+        const double idle = 1.0 * RoundUp(price.jobs, tiles.teams) / Max(price.jobs, 1);
+        price.cycles *= price.cycles > 4000 * idle ? idle * idle : 1;
         price.cycles = (price.cycles * (tiles.depth == 1 ? 1.25 : 1) + start) * (price.isPossible ? 1 : 1e6);
         const bool isBetter = price.isPreferred == price_.isPreferred ? price.cycles < price_.cycles : price.isPreferred;
         if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || isBetter)) {

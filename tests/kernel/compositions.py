@@ -1,9 +1,13 @@
-"""Seeded random specs that move, reduce, gather and scan, for the tile IR's interpreter.
+"""Seeded random specs of every kind of vector step, on ragged shapes.
 
-python tests/kernel/compositions.py [--count 200] [--first 0] [--arch 2201] [--show]
+python tests/kernel/compositions.py [--count 300] [--first 0] [--arch 2201] [--model] [--show]
+
+Each runs in the tile IR's interpreter, on random tilings. With `--model` it runs on the CPU model
+instead, as the host tiles it for the whole chip and for one of three cores and a small buffer.
 """
 
 import argparse
+import itertools
 import random
 import tempfile
 import traceback
@@ -13,7 +17,8 @@ import interpreted
 
 import opdsl
 
-# Each step, with the least rank that it takes and the axes that it adds. `{a}` is an axis of `x`,
+# Each step, with the least rank that it takes and the axes that it adds; None leaves one.
+# `{a}` is an axis of `x`,
 # `{axes}` are some, and `{at}` starts a subscript on `{a}`. The values stay small and whole.
 KEEPING_SHAPE = [
     ("flip(x, {a})", 1, 0),
@@ -33,6 +38,17 @@ KEEPING_SHAPE = [
     ("x + max(given)", 0, 0),
     ("where(max(x, [{a}], true) > 2, x, 1)", 1, 0),
     ("scatter(x, x, ranked(x, {a}) // 2, {a}, sum)", 1, 0),
+    ("sort(x, {a})", 1, 0),
+    ("take_along(-x, argsort(x, {a}, true), {a})", 1, 0),
+    ("cast(argsort(abs(x), {a}) % 9, T)", 1, 0),
+    ("scatter(x, x, argsort(x, {a}), {a})", 1, 0),
+    ("compress(x, x > 0)[0]", 1, 0),
+    ("max_pool(x, [3], [1], [1, 1])", 1, 0),
+    ("cast(sum(patches(x, [2, 3], [1, 1], [1, 0, 2, 2], [1, 2]), [-2, -1], acc = W), T)", 2, 0),
+    ("take(x, relu(arange(x.shape[{a}]) * 2 // 3 - 1), {a})", 1, 0),
+    ("cast(cast(x, i64) * 3000000000 // 7 % 5, T)", 0, 0),
+    ("cast(gcd(cast(x, i32), 12), T)", 0, 0),
+    ("cast(where(softmax(cast(x, f32), {a}) > 2, 1, rint(cast(x, f32))), T)", 1, 0),
 ]
 STEPS = [
     *KEEPING_SHAPE,
@@ -70,6 +86,16 @@ STEPS = [
     ("cast(matmul(x, transposed(x), W), T)", 2, 0),
     ("take(x, ids % x.shape[{a}], {a})", 1, 0),
     ("take(x, ids, {a}, skip)", 1, 0),
+    ("top_k(x, 2, {a})[0]", 1, 0),
+    ("cast(top_k(x, 3, {a}, false)[1] % 9, T)", 1, 0),
+    ("unique(x)[0]", 1, None),
+    ("cast(histogram(x, 5), T)", 1, 0),
+    ("cast(segment_sum(x, ids[arange(x.shape[0]) % I], 11, W), T)", 1, 0),
+    ("repeat_by(x, cast(arange(x.shape[{a}]) % 3, i32), 12, {a})", 1, 0),
+    ("max_pool(x, [2, 3], [2, 2], [1, 0, 1, 1])", 2, 0),
+    ("windows(concat([x, -x], {a}), {a}, 3, 2)", 1, 1),
+    ("adaptive_max_pool(x, [3])", 1, 0),
+    ("cast(resized(cast(x, f32), [13], nearest), T)", 1, 0),
 ]
 RANKED = "fn ranked(x, a) = reshape(positions(x, a), [1] * a + positions(x, a).shape)"
 LOOPS = ("repeat 2", "repeat turns", "while k < turns limit 3")
@@ -120,7 +146,8 @@ def _layout(rng, rank):
 
 def _drawn(steps, rank, rng):
     """One of them, and the rank of its result."""
-    template, _, added = rng.choice([x for x in steps if x[1] <= rank <= MOST_RANK - x[2]])
+    template, _, added = rng.choice([x for x in steps if x[1] <= rank <= MOST_RANK - (x[2] or 0)])
+    added = 1 - rank if added is None else added
     axis, order = rng.randrange(max(rank, 1)), rng.sample(range(rank), rank)
     axes = sorted(order[: axis + 1])
     return template.format(a=axis, at=":, " * axis, order=order, axes=axes), rank + added
@@ -134,28 +161,38 @@ def is_sound(text, folder):
     return True
 
 
+def model_verdicts(spec, folder, arch):
+    for chip in ({}, {"cores": 3, "ub_bytes": 64 * 1024}):
+        report = opdsl.run_spec(spec, folder / "run", arch=arch, jobs=1, **chip)
+        yield report, chip
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--count", type=int, default=300, help="of specs that are not mistaken")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--arch", default="2201")
+    parser.add_argument("--model", action="store_true", help="run them on the CPU model")
     parser.add_argument("--show", action="store_true", help="print the specs, and run none")
-    given, failures = parser.parse_args(), 0
-    for seed in range(given.first, given.first + given.count):
+    given, failures, done = parser.parse_args(), 0, 0
+    for seed in itertools.count(given.first):
+        if done == given.count:
+            break
         text = composition(seed)
-        if given.show:
-            print(text)
-            continue
         with tempfile.TemporaryDirectory() as name:
+            done += (is_tried := is_sound(text, folder := Path(name)))
+            if given.show or not is_tried:
+                print(text * is_tried, end="")
+                continue
+            verdicts = model_verdicts if given.model else interpreted.verdicts
             try:
-                if is_sound(text, folder := Path(name)):
-                    runs = interpreted.verdicts(opdsl.SpecText(text), folder, arch=given.arch)
-                    for verdict, tilings in runs:
-                        assert verdict, f"{verdict}\n{tilings}"
+                for verdict, tiling in verdicts(opdsl.SpecText(text), folder, arch=given.arch):
+                    assert verdict, f"{verdict}\n{tiling}"
             except Exception:
                 failures += 1
                 print(f"seed {seed}\n{text}{traceback.format_exc(limit=-2)}", flush=True)
-    raise SystemExit(f"{failures} of {given.count} failed" if failures else 0)
+    print(f"{done - failures} of {done} pass")
+    raise SystemExit(failures > 0)
 
 
 if __name__ == "__main__":

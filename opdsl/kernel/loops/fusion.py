@@ -75,8 +75,8 @@ def _outer(store: Store, free: FreeAxes) -> frozenset[str] | None:
 
 def misplaced(store: Store, free: FreeAxes) -> list[Node]:
     """The elements that would be computed again and again in the store's own stage."""
-    outer, found = _outer(store, free), []
-    for sweep in _sweeps(store, free):
+    outer, sweeps, found = _outer(store, free), _sweeps(store, free), []
+    for sweep in sweeps:
         match sweep.node.primitive:
             case Reduction():
                 fits = sweep.free == outer or (
@@ -87,7 +87,13 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
             case _:
                 fits = sweep.free == sweep.around == outer
         found += [] if fits else [sweep.node]
-    return found
+    # What is summed over the rows is small, and has the rows' own statistics in one stage.
+    terms = [x.node.operands[0] for x in sweeps if isinstance(x.node.primitive, Reduction)]
+    terms = [x for x in terms if x not in found]
+    return [
+        next((x for x in terms if free[x] == free[node] and node in walk([x])), node)
+        for node in found
+    ]
 
 
 def repeated(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:

@@ -25,6 +25,7 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
     auto librarySpace = SpareSpace(pipe, tiles);
     const auto& libraryTiling = t.softmax;
 
+    const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
     const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
     const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
     const int64_t jobs = tiles_ori_K * tiles_ori_M;
@@ -40,7 +41,7 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
         const int64_t cols = Min(tileCols, t.dim_ori_K - col);
         ub.Flip(xLocal, xSpare);
         for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
-            Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+            Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
             Await<AscendC::HardEvent::V_MTE2>();
         }
         Await<AscendC::HardEvent::V_MTE2>();
@@ -88,6 +89,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     auto work4Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
 
+    const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
     const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
     const int64_t team = core / parts;
     const int64_t firstJob = team * tiles_ori_M / teams;
@@ -110,7 +112,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             const int64_t cols = Min(tileCols, t.dim_ori_K - col);
             ub.Flip(xLocal, xSpare);
             for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
-                Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+                Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
                 Await<AscendC::HardEvent::V_MTE2>();
             }
             Await<AscendC::HardEvent::V_MTE2>();
@@ -146,7 +148,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             if (tiles_ori_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
-                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + 256 * strip2 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
+                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip2 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
                     Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
@@ -185,7 +187,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             if (tiles_ori_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
-                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + 256 * strip3 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
+                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip3 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
                     Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
@@ -244,6 +246,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto work15Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
 
+    const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
     const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
     const int64_t team = core / parts;
     const int64_t firstJob = team * tiles_ori_M / teams;
@@ -269,7 +272,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             const int64_t cols = Min(tileCols, t.dim_ori_K - col);
             ub.Flip(xLocal, xSpare);
             for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
-                Load(xLocal[16 * strip], xGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+                Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
                 Await<AscendC::HardEvent::V_MTE2>();
             }
             Await<AscendC::HardEvent::V_MTE2>();
@@ -343,7 +346,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 const int64_t cols = Min(tileCols, t.dim_ori_K - col);
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
-                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + 256 * strip2 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
+                    Load(xLocal[16 * strip2], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip2 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
                     Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
@@ -382,7 +385,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             if (tiles_ori_K - part > parts) {  // else the last pass has left it here
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
-                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + 256 * strip3 * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
+                    Load(xLocal[16 * strip3], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip3 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
                     Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
@@ -425,6 +428,7 @@ __aicore__ inline void Stage1(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows);
 
+    const int64_t size1 = 16 * CeilDiv(t.dim_K, 16) * t.dim_ori_M;
     const int64_t tiles_i1 = FloorDiv(tileRows + t.dim_M - t.dim_ori_M - 1, tileRows);
     const int64_t tiles_K = CeilDiv(t.dim_K, tileCols);
     const int64_t jobs = tiles_K * tiles_i1;
@@ -437,7 +441,7 @@ __aicore__ inline void Stage1(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
         const int64_t rows = Min(tileRows, t.dim_M - row - t.dim_ori_M);
         const int64_t col = tileCols * (job % tiles_K);
         const int64_t cols = Min(tileCols, t.dim_K - col);
-        Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + 16 * CeilDiv(t.dim_K, 16) * t.dim_ori_M, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
+        Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + size1, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
     }
 }
 
@@ -471,15 +475,18 @@ __aicore__ inline void Stage3(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols);
 
-    const int64_t tiles_i10 = FloorDiv(tileCols + 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - 16 * CeilDiv(t.dim_K, 16) * t.dim_M - 1, tileCols);
+    const int64_t size1 = 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - 16 * CeilDiv(t.dim_K, 16) * t.dim_M - 1;
+    const int64_t size2 = 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - 16 * CeilDiv(t.dim_K, 16) * t.dim_M;
+    const int64_t size3 = 16 * CeilDiv(t.dim_K, 16) * t.dim_M;
+    const int64_t tiles_i10 = (size1 + tileCols) / tileCols;
     const int64_t firstJob = core * tiles_i10 / teams;
     const int64_t endJob = Min((core * tiles_i10 + tiles_i10) / teams, tiles_i10);
     AscendC::Duplicate(wholeLocal, static_cast<half>(0.0f), tileCols);  // whole
     Await<AscendC::HardEvent::V_MTE3>();
     for (int64_t job = firstJob; job < endJob; ++job) {
         const int64_t col = job * tileCols;
-        const int64_t cols = Min(tileCols, 256 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16) - col - 16 * CeilDiv(t.dim_K, 16) * t.dim_M);
-        Store(wholeLocal, wholeGm, {col + 16 * CeilDiv(t.dim_K, 16) * t.dim_M, cols});
+        const int64_t cols = Min(tileCols, size2 - col);
+        Store(wholeLocal, wholeGm, {col + size3, cols});
     }
 }
 
@@ -490,8 +497,10 @@ __aicore__ inline void Stage4(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows);
 
+    const int64_t size1 = 16 * CeilDiv(t.dim_K, 16) - t.dim_K - 1;
+    const int64_t size2 = 16 * CeilDiv(t.dim_K, 16) - t.dim_K;
     const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
-    const int64_t tiles_i6 = CeilDiv(16 * CeilDiv(t.dim_K, 16) - t.dim_K, tileCols);
+    const int64_t tiles_i6 = (size1 + tileCols) / tileCols;
     const int64_t jobs = tiles_M * tiles_i6;
     const int64_t firstJob = core * jobs / teams;
     const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
@@ -501,7 +510,7 @@ __aicore__ inline void Stage4(const GlobalData& wholeGm, AscendC::TPipe& pipe, c
         const int64_t row = tileRows * (job / tiles_i6);
         const int64_t rows = Min(tileRows, t.dim_M - row);
         const int64_t col = tileCols * (job % tiles_i6);
-        const int64_t cols = Min(tileCols, 16 * CeilDiv(t.dim_K, 16) - col - t.dim_K);
+        const int64_t cols = Min(tileCols, size2 - col);
         Store(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16) + t.dim_K, cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
     }
 }
@@ -513,8 +522,11 @@ __aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, 
     Buffers ub(pipe, tiles);
     auto wholeLocal = ub.Take<half>(tileCols * tileRows), wholeSpare = ub.Twin(wholeLocal);
 
-    const int64_t tiles_i3 = CeilDiv(16 * CeilDiv(t.dim_M, 16), tileRows);
-    const int64_t tiles_i4 = CeilDiv(16 * CeilDiv(t.dim_K, 16), tileCols);
+    const int64_t size1 = 16 * CeilDiv(t.dim_M, 16) - 1;
+    const int64_t size2 = 16 * CeilDiv(t.dim_K, 16) - 1;
+    const int64_t size3 = 256 * CeilDiv(t.dim_M, 16) - 16;
+    const int64_t tiles_i3 = (size1 + tileRows) / tileRows;
+    const int64_t tiles_i4 = (size2 + tileCols) / tileCols;
     const int64_t jobs = tiles_i3 * tiles_i4;
     const int64_t firstJob = core * jobs / teams;
     const int64_t endJob = Min((core * jobs + jobs) / teams, jobs);
@@ -529,7 +541,7 @@ __aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, 
         Await<AscendC::HardEvent::MTE3_V>();
         Await<AscendC::HardEvent::MTE2_MTE3>();
         for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
-            Store(wholeLocal[16 * strip], yGm, {col + 16 * row + 256 * strip * CeilDiv(t.dim_M, 16) + 256 * (col / 16) * CeilDiv(t.dim_M, 16) - 16 * (col / 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
+            Store(wholeLocal[16 * strip], yGm, {col + 16 * row + size3 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
         }
     }
 }
@@ -541,7 +553,8 @@ __aicore__ inline void Stage6(const GlobalData& maxGm, AscendC::TPipe& pipe, con
     Buffers ub(pipe, tiles);
     auto maxLocal = ub.Take<float>(tileCols);
 
-    const int64_t tiles_i11 = FloorDiv(tileCols + 8 * t.dim_M - 8 * t.dim_ori_M - 1, tileCols);
+    const int64_t size1 = 8 * t.dim_M - 8 * t.dim_ori_M - 1;
+    const int64_t tiles_i11 = (size1 + tileCols) / tileCols;
     const int64_t firstJob = core * tiles_i11 / teams;
     const int64_t endJob = Min((core * tiles_i11 + tiles_i11) / teams, tiles_i11);
     AscendC::Duplicate(maxLocal, 0.0f, tileCols);  // max
@@ -560,7 +573,8 @@ __aicore__ inline void Stage7(const GlobalData& sumGm, AscendC::TPipe& pipe, con
     Buffers ub(pipe, tiles);
     auto sumLocal = ub.Take<float>(tileCols);
 
-    const int64_t tiles_i11 = FloorDiv(tileCols + 8 * t.dim_M - 8 * t.dim_ori_M - 1, tileCols);
+    const int64_t size1 = 8 * t.dim_M - 8 * t.dim_ori_M - 1;
+    const int64_t tiles_i11 = (size1 + tileCols) / tileCols;
     const int64_t firstJob = core * tiles_i11 / teams;
     const int64_t endJob = Min((core * tiles_i11 + tiles_i11) / teams, tiles_i11);
     AscendC::Duplicate(sumLocal, 0.0f, tileCols);  // sum

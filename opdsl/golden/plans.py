@@ -30,10 +30,10 @@ from opdsl.numerics.dtypes import F32, F64, Array
 # These give the same result for every NaN.
 _BLIND = Elementwise | Cast | Compare | Reduce | Pieces | Cumsum | Matmul | GroupedMatmul | Argsort
 _READING_BITS = Bitcast | View | Iteration
-# The result of one of these shares no memory with an operand.
 _MAKING_ARRAYS = (
-    Elementwise | Compare | Reduce | Matmul | GroupedMatmul | Argsort | Gather | Scatter | Lookup
+    Elementwise | Compare | Lookup | Reduce | Matmul | GroupedMatmul | Argsort | Scatter
 ) | (Concat | Insert | Pad)
+_AT_HAND = Known | Tensor
 _HELD, _TENSORS = 0, 1  # the places of a plan's two arguments
 
 
@@ -54,7 +54,7 @@ class Plan:
         places = [builder.place_of(root, block) for root, block in results]
         code = builder.code
         self._results = tuning.tune(code, places, owns_results)
-        self._constants = [each.constant for each in code][2:]
+        self._constants = [each.constant for each in code[2:]]
         spent = tuning.last_reads(code, self._results)
         self._calls = [
             (each.compute, each.reads, place, spent[place])
@@ -65,16 +65,15 @@ class Plan:
     @staticmethod
     def of_whole(roots: Sequence[Node], bindings: Bindings) -> Plan:
         """It leaves out no part of a node, and so meets every error that `interpret` does."""
-        steps = []
+        steps, blocks = [], dict[Node, Block]()
         for node in walk(roots):
-            block = whole(bindings.sizes(node.shape))
-            needed = [whole(bindings.sizes(x.shape)) for x in node.operands]
-            if volume(block) and not node.primitive.is_pointwise:
+            blocks[node] = block = whole(bindings.sizes(node.shape))
+            needed = [blocks[x] for x in node.operands]
+            if not node.primitive.is_pointwise and volume(block):
                 rule = node.primitive.operand_block
                 needed = [rule(node, place, block, bindings) for place in range(len(needed))]
             steps.append(Step(node, block, needed))
-        results = [(root, whole(bindings.sizes(root.shape))) for root in roots]
-        return Plan(steps, results, bindings, owns_results=True)
+        return Plan(steps, [(root, blocks[root]) for root in roots], bindings, owns_results=True)
 
     def __call__(self, held: Mapping[Node, Array], tensors: Mapping[str, Array]) -> list[Array]:
         """`held` has the whole value of each node that is read but has no step."""
@@ -108,65 +107,71 @@ class _Builder:
 
     def add(self, step: Step) -> None:
         node, block, needed = step
-        if isinstance(node.primitive, Known | Tensor):
+        primitive, shape = node.primitive, extents(block)
+        if isinstance(primitive, _AT_HAND):
             return
-        if isinstance(node.primitive, Result) and node.operands[0] in self._loops:
-            lanes, place = self._loops[node.operands[0]]
+        if isinstance(primitive, Result) and (run := self._loops.get(node.operands[0])):
+            lanes, place = run
             if lanes == needed[0]:
-                pick = functools.partial(_result, node.primitive.index, extents(block))
-                self._record(node, block, Instruction(pick, (place,)))
+                pick = functools.partial(_result, primitive.index, shape)
+                self._record(node, block, Instruction(pick, (place,), shape))
                 return
         reads = tuple(map(self.place_of, node.operands, needed))
-        if isinstance(loop := node.primitive, Iteration) and volume(block):
-            run = Instruction(loop.prepared(node, block, self.bindings), reads, node)
-            self._loops[node] = block, (place := self._append(run))
-            pack = functools.partial(
-                loop.records_of, node=node, block=block, bindings=self.bindings
-            )
-            self._record(node, block, Instruction(pack, (place,), is_new=True))
-            return
-        constants = [self.code[place].constant for place in reads]
-        usual = self._usual(node, block)
-        compute = (
-            quick_step(node, block, self.bindings, usual, constants) if volume(block) else usual
+        if 0 in shape:
+            self._record(node, block, Instruction(self._usual(node, None), reads, shape, node))
+        elif isinstance(primitive, Iteration):
+            self._add_loop(primitive, node, block, reads)
+        else:
+            self._record(node, block, self._instruction(node, block, shape, reads))
+
+    def _instruction(
+        self, node: Node, block: Block, shape: Sizes, reads: tuple[int, ...]
+    ) -> Instruction:
+        usual, constants = self._usual(node, block), [self.code[at].constant for at in reads]
+        compute = quick_step(node, block, self.bindings, usual, constants)
+        made = Instruction(compute, reads, shape, node, _makes_array(node, compute is not usual))
+        made.is_new |= compute is np.where
+        may_be_any_nan = compute is not usual and isinstance(node.primitive, _BLIND)
+        if may_be_any_nan and node in self.showing_nans and node.dtype in (F32, F64):
+            return Instruction(with_one_nan, (self._append(made),), shape, keeps_elements=True)
+        return made
+
+    def _add_loop(self, loop: Iteration, node: Node, block: Block, reads: tuple[int, ...]) -> None:
+        """Its results are packed into records only if something needs those."""
+        place = self._append(
+            Instruction(loop.prepared(node, block, self.bindings), reads, (), node)
         )
-        is_quick = compute is not usual
-        makes_array = (
-            isinstance(node.primitive, _MAKING_ARRAYS) or _is_new_cast(node) or compute is np.where
-        )
-        may_be_view = isinstance(node.primitive, Gather) and is_quick
-        made = Instruction(compute, reads, node, is_new=makes_array and not may_be_view)
-        place = self._record(node, block, made)
-        is_arithmetic = isinstance(node.primitive, _BLIND) and node.dtype in (F32, F64)
-        if is_quick and is_arithmetic and node in self.showing_nans:
-            self._places[node].pop()
-            self._record(node, block, Instruction(with_one_nan, (place,), keeps_elements=True))
+        self._loops[node] = block, place
+        pack = functools.partial(loop.records_of, node=node, block=block, bindings=self.bindings)
+        self._record(node, block, Instruction(pack, (place,), extents(block), is_new=True))
 
     def place_of(self, node: Node, block: Block) -> int:
+        for outer, place in self._places[node]:
+            if outer == block:
+                return place
+        shape = extents(block)
+        if 0 in shape:
+            empty = np.empty(shape, node.dtype.carrier)
+            return self._append(Instruction(shape=shape, constant=empty))
         if isinstance(node.primitive, Known):
             part = np.asarray(node.primitive.values.held[block])
-            return self._append(Instruction(constant=part, shape=part.shape))
-        around = [each for each in self._places[node] if contains(each[0], block)]
-        if not volume(block) and not any(outer == block for outer, _ in around):
-            empty = np.empty(extents(block), node.dtype.carrier)
-            return self._append(Instruction(constant=empty, shape=empty.shape))
-        if not around:
-            outer, fetch = whole(self.bindings.sizes(node.shape)), _fetch(node)
-            around = [(outer, self._record(node, outer, fetch))]
-        outer, place = min(around, key=lambda each: volume(each[0]))
-        if outer == block:
-            return place
-        crop = operator.itemgetter(relative(block, outer))
-        return self._record(node, block, Instruction(crop, (place,)))
+            return self._record(node, block, Instruction(shape=shape, constant=part))
+        for outer, place in self._places[node]:
+            if contains(outer, block):
+                crop = operator.itemgetter(relative(block, outer))
+                return self._record(node, block, Instruction(crop, (place,), shape))
+        sizes = self.bindings.sizes(node.shape)
+        self._record(node, whole(sizes), _fetch(node, sizes))
+        return self.place_of(node, block)
 
-    def _usual(self, node: Node, block: Block) -> Compute:
+    def _usual(self, node: Node, block: Block | None) -> Compute:
+        """No block stands for the whole."""
         primitive, bindings = node.primitive, self.bindings
-        if not volume(block):
+        if block is None:
             return lambda *operands: np.asarray(primitive.evaluate(node, operands, bindings))
         return lambda *xs: np.asarray(primitive.evaluate_block(node, xs, block, bindings))
 
     def _record(self, node: Node, block: Block, instruction: Instruction) -> int:
-        instruction.shape = extents(block)
         self._places[node].append((block, place := self._append(instruction)))
         return place
 
@@ -179,11 +184,16 @@ def _result(index: int, shape: Sizes, values: Sequence[Array]) -> Array:
     return values[index] if values[index].shape == shape else np.broadcast_to(values[index], shape)
 
 
-def _fetch(node: Node) -> Instruction:
+def _fetch(node: Node, shape: Sizes) -> Instruction:
     if isinstance(node.primitive, Tensor):
-        return Instruction(operator.itemgetter(node.primitive.tensor), (_TENSORS,))
-    return Instruction(operator.itemgetter(node), (_HELD,))
+        return Instruction(operator.itemgetter(node.primitive.tensor), (_TENSORS,), shape)
+    return Instruction(operator.itemgetter(node), (_HELD,), shape)
 
 
-def _is_new_cast(node: Node) -> bool:
-    return isinstance(node.primitive, Cast) and node.dtype.bits != node.operands[0].dtype.bits >= 8
+def _makes_array(node: Node, is_quick: bool) -> bool:
+    """Whether its step's result is sure to share no memory with an operand."""
+    if isinstance(node.primitive, Cast):
+        return node.dtype.bits != node.operands[0].dtype.bits >= 8
+    if isinstance(node.primitive, Gather):
+        return not is_quick  # which takes one place as a view
+    return isinstance(node.primitive, _MAKING_ARRAYS)

@@ -22,21 +22,22 @@ from opdsl.numerics.copies import copied, row_major
 from opdsl.numerics.dtypes import Array
 
 _MAY_FAIL = Gather | Scatter | GroupedMatmul | Iteration
-_FEWEST_TO_SKIP = 1 << 15  # elements
+_REORDERING = Reshape | Transpose
+_FEWEST_TO_TUNE, _FEWEST_TO_SKIP = 1 << 12, 1 << 15  # elements
 _NEUTRAL: dict[object, int] = {np.multiply: 1, np.divide: 1, np.subtract: 0}
 _SHORT_RUN = 64  # elements
 
 
-@dataclass
+@dataclass(slots=True)
 class Instruction:
     """It makes one value, which later ones read by the instruction's place in the code."""
 
     compute: Callable[..., Any] | None = None
     reads: tuple[int, ...] = ()
-    node: Node | None = None  # if it is that node's step
-    constant: Array | None = None  # in place of `compute`
     shape: Sizes = ()
+    node: Node | None = None  # if it is that node's step
     is_new: bool = False  # the value shares no memory with what it read
+    constant: Array | None = None  # in place of `compute`
     keeps_elements: bool = False  # the value is its one operand, in any order, or a new array
 
     @property
@@ -53,15 +54,18 @@ _Branch: TypeAlias = tuple[int, int]  # the place of a `where`, and which operan
 
 def tune(code: Code, results: Sequence[int], owns_results: bool) -> list[int]:
     """Changes `code`, and gives the new places of the results."""
-    for each, read_by in zip(code, _readers(code, results), strict=True):
-        if not (read_by or each.applies(_MAY_FAIL)):  # as a loop's records mostly are
-            each.compute, each.reads = None, ()
     readers = _readers(code, results)
     for place, each in enumerate(code):
-        if each.applies(Slice) and _is_worth_packing(code, place, readers[place]):
-            _pack(each)
-    _reuse_arrays(code, readers)
-    _skip_unchosen(code, readers)
+        if not (readers[place] or each.applies(_MAY_FAIL)):  # as a loop's records mostly are
+            for read in set(each.reads):
+                readers[read].remove(place)
+            code[place] = Instruction()
+    if any(each.size >= _FEWEST_TO_TUNE for each in code):
+        for place, each in enumerate(code):
+            if each.applies(Slice) and _is_worth_packing(each, readers[place]):
+                _pack(each)
+        _reuse_arrays(code, readers)
+        _skip_unchosen(code, readers)
     if not owns_results:
         return list(results)
     for place in results:
@@ -75,10 +79,11 @@ def tune(code: Code, results: Sequence[int], owns_results: bool) -> list[int]:
 
 def last_reads(code: Code, results: Sequence[int]) -> dict[int, list[int]]:
     """For each instruction, the values that nothing reads after it."""
+    last = {read: place for place, each in enumerate(code) for read in each.reads}
     spent = defaultdict(list)
-    for place, readers in enumerate(_readers(code, results)):
-        if readers and code[place].compute:
-            spent[readers[-1]].append(place)
+    for read, place in last.items():
+        if code[read].compute and read not in results:
+            spent[place].append(read)
     return spent
 
 
@@ -86,14 +91,13 @@ def _readers(code: Code, results: Sequence[int]) -> list[list[int]]:
     """In order. The results are read by the place after the last."""
     readers: list[list[int]] = [[] for _ in code]
     for place, reads in enumerate([*(each.reads for each in code), results]):
-        for read in dict.fromkeys(reads):
+        for read in set(reads):
             readers[read].append(place)
     return readers
 
 
-def _is_worth_packing(code: Code, place: int, readers: Sequence[int]) -> bool:
+def _is_worth_packing(each: Instruction, readers: Sequence[int]) -> bool:
     """NumPy is slow on the short runs that a slice of the last axis leaves."""
-    each = code[place]
     is_cut = each.node is not None and each.node.shape[-1] != each.node.operands[0].shape[-1]
     return is_cut and len(readers) > 1 and each.shape[-1] <= _SHORT_RUN < each.size
 
@@ -111,7 +115,7 @@ def _reuse_arrays(code: Code, readers: Sequence[Sequence[int]]) -> None:
         return code[read].is_new and last == place and all(code[at].is_new for at in earlier)
 
     for place, each in enumerate(code):
-        if each.keeps_elements or each.applies(Reshape | Transpose):
+        if each.keeps_elements or each.applies(_REORDERING):
             each.is_new = is_free(each.reads[0], place)
         if not (isinstance(compute := each.compute, np.ufunc) and each.node):
             continue
@@ -125,8 +129,8 @@ def _reuse_arrays(code: Code, readers: Sequence[Sequence[int]]) -> None:
         if free:
             each.compute = _written_over(compute, free[0])
         x, other = code[each.reads[0]], code[each.reads[-1]]
-        is_large = x.shape == each.shape and x.size >= max(_FEWEST_TO_SKIP, 8 * other.size)
-        if compute in _NEUTRAL and is_large:
+        may_be_neutral = compute in _NEUTRAL and x.shape == each.shape != other.shape
+        if may_be_neutral and x.size >= max(_FEWEST_TO_SKIP, 8 * other.size):
             each.compute = functools.partial(_unless_neutral, each.compute, _NEUTRAL[compute])
             each.is_new = 0 in free
 
@@ -146,15 +150,16 @@ def _skip_unchosen(code: Code, readers: Sequence[Sequence[int]]) -> None:
     """What only one side of a `where` needs is left out if no element takes that side."""
     branches: dict[int, _Branch] = {}
 
+    wheres = {place for place, each in enumerate(code) if each.applies(Where)}
+
     def branch_of(read: int, place: int) -> _Branch | None:
-        if place in branches or place == len(code):
+        if place in branches or place not in wheres:
             return branches.get(place)
         reads = code[place].reads
-        is_side = code[place].applies(Where) and reads.count(read) == 1 and reads[0] < read
-        return (place, reads.index(read)) if is_side else None
+        return (place, reads.index(read)) if reads.count(read) == 1 and reads[0] < read else None
 
     members: dict[_Branch, list[int]] = defaultdict(list)
-    for place in reversed(range(len(code))):
+    for place in reversed(range(max(wheres, default=0))):
         found = {branch_of(place, reader) for reader in readers[place]}
         if len(found) == 1 and (branch := found.pop()) and not code[place].applies(_MAY_FAIL):
             condition = code[branch[0]].reads[0]

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opdsl.ir.blocks import Block, extents, volume
+from opdsl.ir.blocks import Block, extents
 from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.indexing import Gather
@@ -59,7 +59,9 @@ def quick_step(
 
     `constants` has the values of the operands, as far as they are known.
     """
-    shape, count = extents(block), volume(block)
+    count = math.prod(shape := extents(block))
+    if shape and node.primitive.is_pointwise:
+        return bare_step(node, count, constants) or usual
     match node.primitive:
         case Reshape() if count >= _CHUNK and _joins_axes(node, bindings):
             return lambda x: usual(copied(x) if is_transposed(x) else x)
@@ -77,8 +79,6 @@ def quick_step(
             return _product(node)
         case Reduce() as reduce if shape:
             return _reduction(reduce, node, bindings) or usual
-    if shape:
-        return bare_step(node, count, constants) or usual
     bare = bare_step(node, count, constants) if node.primitive in _FOR_SCALARS else None
     return (lambda *operands: np.asarray(bare(*operands))) if bare else usual
 
@@ -87,7 +87,7 @@ def bare_step(node: Node, size: int, constants: Sequence[Array | None] = ()) -> 
     """For a pointwise node that has an axis, and blocks of about this size."""
     if isinstance(node.primitive, Cast):
         return _cast(node.primitive, node.operands[0].dtype)
-    if not all(is_native(each.dtype) for each in (node, *node.operands)):
+    if not (is_native(node.dtype) and is_native(node.operands[-1].dtype)):
         return None
     match node.primitive:
         case Elementwise("fmod") if node.dtype.is_integer and size >= _FEW:

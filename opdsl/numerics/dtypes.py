@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -106,13 +107,14 @@ class DType:
     def holds(self, other: DType) -> bool:
         """Whether every value of `other` is a value of this dtype, -0, infinity and NaN too."""
         if self.table:
-            return other.bits <= 8 and other._spelt_values() <= self._spelt_values()
+            return other.bits <= 8 and other._spelt_values <= self._spelt_values
         if other.is_float:
             is_as_fine = self.is_float and self.mantissa_bits >= other.mantissa_bits
         else:
             is_as_fine = not self.is_float or other.max < 2 << self.mantissa_bits
         return is_as_fine and self.min <= other.min and other.max <= self.max
 
+    @functools.cached_property
     def _spelt_values(self) -> set[str]:
         """As text, in which NaN equals NaN and -0 differs from 0."""
         values = self.table.values if self.table else range(int(self.min), int(self.max) + 1)

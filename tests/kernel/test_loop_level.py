@@ -108,15 +108,15 @@ def test_fusion(statements, expected):
     }
     """,
     a_carried_value_has_two_places="""
-    x = a; repeat N { x = x * a }; y = x
+    x = a; repeat N { x = x[::-1] * a }; y = x
     workspace x: f32[2, M, K]
     stage 0 for #i1 < K * M {
       store x[#i1] = a[#i1]
     }
     repeat $turn < N {
-      stage 1 for #i1 < K * M {
-        %1: f32 = x[#i1 + ($turn % 2) * K * M] * a[#i1]
-        store x[#i1 + (($turn + 1) % 2) * K * M] = %1
+      stage 1 for #M < M, #K < K {
+        %1: f32 = x[#K + ($turn % 2) * K * M + K * M - #M * K - K] * a[#K + #M * K]
+        store x[#K + #M * K + (($turn + 1) % 2) * K * M] = %1
       }
     }
     stage 2 for #i1 < K * M {
@@ -239,7 +239,7 @@ def test_schedules(statements, expected):
     run stage 1
     """,
     each_turn_waits_for_the_last="""
-    x = a; repeat N { x = x * a }; y = x
+    x = a; repeat N { x = x[::-1] * a }; y = x
     let $turn: i64 = 0
     run stage 0
     meet

@@ -31,6 +31,7 @@ from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.iterating import with_tile_loops
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
@@ -38,7 +39,7 @@ from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8
 def prepared(roots: Sequence[Node], facts: Facts) -> list[Node]:
     """`roots` have no library calls."""
     new: dict[Node, Node] = {}
-    for node in walk(roots):
+    for node in walk(roots := with_tile_loops(roots)):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
         new[node] = _rewritten(node.primitive, _with_an_element(same, facts))

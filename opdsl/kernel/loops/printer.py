@@ -13,6 +13,7 @@ from opdsl.ir.program import spell
 from opdsl.ir.sizes import Size, spell_shape
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.indices import substituted
+from opdsl.kernel.loops.iterating import Iterated
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, leaves_of
 from opdsl.numerics.rounding import Rounding
 
@@ -72,6 +73,12 @@ class _Elements:
             values = ", ".join(self._texts[value] for value in store.values)
             yield f"store {store.access.memory.name}[{store.access.address}] = {values}{inner}"
 
+    def _inline(self, step: Sequence[Node]) -> str:
+        for node in walk(step):
+            text = self._formula(node)
+            self._texts[node] = f"({text})" if node.operands else text
+        return ", ".join(self._texts[node] for node in step)
+
     def _formula(self, node: Node) -> str:
         operands, stage = [self._texts[x] for x in node.operands], self._stage
         listed = ", ".join(operands)
@@ -84,13 +91,11 @@ class _Elements:
             case nest.Reduction(operation, axes):
                 return f"reduce {operation} of {listed}{print_ranges(' over ', axes, stage)}"
             case nest.Running(axis, step, order, index):
-                for each in walk(step):
-                    self._texts[each] = (
-                        f"({self._formula(each)})" if each.operands else self._formula(each)
-                    )
-                by = ", ".join(self._texts[each] for each in step)
                 result = f", result {index}" * (len(step) > 1)
-                return f"scan {by} of {listed} along {axis}, {order.value}{result}"
+                return f"scan {self._inline(step)} of {listed} along {axis}, {order.value}{result}"
+            case Iterated(step, condition, index):
+                test = f" while {self._inline([condition])}" if condition else ""
+                return f"repeat {self._inline(step)}{test} of {listed}, result {index}"
             case nest.Scattered(operation, axis, sources):
                 into, place, value = operands
                 where = f"{place} == {axis}{print_ranges(' over ', sources, stage)}"

@@ -32,6 +32,7 @@ from opdsl.kernel.loops.indices import (
     smaller,
     variables_in,
 )
+from opdsl.kernel.loops.iterating import Iterated
 from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read
 from opdsl.kernel.loops.spans import span_of
 from opdsl.kernel.loops.tensors import Accumulate, InMemory
@@ -355,7 +356,7 @@ class Tracer:
     def _require_cheap(self, tensor: Node) -> None:
         """Its elements are about to be computed many times each."""
         nodes = walk([tensor], lambda x: () if x in self.kept else x.operands)
-        costly = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort)
+        costly = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort, Iterated)
         if any(isinstance(x.primitive, costly) and x not in self.kept for x in nodes):
             raise Unfusable(tensor)
 

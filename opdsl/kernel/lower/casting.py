@@ -9,6 +9,8 @@ import math
 import numpy as np
 
 from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.kernel.loops.nest import Exactly
 from opdsl.kernel.lower.graph import Graph, number_in
 from opdsl.kernel.lower.values import Convert
 from opdsl.kernel.target.saturation import is_saturated
@@ -19,9 +21,32 @@ from opdsl.numerics.rounding import Rounding
 _INFINITY_CODE = 0x7F800000
 
 
+def by_instructions(graph: Graph, cast: Cast | Exactly, x: Node) -> Node:
+    """Raises `Unsupported` if that takes a detour."""
+    dtype = cast.dtype
+    if x.dtype is BOOL:
+        return from_bool(graph, x, dtype)
+    if isinstance(cast, Exactly):
+        return graph.convert(x, dtype) if dtype.holds(x.dtype) else narrowed(graph, x, dtype)
+    if dtype.holds(x.dtype) and not (cast.saturate and x.dtype.is_float):
+        return graph.convert(x, dtype)
+    if cast.saturate:
+        return saturating(graph, x, dtype, cast.round)
+    if dtype.is_integer:
+        return wrapping(graph, x, dtype, cast.round)
+    if not x.dtype.is_float and x.dtype.max <= dtype.max:
+        return graph.convert(x, dtype, cast.round)
+    return overflowing(graph, x, dtype, cast.round)
+
+
 def whole(graph: Graph, x: Node, rounding: Rounding) -> Node:
     """An f32 rounded to a whole number. A result of 0 may have lost its sign."""
-    if graph.arch.rounds_in_f32 and rounding is not Rounding.ODD:
+    if rounding is Rounding.ODD:
+        below = whole(graph, x, Rounding.FLOOR)
+        half = graph.apply("*", below, 0.5)
+        is_even = graph.compare(whole(graph, half, Rounding.FLOOR), "==", half)
+        return graph.select(is_even, whole(graph, x, Rounding.CEIL), below)
+    if graph.arch.rounds_in_f32:
         return graph.add(Convert(rounding.name), F32, x)
     has_fraction = graph.compare(graph.apply("abs", x), "<", 2**23)
     return graph.select(has_fraction, graph.convert(graph.convert(x, I32, rounding), F32), x)
@@ -52,7 +77,7 @@ def wrapping(graph: Graph, x: Node, dtype: DType, rounding: Rounding) -> Node:
     if dtype.min <= source.min and source.max <= dtype.max:
         return graph.convert(x, dtype, rounding)
     if dtype.bits > 32:
-        raise graph.lacks(f"cast from {source} to {dtype} that wraps; let it saturate")
+        raise graph.lacks(f"cast from {source} to {dtype} that wraps")
     if source.is_integer and source.bits == 32:
         low = graph.convert(graph.apply("&", graph.as_integer(x), int(modulus) - 1), F32)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,12 +20,27 @@ from opdsl.kernel.lower import values
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Convert, Form, Lanes, Picked
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
-from opdsl.kernel.target.conversions import route
+from opdsl.kernel.target.conversions import route, usual_rounding
 from opdsl.kernel.target.host_scalars import value_of
 from opdsl.kernel.target.operations import SCALAR_FLOAT
 from opdsl.kernel.tile.routines import BUFFER_STEP
 from opdsl.kernel.tile.statements import parts_of
-from opdsl.numerics.dtypes import BOOL, F16, F32, HIF8, I4, I16, I32, U1, U4, U8, U64, DType
+from opdsl.numerics.dtypes import (
+    BOOL,
+    F8E8M0,
+    F16,
+    F32,
+    I4,
+    I16,
+    I32,
+    U1,
+    U2,
+    U4,
+    U8,
+    U16,
+    U64,
+    DType,
+)
 from opdsl.numerics.rounding import Rounding
 
 NATIVE = (F32, F16, I32, I16)  # what the vector unit computes in
@@ -77,6 +92,8 @@ class Graph:
         self.loaded: set[Node] = set()  # the values that depend on a copy
         self._table = NodeTable()
         self._wider: dict[Node, Node] = {}  # the same value, as it was before it was narrowed
+        self._halves: dict[Node, tuple[Node, Node]] = {}
+        self._loops: dict[Hashable, str] = {}
 
     def add(self, primitive: Primitive, dtype: DType, *operands: Node) -> Node:
         node = self._table.add(element(primitive, dtype, *operands))
@@ -84,7 +101,9 @@ class Graph:
             self.forms[node] = self._form(node)
             sizes = [each for each in parts_of(primitive) if isinstance(each, Size)]
             own = {name.rstrip("'") for size in sizes for name in axes_in(size)}
-            own |= primitive.axes if isinstance(primitive, values.Stored) else set()
+            own |= (
+                primitive.axes if isinstance(primitive, values.Stored | values.Carried) else set()
+            )
             self.axes[node] = frozenset(own).union(*(self.axes[x] for x in operands))
             if isinstance(primitive, values.Loaded) or self.loaded.intersection(operands):
                 self.loaded.add(node)
@@ -101,6 +120,9 @@ class Graph:
         if isinstance(primitive, Convert) and primitive.mode in ("RINT", "NONE"):
             is_scalar = {node.dtype, node.operands[0].dtype} == {F16, F32}
         return None if is_scalar or isinstance(primitive, values.Fetched) else SINGLE
+
+    def token_of(self, loop: Hashable) -> str:
+        return self._loops.setdefault(loop, f"%loop{len(self._loops)}")
 
     def form_of(self, axes: Iterable[str]) -> Form:
         row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
@@ -169,6 +191,8 @@ class Graph:
         if x.dtype is dtype:
             return x
         number = number_in(x)
+        if number is not None and x.dtype.is_integer and dtype.is_integer:
+            return self.constant(value_of(element(Bitcast(dtype), dtype, x)), dtype)
         if number is not None and x.dtype not in (I16, I32) and dtype.bits in _SIGNED:
             signed = _SIGNED[dtype.bits]
             code = np.asarray(x.dtype.encode(np.array(number))).view(signed.carrier).item()
@@ -192,26 +216,46 @@ class Graph:
                 for result, mode in steps:
                     source = self.add(Convert(mode), result, source)
                 return source
-        if sources[0].dtype in (U1, U4):
+        if sources[0].dtype in (U1, U2, U4, U16, F8E8M0):
             return self.convert(self._unpacked(sources[0]), dtype, rounding)
-        if dtype in (U1, U4):
-            return self._packed(self.convert(self.convert(x, U8, rounding), F16), dtype)
-        if suits_scalar_unit(cast, dtype, [x]):
-            return self.on_scalar_unit(cast, dtype, x)
+        if dtype in (U1, U2, U4, U16):
+            return self._packed(self.convert(x, I32 if dtype is U16 else U8, rounding), dtype)
         has_pair = route(x.dtype, dtype, Rounding.RINT, self.arch) is not None
         how = f" that rounds by `{rounding.value}`" if has_pair else ""
         raise self.lacks(f"cast from {x.dtype} to {dtype}{how}")
 
     def _unpacked(self, x: Node) -> Node:
+        """As a float, from a dtype that no instruction takes."""
         if x.dtype is U1:
             return self.select(self.bitcast(x, BOOL), self.constant(1, F16), 0)
-        signed = self.convert(self.bitcast(x, I4), F16)
-        return self.select(self.compare(signed, "<", 0), self.apply("+", signed, 16), signed)
+        if x.dtype is U2:
+            form = self.forms[x] or SINGLE
+            bits = self.add(values.Reread(replace(form, pitch=form.pitch * 2)), U1, x)
+            low, high = self._alternating(self._unpacked(bits), form, F16)
+            return self.apply("+", self.apply("*", high, 2), low)
+        if x.dtype is F8E8M0:
+            field = self.convert(self.bitcast(x, U8), I32)
+            power = self.bitcast(self.apply("*", field, 1 << 23), F32)
+            power = self.select(self.compare(power, "==", math.inf), math.nan, power)
+            return self.select(self.compare(power, "==", 0), F8E8M0.min, power)
+        signed = self.convert(self.bitcast(x, I4), F16) if x.dtype is U4 else self.as_integer(x)
+        signed = self.widened(signed)
+        lifted = self.apply("+", signed, 2**x.dtype.bits)
+        return self.select(self.compare(signed, "<", 0), lifted, signed)
 
-    def _packed(self, whole: Node, dtype: DType) -> Node:
+    def _packed(self, natural: Node, dtype: DType) -> Node:
+        """From a wider integer, which saturates."""
+        if dtype is U16:
+            lowered = self.apply("+", self.apply("maximum", natural, 0), I16.min)
+            return self.bitcast(self.apply("+", self.convert(lowered, I16), I16.min), U16)
+        whole = self.convert(natural, F16)
         if dtype is U1:
             return self.bitcast(self.is_nonzero(whole), U1)
-        low = self.apply("minimum", whole, 15)
+        low = self.apply("minimum", whole, dtype.max)
+        if dtype is U2:
+            form, high = self.forms[low] or SINGLE, self.widened(self.compare(low, ">", 1))
+            bits = self.interleaved([self.apply("+", low, self.apply("*", high, -2)), high], form)
+            return self.add(values.Reread(form), U2, self.is_nonzero(bits))
         signed = self.select(self.compare(low, ">", 7), self.apply("+", low, -16), low)
         return self.bitcast(self.convert(signed, I4), U4)
 
@@ -245,7 +289,7 @@ class Graph:
         """As `dtype`, which is known to hold the value. Later steps may go on using `wide`."""
         if dtype is BOOL:
             return self.is_nonzero(wide)
-        narrow = self.convert(wide, dtype, Rounding.ROUND if dtype is HIF8 else Rounding.RINT)
+        narrow = self.convert(wide, dtype, usual_rounding(dtype))
         return self.standing_for(wide, narrow)
 
     def standing_for(self, wide: Node, narrow: Node) -> Node:
@@ -304,9 +348,10 @@ class Graph:
         """The low and the high i32 of 64 bits."""
         while isinstance(x.primitive, Bitcast):
             (x,) = x.operands
-        if isinstance(x.primitive, values.Reread):
-            low, high = x.operands[0].operands[0].operands
-            return low, high
+        if x in self._halves:
+            return self._halves[x]
+        if isinstance(x.primitive, Convert) and (word := x.operands[0]).dtype is I32:
+            return word, self.apply(">>", word, 31)
         if (form := self.forms[x]) is None:
             word, wrap = self.bitcast(x, U64), Cast(I32, Rounding.RINT, saturate=False)
             parts = (word, self.apply(">>", word, 32))
@@ -317,15 +362,25 @@ class Graph:
             else:
                 low, high = (self.add(wrap, I32, part) for part in parts)
             return low, high
-        low, high = (
-            self.add(Picked(form, Size.of(at)), I32, x, self.flat_lanes(form, 8)) for at in (0, 4)
-        )
-        return low, high
+        return self._alternating(x, form, I32)
+
+    def _alternating(self, x: Node, form: Form, dtype: DType) -> tuple[Node, Node]:
+        """Of a buffer with two words for each element of the form, the first and the second."""
+        size = dtype.bits // 8
+        offsets = self.flat_lanes(form, 2 * size)
+        first, second = (self.add(Picked(form, Size.of(at)), dtype, x, offsets) for at in (0, size))
+        return first, second
 
     def joined(self, halves: Iterable[Node], dtype: DType) -> Node:
-        low, high = halves
+        """The halves are interleaved only for a step that cannot take them as they are."""
+        low, high = map(self.as_integer, halves)
+        if (first := number_in(low)) is not None and (second := number_in(high)) is not None:
+            whole = self.constant((int(second) << 32 | int(first) % 2**32) % 2**64, U64)
+            return self.bitcast(whole, dtype)
         form = values.covering([self.forms[low], self.forms[high]])
-        return self.add(values.Reread(form), dtype, self.interleaved([low, high], form))
+        whole = self.add(values.Reread(form), dtype, self.interleaved([low, high], form))
+        self._halves.setdefault(whole, (low, high))
+        return whole
 
     def interleaved(self, parts: Sequence[Node], form: Form) -> Node:
         """One element of each in turn. They have 16 or 32 bits."""

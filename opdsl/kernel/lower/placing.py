@@ -74,7 +74,7 @@ class Placer:
                 self.vector(source, None if own == form else form), dtype=_held_as(node.dtype)
             )
         if isinstance(node.primitive, values.Reread) and own == form:
-            return replace(self.vector(node.operands[0]), dtype=node.dtype)
+            return self.vector(node.operands[0]).read_as(node.dtype)
         if isinstance(node.primitive, values.Stored) and own == form:
             assert isinstance(node.primitive.source, View)
             return node.primitive.source
@@ -119,17 +119,18 @@ class Placer:
             with code.at(block):
                 block.values[key] = make()
         value, scope = block.values[key], block.scope
-        if block is not code.block and block is scope.again:
+        is_elsewhere = block is not code.open_in(scope)
+        if is_elsewhere and block is scope.again:
             earlier = scope.earlier[key]
             assert isinstance(value, View)
             assert isinstance(earlier, View)
             code.aliases[value.buffer] = earlier.buffer
-        elif block is not code.block and block is not scope.main:
+        elif is_elsewhere and block is not scope.main:
             code.keep(value)
         return value
 
     def _block_for(self, node: Node, key: Hashable, axes: frozenset[str]) -> Block:
-        here, scope = self.code.block, self.code.home(axes)
+        here = self.code.open_in(scope := self.code.home(axes))
         is_vector = self.graph.forms[node] is not None
         opened = {axis for each in scope.chain for axis in each.axes}
         if (
@@ -140,7 +141,7 @@ class Placer:
             and here is not scope.again
         ):
             return scope.held.setdefault(axes, Block(scope))
-        if here.scope is scope and here is not scope.main:
+        if here is not scope.main:
             return here
         is_again = is_vector and key in scope.earlier and key not in scope.main.values
         return scope.again if is_again else scope.main
@@ -192,6 +193,8 @@ class Placer:
 
     def index(self, value: Scalar) -> Size:
         """An integer, as a size."""
+        if isinstance(value, Number):
+            return Size.of(int(value.value))
         return (
             value
             if isinstance(value, Size)

@@ -55,8 +55,9 @@ class Block:
 class Scope:
     """The body of a loop or a condition. `token` stands for it among a value's axes."""
 
-    def __init__(self, parent: Scope | None, axes: Axes, token: str) -> None:
-        self.parent, self.axes, self.token = parent, axes, token
+    def __init__(self, origin: Block | None, axes: Axes, token: str) -> None:
+        self.origin, self.axes, self.token = origin, axes, token
+        self.parent = origin.scope if origin else None
         self.claimed: Axes = ()  # of a loop around it
         self.meetings: Size | None = None  # in each turn, if it walks tiles
         self.main = Block(self)
@@ -175,6 +176,13 @@ class Code:
             (x for x in self.block.scope.chain if axes & {*x.axes, *x.claimed, x.token}), self.root
         )
 
+    def open_in(self, scope: Scope) -> Block:
+        """The block of a scope that holds what is now being written, at whatever depth."""
+        block = self.block
+        while block.scope is not scope and block.scope.origin:
+            block = block.scope.origin
+        return block
+
     @contextmanager
     def at(self, block: Block) -> Iterator[None]:
         before, self.block = self.block, block
@@ -185,7 +193,7 @@ class Code:
 
     @contextmanager
     def _inside(self, axes: Axes = ()) -> Iterator[Scope]:
-        scope = Scope(self.block.scope, axes, f"%{self.serial()}")
+        scope = Scope(self.block, axes, f"%{self.serial()}")
         with self.at(scope.main):
             yield scope
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.indices import substituted
+from opdsl.kernel.loops.indices import smaller, substituted
 from opdsl.kernel.lower import copies, values
 from opdsl.kernel.lower.graph import number_in
 from opdsl.kernel.lower.placing import Placer
@@ -20,9 +20,10 @@ from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, U1, U16, U32
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, I64, U1, U16, U32
 
 _FAR_ANGLE = 65504
+_USUAL_TURNS = 8
 
 
 class Selector(Placer):
@@ -74,7 +75,7 @@ class Selector(Placer):
     @_compute.register
     def _(self, pick: values.Picked, result: View, node: Node, form: Form) -> None:
         source, offsets = node.operands
-        words = replace(self.vector(source), dtype=BY_SPELLING[f"i{node.dtype.bits}"])
+        words = self.vector(source).read_as(BY_SPELLING[f"i{node.dtype.bits}"])
         places = replace(self.vector(offsets, form.whole), dtype=U32)
         base, count = self.code.size(pick.base), self.count(node, form)
         self.code.emit(tile.Gather(replace(result, dtype=words.dtype), words, places, base, count))
@@ -138,6 +139,40 @@ class Selector(Placer):
             self._emit(result, operation, tuple(self.vector(x, form) for x in node.operands), count)
         if operation in CIRCULAR:
             self._redo_far_angles(operation, result, node.operands[0], form)
+
+    @_compute.register
+    def _(self, loop: values.Looped, result: View, node: Node, form: Form) -> None:
+        graph, code, (count, *given) = self.graph, self.code, node.operands
+        views = []
+        for index, start in enumerate(given[: len(loop.step)]):
+            views.append(
+                result if index == loop.index else self.buffer("carried", start.dtype, form)
+            )
+            self.assign(views[-1], start, form)
+            final = graph.add(replace(loop, index=index), start.dtype, *node.operands)
+            code.block.values[final, form] = views[-1]
+        most = self.index(self.scalar(count))
+        with code.counting("turn", most, expected=smaller(most, _USUAL_TURNS)) as turn:
+            code.block.scope.claimed = (loop.token,)
+            code.block.values[loop.turn, None] = Register(str(turn), I64)
+            code.block.values |= {(x, form): y for x, y in zip(loop.variables, views, strict=True)}
+            if loop.flag:
+                with code.only_if(self.is_below(loop.flag, graph.forms[loop.flag] or SINGLE, 1)):
+                    code.emit(tile.Leave())
+            self._assign_together(views, loop.step, form, self.count(node, form))
+
+    def _assign_together(
+        self, targets: Sequence[View], nodes: Sequence[Node], form: Form, count: Size
+    ) -> None:
+        """Each value is safe in a buffer of its own before any of the targets changes."""
+        sources = [self.vector(x, form) for x in nodes[:-1]]
+        for place, source in enumerate(sources):
+            if source.buffer in (target.buffer for target in targets):
+                sources[place] = self.buffer("work", source.dtype, form)
+                self._emit(sources[place], "move", (source,), count)
+        self.assign(targets[-1], nodes[-1], form)
+        for target, source in zip(targets, sources, strict=False):
+            self._emit(target, "move", (source,), count)
 
     def _binary(self, operation: str, result: View, node: Node, form: Form) -> None:
         graph, (a, b), count = self.graph, node.operands, self.count(node, form)

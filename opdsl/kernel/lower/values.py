@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from opdsl.ir.nodes import Primitive
+from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.tile.statements import Scalar, View
@@ -139,6 +139,28 @@ class Convert(Primitive):
     """One `Cast` instruction. To an integer, it saturates."""
 
     mode: str
+
+
+@dataclass(frozen=True)
+class Carried(Primitive):
+    """A variable of a loop, or the number of its turn. One of the `axes` stands for the loop."""
+
+    place: int
+    form: Form | None
+    axes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Looped(Primitive):
+    """A variable after its loop. The operands are the count, the first values, and what stays."""
+
+    token: str
+    index: int
+    form: Form
+    turn: Node = field(compare=False)
+    variables: tuple[Node, ...] = field(compare=False)
+    step: tuple[Node, ...] = field(compare=False)
+    flag: Node | None = field(compare=False)  # an f32. The loop ends when it is 0 in all the tile
 
 
 @dataclass(frozen=True)

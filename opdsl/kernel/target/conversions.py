@@ -6,7 +6,7 @@ import functools
 from collections import deque
 
 from opdsl.kernel.target.chips import Arch
-from opdsl.numerics.dtypes import BF16, BY_SPELLING, F16, F32, I4, I64, DType
+from opdsl.numerics.dtypes import BF16, BY_SPELLING, F16, F32, HIF8, I4, I64, DType
 from opdsl.numerics.rounding import Rounding
 
 # NONE rounds to nearest even where it rounds at all.
@@ -51,16 +51,23 @@ _WITH_FP8 = [
 ]
 
 Route = tuple[tuple[DType, str], ...]  # each instruction's result and mode
+_Traits = tuple[bool, bool, frozenset[DType]]  # all of a chip that decides its casts
 
 
 def instructions(arch: Arch) -> dict[tuple[DType, DType], list[str]]:
     """The modes of each pair of source and result."""
-    return _instructions(arch.has_all_cast_modes, arch.has_fp8, _lacking(arch))
+    return _instructions(*_traits(arch))
 
 
-def _lacking(arch: Arch) -> frozenset[DType]:
+def usual_rounding(dtype: DType) -> Rounding:
+    """One by which any chip that casts to the dtype at all can do so."""
+    return Rounding.ROUND if dtype is HIF8 else Rounding.RINT
+
+
+def _traits(arch: Arch) -> _Traits:
     has = {BF16: arch.has_bf16, I4: arch.casts_i4, I64: arch.casts_i64}
-    return frozenset(dtype for dtype, is_there in has.items() if not is_there)
+    lacking = frozenset(dtype for dtype, is_there in has.items() if not is_there)
+    return arch.has_all_cast_modes, arch.has_fp8, lacking
 
 
 @functools.cache
@@ -79,7 +86,12 @@ def _instructions(
 
 def route(source: DType, target: DType, rounding: Rounding, arch: Arch) -> Route | None:
     """The shortest chain that rounds once, and overflows, as a cast to `target` does."""
-    table = instructions(arch)
+    return _route(source, target, rounding, _traits(arch))
+
+
+@functools.cache
+def _route(source: DType, target: DType, rounding: Rounding, traits: _Traits) -> Route | None:
+    table = _instructions(*traits)
     # What holds the value, the dtype that the value is known to belong to, and the way there.
     pending: deque[tuple[DType, DType, Route]] = deque([(source, source, ())])
     seen = {(source, source)}

@@ -39,6 +39,10 @@ class View:
     def __add__(self, offset: Size | int) -> View:
         return replace(self, offset=self.offset + offset)
 
+    def read_as(self, dtype: DType) -> View:
+        """From the same byte on."""
+        return View(self.buffer, dtype, self.offset * self.dtype.bits // dtype.bits)
+
 
 @dataclass(frozen=True)
 class Place:

@@ -18,6 +18,7 @@ from opdsl.kernel.tile.statements import (
     Flip,
     For,
     If,
+    Leave,
     Load,
     Pipe,
     Statement,
@@ -49,6 +50,7 @@ def synchronised(routine: Routine, orders_vectors: bool) -> Routine:
 class _Synchroniser:
     def __init__(self, orders_vectors: bool) -> None:
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
+        self._left: list[_Pending] = []  # for each open loop, what is pending where it ends early
 
     def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
         done: list[Statement] = []
@@ -93,11 +95,15 @@ class _Synchroniser:
             case If(body=body):
                 body, after = self.block(body, pending)
                 return replace(statement, body=body), pending | after
+            case Leave():
+                self._left[-1] |= pending
+                return statement, frozenset()
             case For():
+                self._left.append(frozenset())
                 while True:
                     body, after = self.block(statement.body, pending)
                     if after <= pending:
-                        return replace(statement, body=body), pending
+                        return replace(statement, body=body), pending | self._left.pop()
                     pending |= after
             case Flip(buffer):
                 return statement, frozenset(

@@ -39,10 +39,10 @@ def outline(body, arch="2201", tier="library"):
     ("arch", "body", "stages", "reason"),
     [
         (
-            "2201",
-            f"{X} output y: f32[M, K] = lgamma(x + 1) * 2",
-            "operand result[lgamma] y",
-            "2201 has no `lgamma` of f32",
+            "3002",
+            f"{X} output y: f32[M, K] = erf(x + 1) * 2",
+            "operand result[erf] y",
+            "3002 has no `erf` of f32",
         ),
         (
             "2201",
@@ -52,16 +52,16 @@ def outline(body, arch="2201", tier="library"):
             "2201 has no cast from f32 to f64",
         ),
         (
-            "2201",
-            f"{X} z = x; repeat M {{ z = z * 0.5 + x }}; output y: f32[M, K] = lgamma(z)",
-            "z_2 z_2 z y[lgamma]",
-            "2201 has no `lgamma` of f32",
+            "3002",
+            f"{X} z = x; repeat M {{ z = z * 0.5 + x }}; output y: f32[M, K] = erf(z)",
+            "z y[erf]",
+            "3002 has no `erf` of f32",
         ),
         (
-            "2201",
-            f"{X} output y: f32[M, K] = lgamma(scan(maximum, x, 1))",
-            "operand y[lgamma]",
-            "2201 has no `lgamma` of f32",
+            "3002",
+            f"{X} output y: f32[M, K] = erf(scan(maximum, x, 1))",
+            "operand y[erf]",
+            "3002 has no `erf` of f32",
         ),
         (
             "2002",
@@ -70,22 +70,22 @@ def outline(body, arch="2201", tier="library"):
             "2002 has no instruction that sorts records, which `sort` needs",
         ),
         (
-            "2201",
-            f"{X} output y: f32[K, M] as NZ = transposed(lgamma(x[::-1] * 2))",
-            "operand y[lgamma transpose pad]",
-            "2201 has no `lgamma` of f32",
+            "3002",
+            f"{X} output y: f32[K, M] as NZ = transposed(erf(x[::-1] * 2))",
+            "operand y[erf transpose pad]",
+            "3002 has no `erf` of f32",
         ),
         (
-            "2201",
-            f"{X} output u: f32[M, K] = lgamma(x); output y: f32[M, K] = lgamma(u + 1) + lgamma(u)",
-            "u[lgamma] operand result[lgamma] result_2[lgamma] y",
-            "2201 has no `lgamma` of f32",
+            "3002",
+            f"{X} output u: f32[M, K] = erf(x); output y: f32[M, K] = erf(u + 1) + erf(u)",
+            "u[erf] operand result[erf] result_2[erf] y",
+            "3002 has no `erf` of f32",
         ),
         (
-            "2201",
-            f"{X} z = x * 2; repeat M {{ z = lgamma(z) + 1 }}; output y: f32[M, K] = z * 3",
-            "z z_2[lgamma +] y",
-            "2201 has no `lgamma` of f32, which `loop` needs",
+            "3002",
+            f"{X} z = x * 2; repeat M {{ z = erf(z) + 1 }}; output y: f32[M, K] = z * 3",
+            "z z_2[erf +] y",
+            "3002 has no `erf` of f32, which `loop` needs",
         ),
         (
             "2201",
@@ -133,8 +133,8 @@ def test_the_flag_opens_steps_that_could_be_generated():
 
 @pytest.mark.parametrize(("tier", "mode"), [("skeleton", "kSaturate"), ("fused", "kToInfinity")])
 def test_only_a_kernel_of_holes_alone_starts_saturating(tier, mode, tmp_path):
-    spec = spec_of(f"{X} output y: f16[M, K] = cast(lgamma(x), f16, saturate = true)")
-    opdsl.emit_spec(spec, tmp_path, tier=tier)
+    spec = spec_of(f"{X} output y: f16[M, K] = cast(erf(x), f16, saturate = true)")
+    opdsl.emit_spec(spec, tmp_path, arch="3002", tier=tier)
     assert f"OverflowMode::{mode})" in (tmp_path / "op_kernel/t_custom.cpp").read_text()
 
 
@@ -160,11 +160,11 @@ def each(assignment):
     [
         (
             arch,
-            f"{X} output u: f32[M, K] as NZ = lgamma(x + 2)\n"
-            "output y: f32[M] = sum(lgamma(u + 3) * u, -1)",
+            f"{X} output u: f32[M, K] as NZ = cast(sqrt(cast(x * x, f64)), f32)\n"
+            "output y: f32[M] = sum(cast(sqrt(cast(u + 3, f64)), f32) * u, -1)",
             [
-                each("AT(u, k / 8, m, k % 8) = m < t.dim_M ? std::lgamma(AT(operand, m, k)) : 0"),
-                each("AT(result, m, k) = std::lgamma(AT(operand_2, m, k))"),
+                each("AT(u, k / 8, m, k % 8) = m < t.dim_M ? std::sqrt(AT(operand, m, k)) : 0"),
+                each("AT(result, m, k) = std::sqrt(AT(operand_2, m, k))"),
             ],
         )
         for arch in ("2201", "3003")

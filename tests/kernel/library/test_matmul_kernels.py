@@ -116,7 +116,7 @@ def test_a_product_of_products_and_no_vector_step(passes):
 
 
 def test_a_product_of_what_a_loop_has_carried(passes):
-    spec = """op power { input a: f32[9, 9]; s = a; repeat 3 { s = s * 0.5 + a }
+    spec = """op power { input a: f32[9, 9]; s = a; repeat 3 { s = s[::-1] * 0.5 + a }
       output c: f32[9, 9] = s @ a }"""
     passes(spec, chips=CHIPS[:1])
 

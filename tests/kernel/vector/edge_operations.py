@@ -145,7 +145,7 @@ ON_INTEGERS = {
     **ON_NUMBERS,
     "//": Operation("{0} // {1}", lambda a, b: a // b if b else 0),
     "%": Operation("{0} % {1}", lambda a, b: a % b if b else 0),
-    "fmod": Operation("fmod({0}, {1})", lambda a, b: int(in_c("fmod")(a, b)) if b else 0),
+    "fmod": Operation("fmod({0}, {1})", lambda a, b: a % (b if a * b > 0 else -b) if b else 0),
     "**": Operation("{0} ** {1}", whole_power),
     "&": Operation("{0} & {1}", operator.and_),
     "|": Operation("{0} | {1}", operator.or_),

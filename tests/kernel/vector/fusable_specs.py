@@ -30,6 +30,8 @@ UNARY = {
     "elu({})": lambda a: a + 1,
     "tanh({})": lambda a: 1,
     "erf({})": lambda a: 1,
+    "arcsinh({})": lambda a: a,
+    "lgamma(minimum(abs({}), 6) + 0.5)": lambda a: 6,
     "sigmoid({})": lambda a: 1,
     "gelu({})": lambda a: a,
     "floor({})": lambda a: a + 1,
@@ -47,11 +49,13 @@ BINARY = {
     "{} - {}": lambda a, b: a + b,
     "{} * {}": lambda a, b: a * b,
     "{} / (abs({}) + 1)": lambda a, b: a,
+    "arctan2({}, abs({}) + 1)": lambda a, b: 2,
     "maximum({}, {})": max,
     "minimum({}, {})": max,
 }
 ON_INTEGERS = ("{} + {}", "{} - {}", "{} * {}", "maximum({}, {})", "abs({}) + -{}")
 ON_BITS = ("{} & {}", "{} | ~{}", "{} ^ {}")
+DIVIDING = ("{} // {}", "{} % {}", "fmod({}, {})", "gcd({}, {})", "{} >> ({} & 3)")
 RELATIONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -70,6 +74,7 @@ class Writer:
         self.random = random.Random(seed)
         self.floats = FLOATS[:2] if arch in ("2002", "3003", "3113") else FLOATS
         self.stores_blocks = arch == "2002"
+        self.has_all_integers = arch in ("2201", "3510")
         self.lines, self.tensors = [], []
         self.rows = self.pick((), ("M",), ("M",), ("M",), ("B", "M"), ("B", "N", "M"))
         self.rows = (self.rows[-2:] or ("M",)) if self.stores_blocks else self.rows
@@ -105,7 +110,7 @@ class Writer:
         layout = self.layout(sizes) if dtype in FLOATS else ""
         self.lines.append(f"input {x.name}: {dtype}[{', '.join(sizes)}]{layout} ~ {drawn}")
         self.tensors.append(x)
-        return x if dtype in (*FLOATS, "bool", "i32") else self.cast(x)
+        return x if dtype in (*FLOATS, "bool", "i16", "i32", "i64") else self.cast(x)
 
     def output(self, name, x):
         value, shape = x.name, list(x.shape)
@@ -188,10 +193,13 @@ class Writer:
 
     def integers(self, x):
         mode = self.pick("rint", "floor", "ceil", "round", "trunc")
-        whole = self.define(f"cast({x.name}, i32, {mode})", x, dtype="i32", bound=x.bound + 1)
-        y, shape = self.partner(whole, "i32")
+        dtype = self.pick("i32", "i32", "i16", "i64") if self.has_all_integers else "i32"
+        whole = self.define(f"cast({x.name}, {dtype}, {mode})", x, dtype=dtype, bound=x.bound + 1)
+        y, shape = self.partner(whole, dtype)
         choice = f"where({{0}} {self.pick(*RELATIONS)} {{1}}, {{0}}, {self.pick('{1}', '7')})"
-        pattern = self.pick(*ON_INTEGERS, *ON_BITS, choice, choice)
+        pattern = self.pick(
+            *ON_INTEGERS, *ON_BITS, *DIVIDING * self.has_all_integers, choice, choice
+        )
         result = self.define(pattern.format(whole.name, y.name), whole, shape=shape)
         return self.define(
             f"cast({result.name}, f32)", result, dtype="f32", bound=result.bound * 16

@@ -11,17 +11,16 @@ from opdsl import sim
 from opdsl.ir.primitives.elementwise import OPERATIONS
 from opdsl.ir.primitives.sources import RELATIONS
 
-NEVER_FUSED = {"fmod", "arctan2", "lgamma", "digamma", "arcsinh", "arccosh", "arctanh"}
+LONG = {"//", "%", "fmod", "<<", ">>", "arctan2", "lgamma", "digamma"}
+LONG |= {"arcsinh", "arccosh", "arctanh"}
 
 
-def is_fused(name, dtype, form):
-    if name in NEVER_FUSED:
-        return False
-    if dtype in FLOATS:
-        return name != "%"
-    if name in ("//", "%", "<<", ">>"):
-        return form[1] in (1, 4)
-    return name != "**" and not (dtype == "i32" and "bf16" in name)
+def is_quick(name, dtype, form):
+    """A long recipe is compiled once, in the 32 bits that narrower dtypes are widened to."""
+    if dtype in INTEGERS and name in ("//", "%", "<<", ">>") and form in (("a", 1), ("a", 4)):
+        return True
+    is_long = name in LONG or (name == "**" and dtype in INTEGERS)
+    return not is_long or (form == ("a", "b") and dtype in ("f32", "i32"))
 
 
 class Batch:
@@ -76,7 +75,8 @@ class Batch:
         for operation, ours, theirs in zip(self.outputs, results, expected, strict=True):
             codes = [x.view(f"i{x.itemsize}").astype(np.int64) for x in (ours, theirs)]
             a, b = ours.astype(float), theirs.astype(float)
-            is_near = np.isfinite(a) & np.isfinite(b) & (abs(codes[0] - codes[1]) <= ulps)
+            most = ulps * (2 if "digamma" in operation.text else 1)  # -0.5 is near a root
+            is_near = np.isfinite(a) & np.isfinite(b) & (abs(codes[0] - codes[1]) <= most)
             is_right = (codes[0] == codes[1]) | (np.isnan(a) & np.isnan(b))
             for at in np.flatnonzero(~(is_right | (is_near & (not operation.is_exact)))):
                 form, *operands = self.rows[at]
@@ -100,7 +100,7 @@ def test_goldens_follow_c(dtype, tmp_path):
     ("dtype", "arch"), [*itertools.product([*FLOATS, "i32"], ["2201", "3510"]), ("i8", "2201")]
 )
 def test_kernels_follow_the_goldens(dtype, arch, tmp_path):
-    batch = Batch(dtype, tmp_path, is_fused)
+    batch = Batch(dtype, tmp_path, is_quick)
     project = opdsl.emit_spec(batch.spec, tmp_path / "kernel", arch=arch)
     assert [(v.tier, ";" in v.reason) for v in project.variants] == [("fused", False)], project
     sim.build(project.folder, arch).run([batch.case], cores=1)

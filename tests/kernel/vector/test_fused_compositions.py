@@ -270,7 +270,7 @@ def test_an_interleaved_rope_has_whole_pairs_too(bench):
 
 
 def test_no_core_reads_what_another_has_updated_in_place(bench):
-    """A team shares each long row, and combines its i64s on the scalar unit."""
+    """A team shares each long row, and combines its i64s in halves."""
     spec = """op peaks { dim M = 3, K = 20000
       input x: i64[M, K]; input best: i64[M]; input turn: i32[]; input packed: f32[K]
       output y: i64[M] updates best = maximum(best, max(x, 1))

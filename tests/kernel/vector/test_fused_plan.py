@@ -28,10 +28,9 @@ def emitted(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "x", "output", "reason"),
     [
-        ("3002", "f32[M, K]", "f32[M, K] = x ** x", "3002 has no `**` but by a constant"),
+        ("3002", "f32[M, K]", "f32[M, K] = x ** x", "3002 has no `**` of f32"),
         ("2201", "f64[M, K]", "f64[M, K] = x + x", "2201 has no `+` of f64"),
         ("2201", "f32[M, K]", "hif8[M, K] = cast(x, hif8)", "2201 has no cast from f32 to hif8"),
-        ("2201", "i32[M, K]", "bf16[M, K] = cast(x, bf16)", "no cast from i32 to bf16"),
         ("2002", "bf16[M, K]", "bf16[M, K] = x + x", "2002 has no cast from bf16 to f32"),
         ("2002", "f32[M, K]", "f16[M, K] = cast(x, f16, ceil)", "f16 that rounds by `ceil`"),
         ("3002", "f32[M, K]", "f32[M, K] = tanh(x)", "3002 has no `tanh` of f32"),
@@ -52,7 +51,7 @@ def test_a_refusal_names_what_is_lacking(emitted, arch, x, output, reason):
     ],
 )
 def test_a_step_on_the_scalar_unit_is_named_as_slow(emitted, x, output, step):
-    variant, _ = emitted(output, x)
+    variant, _ = emitted(output, x, "2002")
     assert (variant.tier, f"{step} is slow" in variant.reason) == ("fused", True)
 
 

@@ -223,6 +223,9 @@ void InitSocState()
     core.modes = {};
     if (Model::Has(Model::Trait::kRegisters)) {
         core.control.bits = Model::Control::kDefault | (core.control.bits & 1ULL << Model::Control::kKeepsInfinities);
+    } else {
+        core.cube.boundary = 0;
+        core.cube.paddingBits = 0;
     }
 }
 

@@ -118,4 +118,6 @@ void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count, OP
                                           {"`" #condition "` is false"}))
 #define ASCENDC_ASSERT(condition, ...) OPDSL_ASSERT("ASCENDC_ASSERT", condition)
 #define ascendc_assert(condition, ...) OPDSL_ASSERT("ascendc_assert", condition)
+#undef assert
+#define assert(condition, ...) OPDSL_ASSERT("assert", condition)
 #define ASSERT(condition) OPDSL_ASSERT("ASSERT", condition)

@@ -113,21 +113,16 @@ def plan_project(spec: Spec, programs: Sequence[Program], target: Target) -> Pla
     fields = {x: {a: by_type[a, cpp.scalar(t)] for a, t in x.attrs.items()} for x in programs}
     selected = {program: form_of(program, target, fields[program]) for program in programs}
     shared = shared_variants(spec, selected, fields, target)
-    variants = list({id(each): each for each in shared.values()}.values())
-    keys = {id(each): key for key, each in enumerate(variants, start=1)}
-    names = distinct(
-        [*map(_variant_name, variants)], str.lower, [f"{stem}_tiles", f"{stem}_tiling"]
-    )
-    variants = [
-        replace(x, name=name, key=keys[id(x)]) for x, name in zip(variants, names, strict=True)
-    ]
+    unnamed = list(dict.fromkeys(shared.values()))
+    names = distinct([*map(_variant_name, unnamed)], str.lower, [f"{stem}_tiles", f"{stem}_tiling"])
+    variants = [replace(each, name=names[at], key=at + 1) for at, each in enumerate(unnamed)]
     if unused := target.options.given.difference(*(each.kernel.needs.options for each in variants)):
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
     if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
         variants = _on_one_kind_of_core(op, variants)
-    served = {x: (form, variants[keys[id(shared[x])] - 1]) for x, form in selected.items()}
+    served = {x: (form, variants[unnamed.index(shared[x])]) for x, form in selected.items()}
     return Plan(op, target, tuple(variants), served)
 
 

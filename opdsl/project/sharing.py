@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from opdsl.check.spec import Spec
 from opdsl.ir.program import Program
@@ -19,7 +19,7 @@ def shared_variants(
 ) -> dict[Program, Variant]:
     """Either all take lists of any length or none does, since a registered list is `DYNAMIC`."""
 
-    def variants(members: Sequence[str]) -> dict[Program, Variant]:
+    def variants(members: tuple[str, ...]) -> dict[Program, Variant]:
         found: dict[Program, Variant] = {}
         for program, form in selected.items():
             earlier = (x for x in found.values() if x.folding and x.folding.takes(program))
@@ -38,7 +38,7 @@ def _has_plain_members(form: Form) -> bool:
 
 
 def _folded(
-    spec: Spec, own: Form, members: Sequence[str], fields: Mapping[str, str], target: Target
+    spec: Spec, own: Form, members: tuple[str, ...], fields: Mapping[str, str], target: Target
 ) -> Variant | None:
     """A hole is filled in by hand, which is easier for one setting than for all."""
     if own.kernel.tier == "skeleton":

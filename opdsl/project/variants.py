@@ -99,7 +99,7 @@ def form_of(
     return Form(program, bounds, checks, replace(kernel, needs=needs))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variant:
     """Without a folding it has one form, which is its program as it was selected."""
 

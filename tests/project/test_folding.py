@@ -150,6 +150,14 @@ def test_members_that_are_not_treated_alike_keep_a_variant_for_each_length(tmp_p
     assert variant.params == "sizes = [sizes_0, sizes_1]"
 
 
+def test_a_zip_of_the_specs_own_is_not_trusted(tmp_path):
+    text = """fn zip(a, b) = [[a[0], each] for each in b]
+      op t { dim sizes = [3, 4]; input x: f32[n] for n in sizes
+        output y: f32[...] = sum(a) + b for a, b in zip(x, x) }"""
+    (variant,) = opdsl.emit_spec(opdsl.SpecText(text), tmp_path).variants
+    assert variant.params == "sizes = [sizes_0, sizes_1]"
+
+
 REGISTERED = """#include "op_host/t_custom.cpp"
 using namespace opdsl::t_custom;
 using namespace ge;

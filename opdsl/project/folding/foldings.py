@@ -39,21 +39,23 @@ class Folding:
         )
 
 
-def foldings_of(spec: Spec, program: Program, members: Sequence[str]) -> Iterator[Folding]:
+def foldings_of(spec: Spec, program: Program, members: tuple[str, ...]) -> Iterator[Folding]:
     """Those that take it, from the one that leaves most to the host."""
     if not (by_member := _by_member(program, members)):
         return
     settings = by_member[0]
-    check = functools.partial(_checked, spec, settings, members)
+
+    def form_at(setting: _Settings, rule: Rule) -> Program:
+        form = cast(Program, _checked(spec, settings, members, setting))
+        form = replace(form, dims=_dims(form, setting, rule))
+        return _as_lists(form) if members else form
+
     for rule in filter(None, _rules(spec, program, settings, members)):
-        forms = [cast(Program, check(rule.setting_of(form))) for form in rule.forms]
-        dims = [
-            _dims(x, rule.setting_of(form), rule) for x, form in zip(forms, rule.forms, strict=True)
-        ]
-        renamed = (_as_lists(x) if members else x for x in forms)
-        programs = tuple(replace(x, dims=own) for x, own in zip(renamed, dims, strict=True))
-        rule = with_shapes(rule, programs[-1]) if not rule.lists else rule
-        folding = Folding(rule, _without(settings, rule.settings), tuple(members), programs)
+        forms = tuple(form_at(rule.setting_of(form), rule) for form in rule.forms)
+        fixed = _without(settings, rule.settings)
+        folding = Folding(
+            rule if rule.lists else with_shapes(rule, forms[0]), fixed, members, forms
+        )
         if folding.takes(program):
             yield folding
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias, cast
 
@@ -83,28 +83,26 @@ class _Proof:
     def _general_meaning(self, values: frozenset[tuple[str, Size]]) -> Hashable:
         return self._meanings.of(self._general, dict.fromkeys(self._slots, ONE) | dict(values))
 
+    def _checked(self, setting: Mapping[str, Setting], slots: Iterable[str]) -> Program | None:
+        """Its program, if that is the general one with the setting's dims in these slots."""
+        dims = map(Size.of, self._dims(setting))
+        expected = self._meaning(frozenset(zip(slots, dims, strict=True)))
+        program = self._check(setting)
+        return program if program and self._meanings.of(program) == expected else None
+
+    def _dims(self, setting: Mapping[str, Setting]) -> list[str]:
+        return [dim for name in self._rule.lists for dim in cast(Column, setting[name])]
+
     def _is_right(self, point: Point) -> bool:
         setting = self._rule.setting_at(point)
-        filled = (dim for name in self._rule.lists for dim in cast(Column, setting[name]))
-        expected = self._meaning(frozenset((dim, Size.of(dim)) for dim in filled))
-        if not (program := self._check(setting)) or self._meanings.of(program) != expected:
+        if not (program := self._checked(setting, self._dims(setting))):
             return False
         shapes = {port.name: port.storage.stored.shape for port in program.arguments}
         return shapes == {name: (*self._rule.shape_at(name, point),) for name in self._rule.shapes}
 
     def _is_right_form(self, form: Form) -> bool:
-        free = self._rule.setting_of(tuple("*" * len(slots) for slots in form))
-        setting = self._rule.setting_of(form)
-        pairs = (
-            zip(*cast(list[Column], [free[x], setting[x]]), strict=True) for x in self._rule.lists
-        )
-        expected = self._meaning(
-            frozenset((dim, Size.of(own)) for each in pairs for dim, own in each)
-        )
-        return (
-            bool(program := self._check(setting))
-            and self._meanings.of(cast(Program, program)) == expected
-        )
+        untied = self._rule.setting_of(tuple("*" * len(slots) for slots in form))
+        return bool(self._checked(self._rule.setting_of(form), self._dims(untied)))
 
     def _are_shapes_known(self) -> bool:
         """The host has no size of a run but its axes' own, and their product if it merges all."""
@@ -164,24 +162,29 @@ class _Proof:
         return len(lists) > 1 and any(map(self._check, shorter))
 
     def _measures(self) -> Iterator[Size]:
-        lengths = list(map(length_of, self._rule.lists))
-        yield from (b - a for a, b in itertools.combinations(lengths, 2))
-        yield from lengths
-        yield from (x.rank for x in self._rule.segments)
-        yield from map(axes_in, self._rule.shapes.values())
         if self._rule.axis:
-            yield from (Size.of(GIVEN_AXIS), Size.of(AXIS), self._rule.axis_rank - Size.of(AXIS))
+            yield from (self._rule.axis_rank - Size.of(AXIS), Size.of(AXIS), Size.of(GIVEN_AXIS))
+        lengths = list(map(length_of, self._rule.lists))
+        yield from (x for x in dict.fromkeys(x.rank for x in self._rule.segments) if not x.dim)
+        yield from (a - b for a, b in itertools.combinations(reversed(lengths), 2))
+        yield from (x for x in map(axes_in, self._rule.shapes.values()) if len(x.dims) > 1)
+        yield from lengths
 
 
 def _limits(
-    measures: Iterator[Size], proved: list[Point], points: list[Point]
+    measures: Iterable[Size], proved: Sequence[Point], points: Sequence[Point]
 ) -> tuple[Limit, ...] | None:
-    """Those that leave just what is proved, if there are any such."""
-    limits = []
-    for measure in dict.fromkeys(measures):
+    """Few that leave just what is proved, if any do. The last measures are preferred."""
+    excluded = {}
+    for measure in measures:
         values = [measure.evaluate(point) for point in proved]
         limit = Limit(min(values), measure, max(values))
-        if len(left := list(filter(limit.holds, points))) < len(points):
-            limits.append(limit)
-        points = left
-    return tuple(limits) if len(points) == len(proved) else None
+        excluded[limit] = {at for at, point in enumerate(points) if not limit.holds(point)}
+
+    def suffice(limits: Iterable[Limit]) -> bool:
+        return len(set().union(*(excluded[x] for x in limits))) == len(points) - len(proved)
+
+    for limit in list(excluded):
+        if suffice(excluded.keys() - {limit}):
+            del excluded[limit]
+    return tuple(excluded) if suffice(excluded) else None

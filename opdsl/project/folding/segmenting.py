@@ -37,15 +37,11 @@ class Probe:
         """They are cut at `axis` if the program treats that apart."""
         columns = list(zip(*(self._items[name] for name in lists), strict=True))
         breaks = [at for at in range(1, self._length) if not self._moves(*columns[at - 1 : at + 1])]
-        for name, start, stop, axes in self._parts(
-            rank_of(lists), [0, *breaks, self._length], axis
-        ):
+        cuts = [0, *breaks, self._length]
+        for name, start, stop, axes in self._parts(rank_of(lists), cuts, axis):
             words = [f"{name}_{back}" if back else name for back in reversed(range(len(axes)))]
-            wanted = [f"{each}_{word}" for word in words for each in lists]
-            dims = distinct(wanted, beside=self._program.dims)
-            slots = tuple(
-                tuple(dims[at : at + len(lists)]) for at in range(0, len(dims), len(lists))
-            )
+            wanted = ([f"{each}_{word}" for each in lists] for word in words)
+            slots = tuple(tuple(distinct(dims, beside=self._program.dims)) for dims in wanted)
             pairs = list(itertools.pairwise(columns[at] for at in axes))
             merge = next(x for x in Merge if all(self._merges(x, *pair) for pair in pairs))
             yield Segment(f"{lists[0]}_{name}", lists, start, stop, slots, merge)
@@ -100,9 +96,8 @@ def pieces_of(shape: Shape, segments: Sequence[Segment]) -> tuple[Piece, ...]:
     while shape:
         used = [each.segment for each in pieces if isinstance(each, Each)]
         found = (_each_in(shape, x) for x in sorted(segments, key=used.count))
-        pieces.append(
-            piece := next(filter(None, found), None) or _in_last_slots(shape[0], segments)
-        )
+        piece = next(filter(None, found), None) or _in_last_slots(shape[0], segments)
+        pieces.append(piece)
         shape = shape[len(piece.segment.slots) if isinstance(piece, Each) else 1 :]
         for name in piece.lists if isinstance(piece, Each) else ():
             own = [x for x in segments if name in x.lists]

@@ -59,7 +59,8 @@ def described(rule: Rule) -> str:
         for x in rule.limits
     )
     words = ", ".join(limits).replace(GIVEN_AXIS, "the axis").replace("the axis", str(rule.axis))
-    names = " and ".join(f"`{name.removesuffix('_0')}`" for name in rule.settings)
+    names = ", ".join(f"`{name.removesuffix('_0')}`" for name in rule.settings)
+    names = " and ".join(names.rsplit(", ", 1))
     return f"any {names}" + f" with {words}" * bool(words) if names else ""
 
 

@@ -157,13 +157,13 @@ class _Narrower:
 
 def _of_arithmetic(node: Node, value: Node, bounds: list[Size], is_natural: bool) -> _Word | None:
     match node.primitive:
-        case Elementwise("+"):
+        case Elementwise("+" | "&" | "|" | "^"):
             return _Word(value, bounds[0] + bounds[1], is_natural)
         case Elementwise("-"):
             return _Word(value, bounds[0] + bounds[1])
         case Elementwise("*"):
             return _Word(value, bounds[0] * bounds[1], is_natural)
-        case Elementwise("abs" | "//"):
+        case Elementwise("abs" | "//" | ">>"):
             return _Word(value, bounds[0], is_natural)
         case Elementwise("negative"):
             return _Word(value, bounds[0])

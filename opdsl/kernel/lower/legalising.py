@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive, walk
@@ -51,9 +51,12 @@ def legal(graph: Graph, primitive: Primitive, dtype: DType, operands: Sequence[N
 
 
 def legal_formulas(
-    graph: Graph, roots: Sequence[Node], arguments: Sequence[Node] = ()
+    graph: Graph,
+    roots: Sequence[Node],
+    arguments: Sequence[Node] = (),
+    source: Callable[[Node], Node] | None = None,
 ) -> list[Node]:
-    """Their leaves are values of the graph, numbers, and parameters."""
+    """Their leaves are values of the graph, parameters, and numbers or what `source` knows."""
     new: dict[Node, Node] = {}
     for node in walk(roots, lambda x: () if x in graph.forms else x.operands):
         if node in graph.forms:
@@ -63,7 +66,7 @@ def legal_formulas(
         elif node.operands:
             new[node] = legal(graph, node.primitive, node.dtype, [new[x] for x in node.operands])
         else:
-            new[node] = graph.add(node.primitive, node.dtype)
+            new[node] = source(node) if source else graph.add(node.primitive, node.dtype)
     return [new[root] for root in roots]
 
 

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.bodies import Parameter
+from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
@@ -19,7 +18,7 @@ from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
-from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower.legalising import legal, legal_formulas
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.scans import Scans
 from opdsl.kernel.lower.scatters import Scatters
@@ -213,20 +212,9 @@ class _Writer:
     def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
         if isinstance(step, nest.Called):
             return self.calls.results(node, step, list(map(self.legal, node.operands)))
-        return self.scans.results(node, step, functools.partial(self._stepped, step.step))
-
-    def _stepped(self, step: Sequence[Node], arguments: Sequence[Node]) -> list[Node]:
-        values: dict[Node, Node] = {}
-        for node in walk(step):
-            if isinstance(node.primitive, Parameter):
-                values[node] = arguments[node.primitive.place]
-            elif node.operands:
-                values[node] = legal(
-                    self.graph, node.primitive, node.dtype, [values[x] for x in node.operands]
-                )
-            else:
-                values[node] = self.legal(node)
-        return [values[result] for result in step]
+        return self.scans.results(
+            node, step, lambda x: legal_formulas(self.graph, step.step, x, self.legal)
+        )
 
     def _position(self, index: Size) -> Node:
         graph, axes = self.graph, axes_in(index)

@@ -126,6 +126,7 @@ def test_casts_by_a_detour_give_the_goldens_bits(source, casts, results, tmp_pat
         "i64[K] = min(a, 0)",
         "i64[M, K] = cumsum(a, 0)",
         "i64[M, K] = arange(K) % M + arange(M)[:, none] // 3",
+        "i64[M, K] = (arange(K) - 40 ^ arange(M)[:, none]) & -6 | -arange(K) >> 2",
     ],
 )
 def test_sweeps_and_positions_in_i64_are_vector_code(result, interpret):

@@ -122,3 +122,36 @@ def test_statistics_in_one_pass(interpret, function, rows):
     )
     assert "one pass takes all" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
     assert interpret(text, tier="fused", seeds=(1, 3))
+
+
+@pytest.mark.parametrize(("dtype", "axis"), [("f16", 1), ("f32", 0), ("i32", 1)])
+def test_the_place_of_an_extreme_in_one_pass(interpret, dtype, axis):
+    text = spec(
+        f"dim M = {4 if axis else 70}, K = {200 if axis else 9}",
+        "draw x: f32[M, K] ~ integers(-40, 40)",
+        f"spoilt = where(x == 7, {7 if 'i' in dtype else 'nan'}, x)",
+        f"input given: {dtype}[M, K] = cast(spoilt, {dtype})",
+        f"output high: f32[...] = cast(argmax(given, {axis}), f32)",
+        f"output low: f32[...] = cast(argmin(given[:, 3:], {axis}), f32)",
+    )
+    assert "one pass takes all" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, seeds=(1, 3))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "max_pool(x, [3, 2], [2, 3], [2, 1, 1, 1], [1, 2])",
+        "conv2d(x[none], x[:, none, :2, :3], [1, 2], [1, 1, 0, 3], groups = C)",
+        "sum(windows(concat([x, -x[:, :2]], 1), 1, 3, 2), 2)",
+        "x[..., arange(50) * W // 50] - x[..., minimum(arange(50) * W // 50 + 1, W - 1)]",
+    ],
+)
+def test_windows_and_resizings_read_their_input_where_it_lies(interpret, value):
+    text = spec(
+        "dim C = 2, H = 7, W = 21",
+        "input x: f32[C, H, W] ~ integers(-9, 9)",
+        f"output y: f32[...] = {value}",
+    )
+    assert "workspace" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+    assert interpret(text, seeds=range(2))

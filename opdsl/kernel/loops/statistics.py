@@ -1,24 +1,26 @@
 """Reductions that can begin before those that they need have ended.
 
-A row that does not fit is then read once for all its statistics. A sum of `exp(x - centre)`, or of
-a power of `x - centre`, is taken about some other pivot and moved to the centre afterwards. A
-factor that chooses among constants is guessed to be 1.
+A row that does not fit is then read once for all its statistics. Such a reduction is taken about a
+pivot that follows the data, and is moved to its true centre afterwards. That can be done for sums
+of `exp(x - centre)`, for those of its first two powers, and for what is chosen where `x` has its
+extreme. A factor that chooses among constants is guessed to be 1.
 """
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Elementwise, Where
+from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.calls import bare
-from opdsl.kernel.loops.nest import Reduction, Sorted, Stage, bound_axes
+from opdsl.kernel.loops.nest import Exactly, Reduction, Sorted, Stage, bound_axes
+from opdsl.kernel.loops.tracing import neutral
 from opdsl.numerics.dtypes import F16, F32
 
-Function = Literal["exp", "first power", "square"]
+Function = Literal["exp", "first power", "square", "chosen"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Early:
     guesses: tuple[Node, ...]
     function: Function | None = None
     centre: Node | None = None
+    value: Node | None = None  # what is chosen
+    takes_nan: bool = False  # whether it is also chosen where `x` is NaN
 
 
 def passes_of(stage: Stage) -> list[list[Node]]:
@@ -67,20 +71,51 @@ def early_reductions(stage: Stage) -> dict[Node, Early]:
     first = {bound_axes(nodes[0]) for nodes in passes if depths[nodes[0]] == 1}
     for nodes in passes:
         if depths[nodes[0]] > 1 and bound_axes(nodes[0]) in first:
-            own = {node: early for node in nodes if (early := _early(node, stage))}
+            own = {
+                node: early
+                for node in nodes
+                if (early := _choice(node, stage) or _early(node, stage))
+            }
             found |= own if len(own) == len(nodes) else {}
     return found
 
 
+def _choice(node: Node, stage: Stage) -> Early | None:
+    """As the place of a maximum is found."""
+    (term,), step, depths = node.operands, cast(Reduction, node.primitive), _depths(stage)
+    if not isinstance(term.primitive, Where) or depths[term.operands[1]]:
+        return None
+    hit, value, other = term.operands
+    tests = hit.operands if hit.primitive == Elementwise("|") else (hit,)
+    sides = {test.primitive: {*map(_same_value, test.operands)} for test in tests}
+    is_neutral = _choices(other) == [neutral(step.operation, node.dtype)]
+    for top in sides.get(Compare("=="), ()) if is_neutral else ():
+        is_extreme = top.primitive in (Reduction(x, step.axes) for x in ("maximum", "minimum"))
+        if is_extreme and depths[top] == 1:
+            x = _same_value(*top.operands)
+            usual = [(Compare("=="), {x, top}), (Compare("!="), {x})][: len(tests)]
+            if sides == dict(usual):
+                return Early(*top.operands, (), "chosen", top, value, len(tests) > 1)
+    return None
+
+
+def _same_value(node: Node) -> Node:
+    """Before the casts that lose nothing."""
+    is_exact = isinstance(node.primitive, Exactly) or (
+        isinstance(node.primitive, Cast) and not node.primitive.loses_values(node)
+    )
+    return _same_value(*node.operands) if is_exact else node
+
+
 def _early(node: Node, stage: Stage) -> Early | None:
-    depths, (term,) = _depths(stage), node.operands
+    depths, (term,), step = _depths(stage), node.operands, cast(Reduction, node.primitive)
 
     def is_statistic(value: Node) -> bool:
         return depths[value] > 0 and stage.free[value] <= {*stage.outer}
 
     function, gap = _function_of(bare(term))
     centre = None
-    is_sum = node.primitive == Reduction("+", node.primitive.axes) and node.dtype is F32  # type: ignore[attr-defined]
+    is_sum = step.operation == "+" and node.dtype is F32
     if is_sum and gap.primitive == Elementwise("-") and gap.dtype in (F16, F32):
         term, centre = gap.operands if is_statistic(gap.operands[1]) else (term, None)
     guessed: dict[Node, Node] = {}

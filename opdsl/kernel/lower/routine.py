@@ -19,6 +19,8 @@ from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import legal, legal_formulas
+from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.scans import Scans
 from opdsl.kernel.lower.scatters import Scatters
@@ -66,7 +68,8 @@ class _Writer:
         self.selector = Selector(self.graph, self.code)
         self.accesses = Accesses(self.graph, stage, facts)
         self.calls = Calls(self.selector, stage, target.options)
-        self.reductions = Reductions(self.selector, stage, self.legal)
+        reductions = MergedReductions if schedule.merges_passes else Reductions
+        self.reductions = reductions(self.selector, stage, self.legal)
         self.scans = Scans(self.calls, stage, self.legal)
         self.scatters = Scatters(self.selector, stage, self.legal)
         self.sorts = Sorts(self.selector, stage, self.legal)

@@ -34,6 +34,7 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 
 _MOST_ROWS = 255 * 8  # of one `Brcb`
 _MOST_COLUMNS = 1 << 16
+_AGAIN = 4  # the weight of work that is done again, since it also takes other cores' bandwidth
 
 
 def inverse(condition: Scalar) -> Formula:
@@ -261,7 +262,7 @@ class Code:
         for key in sorted(scope.held, key=len):
             head += self._while_held(scope, key, scope.held[key], turns)
         if scope.again.statements:
-            is_needed = smaller(turns - 1, 1)
+            is_needed = smaller(turns - 1, 1) * _AGAIN
             head.append(
                 If(
                     holds(stop - start, ">", step),

@@ -219,7 +219,8 @@ def _never_negative(size: Size) -> bool:
 def _factor_never_negative(factor: Factor) -> bool:
     if isinstance(factor, str):
         return True
-    return _never_negative(factor.left) and _never_negative(factor.right)
+    sides = (_never_negative(side) for side in (factor.left, factor.right))
+    return any(sides) if factor.function == "maximum" else all(sides)
 
 
 def spell_shape(shape: Iterable[object]) -> str:

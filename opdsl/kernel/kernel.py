@@ -16,7 +16,7 @@ from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable, is_known_to_host
 from opdsl.kernel.loops.narrowing import MOST_POSITION
-from opdsl.kernel.loops.nest import Access, Delegated, Stage, leaves_of, names_of
+from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
 from opdsl.kernel.target import cpp, host_scalars
@@ -157,6 +157,9 @@ def _may_update(output: Port, levels: Compilation, arch: Arch) -> bool:
     users = [x for x in steps if {output.name, output.updates} & names_of([*x.reads, *x.writes])]
     readers = [x for x in users if output.updates in names_of(x.reads)]
     if not output.updates or len(readers) > 1:
+        return False
+    # Panels may overlap, and so be updated twice.
+    if any(x in users for x in leaves_of([x for x in levels.steps if isinstance(x, Pipeline)])):
         return False
     if len(users) == 1 and isinstance(users[0], Hole):
         return users[0].reads_as_it_writes(output.updates, output.name)

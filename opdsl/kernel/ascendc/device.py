@@ -72,7 +72,7 @@ class _Printer(Statements):
         if is_alone:
             body += ["const Tiles& tiles = t.stages[0];", *self._routine(0, kernel.routines[0])]
         else:
-            body += ["", *self.block(kernel.body)]
+            body += ["", *self.block(hoisted(kernel.body))]
         yield from _function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
 
     def _workspaces(self) -> Iterator[str]:
@@ -103,7 +103,7 @@ class _Printer(Statements):
         if not isinstance(statement, Run):
             return super().lines(statement)
         lines, frame = self._run(statement.stage), self._frames.get(statement.stage)
-        if statement is not self._kernel.body[-1]:
+        if statement != self._kernel.body[-1]:
             lines.append("EndStage(pipe);")
         if not self._is_mixed:
             return lines
@@ -114,7 +114,7 @@ class _Printer(Statements):
         stage, tiles = self._kernel.stages[number], f"t.stages[{number}]"
         if frame := self._frames.get(number):
             tensors = dict.fromkeys(tensor_name(x.name) for x in (*stage.reads, *stage.writes))
-            return [f"{frame.function}({', '.join([*tensors, 'pipe', 't'])});"]
+            return [f"{frame.function}({', '.join([*tensors, *frame.turns, 'pipe', 't'])});"]
         runs = []
         for choice, routine in enumerate(stage.routines):
             arguments = ", ".join([*self._parameters(routine), "pipe", tiles, "t"])

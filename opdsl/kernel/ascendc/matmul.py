@@ -61,6 +61,18 @@ class _Call:
         return c.rows if c.strip else m, n, ka, kb
 
     @property
+    def turns(self) -> tuple[str, ...]:
+        return tuple(name[1:] for name in self.step.turns)
+
+    @property
+    def picks_terms(self) -> bool:
+        return self.step.has_groups_of_terms or self.step.hides_terms is not None
+
+    def is_hidden(self, slack: Size) -> str:
+        absent = (f"$at_{x[1:]}" for x in self.step.batch if self.step.extents[x] == ONE)
+        return f"{cpp.size(substituted(slack, dict.fromkeys(absent, ZERO)))} >= 0"
+
+    @property
     def sums(self) -> DType:
         return F32 if self.step.a.access.memory.dtype.is_float else I32
 
@@ -108,6 +120,7 @@ class _Call:
         at = dict.fromkeys(axes_in(access.address), ZERO)
         at |= {x: Size.of(f"$at_{x[1:]}") for x in step.batch if step.extents[x] != ONE}
         at |= {step.row: Size.of(f"${row}"), step.column: Size.of(f"${column}")}
+        at |= {step.inner: Size.of("$firstTerm")} if self.picks_terms else {}
         offset = cpp.size(substituted(access.address, at))
         return f"Typed<{access.memory.dtype.cpp}>({access.memory.name}Gm)[{offset}]"
 
@@ -141,7 +154,12 @@ def _(step: Product, stage: int, context: Context) -> Frame:
         rendered(f"matmul/{x}.j2", call=call, step=step, word=word) for x in ("kernel", "plan")
     )
     return Frame(
-        function=f"Product{call.suffix}", definitions=kernel, plan=plan, cores="cube", needs=needs
+        function=f"Product{call.suffix}",
+        definitions=kernel,
+        plan=plan,
+        turns=call.turns,
+        cores="cube",
+        needs=needs,
     )
 
 
@@ -149,7 +167,8 @@ def _notes(call: _Call) -> Iterator[str]:
     (rows, columns, _), c = call.shape, call.step.c
     if call.arch.always_saturates and call.sums is F32:
         yield f"{call.arch.number} saturates the sums of operands that are infinite or NaN"
-    if product(c.access.memory.shape) != call.matrices * rows * columns:
+    is_whole = product(c.access.memory.shape) == call.matrices * rows * columns
+    if c.access.memory.role == "output" and not (is_whole or call.turns):
         yield f"it leaves any padding of `{c.access.memory.name}` undefined"
 
 

@@ -71,6 +71,7 @@ class Frame:
     function: str
     definitions: str  # in the variant's file
     plan: str  # in the host's `Plan`, where it has `tiler` and `chip`, and raises `t.cores`
+    turns: tuple[str, ...] = ()  # the variables of loops, which it takes after the tensors
     shared: str = ""  # in `OP_tiles.h`
     cores: Literal["vector", "cube"] = "vector"
     needs: Needs = Needs()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive
@@ -113,18 +113,20 @@ def _merged(stage: Stage, high: str, low: str, tracer: Tracer) -> Stage:
                 return replace(primitive, axes=renamed(axes))
         return primitive
 
+    stores = (Store(_moved(x.access, values), renamed(x.axes), x.values) for x in stage.stores)
+    return rewritten(Stage(tuple(stores), renamed(stage.outer), stage.extents), moved, tracer)
+
+
+def rewritten(stage: Stage, change: Callable[[Primitive], Primitive], tracer: Tracer) -> Stage:
     new: dict[Node, Node] = {}
     for node in stage.elements:
         operands = (new[operand] for operand in node.operands)
-        new[node] = tracer.add(moved(node.primitive), node.dtype, *operands)
+        new[node] = tracer.add(change(node.primitive), node.dtype, *operands)
         new[node].name = new[node].name or node.name
         if node in tracer.origins:
             tracer.origins.setdefault(new[node], tracer.origins[node])
-    stores = (
-        Store(_moved(x.access, values), renamed(x.axes), tuple(new[value] for value in x.values))
-        for x in stage.stores
-    )
-    return Stage(tuple(stores), renamed(stage.outer), stage.extents)
+    stores = (replace(x, values=tuple(new[value] for value in x.values)) for x in stage.stores)
+    return replace(stage, stores=tuple(stores))
 
 
 def _moved(access: Access, values: Mapping[str, Size]) -> Access:

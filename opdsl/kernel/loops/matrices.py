@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.movement import Broadcast, Reshape, Slice, Transpose
+from opdsl.ir.primitives.movement import Broadcast, Expand, Reshape, Slice, Transpose
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops.indices import (
     broadcast_index,
     coefficient,
     exact_quotient,
-    is_known_to_host,
     quotients_in,
     substituted,
 )
@@ -20,7 +19,7 @@ from opdsl.kernel.loops.nest import Access, Read
 from opdsl.kernel.loops.tensors import InMemory
 from opdsl.kernel.loops.tracing import Tracer
 
-VIEWS = (Reshape, Transpose, Slice, Broadcast)
+VIEWS = (Reshape, Transpose, Slice, Broadcast, Expand)
 FRACTAL = 16
 
 
@@ -45,7 +44,8 @@ def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | N
     except Unfusable:
         return None
     assert isinstance(read, Read)
-    if not is_known_to_host(read.access.address):  # the turn that ended a loop
+    stretched = (x for x in walk([view]) if isinstance(x.primitive, Expand))
+    if any(x.shape[-2:] != x.operands[0].shape[-2:] for x in stretched):
         return None
     down, across = zip(index[-2:], view.shape[-2:], strict=True)
     plain = _matrix(tracer, read.access, down, across, is_transposed=False)
@@ -61,6 +61,8 @@ def _matrix(
 ) -> Matrix | None:
     (row, rows), (column, columns) = down, across
     pitch = access.stride(row.dim) if row.dim else columns
+    if any(row.dim in x.left.dims for x in quotients_in(access.address)):
+        return None
     if (
         (column.dim and access.stride(column.dim) != ONE)
         or pitch == ZERO

@@ -254,6 +254,26 @@ class Repeat:
 
 
 @dataclass(frozen=True, eq=False)
+class Pipeline(Repeat):
+    """Its turns are independent. Each step runs as many turns behind the first as it lags."""
+
+    @functools.cached_property
+    def lags(self) -> list[int]:
+        lags: list[int] = []
+        for step in self.body:
+            earlier = zip(self.body, lags, strict=False)
+            sources = (lag for x, lag in earlier if names_of(x.writes) & names_of(step.reads))
+            lags.append(max(sources, default=-1) + 1)
+        return lags
+
+    def turns_in_use(self, name: str) -> int:
+        """How many turns' contents of a memory are needed at once."""
+        steps = zip(self.body, self.lags, strict=True)
+        lags = [lag for step, lag in steps if name in names_of([*step.reads, *step.writes])]
+        return max(lags) - min(lags) + 1
+
+
+@dataclass(frozen=True, eq=False)
 class Delegated:
     """A step whose arithmetic is someone else's: the vendor's library, or the user's own code."""
 

@@ -8,7 +8,7 @@ and have 32 bits or more.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opdsl.ir.merging import merge_duplicates
@@ -24,7 +24,7 @@ from opdsl.ir.primitives.indexing import (
     Side,
 )
 from opdsl.ir.primitives.iteration import Result
-from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Slice, Transpose
+from opdsl.ir.primitives.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, SplitMatmul
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Constant, Iota
@@ -32,19 +32,45 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.iterating import with_tile_loops
+from opdsl.kernel.loops.rescues import rescued
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
 
-def prepared(roots: Sequence[Node], facts: Facts) -> list[Node]:
-    """`roots` have no library calls."""
+def prepared(
+    roots: Sequence[Node], facts: Facts, is_for_cube: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
+    """`roots` have no library calls. `is_for_cube` is asked about each grouped product."""
     new: dict[Node, Node] = {}
     for node in walk(roots := with_tile_loops(roots)):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
-        new[node] = _rewritten(node.primitive, _with_an_element(same, facts))
+        if rescued(node):
+            new[node] = operands[2]
+        elif isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
+            new[node] = cast(_defined(sums, same), node.dtype)
+        else:
+            new[node] = _rewritten(node.primitive, _with_an_element(same, facts))
         new[node].name = new[node].name or node.name
     return merge_duplicates(new[root] for root in roots)
+
+
+def _ragged(node: Node) -> Node:
+    (*factors, ends), wide = node.operands, _accumulator(node.dtype)
+    step = tensors.Ragged(wide, isinstance(node.primitive, SplitMatmul))
+    operands = (*(cast(x, wide) for x in factors), cast(ends, I64))
+    return Node(step, operands, replace(node.type, dtype=wide))
+
+
+def _defined(sums: Node, node: Node) -> Node:
+    """With 0 where no group reaches."""
+    ends = cast(node.operands[2], I32, saturate=True)
+    starts = made(Concat(0), tensors.reshaped(tensors.constant(0, I32), [ONE]), ends)
+    if isinstance(node.primitive, SplitMatmul):
+        has_terms = compared(tensors.sliced(starts, 0, ZERO, ends.shape[0]), "<", ends)
+        return where(tensors.reshaped(has_terms, [*ends.shape, ONE, ONE]), sums, 0)
+    last = tensors.sliced(starts, 0, ends.shape[0], ONE)
+    return where(compared(tensors.positions(node.shape, 0), "<", cast(last, I64)), sums, 0)
 
 
 def _with_an_element(node: Node, facts: Facts) -> Node:

@@ -33,7 +33,7 @@ def _steps(steps: Sequence[Step], stages: Sequence[Step]) -> Iterator[str]:
     for step in steps:
         if isinstance(step, Repeat):
             count = step.count.name if isinstance(step.count, Memory) else step.count
-            yield f"repeat {step.turn} < {count} {{"
+            yield f"{type(step).__name__.lower()} {step.turn} < {count} {{"
             yield from _indented(_steps(step.test, stages))
             yield from [f"  while {step.condition.name}"] if step.condition else []
             yield from _indented(_steps(step.body, stages))

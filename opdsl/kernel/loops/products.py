@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.movement import Windows
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
-from opdsl.kernel.errors import Unsupported
+from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues, is_row
+from opdsl.kernel.loops.indices import broadcast_index, larger
+from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
+from opdsl.kernel.loops.spans import Span
+from opdsl.kernel.loops.tensors import Ragged
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
@@ -36,6 +42,32 @@ class Product(Delegated):
     column: str
     extents: dict[str, Size]
     depth: Size
+    inner: str  # the axis of the terms
+    ends: Access | None = None  # of the groups, along the first of `batch`
+    has_groups_of_terms: bool = False  # and not of rows
+    # Where these are not negative, a mask hides a block of the result, or a run of its terms.
+    hides_block: Size | None = None
+    hides_terms: Size | None = None
+
+    @property
+    def accesses(self) -> list[Access]:
+        """The result's is the last."""
+        others = (x for x in (self.bias, self.word, self.ends) if isinstance(x, Access))
+        return [self.a.access, self.b.access, *others, self.c.access]
+
+    @property
+    def turns(self) -> list[str]:
+        """The variables of the loops around it that it uses."""
+        sizes = [*(x.address for x in self.accesses), self.hides_block, self.hides_terms]
+        return sorted({name for x in sizes if x for name in x.dims if name.startswith("$turn")})
+
+    def with_accesses(self, change: Callable[[Access], Access]) -> Product:
+        a, b, c = (replace(x, access=change(x.access)) for x in (self.a, self.b, self.c))
+        bias, ends = (x and change(x) for x in (self.bias, self.ends))
+        word = change(self.word) if isinstance(self.word, Access) else self.word
+        new = replace(self, a=a, b=b, c=c, bias=bias, word=word, ends=ends)
+        *reads, result = (access.memory for access in new.accesses)
+        return replace(new, reads=(*dict.fromkeys(reads),), writes=(result,))
 
     def lines(self) -> list[str]:
         a, b, c = (f"{x.access.memory.name}[{x.access.address}]" for x in (self.a, self.b, self.c))
@@ -44,6 +76,8 @@ class Product(Delegated):
             "relu": self.has_relu,
             "quantised": self.word is not None,
             "saturated": self.saturates,
+            "by groups": self.ends is not None,
+            "but for hidden blocks": bool(self.hides_block or self.hides_terms),
         }
         ranges = ", ".join(f"{axis} < {extent}" for axis, extent in self.extents.items())
         return [
@@ -67,7 +101,7 @@ def narrowest(node: Node) -> Node:
 def _dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
     """Those in which the chip takes the operands and the bias. Raises `Unsupported`."""
     sums, result, word = epilogue.sums, epilogue.result.dtype, epilogue.word
-    if any(ZERO in operand.shape for operand in sums.operands):
+    if any(ZERO in operand.shape for operand in sums.operands[:2]):
         raise Unsupported("Matmul takes no empty matrix")
     if epilogue.has_relu and not arch.matmul_relu:
         raise Unsupported(f"{arch.number} has no Matmul with ReLU")
@@ -79,11 +113,11 @@ def _dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
         own = [narrowest(node).dtype for node in nodes]
         return sorted((x for x in choices if all(map(x.holds, own))), key=lambda x: x not in own)
 
-    for operand in holders(sums.operands):
+    for operand in holders(sums.operands[:2]):
         for bias in holders([epilogue.bias]) if epilogue.bias else [None]:
             if any(form.takes(operand, bias, result, word is not None) for form in arch.matmuls):
                 return operand, bias
-    operands = " and ".join(dict.fromkeys(str(narrowest(x).dtype) for x in sums.operands))
+    operands = " and ".join(dict.fromkeys(str(narrowest(x).dtype) for x in sums.operands[:2]))
     raise Unsupported(f"{arch.number} has no Matmul from {operands} operands to {result}")
 
 
@@ -102,14 +136,13 @@ class ProductMaker:
         """The longest epilogues that the chip takes, by their results, with the view to write."""
         found: dict[Node, tuple[Epilogue, Node | None]] = {}
         for epilogue in (each for each in epilogues(roots) if each.sums not in found):
-            if self._is_for_vectors(*epilogue.sums.operands):
+            if self._is_for_vectors(epilogue.sums):
                 continue
             try:
                 _dtypes_for(epilogue, self._arch)
-            except Unsupported as why:
-                if epilogue.result is epilogue.sums:
-                    self._refusals.append(f"{why}, so the vector unit multiplies, which is slow")
-                continue
+            except Unsupported:
+                if epilogue.result is not epilogue.sums or not self.takes(epilogue.sums):
+                    continue
             view = None if epilogue.is_clipped else views.get(epilogue.result)
             found[epilogue.sums] = (
                 epilogue,
@@ -117,8 +150,19 @@ class ProductMaker:
             )
         return {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
 
-    def _is_for_vectors(self, a: Node, b: Node) -> bool:
+    def takes(self, sums: Node) -> bool:
+        try:
+            _dtypes_for(Epilogue(sums, sums), self._arch)
+        except Unsupported as why:
+            self._refusals.append(f"{why}, so the vector unit multiplies, which is slow")
+            return False
+        return True
+
+    def _is_for_vectors(self, sums: Node) -> bool:
         """Whether it has windows and one filter, so that writing those out would cost more."""
+        if isinstance(sums.primitive, Ragged):
+            return False
+        a, b = sums.operands
         once = [b] * (a.shape[-2] == ONE) + [a] * (b.shape[-1] == ONE)
         steps = walk(once, lambda x: x.operands if isinstance(x.primitive, (*VIEWS, Cast)) else ())
         return any(isinstance(x.primitive, Windows) for x in steps)
@@ -130,18 +174,23 @@ class ProductMaker:
         widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,)}.get(view.dtype, (16,))
         return c.strip in widths and (arch.matmul_relu == "config" or not epilogue.has_relu)
 
-    def product(self, epilogue: Epilogue, view: Node, word: Node | None) -> Product:
-        """`word` is the epilogue's, if the host can work that out."""
+    def product(
+        self, epilogue: Epilogue, view: Node, word: Node | None, masks: list[Mask]
+    ) -> Product:
+        """`word` is the epilogue's, if the host can work that out. `masks` hide its result."""
         operand, bias_dtype = _dtypes_for(epilogue, self._arch)
-        a, b = (tensors.cast(narrowest(x), operand) for x in epilogue.sums.operands)
-        a = self._operand(a, may_transpose=not (operand is I8 and self._arch.matmul_uses_ub))
-        b = self._operand(b, may_transpose=True)
-        if product(b.shape[:-2]) == ONE:
+        given, is_ragged = epilogue.sums.operands, isinstance(epilogue.sums.primitive, Ragged)
+        a, b = (tensors.cast(narrowest(x), operand) for x in given[:2])
+        a = self._operand(a, not (operand is I8 and self._arch.matmul_uses_ub), not is_ragged)
+        b = self._operand(b, may_transpose=True, may_be_nz=not is_ragged)
+        zeros = [*masks_before(given[0])]
+        if product(b.shape[:-2]) == ONE and not (is_ragged or masks or zeros):
             # One tall product reads `b` far less often than a batch of short ones does.
             tall = [tensors.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (a, b, view)]
             if all(matrix_of(self._tracer, x, self._index(x.shape)) for x in tall):
                 a, b, view = tall
-        *batch, row, column, inner = self._axes([*view.shape, a.shape[-1]])
+        lead = given[2].shape if is_ragged else view.shape[:-2]
+        *batch, row, column, inner = self._axes([*lead, *view.shape[-2:], a.shape[-1]])
         extents = {axis: self._tracer.domains.extents[axis] for axis in (*batch, row, column)}
         first, second, result = (
             matrix_of(self._tracer, x, tuple(map(Size.of, (*batch, *axes))))
@@ -155,10 +204,10 @@ class ProductMaker:
             bias = self._row(tensors.cast(narrowest(epilogue.bias), bias_dtype), column)
         if epilogue.word and not word:
             words = self._row(epilogue.word, column)
-        reads = dict.fromkeys(x.memory for x in (first.access, second.access, bias, words) if x)
+        is_plain = not (is_ragged or self._arch.matmul_uses_ub)
         return Product(
-            (*reads,),
-            (result.access.memory,),
+            (),
+            (),
             first,
             second,
             result,
@@ -172,7 +221,28 @@ class ProductMaker:
             column=column,
             extents=extents,
             depth=a.shape[-1],
-        )
+            inner=inner,
+            ends=self._row(given[2], batch[0]) if is_ragged else None,
+            has_groups_of_terms=is_ragged and view.type.rank == 3,
+            hides_block=self._slack(masks * is_plain, [*batch, row, column], "column"),
+            hides_terms=self._slack(zeros * is_plain, [*batch, row, inner], "term"),
+        ).with_accesses(lambda access: access)
+
+    def _slack(self, masks: Sequence[Mask], axes: Sequence[str], across: str) -> Size | None:
+        """Of the block that has `$rows` from `$row` on, and so on."""
+        names = {axes[-2]: "$row", axes[-1]: f"${across}"}
+
+        def along(axis: str) -> Span:
+            if name := names.get(axis):
+                return Span(Size.of(name), Size.of(name) + Size.of(f"{name}s") - 1, ONE)
+            return Span.at(Size.of(f"$at_{axis[1:]}"))
+
+        slacks = []
+        for condition, truth in masks:
+            index = broadcast_index(tuple(map(Size.of, axes)), condition.shape)
+            with suppress(Unfusable, Refinement):
+                slacks.append(slack_of(self._tracer.element(condition, index), truth, along))
+        return combined(larger, slacks)
 
     def _axes(self, shape: Sequence[Size]) -> list[str]:
         axes: list[str] = []
@@ -183,11 +253,11 @@ class ProductMaker:
     def _index(self, shape: Shape) -> Shape:
         return tuple(map(Size.of, self._axes(shape)))
 
-    def _operand(self, node: Node, may_transpose: bool) -> Node:
+    def _operand(self, node: Node, may_transpose: bool, may_be_nz: bool) -> Node:
         matrix = matrix_of(self._tracer, node, self._index(node.shape))
         if not matrix or (matrix.is_transposed and not may_transpose):
             return self._stored(node)
-        is_taken = matrix.strip in (None, per_block(node.dtype))
+        is_taken = not matrix.strip or (may_be_nz and matrix.strip == per_block(node.dtype))
         return node if is_taken else self._stored(node)
 
     def _row(self, node: Node, column: str) -> Access:

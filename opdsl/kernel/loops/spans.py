@@ -15,6 +15,7 @@ from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import axes_in, by_variable, is_known_to_host, larger, smaller
 from opdsl.kernel.loops.nest import Exactly, Position, Read, Reduction, Stage
+from opdsl.numerics.dtypes import I32, I64
 
 _CLIPS = {"minimum": smaller, "maximum": larger}
 
@@ -60,8 +61,10 @@ def span_of(index: Node, along: Along = lambda axis: Span.at(Size.of(axis))) -> 
             strides, start = by_variable(linear)
             terms = [along(str(axis)).times(stride) for axis, stride in strides.items()]
             return sum(filter(None, terms), Span.at(start)) if all(terms) else None
-        case Exactly() | Cast(saturate=True), (x,) if x.dtype.is_integer and x.dtype.bits >= 32:
-            return span_of(x, along) if index.dtype.bits >= 32 else None
+        case Exactly() | Cast(), (x,) if index.dtype.is_integer and index.dtype.holds(x.dtype):
+            return span_of(x, along)
+        case Exactly() | Cast(saturate=True), (x,) if x.dtype.is_integer:
+            return span_of(x, along) if index.dtype in (I32, I64) else None
         case Elementwise(operation), (a, b) if (x := span_of(a, along)) and (
             y := span_of(b, along)
         ):

@@ -24,13 +24,17 @@ from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.epilogues import Epilogue
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.folding import folded
+from opdsl.kernel.loops.masks import Mask, masks_after
 from opdsl.kernel.loops.narrowing import narrowed
-from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
+from opdsl.kernel.loops.nest import Delegated, Memory, Pipeline, Repeat, Stage, Step, names_of
+from opdsl.kernel.loops.panels import Region, regions_of, sources_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
 from opdsl.kernel.loops.products import ProductMaker, with_operands
+from opdsl.kernel.loops.rescues import rescued
 from opdsl.kernel.loops.storing import stores_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.tracing import Tracer
+from opdsl.kernel.loops.turns import apart, in_rings
 from opdsl.kernel.target import host_scalars
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, F16, I32, I64, DType
@@ -127,21 +131,44 @@ class Stager:
         The roots are those of a loop's body, or else the stored tensors of `ports`.
         """
         given = walk(roots)
-        lowered, bounds = narrowed(prepared([*roots, *given], self.tracer.facts))
+        takes = self._cube.takes if self.target.tier == "library" else lambda _: False
+        lowered, bounds = narrowed(prepared([*roots, *given], self.tracer.facts, takes))
         roots, images = lowered[: len(roots)], lowered[len(roots) :]
         sources = sources_in(dict(zip(given, images, strict=True)))
+        self._sources |= {node: self._sources.get(sources[node]) for node in walk(roots)}
         self.position_bounds += bounds
-        new: dict[Node, Node] = {}
+        for x in filter(None, map(rescued, given)):
+            what = f"`{x.name}`" if x.name else "a step"
+            self.refusals.append(
+                f"where {what} overflows {x.dtype}, only the golden goes on in f64"
+            )
+        places = {x: _view(port.memory) for x, port in reversed([*zip(roots, ports, strict=False)])}
+        return self._placed(roots, _plain_views(roots, ports), places, {})
+
+    def _placed(
+        self,
+        roots: Sequence[Node],
+        views: Mapping[Node, Node],
+        outputs: Mapping[Node, Node],
+        new: dict[Node, Node],
+    ) -> list[Node]:
+        """A product may write to `views`, and panels to `outputs`. `new` has what is done."""
         results: dict[Node, list[Node]] = {}
         depths: dict[Node, int] = {}
-        is_for_cube = ports and self.target.tier == "library"
-        products = self._cube.chosen(roots, _plain_views(roots, ports)) if is_for_cube else {}
-        for node in walk(roots):
+        products = self._cube.chosen(roots, views) if self.target.tier == "library" else {}
+        ends = {epilogue.sums: end for end, (epilogue, _) in products.items()}
+        regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
+        for node in walk(roots, lambda x: () if x in new else sources_of(x, regions)):
+            if node in regions and node not in new:
+                new |= self._in_panels(regions[node], new, outputs)
+            if node in new:
+                continue
             same = replace(node, operands=tuple(new[x] for x in node.operands))
-            source = self._sources.get(sources[node])
+            source = self._sources.get(node)
             if node in products:
                 epilogue, view = products[node]
-                same = self._product(with_operands(epilogue, new.__getitem__), view)
+                masks = [(new.get(x, x), truth) for x, truth in masks_after(node, roots)]
+                same = self._product(with_operands(epilogue, new.__getitem__), view, masks)
             elif isinstance(node.primitive, Loop):
                 results[node] = self._loop(node.primitive, same.operands, source)
             elif isinstance(node.primitive, Result) and node.operands[0] in results:
@@ -159,14 +186,58 @@ class Stager:
         self._narrowed |= _only_narrowed(roots)
         return roots
 
-    def _product(self, epilogue: Epilogue, view: Node | None) -> Node:
+    def _product(self, epilogue: Epilogue, view: Node | None, masks: list[Mask]) -> Node:
         view = view or _view(self._workspace(epilogue.result, epilogue.result.dtype))
         word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
-        step = self._cube.product(epilogue, view, word)
+        step = self._cube.product(epilogue, view, word, masks)
         self._makers[step.writes[0].name] = lambda: [step]
         if epilogue.is_clipped:
             return tensors.applied("minimum", tensors.applied("maximum", view, F16.min), F16.max)
         return view
+
+    def _in_panels(
+        self, region: Region, new: Mapping[Node, Node], outputs: Mapping[Node, Node]
+    ) -> dict[Node, Node]:
+        """Gives what stands for each of its sinks."""
+        turn = Size.of(name := "$" + self._fresh_name("turn"))
+        inner, operands = region.steps(turn, new.__getitem__), walk(new[x] for x in region.operands)
+        self._sources |= {inner[node]: self._sources[node] for node in inner}
+        wholes = {
+            x: outputs[x]
+            if x in outputs and x.dtype.bits >= 8
+            else _view(self._workspace(x, holder_of(x.dtype)))
+            for x in region.sinks
+        }
+        roots = [tensors.exactly(inner[x], whole.dtype) for x, whole in wholes.items()]
+        places = [region.part(whole, region.places[x], turn) for x, whole in wholes.items()]
+        # A product that wrote what a later step reads would race it where two panels overlap.
+        uses = Counter(x for node in walk(roots) for x in node.operands)
+        views = dict(
+            _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if not uses[x]
+        )
+        values = self._placed(roots, views, {}, {x: x for x in operands})
+        names = [_memory_in(whole).name for whole in wholes.values()]
+        products = {name: self._makers[name] for name in names if name in self._makers}
+
+        def steps() -> list[Step]:
+            self._made |= {*names}
+            before = self._sequence(
+                x.primitive.memory.name for x in operands if isinstance(x.primitive, InMemory)
+            )
+            ends = [
+                step
+                for own, *pair in zip(names, values, places, strict=True)
+                for step in (products[own]() if own in products else self._stages(*pair))
+            ]
+            once, body = self._turn(name, ends)
+            return [
+                *before,
+                *once,
+                in_rings(Pipeline(name, region.count, body), names, self.tracer),
+            ]
+
+        self._makers |= dict.fromkeys(names, steps)
+        return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
 
     def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
         name = self._fresh_name(node.name or "temporary")
@@ -206,6 +277,16 @@ class Stager:
 
     def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
         """The steps that make these memories, each after those that it reads from."""
+        return fusion.fused(self._unfused(names, last), self.tracer.free)
+
+    def _turn(self, turn: str, last: Sequence[Step]) -> tuple[list[Step], tuple[Step, ...]]:
+        """The same for a loop's body: what no turn changes, and the rest."""
+        once, body = (
+            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn)
+        )
+        return once, tuple(body)
+
+    def _unfused(self, names: Iterable[str], last: Sequence[Step]) -> list[Step]:
         made: dict[str, list[Step]] = {}
 
         def sources(name: str) -> list[str]:
@@ -218,9 +299,7 @@ class Stager:
             ]
 
         order = walk([*names, *_reads(last)], sources)
-        return fusion.fused(
-            [*(step for name in order for step in made[name]), *last], self.tracer.free
-        )
+        return [*(step for name in order for step in made[name]), *last]
 
     def _loop(self, loop: Loop, operands: Sequence[Node], source: Node | None) -> list[Node]:
         """Each carried value has two places in memory. A turn reads one and writes the other."""
@@ -252,7 +331,8 @@ class Stager:
             before = self._sequence([memory.name for memory in outside], first)
             test = self._sequence([condition.name] if condition else [])
             ends = [x for pair in zip(results, places, strict=True) for x in self._stages(*pair)]
-            return [*before, Repeat(name, limit, (*self._sequence((), ends),), (*test,), condition)]
+            once, turns = self._turn(name, ends)
+            return [*before, *once, Repeat(name, limit, turns, (*test,), condition)]
 
         self._makers |= dict.fromkeys(names_of(states + rows), steps)
         return [*(_row(state, turn % 2) for state in states), *map(_view, rows)]
@@ -275,12 +355,24 @@ def _only_narrowed(roots: Sequence[Node]) -> dict[Node, Node]:
 def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, Node]:
     """The place of each output's value in its memory, if its layout only moves and pads it."""
     views: dict[Node, Node] = {}
-    for port, value in zip(ports, roots, strict=True):
+    for port, value in zip(ports, roots, strict=False):
         steps = port.storage.steps
         if all(isinstance(step.primitive, Reshape | Transpose | Pad) for step in steps):
             value = functools.reduce(lambda x, _: x.operands[0], steps, value)
             views.setdefault(value, port.storage.read_back(_view(port.memory)))
     return views
+
+
+def _peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, Node]:
+    """The tensor before any moves that only place it, and where that belongs."""
+    while isinstance(move := node.primitive, Reshape | Transpose) and uses[node.operands[0]] == 1:
+        node, place = node.operands[0], made(move.inverse(node, place).primitive, place)
+    return node, place
+
+
+def _memory_in(view: Node) -> Memory:
+    assert isinstance(view.primitive, InMemory)
+    return view.primitive.memory
 
 
 def _reads(steps: Sequence[Step]) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Reshape, Slice
-from opdsl.ir.primitives.reductions import Order
+from opdsl.ir.primitives.reductions import Matmul, Order
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.kernel.loops.nest import Exactly, Memory
@@ -38,6 +38,16 @@ class Accumulate(Primitive):
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         return operands[0]
+
+
+@dataclass(frozen=True)
+class Ragged(Matmul):
+    """A product for each group of rows, or of terms. Its third operand has their ends.
+
+    Rows after the last group are undefined, and so is the product of no terms.
+    """
+
+    of_terms: bool
 
 
 class _Checked:

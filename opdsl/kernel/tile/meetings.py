@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from opdsl.ir.sizes import ZERO, Size
-from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, leaves_of, names_of
+from opdsl.kernel.loops.nest import (
+    Delegated,
+    Memory,
+    Pipeline,
+    Repeat,
+    Stage,
+    Step,
+    leaves_of,
+    names_of,
+)
 from opdsl.kernel.tile.routines import EXCHANGE, TiledStage
 from opdsl.kernel.tile.statements import (
     Body,
@@ -45,7 +54,9 @@ class _Order:
     def block(self, steps: Sequence[Step]) -> list[Statement]:
         body: list[Statement] = []
         for step in steps:
-            if isinstance(step, Repeat):
+            if isinstance(step, Pipeline):
+                body.append(self._pipeline(step))
+            elif isinstance(step, Repeat):
                 body += self._repeat(step)
             else:
                 body += [*self._access(*self._names(step)), Run(list(self._stages).index(step))]
@@ -62,6 +73,24 @@ class _Order:
             self._read, self._written = set(), set()
         self._read, self._written = self._read | reads, self._written | writes
         return [Meet()] * must_meet
+
+    def _pipeline(self, pipeline: Pipeline) -> Statement:
+        """Between two meetings each stage has another turn, and they share only the exchange."""
+        assert isinstance(count := pipeline.count, Size)
+        beat, body, is_exchanging = f"{pipeline.turn}_beat", list[Statement](), True
+        for stage, lag in zip(leaves_of(pipeline.body), pipeline.lags, strict=True):
+            exchanges = EXCHANGE in self._names(stage)[1]
+            if not body or (exchanges and is_exchanging):
+                body, is_exchanging = [*body, Meet()], False
+            is_exchanging |= exchanges
+            turn = Size.of(beat) - lag
+            bounds = (Formula(">=", BOOL, (turn, ZERO)), Formula("<", BOOL, (turn, count)))
+            run = Set(Register(pipeline.turn, I64), turn), Run(list(self._stages).index(stage))
+            body.append(If(Formula("&", BOOL, bounds), run))
+        names = [self._names(stage) for stage in leaves_of(pipeline.body)]
+        for reads, writes in names:
+            self._read, self._written = self._read | reads, self._written | writes
+        return For(beat, ZERO, count + max(pipeline.lags), tuple(body))
 
     def _repeat(self, repeat: Repeat) -> list[Statement]:
         turn, head = Register(repeat.turn, I64), self._access(set(self._written), set())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from opdsl.ir.sizes import Size
-from opdsl.kernel.loops.indices import axes_in
 from opdsl.kernel.loops.nest import Access, Delegated
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.target import library
@@ -76,8 +75,6 @@ def delegate(step: Delegated, core: Core) -> None:
     if not isinstance(step, Product) or step.word:
         raise NotImplementedError("the interpreter has no hole and no quantised product")
     chip, wide = core.chip, F64 if step.a.access.memory.dtype.is_float else I64
-    inner = (axes_in(step.a.access.address) | axes_in(step.b.access.address)) - {*step.extents}
-    depth = min(inner, default="#depth")
 
     def indices(access: Access, *axes: str) -> Array:
         extents: dict[str, Size] = {
@@ -92,7 +89,16 @@ def delegate(step: Delegated, core: Core) -> None:
         values = tensor.read(dtype, indices(access, *axes), core.now)
         return applied("cast", wide, values).defined(f"an element of @{access.memory.name}")
 
-    sums = read(step.a.access, step.row, depth) @ read(step.b.access, depth, step.column)
+    a, b = read(step.a.access, step.row, step.inner), read(step.b.access, step.inner, step.column)
+    if step.ends:
+        memory = step.ends.memory
+        ends = chip.tensors[memory.name].read(I64, indices(step.ends), core.now).defined("an end")
+        places = np.arange(a.shape[2 if step.has_groups_of_terms else 1])
+        is_own = (places >= np.append(0, ends[:-1])[:, None]) & (places < ends[:, None])
+        a = np.where(is_own[:, None] if step.has_groups_of_terms else is_own[..., None], a, 0)
+    sums = a @ b
+    if step.ends and not step.has_groups_of_terms:
+        sums = np.broadcast_to(sums.sum(0), sums.shape).copy()
     sums += read(step.bias, step.row, step.column) if step.bias else 0
     exact, memory = Values.of(sums.clip(0) if step.has_relu else sums, wide), step.c.access.memory
     result = applied("saturate" if step.saturates else "cast", memory.dtype, exact)

@@ -72,11 +72,22 @@ class Size:
                 return name
         return None
 
-    @property
-    def dims(self) -> set[str]:
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without what it has kept, since a string's hash differs from run to run."""
+        return Size, (self.terms,)
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    @functools.cached_property
+    def dims(self) -> frozenset[str]:
         factors = [factor for factors, _ in self.terms for factor in factors]
         found = [{f} if isinstance(f, str) else f.left.dims | f.right.dims for f in factors]
-        return set().union(*found)
+        return frozenset().union(*found)
 
     @functools.cached_property
     def symbols(self) -> int:

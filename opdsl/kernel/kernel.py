@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.ascendc import holes, host, matmul  # noqa: F401  (their frames)
-from opdsl.kernel.ascendc.checks import MOST_ITEMS, Check, bound, spec_checks
+from opdsl.kernel.ascendc.checks import MOST_ITEMS, Bound, Check, bound, spec_checks
 from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
 from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
-from opdsl.kernel.loops.indices import by_variable, is_known_to_host
+from opdsl.kernel.loops.indices import by_variable, is_known_to_host, substituted
 from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
@@ -85,13 +85,29 @@ def kernel_of(
         code=device_code(tiles, frames, list(map(memory_of, inputs + outputs)), context),
         plan=plan,
         shared="".join(frame.shared for frame in frames.values()),
-        needs=together(needs),
+        needs=_in_own_dims(together(needs), levels.limits),
         in_place=frozenset(x.name for x in outputs if _may_update(x, levels, arch)),
         cores=cores_of(tiles, frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
         # Generated code relies on the mode of IEEE 754.
         saturates=all(isinstance(x, Hole) for x in leaves) and saturates_throughout(program),
+    )
+
+
+def _in_own_dims(needs: Needs, limits: Mapping[str, Size]) -> Needs:
+    """The checks come before the host derives any dim, so each such dim's limit stands for it."""
+
+    def widest(check: Check) -> Check:
+        if not isinstance(check, Bound):
+            return check
+        message = (x if isinstance(x, str) else substituted(x, limits) for x in check.message)
+        factors = [substituted(each, limits) for each in check.factors]
+        return bound(factors, check.most, (*message,), check.hint)
+
+    sizes = (substituted(size, limits) for size in needs.sizes)
+    return (
+        replace(needs, checks=(*map(widest, needs.checks),), sizes=(*sizes,)) if limits else needs
     )
 
 

@@ -39,6 +39,7 @@ class Compilation:
     schedules: Mapping[Stage, Sequence[Schedule]]
     tiles: TiledKernel
     position_bounds: Sequence[Size]
+    limits: Mapping[str, Size]  # of the dims that the host derives
     refusals: Sequence[str]  # why some step did not get a library call, or any code
 
 
@@ -82,10 +83,12 @@ def _attempt(stager: Stager) -> Compilation:
             routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
         delegated = step if isinstance(step, Delegated) else None
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
-    kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings)
+    derived = {name: value for name, (value, _) in stager.derived.items()}
+    limits = {name: limit for name, (_, limit) in stager.derived.items()}
+    kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings, derived)
     for rewrite in passes(target.arch):
         kernel = rewrite(kernel)
-    return Compilation(steps, schedules, kernel, stager.position_bounds, stager.refusals)
+    return Compilation(steps, schedules, kernel, stager.position_bounds, limits, stager.refusals)
 
 
 def _choices(stage: Stage, stager: Stager) -> list[tuple[Stage, Schedule]]:

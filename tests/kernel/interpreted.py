@@ -25,7 +25,7 @@ class NoTiling(Exception):
 
 def tilings_for(kernel, arch, dims, seed):
     """Seeds in a row take turns among a stage's routines."""
-    rng = random.Random(seed)
+    rng, dims = random.Random(seed), kernel.with_derived(dims)
     meets = any(isinstance(each, Meet) for each in statements_in(kernel.body))
     cores = 1 if meets and not arch.meets else rng.randint(1, 4)
     try:

@@ -21,6 +21,7 @@ from opdsl.kernel.tile.statements import Meet, statements_in
 
 def needs_of(kernel: TiledKernel, context: Context) -> Needs:
     fields = [Field("opdsl::Tiles", "stages", shape=(len(kernel.stages),))]
+    fields += [Field("int64_t", f"dim_{name}", "set by Plan") for name in kernel.derived]
     if kernel.has_workspace:
         fields.append(Field("int64_t", "workspaceBytes"))
         fields.append(
@@ -50,6 +51,7 @@ def plan_code(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context
 
 def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> Iterator[str]:
     arch = context.target.arch
+    yield from (f"t.dim_{name} = {cpp.size(size)};" for name, size in kernel.derived.items())
     for key, node in kernel.settings.items():
         if host_scalars.is_computed(node):
             value = host_scalars.spell(node, lambda attr: f"t.{context.attr_fields[attr]}")

@@ -25,9 +25,8 @@ def masks_after(result: Node, roots: Sequence[Node]) -> Iterator[Mask]:
         if len(users) != 1 or not users[0].primitive.is_pointwise or users[0].shape != result.shape:
             return
         (user,) = users
-        if isinstance(user.primitive, Where) and user.operands.count(result) == 1:
-            if place := user.operands.index(result):
-                yield user.operands[0], place == 2
+        if isinstance(user.primitive, Where) and user.operands[1:].count(result) == 1:
+            yield user.operands[0], user.operands[2] is result
         result = user
 
 

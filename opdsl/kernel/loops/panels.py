@@ -7,7 +7,7 @@ the cube cores can work on one panel while the vector cores work on another.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Along, Node, TensorType, walk
@@ -37,28 +37,45 @@ class Region:
     def operands(self) -> list[Node]:
         return [x for node in self.places for x in node.operands if x not in self.places]
 
-    @functools.cached_property
-    def panel(self) -> Shape:
-        """Its size on each axis. The last axis is filled first."""
+    def in_panels(self, named: Callable[[str, Size, Size], Size]) -> Panels:
+        """`named` has the host work out a size, which is within a limit."""
         others = (
             product(n for axis, n in enumerate(node.shape) if axis not in places)
             for node, places in self.places.items()
         )
-        width = functools.reduce(larger, dict.fromkeys(others), ONE)
+        width = functools.reduce(larger, dict.fromkeys([*others, *self._operand_widths()]), ONE)
         room, sizes = larger(Size.of(_ELEMENTS) // width, self.least), list[Size]()
         for extent in reversed(self.extents):
-            sizes.insert(0, larger(ceil_div(extent, larger(ceil_div(extent, room), 1)), 1))
+            room = named("room", room, Size.of(_ELEMENTS))
+            even = ceil_div(extent, larger(ceil_div(extent, room), 1))
+            sizes.insert(0, named(f"panel_{extent.dim or 'size'}", larger(even, 1), extent))
             room = larger(room // larger(extent, 1), 1)
-        return tuple(sizes)
+        return Panels(self, tuple(sizes))
+
+    def _operand_widths(self) -> Iterator[Size]:
+        for node, places in self.places.items():
+            if isinstance(node.primitive, Matmul) and (at := _windowed(node)) is not None:
+                own = _of_operand(node, at, places)
+                yield product(
+                    n for axis, n in enumerate(node.operands[at].shape) if axis not in own
+                )
+
+
+@dataclass(frozen=True)
+class Panels:
+    region: Region
+    sizes: Shape  # of one, on each axis that is cut
 
     @property
     def count(self) -> Size:
-        return product(map(ceil_div, self.extents, self.panel))
+        return product(map(ceil_div, self.region.extents, self.sizes))
 
     def part(self, tensor: Node, places: Places, turn: Size) -> Node:
         """The last panel on an axis overlaps the one before, so that all have one shape."""
-        for axis, extent, size in reversed([*zip(places, self.extents, self.panel, strict=True)]):
-            count = larger(ceil_div(extent, size), 1)
+        for axis, extent, size in reversed(
+            [*zip(places, self.region.extents, self.sizes, strict=True)]
+        ):
+            count = ceil_div(extent, size)
             if axis is not None:
                 start = smaller(turn % count * size, extent - size)
                 tensor = tensors.sliced(tensor, axis, start, size)
@@ -68,12 +85,12 @@ class Region:
     def steps(self, turn: Size, outside: Callable[[Node], Node]) -> dict[Node, Node]:
         """Each step on one panel. `outside` gives what stands for an operand."""
         new: dict[Node, Node] = {}
-        for node, places in self.places.items():
+        for node, places in self.region.places.items():
             operands = (
                 new.get(x) or self.part(outside(x), _of_operand(node, at, places), turn)
                 for at, x in enumerate(node.operands)
             )
-            cut = dict(zip(places, self.panel, strict=True))
+            cut = dict(zip(places, self.sizes, strict=True))
             shape = tuple(cut.get(axis, size) for axis, size in enumerate(node.shape))
             step = node.primitive
             step = replace(step, shape=shape) if hasattr(step, "shape") else step  # type: ignore[call-arg]

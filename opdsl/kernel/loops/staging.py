@@ -63,6 +63,8 @@ class Stager:
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
+        self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
+        self._dims = program.dims
         self._kept: dict[Node, Memory] = {}
         self.tracer = Tracer(Domains(Facts(program)), self._kept)
         self._cube = ProductMaker(
@@ -153,12 +155,12 @@ class Stager:
         new: dict[Node, Node],
     ) -> list[Node]:
         """A product may write to `views`, and panels to `outputs`. `new` has what is done."""
-        results: dict[Node, list[Node]] = {}
+        given, results = {*new}, dict[Node, list[Node]]()
         depths: dict[Node, int] = {}
         products = self._cube.chosen(roots, views) if self.target.tier == "library" else {}
         ends = {epilogue.sums: end for end, (epilogue, _) in products.items()}
         regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
-        for node in walk(roots, lambda x: () if x in new else sources_of(x, regions)):
+        for node in walk(roots, lambda x: () if x in given else sources_of(x, regions)):
             if node in regions and node not in new:
                 new |= self._in_panels(regions[node], new, outputs)
             if node in new:
@@ -200,7 +202,8 @@ class Stager:
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
         turn = Size.of(name := "$" + self._fresh_name("turn"))
-        inner, operands = region.steps(turn, new.__getitem__), walk(new[x] for x in region.operands)
+        panels = region.in_panels(self._derived)
+        inner, operands = panels.steps(turn, new.__getitem__), walk(new[x] for x in region.operands)
         self._sources |= {inner[node]: self._sources[node] for node in inner}
         wholes = {
             x: outputs[x]
@@ -209,7 +212,7 @@ class Stager:
             for x in region.sinks
         }
         roots = [tensors.exactly(inner[x], whole.dtype) for x, whole in wholes.items()]
-        places = [region.part(whole, region.places[x], turn) for x, whole in wholes.items()]
+        places = [panels.part(whole, region.places[x], turn) for x, whole in wholes.items()]
         # A product that wrote what a later step reads would race it where two panels overlap.
         uses = Counter(x for node in walk(roots) for x in node.operands)
         views = dict(
@@ -233,11 +236,16 @@ class Stager:
             return [
                 *before,
                 *once,
-                in_rings(Pipeline(name, region.count, body), names, self.tracer),
+                in_rings(Pipeline(name, panels.count, body), names, self.tracer),
             ]
 
         self._makers |= dict.fromkeys(names, steps)
         return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
+
+    def _derived(self, wanted: str, value: Size, limit: Size) -> Size:
+        (name,) = distinct([wanted], beside=[*self._dims, *self.derived])
+        self.derived[name] = value, limit
+        return Size.of(name)
 
     def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
         name = self._fresh_name(node.name or "temporary")

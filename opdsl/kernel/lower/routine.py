@@ -19,7 +19,6 @@ from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import legal, legal_formulas
-from opdsl.kernel.lower.legalising import legal
 from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.scans import Scans

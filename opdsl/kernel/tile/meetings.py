@@ -76,7 +76,8 @@ class _Order:
 
     def _pipeline(self, pipeline: Pipeline) -> Statement:
         """Between two meetings each stage has another turn, and they share only the exchange."""
-        assert isinstance(count := pipeline.count, Size)
+        count = pipeline.count
+        assert isinstance(count, Size)
         beat, body, is_exchanging = f"{pipeline.turn}_beat", list[Statement](), True
         for stage, lag in zip(leaves_of(pipeline.body), pipeline.lags, strict=True):
             exchanges = EXCHANGE in self._names(stage)[1]

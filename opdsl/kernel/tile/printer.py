@@ -26,6 +26,7 @@ WORDS = {
 
 def print_tiles(kernel: TiledKernel) -> str:
     lines = [f"workspace @{x.name}: {x.dtype}{spell_shape(x.shape)}" for x in kernel.workspaces]
+    lines += [f"host {name} = {size}" for name, size in kernel.derived.items()]
     for name, value in kernel.settings.items():
         if steps := Printer().definitions([value]):
             lines += _braced(f"host.{name}", steps)

@@ -77,6 +77,13 @@ class TiledKernel:
     stages: tuple[TiledStage, ...]
     body: Body
     settings: Mapping[str, Node] = field(default_factory=dict)  # the host's scalars, as tensor IR
+    derived: Mapping[str, Size] = field(default_factory=dict)  # further dims, which the host sets
+
+    def with_derived(self, dims: Mapping[str, int]) -> dict[str, int]:
+        known = dict(dims)
+        for name, size in self.derived.items():
+            known[name] = size.evaluate(known)
+        return known
 
     @property
     def workspaces(self) -> list[Memory]:

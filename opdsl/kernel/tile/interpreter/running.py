@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,7 @@ def run(
     tilings: Sequence[Tiling],
 ) -> dict[str, Array]:
     """From the bytes of each input to those of each output that it writes. Raises `Fault`."""
+    bindings = replace(bindings, dims=kernel.with_derived(bindings.dims))
     stages = list(zip(kernel.stages, tilings, strict=True))
     written = [memory for stage in kernel.stages for memory in stage.writes]
     sizes = {memory.name: memory.byte_count.evaluate(bindings.dims) for memory in written}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opdsl.check.budget import Budget, GaveUp, Spent
 from opdsl.check.functions import Builtin, Function
@@ -151,10 +151,10 @@ class Builder:
             if message and isinstance(message[0], str):
                 message = (self._as_called(message[0])[0], *message[1:])
             site = self.diagnostic("")
-            self._add(key, Requirement(condition, message, site, self._binds_kernel))
+            self.requirements[key] = Requirement(condition, message, site, self._binds_kernel)
 
     def require_of_kernel(self, size: Size, message: str) -> None:
-        """That `size` is 1 or more. A case may break this, and the host then refuses it."""
+        """That `size` is 1 or more. A case may break this, but a kernel with a hole may not."""
         relation = Relation(ONE, "<=", size)
         if self._binds_kernel and not size.is_at_least(ONE) and self._adds(relation, True):
             message = self._as_called(message)[0]
@@ -165,12 +165,6 @@ class Builder:
     def _adds(self, key: object, binds_kernel: bool) -> bool:
         earlier = self.requirements.get(key)
         return earlier is None or (binds_kernel and not earlier.binds_kernel)
-
-    def _add(self, key: object, requirement: Requirement) -> None:
-        if (_KERNEL_ONLY, key) in self.requirements:  # which the host tests already
-            self.requirements.setdefault(key, replace(requirement, binds_kernel=False))
-        else:
-            self.requirements[key] = requirement
 
     @contextmanager
     def making_test_data(self) -> Iterator[None]:
@@ -207,7 +201,7 @@ class Builder:
         self.budget.spend(len(entry.requirements) + len(entry.shapes))
         for key, requirement in entry.requirements.items():
             if self._adds(key, requirement.binds_kernel):
-                self._add(key, requirement)
+                self.requirements[key] = requirement
         for shape, span in reversed(entry.shapes.items()):
             self.shapes.setdefault(shape, span)
         return entry.value

@@ -60,16 +60,15 @@ class Storing:
                 self._builder.require_of_kernel(size, _empty("the file", size))
 
     def check_sizes(self, shape: Shape, tensor: str) -> None:
-        """A case may have an empty tensor, but an emitted kernel may not, unless it always is."""
+        """A kernel with a hole may have no empty tensor, but for one that always is."""
         for size in shape:
             if ZERO not in shape:
                 self._builder.require_of_kernel(size, _empty(f"`{tensor}`", size))
             if ZERO.is_at_least(size + 1):
                 raise Mistake(_negative(tensor, size))
             if not size.is_at_least(ZERO):
-                with self._builder.making_test_data():
-                    condition = self._builder.apply(Relation(size, ">=", ZERO))
-                    self._builder.require(condition, (_negative(tensor, size),))
+                condition = self._builder.apply(Relation(size, ">=", ZERO))
+                self._builder.require(condition, (_negative(tensor, size),))
 
     def placed(self, port: Port, clauses: _Clauses, scope: Scope, is_first: bool) -> Port:
         """`port` with its files, and what else its clauses say of its result."""

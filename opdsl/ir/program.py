@@ -154,7 +154,7 @@ class Requirement:
     message: Phrase
     site: Diagnostic  # where to point when it fails
     binds_kernel: bool  # false if only the making of inputs and side files needs it
-    binds_cases: bool = True  # false if only an emitted kernel needs it
+    binds_cases: bool = True  # false if only a hole needs it: that a tensor is not empty
 
 
 @dataclass(frozen=True)

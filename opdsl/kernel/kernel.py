@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from opdsl.ir.nodes import Node
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.ascendc import holes, host, matmul  # noqa: F401  (their frames)
@@ -16,7 +17,7 @@ from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable, is_known_to_host, substituted
 from opdsl.kernel.loops.narrowing import MOST_POSITION
-from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Stage, leaves_of, names_of
+from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Read, Stage, leaves_of, names_of
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
 from opdsl.kernel.target import cpp, host_scalars
@@ -154,8 +155,22 @@ def _checks(program: Program, levels: Compilation, stages: Sequence[Stage]) -> I
             for limit in (x for x in read.limits if not x.is_at_least(1) and is_known_to_host(x)):
                 message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
                 yield Check(f"({cpp.size(limit)} >= 1)", (message,))
+        for node in (x for x in stage.elements if isinstance(x.primitive, Read)):
+            yield from _tables_checks(node, stage, levels.limits)
     for memory in levels.tiles.workspaces:
         yield bound(memory.shape or (ONE,), MOST_ITEMS, _TOO_MANY)
+
+
+def _tables_checks(node: Node, stage: Stage, limits: Mapping[str, Size]) -> Iterator[Check]:
+    """Even an index that is out of range reads some element."""
+    read = node.primitive
+    assert isinstance(read, Read)
+    extents = (substituted(stage.extents[x], limits) for x in stage.axes if x in stage.free[node])
+    is_idle = "".join(f" || {cpp.size(x)} == 0" for x in extents if not x.is_at_least(1))
+    for limit in read.limits:
+        if not limit.is_at_least(1) and is_known_to_host(limit):
+            message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
+            yield Check(f"({cpp.size(substituted(limit, limits))} >= 1{is_idle})", (message,))
 
 
 def _sizes(stages: Sequence[Stage]) -> Iterator[Size]:

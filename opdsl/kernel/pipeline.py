@@ -83,8 +83,8 @@ def _attempt(stager: Stager) -> Compilation:
             routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
         delegated = step if isinstance(step, Delegated) else None
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
-    derived = {name: value for name, (value, _) in stager.derived.items()}
-    limits = {name: limit for name, (_, limit) in stager.derived.items()}
+    derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
+    limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
     kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings, derived)
     for rewrite in passes(target.arch):
         kernel = rewrite(kernel)

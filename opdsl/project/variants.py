@@ -92,7 +92,8 @@ def form_of(
     kernel = kernel_of(program, target, attr_fields, is_member)
     bounds = size_bounds(program, kernel)
     own = [check for check in kernel.needs.checks if not is_implied(check, bounds)]
-    checks = tuple(dict.fromkeys([*spec_checks(program, attr_fields), *own]))
+    required = spec_checks(program, attr_fields, has_holes=kernel.tier == "skeleton")
+    checks = tuple(dict.fromkeys([*required, *own]))
     untested = ["".join(map(str, each.message)) for each in checks if not each.condition]
     notes = (f'the host does not test "{message}"'.replace(";", ",") for message in untested)
     needs = together([kernel.needs, Needs(notes=tuple(notes))])

@@ -116,9 +116,9 @@ def test_any_shape_is_tiled_to_its_last_byte_or_refused(tier, body, host):
     for (m, k), answer in zip(shapes, answers, strict=True):
         if not (0 <= m <= 2**46 and 0 <= k <= 2**46):
             assert answer.endswith("not from 0 to 2^46")
-        elif m * k == 0:
+        elif m * k == 0 and tier == "skeleton":
             assert "would be empty" in answer
-        elif m * k > 2**46:
+        elif max(m, 1) * max(k, 1) > 2**46:
             assert answer == "`x` has more than 2^46 elements"
         elif answer == "the shape needs more than 2^31 tiles":
             assert m * k > 2**31 * 2040

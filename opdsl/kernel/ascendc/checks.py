@@ -51,9 +51,12 @@ def sizes_in(checks: Iterable[Check]) -> Iterator[Size]:
         yield from check.factors if isinstance(check, Bound) else ()
 
 
-def spec_checks(program: Program, attr_fields: Mapping[str, str]) -> list[Check]:
-    return [
-        Check(host_scalars.spell(each.condition, lambda a: f"t.{attr_fields[a]}"), each.message)
-        for each in program.requirements
-        if each.binds_kernel
-    ]
+def spec_checks(
+    program: Program, attr_fields: Mapping[str, str], has_holes: bool = False
+) -> list[Check]:
+    checks: dict[object, Check] = {}
+    for each in program.requirements:
+        if each.binds_kernel and (each.binds_cases or has_holes):
+            condition = host_scalars.spell(each.condition, lambda a: f"t.{attr_fields[a]}")
+            checks.setdefault(condition or each, Check(condition, each.message))
+    return list(checks.values())

@@ -180,9 +180,6 @@ def _checks(call: _Call) -> Iterator[Check]:
             yield bound(
                 [size], _LARGEST_SIZE, message, "select smaller cases, or pass --tier fused"
             )
-    for size in (x for x in dict.fromkeys(call.shape) if not x.dim and x.constant is None):
-        refusal = f"Matmul takes no empty matrix for `{name}`, but --tier fused does"
-        yield Check(f"({cpp.size(size)} >= 1)", (refusal,))
     # The library has one M for both, and only a plain ND operand's strides do not depend on it.
     rows = a.pitch if a.is_transposed else a.rows
     if c.strip and rows != c.rows and (a.strip or a.is_transposed):

@@ -9,10 +9,12 @@ from opdsl.ir.composites import sources_of
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.iteration import with_bodies
+from opdsl.ir.primitives.movement import Windows
 from opdsl.ir.primitives.sources import Relation
 from opdsl.ir.program import Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Factor, Opaque, Shape, Size
 from opdsl.kernel.loops.indices import coefficient, divided, exact_quotient, substituted
+from opdsl.support.names import distinct
 
 
 class Facts:
@@ -21,6 +23,10 @@ class Facts:
     def __init__(self, program: Program) -> None:
         self._multiples: list[tuple[Size, Size]] = []
         self._equal: dict[Size, Size] = {}
+        self._solved: dict[Opaque, Size] = {}
+        self._of_ports = {size for port in program.arguments for size in port.type.shape}
+        self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
+        self._dims = program.dims
         self.simplest = functools.cache(self._simplest)
         self.is_natural = functools.cache(self._is_natural)
         relations = _relations(program)
@@ -32,12 +38,30 @@ class Facts:
                 self._equate(relation.left, relation.right)
         values = [port.value for port in program.ports_of(Role.OUTPUT)]
         nodes = with_bodies(walk(values, sources_of))
+        for node in nodes:
+            if isinstance(node.primitive, Windows):
+                count = self.simplest(node.shape[node.primitive.axis])
+                if _lone_quotient(count) and count.dims.isdisjoint(self.derived):
+                    self._equate(count, self.named("windows", count, count))
         naturals = [size for node in nodes for size in node.shape]
         naturals += filter(None, map(_slack, relations))
         simple = dict.fromkeys(map(self.simplest, dict.fromkeys(naturals)))
         self._naturals = [ZERO, *(size for size in simple if not size.is_at_least(0))]
 
+    def named(self, wanted: str, value: Size, limit: Size) -> Size:
+        """A new dim, which the host works out."""
+        (name,) = distinct([wanted], beside=[*self._dims, *self.derived])
+        self.derived[name] = value, limit
+        return Size.of(name)
+
     def _equate(self, left: Size, right: Size) -> None:
+        for count, dim in ((left, right), (right, left)):
+            # Products of such counts would otherwise multiply out to long polynomials.
+            quotient = _lone_quotient(count)
+            if quotient and quotient not in self._solved and dim.dim and not dim.dims & count.dims:
+                self._solved[quotient] = dim - 1
+                self.simplest.cache_clear()
+                return
         sides = {self.simplest(left), self.simplest(right)}
         # A dim that equals 1 still does not broadcast, so it must not become a literal.
         if len(sides) == 2 and not sides & {ZERO, ONE}:
@@ -46,6 +70,8 @@ class Facts:
             self.simplest.cache_clear()
 
     def _simplest(self, size: Size) -> Size:
+        if not self._solved.keys().isdisjoint(_opaques(size)):
+            size = substituted(size, self._solved)
         for rounded in _quotients(size):
             length, step = rounded.left - rounded.right + 1, rounded.right
             if self.divides(step, length):
@@ -79,9 +105,11 @@ class Facts:
         factors = (exact_quotient(size, each) for each in self._naturals if each.constant is None)
         return any(self.is_natural(each) for each in factors if each)
 
-    def is_positive(self, size: Size) -> bool:
+    def is_seldom_zero(self, size: Size) -> bool:
+        """Whether it is 0 only if an input or an output is empty."""
         parts = [Size.of(each) for factors, n in size.terms for each in (*factors, n)]
-        return self.is_natural(size - 1) or all(self.is_natural(x - 1) for x in parts or [ZERO])
+        known = (x in self._of_ports or self.is_natural(x - 1) for x in parts or [ZERO])
+        return size in self._of_ports or self.is_natural(size - 1) or all(known)
 
     def direction(self, stride: Size) -> int | None:
         """1 if an index with this stride never falls, and -1 if it never rises."""
@@ -105,7 +133,9 @@ def _relations(program: Program) -> list[Relation]:
         is_conjunction = node.primitive == Elementwise("&")
         return node.operands if is_conjunction else ()
 
-    conditions = (each.condition for each in program.requirements if each.binds_kernel)
+    conditions = (
+        each.condition for each in program.requirements if each.binds_kernel and each.binds_cases
+    )
     return [x.primitive for x in walk(conditions, terms) if isinstance(x.primitive, Relation)]
 
 
@@ -121,6 +151,11 @@ def _opaques(size: Size) -> list[Opaque]:
 
 def _quotients(size: Size) -> list[Opaque]:
     return [each for each in _opaques(size) if each.function == "//"]
+
+
+def _lone_quotient(count: Size) -> Opaque | None:
+    """The q of a size that is q + 1."""
+    return next((each for each in _quotients(count) if count == Size.of(each) + 1), None)
 
 
 def _multiples_in(zero: Size) -> list[tuple[Size, Size]]:

@@ -46,7 +46,7 @@ def _known(node: Node, operands: Sequence[object]) -> object:
     """None for any finite number."""
     match node.primitive, operands:
         case Constant((number,)), _ if number in (0, -math.inf):
-            return float(number)  # type: ignore[arg-type]
+            return float(number)
         case Where(), (bool(truth), a, b):
             return a if truth else b
         case Where(), (_, a, b) if a == b:

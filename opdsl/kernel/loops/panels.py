@@ -7,7 +7,7 @@ the cube cores can work on one panel while the vector cores work on another.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Along, Node, TensorType, walk
@@ -16,6 +16,7 @@ from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import broadcast_index, larger, smaller
 
 _ELEMENTS = 1 << 21  # of a panel's largest tensor, unless that would give it too few rows
@@ -37,18 +38,26 @@ class Region:
     def operands(self) -> list[Node]:
         return [x for node in self.places for x in node.operands if x not in self.places]
 
-    def in_panels(self, named: Callable[[str, Size, Size], Size]) -> Panels:
-        """`named` has the host work out a size, which is within a limit."""
+    @property
+    def shared_factors(self) -> list[tuple[Node, int]]:
+        """The operands of products that several panels have in common, by their places."""
+        products = (node for node in self.places if isinstance(node.primitive, Matmul))
+        factors = [(node, at) for node in products for at in (0, 1)]
+        return [(x, at) for x, at in factors if None in _of_operand(x, at, self.places[x])]
+
+    def in_panels(self, facts: Facts) -> Panels:
+        """A panel takes as much of the last axis as it can, and then of those before."""
         others = (
             product(n for axis, n in enumerate(node.shape) if axis not in places)
             for node, places in self.places.items()
         )
-        width = functools.reduce(larger, dict.fromkeys([*others, *self._operand_widths()]), ONE)
+        widths = facts.shape([*others, *self._operand_widths()])
+        width = functools.reduce(larger, dict.fromkeys(widths), ONE)
         room, sizes = larger(Size.of(_ELEMENTS) // width, self.least), list[Size]()
         for extent in reversed(self.extents):
-            room = named("room", room, Size.of(_ELEMENTS))
+            room = facts.named("room", room, Size.of(_ELEMENTS))
             even = ceil_div(extent, larger(ceil_div(extent, room), 1))
-            sizes.insert(0, named(f"panel_{extent.dim or 'size'}", larger(even, 1), extent))
+            sizes.insert(0, facts.named(f"panel_{extent.dim or 'size'}", larger(even, 1), extent))
             room = larger(room // larger(extent, 1), 1)
         return Panels(self, tuple(sizes))
 
@@ -82,12 +91,12 @@ class Panels:
             turn //= count
         return tensor
 
-    def steps(self, turn: Size, outside: Callable[[Node], Node]) -> dict[Node, Node]:
-        """Each step on one panel. `outside` gives what stands for an operand."""
+    def steps(self, turn: Size, outside: Mapping[tuple[Node, int], Node]) -> dict[Node, Node]:
+        """Each step on one panel. `outside` has what stands for their other operands."""
         new: dict[Node, Node] = {}
         for node, places in self.region.places.items():
             operands = (
-                new.get(x) or self.part(outside(x), _of_operand(node, at, places), turn)
+                new.get(x) or self.part(outside[node, at], _of_operand(node, at, places), turn)
                 for at, x in enumerate(node.operands)
             )
             cut = dict(zip(places, self.sizes, strict=True))

@@ -77,7 +77,7 @@ def _with_an_element(node: Node, facts: Facts) -> Node:
     """An index that is skipped still reads some element, so a table that may be empty gets one."""
     if isinstance(gather := node.primitive, Gather) and gather.outside is Outside.SKIP:
         (x, index), axis = node.operands, gather.axis
-        if not facts.is_positive(x.shape[axis]):
+        if not facts.is_seldom_zero(x.shape[axis]):
             longer = (*x.shape[:axis], x.shape[axis] + 1, *x.shape[axis + 1 :])
             return replace(node, operands=(made(Pad(longer), x), index))
     return node

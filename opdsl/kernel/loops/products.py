@@ -158,6 +158,14 @@ class ProductMaker:
             return False
         return True
 
+    def in_memory(self, sums: Node, factor: Node) -> Node:
+        """An operand of a product, as a view of what the cube unit can take."""
+        with suppress(Unsupported):
+            dtype, _ = _dtypes_for(Epilogue(sums, sums), self._arch)
+            view = self._operand(tensors.cast(narrowest(factor), dtype), True, True)
+            return tensors.exactly(view, factor.dtype)
+        return factor
+
     def _is_for_vectors(self, sums: Node) -> bool:
         """Whether it has windows and one filter, so that writing those out would cost more."""
         if isinstance(sums.primitive, Ragged):

@@ -65,10 +65,9 @@ def span_of(index: Node, along: Along = lambda axis: Span.at(Size.of(axis))) -> 
             return span_of(x, along)
         case Exactly() | Cast(saturate=True), (x,) if x.dtype.is_integer:
             return span_of(x, along) if index.dtype in (I32, I64) else None
-        case Elementwise(operation), (a, b) if (x := span_of(a, along)) and (
-            y := span_of(b, along)
-        ):
-            return _applied(operation, x, y)
+        case Elementwise(operation), (a, b) if left := span_of(a, along):
+            right = span_of(b, along)
+            return right and _applied(operation, left, right)
     return None
 
 

@@ -63,8 +63,6 @@ class Stager:
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
-        self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
-        self._dims = program.dims
         self._kept: dict[Node, Memory] = {}
         self.tracer = Tracer(Domains(Facts(program)), self._kept)
         self._cube = ProductMaker(
@@ -202,8 +200,13 @@ class Stager:
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
         turn = Size.of(name := "$" + self._fresh_name("turn"))
-        panels = region.in_panels(self._derived)
-        inner, operands = panels.steps(turn, new.__getitem__), walk(new[x] for x in region.operands)
+        panels = region.in_panels(self.tracer.facts)
+        outside = {
+            (x, at): new[y] for x in region.places for at, y in enumerate(x.operands) if y in new
+        }
+        for node, at in region.shared_factors:
+            outside[node, at] = self._cube.in_memory(node, outside[node, at])
+        inner, operands = panels.steps(turn, outside), walk(outside.values())
         self._sources |= {inner[node]: self._sources[node] for node in inner}
         wholes = {
             x: outputs[x]
@@ -241,11 +244,6 @@ class Stager:
 
         self._makers |= dict.fromkeys(names, steps)
         return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
-
-    def _derived(self, wanted: str, value: Size, limit: Size) -> Size:
-        (name,) = distinct([wanted], beside=[*self._dims, *self.derived])
-        self.derived[name] = value, limit
-        return Size.of(name)
 
     def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
         name = self._fresh_name(node.name or "temporary")

@@ -90,12 +90,12 @@ def _choice(node: Node, stage: Stage) -> Early | None:
     sides = {test.primitive: {*map(_same_value, test.operands)} for test in tests}
     is_neutral = _choices(other) == [neutral(step.operation, node.dtype)]
     for top in sides.get(Compare("=="), ()) if is_neutral else ():
-        is_extreme = top.primitive in (Reduction(x, step.axes) for x in ("maximum", "minimum"))
+        is_extreme = top.primitive in [Reduction(x, step.axes) for x in ("maximum", "minimum")]
         if is_extreme and depths[top] == 1:
             x = _same_value(*top.operands)
             usual = [(Compare("=="), {x, top}), (Compare("!="), {x})][: len(tests)]
             if sides == dict(usual):
-                return Early(*top.operands, (), "chosen", top, value, len(tests) > 1)
+                return Early(top.operands[0], (), "chosen", top, value, len(tests) > 1)
     return None
 
 

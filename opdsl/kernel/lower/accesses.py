@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted
 from opdsl.kernel.loops.nest import Access, Read, Stage, Store
@@ -33,12 +33,6 @@ from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
-
-
-def _is_nonzero(stride: Size) -> Size:
-    """0 or 1. Only a stride that has a quotient is likely to be 0 in a tensor that is not empty."""
-    has_quotient = any(isinstance(x, Opaque) for factors, _ in stride.terms for x in factors)
-    return smaller(stride, 1) if has_quotient and stride.is_at_least(0) else ONE
 
 
 def _length(span: Span) -> Size:
@@ -104,9 +98,10 @@ class Accesses:
         def loaded(box: Box, held: Form) -> Node:
             return graph.add(Loaded(box, held, read.symbols), dtype, *indices)
 
-        def rows(pitch: Size, differ: Size = ONE) -> tuple[Level, ...]:
-            count = (count_of(row) - 1) * differ + 1 if row else TILE_ROWS
-            level = Level(count, access.stride(row) if row else ZERO, pitch)
+        def rows(pitch: Size) -> tuple[Level, ...]:
+            level = Level(
+                count_of(row) if row else TILE_ROWS, access.stride(row) if row else ZERO, pitch
+            )
             return (level,) if form == TILE else ()
 
         if stride == ONE:
@@ -124,28 +119,26 @@ class Accesses:
         pitch = (TILE_COLS if column else TILE_ROWS) * (
             apart if apart.constant else smaller(apart + 1, block)
         )
-        # Of an operand that the caller has broadcast down the rows, one row is enough.
-        differ = ONE if has_rows or form != TILE else _is_nonzero(access.stride(str(row)))
         if not direction:
-            box = Box(access, ONE, (*rows(pitch, differ), Level(count, stride, block)))
+            box = Box(access, ONE, (*rows(pitch), Level(count, stride, block)))
         else:
             lowest = first if direction > 0 else access.address + (count - 1) * stride
             box = Box(
                 replace(access, address=lowest),
                 count,
-                rows(pitch, differ),
+                rows(pitch),
                 stride * direction,
                 reach,
             )
         source = loaded(box, Form(TILE_ROWS if form == TILE else ONE, pitch))
 
         def offsets(size: int) -> Node:
-            step, down = apart * size * (direction or 1), pitch * size * differ
+            step = apart * size * (direction or 1)
             if direction != -1:
-                return graph.lanes(form, down, step) if column else graph.lanes(form, step)
+                return graph.lanes(form, pitch * size, step) if column else graph.lanes(form, step)
             lane = graph.lanes(values.COLUMNS, step=step) if column else graph.lanes(form, step)
             back = graph.apply("maximum", graph.apply("+", lane, -(count - 1) * step), 0)
-            return graph.apply("+", back, graph.lanes(ROWS, down)) if form == TILE else back
+            return graph.apply("+", back, graph.lanes(ROWS, pitch * size)) if form == TILE else back
 
         return graph.picked(source, form, offsets, access.address - first)
 

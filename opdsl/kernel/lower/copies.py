@@ -5,13 +5,13 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
 from opdsl.kernel.loops.indices import coefficient, smaller, substituted
 from opdsl.kernel.lower.scopes import Code, holds
 from opdsl.kernel.lower.values import Box, Level
 from opdsl.kernel.target.chips import per_block
-from opdsl.kernel.tile.statements import Copy, Place, View
-from opdsl.numerics.dtypes import U8
+from opdsl.kernel.tile.statements import Copy, Load, Place, Rowwise, Spread, View
+from opdsl.numerics.dtypes import I16, U8
 
 
 def copy(code: Code, kind: type[Copy], view: View, box: Box) -> None:
@@ -38,6 +38,22 @@ def copy(code: Code, kind: type[Copy], view: View, box: Box) -> None:
             for relation, way, expected in (("<=", span, ONE), (">", apart, ZERO)):
                 with code.only_if(holds(box.step, relation, block), expected):
                     _runs(code, kind, view, way)
+
+
+def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
+    """If the caller has broadcast an operand down the rows, one is loaded, and then repeated."""
+    first, *rest = box.levels or (Level(ONE, ONE, ZERO),)
+    factors = (x for own, _ in first.stride.terms for x in own if isinstance(x, Opaque))
+    stretches = any(x.function == "//" and x.right == Size.of(2) for x in factors)
+    if not (stretches and first.pitch == pitch and first.stride.is_at_least(0)):
+        copy(code, Load, view, box)
+        return
+    loaded = (first.count - 1) * smaller(first.stride, 1) + 1
+    copy(code, Load, view, replace(box, levels=(replace(first, count=loaded), *rest)))
+    others, words = code.size(first.count - loaded), pitch * view.dtype.bits // 16
+    with code.only_if(holds(others, ">", 0), ZERO):
+        row, spread = replace(view, dtype=I16), Spread.COLUMNS
+        code.emit(Rowwise(row + words, "maximum", (row, row), (spread, spread), others, words))
 
 
 def _runs(code: Code, kind: type[Copy], view: View, box: Box) -> None:

@@ -52,7 +52,10 @@ class Selector(Placer):
             indices = (self.index(x + row if isinstance(x, View) else x) for x in sources)
             address = substituted(box.access.address, dict(zip(load.symbols, indices, strict=True)))
             box = replace(box, access=replace(box.access, address=address))
-            copies.copy(self.code, tile.Load, result + row * form.pitch, box)
+            if form.runs == TILE_ROWS and not any(by_row):
+                copies.load_rows(self.code, result, box, form.pitch)
+            else:
+                copies.copy(self.code, tile.Load, result + row * form.pitch, box)
 
     def store(self, value: Node, box: values.Box) -> None:
         for strip in filter(None, [box.access.strip]):

@@ -1,0 +1,88 @@
+"""Products with vector work around them: in panels, in loops, by groups and under masks."""
+
+import re
+
+import pytest
+
+import opdsl
+from opdsl.kernel.loops import panels
+
+HEADS = """dim B = 2, S = 11, L = 13, D = 8
+  input q: f16[B, S, D]; input k: f16[B, L, D]; input v: f16[B, L, D]
+  scores = matmul(q, transposed(k), f32)"""
+MATRICES = "dim M = 11, K = 9, N = 7; input a: f16[M, K]; input b: f16[K, N]; input c: f16[K, N]"
+
+
+@pytest.fixture
+def small_panels(monkeypatch):
+    monkeypatch.setattr(panels, "_ELEMENTS", 16)
+    monkeypatch.setattr(panels, "_LEAST_ROWS", 4)
+
+
+def loops(body):
+    return opdsl.describe_kernel(opdsl.SpecText(f"op t {{ {body} }}"), "loops")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{HEADS}; output y: f32[...] = matmul(cast(softmax(tanh(scores) * 3), f16), v, f32)",
+        f"{HEADS}; output top: f32[...] = max(scores, -1); output y: f32[...] = relu(scores) + 1",
+        f"{MATRICES}; output y: f16[M, N] = cast(silu(matmul(a, b, f32)) * matmul(a, c, f32), f16)",
+        f"{MATRICES}; output y: f32[M, N] = rms_norm(matmul(rms_norm(a), b + c, f32))",
+        f"{MATRICES}; s = matmul(a, b, f32); output y: f32[M, N] = s * s - max(s, 0)",
+        "input x: f16[3, 2, 5, 6]; input w: f16[4, 2, 3, 3]\n"
+        "output y: f32[...] = conv2d(x, w, [1, 2], [1, 1, 1, 0], acc = f32)",
+    ],
+)
+def test_each_panel_has_its_turn(interpret, small_panels, body):
+    assert "pipeline" in loops(body)
+    assert interpret(f"op t {{ {body} }}", seeds=[1])
+
+
+def test_no_workspace_holds_all_the_scores():
+    shown = loops(f"{HEADS}; output y: f32[...] = matmul(cast(softmax(scores), f16), v, f32)")
+    shapes = re.findall(r"workspace \w+: \w+(\[.*\])", shown)
+    assert shapes == ["[2, panel_B, panel_S, L]"] * 2
+
+
+def test_a_loop_multiplies_on_the_cube_and_prepares_its_weights_once(interpret):
+    body = """dim M = 3, K = 5; input x: f32[M, K]; input w: f16[K, K]; h = x
+      repeat 3 { h = tanh(h @ cast(w, f32)) }
+      output y: f32[M, K] = h"""
+    before, inside = loops(body).split("repeat")
+    assert "cast(w[" in before
+    assert "matmul" in inside
+    assert interpret(f"op t {{ {body} }}", seeds=[1])
+
+
+@pytest.mark.parametrize("weights", ["[G, K, N]", "[K, N]"])
+def test_ragged_and_empty_groups_multiply_on_the_cube(tmp_path, weights):
+    spec = f"""op t {{ dim G = 4, M = 50, K = 45, N = 20
+      input a: f16[M, K]; input b: f16{weights}; input ends: i32[G] = [0, 19, 19, 40]
+      output y: f32[...] = grouped_matmul(a, b, ends, f32) }}"""
+    report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path, cores=4)
+    assert report, report
+    assert report.cases[0].counters.cube_products == 40 * 20 * (45 if "G" in weights else 50)
+
+
+@pytest.mark.parametrize(
+    ("mask", "share"),
+    [
+        ("tril(scores, fill = -inf)", 0.8),
+        ("where(abs(gap) > 900 or gap > 0 or gap <= -64, -inf, scores)", 0.7),
+    ],
+)
+def test_blocks_that_a_mask_hides_are_not_multiplied(tmp_path, mask, share):
+    spec = f"""op t {{ {HEADS}; gap = arange(L) - arange(S)[:, none]
+      output y: f32[...] = matmul(cast(softmax({mask}), f16), v, f32) }}"""
+    settings = {"B": 1, "S": 512, "L": 512, "D": 16}
+    report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path, settings=settings, cores=4)
+    assert report, report
+    assert report.cases[0].counters.cube_products <= share * 2 * 512 * 512 * 16
+
+
+def test_an_overflow_that_only_f64_could_mend_is_named(tmp_path):
+    (variant,) = opdsl.emit_spec("mha", tmp_path, settings={"T": "bf16"}).variants
+    assert variant.tier == "library"
+    assert "overflows f32, only the golden goes on in f64" in variant.reason

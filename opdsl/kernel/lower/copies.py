@@ -45,7 +45,8 @@ def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
     first, *rest = box.levels or (Level(ONE, ONE, ZERO),)
     factors = (x for own, _ in first.stride.terms for x in own if isinstance(x, Opaque))
     stretches = any(x.function == "//" and x.right == Size.of(2) for x in factors)
-    if not (stretches and first.pitch == pitch and first.stride.is_at_least(0)):
+    is_plain = first.pitch == pitch and first.stride.is_at_least(0) and view.dtype.bits >= 16
+    if not (stretches and is_plain):
         copy(code, Load, view, box)
         return
     loaded = (first.count - 1) * smaller(first.stride, 1) + 1

@@ -4,10 +4,18 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SPECS := $(basename $(notdir $(wildcard specs/*.op)))
 
-.PHONY: test demo lint clean
+.PHONY: test sweeps demo lint clean
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto
+
+# Random specs, of which `test` runs a few. This takes about an hour.
+sweeps: $(INSTALLED)
+	for arch in 2201 3510; do \
+	  $(BIN)/python tests/kernel/compositions.py --arch $$arch --model && \
+	  $(BIN)/python tests/kernel/product_specs.py --arch $$arch --model || exit; \
+	done
+	$(BIN)/python tests/kernel/compositions.py
 
 demo: $(INSTALLED)
 	rm -rf build/demo

@@ -167,9 +167,9 @@ def model_verdicts(spec, folder, arch):
         yield report, chip
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--count", type=int, default=300, help="of specs that are not mistaken")
+def main(spec_of=composition, count=300, about=__doc__):
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
+    parser.add_argument("--count", type=int, default=count, help="of specs that are not mistaken")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--arch", default="2201")
     parser.add_argument("--model", action="store_true", help="run them on the CPU model")
@@ -178,7 +178,7 @@ def main():
     for seed in itertools.count(given.first):
         if done == given.count:
             break
-        text = composition(seed)
+        text = spec_of(seed)
         with tempfile.TemporaryDirectory() as name:
             done += (is_tried := is_sound(text, folder := Path(name)))
             if given.show or not is_tried:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from compositions import composition
+from product_specs import around_products
 
 from opdsl.kernel import pipeline
 from opdsl.kernel.tile.interpreter.values import Fault
@@ -50,6 +51,11 @@ def op(body, dims="M = 19, K = 21, N = 5"):
 @pytest.mark.parametrize("seed", range(5, 25))
 def test_a_composition(interpret, seed):
     assert interpret(composition(seed), arch=("2201", "3510", "3002")[seed % 3], seeds=[seed])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_composition_with_products(interpret, seed):
+    assert interpret(around_products(seed), arch=("2201", "3510")[seed % 2], seeds=[seed])
 
 
 @pytest.mark.parametrize(

@@ -217,9 +217,9 @@ class Stager:
         roots = [tensors.exactly(inner[x], whole.dtype) for x, whole in wholes.items()]
         places = [panels.part(whole, region.places[x], turn) for x, whole in wholes.items()]
         # A product that wrote what a later step reads would race it where two panels overlap.
-        uses = Counter(x for node in walk(roots) for x in node.operands)
+        uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
         views = dict(
-            _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if not uses[x]
+            _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if uses[x] == 1
         )
         values = self._placed(roots, views, {}, {x: x for x in operands})
         names = [_memory_in(whole).name for whole in wholes.values()]

@@ -53,7 +53,8 @@ class _Printer(Statements):
                 yield self._frames[number].definitions
             for choice, routine in enumerate(stage.routines):
                 written = " and ".join(dict.fromkeys(memory.name for memory in stage.writes))
-                yield f"// Writes {written}. Its schedule: {cpp.comment(routine.summary)}."
+                how = ", if the host picks this way" * (len(stage.routines) > 1)
+                yield f"// Writes {written}{how}. Its schedule: {cpp.comment(routine.summary)}."
                 if not is_alone:
                     parameters = [
                         f"{kind} {name}" for name, kind in self._parameters(routine).items()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
@@ -25,6 +26,10 @@ def step_of(node: Node) -> Reduction:
 
 
 class Reductions(Sweeps):
+    @functools.cached_property
+    def _partials(self) -> dict[object, Node]:
+        return {}
+
     def results(self, nodes: Sequence[Node]) -> list[Node]:
         """In one pass. They vary along the same axes, and reduce over the same."""
         is_shared = self.schedule.shares_jobs and self.stage.free[nodes[0]] == {*self.stage.outer}
@@ -65,6 +70,13 @@ class Reductions(Sweeps):
         self._combine(operation, total, self._of_tile(operation, terms, over, total.axes))
 
     def _of_tile(
+        self, operation: str, terms: Node, over: Sequence[str], axes: frozenset[str]
+    ) -> Node:
+        if (key := (operation, terms, self.code.block)) not in self._partials:
+            self._partials[key] = self._reduced(operation, terms, over, axes)
+        return self._partials[key]
+
+    def _reduced(
         self, operation: str, terms: Node, over: Sequence[str], axes: frozenset[str]
     ) -> Node:
         graph, inner = self.graph, axes | {*over}

@@ -20,7 +20,8 @@ from opdsl.support.names import distinct
 class Facts:
     """The host checks each requirement, so a kernel may rely on them. False means unproved."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_for_holes: bool = False) -> None:
+        """Holes have no empty tensors, and keep the sizes that the spec has."""
         self._multiples: list[tuple[Size, Size]] = []
         self._equal: dict[Size, Size] = {}
         self._solved: dict[Opaque, Size] = {}
@@ -29,20 +30,21 @@ class Facts:
         self._dims = program.dims
         self.simplest = functools.cache(self._simplest)
         self.is_natural = functools.cache(self._is_natural)
-        relations = _relations(program)
+        relations = _relations(program, is_for_holes)
         for relation in relations:
             if relation.relation == "==":
                 self._multiples += _multiples_in(relation.left - relation.right)
         for relation in relations:
-            if relation.relation == "==":
+            is_equation = relation.relation == "=="
+            if is_equation and (is_for_holes or not self._solve(relation.left, relation.right)):
                 self._equate(relation.left, relation.right)
         values = [port.value for port in program.ports_of(Role.OUTPUT)]
         nodes = with_bodies(walk(values, sources_of))
-        for node in nodes:
+        for node in () if is_for_holes else nodes:
             if isinstance(node.primitive, Windows):
                 count = self.simplest(node.shape[node.primitive.axis])
                 if _lone_quotient(count) and count.dims.isdisjoint(self.derived):
-                    self._equate(count, self.named("windows", count, count))
+                    self._solve(count, self.named("windows", count, count))
         naturals = [size for node in nodes for size in node.shape]
         naturals += filter(None, map(_slack, relations))
         simple = dict.fromkeys(map(self.simplest, dict.fromkeys(naturals)))
@@ -54,14 +56,17 @@ class Facts:
         self.derived[name] = value, limit
         return Size.of(name)
 
-    def _equate(self, left: Size, right: Size) -> None:
+    def _solve(self, left: Size, right: Size) -> bool:
+        """Lets a dim stand for a count of windows, whose products would be long polynomials."""
         for count, dim in ((left, right), (right, left)):
-            # Products of such counts would otherwise multiply out to long polynomials.
             quotient = _lone_quotient(count)
             if quotient and quotient not in self._solved and dim.dim and not dim.dims & count.dims:
                 self._solved[quotient] = dim - 1
                 self.simplest.cache_clear()
-                return
+                return True
+        return False
+
+    def _equate(self, left: Size, right: Size) -> None:
         sides = {self.simplest(left), self.simplest(right)}
         # A dim that equals 1 still does not broadcast, so it must not become a literal.
         if len(sides) == 2 and not sides & {ZERO, ONE}:
@@ -128,14 +133,13 @@ class Facts:
         return b if self.is_natural(b - a) else Size.of(Opaque("maximum", a, b))
 
 
-def _relations(program: Program) -> list[Relation]:
+def _relations(program: Program, is_for_holes: bool) -> list[Relation]:
     def terms(node: Node) -> tuple[Node, ...]:
         is_conjunction = node.primitive == Elementwise("&")
         return node.operands if is_conjunction else ()
 
-    conditions = (
-        each.condition for each in program.requirements if each.binds_kernel and each.binds_cases
-    )
+    checked = (x for x in program.requirements if x.binds_cases or is_for_holes)
+    conditions = (each.condition for each in checked if each.binds_kernel)
     return [x.primitive for x in walk(conditions, terms) if isinstance(x.primitive, Relation)]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.composites import expand, sources_in
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.indexing import Argsort
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Transpose, View
@@ -91,6 +92,10 @@ class Stager:
                 self._outputs.setdefault(value, memory)
 
     def steps(self) -> list[Step]:
+        arch = self.target.arch
+        for node in () if arch.sorts else self._sources:
+            if isinstance(node.primitive, Argsort):
+                raise Unsupported(f"{arch.number} has no instruction that sorts records", node)
         while True:
             count, self._made = len(self._kept), set()
             steps = self._sequence(self._results)

@@ -50,8 +50,6 @@ class Sorts(Sweeps):
     def prepared(self, nodes: Sequence[Node]) -> dict[Node, Callable[[], Node]]:
         """Sorts a job's lines, which share their keys. Gives what reads each result in its loop."""
         code, sort = self.code, _step(nodes[0])
-        if not self.graph.arch.sorts:
-            raise self.graph.lacks("instruction that sorts records")
         self.selector.align(TILE_COLS, _GROUP)
         code.limit(TILE_COLS, _LONGEST)
         arrays = list(dict.fromkeys(operand for node in nodes for operand in node.operands))

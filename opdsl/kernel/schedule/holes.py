@@ -43,7 +43,7 @@ def step_name(node: Node) -> str:
 class HoleMaker:
     def __init__(self, program: Program, sources: Sequence[Stored], arch: Arch) -> None:
         """A hole's tiles come in the order of `sources`."""
-        self._facts, self._arch = Facts(program), arch
+        self._facts, self._arch = Facts(program, is_for_holes=True), arch
         self._sources = {each.memory.name: each for each in sources}
         self._settings = [*program.dims, *program.attrs]
 

@@ -14,7 +14,7 @@ STOCK_TIERS = {
     **dict.fromkeys(("softmax", "log_softmax", "softmax_flash_v2", "softmax_online"), LIBRARY),
     **dict.fromkeys(("adjust_softmax_res", "matmul", "quant_matmul", "conv2d"), LIBRARY),
     "weight_quant_batch_matmul": LIBRARY,
-    "mha": LIBRARY | SKELETON,
+    "mha": LIBRARY,
     "tinsert": FUSED,
     "top_k": FUSED,
     "cumsum": LIBRARY | FUSED,
@@ -120,7 +120,7 @@ def test_a_near_miss_gets_code_of_its_own(variant, body):
 )
 def test_what_the_cube_unit_cannot_do_on_its_way_out_is_another_stage(result, stages):
     spec = opdsl.SpecText(f"op mine {{ {PRODUCT} input d: f16[N]; output c: {result} }}")
-    assert opdsl.describe_kernel(spec, "loops").count("\nstage ") == stages
+    assert opdsl.describe_kernel(spec, "loops").count("stage ") == stages
 
 
 def test_relu_and_maximum_give_the_same_kernel(emitted):

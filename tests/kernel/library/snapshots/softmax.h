@@ -6,7 +6,7 @@
 
 namespace opdsl::softmax_custom::variant_f16_f32_NZ {
 
-// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; calls the library.
+// Writes whole and max and sum, if the host picks this way. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; calls the library.
 __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
@@ -70,7 +70,7 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
     }
 }
 
-// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job.
+// Writes whole and max and sum, if the host picks this way. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job.
 __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
@@ -223,14 +223,14 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     }
 }
 
-// Writes whole and max and sum. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job; one pass takes all statistics.
+// Writes whole and max and sum, if the host picks this way. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job; one pass takes all statistics.
 __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
     auto topLocal = ub.Take<float>(tileRows);
     auto pivotLocal = ub.Take<float>(tileRows);
-    auto expsLocal = ub.Take<float>(tileRows);
+    auto expLocal = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto partialLocal = ub.Take<float>(tileRows);
@@ -240,7 +240,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto largestLocal = ub.Take<float>(1);
-    auto scratch4Local = ub.Take<float>(72);
+    auto scratch3Local = ub.Take<float>(72);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spread2Local = ub.Take<float>(8 * tileRows);
     auto work15Local = ub.Take<int32_t>(8 * tileRows);
@@ -264,7 +264,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
         AscendC::Duplicate(pivotLocal, -3.4028235e+38f, rows);
-        AscendC::Duplicate(expsLocal, 0.0f, rows);
+        AscendC::Duplicate(expLocal, 0.0f, rows);
         Await<AscendC::HardEvent::MTE3_V>();
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
@@ -283,18 +283,16 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Max(topLocal, topLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            ReduceRows<Op::kMax>(partialLocal, x_f32Local, scratchLocal, rows, cols, tileCols);
-            AscendC::PipeBarrier<PIPE_V>();
             AscendC::Max(partialLocal, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Sub(work4Local, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work4Local, work4Local, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Mul(work4Local, expsLocal, work4Local, rows);
+            AscendC::Mul(work4Local, expLocal, work4Local, rows);
             Move(pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            Move(expsLocal, work4Local, rows);
+            Move(expLocal, work4Local, rows);
             AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
             AscendC::PipeBarrier<PIPE_V>();
             Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
@@ -303,7 +301,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             ReduceRows<Op::kAdd>(partialLocal, work6Local, scratchLocal, rows, cols, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Add(expsLocal, expsLocal, partialLocal, rows);
+            AscendC::Add(expLocal, expLocal, partialLocal, rows);
         }
         if (parts > 1) {  // each core of the team combines the partial results of all
             Await<AscendC::HardEvent::V_MTE3>();
@@ -325,16 +323,16 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Exp(pivotLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Mul(partialLocal, expsLocal, pivotLocal, rows);
+        AscendC::Mul(partialLocal, expLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Mul(pivotLocal, expsLocal, pivotLocal, rows);
+        AscendC::Mul(pivotLocal, expLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Muls(pivotLocal, pivotLocal, 0.0f, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Abs(pivotLocal, pivotLocal, rows);
         Await<AscendC::HardEvent::S_V>();
         AscendC::PipeBarrier<PIPE_V>();
-        ReduceRows<Op::kMax>(largestLocal, pivotLocal, scratch4Local, 1, rows, 0);
+        ReduceRows<Op::kMax>(largestLocal, pivotLocal, scratch3Local, 1, rows, 0);
         Await<AscendC::HardEvent::V_S>();
         const float largest = largestLocal.GetValue(0);
         AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});

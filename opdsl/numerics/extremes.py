@@ -35,6 +35,17 @@ def extreme_of(numbers: Array, pick: np.ufunc, axes: tuple[int, ...]) -> Array:
     return extreme
 
 
+def extremes_at(into: Array, pick: np.ufunc, places: Array, amounts: Array) -> Array:
+    """Of each float of `into` and the amounts that have its place. +0 counts as above -0."""
+    extremes, best_zero = into.copy(), 0.0 if pick is np.maximum else -0.0
+    pick.at(extremes, places, amounts)
+    has_best, is_best = (
+        (x == 0) & (np.signbit(x) == np.signbit(best_zero)) for x in (into, amounts)
+    )
+    has_best[places[is_best]] = True
+    return np.where(has_best & (extremes == 0), best_zero, extremes)
+
+
 def _reduced(numbers: Array, pick: np.ufunc, axes: tuple[int, ...]) -> Array:
     """NumPy's own reduction is slow along short lines."""
     shape, first = numbers.shape, min(axes, default=0)

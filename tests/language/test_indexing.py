@@ -157,3 +157,13 @@ def test_compress_keeps_what_is_not_zero(evaluate):
     x, keep = np.array([[10, 20, 30], [1, 0, 5]], np.int32)
     kept, count = evaluate("compress(x, keep)", x=x, keep=keep)
     assert (kept.tolist(), count) == ([10, 30, 0], 2)
+
+
+@pytest.mark.parametrize(("combine", "signs"), [("max", [1, 1, -1, 1]), ("min", [-1, -1, -1, 1])])
+def test_a_scatter_counts_plus_zero_as_above_minus_zero(agrees, combine, signs):
+    agrees(
+        f"bitcast(scatter(new, old, arange(4), 0, {combine}), i32) >> 31 | 1",
+        lambda new, old: np.int32(signs),
+        new=np.float32([0.0, -0.0, -0.0, 0.0]),
+        old=np.float32([-0.0, 0.0, -0.0, 0.0]),
+    )

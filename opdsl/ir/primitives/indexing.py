@@ -22,6 +22,7 @@ from opdsl.ir.primitives.elementwise import (
 from opdsl.ir.sizes import ONE, Shape, Size
 from opdsl.numerics.casts import narrow
 from opdsl.numerics.dtypes import I64, Array
+from opdsl.numerics.extremes import extremes_at
 from opdsl.numerics.long_products import products_at
 from opdsl.numerics.segments import with_rows_added
 from opdsl.numerics.sorting import stable_order
@@ -194,6 +195,8 @@ class Scatter(_Indexed):
         amounts = node.dtype.decode(values).astype(wide)
         if self.combine is Combine.PROD and node.dtype.is_float:
             result = products_at(result, places, amounts)
+        elif self.combine is not Combine.SUM and node.dtype.is_float:
+            result = extremes_at(result, _COMBINERS[self.combine], places, amounts)
         else:
             _COMBINERS[self.combine].at(result, places, amounts)
         return narrow(result.reshape(into.shape), node.dtype)

@@ -150,11 +150,6 @@ def _checks(program: Program, levels: Compilation, stages: Sequence[Stage]) -> I
                 yield bound(
                     [stage.extents[x] for x in stage.axes if x in axes], MOST_ITEMS, _TOO_MANY
                 )
-        for read in stage.loads:
-            # Any index is an error then, and still must touch no other memory.
-            for limit in (x for x in read.limits if not x.is_at_least(1) and is_known_to_host(x)):
-                message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
-                yield Check(f"({cpp.size(limit)} >= 1)", (message,))
         for node in (x for x in stage.elements if isinstance(x.primitive, Read)):
             yield from _tables_checks(node, stage, levels.limits)
     for memory in levels.tiles.workspaces:

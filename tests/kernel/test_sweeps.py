@@ -88,6 +88,48 @@ def test_a_team_scans_one_line(interpret, value, axis):
     assert interpret(text, seeds=SEEDS)
 
 
+def test_teams_that_scan_meet_alike_although_one_row_has_a_nan(interpret):
+    text = spec(
+        "dim M = 9, K = 100",
+        "input x: f32[M, K] ~ normal, planted(nan, every = 1000, start = 50)",
+        "sums = cumsum(x, -1)",
+        "output y: f32[M] = sum((sums - mean(sums, -1, keepdims = true)) ** 2, -1)",
+    )
+    assert "one pass takes all" not in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, seeds=[27])  # two teams of two
+
+
+def test_a_scan_gives_bools(interpret):
+    text = spec(
+        "dim M = 3, K = 70",
+        "input x: bool[M, K] ~ chance(0.2)",
+        "output y: bool[M, K] = scan(parity, x, 1)",
+    )
+    assert interpret(f"{text}\nfn parity(a, b) = a != b", seeds=range(2))
+
+
+@pytest.mark.parametrize("length", [1, 16, 17])
+def test_a_scan_whose_step_mixes_another_axis(interpret, length):
+    text = spec(
+        "dim M = 2, K",
+        "input maps: i32[M, K, 2] ~ integers(-9, 9)",
+        "output y: i32[M, K, 2] = scan(composed, maps, 1)",
+    )
+    step = "stack([a[..., 0] * b[..., 0], a[..., 1] * b[..., 0] + b[..., 1]], -1)"
+    assert interpret(f"{text}\nfn composed(a, b) = {step}", seeds=[1], K=length)
+
+
+def test_what_the_condition_of_a_loop_computes_changes_with_each_turn(interpret):
+    text = spec(
+        "dim M = 4, K = 6",
+        "input x: f32[M, K] ~ uniform(1, 2)",
+        "h = x",
+        "while max(sum(h, 0)) > 1 limit 30 { s = sum(h, 0); h = h / 2 + sum(s * s) * s / 1e5 }",
+        "output y: f32[M, K] = h",
+    )
+    assert interpret(text, seeds=[0])
+
+
 @pytest.mark.parametrize("combine", ["sum", "max", "last"])
 @pytest.mark.parametrize(("index", "rest"), [("[N]", ""), ("[N, 1]", ", C"), ("[N, C]", ", C")])
 def test_equal_indices_give_the_same_on_any_number_of_cores(interpret, combine, index, rest):
@@ -144,6 +186,8 @@ def test_the_place_of_an_extreme_in_one_pass(interpret, dtype, axis):
         "max_pool(x, [3, 2], [2, 3], [2, 1, 1, 1], [1, 2])",
         "conv2d(x[none], x[:, none, :2, :3], [1, 2], [1, 1, 0, 3], groups = C)",
         "sum(windows(concat([x, -x[:, :2]], 1), 1, 3, 2), 2)",
+        "max_pool(x, [2, 3], [1, 1], [0, 1, 0, 2])",
+        "x[..., arange(2 * W) // 2]",
         "x[..., arange(50) * W // 50] - x[..., minimum(arange(50) * W // 50 + 1, W - 1)]",
     ],
 )

@@ -135,9 +135,13 @@ def lines(call: LibraryCall, spelt: Expressions, target: Target, is_first: bool)
     space = ["librarySpace"] * (not (is_first and _is_on_stack(api, target)))
     wait = "AscendC::PipeBarrier<PIPE_V>();  // the last call may still be using its space"
     if api not in _FAMILIES:
-        arguments = ", ".join([*results, *operands, *space])
         shape = f"{{static_cast<uint32_t>({rows}), static_cast<uint32_t>({pitch})}}"
-        return [wait, f"AscendC::CumSum<float, {_config_of(api)}>({arguments}, {shape});"]
+        arguments = ", ".join(["sums, lastRow", *operands, *space, shape])
+        inside = (
+            "auto sums = {}, lastRow = {};  // the call takes no temporaries".format(*results),
+            f"AscendC::CumSum<float, {_config_of(api)}>({arguments});",
+        )
+        return [wait, "{", *cpp.indented(inside), "}"]
 
     # A first block has no earlier statistics, and the call does not read what stands for them.
     rest = [*results[3:], *(operands[1:] or results[1:3])] if api == FLASH else []

@@ -16,18 +16,27 @@ from opdsl.kernel.loops.spans import Along, span_of
 
 Mask = tuple[Node, bool]  # a condition, and its value where it hides
 
+# A hidden block is undefined, so no step may branch on it, as those of `sin` and `%` do.
+_STRAIGHT = {"+", "-", "*", "/", "negative", "abs", "maximum", "minimum", "exp", "tanh"}
+
 
 def masks_after(result: Node, roots: Sequence[Node]) -> Iterator[Mask]:
     """Those under which nothing depends on an element of a tensor."""
     nodes = walk(roots)
     while result not in roots:
         users = [node for node in nodes if result in node.operands]
-        if len(users) != 1 or not users[0].primitive.is_pointwise or users[0].shape != result.shape:
+        if len(users) != 1 or not _is_straight(users[0]) or users[0].shape != result.shape:
             return
         (user,) = users
         if isinstance(user.primitive, Where) and user.operands[1:].count(result) == 1:
             yield user.operands[0], user.operands[2] is result
         result = user
+
+
+def _is_straight(node: Node) -> bool:
+    if isinstance(step := node.primitive, Elementwise):
+        return step.operation in _STRAIGHT
+    return isinstance(step, Cast | Exactly | Where)
 
 
 def masks_before(operand: Node) -> Iterator[Mask]:

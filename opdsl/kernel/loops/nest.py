@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import ONE, Opaque, Shape, Size, ceil_div, product
-from opdsl.kernel.loops.indices import axes_in, coefficient, quotients_in, row_major
+from opdsl.kernel.loops.indices import axes_in, coefficient, row_major
 from opdsl.numerics.dtypes import DType
 
 Axes: TypeAlias = tuple[str, ...]
@@ -53,7 +53,8 @@ class Access:
     @property
     def strip(self) -> Opaque | None:
         """The `axis // width` by which a fractal layout jumps from strip to strip."""
-        return next(iter(quotients_in(self.address)), None)
+        factors = (x for own, _ in self.address.terms for x in own if isinstance(x, Opaque))
+        return next((x for x in factors if x.function == "//" and axes_in(x.left)), None)
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ def _kept_axes(node: Node, at: int) -> dict[int, int]:
         needs = [Along(place.constant or 0) for place in places]
     else:
         needs = [x if isinstance(x, Along) else Along(-1) for x in node.primitive.needs(node, at)]
+    if isinstance(step := node.primitive, Scatter):  # its indices count along the whole axis
+        needs[step.axis] = Along(-1)
     straight = (
         (axis, x.axis) for axis, x in enumerate(needs) if x == Along(x.axis) and x.axis >= 0
     )

@@ -29,7 +29,7 @@ from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order,
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops import doubling, tensors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.iterating import with_tile_loops
 from opdsl.kernel.loops.rescues import rescued
@@ -199,6 +199,11 @@ def _(running: Cumsum, node: Node) -> Node:
     terms = cast(node.operands[0], node.dtype if is_ordered else _accumulator(node.dtype))
     order = running.order if is_ordered else Order.EXACT
     return cast(made(Accumulate("+", running.axis, order), terms), node.dtype)
+
+
+@_rewritten.register
+def _(scan: Scan, node: Node) -> Node:
+    return node if doubling.is_by_element(scan) else doubling.as_loop(scan, node)
 
 
 @_rewritten.register

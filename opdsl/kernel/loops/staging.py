@@ -285,10 +285,12 @@ class Stager:
         """The steps that make these memories, each after those that it reads from."""
         return fusion.fused(self._unfused(names, last), self.tracer.free)
 
-    def _turn(self, turn: str, last: Sequence[Step]) -> tuple[list[Step], tuple[Step, ...]]:
+    def _turn(
+        self, turn: str, last: Sequence[Step], test: Sequence[Step] = ()
+    ) -> tuple[list[Step], tuple[Step, ...]]:
         """The same for a loop's body: what no turn changes, and the rest."""
         once, body = (
-            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn)
+            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn, test)
         )
         return once, tuple(body)
 
@@ -337,7 +339,7 @@ class Stager:
             before = self._sequence([memory.name for memory in outside], first)
             test = self._sequence([condition.name] if condition else [])
             ends = [x for pair in zip(results, places, strict=True) for x in self._stages(*pair)]
-            once, turns = self._turn(name, ends)
+            once, turns = self._turn(name, ends, test)
             return [*before, *once, Repeat(name, limit, turns, (*test,), condition)]
 
         self._makers |= dict.fromkeys(names_of(states + rows), steps)

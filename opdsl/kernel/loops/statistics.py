@@ -16,7 +16,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.calls import bare
-from opdsl.kernel.loops.nest import Exactly, Reduction, Sorted, Stage, bound_axes
+from opdsl.kernel.loops.nest import Exactly, Reduction, Running, Sorted, Stage, bound_axes
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.numerics.dtypes import F16, F32
 
@@ -130,7 +130,8 @@ def _early(node: Node, stage: Stage) -> Early | None:
             guessed[each] = replace(each, operands=tuple(guessed[x] for x in each.operands))
         else:
             guessed[each] = each
-    if any(map(depths.get, walk([guessed[term]]))):
+    # A team meets in a scan, but each core decides by itself whether to make the pass after all.
+    if any(depths.get(x) or isinstance(x.primitive, Running) for x in walk([guessed[term]])):
         return None
     return Early(guessed[term], (*guesses,), function if centre else None, centre)
 

@@ -18,7 +18,7 @@ from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Shape, Size, product
-from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.domains import Domains, Refinement
 from opdsl.kernel.loops.indices import (
@@ -462,10 +462,8 @@ class Tracer:
                 steps[each] = self.add(Parameter(scan.body.parameters.index(each)), each.dtype)
             elif isinstance(source, movement.Broadcast):
                 steps[each] = steps[each.operands[0]]
-            elif source.is_pointwise or not (each.operands or each.shape):
-                steps[each] = self.add(source, each.dtype, *(steps[x] for x in each.operands))
             else:
-                raise Unsupported("a scan's step must work element by element", node)
+                steps[each] = self.add(source, each.dtype, *(steps[x] for x in each.operands))
         step = tuple(steps[each] for each in scan.body.results)
         running = nest.Running("", step, Order.EXACT, result.index)
         return self._scanned(node, iteration.operands, index, running)

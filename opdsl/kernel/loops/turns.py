@@ -14,9 +14,10 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.tracing import Tracer
 
 
-def apart(steps: Sequence[Step], turn: str) -> tuple[list[Step], list[Step]]:
-    """Those that can run once before the loop, and the others."""
-    varying = {memory.name for step in steps if _mentions(step, turn) for memory in step.writes}
+def apart(steps: Sequence[Step], turn: str, test: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """Those that can run once before the loop, and the others. `test` begins each turn."""
+    of_turns = [*test, *(step for step in steps if _mentions(step, turn))]
+    varying = {memory.name for step in of_turns for memory in step.writes}
     for step in steps:
         varying |= names_of(step.writes) if varying & names_of(step.reads) else set()
     inside = [step for step in steps if varying & names_of(step.writes)]

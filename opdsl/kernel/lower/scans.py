@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -28,9 +29,16 @@ class Scans(Sweeps):
         self.calls = calls
 
     def results(self, node: Node, running: Running, step: Step) -> list[Node]:
+        def values(words: Sequence[Node]) -> list[Node]:
+            dtypes = itertools.cycle(operand.dtype for operand in node.operands)
+            return list(map(self.graph.from_words, words, dtypes))
+
+        return values(self._in_words(node, running, lambda x: [*map(self._words, step(values(x)))]))
+
+    def _in_words(self, node: Node, running: Running, step: Step) -> list[Node]:
         graph, code, axis, axes = self.graph, self.code, running.axis, self.stage.free[node]
         form, rest = graph.form_of(axes), graph.form_of(axes - {axis})
-        name, given = node.name or "running", [self.legal(operand) for operand in node.operands]
+        name, given = node.name or "running", [self._words(self.legal(x)) for x in node.operands]
         values = [self._variable(name, x.dtype, form, axes) for x in given]
         carries = [self._variable("carry", x.dtype, rest, axes, is_held=True) for x in given]
         self._set(values, given)

@@ -34,6 +34,7 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 
 _MOST_ROWS = 255 * 8  # of one `Brcb`
 _MOST_COLUMNS = 1 << 16
+_REPEAT = 128  # elements, at most
 _AGAIN = 4  # the weight of work that is done again, since it also takes other cores' bandwidth
 
 
@@ -90,6 +91,7 @@ class Code:
         self.block = self.root.main
         self._numbers = itertools.count(1)
         self._names: set[str] = set()
+        self._padded: set[str] = set()
         self._lets: dict[Size, Size] = {}
         self.jobs = product(map(self.tiles, outer))
 
@@ -114,6 +116,14 @@ class Code:
         count = substituted(count, {str(known): size for size, known in self._lets.items()})
         self.buffers[name := self.name(name)] = Buffer(dtype, count, **marks)
         return View(name, dtype)
+
+    def pad(self, view: View) -> None:
+        """Gives its buffer room for a repeat after its last element."""
+        if (name := view.buffer) not in self._padded:
+            self._padded.add(name)
+            self.buffers[name] = replace(
+                self.buffers[name], count=self.buffers[name].count + _REPEAT
+            )
 
     def reserve(self, dtype: DType, count: Size) -> Place:
         """Room in the workspace for this core's team alone."""

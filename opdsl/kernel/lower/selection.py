@@ -110,7 +110,11 @@ class Selector(Placer):
     def _(self, compare: Compare, result: View, node: Node, form: Form) -> None:
         a, b = node.operands
         right = self.scalar(b) if self._is_uniform(b, form) else self.vector(b, form)
-        self._emit(result, compare.relation, (self.vector(a, form), right), self.count(node, form))
+        sides = self.vector(a, form), right
+        for side in sides:
+            if isinstance(side, View) and side.offset != ZERO:
+                self.code.pad(side)  # the instruction reads whole repeats
+        self._emit(result, compare.relation, sides, self.count(node, form))
 
     @_compute.register
     def _(self, where: Where, result: View, node: Node, form: Form) -> None:

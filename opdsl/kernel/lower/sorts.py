@@ -69,14 +69,10 @@ class Sorts(Sweeps):
         with code.walking([sort.source]):
             order = self._order(sort, self.legal(arrays[0]), axes)
             for payload in (each for each in arrays if each in wanted):
-                value = self._arranged(self._words(payload), order)
+                value = self._arranged(self._words(self.legal(payload)), order)
                 results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
                 self._set([Variable(results[payload], form, axes)], [value])
         return {x: functools.partial(self._value, x, results[x.operands[1]]) for x in nodes}
-
-    def _words(self, element: Node) -> Node:
-        words = self.graph.as_words(self.legal(element))
-        return words if element.dtype.bits >= 16 else self.graph.convert(words, F16)
 
     def _value(self, node: Node, view: tile.View) -> Node:
         axes = self.stage.free[node]
@@ -146,7 +142,7 @@ class Sorts(Sweeps):
             start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
             length = smaller(code.size(count_of(sort.source)), kept)
             for array, place in zip(arrays, places, strict=True):
-                view = self.selector.vector(self._arranged(self._words(array), order))
+                view = self.selector.vector(self._arranged(self._words(self.legal(array)), order))
                 code.emit(tile.Store(view, place + start, length, rows, lines.room, TILE_COLS))
         return lines
 

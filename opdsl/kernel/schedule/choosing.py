@@ -56,7 +56,7 @@ def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
 def _needs_one_core(node: Node) -> bool:
     match node.primitive:
         case Running(order=order):
-            return order is not Order.EXACT or any(x.dtype.bits < 16 for x in node.operands)
+            return order is not Order.EXACT
         case Scattered(operation, sources=sources):
             return not (operation and sources)
     return False

@@ -31,6 +31,8 @@ def loops(body):
         f"{MATRICES}; output y: f16[M, N] = cast(silu(matmul(a, b, f32)) * matmul(a, c, f32), f16)",
         f"{MATRICES}; output y: f32[M, N] = rms_norm(matmul(rms_norm(a), b + c, f32))",
         f"{MATRICES}; s = matmul(a, b, f32); output y: f32[M, N] = s * s - max(s, 0)",
+        f"{MATRICES}; input at: i32[5, 1] ~ integers(0, M); input rows: f32[5, N]\n"
+        "output y: f32[M, N] = scatter(rows, relu(matmul(a, b, f32)) + 1, at, 0, sum)",
         "input x: f16[3, 2, 5, 6]; input w: f16[4, 2, 3, 3]\n"
         "output y: f32[...] = conv2d(x, w, [1, 2], [1, 1, 1, 0], acc = f32)",
     ],
@@ -80,6 +82,12 @@ def test_blocks_that_a_mask_hides_are_not_multiplied(tmp_path, mask, share):
     report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path, settings=settings, cores=4)
     assert report, report
     assert report.cases[0].counters.cube_products <= share * 2 * 512 * 512 * 16
+
+
+def test_no_step_branches_on_a_block_that_was_left_out(tmp_path):
+    spec = opdsl.SpecText(f"op t {{ {HEADS}; output y: f32[...] = tril(sin(scores)) }}")
+    report = opdsl.run_spec(spec, tmp_path, settings={"B": 1, "S": 300, "L": 300}, cores=3)
+    assert report, report
 
 
 def test_an_overflow_that_only_f64_could_mend_is_named(tmp_path):

@@ -199,3 +199,13 @@ def test_windows_and_resizings_read_their_input_where_it_lies(interpret, value):
     )
     assert "workspace" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
     assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.parametrize(("dtype", "arch"), [("f16", "2201"), ("f32", "3510")])
+def test_a_long_sklansky_sum_keeps_its_order(interpret, dtype, arch):
+    text = spec(
+        "dim M = 2, K = 3700",
+        f"input x: {dtype}[M, K]",
+        f"output y: {dtype}[M, K] tolerance(rtol = 0, atol = 0) = cumsum(x, 1, {dtype}, sklansky)",
+    )
+    assert interpret(text, arch=arch, seeds=[1])

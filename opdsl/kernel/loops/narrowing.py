@@ -45,8 +45,8 @@ class _Word:
 
 def narrowed(roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
     """The new roots, and the sizes that must not exceed `MOST_POSITION`."""
-    narrower = _Narrower()
-    for node in walk(roots):
+    narrower = _Narrower(nodes := walk(roots))
+    for node in nodes:
         narrower.add(node)
     new = [narrower.new[root] for root in roots]
     reached = walk(new)
@@ -60,7 +60,8 @@ def _is_indexed(node: Node) -> bool:
 
 
 class _Narrower:
-    def __init__(self) -> None:
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._shapes = {frozenset[str]().union(*(size.dims for size in x.shape)) for x in nodes}
         self.new: dict[Node, Node] = {}
         self.bounds: dict[Node, Size] = {}
         self._words: dict[Node, _Word] = {}
@@ -71,7 +72,7 @@ class _Narrower:
         if node.dtype is not I64:
             return
         word = self._word(node)
-        if word is None or (word.bound is not None and not _is_usual(word.bound)):
+        if word is None or (word.bound is not None and not self._is_usual(word.bound)):
             word = _Word(cast(self.new[node], I32, saturate=True))
         self._words[node] = word
         word.value.name = word.value.name or node.name
@@ -81,6 +82,15 @@ class _Narrower:
         if word.may_be_largest:
             is_largest = tensors.compared(word.value, "==", I32.max)
             self.new[node] = tensors.where(is_largest, I64.max, self.new[node])
+
+    def _is_usual(self, bound: Size) -> bool:
+        """Whether it is seldom more than some tensor's count of elements."""
+        for factors, n in bound.terms:
+            dims = product(map(Size.of, factors)).dims
+            is_of_a_tensor = len(factors) < 2 or any(dims <= shape for shape in self._shapes)
+            if not is_of_a_tensor or abs(n) > (_LARGEST_FACTOR if factors else MOST_POSITION):
+                return False
+        return True
 
     def _on_words(self, node: Node) -> Node | None:
         """A comparison or a cast of i64, where saturation cannot change its result."""
@@ -195,7 +205,3 @@ def _clipped_to(x: Node) -> Size | None:
             case Constant((0,)), Constant((Size() as size,)) if size.is_at_least(0):
                 return size * 2  # a size may round up as a float
     return None
-
-
-def _is_usual(bound: Size) -> bool:
-    return all(abs(n) <= (_LARGEST_FACTOR if dims else MOST_POSITION) for dims, n in bound.terms)

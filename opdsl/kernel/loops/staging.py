@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.composites import expand, sources_in
@@ -18,12 +18,10 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
-from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.epilogues import Epilogue
-from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.masks import Mask, masks_after
 from opdsl.kernel.loops.narrowing import narrowed
@@ -32,14 +30,12 @@ from opdsl.kernel.loops.panels import Region, regions_of, sources_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
 from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import rescued
-from opdsl.kernel.loops.storing import stores_of
+from opdsl.kernel.loops.sequencing import Sequencer, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
-from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.loops.turns import apart, in_rings
+from opdsl.kernel.loops.turns import in_rings
 from opdsl.kernel.target import host_scalars
 from opdsl.kernel.target.chips import Target
-from opdsl.numerics.dtypes import BOOL, F16, I32, I64, DType
-from opdsl.support.names import distinct
+from opdsl.numerics.dtypes import BOOL, F16, I32, I64
 
 _DEEPEST = 150  # steps in one stage. A longer chain would leave no room for its tiles
 
@@ -57,23 +53,17 @@ class Work:
     holes: Sequence[Delegated]  # which write the other memories
 
 
-class Stager:
+class Stager(Sequencer):
     """Call `keep` for whatever a later level cannot fuse, and ask for `steps` again."""
 
     def __init__(self, program: Program, target: Target, work: Work) -> None:
+        super().__init__(program)
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
-        self._kept: dict[Node, Memory] = {}
-        self.tracer = Tracer(Domains(Facts(program)), self._kept)
         self._cube = ProductMaker(
-            self.tracer, target.arch, lambda x: _view(self._in_memory(x)), self.refusals
+            self.tracer, target.arch, lambda x: view_of(self._in_memory(x)), self.refusals
         )
-        self._names = {port.name for port in program.ports}
-        self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
-        self._narrowed: dict[Node, Node] = {}  # what is cheaper to keep in place of each
-        self._made: set[str] = set()
-        self._outputs: dict[Node, Memory] = {}
         self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
         self._sources: dict[Node, Node | None] = dict(work.sources)
 
@@ -108,17 +98,6 @@ class Stager:
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
                 return list(map(self._folded, joined))
 
-    def keep(self, nodes: Iterable[Node]) -> bool:
-        """Has them computed into memory. False if all were already."""
-        wanted = (x if (y := self._narrowed.get(x, x)) in self._kept else y for x in nodes)
-        new = [node for node in dict.fromkeys(wanted) if node not in self._kept]
-        for node in new:
-            if not (memory := self._outputs.get(node)):
-                self._write(node, memory := self._workspace(node, holder_of(node.dtype)))
-            self._kept[node] = memory
-            self.tracer.forget()
-        return bool(new)
-
     def source_of(self, step: Node | None) -> Node | None:
         """The step of the program that an element or a tensor is part of, or else comes after."""
         tensor = step and self.tracer.origins.get(step, step)
@@ -147,7 +126,9 @@ class Stager:
             self.refusals.append(
                 f"where {what} overflows {x.dtype}, only the golden goes on in f64"
             )
-        places = {x: _view(port.memory) for x, port in reversed([*zip(roots, ports, strict=False)])}
+        places = {
+            x: view_of(port.memory) for x, port in reversed([*zip(roots, ports, strict=False)])
+        }
         return self._placed(roots, _plain_views(roots, ports), places, {})
 
     def _placed(
@@ -180,7 +161,7 @@ class Stager:
                 same = results[node.operands[0]][node.primitive.index]
             elif isinstance(node.primitive, View):
                 memory = self._in_memory(same.operands[0])
-                same = _view(replace(memory, dtype=node.dtype, shape=node.shape))
+                same = view_of(replace(memory, dtype=node.dtype, shape=node.shape))
             new[node] = same
             self._sources[same] = source
             depths[same] = 1 + max((depths.get(x, 0) for x in same.operands), default=0)
@@ -192,7 +173,7 @@ class Stager:
         return roots
 
     def _product(self, epilogue: Epilogue, view: Node | None, masks: list[Mask]) -> Node:
-        view = view or _view(self._workspace(epilogue.result, epilogue.result.dtype))
+        view = view or view_of(self._workspace(epilogue.result, epilogue.result.dtype))
         word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
         step = self._cube.product(epilogue, view, word, masks)
         self._makers[step.writes[0].name] = lambda: [step]
@@ -216,7 +197,7 @@ class Stager:
         wholes = {
             x: outputs[x]
             if x in outputs and x.dtype.bits >= 8
-            else _view(self._workspace(x, holder_of(x.dtype)))
+            else view_of(self._workspace(x, holder_of(x.dtype)))
             for x in region.sinks
         }
         roots = [tensors.exactly(inner[x], whole.dtype) for x, whole in wholes.items()]
@@ -250,77 +231,13 @@ class Stager:
         self._makers |= dict.fromkeys(names, steps)
         return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
 
-    def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
-        name = self._fresh_name(node.name or "temporary")
-        return Memory(name, dtype, (*lead, *self.tracer.facts.shape(node.shape)), "workspace")
-
-    def _fresh_name(self, wanted: str) -> str:
-        (name,) = distinct([wanted], beside=self._names)
-        self._names.add(name)
-        return name
-
-    def _in_memory(self, node: Node) -> Memory:
-        if isinstance(node.primitive, InMemory):
-            return node.primitive.memory
-        self._write(node, memory := self._workspace(node, node.dtype))
-        return memory
-
-    def _write(self, node: Node, memory: Memory) -> None:
-        self._makers[memory.name] = functools.partial(self._stages, node, _view(memory))
-
-    def _stages(self, node: Node, destination: Node) -> list[Step]:
-        """One for each store, yet to be fused."""
-        tracer = self.tracer
-        while True:
-            is_kept_there = destination.primitive == InMemory(self._kept.get(node))  # type: ignore[arg-type]
-            try:
-                stores = stores_of(tracer, node, destination, is_kept_there)
-                elements = [x for store in stores for x in fusion.misplaced(store, tracer.free)]
-                unfused = [tracer.origins[each] for each in elements]
-            except Unfusable as unfusable:
-                stores, unfused = [], list(unfusable.nodes)
-            if not self.keep(unfused):
-                break
-        if unfused and not stores:
-            step = unfused[0]
-            raise Unsupported(f"no code is generated for `{step.primitive.name}`", step)
-        return [fusion.stage_of([store], tracer.free, tracer.domains.extents) for store in stores]
-
-    def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
-        """The steps that make these memories, each after those that it reads from."""
-        return fusion.fused(self._unfused(names, last), self.tracer.free)
-
-    def _turn(
-        self, turn: str, last: Sequence[Step], test: Sequence[Step] = ()
-    ) -> tuple[list[Step], tuple[Step, ...]]:
-        """The same for a loop's body: what no turn changes, and the rest."""
-        once, body = (
-            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn, test)
-        )
-        return once, tuple(body)
-
-    def _unfused(self, names: Iterable[str], last: Sequence[Step]) -> list[Step]:
-        made: dict[str, list[Step]] = {}
-
-        def sources(name: str) -> list[str]:
-            if name not in made:
-                is_due = name in self._makers and name not in self._made
-                self._made.add(name)
-                made[name] = self._makers[name]() if is_due else []
-            return [
-                x for x in _reads(made[name]) if x not in self._made or (x in made and x != name)
-            ]
-
-        order = walk([*names, *_reads(last)], sources)
-        return [*(step for name in order for step in made[name]), *last]
-
     def _loop(self, loop: Loop, operands: Sequence[Node], source: Node | None) -> list[Node]:
         """Each carried value has two places in memory. A turn reads one and writes the other."""
         (count, *given), body, carried = operands, loop.body, loop.carried
         turn = Size.of(name := "$" + self._fresh_name("turn"))
         states = [self._workspace(x, x.dtype, Size.of(2)) for x in body.parameters[1 : 1 + carried]]
         rows = [self._workspace(x, x.dtype, loop.rows or ONE) for x in body.results[carried:]]
-        fixed = [x if _is_of_settings(x) else _view(self._in_memory(x)) for x in given[carried:]]
+        fixed = [x if _is_of_settings(x) else view_of(self._in_memory(x)) for x in given[carried:]]
         arguments = [
             tensors.cast(tensors.constant(turn, I32), I64),
             *(_row(state, turn % 2) for state in states),
@@ -333,7 +250,7 @@ class Stager:
         condition = self._in_memory(results.pop()) if tests else None
         limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))
         starts = [(x, _row(state, ZERO)) for x, state in zip(given, states, strict=False)]
-        starts += [(_zeros(each), _view(each)) for each in rows if tests]
+        starts += [(_zeros(each), view_of(each)) for each in rows if tests]
         places = [*(_row(x, (turn + 1) % 2) for x in states), *(_row(x, turn) for x in rows)]
         outside = [x.primitive.memory for x in fixed if isinstance(x.primitive, InMemory)]
         outside += [limit] if isinstance(limit, Memory) else []
@@ -348,7 +265,7 @@ class Stager:
             return [*before, *once, Repeat(name, limit, turns, (*test,), condition)]
 
         self._makers |= dict.fromkeys(names_of(states + rows), steps)
-        return [*(_row(state, turn % 2) for state in states), *map(_view, rows)]
+        return [*(_row(state, turn % 2) for state in states), *map(view_of, rows)]
 
     def _folded(self, step: Step) -> Step:
         if isinstance(step, Repeat):
@@ -372,7 +289,7 @@ def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, N
         steps = port.storage.steps
         if all(isinstance(step.primitive, Reshape | Transpose | Pad) for step in steps):
             value = functools.reduce(lambda x, _: x.operands[0], steps, value)
-            views.setdefault(value, port.storage.read_back(_view(port.memory)))
+            views.setdefault(value, port.storage.read_back(view_of(port.memory)))
     return views
 
 
@@ -388,17 +305,8 @@ def _memory_in(view: Node) -> Memory:
     return view.primitive.memory
 
 
-def _reads(steps: Sequence[Step]) -> list[str]:
-    own = {memory.name for step in steps for memory in step.writes}
-    return list(dict.fromkeys(x.name for step in steps for x in step.reads if x.name not in own))
-
-
-def _view(memory: Memory) -> Node:
-    return made(InMemory(memory))
-
-
 def _row(memory: Memory, at: Size) -> Node:
-    row = tensors.sliced(_view(memory), 0, at, ONE)
+    row = tensors.sliced(view_of(memory), 0, at, ONE)
     return tensors.reshaped(row, memory.shape[1:])
 
 

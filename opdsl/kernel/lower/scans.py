@@ -15,11 +15,13 @@ from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.numerics.dtypes import F32
+from opdsl.kernel.tile.statements import Register, Set
+from opdsl.numerics.dtypes import F32, I64
 
+_TREE_TILE, _TREE_LEVELS = 512, 40  # which reach beyond the longest axis
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
 
@@ -45,17 +47,20 @@ class Scans(Sweeps):
         has_begun, count = holds(code.size(Size.of(axis)), ">", 0), code.size(count_of(axis))
         is_by_rows, is_shared = form == rest or rest == COLUMNS, self.schedule.shares_jobs
         # An order of additions is kept only if the carry joins the first terms.
-        joins_first = not is_shared and (is_by_rows or running.is_called)
-        if running.order is Order.SKLANSKY:
+        is_tree = running.order is Order.SKLANSKY
+        joins_first = not (is_shared or is_tree) and (is_by_rows or running.is_called)
+        if is_tree and not self.schedule.merges_runs:
             code.naturals.append(code.tile_size(axis) - self.stage.extents[axis])
 
         def row(at: Size) -> list[Variable]:
             return [Variable(x.view + at * rest.pitch, rest, axes) for x in values]
 
+        def starts(size: int) -> Node:
+            return graph.lanes(rest, form.pitch * size)
+
         def ends() -> list[Node]:
             if is_by_rows:
                 return list(map(self._get, row(count - 1)))
-            starts = lambda size: graph.lanes(rest, form.pitch * size)  # noqa: E731
             return [graph.picked(self._get(x), rest, starts, count_of(axis) - 1) for x in values]
 
         if joins_first:
@@ -71,7 +76,7 @@ class Scans(Sweeps):
             sums = self._variable(name, F32, form, axes)
             room = code.buffer("lastRow", F32, larger(form.runs * 8, form.pitch))
             api = library.SUMS_DOWN if is_by_rows else library.SUMS_ALONG
-            api += library.SKLANSKY * (running.order is Order.SKLANSKY)
+            api += library.SKLANSKY * is_tree
             self.calls.emit(api, [sums.view, room], [values[0].view], form, axes)
             values[0] = sums
         elif not is_by_rows:
@@ -79,6 +84,10 @@ class Scans(Sweeps):
         elif form != rest:
             with code.counting("i", count, start=ONE) as at:
                 self._follow(step, row(at - 1), row(at))
+        if is_tree:
+            if self.schedule.merges_runs:
+                self._as_a_tree(step, values, ends, axis, rest)
+            return [self._get(each) for each in values]
         before = self._from_team(step, carries, ends(), axis, rest) if is_shared else carries
         if not joins_first:
             with code.only_if(has_begun):
@@ -89,6 +98,32 @@ class Scans(Sweeps):
 
     def _follow(self, step: Step, earlier: Sequence[Variable], later: Sequence[Variable]) -> None:
         self._set(later, step([self._get(each) for each in (*earlier, *later)]))
+
+    def _as_a_tree(
+        self,
+        step: Step,
+        values: Sequence[Variable],
+        ends: Callable[[], list[Node]],
+        axis: str,
+        form: Form,
+    ) -> None:
+        """Sklansky's order over tiles. It keeps the last total of 1 tile, of 2, of 4 and so on."""
+        code, axes = self.code, values[0].axes - {axis}
+        self.selector.align(TILE_COLS, _TREE_TILE)
+        code.limit(TILE_COLS, _TREE_TILE)
+        room = Form(Size.of(_TREE_LEVELS), ceil_div(form.count, 16) * 16)
+        stacks = [self.selector.buffer("totals", x.view.dtype, room, is_held=True) for x in values]
+        tile, level = (
+            code.let("tile", code.size(Size.of(axis)) // TILE_COLS),
+            code.let("level", ZERO),
+        )
+        totals = [Variable(view + level * room.pitch, form, axes) for view in stacks]
+        with code.counting("tiles", tile + 2, ONE, lambda span: span, Size.of(8)) as span:
+            with code.only_if(holds((tile + 1) % (span * 2), "==", span)):
+                self._set(totals, ends())
+            with code.only_if(holds(tile // span % 2, "==", 1)):
+                self._follow(step, totals, values)
+            code.emit(Set(Register(str(level), I64), level + 1))
 
     def _from_team(
         self, step: Step, carries: Sequence[Variable], ends: Sequence[Node], axis: str, form: Form

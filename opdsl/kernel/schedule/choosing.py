@@ -44,8 +44,10 @@ def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
     best = min(candidates, key=lambda schedule: _price(schedule, stage))
     steps = {type(node.primitive) for node in stage.elements}
     choices = [best]
-    if steps & {Running, Sorted}:  # whose code for a team is other than for one core
-        choices = [replace(best, shares_jobs=False), replace(best, merges_runs=Sorted in steps)]
+    if steps & {Running, Sorted}:  # whose code for a long line is other than for a short one
+        orders = (x.primitive.order for x in stage.elements if isinstance(x.primitive, Running))
+        merges = Sorted in steps or Order.SKLANSKY in orders
+        choices = [replace(best, shares_jobs=False), replace(best, merges_runs=merges)]
     if early_reductions(stage):
         choices[-1:] = [choices[-1], replace(choices[-1], merges_passes=True)][len(choices) > 1 :]
     if taps_of(stage) or any(_picks_elements(node, best, stage) for node in stage.elements):

@@ -21,7 +21,7 @@ class Schedule:
     shares_jobs: bool  # several cores may each take a part of a job's inner loops
     stages_tables: bool = True  # a gather picks from a copy in the unified buffer
     merges_passes: bool = False  # later statistics begin in the first pass
-    merges_runs: bool = False  # a line that is sorted may be longer than a tile
+    merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
 
     @property
@@ -30,7 +30,7 @@ class Schedule:
             "cores may share a job": self.shares_jobs,
             "gathers read global memory": not self.stages_tables,
             "one pass takes all statistics": self.merges_passes,
-            "sorted tiles are merged": self.merges_runs,
+            "the tiles of a line are merged": self.merges_runs,
             "calls the library": self.calls_library,
         }
         return [note for note, is_set in flags.items() if is_set]

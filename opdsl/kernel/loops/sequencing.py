@@ -1,0 +1,117 @@
+"""Which tensors lie in memory, and the order of the steps that put them there."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.program import Program
+from opdsl.ir.sizes import Size
+from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.loops import fusion
+from opdsl.kernel.loops.domains import Domains
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.nest import Memory, Step
+from opdsl.kernel.loops.preparing import holder_of
+from opdsl.kernel.loops.storing import stores_of
+from opdsl.kernel.loops.tensors import InMemory, made
+from opdsl.kernel.loops.tracing import Tracer
+from opdsl.kernel.loops.turns import apart
+from opdsl.numerics.dtypes import DType
+from opdsl.support.names import distinct
+
+
+class Sequencer:
+    def __init__(self, program: Program) -> None:
+        self._kept: dict[Node, Memory] = {}
+        self.tracer = Tracer(Domains(Facts(program)), self._kept)
+        self._names = {port.name for port in program.ports}
+        self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
+        self._narrowed: dict[Node, Node] = {}  # what is cheaper to keep in place of each
+        self._made: set[str] = set()
+        self._outputs: dict[Node, Memory] = {}
+
+    def keep(self, nodes: Iterable[Node]) -> bool:
+        """Has them computed into memory. False if all were already."""
+        wanted = (x if (y := self._narrowed.get(x, x)) in self._kept else y for x in nodes)
+        new = [node for node in dict.fromkeys(wanted) if node not in self._kept]
+        for node in new:
+            if not (memory := self._outputs.get(node)):
+                self._write(node, memory := self._workspace(node, holder_of(node.dtype)))
+            self._kept[node] = memory
+            self.tracer.forget()
+        return bool(new)
+
+    def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
+        name = self._fresh_name(node.name or "temporary")
+        return Memory(name, dtype, (*lead, *self.tracer.facts.shape(node.shape)), "workspace")
+
+    def _fresh_name(self, wanted: str) -> str:
+        (name,) = distinct([wanted], beside=self._names)
+        self._names.add(name)
+        return name
+
+    def _in_memory(self, node: Node) -> Memory:
+        if isinstance(node.primitive, InMemory):
+            return node.primitive.memory
+        self._write(node, memory := self._workspace(node, node.dtype))
+        return memory
+
+    def _write(self, node: Node, memory: Memory) -> None:
+        self._makers[memory.name] = functools.partial(self._stages, node, view_of(memory))
+
+    def _stages(self, node: Node, destination: Node) -> list[Step]:
+        """One for each store, yet to be fused."""
+        tracer = self.tracer
+        while True:
+            is_kept_there = destination.primitive == InMemory(self._kept.get(node))  # type: ignore[arg-type]
+            try:
+                stores = stores_of(tracer, node, destination, is_kept_there)
+                elements = [x for store in stores for x in fusion.misplaced(store, tracer.free)]
+                unfused = [tracer.origins[each] for each in elements]
+            except Unfusable as unfusable:
+                stores, unfused = [], list(unfusable.nodes)
+            if not self.keep(unfused):
+                break
+        if unfused and not stores:
+            step = unfused[0]
+            raise Unsupported(f"no code is generated for `{step.primitive.name}`", step)
+        return [fusion.stage_of([store], tracer.free, tracer.domains.extents) for store in stores]
+
+    def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
+        """The steps that make these memories, each after those that it reads from."""
+        return fusion.fused(self._unfused(names, last), self.tracer.free)
+
+    def _turn(
+        self, turn: str, last: Sequence[Step], test: Sequence[Step] = ()
+    ) -> tuple[list[Step], tuple[Step, ...]]:
+        """The same for a loop's body: what no turn changes, and the rest."""
+        once, body = (
+            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn, test)
+        )
+        return once, tuple(body)
+
+    def _unfused(self, names: Iterable[str], last: Sequence[Step]) -> list[Step]:
+        made: dict[str, list[Step]] = {}
+
+        def sources(name: str) -> list[str]:
+            if name not in made:
+                is_due = name in self._makers and name not in self._made
+                self._made.add(name)
+                made[name] = self._makers[name]() if is_due else []
+            return [
+                x for x in _reads(made[name]) if x not in self._made or (x in made and x != name)
+            ]
+
+        order = walk([*names, *_reads(last)], sources)
+        return [*(step for name in order for step in made[name]), *last]
+
+
+def _reads(steps: Sequence[Step]) -> list[str]:
+    own = {memory.name for step in steps for memory in step.writes}
+    return list(dict.fromkeys(x.name for step in steps for x in step.reads if x.name not in own))
+
+
+def view_of(memory: Memory) -> Node:
+    return made(InMemory(memory))

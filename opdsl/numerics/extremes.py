@@ -73,7 +73,17 @@ def running_extremes(numbers: Array, pick: np.ufunc, axis: int) -> Array:
         numbers.shape[axis],
         math.prod(numbers.shape[axis + 1 :]),
     )
-    return _running(np.ascontiguousarray(numbers).reshape(shape), pick).reshape(numbers.shape)
+    lines = np.asarray(numbers, _narrowest(numbers), order="C").reshape(shape)
+    return _running(lines, pick).astype(numbers.dtype, copy=False).reshape(numbers.shape)
+
+
+def _narrowest(numbers: Array) -> np.dtype[np.generic]:
+    """Places in a tensor come as i64, and seldom need it."""
+    if numbers.dtype != np.int64 or numbers.size < _WINDOW**3:
+        return numbers.dtype
+    # As unsigned, a negative number keeps all its bits.
+    bits = int(np.maximum.reduce(numbers.view(np.uint64), None)).bit_length()
+    return np.dtype(np.uint16 if bits <= 16 else np.uint32 if bits <= 32 else np.int64)
 
 
 def _running(lines: Array, pick: np.ufunc) -> Array:

@@ -51,6 +51,15 @@ def test_running_extremes(length, axis):
         assert np.array_equal(running_extremes(x, pick, axis), pick.accumulate(x, axis), True)
 
 
+@pytest.mark.parametrize("edge", [-1, 2**16 - 1, 2**16, 2**32 - 1, 2**32])
+def test_running_extremes_of_integers_at_the_edge_of_a_narrower_type(edge):
+    x = np.random.default_rng(0).integers(0, 1000, 5000)
+    x[2500] = edge
+    for pick in np.minimum, np.maximum:
+        found = running_extremes(x, pick, 0)
+        assert found.tobytes() == pick.accumulate(x).tobytes()
+
+
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [((5, 3), (1,)), ((90, 3), (1,)), ((90, 2, 20, 1), (1, 2)), ((3, 2000), (0,))],

@@ -170,7 +170,7 @@ def _skip_unchosen(code: Code, readers: Sequence[Sequence[int]]) -> None:
         condition = code[place].reads[0]
         work = sum(code[read].size for at in places for read in code[at].reads)
         if code[condition].size and work >= max(
-            _FEWEST_TO_SKIP, 4 * len(places) * code[condition].size
+            _FEWEST_TO_SKIP, len(places) * code[condition].size
         ):
             for at in places:
                 code[at].compute = functools.partial(_if_chosen, code[at].compute, side == 1)

@@ -189,11 +189,12 @@ def _integer_fmod(a: Array, b: Array) -> Array:
         return np.asarray(np.fmod(a, b))
     wide = np.float32 if bits <= F32.mantissa_bits else np.float64
     dividend, divisor = a.astype(wide), b.astype(wide)
+    if np.count_nonzero(is_zero := divisor == 0):
+        np.add(divisor, is_zero.astype(wide), out=divisor)  # 0 and 1 both leave no remainder
     part = np.divide(dividend, divisor)
     np.trunc(part, out=part)
     part *= divisor
-    remainder = np.subtract(dividend, part, out=part).astype(a.dtype)
-    return np.asarray(remainder * (b != 0).astype(a.dtype))
+    return np.asarray(np.subtract(dividend, part, out=part), a.dtype)
 
 
 def _one_place(axis: int, usual: Compute) -> Compute:

@@ -242,7 +242,13 @@ MEANINGS = {
     "all_reduce": lambda **x: (sum(x.values()),) * 4,
     "centre": lambda x: x - x.max(1, keepdims=True),
     "conv_1d": conv_1d,
-    "spread": lambda x: 2 * np.vectorize(math.lgamma)(np.float32(abs(x) + 1)),
+    "spread": lambda x: 2 * np.log(np.float32(abs(x) + 1).astype(float)),
+    "causal_attention": lambda q, k, v: (
+        special.softmax(
+            np.where(np.tri(64, dtype=bool), q @ k.swapaxes(1, 2) / 32**0.5, -np.inf), -1
+        )
+        @ v
+    ),
     "copy_window": lambda x, canvas: x,
     "experts": lambda x, expert, w: np.einsum("mk,mkn->mn", x, w[expert]),
     "grouped_weights": grouped_weights,

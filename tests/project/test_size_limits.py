@@ -120,6 +120,8 @@ def test_any_shape_is_tiled_to_its_last_byte_or_refused(tier, body, host):
             assert "would be empty" in answer
         elif max(m, 1) * max(k, 1) > 2**46:
             assert answer == "`x` has more than 2^46 elements"
+        elif k == 0 and body.startswith("x - max"):
+            assert "`max`" in answer
         elif answer == "the shape needs more than 2^31 tiles":
             assert m * k > 2**31 * 2040
         else:

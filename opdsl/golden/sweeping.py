@@ -46,8 +46,7 @@ class Evaluation:
         if not is_large or (is_uncut and largest <= _MOST_UNCUT_BLOCKS * values.BLOCK_SIZE):
             self._work = Plan.of_whole(roots, bindings)
             return
-        results = sum(root.dtype.byte_count(bindings.sizes(root.shape)) for root in distinct)
-        capacity.check_memory("the evaluation", results + memory_for(sweeps, bindings))
+        capacity.check_memory("the evaluation", memory_for(sweeps, bindings, distinct))
         self._work = Sweeper(sweeps, {}, bindings, kept=distinct)
 
     def __call__(self, tensors: Mapping[str, Array], threads: int) -> list[Array]:
@@ -66,19 +65,22 @@ def evaluate(roots: Iterable[Node], bindings: Bindings, threads: int) -> list[Ar
     return Evaluation(roots, bindings)(bindings.tensors, threads)
 
 
-def memory_for(sweeps: Sequence[Sweep], bindings: Bindings) -> int:
+def memory_for(sweeps: Sequence[Sweep], bindings: Bindings, kept: Collection[Node] = ()) -> int:
     """About how many bytes a `Sweeper` takes on one thread."""
     needs = (
         sweep.largest * _BYTES_AN_ELEMENT
         + sum(n.dtype.byte_count(bindings.sizes(n.shape)) for n in held)
-        for sweep, held in _with_held(sweeps)
+        for sweep, held in _with_held(sweeps, kept)
     )
     return max(needs, default=0)
 
 
-def _with_held(sweeps: Sequence[Sweep]) -> Iterator[tuple[Sweep, set[Node]]]:
+def _with_held(
+    sweeps: Sequence[Sweep], kept: Collection[Node]
+) -> Iterator[tuple[Sweep, set[Node]]]:
     """Each sweep, with the nodes that are in memory while it runs."""
     last_reader = {node: at for at, sweep in enumerate(sweeps) for node in sweep.held}
+    last_reader |= dict.fromkeys(kept, len(sweeps))
     held: set[Node] = set()
     for at, sweep in enumerate(sweeps):
         held = {node for node in held if last_reader[node] >= at}
@@ -101,8 +103,7 @@ class Sweeper:
     ) -> None:
         self._stages: list[_Stage] = []
         unwritten, in_memory = dict(sinks), set[Node]()
-        for sweep, needed in _with_held(sweeps):
-            held = needed | {root for root in kept if root in in_memory or root in sweep.tilings}
+        for sweep, held in _with_held(sweeps, kept):
             in_memory &= held
             fed = {root: unwritten.pop(root) for root in sweep.tilings if root in unwritten}
             filled = [

@@ -19,6 +19,7 @@ from opdsl.ir.block_interpreter import BlockInterpreter, Step
 from opdsl.ir.blocks import RUN_COST, Sizes, Tiling, run_count, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.primitives.iteration import Iteration
+from opdsl.ir.primitives.movement import Broadcast
 from opdsl.ir.primitives.reductions import GroupedMatmul, Matmul
 from opdsl.ir.primitives.sources import RandomBits
 
@@ -184,7 +185,8 @@ class _Planner:
         if holds_large_nodes and count:  # so that what comes before them can still be cut
             large = {node for node in wholes[0] if math.prod(shapes[node]) > self._block_size}
             shrunk = {node for node in wholes[0] if not large.isdisjoint(node.operands)}
-            repeated = (large | shrunk) - set(roots)
+            views = {node for node in large if isinstance(node.primitive, Broadcast)}
+            repeated = (large - views | shrunk) - set(roots)
         repeated |= given.intersection(shapes)
         reached = set(walk(roots, lambda node: () if node in repeated else node.operands))
         varying = reached - repeated

@@ -126,6 +126,15 @@ def test_what_cannot_be_cut_must_fit_in_memory(cli, refused, monkeypatch):
     cli("eval softmax -o out -D M=512 -D K=512")
 
 
+def test_a_call_holds_no_broadcast_and_no_result_before_its_time(monkeypatch):
+    """The places, the values and the result take 8 bytes an element each, and the work 16."""
+    monkeypatch.setattr(values, "BLOCK_SIZE", 1024)
+    monkeypatch.setattr(capacity, "memory_bytes", lambda: 41 << 16)
+    text = "output y: i64[N] = scatter(x + 1, zeros([N], i64), N - 1 - x) + 1"
+    op = opdsl.load(opdsl.SpecText(f"op a {{\n dim N\n input x: i64[N]\n {text}\n}}"))
+    assert op(np.arange(1 << 16)).tolist() == list(range(65537, 1, -1))
+
+
 def test_the_files_must_fit_on_the_disk(cli, refused, monkeypatch):
     command = "eval add -o out -D N=1048576"
     cli(command)

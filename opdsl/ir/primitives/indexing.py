@@ -127,6 +127,8 @@ def _take_along(x: Array, positions: Array, axis: int) -> Array:
 
 def _row_major(shape: Sequence[int], axis: int, positions: Array) -> Array:
     """The places in a tensor of this shape that have these positions on one axis."""
+    if len(shape) == 1:
+        return positions
     step = math.prod(shape[axis + 1 :])
     is_small = math.prod(shape[:axis]) * step <= _MOST_KEPT_STARTS
     starts = (_line_starts if is_small else _line_starts.__wrapped__)(tuple(shape), axis)

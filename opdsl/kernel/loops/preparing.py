@@ -233,7 +233,7 @@ def _sorted_length(index: Node) -> Size | None:
     return index.shape[index.primitive.axis] if isinstance(index.primitive, Argsort) else None
 
 
-def _is_natural(index: Node, depth: int = 16) -> bool:
+def _is_natural(index: Node, depth: int = 24) -> bool:
     """Whether it is never negative, short of an overflow, which leaves every axis."""
     known = (depth > 0 and _is_natural(x, depth - 1) for x in index.operands)
     match index.primitive:

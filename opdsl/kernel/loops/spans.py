@@ -95,8 +95,10 @@ def _peeled(index: Node) -> tuple[tuple[tuple[str, Span], ...], Node, int]:
         case Elementwise("minimum" | "maximum" as clip), (x, Node(Constant()) as bound):
             clips, core, shift = _peeled(x)
             return (*clips, (clip, span_of(bound) or Span.at(ZERO))), core, shift
-        case Elementwise("+"), (x, Node(Constant((int(shift),)))):
-            return (), x, shift
+        case Cast(saturate=True), (x,) if x.dtype is I64 and index.dtype is I32:
+            return _peeled(x)
+        case Elementwise("+"), (x, number) if (span := span_of(number)) and span.low == span.high:
+            return ((), index, 0) if span.low.constant is None else ((), x, span.low.constant)
     return (), index, 0
 
 

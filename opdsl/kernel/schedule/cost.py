@@ -21,6 +21,7 @@ from opdsl.kernel.tile.statements import (
     Let,
     LibraryCall,
     Meet,
+    Place,
     Reduce,
     Rowwise,
     Set,
@@ -31,6 +32,7 @@ from opdsl.kernel.tile.statements import (
 
 CYCLE = 256  # units of time, so that a plain instruction takes one for each byte
 _INSTRUCTION, _COPY, _RUN, _SCALAR, _MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
+_FETCH = 60 * CYCLE  # of one element of global memory, by the scalar unit
 _COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT, _SORTED_ELEMENT = 16, 64, 40, 400
 
 
@@ -76,6 +78,8 @@ def _time(statement: Statement) -> Size:
             return count * 8 + 2 * _INSTRUCTION
         case Sort(rows=rows, pitch=pitch):
             return rows * (pitch * _SORTED_ELEMENT + 2 * _INSTRUCTION)
+        case Set(value=Place()):
+            return Size.of(_FETCH)
         case Let() | Set():
             return Size.of(_SCALAR)
         case Meet():

@@ -28,7 +28,7 @@ from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Delegated, Memory, Pipeline, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.panels import Region, regions_of, sources_of
 from opdsl.kernel.loops.preparing import holder_of, prepared
-from opdsl.kernel.loops.products import ProductMaker, with_operands
+from opdsl.kernel.loops.products import ProductMaker, narrowest, with_operands
 from opdsl.kernel.loops.rescues import rescued
 from opdsl.kernel.loops.sequencing import Sequencer, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
@@ -194,13 +194,14 @@ class Stager(Sequencer):
             outside[node, at] = self._cube.in_memory(node, outside[node, at])
         inner, operands = panels.steps(turn, outside), walk(outside.values())
         self._sources |= {inner[node]: self._sources[node] for node in inner}
-        wholes = {
-            x: outputs[x]
-            if x in outputs and x.dtype.bits >= 8
-            else view_of(self._workspace(x, holder_of(x.dtype)))
-            for x in region.sinks
-        }
-        roots = [tensors.exactly(inner[x], whole.dtype) for x, whole in wholes.items()]
+        wholes, roots = dict[Node, Node](), []
+        for sink in region.sinks:
+            is_output = sink in outputs and sink.dtype.bits >= 8
+            narrow = narrowest(inner[sink])
+            value = inner[sink] if is_output or narrow.dtype is BOOL else narrow
+            holder = holder_of(value.dtype)
+            wholes[sink] = outputs[sink] if is_output else view_of(self._workspace(sink, holder))
+            roots.append(tensors.exactly(value, holder))
         places = [panels.part(whole, region.places[x], turn) for x, whole in wholes.items()]
         # A product that wrote what a later step reads would race it where two panels overlap.
         uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])

@@ -62,6 +62,8 @@ def test_a_composition_with_products(interpret, seed):
     "body",
     [
         "input x: f32[M, K] as ZZ; output y: f32[...] = reshape(x, [K, M])[:, 1:]",
+        "input x: f32[M, K, 3]; t = reshape(transpose(x, [2, 1, 0]), x.shape)\n"
+        "output y: f32[...] = t + reshape(transpose(t, [0, 2, 1]), x.shape)",
         "input x: i64[M, K]; output y: i64[...] = sum(x, 0); output z: i64[...] = max(x, [1])",
         "input x: bool[M, K]; output y: bool[...] = scatter(x[:, :2], x, [[7, 3]], 1)",
         "input x: f16[M, K]; a = reshape(transposed(x), [M, K]); b = reshape(x, [K, M])\n"

@@ -7,7 +7,6 @@ join or a padding becomes one store for each part, and each walks its own part a
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import cast
 
 from opdsl.ir.nodes import Node, Reversible, walk
@@ -31,13 +30,14 @@ def stores_of(tracer: Tracer, node: Node, destination: Node, is_kept_there: bool
 
     def store(index: Shape, axes: Axes) -> Store:
         value = (tracer.computed if is_computed else tracer.element)(node, index)
-        target = None
-        with suppress(Unfusable):
-            target = tracer.element(destination, index)
-            tracer.require_affine([target], axes)
-        if target is None:  # its rows would not start on bytes
-            raise Unfusable(node if node.dtype.bits < 8 else destination)
-        tracer.require_affine([value, target], axes)
+        try:
+            tracer.require_affine([target := tracer.element(destination, index)], axes)
+        except Unfusable:
+            if node.dtype.bits < 8:  # its rows would not start on bytes
+                raise Unfusable(node) from None
+            tracer.require_affine([value], axes)  # a split for the value may serve both
+            raise Unfusable(destination) from None
+        tracer.require_affine([value], axes)
         if value.dtype is not target.dtype:
             value = tracer.add(Exactly(target.dtype), target.dtype, value)
         return Store(cast(Read, target.primitive).access, axes, (value,))

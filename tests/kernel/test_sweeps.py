@@ -209,3 +209,12 @@ def test_a_long_sklansky_sum_keeps_its_order(interpret, dtype, arch):
         f"output y: {dtype}[M, K] tolerance(rtol = 0, atol = 0) = cumsum(x, 1, {dtype}, sklansky)",
     )
     assert interpret(text, arch=arch, seeds=[1])
+
+
+def test_statistics_of_sorted_values_wait_for_the_sort(interpret):
+    text = spec(
+        "input x: f32[40]",
+        "centred = sort(x) - max(x)",
+        "output y: f32[40] = take_along(x * sum(centred * centred), argsort(x), 0) + centred",
+    )
+    assert interpret(text)

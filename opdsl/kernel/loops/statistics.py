@@ -40,17 +40,12 @@ def passes_of(stage: Stage) -> list[list[Node]]:
     passes: dict[tuple[int, object], list[Node]] = {}
     for node, depth in _depths(stage).items():
         if isinstance(step := node.primitive, Sorted):
-            # It is done once, after all that its payloads need.
-            alike = [x for x in stage.elements if _sort_of(x) == _sort_of(node)]
-            passes[max(map(_depths(stage).__getitem__, alike)), _sort_of(node)] = alike
+            passes.setdefault((depth, (step.source, step.descending, node.operands[0])), []).append(
+                node
+            )
         elif isinstance(step, Reduction) and stage.free[node] == {*stage.outer}:
             passes.setdefault((depth, bound_axes(node)), []).append(node)
     return [passes[key] for key in sorted(passes, key=lambda key: key[0])]
-
-
-def _sort_of(node: Node) -> object:
-    step = node.primitive
-    return isinstance(step, Sorted) and (step.source, step.descending, node.operands[0])
 
 
 @functools.lru_cache(maxsize=8)
@@ -131,7 +126,9 @@ def _early(node: Node, stage: Stage) -> Early | None:
         else:
             guessed[each] = each
     # A team meets in a scan, but each core decides by itself whether to make the pass after all.
-    if any(depths.get(x) or isinstance(x.primitive, Running) for x in walk([guessed[term]])):
+    if any(
+        depths.get(x) or isinstance(x.primitive, Running | Sorted) for x in walk([guessed[term]])
+    ):
         return None
     return Early(guessed[term], (*guesses,), function if centre else None, centre)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from opdsl.kernel.target.operations import VECTOR
-from opdsl.kernel.tile.routines import Buffer, Routine
+from opdsl.kernel.tile.routines import BUFFER_STEP, Buffer, Routine
 from opdsl.kernel.tile.statements import (
     Body,
     For,
@@ -74,7 +74,12 @@ def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:
 
 
 def _has_room(slot: Buffer, buffer: Buffer) -> bool:
-    is_alike = (slot.count, slot.is_doubled) == (buffer.count, buffer.is_doubled)
+    # A small buffer must not take the place of a whole tile's, for which another would be needed.
+    is_least = (buffer.count.constant or BUFFER_STEP + 1) <= BUFFER_STEP
+    holds_it = "$tileCols" not in slot.count.dims and (
+        is_least or slot.count.is_at_least(buffer.count)
+    )
+    is_alike = (slot.count == buffer.count or holds_it) and slot.is_doubled == buffer.is_doubled
     return is_alike and slot.dtype.bits >= buffer.dtype.bits > slot.dtype.bits // 8
 
 

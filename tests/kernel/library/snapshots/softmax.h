@@ -57,11 +57,10 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
         ub.Flip(workLocal, workSpare);
         AscendC::PipeBarrier<PIPE_V>();
         Pick(workLocal, work2Local, As<uint32_t>(lanes2Local), 0, 8 * rows);
-        AscendC::PipeBarrier<PIPE_V>();
-        Pick(work2Local, As<int32_t>(sumLocal), As<uint32_t>(lanesLocal), 0, rows);
+        Pick(As<int32_t>(maxLocal), As<int32_t>(sumLocal), As<uint32_t>(lanesLocal), 0, rows);
         ub.Flip(work3Local, work3Spare);
         AscendC::PipeBarrier<PIPE_V>();
-        Pick(work3Local, work2Local, As<uint32_t>(lanes2Local), 0, 8 * rows);
+        Pick(work3Local, As<int32_t>(maxLocal), As<uint32_t>(lanes2Local), 0, 8 * rows);
         Await<AscendC::HardEvent::MTE3_V>();
         Await<AscendC::HardEvent::V_MTE3>();
         Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
@@ -82,10 +81,9 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
-    auto top_spreadLocal = ub.Take<float>(8 * tileRows);
     auto partial2Local = ub.Take<float>(tileRows);
+    auto scratch2Local = ub.Take<float>(72 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto work4Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
 
@@ -106,6 +104,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         const int64_t rows = Min(tileRows, t.dim_ori_M - row);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
+        Await<AscendC::HardEvent::MTE3_V>();
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -139,8 +138,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         }
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(partialLocal, 0.0f, rows);
-        Await<AscendC::HardEvent::MTE3_V>();
-        AscendC::Brcb(As<uint32_t>(top_spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -156,11 +154,11 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, top_spreadLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(workLocal, workLocal, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            ReduceRows<Op::kAdd>(partial2Local, workLocal, scratchLocal, rows, cols, tileCols);
+            ReduceRows<Op::kAdd>(partial2Local, workLocal, scratch2Local, rows, cols, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Add(partialLocal, partialLocal, partial2Local, rows);
         }
@@ -179,7 +177,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Move(partialLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(scratch2Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -194,12 +192,12 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, top_spreadLocal, rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, scratchLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(workLocal, x_f32Local, rows * tileCols);  // weights
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(x_f32Local, workLocal, spreadLocal, rows, tileCols);
+            Rowwise<Op::kDiv, kEach, kPerRow>(x_f32Local, workLocal, scratch2Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, x_f32Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -208,11 +206,11 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
         }
         Pick(work4Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(top_spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(scratchLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
         if (part == 0) {
             Await<AscendC::HardEvent::V_MTE3>();
             Store(As<float>(work4Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(top_spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
+            Store(scratchLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
@@ -235,14 +233,10 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto partialLocal = ub.Take<float>(tileRows);
     auto scratchLocal = ub.Take<float>(72 * tileRows);
-    auto work4Local = ub.Take<float>(tileRows);
     auto work6Local = ub.Take<float>(tileCols * tileRows);
-    auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
-    auto largestLocal = ub.Take<float>(1);
-    auto scratch3Local = ub.Take<float>(72);
+    auto scratch4Local = ub.Take<float>(72 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto spread2Local = ub.Take<float>(8 * tileRows);
     auto work15Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
 
@@ -264,6 +258,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
         AscendC::Duplicate(pivotLocal, -3.4028235e+38f, rows);
+        Await<AscendC::HardEvent::S_V>();
         AscendC::Duplicate(expLocal, 0.0f, rows);
         Await<AscendC::HardEvent::MTE3_V>();
         AscendC::PipeBarrier<PIPE_V>();
@@ -285,17 +280,18 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Max(partialLocal, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Sub(work4Local, pivotLocal, partialLocal, rows);
+            AscendC::Sub(scratchLocal, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Exp(work4Local, work4Local, rows);
+            AscendC::Exp(scratchLocal, scratchLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Mul(work4Local, expLocal, work4Local, rows);
+            AscendC::Mul(scratchLocal, expLocal, scratchLocal, rows);
             Move(pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            Move(expLocal, work4Local, rows);
-            AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
+            Move(expLocal, scratchLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
+            AscendC::PipeBarrier<PIPE_V>();
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work6Local, work6Local, rows * tileCols);
             AscendC::PipeBarrier<PIPE_V>();
@@ -330,12 +326,12 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
         AscendC::Muls(pivotLocal, pivotLocal, 0.0f, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Abs(pivotLocal, pivotLocal, rows);
-        Await<AscendC::HardEvent::S_V>();
         AscendC::PipeBarrier<PIPE_V>();
-        ReduceRows<Op::kMax>(largestLocal, pivotLocal, scratch3Local, 1, rows, 0);
+        ReduceRows<Op::kMax>(expLocal, pivotLocal, scratchLocal, 1, rows, 0);
         Await<AscendC::HardEvent::V_S>();
-        const float largest = largestLocal.GetValue(0);
-        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        const float largest = expLocal.GetValue(0);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         if (!(largest < 2.9802322e-08f)) {  // the first pass could not tell, as with extreme values
             AscendC::Duplicate(partialLocal, 0.0f, rows);
             AscendC::PipeBarrier<PIPE_V>();
@@ -351,11 +347,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(work6Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, spreadLocal, rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, scratchLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
                 AscendC::PipeBarrier<PIPE_V>();
-                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratchLocal, rows, cols, tileCols);
+                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratch4Local, rows, cols, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Add(partialLocal, partialLocal, pivotLocal, rows);
             }
@@ -375,7 +371,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Move(partialLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(spread2Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(scratch4Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -391,11 +387,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(work6Local, work6Local, spread2Local, rows, tileCols);
+            Rowwise<Op::kDiv, kEach, kPerRow>(work6Local, work6Local, scratch4Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, work6Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -404,11 +400,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
         }
         Pick(work15Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(scratchLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
         if (part == 0) {
             Await<AscendC::HardEvent::V_MTE3>();
             Store(As<float>(work15Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
+            Store(scratchLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);

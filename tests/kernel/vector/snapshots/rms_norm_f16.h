@@ -25,7 +25,6 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto gamma_f32Local = ub.Take<float>(tileCols);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);
 
@@ -81,7 +80,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Sqrt(totalLocal, totalLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -102,7 +101,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(workLocal, x_f32Local, spreadLocal, rows, tileCols);  // normalised
+            Rowwise<Op::kDiv, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);  // normalised
             AscendC::PipeBarrier<PIPE_V>();
             Rowwise<Op::kMul, kEach, kPerColumn>(workLocal, workLocal, gamma_f32Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);

@@ -7,10 +7,11 @@ SPECS := $(basename $(notdir $(wildcard specs/*.op)))
 .PHONY: test sweeps demo lint clean
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto -m "not sweep"
 
-# Random specs, of which `test` runs a few. This takes about an hour.
+# Random specs and further cases, of which `test` runs a few. This takes about an hour.
 sweeps: $(INSTALLED)
+	$(BIN)/pytest -n auto -m sweep
 	for arch in 2201 3510; do \
 	  $(BIN)/python tests/kernel/compositions.py --arch $$arch --model && \
 	  $(BIN)/python tests/kernel/product_specs.py --arch $$arch --model || exit; \

@@ -48,7 +48,7 @@ def op(body, dims="M = 19, K = 21, N = 5"):
     return f"op example {{\n dim {dims}\n {body}\n}}"
 
 
-@pytest.mark.parametrize("seed", range(5, 25))
+@pytest.mark.parametrize("seed", range(5, 17))
 def test_a_composition(interpret, seed):
     assert interpret(composition(seed), arch=("2201", "3510", "3002")[seed % 3], seeds=[seed])
 

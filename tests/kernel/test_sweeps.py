@@ -34,7 +34,7 @@ def test_integers_sort_stably(interpret, dtype, values):
 
 
 @pytest.mark.parametrize(("dtype", "axis", "k"), [("f32", 1, 170), ("f16", 0, 3), ("bf16", 1, 70)])
-@pytest.mark.parametrize("largest", ["true", "false"])
+@pytest.mark.parametrize("largest", ["true", pytest.param("false", marks=pytest.mark.sweep)])
 def test_floats_sort_with_nan_on_top_and_both_zeros_equal(interpret, dtype, axis, k, largest):
     text = spec(
         f"dim M = {3 if axis else 170}, K = {170 if axis else 3}, k = {k}",
@@ -63,7 +63,7 @@ def test_what_surrounds_a_top_k_shares_its_stage(interpret):
     assert interpret(text, seeds=SEEDS)
 
 
-@pytest.mark.parametrize("arch", ["2201", "3002"])
+@pytest.mark.parametrize("arch", ["2201", pytest.param("3002", marks=pytest.mark.sweep)])
 def test_unique_and_its_inverse(interpret, arch):
     text = spec(
         "dim N = 140",

@@ -281,7 +281,14 @@ def test_main_names_what_is_wrong_with_a_case(tmp_path, spec_file, direct_progra
         assert f"the tiling data cannot hold {name} = {value}" in run(case).messages
 
 
-@pytest.mark.parametrize("name", [n for n in opdsl.list_specs() if "cann_bench/" not in n])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.sweep] * ("/" in name))
+        for name in opdsl.list_specs()
+        if "cann_bench/" not in name
+    ],
+)
 def test_every_stock_spec_has_a_skeleton(name, tmp_path):
     project = opdsl.emit_spec(name, tmp_path, tier="skeleton")
     kernels = [tmp_path / f"op_kernel/{variant.name}.h" for variant in project.variants]

@@ -112,7 +112,7 @@ def drawn_dims(spec, draw):
         "softmax",
         "softmax_flash_v2",
         "softmax_online",
-        "tinsert",
+        pytest.param("tinsert", marks=pytest.mark.sweep),
     ],
 )
 def test_every_byte_is_covered_once_and_the_buffers_fit(spec, tiler):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import opdsl
-from opdsl import sim
 
 FORMS = ("T = f32 | f16", "last_axis = false | true")
 
@@ -42,10 +41,8 @@ def test_bf16_in_place_in_no_named_order(passes):
       y = cast(cumsum(cast(x, f32), 0), bf16) }""")
 
 
-def test_sklansky_on_3510_takes_an_axis_that_fits(stock, built):
+def test_sklansky_on_3510_takes_short_and_long_axes(stock, built):
     spec = stock("cumsum", "algorithm = sklansky", FORMS[1], "(M, N) = (37, 45) | (5000, 8)")
-    program, (first, too_long, last, _) = built(spec, "3510")
-    program.run([first, last])
-    assert all(opdsl.verify_results(folder, folder / "actual") for folder in (first, last))
-    with pytest.raises(sim.KernelError, match="no tile of `result` fits the unified buffer"):
-        program.run([too_long])
+    program, cases = built(spec, "3510")
+    program.run(cases)
+    assert all(opdsl.verify_results(folder, folder / "actual") for folder in cases)

@@ -68,7 +68,10 @@ def test_what_a_chip_lacks_is_worked_round(stock, passes, name, form, arch):
     passes(stock(name, form, "(M, K) = (99, 70)"), arch, chips=[(2, None)])
 
 
-@pytest.mark.parametrize("options", ["basic_block tmp=stack", "config=8x128 reuse_source"])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param("basic_block tmp=stack", marks=pytest.mark.sweep), "config=8x128 reuse_source"],
+)
 @pytest.mark.parametrize(
     "name, forms",
     [

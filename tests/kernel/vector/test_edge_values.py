@@ -97,7 +97,12 @@ def test_goldens_follow_c(dtype, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "arch"), [*itertools.product([*FLOATS, "i32"], ["2201", "3510"]), ("i8", "2201")]
+    ("dtype", "arch"),
+    [
+        *[("f32", "2201"), ("f16", "3510"), ("i32", "2201")],
+        *(pytest.param(x, "2201", marks=pytest.mark.sweep) for x in ("f16", "bf16", "i8")),
+        *(pytest.param(x, "3510", marks=pytest.mark.sweep) for x in ("f32", "bf16", "i32")),
+    ],
 )
 def test_kernels_follow_the_goldens(dtype, arch, tmp_path):
     batch = Batch(dtype, tmp_path, is_quick)

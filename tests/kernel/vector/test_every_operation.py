@@ -29,7 +29,7 @@ def steps(dtypes):
             yield Cast(target, rounding, saturate), target, [dtype]
 
 
-@pytest.mark.parametrize("arch", ["2201", "3510"])
+@pytest.mark.parametrize("arch", ["2201", pytest.param("3510", marks=pytest.mark.sweep)])
 def test_no_step_is_a_hole_or_goes_element_by_element(arch):
     arch = Target.named(arch, "direct", 9).arch
     dtypes = [x for x in DTYPES if x is not F64 and (arch.has_fp8 or not x.table)]

@@ -32,7 +32,16 @@ def stock(bench):
     return lambda name: bench(name, cases=POSSIBLE.get(name, ["*"]))
 
 
-@pytest.mark.parametrize("name", [*FLAT, *BY_ROW, "cast", "softmax", "softmax_flash_v2", "rope"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *FLAT,
+        *BY_ROW,
+        "cast",
+        "rope",
+        *(pytest.param(x, marks=pytest.mark.sweep) for x in ("softmax", "softmax_flash_v2")),
+    ],
+)
 def test_the_declared_cases_pass(stock, name):
     kernels = stock(name)
     assert kernels.fused == list(kernels.project.variants)
@@ -94,10 +103,9 @@ def test_short_rows_share_a_tile(stock):
     assert many <= 2 * few
 
 
-def test_a_long_row_is_read_once_for_each_pass(stock):
+def test_a_long_row_is_read_once_for_its_statistics(stock):
     counters = stock("layer_norm").run(M=1, K=5000, cores=1, ub_bytes=SMALL)
-    # x four times, and gamma and beta once, apart from the tile that is held at the start.
-    assert 6 * 5000 * 4 <= counters.bytes_read <= 6.3 * 5000 * 4
+    assert counters.bytes_read == 4 * 5000 * 4  # x twice, and gamma and beta once
 
 
 def test_the_host_refuses_what_cannot_run(stock):

@@ -15,7 +15,7 @@ from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Register, Set
@@ -109,14 +109,13 @@ class Scans(Sweeps):
     ) -> None:
         """Sklansky's order over tiles. It keeps the last total of 1 tile, of 2, of 4 and so on."""
         code, axes = self.code, values[0].axes - {axis}
-        self.selector.align(TILE_COLS, _TREE_TILE)
-        code.limit(TILE_COLS, _TREE_TILE)
+        length = code.tile_size(axis)  # a power of two, so that a tile is a whole subtree
+        self.selector.align(length, _TREE_TILE)
+        code.limit(length, _TREE_TILE)
         room = Form(Size.of(_TREE_LEVELS), ceil_div(form.count, 16) * 16)
         stacks = [self.selector.buffer("totals", x.view.dtype, room, is_held=True) for x in values]
-        tile, level = (
-            code.let("tile", code.size(Size.of(axis)) // TILE_COLS),
-            code.let("level", ZERO),
-        )
+        tile = code.let("tile", code.size(Size.of(axis)) // length)
+        level = code.let("level", ZERO)
         totals = [Variable(view + level * room.pitch, form, axes) for view in stacks]
         with code.counting("tiles", tile + 2, ONE, lambda span: span, Size.of(8)) as span:
             with code.only_if(holds((tile + 1) % (span * 2), "==", span)):

@@ -49,7 +49,7 @@ def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
         merges = Sorted in steps or Order.SKLANSKY in orders
         choices = [replace(best, shares_jobs=False), replace(best, merges_runs=merges)]
     if early_reductions(stage):
-        choices[-1:] = [choices[-1], replace(choices[-1], merges_passes=True)][len(choices) > 1 :]
+        choices = [choices[0], replace(choices[-1], merges_passes=True)]
     if taps_of(stage) or any(_picks_elements(node, best, stage) for node in stage.elements):
         choices += [replace(each, stages_tables=False) for each in choices]
     return list(dict.fromkeys(choices))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.reductions import Reduce
@@ -27,6 +29,12 @@ def rescued(node: Node) -> Node | None:
                 return narrow if is_rescue else None
             case _:
                 return None
+
+
+def unmet_rescues(nodes: Sequence[Node]) -> Iterator[str]:
+    for x in filter(None, map(rescued, nodes)):
+        what = f"`{x.name}`" if x.name else "a step"
+        yield f"where {what} overflows {x.dtype}, only the golden goes on in f64"
 
 
 def _finite(test: Node) -> Node | None:

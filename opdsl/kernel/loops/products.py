@@ -17,11 +17,13 @@ from opdsl.kernel.loops.epilogues import Epilogue, epilogues, is_row
 from opdsl.kernel.loops.indices import broadcast_index, larger
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
+from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
+from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.spans import Span
 from opdsl.kernel.loops.tensors import Ragged
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.target.chips import Arch, per_block
+from opdsl.kernel.target.chips import Arch, Target, per_block
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
 
 
@@ -125,10 +127,16 @@ class ProductMaker:
     """`stored` has a tensor computed into the workspace, and gives the view of that."""
 
     def __init__(
-        self, tracer: Tracer, arch: Arch, stored: Callable[[Node], Node], refusals: list[str]
+        self, tracer: Tracer, target: Target, stored: Callable[[Node], Node], refusals: list[str]
     ) -> None:
-        self._tracer, self._arch, self._stored = tracer, arch, stored
-        self._refusals = refusals
+        self._tracer, self._arch, self._stored = tracer, target.arch, stored
+        self._refusals, self._is_on = refusals, target.tier == "library"
+
+    def prepared(self, roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
+        """With each product in a form that the cube unit takes. The sizes bound their positions."""
+        return narrowed(
+            prepared(roots, self._tracer.facts, lambda x: self._is_on and self.takes(x))
+        )
 
     def chosen(
         self, roots: Sequence[Node], views: Mapping[Node, Node]
@@ -136,7 +144,7 @@ class ProductMaker:
         """The longest epilogues that the chip takes, by their results, with the view to write."""
         found: dict[Node, tuple[Epilogue, Node | None]] = {}
         for epilogue in (each for each in epilogues(roots) if each.sums not in found):
-            if self._is_for_vectors(epilogue.sums):
+            if not self._is_on or self._is_for_vectors(epilogue.sums):
                 continue
             try:
                 _dtypes_for(epilogue, self._arch)

@@ -23,11 +23,9 @@ from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.masks import masks_after
-from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.panels import regions_of, sources_of
 from opdsl.kernel.loops.pipelines import Pipeliner
-from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
 from opdsl.kernel.loops.sequencing import view_of
@@ -60,7 +58,7 @@ class Stager(Pipeliner):
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
         self._cube = ProductMaker(
-            self.tracer, target.arch, lambda x: view_of(self._in_memory(x)), self.refusals
+            self.tracer, target, lambda x: view_of(self._in_memory(x)), self.refusals
         )
         self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
         self._sources: dict[Node, Node | None] = dict(work.sources)
@@ -113,8 +111,7 @@ class Stager(Pipeliner):
         The roots are those of a loop's body, or else the stored tensors of `ports`.
         """
         given = walk(roots)
-        takes = self._cube.takes if self.target.tier == "library" else lambda _: False
-        lowered, bounds = narrowed(prepared([*roots, *given], self.tracer.facts, takes))
+        lowered, bounds = self._cube.prepared([*roots, *given])
         roots, images = lowered[: len(roots)], lowered[len(roots) :]
         sources = sources_in(dict(zip(given, images, strict=True)))
         self._sources |= {node: self._sources.get(sources[node]) for node in walk(roots)}
@@ -135,7 +132,7 @@ class Stager(Pipeliner):
         """A product may write to `views`, and panels to `outputs`. `new` has what is done."""
         given, results = {*new}, dict[Node, list[Node]]()
         depths: dict[Node, int] = {}
-        products = self._cube.chosen(roots, views) if self.target.tier == "library" else {}
+        products = self._cube.chosen(roots, views)
         ends = {epilogue.sums: end for end, (epilogue, _) in products.items()}
         regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
         for node in walk(roots, lambda x: () if x in given else sources_of(x, regions)):

@@ -36,9 +36,10 @@ _TILE = 8192  # elements
 _INSTRUCTION, _COPY, _RUN, _COPIED, _GATHERED = 1500, 6000, 300, 8, 16
 
 
-def schedules_of(stage: Stage, arch: Arch) -> list[Schedule]:
+def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedule]:
     """For the host to choose from. Empty if tensors below a byte run along different axes."""
     candidates = [each for each in _candidates(stage, arch) if _is_legal(each, stage)]
+    candidates = [each for each in candidates if has_rows or not each.rows]
     if not candidates:
         return []
     best = min(candidates, key=lambda schedule: _price(schedule, stage))

@@ -32,6 +32,16 @@ public:
                 Search({ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, 0, routines_});
             }
         }
+        // Equally many tiles may be better in another shape, to which no change on one axis leads.
+        for (double before = -1; best_.parts > 0 && best_.routine == routines_ && price_.cycles != before;) {
+            before = price_.cycles;
+            for (size_t pair = 0; pair < extents_.size() * extents_.size(); ++pair) {
+                const size_t longer = pair / extents_.size(), shorter = pair % extents_.size();
+                if (longer != shorter) {
+                    Refine(Halved(Cut(best_, longer, 2 * best_.size[longer]), shorter));
+                }
+            }
+        }
         ++routines_;
     }
 
@@ -79,6 +89,11 @@ private:
         return tiles;
     }
 
+    Tiles Halved(const Tiles& tiles, size_t axis) const
+    {
+        return Cut(tiles, axis, RoundUp(CeilDiv(tiles.size[axis], 2), extents_[axis].granule));
+    }
+
     void Search(Tiles tiles)
     {
         for (size_t axis = 0; axis < extents_.size(); ++axis) {
@@ -91,7 +106,7 @@ private:
             const int64_t bytes = price.bytes;
             isSmaller = false;
             for (size_t axis = 0; axis < extents_.size(); ++axis) {
-                const Tiles half = Cut(before, axis, RoundUp(CeilDiv(before.size[axis], 2), extents_[axis].granule));
+                const Tiles half = Halved(before, axis);
                 const Price trial = PriceOf(half);
                 const bool helps = trial.bytes < bytes, isQuicker = trial.cycles < 0.98 * price.cycles;
                 if (half.size[axis] < before.size[axis] && (!isSmaller || (helps && (isQuicker || price.bytes == bytes)))) {
@@ -99,7 +114,13 @@ private:
                 }
             }
         }
-        // Then, on each axis in turn, tries the sizes from twice as large down, in steps that grow.
+        Refine(tiles);
+    }
+
+    // On each axis in turn, tries the sizes from twice as large down, in steps that grow.
+    void Refine(Tiles tiles)
+    {
+        Price price = PriceOf(tiles);
         for (size_t turn = 0; turn < 2 * extents_.size() && price.bytes <= chip_.ubBytes; ++turn) {
             const size_t axis = turn % extents_.size();
             Tiles trial = Cut(tiles, axis, 2 * tiles.size[axis]);

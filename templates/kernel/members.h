@@ -24,21 +24,22 @@ __aicore__ inline int64_t CoreFrom(int64_t first)
     return (AscendC::GetBlockIdx() + AscendC::GetBlockNum() - first) % AscendC::GetBlockNum();
 }
 
-// The members that all cores work on, and then this core's own.
+// This core's own members, and then those that all work on. So a core that has no part in those holds nobody up.
 template <typename Tiling>
 class Members {
 public:
     __aicore__ inline explicit Members(GM_ADDR table)
-        : table_(table), at_(1 + AscendC::GetBlockNum()), sharedEnd_(WordAt(table, 0)),
-          ownStart_(WordAt(table, AscendC::GetBlockIdx())), ownEnd_(WordAt(table, AscendC::GetBlockIdx() + 1))
+        : table_(table), at_(WordAt(table, AscendC::GetBlockIdx())), end_(WordAt(table, AscendC::GetBlockIdx() + 1))
     {
     }
 
     // False after the last.
     __aicore__ inline bool Next()
     {
-        at_ = at_ == sharedEnd_ ? ownStart_ : at_;
-        if (at_ == ownEnd_) {
+        if (at_ == end_ && areOwn_) {
+            at_ = 1 + AscendC::GetBlockNum(), end_ = WordAt(table_, 0), areOwn_ = false;
+        }
+        if (at_ == end_) {
             return false;
         }
         for (int64_t& word : words_) {
@@ -54,8 +55,8 @@ public:
 
 private:
     GM_ADDR table_;
-    int64_t at_;
-    const int64_t sharedEnd_, ownStart_, ownEnd_;
+    int64_t at_, end_;
+    bool areOwn_ = true;
 };
 
 }  // namespace opdsl

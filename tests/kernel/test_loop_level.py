@@ -206,7 +206,7 @@ def test_folding(statements, expected):
     or else {
       jobs over #N < N
       tile columns along #N
-      gathers read global memory
+      tables may be of any size
     }
     """,
 )

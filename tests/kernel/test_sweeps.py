@@ -3,12 +3,22 @@
 import pytest
 
 import opdsl
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.target.chips import Target
 
 SEEDS = range(6)  # each routine of a stage gets a few
 
 
 def spec(*lines):
     return "\n".join(["op made {", *lines, "}"])
+
+
+def slow_steps(text):
+    (_, case), *_ = select([Spec(opdsl.SpecText(text))], {}, ())
+    tiles = compiled(case.program, Target.named("2201", "direct", 9, "fused")).tiles
+    return [step for routine in tiles.routines for step in routine.slow_steps]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +151,58 @@ def test_equal_indices_give_the_same_on_any_number_of_cores(interpret, combine, 
         f"output y: f32[S{rest}] = scatter(x, into, at, 0, {combine}, skip)",
     )
     assert interpret(text)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "combine", "axis"),
+    [
+        ("i64", "sum", 1),
+        ("i8", "last", 1),
+        ("bf16", "last", 0),
+        ("f32", "min", 0),
+        ("i32", "prod", 1),
+    ],
+)
+def test_the_vector_unit_scatters_single_elements(interpret, dtype, combine, axis):
+    text = spec(
+        f"dim M = {3 if axis else 150}, N = {150 if axis else 9}, S = 70",
+        f"input x: {dtype}[M, N] ~ integers(-9, 9)",
+        f"input into: {dtype}[{'M, S' if axis else 'S, N'}] ~ integers(-9, 9)",
+        "input at: i64[M, N] ~ integers(-3, S + 3)",
+        f"output y: {dtype}[...] = scatter(x, into, at, {axis}, {combine}, skip)",
+    )
+    assert not slow_steps(text)
+    assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.parametrize("ids", ["at", "at[::-1]"])
+def test_a_segment_sum_of_more_rows_than_are_looked_through_together(interpret, ids):
+    text = spec(
+        "dim N = 300, C = 3",
+        "input x: f32[N, C] ~ integers(-9, 9)",
+        "input at: i64[N] ~ integers(-40, 40)",
+        f"output y: f32[9, C] = segment_sum(x, {ids}, 9)",
+    )
+    assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("f32", "max_pool(x, [3], [700], [1, 1], [600])"),
+        ("f32", "adaptive_avg_pool(x, [3])"),
+        ("i8", "x[..., arange(9) * W // 9]"),
+        ("i64", "x[..., arange(9) * W // 9]"),
+    ],
+)
+def test_a_reach_of_any_length_is_read_in_pages(interpret, dtype, value):
+    text = spec(
+        "dim C = 2, W = 2100",
+        f"input x: {dtype}[C, W] ~ integers(-99, 99)",
+        f"output y: {dtype}[...] = {value}",
+    )
+    assert not slow_steps(text)
+    assert interpret(text, seeds=[1])
 
 
 ROWS = {

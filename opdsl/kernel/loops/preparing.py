@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from opdsl.ir.merging import merge_duplicates
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise
+from opdsl.ir.primitives.elementwise import Bitcast, Cast, Elementwise, Where
 from opdsl.ir.primitives.indexing import (
     Argsort,
     Combine,
@@ -258,6 +258,16 @@ def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
     return where(compared(word, "<", 0), applied("+", word, length), word)
 
 
+def _unmasked(index: Node) -> Node:
+    """Without a `where` that only has elements skipped, so that neighbours stay near each other."""
+    match index.primitive, index.operands:
+        case Reshape(), (x,):
+            return tensors.reshaped(_unmasked(x), index.shape)
+        case Where(), (_, x, Node(Constant((int() as other,)))) if other < 0:
+            return x if x.shape == index.shape else index
+    return index
+
+
 @_rewritten.register
 def _(gather: Gather, node: Node) -> Node:
     x, index = node.operands
@@ -265,7 +275,9 @@ def _(gather: Gather, node: Node) -> Node:
     if _sorted_length(index) == length:
         return made(gather, x, cast(index, I32, saturate=True))
     word = _counted_from_zero(index, length, gather.outside)
-    safe = applied("maximum", applied("minimum", word, length - 1), 0)
+    near = _unmasked(index) if gather.outside is Outside.SKIP else index
+    inside = applied("minimum", _counted_from_zero(near, length, gather.outside), length - 1)
+    safe = applied("maximum", inside, 0)
     taken = made(gather, x, safe)
     if gather.outside is Outside.ERROR:
         return taken

@@ -32,6 +32,10 @@ class Span:
     def at(place: Size) -> Span:
         return Span(place, place, ONE)
 
+    @property
+    def length(self) -> Size:
+        return larger(self.high - self.low + 1, 0)
+
     def __add__(self, other: Span) -> Span:
         return Span(self.low + other.low, self.high + other.high, self.most + other.most - 1)
 

@@ -5,18 +5,18 @@ Copies move contiguous runs. Any other order is made in the unified buffer, by p
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted
+from opdsl.kernel.loops.indices import axes_in, smaller
 from opdsl.kernel.loops.nest import Access, Read, Stage, Store
-from opdsl.kernel.loops.spans import Span, shared_span, span_of, taps_of
+from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower import casting, values
 from opdsl.kernel.lower.graph import Graph
+from opdsl.kernel.lower.tables import Tables
 from opdsl.kernel.lower.values import (
     ROWS,
     SINGLE,
@@ -32,16 +32,11 @@ from opdsl.kernel.lower.values import (
 from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 
-_LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
-
-
-def _length(span: Span) -> Size:
-    return larger(span.high - span.low + 1, 0)
-
 
 class Accesses:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts = graph, stage, facts
+        self._tables = Tables(graph, stage)
 
     def _tiled(self, access: Access) -> tuple[str | None, str | None]:
         axes, schedule = axes_in(access.address), self.graph.schedule
@@ -54,21 +49,19 @@ class Accesses:
         forms = {graph.forms[index] for index in indices} - {None}
         row, column = self._tiled(read.access)
         is_of_rows = forms == {ROWS} and column and read.access.stride(column) == ONE
-        has_taps = any(self.stage.free[x] & taps_of(self.stage) for x in node.operands)
+        has_taps = graph.schedule.stages_tables and any(
+            self.stage.free[x] & taps_of(self.stage) for x in node.operands
+        )
         wants_table = (forms and not is_of_rows) or (has_taps and (forms or row or column))
-        if (
-            wants_table
-            and graph.schedule.stages_tables
-            and (picked := self._from_table(node, read, dtype, indices))
-        ):
+        if wants_table and (picked := self._tables.picked(node, read, dtype, indices)):
             value = picked
         elif not (forms or row or column):
-            value = self._fetched(read, dtype, indices, None, node)
+            value = self._fetched(read, dtype, indices, None)
         elif is_of_rows or not forms:
             value = self._affine(read, dtype, indices, has_rows=bool(forms))
         else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
-            value = self._fetched(read, dtype, indices, form, node)
+            value = self._fetched(read, dtype, indices, form)
         if memory.dtype is BOOL:
             return graph.is_nonzero(
                 graph.in_f32(value) if graph.forms[value] is None else graph.widened(value)
@@ -76,12 +69,11 @@ class Accesses:
         return value
 
     def _fetched(
-        self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None, node: Node
+        self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None
     ) -> Node:
         if dtype.bits < 8:
             raise self.graph.lacks(f"gather of single {dtype}")
-        is_rare = not self.graph.schedule.stages_tables and all(map(span_of, node.operands))
-        fetch = values.Fetched(read.access, read.symbols, is_rare)
+        fetch = values.Fetched(read.access, read.symbols)
         word = BY_SPELLING[f"i{dtype.bits}"] if dtype.is_float and dtype is not F32 else dtype
         primitive = values.OnScalarUnit(fetch, form) if form else fetch
         return self.graph.bitcast(self.graph.add(primitive, word, *indices), dtype)
@@ -152,64 +144,6 @@ class Accesses:
         lowest = min(gaps) + (-min(gaps)) // step * step
         own = [gap for gap in gaps if lowest <= gap < lowest + step]
         return access.address + min(own), max(own) - min(own) + 1
-
-    def _along(self, axis: str) -> Span:
-        """What a tile covers of an axis, with all the taps of its windows."""
-        schedule, first, extent = self.graph.schedule, Size.of(axis), self.stage.extents[axis]
-        if axis in (*schedule.rows, *schedule.columns):
-            most = TILE_ROWS if axis in schedule.rows else TILE_COLS
-            return Span(first, first + count_of(axis) - 1, most)
-        return Span(ZERO, extent - 1, extent) if axis in taps_of(self.stage) else Span.at(first)
-
-    def _reach(self, read: Read, index: Node, limit: Size) -> Span | None:
-        reads = (x for x in self.stage.elements if isinstance(x.primitive, Read))
-        alike = (x for x in reads if x.primitive.access.memory == read.access.memory)  # type: ignore[attr-defined]
-        span = shared_span(index, [x for each in alike for x in each.operands], self._along)
-        return span and Span(span.low, smaller(span.high, limit - 1), smaller(span.most, limit))
-
-    def _from_table(
-        self, node: Node, read: Read, dtype: DType, indices: Sequence[Node]
-    ) -> Node | None:
-        """Loads all that the tile's indices can reach, and picks from it."""
-        graph, access = self.graph, read.access
-        row, column = self._tiled(access)
-        given = dict(zip(read.symbols, indices, strict=True))
-        spans, is_whole = dict[str, Span](), False
-        for name, index, limit in zip(read.symbols, node.operands, read.limits, strict=True):
-            if span := self._reach(read, index, limit):
-                spans[name] = span
-            elif graph.forms[given[name]]:
-                spans[name], is_whole = Span(ZERO, limit - 1, smaller(limit, _LONGEST_TABLE)), True
-        varying = {name: given.pop(name) for name in spans}
-        corner = substituted(access.address, {name: span.low for name, span in spans.items()})
-        spans |= {axis: self._along(axis) for axis in (row, column) if axis}
-        if access.strip or dtype.bits < 8:
-            return None
-        inner = next((x for x in reversed(spans) if access.stride(x) == ONE), None)
-        run = spans[inner] if inner else Span.at(ZERO)
-        pitch = run.most if run.most == TILE_COLS else ceil_div(run.most, 32) * 32
-        pitches, levels, runs = {inner: ONE}, list[Level](), ONE
-        for name in reversed([x for x in spans if x != inner]):
-            pitches[name], runs = runs * pitch, runs * spans[name].most
-            levels.insert(0, Level(_length(spans[name]), access.stride(name), pitches[name]))
-        box = Box(replace(access, address=corner), _length(run), tuple(levels))
-        load = Loaded(box, Form(runs, pitch), tuple(given), is_table=is_whole)
-        table = graph.add(load, dtype, *given.values())
-        forms = [*map(graph.forms.get, varying.values()), graph.form_of(axes_in(access.address))]
-
-        def offsets(size: int) -> Node:
-            terms = [graph.lanes(ROWS, pitches[row] * size)] if row else []
-            terms += [graph.lanes(values.COLUMNS, step=pitches[column] * size)] if column else []
-            for name, index in varying.items():
-                term = graph.apply(
-                    "*", graph.apply("+", index, -spans[name].low), pitches[name] * size
-                )
-                along = graph.schedule.column_of(graph.axes[index])
-                terms.append(graph.without_gaps(term, along, 0) if along else term)
-            terms.sort(key=lambda term: (graph.forms[term] or Form(ZERO, ZERO)).count.symbols)
-            return functools.reduce(functools.partial(graph.apply, "+"), terms)
-
-        return graph.picked(table, values.covering(forms), offsets)
 
     def writes(self, store: Store, parts: Sequence[Node]) -> Iterator[tuple[Node, Box]]:
         """Each value to store, in the form in which its box takes it."""

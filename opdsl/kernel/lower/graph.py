@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,6 +26,7 @@ from opdsl.kernel.target.operations import SCALAR_FLOAT
 from opdsl.kernel.tile.routines import BUFFER_STEP
 from opdsl.kernel.tile.statements import parts_of
 from opdsl.numerics.dtypes import (
+    BF16,
     BOOL,
     F8E8M0,
     F16,
@@ -343,6 +344,20 @@ class Graph:
         if _is_coded(dtype):
             return self.bitcast(self.narrowed(words, U8), dtype)
         return self.narrowed(words, dtype)
+
+    def words_of(self, x: Node) -> Sequence[Node]:
+        """Of 16 or 32 bits each, as a variable holds it."""
+        return self.halves(x) if x.dtype.bits == 64 else [self.held_words(x)]
+
+    def held_words(self, x: Node) -> Node:
+        """As `as_words`, in a dtype that follows from that of the value alone."""
+        is_fp4 = x.dtype.is_float and x.dtype.bits < 8  # which only bf16 casts to
+        return x if x.dtype.bits >= 16 else self.convert(self.as_words(x), BF16 if is_fp4 else F16)
+
+    def value_in(self, words: Iterator[Node], dtype: DType) -> Node:
+        if dtype.bits == 64:
+            return self.joined([next(words), next(words)], dtype)
+        return self.from_words(next(words), dtype)
 
     def halves(self, x: Node) -> tuple[Node, Node]:
         """The low and the high i32 of 64 bits."""

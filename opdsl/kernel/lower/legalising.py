@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive, walk
@@ -19,6 +18,7 @@ from opdsl.kernel.lower.detours import detour
 from opdsl.kernel.lower.graph import NATIVE, Graph, is_infinity_or_nan, number_in, suits_scalar_unit
 from opdsl.kernel.lower.recipes import RECIPES
 from opdsl.kernel.lower.terms import Half, Joined, Term, Whole
+from opdsl.kernel.lower.values import Form
 from opdsl.kernel.target.conversions import usual_rounding
 from opdsl.kernel.target.host_scalars import value_of
 from opdsl.kernel.target.operations import ARITHMETIC, BITWISE, MATH_LIBRARY, SHIFTS
@@ -189,35 +189,51 @@ def _where(graph: Graph, mask: Node, a: Node, b: Node) -> Node:
 
 
 def _iterated(graph: Graph, loop: Iterated, operands: Sequence[Node]) -> Node:
-    """Each variable has 16 or 32 bits, so a value may take two, or a wider one."""
+    count, starts, fixed = (
+        operands[0],
+        operands[1 : 1 + len(loop.step)],
+        operands[1 + len(loop.step) :],
+    )
 
-    def words(x: Node) -> Sequence[Node]:
-        return graph.halves(x) if x.dtype.bits == 64 else [graph.as_words(x)]
+    def step(turn: Node, variables: Sequence[Node]) -> tuple[list[Node], Node | None]:
+        arguments = [turn, *variables, *fixed]
+        results = legal_formulas(graph, loop.step, arguments)
+        return results, loop.condition and legal_formulas(graph, [loop.condition], arguments)[0]
 
-    def values_in(variables: Iterator[Node]) -> Iterator[Node]:
-        for dtype in (x.dtype for x in loop.step):
-            x = next(variables)
-            if dtype.bits == 64:
-                yield graph.joined([x, next(variables)], dtype)
-            else:
-                yield graph.from_words(x, dtype)
-
-    count, *fixed = operands
-    starts = [word for _ in loop.step for word in words(fixed.pop(0))]
-    token = graph.token_of((loop.step, loop.condition, *operands))
     form = values.covering(graph.forms[x] for x in operands)
+    return looped(graph, (loop.step, loop.condition), count, starts, fixed, form, step)[loop.index]
+
+
+def looped(
+    graph: Graph,
+    key: Hashable,
+    count: Node,
+    starts: Sequence[Node],
+    fixed: Sequence[Node],
+    form: Form,
+    step: Callable[[Node, Sequence[Node]], tuple[list[Node], Node | None]],
+) -> list[Node]:
+    """The variables after a loop. `step` gives their next values, and whether any lane goes on."""
+
+    def words_of(nodes: Sequence[Node]) -> list[Node]:
+        return [word for x in nodes for word in graph.words_of(x)]
+
+    def values_in(words: Iterator[Node]) -> list[Node]:
+        return [graph.value_in(words, x.dtype) for x in starts]
+
+    firsts, operands = words_of(starts), (count, *starts, *fixed)
+    token = graph.token_of((key, *operands))
     axes = frozenset([token]).union(*(graph.axes[x] for x in operands))
     turn = graph.add(values.Carried(0, None, axes), I64)
-    variables = [graph.add(values.Carried(at, form, axes), x.dtype) for at, x in enumerate(starts)]
-    arguments = [turn, *values_in(iter(variables)), *fixed]
-    step = itertools.chain(*map(words, legal_formulas(graph, loop.step, arguments)))
-    flag = loop.condition and graph.in_f32(*legal_formulas(graph, [loop.condition], arguments))
-    looped = values.Looped(token, 0, form, turn, tuple(variables), tuple(step), flag)
+    variables = [graph.add(values.Carried(at, form, axes), x.dtype) for at, x in enumerate(firsts)]
+    results, goes_on = step(turn, values_in(iter(variables)))
+    flag = goes_on and graph.in_f32(goes_on)
+    loop = values.Looped(token, 0, form, turn, tuple(variables), tuple(words_of(results)), flag)
     finals = (
-        graph.add(replace(looped, index=index), x.dtype, count, *starts, *fixed)
-        for index, x in enumerate(starts)
+        graph.add(replace(loop, index=index), x.dtype, count, *firsts, *fixed)
+        for index, x in enumerate(firsts)
     )
-    return list(values_in(finals))[loop.index]
+    return values_in(finals)
 
 
 def _elementwise(graph: Graph, operation: str, operands: Sequence[Node]) -> Node:

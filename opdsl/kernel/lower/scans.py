@@ -35,12 +35,17 @@ class Scans(Sweeps):
             dtypes = itertools.cycle(operand.dtype for operand in node.operands)
             return list(map(self.graph.from_words, words, dtypes))
 
-        return values(self._in_words(node, running, lambda x: [*map(self._words, step(values(x)))]))
+        return values(
+            self._in_words(node, running, lambda x: [*map(self.graph.held_words, step(values(x)))])
+        )
 
     def _in_words(self, node: Node, running: Running, step: Step) -> list[Node]:
         graph, code, axis, axes = self.graph, self.code, running.axis, self.stage.free[node]
         form, rest = graph.form_of(axes), graph.form_of(axes - {axis})
-        name, given = node.name or "running", [self._words(self.legal(x)) for x in node.operands]
+        name, given = (
+            node.name or "running",
+            [self.graph.held_words(self.legal(x)) for x in node.operands],
+        )
         values = [self._variable(name, x.dtype, form, axes) for x in given]
         carries = [self._variable("carry", x.dtype, rest, axes, is_held=True) for x in given]
         self._set(values, given)

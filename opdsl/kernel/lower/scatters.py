@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.nest import Scattered
+from opdsl.ir.nodes import Node, walk
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.indices import larger, smaller, substituted
+from opdsl.kernel.loops.nest import Axes, Read, Scattered
 from opdsl.kernel.loops.tracing import neutral
+from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower.pending import Pending
 from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Box, Form, Loaded, count_of
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula
+from opdsl.kernel.tile.routines import PARTS
+from opdsl.kernel.tile.statements import Formula, View
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64
+
+_FEWEST_IDS = 256  # that are looked through together
+_POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
 
 
 class Scatters(Sweeps):
@@ -31,78 +39,154 @@ class Scatters(Sweeps):
             with code.only_if(holds(code.part, ">", 0)):
                 self._set([result], [graph.constant(nothing, node.dtype)])
         first = code.let("first", code.size(Size.of(scatter.axis)))
-        count = code.let("count", code.size(count_of(scatter.axis)))
-        with ExitStack() as stack:
-            if scatter.sources:
-                stack.enter_context(code.walking(scatter.sources, is_shared))
-            index = self.legal(place)
-            is_by_row = result.form == TILE and scatter.axis in self.schedule.rows
-            is_by_row &= not self.schedule.row_of(scatter.sources)
-            if is_by_row and graph.forms[index] in (None, SINGLE):
-                self._put_row(
-                    scatter,
-                    result,
-                    self.selector.index(self.selector.scalar(index)) - first,
-                    count,
-                    value,
-                )
-            else:
-                self._put_elements(scatter, result, index, (first, count), self.legal(value))
-                self.selector.slow_steps.append(f"the scatter into `{node.name or 'a tensor'}`")
+        span = first, code.let("count", code.size(count_of(scatter.axis)))
+        is_by_row = result.form == TILE and scatter.axis in self.schedule.rows
+        is_by_row &= graph.form_of({*scatter.sources, *self.stage.free[place]}) == SINGLE
+        if is_by_row and (ids := self._ids(place, scatter.sources)):
+            self._put_listed_rows(node, scatter, result, span, ids, is_shared)
+        elif is_by_row:
+            with self._sources(scatter, is_shared):
+                at = self.selector.index(self.selector.scalar(self.legal(place))) - first
+                is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", span[1])))
+                with code.only_if(is_inside, ZERO, rebinding=scatter.sources):
+                    self._put_row(scatter, result, at, value)
+        else:
+            self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
             self._share([str(scatter.operation)], [result])
         return self._get(result)
 
-    def _put_row(
-        self, scatter: Scattered, result: Variable, at: Size, count: Size, value: Node
-    ) -> None:
+    @contextmanager
+    def _sources(self, scatter: Scattered, is_shared: bool) -> Iterator[Formula]:
+        """Gives whether the turn is this core's last."""
+        if not scatter.sources:
+            yield holds(0, "==", 0)
+            return
+        with self.code.walking(scatter.sources, is_shared) as turn:
+            following = turn + (PARTS if is_shared else ONE)
+            yield holds(following, ">=", self.code.tiles(*scatter.sources))
+
+    def _put_row(self, scatter: Scattered, result: Variable, at: Size, value: Node) -> None:
         """Only a row that falls in the tile is loaded."""
-        is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", count)))
-        with self.code.only_if(is_inside, ZERO, rebinding=scatter.sources):
-            row = Variable(result.view + at * result.form.pitch, COLUMNS, result.axes)
-            if scatter.operation:
-                self._combine(scatter.operation, row, self.legal(value))
+        row = Variable(result.view + at * result.form.pitch, COLUMNS, result.axes)
+        if scatter.operation:
+            self._combine(scatter.operation, row, self.legal(value))
+        else:
+            self._set([row], [self.legal(value)])
+
+    def _ids(self, place: Node, sources: Axes) -> list[Node]:
+        """The steps of an index that vary from row to row, if plain copies can feed them."""
+        free = self.stage.free
+        steps = [x for x in walk([place]) if free[x] & {*sources}]
+
+        def is_plain(step: Node) -> bool:
+            match step.primitive:
+                case Read(access, ()):
+                    return (
+                        step.dtype.bits >= 16
+                        and access.stride(*sources) == ONE
+                        and not access.strip
+                    )
+            return step.primitive.is_pointwise
+
+        return steps if all(map(is_plain, steps)) else []
+
+    def _put_listed_rows(
+        self,
+        node: Node,
+        scatter: Scattered,
+        result: Variable,
+        span: tuple[Size, Size],
+        ids: Sequence[Node],
+        is_shared: bool,
+    ) -> None:
+        """The vector unit looks through the indices, many at a time, for the rows of this tile."""
+        graph, code, selector, (source,) = self.graph, self.code, self.selector, scatter.sources
+        rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
+        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
+        room = larger(result.form.count // 8, _FEWEST_IDS)
+        form = Form(ONE, most := larger(smaller(ceil_div(rows, parts), room), 1))
+        step, turns = code.constant("ids", most), ceil_div(rows, most * parts)
+        with code.counting("listed", rows, part * step, step * parts, turns) as start:
+            length = code.let("length", smaller(most, rows - start))
+            at = self._within(self._listed(ids, source, start, length, form), span, form)
+            lane = graph.convert(graph.flat_lanes(form), F32)
+            is_listed = graph.compare(lane, "<", self._counter(length, F32))
+            number = graph.select(is_listed, graph.convert(at, F32), -1)
+            (hits, found), places = self._hits(number, span, form, length), selector.vector(at)
+            usual = most * result.form.runs // larger(segments, 1) + most // _POPULAR
+            with code.counting("hit", found, expected=smaller(usual, most)) as hit:
+                own = selector.index(hits + hit)
+                code.bind(source, start + own)
+                self._put_row(scatter, result, selector.index(places + own), node.operands[2])
+
+    def _listed(
+        self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form
+    ) -> Node:
+        """The last of some steps, for `length` indices of an axis."""
+        graph, new = self.graph, dict[Node, Node]()
+        for each in ids:
+            if isinstance(step := each.primitive, Read):
+                address = substituted(step.access.address, {axis: Size.of("@start")})
+                load = Loaded(Box(replace(step.access, address=address), length), form, ("@start",))
+                new[each] = graph.add(load, each.dtype, self._counter(start, I64))
             else:
-                self._set([row], [self.legal(value)])
+                operands = [new.get(x) or self.legal(x) for x in each.operands]
+                new[each] = legal(graph, step, each.dtype, operands)
+        return new[ids[-1]]
+
+    def _within(self, index: Node, span: tuple[Size, Size], form: Form) -> Node:
+        """From the tile's start. No i32 can wrap into the tile, since no axis is that long."""
+        graph, first = self.graph, self._counter(span[0])
+        return graph.reformed(graph.apply("-", graph.apply("maximum", index, -1), first), form)
+
+    def _hits(
+        self, at: Node, span: tuple[Size, Size], form: Form, count: Size
+    ) -> tuple[View, Size]:
+        """The lanes in which an f32 lies within the tile, and how many those are."""
+        graph, code, selector = self.graph, self.code, self.selector
+        is_below = graph.compare(at, "<", self._counter(span[1], F32))
+        is_inside = graph.apply("&", graph.compare(at, ">=", 0), is_below)
+        lanes, mask = (selector.vector(x, form) for x in (graph.flat_lanes(form), is_inside))
+        hits, found = selector.buffer("hits", I32, form), code.let("found", ZERO)
+        code.emit(tile.Compress(hits, tile.Register(str(found), I64), lanes, mask, count))
+        return hits, found
 
     def _put_elements(
         self,
+        node: Node,
         scatter: Scattered,
         result: Variable,
-        index: Node,
         span: tuple[Size, Size],
-        value: Node,
+        is_shared: bool,
     ) -> None:
-        """The vector unit finds those that fall in the tile, and the scalar unit puts them."""
+        """On a chip that cannot sort, the scalar unit puts those that fall in the tile."""
         graph, code, selector = self.graph, self.code, self.selector
         others = result.axes - {scatter.axis} | {*scatter.sources}
-        form, (first, count) = graph.form_of(others), map(self._counter, span)
-        # Neither end of an i32 can wrap into the tile, since no axis is that long.
-        at = graph.reformed(graph.apply("-", graph.apply("maximum", index, -1), first), form)
-        number = graph.convert(at, F32)
-        if column := self.schedule.column_of(others):
-            number = graph.without_gaps(number, column, -1)
-        is_inside = graph.apply(
-            "&",
-            graph.compare(number, ">=", 0),
-            graph.compare(number, "<", graph.convert(count, F32)),
-        )
-        target = self._targets(scatter, result.form, at)
-        value = graph.reformed(self._plain(value), form)
-        views = [
-            selector.vector(x, form) for x in (graph.flat_lanes(form), is_inside, target, value)
-        ]
-        lanes, mask, targets, values = views
-        hits, found = selector.buffer("hits", I32, form), code.let("found", ZERO)
-        total = (Size.of("$rows") if self.schedule.row_of(others) else ONE) * form.pitch
-        code.emit(tile.Compress(hits, tile.Register(str(found), I64), lanes, mask, total))
-        with code.counting("hit", found, expected=total // code.tiles(scatter.axis)) as hit:
-            lane = selector.index(hits + hit)
-            place = replace(result.view + selector.index(targets + lane), dtype=value.dtype)
-            put: tile.Scalar = values + lane
-            if scatter.operation:
-                put = Formula(scatter.operation, value.dtype, (place, put))
-            code.emit(tile.Set(place, put))
+        form = graph.form_of(others)
+        pending = Pending(self, result, scatter.operation, form) if graph.arch.sorts else None
+        with self._sources(scatter, is_shared) as is_last:
+            index, value = map(self.legal, node.operands[1:])
+            number = graph.convert(at := self._within(index, span, form), F32)
+            if column := self.schedule.column_of(others):
+                number = graph.without_gaps(number, column, -1)
+            total = (Size.of("$rows") if self.schedule.row_of(others) else ONE) * form.pitch
+            hits, found = self._hits(number, span, form, total)
+            target = self._targets(scatter, result.form, at)
+            if pending:
+                pending.add(hits, found, graph.reformed(target, form), graph.reformed(value, form))
+                pending.put(is_last)
+                return
+            value = graph.reformed(self._plain(value), form)
+            targets, values = (selector.vector(x, form) for x in (target, value))
+            with code.counting("hit", found, expected=total // code.tiles(scatter.axis)) as hit:
+                lane = selector.index(hits + hit)
+                place = replace(result.view + selector.index(targets + lane), dtype=value.dtype)
+                put: tile.Scalar = values + lane
+                if scatter.operation:
+                    put = Formula(scatter.operation, value.dtype, (place, put))
+                code.emit(tile.Set(place, put))
+            selector.slow_steps.append(f"the scatter into `{node.name or 'a tensor'}`")
 
     def _targets(self, scatter: Scattered, own: Form, at: Node) -> Node:
         """Each element's place in the result's buffer."""

@@ -182,6 +182,11 @@ class Code:
         )
         return substituted(size, dict(itertools.chain(*pairs)))
 
+    def bind(self, axis: str, index: Size) -> None:
+        """Gives an axis that no tile spans its index, for the rest of the open scope."""
+        self.block.scope.claimed += (axis,)
+        self.emit(Let(str(self._variables(axis)[0]), I64, index))
+
     def home(self, axes: frozenset[str]) -> Scope:
         return next(
             (x for x in self.block.scope.chain if axes & {*x.axes, *x.claimed, x.token}), self.root

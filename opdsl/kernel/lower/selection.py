@@ -79,7 +79,8 @@ class Selector(Placer):
     def _(self, pick: values.Picked, result: View, node: Node, form: Form) -> None:
         source, offsets = node.operands
         words = self.vector(source).read_as(BY_SPELLING[f"i{node.dtype.bits}"])
-        places = replace(self.vector(offsets, form.whole), dtype=U32)
+        held = form if self.graph.forms[offsets] == form else form.whole
+        places = replace(self.vector(offsets, held), dtype=U32)
         base, count = self.code.size(pick.base), self.count(node, form)
         self.code.emit(tile.Gather(replace(result, dtype=words.dtype), words, places, base, count))
 
@@ -249,8 +250,7 @@ class Selector(Placer):
             at = {axis: Size.of(axis) + offset for axis, offset in moved.items() if axis}
             value = self._formula(step.primitive, node.dtype, [each(i, j) for each in elements], at)
             self.code.emit(tile.Set(result + i * form.pitch + j, value))
-        is_rare = isinstance(step.primitive, values.Fetched) and step.primitive.is_rare
-        if form == self.graph.form_of(schedule.order) and not is_rare:
+        if form == self.graph.form_of(schedule.order):
             self.slow_steps.append(_described(step.primitive, node))
 
     def is_below(self, x: Node, form: Form, limit: float) -> Formula:

@@ -26,7 +26,7 @@ from opdsl.kernel.tile.routines import EXCHANGE, PARTS
 from opdsl.kernel.tile.statements import Formula, Place, Register
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U64
 
-_GROUP, _LONGEST = 32, 8192  # what one instruction sorts, and what merges can make of those
+GROUP, LONGEST = 32, 8192  # what one instruction sorts, and what merges can make of those
 _DIGIT_BITS = 24  # as many as an f32 holds
 _ALIGNED = 16  # elements, which are whole blocks
 
@@ -50,8 +50,8 @@ class Sorts(Sweeps):
     def prepared(self, nodes: Sequence[Node]) -> dict[Node, Callable[[], Node]]:
         """Sorts a job's lines, which share their keys. Gives what reads each result in its loop."""
         code, sort = self.code, _step(nodes[0])
-        self.selector.align(TILE_COLS, _GROUP)
-        code.limit(TILE_COLS, _LONGEST)
+        self.selector.align(TILE_COLS, GROUP)
+        code.limit(TILE_COLS, LONGEST)
         arrays = list(dict.fromkeys(operand for node in nodes for operand in node.operands))
         axes = self.stage.free[nodes[0]] - {sort.axis}
         kept = functools.reduce(larger, (self.stage.extents[_step(x).axis] for x in nodes))
@@ -67,7 +67,7 @@ class Sorts(Sweeps):
         with code.walking([sort.source]):
             order = self._order(sort, self.legal(arrays[0]), axes)
             for payload in (each for each in arrays if each in wanted):
-                value = self._arranged(self._words(self.legal(payload)), order)
+                value = self._arranged(self.graph.held_words(self.legal(payload)), order)
                 results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
                 self._set([Variable(results[payload], form, axes)], [value])
         return {x: functools.partial(self._value, x, results[x.operands[1]]) for x in nodes}
@@ -140,7 +140,9 @@ class Sorts(Sweeps):
             start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
             length = smaller(code.size(count_of(sort.source)), kept)
             for array, place in zip(arrays, places, strict=True):
-                view = self.selector.vector(self._arranged(self._words(self.legal(array)), order))
+                view = self.selector.vector(
+                    self._arranged(self.graph.held_words(self.legal(array)), order)
+                )
                 code.emit(tile.Store(view, place + start, length, rows, lines.room, TILE_COLS))
         return lines
 

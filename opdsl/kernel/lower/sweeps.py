@@ -16,7 +16,7 @@ from opdsl.kernel.lower.values import TILE, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Register, View
-from opdsl.numerics.dtypes import BF16, F16, I32, I64, DType
+from opdsl.numerics.dtypes import I32, I64, DType
 
 _SLOT_STEP = 16  # elements, which are whole blocks
 
@@ -49,12 +49,6 @@ class Sweeps:
             self.selector.vector(value)  # before any of its operands is overwritten
         for variable, value in zip(variables, values, strict=True):
             self.selector.assign(variable.view, value, variable.form)
-
-    def _words(self, value: Node) -> Node:
-        """A mask or a dtype of under 16 bits as a float of 16, since no instruction moves those."""
-        dtype, words = value.dtype, self.graph.as_words(value)
-        is_fp4 = dtype.is_float and dtype.bits < 8  # which only bf16 casts to
-        return words if dtype.bits >= 16 else self.graph.convert(words, BF16 if is_fp4 else F16)
 
     def _in_form(self, value: Node, form: Form) -> Node:
         is_plain = value.dtype.bits in (16, 32) or not self.graph.forms[value]

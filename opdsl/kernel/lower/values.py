@@ -85,7 +85,6 @@ class Fetched(Primitive):
 
     access: Access
     symbols: tuple[str, ...] = ()
-    is_rare: bool = False  # it is read so only if one window's reach exceeds the unified buffer
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.indices import substituted
+from opdsl.ir.sizes import ONE, ZERO, Opaque, Size
+from opdsl.kernel.loops.indices import is_known_to_host, substituted
 from opdsl.kernel.target.operations import VECTOR
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import (
@@ -24,6 +24,7 @@ from opdsl.kernel.tile.statements import (
     Place,
     Reduce,
     Rowwise,
+    Scalar,
     Set,
     Sort,
     Statement,
@@ -48,6 +49,8 @@ def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
 
     def add(body: Body, turns: tuple[Size, ...]) -> None:
         for statement in body:
+            if isinstance(statement, Let) and (most := _most(statement.value, known)):
+                whole.setdefault(statement.name, most)
             if isinstance(statement, For | If):
                 expected = typical(statement.expected)
                 add(statement.body, (*turns, expected) if expected != ONE else turns)
@@ -58,6 +61,19 @@ def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
 
     add(routine.body, ())
     return {turns: time for turns, time in terms.items() if turns or time.constant is None}
+
+
+def _most(value: Scalar, known: set[str]) -> Size | None:
+    """A count that is cut off at a size which the host knows is taken to be that."""
+    match value:
+        case Size((((Opaque("minimum", left, right),), 1),)):
+            sides = (
+                x
+                for x in (left, right)
+                if is_known_to_host(substituted(x, dict.fromkeys(known, ONE)))
+            )
+            return next(sides, None)
+    return None
 
 
 def _time(statement: Statement) -> Size:

@@ -19,7 +19,7 @@ class Schedule:
     rows: Axes
     columns: Axes
     shares_jobs: bool  # several cores may each take a part of a job's inner loops
-    stages_tables: bool = True  # a gather picks from a copy in the unified buffer
+    stages_tables: bool = True  # the unified buffer holds all that a tile picks from
     merges_passes: bool = False  # later statistics begin in the first pass
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
@@ -28,7 +28,7 @@ class Schedule:
     def notes(self) -> list[str]:
         flags = {
             "cores may share a job": self.shares_jobs,
-            "gathers read global memory": not self.stages_tables,
+            "tables may be of any size": not self.stages_tables,
             "one pass takes all statistics": self.merges_passes,
             "the tiles of a line are merged": self.merges_runs,
             "calls the library": self.calls_library,

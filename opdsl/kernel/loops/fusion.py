@@ -82,6 +82,8 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
                 fits = sweep.free == outer or (
                     sweep.outer is None and outer == frozenset(store.axes)
                 )
+                # What a scatter puts may be reduced over the very axis that the cores share out.
+                fits &= bound_axes(sweep.node).isdisjoint(outer or ())
             case Running() | Sorted():
                 fits = sweep.outer == outer and sweep.free == sweep.around
             case _:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from opdsl.golden import tuning
+from opdsl.golden.instructions import Instruction
 from opdsl.golden.simplify import Known, Lookup
-from opdsl.golden.tuning import Instruction
 from opdsl.ir.block_interpreter import Step
 from opdsl.ir.blocks import Block, Sizes, contains, extents, relative, volume, whole
 from opdsl.ir.nodes import Bindings, Node, walk
@@ -23,6 +23,7 @@ from opdsl.ir.primitives.iteration import Iteration, Result
 from opdsl.ir.primitives.movement import Concat, Insert, Pad, View
 from opdsl.ir.primitives.quick_steps import Compute, quick_step
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Pieces, Reduce
+from opdsl.ir.primitives.scans import running_extreme
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.numerics.casts import with_one_nan
 from opdsl.numerics.dtypes import F32, F64, Array
@@ -33,6 +34,7 @@ _READING_BITS = Bitcast | View | Iteration
 _MAKING_ARRAYS = (
     Elementwise | Compare | Lookup | Reduce | Matmul | GroupedMatmul | Argsort | Scatter
 ) | (Concat | Insert | Pad)
+_MAY_FAIL = Gather | Scatter | GroupedMatmul | Iteration
 _AT_HAND = Known | Tensor
 _HELD, _TENSORS = 0, 1  # the places of a plan's two arguments
 
@@ -46,6 +48,7 @@ class Plan:
         results: Sequence[tuple[Node, Block]],
         bindings: Bindings,
         owns_results: bool,
+        is_native: bool,
     ) -> None:
         """If it owns its results, each is a row-major array that shares no memory."""
         builder = _Builder(bindings, _showing_nans(steps, [root for root, _ in results]))
@@ -53,7 +56,7 @@ class Plan:
             builder.add(step)
         places = [builder.place_of(root, block) for root, block in results]
         code = builder.code
-        self._results = tuning.tune(code, places, owns_results)
+        self._results = tuning.tune(code, places, owns_results, is_native)
         self._constants = [each.constant for each in code[2:]]
         spent = tuning.last_reads(code, self._results)
         self._calls = [
@@ -63,7 +66,7 @@ class Plan:
         ]
 
     @staticmethod
-    def of_whole(roots: Sequence[Node], bindings: Bindings) -> Plan:
+    def of_whole(roots: Sequence[Node], bindings: Bindings, is_native: bool) -> Plan:
         """It leaves out no part of a node, and so meets every error that `interpret` does."""
         steps, blocks = [], dict[Node, Block]()
         for node in walk(roots):
@@ -73,7 +76,8 @@ class Plan:
                 rule = node.primitive.operand_block
                 needed = [rule(node, place, block, bindings) for place in range(len(needed))]
             steps.append(Step(node, block, needed))
-        return Plan(steps, [(root, blocks[root]) for root in roots], bindings, owns_results=True)
+        results = [(root, blocks[root]) for root in roots]
+        return Plan(steps, results, bindings, owns_results=True, is_native=is_native)
 
     def __call__(self, held: Mapping[Node, Array], tensors: Mapping[str, Array]) -> list[Array]:
         """`held` has the whole value of each node that is read but has no step."""
@@ -113,8 +117,7 @@ class _Builder:
         if isinstance(primitive, Result) and (run := self._loops.get(node.operands[0])):
             lanes, place = run
             if lanes == needed[0]:
-                pick = functools.partial(_result, primitive.index, shape)
-                self._record(node, block, Instruction(pick, (place,), shape))
+                self._record(node, block, self._result_of(place, node, primitive.index, shape))
                 return
         reads = tuple(map(self.place_of, node.operands, needed))
         if 0 in shape:
@@ -131,9 +134,12 @@ class _Builder:
         compute = quick_step(node, block, self.bindings, usual, constants)
         made = Instruction(compute, reads, shape, node, _makes_array(node, compute is not usual))
         made.is_new |= compute is np.where
-        may_be_any_nan = compute is not usual and isinstance(node.primitive, _BLIND)
-        if may_be_any_nan and node in self.showing_nans and node.dtype in (F32, F64):
-            return Instruction(with_one_nan, (self._append(made),), shape, keeps_elements=True)
+        is_shown = node in self.showing_nans and node.dtype in (F32, F64)
+        if is_shown and isinstance(node.primitive, _BLIND):
+            if compute is not usual:
+                made.dtype = node.dtype
+                return Instruction(with_one_nan, (self._append(made),), shape, keeps_elements=True)
+            made.settles_nans = True
         return made
 
     def _add_loop(self, loop: Iteration, node: Node, block: Block, reads: tuple[int, ...]) -> None:
@@ -144,6 +150,15 @@ class _Builder:
         self._loops[node] = block, place
         pack = functools.partial(loop.records_of, node=node, block=block, bindings=self.bindings)
         self._record(node, block, Instruction(pack, (place,), extents(block), is_new=True))
+
+    def _result_of(self, place: int, node: Node, index: int, shape: Sizes) -> Instruction:
+        """A running extreme has only one, which is a step like any other."""
+        loop = self.code[place]
+        if (run := loop.compute) and loop.node and running_extreme(loop.node.primitive):
+            return Instruction(
+                lambda x: _result(index, shape, run(x)), loop.reads, shape, loop.node
+            )
+        return Instruction(functools.partial(_result, index, shape), (place,), shape, node)
 
     def place_of(self, node: Node, block: Block) -> int:
         for outer, place in self._places[node]:
@@ -172,10 +187,13 @@ class _Builder:
         return lambda *xs: np.asarray(primitive.evaluate_block(node, xs, block, bindings))
 
     def _record(self, node: Node, block: Block, instruction: Instruction) -> int:
+        instruction.dtype = node.dtype
         self._places[node].append((block, place := self._append(instruction)))
         return place
 
     def _append(self, instruction: Instruction) -> int:
+        if (node := instruction.node) and not running_extreme(node.primitive):
+            instruction.may_fail = isinstance(node.primitive, _MAY_FAIL)
         self.code.append(instruction)
         return len(self.code) - 1
 

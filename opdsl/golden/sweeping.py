@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from opdsl.golden import capacity, values
+from opdsl.golden.native import machine
 from opdsl.golden.plans import Plan
 from opdsl.golden.simplify import Known, simplify
 from opdsl.golden.sweeps import Sweep, plan_sweeps
@@ -25,6 +26,7 @@ from opdsl.numerics.dtypes import Array
 _BYTES_AN_ELEMENT = 16  # of a block's largest node: in f64, an operand and a result
 _BYTES_FOR_THREADS = 128 << 20  # where blocks stay large, this limits how many are in hand
 _MOST_UNCUT_BLOCKS = 4
+_FEWEST_TO_COMPILE = 1 << 15  # elements of the largest node
 _MOST_KEPT_PLANS = 128  # of one sweep
 
 Sink: TypeAlias = Callable[[Block, Array], None]
@@ -38,16 +40,15 @@ class Evaluation:
         self._roots = roots = simplify(roots, bindings, values.BLOCK_SIZE)
         self._work: Plan | Sweeper
         largest = max((math.prod(bindings.sizes(node.shape)) for node in walk(roots)), default=0)
-        distinct = list(dict.fromkeys(roots))
-        is_large = largest > values.BLOCK_SIZE
-        sweeps = plan_sweeps(distinct, bindings, values.BLOCK_SIZE) if is_large else []
-        # Where a step cannot be cut at all, to cut those around it only adds copies.
-        is_uncut = any(sweep.largest == largest for sweep in sweeps)
-        if not is_large or (is_uncut and largest <= _MOST_UNCUT_BLOCKS * values.BLOCK_SIZE):
-            self._work = Plan.of_whole(roots, bindings)
+        is_native = largest >= _FEWEST_TO_COMPILE and machine.is_available()
+        # A few blocks do not repay their threads, or the copying of their results.
+        if largest <= _MOST_UNCUT_BLOCKS * values.BLOCK_SIZE:
+            self._work = Plan.of_whole(roots, bindings, is_native)
             return
+        distinct = list(dict.fromkeys(roots))
+        sweeps = plan_sweeps(distinct, bindings, values.BLOCK_SIZE)
         capacity.check_memory("the evaluation", memory_for(sweeps, bindings, distinct))
-        self._work = Sweeper(sweeps, {}, bindings, kept=distinct)
+        self._work = Sweeper(sweeps, {}, bindings, distinct, is_native)
 
     def __call__(self, tensors: Mapping[str, Array], threads: int) -> list[Array]:
         """What `interpret` gives, each in a new array of its own."""
@@ -100,6 +101,7 @@ class Sweeper:
         sinks: Mapping[Node, Sink],
         bindings: Bindings,
         kept: Collection[Node] = (),
+        is_native: bool = False,
     ) -> None:
         self._stages: list[_Stage] = []
         unwritten, in_memory = dict(sinks), set[Node]()
@@ -113,7 +115,7 @@ class Sweeper:
             ]
             in_memory |= set(filled)
             if fed or filled:
-                self._stages.append(_Stage(sweep, held, filled, fed, bindings))
+                self._stages.append(_Stage(sweep, held, filled, fed, bindings, is_native))
 
     def run(
         self, tensors: Mapping[str, Array], threads: int, progress: Callable[[float], None]
@@ -153,9 +155,10 @@ class _Stage:
         filled: Sequence[Node],
         fed: Mapping[Node, Sink],
         bindings: Bindings,
+        is_native: bool,
     ) -> None:
         self.sweep, self.held, self.filled = sweep, held, filled
-        self._fed, self._bindings = fed, bindings
+        self._fed, self._bindings, self._is_native = fed, bindings, is_native
         self._roots = [root for root in sweep.tilings if root in fed or root in filled]
         given = (node for node in held if node not in self._roots)
         unread = dict.fromkeys(given, np.empty(0))  # tracing looks at no value
@@ -175,7 +178,7 @@ class _Stage:
     def _planned(self, number: int) -> tuple[Plan, list[Block]]:
         blocks = [self.sweep.tilings[root].block(number) for root in self._roots]
         results, owns = list(zip(self._roots, blocks, strict=True)), self.sweep.count == 1
-        plan = Plan(self._tracer.trace(blocks), results, self._bindings, owns)
+        plan = Plan(self._tracer.trace(blocks), results, self._bindings, owns, self._is_native)
         if self.sweep.count <= _MOST_KEPT_PLANS:
             self._plans[number] = plan, blocks
         return plan, blocks

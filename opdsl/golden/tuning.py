@@ -3,63 +3,35 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from opdsl.ir.blocks import Sizes
-from opdsl.ir.nodes import Node
+from opdsl.golden.instructions import Code, Instruction, Readers, prune
+from opdsl.golden.native.fusing import fuse
 from opdsl.ir.primitives.elementwise import Where
-from opdsl.ir.primitives.indexing import Gather, Scatter
-from opdsl.ir.primitives.iteration import Iteration
 from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
-from opdsl.ir.primitives.reductions import GroupedMatmul
 from opdsl.numerics.copies import copied, row_major
 from opdsl.numerics.dtypes import Array
 
-_MAY_FAIL = Gather | Scatter | GroupedMatmul | Iteration
 _REORDERING = Reshape | Transpose
 _FEWEST_TO_TUNE, _FEWEST_TO_SKIP = 1 << 12, 1 << 15  # elements
 _NEUTRAL: dict[object, int] = {np.multiply: 1, np.divide: 1, np.subtract: 0}
 _SHORT_RUN = 64  # elements
+_GUARDED = 4  # elements for each of a guard's
 
-
-@dataclass(slots=True)
-class Instruction:
-    """It makes one value, which later ones read by the instruction's place in the code."""
-
-    compute: Callable[..., Any] | None = None
-    reads: tuple[int, ...] = ()
-    shape: Sizes = ()
-    node: Node | None = None  # if it is that node's step
-    is_new: bool = False  # the value shares no memory with what it read
-    constant: Array | None = None  # in place of `compute`
-    keeps_elements: bool = False  # the value is its one operand, in any order, or a new array
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    def applies(self, kinds: Any) -> bool:
-        return self.node is not None and isinstance(self.node.primitive, kinds)
-
-
-Code: TypeAlias = list[Instruction]
 _Branch: TypeAlias = tuple[int, int]  # the place of a `where`, and which operand
 
 
-def tune(code: Code, results: Sequence[int], owns_results: bool) -> list[int]:
+def tune(code: Code, results: Sequence[int], owns_results: bool, is_native: bool) -> list[int]:
     """Changes `code`, and gives the new places of the results."""
-    readers = _readers(code, results)
-    for place, each in enumerate(code):
-        if not (readers[place] or each.applies(_MAY_FAIL)):  # as a loop's records mostly are
-            for read in set(each.reads):
-                readers[read].remove(place)
-            code[place] = Instruction()
+    readers = prune(code, results)
+    if is_native:
+        fuse(code, readers, apart=_guards(code, readers))
+        readers = prune(code, results)
     if any(each.size >= _FEWEST_TO_TUNE for each in code):
         for place, each in enumerate(code):
             if each.applies(Slice) and _is_worth_packing(each, readers[place]):
@@ -87,15 +59,6 @@ def last_reads(code: Code, results: Sequence[int]) -> dict[int, list[int]]:
     return spent
 
 
-def _readers(code: Code, results: Sequence[int]) -> list[list[int]]:
-    """In order. The results are read by the place after the last."""
-    readers: list[list[int]] = [[] for _ in code]
-    for place, reads in enumerate([*(each.reads for each in code), results]):
-        for read in set(reads):
-            readers[read].append(place)
-    return readers
-
-
 def _is_worth_packing(each: Instruction, readers: Sequence[int]) -> bool:
     """NumPy is slow on the short runs that a slice of the last axis leaves."""
     is_cut = each.node is not None and each.node.shape[-1] != each.node.operands[0].shape[-1]
@@ -107,7 +70,7 @@ def _pack(instruction: Instruction) -> None:
         instruction.compute, instruction.is_new = (lambda x: sliced(x).copy()), True
 
 
-def _reuse_arrays(code: Code, readers: Sequence[Sequence[int]]) -> None:
+def _reuse_arrays(code: Code, readers: Readers) -> None:
     """A result is written over an operand that is dead, and of which no view was taken."""
 
     def is_free(read: int, place: int) -> bool:
@@ -146,8 +109,8 @@ def _unless_neutral(compute: Any, neutral: int, x: Array, other: Array) -> Any:
     return x
 
 
-def _skip_unchosen(code: Code, readers: Sequence[Sequence[int]]) -> None:
-    """What only one side of a `where` needs is left out if no element takes that side."""
+def _sides(code: Code, readers: Readers) -> dict[_Branch, list[int]]:
+    """The steps that only one side of a `where` needs."""
     branches: dict[int, _Branch] = {}
 
     wheres = {place for place, each in enumerate(code) if each.applies(Where)}
@@ -161,12 +124,27 @@ def _skip_unchosen(code: Code, readers: Sequence[Sequence[int]]) -> None:
     members: dict[_Branch, list[int]] = defaultdict(list)
     for place in reversed(range(max(wheres, default=0))):
         found = {branch_of(place, reader) for reader in readers[place]}
-        if len(found) == 1 and (branch := found.pop()) and not code[place].applies(_MAY_FAIL):
+        if len(found) == 1 and (branch := found.pop()) and not code[place].may_fail:
             condition = code[branch[0]].reads[0]
             if code[place].compute and condition < place:
                 branches[place] = branch
                 members[branch].append(place)
-    for (place, side), places in members.items():
+    return members
+
+
+def _guards(code: Code, readers: Readers) -> set[int]:
+    """Each `where` whose few conditions may spare much work."""
+    return {
+        place
+        for (place, _), places in _sides(code, readers).items()
+        if (condition := code[code[place].reads[0]]).compute
+        and any(code[x].size >= _GUARDED * condition.size for at in places for x in code[at].reads)
+    }
+
+
+def _skip_unchosen(code: Code, readers: Readers) -> None:
+    """What only one side of a `where` needs is left out if no element takes that side."""
+    for (place, side), places in _sides(code, readers).items():
         condition = code[place].reads[0]
         work = sum(code[read].size for at in places for read in code[at].reads)
         if code[condition].size and work >= max(

@@ -18,11 +18,6 @@ from opdsl.ir.primitives.quick_steps import is_native
 from opdsl.numerics.dtypes import Array
 from opdsl.numerics.extremes import has_negative_zero, running_extremes
 
-_EXTREMES: dict[Primitive, np.ufunc] = {
-    Elementwise("minimum"): np.minimum,
-    Elementwise("maximum"): np.maximum,
-}
-
 
 @dataclass(frozen=True)
 class Scan(Iteration):
@@ -69,12 +64,8 @@ class Scan(Iteration):
         self, operands: Sequence[Array], lanes: Block, bindings: Bindings, medium: Medium[Array]
     ) -> list[Array]:
         """A running extreme is the same in any order, but for NumPy's choice between zeros."""
-        step, *others = self.body.results
-        pick = _EXTREMES.get(step.primitive)
-        if pick and not others and step.operands == self.body.parameters and is_native(step.dtype):
-            (x,) = operands
-            if not has_negative_zero(x):
-                return [running_extremes(x, pick, self.axis)]
+        if (name := running_extreme(self)) and not has_negative_zero(*operands):
+            return [running_extremes(operands[0], getattr(np, name), self.axis)]
         return self.run(operands, lanes, bindings, medium)
 
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
@@ -85,6 +76,16 @@ class Scan(Iteration):
     def cover(self, node: Node, block: Block, bindings: Bindings) -> Block:
         lines = spanning(block, [self.lane], bindings.sizes(node.shape))
         return super().cover(node, lines, bindings)
+
+
+def running_extreme(primitive: Primitive) -> str | None:
+    """`maximum` or `minimum`, if that is all the step of a scan does."""
+    if not isinstance(primitive, Scan):
+        return None
+    step, *others = primitive.body.results
+    is_plain = not others and step.operands == primitive.body.parameters and is_native(step.dtype)
+    names = (name for name in ("maximum", "minimum") if step.primitive == Elementwise(name))
+    return next(names, None) if is_plain else None
 
 
 def _woven(before: Block, parts: Sequence[Array]) -> Array:

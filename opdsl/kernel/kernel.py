@@ -119,8 +119,10 @@ def _tier(tiles: TiledKernel, frames: Mapping[int, Frame]) -> str:
 
 
 def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
-    if len(tiles.stages) > 1:
-        yield f"{len(tiles.stages)} stages"
+    if (count := len(tiles.stages) - len(tiles.choices)) > 1:
+        yield f"{count} stages"
+        if joined := sum(len(stage.replaces) for stage in tiles.stages):
+            yield f"{joined} of them can stay in the unified buffer"
     elif _tier(tiles, frames) == "fused":
         yield "one pass over its tensors"
     for stage in tiles.stages:

@@ -13,8 +13,9 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops.calls import with_call
 from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves_of
+from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
 from opdsl.kernel.loops.staging import Stager
-from opdsl.kernel.lower.routine import routine_of
+from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
 from opdsl.kernel.schedule.choosing import schedules_of
@@ -75,7 +76,7 @@ def _fused(stager: Stager) -> Compilation:
 def _attempt(stager: Stager) -> Compilation:
     steps, settings, target = stager.steps(), Settings(), stager.target
     schedules: dict[Stage, list[Schedule]] = {}
-    stages = {}
+    stages: dict[Stage | Delegated | Resident, TiledStage] = {}
     for step in leaves_of(steps):
         routines = []
         for form, schedule in _choices(step, stager) if isinstance(step, Stage) else ():
@@ -83,12 +84,33 @@ def _attempt(stager: Stager) -> Compilation:
             routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
         delegated = step if isinstance(step, Delegated) else None
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
+    runs = list(_with_residents(steps, stages, stager, settings))
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
-    kernel = TiledKernel(tuple(stages.values()), ordered(steps, stages), settings, derived)
+    kernel = TiledKernel(tuple(stages.values()), ordered(runs, stages), settings, derived)
     for rewrite in passes(target.arch):
         kernel = rewrite(kernel)
     return Compilation(steps, schedules, kernel, stager.position_bounds, limits, stager.refusals)
+
+
+def _with_residents(
+    steps: Sequence[Step],
+    stages: dict[Stage | Delegated | Resident, TiledStage],
+    stager: Stager,
+    settings: Settings,
+) -> Iterator[Step | Resident]:
+    """Adds to `stages` one for each run of steps that can stay in the unified buffer."""
+    target, facts = stager.target, stager.tracer.facts
+    for run in with_residents(steps, facts) if target.arch.meets else steps:
+        if isinstance(run, Resident):
+            try:
+                routine = resident_routine_of(run, target, facts, settings)
+            except Unsupported:
+                yield from run.steps
+                continue
+            replaced = {list(stages).index(x): turns for x, turns in turns_of(run.steps)}
+            stages[run] = TiledStage(run.reads, run.writes, (routine,), replaces=replaced)
+        yield run
 
 
 def _choices(stage: Stage, stager: Stager) -> list[tuple[Stage, Schedule]]:

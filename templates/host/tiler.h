@@ -58,6 +58,21 @@ public:
         return tiles.parts > 0;
     }
 
+    // Ends a stage that does the work of others, which take `cycles`. Its routine is -1 if they are to do it.
+    // It may seem to take twice as long, since their traffic also takes bandwidth from other cores.
+    void ChooseInPlaceOf(double cycles, Tiles& tiles, uint32_t& cores)
+    {
+        uint32_t own = cores;
+        if (Choose(tiles, own) && Cycles() <= 2 * cycles) {
+            cores = own;
+        } else {
+            tiles.routine = -1;
+        }
+    }
+
+    // Of the stage that has just been ended.
+    double Cycles() const { return price_.cycles; }
+
     int64_t exchangedBytes = 0;
 
 private:

@@ -38,6 +38,8 @@ def _tiling(stage, cores, dims, rng, turn):
     """Any that the host could choose, though on a chip with a buffer of another size."""
     if stage.delegated:
         return Tiling({})
+    if stage.replaces and turn % 2:
+        return Tiling({}, routine=-1)
     for attempt in range(200):
         routine = stage.routines[choice := (turn + attempt // 50) % len(stage.routines)]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
@@ -47,6 +49,8 @@ def _tiling(stage, cores, dims, rng, turn):
         is_possible = all(size.evaluate(known) >= 0 for size in routine.naturals)
         if is_possible and routine.byte_count.evaluate(known) <= MOST_BYTES:
             return replace(tiling, teams=max(1, min(tiling.teams, routine.jobs.evaluate(known))))
+    if stage.replaces:
+        return Tiling({}, routine=-1)
     raise NoTiling(stage.writes[0].name)
 
 

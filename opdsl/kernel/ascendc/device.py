@@ -73,6 +73,8 @@ class _Printer(Statements):
         if is_alone:
             body += ["const Tiles& tiles = t.stages[0];", *self._routine(0, kernel.routines[0])]
         else:
+            for name, number in kernel.choices.items():
+                body.append(f"const int64_t {name[1:]} = t.stages[{number}].routine;")
             body += ["", *self.block(hoisted(kernel.body))]
         yield from _function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
 

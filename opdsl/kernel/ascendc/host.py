@@ -12,7 +12,7 @@ from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, t
 from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
-from opdsl.kernel.schedule.cost import CYCLE, time_of
+from opdsl.kernel.schedule.cost import CYCLE, MEETING, time_of
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import BUFFER_STEP, Routine, TiledKernel, TiledStage
@@ -62,8 +62,12 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
     if len(on_cube) < len(kernel.stages):
         yield "Tiler tiler(chip);"
     for number, stage in enumerate(kernel.stages):
-        if number not in frames:
+        if stage.replaces:
+            yield from _replacing(stage, number, context)
+        elif number not in frames:
             yield from _tiling(stage, number, context)
+            if any(number in other.replaces for other in kernel.stages):
+                yield f"const double cycles{number} = tiler.Cycles() + {MEETING // CYCLE};"
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
     if cores_of(kernel, frames, arch) == "mixed":
@@ -97,6 +101,15 @@ def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
                 [f"const Tiles& tiles = t.stages[{number}];", *variables, *lines]
             )
             yield "}"
+
+
+def _replacing(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
+    for routine in stage.routines:
+        yield from _trial(routine, context)
+    terms = (
+        f"cycles{at}" + f" * {cpp.grouped(n)}" * (n != ONE) for at, n in stage.replaces.items()
+    )
+    yield f"tiler.ChooseInPlaceOf({' + '.join(terms)}, t.stages[{number}], t.cores);"
 
 
 def _trial(routine: Routine, context: Context) -> Iterator[str]:

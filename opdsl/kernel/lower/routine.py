@@ -14,6 +14,7 @@ from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
 from opdsl.kernel.loops.nest import Stage, Store
+from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
@@ -21,6 +22,7 @@ from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import legal, legal_formulas
 from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
+from opdsl.kernel.lower.residents import LANES, Residents
 from opdsl.kernel.lower.scans import Scans
 from opdsl.kernel.lower.scatters import Scatters
 from opdsl.kernel.lower.scopes import Code, holds
@@ -45,7 +47,20 @@ def routine_of(
     stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
 ) -> Routine:
     """Raises `Unsupported` with the element that the chip cannot compute."""
-    return _Writer(stage, schedule, target, facts, settings).routine()
+    writer = _Writer(stage, schedule, target, facts, settings)
+    writer.write()
+    return writer.routine(str(schedule))
+
+
+def resident_routine_of(
+    resident: Resident, target: Target, facts: Facts, settings: Settings
+) -> Routine:
+    stores = tuple(store for stage in resident.stages for store in stage.stores)
+    stage = Stage(stores, (LANES,), {**resident.stages[0].extents, LANES: resident.lanes})
+    writer = _Writer(stage, Schedule((LANES,), (LANES,), (), False), target, facts, settings)
+    Residents(writer.selector, stage, writer.legal, resident, facts).write()
+    count = len(resident.stages)
+    return writer.routine(f"{count} stages in the unified buffer; rows for {resident.lanes} lanes")
 
 
 @contextmanager
@@ -78,7 +93,7 @@ class _Writer:
         self._passes = passes_of(stage)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
-    def routine(self) -> Routine:
+    def write(self) -> None:
         stage, schedule, code = self.stage, self.schedule, self.code
         loops: dict[frozenset[str], list[Store]] = {}
         for store in stage.stores:
@@ -94,13 +109,16 @@ class _Writer:
                     self.legal(nodes[0])
             for inner, stores in loops.items():
                 self._store(tuple(inner), stores)
+
+    def routine(self, summary: str) -> Routine:
+        stage, code = self.stage, self.code
         fetched = fetched_in(code.root.main.statements)
         stale = [Forget(x.name) for x in stage.reads if x.role != "input" and x.name in fetched]
         body = (*stale[:1], *code.root.main.statements)
         while code.aliases.keys() & code.aliases.values():
             code.aliases = {name: code.aliases.get(to, to) for name, to in code.aliases.items()}
         return Routine(
-            str(schedule),
+            summary,
             tuple(self._sizes()),
             code.jobs,
             {name: each for name, each in code.buffers.items() if name not in code.aliases},

@@ -32,7 +32,7 @@ from opdsl.kernel.tile.statements import (
 )
 
 CYCLE = 256  # units of time, so that a plain instruction takes one for each byte
-_INSTRUCTION, _COPY, _RUN, _SCALAR, _MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
+_INSTRUCTION, _COPY, _RUN, _SCALAR, MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
 _FETCH = 60 * CYCLE  # of one element of global memory, by the scalar unit
 _COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT, _SORTED_ELEMENT = 16, 64, 40, 400
 
@@ -99,5 +99,5 @@ def _time(statement: Statement) -> Size:
         case Let() | Set():
             return Size.of(_SCALAR)
         case Meet():
-            return Size.of(_MEETING)
+            return Size.of(MEETING)
     return ZERO

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.loops.nest import (
@@ -15,7 +16,8 @@ from opdsl.kernel.loops.nest import (
     leaves_of,
     names_of,
 )
-from opdsl.kernel.tile.routines import EXCHANGE, TiledStage
+from opdsl.kernel.loops.residents import Resident
+from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of
 from opdsl.kernel.tile.statements import (
     Body,
     For,
@@ -34,35 +36,40 @@ from opdsl.kernel.tile.statements import (
 )
 from opdsl.numerics.dtypes import BOOL, I64, U8
 
+Stages: TypeAlias = Mapping[Stage | Delegated | Resident, TiledStage]
 
-def ordered(steps: Sequence[Step], stages: Mapping[Stage | Delegated, TiledStage]) -> Body:
+
+def ordered(steps: Sequence[Step | Resident], stages: Stages) -> Body:
     turns = [Let(repeat.turn, I64, ZERO) for repeat in _repeats(steps)]
     return (*turns, *_Order(stages).block(steps))
 
 
-def _repeats(steps: Sequence[Step]) -> list[Repeat]:
-    own = (step for step in steps if isinstance(step, Repeat))
+def _repeats(steps: Sequence[Step | Resident]) -> list[Repeat]:
+    plain = (x for step in steps for x in (step.steps if isinstance(step, Resident) else [step]))
+    own = (step for step in plain if isinstance(step, Repeat))
     return [each for repeat in own for each in (repeat, *_repeats(repeat.test + repeat.body))]
 
 
 class _Order:
-    def __init__(self, stages: Mapping[Stage | Delegated, TiledStage]) -> None:
+    def __init__(self, stages: Stages) -> None:
         self._stages = stages
         self._read: set[str] = set()  # since the cores last met
         self._written: set[str] = set()
 
-    def block(self, steps: Sequence[Step]) -> list[Statement]:
+    def block(self, steps: Sequence[Step | Resident]) -> list[Statement]:
         body: list[Statement] = []
         for step in steps:
             if isinstance(step, Pipeline):
                 body.append(self._pipeline(step))
+            elif isinstance(step, Resident):
+                body += self._resident(step)
             elif isinstance(step, Repeat):
                 body += self._repeat(step)
             else:
                 body += [*self._access(*self._names(step)), Run(list(self._stages).index(step))]
         return body
 
-    def _names(self, stage: Stage | Delegated) -> tuple[set[str], set[str]]:
+    def _names(self, stage: Stage | Delegated | Resident) -> tuple[set[str], set[str]]:
         own = {EXCHANGE for routine in self._stages[stage].routines if routine.exchanged != ZERO}
         return names_of(stage.reads) | own, names_of(stage.writes) | own
 
@@ -73,6 +80,16 @@ class _Order:
             self._read, self._written = set(), set()
         self._read, self._written = self._read | reads, self._written | writes
         return [Meet()] * must_meet
+
+    def _resident(self, resident: Resident) -> list[Statement]:
+        """What follows must allow for either way."""
+        number, before = list(self._stages).index(resident), (self._read, self._written)
+        together = (*self._access(*self._names(resident)), Run(number))
+        (read, written), (self._read, self._written) = (self._read, self._written), before
+        apart = tuple(self.block(resident.steps))
+        self._read, self._written = self._read | read, self._written | written
+        ways = ((">=", together), ("<", apart))
+        return [If(Formula(sign, BOOL, (choice_of(number), ZERO)), body) for sign, body in ways]
 
     def _pipeline(self, pipeline: Pipeline) -> Statement:
         """Between two meetings each stage has another turn, and they share only the exchange."""

@@ -70,6 +70,13 @@ class TiledStage:
     writes: tuple[Memory, ...]
     routines: tuple[Routine, ...]  # none if it is delegated
     delegated: Delegated | None = None
+    # The stages whose work it does if the host finds that better, and about how often each runs.
+    replaces: Mapping[int, Size] = field(default_factory=dict)
+
+
+def choice_of(stage: int) -> Size:
+    """The routine that the host has chosen for a stage that replaces others, or -1 for those."""
+    return Size.of(f"$routine{stage}")
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,11 @@ class TiledKernel:
     @property
     def routines(self) -> list[Routine]:
         return [routine for stage in self.stages for routine in stage.routines]
+
+    @property
+    def choices(self) -> dict[str, int]:
+        """The variables that its own statements get from the host, and the stage of each."""
+        return {str(choice_of(at)): at for at, stage in enumerate(self.stages) if stage.replaces}
 
     @property
     def has_workspace(self) -> bool:

@@ -37,7 +37,8 @@ class Malformed(Exception):
 
 
 def verify(kernel: TiledKernel, arch: Arch) -> None:
-    if problems := list(_Verifier(kernel, arch).block(kernel.body, {}, is_in_loop=False)):
+    known = dict.fromkeys(kernel.choices, I64)
+    if problems := list(_Verifier(kernel, arch).block(kernel.body, known, is_in_loop=False)):
         raise Malformed("\n".join(dict.fromkeys(problems)))
 
 

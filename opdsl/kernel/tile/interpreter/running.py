@@ -60,13 +60,14 @@ def run(
         for (name, node), held in zip(kernel.settings.items(), results, strict=True)
     }
     chip = Chip(arch, tensors, settings, max((x.teams * x.parts for x in tilings), default=1))
-    cores = [Core(chip, {**bindings.dims, str(CORE): number}) for number in range(chip.cores)]
+    known = {**bindings.dims, **{name: tilings[at].routine for name, at in kernel.choices.items()}}
+    cores = [Core(chip, {**known, str(CORE): number}) for number in range(chip.cores)]
     _take_turns(chip, [_Thread(core, stages).block(kernel.body) for core in cores])
     return {x.name: tensors[x.name].contents for x in written if x.role == "output"}
 
 
 def _exchanged(stage: TiledStage, tiling: Tiling, dims: Mapping[str, int]) -> int:
-    each = ZERO if stage.delegated else stage.routines[tiling.routine].exchanged
+    each = ZERO if stage.delegated or stage.replaces else stage.routines[tiling.routine].exchanged
     return (each * TEAMS).evaluate({**dims, **tiling.variables})
 
 

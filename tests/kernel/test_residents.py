@@ -1,0 +1,56 @@
+"""Stages that stay in the unified buffer, in the tile IR's interpreter."""
+
+import pytest
+
+import opdsl
+
+RESIDENT, STAGED = 0, 1  # seeds
+
+
+def spec(*lines):
+    return "\n".join(["op made {", "dim B = 5, M = 3, N = 4", *lines, "}"])
+
+
+def is_resident(text):
+    return "stages in the unified buffer" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+
+
+@pytest.mark.parametrize("turns", ["0", "3", "turns"])
+def test_a_loop_that_reduces(interpret, turns):
+    text = spec(
+        "attr turns: i32 = 2",
+        "input x: f32[B, M, N] ~ uniform(1, 2)",
+        "input w: f16[N] ~ uniform(1, 2)",
+        "h = x",
+        f"repeat {turns} as i {{",
+        "  h = h / sum(h, 1, keepdims = true) + max(h * cast(w, f32), 2, true) + cast(i, f32)",
+        "}",
+        "output y: f32[B, N, M] = transposed(h)",
+    )
+    assert is_resident(text) or turns == "0"
+    assert interpret(text, seeds=[RESIDENT, STAGED])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i64", "bf16"])
+def test_reductions_along_two_axes_with_a_gather_and_positions(interpret, dtype):
+    text = spec(
+        f"input x: {dtype}[B, M, N] ~ integers(-9, 9)",
+        "input at: i32[B, M, N] ~ integers(0, N)",
+        "input keep: bool[B, M, N]",
+        f"lane = cast(arange(B), {dtype})[:, none, none]",
+        "tops = take_along(max(x[:, ::-1] + lane, 1, true), at, 2)",
+        f"output y: {dtype}[B, M, N] = where(keep, tops, min(x, 2, true))",
+    )
+    assert is_resident(text)
+    assert interpret(text, seeds=[RESIDENT])
+
+
+@pytest.mark.parametrize("other", ["h[::-1]", "max(h, 0, true)", "roll(h, 1, 0)", "h[:1]"])
+def test_lanes_that_depend_on_each_other_go_through_the_workspace(interpret, other):
+    text = spec(
+        "input x: f32[B, M, N] ~ uniform(1, 2)",
+        "h = x",
+        f"repeat 2 {{ h = h / sum(h, 1, keepdims = true) + {other} }}",
+        "output y: f32[B, M, N] = h",
+    )
+    assert interpret(text, seeds=[RESIDENT])

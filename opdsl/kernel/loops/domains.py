@@ -13,6 +13,7 @@ from opdsl.kernel.loops.indices import (
     by_variable,
     divided,
     exact_quotient,
+    is_known_to_host,
     substituted,
     variables_in,
 )
@@ -153,7 +154,7 @@ class Domains:
             if isinstance(variable, Opaque):
                 self.require_no_quotient(variable)
         match list(strides.items()):
-            case [(str(axis), stride)] if axis[0] == "#" and stride.constant:
+            case [(str(axis), stride)] if axis[0] == "#" and stride.constant and is_known_to_host(start):
                 step = abs(stride.constant)
                 if stride.constant > 0:
                     raise Cut(axis, ceil_div(-start, step), (-gap - 1, gap))

@@ -263,6 +263,39 @@ def test_windows_and_resizings_read_their_input_where_it_lies(interpret, value):
     assert interpret(text, seeds=range(2))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "value"),
+    [
+        ("f32", "M, K", "x[:, 1:] - x[:, :-1]"),
+        ("i64", "M, K", "x[2:] - x[1:-1] * x[:-2]"),
+        ("f16", "M, K", "x[1:-1, 2:] + x[1:-1, :-2] + x[2:, 1:-1] + x[:-2, 1:-1]"),
+        ("i8", "M, 12", "x[1:, :-1] + x[:-1, 1:]"),
+        ("f32", "M * K", "x[3:] - x[:-3]"),
+    ],
+)
+def test_slices_that_overlap_share_a_copy(interpret, dtype, shape, value):
+    text = spec(
+        "dim M = 9, K = 40",
+        f"input x: {dtype}[{shape}] ~ integers(-9, 9)",
+        f"output y: {dtype}[...] = {value}",
+    )
+    assert opdsl.describe_kernel(opdsl.SpecText(text), "tiles").count("load(") == 1
+    assert interpret(text, seeds=range(2))
+
+
+def test_windows_over_channels_that_come_last_share_their_rows(interpret):
+    text = spec(
+        "dim H = 9, W = 7, C = 5",
+        "input x: f32[H, W, C] ~ integers(-9, 9)",
+        "input w: f32[3, 2, C] ~ integers(-9, 9)",
+        "cut = patches(moveaxis(x, -1, 0), [3, 2], [2, 1], [1, 2, 0, 1])",
+        "sums = sum(cut * moveaxis(w, -1, 0)[:, none, none], [-2, -1])",
+        "output y: f32[...] = moveaxis(sums, 0, -1)",
+    )
+    assert "layers along" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, seeds=[0, 2, 4])
+
+
 @pytest.mark.parametrize(("dtype", "arch"), [("f16", "2201"), ("f32", "3510")])
 def test_a_long_sklansky_sum_keeps_its_order(interpret, dtype, arch):
     text = spec(

@@ -38,7 +38,7 @@ def needs_of(kernel: TiledKernel, context: Context) -> Needs:
     has_holes = any(isinstance(stage.delegated, Hole) for stage in kernel.stages)
     return together(
         [
-            Needs(fields=tuple(fields)),
+            Needs(fields=tuple(fields), tile_ranks=tuple(len(x.sizes) for x in kernel.routines)),
             *[tiler] * (bool(kernel.routines) or has_holes),
             *calls.needs_of(kernel, context.target),
         ]

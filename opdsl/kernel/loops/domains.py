@@ -154,7 +154,9 @@ class Domains:
             if isinstance(variable, Opaque):
                 self.require_no_quotient(variable)
         match list(strides.items()):
-            case [(str(axis), stride)] if axis[0] == "#" and stride.constant and is_known_to_host(start):
+            case [(str(axis), stride)] if (
+                axis[0] == "#" and stride.constant and is_known_to_host(start)
+            ):
                 step = abs(stride.constant)
                 if stride.constant > 0:
                     raise Cut(axis, ceil_div(-start, step), (-gap - 1, gap))

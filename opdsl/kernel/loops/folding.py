@@ -21,6 +21,7 @@ from opdsl.kernel.loops.nest import (
     Stage,
     Store,
 )
+from opdsl.kernel.loops.spans import is_shifted
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import BLOCK_BYTES
 
@@ -93,7 +94,8 @@ def _neighbours(stage: Stage, tracer: Tracer) -> Iterator[tuple[str, str]]:
             tracer.facts.are_equal(coefficient(x, high), coefficient(x, low) * stage.extents[low])
             for x in indices
         ):
-            yield high, low
+            # Rows that are read at a shift share a copy, as long as they are rows.
+            yield from [] if is_shifted(high, stage) else [(high, low)]
 
 
 def _merged(stage: Stage, high: str, low: str, tracer: Tracer) -> Stage:

@@ -13,10 +13,21 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import axes_in, by_variable, is_known_to_host, larger, smaller
-from opdsl.kernel.loops.nest import Exactly, Position, Read, Reduction, Stage
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import (
+    axes_in,
+    by_variable,
+    divided,
+    exact_quotient,
+    is_known_to_host,
+    larger,
+    smaller,
+    variables_in,
+)
+from opdsl.kernel.loops.nest import Access, Exactly, Position, Read, Reduction, Stage
 from opdsl.numerics.dtypes import I32, I64
 
+_FURTHEST = 17  # of the shifts at which reads share a copy, the first that is too far
 _CLIPS = {"minimum": smaller, "maximum": larger}
 
 
@@ -114,6 +125,54 @@ def shared_span(index: Node, others: Iterable[Node], along: Along) -> Span | Non
         return None
     span += Span(Size.of(min(shifts)), Size.of(max(shifts)), Size.of(max(shifts) - min(shifts) + 1))
     return functools.reduce(lambda x, clip: x.clipped(*clip), clips, span)
+
+
+def _gaps(access: Access, stage: Stage) -> list[Size]:
+    """From a read to each that walks its memory in the same way."""
+    others = (x.access for x in stage.loads if x.access.memory == access.memory)
+    return [gap for x in others if not variables_in(gap := x.address - access.address)]
+
+
+def is_shifted(axis: str, stage: Stage) -> bool:
+    """Whether two reads are a few indices apart along it."""
+    reads = (x.access for x in stage.loads if x.access.stride(axis) != ZERO)
+    steps = (exact_quotient(gap, x.stride(axis)) for x in reads for gap in _gaps(x, stage))
+    return any(_is_near(x, axis, stage) and x != ZERO for x in steps if x)
+
+
+def _is_near(shift: Size, axis: str, stage: Stage) -> bool:
+    most = min(stage.extents[axis].constant or _FURTHEST, _FURTHEST)
+    return shift.constant is not None and abs(shift.constant) < most
+
+
+def _in_rows(gap: Size, stride: Size) -> tuple[Size, Size]:
+    """As the nearest number of rows, and the elements beyond those."""
+    half = (stride.constant or 0) // 2
+    rows, rest = divided(gap + half, stride)
+    return rows, rest - half
+
+
+def shifts_of(
+    access: Access, stage: Stage, row: str | None, column: str, facts: Facts
+) -> dict[str, Span] | None:
+    """How far its neighbours lie from it along a tile's axes, as in a stencil. None without any."""
+    stride = access.stride(row) if row else ZERO
+    steps = (_in_rows(gap, stride) for gap in _gaps(access, stage))
+    near = [
+        (a, b) for a, b in steps if _is_near(a, row or column, stage) and _is_near(b, column, stage)
+    ]
+    down, along = ([x.constant or 0 for x in each] for each in zip(*near, strict=True))
+    if any(down) and any(along):  # the corners around them must lie in the same rows
+        first = divided(by_variable(access.address)[1], stride)[1] + min(along)
+        spare = stride - first - stage.extents[column] - max(along) + min(along)
+        if not (facts.is_natural(first) and facts.is_natural(spare)):
+            return None
+    spans = {
+        axis: Span(Size.of(min(x)), Size.of(max(x)), Size.of(max(x) - min(x) + 1))
+        for axis, x in ((row, down), (column, along))
+        if axis
+    }
+    return spans if any(down) or any(along) else None
 
 
 @functools.lru_cache(maxsize=8)

@@ -36,7 +36,7 @@ from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 class Accesses:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts = graph, stage, facts
-        self._tables = Tables(graph, stage)
+        self._tables = Tables(graph, stage, facts)
 
     def _tiled(self, access: Access) -> tuple[str | None, str | None]:
         axes, schedule = axes_in(access.address), self.graph.schedule
@@ -58,7 +58,9 @@ class Accesses:
         elif not (forms or row or column):
             value = self._fetched(read, dtype, indices, None)
         elif is_of_rows or not forms:
-            value = self._affine(read, dtype, indices, has_rows=bool(forms))
+            value = self._tables.shared(read, dtype) or self._affine(
+                read, dtype, indices, bool(forms)
+            )
         else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
             value = self._fetched(read, dtype, indices, form)

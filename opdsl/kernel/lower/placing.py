@@ -74,7 +74,7 @@ class Placer:
                 self.vector(source, None if own == form else form), dtype=_held_as(node.dtype)
             )
         if isinstance(node.primitive, values.Reread) and own == form:
-            return self.vector(node.operands[0]).read_as(node.dtype)
+            return self.vector(node.operands[0]).read_as(node.dtype) + node.primitive.start
         if isinstance(node.primitive, values.Stored) and own == form:
             assert isinstance(node.primitive.source, View)
             return node.primitive.source

@@ -29,7 +29,15 @@ from opdsl.kernel.lower.scopes import Code, holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sorts import Sorts
-from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Box, count_of
+from opdsl.kernel.lower.values import (
+    COLUMNS,
+    ROWS,
+    TILE_COLS,
+    TILE_LAYERS,
+    TILE_ROWS,
+    Box,
+    count_of,
+)
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.tile.routines import TEAMS, Routine, TileSize
@@ -98,7 +106,7 @@ class _Writer:
         loops: dict[frozenset[str], list[Store]] = {}
         for store in stage.stores:
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
-        with code.walking(stage.outer):
+        with code.at_each_tile():
             if schedule.shares_jobs and stage.outer:
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
@@ -138,12 +146,14 @@ class _Writer:
                         self.selector.vector(self.legal(node))
 
     def _sizes(self) -> Iterator[TileSize]:
-        for size, axes in ((TILE_ROWS, self.schedule.rows), (TILE_COLS, self.schedule.columns)):
+        schedule = self.schedule
+        roles = {TILE_ROWS: schedule.rows, TILE_COLS: schedule.columns}
+        roles[TILE_LAYERS] = (schedule.layers,) if schedule.layers else ()
+        for size, axes in roles.items():
             if axes:
                 extent = functools.reduce(larger, (self.stage.extents[axis] for axis in axes))
-                yield TileSize(
-                    str(size), extent, self.selector.granules[size], self.code.most[size]
-                )
+                granule = self.selector.granules.get(size, 1)
+                yield TileSize(str(size), extent, granule, self.code.most[size])
 
     def _gather_limits(self) -> Iterator[Size]:
         most, buffers = self.arch.most_gathered_halves, self.code.buffers
@@ -188,7 +198,7 @@ class _Writer:
         axes = self.stage.free[node]
         axes |= nest.bound_axes(node) if isinstance(node.primitive, nest.Called) else set()
         is_of_job = axes == {*self.stage.outer} and isinstance(node.primitive, nest.Reduction)
-        scope = self.code.block.scope.chain[-2] if is_of_job else self.code.home(axes)
+        scope = self.code.tile_scope if is_of_job else self.code.home(axes)
         if (scope.token, node) not in self._values:
             block = scope.main if nest.takes_a_loop(node) else self.code.block
             with _blaming(node), self.code.at(block):

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Axes
-from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, count_of
+from opdsl.kernel.lower.values import LAYERS, TILE_COLS, TILE_LAYERS, TILE_ROWS, count_of
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS, Buffer
 from opdsl.kernel.tile.statements import (
@@ -81,19 +81,28 @@ class Code:
     """A routine, as it is being written."""
 
     def __init__(self, schedule: Schedule, extents: Mapping[str, Size], outer: Axes) -> None:
-        self.schedule, self.extents, self.outer = schedule, extents, outer
+        self.schedule, self.extents, self.outer, self._order = (
+            schedule,
+            extents,
+            outer,
+            schedule.order,
+        )
+        if layers := schedule.layers:
+            self.extents = {**extents, LAYERS: extents[layers]}
+            self.outer = tuple(LAYERS if axis == layers else axis for axis in outer)
+            self._order = (*(LAYERS if axis == layers else axis for axis in self._order), layers)
         self.buffers: dict[str, Buffer] = {}
         self.aliases: dict[str, str] = {}  # buffers that turn out to be one
         self.naturals: list[Size] = []  # the host keeps each from being negative
         self.exchanged = ZERO  # bytes of the workspace for each team
-        self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS}
+        self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS, TILE_LAYERS: _MOST_ROWS}
         self.root = Scope(None, (), "%root")
         self.block = self.root.main
         self._numbers = itertools.count(1)
         self._names: set[str] = set()
         self._padded: set[str] = set()
         self._lets: dict[Size, Size] = {}
-        self.jobs = product(map(self.tiles, outer))
+        self.jobs = product(map(self.tiles, self.outer))
 
     def emit(self, statement: Statement) -> None:
         self.block.statements.append(statement)
@@ -154,25 +163,25 @@ class Code:
                 self._lets[value] = self.let(name, value)
         return self._lets[value]
 
+    def _role(self, axis: str) -> tuple[Size, str] | None:
+        """If it is cut into tiles, their size, and the variable for where one starts."""
+        if axis in self.schedule.rows:
+            return TILE_ROWS, "$row"
+        if axis in self.schedule.columns:
+            return TILE_COLS, "$col"
+        return (TILE_LAYERS, "$layer") if axis == LAYERS else None
+
     def tile_size(self, axis: str) -> Size:
-        schedule = self.schedule
-        return (
-            TILE_ROWS if axis in schedule.rows else TILE_COLS if axis in schedule.columns else ONE
-        )
+        return role[0] if (role := self._role(axis)) else ONE
 
     def tiles(self, axis: str) -> Size:
         return ceil_div(self.extents[axis], self.tile_size(axis))
 
     def _variables(self, axis: str) -> tuple[Size, Size]:
         """Those that hold the tile's first index on an axis, and how many it has."""
-        stem = (
-            "$row"
-            if axis in self.schedule.rows
-            else "$col"
-            if axis in self.schedule.columns
-            else ""
-        )
-        return (Size.of(stem), Size.of(f"{stem}s")) if stem else (Size.of(f"$at_{axis[1:]}"), ONE)
+        if role := self._role(axis):
+            return Size.of(role[1]), Size.of(f"{role[1]}s")
+        return Size.of(f"$at_{axis[1:]}"), ONE
 
     def size(self, size: Size) -> Size:
         """With variables in place of the axes."""
@@ -258,9 +267,32 @@ class Code:
         return product(self.constant(f"tiles_{axis[1:]}", self.tiles(axis)) for axis in axes)
 
     @contextmanager
+    def at_each_tile(self) -> Iterator[None]:
+        """Of the outer axes: one for each job, or for each of its layers."""
+        with self.walking(self.outer):
+            if not (layers := self.schedule.layers):
+                yield
+                return
+            with self._inside((layers,)) as scope:
+                yield
+            (first, count), name = self._variables(LAYERS), str(self._variables(layers)[0])
+            head = (
+                x
+                for key in scope.held
+                for x in self._while_held(scope, key, scope.held[key], TILE_LAYERS)
+            )
+            body = (*head, *scope.main.statements)
+            self.emit(For(name, first, first + count, body, is_tiled=True, expected=TILE_LAYERS))
+
+    @property
+    def tile_scope(self) -> Scope:
+        """The one that `at_each_tile` has opened."""
+        return self.block.scope.chain[-3 if self.schedule.layers else -2]
+
+    @contextmanager
     def walking(self, axes: Sequence[str], is_shared: bool = False) -> Iterator[Size]:
         """One loop over the tiles of some axes. The outermost is that over a team's jobs."""
-        ordered = tuple(axis for axis in self.schedule.order if axis in axes)
+        ordered = tuple(axis for axis in self._order if axis in axes)
         is_job, count = self.block.scope is self.root, self._count(ordered)
         start, stop = self.own_jobs if is_job else (self.part if is_shared else ZERO, count)
         step = PARTS if is_shared else ONE
@@ -312,7 +344,7 @@ class Code:
         self, scope: Scope, axes: frozenset[str], block: Block, turns: Size
     ) -> list[Statement]:
         where = ZERO
-        for axis in (each for each in self.schedule.order if each in axes):
+        for axis in (each for each in self._order if each in axes):
             where = where * self.extents[axis] + self._variables(axis)[0]
         with self.at(self.root.main):
             name = "_".join(["held", *(axis[1:] for axis in sorted(axes))])

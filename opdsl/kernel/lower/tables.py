@@ -8,13 +8,24 @@ from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted, total
 from opdsl.kernel.loops.nest import Access, Read, Stage
-from opdsl.kernel.loops.spans import Span, shared_span, taps_of
+from opdsl.kernel.loops.spans import Span, shared_span, shifts_of, taps_of
 from opdsl.kernel.lower import values
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import chosen, compared, looped
-from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, Box, Form, Level, Loaded, count_of
+from opdsl.kernel.lower.values import (
+    LAYERS,
+    TILE_COLS,
+    TILE_LAYERS,
+    TILE_ROWS,
+    Box,
+    Form,
+    Level,
+    Loaded,
+    count_of,
+)
 from opdsl.numerics.dtypes import BY_SPELLING, I32, I64, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
@@ -33,8 +44,8 @@ class _Table:
 
 
 class Tables:
-    def __init__(self, graph: Graph, stage: Stage) -> None:
-        self.graph, self.stage, self.schedule = graph, stage, graph.schedule
+    def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
+        self.graph, self.stage, self.facts, self.schedule = graph, stage, facts, graph.schedule
 
     def picked(self, node: Node, read: Read, dtype: DType, indices: Sequence[Node]) -> Node | None:
         """None if no table serves."""
@@ -61,12 +72,38 @@ class Tables:
                 return self._by_pages(table, varying, name)
         return None
 
+    def shared(self, read: Read, dtype: DType) -> Node | None:
+        """An affine read from a table that others use too: at other taps, or at a small shift."""
+        schedule, access = self.schedule, read.access
+        row, column = (
+            of(axes := axes_in(access.address)) for of in (schedule.row_of, schedule.column_of)
+        )
+        if (
+            read.symbols
+            or access.strip
+            or dtype.bits < 8
+            or not column
+            or access.stride(column) != ONE
+        ):
+            return None
+        spans = {axis: self._along(axis) for axis in (row, column) if axis}
+        taps = sorted(axes & taps_of(self.stage) - spans.keys())
+        if taps and not row and schedule.stages_tables and not {*self.stage.outer} <= axes:
+            spans = {axis: self._along(axis) for axis in taps} | spans
+        elif shifts := shifts_of(access, self.stage, row, column, self.facts):
+            spans = {axis: span + shifts[axis] for axis, span in spans.items()}
+        else:
+            return None
+        return self._from(_Table(access, dtype, spans, {}, is_whole=False), {})
+
     def _along(self, axis: str) -> Span:
         """What a tile covers of an axis, with all the taps of its windows if tables hold those."""
         schedule, first, extent = self.schedule, Size.of(axis), self.stage.extents[axis]
         if axis in (*schedule.rows, *schedule.columns):
             most = TILE_ROWS if axis in schedule.rows else TILE_COLS
             return Span(first, first + count_of(axis) - 1, most)
+        if axis == schedule.layers:
+            return Span(Size.of(LAYERS), Size.of(LAYERS) + count_of(LAYERS) - 1, TILE_LAYERS)
         is_held = schedule.stages_tables and axis in taps_of(self.stage)
         return Span(ZERO, extent - 1, extent) if is_held else Span.at(first)
 
@@ -92,7 +129,9 @@ class Tables:
             levels.insert(0, Level(spans[name].length, access.stride(name), pitches[name]))
         corner = substituted(access.address, {name: span.low for name, span in spans.items()})
         box = Box(replace(access, address=corner), run.length, tuple(levels))
-        load = Loaded(box, Form(runs, pitch), tuple(table.fixed), is_table=table.is_whole)
+        load = Loaded(
+            box, Form(runs, pitch), tuple(table.fixed), table.is_whole or LAYERS in axes_in(corner)
+        )
         row, column = schedule.row_of(spans), schedule.column_of(spans)
 
         def offsets(size: int) -> Node:
@@ -108,7 +147,10 @@ class Tables:
             return functools.reduce(functools.partial(graph.apply, "+"), terms)
 
         loaded = graph.add(load, table.dtype, *table.fixed.values())
-        return graph.picked(loaded, self._form(table, indices), offsets)
+        start = total((Size.of(x) - spans[x].low) * pitches[x] for x in spans if x not in indices)
+        if not indices and pitch == TILE_COLS and row:  # its rows lie as a tile's do
+            return graph.add(values.Reread(values.TILE, start), table.dtype, loaded)
+        return graph.picked(loaded, self._form(table, indices), offsets, start)
 
     def _by_pages(self, table: _Table, indices: Mapping[str, Node], name: str) -> Node:
         """A reach of any length, a page at a time. The last page overlaps the one before."""

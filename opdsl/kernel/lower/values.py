@@ -11,6 +11,8 @@ from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.tile.statements import Scalar, View
 
 TILE_ROWS, TILE_COLS = Size.of("$tileRows"), Size.of("$tileCols")
+TILE_LAYERS = Size.of("$tileLayers")
+LAYERS = "#layers_"  # the schedule's layers, as an axis that is cut into tiles
 
 
 @dataclass(frozen=True)
@@ -128,9 +130,10 @@ class Reformed(Primitive):
 
 @dataclass(frozen=True)
 class Reread(Primitive):
-    """The same bytes, as elements of another width."""
+    """The same bytes, from the element `start` on, or as elements of another width."""
 
     form: Form
+    start: Size = ZERO
 
 
 @dataclass(frozen=True)

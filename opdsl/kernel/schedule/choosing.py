@@ -13,13 +13,16 @@ from opdsl.ir.sizes import ONE
 from opdsl.kernel.loops.indices import axes_in
 from opdsl.kernel.loops.nest import (
     Called,
+    Read,
+    Reduction,
     Running,
     Scattered,
     Sorted,
     Stage,
     bound_axes,
+    takes_a_loop,
 )
-from opdsl.kernel.loops.spans import taps_of
+from opdsl.kernel.loops.spans import span_of, taps_of
 from opdsl.kernel.loops.statistics import early_reductions
 from opdsl.kernel.schedule.pricing import LARGE, accesses_of, picks_elements, price_of, scan_price
 from opdsl.kernel.schedule.schedule import Schedule
@@ -33,12 +36,23 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
     if not candidates:
         return []
     price = functools.partial(price_of, stage=stage)
-    bests = [best := min(candidates, key=price)]
+    bests = [best := _with_layers(min(candidates, key=price), stage)]
     if taps_of(stage):
         bests.append(min((replace(x, stages_tables=False) for x in candidates), key=price))
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests.append(replace(best, stages_tables=False))
     return list(dict.fromkeys(each for best in bests for each in _for_any_length(best, stage)))
+
+
+def _with_layers(schedule: Schedule, stage: Stage) -> Schedule:
+    """If windows move along an axis that the tile lacks, one table serves several tiles."""
+    taps, tiled = taps_of(stage), {*schedule.rows, *schedule.columns}
+    indices = (y for x in stage.elements if isinstance(x.primitive, Read) for y in x.operands)
+    moving = (stage.free[x] - taps for x in indices if stage.free[x] & taps and span_of(x))
+    untiled = frozenset[str]().union(*(axes for axes in moving if not axes & tiled))
+    layers = next((x for x in reversed(schedule.order) if x in untiled and x in stage.outer), None)
+    is_plain = all(isinstance(x.primitive, Reduction) for x in stage.elements if takes_a_loop(x))
+    return replace(schedule, layers=layers, shares_jobs=False) if layers and is_plain else schedule
 
 
 def _for_any_length(best: Schedule, stage: Stage) -> list[Schedule]:

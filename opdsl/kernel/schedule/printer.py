@@ -34,5 +34,6 @@ def _lines(schedule: Schedule, stage: Stage) -> Iterator[str]:
     yield from (print_ranges(words, axes, stage) for words, axes in roles.items() if axes)
     for role, axes in (("rows", schedule.rows), ("columns", schedule.columns)):
         yield from [f"tile {role} along {', '.join(axes)}"] if axes else []
+    yield from [f"layers along {schedule.layers}"] if schedule.layers else []
     yield from ["one element"] * (not schedule.order)
     yield from schedule.notes

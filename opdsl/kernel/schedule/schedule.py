@@ -23,6 +23,7 @@ class Schedule:
     merges_passes: bool = False  # later statistics begin in the first pass
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
+    layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap
 
     @property
     def notes(self) -> list[str]:
@@ -43,5 +44,6 @@ class Schedule:
 
     def __str__(self) -> str:
         lists = {"order": self.order, "rows": self.rows, "columns": self.columns}
+        lists["layers"] = (self.layers,) if self.layers else ()
         parts = [f"{name} {' '.join(axes)}" for name, axes in lists.items() if axes]
         return "; ".join([*parts, *self.notes]) or "one element"

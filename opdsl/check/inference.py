@@ -33,7 +33,7 @@ class InferringSpec(Spec):
 
     @functools.cached_property
     def signature(self) -> Signature:
-        return Signature(self._op, self._module.scope, self.settings)
+        return Signature(self.op, self.scope, self.settings)
 
     @functools.cached_property
     def inferable(self) -> set[str]:

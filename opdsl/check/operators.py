@@ -13,6 +13,7 @@ import numpy as np
 from opdsl.check.budget import check_bits, check_count
 from opdsl.check.builder import Builder
 from opdsl.check.values import (
+    AxisSet,
     Ratio,
     Real,
     Value,
@@ -157,6 +158,8 @@ def compare(builder: Builder, relation: str, left: Value, right: Value) -> Value
         if relation in ("==", "!=") and (left is None or right is None):
             return relation == "!="
         return builder.apply(Compare(relation), *builder.tensors(relation, [left, right]))
+    if AxisSet in (type(left), type(right)) and left is not None and right is not None:
+        raise Mistake("a set of axes has no order to compare")
     if is_number(left) and is_number(right):
         return RELATIONS[relation](left, right)
     if is_scalar(left) and is_scalar(right):

@@ -43,16 +43,17 @@ class Spec:
         if not self._module.ops:
             start = Span(self._module.source, 0, 0)
             raise error("this file has no op", start, "a spec is `op name { ... }`")
-        self._op, *others = self._module.ops
+        self.op, *others = self._module.ops
         if others:
             raise error("a file holds one op", others[0].name.span, "share code with `import`")
-        self.name = self._op.name.text
+        self.name = self.op.name.text
         self.file = file
-        self.settings = Settings(self._op, self._module.scope)
+        self.scope = self._module.scope
+        self.settings = Settings(self.op, self.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.
         sources = [(source.name, source.text) for source in loader.sources]
         self.digest = digest(CODE, np.__version__, sources, loader.imported)
-        self.cases = Cases(self._op, self.settings, self.digest)
+        self.cases = Cases(self.op, self.settings, self.digest)
         self._programs: dict[tuple[str, ...], Lowered | OpdslError] = {}
         self._failed_programs = 0
 
@@ -63,7 +64,7 @@ class Spec:
 
     @functools.cached_property
     def _facts(self) -> dict[str, SettingFacts]:
-        return setting_facts(self._op, self.settings)
+        return setting_facts(self.op, self.settings)
 
     def check(self) -> list[Case]:
         """The defaults, if every setting has one, and then each declared case."""
@@ -100,13 +101,13 @@ class Spec:
 
         It is for a kernel, and makes no inputs.
         """
-        scope, facts = self._module.scope, self._facts
-        return lower(self._op, scope, self.settings, facts, variant, makes_inputs=False).program
+        scope, facts = self.scope, self._facts
+        return lower(self.op, scope, self.settings, facts, variant, makes_inputs=False).program
 
     @functools.cached_property
     def member_lists(self) -> tuple[str, ...]:
         lists = [name for name, setting in self.settings.declared.items() if setting.has_outline]
-        return member_lists(self._op, self._module.scope, lists)
+        return member_lists(self.op, self.scope, lists)
 
     def _lowered(self, values: Mapping[str, Setting]) -> Lowered:
         variant = self.settings.variant_of(values)
@@ -114,9 +115,7 @@ class Spec:
         if key not in self._programs:
             try:
                 self._programs[key] = remembered(
-                    lambda: lower(
-                        self._op, self._module.scope, self.settings, self._facts, variant
-                    ),
+                    lambda: lower(self.op, self.scope, self.settings, self._facts, variant),
                     self.digest,
                     variant,
                 )

@@ -48,6 +48,19 @@ class Text:
     parts: Phrase
 
 
+@dataclass(frozen=True)
+class AxisSet:
+    """It stands for every list that names these axes, so only a reduction may look into it."""
+
+    axes: tuple[int, ...]
+    rank: int
+
+    def of_rank(self, rank: int) -> tuple[int, ...]:
+        if rank != self.rank:  # where a negative axis would name another than its counterpart
+            raise Mistake(f"these are axes of a tensor of rank {self.rank}")
+        return self.axes
+
+
 @dataclass(eq=False, repr=False)
 class _Closure:
     """A value that holds code or a scope. A program that mentions one stays out of the cache."""

@@ -54,7 +54,7 @@ class Plan:
         """The C++ type of each setting that some variant folds."""
         rules = [variant.rule for variant in self.variants]
         lists = {f"dim_{name}": "Shape" for rule in rules for name in rule.lists}
-        return lists | {f"param_{rule.axis}": "int64_t" for rule in rules if rule.axis}
+        return lists | {f"param_{x}": kind for rule in rules for x, kind in rule.params.items()}
 
     @property
     def folds(self) -> bool:
@@ -66,8 +66,8 @@ class Plan:
 
     @property
     def in_order_of_choice(self) -> list[Variant]:
-        """One that is made for a single setting comes before one that might take it too."""
-        return sorted(self.variants, key=lambda variant: bool(variant.folding))
+        """One that is made for fewer settings comes before one that might take it too."""
+        return sorted(self.variants, key=lambda x: (bool(x.folding), len(x.rule.params)))
 
     @property
     def attr_types(self) -> dict[str, str]:

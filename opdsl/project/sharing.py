@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from opdsl.check.spec import Spec
 from opdsl.ir.program import Program
 from opdsl.kernel.target.chips import Target
-from opdsl.project.folding.foldings import foldings_of
+from opdsl.project.folding.foldings import Folding, foldings_of
 from opdsl.project.variants import Form, Variant, form_of
 
 
@@ -23,7 +23,8 @@ def shared_variants(
         found: dict[Program, Variant] = {}
         for program, form in selected.items():
             earlier = (x for x in found.values() if x.folding and x.folding.takes(program))
-            variant = next(earlier, None) or _folded(spec, form, members, fields[program], target)
+            foldings = foldings_of(spec, program, members, selected)
+            variant = next(earlier, None) or _folded(form, foldings, fields[program], target)
             if members and not variant:
                 return variants(())
             found[program] = variant or Variant((form,), fields[program])
@@ -38,14 +39,14 @@ def _has_plain_members(form: Form) -> bool:
 
 
 def _folded(
-    spec: Spec, own: Form, members: tuple[str, ...], fields: Mapping[str, str], target: Target
+    own: Form, foldings: Iterable[Folding], fields: Mapping[str, str], target: Target
 ) -> Variant | None:
     """A hole is filled in by hand, which is easier for one setting than for all."""
     if own.kernel.tier == "skeleton":
         return None
-    for folding in foldings_of(spec, own.program, members):
+    for folding in foldings:
         used = {attr: fields[attr] for attr in folding.forms[-1].attrs}
-        forms = tuple(form_of(each, target, used, bool(members)) for each in folding.forms)
+        forms = tuple(form_of(each, target, used, bool(folding.members)) for each in folding.forms)
         if all(x.kernel.tier != "skeleton" and x.kernel.cores == own.kernel.cores for x in forms):
             return Variant(forms, used, folding)
     return None

@@ -22,7 +22,6 @@ from opdsl.project.folding.rules import Rule
 from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
 
 _TASK_TYPES = {"vector": "AIV_ONLY", "cube": "AIC_ONLY", "mixed": "MIX_AIC_1_2"}
-_FOLDING = Needs(files=(("op_host/opdsl_axes.h", "host/axes.h"),), host_includes=("opdsl_axes.h",))
 _CHOOSING = Needs(
     fields=(Field("int64_t", "form", "which of the variant's forms takes the shapes"),)
 )
@@ -123,7 +122,7 @@ class Variant:
     def program(self) -> Program:
         """Its most general form, with just the dims and lists that the host does not fold."""
         general, rule = self.forms[-1].program, self.rule
-        slots = {dim for segment in rule.segments for slot in segment.slots for dim in slot}
+        slots = {*rule.slots}
         outlines = {k: x for k, x in general.outlines.items() if not {k, f"{k}_0"} & {*rule.lists}}
         return replace(
             general, dims=tuple(x for x in general.dims if x not in slots), outlines=outlines
@@ -132,7 +131,7 @@ class Variant:
     @property
     def settings(self) -> dict[str, Setting]:
         """What sets it apart from the op's other variants."""
-        left_out = (self.rule.axis, *self.members)
+        left_out = (*self.rule.params, *self.members)
         return {name: x for name, x in self.program.variant.items() if name not in left_out}
 
     def list_of(self, item: str) -> str | None:
@@ -152,7 +151,9 @@ class Variant:
         taken = ["lists of any length"] * bool(self.members) + [spelling.described(self.rule)]
         notes = [f"takes {', '.join(filter(None, taken))}", *first.needs.notes]
         notes += (f"for some shapes, {x}" for k in others for x in k.needs.notes if x not in notes)
-        own = [_FOLDING, *[_CHOOSING] * bool(others), *[_DEALING] * bool(self.members)]
+        files = tuple((f"op_host/opdsl_{x}.h", f"host/{x}.h") for x in self.rule.headers)
+        folding = Needs(files=files, host_includes=(f"opdsl_{self.rule.headers[-1]}.h",))
+        own = [folding, *[_CHOOSING] * bool(others), *[_DEALING] * bool(self.members)]
         needs = together([*(each.needs for each in kernels), *own])
         return replace(
             first,

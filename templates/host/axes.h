@@ -25,12 +25,12 @@ inline Shape Joined(std::initializer_list<Shape> parts)
     return all;
 }
 
-// Whether no size is below 1, and no product of them can overflow.
+// Whether no size is negative, and no product of them can overflow.
 inline bool IsFoldable(const Shape& shape)
 {
     int64_t room = kMostItems;
     for (const int64_t size : shape) {
-        room = size < 1 ? 0 : room / size;
+        room = size < 0 ? 0 : room / Max(size, 1);
     }
     return room > 0;
 }
@@ -85,7 +85,7 @@ public:
                 for (size_t shape = 0; shape < column.size(); ++shape) {
                     fewer.columns_.back()[shape] *= column[shape];
                 }
-            } else if (Largest(column) > 1) {
+            } else if (Stretched(column) != 1) {
                 fewer.columns_.push_back(column);
             }
         }
@@ -107,20 +107,21 @@ public:
     }
 
 private:
-    static int64_t Largest(const Shape& sizes)
+    // What the sizes broadcast to, if they do.
+    static int64_t Stretched(const Shape& sizes)
     {
-        int64_t largest = 1;
+        int64_t full = 1;
         for (const int64_t size : sizes) {
-            largest = Max(largest, size);
+            full = full == 1 ? size : full;
         }
-        return largest;
+        return full;
     }
 
     static bool MayMerge(Merge merge, const Shape& high, const Shape& low)
     {
         bool isAlike = merge != Merge::kNever;
         for (size_t shape = 0; shape < high.size(); ++shape) {
-            const bool isFull = high[shape] == Largest(high) && low[shape] == Largest(low);
+            const bool isFull = high[shape] == Stretched(high) && low[shape] == Stretched(low);
             const bool isStretched = merge == Merge::kIfStretchedAlike && high[shape] == 1 && low[shape] == 1;
             isAlike = isAlike && (isFull || isStretched);
         }

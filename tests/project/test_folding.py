@@ -50,8 +50,8 @@ def test_one_program_takes_every_rank_and_axis(tmp_path):
         project.run(shape=shape, dim=dim)
     with pytest.raises(sim.KernelError, match="no variant"):
         project.run(shape=[1] * 9)
-    with pytest.raises(sim.KernelError, match="the sizes in `shape` must be at least 1"):
-        project.run(shape=[3, 0, 2])
+    for shape, dim in [([3, 0, 2], -1), ([3, 0, 2], 0), ([0, 4, 0], 1)]:
+        project.run(shape=shape, dim=dim)
 
 
 def test_one_program_takes_every_pattern_of_broadcasting(tmp_path):
@@ -60,6 +60,7 @@ def test_one_program_takes_every_pattern_of_broadcasting(tmp_path):
     )
     pairs = [([], []), ([2, 3, 4], [2, 3, 4]), ([2, 3, 4], []), ([3, 4], [5, 2, 3, 4])]
     pairs += [([2, 3, 1, 1], [2, 3, 4, 5]), ([2, 1] * 4, [1, 3] * 4), ([6, 1, 1], [1, 1, 7])]
+    pairs += [([0], [1]), ([1, 1], [0, 3]), ([2, 0, 1], [2, 1, 3]), ([0, 2], [0, 2])]
     for a, b in pairs:
         project.run(a=a, b=b)
 
@@ -69,6 +70,34 @@ def test_axes_merge_only_where_no_list_is_cropped(tmp_path):
     project = Project(body, tmp_path)
     for a, b in [([2, 3, 4], [2, 3, 4]), ([3, 4, 5, 6], [2, 4, 5, 3]), ([4, 6], [1, 1])]:
         project.run(a=a, b=b)
+
+
+AXES = "dim shape = [4, 8]; param axes: [int] = [1]; input x: f32[shape]\n"
+
+
+def test_one_program_takes_every_list_of_axes(tmp_path):
+    body = "output y: f32[shape] = x - max(x, axes, true); output s: f32[...] = sum(x, axes)"
+    project = Project(AXES + body, tmp_path)
+    assert project.variant.reason.startswith("takes any `shape` and `axes`")
+    cases = [([], [0]), ([5, 9], []), ([5, 9], [-2]), ([2, 3, 4, 5], [3, 0, -1]), ([0, 3], [1])]
+    cases += [([3, 1, 40], [2, 0]), ([2] * 8, [1, 3, 5, 7]), ([2] * 8, [6, 4, 2, 0])]
+    for shape, axes in cases:
+        project.run(shape=shape, axes=axes)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(x, axes) * axes[0]",
+        "sum(x, axes) * (2 if axes == [1, 0] else 3)",
+        "sum(x[none], axes)",
+        "sum(x, axes) * (2 if sum(x, axes).ndim == 2 else 3)",
+    ],
+)
+def test_a_list_that_is_more_than_a_set_of_axes_selects_a_variant(tmp_path, value):
+    body = f"{AXES}output y: f32[...] = {value}"
+    (variant,) = opdsl.emit_spec(spec(body), tmp_path).variants
+    assert "axes = [1]" in variant.params
 
 
 def test_simulate_builds_one_program(monkeypatch):
@@ -117,7 +146,10 @@ def test_a_setting_that_means_something_else_gets_its_own_variant(tmp_path):
 
 def test_lists_of_any_length_keep_the_cores_busy(tmp_path):
     project = Project(NORMS, tmp_path)
-    project.run(shapes=[[]])
+    (empty,) = opdsl.eval_spec(project.spec, tmp_path / "empty", settings={"shapes": []})
+    assert project.program.run([empty.folder])
+    for shapes in ([[]], [[0]], [[3], [2, 0], [5]]):
+        project.run(shapes=shapes)
     project.run(shapes=[[3], [40000], [2, 3, 4], [50, 700], [1]], cores=6)
     for shapes in ([[2000]] * 48, [[60000], [9, 4000]]):
         assert project.run(shapes=shapes, cores=8).balance > 0.8

@@ -9,7 +9,7 @@ from typing import Literal
 from opdsl.check.builder import Builder
 from opdsl.check.builtins.registry import builtin, register
 from opdsl.check.operators import operate
-from opdsl.check.values import Value, expected, is_integer, is_scalar, leaves
+from opdsl.check.values import AxisSet, Value, expected, is_integer, is_scalar, leaves
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import OPERATIONS, Bitcast, Cast, Where
 from opdsl.ir.primitives.reductions import Cumsum, GroupedMatmul, Matmul, Order, Reduce, SplitMatmul
@@ -56,6 +56,8 @@ def _identity(combine: str, dtype: DType) -> float:
 def _axes(x: Node, axis: Value) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(x.type.rank))
+    if isinstance(axis, AxisSet):
+        return axis.of_rank(x.type.rank)
     return tuple(sorted({axis_of(x, item) for item in leaves(axis) if not is_own_line(x, item)}))
 
 

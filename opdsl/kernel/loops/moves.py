@@ -24,6 +24,7 @@ from opdsl.kernel.loops.indices import (
     variables_in,
 )
 from opdsl.kernel.loops.spans import span_of
+from opdsl.kernel.loops.tensors import Strided
 from opdsl.numerics.dtypes import BOOL, I32
 
 _MOST_PARTS = 4
@@ -59,6 +60,10 @@ class MoveTracer(ElementTracer):
         if isinstance(found.primitive, nest.Sorted):  # it is cheaper to keep than the whole
             self.origins[found] = node
         return found
+
+    @ElementTracer._through.register
+    def _(self, move: Strided, node: Node, index: Shape) -> Node:
+        return self.element(node.operands[0], (move.start + dot(index, move.strides),))
 
     @ElementTracer._through.register
     def _(self, move: movement.Windows, node: Node, index: Shape) -> Node:

@@ -28,6 +28,19 @@ class InMemory(Primitive):
 
 
 @dataclass(frozen=True)
+class Strided(Primitive):
+    """A vector's elements at a stride of any sign for each axis. The host keeps them inside."""
+
+    name = "strided"
+    shape: Shape
+    strides: Shape
+    start: Size
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return TensorType(operands[0].dtype, self.shape)
+
+
+@dataclass(frozen=True)
 class Accumulate(Primitive):
     """A scan by one elementwise operation."""
 

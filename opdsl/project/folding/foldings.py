@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 from opdsl.check.spec import Spec
+from opdsl.check.values import AxisSet
 from opdsl.ir.outlines import depth_of, flattened, outline_of
 from opdsl.ir.program import Port, Program, Role, Setting, spell
+from opdsl.project.folding.axis_sets import axis_set_rule
 from opdsl.project.folding.proving import proved_rule, with_shapes
 from opdsl.project.folding.rules import MOST_RANK, Column, Rule
+from opdsl.project.folding.views import view_forms, view_rule
 from opdsl.support.cache import digest_of_code, remembered
 from opdsl.support.errors import OpdslError
 
@@ -34,20 +37,34 @@ class Folding:
     def takes(self, program: Program) -> bool:
         members = _by_member(program, self.members)
         return bool(members) and all(
-            self.rule.takes(each) and _are_same(_without(each, self.rule.settings), self.fixed)
+            self.rule.takes(program, each)
+            and _are_same(_without(each, self.rule.settings), self.fixed)
             for each in members
         )
 
 
-def foldings_of(spec: Spec, program: Program, members: tuple[str, ...]) -> Iterator[Folding]:
+def foldings_of(
+    spec: Spec, program: Program, members: tuple[str, ...], selected: Collection[Program]
+) -> Iterator[Folding]:
     """Those that take it, from the one that leaves most to the host."""
+    proved = _proved_foldings(spec, program, members)
+    if not members and (rule := view_rule(spec, program, selected)):
+        if [*rule.params.values()] == ["int64_t"]:  # an axis has forms that suit it better
+            yield from itertools.takewhile(lambda each: each.rule.axis, proved)
+        fixed = _without(program.variant, rule.settings)
+        yield Folding(rule, fixed, (), tuple(view_forms(rule, program)))
+    yield from proved
+
+
+def _proved_foldings(spec: Spec, program: Program, members: tuple[str, ...]) -> Iterator[Folding]:
     if not (by_member := _by_member(program, members)):
         return
     settings = by_member[0]
 
     def form_at(setting: _Settings, rule: Rule) -> Program:
         form = cast(Program, _checked(spec, settings, members, setting))
-        form = replace(form, dims=_dims(form, setting, rule))
+        params = {k: x.axes if isinstance(x, AxisSet) else x for k, x in form.params.items()}
+        form = replace(form, params=params, dims=_dims(form, setting, rule))
         return _as_lists(form) if members else form
 
     for rule in filter(None, _rules(spec, program, settings, members)):
@@ -76,13 +93,24 @@ def _rules(
         if type(value) is int and abs(value) <= MOST_RANK and _takes_any_int(spec, name)
     ]
     check = functools.partial(_checked, spec, settings, members)
+    code = spec.digest, digest_of_code("project", "kernel")
+    for sizes, (name, value) in itertools.product(lists, program.params.items()):
+        domain = spec.settings.declared[name].values
+        if domain.item and domain.item.kind is int and _are_axes(value):
+            key: tuple[object, ...] = _without(settings, (sizes, name)), members, sizes, name
+            prove = functools.partial(axis_set_rule, check, sizes, name, domain.is_optional)
+            yield remembered(prove, *code, *key)
     for count in range(len(lists), 0, -1):
         for chosen in itertools.combinations(lists, count):
             for axis, reach in itertools.product([*axes, None], _REACHES):
-                key = _without(settings, (*chosen, axis)), members, chosen, axis, reach
+                key = _without(settings, (*chosen, axis)), members, (chosen, reach), axis
                 prove = functools.partial(proved_rule, check, chosen, axis, reach)
-                yield remembered(prove, spec.digest, digest_of_code("project", "kernel"), *key)
+                yield remembered(prove, *code, *key)
     yield Rule() if members else None
+
+
+def _are_axes(value: Setting) -> bool:
+    return isinstance(value, tuple) and all(abs(cast(int, each)) <= MOST_RANK for each in value)
 
 
 def _takes_any_int(spec: Spec, param: str) -> bool:

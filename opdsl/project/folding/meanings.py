@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.composites import Call, sources_of
@@ -20,19 +20,19 @@ from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.program import Port, Program, Role
-from opdsl.ir.sizes import ONE, ZERO, Factor, Shape, Size, product
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.indices import substituted
 from opdsl.kernel.loops.tensors import made
 
 _TRUE = 0
+_POSITIVE = ((ONE, "<="), (ZERO, "<"))
 
 
 class Meanings:
     """Only the meanings that one of these gives can be compared."""
 
-    def __init__(self, positive: Collection[str]) -> None:
-        self._positive = positive  # the dims that are known to be at least 1
+    def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {True: _TRUE}
         self._plain_nodes: dict[Node, Node] = {}
 
@@ -40,11 +40,21 @@ class Meanings:
         """With `values` in the place of some of its dims."""
         self._size = functools.cache(lambda x: substituted(x, values) if values else x)
         self._known: dict[Node, int] = {}
-        conditions = [each.condition for each in program.requirements if each.binds_kernel]
+        conditions = [x.condition for x in program.requirements if x.binds_kernel and x.binds_cases]
         terms = walk(conditions, lambda x: x.operands if _is_conjunction(x) else ())
-        required = {*self._all(x for x in terms if not _is_conjunction(x)), _TRUE}
+        required = {_TRUE}.union(*(self._required(x) for x in terms if not _is_conjunction(x)))
         ports = (x for x in with_shape_reports(program).ports if x.role is not Role.EXTRA)
         return (*map(self._port, ports), frozenset(required), *program.attrs.items())
+
+    def _required(self, condition: Node) -> Iterable[Hashable]:
+        """A product is at least 1 if no factor is 0, so each factor counts by itself."""
+        match condition.primitive:
+            case sources.Relation(left, relation, right) if (left, relation) in _POSITIVE:
+                if len((size := self._size(right)).terms) == 1 and size.is_at_least(0):
+                    ((factors, _),) = size.terms
+                    if all(Size.of(factor).is_at_least(0) for factor in factors):
+                        return factors
+        return self._all([condition])
 
     def _port(self, port: Port) -> Hashable:
         stored = port.storage.stored
@@ -101,7 +111,7 @@ class Meanings:
                 return "iota", shapes
             case sources.Relation(left, relation, right):
                 left, right = size(left), size(right)
-                return self._holds(left, relation, right) or (left, relation, right)
+                return _holds(left, relation, right) or (left, relation, right)
             case movement.Broadcast() | movement.Expand() | movement.Pad():
                 is_same = _squeezed(shapes[0]) == _squeezed(shapes[1])
                 return None if is_same else (isinstance(step, movement.Pad), _runs(shapes))
@@ -145,19 +155,10 @@ class Meanings:
     def _body(self, body: Body) -> Hashable:
         return body.feeds, self._all(body.results), self._all(filter(None, [body.condition]))
 
-    def _holds(self, left: Size, relation: str, right: Size) -> bool:
-        if (gap := (left - right).constant) is not None:
-            return bool(sources.RELATIONS[relation](gap, 0))
-        return (left, relation) in ((ONE, "<="), (ZERO, "<")) and self._is_positive(right)
 
-    def _is_positive(self, size: Size) -> bool:
-        def is_positive(factor: Factor) -> bool:
-            if isinstance(factor, str):
-                return factor in self._positive
-            sides = map(self._is_positive, (factor.left, factor.right))
-            return factor.function == "stretched" and all(sides)
-
-        return size != ZERO and all(n > 0 and all(map(is_positive, x)) for x, n in size.terms)
+def _holds(left: Size, relation: str, right: Size) -> bool:
+    gap = (left - right).constant
+    return gap is not None and bool(sources.RELATIONS[relation](gap, 0))
 
 
 def _turned_last(node: Node) -> Node:

@@ -65,8 +65,8 @@ def _is_run(segment: Segment) -> bool:
 class _Proof:
     def __init__(self, check: Checker, rule: Rule, general: Program) -> None:
         self._check, self._rule, self._general = check, rule, general
-        self._slots = {dim for x in rule.segments for slot in x.slots for dim in slot}
-        self._meanings = Meanings(self._slots)
+        self._slots = {*rule.slots}
+        self._meanings = Meanings()
         self._meaning = functools.cache(self._general_meaning)
 
     def rule(self) -> Rule | None:

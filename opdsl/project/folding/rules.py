@@ -8,12 +8,12 @@ run. The host drops the run's axes of size 1, merges those that it may, and fill
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TypeAlias, cast
+from typing import ClassVar, TypeAlias, cast
 
-from opdsl.ir.program import Setting
+from opdsl.ir.program import Program, Setting, spell_settings
 from opdsl.ir.sizes import ONE, Shape, Size, product
 from opdsl.kernel.loops.indices import larger, substituted, total
 
@@ -106,20 +106,38 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rule:
+    template: ClassVar[str] = "host/segments.j2"  # of the host's `Fold`
+    headers: ClassVar[tuple[str, ...]] = ("axes",)  # which that needs, each after its own
     segments: tuple[Segment, ...] = ()
     axis: str | None = None  # the param
     axis_of: tuple[str, ...] = ()  # the lists whose axes it counts
     shapes: Mapping[str, tuple[Piece, ...]] = field(default_factory=dict)  # of each stored tensor
     limits: tuple[Limit, ...] = ()  # beside MOST_RANK, of the settings for which it is proved
     forms: tuple[Form, ...] = ((),)  # the last takes every shape
+    optional: tuple[str, ...] = ()  # the params whose empty list stands for `none`
 
     @functools.cached_property
     def lists(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for each in self.segments for name in each.lists))
 
     @property
+    def params(self) -> dict[str, str]:
+        """Those that the host takes, with their C++ types."""
+        return {self.axis: "int64_t"} if self.axis else {}
+
+    @property
     def settings(self) -> tuple[str, ...]:
-        return (*self.lists, *filter(None, [self.axis]))
+        return (*self.lists, *self.params)
+
+    @property
+    def slots(self) -> list[str]:
+        """The dims that the host works out."""
+        return [dim for segment in self.segments for slot in segment.slots for dim in slot]
+
+    @property
+    def captions(self) -> Sequence[str]:
+        """What each form is for."""
+        return [spell_settings(self.setting_of(form)) for form in self.forms]
 
     @functools.cached_property
     def axis_rank(self) -> Size:
@@ -139,9 +157,11 @@ class Rule:
         rank = self.axis_rank.evaluate(point)
         return point | {GIVEN_AXIS: axis, AXIS: axis % rank} if -rank <= axis < rank else None
 
-    def takes(self, variant: Mapping[str, Setting]) -> bool:
+    def takes(self, program: Program, variant: Mapping[str, Setting]) -> bool:
         lists, axis = [variant[name] for name in self.lists], variant.get(self.axis or "", 0)
-        if type(axis) is not int or None in lists:
+        if type(axis) is not int or None in (*lists, *(variant[name] for name in self.params)):
+            return False
+        if not all(variant[name] for name in self.optional):
             return False
         point = self.point(map(len, cast(list[Shape], lists)), axis)
         return point is not None and all(limit.holds(point) for limit in self.limits)

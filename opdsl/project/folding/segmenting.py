@@ -22,7 +22,7 @@ class Probe:
     def __init__(self, program: Program, lists: Sequence[str], length: int) -> None:
         self._program, self._length = program, length
         self._items = {name: [f"{name}_{at}" for at in range(length)] for name in lists}
-        self._meanings = Meanings({dim for dims in self._items.values() for dim in dims})
+        self._meanings = Meanings()
 
     def groups(self) -> list[tuple[str, ...]]:
         """The lists that a requirement relates."""

@@ -32,6 +32,7 @@ def own_axis(rule: Rule) -> str:
 def conditions(rule: Rule) -> list[str]:
     """Of the settings that it takes."""
     found = [f"Rank(call.dim_{name}) <= {MOST_RANK}" for name in rule.lists]
+    found += (f"!call.param_{name}.empty()" for name in rule.optional)
     if rule.axis:
         rank = place(rule.axis_rank, rule)
         found.append(f"IsWithin(-{rank}, call.param_{rule.axis}, {rank} - 1)")

@@ -81,4 +81,5 @@ def _between(rng, name, width):
 
 if __name__ == "__main__":
     panels._ELEMENTS, panels._LEAST_ROWS = 1024, 24
+    panels._MASKED_SIDES = 16, 16
     compositions.main(around_products, 100, __doc__)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
@@ -255,23 +255,36 @@ class Repeat:
 
 
 @dataclass(frozen=True, eq=False)
+class Check(Repeat):
+    """Runs once or never. `turn` is then the i64 that it has written last, or else 0."""
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The turns of a pipeline come in runs of `count`, and each carries totals to the next."""
+
+    count: Size
+    hidden: Size | None  # not negative for a turn that may be left out
+    carrying: range  # the steps that a run's last turn leaves out. Only it has those after them
+
+
+@dataclass(frozen=True, eq=False)
 class Pipeline(Repeat):
-    """Its turns are independent. Each step runs as many turns behind the first as it lags."""
+    """Its turns overlap. Each step runs as many turns behind the first as it lags."""
 
-    @functools.cached_property
-    def lags(self) -> list[int]:
-        lags: list[int] = []
-        for step in self.body:
-            earlier = zip(self.body, lags, strict=False)
-            sources = (lag for x, lag in earlier if names_of(x.writes) & names_of(step.reads))
-            lags.append(max(sources, default=-1) + 1)
-        return lags
+    corner: Mapping[str, Size] = field(default_factory=dict)  # variables that follow from the turn
+    lags: tuple[int, ...] = ()
+    blocks: Blocks | None = None
 
-    def turns_in_use(self, name: str) -> int:
-        """How many turns' contents of a memory are needed at once."""
-        steps = zip(self.body, self.lags, strict=True)
-        lags = [lag for step, lag in steps if name in names_of([*step.reads, *step.writes])]
-        return max(lags) - min(lags) + 1
+    @property
+    def taken(self) -> str:
+        """The variable that counts the turns that are not left out."""
+        return f"{self.turn}Taken" if self.blocks else self.turn
+
+
+def earlier_in_run(turn: str) -> str:
+    """The variable that is 0 in the first turn that a run takes."""
+    return f"{turn}Earlier"
 
 
 @dataclass(frozen=True, eq=False)

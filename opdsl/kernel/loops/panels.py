@@ -7,20 +7,28 @@ the cube cores can work on one panel while the vector cores work on another.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.ir.nodes import Along, Node, TensorType, walk
+from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.primitives.sources import Iota
 from opdsl.ir.sizes import ONE, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import broadcast_index, larger, smaller
+from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.keys import Keys, kept_axes, keys_in
+from opdsl.kernel.loops.matrices import VIEWS
+from opdsl.kernel.loops.products import narrowest
+from opdsl.kernel.loops.tensors import InMemory
+from opdsl.numerics.dtypes import F32, I32
 
 _ELEMENTS = 1 << 21  # of a panel's largest tensor, unless that would give it too few rows
 _LEAST_ROWS = 1024  # enough for all the cube cores
+_MASKED_SIDES = 512, 1024  # the least and most rows and keys of a block, if some may be hidden
+_COPIED = 4  # panels' worth of elements in the operands that a turn computes
 MOVES = (movement.Reshape, movement.Transpose, movement.Slice, movement.Broadcast)
 _CUT = (*MOVES, movement.Concat, movement.Expand, Reduce, Matmul, Gather, Scatter, Argsort)
 
@@ -33,6 +41,7 @@ class Region:
     sinks: Sequence[Node]  # those that something else needs
     extents: Shape
     least: int  # indices of the cut axes in a panel
+    keys: Keys | None = None  # a further axis that is cut
 
     @property
     def operands(self) -> list[Node]:
@@ -40,26 +49,91 @@ class Region:
 
     @property
     def shared_factors(self) -> list[tuple[Node, int]]:
-        """The operands of products that several panels have in common, by their places."""
-        products = (node for node in self.places if isinstance(node.primitive, Matmul))
-        factors = [(node, at) for node in products for at in (0, 1)]
-        return [(x, at) for x, at in factors if None in _of_operand(x, at, self.places[x])]
+        """The operands of products that several turns have in common, but for blocks of keys."""
+        unkeyed = ((x, at) for x, at in self._factors if self.key_axis(x, at) is None)
+        return [(x, at) for x, at in unkeyed if self.keys or None in self.places_of(x, at)]
 
-    def in_panels(self, facts: Facts) -> Panels:
+    @property
+    def _factors(self) -> list[tuple[Node, int]]:
+        products = (node for node in self.places if isinstance(node.primitive, Matmul))
+        return [(x, at) for x in products for at in (0, 1) if x.operands[at] not in self.places]
+
+    def places_of(self, node: Node, at: int) -> Places:
+        return _of_operand(node, at, self.places[node])
+
+    def key_axis(self, node: Node, at: int) -> int | None:
+        """Where an operand has it."""
+        if self.keys and node in self.keys.totals:
+            return node.operands[at].type.rank - 1 - at
+        return _of_operand(node, at, (self.keys.axes.get(node),))[0] if self.keys else None
+
+    def with_keys(self) -> Region:
+        """What neither has the keys nor needs their totals is left to be computed before."""
+        if not (keys := keys_in(self.places, self.sinks)):
+            return self
+        places = {x: at for x, at in self.places.items() if x in keys.axes or x in keys.late}
+        return replace(self, places=places, sinks=[x for x in self.sinks if x in places], keys=keys)
+
+    def in_panels(self, facts: Facts, is_masked: bool) -> Panels:
         """A panel takes as much of the last axis as it can, and then of those before."""
+        block, most_rows, most_matrices = self._limits(facts, is_masked)
+        keyed = self.keys.axes if self.keys else {}
         others = (
-            product(n for axis, n in enumerate(node.shape) if axis not in places)
+            product(
+                block if axis == keyed.get(node) else size
+                for axis, size in enumerate(node.shape)
+                if axis not in places
+            )
             for node, places in self.places.items()
         )
-        widths = facts.shape([*others, *self._operand_widths()])
-        width = functools.reduce(larger, dict.fromkeys(widths), ONE)
+        width = _largest(facts.shape([*others, *self._operand_widths()]))
         room, sizes = larger(Size.of(_ELEMENTS) // width, self.least), list[Size]()
         for extent in reversed(self.extents):
             room = facts.named("room", room, Size.of(_ELEMENTS))
-            even = ceil_div(extent, larger(ceil_div(extent, room), 1))
-            sizes.insert(0, facts.named(f"panel_{extent.dim or 'size'}", larger(even, 1), extent))
-            room = larger(room // larger(extent, 1), 1)
-        return Panels(self, tuple(sizes))
+            most = smaller(room, most_rows) if most_rows and not sizes else room
+            sizes.insert(0, _even_part(f"panel_{extent.dim or 'size'}", extent, most, facts))
+            room = larger(room // (larger(extent, 1) if most is room else sizes[0]), 1)
+            room = smaller(room, most_matrices) if most_matrices and len(sizes) == 1 else room
+        pairs = zip(self.extents, sizes, strict=True)
+        counts = (facts.named(f"panels_{x.dim or 'size'}", ceil_div(x, n), x) for x, n in pairs)
+        length = self.keys and self.keys.length
+        blocks = facts.named("blocks", ceil_div(length, block), length) if length else ONE
+        return Panels(self, tuple(sizes), tuple(counts), block, blocks)
+
+    def _limits(self, facts: Facts, is_masked: bool) -> tuple[Size, Size | None, Size | None]:
+        """The keys in a block, and the most rows and matrices in a panel.
+
+        A block is long where there are few rows, and small and square where a mask may hide it.
+        """
+        if not self.keys:
+            return ONE, None, None
+        length, rows = self.keys.length, self.extents[-1]
+        longest = Size.of(_ELEMENTS) // larger(product(self.extents), 1)
+        most_rows, copied = None, self._copied_width()
+        if copied:
+            all_keys = larger(copied * product(self.extents[:-1]), 1)
+            longest = smaller(longest, Size.of(_COPIED * _ELEMENTS) // all_keys)
+        longest = larger(longest, _ELEMENTS // _LEAST_ROWS)
+        if is_masked:
+            side = smaller(larger(length // 8, _MASKED_SIDES[0]), _MASKED_SIDES[1])
+            most_rows = facts.named("side", side, Size.of(_MASKED_SIDES[1]))
+            is_short = ONE - smaller(rows // most_rows, 1)
+            longest = larger(most_rows, longest * is_short)
+        longest = facts.named("longest", longest, Size.of(_ELEMENTS))
+        block = _even_part("block", length, longest, facts)
+        room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)
+        return block, most_rows, room
+
+    def _copied_width(self) -> Size | None:
+        """For each key, the elements of the widest operand that is not read where it lies."""
+        widths = []
+        for node, at in self._factors:
+            operand, axis = node.operands[at], self.key_axis(node, at)
+            steps = (x.primitive for x in walk([narrowest(operand)]))
+            if axis is not None and not all(isinstance(x, (*VIEWS, InMemory)) for x in steps):
+                cut = (*self.places_of(node, at), axis)
+                widths.append(product(n for to, n in enumerate(operand.shape) if to not in cut))
+        return _largest(widths) if widths else None
 
     def _operand_widths(self) -> Iterator[Size]:
         for node, places in self.places.items():
@@ -70,36 +144,75 @@ class Region:
                 )
 
 
+def _largest(sizes: Iterable[Size]) -> Size:
+    return functools.reduce(larger, dict.fromkeys(sizes), ONE)
+
+
+def _even_part(name: str, extent: Size, most: Size, facts: Facts) -> Size:
+    even = ceil_div(extent, larger(ceil_div(extent, most), 1))
+    return facts.named(name, larger(even, 1), extent)
+
+
 @dataclass(frozen=True)
 class Panels:
+    """The last panel on an axis overlaps the one before, so that all have one shape."""
+
     region: Region
     sizes: Shape  # of one, on each axis that is cut
+    counts: Shape  # of panels, on each of those
+    block: Size  # the keys that a turn takes
+    blocks: Size  # the turns that a panel takes
 
     @property
     def count(self) -> Size:
-        return product(map(ceil_div, self.region.extents, self.sizes))
+        return product(self.counts) * self.blocks
+
+    def corner(self, turn: Size) -> dict[str, Size]:
+        """The variables that say where a turn's part starts, with their values."""
+        values, rest = dict[str, Size](), turn // self.blocks
+        cuts = zip(self.starts(turn), self.region.extents, self.sizes, self.counts, strict=True)
+        for start, extent, size, count in reversed([*cuts]):
+            values[str(start)] = smaller(rest % count * size, extent - size)
+            rest //= count
+        if keys := self.region.keys:
+            first = smaller(turn % self.blocks * self.block, keys.length - self.block)
+            values[str(self.first_key(turn))] = first
+        return values
+
+    def starts(self, turn: Size) -> list[Size]:
+        return [Size.of(f"{turn}Start{at}") for at in range(len(self.sizes))]
+
+    def first_key(self, turn: Size) -> Size:
+        return Size.of(f"{turn}Key")
 
     def part(self, tensor: Node, places: Places, turn: Size) -> Node:
-        """The last panel on an axis overlaps the one before, so that all have one shape."""
-        for axis, extent, size in reversed(
-            [*zip(places, self.region.extents, self.sizes, strict=True)]
-        ):
-            count = ceil_div(extent, size)
-            if axis is not None:
-                start = smaller(turn % count * size, extent - size)
-                tensor = tensors.sliced(tensor, axis, start, size)
-            turn //= count
+        for axis, start, size in zip(places, self.starts(turn), self.sizes, strict=True):
+            tensor = tensor if axis is None else tensors.sliced(tensor, axis, start, size)
         return tensor
 
+    def shares(self, turn: Size) -> Node:
+        """For each key of a block: a half if the last two blocks both have it, and otherwise 1."""
+        assert self.region.keys
+        shared = self.region.keys.length - self.block, (self.blocks - 1) * self.block
+        start, end = (smaller(larger(x - self.first_key(turn), 0), self.block) for x in shared)
+        at = Node(Iota(self.block), (), TensorType(I32, (self.block,)))
+        tests = tensors.compared(at, ">=", start), tensors.compared(at, "<", end)
+        return tensors.where(tensors.applied("&", *tests), tensors.constant(0.5, F32), 1)
+
     def steps(self, turn: Size, outside: Mapping[tuple[Node, int], Node]) -> dict[Node, Node]:
-        """Each step on one panel. `outside` has what stands for their other operands."""
-        new: dict[Node, Node] = {}
-        for node, places in self.region.places.items():
-            operands = (
-                new.get(x) or self.part(outside[node, at], _of_operand(node, at, places), turn)
-                for at, x in enumerate(node.operands)
-            )
+        """Each step on one turn's part. `outside` has what stands for their other operands."""
+        region, new = self.region, dict[Node, Node]()
+
+        def operand(node: Node, at: int) -> Node:
+            part = self.part(outside[node, at], region.places_of(node, at), turn)
+            if (axis := region.key_axis(node, at)) is None:
+                return part
+            return tensors.sliced(part, axis, self.first_key(turn), self.block)
+
+        for node, places in region.places.items():
+            operands = (new.get(x) or operand(node, at) for at, x in enumerate(node.operands))
             cut = dict(zip(places, self.sizes, strict=True))
+            cut |= {region.keys.axes.get(node): self.block} if region.keys else {}
             shape = tuple(cut.get(axis, size) for axis, size in enumerate(node.shape))
             step = node.primitive
             step = replace(step, shape=shape) if hasattr(step, "shape") else step  # type: ignore[call-arg]
@@ -107,24 +220,8 @@ class Panels:
         return new
 
 
-def _kept_axes(node: Node, at: int) -> dict[int, int]:
-    """For each axis of an operand that passes straight to the result, its place there."""
-    shape = node.operands[at].shape
-    if node.primitive.is_pointwise:
-        places = broadcast_index(tuple(map(Size.of, range(node.type.rank))), shape)
-        needs = [Along(place.constant or 0) for place in places]
-    else:
-        needs = [x if isinstance(x, Along) else Along(-1) for x in node.primitive.needs(node, at)]
-    if isinstance(step := node.primitive, Scatter):  # its indices count along the whole axis
-        needs[step.axis] = Along(-1)
-    straight = (
-        (axis, x.axis) for axis, x in enumerate(needs) if x == Along(x.axis) and x.axis >= 0
-    )
-    return {axis: to for axis, to in straight if shape[axis] == node.shape[to] != ONE}
-
-
 def _of_operand(node: Node, at: int, places: Places) -> Places:
-    back: dict[int | None, int] = {to: axis for axis, to in _kept_axes(node, at).items()}
+    back: dict[int | None, int] = {to: axis for axis, to in kept_axes(node, at).items()}
     return tuple(map(back.get, places))
 
 
@@ -137,11 +234,13 @@ def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Nod
     """By each of their steps. `products` has the last step that the cube unit does for each."""
     regions: dict[Node, Region] = {}
     for first in (x for x in walk(roots) if x in products and type(x.primitive) is Matmul):
-        if first not in regions and (region := _grown(first, roots, regions)):
+        while first not in regions and (region := _grown(first, roots, regions)):
             ends = {products[node] for node in region.places if node in products}
             is_plain = len(ends) == 1 and all(_unmoved(x, ends) in ends for x in region.sinks)
-            if not is_plain or _windowed(first) is not None:
-                regions |= dict.fromkeys(region.places, region)
+            if is_plain and _windowed(first) is None:
+                break
+            region = region.with_keys()
+            regions |= dict.fromkeys(region.places, region)
     return regions
 
 
@@ -163,7 +262,7 @@ def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> 
     lead = [axis for axis, size in enumerate(first.shape[:-1]) if size != ONE]
     least = _LEAST_ROWS if first.type.rank - 2 in lead else 1
     if (at := _windowed(first)) is not None:
-        lead = [x for x in lead if x in _kept_axes(first, at).values() and x < first.type.rank - 2]
+        lead = [x for x in lead if x in kept_axes(first, at).values() and x < first.type.rank - 2]
         least = 1
     if not lead:
         return None
@@ -173,7 +272,7 @@ def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> 
     for node in (x for x in nodes if x is not first):
         sources = sources_of(node, taken)
         inside = [(at, x) for at, x in enumerate(node.operands) if x in places]
-        own = {tuple(map(_kept_axes(node, at).get, places[x])) for at, x in inside}  # type: ignore[arg-type]
+        own = {tuple(map(kept_axes(node, at).get, places[x])) for at, x in inside}  # type: ignore[arg-type]
         may_join = node not in taken and _can_be_cut(node) and later.isdisjoint(sources)
         if may_join and len(own) == 1 and None not in (found := own.pop()):
             places[node] = found

@@ -2,29 +2,66 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.movement import Reshape, Transpose
-from opdsl.ir.sizes import Size
+from opdsl.ir.primitives.elementwise import Cast
+from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
+from opdsl.ir.primitives.reductions import Matmul, Reduce
+from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.epilogues import Epilogue
-from opdsl.kernel.loops.masks import Mask
-from opdsl.kernel.loops.nest import Memory, Pipeline, Step
-from opdsl.kernel.loops.panels import Region
+from opdsl.kernel.loops.indices import larger, smaller, substituted
+from opdsl.kernel.loops.masks import Mask, Premise, at_block, masks_that_give, slack_in_block
+from opdsl.kernel.loops.nest import (
+    Blocks,
+    Check,
+    Exactly,
+    Memory,
+    Pipeline,
+    Step,
+    earlier_in_run,
+    names_of,
+)
+from opdsl.kernel.loops.online import Merger, when_hidden
+from opdsl.kernel.loops.panels import Panels, Region
+from opdsl.kernel.loops.premises import all_hold, may_hide
 from opdsl.kernel.loops.preparing import holder_of
-from opdsl.kernel.loops.products import ProductMaker, narrowest
+from opdsl.kernel.loops.products import Product, ProductMaker, narrowest
 from opdsl.kernel.loops.sequencing import Sequencer, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings
 from opdsl.kernel.target import host_scalars
-from opdsl.numerics.dtypes import BOOL, F16
+from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64
+
+_Maker = Callable[[], Step]
+
+
+@dataclass
+class _Turn:
+    """What is gathered while the steps of a region's turn are made."""
+
+    name: str
+    outside: set[Node]
+    checks: list[_Maker] = field(default_factory=list)
+    verdicts: dict[Node, Size] = field(default_factory=dict)  # of the checks of these operands
+    stored: dict[Node, Memory] = field(default_factory=dict)  # the results of one block of keys
+    states: dict[Node, Memory] = field(default_factory=dict)  # what is carried for each of those
+    carried: Mapping[Node, Node] = field(default_factory=dict)  # and its next value
+
+    def whole_of(self, part: Node) -> Node | None:
+        while part not in self.outside and isinstance(part.primitive, Slice | Cast | Exactly):
+            (part,) = part.operands
+        return part if part in self.outside else None
 
 
 class Pipeliner(Sequencer):
     _cube: ProductMaker
     _sources: dict[Node, Node | None]
+    _under_way: _Turn | None = None
 
     def _placed(
         self,
@@ -39,25 +76,46 @@ class Pipeliner(Sequencer):
     def _product(self, epilogue: Epilogue, view: Node | None, masks: list[Mask]) -> Node:
         view = view or view_of(self._workspace(epilogue.result, epilogue.result.dtype))
         word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
-        step = self._cube.product(epilogue, view, word, masks)
-        self._makers[step.writes[0].name] = lambda: [step]
+        step, checks = self._checked(self._cube.product(epilogue, view, word, masks), epilogue.sums)
+        self._makers[step.writes[0].name] = lambda: [*(check() for check in checks), step]
         if epilogue.is_clipped:
             return tensors.applied("minimum", tensors.applied("maximum", view, F16.min), F16.max)
         return view
+
+    def _checked(self, step: Product, sums: Node) -> tuple[Product, list[_Maker]]:
+        """It leaves out terms only if the operand that they would multiply by 0 is finite."""
+        turn, slack = self._under_way, step.hides_terms
+        if not slack or not sums.dtype.is_float:
+            return step, []
+        if not (whole := turn.whole_of(sums.operands[1]) if turn else sums.operands[1]):
+            return replace(step, hides_terms=None), []
+        checks = turn.checks if turn else []
+        if not (verdict := turn.verdicts.get(whole) if turn else None):
+            is_due = may_hide(slack, step.extents[step.row], step.depth, step.depth)
+            verdict = self._check(all_hold([Premise(whole, sums)], lambda x: x), is_due, checks)
+        return replace(step, hides_terms=smaller(slack, verdict - 1)), [] if turn else checks
+
+    def _check(self, test: Node | None, is_due: Size, checks: list[_Maker]) -> Size:
+        """Gives a variable that is 1 if the test is due and holds, and otherwise 0."""
+        assert test
+        value, name = tensors.cast(test, I64), "$" + self._fresh_name("turnMaySkip")
+        place = view_of(self._workspace(replace(value, name="verdict"), I64))
+        checks.append(lambda: Check(name, is_due, tuple(self._stages(value, place))))
+        return Size.of(name)
 
     def _in_panels(
         self, region: Region, new: Mapping[Node, Node], outputs: Mapping[Node, Node]
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
-        turn = Size.of(name := "$" + self._fresh_name("turn"))
-        panels = region.in_panels(self.tracer.facts)
-        outside = {
-            (x, at): new[y] for x in region.places for at, y in enumerate(x.operands) if y in new
-        }
-        for node, at in region.shared_factors:
-            outside[node, at] = self._cube.in_memory(node, outside[node, at])
-        inner, operands = panels.steps(turn, outside), walk(outside.values())
+        outside = self._outside(region, new)
+        operands = walk(outside.values())
+        self._under_way = turn = _Turn("$" + self._fresh_name("turn"), {*outside.values()})
+        slack, test = self._mask_of(region, new)
+        panels, at = region.in_panels(self.tracer.facts, bool(slack)), Size.of(turn.name)
+        hidden = slack and self._hidden(panels, turn, slack, test, outside)
+        inner = panels.steps(at, outside)
         self._sources |= {inner[node]: self._sources[node] for node in inner}
+        inner = self._merged(panels, turn, inner) if region.keys else inner
         wholes, roots = dict[Node, Node](), []
         for sink in region.sinks:
             is_output = sink in outputs and sink.dtype.bits >= 8
@@ -66,35 +124,144 @@ class Pipeliner(Sequencer):
             holder = holder_of(value.dtype)
             wholes[sink] = outputs[sink] if is_output else view_of(self._workspace(sink, holder))
             roots.append(tensors.exactly(value, holder))
-        places = [panels.part(whole, region.places[x], turn) for x, whole in wholes.items()]
+        places = [panels.part(whole, region.places[x], at) for x, whole in wholes.items()]
         # A product that wrote what a later step reads would race it where two panels overlap.
         uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
         views = dict(
             _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if uses[x] == 1
         )
-        values = self._placed(roots, views, {}, {x: x for x in operands})
+        views |= {x: view_of(memory) for x, memory in turn.stored.items()}
+        roots += [*turn.carried.values(), *turn.stored]
+        values = dict(
+            zip(roots, self._placed(roots, views, {}, {x: x for x in operands}), strict=True)
+        )
+        self._under_way = None
+        for own, memory in turn.stored.items():
+            if memory.name not in self._makers:
+                self._write(values[own], memory)
         names = [_memory_in(whole).name for whole in wholes.values()]
         products = {name: self._makers[name] for name in names if name in self._makers}
 
         def steps() -> list[Step]:
             self._made |= {*names}
-            before = self._sequence(
-                x.primitive.memory.name for x in operands if isinstance(x.primitive, InMemory)
-            )
+            given = (x.primitive.memory.name for x in operands if isinstance(x.primitive, InMemory))
+            before = self._sequence(given, [check() for check in turn.checks])
+            carrying = [
+                step
+                for own, value in turn.carried.items()
+                for step in self._stages(values[value], view_of(turn.states[own]))
+            ]
+            once, body = self._turn(turn.name, carrying)
             ends = [
                 step
-                for own, *pair in zip(names, values, places, strict=True)
-                for step in (products[own]() if own in products else self._stages(*pair))
+                for own, root, place in zip(names, roots, places, strict=False)
+                for step in (
+                    products[own]() if own in products else self._stages(values[root], place)
+                )
             ]
-            once, body = self._turn(name, ends)
-            return [
-                *before,
-                *once,
-                in_rings(Pipeline(name, panels.count, body), names, self.tracer),
-            ]
+            also_once, finishing = self._turn(turn.name, ends, body)
+            states = {_earlier(x).name: x for x in turn.states.values()}
+            body = tuple(sorted(body, key=lambda x: not names_of(x.reads).isdisjoint(states)))
+            first = sum(names_of(x.reads).isdisjoint(states) for x in body)
+            blocks = Blocks(panels.blocks, hidden, range(first, len(body))) if states else None
+            pipeline = Pipeline(
+                turn.name, panels.count, body + finishing, corner=panels.corner(at), blocks=blocks
+            )
+            return [*before, *once, *also_once, in_rings(pipeline, names, states, self.tracer)]
 
         self._makers |= dict.fromkeys(names, steps)
         return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
+
+    def _outside(self, region: Region, new: Mapping[Node, Node]) -> dict[tuple[Node, int], Node]:
+        """What stands for each operand. One that many turns would compute lies in memory."""
+        pairs = ((x, at) for x in region.places for at in range(len(x.operands)))
+        outside = {(x, at): new[x.operands[at]] for x, at in pairs if x.operands[at] in new}
+        for node, at in region.shared_factors:
+            outside[node, at] = self._cube.in_memory(node, outside[node, at])
+        for (node, at), x in outside.items() if region.keys else ():
+            is_costly = any(isinstance(each.primitive, Reduce) for each in walk([x]))
+            self.keep([x] if is_costly and region.key_axis(node, at) is None else [])
+        return outside
+
+    def _mask_of(self, region: Region, new: Mapping[Node, Node]) -> tuple[Size | None, Node | None]:
+        """What says that a block adds nothing to any total, if a test holds."""
+        if not (keys := region.keys):
+            return None, None
+        wanted = {x: value for y in keys.totals for x, value in when_hidden(y, keys.late).items()}
+        products = (x for x in keys.totals if isinstance(x.primitive, Matmul))
+        premises, slacks = [Premise(x.operands[1], x) for x in products], []
+
+        def at_hand(node: Node) -> Node | None:
+            return new.get(node) or (node if not node.operands else None)
+
+        shapes = {x.operands[0].shape for x in keys.totals}
+        for mask, own in masks_that_give(wanted) if len(shapes) == 1 else ():
+            slack = slack_in_block(self.tracer, mask, *shapes)
+            if slack and all_hold([*premises, *own], at_hand):
+                premises += own
+                slacks.append(slack)
+        if not slacks:
+            return None, None
+        return functools.reduce(larger, slacks), all_hold([*dict.fromkeys(premises)], at_hand)
+
+    def _hidden(
+        self,
+        panels: Panels,
+        turn: _Turn,
+        slack: Size,
+        test: Node | None,
+        outside: Mapping[tuple[Node, int], Node],
+    ) -> Size:
+        """Not negative for a turn that may be left out."""
+        keys = panels.region.keys
+        assert keys
+        term, at = keys.totals[0].operands[0], Size.of(turn.name)
+        is_due = may_hide(slack, term.shape[-2], keys.length, panels.block)
+        verdict = self._check(test, is_due, turn.checks)
+        turn.verdicts |= {outside[x, 1]: verdict for x in keys.totals if (x, 1) in outside}
+        cuts = zip(panels.starts(at), panels.sizes, strict=True)
+        rows = dict(zip(panels.region.places[term], cuts, strict=True))
+        row, count = rows.get(term.type.rank - 2, (ZERO, term.shape[-2]))
+        slack = at_block(slack, row, count, panels.first_key(at), panels.block)
+        return smaller(substituted(slack, panels.corner(at)), verdict - 1)
+
+    def _merged(self, panels: Panels, turn: _Turn, inner: Mapping[Node, Node]) -> dict[Node, Node]:
+        """With the totals of all the blocks so far in place of those of one."""
+        keys = panels.region.keys
+        assert keys
+        earlier = smaller(Size.of(earlier_in_run(turn.name)), 1)
+        is_first = tensors.compared(tensors.constant(earlier, I32), "==", 0)
+
+        def memory_for(own: Node, memories: dict[Node, Memory], prefix: str) -> Memory:
+            if own not in memories:
+                kind = own.primitive.combine if isinstance(own.primitive, Reduce) else "product"
+                memories[own] = self._workspace(replace(own, name=f"{prefix}_{kind}"), F32)
+            return memories[own]
+
+        def before(own: Node, nothing: float) -> Node:
+            state = _earlier(memory_for(own, turn.states, "running"))
+            return tensors.where(is_first, nothing, view_of(state))
+
+        late, new = {inner[x] for x in keys.late}, dict[Node, Node]()
+        merger = Merger(
+            late,
+            panels.shares(Size.of(turn.name)),
+            lambda own: view_of(memory_for(own, turn.stored, "block")),
+            before,
+        )
+        for node, step in ((x, y) for x, y in inner.items() if y in late):
+            if node in keys.totals:
+                new[step] = merger.total(step, lambda x: new.get(x, x))
+            else:
+                new[step] = replace(step, operands=tuple(new.get(x, x) for x in step.operands))
+            self._sources[new[step]] = self._sources[node]
+        turn.carried = merger.carried
+        return {node: new.get(step, step) for node, step in inner.items()}
+
+
+def _earlier(state: Memory) -> Memory:
+    """As the turn before has left it."""
+    return replace(state, name=f"{state.name}'")
 
 
 def _peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, Node]:

@@ -32,7 +32,8 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import doubling, tensors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.iterating import with_tile_loops
-from opdsl.kernel.loops.rescues import rescued
+from opdsl.kernel.loops.regrouping import regrouped
+from opdsl.kernel.loops.rescues import without_rescues
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
@@ -42,12 +43,10 @@ def prepared(
 ) -> list[Node]:
     """`roots` have no library calls. `is_for_cube` is asked about each grouped product."""
     new: dict[Node, Node] = {}
-    for node in walk(roots := with_tile_loops(roots)):
+    for node in walk(roots := with_tile_loops(regrouped(without_rescues(roots)))):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
-        if rescued(node):
-            new[node] = operands[2]
-        elif isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
+        if isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
             new[node] = cast(_defined(sums, same), node.dtype)
         else:
             new[node] = _rewritten(node.primitive, _with_an_element(same, facts))

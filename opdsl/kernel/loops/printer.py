@@ -34,6 +34,8 @@ def _steps(steps: Sequence[Step], stages: Sequence[Step]) -> Iterator[str]:
         if isinstance(step, Repeat):
             count = step.count.name if isinstance(step.count, Memory) else step.count
             yield f"{type(step).__name__.lower()} {step.turn} < {count} {{"
+            corner = step.corner if isinstance(step, nest.Pipeline) else {}
+            yield from (f"  let {name} = {value}" for name, value in corner.items())
             yield from _indented(_steps(step.test, stages))
             yield from [f"  while {step.condition.name}"] if step.condition else []
             yield from _indented(_steps(step.body, stages))

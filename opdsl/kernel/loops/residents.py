@@ -26,7 +26,6 @@ from opdsl.kernel.loops.nest import (
     Access,
     Axes,
     Memory,
-    Pipeline,
     Reduction,
     Repeat,
     Stage,
@@ -103,7 +102,7 @@ def _stages(steps: Sequence[Step]) -> list[Stage]:
 
 def _is_plain(step: Step) -> bool:
     if isinstance(step, Repeat):
-        is_counted = not (step.condition or isinstance(step, Pipeline))
+        is_counted = type(step) is Repeat and not step.condition
         return is_counted and all(map(_is_plain, step.body))
     return (
         isinstance(step, Stage)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Primitive
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.folding import rewritten
-from opdsl.kernel.loops.nest import Access, Pipeline, Position, Read, Stage, Step, names_of
+from opdsl.kernel.loops.nest import (
+    Access,
+    Check,
+    Memory,
+    Pipeline,
+    Position,
+    Read,
+    Stage,
+    Step,
+    names_of,
+)
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.tracing import Tracer
 
@@ -25,26 +35,48 @@ def apart(steps: Sequence[Step], turn: str, test: Sequence[Step]) -> tuple[list[
 
 
 def _mentions(step: Step, turn: str) -> bool:
+    if isinstance(step, Check):
+        return any(_mentions(each, turn) for each in step.body)
     if not isinstance(step, Stage):
-        return not isinstance(step, Product) or turn in step.turns
+        return not isinstance(step, Product) or _has(step.turns, turn)
     sizes = [access.address for access in step.accesses]
     for node in step.elements:
         match node.primitive:
             case Position(index) | Constant((Size() as index,)):
                 sizes.append(index)
-    return any(turn in size.dims for size in sizes)
+    return any(_has(size.dims, turn) for size in sizes)
 
 
-def in_rings(pipeline: Pipeline, results: Collection[str], tracer: Tracer) -> Pipeline:
-    """Each memory that lives for one turn gets a place for each turn that is under way."""
+def _has(names: Iterable[str], turn: str) -> bool:
+    """The turn, or a variable that follows from it, as `$turnKey` does from `$turn`."""
+    return any(
+        name == turn or name.removeprefix(turn)[0].isupper() for name in names if name[0] == "$"
+    )
+
+
+def in_rings(
+    pipeline: Pipeline, results: Collection[str], carried: Mapping[str, Memory], tracer: Tracer
+) -> Pipeline:
+    """Each memory that lives for one turn gets a place for each turn that is under way.
+
+    A name in `carried` stands for what the turn before has written to that memory.
+    """
     own = {x.name for x in pipeline.writes if x.role == "workspace"} - {*results}
+    pipeline = replace(pipeline, lags=_lags(pipeline))
+    uses: dict[str, list[int]] = {}
+    for step, lag in zip(pipeline.body, pipeline.lags, strict=True):
+        for name in names_of([*step.reads, *step.writes]):
+            is_old = name in carried
+            uses.setdefault(carried[name].name if is_old else name, []).append(lag + is_old)
 
     def moved(access: Access) -> Access:
-        if (memory := access.memory).name not in own:
+        is_old = access.memory.name in carried
+        if (memory := carried.get(access.memory.name, access.memory)).name not in own:
             return access
-        count = pipeline.turns_in_use(memory.name)
+        count = max(uses[memory.name]) - min(uses[memory.name]) + 1
         ring = replace(memory, shape=(Size.of(count), *memory.shape))
-        return Access(ring, access.address + Size.of(pipeline.turn) % count * ring.strides[0])
+        slot = (Size.of(pipeline.taken) + is_old * (count - 1)) % count
+        return Access(ring, access.address + slot * ring.strides[0])
 
     def read(step: Primitive) -> Primitive:
         return replace(step, access=moved(step.access)) if isinstance(step, Read) else step
@@ -57,3 +89,29 @@ def in_rings(pipeline: Pipeline, results: Collection[str], tracer: Tracer) -> Pi
         return rewritten(replace(step, stores=stores), read, tracer)
 
     return replace(pipeline, body=tuple(map(changed, pipeline.body)))
+
+
+def _lags(pipeline: Pipeline) -> tuple[int, ...]:
+    """A step runs as late as its users allow, so that its result needs few places.
+
+    The steps that carry totals lag alike, and no step after those comes sooner.
+    """
+    body, lags = pipeline.body, list[int]()
+    carrying = pipeline.blocks.carrying if pipeline.blocks else range(0)
+    for step in body:
+        earlier = zip(body, lags, strict=False)
+        sources = (lag for x, lag in earlier if _feeds(x, step))
+        lag = max(sources, default=-1) + 1
+        is_finishing = carrying and len(lags) >= carrying.stop
+        lags.append(max(lag, lags[carrying.start]) if is_finishing else lag)
+        if len(lags) == carrying.stop:
+            lags[carrying.start :] = [max(lags[carrying.start :])] * len(carrying)
+    for at, step in reversed([*enumerate(body)]):
+        users = (lag for x, lag in zip(body, lags, strict=True) if _feeds(step, x))
+        if at < carrying.start or not carrying:
+            lags[at] = min(users, default=lags[at] + 1) - 1
+    return tuple(lags)
+
+
+def _feeds(step: Step, other: Step) -> bool:
+    return step is not other and bool(names_of(step.writes) & names_of(other.reads))

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.loops.nest import (
+    Check,
     Delegated,
     Memory,
     Pipeline,
@@ -17,6 +18,7 @@ from opdsl.kernel.loops.nest import (
     names_of,
 )
 from opdsl.kernel.loops.residents import Resident
+from opdsl.kernel.tile.beats import beats_of, holds
 from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of
 from opdsl.kernel.tile.statements import (
     Body,
@@ -60,9 +62,11 @@ class _Order:
         body: list[Statement] = []
         for step in steps:
             if isinstance(step, Pipeline):
-                body.append(self._pipeline(step))
+                body += self._pipeline(step)
             elif isinstance(step, Resident):
                 body += self._resident(step)
+            elif isinstance(step, Check):
+                body.append(self._check(step))
             elif isinstance(step, Repeat):
                 body += self._repeat(step)
             else:
@@ -91,24 +95,26 @@ class _Order:
         ways = ((">=", together), ("<", apart))
         return [If(Formula(sign, BOOL, (choice_of(number), ZERO)), body) for sign, body in ways]
 
-    def _pipeline(self, pipeline: Pipeline) -> Statement:
+    def _check(self, check: Check) -> Statement:
+        assert isinstance(check.count, Size)
+        name, (read, written) = check.writes[-1].name, (self._read, self._written)
+        fetch = Forget(name), Set(Register(check.turn, I64), Place(name, I64))
+        body = (*self.block(check.body), *self._access({name}, set()), *fetch)
+        self._read, self._written = self._read | read, self._written | written
+        return If(holds(check.count, ">", 0), body)
+
+    def _pipeline(self, pipeline: Pipeline) -> list[Statement]:
         """Between two meetings each stage has another turn, and they share only the exchange."""
-        count = pipeline.count
-        assert isinstance(count, Size)
-        beat, body, is_exchanging = f"{pipeline.turn}_beat", list[Statement](), True
-        for stage, lag in zip(leaves_of(pipeline.body), pipeline.lags, strict=True):
+        beats = beats_of(pipeline)
+        body, is_exchanging = [*beats.start, Meet()], False
+        for at, stage in enumerate(leaves_of(pipeline.body)):
             exchanges = EXCHANGE in self._names(stage)[1]
-            if not body or (exchanges and is_exchanging):
-                body, is_exchanging = [*body, Meet()], False
+            body += [Meet()] * (exchanges and is_exchanging)
             is_exchanging |= exchanges
-            turn = Size.of(beat) - lag
-            bounds = (Formula(">=", BOOL, (turn, ZERO)), Formula("<", BOOL, (turn, count)))
-            run = Set(Register(pipeline.turn, I64), turn), Run(list(self._stages).index(stage))
-            body.append(If(Formula("&", BOOL, bounds), run))
-        names = [self._names(stage) for stage in leaves_of(pipeline.body)]
-        for reads, writes in names:
+            body += beats.when_due(at, Run(list(self._stages).index(stage)))
+        for reads, writes in map(self._names, leaves_of(pipeline.body)):
             self._read, self._written = self._read | reads, self._written | writes
-        return For(beat, ZERO, count + max(pipeline.lags), tuple(body))
+        return beats.loop(body)
 
     def _repeat(self, repeat: Repeat) -> list[Statement]:
         turn, head = Register(repeat.turn, I64), self._access(set(self._written), set())

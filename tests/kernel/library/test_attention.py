@@ -1,0 +1,172 @@
+"""The online softmax in its spellings, what masks let it leave out, and extreme values."""
+
+import re
+
+import pytest
+
+import opdsl
+from opdsl.kernel.loops import panels
+
+HEADS = """dim B = 2, S = 7, L = 11, D = 4; attr rate: f32 = 0.4
+  input q: f16[B, S, D]; input k: f16[B, L, D] ~ keys; input v: f16[B, L, D] ~ values
+  scores = matmul(q, transposed(k), f32); gap = arange(L) - arange(S)[:, none]"""
+FUNCTIONS = """fn mixed(weights, v) = matmul(cast(weights, f16), v, f32)
+fn with_row(x, row, value) = where(positions(x, -2) == row and positions(x, -1) == 0, value, x)"""
+FLASH = """s = tril(scores, 2, -inf); top = max(s, -1, true); w = 2 ** ((s - top) * rate)
+  output lse: f32[...] = top * rate + log2(sum(w, -1, true))
+  y = mixed(w, v) / sum(w, -1, true)"""
+ADDED = "y = mixed(softmax(scores / 2 + tril(zeros([S, L], f32), fill = -inf)), v)"
+CAUSAL = "y = mixed(softmax(tril(scores, fill = -inf)), v)"
+
+
+def swept(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(panels, "_ELEMENTS", 32)
+    monkeypatch.setattr(panels, "_LEAST_ROWS", 8)
+    monkeypatch.setattr(panels, "_MASKED_SIDES", (4, 4))
+
+
+def spec(body, keys="normal(x)", values="normal(x)"):
+    body = body.replace("y = ", "output y: f32[...] = ")
+    drawn = f"fn keys(x) = {keys}\nfn values(x) = {values}"
+    return f"op t {{ {HEADS}\n{body} }}\n{FUNCTIONS}\n{drawn}"
+
+
+def loops(text):
+    return opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+
+
+def grows_with_the_keys(shown):
+    return bool(re.search(r"workspace \w+: \w+\[.*\bL\b", shown))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        FLASH,
+        "s = tanh(scores) * 3 + cast(gap, f32)\n"
+        "y = mixed(masked_softmax(where(gap > -2 or gap < -4, -inf, s)), v)",
+        swept("y = mixed(exp(scores - log_sum_exp(scores, -1, true)), v)"),
+        swept("y = mixed(exp(log_softmax(scores)), v)"),
+        swept("y = mixed(transposed(softmax(triu(mixed(k, transposed(q)), fill = -inf), -2)), v)"),
+        swept(
+            "input b: f32[S]; s = mixed(k, transposed(q)) * b\n"
+            "y = mixed(transposed(v), cast(softmax(s, -2), f16))"
+        ),
+        swept("y = mixed(exp(scores) / sum(exp(scores), -1, true), v)"),
+        swept("y = mixed(softmax(cast(scores, f16), -1, f32), v)"),
+        swept("input on: bool[S, L]; y = mixed(where(on, softmax(scores) * 2, 0), v)"),
+        swept(
+            "input b: f32[B, 1, L]\n"
+            "y = mixed(softmax(b + matmul(q, transposed(v), f32) + scores), v)"
+        ),
+        swept(
+            "top = maximum(max(scores, -1, true), 1); y = mixed(exp(scores - top), v) * exp(top)"
+        ),
+        swept(
+            "input w: f16[D, D]; p = cast(matmul(q, w, f32), f16)\n"
+            "first = attention(p, k, v, causal = true, acc = f32)\n"
+            "y = mixed(first, w) - attention(q, v, k, acc = f32)"
+        ),
+    ],
+)
+def test_each_spelling_takes_its_keys_in_blocks(interpret, small_blocks, body):
+    assert not grows_with_the_keys(loops(spec(body)))
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.parametrize(
+    "heads",
+    [
+        "attention(q, repeat(k, N // K, 0), repeat(v, N // K, 0), causal = true, acc = f32)",
+        swept("attention(reshape(q, [K, N // K, S, D]), k[:, none], v[:, none], acc = f32)"),
+        swept(
+            "mixed(reshape(softmax(tril(reshape(mixed(reshape(q, rows + [D]), transposed(k)),\n"
+            "  [N, S, L]), L - S, -inf)), rows + [L]), v)"
+        ),
+    ],
+)
+def test_heads_that_share_their_keys_are_rows_of_one_product(interpret, small_blocks, heads):
+    text = f"""op t {{ dim N = 4, K = 2, S = 3, L = 7, D = 4; require N % K == 0, "whole groups"
+      input q: f16[N, S, D]; input k: f16[K, L, D]; input v: f16[K, L, D]; rows = [K, N // K * S]
+      output y: f32[...] = {heads} }}\n{FUNCTIONS}"""
+    assert not grows_with_the_keys(shown := loops(text))
+    assert re.search(r"workspace block_max: f32\[3, panel_K, panel_size, 1\]", shown)
+    assert interpret(text, seeds=[1])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "output p: f32[...] = softmax(scores); y = mixed(p, v)",
+        swept("y = mixed(cast(softmax(scores) * 100, i8), v)"),
+        swept("y = mixed(softmax(flip(scores, -1)), v)"),
+        swept("y = mixed(softmax(scores - mean(scores, -1, true) * scores), v)"),
+    ],
+)
+def test_what_needs_whole_rows_gets_them(interpret, small_blocks, body):
+    assert grows_with_the_keys(loops(spec(body)))
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.parametrize(
+    ("body", "drawn", "settings"),
+    [
+        (CAUSAL, {"values": "with_row(normal(x), 10, nan)"}, {}),
+        (CAUSAL, {"values": "with_row(normal(x), 7, inf)"}, {"S": 11}),  # which two blocks have
+        (ADDED, {"keys": "with_row(normal(x), 10, nan)"}, {}),
+        swept(FLASH, {}, {"rate": -0.4}),
+        swept(CAUSAL, {"keys": "with_row(normal(x), 10, nan)"}, {}),
+        swept(CAUSAL.replace("fill", "-5, fill"), {}, {}),
+    ],
+)
+def test_what_a_mask_hides_has_the_goldens_effect(interpret, small_blocks, body, drawn, settings):
+    assert "check" in loops(text := spec(body, **drawn))
+    assert interpret(text, seeds=[1], **settings)
+
+
+def test_a_product_leaves_out_no_term_that_is_not_finite(tmp_path):
+    text = spec("y = mixed(tril(scores), v)", values="with_row(normal(x), 299, inf)")
+    report = opdsl.run_spec(opdsl.SpecText(text), tmp_path, settings={"S": 130, "L": 300}, cores=4)
+    assert report, report
+
+
+@pytest.mark.parametrize("body", [CAUSAL, swept(ADDED)])
+def test_the_vector_cores_leave_out_hidden_blocks(tmp_path, monkeypatch, body):
+    monkeypatch.setattr(panels, "_MASKED_SIDES", (64, 64))
+    repeats = []
+    for last in ("0", "nan"):  # which has nothing left out
+        text = opdsl.SpecText(spec(body, values=f"with_row(normal(x), 511, {last})"))
+        settings = {"B": 1, "S": 512, "L": 512}
+        report = opdsl.run_spec(text, tmp_path / last, settings=settings, cores=4)
+        assert report, report
+        repeats.append(sum(core.vector_repeats for core in report.cases[0].counters.cores))
+    assert repeats[0] < 0.6 * repeats[1]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "drawn", "options"),
+    [
+        ("bf16", "normal(0, 1e25)", "acc = f32"),
+        swept("f16", "normal(0, 300)", "acc = f16"),
+        swept("f32", "whole_range", "scale = -0.3"),
+        swept("bf16", "constant(3e38)", "scale = 1e30, acc = f32"),
+    ],
+)
+def test_scores_that_overflow_give_the_goldens_result(
+    interpret, small_blocks, dtype, drawn, options
+):
+    inputs = "; ".join(f"input {name}: {dtype}[7, 4] ~ {drawn}" for name in "qkv")
+    heads = f"attention(q, k, v, causal = true, {options})"
+    assert interpret(f"op t {{ {inputs}; output y: f32[7, 4] = cast({heads}, f32) }}", seeds=[1])
+
+
+def test_an_overflow_that_only_f64_could_mend_is_named(tmp_path):
+    (attention,) = opdsl.emit_spec("mha", tmp_path / "mha", settings={"T": "bf16"}).variants
+    assert "f64" not in attention.reason
+    product, *_ = opdsl.emit_spec("mx_matmul", tmp_path / "mx", arch="3510").variants
+    assert "overflows f32, only the golden goes on in f64" in product.reason

@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
-from opdsl.kernel.ascendc import holes, host, matmul  # noqa: F401  (their frames)
+from opdsl.kernel.ascendc import holes, host  # noqa: F401  (the frame of a hole)
 from opdsl.kernel.ascendc.checks import MOST_ITEMS, Bound, Check, bound, spec_checks
 from opdsl.kernel.ascendc.device import device_code
 from opdsl.kernel.ascendc.parts import Context, Cores, Frame, Needs, cores_of, frame_of, together
+from opdsl.kernel.ascendc.products import product_frame
 from opdsl.kernel.ascendc.scalars import setting_fields
 from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable, is_known_to_host, substituted
 from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Read, Stage, leaves_of, names_of
+from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
 from opdsl.kernel.target import cpp, host_scalars
@@ -55,7 +57,9 @@ def kernel_of(
     tiles, leaves = levels.tiles, list(leaves_of(levels.steps))
     context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields), is_member)
     frames = {
-        at: frame_of(step, at, context)
+        at: product_frame(step, tiles.stages[at], at, context)
+        if isinstance(step, Product)
+        else frame_of(step, at, context)
         for at, step in enumerate(leaves)
         if isinstance(step, Delegated)
     }
@@ -82,7 +86,7 @@ def kernel_of(
             )
         )
     return Kernel(
-        tier=_tier(tiles, frames),
+        tier=_tier(tiles),
         code=device_code(tiles, frames, list(map(memory_of, inputs + outputs)), context),
         plan=plan,
         shared="".join(frame.shared for frame in frames.values()),
@@ -112,10 +116,11 @@ def _in_own_dims(needs: Needs, limits: Mapping[str, Size]) -> Needs:
     )
 
 
-def _tier(tiles: TiledKernel, frames: Mapping[int, Frame]) -> str:
+def _tier(tiles: TiledKernel) -> str:
     if any(isinstance(stage.delegated, Hole) for stage in tiles.stages):
         return "skeleton"
-    return "library" if frames or tiles.statements(LibraryCall) else "fused"
+    calls = any(isinstance(x.delegated, Product) and x.delegated.is_called for x in tiles.stages)
+    return "library" if calls or tiles.statements(LibraryCall) else "fused"
 
 
 def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
@@ -123,7 +128,7 @@ def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
         yield f"{count} stages"
         if joined := sum(len(stage.replaces) for stage in tiles.stages):
             yield f"{joined} of them can stay in the unified buffer"
-    elif _tier(tiles, frames) == "fused":
+    elif _tier(tiles) == "fused" and not frames:
         yield "one pass over its tensors"
     for stage in tiles.stages:
         for routine in stage.routines:

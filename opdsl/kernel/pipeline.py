@@ -13,8 +13,10 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops.calls import with_call
 from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves_of
+from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
 from opdsl.kernel.loops.staging import Stager
+from opdsl.kernel.lower.products import ways_of
 from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
@@ -26,7 +28,7 @@ from opdsl.kernel.tile.allocation import allocated
 from opdsl.kernel.tile.meetings import ordered
 from opdsl.kernel.tile.pipelining import pipelined
 from opdsl.kernel.tile.pruning import pruned
-from opdsl.kernel.tile.routines import TiledKernel, TiledStage, on_routines
+from opdsl.kernel.tile.routines import TiledKernel, TiledStage, on_cube_routines, on_routines
 from opdsl.kernel.tile.synchronising import synchronised
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
@@ -46,7 +48,8 @@ class Compilation:
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
-    return [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
+    of_vectors = [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
+    return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]
 
 
 def compiled(program: Program, target: Target) -> Compilation:
@@ -83,7 +86,8 @@ def _attempt(stager: Stager) -> Compilation:
             schedules.setdefault(step, []).append(schedule)  # type: ignore[arg-type]
             routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
         delegated = step if isinstance(step, Delegated) else None
-        stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated)
+        ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
+        stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated, ways)
     runs = list(_with_residents(steps, stages, stager, settings))
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}

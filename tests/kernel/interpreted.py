@@ -36,6 +36,8 @@ def tilings_for(kernel, arch, dims, seed):
 
 def _tiling(stage, cores, dims, rng, turn):
     """Any that the host could choose, though on a chip with a buffer of another size."""
+    if stage.ways:
+        return _blocks(stage, cores, dims, rng, turn)
     if stage.delegated:
         return Tiling({})
     if stage.replaces and turn % 2:
@@ -51,6 +53,25 @@ def _tiling(stage, cores, dims, rng, turn):
             return replace(tiling, teams=max(1, min(tiling.teams, routine.jobs.evaluate(known))))
     if stage.replaces:
         return Tiling({}, routine=-1)
+    raise NoTiling(stage.writes[0].name)
+
+
+def _blocks(stage, cores, dims, rng, turn):
+    """For the cube cores. All the routines of a way get the same."""
+    for attempt in range(200):
+        way = stage.ways[choice := (turn + attempt // 50) % len(stage.ways)]
+        sizes = {}
+        for alike in zip(*(routine.sizes for routine in way), strict=True):
+            size = max(alike, key=lambda x: x.granule)
+            sizes[size.name] = _tile_size(
+                replace(size, most=max(size.granule, size.most)), dims, rng
+            )
+        sizes["$chunk"] = sizes["$step"] * rng.randint(1, 3)
+        parts = rng.randint(1, cores) if all(routine.may_split for routine in way) else 1
+        tiling = Tiling(sizes, cores // parts, parts, rng.randint(1, 2), choice)
+        known = {**dims, **tiling.variables, "$cores": tiling.teams * parts}
+        if all(size.evaluate(known) >= 0 for routine in way for size in routine.naturals):
+            return tiling
     raise NoTiling(stage.writes[0].name)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.hoisting import hoisted
 from opdsl.kernel.ascendc.parts import Context, Frame, cores_of
@@ -13,7 +12,7 @@ from opdsl.kernel.ascendc.statements import Statements
 from opdsl.kernel.loops.nest import Memory
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile.pruning import variables_of
-from opdsl.kernel.tile.routines import EXCHANGE, Routine, TiledKernel
+from opdsl.kernel.tile.routines import Routine, TiledKernel
 from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
 
 
@@ -80,8 +79,7 @@ class _Printer(Statements):
 
     def _workspaces(self) -> Iterator[str]:
         names = [memory.name for memory in self._kernel.workspaces]
-        names += [EXCHANGE] * any(routine.exchanged != ZERO for routine in self._kernel.routines)
-        for at, name in enumerate(names):
+        for at, name in enumerate([*names, *self._kernel.exchanges]):
             start, end = (f"t.workspaceAt[{each}]" for each in (at, at + 1))
             yield _global(name, f"workspace + {start}", f"{end} - {start}")
 

@@ -14,9 +14,15 @@ from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.cost import CYCLE, MEETING, time_of
 from opdsl.kernel.target import cpp, host_scalars
+from opdsl.kernel.tile.cube import PARTIAL_SUMS
 from opdsl.kernel.tile.pruning import variables_of
-from opdsl.kernel.tile.routines import BUFFER_STEP, Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.routines import BUFFER_STEP, EXCHANGE, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Meet, statements_in
+
+_EXCHANGES = {
+    EXCHANGE: ("the partial results of a team", "tiler.exchangedBytes"),
+    PARTIAL_SUMS: ("the partial sums of a product", "blocker.partialBytes"),
+}
 
 
 def needs_of(kernel: TiledKernel, context: Context) -> Needs:
@@ -24,11 +30,8 @@ def needs_of(kernel: TiledKernel, context: Context) -> Needs:
     fields += [Field("int64_t", f"dim_{name}", "set by Plan") for name in kernel.derived]
     if kernel.has_workspace:
         fields.append(Field("int64_t", "workspaceBytes"))
-        fields.append(
-            Field(
-                "int64_t", "workspaceAt", "each temporary's offset", (len(kernel.workspaces) + 2,)
-            )
-        )
+        count = len(kernel.workspaces) + max(len(kernel.exchanges), 1)
+        fields.append(Field("int64_t", "workspaceAt", "each temporary's offset", (count + 1,)))
     for array, keys in host_arrays(kernel.settings).items():
         kind = "float" if array == "hostScalars" else "int64_t"
         fields.append(Field(kind, array, "of dims and attrs", (len(keys),)))
@@ -72,11 +75,12 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
             yield from frames[number].plan.splitlines()
     if cores_of(kernel, frames, arch) == "mixed":
         yield "t.cores = (t.cores + 1) / 2;  // each cube core has two vector cores"
+    if arch.cube and kernel.cube_routines:
+        yield f"Blocker blocker(chip, /* L0C */ {arch.cube.l0c_kib} * 1024);"
     for frame in on_cube:
         yield from frame.plan.splitlines()
     sizes = {x.name: f"RoundUp({cpp.size(x.byte_count)}, 512)" for x in kernel.workspaces}
-    if any(routine.exchanged != ZERO for routine in kernel.routines):
-        sizes["the partial results of a team"] = "tiler.exchangedBytes"
+    sizes |= dict(_EXCHANGES[name] for name in kernel.exchanges)
     if sizes:
         yield "t.workspaceBytes = t.workspaceAt[0] = 0;"
     for at, (name, size) in enumerate(sizes.items(), start=1):

@@ -9,7 +9,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.ascendc.checks import Check, bound
 from opdsl.kernel.ascendc.fixpipe import quant_mode
-from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, frame_of
+from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs
 from opdsl.kernel.ascendc.rendering import rendered
 from opdsl.kernel.loops.indices import axes_in, substituted
 from opdsl.kernel.loops.matrices import FRACTAL
@@ -51,6 +51,11 @@ class _Call:
     @property
     def matrices(self) -> Size:
         return product(self.batch.values())
+
+    @property
+    def is_empty(self) -> str:
+        """Whether the result is, in C++."""
+        return f"{cpp.size(self.matrices * self.shape[0] * self.shape[1])} == 0"
 
     @property
     def whole(self) -> tuple[Size, Size, Size, Size]:
@@ -129,8 +134,7 @@ class _Call:
         return f"DT_{_TILING_NAMES[dtype]}"
 
 
-@frame_of.register
-def _(step: Product, stage: int, context: Context) -> Frame:
+def frame(step: Product, stage: int, context: Context) -> Frame:
     call, word = _Call(step, stage, context.target.arch), None
     fields = [Field("TCubeTiling", f"cube{call.suffix}")]
     if isinstance(step.word, Node):
@@ -141,7 +145,7 @@ def _(step: Product, stage: int, context: Context) -> Frame:
         f"opdsl_{name}.h": f"matmul/{name}.h" for name, is_needed in headers.items() if is_needed
     }
     needs = Needs(
-        notes=("calls Matmul", *_notes(call)),
+        notes=("calls Matmul", *notes(step, call.arch)),
         checks=tuple(_checks(call)),
         sizes=(*call.whole, step.c.pitch, call.matrices),
         fields=tuple(fields),
@@ -163,12 +167,13 @@ def _(step: Product, stage: int, context: Context) -> Frame:
     )
 
 
-def _notes(call: _Call) -> Iterator[str]:
-    (rows, columns, _), c = call.shape, call.step.c
-    if call.arch.always_saturates and call.sums is F32:
-        yield f"{call.arch.number} saturates the sums of operands that are infinite or NaN"
-    is_whole = product(c.access.memory.shape) == call.matrices * rows * columns
-    if c.access.memory.role == "output" and not (is_whole or call.turns):
+def notes(step: Product, arch: Arch) -> Iterator[str]:
+    """They hold of generated code too."""
+    if arch.always_saturates and step.a.access.memory.dtype.is_float:
+        yield f"{arch.number} saturates the sums of operands that are infinite or NaN"
+    c = step.c
+    is_whole = product(c.access.memory.shape) == product(step.extents.values())
+    if c.access.memory.role == "output" and not (is_whole or step.turns):
         yield f"it leaves any padding of `{c.access.memory.name}` undefined"
 
 

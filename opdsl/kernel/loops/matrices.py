@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.movement import Broadcast, Expand, Reshape, Slice, Transpose
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.errors import Unfusable
+from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.indices import (
     broadcast_index,
     coefficient,
@@ -15,7 +17,7 @@ from opdsl.kernel.loops.indices import (
     quotients_in,
     substituted,
 )
-from opdsl.kernel.loops.nest import Access, Read
+from opdsl.kernel.loops.nest import Access, Exactly, Read
 from opdsl.kernel.loops.tensors import InMemory
 from opdsl.kernel.loops.tracing import Tracer
 
@@ -32,6 +34,19 @@ class Matrix:
     rows: Size  # those of NZ count its padding
     pitch: Size  # the columns, with their padding
     strip: int | None = None  # the width of one, if it is NZ
+    run: Size | None = None  # its rows are `pitch` apart only within each run of so many
+
+
+def narrowest(node: Node) -> Node:
+    """The same values, as they were before they were widened."""
+    step = node.primitive
+    if isinstance(step, Exactly) or (isinstance(step, Cast) and not step.loses_values(node)):
+        return (
+            narrowest(node.operands[0]) if node.operands[0].dtype.bits < node.dtype.bits else node
+        )
+    if isinstance(step, VIEWS) and (inner := narrowest(node.operands[0])) is not node.operands[0]:
+        return tensors.made(step, inner)
+    return node
 
 
 def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | None:

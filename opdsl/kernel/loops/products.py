@@ -1,30 +1,37 @@
-"""Matrix products as steps for the cube unit, which the vendor's `Matmul` does."""
+"""Matrix products as steps for the cube unit, with the places of their operands in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.primitives.movement import Windows
+from opdsl.ir.primitives.movement import Expand, Reshape, Slice, Transpose, Windows
+from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.domains import Refinement
-from opdsl.kernel.loops.epilogues import Epilogue, epilogues, is_row
-from opdsl.kernel.loops.indices import broadcast_index, larger
+from opdsl.kernel.loops.epilogues import Epilogue, epilogues
+from opdsl.kernel.loops.indices import broadcast_index, larger, substituted
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
+from opdsl.kernel.loops.matrices import narrowest as narrowest
+from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
-from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly
+from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly, Memory
+from opdsl.kernel.loops.operands import Dtypes, dtypes_for
 from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.spans import Span
-from opdsl.kernel.loops.tensors import Ragged
+from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.target.chips import Arch, Target, per_block
-from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, DType
+from opdsl.kernel.loops.windowed import Windowed, first_term, terms_of, windowed, windows_in
+from opdsl.kernel.target.chips import Target, per_block
+from opdsl.kernel.target.cube import CubeUnit
+from opdsl.numerics.dtypes import F32, I8
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,93 +41,66 @@ class Product(Delegated):
     a: Matrix
     b: Matrix
     c: Matrix
-    bias: Access | None
-    word: Access | Node | None  # a node is a scalar of dims and attrs
-    is_per_column: bool  # whether the words are
-    has_relu: bool
-    saturates: bool
     batch: Axes
     row: str
     column: str
     extents: dict[str, Size]
     depth: Size
     inner: str  # the axis of the terms
+    bias: Access | None = None
+    word: Access | Node | None = None  # a node is a scalar of dims and attrs
+    is_per_column: bool = False  # whether the words are
+    has_relu: bool = False
+    saturates: bool = False
     ends: Access | None = None  # of the groups, along the first of `batch`
     has_groups_of_terms: bool = False  # and not of rows
     # Where these are not negative, a mask hides a block of the result, or a run of its terms.
     hides_block: Size | None = None
     hides_terms: Size | None = None
+    taps: dict[str, Size] = field(default_factory=dict)  # further axes, each with `depth` terms
+    scales: tuple[Access, Access] | None = None  # of MX operands
+    first: Product | None = None  # the product that makes `a`, which nothing else needs
+    is_called: bool = False  # the vendor's Matmul does it, where it suits the sizes
 
     @property
     def accesses(self) -> list[Access]:
         """The result's is the last."""
         others = (x for x in (self.bias, self.word, self.ends) if isinstance(x, Access))
-        return [self.a.access, self.b.access, *others, self.c.access]
+        sources = self.first.accesses[:-1] if self.first else [self.a.access]
+        return [*sources, self.b.access, *(self.scales or ()), *others, self.c.access]
 
     @property
     def turns(self) -> list[str]:
         """The variables of the loops around it that it uses."""
-        sizes = [*(x.address for x in self.accesses), self.hides_block, self.hides_terms]
+        accesses = [self.a.access, *self.accesses]
+        sizes = [*(x.address for x in accesses), self.hides_block, self.hides_terms]
         return sorted({name for x in sizes if x for name in x.dims if name.startswith("$turn")})
 
     def with_accesses(self, change: Callable[[Access], Access]) -> Product:
         a, b, c = (replace(x, access=change(x.access)) for x in (self.a, self.b, self.c))
         bias, ends = (x and change(x) for x in (self.bias, self.ends))
         word = change(self.word) if isinstance(self.word, Access) else self.word
-        new = replace(self, a=a, b=b, c=c, bias=bias, word=word, ends=ends)
+        scales = self.scales and (change(self.scales[0]), change(self.scales[1]))
+        new = replace(self, a=a, b=b, c=c, bias=bias, word=word, ends=ends, scales=scales)
+        new = replace(new, first=self.first and self.first.with_accesses(change))
         *reads, result = (access.memory for access in new.accesses)
-        return replace(new, reads=(*dict.fromkeys(reads),), writes=(result,))
+        writes = (result, *[a.access.memory] * bool(self.first))
+        return replace(new, reads=(*dict.fromkeys(reads),), writes=writes)
 
     def lines(self) -> list[str]:
         a, b, c = (f"{x.access.memory.name}[{x.access.address}]" for x in (self.a, self.b, self.c))
         after = [f"plus {self.bias.memory.name}"] if self.bias else []
         flags = {
+            "with MX scales": self.scales is not None,
             "relu": self.has_relu,
             "quantised": self.word is not None,
             "saturated": self.saturates,
             "by groups": self.ends is not None,
             "but for hidden blocks": bool(self.hides_block or self.hides_terms),
         }
-        ranges = ", ".join(f"{axis} < {extent}" for axis, extent in self.extents.items())
-        return [
-            ", ".join([f"matmul {c} = {a} @ {b}", *after, *filter(flags.get, flags)])
-            + f" for {ranges}"
-        ]
-
-
-def narrowest(node: Node) -> Node:
-    """The same values, as they were before they were widened."""
-    step = node.primitive
-    if isinstance(step, Exactly) or (isinstance(step, Cast) and not step.loses_values(node)):
-        return (
-            narrowest(node.operands[0]) if node.operands[0].dtype.bits < node.dtype.bits else node
-        )
-    if isinstance(step, VIEWS) and (inner := narrowest(node.operands[0])) is not node.operands[0]:
-        return tensors.made(step, inner)
-    return node
-
-
-def _dtypes_for(epilogue: Epilogue, arch: Arch) -> tuple[DType, DType | None]:
-    """Those in which the chip takes the operands and the bias. Raises `Unsupported`."""
-    sums, result, word = epilogue.sums, epilogue.result.dtype, epilogue.word
-    if any(ZERO in operand.shape for operand in sums.operands[:2]):
-        raise Unsupported("Matmul takes no empty matrix")
-    if epilogue.has_relu and not arch.matmul_relu:
-        raise Unsupported(f"{arch.number} has no Matmul with ReLU")
-    if word and product(word.shape) != ONE and not is_row(word, sums):
-        raise Unsupported("Matmul takes one quant word, or one for each column")
-
-    def holders(nodes: Sequence[Node]) -> list[DType]:
-        choices = {F32: (F16, BF16, F32), I32: (I8, I32)}.get(sums.dtype, ())
-        own = [narrowest(node).dtype for node in nodes]
-        return sorted((x for x in choices if all(map(x.holds, own))), key=lambda x: x not in own)
-
-    for operand in holders(sums.operands[:2]):
-        for bias in holders([epilogue.bias]) if epilogue.bias else [None]:
-            if any(form.takes(operand, bias, result, word is not None) for form in arch.matmuls):
-                return operand, bias
-    operands = " and ".join(dict.fromkeys(str(narrowest(x).dtype) for x in sums.operands[:2]))
-    raise Unsupported(f"{arch.number} has no Matmul from {operands} operands to {result}")
+        ranges = ", ".join(f"{axis} < {n}" for axis, n in (self.extents | self.taps).items())
+        own = ", ".join([f"matmul {c} = {a} @ {b}", *after, *filter(flags.get, flags)])
+        return [*(self.first.lines() if self.first else ()), f"{own} for {ranges}"]
 
 
 class ProductMaker:
@@ -130,13 +110,27 @@ class ProductMaker:
         self, tracer: Tracer, target: Target, stored: Callable[[Node], Node], refusals: list[str]
     ) -> None:
         self._tracer, self._arch, self._stored = tracer, target.arch, stored
-        self._refusals, self._is_on = refusals, target.tier == "library"
+        self._refusals, self._may_call = refusals, target.tier == "library"
+        self._cube = target.arch.cube
+        self._is_on = bool(self._cube) or self._may_call
+        # The ends of those epilogues that are whole outputs, and of those that feed a product.
+        self._outputs, self._feeding = set[Node](), set[Node]()
+        self._firsts: dict[Memory, Product] = {}
 
     def prepared(self, roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
         """With each product in a form that the cube unit takes. The sizes bound their positions."""
-        return narrowed(
-            prepared(roots, self._tracer.facts, lambda x: self._is_on and self.takes(x))
-        )
+        facts = self._tracer.facts
+        roots, bounds = narrowed(prepared(roots, facts, lambda x: self._is_on and self.takes(x)))
+        if not self._cube or not any(type(x.primitive) is Matmul for x in walk(roots)):
+            return roots, bounds
+        new: dict[Node, Node] = {}
+        for node in walk(roots):
+            same = replace(node, operands=tuple(new[x] for x in node.operands))
+            if type(node.primitive) is Matmul and not self._is_for_vectors(same):
+                forms = filter(None, (find(same, facts) for find in (microscaled, windowed)))
+                same = next((x for x in forms if self._dtypes(Epilogue(x, x), self._cube)), same)
+            new[node] = same
+        return [new[root] for root in roots], bounds
 
     def chosen(
         self, roots: Sequence[Node], views: Mapping[Node, Node]
@@ -146,21 +140,20 @@ class ProductMaker:
         for epilogue in (each for each in epilogues(roots) if each.sums not in found):
             if not self._is_on or self._is_for_vectors(epilogue.sums):
                 continue
-            try:
-                _dtypes_for(epilogue, self._arch)
-            except Unsupported:
-                if epilogue.result is not epilogue.sums or not self.takes(epilogue.sums):
-                    continue
-            view = None if epilogue.is_clipped else views.get(epilogue.result)
-            found[epilogue.sums] = (
-                epilogue,
-                view if view and self._can_write(epilogue, view) else None,
-            )
-        return {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
+            is_bare = epilogue.result is epilogue.sums
+            if self.takes(epilogue.sums) if is_bare else self._dtypes(epilogue, self._cube):
+                view = None if epilogue.is_clipped else views.get(epilogue.result)
+                is_written = view and self._can_write(epilogue, view, self._cube)
+                found[epilogue.sums] = epilogue, view if is_written else None
+        results = {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
+        self._outputs |= results.keys() & views.keys()
+        if self._cube and len(found) > 1:
+            self._feeding |= {x for x in _only_left_factors(roots, found) if x in results}
+        return results
 
     def takes(self, sums: Node) -> bool:
         try:
-            _dtypes_for(Epilogue(sums, sums), self._arch)
+            dtypes_for(Epilogue(sums, sums), self._arch, self._cube, self._can_read)
         except Unsupported as why:
             self._refusals.append(f"{why}, so the vector unit multiplies, which is slow")
             return False
@@ -168,81 +161,170 @@ class ProductMaker:
 
     def in_memory(self, sums: Node, factor: Node) -> Node:
         """An operand of a product, as a view of what the cube unit can take."""
+        if not (dtypes := self._dtypes(Epilogue(sums, sums), self._cube)):
+            return factor
+        narrow = narrowest(factor)
+        dtype = narrow.dtype if narrow.dtype in dtypes else dtypes.a
+        return tensors.exactly(self._operand(tensors.cast(narrow, dtype), True, True), factor.dtype)
+
+    def _dtypes(self, epilogue: Epilogue, cube: CubeUnit | None) -> Dtypes | None:
         with suppress(Unsupported):
-            dtype, _ = _dtypes_for(Epilogue(sums, sums), self._arch)
-            view = self._operand(tensors.cast(narrowest(factor), dtype), True, True)
-            return tensors.exactly(view, factor.dtype)
-        return factor
+            return dtypes_for(epilogue, self._arch, cube, self._can_read)
+        return None
+
+    def _can_read(self, sums: Node) -> bool:
+        """Whether the cube unit can take operands of four bits as they lie."""
+        views, matrices = [narrowest(x) for x in sums.operands[:2]], []
+        for view in views:
+            index = self._index(view.shape)
+            if not (matrix := matrix_of(self._tracer, view, index)) or matrix.strip:
+                return False
+            along = str(index[-2] if matrix.is_transposed else index[-1])
+            row_start = substituted(matrix.access.address, {along: ZERO})
+            if row_start % 2 != ZERO:
+                return False
+            matrices.append(matrix)
+        a, b = matrices
+        if not sums.dtype.is_float:
+            return not a.is_transposed and type(sums.primitive) is Matmul
+        # The spare halves of two last bytes may hold anything, and would be multiplied.
+        is_even = self._tracer.facts.divides(Size.of(2), views[0].shape[-1])
+        return is_even or a.is_transposed or not b.is_transposed
 
     def _is_for_vectors(self, sums: Node) -> bool:
-        """Whether it has windows and one filter, so that writing those out would cost more."""
-        if isinstance(sums.primitive, Ragged):
+        """Whether it has windows and one filter, so that the cube unit would gain nothing."""
+        if type(sums.primitive) is not Matmul:
             return False
         a, b = sums.operands
         once = [b] * (a.shape[-2] == ONE) + [a] * (b.shape[-1] == ONE)
         steps = walk(once, lambda x: x.operands if isinstance(x.primitive, (*VIEWS, Cast)) else ())
         return any(isinstance(x.primitive, Windows) for x in steps)
 
-    def _can_write(self, epilogue: Epilogue, view: Node) -> bool:
+    def _can_write(self, epilogue: Epilogue, view: Node, cube: CubeUnit | None) -> bool:
         c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
         widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,)}.get(view.dtype, (16,))
-        return c.strip in widths and (arch.matmul_relu == "config" or not epilogue.has_relu)
+        has_relu = bool(cube) or arch.matmul_relu == "config"
+        return c.strip in widths and (has_relu or not epilogue.has_relu)
 
     def product(
         self, epilogue: Epilogue, view: Node, word: Node | None, masks: list[Mask]
     ) -> Product:
         """`word` is the epilogue's, if the host can work that out. `masks` hide its result."""
-        operand, bias_dtype = _dtypes_for(epilogue, self._arch)
-        given, is_ragged = epilogue.sums.operands, isinstance(epilogue.sums.primitive, Ragged)
-        a, b = (tensors.cast(narrowest(x), operand) for x in given[:2])
-        a = self._operand(a, not (operand is I8 and self._arch.matmul_uses_ub), not is_ragged)
-        b = self._operand(b, may_transpose=True, may_be_nz=not is_ragged)
-        zeros = [*masks_before(given[0])]
-        if product(b.shape[:-2]) == ONE and not (is_ragged or masks or zeros):
-            # One tall product reads `b` far less often than a batch of short ones does.
-            tall = [tensors.reshaped(x, [product(x.shape[:-1]), x.shape[-1]]) for x in (a, b, view)]
-            if all(matrix_of(self._tracer, x, self._index(x.shape)) for x in tall):
-                a, b, view = tall
-        lead = given[2].shape if is_ragged else view.shape[:-2]
-        *batch, row, column, inner = self._axes([*lead, *view.shape[-2:], a.shape[-1]])
-        extents = {axis: self._tracer.domains.extents[axis] for axis in (*batch, row, column)}
-        first, second, result = (
-            matrix_of(self._tracer, x, tuple(map(Size.of, (*batch, *axes))))
-            for x, axes in ((a, (row, inner)), (b, (inner, column)), (view, (row, column)))
+        dtypes, kind = self._dtypes(epilogue, self._cube), epilogue.sums.primitive
+        assert dtypes
+        given, is_ragged = epilogue.sums.operands, isinstance(kind, Ragged)
+        zeros = [*masks_before(given[0])] if type(kind) is Matmul else []
+        a, b = (tensors.cast(narrowest(x), own) for x, own in zip(given, dtypes[:2], strict=False))
+        if isinstance(kind, Windowed):
+            step = self._with_windows(kind, a, b, view)
+        else:
+            a = self._operand(a, not (dtypes.a is I8 and self._arch.matmul_uses_ub), not is_ragged)
+            b = self._operand(b, may_transpose=True, may_be_nz=not is_ragged)
+            if type(kind) is Matmul and not (masks or zeros):
+                a, b, view = self._tall(a, b, view)
+            step = self._plain(a, b, view, given[2].shape if is_ragged else view.shape[:-2])
+        batch, row, column, inner = step.batch, step.row, step.column, step.inner
+        if isinstance(kind, Microscaled):
+            first, second = (
+                scales_in(self._memory(x), (*map(Size.of, batch),), Size.of(line), Size.of(inner))
+                for x, line in zip(given[2:], (row, column), strict=True)
+            )
+            step = replace(step, scales=(first, second))
+        if epilogue.bias and dtypes.bias:
+            bias = tensors.cast(narrowest(epilogue.bias), dtypes.bias)
+            step = replace(step, bias=self._row(bias, column))
+        if epilogue.word:
+            word_or_row = word or self._row(epilogue.word, column)
+            is_per_column = product(epilogue.word.shape) != ONE
+            step = replace(step, word=word_or_row, is_per_column=is_per_column)
+        if is_ragged:
+            ends = self._row(given[2], batch[0])
+            step = replace(step, ends=ends, has_groups_of_terms=view.type.rank == 3)
+        elif not self._arch.matmul_uses_ub:
+            hides_block = self._slack(masks, [*batch, row, column], "column")
+            hides_terms = self._slack(zeros, [*batch, row, inner], "term")
+            step = replace(step, hides_block=hides_block, hides_terms=hides_terms)
+        step = replace(step, has_relu=epilogue.has_relu, saturates=epilogue.saturates)
+        step = replace(step, first=self._first_of(step)).with_accesses(lambda access: access)
+        if epilogue.result in self._feeding and not step.first:
+            self._firsts[step.c.access.memory] = step
+        return replace(step, is_called=not self._cube or self._is_one_call(step, epilogue, view))
+
+    def _is_one_call(self, step: Product, epilogue: Epilogue, view: Node) -> bool:
+        """Whether it makes an output from inputs, as the vendor's Matmul does on its own."""
+        return (
+            self._may_call
+            and epilogue.result in self._outputs
+            and all(memory.role == "input" for memory in step.reads)
+            and type(epilogue.sums.primitive) is Matmul
+            and not (step.first or step.turns)
+            and self._dtypes(epilogue, None) == self._dtypes(epilogue, self._cube)
+            and self._can_write(epilogue, view, None)
         )
-        assert first
-        assert second
-        assert result
-        bias = words = None
-        if epilogue.bias and bias_dtype:
-            bias = self._row(tensors.cast(narrowest(epilogue.bias), bias_dtype), column)
-        if epilogue.word and not word:
-            words = self._row(epilogue.word, column)
-        is_plain = not (is_ragged or self._arch.matmul_uses_ub)
-        return Product(
-            (),
-            (),
-            first,
-            second,
-            result,
-            bias,
-            words or word,
-            is_per_column=bool(epilogue.word and product(epilogue.word.shape) != ONE),
-            has_relu=epilogue.has_relu,
-            saturates=epilogue.saturates,
-            batch=tuple(batch),
-            row=row,
-            column=column,
-            extents=extents,
-            depth=a.shape[-1],
-            inner=inner,
-            ends=self._row(given[2], batch[0]) if is_ragged else None,
-            has_groups_of_terms=is_ragged and view.type.rank == 3,
-            hides_block=self._slack(masks * is_plain, [*batch, row, column], "column"),
-            hides_terms=self._slack(zeros * is_plain, [*batch, row, inner], "term"),
-        ).with_accesses(lambda access: access)
+
+    def _first_of(self, step: Product) -> Product | None:
+        """The product whose result is `a`, row for row, in a dtype that Fixpipe writes to L1."""
+        a, first = step.a, self._firsts.get(step.a.access.memory)
+        if not first or a.is_transposed or a.access.memory.dtype.bits > 16 or step.taps:
+            return None
+        if any(x.ends or x.hides_block or x.hides_terms for x in (first, step)):
+            return None
+        is_alike = (first.batch, first.row) == (step.batch, step.row)
+        is_whole = self._tracer.facts.are_equal(first.extents[first.column], step.depth)
+        written = substituted(first.c.access.address, {first.column: Size.of(step.inner)})
+        return first if is_alike and is_whole and written == a.access.address else None
+
+    def _tall(self, a: Node, b: Node, c: Node) -> tuple[Node, Node, Node]:
+        """One tall product reads `b` far less often than a batch of short ones does."""
+        for at in range(-c.type.rank, -2):
+            if product(b.shape[at:-2]) == ONE:
+                left, result = (
+                    tensors.reshaped(x, [*x.shape[:at], product(x.shape[at:-1]), x.shape[-1]])
+                    for x in (a, c)
+                )
+                tall = left, tensors.reshaped(b, [*b.shape[:at], *b.shape[-2:]]), result
+                if all(matrix_of(self._tracer, x, self._index(x.shape)) for x in tall):
+                    return tall
+        return a, b, c
+
+    def _plain(self, a: Node, b: Node, c: Node, lead: Shape) -> Product:
+        *batch, row, column, inner = axes = self._axes([*lead, *c.shape[-2:], a.shape[-1]])
+        places = ((a, row, inner), (b, inner, column), (c, row, column))
+        return self._bare([self._matrix(x, *batch, i, j) for x, i, j in places], axes, a.shape[-1])
+
+    def _with_windows(self, kind: Windowed, a: Node, b: Node, c: Node) -> Product:
+        image, other = self._memory(b if kind.at else a), a if kind.at else b
+        counts, depth = terms_of(kind, image, self._tracer.facts)
+        axes = self._axes([*c.shape, other.shape[-1 if kind.at else -2], *counts])
+        axes, taps = axes[: c.type.rank + 1], axes[c.type.rank + 1 :]
+        *batch, row, column, inner = axes
+        own = (row, inner) if kind.at else (inner, column)
+        plain = self._matrix(
+            self._operand(other, may_transpose=True, may_be_nz=False), *batch, *own
+        )
+        term = first_term(kind, taps) + Size.of(inner)
+        access = replace(plain.access, address=substituted(plain.access.address, {inner: term}))
+        index = [*map(Size.of, (*batch, column if kind.at else row, inner))]
+        matrices = [replace(plain, access=access), self._matrix(c, *batch, row, column)]
+        matrices.insert(kind.at, windows_in(image, kind, index, taps))
+        return replace(self._bare(matrices, axes, depth), taps=dict(zip(taps, counts, strict=True)))
+
+    def _bare(self, matrices: Sequence[Matrix], axes: Sequence[str], depth: Size) -> Product:
+        (a, b, c), (*batch, row, column, inner) = matrices, axes
+        extents = {axis: self._tracer.domains.extents[axis] for axis in axes[:-1]}
+        return Product((), (), a, b, c, tuple(batch), row, column, extents, depth, inner)
+
+    def _matrix(self, view: Node, *axes: str) -> Matrix:
+        matrix = matrix_of(self._tracer, view, tuple(map(Size.of, axes)))
+        assert matrix
+        return matrix
+
+    def _memory(self, node: Node) -> Memory:
+        whole = self._stored(node).primitive
+        assert isinstance(whole, InMemory)
+        return whole.memory
 
     def _slack(self, masks: Sequence[Mask], axes: Sequence[str], across: str) -> Size | None:
         """Of the block that has `$rows` from `$row` on, and so on."""
@@ -271,6 +353,8 @@ class ProductMaker:
 
     def _operand(self, node: Node, may_transpose: bool, may_be_nz: bool) -> Node:
         matrix = matrix_of(self._tracer, node, self._index(node.shape))
+        if not matrix and may_transpose and _is_transposed(node):
+            return _swapped(self._stored(_swapped(node)))  # the cube unit transposes for free
         if not matrix or (matrix.is_transposed and not may_transpose):
             return self._stored(node)
         is_taken = not matrix.strip or (may_be_nz and matrix.strip == per_block(node.dtype))
@@ -283,6 +367,32 @@ class ProductMaker:
             matrix = matrix_of(self._tracer, self._stored(row), index)
         assert matrix
         return matrix.access
+
+
+def _is_transposed(node: Node) -> bool:
+    """Whether its rows run along what was the last axis."""
+    if isinstance(step := node.primitive, Transpose):
+        return step.axes[-2] == node.type.rank - 1
+    if isinstance(step, Reshape | Expand) and node.operands[0].shape[-2:] != node.shape[-2:]:
+        return False
+    is_alike = isinstance(step, Cast | Exactly | Reshape | Slice | Expand)
+    return is_alike and _is_transposed(node.operands[0])
+
+
+def _swapped(node: Node) -> Node:
+    *lead, row, column = range(node.type.rank)
+    return tensors.made(Transpose((*lead, column, row)), node)
+
+
+def _only_left_factors(roots: Sequence[Node], products: Collection[Node]) -> Iterator[Node]:
+    """The tensors whose one use is as the first operand of one of these."""
+    uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
+    for node in (each.operands[0] for each in products):
+        while uses[node] == 1:
+            yield node
+            if not isinstance(node.primitive, Cast | Exactly | Reshape):
+                break
+            (node,) = node.operands
 
 
 def with_operands(epilogue: Epilogue, new: Callable[[Node], Node]) -> Epilogue:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from opdsl.kernel.target.cube import OF_2201, OF_3510, CubeUnit
 from opdsl.kernel.target.library import MatmulForm
 from opdsl.kernel.target.options import Options
 from opdsl.numerics.dtypes import DType
@@ -60,6 +61,7 @@ class Arch:
     orders_vectors: bool = False  # a vector instruction waits for the last by itself
     has_events: bool = True  # `SetFlag` and `WaitFlag`
     reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
+    cube: CubeUnit | None = None  # without one, only the vendor's Matmul multiplies matrices
     # The rest is of the vendor's library.
     apis: tuple[str, ...] = _APIS
     matmuls: tuple[MatmulForm, ...] = ()
@@ -78,6 +80,7 @@ ARCHS = (
         "2201",
         {r"910b(\d.*)?": "ascend910b", r"910_93(\d\d)?": "ascend910_93"},
         "Ascend910B1",
+        cube=OF_2201,
         matmuls=(*_FLOAT_PRODUCTS, *_SCALED_PRODUCTS, MatmulForm("i8", "i32", "i32", "f16 i8")),
         ub_kib=184,
         has_vector_cores=True,
@@ -127,6 +130,7 @@ ARCHS = (
         "3510",
         {r"950((pr|dt)(_\w+)?)?|910_95\w*": "ascend950", r"350(_\w+)?": "ascend350"},
         "Ascend950PR_9599",
+        cube=OF_3510,
         matmuls=(
             *_FLOAT_PRODUCTS,
             *_SCALED_PRODUCTS,

@@ -14,7 +14,7 @@ from opdsl.ir.printer import Printer
 from opdsl.ir.sizes import ONE, ZERO, spell_shape
 from opdsl.kernel.target.operations import RELATIONS
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import Buffer, Routine, TiledKernel
+from opdsl.kernel.tile.routines import Buffer, CubeBuffer, Routine, TiledKernel
 from opdsl.kernel.tile.statements import Body, For, Formula, If, Place, Statement, View
 
 WORDS = {
@@ -33,6 +33,10 @@ def print_tiles(kernel: TiledKernel) -> str:
     for number, stage in enumerate(kernel.stages):
         if stage.delegated:
             lines += _braced(f"stage {number}", stage.delegated.lines())
+        for choice, way in enumerate(stage.ways):
+            for at, each in enumerate(way):
+                head = "and then" if at else "or else" if choice else "on the cube cores"
+                lines += _braced(head, print_routine(each).splitlines(), each.summary)
         for choice, routine in enumerate(stage.routines):
             head = "or else" if choice else f"stage {number}"
             lines += _braced(head, print_routine(routine).splitlines(), routine.summary)
@@ -63,7 +67,8 @@ def _remarked(line: str, remark: str) -> str:
 
 def _declaration(name: str, buffer: Buffer) -> str:
     marks = (x.name.removeprefix("is_") for x in fields(buffer) if getattr(buffer, x.name) is True)
-    return " ".join([f"buffer %{name}: {buffer.dtype}[{buffer.count}]", *marks])
+    level = [f"in {buffer.level}"] if isinstance(buffer, CubeBuffer) else []
+    return " ".join([f"buffer %{name}: {buffer.dtype}[{buffer.count}]", *level, *marks])
 
 
 class _Statements:

@@ -10,6 +10,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.loops.nest import Delegated, Memory
+from opdsl.kernel.tile.cube import PARTIAL_SUMS, Level
 from opdsl.kernel.tile.statements import Body, Statement, statements_in
 from opdsl.numerics.dtypes import DType
 
@@ -34,8 +35,24 @@ class Buffer:
 
     @property
     def byte_count(self) -> Size:
-        halves = DEPTH if self.is_doubled else ONE
-        return ceil_div(self.count, BUFFER_STEP) * (BUFFER_STEP * self.dtype.bits // 8) * halves
+        steps = ceil_div(self.count, BUFFER_STEP)
+        return steps * (BUFFER_STEP * self.dtype.bits // 8) * self.halves
+
+    @property
+    def halves(self) -> Size:
+        return DEPTH if self.is_doubled else ONE
+
+
+@dataclass(frozen=True, kw_only=True)
+class CubeBuffer(Buffer):
+    """A part of one of a cube core's memories."""
+
+    level: Level
+    depth: Size
+
+    @property
+    def halves(self) -> Size:
+        return self.depth
 
 
 @dataclass(frozen=True)
@@ -65,13 +82,41 @@ class Routine:
 
 
 @dataclass(frozen=True)
+class Workload:
+    """What the host needs to size the blocks of a product. Each tap has `terms`."""
+
+    matrices: Size
+    rows: Size
+    columns: Size
+    terms: Size
+    taps: Size
+    operand_bits: int
+    result_bits: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CubeRoutine(Routine):
+    """`exchanged` counts all the bytes of `PARTIAL_SUMS`."""
+
+    buffers: Mapping[str, CubeBuffer] = field(kw_only=False)
+    workloads: tuple[Workload, ...]  # of two, the first feeds the second through L1
+    may_split: bool = False  # its terms among `PARTS` cores
+
+
+@dataclass(frozen=True)
 class TiledStage:
     reads: tuple[Memory, ...]
     writes: tuple[Memory, ...]
     routines: tuple[Routine, ...]  # none if it is delegated
     delegated: Delegated | None = None
+    # Of a product. The host picks one way, whose routines the cube cores run in turn.
+    ways: tuple[tuple[CubeRoutine, ...], ...] = ()
     # The stages whose work it does if the host finds that better, and about how often each runs.
     replaces: Mapping[int, Size] = field(default_factory=dict)
+
+    @property
+    def cube_routines(self) -> list[CubeRoutine]:
+        return [routine for way in self.ways for routine in way]
 
 
 def choice_of(stage: int) -> Size:
@@ -107,12 +152,30 @@ class TiledKernel:
         return {str(choice_of(at)): at for at, stage in enumerate(self.stages) if stage.replaces}
 
     @property
+    def cube_routines(self) -> list[CubeRoutine]:
+        return [routine for stage in self.stages for routine in stage.cube_routines]
+
+    @property
+    def exchanges(self) -> list[str]:
+        """The parts of the workspace that hold partial results."""
+        users = {EXCHANGE: self.routines, PARTIAL_SUMS: list[Routine](self.cube_routines)}
+        return [name for name, own in users.items() if any(x.exchanged != ZERO for x in own)]
+
+    @property
     def has_workspace(self) -> bool:
-        return bool(self.workspaces) or any(each.exchanged != ZERO for each in self.routines)
+        return bool(self.workspaces or self.exchanges)
 
     def statements(self, kind: type[_Statement]) -> list[_Statement]:
-        bodies = [self.body, *(routine.body for routine in self.routines)]
+        bodies = [self.body, *(routine.body for routine in (*self.routines, *self.cube_routines))]
         return [x for body in bodies for x in statements_in(body) if isinstance(x, kind)]
+
+
+def on_cube_routines(rewrite: Callable[[Routine], Routine]) -> Callable[[TiledKernel], TiledKernel]:
+    def rewritten(stage: TiledStage) -> TiledStage:
+        ways = (tuple(replace(x, body=rewrite(x).body) for x in way) for way in stage.ways)
+        return replace(stage, ways=tuple(ways))
+
+    return lambda kernel: replace(kernel, stages=tuple(map(rewritten, kernel.stages)))
 
 
 def on_routines(rewrite: Callable[[Routine], Routine]) -> Callable[[TiledKernel], TiledKernel]:

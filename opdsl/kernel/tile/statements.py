@@ -24,6 +24,9 @@ class Pipe(Enum):
     LOAD = "MTE2"
     VECTOR = "V"
     STORE = "MTE3"
+    FEED = "MTE1"
+    CUBE = "M"
+    FIX = "FIX"
 
     __hash__ = object.__hash__  # an enum's own is slow, and the passes keep sets of these
 

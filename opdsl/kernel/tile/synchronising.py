@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from opdsl.kernel.tile.cube import Feed, FeedBias, Fetch, Fixpipe, Mmad
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import (
     Body,
@@ -43,18 +44,21 @@ _Pending: TypeAlias = frozenset[_Access]
 
 def synchronised(routine: Routine, orders_vectors: bool) -> Routine:
     """`orders_vectors` is whether the chip itself makes a vector instruction wait for the last."""
-    body, _ = _Synchroniser(orders_vectors).block(routine.body, frozenset())
+    inside = list(statements_in(routine.body))
+    pipes = {x.pipe for x in inside} | {x.before for x in inside if isinstance(x, Sync)}
+    body, _ = _Synchroniser(pipes, orders_vectors).block(routine.body, frozenset())
     return replace(routine, body=body)
 
 
 class _Synchroniser:
-    def __init__(self, orders_vectors: bool) -> None:
+    def __init__(self, pipes: set[Pipe], orders_vectors: bool) -> None:
+        self._pipes = pipes
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
         self._left: list[_Pending] = []  # for each open loop, what is pending where it ends early
 
     def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
         done: list[Statement] = []
-        loaded: set[str] = set()  # by the loads just before
+        loaded: set[tuple[str, Pipe]] = set()  # by the loads just before
 
         def wait(hazards: Iterable[_Access]) -> None:
             nonlocal pending
@@ -66,24 +70,18 @@ class _Synchroniser:
                     pending = _after(sync, pending)
 
         for statement in (*body, None):
-            copied = _copied(statement, Load)
+            copied = _loaded(statement)
+            if isinstance(statement, Mmad):  # first, so that it need not wait for the last one too
+                wait(_hazards(statement, pending))
             if not copied and not isinstance(statement, Flip):
-                wait(
-                    x
-                    for x in pending
-                    if x.buffer in loaded and x.is_of_other_half and x.waiter is Pipe.LOAD
-                )
+                wait(x for x in pending if (x.buffer, x.waiter) in loaded and x.is_of_other_half)
                 loaded = set()
             if statement is None:
                 break
             loaded |= copied
-            stored = _copied(statement, Store)
+            stored = _stored(statement)
             wait(
-                x
-                for x in pending
-                if x.buffer in stored
-                and x.is_of_other_half
-                and (x.pipe, x.waiter) == (Pipe.STORE, Pipe.VECTOR)
+                x for x in pending if (x.buffer, x.pipe, x.waiter) in stored and x.is_of_other_half
             )
             wait(_hazards(statement, pending))
             statement, pending = self._through(statement, pending)
@@ -115,7 +113,7 @@ class _Synchroniser:
             case Sync():
                 return statement, _after(statement, pending)
         pipe = statement.pipe
-        waiters = [each for each in Pipe if each is not pipe or pipe in self._unordered]
+        waiters = [each for each in self._pipes if each is not pipe or pipe in self._unordered]
         own = [(x, False) for x in statement.read] + [(x, True) for x in statement.written]
         made = (
             _Access(x.buffer, is_write, pipe, waiter) for x, is_write in own for waiter in waiters
@@ -123,19 +121,34 @@ class _Synchroniser:
         return statement, pending.union(made)
 
 
-def _copied(statement: Statement | None, kind: type[Load] | type[Store]) -> set[str]:
-    """The buffers, if it is such a copy or a plain loop of them."""
+def _loaded(statement: Statement | None) -> set[tuple[str, Pipe]]:
+    """Each buffer that it fills ahead of its use, and the pipe that does."""
+    copies = _copies(statement, (Load, Fetch, Feed, FeedBias))
+    return {(view.buffer, each.pipe) for each in copies for view in each.written}
+
+
+def _stored(statement: Statement | None) -> set[tuple[str, Pipe, Pipe]]:
+    """Each buffer that it empties, the pipe that does, and the one that will fill it again."""
+    match statement:
+        case Fixpipe(source=sums) | If(body=(Fixpipe(source=sums),)):
+            return {(sums.buffer, Pipe.FIX, Pipe.CUBE)}
+    return {(x.read[0].buffer, x.pipe, Pipe.VECTOR) for x in _copies(statement, (Store,))}
+
+
+def _copies(statement: Statement | None, kinds: tuple[type[Statement], ...]) -> list[Statement]:
+    """Itself if it is such a copy, or those of a plain loop of them."""
     inside = list(statements_in([statement] if statement else []))
-    if isinstance(statement, If) or any(x.pipe not in (kind.pipe, Pipe.SCALAR) for x in inside):
-        return set()
-    return {each.view.buffer for each in inside if isinstance(each, kind)}
+    copies = [each for each in inside if isinstance(each, kinds)]
+    pipes = {each.pipe for each in inside} - {Pipe.SCALAR}
+    return [] if isinstance(statement, If) or len(pipes) > 1 else copies
 
 
 def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:
     """Of a loop, those of all its statements, so that the wait is before it, not in each turn."""
     inside = list(statements_in([statement])) if isinstance(statement, For) else [statement]
     flipped = {each.buffer for each in inside if isinstance(each, Flip)}
-    for each in inside:
+    # A bias is fed in one turn only, and a wait before the loop would hold up the others.
+    for each in (x for x in inside if x is statement or not isinstance(x, FeedBias)):
         written, read = ({view.buffer for view in x} - flipped for x in (each.written, each.read))
         for access in pending:
             is_shared = access.buffer in written or (access.is_write and access.buffer in read)

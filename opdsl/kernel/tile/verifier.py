@@ -13,6 +13,7 @@ from opdsl.kernel.target import operations
 from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.target.conversions import instructions
 from opdsl.kernel.target.operations import ARITHMETIC, RELATIONS, VECTOR
+from opdsl.kernel.tile import cube
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.printer import print_statement
 from opdsl.kernel.tile.pruning import variables_of
@@ -78,8 +79,11 @@ class _Verifier:
                     yield from self._routines(self._kernel.stages[number], known)
 
     def _routines(self, stage: TiledStage, known: _Variables) -> Iterator[str]:
-        for routine in stage.routines:
-            chosen = {*(x.name for x in routine.sizes), *map(str, (TEAMS, PARTS, DEPTH))}
+        for routine in (*stage.routines, *stage.cube_routines):
+            chosen = {
+                *(x.name for x in routine.sizes),
+                *map(str, (TEAMS, PARTS, DEPTH, cube.CORES)),
+            }
             counts = [buffer.count for buffer in routine.buffers.values()]
             of_host = variables_of([routine.jobs, routine.naturals, routine.exchanged, counts])
             yield from (f"the host does not know {name}" for name in sorted(of_host - chosen))
@@ -108,9 +112,11 @@ class _Verifier:
                     yield f"%{buffer} is not declared"
                 case tile.Flip(buffer) if not self._buffers[buffer].is_doubled:
                     yield f"%{buffer} is not doubled"
-                case Place(memory) if self._stage and memory != EXCHANGE:
-                    is_store = isinstance(own, tile.Store)
+                case Place(memory) if self._stage and memory not in (EXCHANGE, cube.PARTIAL_SUMS):
+                    is_store = isinstance(own, tile.Store) or part is getattr(own, "result", None)
                     memories = self._stage.writes if is_store else self._stage.reads
+                    if isinstance(own, cube.Fetch):  # of a chain, perhaps what it has just written
+                        memories += self._stage.writes[1:]
                     if memory not in (each.name for each in memories):
                         yield f"the stage does not {'write' if is_store else 'read'} @{memory}"
                 case Formula():

@@ -1,6 +1,7 @@
 """Runs one compiled kernel on many shapes and chip sizes, against the goldens."""
 
 import itertools
+import re
 
 import pytest
 
@@ -34,11 +35,15 @@ def emitted(tmp_path):
 
 @pytest.fixture
 def built(tmp_path, emitted):
-    """A spec's program, which must be library code, and its cases' folders."""
+    """A spec's program, which must use the library or the cube, and its cases' folders."""
 
     def build(text, arch="2201", options=()):
         project = emitted(text, arch=arch, options=options)
-        assert {variant.tier for variant in project.variants} == {"library"}, project.variants
+        assert {variant.tier for variant in project.variants} <= {"library", "fused"}, (
+            project.variants
+        )
+        for variant in project.variants:
+            assert re.search("calls |on the cube cores", variant.reason), variant
         cases = opdsl.eval_spec(opdsl.SpecText(text), tmp_path / "cases", jobs=1)
         return sim.build(project.folder, arch), [case.folder for case in cases]
 

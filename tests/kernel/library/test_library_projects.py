@@ -66,13 +66,18 @@ def test_each_variant_of_a_registered_op_runs_on_its_own_kind_of_core(emitted):
     )
     entry = text_of(project.folder, "op_kernel/*.cpp")
     assert "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);" in entry
-    assert "KERNEL_TASK_TYPE(2, KERNEL_TYPE_AIC_ONLY);" in entry
-    assert "= platform.GetLibApiWorkSpaceSize();" in text_of(project.folder, "op_host/*.cpp")
+    assert "KERNEL_TASK_TYPE(2, KERNEL_TYPE_MIX_AIC_1_2);" in entry
+    assert "platform.GetLibApiWorkSpaceSize()" in text_of(project.folder, "op_host/*.cpp")
 
 
-def test_cann_8_launches_every_product_as_mixed_if_one_is_clipped(tmp_path):
-    opdsl.emit_spec("matmul", tmp_path, cann=8)
-    entry = text_of(tmp_path, "op_kernel/*.cpp")
+def test_cann_8_launches_every_product_as_mixed_if_one_is(emitted):
+    project = emitted(
+        """op t { dim M = 16; param Out: f16 | i32; input a: i8[M, M]; p = matmul(a, a, i32)
+          output c: Out[M, M] = p if Out == i32 else fixpipe(p, 1, f16)
+          cases "{Out}" { Out = f16 | i32 } }""",
+        cann=8,
+    )
+    entry = text_of(project.folder, "op_kernel/*.cpp")
     assert set(re.findall(r"KERNEL_TYPE_(\w+)", entry)) == {"MIX_AIC_1_2"}
     assert "if ASCEND_IS_AIV {\n        return;" in entry
 

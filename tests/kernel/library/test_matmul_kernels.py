@@ -123,8 +123,17 @@ def test_a_product_of_what_a_loop_has_carried(passes):
 
 def test_an_empty_product_is_not_for_the_cube_unit(interpret, emitted):
     spec = "op none { input a: f32[4, 4]; output c: f32[4, 4] = a + a[:, :0] @ a[:0] }"
-    assert emitted(spec).variants[0].reason.startswith("Matmul takes no empty matrix")
+    assert emitted(spec).variants[0].reason.startswith("a matrix is always empty")
     assert interpret(spec)
+
+
+def test_an_older_chip_skips_an_empty_result_and_names_a_product_without_terms(stock, built):
+    spec = stock("matmul", "(M, N, K) = (0, 8, 8) | (8, 8, 0)")
+    program, (empty, termless) = built(spec, "3002")
+    program.run([empty])
+    assert opdsl.verify_results(empty, empty / "actual")
+    with pytest.raises(sim.KernelError, match="no product without terms"):
+        program.run([termless])
 
 
 def test_2002_copies_an_i8_operand_that_it_cannot_transpose():

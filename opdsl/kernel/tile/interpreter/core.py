@@ -12,7 +12,7 @@ from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.tile.interpreter.memory import Cells, Moment, Tensor
 from opdsl.kernel.tile.interpreter.pipes import Pipes
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
-from opdsl.kernel.tile.routines import CORE, DEPTH, Buffer
+from opdsl.kernel.tile.routines import CORE, Buffer
 from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View
 from opdsl.numerics.dtypes import I64, Array
 
@@ -35,6 +35,7 @@ class Core:
         self.variables: dict[str, int | Values] = dict(sizes)
         self.cached_in: dict[str, Moment] = {}  # when the scalar unit first read each
         self.drains = 0
+        self.scales: dict[Cells, Values] = {}  # of the MX operands in L0A and L0B
         self._halves: dict[str, list[Cells]] = {}
 
     @property
@@ -43,7 +44,7 @@ class Core:
 
     def allocate(self, buffers: Mapping[str, Buffer]) -> None:
         for name, buffer in buffers.items():
-            count = self.size(DEPTH) if buffer.is_doubled else 1
+            count = self.size(buffer.halves)
             byte_count = self.size(buffer.byte_count) // count
             self._halves[name] = [Cells(f"%{name}", byte_count) for _ in range(count)]
 
@@ -52,7 +53,7 @@ class Core:
 
     def flip(self, buffer: str) -> None:
         self._halves[buffer].reverse()
-        if self.size(DEPTH) == 1:
+        if len(self._halves[buffer]) == 1:
             self.pipes.drain()
 
     def size(self, size: Size) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdsl.kernel.tile.interpreter.values import Fault, Values
+from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
 from opdsl.numerics.dtypes import U8, Array, DType
 
 _NEVER = _SEVERAL = -1
@@ -86,6 +86,16 @@ class Tensor:
             if _races(moments[:, place], now):
                 raise Fault(f"{self._cells.name} is written with no meeting since it was {verb}")
         self._written_in[:, place] = np.array(now)[:, None]
+
+    def add(self, indices: Array, values: Values, now: Moment) -> None:
+        """Atomically, so that other cores may do the same meanwhile."""
+        place = _bytes_of(values.dtype, indices).ravel()
+        is_stored = self._written_in[1, place] != _SEVERAL
+        if _races(self._written_in[:, place[is_stored]], now):
+            raise Fault(f"{self._cells.name} is added to with no meeting since it was written")
+        earlier = self._cells.read(values.dtype, indices)
+        self._cells.write(indices, applied("+", values.dtype, earlier, values))
+        self._written_in[:, place] = np.array(now._replace(core=_SEVERAL))[:, None]
 
 
 def _races(moments: Array, now: Moment) -> bool:

@@ -11,7 +11,9 @@ from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile import cube
 from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.interpreter import cube as cube_core
 from opdsl.kernel.tile.interpreter.core import Chip, Core
 from opdsl.kernel.tile.interpreter.instructions import execute
 from opdsl.kernel.tile.interpreter.library import delegate
@@ -52,6 +54,8 @@ def run(
     written = [memory for stage in kernel.stages for memory in stage.writes]
     sizes = {memory.name: memory.byte_count.evaluate(bindings.dims) for memory in written}
     sizes[EXCHANGE] = max((_exchanged(*stage, bindings.dims) for stage in stages), default=0)
+    partial = [(x.exchanged, y.variables) for stage, y in stages for x in stage.cube_routines]
+    sizes[cube.PARTIAL_SUMS] = max([0, *(x.evaluate({**bindings.dims, **y}) for x, y in partial)])
     tensors = {name: Tensor(f"@{name}", size) for name, size in sizes.items()}
     tensors |= {name: Tensor(f"@{name}", data.size, data) for name, data in inputs.items()}
     results = interpret(kernel.settings.values(), bindings)
@@ -61,6 +65,7 @@ def run(
     }
     chip = Chip(arch, tensors, settings, max((x.teams * x.parts for x in tilings), default=1))
     known = {**bindings.dims, **{name: tilings[at].routine for name, at in kernel.choices.items()}}
+    known[str(cube.CORES)] = chip.cores
     cores = [Core(chip, {**known, str(CORE): number}) for number in range(chip.cores)]
     _take_turns(chip, [_Thread(core, stages).block(kernel.body) for core in cores])
     return {x.name: tensors[x.name].contents for x in written if x.role == "output"}
@@ -132,20 +137,24 @@ class _Thread:
                 core.cached_in.clear()
             case tile.Run(number):
                 yield from self._stage(*self._stages[number])
+            case cube.Transfer() | cube.Fixpipe():
+                cube_core.execute(statement, core)
             case _:
                 execute(statement, core)
         return False
 
     def _stage(self, stage: TiledStage, tiling: Tiling) -> Generator[Meet, None, None]:
         core = self._core
-        if not stage.delegated:
-            routine = stage.routines[tiling.routine]
+        if stage.delegated and not stage.ways:
+            if core.size(CORE) == 0:
+                delegate(stage.delegated, core)
+            return
+        ways = stage.ways or [(routine,) for routine in stage.routines]
+        for routine in ways[tiling.routine]:
             core.variables |= tiling.variables
             core.allocate(routine.buffers)
             yield from self.block(routine.body)
             core.pipes.drain()
-        elif core.size(CORE) == 0:
-            delegate(stage.delegated, core)
 
     def _loop(self, loop: tile.For) -> Generator[Meet, None, None]:
         core, at = self._core, Size.of(loop.name)

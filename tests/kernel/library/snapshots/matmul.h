@@ -39,15 +39,139 @@ __aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, con
     mm.End();
 }
 
-__aicore__ inline void Run(GM_ADDR aAddress, GM_ADDR bAddress, GM_ADDR biasAddress, GM_ADDR cAddress, const Tiling& t)
+// Writes c, on the cube cores: a job is one block of one matrix, or a part of its terms.
+__aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, const GlobalData& partialSums, AscendC::TPipe& pipe, const Tiling& t)
+{
+    const Blocks& blocks = t.blocks[0];
+    const int64_t height = blocks.height, width = blocks.width, step = blocks.step, chunk = blocks.chunk, parts = blocks.parts, depth = blocks.depth, core = AscendC::GetBlockIdx(), cores = t.cores;
+    auto a2Local = Take<AscendC::TPosition::A2, half>(pipe, height * step), a2Spare = Take<AscendC::TPosition::A2, half>(pipe, height * step);
+    auto a1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * height), a1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * height);
+    auto b2Local = Take<AscendC::TPosition::B2, half>(pipe, step * width), b2Spare = Take<AscendC::TPosition::B2, half>(pipe, step * width);
+    auto b1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * width), b1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * width);
+    auto sumsLocal = Take<AscendC::TPosition::CO1, float>(pipe, height * width), sumsSpare = depth == 2 ? Take<AscendC::TPosition::CO1, float>(pipe, height * width) : sumsLocal;
+    auto biasLocal = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32)), biasSpare = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32));
+    auto biasTableLocal = Take<AscendC::TPosition::C2, float>(pipe, 32 * CeilDiv(width, 32));
+
+    const int64_t down = CeilDiv(t.dim_M, height);
+    const int64_t across = CeilDiv(t.dim_N, width);
+    for (int64_t job = core; job < across * down * parts * t.dim_B; job += cores) {
+        const int64_t part = job % parts;
+        const int64_t row = height * (job / parts % down);
+        const int64_t rows = Min(height, t.dim_M - row);
+        const int64_t column = width * (job / parts / down % across);
+        const int64_t columns = Min(width, t.dim_N - column);
+        const int64_t at_B = job / parts / down / across;
+        const int64_t share = step * CeilDiv(t.dim_K, parts * step);
+        const int64_t firstTerm = Min(part * share, t.dim_K);
+        const int64_t endTerm = Min(firstTerm + share, t.dim_K);
+        const int64_t aLines = 16 * CeilDiv(rows, 16);
+        const int64_t bLines = 16 * CeilDiv(columns, 16);
+        Swap(sumsLocal, sumsSpare);
+        if (depth == 1) {  // L0C holds one block
+            Await<AscendC::HardEvent::FIX_M>();
+        }
+        for (int64_t term = firstTerm; term < Max(endTerm, firstTerm + 1); term += chunk) {
+            const int64_t terms = Min(chunk, endTerm - term);
+            Swap(a1Local, a1Spare);
+            Swap(b1Local, b1Spare);
+            Swap(biasLocal, biasSpare);
+            if (terms == 0) {  // what no copy brings must be defined
+                FillL1(As<uint32_t>(a1Local), 0, chunk * height / 2);
+                FillL1(As<uint32_t>(b1Local), 0, chunk * width / 2);
+                FillL1(As<uint32_t>(biasLocal), 0, 32 * CeilDiv(width, 32));
+                AscendC::PipeBarrier<PIPE_MTE2>();
+            }
+            FetchRows(biasLocal, biasGm, {column, columns});
+            FetchRows(a1Local, aGm, {at_B * t.dim_K * t.dim_M + row * t.dim_K + term, terms, rows, t.dim_K, aLines});
+            FetchRows(b1Local, bGm, {at_B * t.dim_K * t.dim_N + column * t.dim_K + term, terms, columns, t.dim_K, bLines});
+            Await<AscendC::HardEvent::MTE1_MTE2>();
+            Await<AscendC::HardEvent::MTE2_MTE1>();
+            for (int64_t k = 0; k < Max(terms, 1); k += step) {
+                const int64_t ks = Min(step, Max(terms, 1) - k);
+                if ((k + term == firstTerm) && (part == 0)) {
+                    AwaitMmad();
+                    FeedBias(biasTableLocal, biasLocal, columns);
+                }
+                Swap(a2Local, a2Spare);
+                Swap(b2Local, b2Spare);
+                FeedA(a2Local, a1Local, {aLines, ks, k, aLines});
+                FeedB(b2Local, b1Local, {bLines, ks, k, bLines});
+                Await<AscendC::HardEvent::MTE1_M>();
+                AwaitMmad();
+                MultiplyWithBias(sumsLocal, a2Local, b2Local, {Max(rows, 2), columns, ks}, k + term == firstTerm, biasTableLocal, (k + term == firstTerm) && (part == 0));
+            }
+        }
+        Await<AscendC::HardEvent::FIX_M>();
+        if (parts == 1) {
+            Await<AscendC::HardEvent::M_FIX>();
+            StoreSums<QuantMode_t::NoQuant>(Typed<float>(cGm)[at_B * t.dim_M * t.dim_N + column + row * t.dim_N], sumsLocal, {rows, columns, Max(rows, 2), t.dim_N});
+        }
+        if (parts > 1) {
+            Await<AscendC::HardEvent::M_FIX>();
+            StoreSums<QuantMode_t::NoQuant>(Typed<float>(partialSums)[at_B * t.dim_M * t.dim_N + column + part * t.dim_B * t.dim_M * t.dim_N + row * t.dim_N], sumsLocal, {rows, columns, Max(rows, 2), t.dim_N});
+        }
+    }
+    if (parts > 1) {  // adds up the parts, one row at a time
+        MeetCubeCores();
+        const int64_t down = t.dim_M;
+        const int64_t across = CeilDiv(t.dim_N, width);
+        for (int64_t job = core; job < across * down * t.dim_B; job += cores) {
+            const int64_t row = job % down;
+            const int64_t rows = 1;
+            const int64_t column = width * (job / down % across);
+            const int64_t columns = Min(width, t.dim_N - column);
+            const int64_t at_B = job / down / across;
+            const int64_t aLines = 16 * CeilDiv(rows, 16);
+            const int64_t bLines = 16 * CeilDiv(columns, 16);
+            Swap(sumsLocal, sumsSpare);
+            if (depth == 1) {  // L0C holds one block
+                Await<AscendC::HardEvent::FIX_M>();
+            }
+            const int64_t term = 0;
+            const int64_t terms = parts;
+            const int64_t bRows = 16 * CeilDiv(terms, 16);
+            Swap(a1Local, a1Spare);
+            Swap(b1Local, b1Spare);
+            FillL1(As<uint32_t>(a1Local), 0x3f800000, 512);
+            FetchRows(As<float>(b1Local), partialSums, {at_B * t.dim_M * t.dim_N + column + row * t.dim_N + term * t.dim_B * t.dim_M * t.dim_N, columns, terms, t.dim_B * t.dim_M * t.dim_N, bRows});
+            Swap(a2Local, a2Spare);
+            Swap(b2Local, b2Spare);
+            Await<AscendC::HardEvent::MTE2_MTE1>();
+            FeedA(As<float>(a2Local), As<float>(a1Local), {aLines, terms, 0, aLines});
+            FeedTransposed(As<float>(b2Local), As<float>(b1Local), {bLines, terms, 0, bRows});
+            Await<AscendC::HardEvent::MTE1_M>();
+            AwaitMmad();
+            Await<AscendC::HardEvent::MTE1_MTE2>();
+            Multiply(sumsLocal, As<float>(a2Local), As<float>(b2Local), {Max(rows, 2), columns, terms}, term == 0);
+            Await<AscendC::HardEvent::FIX_M>();
+            Await<AscendC::HardEvent::M_FIX>();
+            StoreSums<QuantMode_t::NoQuant>(Typed<float>(cGm)[at_B * t.dim_M * t.dim_N + column + row * t.dim_N], sumsLocal, {rows, columns, Max(rows, 2), t.dim_N});
+        }
+        MeetCubeCores();
+    }
+}
+
+__aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, const GlobalData& partialSums, AscendC::TPipe& pipe, const Tiling& t)
+{
+    if (t.stages[0].routine == 0) {
+        ProductA(aGm, bGm, biasGm, cGm, partialSums, pipe, t);
+    } else {
+        Product(aGm, bGm, biasGm, cGm, pipe, t);
+    }
+}
+
+__aicore__ inline void Run(GM_ADDR aAddress, GM_ADDR bAddress, GM_ADDR biasAddress, GM_ADDR cAddress, GM_ADDR workspace, const Tiling& t)
 {
     const GlobalData aGm = Global(aAddress, 2 * t.dim_B * t.dim_K * t.dim_M);
     const GlobalData bGm = Global(bAddress, 2 * t.dim_B * t.dim_K * t.dim_N);
     const GlobalData biasGm = Global(biasAddress, 4 * t.dim_N);
     const GlobalData cGm = Global(cAddress, 4 * t.dim_B * t.dim_M * t.dim_N);
+    const GlobalData partialSums = Global(workspace + t.workspaceAt[0], t.workspaceAt[1] - t.workspaceAt[0]);
     AscendC::TPipe pipe;
 
-    Product(aGm, bGm, biasGm, cGm, pipe, t);
+    if ASCEND_IS_AIC {
+        Product(aGm, bGm, biasGm, cGm, partialSums, pipe, t);
+    }
 }
 
 }  // namespace opdsl::matmul_custom::variant_f32_ND_ND_ND_trans_b_has_bias

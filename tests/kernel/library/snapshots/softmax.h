@@ -532,7 +532,6 @@ __aicore__ inline void Stage5(const GlobalData& wholeGm, const GlobalData& yGm, 
         ub.Flip(wholeLocal, wholeSpare);
         Load(wholeLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});  // y
         Await<AscendC::HardEvent::MTE3_MTE2>();
-        Await<AscendC::HardEvent::MTE3_V>();
         Await<AscendC::HardEvent::MTE2_MTE3>();
         for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
             Store(wholeLocal[16 * strip], yGm, {col + 16 * row + size3 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});

@@ -1,0 +1,126 @@
+"""Products with the windows of an image, which the cube unit reads without their being written out.
+
+The image lies with its channels last. Then each tap of a run of windows is a plain matrix.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.movement import Transpose, Windows
+from opdsl.ir.primitives.reductions import Matmul
+from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.digits import Digit, Digits, digits_of, is_whole, values_of
+from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import broadcast_index, dot, larger, row_major, smaller, total
+from opdsl.kernel.loops.matrices import Matrix, narrowest
+from opdsl.kernel.loops.nest import Access, Memory
+
+
+@dataclass(frozen=True)
+class Windowed(Matmul):
+    """Operand `at` is the image, and `axes` are those of its windows, with the terms last.
+
+    Either the last digit of the terms is the channel and the others are `taps`, as in a
+    convolution; or the lines are the channels, as in the gradient of a filter.
+    """
+
+    at: int
+    axes: Digits
+    has_taps: bool
+
+    @property
+    def taps(self) -> tuple[Digit, ...]:
+        return self.axes[-1][:-1] if self.has_taps else ()
+
+
+def windowed(sums: Node, facts: Facts) -> Node | None:
+    for at in (0, 1):
+        view, other = narrowest(sums.operands[at]), sums.operands[1 - at]
+        found = digits_of(view, Windows, facts)
+        if not found or not is_whole(found[1], view.shape, facts) or view.dtype.bits < 8:
+            continue
+        image, (*batch, lines, terms) = found
+        lines, terms = (terms, lines) if at else (lines, terms)
+        channels = [x for x in terms if _may_be_last(x)][-1:]
+        has_taps = bool(channels) and any(x.role == "tap" for x in terms)
+        if has_taps:
+            other = _with_last(other, -1 if at else -2, terms, channel := channels[0])
+            terms = (*(x for x in terms if x is not channel), channel)
+        elif len(lines) != 1 or not _may_be_last(channel := lines[0]):
+            continue
+        order = sorted(range(image.type.rank), key=lambda axis: axis == channel.axis)
+        axes = tuple(
+            tuple(x if x.axis is None else replace(x, axis=order.index(x.axis)) for x in digits)
+            for digits in (*batch, lines, terms)
+        )
+        image = tensors.cast(_transposed(image, order), sums.dtype)
+        operands = (other, image) if at else (image, other)
+        return replace(sums, primitive=Windowed(sums.dtype, at, axes, has_taps), operands=operands)
+    return None
+
+
+def _may_be_last(digit: Digit) -> bool:
+    return digit.role == "plain" and digit.step == ONE
+
+
+def _transposed(x: Node, order: Sequence[int]) -> Node:
+    return x if [*order] == sorted(order) else tensors.made(Transpose(tuple(order)), x)
+
+
+def _with_last(x: Node, axis: int, digits: Sequence[Digit], last: Digit) -> Node:
+    """With the terms along `axis` in the order in which one digit is the lowest."""
+    if last is digits[-1]:
+        return x
+    axis %= x.type.rank
+    shape = [*x.shape[:axis], *(digit.extent for digit in digits), *x.shape[axis + 1 :]]
+    order = list(range(len(shape)))
+    order.insert(axis + len(digits) - 1, order.pop(axis + digits.index(last)))
+    return tensors.reshaped(_transposed(tensors.reshaped(x, shape), order), x.shape)
+
+
+def terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], Size]:
+    """How many taps there are on each axis, and the terms of each.
+
+    Where the last taps follow each other in the image, they count as one with more terms.
+    """
+    counts, depth = [x.extent for x in step.taps], product(x.extent for x in step.axes[-1])
+    if not step.taps:
+        return counts, depth
+    depth, last = step.axes[-1][-1].extent, counts.pop()
+    gap = _stride(step.taps[-1], image) - depth
+    joined = (last - 1) * (ONE - smaller(larger(gap, -gap), 1))
+    counts.append(facts.named("taps", last - joined, last + 1))
+    return counts, facts.named("terms", depth * (joined + 1), depth * (last + 1))
+
+
+def first_term(step: Windowed, taps: Sequence[str]) -> Size:
+    """Of a tap, among all the terms of the other operand."""
+    return dot([*map(Size.of, taps)], row_major([x.extent for x in step.axes[-1]])[: len(taps)])
+
+
+def windows_in(image: Memory, step: Windowed, index: Sequence[Size], taps: Sequence[str]) -> Matrix:
+    """`index` has the axes of the batch, the lines and the terms."""
+    shape = tuple(product(x.extent for x in digits) for digits in step.axes)
+    *own, (terms, term) = zip(
+        step.axes, (*broadcast_index((*index[:-1],), shape[:-1]), index[-1]), strict=True
+    )
+    values = [x for digits, at in own for x in zip(digits, values_of(digits, at), strict=True)]
+    of_terms = [*map(Size.of, taps), term] if step.has_taps else values_of(terms, term)
+    values += zip(terms, of_terms, strict=True)
+    address = total(value * _stride(digit, image) for digit, value in values)
+    rows = step.axes[-2] if step.has_taps else terms
+    return Matrix(
+        Access(image, address),
+        is_transposed=step.has_taps == bool(step.at),
+        rows=product(x.extent for x in rows),
+        pitch=_stride(rows[-1], image) if rows else ONE,
+        run=rows[-1].extent if len(rows) > 1 else None,
+    )
+
+
+def _stride(digit: Digit, image: Memory) -> Size:
+    return ZERO if digit.axis is None else digit.step * image.strides[digit.axis]

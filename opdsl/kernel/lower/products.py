@@ -1,0 +1,313 @@
+"""The routines of a product on the cube cores: how they share its blocks, and its terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.kernel.loops.indices import dot, row_major, smaller, substituted
+from opdsl.kernel.loops.matrices import FRACTAL, Matrix
+from opdsl.kernel.loops.nest import Access, Memory
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.lower.multiplying import (
+    COLUMN,
+    COLUMNS,
+    ROWS,
+    TERM,
+    Multiplier,
+    Operand,
+    holds,
+    operands_of,
+    position,
+    rounded_up,
+    sums_of,
+)
+from opdsl.kernel.lower.settings import Settings
+from opdsl.kernel.target.chips import per_block
+from opdsl.kernel.tile import cube
+from opdsl.kernel.tile.cube import CHUNK, CORES, HEIGHT, PARTIAL_SUMS, STEP, WIDTH, MeetCubes
+from opdsl.kernel.tile.routines import CORE, PARTS, CubeRoutine, TileSize, Workload
+from opdsl.kernel.tile.statements import (
+    For,
+    Forget,
+    Formula,
+    If,
+    Leave,
+    Let,
+    Register,
+    Set,
+    Statement,
+)
+from opdsl.numerics.dtypes import F32, I32, I64, U64
+
+_JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
+_FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
+_LARGEST, _LARGEST_MASKED = 256, 128  # the side of a block. Small ones follow a mask closely
+_RUN = 128  # of terms, which a mask hides or not
+_STEP_BYTES = 128  # of a line. `$step` and `$chunk` are multiples of it
+
+
+def ways_of(step: Product, settings: Settings) -> tuple[tuple[CubeRoutine, ...], ...]:
+    """The host picks one, whose routines run in turn."""
+    if not step.first:
+        return ((_whole(step, settings),),)
+    second = _whole(replace(step, first=None), settings)
+    # The last meeting keeps a later turn from overwriting what another core still reads.
+    second = replace(second, body=(MeetCubes(), *second.body, MeetCubes()))
+    return (_chained(step.first, step, settings),), (_whole(step.first, settings), second)
+
+
+def _whole(step: Product, settings: Settings) -> CubeRoutine:
+    multiplier, operands = Multiplier(step.a.access.memory.dtype), operands_of(step)
+    is_float = sums_of(step) is F32
+    is_raw = step.c.access.memory.dtype is I32 and not (step.has_relu or step.c.strip)
+    is_uneven = step.ends or step.hides_block or step.hides_terms
+    parts = PARTS if (is_float or is_raw) and not is_uneven else ONE
+    before, first, end = _terms(step, parts)
+    is_first_part = holds(_PART, "==", 0) if parts != ONE else None
+    block = [*before, *multiplier.summed(step, operands, first, end, is_first_part)]
+    words, store = _stored(multiplier, step, operands, settings)
+    jobs, after, exchanged = _jobs(step, HEIGHT, WIDTH) * parts, list[Statement](), ZERO
+    if parts == ONE:
+        block += [*words, store]
+    elif is_float:
+        exchanged = PARTS * _jobs(step, ONE, ONE) * 4
+        block += [*words, If(holds(PARTS, "==", 1), (store,)), _put_aside(step, store)]
+        after = [_added_up(multiplier, step, settings)]
+    else:
+        remark = "integers add up alike in any order, once the first part is there"
+        block += [
+            If(holds(_PART, "==", 0), (store,)),
+            If(holds(PARTS, ">", 1), (MeetCubes(),), remark=remark),
+            If(holds(_PART, ">", 0), (replace(store, adds=True),)),
+        ]
+        is_idle = holds(smaller(PARTS - 1, CORE + 1 - jobs), ">", 0)
+        after = [If(is_idle, (MeetCubes(),), remark="this core has no job")]
+    if step.hides_block:
+        is_seen = holds(_at_block(step, step.hides_block), "<", 0)
+        block = [If(is_seen, tuple(block), remark="else a mask hides all of this block")]
+    loops = _over_groups(step, block) if step.ends else _over_blocks(step, block, HEIGHT, parts)
+    summary = "a job is one block of one matrix" + ", or a part of its terms" * (parts != ONE)
+    return CubeRoutine(
+        summary,
+        _sizes([(step, operands)]),
+        jobs,
+        multiplier.buffers,
+        (*_fresh_scalars(step), *loops, *after),
+        naturals=((CORES - jobs) * (PARTS - 1),) * (parts != ONE),
+        exchanged=exchanged,
+        workloads=(_workload(step),),
+        may_split=parts != ONE,
+    )
+
+
+def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine:
+    multiplier, dtype = Multiplier(first.a.access.memory.dtype), first.c.access.memory.dtype
+    strip = per_block(dtype)
+    inner, (a, b) = operands_of(first, strip), operands_of(second)
+    block = multiplier.summed(first, inner, ZERO, first.depth)
+    words, store = _stored(multiplier, first, inner, settings)
+    held = multiplier.buffer(
+        "held", "L1", dtype, HEIGHT * rounded_up(second.depth, inner[1].unit), 1
+    )
+    outer = replace(a, source=held), b
+    height = rounded_up(ROWS, FRACTAL)
+    columns, place = rounded_up(COLUMNS, strip), held + COLUMN * height
+    store = replace(store, result=place, columns=columns, stride=height * strip, strip=strip)
+    body = [_over_columns(first, [*block, *words, store], "to L1, for the next product")]
+    block = multiplier.summed(second, outer, ZERO, second.depth)
+    words, store = _stored(multiplier, second, outer, settings)
+    body.append(_over_columns(second, [*block, *words, store]))
+    return CubeRoutine(
+        "a job is some rows of both products, which stay in L1 in between",
+        _sizes([(first, inner), (second, outer)]),
+        _jobs(second, HEIGHT, None),
+        multiplier.buffers,
+        (
+            *_fresh_scalars(first),
+            *_fresh_scalars(second),
+            *_over_blocks(second, body, HEIGHT, ONE, has_columns=False),
+        ),
+        naturals=(second.depth - 1,),
+        workloads=(_workload(first), _workload(second)),
+    )
+
+
+def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple[TileSize, ...]:
+    (step, (a, _)), (last, _) = products[0], products[-1]
+    most = _LARGEST_MASKED if step.hides_block or step.hides_terms else _LARGEST
+    height, width = (max(FRACTAL, *(x[side].unit for _, x in products)) for side in (0, 1))
+    unit = _STEP_BYTES * 8 // a.dtype.bits
+    return (
+        TileSize(str(HEIGHT), step.extents[step.row], height, most),
+        TileSize(str(WIDTH), last.extents[last.column], width, most),
+        TileSize(str(STEP), step.depth, unit, 4 * unit),
+        TileSize(str(CHUNK), step.depth, unit, 16 * unit),
+    )
+
+
+def _workload(step: Product) -> Workload:
+    matrices = ONE if step.ends and not step.has_groups_of_terms else _matrices(step)
+    rows, columns = step.extents[step.row], step.extents[step.column]
+    bits = (x.access.memory.dtype.bits for x in (step.a, step.c))
+    return Workload(matrices, rows, columns, step.depth, product(step.taps.values()), *bits)
+
+
+def _matrices(step: Product) -> Size:
+    return product(step.extents[axis] for axis in step.batch)
+
+
+def _jobs(step: Product, height: Size, width: Size | None) -> Size:
+    across = ceil_div(step.extents[step.column], width) if width else ONE
+    return _matrices(step) * ceil_div(step.extents[step.row], height) * across
+
+
+def _at_block(step: Product, slack: Size) -> Size:
+    absent = (str(position(axis)) for axis in step.batch if step.extents[axis] == ONE)
+    return substituted(slack, dict.fromkeys(absent, ZERO))
+
+
+def _fresh_scalars(step: Product) -> Iterator[Statement]:
+    read = [step.ends, None if step.is_per_column else step.word]
+    for memory in (x.memory for x in read if isinstance(x, Access)):
+        yield from [Forget(memory.name)] * (memory.role != "input")
+
+
+def _stored(
+    multiplier: Multiplier, step: Product, operands: tuple[Operand, Operand], settings: Settings
+) -> tuple[list[Statement], cube.Fixpipe]:
+    words, store = multiplier.stored(step, operands)
+    if isinstance(step.word, Node):
+        key = next((x for x, known in settings.items() if known is step.word), str(len(settings)))
+        settings[key] = step.word
+        store = replace(store, word=Register(key, U64))
+    elif step.word and not step.is_per_column:
+        store = replace(store, word=multiplier.place(step, step.word))
+    return words, store
+
+
+def _range(name: str, start: Size, most: Size, end: Size) -> list[Statement]:
+    own = smaller(most, end - Size.of(f"${name}"))
+    return [Let(f"${name}", I64, start), Let(f"${name}s", I64, ONE if most == ONE else own)]
+
+
+def _over_columns(step: Product, block: Sequence[Statement], remark: str = "") -> Statement:
+    _, count = _range("column", ZERO, WIDTH, columns := step.extents[step.column])
+    return For("$column", ZERO, columns, (count, *block), WIDTH, remark=remark)
+
+
+def _over_blocks(
+    step: Product, block: Sequence[Statement], height: Size, parts: Size, has_columns: bool = True
+) -> list[Statement]:
+    rows, columns = step.extents[step.row], step.extents[step.column]
+    counts = {"$part": parts, "$row": _DOWN, "$column": _ACROSS if has_columns else ONE}
+    counts |= {str(position(axis)): step.extents[axis] for axis in reversed(step.batch)}
+    counts = {name: count for name, count in counts.items() if count != ONE}
+    head, rest = list[Statement](), _JOB
+    for name, count in counts.items():
+        index, rest = rest if name == [*counts][-1] else rest % count, rest // count
+        if name == "$row":
+            head += _range("row", index * height, height, rows)
+        elif name == "$column":
+            head += _range("column", index * WIDTH, WIDTH, columns)
+        else:
+            head.append(Let(name, I64, index))
+    return [
+        Let("$down", I64, ceil_div(rows, height)),
+        Let("$across", I64, ceil_div(columns, WIDTH)),
+        For("$job", CORE, product(counts.values()), (*head, *block), CORES),
+    ]
+
+
+def _over_groups(step: Product, block: Sequence[Statement]) -> list[Statement]:
+    """The blocks of all groups are dealt out in turn."""
+    assert step.ends
+    rows, columns = step.extents[step.row], step.extents[step.column]
+    start, end, next_job = map(Size.of, ("$start", "$end", "$nextJob"))
+    given = Formula("maximum", I64, (Multiplier.place(step, step.ends), start))
+    ordered = Formula("minimum", I64, (given, step.depth if step.has_groups_of_terms else rows))
+    top, bottom = (ZERO, rows) if step.has_groups_of_terms else (start, end)
+    down = ceil_div(bottom - top, HEIGHT)
+    head = [
+        *_range("row", top + _JOB % _DOWN * HEIGHT, HEIGHT, bottom),
+        *_range("column", _JOB // _DOWN * WIDTH, WIDTH, columns),
+    ]
+    remark = "an end that is out of order is moved to the nearest that is not"
+    group = (
+        Let("$start", I64, end),
+        Set(Register("$end", I64), ordered, remark=remark),
+        Let("$down", I64, down * smaller(end - start, 1) if step.has_groups_of_terms else down),
+        For("$job", next_job, _DOWN * _ACROSS, (*head, *block), CORES),
+        Set(Register("$nextJob", I64), (next_job - _DOWN * _ACROSS) % CORES),
+    )
+    return [
+        Let("$across", I64, ceil_div(columns, WIDTH)),
+        Let("$end", I64, ZERO),
+        Let("$nextJob", I64, CORE),
+        For(str(position(step.batch[0])), ZERO, _matrices(step), group),
+    ]
+
+
+def _terms(step: Product, parts: Size) -> tuple[list[Statement], Size, Size]:
+    """Some statements, and then the first of a job's terms and their end."""
+    if step.has_groups_of_terms:
+        return [], Size.of("$start"), Size.of("$end")
+    if parts != ONE:
+        share = Size.of("$share")
+        return (
+            [
+                Let("$share", I64, ceil_div(step.depth, PARTS * STEP) * STEP),
+                Let("$firstTerm", I64, smaller(_PART * share, step.depth)),
+                Let("$endTerm", I64, smaller(_FIRST + share, step.depth)),
+            ],
+            _FIRST,
+            _END,
+        )
+    if not step.hides_terms:
+        return [], ZERO, step.depth
+    slack = substituted(_at_block(step, step.hides_terms), {"$terms": Size.of(_RUN)})
+    stop, last = If(holds(slack, "<", 0), (Leave(),)), (step.depth - 1) // _RUN * _RUN
+    forwards = stop, Set(Register("$firstTerm", I64), TERM + _RUN)
+    backwards = (
+        Let("$term", I64, last - Size.of("$back")),
+        stop,
+        Set(Register("$endTerm", I64), TERM),
+    )
+    remark = "a mask makes some terms 0; runs of those are left out at both ends, but one stays"
+    return (
+        [
+            Let("$firstTerm", I64, ZERO, remark=remark),
+            Let("$endTerm", I64, step.depth),
+            For("$term", ZERO, step.depth - _RUN, forwards, Size.of(_RUN)),
+            For("$back", ZERO, last - _FIRST, backwards, Size.of(_RUN)),
+        ],
+        _FIRST,
+        _END,
+    )
+
+
+def _partial_sums(step: Product) -> Matrix:
+    """With a row for each part, which has a whole result."""
+    axes = [step.inner, *step.batch, step.row, step.column]
+    shape = (PARTS, *(step.extents[axis] for axis in axes[1:]))
+    address = dot([*map(Size.of, axes)], strides := row_major(shape))
+    return Matrix(
+        Access(Memory(PARTIAL_SUMS, F32, shape, "workspace"), address), False, PARTS, strides[0]
+    )
+
+
+def _put_aside(step: Product, store: cube.Fixpipe) -> Statement:
+    place = Multiplier.place(step, _partial_sums(step).access, {step.inner: _PART})
+    raw = cube.Fixpipe(place, store.source, store.rows, COLUMNS, store.m, step.extents[step.column])
+    return If(holds(PARTS, ">", 1), (raw,))
+
+
+def _added_up(multiplier: Multiplier, step: Product, settings: Settings) -> Statement:
+    """One `Mmad` adds the parts, so their order is not that in which the cores finish."""
+    rows = replace(operands_of(step)[1], dtype=F32, source=_partial_sums(step), scales=None)
+    block = multiplier.summed_rows(step, rows, PARTS)
+    words, store = _stored(multiplier, step, (Operand("a", F32, step.row, None), rows), settings)
+    body = MeetCubes(), *_over_blocks(step, [*block, *words, store], ONE, ONE), MeetCubes()
+    return If(holds(PARTS, ">", 1), body, remark="adds up the parts, one row at a time")

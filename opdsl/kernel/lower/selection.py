@@ -160,7 +160,8 @@ class Selector(Placer):
             final = graph.add(replace(loop, index=index), start.dtype, *node.operands)
             code.block.values[final, form] = views[-1]
         most = self.index(self.scalar(count))
-        with code.counting("turn", most, expected=smaller(most, _USUAL_TURNS)) as turn:
+        # An address may hold the `$turn` of a loop over stages.
+        with code.counting("lap", most, expected=smaller(most, _USUAL_TURNS)) as turn:
             code.block.scope.claimed = (loop.token,)
             code.block.values[loop.turn, None] = Register(str(turn), I64)
             code.block.values |= {(x, form): y for x, y in zip(loop.variables, views, strict=True)}

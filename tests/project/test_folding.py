@@ -236,6 +236,31 @@ def test_a_registered_host_reads_lists_and_dims_off_the_inputs(tmp_path, build):
     assert done.messages.count("no variant takes") == 1
 
 
+@pytest.mark.parametrize(
+    ("declared", "given"),
+    [
+        ("dim: int = 0", "int64_t dim = -2;"),
+        pytest.param(
+            "dim = [0]",
+            "int64_t axis = -2; gert::ContinuousVector dim = {&axis, 1};",
+            marks=pytest.mark.sweep,
+        ),
+    ],
+)
+def test_a_bool_that_changes_only_a_shape_is_left_to_the_host(tmp_path, build, declared, given):
+    body = f"""dim shape = [4, 8]; param {declared}, keep = false; input x: f32[shape]
+      output y: f32[...] = sum(x, dim, keep)"""
+    driver = """int main() { for (bool keep : {false, true}) {
+        GIVEN
+        gert::AnyContext context;
+        context.inputs = {{0, {DT_FLOAT, {2, 3, 4}}}};
+        context.attrs = {&dim, &keep};
+        Try(context);
+    } }"""
+    done = registered(body, driver.replace("GIVEN", given), tmp_path, build)
+    assert done.output.splitlines()[1:] == ["tiled | 2 4", "tiled | 2 1 4"]
+
+
 def test_a_registered_list_is_dynamic(tmp_path, build):
     driver = """void With(std::vector<gert::Operand> later, std::vector<float> weights) {
         const gert::ContinuousVector list = {weights.data(), weights.size()};

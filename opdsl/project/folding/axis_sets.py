@@ -42,7 +42,7 @@ class AxisSetRule(Rule):
 
     @property
     def params(self) -> dict[str, str]:
-        return {self.axes: "Shape"}
+        return {self.axes: "Shape"} | super().params
 
     @property
     def slots(self) -> list[str]:

@@ -9,13 +9,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
+from opdsl.check.domains import KINDS
 from opdsl.check.spec import Spec
 from opdsl.check.values import AxisSet
 from opdsl.ir.outlines import depth_of, flattened, outline_of
 from opdsl.ir.program import Port, Program, Role, Setting, spell
 from opdsl.project.folding.axis_sets import axis_set_rule
+from opdsl.project.folding.meanings import Meanings
 from opdsl.project.folding.proving import proved_rule, with_shapes
-from opdsl.project.folding.rules import MOST_RANK, Column, Rule
+from opdsl.project.folding.rules import MOST_RANK, Column, Rule, Switch
 from opdsl.project.folding.views import view_forms, view_rule
 from opdsl.support.cache import digest_of_code, remembered
 from opdsl.support.errors import OpdslError
@@ -69,12 +71,30 @@ def _proved_foldings(spec: Spec, program: Program, members: tuple[str, ...]) -> 
 
     for rule in filter(None, _rules(spec, program, settings, members)):
         forms = tuple(form_at(rule.setting_of(form), rule) for form in rule.forms)
+        if not members:
+            rule = replace(rule, switch=next(_switches(spec, program, rule, forms[-1]), None))
         fixed = _without(settings, rule.settings)
         folding = Folding(
             rule if rule.lists else with_shapes(rule, forms[0]), fixed, members, forms
         )
         if folding.takes(program):
             yield folding
+
+
+def _switches(spec: Spec, program: Program, rule: Rule, general: Program) -> Iterator[Switch]:
+    def frame(each: Rule) -> object:
+        inputs = [each.shapes[port.name] for port in program.ports_of(Role.INPUT)]
+        return each.settings, each.segments, each.limits, each.forms[-1], inputs, [*each.shapes]
+
+    meanings = Meanings()
+    for name, value in program.params.items():
+        if spec.settings.declared[name].values == KINDS["bool"]:
+            settings = program.variant | {name: not value}
+            flipped = _checked(spec, settings, (), rule.setting_of(rule.forms[-1]))
+            if flipped and meanings.of(flipped) == meanings.of(general):
+                others = filter(None, _rules(spec, program, settings, ()))
+                if (other := next(others, None)) and frame(other) == frame(rule):
+                    yield Switch(name, not value, other)
 
 
 def _rules(

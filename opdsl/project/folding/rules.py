@@ -105,6 +105,15 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Switch:
+    """A bool param that changes only the outputs' shapes. At `value`, they are those of `rule`."""
+
+    param: str
+    value: bool
+    rule: Rule
+
+
+@dataclass(frozen=True)
 class Rule:
     template: ClassVar[str] = "host/segments.j2"  # of the host's `Fold`
     headers: ClassVar[tuple[str, ...]] = ("axes",)  # which that needs, each after its own
@@ -115,6 +124,7 @@ class Rule:
     limits: tuple[Limit, ...] = ()  # beside MOST_RANK, of the settings for which it is proved
     forms: tuple[Form, ...] = ((),)  # the last takes every shape
     optional: tuple[str, ...] = ()  # the params whose empty list stands for `none`
+    switch: Switch | None = None
 
     @functools.cached_property
     def lists(self) -> tuple[str, ...]:
@@ -123,7 +133,8 @@ class Rule:
     @property
     def params(self) -> dict[str, str]:
         """Those that the host takes, with their C++ types."""
-        return {self.axis: "int64_t"} if self.axis else {}
+        switches = {self.switch.param: "bool"} if self.switch else {}
+        return ({self.axis: "int64_t"} if self.axis else {}) | switches
 
     @property
     def settings(self) -> tuple[str, ...]:

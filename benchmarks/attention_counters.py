@@ -71,7 +71,7 @@ def masks(arch: str) -> Rows:
 
 def workspace(arch: str) -> Rows:
     """As the host works it out, but for its rounding and the teams' partial results."""
-    lengths = [1 << power for power in range(11, 22, 2)]
+    lengths = [1 << power for power in (11, 13, 17, 21)]
     yield "MiB for 1,024 queries of 8 heads, at keys", *(f"{each:,}" for each in lengths)
     for name, settings in [("mha", {}), ("mha", {"is_causal": True}), ("mla", {})]:
         given = {"B": 1, "S": 1024, "N": 8, "D": D, "T": "f16", "is_causal": False} | settings
@@ -84,16 +84,21 @@ def workspace(arch: str) -> Rows:
 
 def decoding(arch: str) -> Rows:
     yield (
-        "One query: heads, of keys, keys",
+        "Heads, heads of keys, keys",
         "Cube balance",
         "Vector balance",
         "Bytes moved / inputs",
     )
-    for heads, shared, keys in [(1, 1, 65536), (4, 4, 32768), (8, 1, 32768), (32, 8, 8192)]:
+    shapes = [(1, 1, 65536, False), (4, 4, 32768, False), (32, 8, 8192, False), (8, 1, 32768, True)]
+    for heads, shared, keys, is_causal in shapes:
         settings = {"B": 1, "S": 1, "N": heads, "N_kv": shared, "S_kv": keys, "D": D}
-        counters, given = run("cann_bench/gqa", arch, T="f16", is_causal=False, **settings)
+        counters, given = run("cann_bench/gqa", arch, T="f16", is_causal=is_causal, **settings)
         moved = (counters.bytes_read + counters.bytes_written) / given
-        yield f"{heads}, {shared}, {keys:,}", *balances(counters), f"{moved:.2f}"
+        yield (
+            f"{heads}, {shared}, {keys:,}" + ", causal" * is_causal,
+            *balances(counters),
+            f"{moved:.2f}",
+        )
 
 
 def chosen(arch: str) -> Rows:

@@ -18,8 +18,8 @@ from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.masks import is_of_rows, is_positive
+from opdsl.kernel.loops.matrices import narrowest
 from opdsl.kernel.loops.nest import Exactly
-from opdsl.kernel.loops.products import narrowest
 from opdsl.kernel.loops.tensors import applied, cast, compared, constant, made, where
 from opdsl.kernel.loops.tracing import OPERATIONS, neutral
 from opdsl.numerics.dtypes import BF16, F16, F32

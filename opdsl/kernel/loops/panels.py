@@ -20,8 +20,7 @@ from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.keys import Keys, kept_axes, keys_in
-from opdsl.kernel.loops.matrices import VIEWS
-from opdsl.kernel.loops.products import narrowest
+from opdsl.kernel.loops.matrices import VIEWS, narrowest
 from opdsl.kernel.loops.tensors import InMemory
 from opdsl.numerics.dtypes import F32, I32
 

@@ -16,6 +16,7 @@ from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.epilogues import Epilogue
 from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.masks import Mask, Premise, at_block, masks_that_give, slack_in_block
+from opdsl.kernel.loops.matrices import narrowest
 from opdsl.kernel.loops.nest import (
     Blocks,
     Check,
@@ -30,7 +31,7 @@ from opdsl.kernel.loops.online import Merger, when_hidden
 from opdsl.kernel.loops.panels import Panels, Region
 from opdsl.kernel.loops.premises import all_hold, may_hide
 from opdsl.kernel.loops.preparing import holder_of
-from opdsl.kernel.loops.products import Product, ProductMaker, narrowest
+from opdsl.kernel.loops.products import Product, ProductMaker
 from opdsl.kernel.loops.sequencing import Sequencer, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings

@@ -85,6 +85,21 @@ def test_unique_and_its_inverse(interpret, arch):
     assert interpret(text, arch=arch, seeds=range(4))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [("i8", "compress(x, keep)[0]"), ("i64", "take_along(x, argsort(keep), -1)[:, :99]")],
+)
+def test_a_long_line_is_parted_by_a_bool_without_merging(interpret, dtype, value):
+    text = spec(
+        "dim M = 3, K = 300",
+        f"input x: {dtype}[M, K] ~ integers(-99, 99)",
+        "input keep: bool[M, K] ~ chance(0.3)",
+        f"output y: {dtype}[...] = {value}",
+    )
+    assert "$round" not in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert interpret(text, seeds=[1, 3, 5])
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize(
     "value", ["cumsum(x, A)", "cast(cummax(x, A)[1], f32)", "cumsum(x - max(x, A, true), A)"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
@@ -12,7 +12,7 @@ from opdsl.ir.primitives.indexing import Argsort, Scatter
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.primitives.sources import Attribute, Constant, Iota, Relation
-from opdsl.ir.sizes import ONE, Opaque, Shape, Size
+from opdsl.ir.sizes import ONE, Opaque, Shape, Size, product
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.domains import Domains
@@ -29,6 +29,9 @@ from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Pos
 from opdsl.kernel.loops.tensors import Accumulate, InMemory
 from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.numerics.dtypes import I32, DType
+
+_COSTLY = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort, Iterated)
+_FEW_STEPS = 6
 
 
 class ElementTracer:
@@ -164,12 +167,34 @@ class ElementTracer:
         self.domains.extents[symbol] = self.facts.simplest(table.shape[axis])
         return Size.of(symbol)
 
-    def _require_cheap(self, tensor: Node) -> None:
-        """Its elements are about to be computed many times each."""
-        nodes = walk([tensor], lambda x: () if x in self.kept else x.operands)
-        costly = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort, Iterated)
-        if any(isinstance(x.primitive, costly) and x not in self.kept for x in nodes):
-            raise Unfusable(tensor)
+    def _require_cheap(self, tensor: Node, is_often: bool = False) -> None:
+        """Its elements are about to be computed again and again."""
+        costly: set[Node] = set()
+        for node in walk([tensor], lambda x: () if x in self.kept else x.operands):
+            is_costly = isinstance(node.primitive, _COSTLY) or costly.intersection(node.operands)
+            costly |= {node} if is_costly and node not in self.kept else set()
+        if costly:
+            statistics = [] if is_often else _statistics_in(tensor, costly)
+            raise Unfusable(*statistics or [tensor])
+
+
+def _statistics_in(tensor: Node, costly: Collection[Node]) -> list[Node]:
+    """The smaller tensors that all its cost lies in, if a few steps make it of those."""
+    statistics, steps = list[Node](), list[Node]()
+
+    def sources(node: Node) -> list[Node]:
+        steps.append(node)
+        own = [x for x in node.operands if x in costly]
+        count = product(node.shape)
+        smaller = [x for x in own if node.primitive.is_pointwise and product(x.shape) != count]
+        statistics.extend(smaller)
+        return [x for x in own if x not in smaller and not isinstance(node.primitive, _COSTLY)]
+
+    walk([tensor], sources)
+    is_short = sum(x.primitive.is_pointwise for x in steps) <= _FEW_STEPS
+    return (
+        statistics if is_short and not any(isinstance(x.primitive, _COSTLY) for x in steps) else []
+    )
 
 
 def with_index(index: Shape, axis: int, at: Size) -> Shape:

@@ -89,6 +89,13 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
             case _:
                 fits = sweep.free == sweep.around == outer
         found += [] if fits else [sweep.node]
+    # The rows' statistics are smaller to keep than a sum for each element, as that of a window.
+    nearest = {*walk(store.values, lambda x: () if takes_a_loop(x) else x.operands)}
+    others = [x.node for x in sweeps if x.node not in found]
+    if found and all(isinstance(x.node.primitive, Reduction) for x in sweeps):
+        inside = {*walk(others)}
+        if all(free[x] == {*store.axes} and x not in inside for x in found):
+            return [x for x in others if x in nearest] or found
     # What is summed over the rows is small, and has the rows' own statistics in one stage.
     terms = [x.node.operands[0] for x in sweeps if isinstance(x.node.primitive, Reduction)]
     terms = [x for x in terms if x not in found]

@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
+from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import ONE, Opaque, Shape, Size, ceil_div, product
 from opdsl.kernel.loops.indices import axes_in, coefficient, row_major
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import BOOL, DType
 
 Axes: TypeAlias = tuple[str, ...]
 
@@ -165,6 +166,14 @@ def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
 
 def bound_axes(node: Node) -> frozenset[str]:
     return _own_axes(node.primitive)[1]
+
+
+def truth_of(node: Node) -> Node | None:
+    """The bool that an element is sorted by, if it is."""
+    match node.primitive, node.operands[:1]:
+        case Sorted(), (Node(Cast(), (truth,)),) if truth.dtype is BOOL:
+            return truth
+    return None
 
 
 def takes_a_loop(node: Node) -> bool:

@@ -22,6 +22,7 @@ from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.folding import folded
+from opdsl.kernel.loops.forwarding import forwarded
 from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.panels import regions_of, sources_of
@@ -92,7 +93,7 @@ class Stager(Pipeliner):
             if len(self._kept) == count:
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
-                return list(map(self._folded, joined))
+                return forwarded(list(map(self._folded, joined)), self.tracer)
 
     def source_of(self, step: Node | None) -> Node | None:
         """The step of the program that an element or a tensor is part of, or else comes after."""

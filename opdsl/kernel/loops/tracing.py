@@ -89,8 +89,8 @@ class Tracer(MoveTracer):
     @ElementTracer._through.register
     def _(self, matmul: Matmul, node: Node, index: Shape) -> Node:
         (a, b), (*batch, row, column) = node.operands, index
-        self._require_cheap(a)
-        self._require_cheap(b)
+        self._require_cheap(a, is_often=True)
+        self._require_cheap(b, is_often=True)
 
         def term(inner: Shape) -> Node:
             left = self.element(a, broadcast_index((*batch, row, *inner), a.shape))

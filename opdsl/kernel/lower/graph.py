@@ -323,6 +323,10 @@ class Graph:
             size = dtype.bits // 8
             words = self.add(Picked(form, base * size), _SIGNED[dtype.bits], source, offsets(size))
             return self.bitcast(words, dtype)
+        if dtype.bits == 64 and isinstance(source.primitive, Convert):  # fewer words to move
+            return self.add(
+                source.primitive, dtype, self.picked(source.operands[0], form, offsets, base)
+            )
         if dtype.bits == 64:
             halves = (Picked(form, base * 8 + place) for place in (0, 4))
             return self.joined((self.add(x, I32, source, offsets(8)) for x in halves), dtype)

@@ -18,8 +18,8 @@ from opdsl.kernel.lower.sorts import GROUP, LONGEST
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import Form
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula, Register, View
-from opdsl.numerics.dtypes import BOOL, F32, I32, I64, U64
+from opdsl.kernel.tile.statements import Formula, View
+from opdsl.numerics.dtypes import BOOL, F32, I32, U64
 
 _NOWHERE = 1 << 20  # beyond every place in a tile
 _ANYWHERE = frozenset[str]()
@@ -61,7 +61,7 @@ class Pending(Sweeps):
                 self._buffers, [graph.select(is_hit, places, nowhere), *words], strict=True
             ):
                 self._set([Variable(buffer.view + start, form, _ANYWHERE)], [x])
-            code.emit(tile.Set(Register(str(self._count), I64), self._count + groups))
+            code.update(self._count, self._count + groups)
 
     def put(self, is_last: Formula) -> None:
         """All that wait, after the last tile or if another might find no room."""
@@ -73,7 +73,7 @@ class Pending(Sweeps):
             if self._operation:
                 self._combine_runs(self._operation, places, words, groups * GROUP)
             self._look_up(places, words, groups * GROUP)
-            code.emit(tile.Set(Register(str(count), I64), ZERO))
+            code.update(count, ZERO)
 
     def _first(self, groups: Size) -> Form:
         return replace(self._room, used=groups)

@@ -16,8 +16,7 @@ from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import count_of
-from opdsl.kernel.tile import statements as tile
-from opdsl.numerics.dtypes import F32, I64
+from opdsl.numerics.dtypes import F32
 
 _LEAST_DOUBT = 2.0**-25  # any other f32 is further from 1
 
@@ -99,7 +98,7 @@ class MergedReductions(Reductions):
         gap = graph.apply("-", x, self._get(about.pivot))
         self._add("+", totals["first power"], gap, axes)
         self._add("+", totals["square"], graph.apply("*", gap, gap), axes)
-        code.emit(tile.Set(tile.Register(str(about.count), I64), about.count + count))
+        code.update(about.count, about.count + count)
 
     def _where_hit(self, about: _About, x: Node, extreme: Node, value: Node) -> Node:
         graph = self.graph

@@ -44,8 +44,7 @@ from opdsl.kernel.lower.reductions import step_of
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import TILE_ROWS, Box, Form, Loaded, count_of
-from opdsl.kernel.tile import statements as tile
-from opdsl.numerics.dtypes import BOOL, F32, I32, I64, U8, DType
+from opdsl.numerics.dtypes import BOOL, F32, I32, U8, DType
 from opdsl.numerics.rounding import Rounding
 
 LANES = "#lanes_"
@@ -144,7 +143,7 @@ class Residents(Sweeps):
         turn = self._turns[repeat.turn] = code.let("done", ZERO)
         with code.counting("begun", substituted(count, self._turns), expected=usual_turns(repeat)):
             self._steps(repeat.body)
-            code.emit(tile.Set(tile.Register(str(turn), I64), turn + 1))
+            code.update(turn, turn + 1)
 
     def _domain(self, stage: Stage, axes: Axes) -> _Domain:
         count = product(stage.extents[axis] for axis in axes)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
@@ -13,15 +14,15 @@ from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Running, Stage
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
-from opdsl.kernel.lower.scopes import holds
+from opdsl.kernel.lower.scopes import holds, inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Register, Set
-from opdsl.numerics.dtypes import F32, I64
+from opdsl.kernel.tile.statements import Formula, Leave
+from opdsl.numerics.dtypes import F32
 
-_TREE_TILE, _TREE_LEVELS = 512, 40  # which reach beyond the longest axis
+_TREE_TILES, _TREE_LEVELS = (512, 4096), 40  # which reach beyond the longest axis
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
 
@@ -91,7 +92,7 @@ class Scans(Sweeps):
                 self._follow(step, row(at - 1), row(at))
         if is_tree:
             if self.schedule.merges_runs:
-                self._as_a_tree(step, values, ends, axis, rest)
+                self._as_a_tree(step, values, ends(), axis, rest)
             return [self._get(each) for each in values]
         before = self._from_team(step, carries, ends(), axis, rest) if is_shared else carries
         if not joins_first:
@@ -105,46 +106,78 @@ class Scans(Sweeps):
         self._set(later, step([self._get(each) for each in (*earlier, *later)]))
 
     def _as_a_tree(
-        self,
-        step: Step,
-        values: Sequence[Variable],
-        ends: Callable[[], list[Node]],
-        axis: str,
-        form: Form,
+        self, step: Step, values: Sequence[Variable], ends: Sequence[Node], axis: str, form: Form
     ) -> None:
         """Sklansky's order over tiles. It keeps the last total of 1 tile, of 2, of 4 and so on."""
         code, axes = self.code, values[0].axes - {axis}
-        length = code.tile_size(axis)  # a power of two, so that a tile is a whole subtree
-        self.selector.align(length, _TREE_TILE)
-        code.limit(length, _TREE_TILE)
+        length, (least, most) = code.tile_size(axis), _TREE_TILES
+        self.selector.align(length, least)
+        code.limit(length, most)
+        code.naturals.append(-(Size.of(most) % length))  # so that a tile is a whole subtree
         room = Form(Size.of(_TREE_LEVELS), ceil_div(form.count, 16) * 16)
         stacks = [self.selector.buffer("totals", x.view.dtype, room, is_held=True) for x in values]
-        tile = code.let("tile", code.size(Size.of(axis)) // length)
-        level = code.let("level", ZERO)
-        totals = [Variable(view + level * room.pitch, form, axes) for view in stacks]
-        with code.counting("tiles", tile + 2, ONE, lambda span: span, Size.of(8)) as span:
-            with code.only_if(holds((tile + 1) % (span * 2), "==", span)):
-                self._set(totals, ends())
-            with code.only_if(holds(tile // span % 2, "==", 1)):
-                self._follow(step, totals, values)
-            code.emit(Set(Register(str(level), I64), level + 1))
-
-    def _from_team(
-        self, step: Step, carries: Sequence[Variable], ends: Sequence[Node], axis: str, form: Form
-    ) -> list[Variable]:
-        """What comes before this core's tile. The cores of its team scan neighbouring tiles."""
-        code, axes = self.code, carries[0].axes
-        code.naturals.append(PARTS - 2)
-        own = [self._variable("before", x.dtype, form, axes - {axis}) for x in ends]
+        own = [self._variable("total", x.dtype, form, axes) for x in ends]
         self._set(own, ends)
+
+        @contextmanager
+        def levels(tile: Size, usual: int) -> Iterator[tuple[list[Variable], Formula]]:
+            """A loop over the levels. Each has a total, which may be of the tiles just before."""
+            level = code.let("level", ZERO)
+            with code.counting(
+                "tiles", tile * 2 + 2, ONE, lambda span: span, Size.of(usual)
+            ) as span:
+                totals = [Variable(view + level * room.pitch, form, axes) for view in stacks]
+                yield totals, holds(tile // span % 2, "==", 1)
+                code.update(level, level + 1)
+
+        def add(tile: Size, total: Sequence[Variable]) -> None:
+            with levels(tile, 2) as (earlier, is_before):
+                with code.only_if(inverse(is_before), ZERO):
+                    self._set(earlier, list(map(self._get, total)))
+                    code.emit(Leave())
+                self._follow(step, earlier, total)
+
+        def take_in() -> None:
+            with levels(tile, 4) as (earlier, is_before), code.only_if(is_before):
+                self._follow(step, earlier, values)
+
+        tile = code.let("tile", code.size(Size.of(axis)) // length)
+        is_shared = self.schedule.shares_jobs
+        with code.only_if(holds(PARTS, "==", 1)) if is_shared else nullcontext():
+            take_in()
+            add(tile, own)
+        if is_shared:
+            in_a_team = code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1))
+            with in_a_team, self._each_of_team(own, axis) as (other, theirs):
+                with code.only_if(holds(other, "==", tile), ZERO):
+                    take_in()
+                add(other, theirs)
+
+    @contextmanager
+    def _each_of_team(
+        self, own: Sequence[Variable], axis: str
+    ) -> Iterator[tuple[Size, list[Variable]]]:
+        """A loop over the neighbouring tiles that the team scans: each one's number and total."""
+        code = self.code
         first = code.let("firstTile", code.size(Size.of(axis)) // code.tile_size(axis) - code.part)
         cores = code.let("busy", smaller(PARTS, code.tiles(axis) - first))
         turn = Size.of("$job") * ceil_div(code.tiles(axis), PARTS) + first // PARTS
         totals = self._exchanged(own, turn, cores)
         with code.counting("other", cores, expected=PARTS) as other:
-            theirs = [replace(x, view=x.view + other * x.form.pitch, form=form) for x in totals]
-            with code.only_if(holds(first + other, ">", 0)):
-                with code.only_if(holds(other, "==", code.part), ZERO):
+            views = (x.view + other * x.form.pitch for x in totals)
+            yield first + other, [replace(x, view=at) for x, at in zip(own, views, strict=True)]
+
+    def _from_team(
+        self, step: Step, carries: Sequence[Variable], ends: Sequence[Node], axis: str, form: Form
+    ) -> list[Variable]:
+        """What comes before this core's tile."""
+        code, axes = self.code, carries[0].axes
+        code.naturals.append(PARTS - 2)
+        own = [self._variable("before", x.dtype, form, axes - {axis}) for x in ends]
+        self._set(own, ends)
+        with self._each_of_team(own, axis) as (other, theirs):
+            with code.only_if(holds(other, ">", 0)):
+                with code.only_if(holds(other % PARTS, "==", code.part), ZERO):
                     self._set(own, list(map(self._get, carries)))
                 self._follow(step, carries, theirs)
             self._set(carries, list(map(self._get, theirs)))

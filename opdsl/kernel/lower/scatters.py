@@ -19,7 +19,7 @@ from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Box, Form, Lo
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Formula, View
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I64
 
 _FEWEST_IDS = 256  # that are looked through together
 _POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
@@ -144,13 +144,10 @@ class Scatters(Sweeps):
         self, at: Node, span: tuple[Size, Size], form: Form, count: Size
     ) -> tuple[View, Size]:
         """The lanes in which an f32 lies within the tile, and how many those are."""
-        graph, code, selector = self.graph, self.code, self.selector
+        graph = self.graph
         is_below = graph.compare(at, "<", self._counter(span[1], F32))
         is_inside = graph.apply("&", graph.compare(at, ">=", 0), is_below)
-        lanes, mask = (selector.vector(x, form) for x in (graph.flat_lanes(form), is_inside))
-        hits, found = selector.buffer("hits", I32, form), code.let("found", ZERO)
-        code.emit(tile.Compress(hits, tile.Register(str(found), I64), lanes, mask, count))
-        return hits, found
+        return self._compressed(is_inside, form, count)
 
     def _put_elements(
         self,

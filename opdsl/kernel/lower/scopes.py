@@ -154,6 +154,9 @@ class Code:
         self.emit(Let(name := self.name(f"${name}"), dtype, value))
         return Size.of(name)
 
+    def update(self, variable: Size, value: Scalar) -> None:
+        self.emit(Set(Register(str(variable), I64), value))
+
     def constant(self, name: str, value: Size) -> Size:
         """A size that is the same throughout, worked out once."""
         if value.constant is not None or value.dim:
@@ -191,10 +194,12 @@ class Code:
         )
         return substituted(size, dict(itertools.chain(*pairs)))
 
-    def bind(self, axis: str, index: Size) -> None:
-        """Gives an axis that no tile spans its index, for the rest of the open scope."""
+    def bind(self, axis: str, first: Size, count: Size = ONE) -> None:
+        """Places the tile on an axis, for the rest of the open scope."""
         self.block.scope.claimed += (axis,)
-        self.emit(Let(str(self._variables(axis)[0]), I64, index))
+        for variable, value in zip(self._variables(axis), (first, count), strict=True):
+            if variable != ONE:
+                self.emit(Let(str(variable), I64, value))
 
     def home(self, axes: frozenset[str]) -> Scope:
         return next(

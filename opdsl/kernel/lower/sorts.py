@@ -16,8 +16,9 @@ from typing import cast
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
-from opdsl.kernel.loops.nest import Sorted
+from opdsl.kernel.loops.nest import Sorted, truth_of
 from opdsl.kernel.lower.legalising import chosen
+from opdsl.kernel.lower.partitions import Partitions
 from opdsl.kernel.lower.scopes import holds, inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, TILE, TILE_COLS, Form, count_of
@@ -57,7 +58,12 @@ class Sorts(Sweeps):
         kept = functools.reduce(larger, (self.stage.extents[_step(x).axis] for x in nodes))
         wanted = {node.operands[1] for node in nodes}
         if self.schedule.merges_runs:
-            lines = self._merged(sort, axes, self._runs(sort, axes, arrays, kept), kept)
+            if (truth := truth_of(nodes[0])) and not self.schedule.row_of(axes):
+                arrays = [each for each in arrays if each in wanted]
+                partitions = Partitions(self.selector, self.stage, self.legal)
+                lines = _Lines(partitions.lines(sort, truth, arrays), ZERO)
+            else:
+                lines = self._merged(sort, axes, self._runs(sort, axes, arrays, kept), kept)
             places = dict(zip(arrays, lines.places, strict=True))
             return {
                 x: functools.partial(self._loaded, x, places[x.operands[1]], lines) for x in nodes
@@ -65,7 +71,7 @@ class Sorts(Sweeps):
         code.naturals.append(TILE_COLS - self.stage.extents[sort.source])
         form, results = self.graph.form_of(axes | {sort.source}), {}
         with code.walking([sort.source]):
-            order = self._order(sort, self.legal(arrays[0]), axes)
+            order = self._order(sort, self.legal(arrays[0]), axes, form)
             for payload in (each for each in arrays if each in wanted):
                 value = self._arranged(self.graph.held_words(self.legal(payload)), order)
                 results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
@@ -95,11 +101,13 @@ class Sorts(Sweeps):
             )
         return [graph.convert(each, F32) for each in digits]
 
-    def _order(self, sort: Sorted, key: Node, axes: frozenset[str]) -> Variable:
+    def _order(self, sort: Sorted, key: Node, axes: frozenset[str], form: Form) -> Variable:
         """For each place in the sorted tile, where its element is. Digits of 0 cost no pass."""
         graph, code, selector = self.graph, self.code, self.selector
         axes |= {sort.source}
-        form, rows = graph.form_of(axes), Size.of("$rows") if self.schedule.row_of(axes) else ONE
+        rows = Size.of("$rows") if self.schedule.row_of(axes) else ONE
+        lane = graph.convert(graph.lanes(Form(ONE, form.pitch), step=1), F32)
+        is_inside = graph.compare(lane, "<", count_of(sort.source))
         order = self._variable("order", I32, form, axes)
         whole = self._variable("keys", key.dtype, form, axes)
         if graph.forms[key] != form or not axes <= graph.axes[key]:
@@ -108,14 +116,16 @@ class Sorts(Sweeps):
         for number, digit in enumerate(self._digits(key)):
             with ExitStack() as stack:
                 if number:
-                    is_zero = selector.is_below(graph.apply("abs", digit), form, 1)
+                    size = graph.apply("abs", digit)
+                    size = size if form.pitch == TILE_COLS else graph.select(is_inside, size, 0)
+                    is_zero = selector.is_below(size, form, 1)
                     stack.enter_context(code.only_if(inverse(is_zero), ZERO))
                 score = self._arranged(digit, order) if number else digit
                 score = score if sort.descending else graph.apply("*", score, -1)
-                scores = selector.vector(graph.without_gaps(score, sort.source, -math.inf))
+                scores = selector.vector(graph.select(is_inside, score, -math.inf))
                 labels = order.view if number else selector.vector(graph.flat_lanes(form))
                 records = code.buffer("records", U64, form.count * 2)
-                code.emit(tile.Sort(order.view, scores, labels, rows, TILE_COLS, scratch=records))
+                code.emit(tile.Sort(order.view, scores, labels, rows, form.pitch, scratch=records))
         return order
 
     def _arranged(self, value: Node, order: Variable) -> Node:
@@ -136,7 +146,7 @@ class Sorts(Sweeps):
         lines = _Lines(places, code.constant("room", room))
         self._settle()
         with code.walking([sort.source], self.schedule.shares_jobs):
-            order = self._order(sort, self.legal(arrays[0]), axes)
+            order = self._order(sort, self.legal(arrays[0]), axes, form)
             start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
             length = smaller(code.size(count_of(sort.source)), kept)
             for array, place in zip(arrays, places, strict=True):
@@ -145,15 +155,6 @@ class Sorts(Sweeps):
                 )
                 code.emit(tile.Store(view, place + start, length, rows, lines.room, TILE_COLS))
         return lines
-
-    def _settle(self, times: Size = ONE) -> None:
-        """Until all that the team has written can be read, and all that it has read be written."""
-        if self.schedule.shares_jobs:
-            with self.code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1)):
-                self.code.meet(times)
-        else:
-            self.code.naturals.append(ONE - PARTS)
-        self.code.emit(tile.Drain())
 
     def _merged(self, sort: Sorted, axes: frozenset[str], runs: _Lines, kept: Size) -> _Lines:
         code, length, tiles = (
@@ -168,7 +169,9 @@ class Sorts(Sweeps):
         with code.at(code.root.main):
             rounds = code.let("rounds", ZERO)
             with code.counting("runs", tiles, ONE, lambda runs: runs, ONE):
-                code.emit(tile.Set(Register(str(rounds), I64), rounds + 1))
+                code.update(rounds, rounds + 1)
+        short = Form(ONE, ceil_div(smaller(larger(kept, 1), TILE_COLS), GROUP) * GROUP)
+        form = COLUMNS if kept == length else short
         width = code.let("width", TILE_COLS)
         about = smaller(tiles - 1, 2) + smaller(tiles // 8, 3)
         with code.counting("round", rounds, expected=about) as number:
@@ -179,8 +182,12 @@ class Sorts(Sweeps):
             pieces = code.let("pieces", ceil_div(smaller(pitch, length), TILE_COLS))
             pairs = code.let("pairs", ceil_div(length, width * 2))
             part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
-            turns = ceil_div(rows * smaller(tiles, ceil_div(tiles * kept, TILE_COLS * 2)), parts)
-            with code.counting("piece", rows * pairs * pieces, part, parts, turns) as piece:
+            usual = smaller(tiles, ceil_div(tiles * kept, TILE_COLS * 2))
+            turns = ceil_div(rows * larger(usual, tiles // larger(about, 1)), parts)
+            # A core takes neighbouring pieces, so that each starts where the last has ended.
+            first, last = (rows * pairs * pieces * (part + at) // parts for at in range(2))
+            taken = code.let("taken", ZERO)
+            with code.counting("piece", last, first, expected=turns) as piece:
                 line, pair = (
                     piece // (pairs * pieces) * runs.room,
                     code.let("pair", piece // pieces % pairs),
@@ -198,19 +205,24 @@ class Sorts(Sweeps):
                 with code.only_if(holds(start, "<", end), rebinding=(sort.source,)):
                     code.emit(tile.Let("$cols", I64, end - start))
                     source = old + (line + pair * smaller(width, kept) * 2)
-                    cuts = [self._cut(sort, source.places[0], a, b, at) for at in (start, end)]
+                    cut = functools.partial(self._cut, sort, source.places[0], a, b)
+                    is_new = (holds(piece, "==", first), holds(start, "==", 0))
+                    with code.only_if(Formula("|", BOOL, is_new), ZERO):
+                        code.update(taken, cut(start, ZERO, start))
+                    more = cut(end, taken, taken + end - start) - taken
                     target = new + (line + pair * pitch + start)
-                    self._merge(
-                        sort, source, target, (cuts[0], a + start - cuts[0]), cuts[1] - cuts[0]
-                    )
-            code.emit(tile.Set(Register(str(width), I64), width * 2))
+                    self._merge(sort, source, target, (taken, a + start - taken), more, form)
+                    code.update(taken, taken + more)
+            code.update(width, width * 2)
         self._settle()
         return runs + rounds % 2 * copy * runs.room
 
-    def _cut(self, sort: Sorted, keys: Place, a: Size, b: Size, count: Size) -> Size:
+    def _cut(
+        self, sort: Sorted, keys: Place, a: Size, b: Size, count: Size, least: Size, most: Size
+    ) -> Size:
         """How many of the first `count` of a merge come from its first run, which has `a` keys."""
         code = self.code
-        low, high = code.let("low", larger(count - b, 0)), code.let("high", smaller(count, a))
+        low, high = code.let("low", larger(count - b, least)), code.let("high", smaller(most, a))
         with code.counting("halving", Size.of(32), expected=Size.of(200)):
             with code.only_if(holds(low, ">=", high), ZERO):
                 code.emit(tile.Leave())
@@ -225,29 +237,34 @@ class Sorts(Sweeps):
                 is_first = Formula("|", BOOL, (is_first, holds(upper, "!=", upper)))
             for bound, values in ((low, (middle + 1, low)), (high, (high, middle))):
                 new = Formula("where", I64, (is_first, *values))
-                code.emit(tile.Set(Register(str(bound), I64), new))
+                code.update(bound, new)
         return low
 
     def _merge(
-        self, sort: Sorted, source: _Lines, target: _Lines, starts: tuple[Size, Size], first: Size
+        self,
+        sort: Sorted,
+        source: _Lines,
+        target: _Lines,
+        starts: tuple[Size, Size],
+        first: Size,
+        form: Form,
     ) -> None:
         """A tile of `first` elements from one start and the rest from the other, sorted."""
         graph, code, axes = self.graph, self.code, frozenset([sort.source])
         count, first = Size.of("$cols"), code.let("fromA", first)
         skipped = first - first % _ALIGNED  # a copy starts at a block
-        lane = graph.convert(graph.lanes(COLUMNS, step=1), F32)
+        lane = graph.convert(graph.lanes(form, step=1), F32)
         is_first, values = graph.compare(lane, "<", self._counter(first, F32)), []
         for place in source.places:
             a, b = (
-                self._variable(x, place.dtype, COLUMNS, axes, is_single=True)
-                for x in ("runA", "runB")
+                self._variable(x, place.dtype, form, axes, is_single=True) for x in ("runA", "runB")
             )
             code.emit(tile.Load(a.view, place + starts[0], first))
             code.emit(
                 tile.Load(b.view + skipped, place + (starts[1] - first + skipped), count - skipped)
             )
             values.append(chosen(graph, is_first, self._get(a), self._get(b)))
-        order = self._order(sort, values[0], frozenset())
+        order = self._order(sort, values[0], frozenset(), form)
         for value, place in zip(values, target.places, strict=True):
             code.emit(tile.Store(self.selector.vector(self._arranged(value, order)), place, count))
 

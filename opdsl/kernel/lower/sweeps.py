@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Stage
 from opdsl.kernel.lower.legalising import applied
@@ -74,6 +74,23 @@ class Sweeps:
             high = replace(low, view=rows.view + (count - done - half) * pitch)
             self._combine(operation, low, self._get(high))
         return self._get(replace(rows, form=form))
+
+    def _settle(self, times: Size = ONE) -> None:
+        """Until all that the team has written can be read, and all that it has read be written."""
+        if self.schedule.shares_jobs:
+            with self.code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1)):
+                self.code.meet(times)
+        else:
+            self.code.naturals.append(ONE - PARTS)
+        self.code.emit(tile.Drain())
+
+    def _compressed(self, mask: Node, form: Form, count: Size) -> tuple[View, Size]:
+        """The lanes among the first `count` in which a mask holds, and how many those are."""
+        code, selector = self.code, self.selector
+        lanes, bits = (selector.vector(x, form) for x in (self.graph.flat_lanes(form), mask))
+        hits, found = selector.buffer("hits", I32, form), code.let("found", ZERO)
+        code.emit(tile.Compress(hits, Register(str(found), I64), lanes, bits, count))
+        return hits, found
 
     def _exchanged(self, own: Sequence[Variable], turn: Size, cores: Size) -> list[Variable]:
         """What the team's first `cores` have in these, as a run for each core."""

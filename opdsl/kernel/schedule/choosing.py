@@ -21,6 +21,7 @@ from opdsl.kernel.loops.nest import (
     Stage,
     bound_axes,
     takes_a_loop,
+    truth_of,
 )
 from opdsl.kernel.loops.spans import span_of, taps_of
 from opdsl.kernel.loops.statistics import early_reductions
@@ -41,7 +42,17 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
         bests.append(min((replace(x, stages_tables=False) for x in candidates), key=price))
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests.append(replace(best, stages_tables=False))
-    return list(dict.fromkeys(each for best in bests for each in _for_any_length(best, stage)))
+    choices = [each for best in bests for each in _for_any_length(best, stage)]
+    if best.shares_jobs and (lone := _for_one_line(best, candidates, stage)):
+        choices.append(_for_any_length(min(lone, key=price), stage)[-1])
+    return list(dict.fromkeys(choices))
+
+
+def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
+    """A scan that is turned to run down the rows would waste its columns on too few lines."""
+    scanned = {x.primitive.axis for x in stage.elements if isinstance(x.primitive, Running)}
+    turned = {x for x in scanned & {*best.rows} if stage.stores[0].access.stride(x) == ONE}
+    return [x for x in candidates if turned and turned <= {*x.columns} and not x.rows]
 
 
 def _with_layers(schedule: Schedule, stage: Stage) -> Schedule:
@@ -62,6 +73,8 @@ def _for_any_length(best: Schedule, stage: Stage) -> list[Schedule]:
         orders = (x.primitive.order for x in stage.elements if isinstance(x.primitive, Running))
         merges = Sorted in steps or Order.SKLANSKY in orders
         choices = [replace(best, shares_jobs=False), replace(best, merges_runs=merges)]
+    if any(map(truth_of, stage.elements)) and _is_legal(replace(best, rows=()), stage):
+        choices[-1] = replace(choices[-1], rows=())  # each line is parted at a place of its own
     if early_reductions(stage):
         choices = [choices[0], replace(choices[-1], merges_passes=True)]
     return choices
@@ -70,7 +83,7 @@ def _for_any_length(best: Schedule, stage: Stage) -> list[Schedule]:
 def _needs_one_core(node: Node) -> bool:
     match node.primitive:
         case Running(order=order):
-            return order is not Order.EXACT
+            return order is Order.LINEBYLINE
         case Scattered(operation, sources=sources):
             return not (operation and sources)
     return False

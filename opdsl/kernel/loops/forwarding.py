@@ -1,0 +1,53 @@
+"""Joins a stage to the one before, of which it reads just the statistics of its own rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opdsl.ir.nodes import Node
+from opdsl.kernel.loops.nest import Read, Reduction, Stage, Step, names_of, takes_a_loop
+from opdsl.kernel.loops.tracing import Tracer
+
+
+def forwarded(steps: Sequence[Step], tracer: Tracer) -> list[Step]:
+    done: list[Step] = []
+    for step in steps:
+        joined = _joined(done[-1], step, tracer) if done else None
+        done[len(done) - bool(joined) :] = [joined or step]
+    return done
+
+
+def _has_statistics(step: Stage) -> bool:
+    sweeps = [node for node in step.elements if takes_a_loop(node)]
+    are_of_rows = (
+        step.free[x] == {*step.outer} and isinstance(x.primitive, Reduction) for x in sweeps
+    )
+    return bool(sweeps) and all(are_of_rows)
+
+
+def _joined(first: Step, second: Step, tracer: Tracer) -> Stage | None:
+    if not (isinstance(first, Stage) and isinstance(second, Stage)):
+        return None
+    if {*first.outer} != {*second.outer} or not all(map(_has_statistics, (first, second))):
+        return None
+    known = {
+        Read(store.access): store.values[0]
+        for store in first.stores
+        if {*store.axes} == {*first.outer} and len(store.values) == 1
+    }
+    written = names_of(first.writes)
+    needed = [read for read in second.loads if read.access.memory.name in written]
+    if not needed or not all(read in known for read in needed):
+        return None
+    new: dict[Node, Node] = {}
+    for node in second.elements:
+        if isinstance(node.primitive, Read) and node.primitive in known:
+            new[node] = known[node.primitive]
+            continue
+        new[node] = tracer.add(node.primitive, node.dtype, *map(new.__getitem__, node.operands))
+        new[node].name = new[node].name or node.name
+        if node in tracer.origins:
+            tracer.origins.setdefault(new[node], tracer.origins[node])
+    stores = (replace(x, values=tuple(map(new.__getitem__, x.values))) for x in second.stores)
+    return replace(first, stores=(*first.stores, *stores))

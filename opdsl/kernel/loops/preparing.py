@@ -281,7 +281,9 @@ def _(gather: Gather, node: Node) -> Node:
     if gather.outside is Outside.ERROR:
         return taken
     zero_bits = tensors.constant(0, BY_SPELLING[f"u{x.dtype.bits}"])
-    nothing = tensors.constant(0, BOOL) if x.dtype is BOOL else made(Bitcast(x.dtype), zero_bits)
+    nothing = (
+        made(Bitcast(x.dtype), zero_bits) if x.dtype.is_float else tensors.constant(0, x.dtype)
+    )
     is_inside = applied("&", compared(word, ">=", 0), compared(word, "<", length))
     return where(is_inside, taken, nothing)
 

@@ -74,8 +74,8 @@ def with_residents(steps: Sequence[Step], facts: Facts) -> list[Step | Resident]
 
 
 def usual_turns(repeat: Repeat) -> Size:
-    is_known = isinstance(repeat.count, Size) and is_known_to_host(repeat.count)
-    return repeat.count if is_known else _USUAL_TURNS  # type: ignore[return-value]
+    count = repeat.count
+    return count if isinstance(count, Size) and is_known_to_host(count) else _USUAL_TURNS
 
 
 def turns_of(steps: Sequence[Step]) -> Iterator[tuple[Stage, Size]]:
@@ -122,6 +122,13 @@ def _placed(access: Access, carried: frozenset[str]) -> tuple[Size, Size]:
     return divided(access.address, _count(access.memory, carried))
 
 
+def _has_a_place(access: Access, carried: frozenset[str]) -> bool:
+    """Whether the turn decides just which of two places it has."""
+    (place, address), memory = _placed(access, carried), access.memory
+    has_two = memory.name not in carried or memory.shape[:1] == (Size.of(2),)
+    return has_two and not variables_in(place) and is_known_to_host(address)
+
+
 def _common_factor(a: Size, b: Size) -> Size:
     match a.terms, b.terms:
         case ((left, m),), ((right, n),):
@@ -142,14 +149,8 @@ def _resident(steps: Sequence[Step], others: Sequence[Step], facts: Facts) -> Re
     accesses = [x for stage in stages for x in stage.accesses]
     carried = frozenset(x.memory.name for x in accesses if not is_known_to_host(x.address))
     kinds = {(x.memory.name, x.memory.dtype, x.memory.byte_count) for x in accesses}
-    if len(kinds) > len({x.memory.name for x in accesses}) or not carried <= private:
-        return None
-    if any(written[name].shape[:1] != (Size.of(2),) for name in carried):
-        return None
-    if any(
-        variables_in(at) or not is_known_to_host(rest)
-        for at, rest in (_placed(x, carried) for x in accesses)
-    ):
+    has_views = len(kinds) > len({x.memory.name for x in accesses})
+    if has_views or not carried <= private or not all(_has_a_place(x, carried) for x in accesses):
         return None
     if not (found := _lanes(stages, carried, facts)):
         return None
@@ -178,7 +179,8 @@ def _lanes(
             is_whole = facts.are_equal(count, _count(store.access.memory, carried))
             if not is_whole or len(order) < len(store.axes) or order[:1] != orders[0][:1]:
                 return None
-        slowest |= dict.fromkeys([stage] if orders[0] else [], "".join(orders[0][:1]))
+        if orders[0]:
+            slowest[stage] = orders[0][0]
     extents = [stage.extents[axis] for stage, axis in reversed(slowest.items())] or [ONE]
     lanes = functools.reduce(lambda a, b: a if (c := _common_factor(a, b)) == ONE else c, extents)
     axes = {x: axis for x, axis in slowest.items() if exact_quotient(x.extents[axis], lanes)}

@@ -46,10 +46,10 @@ class Partitions(Sweeps):
         """This core's part of the line is all of one piece."""
         code, length = self.code, self.stage.extents[axis]
         part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
-        first, end = (length * (part + at) // parts for at in range(2))
-        turns = ceil_div(length, TILE_COLS * parts)
+        first, end = (code.tiles(axis) * (part + at) // parts * TILE_COLS for at in range(2))
+        turns = ceil_div(code.tiles(axis), parts)
         with code.counting("start", end, first, TILE_COLS, turns) as start:
-            code.bind(axis, start, smaller(TILE_COLS, end - start))
+            code.bind(axis, start, smaller(TILE_COLS, length - start))
             yield start
 
     def _leading(self, sort: Sorted, truth: Node) -> Node:

@@ -13,10 +13,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import cast
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
-from opdsl.kernel.loops.nest import Sorted, truth_of
+from opdsl.kernel.loops.nest import Running, Sorted, truth_of
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.partitions import Partitions
 from opdsl.kernel.lower.scopes import holds, inverse
@@ -58,7 +58,9 @@ class Sorts(Sweeps):
         kept = functools.reduce(larger, (self.stage.extents[_step(x).axis] for x in nodes))
         wanted = {node.operands[1] for node in nodes}
         if self.schedule.merges_runs:
-            if (truth := truth_of(nodes[0])) and not self.schedule.row_of(axes):
+            # A scan needs its team to take turns at the tiles.
+            has_scan = any(isinstance(x.primitive, Running) for x in walk(arrays))
+            if (truth := truth_of(nodes[0])) and not (has_scan or self.schedule.row_of(axes)):
                 arrays = [each for each in arrays if each in wanted]
                 partitions = Partitions(self.selector, self.stage, self.legal)
                 lines = _Lines(partitions.lines(sort, truth, arrays), ZERO)

@@ -74,17 +74,10 @@ class Tables:
 
     def shared(self, read: Read, dtype: DType) -> Node | None:
         """An affine read from a table that others use too: at other taps, or at a small shift."""
-        schedule, access = self.schedule, read.access
-        row, column = (
-            of(axes := axes_in(access.address)) for of in (schedule.row_of, schedule.column_of)
-        )
-        if (
-            read.symbols
-            or access.strip
-            or dtype.bits < 8
-            or not column
-            or access.stride(column) != ONE
-        ):
+        schedule, access, axes = self.schedule, read.access, axes_in(read.access.address)
+        row, column = schedule.row_of(axes), schedule.column_of(axes)
+        is_plain = not (read.symbols or access.strip) and dtype.bits >= 8
+        if not (is_plain and column and access.stride(column) == ONE):
             return None
         spans = {axis: self._along(axis) for axis in (row, column) if axis}
         taps = sorted(axes & taps_of(self.stage) - spans.keys())

@@ -11,11 +11,15 @@ def spec(*lines):
     return "\n".join(["op made {", "dim B = 5, M = 3, N = 4", *lines, "}"])
 
 
+def sweeps(*values):
+    return [pytest.param(value, marks=pytest.mark.sweep) for value in values]
+
+
 def is_resident(text):
     return "stages in the unified buffer" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
 
 
-@pytest.mark.parametrize("turns", ["0", "3", "turns"])
+@pytest.mark.parametrize("turns", [*sweeps("0", "3"), "turns"])
 def test_a_loop_that_reduces(interpret, turns):
     text = spec(
         "attr turns: i32 = 2",
@@ -31,7 +35,7 @@ def test_a_loop_that_reduces(interpret, turns):
     assert interpret(text, seeds=[RESIDENT, STAGED])
 
 
-@pytest.mark.parametrize("dtype", ["i8", "i64", "bf16"])
+@pytest.mark.parametrize("dtype", ["i8", *sweeps("i64", "bf16")])
 def test_reductions_along_two_axes_with_a_gather_and_positions(interpret, dtype):
     text = spec(
         f"input x: {dtype}[B, M, N] ~ integers(-9, 9)",
@@ -45,7 +49,7 @@ def test_reductions_along_two_axes_with_a_gather_and_positions(interpret, dtype)
     assert interpret(text, seeds=[RESIDENT])
 
 
-@pytest.mark.parametrize("other", ["h[::-1]", "max(h, 0, true)", "roll(h, 1, 0)", "h[:1]"])
+@pytest.mark.parametrize("other", ["h[::-1]", "max(h, 0, true)", *sweeps("roll(h, 1, 0)", "h[:1]")])
 def test_lanes_that_depend_on_each_other_go_through_the_workspace(interpret, other):
     text = spec(
         "input x: f32[B, M, N] ~ uniform(1, 2)",
@@ -54,3 +58,18 @@ def test_lanes_that_depend_on_each_other_go_through_the_workspace(interpret, oth
         "output y: f32[B, M, N] = h",
     )
     assert interpret(text, seeds=[RESIDENT])
+
+
+def test_the_host_keeps_small_matrices_in_the_buffer_and_large_ones_out(tmp_path):
+    text = spec(
+        "input x: f32[B, M, N] ~ uniform(1, 2)",
+        "h = x",
+        "repeat 3 { h = h / sum(h, 1, keepdims = true); h = h / sum(h, 2, keepdims = true) }",
+        "output y: f32[B, M, N] = h",
+        'cases "of_{B}" { (B, M, N) = (40, 3, 4) | (1, 64, 64) }',
+    )
+    report = opdsl.run_spec(opdsl.SpecText(text), tmp_path, cores=2, ub_bytes=32 * 1024)
+    assert report, report
+    small, large = (case.counters for case in report.cases)
+    assert small.bytes_read == small.bytes_written == 40 * 3 * 4 * 4
+    assert large.bytes_written > 3 * 64 * 64 * 4

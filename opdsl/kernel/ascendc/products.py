@@ -39,8 +39,7 @@ def product_frame(step: Product, stage: TiledStage, number: int, context: Contex
             used = {tensor_name(x.memory) for x in parts_of(routine.body) if isinstance(x, Place)}
             own = [x for x in (*tensors, *shared) if is_alone or x in used]
             body = [f"const Blocks& blocks = t.blocks{suffix}[{at}];"]
-            written = " and ".join(x[:-2] for x in _written(routine)) or step.writes[0].name
-            lines.append(f"// Writes {written}, on the cube cores: {routine.summary}.")
+            lines.append(f"// On the cube cores: {cpp.comment(routine.summary)}.")
             lines += _function(name, own, turns, [*body, *routine_lines(routine, context)])
             runs[-1] += ["EndStage(pipe);"] * bool(at) + [_call(name, own, turns)]
     runs += [[_call(called.function, tensors, turns)]] if called else []
@@ -66,12 +65,6 @@ def product_frame(step: Product, stage: TiledStage, number: int, context: Contex
         cores="cube",
         needs=together([called.needs, needs]) if called else needs,
     )
-
-
-def _written(routine: CubeRoutine) -> list[str]:
-    results = (x.result for x in statements_in(routine.body) if isinstance(x, cube.Fixpipe))
-    names = (x.memory for x in results if isinstance(x, Place) and x.memory != cube.PARTIAL_SUMS)
-    return [*map(tensor_name, dict.fromkeys(names))]
 
 
 def _function(

@@ -19,10 +19,11 @@ from opdsl.ir.program import Role
 from opdsl.ir.sizes import ONE, product
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.preparing import prepared
-from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, U64, DType
+from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, U8, U64, DType
 from opdsl.numerics.rounding import Rounding
 
-_SCALED = {I8: (I32, F32), F16: (I32,), BF16: (I32,)}  # from which sums, on some chip
+# From which sums, on some chip.
+_SCALED = {I8: (I32, F32), U8: (I32, F32), F16: (I32,), BF16: (I32,)}
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,21 @@ def narrowest(node: Node) -> Node:
     return node
 
 
+def was_transposed(node: Node) -> bool:
+    """Whether its rows run along what was the last axis."""
+    if isinstance(step := node.primitive, Transpose):
+        return step.axes[-2] == node.type.rank - 1
+    if isinstance(step, Reshape | Expand) and node.operands[0].shape[-2:] != node.shape[-2:]:
+        return False
+    is_alike = isinstance(step, Cast | Exactly | Reshape | Slice | Expand)
+    return is_alike and was_transposed(node.operands[0])
+
+
+def swapped(node: Node) -> Node:
+    *lead, row, column = range(node.type.rank)
+    return tensors.made(Transpose((*lead, column, row)), node)
+
+
 def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | None:
     """`index` has an axis, or 0, for each axis that `view` is broadcast to."""
     if not all(isinstance(each.primitive, (*VIEWS, InMemory)) for each in walk([view])):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.primitives.movement import Expand, Reshape, Slice, Transpose, Windows
+from opdsl.ir.primitives.movement import Reshape, Windows
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable, Unsupported
@@ -18,7 +18,7 @@ from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
 from opdsl.kernel.loops.indices import broadcast_index, larger, substituted
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
-from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of
+from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of, swapped, was_transposed
 from opdsl.kernel.loops.matrices import narrowest as narrowest
 from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
@@ -31,7 +31,7 @@ from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.windowed import Windowed, first_term, terms_of, windowed, windows_in
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.target.cube import CubeUnit
-from opdsl.numerics.dtypes import F32, I8
+from opdsl.numerics.dtypes import F32, I8, U8
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +137,9 @@ class ProductMaker:
     ) -> dict[Node, tuple[Epilogue, Node | None]]:
         """The longest epilogues that the chip takes, by their results, with the view to write."""
         found: dict[Node, tuple[Epilogue, Node | None]] = {}
+        reshapes = (x for x in views if isinstance(x.primitive, Reshape))
+        inner = {x.operands[0]: tensors.reshaped(views[x], x.operands[0].shape) for x in reshapes}
+        views = {**inner, **views}
         for epilogue in (each for each in epilogues(roots) if each.sums not in found):
             if not self._is_on or self._is_for_vectors(epilogue.sums):
                 continue
@@ -204,7 +207,9 @@ class ProductMaker:
         c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
-        widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,)}.get(view.dtype, (16,))
+        widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,), U8: (32,)}.get(
+            view.dtype, (16,)
+        )
         has_relu = bool(cube) or arch.matmul_relu == "config"
         return c.strip in widths and (has_relu or not epilogue.has_relu)
 
@@ -353,8 +358,8 @@ class ProductMaker:
 
     def _operand(self, node: Node, may_transpose: bool, may_be_nz: bool) -> Node:
         matrix = matrix_of(self._tracer, node, self._index(node.shape))
-        if not matrix and may_transpose and _is_transposed(node):
-            return _swapped(self._stored(_swapped(node)))  # the cube unit transposes for free
+        if not matrix and may_transpose and was_transposed(node):
+            return swapped(self._stored(swapped(node)))  # the cube unit transposes for free
         if not matrix or (matrix.is_transposed and not may_transpose):
             return self._stored(node)
         is_taken = not matrix.strip or (may_be_nz and matrix.strip == per_block(node.dtype))
@@ -367,21 +372,6 @@ class ProductMaker:
             matrix = matrix_of(self._tracer, self._stored(row), index)
         assert matrix
         return matrix.access
-
-
-def _is_transposed(node: Node) -> bool:
-    """Whether its rows run along what was the last axis."""
-    if isinstance(step := node.primitive, Transpose):
-        return step.axes[-2] == node.type.rank - 1
-    if isinstance(step, Reshape | Expand) and node.operands[0].shape[-2:] != node.shape[-2:]:
-        return False
-    is_alike = isinstance(step, Cast | Exactly | Reshape | Slice | Expand)
-    return is_alike and _is_transposed(node.operands[0])
-
-
-def _swapped(node: Node) -> Node:
-    *lead, row, column = range(node.type.rank)
-    return tensors.made(Transpose((*lead, column, row)), node)
 
 
 def _only_left_factors(roots: Sequence[Node], products: Collection[Node]) -> Iterator[Node]:

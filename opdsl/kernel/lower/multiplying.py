@@ -30,13 +30,13 @@ from opdsl.kernel.tile.statements import (
     Sync,
     View,
 )
-from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U8, U32, U64, DType
+from opdsl.numerics.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DType
 
 ROW, ROWS, COLUMN, COLUMNS = map(Size.of, ("$row", "$rows", "$column", "$columns"))
 TERM, TERMS, _K, _LINE = map(Size.of, ("$term", "$terms", "$k", "$line"))
 ONES = 32  # the most terms in a line of ones
 _ONE_BITS = 0x3F800000
-_IDLE_WORD = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
+_SIGNED = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
 
 
 def holds(left: Size, relation: str, right: Size | int) -> Formula:
@@ -192,7 +192,7 @@ class Multiplier:
             words = self.buffer("words", "L1", U64, WIDTH, 1)
             place = self.place(step, word)
             source = Place(place.memory, U32, place.offset * 2)
-            before += self._filled(_is_ragged(b), [words], _IDLE_WORD)
+            before += self._filled(_is_ragged(b), [words], _SIGNED * (c.access.memory.dtype is I8))
             before.append(cube.Fetch(words.read_as(U32), source, COLUMNS * 2))
         return before, cube.Fixpipe(
             self.place(step, c.access),

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import dot, row_major, smaller, substituted
+from opdsl.kernel.loops.indices import dot, larger, row_major, smaller, substituted
 from opdsl.kernel.loops.matrices import FRACTAL, Matrix
 from opdsl.kernel.loops.nest import Access, Memory
 from opdsl.kernel.loops.products import Product
@@ -45,6 +45,7 @@ from opdsl.numerics.dtypes import F32, I32, I64, U64
 _JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
 _LARGEST, _LARGEST_MASKED = 256, 128  # the side of a block. Small ones follow a mask closely
+_USUAL_GROUP = 128  # rows
 _RUN = 128  # of terms, which a mask hides or not
 _STEP_BYTES = 128  # of a line. `$step` and `$chunk` are multiples of it
 
@@ -89,7 +90,8 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         is_seen = holds(_at_block(step, step.hides_block), "<", 0)
         block = [If(is_seen, tuple(block), remark="else a mask hides all of this block")]
     loops = _over_groups(step, block) if step.ends else _over_blocks(step, block, HEIGHT, parts)
-    summary = "a job is one block of one matrix" + ", or a part of its terms" * (parts != ONE)
+    summary = f"a job is one block of {step.c.access.memory.name}"
+    summary += ", or a part of its terms" * (parts != ONE)
     return CubeRoutine(
         summary,
         _sizes([(step, operands)]),
@@ -121,7 +123,7 @@ def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine
     words, store = _stored(multiplier, second, outer, settings)
     body.append(_over_columns(second, [*block, *words, store]))
     return CubeRoutine(
-        "a job is some rows of both products, which stay in L1 in between",
+        f"a job is some rows of {second.c.access.memory.name}, whose first factor stays in L1",
         _sizes([(first, inner), (second, outer)]),
         _jobs(second, HEIGHT, None),
         multiplier.buffers,
@@ -149,8 +151,9 @@ def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple
 
 
 def _workload(step: Product) -> Workload:
-    matrices = ONE if step.ends and not step.has_groups_of_terms else _matrices(step)
-    rows, columns = step.extents[step.row], step.extents[step.column]
+    matrices, rows, columns = _matrices(step), step.extents[step.row], step.extents[step.column]
+    if step.ends and not step.has_groups_of_terms:  # the host does not know the groups' rows
+        rows = smaller(rows, larger(ceil_div(rows, larger(matrices, 1)), _USUAL_GROUP))
     bits = (x.access.memory.dtype.bits for x in (step.a, step.c))
     return Workload(matrices, rows, columns, step.depth, product(step.taps.values()), *bits)
 

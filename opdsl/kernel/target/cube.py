@@ -26,16 +26,16 @@ class CubeUnit:
 OF_2201 = CubeUnit(
     l0c_kib=128,
     forms=(
-        MatmulForm(_FLOATS, "f32 f16", _FLOATS, "i8"),
-        MatmulForm("i8", "i32", "i32", "f16 i8"),
-        MatmulForm("i4", "", "i32", "f16 i8"),
+        MatmulForm(_FLOATS, "f32 f16", _FLOATS, "i8 u8"),
+        MatmulForm("i8", "i32", "i32", "f16 i8 u8"),
+        MatmulForm("i4", "", "i32", "f16 i8 u8"),
     ),
 )
 OF_3510 = CubeUnit(
     l0c_kib=256,
     forms=(
-        MatmulForm(f"{_FLOATS} {_EIGHTS} hif8 {_FOURS}", _FLOATS, _FLOATS, "i8"),
-        MatmulForm("i8", "i32", "i32", "f16 i8 bf16"),
+        MatmulForm(f"{_FLOATS} {_EIGHTS} hif8 {_FOURS}", _FLOATS, _FLOATS, "i8 u8"),
+        MatmulForm("i8", "i32", "i32", "f16 i8 u8 bf16"),
     ),
     mixed=(_EIGHTS,),
     scaled=(_EIGHTS, _FOURS),

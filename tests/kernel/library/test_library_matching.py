@@ -111,7 +111,9 @@ def test_a_near_miss_gets_code_of_its_own(variant, body):
         ("f32[M, N] = maximum(p, -0.0)", 2),
         ("f32[M, N] as within([9, 40]) = p", 4),
         ("f32[M, N] as NZ(16) = relu(p)", 1),
-        ("u8[M, N] = fixpipe(p, 1, u8)", 2),
+        ("u8[M, N] = fixpipe(p, 1, u8)", 1),
+        ("f16[M, N] = fixpipe(p, 1, f16)", 2),
+        ("f32[M, 2, 16] = reshape(p, [M, 2, 16])", 1),
     ],
 )
 def test_what_the_cube_unit_cannot_do_on_its_way_out_is_another_stage(result, stages):

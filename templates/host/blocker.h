@@ -76,7 +76,7 @@ private:
         const int64_t stepBytes = Min(kHalfOfL0 / Max(height, width) / 128 * 128, 512);  // of each line
         const int64_t steps = Min((kRoomInL1 - held) / (2 * (height + width) * stepBytes), 4);
         const int64_t depth = Min(l0cBytes_ / (height * width * 4), 2), step = stepBytes * 8 / first.operandBits;
-        if (steps < 1 || depth < 1 || (isChain && last.terms == 0)) {
+        if (steps < 1 || depth < 1) {
             return {Blocks(), INFINITY, 0};
         }
         double job = 0;

@@ -13,6 +13,7 @@ from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, together
 from opdsl.kernel.ascendc.scalars import tensor_name
 from opdsl.kernel.loops.indices import is_known_to_host
 from opdsl.kernel.loops.products import Product
+from opdsl.kernel.lower.multiplying import unsigned_words
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile.routines import CubeRoutine, TiledStage
@@ -51,7 +52,7 @@ def product_frame(step: Product, stage: TiledStage, number: int, context: Contex
             *["multiplies on the cube cores"] * (not called),
             *matmul.notes(step, context.target.arch),
         ),
-        checks=tuple(_checks(routines)),
+        checks=tuple(_checks(step, routines)),
         sizes=tuple(x for routine in routines for x in _host_sizes(routine)),
         fields=(Field("opdsl::Blocks", f"blocks{suffix}", shape=(len(stage.ways[-1]),)),),
         files=(("op_host/opdsl_blocker.h", "host/blocker.h"),),
@@ -99,6 +100,8 @@ def _plan(stage: TiledStage, number: int, called: Frame | None) -> list[str]:
     else:
         names = ["chained", "first", "second"]
         condition = "chained.cycles <= first.cycles + second.cycles + 2 * Blocker::kMeetingCycles"
+        limits = (x for x in routines[0].naturals if not x.is_at_least(0))
+        condition += "".join(f" && {cpp.size(x)} >= 0" for x in limits)
         other = [taken("first"), taken("second", 1)]
     chosen = f"t.stages[{number}].routine = "
     lines = [
@@ -131,7 +134,11 @@ def _strides(
     return [x.stride for x in statements_in(routine.body) if isinstance(x, kinds)]
 
 
-def _checks(routines: Sequence[CubeRoutine]) -> Iterator[Check]:
+def _checks(step: Product, routines: Sequence[CubeRoutine]) -> Iterator[Check]:
+    if step.c.strip and (spare := unsigned_words(step)) != ZERO:
+        start = f"`{step.c.access.memory.name}` is NZ with a word for each column, so it needs "
+        message = (start + "a multiple of 4 columns, not ", step.extents[step.column])
+        yield Check(f"({cpp.size(spare)} == 0)", message)
     for stride in dict.fromkeys(x for each in routines for x in _strides(each, (cube.Fixpipe,))):
         if is_known_to_host(stride) and not Size.of(_LONGEST_STRIDE).is_at_least(stride):
             message = ("the rows of a product may lie up to 2^31 elements apart, not ", stride)

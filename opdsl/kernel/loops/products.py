@@ -207,9 +207,8 @@ class ProductMaker:
         c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
-        widths = {F32: (16, *[8] * arch.has_channel_split), I8: (32,), U8: (32,)}.get(
-            view.dtype, (16,)
-        )
+        of_floats = (16, *[8] * arch.has_channel_split)
+        widths = {F32: of_floats, I8: (32,), U8: (32,)}.get(view.dtype, (16,))
         has_relu = bool(cube) or arch.matmul_relu == "config"
         return c.strip in widths and (has_relu or not epilogue.has_relu)
 

@@ -57,6 +57,12 @@ def position(axis: str) -> Size:
     return Size.of(f"$at_{axis[1:]}")
 
 
+def unsigned_words(step: Product) -> Size:
+    """How many words after the last a copy makes 0. A strip of i8 needs a signed one throughout."""
+    is_signed = step.is_per_column and step.c.access.memory.dtype is I8
+    return -step.extents[step.column] % per_block(U64) if is_signed else ZERO
+
+
 def sums_of(step: Product) -> DType:
     return F32 if step.a.access.memory.dtype.is_float else I32
 

@@ -23,6 +23,7 @@ from opdsl.kernel.lower.multiplying import (
     position,
     rounded_up,
     sums_of,
+    unsigned_words,
 )
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.target.chips import per_block
@@ -132,7 +133,7 @@ def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine
             *_fresh_scalars(second),
             *_over_blocks(second, body, HEIGHT, ONE, has_columns=False),
         ),
-        naturals=(second.depth - 1,),
+        naturals=(second.depth - 1, -unsigned_words(first)),
         workloads=(_workload(first), _workload(second)),
     )
 

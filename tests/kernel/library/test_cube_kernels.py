@@ -29,7 +29,8 @@ CHAIN = """op chain { dim M = 150, K = 70, H = 300, N = 40
   if Mid == i8 { input q: u64[H] = quant_word(scales, 3) }
   if Mid == i8 { output y: i32[M, N] = matmul(fixpipe(sums, q, i8, relu = true), v, i32) }
   if Mid == f16 { output y: f32[M, N] = matmul(cast(relu(sums), f16), v, f32) }
-  cases "{Mid}_{index}" { Mid = f16 | i8; (M, K, H) = (150, 70, 300) | (3, 40, 30001) } }"""
+  cases "{Mid}_{index}" { Mid = f16 | i8
+    (M, K, H) = (150, 70, 300) | (3, 40, 30001) | (9, 8, 37) } }"""
 IMAGES = """dim N = 2, C = 3, H = 7, W = 9, F = 5, Kh = 2, Kw = 3, step = 2, gap = 1
   input x: f16[N, C, H, W]"""
 
@@ -97,7 +98,7 @@ def test_a_lone_product_fills_the_cores_when_thin_and_takes_empty_matrices(run):
 
 @pytest.mark.parametrize("arch", ["2201", pytest.param("3510", marks=pytest.mark.sweep)])
 def test_a_tile_feeds_the_next_product_through_l1_if_it_fits(run, arch):
-    fits, too_wide, quantised, _ = run(CHAIN, arch=arch, cores=4)
+    fits, too_wide, _, quantised, *_ = run(CHAIN, arch=arch, cores=4)
     assert moved(fits, "l0c_to_l1") >= 2 * 150 * 300
     assert moved(quantised, "l0c_to_l1") >= 150 * 300
     assert fits.bytes_written == quantised.bytes_written == 4 * 150 * 40

@@ -39,7 +39,7 @@ __aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, con
     mm.End();
 }
 
-// Writes c, on the cube cores: a job is one block of one matrix, or a part of its terms.
+// On the cube cores: a job is one block of c, or a part of its terms.
 __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, const GlobalData& partialSums, AscendC::TPipe& pipe, const Tiling& t)
 {
     const Blocks& blocks = t.blocks[0];

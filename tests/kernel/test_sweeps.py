@@ -298,17 +298,18 @@ def test_slices_that_overlap_share_a_copy(interpret, dtype, shape, value):
     assert interpret(text, seeds=range(2))
 
 
-def test_windows_over_channels_that_come_last_share_their_rows(interpret):
+@pytest.mark.parametrize(("shape", "taps"), [("3, 2, C", "moveaxis(w, -1, 0)"), ("C, 3, 2", "w")])
+def test_windows_over_channels_that_come_last_share_their_rows(interpret, shape, taps):
     text = spec(
         "dim H = 9, W = 7, C = 5",
         "input x: f32[H, W, C] ~ integers(-9, 9)",
-        "input w: f32[3, 2, C] ~ integers(-9, 9)",
+        f"input w: f32[{shape}] ~ integers(-9, 9)",
         "cut = patches(moveaxis(x, -1, 0), [3, 2], [2, 1], [1, 2, 0, 1])",
-        "sums = sum(cut * moveaxis(w, -1, 0)[:, none, none], [-2, -1])",
+        f"sums = sum(cut * {taps}[:, none, none], [-2, -1])",
         "output y: f32[...] = moveaxis(sums, 0, -1)",
     )
     assert "layers along" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
-    assert interpret(text, seeds=[0, 2, 4])
+    assert interpret(text, seeds=[0, 2])
 
 
 @pytest.mark.parametrize(("dtype", "arch"), [("f16", "2201"), ("f32", "3510")])
@@ -319,6 +320,18 @@ def test_a_long_sklansky_sum_keeps_its_order(interpret, dtype, arch):
         f"output y: {dtype}[M, K] tolerance(rtol = 0, atol = 0) = cumsum(x, 1, {dtype}, sklansky)",
     )
     assert interpret(text, arch=arch, seeds=[1])
+
+
+def test_windows_over_a_norm_keep_just_its_statistics(interpret):
+    text = spec(
+        "dim L = 9, K = 20",
+        "input x: f32[L, K]",
+        "output y: f32[...] = max(windows(rms_norm(x), 0, 3, 1, 2), 1)",
+    )
+    loops = opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+    assert "f32[L, K]" not in loops
+    assert "stage 2" not in loops
+    assert interpret(text, seeds=[0])
 
 
 def test_statistics_of_sorted_values_wait_for_the_sort(interpret):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted, total
+from opdsl.kernel.loops.indices import axes_in, larger, row_major, smaller, substituted, total
 from opdsl.kernel.loops.nest import Access, Read, Stage
 from opdsl.kernel.loops.spans import Span, shared_span, shifts_of, taps_of
 from opdsl.kernel.lower import values
@@ -76,18 +78,42 @@ class Tables:
         """An affine read from a table that others use too: at other taps, or at a small shift."""
         schedule, access, axes = self.schedule, read.access, axes_in(read.access.address)
         row, column = schedule.row_of(axes), schedule.column_of(axes)
-        is_plain = not (read.symbols or access.strip) and dtype.bits >= 8
-        if not (is_plain and column and access.stride(column) == ONE):
+        if read.symbols or access.strip or dtype.bits < 8 or not column:
             return None
         spans = {axis: self._along(axis) for axis in (row, column) if axis}
         taps = sorted(axes & taps_of(self.stage) - spans.keys())
-        if taps and not row and schedule.stages_tables and not {*self.stage.outer} <= axes:
+        is_filter = taps and not row and schedule.stages_tables and not {*self.stage.outer} <= axes
+        if access.stride(column) != ONE:
+            return self._interleaved(access, dtype, column, taps) if is_filter else None
+        if is_filter:
             spans = {axis: self._along(axis) for axis in taps} | spans
         elif shifts := shifts_of(access, self.stage, row, column, self.facts):
             spans = {axis: span + shifts[axis] for axis, span in spans.items()}
         else:
             return None
         return self._from(_Table(access, dtype, spans, {}, is_whole=False), {})
+
+    def _interleaved(
+        self, access: Access, dtype: DType, column: str, taps: Sequence[str]
+    ) -> Node | None:
+        """A filter whose taps lie together, and fill the room from one column to the next."""
+        graph, extents, apart = (
+            self.graph,
+            [self.stage.extents[x] for x in taps],
+            access.stride(column),
+        )
+        orders = (row_major(order) for order in itertools.permutations(extents))
+        strides = Counter(map(access.stride, taps))
+        if apart != product(extents) or strides not in map(Counter, orders):
+            return None
+        corner = substituted(access.address, dict.fromkeys(taps, ZERO))
+        box = Box(replace(access, address=corner), count_of(column) * apart)
+        table = graph.add(Loaded(box, Form(ONE, TILE_COLS * apart)), dtype)
+
+        def offsets(size: int) -> Node:
+            return graph.lanes(values.COLUMNS, step=apart * size)
+
+        return graph.picked(table, values.COLUMNS, offsets, access.address - corner)
 
     def _along(self, axis: str) -> Span:
         """What a tile covers of an axis, with all the taps of its windows if tables hold those."""

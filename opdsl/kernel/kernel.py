@@ -164,13 +164,13 @@ def _checks(program: Program, levels: Compilation, stages: Sequence[Stage]) -> I
 
 
 def _tables_checks(node: Node, stage: Stage, limits: Mapping[str, Size]) -> Iterator[Check]:
-    """Even an index that is out of range reads some element."""
+    """No index is in the range of an empty table, and the spec does not skip these."""
     read = node.primitive
     assert isinstance(read, Read)
     extents = (substituted(stage.extents[x], limits) for x in stage.axes if x in stage.free[node])
     is_idle = "".join(f" || {cpp.size(x)} == 0" for x in extents if not x.is_at_least(1))
     for limit in read.limits:
-        if not limit.is_at_least(1) and is_known_to_host(limit):
+        if not limit.is_at_least(1) and is_known_to_host(limit) and limit not in read.unsure:
             message = f"the kernel cannot gather from an empty `{read.access.memory.name}`"
             yield Check(f"({cpp.size(substituted(limit, limits))} >= 1{is_idle})", (message,))
 

@@ -16,6 +16,7 @@ from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
 from opdsl.kernel.loops.staging import Stager
+from opdsl.kernel.loops.voids import by_emptiness
 from opdsl.kernel.lower.products import ways_of
 from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
@@ -24,11 +25,17 @@ from opdsl.kernel.schedule.choosing import schedules_of
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.library import APIS
-from opdsl.kernel.tile.allocation import allocated
+from opdsl.kernel.tile.allocation import allocated, is_cramped
 from opdsl.kernel.tile.meetings import ordered
 from opdsl.kernel.tile.pipelining import pipelined
 from opdsl.kernel.tile.pruning import pruned
-from opdsl.kernel.tile.routines import TiledKernel, TiledStage, on_cube_routines, on_routines
+from opdsl.kernel.tile.routines import (
+    Routine,
+    TiledKernel,
+    TiledStage,
+    on_cube_routines,
+    on_routines,
+)
 from opdsl.kernel.tile.synchronising import synchronised
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
@@ -82,9 +89,11 @@ def _attempt(stager: Stager) -> Compilation:
     stages: dict[Stage | Delegated | Resident, TiledStage] = {}
     for step in leaves_of(steps):
         routines = []
-        for form, schedule in _choices(step, stager) if isinstance(step, Stage) else ():
+        for schedule, routine in (
+            _routines(step, stager, settings) if isinstance(step, Stage) else ()
+        ):
             schedules.setdefault(step, []).append(schedule)  # type: ignore[arg-type]
-            routines.append(routine_of(form, schedule, target, stager.tracer.facts, settings))
+            routines.append(routine)
         delegated = step if isinstance(step, Delegated) else None
         ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated, ways)
@@ -112,9 +121,35 @@ def _with_residents(
             except Unsupported:
                 yield from run.steps
                 continue
+            for stage in run.stages:
+                routine = _only_if(routine, next(by_emptiness(stage, stager.tracer))[1])
             replaced = {list(stages).index(x): turns for x, turns in turns_of(run.steps)}
             stages[run] = TiledStage(run.reads, run.writes, (routine,), replaces=replaced)
         yield run
+
+
+def _routines(
+    stage: Stage, stager: Stager, settings: Settings
+) -> Iterator[tuple[Schedule, Routine]]:
+    """Between them they take every shape. The last of each kind needs the least room."""
+    target, facts = stager.target, stager.tracer.facts
+    for own, naturals in by_emptiness(stage, stager.tracer):
+        choices = _choices(own, stager)
+        lowered = [
+            (schedule, routine_of(form, schedule, target, facts, settings))
+            for form, schedule in (choices if own is stage else choices[-1:])
+        ]
+        if is_cramped(last := allocated(pruned(lowered[-1][1]))):
+            for schedule in schedules_of(own, target.arch, has_rows=False)[-1:]:
+                narrow = routine_of(own, schedule, target, facts, settings)
+                if allocated(pruned(narrow)).least_bytes < last.least_bytes:
+                    lowered.append((schedule, narrow))
+        for schedule, routine in lowered:
+            yield schedule, _only_if(routine, naturals)
+
+
+def _only_if(routine: Routine, naturals: Sequence[Size]) -> Routine:
+    return replace(routine, naturals=(*routine.naturals, *naturals))
 
 
 def _choices(stage: Stage, stager: Stager) -> list[tuple[Stage, Schedule]]:

@@ -42,7 +42,7 @@ def _tiling(stage, cores, dims, rng, turn):
         return Tiling({})
     if stage.replaces and turn % 2:
         return Tiling({}, routine=-1)
-    for attempt in range(200):
+    for attempt in range(50 * max(4, len(stage.routines))):
         routine = stage.routines[choice := (turn + attempt // 50) % len(stage.routines)]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}
         parts = rng.randint(1, cores) if routine.exchanged.terms else 1

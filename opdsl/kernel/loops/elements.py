@@ -46,6 +46,7 @@ class ElementTracer:
         self._indices: dict[
             str, tuple[Node, Node, int]
         ] = {}  # each symbol's element, table and axis
+        self._droppable: set[str] = set()  # the symbols that may stand for an index outside
         self._parts: dict[
             Size, tuple[int, Size]
         ] = {}  # into which slices cut an axis of each length
@@ -100,7 +101,9 @@ class ElementTracer:
         if memory.dtype.bits < 8 and not self._starts_bytes(address, 8 // memory.dtype.bits):
             raise Unfusable(node)
         limits = tuple(self.domains.extents[name] for name in symbols)
-        read = Read(Access(memory, address), tuple(symbols), limits)
+        dropped = (self.domains.extents[name] for name in symbols if name in self._droppable)
+        unsure = tuple(limit for limit in dropped if not self.facts.is_natural(limit - 1))
+        read = Read(Access(memory, address), tuple(symbols), limits, unsure)
         for quotient in self._reshaped.keys() & quotients_in(address):
             self._causes[read.access, quotient] = self._reshaped[quotient]
         value = self.add(read, memory.dtype, *(self._indices[name][0] for name in symbols))
@@ -159,11 +162,12 @@ class ElementTracer:
         linear = self.add(Position(index), I32)
         return functools.reduce(lambda a, b: self.add(Elementwise("+"), I32, a, b), terms, linear)
 
-    def _symbol(self, place: Node, table: Node, axis: int) -> Size:
+    def _symbol(self, place: Node, table: Node, axis: int, may_drop: bool = False) -> Size:
         """It stands for an element in an index."""
         known = (name for name, each in self._indices.items() if each == (place, table, axis))
         symbol = next(known, f"@{len(self._indices) + 1}")
         self._indices[symbol] = place, table, axis
+        self._droppable |= {symbol} if may_drop else set()
         self.domains.extents[symbol] = self.facts.simplest(table.shape[axis])
         return Size.of(symbol)
 

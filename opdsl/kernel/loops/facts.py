@@ -25,7 +25,6 @@ class Facts:
         self._multiples: list[tuple[Size, Size]] = []
         self._equal: dict[Size, Size] = {}
         self._solved: dict[Opaque, Size] = {}
-        self._of_ports = {size for port in program.arguments for size in port.type.shape}
         self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
         self._dims = program.dims
         self.simplest = functools.cache(self._simplest)
@@ -109,12 +108,6 @@ class Facts:
             return True
         factors = (exact_quotient(size, each) for each in self._naturals if each.constant is None)
         return any(self.is_natural(each) for each in factors if each)
-
-    def is_seldom_zero(self, size: Size) -> bool:
-        """Whether it is 0 only if an input or an output is empty."""
-        parts = [Size.of(each) for factors, n in size.terms for each in (*factors, n)]
-        known = (x in self._of_ports or self.is_natural(x - 1) for x in parts or [ZERO])
-        return size in self._of_ports or self.is_natural(size - 1) or all(known)
 
     def direction(self, stride: Size) -> int | None:
         """1 if an index with this stride never falls, and -1 if it never rises."""

@@ -171,4 +171,4 @@ class MoveTracer(ElementTracer):
         gap = self.add(Elementwise("abs"), I32, self.add(Elementwise("-"), I32, place, nearest))
         if not last.is_at_least(0):  # in an empty axis, not even 0 is inside
             gap = self.add(Elementwise("+"), I32, gap, self.constant(larger(-last, 0), I32))
-        return ZERO if last == ZERO else self._symbol(nearest, tensor, axis), gap
+        return ZERO if last == ZERO else self._symbol(nearest, tensor, axis, may_drop=True), gap

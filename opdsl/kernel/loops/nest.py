@@ -66,6 +66,7 @@ class Read(Primitive):
     access: Access
     symbols: tuple[str, ...] = ()
     limits: tuple[Size, ...] = ()
+    unsure: tuple[Size, ...] = ()  # those that the spec allows to be 0, where it drops the element
 
 
 @dataclass(frozen=True)

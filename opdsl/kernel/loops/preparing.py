@@ -49,7 +49,7 @@ def prepared(
         if isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
             new[node] = cast(_defined(sums, same), node.dtype)
         else:
-            new[node] = _rewritten(node.primitive, _with_an_element(same, facts))
+            new[node] = _rewritten(node.primitive, same)
         new[node].name = new[node].name or node.name
     return merge_duplicates(new[root] for root in roots)
 
@@ -70,16 +70,6 @@ def _defined(sums: Node, node: Node) -> Node:
         return where(tensors.reshaped(has_terms, [*ends.shape, ONE, ONE]), sums, 0)
     last = tensors.sliced(starts, 0, ends.shape[0], ONE)
     return where(compared(tensors.positions(node.shape, 0), "<", cast(last, I64)), sums, 0)
-
-
-def _with_an_element(node: Node, facts: Facts) -> Node:
-    """An index that is skipped still reads some element, so a table that may be empty gets one."""
-    if isinstance(gather := node.primitive, Gather) and gather.outside is Outside.SKIP:
-        (x, index), axis = node.operands, gather.axis
-        if not facts.is_seldom_zero(x.shape[axis]):
-            longer = (*x.shape[:axis], x.shape[axis] + 1, *x.shape[axis + 1 :])
-            return replace(node, operands=(made(Pad(longer), x), index))
-    return node
 
 
 def holder_of(dtype: DType) -> DType:

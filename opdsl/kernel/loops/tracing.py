@@ -10,7 +10,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Elementwise
-from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
+from opdsl.ir.primitives.indexing import Argsort, Gather, Outside, Scatter
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
 from opdsl.ir.primitives.scans import Scan
@@ -47,7 +47,8 @@ class Tracer(MoveTracer):
         if carried := self._carried(place, table, index, gather.axis):
             return carried
         self._require_cheap(table)
-        inner = with_index(index, gather.axis, self._symbol(place, table, gather.axis))
+        at = self._symbol(place, table, gather.axis, may_drop=gather.outside is Outside.SKIP)
+        inner = with_index(index, gather.axis, at)
         return self.element(table, broadcast_index(inner, table.shape))
 
     def _carried(self, place: Node, table: Node, index: Shape, axis: int) -> Node | None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from opdsl.kernel.loops.indices import larger
 from opdsl.kernel.target.operations import VECTOR
 from opdsl.kernel.tile.routines import BUFFER_STEP, Buffer, Routine
 from opdsl.kernel.tile.statements import (
@@ -18,6 +20,8 @@ from opdsl.kernel.tile.statements import (
     renamed,
     statements_in,
 )
+
+_AMPLE_BYTES = 40 * 1024  # for a routine's smallest tile
 
 
 @dataclass
@@ -46,7 +50,36 @@ def allocated(routine: Routine) -> Routine:
         slots[name] = min(ranked, key=lambda each: each[:2], default=(name,))[-1]
         tenants[slots[name]] = name
     buffers = {name: buffer for name, buffer in routine.buffers.items() if name in tenants}
+    if is_cramped(replace(routine, buffers=buffers)):
+        slots, buffers = _packed(slots, buffers, lives)
     return replace(routine, buffers=buffers, body=_without_idle_moves(renamed(routine.body, slots)))
+
+
+def is_cramped(routine: Routine) -> bool:
+    return routine.least_bytes > _AMPLE_BYTES
+
+
+def _packed(
+    slots: Mapping[str, str], buffers: Mapping[str, Buffer], lives: Mapping[str, _Life]
+) -> tuple[dict[str, str], dict[str, Buffer]]:
+    """Slots of any sizes share memory too. That may cost waits, so other routines do without."""
+    homes: dict[str, str] = {}
+    packed: dict[str, Buffer] = {}
+    taken: dict[str, set[int]] = {}
+    for slot, buffer in buffers.items():
+        own = (lives[name] for name in slots if slots[name] == slot)
+        times = {at for life in own for at in range(life.start, life.end + 1)}
+        free = (
+            other
+            for other, its in packed.items()
+            if its.dtype.bits == buffer.dtype.bits and times.isdisjoint(taken[other])
+            if not (its.is_doubled or buffer.is_doubled)
+        )
+        home = homes[slot] = next(free, slot)
+        first = packed.get(home, buffer)
+        packed[home] = replace(first, count=larger(first.count, buffer.count))
+        taken[home] = taken.get(home, set()) | times
+    return {name: homes[slot] for name, slot in slots.items()}, packed
 
 
 def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:

@@ -80,6 +80,12 @@ class Routine:
     def byte_count(self) -> Size:
         return total(buffer.byte_count for buffer in self.buffers.values())
 
+    @property
+    def least_bytes(self) -> int:
+        """With the smallest tile, single buffers and a core to a team, where the dims are large."""
+        least = {size.name: size.granule for size in self.sizes} | {str(DEPTH): 1, str(PARTS): 1}
+        return self.byte_count.evaluate(dict.fromkeys(self.byte_count.dims, BUFFER_STEP) | least)
+
 
 @dataclass(frozen=True)
 class Workload:

@@ -1,0 +1,46 @@
+"""Shapes that leave a kernel no element to read, little room, or a part of an axis."""
+
+import compositions
+import pytest
+
+import opdsl
+
+TABLES = """op tables {{
+  dim A = 0, B = 3, C = 2; param T: f32 | f16 | i8 | i64 | bool
+  input x: T[A, B]; input w: T[C, B]; input ids: i32[7] ~ integers(-2, 5)
+  output y: T[...] = {}
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ("take(x, ids, 0, skip)", "f16"),
+        ("take(x, ids, 0, skip)", "bool"),
+        ("take(x[:, 1], ids, 0, skip, 3)", "i64"),
+        ("maximum(take(x, ids, 0, skip), take(w, ids, 0, skip))", "i8"),
+        ("sum(take(x + 1, ids, 0, skip, 2), 0)", "f32"),
+        ("max(windows(concat([x, w, x + 1], 0), 0, 2), 1)", "f32"),
+        ("max_pool(x, [2, 2], [1, 1], [1, 1, 1, 1])", "f32"),
+    ],
+)
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_table_may_be_empty_where_its_elements_are_dropped(interpret, value, dtype, rows):
+    assert interpret(TABLES.format(value), T=dtype, A=rows, seeds=range(2))
+
+
+def test_the_host_takes_an_empty_table(tmp_path):
+    text = TABLES.format("take(x, ids, 0, skip) + take(w, ids, 0, skip)")
+    cases = 'cases "{A}_{C}" { A = 0 | 4; C = 0 | 2 } }'
+    assert opdsl.run_spec(opdsl.SpecText(text[:-1] + cases), tmp_path)
+
+
+@pytest.mark.parametrize("seed", [50, pytest.param(1017, marks=pytest.mark.sweep)])
+def test_a_long_stage_fits_a_small_buffer(tmp_path, seed):
+    text = opdsl.SpecText(compositions.composition(seed))
+    assert opdsl.run_spec(text, tmp_path, cores=3, ub_bytes=64 * 1024)
+
+
+def test_what_a_scatter_puts_is_reduced_over_all_the_cores_parts(interpret):
+    assert interpret("""op t { dim N = 300; input x: f32[N] ~ ramp; input at: i32[1] = [3]
+      output y: f32[N] = scatter(max(x, [0], true), x, at) }""")

@@ -117,7 +117,11 @@ def _(reduce: Reduce, node: Node) -> Node:
     if x.dtype is BOOL:
         return compared(reduced(cast(x, F32)), ">", 0)
     if F32.holds(x.dtype):
-        return exactly(reduced(cast(x, F32)), x.dtype)
+        extreme = reduced(cast(x, F32))
+        if x.dtype.is_integer:  # an empty axis gives an infinity
+            limit = x.dtype.min if reduce.combine == "max" else x.dtype.max
+            extreme = applied(f"{reduce.combine}imum", extreme, limit)
+        return exactly(extreme, x.dtype)
     if x.dtype in (U32, U64):
         # With the top bit turned over, signed words are in the order of the unsigned ones.
         signed = BY_SPELLING[f"i{x.dtype.bits}"]

@@ -44,3 +44,17 @@ def test_a_long_stage_fits_a_small_buffer(tmp_path, seed):
 def test_what_a_scatter_puts_is_reduced_over_all_the_cores_parts(interpret):
     assert interpret("""op t { dim N = 300; input x: f32[N] ~ ramp; input at: i32[1] = [3]
       output y: f32[N] = scatter(max(x, [0], true), x, at) }""")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "cast(any(x > 0, 1), i16)",
+        "cast(all(x > 0, 1), i16)",
+        "max(x, 1, initial = -5)",
+        "cast(min(cast(x, u8), 1, initial = 7), i16)",
+    ],
+)
+def test_an_extreme_of_no_small_integers(interpret, value):
+    text = f"op t {{ dim M = 3, K = 0; input x: i16[M, K]; output y: i16[M] = {value} }}"
+    assert interpret(text, seeds=[0])

@@ -65,9 +65,11 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
     multiplier, operands = Multiplier(step.a.access.memory.dtype), operands_of(step)
     is_float = sums_of(step) is F32
     is_raw = step.c.access.memory.dtype is I32 and not (step.has_relu or step.c.strip)
-    is_uneven = step.ends or step.hides_block or step.hides_terms
+    is_uneven = step.ends or step.hides_block
     parts = PARTS if (is_float or is_raw) and not is_uneven else ONE
-    before, first, end = _terms(step, parts)
+    before, first, end = _terms(step)
+    if parts != ONE:
+        before, first, end = [*before, *_share_of(first, end)], _FIRST, _END
     is_first_part = holds(_PART, "==", 0) if parts != ONE else None
     block = [*before, *multiplier.summed(step, operands, first, end, is_first_part)]
     words, store = _stored(multiplier, step, operands, settings)
@@ -254,41 +256,40 @@ def _over_groups(step: Product, block: Sequence[Statement]) -> list[Statement]:
     ]
 
 
-def _terms(step: Product, parts: Size) -> tuple[list[Statement], Size, Size]:
+def _share_of(first: Size, end: Size) -> list[Statement]:
+    share = Size.of("$share")
+    return [
+        Let("$share", I64, ceil_div(end - first, PARTS * STEP) * STEP),
+        Let("$firstTerm", I64, smaller(first + _PART * share, end)),
+        Let("$endTerm", I64, smaller(_FIRST + share, end)),
+    ]
+
+
+def _terms(step: Product) -> tuple[list[Statement], Size, Size]:
     """Some statements, and then the first of a job's terms and their end."""
     if step.has_groups_of_terms:
         return [], Size.of("$start"), Size.of("$end")
-    if parts != ONE:
-        share = Size.of("$share")
-        return (
-            [
-                Let("$share", I64, ceil_div(step.depth, PARTS * STEP) * STEP),
-                Let("$firstTerm", I64, smaller(_PART * share, step.depth)),
-                Let("$endTerm", I64, smaller(_FIRST + share, step.depth)),
-            ],
-            _FIRST,
-            _END,
-        )
     if not step.hides_terms:
         return [], ZERO, step.depth
+    first, end = Size.of("$firstSeen"), Size.of("$endSeen")
     slack = substituted(_at_block(step, step.hides_terms), {"$terms": Size.of(_RUN)})
     stop, last = If(holds(slack, "<", 0), (Leave(),)), (step.depth - 1) // _RUN * _RUN
-    forwards = stop, Set(Register("$firstTerm", I64), TERM + _RUN)
+    forwards = stop, Set(Register("$firstSeen", I64), TERM + _RUN)
     backwards = (
         Let("$term", I64, last - Size.of("$back")),
         stop,
-        Set(Register("$endTerm", I64), TERM),
+        Set(Register("$endSeen", I64), TERM),
     )
     remark = "a mask makes some terms 0; runs of those are left out at both ends, but one stays"
     return (
         [
-            Let("$firstTerm", I64, ZERO, remark=remark),
-            Let("$endTerm", I64, step.depth),
+            Let("$firstSeen", I64, ZERO, remark=remark),
+            Let("$endSeen", I64, step.depth),
             For("$term", ZERO, step.depth - _RUN, forwards, Size.of(_RUN)),
-            For("$back", ZERO, last - _FIRST, backwards, Size.of(_RUN)),
+            For("$back", ZERO, last - first, backwards, Size.of(_RUN)),
         ],
-        _FIRST,
-        _END,
+        first,
+        end,
     )
 
 

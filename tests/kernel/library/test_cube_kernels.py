@@ -1,10 +1,17 @@
 """Products that generated code does on the cube unit itself."""
 
+import collections
+import itertools
+import random
 import re
 
 import pytest
 
 import opdsl
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.target.chips import Target
 
 FORMS = """op forms { dim M = 1, N = 1, K = 1
   param T: %s
@@ -159,3 +166,41 @@ def test_mx_operands_reach_the_cube_as_they_are_and_a_spare_scale_is_ignored(run
       cases "{T}_{K}" { T = f8e5m2 | f4e2m1; K = 71 | 1500 } }"""
     assert "f32[" not in "".join(re.findall("workspace .*", shown(spec, arch="3510")))
     assert all(each.cube_products for each in run(spec, arch="3510", cores=4))
+
+
+@pytest.mark.parametrize(("arch", "l0c_kib"), [("2201", 128), ("3510", 256)])
+def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l0c_kib):
+    spec = opdsl.SpecText("""op t { dim M = 1, K = 1, H = 1, N = 1
+      input x: f32[M, K]; input w: f32[K, H]; input bias: f32[H]; input q: u64[H]; input v: i8[H, N]
+      output y: i32[M, N] = matmul(fixpipe(x @ w + bias, q, i8), v, i32) }""")
+    opdsl.emit_spec(spec, tmp_path, arch=arch)
+    source = """#include <cstdio>
+      #include "op_host/t_custom_plan.h"
+      int main(int, char** sizes) {
+        for (++sizes; *sizes; sizes += 4) {
+          opdsl::t_custom::Tiling t{};
+          t.dim_M = atol(sizes[0]), t.dim_K = atol(sizes[1]);
+          t.dim_H = atol(sizes[2]), t.dim_N = atol(sizes[3]);
+          if (!opdsl::t_custom::variant_default::Plan(t, {48, 1 << 17, nullptr}).empty()) return 1;
+          std::printf("%d", t.stages[0].routine);
+          for (const opdsl::Blocks& b : t.blocks)
+            std::printf(" %ld %ld %ld %ld %ld", b.height, b.width, b.step, b.chunk, b.depth);
+          std::puts("");
+        } }"""
+    rng = random.Random(0)
+    shapes = [[int(2 ** rng.uniform(0, 20)) // 4 * 4 for _ in "MKHN"] for _ in range(300)]
+    done = build(source, tmp_path, arch=arch, sanitised=True)(*map(str, itertools.chain(*shapes)))
+    assert done.passed, done.messages
+    ((_, case),) = select([Spec(spec)], {}, [])
+    (stage,) = compiled(case.program, Target.named(arch, "direct", 9)).tiles.stages
+    room = {"L1": 511, "L0A": 64, "L0B": 64, "L0C": l0c_kib, "bias table": 1}
+    answers = [list(map(int, line.split())) for line in done.output.splitlines()]
+    assert {way for way, *_ in answers} == {0, 1}
+    for shape, (way, *blocks) in zip(shapes, answers, strict=True):
+        for at, routine in enumerate(stage.ways[way]):
+            names = [*"MKHN", "$height", "$width", "$step", "$chunk", "$depth"]
+            known = dict(zip(names, [*shape, *blocks[5 * at : 5 * at + 5]], strict=True))
+            used = collections.Counter()
+            for x in routine.buffers.values():
+                used[x.level] += (x.count * x.halves).evaluate(known) * x.dtype.bits / 8192
+            assert all(used[level] <= room[level] for level in used), (known, used)

@@ -236,15 +236,12 @@ def test_a_registered_host_reads_lists_and_dims_off_the_inputs(tmp_path, build):
     assert done.messages.count("no variant takes") == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("declared", "given"),
     [
         ("dim: int = 0", "int64_t dim = -2;"),
-        pytest.param(
-            "dim = [0]",
-            "int64_t axis = -2; gert::ContinuousVector dim = {&axis, 1};",
-            marks=pytest.mark.sweep,
-        ),
+        ("dim = [0]", "int64_t axis = -2; gert::ContinuousVector dim = {&axis, 1};"),
     ],
 )
 def test_a_bool_that_changes_only_a_shape_is_left_to_the_host(tmp_path, build, declared, given):

@@ -100,6 +100,7 @@ def test_every_strided_slice(tmp_path, dtype, arch):
             project.run([4], **as_settings(index))
 
 
+@pytest.mark.sweep
 def test_a_view_of_ones_own_with_steps_around_it(tmp_path):
     text = """fn reversed_on(x, axes) {
       for axis in axes { x = flip(x, axis) }
@@ -140,6 +141,7 @@ def test_what_is_more_than_a_view_keeps_its_params(tmp_path, body):
     assert variant.params == "perm = [1, 0]"
 
 
+@pytest.mark.sweep
 def test_a_registered_host_infers_the_shape_for_any_permutation(tmp_path, build):
     driver = """#include "op_host/transpose_custom.cpp"
     using namespace opdsl::transpose_custom;

@@ -4,6 +4,9 @@ import compositions
 import pytest
 
 import opdsl
+from opdsl.check.spec import Spec
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.target.chips import Target
 
 TABLES = """op tables {{
   dim A = 0, B = 3, C = 2; param T: f32 | f16 | i8 | i64 | bool
@@ -24,18 +27,29 @@ TABLES = """op tables {{
         ("max_pool(x, [2, 2], [1, 1], [1, 1, 1, 1])", "f32"),
     ],
 )
-@pytest.mark.parametrize("rows", [0, 2])
+@pytest.mark.parametrize("rows", [0, pytest.param(2, marks=pytest.mark.sweep)])
 def test_a_table_may_be_empty_where_its_elements_are_dropped(interpret, value, dtype, rows):
     assert interpret(TABLES.format(value), T=dtype, A=rows, seeds=range(2))
 
 
+@pytest.mark.sweep
 def test_the_host_takes_an_empty_table(tmp_path):
     text = TABLES.format("take(x, ids, 0, skip) + take(w, ids, 0, skip)")
     cases = 'cases "{A}_{C}" { A = 0 | 4; C = 0 | 2 } }'
     assert opdsl.run_spec(opdsl.SpecText(text[:-1] + cases), tmp_path)
 
 
-@pytest.mark.parametrize("seed", [50, pytest.param(1017, marks=pytest.mark.sweep)])
+def test_a_sort_that_is_stored_transposed_has_a_routine_for_a_small_buffer(interpret):
+    text = """op t { dim A = 9, B = 33; input x: i8[A, B]
+      output y: i8[...] as transposed = cast(argsort(abs(x), 1) % 9, i8) }"""
+    program = Spec(opdsl.SpecText(text)).check()[0].program
+    routines = compiled(program, Target.named("2201", "direct", 9, "fused")).tiles.routines
+    assert routines[-1].least_bytes < 32 * 1024 < routines[0].least_bytes
+    assert interpret(text, seeds=[len(routines) - 1])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", [50, 1017])
 def test_a_long_stage_fits_a_small_buffer(tmp_path, seed):
     text = opdsl.SpecText(compositions.composition(seed))
     assert opdsl.run_spec(text, tmp_path, cores=3, ub_bytes=64 * 1024)

@@ -193,6 +193,8 @@ def run_spec(
     ub_bytes: int | None = None,
     lenient: bool = False,
     timeout: float = 120,
+    profile: bool = False,
+    arithmetic: bool = True,
     force: bool = False,
     echo: _Echo = _silent,
 ) -> RunReport:
@@ -201,6 +203,9 @@ def run_spec(
     A kernel that fails is no exception: the report says why, and is false. `echo` is given the
     report's text in parts, each as soon as it is known.
     """
+    import tempfile
+    from dataclasses import replace
+
     from opdsl.check.cached_selection import cases_to_emit
     from opdsl.check.spec import Spec
     from opdsl.golden import writer
@@ -216,12 +221,27 @@ def run_spec(
     )
     placed, is_whole = chosen.placed, chosen.is_whole
     session = Session(
-        Spec(spec), placed, Path(out), target, cores, ub_bytes, lenient, timeout, force
+        Spec(spec),
+        placed,
+        Path(out),
+        target,
+        cores,
+        ub_bytes,
+        lenient,
+        timeout,
+        force,
+        profile,
+        arithmetic,
     )
-    with taking_turn(Path(out)):  # or one run could judge the cases or the kernel of another
+    # Or one run could judge the cases or the kernel of another.
+    with taking_turn(Path(out)), tempfile.TemporaryDirectory() as scratch:
         session.check()
+        folder, data = (
+            Path(out if arithmetic else scratch),
+            replace(data, inputs_only=not arithmetic),
+        )
         with chosen.noted():
-            evaluation = writer.Evaluation(placed, Path(out), data, host_cores, shard, is_whole)
+            evaluation = writer.Evaluation(placed, folder, data, host_cores, shard, is_whole)
         evaluation.notes += chosen.notes
         return session.run(evaluation, host_cores, verify_results, echo)
 

@@ -26,6 +26,14 @@ def _options_of(command: click.Command, *names: str) -> list[click.Parameter]:
 @click.option("--cores", type=int, metavar="N", help="Give the chip this many vector cores.")
 @click.option("--ub-bytes", type=int, metavar="N", help="Give it this much unified buffer.")
 @click.option("--lenient", is_flag=True, help="Only warn of what a chip may tolerate.")
+@click.option("--profile", is_flag=True, help="Estimate each case's time, and write its trace.")
+@click.option(
+    "--no-arithmetic",
+    "arithmetic",
+    flag_value=False,
+    default=True,
+    help="With --profile: only time the kernel, which is quick for large shapes.",
+)
 @click.option(
     "--timeout",
     type=float,

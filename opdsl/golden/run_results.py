@@ -18,7 +18,7 @@ from opdsl.support.json_files import read_json
 from opdsl.support.ownership import Content, Ledger, refuse
 from opdsl.support.staging import check_room, staged
 
-COUNTERS = "model_counters.json"
+COUNTERS, TIMELINE = REPORTS = "model_counters.json", "timeline.json"
 RECORD = ".opdsl-results.json"
 _PATHS = ("path", "actual")
 _FORMAT = {"format": "opdsl-results", "format_version": 1}
@@ -41,35 +41,35 @@ class RunResults:
 
     def __init__(self, case: Path, declared: Iterable[str] = ()) -> None:
         """`declared` has the paths of goldens and results that the manifest is yet to list."""
-        self._case, self._folder = case, case / RUN_RESULTS
+        self._case, self.folder = case, case / RUN_RESULTS
         goldens = {checked_file(entry[key]): entry for entry in _outputs(case) for key in _PATHS}
         paths = (each for name in (*declared, *goldens) for each in stand_ins(Path(name)))
-        self._names = [*dict.fromkeys(map(str, paths)), COUNTERS]
-        if not (recorded := _recorded(self._folder)) and _has_counters(self._folder):
-            recorded = dict.fromkeys(self._names)
+        self._names = [*dict.fromkeys(map(str, paths)), *REPORTS]
+        if not (recorded := _recorded(self.folder)) and _has_counters(self.folder):
+            recorded = dict.fromkeys(self._names[:-1])  # that release wrote no timeline
         self._unproven = {name for name, sha256 in recorded.items() if not sha256}
         copies = ((name, Content(entry["sha256"])) for name, entry in goldens.items())
-        self._ledger = Ledger(self._folder, [*_contents(recorded), *copies])
+        self._ledger = Ledger(self.folder, [*_contents(recorded), *copies])
         self._doubles: dict[str, Path] = {}
         self.kept: list[Path] = []
 
     def objections(self) -> dict[Path, str]:
-        check_room(self._folder, self._names)
+        check_room(self.folder, self._names)
         for name in self._names:
-            results, goldens = ((top / name).parent for top in (self._folder, self._case))
+            results, goldens = ((top / name).parent for top in (self.folder, self._case))
             if results.exists() and goldens.exists() and results.samefile(goldens):
                 raise error(f"{results} is {goldens}, so a result would replace its golden")
         found = self._not_ours().items()
-        return {self._folder / name: why for name, why in found if name not in self._unproven}
+        return {self.folder / name: why for name, why in found if name not in self._unproven}
 
     def _not_ours(self) -> dict[str, str]:
-        with reporting_os_errors(f"read {self._folder}"):
+        with reporting_os_errors(f"read {self.folder}"):
             return {name: why for name in self._names if (why := self._ledger.objection(name))}
 
     def clear(self, force: bool = False) -> None:
-        if not self._folder.is_dir():
+        if not self.folder.is_dir():
             return
-        with staged(self._folder) as staging:
+        with staged(self.folder) as staging:
             refuse({} if force else self.objections())
             others = list(self._not_ours())
             self.kept = staging.commit([*self._ledger.removable(), *self._names, RECORD], others)
@@ -81,14 +81,15 @@ class RunResults:
 
     def abandon(self) -> None:
         """The program may have ended within a result."""
-        with staged(self._folder) as staging:
+        with staged(self.folder) as staging:
             staging.commit([*self._names, RECORD])
 
-    def finish(self, counters: str | None = None) -> None:
-        with reporting_os_errors(f"write to {self._folder}"):
-            if counters:
-                (self._folder / COUNTERS).write_text(counters)
-            written = {n: sha256_of(p) for n in self._names if (p := self._folder / n).is_file()}
+    def finish(self, reports: Mapping[str, str]) -> None:
+        """`reports` has the text of some of the `REPORTS`."""
+        with reporting_os_errors(f"write to {self.folder}"):
+            for name, text in reports.items():
+                (self.folder / name).write_text(text)
+            written = {n: sha256_of(p) for n in self._names if (p := self.folder / n).is_file()}
             self._write(written)
             for name, path in self._doubles.items():
                 if path.is_file() and sha256_of(path) == written.get(name):
@@ -96,7 +97,7 @@ class RunResults:
                     self.kept.remove(path)
 
     def _write(self, files: Mapping[str, str | None]) -> None:
-        with staged(self._folder) as staging:
+        with staged(self.folder) as staging:
             staging.path_for(RECORD).write_text(json.dumps({**_FORMAT, "files": files}) + "\n")
             staging.commit()
 

@@ -39,6 +39,7 @@ class Options:
     text: bool
     zeros: bool
     force: bool = False
+    inputs_only: bool = False
 
 
 class Evaluation:
@@ -101,6 +102,8 @@ class _CaseWriter:
         program = placed.case.program
         self._zeroed = program.ports_of(Role.INPUT) if options.zeros else []
         self._computed = program.ports_of(Role.EXTRA) if options.zeros else list(program.ports)
+        if options.inputs_only:
+            self._computed = program.ports_of(Role.INPUT)
         self._names = list(dict.fromkeys(port.file for port in self._zeroed + self._computed))
         if options.text:
             self._names += self._text_files()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.sim.counters import Counters
+from opdsl.sim.timeline import Timeline
 from opdsl.support.results import EmittedVariant, WrittenCase
 from opdsl.verify.verdict import Verdict
 
@@ -14,22 +15,30 @@ from opdsl.verify.verdict import Verdict
 @dataclass(frozen=True)
 class CaseRun:
     case: WrittenCase
-    verdict: Verdict | None  # None if the kernel did not finish
+    verdict: Verdict | None  # None if the kernel did not finish, or did no arithmetic
     messages: str  # why not, or the warnings of a lenient run
     output: str  # what the kernel printed
     counters: Counters
+    timeline: Timeline | None = None
+    trace: Path | None = None  # its file
 
     @property
     def passed(self) -> bool:
-        return self.verdict is not None and self.verdict.passed
+        return self.is_only_timed or (self.verdict is not None and self.verdict.passed)
+
+    @property
+    def is_only_timed(self) -> bool:
+        return self.verdict is None and self.timeline is not None
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __str__(self) -> str:
-        heading = f"{'ok  ' if self.passed else 'FAIL'}  {self.case.name or self.case.op}"
+        state = "time" if self.is_only_timed else "ok  " if self.passed else "FAIL"
+        heading = f"{state}  {self.case.name or self.case.op}"
         files = self.verdict.files if self.verdict is not None else ()
         details = [self.output.strip("\n"), self.messages]
+        details += [f"{self.timeline}\ntrace: {self.trace}"] if self.timeline else []
         weak = set(map(str, self.case.warnings))  # which the command tells of as `eval` does
         for file in files:
             warnings = tuple(warning for warning in file.warnings if warning not in weak)
@@ -62,7 +71,8 @@ class RunReport:
     @property
     def summary(self) -> str:
         passed = sum(case.passed for case in self.cases)
-        outcome = "nothing ran" if self.failure else f"{passed} of {len(self.cases)} passed"
+        verb = "timed, and none verified," if any(x.is_only_timed for x in self.cases) else "passed"
+        outcome = "nothing ran" if self.failure else f"{passed} of {len(self.cases)} {verb}"
         return f"{self.op}: {outcome} on the CPU model of {self.arch}, which is not a device"
 
     @property

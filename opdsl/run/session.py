@@ -11,7 +11,7 @@ from pathlib import Path
 from opdsl.check.paths import RUN_RESULTS, folded
 from opdsl.check.spec import Spec
 from opdsl.golden.folders import PlacedCase
-from opdsl.golden.run_results import COUNTERS, RunResults
+from opdsl.golden.run_results import COUNTERS, REPORTS, TIMELINE, RunResults
 from opdsl.golden.writer import Evaluation
 from opdsl.ir.program import Role, variants_of
 from opdsl.kernel.target.chips import Target
@@ -20,7 +20,7 @@ from opdsl.project.emitting import emit_project
 from opdsl.run import earlier_project
 from opdsl.run.report import CaseRun, RunReport
 from opdsl.sim import processes
-from opdsl.sim.executable import Executable, KernelError, build, check_limits
+from opdsl.sim.executable import Executable, KernelError, build, check_limits, check_profile
 from opdsl.sim.toolchain import Compiler
 from opdsl.support.errors import error
 from opdsl.support.ownership import notes_on_kept, refuse
@@ -43,20 +43,24 @@ class Session:
     lenient: bool
     timeout: float  # in seconds, for each case
     force: bool
+    profile: bool
+    arithmetic: bool  # without it there are no results, and the cases lie elsewhere
 
     def check(self) -> None:
         """Refuses what it can before anything is written."""
         Compiler.find()
         check_limits(self.cores, self.ub_bytes, self.timeout)
+        check_profile(self.target.arch.number, self.profile, self.arithmetic)
         earlier_project.check_target(self.out / PROJECT, self.target.arch.number)
+        taken = RUN_RESULTS, *(REPORTS if self.profile else [COUNTERS])
         for each in self.placed:
             for port in each.case.program.ports:
                 top = folded((each.folder / port.file).parts[0])
-                if top == PROJECT or folded(Path(port.file).parts[0]) in (RUN_RESULTS, COUNTERS):
+                if top == PROJECT or folded(Path(port.file).parts[0]) in taken:
                     raise error(
                         f"{each.folder / port.file} of {each} is in the way",
                         hint=f"`run` keeps the project in {PROJECT}/, "
-                        f"and results and {COUNTERS} in {RUN_RESULTS}/",
+                        f"and results and {' and '.join(taken[1:])} in {RUN_RESULTS}/",
                     )
 
     def run(
@@ -132,14 +136,20 @@ class Session:
             ub_bytes=self.ub_bytes,
             lenient=self.lenient,
             timeout=self.timeout,
+            profile=self.profile,
+            arithmetic=self.arithmetic,
         )
-        verdict = None
+        verdict, timeline = None, outcome.timeline
         if outcome.passed:
-            results.finish(outcome.counters.to_json())
-            verdict = verify(case.folder, case.folder / RUN_RESULTS)
+            traces = {TIMELINE: timeline.trace()} if timeline else {}
+            results.finish({COUNTERS: outcome.counters.to_json(), **traces})
+            verdict = verify(case.folder, case.folder / RUN_RESULTS) if self.arithmetic else None
         else:
             results.abandon()
-        return CaseRun(case, verdict, outcome.messages, outcome.output, outcome.counters)
+        trace = results.folder / TIMELINE if timeline else None
+        return CaseRun(
+            case, verdict, outcome.messages, outcome.output, outcome.counters, timeline, trace
+        )
 
 
 def _notes_on_unfilled(runs: Sequence[CaseRun], edited: Sequence[str]) -> tuple[str, ...]:

@@ -2,5 +2,6 @@
 
 from opdsl.sim.counters import Counters
 from opdsl.sim.executable import Executable, KernelError, Outcome, build, build_source
+from opdsl.sim.timeline import Timeline
 
-__all__ = ["Counters", "Executable", "KernelError", "Outcome", "build", "build_source"]
+__all__ = ["Counters", "Executable", "KernelError", "Outcome", "Timeline", "build", "build_source"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import re
@@ -15,12 +16,14 @@ from opdsl.golden.run_results import RunResults
 from opdsl.kernel.target.chips import Target
 from opdsl.sim import compilation, processes, sources
 from opdsl.sim.counters import Counters
+from opdsl.sim.timeline import Timeline
 from opdsl.sim.toolchain import CompileError
 from opdsl.support.errors import error, reporting_os_errors
 from opdsl.support.ownership import refuse
 
 _Path = str | os.PathLike[str]
 _BREACH = re.compile(r"^(.+?):(\d+): (?:error|warning): .*\[[a-z-]+\]$", re.MULTILINE)
+_TIMED = ("2201", "3510")  # the rows of src/rates.cpp
 _TIMEOUT_HINT = "  hint: look for a loop that never ends; a large case may need a longer --timeout"
 
 
@@ -34,12 +37,14 @@ class Outcome:
     output: str
     messages: str  # the model's errors and warnings, and the host code's
     counters: Counters
+    timeline: Timeline | None = None  # of a profiled run that passed
 
 
 @dataclass(frozen=True)
 class Executable:
     path: Path
     root: Path  # where its sources lie
+    arch: str
 
     def run(
         self,
@@ -62,7 +67,7 @@ class Executable:
             if not outcome.passed:
                 own.abandon()
                 raise KernelError(outcome.messages)
-            own.finish()
+            own.finish({})
             counters.append(outcome.counters)
         return counters
 
@@ -74,16 +79,22 @@ class Executable:
         ub_bytes: int | None = None,
         lenient: bool = False,
         timeout: float = math.inf,
+        profile: bool = False,
+        arithmetic: bool = True,
     ) -> Outcome:
         """Runs the program once, in `folder`. `cores` and `ub_bytes` replace the chip's own."""
         check_limits(cores, ub_bytes, timeout)
-        with tempfile.NamedTemporaryFile("r") as log:
+        check_profile(self.arch, profile, arithmetic)
+        scratch = functools.partial(tempfile.NamedTemporaryFile, "r", errors="replace")
+        with scratch() as log, scratch() as times:
             model = dict(COUNTERS=log.name, CORES=cores, UB_BYTES=ub_bytes, LENIENT=lenient)
+            model |= dict(TIMELINE=profile and times.name, NO_ARITHMETIC=not arithmetic)
             environment = {k: v for k, v in os.environ.items() if not k.startswith("OPDSL_MODEL_")}
             environment |= {f"OPDSL_MODEL_{k}": str(v) for k, v in model.items() if v}
             ended = processes.run([self.path, *arguments], folder, environment, timeout)
             is_cut_off = ended.status is None or ended.status < 0  # perhaps within a line
             counters = Counters.parse("" if is_cut_off else log.read())
+            timeline = Timeline.parse(times.read()) if profile and ended.status == 0 else None
         messages = _BREACH.sub(self._with_source_line, ended.errors.strip())
         if ended.status is None:
             messages += f"\nerror: the program was stopped after {timeout:g} s\n{_TIMEOUT_HINT}"
@@ -91,7 +102,7 @@ class Executable:
             messages += f"\nerror: the program crashed: {signal.strsignal(-ended.status)}"
         elif ended.status and not messages:
             messages = f"error: the program ended with status {ended.status}"
-        return Outcome(ended.status == 0, ended.output, messages.strip(), counters)
+        return Outcome(ended.status == 0, ended.output, messages.strip(), counters, timeline)
 
     def _with_source_line(self, breach: re.Match[str]) -> str:
         path, number = self.root / breach[1], int(breach[2])
@@ -106,6 +117,16 @@ def check_limits(cores: int | None, ub_bytes: int | None, timeout: float) -> Non
     for flag, size, most in (("--cores", cores, 65535), ("--ub-bytes", ub_bytes, 1 << 20)):
         if size is not None and not 1 <= size <= most:
             raise error(f"{flag} takes 1 to {most}, not {size}")
+
+
+def check_profile(arch: str, profile: bool, arithmetic: bool) -> None:
+    if not (profile or arithmetic):
+        raise error("a run without arithmetic gives only times, so it needs --profile")
+    if profile and arch not in _TIMED:
+        raise error(
+            f"there is no timeline for {arch}",
+            hint=f"times are published for {' and '.join(_TIMED)}",
+        )
 
 
 def build(project: _Path, arch: str | int = "2201") -> Executable:
@@ -127,8 +148,7 @@ def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[s
     top = root.resolve()
     try:
         with reporting_os_errors(f"read the sources in {root}"):
-            return Executable(
-                compilation.link([top / f.name for f in files], top, number, flags), root
-            )
+            program = compilation.link([top / f.name for f in files], top, number, flags)
+            return Executable(program, root, number)
     except CompileError as failure:
         raise KernelError(f"error: the code in {root} does not compile:\n{failure}") from None

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/machine.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -53,6 +54,9 @@ void Fail(const Call& call, Rule rule, Message message)
 void Object(const Call& call, Rule rule, Message message)
 {
     static const bool isLenient = std::getenv("OPDSL_MODEL_LENIENT") != nullptr;
+    if (skipsArithmetic) {
+        return;
+    }
     if (!isLenient) {
         Print("error", call, rule, message);
         // A chip does not stop at these two either, but what it then computes is arbitrary.

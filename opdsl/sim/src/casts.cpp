@@ -3,6 +3,7 @@
 
 #include "model/lanes.h"
 #include "model/vector.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -177,7 +178,9 @@ void Convert(const Call& call, RoundMode mode, const Extent& extent, const Opera
     lanes.CheckOverlap(dst, "src", src);
     Instruction cast(call, PIPE_V);
     cast.CountVectorWork(lanes.repeats);
-    lanes.Write(cast, dst, Converted(call, lanes.Read(cast, "src", src), dst.view.type, mode));
+    const Data source = lanes.Read(cast, "src", src);
+    const bool isZero = IsSkipped(src.view.type) || IsSkipped(dst.view.type);
+    lanes.Write(cast, dst, isZero ? Data(dst.view.type, lanes.Count()) : Converted(call, source, dst.view.type, mode));
 }
 
 }  // namespace AscendC::Model

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "model/either_mode.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -161,6 +162,9 @@ void RunInEitherMode(const std::function<void()>& run)
 {
     inheritedMode = 0;
     firstByChance = {};
+    if (skipsArithmetic) {
+        return run();
+    }
     const GlobalImage before = SaveGlobalMemory();
     run();
     if (!firstByChance.name) {

@@ -2,9 +2,11 @@
 #include "model/cross_core.h"
 
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "model/machine.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -161,13 +163,16 @@ void Learn(const Call& call, const Clocks& known, pipe_t pipe)
 {
     Core& core = ThisCore();
     core.cache.others = nullptr;
-    if (pipe == PIPE_S) {
+    const std::optional<Instruction> wait = pipe == PIPE_S ? std::nullopt : std::make_optional<Instruction>(call, pipe);
+    if (isRecording) {
+        Recording::AwaitOthers(known, pipe);
+    }
+    if (!wait) {
         MergeEach(core.others, known);
     } else {
-        const Instruction wait(call, pipe);
         Clocks all = KnownAt(Completed(pipe));
         MergeEach(all, known);
-        core.othersAfter[pipe][wait.stamp.tick] = all;
+        core.othersAfter[pipe][wait->stamp.tick] = all;
     }
     if (static_cast<size_t>(core.id) < known.size()) {
         Merge(core.pipes.known[pipe], known[core.id]);

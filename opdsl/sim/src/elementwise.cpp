@@ -3,6 +3,7 @@
 
 #include "model/lanes.h"
 #include "model/vector.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -237,7 +238,7 @@ void Execute(Instruction& map, Op op, Precision precision, const Lanes& lanes, c
     const Data none(dst.view.type, 0);
     const Data a = lanes.Read(map, src1 && !src1->scalar ? "src0" : "src", src0);
     const Data b = src1 ? lanes.Read(map, "src1", *src1) : none;
-    lanes.Write(map, dst, Result(map.call, op, precision, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
+    lanes.Write(map, dst, IsSkipped(dst.view.type) ? a : Result(map.call, op, precision, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
 }
 
 // The one dependence between repeats that the chip honours: dst = src1, and neither moves.

@@ -1,5 +1,6 @@
 // Checked copies to and from global memory.
 #include "model/global_memory.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -21,9 +22,18 @@ void StoreAtomically(const Call& call, const Modes& modes, uint8_t* target, cons
     std::memcpy(target, result.bytes.data(), result.bytes.size());
 }
 
+// Notes a transfer for the timeline, and tells whether that is all to be done.
+bool IsOnlyTimed(const Place& place, const Global& tensor, bool writes, const Runs& runs)
+{
+    if (isRecording) {
+        Recording::NoteGlobal(place, tensor, writes, runs);
+    }
+    return ThisCore().type == AIC ? skipsArithmetic : IsSkipped(tensor.type);
+}
+
 }  // namespace
 
-Global Global::From(int64_t element) const { return {type, base, offset + element * BitsOf(type) / 8, end}; }
+Global Global::From(int64_t element) const { return {type, base, offset + element * BitsOf(type) / 8, end, bypassesL2}; }
 
 Place Locate(const Call& call, const char* role, const Global& tensor, const Run* runs, size_t count, const char* verb)
 {
@@ -56,6 +66,10 @@ Data Instruction::Read(const char* role, const Global& tensor, const Runs& runs)
     Visit visit(*this, role, allocation);
     Data data(kU8, TotalBytes(runs));
     data.type = tensor.type;
+    core.counters.bytesRead += data.bytes.size();
+    if (IsOnlyTimed({allocation, start}, tensor, false, runs)) {
+        return data;
+    }
     int64_t done = 0;
     for (const Run& each : runs) {
         if (each.bytes == 0) {
@@ -72,13 +86,16 @@ Data Instruction::Read(const char* role, const Global& tensor, const Runs& runs)
         }
         done += run.bytes;
     }
-    core.counters.bytesRead += done;
     return data;
 }
 
 void Instruction::Write(const char* role, const Global& tensor, const Runs& runs, const Data& data)
 {
     const auto [allocation, start] = Locate(call, role, tensor, runs.data(), runs.size(), "writes");
+    core.counters.bytesWritten += TotalBytes(runs);
+    if (IsOnlyTimed({allocation, start}, tensor, true, runs)) {
+        return;
+    }
     RequireDefined(call, "stores", data);
     const Modes& modes = core.modes;
     const bool isAtomic = modes.atomic != Atomic::kNone;
@@ -104,7 +121,6 @@ void Instruction::Write(const char* role, const Global& tensor, const Runs& runs
         allocation.SetDefined(run, true);
         done += run.bytes;
     }
-    core.counters.bytesWritten += done;
 }
 
 }  // namespace AscendC::Model

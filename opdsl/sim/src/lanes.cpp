@@ -1,4 +1,5 @@
 #include "model/lanes.h"
+#include "model/recording.h"
 
 #include <cstring>
 
@@ -148,6 +149,7 @@ Runs Lanes::RunsOf(const Operand& operand) const
 Data Lanes::Read(Instruction& instruction, const char* role, const Operand& operand) const
 {
     if (!operand.IsScalar()) {
+        NoteBanks(operand, false);
         return instruction.Read(role, operand.view, RunsOf(operand));
     }
     if (operand.isFirstElement) {
@@ -170,12 +172,22 @@ void Lanes::Write(Instruction& instruction, const Operand& dst, const Data& data
     if (dst.blockStride == 0 && (total_ >= 0 ? total_ : spans_.empty() ? 0 : spans_.back().offset + spans_.back().bytes) > perBlock) {
         Fail(call_, Rule::kRepeat, {"with a block stride of 0 the blocks of dst overwrite each other"});
     }
+    NoteBanks(dst, true);
     instruction.Write("dst", dst.view, RunsOf(dst), data);
+}
+
+void Lanes::NoteBanks(const Operand& operand, bool isWritten) const
+{
+    if (isRecording && first_ == 0) {
+        const int64_t blocks = Std::min<int64_t>(CeilDiv(width * BitsOf(operand.view.type), kBlock * 8), DEFAULT_BLK_NUM);
+        Recording::CurrentWork().banks.push_back({operand.view.address / kBlock, blocks, isContiguous_ ? 1 : operand.blockStride,
+                                                  isContiguous_ ? blocks : operand.repeatStride, isWritten});
+    }
 }
 
 void Lanes::CheckOverlap(const Operand& dst, const char* role, const Operand& src) const
 {
-    if (src.IsScalar() || (dst.view.buffer != src.view.buffer && dst.view.buffer >= 0 && src.view.buffer >= 0)) {
+    if (skipsArithmetic || src.IsScalar() || (dst.view.buffer != src.view.buffer && dst.view.buffer >= 0 && src.view.buffer >= 0)) {
         return;
     }
     const Runs written = RunsOf(dst);

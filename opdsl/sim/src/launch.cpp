@@ -12,6 +12,7 @@
 #include "lib/workspace.h"
 #include "model/either_mode.h"
 #include "model/global_memory.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -52,6 +53,9 @@ void Finish(const Core& core)
     RequireFlagsConsumed();
     RequireModeRestored();
     FinishCache();
+    if (isRecording) {
+        Recording::EndCore();
+    }
     if (core.modes.atomic != Atomic::kNone) {
         Object(core.modes.atomicSetter, Rule::kCrossCore, {"the kernel ends with atomic stores still on"});
     }
@@ -98,6 +102,7 @@ void RunEachCore(int64_t blocks, void (*run)(const void*), const void* closure)
     launch = {blocks, KERNEL_TYPE_AIV_ONLY};
     isTypeDeclared = false;
     finished.clear();
+    Recording::BeginLaunch();
     std::list<Task> waiting;
     for (int id = 0; id < launch.Cores(); ++id) {
         Task& task = waiting.emplace_back();
@@ -226,6 +231,9 @@ void RunOnCores(const Call& call, int64_t blocks, void (*run)(const void*), cons
     RequireRange(call, Rule::kBlockCount, "the block count", blocks, 1, 65535);
     RunInEitherMode([&] { RunEachCore(blocks, run, closure); });
     WriteCounters();
+    if (isRecording) {
+        WriteTimeline();
+    }
 }
 
 void Pause(const Call& call)

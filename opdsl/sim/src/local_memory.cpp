@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "model/machine.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -180,12 +181,24 @@ void NoteWriteOn(int owner, const Instruction& writer, Memory& memory, Area area
     }
 }
 
+// Notes an access for the timeline, and tells whether that is all to be done.
+bool IsOnlyTimed(Area area, bool writes, DType type, const Runs& runs)
+{
+    if (isRecording) {
+        Recording::NoteLocal(area, writes, type, runs);
+    }
+    return area == kUb ? IsSkipped(type) : skipsArithmetic;
+}
+
 Data Gathered(const Instruction& reader, Area area, const char* role, const Local& tensor, const Runs& runs, int64_t alignment)
 {
     Memory& memory = Allocated(*reader.core.memories, area);
     RequireInside(reader.call, role, tensor, ReachOf(reader.call, role, runs), alignment, memory, area);
     Data data(kU8, TotalBytes(runs));
     data.type = tensor.type;
+    if (IsOnlyTimed(area, false, tensor.type, runs)) {
+        return data;
+    }
     int64_t done = 0;
     for (const Run& run : runs) {
         if (run.bytes == 0) {
@@ -256,7 +269,8 @@ int64_t CapacityOf(Area area)
 {
     constexpr int64_t kL0Bytes = 64 * kKiB;
     const Chip& chip = ThisChip();
-    const int64_t capacities[kAreas] = {0, chip.ubBytes, chip.l1Bytes, kL0Bytes, kL0Bytes, chip.l0cBytes, chip.biasTableBytes,
+    // The unified buffer is larger than the host is told, and the vendor's own kernels place tensors in all of it.
+    const int64_t capacities[kAreas] = {0, RoundUp(chip.ubBytes, Has(Trait::kSeparateCubes) ? kL0Bytes : 1), chip.l1Bytes, kL0Bytes, kL0Bytes, chip.l0cBytes, chip.biasTableBytes,
                                         chip.fixpipeBufferBytes, kL0Bytes / 16, kL0Bytes / 16, kL0Bytes / 4};
     return capacities[area];
 }
@@ -285,6 +299,9 @@ void Instruction::Write(const char* role, const Local& tensor, const Runs& runs,
 {
     Memory& memory = Allocated(*core.memories, kUb);
     RequireInside(call, role, tensor, ReachOf(call, role, runs), alignment, memory);
+    if (IsOnlyTimed(kUb, true, tensor.type, runs)) {
+        return;
+    }
     Scatter(memory, tensor, runs, data, [&](int64_t start, int64_t bytes, const void*) { NoteWrite(*this, memory, ReadersOf(kUb), role, start, bytes); });
 }
 
@@ -295,6 +312,9 @@ void Instruction::Write(Area area, const char* role, const Local& tensor, const 
     }
     Memory& memory = Allocated(*core.memories, area);
     RequireInside(call, role, tensor, ReachOf(call, role, runs), kAreaFacts[area].alignment, memory, area);
+    if (IsOnlyTimed(area, true, tensor.type, runs)) {
+        return;
+    }
     Scatter(memory, tensor, runs, data, [&](int64_t start, int64_t bytes, const void*) { NoteWrite(*this, memory, ReadersOf(kL1), role, start, bytes); });
 }
 
@@ -302,6 +322,9 @@ void Instruction::WriteOn(int owner, Area area, const char* role, const Local& t
 {
     Memory& memory = Allocated(MemoriesOf(owner), area);
     RequireInside(call, role, tensor, ReachOf(call, role, runs), kAreaFacts[area].alignment, memory, area);
+    if (IsOnlyTimed(area, true, tensor.type, runs)) {
+        return;
+    }
     Scatter(memory, tensor, runs, data, [&](int64_t start, int64_t bytes, const void* values) {
         NoteWriteOn(owner, *this, memory, area, role, start, bytes, std::memcmp(&memory.bytes[start], values, bytes) == 0);
     });

@@ -5,6 +5,7 @@
 
 #include "model/lanes.h"
 #include "tiling/math_tiling.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -171,7 +172,7 @@ void Evaluate(const Call& call, const MathCall& math)
     evaluate.CountVectorWork(lanes.repeats);
     const Data a = lanes.Read(evaluate, "src", math.src0);
     const Data b = isBinary ? lanes.Read(evaluate, "src1", math.src1) : Data(type, 0);
-    Data result = Result(call, function, a, b);
+    Data result = IsSkipped(type) ? a : Result(call, function, a, b);
     result.Inherit(a);
     result.Inherit(b);
     if (used > 0) {

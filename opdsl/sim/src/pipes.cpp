@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "model/machine.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -87,12 +88,18 @@ Instruction::Instruction(const Call& call, pipe_t pipe)
     if (pipe == PIPE_V && Has(Trait::kOrdersVectorCalls)) {
         known[PIPE_V] = stamp.tick - 1;
     }
+    if (isRecording) {
+        Recording::Begin(*this);
+    }
 }
 
 void Instruction::CountVectorWork(int64_t repeats) const
 {
     core.counters.vectorCalls += 1;
     core.counters.vectorRepeats += repeats;
+    if (isRecording) {
+        Recording::CurrentWork().repeats += repeats;
+    }
 }
 
 void Instruction::CountTransfer(Area from, Area to, const Data& data) const

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "model/lanes.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -210,6 +211,10 @@ void ReduceGroups(const Call& call, ReduceType kind, Group group, const Extent& 
     Instruction reduce(call, PIPE_V);
     reduce.CountVectorWork(lanes.repeats);
     const Data source = lanes.Read(reduce, "src", src);
+    if (IsSkipped(type)) {
+        reduce.core.accumulator = Data(dst.type, 1);
+        return;
+    }
     std::vector<Partial> leaves = Leaves(lanes, source);
     const Reducer reducer{call, kind, dst.type};
     Results results(order == ReduceOrder::ORDER_ONLY_INDEX ? kU32 : dst.type, source.origin);
@@ -257,6 +262,10 @@ void ReduceAll(const Call& call, ReduceType kind, const Extent& extent, const Lo
     Instruction reduce(call, PIPE_V);
     reduce.CountVectorWork(lanes.repeats);
     const Data source = lanes.Read(reduce, "src", src);
+    if (IsSkipped(dst.type)) {
+        reduce.core.accumulator = Data(dst.type, 1);
+        return;
+    }
     const Partial total = Total({call, kind, dst.type}, extent, lanes, Leaves(lanes, source));
     Results results(dst.type, source.origin);
     results.AddValue(total);

@@ -1,6 +1,7 @@
 // Compare writes a bit for each lane, lowest first, and Select reads them.
 #include "model/lanes.h"
 #include "model/vector.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -107,6 +108,9 @@ void SelectLanes(const Call& call, SELMODE mode, const Extent& extent, const Ope
     select.CountVectorWork(lanes.repeats);
     const Data choice = select.Read("selMask", bits, {{0, CeilDiv(reach, 8)}});
     const Data sources[] = {lanes.Read(select, "src1", src1), lanes.Read(select, "src0", src0)};
+    if (IsSkipped(type)) {
+        return lanes.Write(select, dst, sources[0]);
+    }
     Data result(type, lanes.Count());
     int64_t next = 0;
     lanes.ForEachSpan([&](int64_t repeat, int64_t lane, int64_t length) {

@@ -3,6 +3,7 @@
 
 #include "lib/matmul_engine.h"
 #include "model/cube.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 
@@ -21,9 +22,23 @@ bool IsQuantised(const MatmulTraits& traits);
 // `rows` and `columns` are those of the matrix before any transposition.
 Storage Stored(const Call& call, const char* role, const Tensor& tensor, CubeFormat format, int64_t rows, int64_t columns,
                bool isTransposed, int64_t nzWidth);
+Window AsStored(const Storage& storage, const Window& window);
 Data Load(const Call& call, const char* role, const Tensor& tensor, const Runs& runs);
 std::vector<float> LoadWindow(const Call& call, const char* role, const Storage& storage, const Window& window);
 void StoreWindow(const Call& call, const Storage& storage, const Window& window, const Data& values, Atomic atomic);
+
+// For the timeline.
+struct TimedBlock {
+    const Storage* factors[2];
+    bool isAgain[2];  // the last block had the same rows of A, or columns of B
+    Window window;
+    int64_t firstK, depth;
+};
+
+void TimeRequest(const Call& call, const MatmulTraits& traits);
+void TimeBlock(const Call& call, const MatmulTraits& traits, const TCubeTiling& tiling, const TimedBlock& block);
+void TimeStore(const Call& call, const Storage& storage, const Window& window);
+StepId LastStore();
 
 // sums[m, n] += a[m, k] b[k, n]. Rows of `a` are `pitch` apart.
 void MultiplyAdd(const Call& call, const Control& control, DType input, const float* a, int64_t pitch, const float* b,

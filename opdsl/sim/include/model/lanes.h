@@ -40,6 +40,8 @@ public:
     int64_t repeats;
 
 private:
+    void NoteBanks(const Operand& operand, bool isWritten) const;
+
     Call call_;
     bool isContiguous_;
     int64_t first_ = 0;

@@ -73,6 +73,7 @@ struct Global {
     uint8_t* base = nullptr;  // as given to SetGlobalBuffer: it names the allocation
     int64_t offset = 0;
     int64_t end = -1;  // from `base`, if a size was given
+    bool bypassesL2 = false;
 
     Global From(int64_t element) const;
 };
@@ -167,7 +168,7 @@ public:
     GlobalTensor<U> ReinterpretCast() const
     {
         GlobalTensor<U> other;
-        other.view = {Model::kTypeOf<U>, view.base, view.offset, view.end};
+        other.view = {Model::kTypeOf<U>, view.base, view.offset, view.end, view.bypassesL2};
         return other;
     }
 
@@ -188,7 +189,7 @@ public:
     void SetShapeInfo(const ShapeInfo& info) { shape_ = info; }
     ShapeInfo GetShapeInfo() const { return shape_; }
     template <CacheRwMode = CacheRwMode::RW>
-    void SetL2CacheHint(CacheMode) {}
+    void SetL2CacheHint(CacheMode mode) { view.bypassesL2 = mode == CacheMode::CACHE_MODE_DISABLE; }
 
     Model::Global view{Model::kTypeOf<T>};
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "model/cube.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -187,6 +188,9 @@ void AddProduct(const Call& call, const Control& control, const Product& product
 Data Fixpiped(const Call& call, const Control& control, const Data& sums, int64_t columns, const std::vector<int64_t>& words,
               bool appliesRelu, DType result)
 {
+    if (skipsArithmetic) {
+        return Data(result, sums.Count());
+    }
     const std::vector<Quantiser> quantisers = Quantisers(call, words, result);
     const bool areIntegers = sums.type == kI32;
     std::vector<int64_t> integers = areIntegers ? sums.Integers() : std::vector<int64_t>();

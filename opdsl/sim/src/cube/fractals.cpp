@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "model/cube.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -113,7 +114,7 @@ Runs Fractals(int64_t rows, int64_t rowStride, int64_t columns, int64_t columnSt
 
 void RequireDistinct(const Call& call, const Runs& written)
 {
-    Runs runs = written;
+    Runs runs = skipsArithmetic ? Runs() : written;
     std::sort(runs.begin(), runs.end(), [](const Run& one, const Run& other) { return one.offset < other.offset; });
     for (size_t i = 1; i < runs.size(); ++i) {
         if (runs[i].offset < runs[i - 1].offset + runs[i - 1].bytes) {

@@ -3,6 +3,7 @@
 
 #include "model/cube.h"
 #include "model/cube_loads.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -22,7 +23,7 @@ void Load(const Call& call, Area area, const Local& dst, const Runs& to, const S
     Instruction load(call, isGlobal ? PIPE_MTE2 : PIPE_MTE1);
     Data data = Fetched(load, src, from);
     load.CountTransfer(isGlobal ? kGm : kL1, area, data);
-    load.Write(area, "dst", dst, to, change(std::move(data)));
+    load.Write(area, "dst", dst, to, skipsArithmetic ? data : change(std::move(data)));
 }
 
 Data Unchanged(Data data) { return data; }

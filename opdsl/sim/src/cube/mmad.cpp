@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "model/cube.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -207,6 +208,12 @@ void PassUnitFlags(const Instruction& access, const Local& tensor, const Runs& r
     if (unitFlag != 0 && unitFlag != 2 && unitFlag != 3) {
         Fail(access.call, Rule::kUnitFlag, {"unitFlag is ", unitFlag, ", not 0, 2 or 3"});
     }
+    if (isRecording && unitFlag != 0) {
+        Recording::Trail(access.pipe == PIPE_M ? PIPE_FIX : PIPE_M);
+    }
+    if (skipsArithmetic) {
+        return;
+    }
     CubeModes& modes = access.core.cube;
     modes.unitFlags.resize(CapacityOf(kL0c) / kSumFractalBytes);
     std::vector<bool> isTouched(modes.unitFlags.size());
@@ -267,6 +274,12 @@ void Multiply(const Call& call, ProductKind kind, const Local& dst, const Local&
     RequireAligned(call, "filter", b, kL0b, alignment);
 
     Instruction product(call, PIPE_M);
+    if (isRecording) {
+        Recording::CurrentWork().productCycles = ProductCycles(a.type, m, n, k, product.core.cube.roundsToHf32);
+    }
+    if (skipsArithmetic) {
+        return PassUnitFlags(product, dst, {}, params.unitFlag);
+    }
     Side left = ReadLeft(product, a, params, isVector);
     Side right = kind == ProductKind::kSparse ? ReadSparse(product, b, n, k) : ReadSide(product, kL0b, b, n, k, strips, 1);
     if (isScaled) {

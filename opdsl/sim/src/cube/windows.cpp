@@ -4,6 +4,7 @@
 
 #include "model/cube.h"
 #include "model/cube_loads.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -184,6 +185,9 @@ void LoadWindows(const Call& call, const Local& dst, const Local& src, const Win
     if (transposes) {
         rows = RoundUp(rows, width);
         strips = RoundUp(strips, CeilDiv(kFractalRows, width));
+    }
+    if (skipsArithmetic) {
+        return Instruction(call, PIPE_MTE1).Write(area, "dst", dst, {{0, strips * rows * kBlock}}, Data(kU8, 0));
     }
     Pieces pieces;
     for (int64_t turn = 0; turn < repeats.times; ++turn) {

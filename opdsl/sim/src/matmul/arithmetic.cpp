@@ -28,6 +28,9 @@ void MultiplyAdd(const Call& call, const Control& control, DType input, const fl
 Data Fixpiped(const Call& call, const Control& control, const std::vector<double>& sums, int64_t columns, bool areIntegers,
               const std::vector<int64_t>& words, bool appliesRelu, DType result)
 {
+    if (skipsArithmetic) {
+        return Data(result, sums.size());
+    }
     return Fixpiped(call, control, AsSums(sums, areIntegers), columns, words, appliesRelu, result);
 }
 

@@ -28,6 +28,9 @@ void NoteComplete(pipe_t pipe)
 {
     Pipes& pipes = ThisCore().pipes;
     pipes.known[PIPE_S][pipe] = pipes.issued[pipe];
+    if (isRecording && ThisCore().type == AIC) {
+        Recording::Overlook(pipe);
+    }
 }
 
 // The matrices of a batch lie one after another, or side by side in rows of `heads` x `width` elements.
@@ -236,6 +239,9 @@ void MatmulEngine::Begin(const Call& call)
     holder = this;
     holdingSince = call;
     unusedInput_ = {};
+    if (isRecording) {
+        TimeRequest(call, traits_);
+    }
     if (Has(Trait::kMatmulThroughBuffer) && tiling_.transLength > 0) {
         const int64_t room = localWorkspace_.local.Bytes(), needed = 2 * tiling_.transLength;
         if (room < needed) {
@@ -306,6 +312,16 @@ bool MatmulEngine::MultiplyNextBlock(const Call& call, const Operands& operands,
     block_ = {row, column, std::min<int64_t>(tiling_.baseM, single_.m - row), std::min<int64_t>(tiling_.baseN, single_.n - column)};
     nextBlock_ += 1;
 
+    if (isRecording) {
+        const TimedBlock timed{{&operands.a, &operands.b}, {aPanel_.first == row, bPanel_.first == column}, block_, firstK, std::min(depth, single_.k - firstK)};
+        TimeBlock(call, traits_, tiling_, timed);
+    }
+    if (skipsArithmetic) {
+        aPanel_.first = row;
+        bPanel_.first = column;
+        sums_.resize(block_.rows * block_.columns);
+        return hasBlock_ = true;
+    }
     if (aPanel_.first != row) {
         aPanel_ = {row, LoadWindow(call, "A", operands.a, {row, 0, block_.rows, single_.k})};
     }

@@ -7,11 +7,6 @@
 namespace AscendC::Model {
 namespace {
 
-Window AsStored(const Storage& storage, const Window& window)
-{
-    return storage.isTransposed ? Window{window.column, window.row, window.columns, window.rows} : window;
-}
-
 // Row by row, so that the data is row-major whatever the format.
 Runs RunsOf(const Storage& storage, const Window& window, DType type)
 {
@@ -38,7 +33,11 @@ Instruction OnCube(const Call& call, pipe_t pipe)
         const uint64_t seen = isDrained ? pipes.issued[other] : pipes.known[PIPE_MTE3][other];
         pipes.known[pipe][other] = std::max(pipes.known[pipe][other], seen);
     }
-    return Instruction(call, pipe);
+    const Instruction instruction(call, pipe);
+    if (isRecording) {
+        Recording::StandFor(pipe == PIPE_FIX ? LastStore() : StepId{});
+    }
+    return instruction;
 }
 
 // The values of a window as it is stored: transposed, or with zeros up to the end of a block.
@@ -58,6 +57,11 @@ Data Arranged(const Storage& storage, const Window& window, const Window& stored
 }
 
 }  // namespace
+
+Window AsStored(const Storage& storage, const Window& window)
+{
+    return storage.isTransposed ? Window{window.column, window.row, window.columns, window.rows} : window;
+}
 
 Storage Stored(const Call& call, const char* role, const Tensor& tensor, CubeFormat format, int64_t rows, int64_t columns,
                bool isTransposed, int64_t nzWidth)
@@ -115,14 +119,20 @@ void StoreWindow(const Call& call, const Storage& storage, const Window& window,
 {
     Window stored = AsStored(storage, window);
     stored.columns = RoundUp(stored.columns, storage.columnUnit);
+    if (isRecording) {
+        TimeStore(call, storage, window);
+    }
     const Runs runs = RunsOf(storage, stored, values.type);
     const Data data = Arranged(storage, window, stored, values);
     Core& core = ThisCore();
     core.counters.copies += 1;
     if (storage.tensor.isLocal) {
         Barrier(call, PIPE_ALL);
-        Instruction(call, PIPE_MTE2).Write("C", storage.tensor.local, runs, data);
-        return;
+        Instruction copy(call, PIPE_MTE2);
+        if (isRecording) {
+            Recording::Await({LastStore(), Dependence::kOnEnd, static_cast<float>(RatesOfChip()->signal)});
+        }
+        return copy.Write("C", storage.tensor.local, runs, data);
     }
     // A vector core's own atomic mode does not reach the cube core.
     const Modes before = core.modes;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "lib/softmax_rules.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -50,7 +51,7 @@ public:
             sum_ = ReadStatistic("inSum", *softmax_.inSum);
             max_ = ReadStatistic("inMax", *softmax_.inMax);
         }
-        for (int64_t row = 0; row < shape_.oriSrcM; ++row) {
+        for (int64_t row = 0; row < shape_.oriSrcM && !skipsArithmetic; ++row) {
             ComputeRow(row, isUpdate);
         }
         instruction_.UseAsScratch(checked_.scratch, checked_.scratch.Bytes());

@@ -27,7 +27,9 @@ _PRECOMPILED = (
 )
 # The folders of `src` that a program may need without spelling their names, in lower case.
 _NAMED_BY = {
-    "cube": r"matmul|mmad|fixpipe|loaddata|nzparams|position[\s:]+(?:[abc]|tscm)|hardware[\s:]+l"
+    "cube": r"matmul|mmad|fixpipe|loaddata|nzparams|position[\s:]+(?:[abc]|tscm)|hardware[\s:]+l",
+    "broadcast": r"\bbroadcast\s*<",
+    "dequant": "ascenddequant",
 }
 
 # Gives the precompiled standard headers for some flags.

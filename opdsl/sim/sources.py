@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 _LAUNCH = re.compile(r"<<<(.*?)>>>(?=\s*\()", re.DOTALL)
 _NAME_AT_END = re.compile(r"(?:::)?(?:\w+::)*\w+\s*\Z")
-_TYPED = re.compile(r"\b(?:(__vector__)|__cube__|__mix__\s*\(\s*(\d)\s*,\s*(\d)\s*\))[^;{]*\{")
+_TYPED = re.compile(
+    r"\b(?:(__vector__)|__cube__|__mix__\s*\(\s*(\d)\s*,\s*(\d)\s*\))(?=([^;{]*\{))"
+)
+_ON_REGISTERS = re.compile(r"\b__simd_vf__\b[^;{#]*\{")
 _PASSES_WORKSPACE = re.compile(r"\b__kfc_workspace__\b[^,(){};]*\b(\w+)\s*[,)][^;{]*\{")
 
 
@@ -41,7 +45,10 @@ def code_of(text: str) -> str:
 
 
 def for_the_model(text: str, name: str) -> str:
-    """Turns each `<<<>>>` into a call, and has each kernel state its type and its workspace."""
+    """Turns each `<<<>>>` into a call, and has each kernel state its type and its workspace.
+
+    A function of register-level code only refuses to run, so that the rest of its file can.
+    """
     code = code_of(text)
     edits = []
     for launch in _LAUNCH.finditer(code):
@@ -58,18 +65,43 @@ def for_the_model(text: str, name: str) -> str:
                 ),
                 (launch.end(1), launch.end(), "))"),
             ]
-    for kernel in _TYPED.finditer(code):
-        is_vector, cubes, vectors = kernel.groups()
-        alone = "AIV_ONLY" if is_vector else "AIC_ONLY"
-        kind = {None: alone, "0": "MIX_AIV_1_0"}.get(cubes, f"MIX_AIC_1_{vectors}")
-        edits.append((kernel.end(), kernel.end(), f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{kind});"))
+    edits += _type_statements(code)
     for kernel in _PASSES_WORKSPACE.finditer(code):
         edits.append(
             (kernel.end(), kernel.end(), f"AscendC::SetSysWorkspace((GM_ADDR){kernel[1]});")
         )
+    for function in _ON_REGISTERS.finditer(code):
+        start, end = function.end(), _end_of_block(code, function.end())
+        refusal = '::AscendC::Model::RefuseRegisters({"__simd_vf__", {__FILE__, __LINE__}});'
+        edits.append((start, end, refusal + "\n" * text.count("\n", start, end)))
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     return f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{text}"
+
+
+def _type_statements(code: str) -> Iterator[tuple[int, int, str]]:
+    """Where `#if` chooses among a kernel's types, the one that is taken defines a macro."""
+    for body, found in itertools.groupby(_TYPED.finditer(code), lambda each: each.end(4)):
+        types = {each.end(): _type_of(*each.groups()[:3]) for each in found}
+        for end, name in types.items() if len(types) > 1 else ():
+            line = 1 + code.count("\n", 0, end)
+            yield end, end, f"\n#undef OPDSL_TYPE\n#define OPDSL_TYPE {name}\n#line {line}\n"
+        chosen = "OPDSL_TYPE" if len(types) > 1 else types.popitem()[1]
+        yield body, body, f"KERNEL_TASK_TYPE_DEFAULT({chosen});"
+
+
+def _type_of(is_vector: str | None, cubes: str | None, vectors: str | None) -> str:
+    alone = "AIV_ONLY" if is_vector else "AIC_ONLY"
+    return "KERNEL_TYPE_" + {None: alone, "0": "MIX_AIV_1_0"}.get(cubes, f"MIX_AIC_1_{vectors}")
+
+
+def _end_of_block(code: str, start: int) -> int:
+    """Where the brace is that closes the one before `start`."""
+    depth = 1
+    for brace in re.finditer("[{}]", code[start:]):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return start + brace.start()
+    return start
 
 
 def _start_of_kernel(code: str, end: int) -> int | None:

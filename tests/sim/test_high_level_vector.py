@@ -222,6 +222,7 @@ def swish(x, beta=1.5):
     ("name", "curve", "options"),
     [
         ("gelu", gelu, {"dst": 0}),
+        ("faster_gelu", lambda x: swish(x, 1.702), {"dst": 0}),
         ("silu", lambda x: swish(x, 1), {}),
         ("swish", swish, {}),
         ("gated_f16", gelu, {}),
@@ -233,6 +234,19 @@ def test_activations(check, name, curve, options):
     x, factor = drawn((3, 48), dtype), drawn((3, 48), dtype, 1)
     expected = curve(x.astype(float)) * (factor if "gated" in name else 1)
     check(name, {"src": x, "other": factor}, {"dst": expected.astype(dtype)}, **options)
+
+
+def test_broadcast(check):
+    x = drawn((1, 24))
+    check("repeat_column", {"src": x}, {"dst": np.repeat(x.T, 11, 1)}, exact=True)
+    check("repeat_row", {"src": x}, {"dst": np.repeat(x, 3, 0)}, exact=True)
+
+
+def test_dequantising(check):
+    sums, scales = drawn((3, 24)).view(np.int32), drawn((1, 24), seed=1)
+    check("dequant", {"src": sums, "other": scales}, {"dst": sums.astype(F32) * scales}, exact=True)
+    folded = sums[:1].astype(F32) * np.tile(scales[:, :8], 3)
+    check("dequant", {"src": sums[:1], "other": scales}, {"dst": folded}, exact=True, count=8)
 
 
 @pytest.mark.parametrize(
@@ -302,6 +316,10 @@ BREACHES = [
     ("cumsum_i32", {}, "unsupported", "int32_t"),
     ("gelu", {"tmp": 736}, "scratch", "needs 768 bytes"),
     ("gelu", {"arch": "3002"}, "unsupported", "3002"),
+    ("repeat_row", {"k": 60}, "alignment", "a row is 60"),
+    ("repeat_column", {"dst": 0}, "overlap", "dst overlaps src"),
+    ("dequant", {"k": 60}, "alignment", "n is 60"),
+    ("dequant", {"count": 65}, "argument", "calCount is 65"),
     ("silu", {"dst": 0}, "overlap", "dst overlaps src"),
     ("gated_f16", {"other": SLOT}, "overlap", "dst overlaps src0"),
     ("gated_f16", {"swish": 1, "tmp": 1504}, "scratch", "needs 1536 bytes"),

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lib/vector_library.h"
+#include "model/recording.h"
 #include "tiling/activation_tiling.h"
 
 namespace AscendC::Model {
@@ -13,7 +14,7 @@ namespace {
 int64_t ScratchFor(Activation::Curve curve, bool isGated, int64_t typeSize, int64_t count = 0)
 {
     if (!isGated) {
-        return curve == Activation::kGelu ? 3 * Std::max(count * typeSize, kRepeatBytes) : 0;
+        return curve != Activation::kSwish ? 3 * Std::max(count * typeSize, kRepeatBytes) : 0;
     }
     return typeSize == 4 ? 0 : (curve == Activation::kGelu ? 4 : 6) * Std::max(count * typeSize, kRepeatBytes);
 }
@@ -40,7 +41,7 @@ void Activate(const Call& call, const Activation& activation)
     const int64_t size = BitsOf(type) / 8, bytes = activation.count * size;
     const Part dst{"dst", activation.dst, bytes}, src{isGated ? "src1" : "src", activation.src, bytes};
     const Part factor = isGated ? Part{"src0", activation.factor, bytes} : src;
-    if (activation.curve == Activation::kGelu && !isGated) {
+    if (activation.curve != Activation::kSwish && !isGated) {
         RequireSameOrApart(call, dst, src);
     } else {
         RequireApart(call, dst, src);
@@ -52,7 +53,7 @@ void Activate(const Call& call, const Activation& activation)
     const Data factors = isGated ? instruction.Read(factor.role, *factor.tensor, {{0, bytes}}) : Data(type, 0);
     std::vector<float> values = source.Floats();
     const std::vector<float> scales = factors.Floats();
-    for (size_t i = 0; i < values.size(); ++i) {
+    for (size_t i = 0; i < values.size() && !skipsArithmetic; ++i) {
         values[i] = ValueAt(activation, values[i]) * (isGated ? scales[i] : 1);
     }
     const Data result = Rounded(call, type, values, {&source, &factors});

@@ -90,7 +90,9 @@ int64_t Claim(const Call& call, Arena& arena, int64_t bytes)
     const int64_t start = arena.next;
     arena.next += RoundUp(bytes, kBlock);
     if (arena.next > arena.end) {
-        Fail(call, Rule::kPipe, {"the buffers now take ", arena.next - arena.start, " bytes, and there are ", arena.end - arena.start});
+        // The vendor's own kernels take the part that its vector calls may use as scratch.
+        const bool isTolerable = arena.area == kUb && arena.end == ThisChip().ubBudget && arena.next <= ThisChip().ubBytes;
+        (isTolerable ? Object : Fail)(call, Rule::kPipe, {"the buffers now take ", arena.next - arena.start, " bytes, and there are ", arena.end - arena.start});
     }
     if (arena.area == kUb) {
         ThisCore().counters.ubBytes = Std::max(ThisCore().counters.ubBytes, arena.next);

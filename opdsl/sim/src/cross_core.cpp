@@ -117,7 +117,7 @@ void RequireCounterInRange(const Call& call, Kind kind, int id, int receiver)
             return;
         }
     }
-    Fail(call, Rule::kEvent, {"the flag may be set ", kMostOutstanding + 1, " times before a wait, and its counter holds ", kMostOutstanding});
+    Object(call, Rule::kEvent, {"the flag may be set ", kMostOutstanding + 1, " times before a wait, and its counter holds ", kMostOutstanding});
 }
 
 }  // namespace

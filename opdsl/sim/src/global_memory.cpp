@@ -26,7 +26,7 @@ void StoreAtomically(const Call& call, const Modes& modes, uint8_t* target, cons
 bool IsOnlyTimed(const Place& place, const Global& tensor, bool writes, const Runs& runs)
 {
     if (isRecording) {
-        Recording::NoteGlobal(place, tensor, writes, runs);
+        Recording::NoteGlobal(place.allocation.memory, place.start, tensor, writes, runs);
     }
     return ThisCore().type == AIC ? skipsArithmetic : IsSkipped(tensor.type);
 }

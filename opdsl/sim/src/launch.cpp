@@ -171,6 +171,8 @@ void RefuseHostCall()
     std::_Exit(1);
 }
 
+void RefuseRegisters(const Call& call) { Fail(call, Rule::kUnsupported, {"the model does not have register-level code"}); }
+
 void DeclareKernelType(KernelMetaType type)
 {
     if (Has(Trait::kSeparateCubes)) {

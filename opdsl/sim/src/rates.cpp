@@ -27,6 +27,7 @@ constexpr double kReadWriteClash = 0.8;
 constexpr std::pair<std::string_view, int> kLibraryCalls[] = {
     {"Sigmoid", 6}, {"Log", 2},   {"Tanh", 10}, {"Sinh", 8},  {"Cosh", 8},  {"Erf", 28},  {"Sin", 30},
     {"Cos", 30},    {"Tan", 50},  {"Asin", 45}, {"Acos", 45}, {"Atan", 70}, {"Power", 45}, {"Fmod", 8},
+    {"Gelu", 11},   {"FasterGelu", 5}, {"Swish", 5}, {"Silu", 5}, {"GeGLU", 9}, {"SwiGLU", 6}, {"AscendDequant", 2},
 };
 
 bool StartsWith(std::string_view name, std::string_view start) { return name.substr(0, start.size()) == start; }

@@ -142,7 +142,7 @@ void NoteLocal(Area area, bool writes, DType type, const Runs& runs)
     work.bits = Std::max(work.bits, BitsOf(type));
 }
 
-void NoteGlobal(const Place& place, const Global& tensor, bool writes, const Runs& runs)
+void NoteGlobal(const uint8_t* allocation, int64_t start, const Global& tensor, bool writes, const Runs& runs)
 {
     if (Own().isPriced) {
         return;
@@ -150,13 +150,13 @@ void NoteGlobal(const Place& place, const Global& tensor, bool writes, const Run
     std::vector<Span>& spans = OwnLane(Own().pipe).spans;
     const size_t first = spans.size();
     for (const Run& run : runs) {
-        const int64_t offset = place.start + run.offset;
+        const int64_t offset = start + run.offset;
         Span* last = spans.size() > first && spans.back().bytes == run.bytes ? &spans.back() : nullptr;
         if (last && (last->count == 1 || offset == last->offset + last->count * last->pitch)) {
             last->pitch = (offset - last->offset) / last->count;
             last->count += 1;
         } else if (run.bytes > 0) {
-            spans.push_back({place.allocation.memory, offset, 0, static_cast<uint32_t>(run.bytes), 1, writes, tensor.bypassesL2});
+            spans.push_back({allocation, offset, 0, static_cast<uint32_t>(run.bytes), 1, writes, tensor.bypassesL2});
         }
     }
 }

@@ -8,7 +8,7 @@ namespace Model {
 
 // dst = f(src), or factor * f(src) for a gated form.
 struct Activation {
-    enum Curve { kGelu, kSwish };
+    enum Curve { kGelu, kFasterGelu, kSwish };
 
     Curve curve;
     float beta;
@@ -20,17 +20,18 @@ void Activate(const Call& call, const Activation& activation);
 
 }  // namespace Model
 
-template <typename T, bool highPrecision = false, bool highPerformance = false>
-void Gelu(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint8_t>& tmp, uint32_t count, OPDSL_SITE)
-{
-    Model::Activate({"Gelu", site}, {Model::Activation::kGelu, 1, &dst.view, nullptr, &src.view, &tmp.view, count});
-}
+#define OPDSL_GELU(Name, beta, scratch, ...)                                                                                  \
+    template <typename T, bool highPrecision = false, bool highPerformance = false>                                           \
+    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__)                                              \
+    {                                                                                                                         \
+        Model::Activate({#Name, site}, {Model::Activation::k##Name, beta, &dst.view, nullptr, &src.view, scratch, count});    \
+    }
 
-template <typename T, bool highPrecision = false, bool highPerformance = false>
-void Gelu(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count, OPDSL_SITE)
-{
-    Model::Activate({"Gelu", site}, {Model::Activation::kGelu, 1, &dst.view, nullptr, &src.view, nullptr, count});
-}
+OPDSL_GELU(Gelu, 1, &tmp.view, const LocalTensor<uint8_t>& tmp, uint32_t count, OPDSL_SITE)
+OPDSL_GELU(Gelu, 1, nullptr, uint32_t count, OPDSL_SITE)
+OPDSL_GELU(FasterGelu, 1.702f, &tmp.view, const LocalTensor<uint8_t>& tmp, uint32_t count, OPDSL_SITE)
+OPDSL_GELU(FasterGelu, 1.702f, nullptr, uint32_t count, OPDSL_SITE)
+#undef OPDSL_GELU
 
 template <typename T, bool isReuseSource = false>
 void Swish(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count, T beta, OPDSL_SITE)

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "lib/activations.h"
+#include "lib/broadcast.h"
 #include "lib/cumsum.h"
+#include "lib/dequant.h"
 #include "lib/fill.h"
 #include "lib/softmax.h"
 #include "lib/workspace.h"

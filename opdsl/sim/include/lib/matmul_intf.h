@@ -41,7 +41,9 @@ constexpr MatmulApiStaticTiling GetMatmulApiTiling(const MatmulConfig& config, i
         tiling.baseM = config.basicM;
         tiling.baseN = config.basicN;
         tiling.baseK = config.basicK;
-        tiling.dbL0A = tiling.dbL0B = 1;
+        const int64_t rowBytes = config.basicK * Model::BitsOf(Model::kTypeOf<typename A::T>) / 8, halfOfL0 = 32 * 1024;
+        tiling.dbL0A = config.basicM * rowBytes <= halfOfL0 ? 2 : 1;
+        tiling.dbL0B = config.basicN * rowBytes <= halfOfL0 ? 2 : 1;
         tiling.isBias = config.enableSetBias;
     }
     if (config.singleCoreM && config.singleCoreN && config.singleCoreK) {

@@ -30,6 +30,12 @@ constexpr bool kAreTensors = std::is_same_v<A, B>;
 }  // namespace Model
 
 #if OPDSL_HAS_REGISTERS
+template <typename T>
+void Duplicate(const LocalTensor<T>& dst, const LocalTensor<T>& src, const int32_t& count, OPDSL_SITE)
+{
+    Model::Map({"Duplicate", site}, Model::Op::Duplicate, Model::Extent::First(count), dst.view, Model::Side(src, true));
+}
+
 
 #define OPDSL_SIDES                                                                   \
     Model::Side(src0, Model::kAreTensors<A, B> && config.scalarTensorIndex == 0),     \

@@ -13,8 +13,11 @@
 #define __cbuf__
 #define __vector__
 #define __cube__
+#define __simd_vf__
 #define __mix__(cubes, vectors)
 #define __schedmode__(mode)
+#define likely(condition) (condition)
+#define unlikely(condition) (condition)
 #define GM_ADDR __gm__ uint8_t*
 
 namespace AscendC {

@@ -4,7 +4,6 @@
 #include <deque>
 #include <utility>
 
-#include "model/global_memory.h"
 #include "model/rates.h"
 
 namespace AscendC::Model {
@@ -67,7 +66,7 @@ std::deque<Lane>& Lanes();
 void Begin(const Instruction& instruction);
 Work& CurrentWork();
 void NoteLocal(Area area, bool writes, DType type, const Runs& runs);
-void NoteGlobal(const Place& place, const Global& tensor, bool writes, const Runs& runs);
+void NoteGlobal(const uint8_t* allocation, int64_t start, const Global& tensor, bool writes, const Runs& runs);
 void Trail(pipe_t other);
 // It only stands for work of the library, which ends with `last`.
 void StandFor(StepId last);

@@ -24,6 +24,7 @@ enum class Atomic { kNone, kAdd, kMax, kMin };
 int32_t CoreType();
 void SetAtomic(const Call& call, Atomic kind, DType type);
 void DropLines(const Call& call, const Global& tensor, CacheLine extent, const DcciDst* target);
+[[noreturn]] void RefuseRegisters(const Call& call);
 void AwaitMemory(const Call& call, MemDsbT memory);
 void SetMaskBits(uint64_t high, uint64_t low);
 void SetMaskLength(const Call& call, DType type, MaskMode mode, int64_t length);
@@ -41,13 +42,15 @@ auto Printable(T value)
 
 }  // namespace Model
 
+constexpr uint32_t GetVecLen() { return 256; }
+
 int64_t GetBlockIdx();
 int64_t GetBlockNum();
 int64_t GetSubBlockIdx();
 int64_t GetSubBlockNum();
 int64_t GetTaskRatio();
 inline int64_t GetTaskRation() { return GetTaskRatio(); }
-int64_t GetSystemCycle();  // the model has no time: this counts the core's calls
+int64_t GetSystemCycle();  // times are worked out only afterwards, so this counts the core's calls
 constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 
 void InitSocState();
@@ -121,3 +124,9 @@ void DumpTensor(const LocalTensor<T>& tensor, uint32_t label, uint32_t count, OP
 #undef assert
 #define assert(condition, ...) OPDSL_ASSERT("assert", condition)
 #define ASSERT(condition) OPDSL_ASSERT("ASSERT", condition)
+
+template <auto function, typename... Arguments>
+void asc_vf_call(Arguments... arguments)
+{
+    function(arguments...);
+}

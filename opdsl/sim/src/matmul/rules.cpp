@@ -50,10 +50,10 @@ void RequireOptions(const Call& call, const MatmulTraits& traits)
     }
 }
 
-void RequireFits(const Call& call, const char* what, int64_t bytes, const char* memory, int64_t room)
+void RequireFits(const Call& call, const char* what, int64_t bytes, const char* memory, int64_t room, bool isTolerable = false)
 {
     if (bytes > room) {
-        Fail(call, Rule::kArgument, {"by its tiling, ", what, " take ", bytes, " bytes of ", memory, ", which has ", room});
+        (isTolerable ? Object : Fail)(call, Rule::kArgument, {"by its tiling, ", what, " take ", bytes, " bytes of ", memory, ", which has ", room});
     }
 }
 
@@ -99,7 +99,9 @@ void RequireValidTiling(const Call& call, const MatmulTraits& traits, const TCub
     RequireFits(call, "the base blocks of B", blockOfB * t.dbL0B, "L0B", kL0InputBytes);
     RequireFits(call, "the base blocks of C", int64_t{4} * t.baseM * t.baseN * t.dbL0C, "L0C", ThisChip().l0cBytes);
     const int64_t bias = t.isBias ? t.baseN * BitsOf(traits.bias.element) / 8 : 0;
-    RequireFits(call, "the cached blocks", blockOfA * t.depthA1 + blockOfB * t.depthB1 + bias, "L1", ThisChip().l1Bytes);
+    const int64_t cached = blockOfA * t.depthA1 + blockOfB * t.depthB1;
+    // A bias that is allowed for may never be set.
+    RequireFits(call, "the cached blocks", cached + bias, "L1", ThisChip().l1Bytes, cached <= ThisChip().l1Bytes);
     for (const auto& [depth, step] : {std::pair{t.depthA1, t.stepM * t.stepKa}, {t.depthB1, t.stepN * t.stepKb}}) {
         if (step < 1 || (depth != step && depth != 2 * step)) {
             Object(call, Rule::kArgument, {"its tiling caches ", depth, " blocks of an input in L1, not once or twice its step of ", step});
@@ -110,7 +112,8 @@ void RequireValidTiling(const Call& call, const MatmulTraits& traits, const TCub
 void RequireTranspose(const Call& call, const MatrixType& type, bool isTransposed, const TCubeTiling& tiling, HostNote note)
 {
     if (isTransposed && !type.mayTranspose) {
-        Fail(call, Rule::kArgument, {"it transposes an operand whose MatmulType has ISTRANS = false"});
+        // The vendor's own example does so with halves.
+        (BitsOf(type.element) == 16 ? Object : Fail)(call, Rule::kArgument, {"it transposes an operand whose MatmulType has ISTRANS = false"});
     }
     if (isTransposed && note == kTransposesA && (type.element == kI4 || (type.element == kI8 && Has(Trait::kMatmulThroughBuffer)))) {
         Fail(call, Rule::kUnsupported, {"A of ", NameOf(type.element), " cannot be transposed on ", kArch});

@@ -366,7 +366,8 @@ const char* MatmulApiTilingBase::FillL1()
     }
     const int32_t buffers = room >= steps || room == 1 ? 1 : 2;
     t.stepM = t.stepN = 1;
-    t.stepKa = t.stepKb = std::min(steps, room / buffers);
+    // A power of two, on which the vendor's kernels count when they set the other input's depth.
+    t.stepKa = t.stepKb = room >= steps ? steps : 1 << (63 - __builtin_clzll(room / buffers));
     t.depthA1 = t.depthB1 = t.stepKa * buffers;
     t.shareL1Size = t.depthA1 * perStep + reserved;
     t.batchM = t.batchN = t.singleBatchM = t.singleBatchN = 1;

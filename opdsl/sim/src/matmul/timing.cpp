@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "lib/matmul_parts.h"
-#include "model/recording.h"
+#include "model/global_memory.h"
 
 namespace AscendC::Model {
 namespace {

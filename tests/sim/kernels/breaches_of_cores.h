@@ -80,7 +80,7 @@ KERNEL_ON(2, signals_that_outrun_their_waits)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
     for (int i = 0; i < 15 + broken; ++i) {
-        ASCEND_IS_AIC ? CrossCoreSetFlag<2, PIPE_FIX>(1) : CrossCoreWaitFlag(1);  // event: its counter holds 15
+        ASCEND_IS_AIC ? CrossCoreSetFlag<2, PIPE_FIX>(1) : CrossCoreWaitFlag(1);  // event~ its counter holds 15
     }
 }
 

@@ -33,7 +33,7 @@ KERNEL(buffers_past_the_budget)
     TPipe pipe;
     TBuf<> small, large;
     pipe.InitBuffer(small, broken ? 33 : 32);
-    pipe.InitBuffer(large, 184 * 1024 - 32);  // pipe: now take 188448 bytes, and there are 188416
+    pipe.InitBuffer(large, 184 * 1024 - 32);  // pipe~ now take 188448 bytes, and there are 188416
 }
 
 KERNEL(too_many_buffers)

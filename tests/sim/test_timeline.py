@@ -90,9 +90,8 @@ def test_a_profiled_run_verifies_and_writes_a_trace(cli, workdir):
 
 
 def test_a_product_is_timed_without_its_arithmetic(workdir):
-    text = (
-        "op mm {\ninput a: f16[2048, 2048]\ninput b: f16[2048, 1536]\noutput c: f32[...] = matmul(a, b, f32)\n}"
-    )
+    inputs = "input a: f16[2048, 2048]; input b: f16[2048, 1536]"
+    text = f"op mm {{ {inputs}; output c: f32[...] = matmul(a, b, f32) }}"
     report = opdsl.run_spec(opdsl.SpecText(text), "out", profile=True, arithmetic=False)
     (run,) = report.cases
     least = 2048 * 2048 * 1536 / 4096 / 24 / CYCLES

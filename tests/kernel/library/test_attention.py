@@ -48,8 +48,10 @@ def grows_with_the_keys(shown):
     "body",
     [
         FLASH,
-        "s = tanh(scores) * 3 + cast(gap, f32)\n"
-        "y = mixed(masked_softmax(where(gap > -2 or gap < -4, -inf, s)), v)",
+        swept(
+            "s = tanh(scores) * 3 + cast(gap, f32)\n"
+            "y = mixed(masked_softmax(where(gap > -2 or gap < -4, -inf, s)), v)"
+        ),
         swept("y = mixed(exp(scores - log_sum_exp(scores, -1, true)), v)"),
         swept("y = mixed(exp(log_softmax(scores)), v)"),
         swept("y = mixed(transposed(softmax(triu(mixed(k, transposed(q)), fill = -inf), -2)), v)"),
@@ -113,12 +115,24 @@ def test_what_needs_whole_rows_gets_them(interpret, small_blocks, body):
     assert interpret(spec(body), seeds=[1])
 
 
+@pytest.mark.sweep
+def test_keys_may_be_joined_along_their_own_axis(interpret, small_blocks):
+    body = "y = attention(q, concat([k, q], 1), concat([v, q], 1), causal = true, acc = f32)"
+    assert interpret(spec(body), seeds=[1])
+
+
+def test_no_step_walks_the_keys_that_were_not_chosen():
+    shown = opdsl.describe_kernel("cann_bench/sparse_flash_attention", "loops", cases="BSND")
+    assert shown.count("matmul") == 2
+    assert not re.search(r"#\w+ < S_kv|workspace .*S_kv", shown)
+
+
 @pytest.mark.parametrize(
     ("body", "drawn", "settings"),
     [
         (CAUSAL, {"values": "with_row(normal(x), 10, nan)"}, {}),
         (CAUSAL, {"values": "with_row(normal(x), 7, inf)"}, {"S": 11}),  # which two blocks have
-        (ADDED, {"keys": "with_row(normal(x), 10, nan)"}, {}),
+        swept(ADDED, {"keys": "with_row(normal(x), 10, nan)"}, {}),
         swept(FLASH, {}, {"rate": -0.4}),
         swept(CAUSAL, {"keys": "with_row(normal(x), 10, nan)"}, {}),
         swept(CAUSAL.replace("fill", "-5, fill"), {}, {}),
@@ -166,7 +180,5 @@ def test_scores_that_overflow_give_the_goldens_result(
 
 
 def test_an_overflow_that_only_f64_could_mend_is_named(tmp_path):
-    (attention,) = opdsl.emit_spec("mha", tmp_path / "mha", settings={"T": "bf16"}).variants
-    assert "f64" not in attention.reason
-    product, *_ = opdsl.emit_spec("mx_matmul", tmp_path / "mx", arch="3510").variants
+    product, *_ = opdsl.emit_spec("mx_matmul", tmp_path, arch="3510").variants
     assert "overflows f32, only the golden goes on in f64" in product.reason

@@ -114,6 +114,18 @@ def test_tables(runs):
     assert runs
 
 
+def test_a_table_that_repeats_one_number(runs):
+    every = np.tile(np.arange(1 << 16, dtype=np.uint16), 4).view(np.float16)
+    check(["where(tanh(a) > 1, a, 3)", "where(a < -inf, a, 0) + a"], a=("f16", every))
+    assert runs
+
+
+def test_a_chain_of_over_a_thousand_constants(runs):
+    steps = [f"v{n + 1} = where(v{n} < {n}.5, {n}.25, v{n}) + {n}.125" for n in range(350)]
+    check(["v350"], "\n".join(steps), v0=("f32", np.float32([0, 1e5])))
+    assert runs
+
+
 @pytest.mark.parametrize("length", [2, 7, 8, 9, 31, 128, 129, 257, 1000, 8192, 8200, 40001])
 def test_sums_keep_numpys_order(length, runs):
     inputs = dict(a=("f64", data("f64", (3, length))), b=("f32", data("f32", (length, 3))))
@@ -165,6 +177,18 @@ def test_a_while(name, runs):
     a, b = edges(name)[:, None], edges(name)
     check(["gcd(a, b)"], a=(name, a), b=(name, b))
     assert any(len(formula.arrays) == 4 for formula in runs)
+
+
+def test_a_while_whose_limit_is_a_narrow_integer(runs):
+    text = """op a {
+      attr most: i32 = 9
+      input a: i32[100]
+      n = a; while any(n > 0) limit most { n = where(n > 0, n - 2, n) }
+      output y: i32[100] = n
+    }"""
+    x = np.arange(100, dtype=np.int32) % 8
+    assert opdsl.load(opdsl.SpecText(text))(x).tolist() == (-(x % 2)).tolist()
+    assert runs
 
 
 @pytest.mark.parametrize("limit", [6, 7])

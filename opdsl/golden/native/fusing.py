@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import cast
 
@@ -20,10 +21,12 @@ from opdsl.ir.primitives.quick_steps import is_native
 from opdsl.ir.primitives.reductions import LONG_SUM, Reduce
 from opdsl.ir.primitives.scans import Scan, running_extreme
 from opdsl.numerics.casts import with_one_nan
+from opdsl.numerics.copies import row_major
 from opdsl.numerics.dtypes import Array, DType
 
 _FEWEST = 1 << 11  # elements
 _DEAR = 9  # plain instructions; a value that takes as many is stored, and not computed twice
+_MOST_STEPS = 256  # of a loop, whose arrays are then fewer than the 1,024 arguments of ctypes
 _DEAR_STEPS = (Elementwise("exp"), Elementwise("sqrt"))
 # An older NumPy adds a long line in parts as long as its buffer.
 _LONGEST_LINE = LONG_SUM if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else np.getbufsize()
@@ -50,15 +53,18 @@ def fuse(code: Code, readers: Readers, apart: Collection[int]) -> None:
     for place in sorted(joining):
         costs[place] = _cost(code[place]) + sum(costs.get(x, 0) for x in set(code[place].reads))
     homes: dict[int, set[int]] = {}  # the loops that compute a step
+    steps: dict[int, list[int]] = defaultdict(list)  # of each loop, from its last
     for place in sorted(spaces, reverse=True):
         shared = set().union(*map(homes.__getitem__, readers[place])) if place in joining else set()
-        homes[place] = shared if len(shared) == 1 or costs.get(place, _DEAR) < _DEAR else {place}
+        joins = len(shared) == 1 or costs.get(place, _DEAR) < _DEAR
+        has_room = all(len(steps[root]) < _MOST_STEPS for root in shared)
+        homes[place] = shared if joins and has_room else {place}
+        for root in homes[place]:
+            steps[root].append(place)
     loops = {}
-    for root in (place for place, home in homes.items() if home == {place}):
-        members = sorted(place for place in recipes if root in homes[place])
-        loops[root] = _loop(
-            code, root, {place: recipes[place] for place in members}, folds.get(root)
-        )
+    for root, places in steps.items():
+        members = {place: recipes[place] for place in reversed(places) if place in recipes}
+        loops[root] = _loop(code, root, members, folds.get(root))
     for root, loop in loops.items():
         code[root] = loop
 
@@ -139,4 +145,5 @@ def _loop(
 
 
 def _table(step: Instruction) -> Array:
-    return cast(Lookup, step.node and step.node.primitive).results.held
+    """A `where` that takes one scalar for every entry gives it as a broadcast."""
+    return row_major(cast(Lookup, step.node and step.node.primitive).results.held)

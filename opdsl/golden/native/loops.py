@@ -61,6 +61,7 @@ class Loop:
         tables = range(len(dtypes) - self._tables, len(dtypes))
         # Machine code checks no address, so nothing is taken on trust here.
         assert [x.itemsize for x in arrays[:-2]] == [np.dtype(x.carrier).itemsize for x in dtypes]
+        assert all(arrays[at].flags.c_contiguous for at in tables)
         strides = [
             np.broadcast_to(x[0, ...] if at in tables else x, self._shape).strides
             for at, x in enumerate(arrays)

@@ -17,7 +17,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.bodies import Body
 from opdsl.ir.primitives.masked_loops import is_by_element
 from opdsl.ir.primitives.sources import Constant
-from opdsl.numerics.dtypes import U8, Array
+from opdsl.numerics.dtypes import I64, U8, Array
 from opdsl.support.limits import MOST_TURNS
 
 _Run: TypeAlias = Callable[..., Any]  # from the operands to the results, by their indices
@@ -30,8 +30,8 @@ def compiled(body: Body, index: int, shape: Sizes, usual: _Run) -> _Run:
     loop = Loop(formula, shape, tables=1)
 
     def result(limit: Array, *operands: Array) -> Any:
-        is_unfinished = np.zeros(1, U8.carrier)
-        values = loop(limit, *operands, is_unfinished) if limit <= MOST_TURNS else None
+        is_unfinished, most = np.zeros(1, U8.carrier), limit.astype(I64.carrier)
+        values = loop(most, *operands, is_unfinished) if limit <= MOST_TURNS else None
         return usual(limit, *operands) if values is None or is_unfinished[0] else {index: values}
 
     return result

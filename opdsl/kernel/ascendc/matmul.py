@@ -38,6 +38,10 @@ class _Call:
         return str(self.stage or "")
 
     @property
+    def function(self) -> str:
+        return f"CallMatmul{self.suffix}"
+
+    @property
     def shape(self) -> tuple[Size, Size, Size]:
         step = self.step
         return step.extents[step.row], step.extents[step.column], step.depth
@@ -158,7 +162,7 @@ def frame(step: Product, stage: int, context: Context) -> Frame:
         rendered(f"matmul/{x}.j2", call=call, step=step, word=word) for x in ("kernel", "plan")
     )
     return Frame(
-        function=f"Product{call.suffix}",
+        function=call.function,
         definitions=kernel,
         plan=plan,
         turns=call.turns,

@@ -16,7 +16,7 @@ __aicore__ inline constexpr MatmulConfig Configure()
 constexpr MatmulConfig kConfig = Configure();
 
 // Writes c, on the cube cores. A job is one block of one matrix.
-__aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, AscendC::TPipe& pipe, const Tiling& t)
+__aicore__ inline void CallMatmul(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, AscendC::TPipe& pipe, const Tiling& t)
 {
     using AType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half>;
     using BType = AscendC::MatmulType<AscendC::TPosition::GM, CubeFormat::ND, half, /* isTrans */ true>;
@@ -156,7 +156,7 @@ __aicore__ inline void Product(const GlobalData& aGm, const GlobalData& bGm, con
     if (t.stages[0].routine == 0) {
         ProductA(aGm, bGm, biasGm, cGm, partialSums, pipe, t);
     } else {
-        Product(aGm, bGm, biasGm, cGm, pipe, t);
+        CallMatmul(aGm, bGm, biasGm, cGm, pipe, t);
     }
 }
 

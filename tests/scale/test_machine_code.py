@@ -1,7 +1,10 @@
 """The loops that a large call compiles give the bits of the interpreter."""
 
 import itertools
+import multiprocessing
 import random
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -213,3 +216,27 @@ def test_exp_of_every_f32(stride, runs):
             expected = np.where(np.isnan(x), np.nan, np.exp(x.astype(np.float64))).astype(x.dtype)
         assert np.array_equal(evaluation({"a": x}, 1)[0].view(np.uint32), expected.view(np.uint32))
     assert runs
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_compiles():
+    from llvmlite.binding import ffi
+
+    text, is_in_llvm = "define void @loop() { ret void }", threading.Event()
+
+    def linger():
+        if not is_in_llvm.is_set():
+            is_in_llvm.set()
+            time.sleep(0.2)
+
+    callbacks = linger, lambda: None
+    ffi.register_lock_callback(*callbacks)
+    (other := threading.Thread(target=machine.compiled, args=(text, 0))).start()
+    is_in_llvm.wait()
+    child = multiprocessing.get_context("fork").Process(target=machine.compiled, args=(text, 0))
+    child.start()
+    other.join()
+    ffi.unregister_lock_callback(*callbacks)
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 0

@@ -25,6 +25,7 @@ _Path = str | os.PathLike[str]
 _BREACH = re.compile(r"^(.+?):(\d+): (?:error|warning): .*\[[a-z-]+\]$", re.MULTILINE)
 _TIMED = ("2201", "3510")  # the rows of src/rates.cpp
 _TIMEOUT_HINT = "  hint: look for a loop that never ends; a large case may need a longer --timeout"
+_ARITHMETIC_HINT = "  hint: floats that read as 0 may be the cause; try it without --no-arithmetic"
 
 
 class KernelError(Exception):
@@ -102,6 +103,8 @@ class Executable:
             messages += f"\nerror: the program crashed: {signal.strsignal(-ended.status)}"
         elif ended.status and not messages:
             messages = f"error: the program ended with status {ended.status}"
+        if ended.status != 0 and not arithmetic:
+            messages += f"\n{_ARITHMETIC_HINT}"
         return Outcome(ended.status == 0, ended.output, messages.strip(), counters, timeline)
 
     def _with_source_line(self, breach: re.Match[str]) -> str:

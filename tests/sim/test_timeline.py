@@ -64,6 +64,21 @@ def test_a_barrier_and_a_full_chip_make_cores_wait(timed):
     assert timed("relay", blocks=3, launches=2).microseconds == pytest.approx(2 * apart)
 
 
+def test_a_wait_for_a_block_that_needs_the_core_gives_no_estimate(timed, built):
+    assert timed("relay", blocks=48, flags=1).microseconds > 500 * 64 / CYCLES
+    outcome = built("timed.asc", "2201").execute(
+        "relay", "blocks=49", "flags=1", profile=True, arithmetic=False
+    )
+    assert not outcome.passed and outcome.timeline is None
+    assert "wait for each other in a circle" in outcome.messages
+    assert "without --no-arithmetic" in outcome.messages
+
+
+def test_a_sort_of_integers_is_timed_without_arithmetic(workdir):
+    """Its keys and offsets pass through floats."""
+    assert opdsl.run_spec("top_k", "out", cases="i64", profile=True, arithmetic=False)
+
+
 def test_arithmetic_changes_no_time(timed):
     options = dict(blocks=3, tiles=5, steps=2)
     assert timed("streaming", arithmetic=True, **options) == timed("streaming", **options)

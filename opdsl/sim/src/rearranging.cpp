@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/lanes.h"
+#include "model/recording.h"
 
 namespace AscendC::Model {
 namespace {
@@ -17,7 +18,11 @@ Types Rearranged() { return (kWords & ~SetOf(kBf16)) | TypesIf(Trait::kRearrange
 Data Fetch(Instruction& gather, const Local& src, const Data& offsets, int64_t base, int64_t bytes, const Local& dst, const Runs& written)
 {
     RequireDefined(gather.call, "takes as offsets", offsets);
-    const std::vector<int64_t> starts = offsets.Integers();
+    std::vector<int64_t> starts = offsets.Integers();
+    // Without arithmetic, an offset that has passed through floats is arbitrary.
+    for (size_t i = 0; skipsArithmetic && i < starts.size(); ++i) {
+        starts[i] *= IsMultiple(starts[i], bytes) && base + starts[i] + bytes <= src.Bytes();
+    }
     Runs runs(starts.size());
     for (size_t i = 0; i < starts.size(); ++i) {
         if (!IsMultiple(base | starts[i], bytes)) {
@@ -25,7 +30,7 @@ Data Fetch(Instruction& gather, const Local& src, const Data& offsets, int64_t b
         }
         runs[i] = {base + starts[i], bytes};
     }
-    const bool mayOverlap = dst.buffer == src.buffer || dst.buffer < 0 || src.buffer < 0;
+    const bool mayOverlap = !skipsArithmetic && (dst.buffer == src.buffer || dst.buffer < 0 || src.buffer < 0);
     for (size_t i = 0; mayOverlap && i < written.size(); ++i) {
         const int64_t first = dst.address + written[i].offset - src.address, end = first + written[i].bytes;
         if (std::any_of(runs.begin(), runs.end(), [&](const Run& run) { return run.offset < end && first < run.offset + bytes; })) {

@@ -31,6 +31,7 @@ public:
             }
             Offer(lane);
         }
+        RequireAllTimed();
     }
 
     // The steps are those of the block that ends last.
@@ -83,6 +84,17 @@ private:
         }
         all.erase(std::remove_if(all.begin(), all.end(), [](const Dependence& each) { return each.step.index < 0; }), all.end());
         return all;
+    }
+
+    // Steps that wait in a circle never become ready, and the estimate would leave them out.
+    void RequireAllTimed() const
+    {
+        for (uint32_t number = 0; number < lanes_.size(); ++number) {
+            if (const Lane& lane = lanes_[number]; next_[number] < lane.steps.size()) {
+                Fail(lane.steps[next_[number]].call, Rule::kCrossCore, {"it gets no time on ", launch_.KindOf(lane.core), launch_.IndexOf(lane.core),
+                     ", since steps wait for each other in a circle, as when a block waits for one that needs its core"});
+            }
+        }
     }
 
     const Step& StepAt(StepId id) const { return lanes_[id.lane].steps[id.index]; }

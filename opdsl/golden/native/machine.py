@@ -6,18 +6,11 @@ import ctypes
 import functools
 import importlib.util
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 # With these, no instruction of ours becomes a call of a library, which the JIT could not link.
 _FEATURES = ("avx2", "f16c", "fma")
-
-# A child that is forked while another thread compiles would wait for llvmlite's lock for ever.
-_COMPILING = threading.Lock()
-os.register_at_fork(
-    before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release
-)
 
 
 @functools.cache
@@ -31,6 +24,10 @@ def is_available() -> bool:
         llvm.check_jit_execution()
     except OSError:  # as under SELinux
         return False
+    # A child that is forked while another thread holds this lock would wait for it for ever.
+    if lock := getattr(llvm.ffi.lib, "_lock", None):
+        release = functools.partial(lock.__exit__, None, None, None)
+        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return all(map(llvm.get_host_cpu_features().get, _FEATURES))
@@ -38,11 +35,6 @@ def is_available() -> bool:
 
 def compiled(text: str, arity: int) -> Callable[..., None]:
     """The module's `@loop`, which takes addresses and runs without the GIL."""
-    with _COMPILING:
-        return _compiled(text, arity)
-
-
-def _compiled(text: str, arity: int) -> Callable[..., None]:
     import llvmlite.binding as llvm
 
     features = llvm.get_host_cpu_features().flatten()

@@ -1,12 +1,16 @@
 """Each rule of the tile IR's verifier, beside a statement that keeps it and one that breaks it."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from tile_text import kernel_around, parse_routine
 
+from opdsl.ir.sizes import ZERO
 from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.statements import Let
 from opdsl.kernel.tile.verifier import Malformed, verify
+from opdsl.numerics.dtypes import I64
 
 FRAME = """
 size $tileCols of N by 8 to 1024
@@ -27,6 +31,9 @@ RULES = [
     ("let $a: i64 = <N|$a>", "$a is not defined"),
     ("if N > 0 {\nlet $a: i64 = 1\n}\nlet $b: i64 = <1|$a>", "$a is not defined"),
     ("for $j from 0 to <N|$j> by $j + 1 {\nlet $a: i64 = $j\n}", "$j is not defined"),
+    ("let $a: i64 = 1\nfor <$j|$a> from 0 to N {\n}", "it hides $a"),
+    ("for $j from 0 to N {\nfor <$k|$j> from 0 to N {\n}\n}", "it hides $j"),
+    ("let $a: i64 = 1\nif N > 0 {\nlet <$a|$parts>: i64 = 2\n}", "it hides $parts"),
     ("let $a: f32 = 1:f32\n%f = fill(<$a:f32|f32.cast($a)>, count = 8)", "$a is f32, not i64"),
     ("%f = fill(<1|host.scale>:f32, count = 8)", "the host has no scalar scale"),
     ("buffer %late: f32[<$tileCols|$cols>]", "the host does not know $cols"),
@@ -82,6 +89,15 @@ def test_a_rule(statements, complaint):
     verified(right)
     with pytest.raises(Malformed, match=re.escape(complaint)):
         verified(wrong)
+
+
+@pytest.mark.parametrize("statement", ["for $turn from 0 to N {\n}", "let $turn: i64 = 1"])
+def test_a_routine_may_not_hide_the_turn_of_a_loop_over_stages(statement):
+    alone, arch = kernel_around(parse_routine(statement)), Target.named("2201", "direct", 9).arch
+    verify(alone, arch)
+    looping = replace(alone, body=(Let("$turn", I64, ZERO), *alone.body))
+    with pytest.raises(Malformed, match=re.escape("it hides $turn")):
+        verify(looping, arch)
 
 
 @pytest.mark.parametrize(

@@ -302,11 +302,8 @@ class Code:
         start, stop = self.own_jobs if is_job else (self.part if is_shared else ZERO, count)
         step = PARTS if is_shared else ONE
         turns = ceil_div(product(map(self.tiles, ordered)), TEAMS if is_job else step)
-        name = (
-            "$job"
-            if is_job
-            else "$step" + "".join("In" for x in self.block.scope.chain[2:] if x.axes)
-        )
+        around = sum(scope.meetings is not None for scope in self.block.scope.chain)
+        name = "$job" if is_job else "$step" + "In" * (around - 1)
         with self._inside(ordered) as scope:
             scope.meetings = ZERO
             yield (turn := Size.of(name))

@@ -5,7 +5,7 @@ What depends on the sizes, such as a race between pipes, is for the interpreter 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.sizes import Opaque, Size
@@ -56,8 +56,9 @@ class _Verifier:
         arch: Arch,
         stage: TiledStage | None = None,
         routine: Routine | None = None,
+        given: Collection[str] = (),
     ) -> None:
-        self._kernel, self._arch, self._stage = kernel, arch, stage
+        self._kernel, self._arch, self._stage, self._given = kernel, arch, stage, given
         self._buffers = routine.buffers if routine else {}
         # The value of each variable in a whole tile of the largest size, where that is plain.
         self._largest = {x.name: x.most for x in routine.sizes} if routine else {}
@@ -68,6 +69,7 @@ class _Verifier:
             own = replace(statement, body=()) if hasattr(statement, "body") else statement  # type: ignore[call-arg]
             counter = {statement.name: I64} if isinstance(statement, tile.For) else {}
             problems = [*self._names(own, known, counter), *self._rules(own, is_in_loop)]
+            problems += self._hidden(own, known)
             yield from (f"{print_statement(own)}: {problem}" for problem in problems)
             match statement:
                 case tile.Let(name, dtype, value):
@@ -88,8 +90,14 @@ class _Verifier:
             of_host = variables_of([routine.jobs, routine.naturals, routine.exchanged, counts])
             yield from (f"the host does not know {name}" for name in sorted(of_host - chosen))
             given = {**known, **dict.fromkeys([*chosen, str(CORE)], I64)}
-            verifier = _Verifier(self._kernel, self._arch, stage, routine)
+            verifier = _Verifier(self._kernel, self._arch, stage, routine, given)
             yield from verifier.block(routine.body, given, is_in_loop=False)
+
+    def _hidden(self, statement: Statement, known: _Variables) -> Iterator[str]:
+        """A routine may place its tile anew with `let`. No other name can have two meanings."""
+        if isinstance(statement, tile.For | tile.Let):
+            taken = known if isinstance(statement, tile.For) else self._given
+            yield from [f"it hides {statement.name}"] * (statement.name in taken)
 
     def _note_largest(self, name: str, value: Scalar) -> None:
         self._largest.pop(name, None)

@@ -48,6 +48,7 @@ def larger(a: Size | int, b: Size | int) -> Size:
     return apply("maximum", Size.of(a), Size.of(b))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def coefficient(size: Size, factor: Factor) -> Size:
     terms = ((list(factors), n) for factors, n in size.terms if factor in factors)
     return total(Size(((tuple(f for f in fs if f != factor), n),)) for fs, n in terms)
@@ -61,6 +62,9 @@ def quotients_in(size: Size) -> list[Opaque]:
 
 
 def substituted(size: Size, values: Mapping[Any, Size]) -> Size:
+    if all(isinstance(key, str) for key in values) and size.dims.isdisjoint(values):
+        return size
+
     def of(factor: Factor) -> Size:
         if factor in values:
             return values[factor]
@@ -76,6 +80,7 @@ def substituted(size: Size, values: Mapping[Any, Size]) -> Size:
     return total(product(map(of, factors)) * n for factors, n in size.terms)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def divided(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """Long division of polynomials: the quotient, and the terms that are left over."""
 

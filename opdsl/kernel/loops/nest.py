@@ -30,7 +30,7 @@ class Memory:
     shape: Shape
     role: Literal["input", "output", "workspace"]
 
-    @property
+    @functools.cached_property
     def byte_count(self) -> Size:
         *rows, length = self.shape or (ONE,)
         return product(rows) * ceil_div(length * self.dtype.bits, 8)

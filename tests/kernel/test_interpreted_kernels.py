@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import interpreted
 import pytest
 from compositions import composition
 from product_specs import around_products
 
+import opdsl
 from opdsl.kernel import pipeline
 from opdsl.kernel.tile.interpreter.values import Fault
 from opdsl.kernel.tile.verifier import Malformed
@@ -80,6 +82,32 @@ def test_a_composition_with_products(interpret, seed):
 )
 def test_a_rare_form(interpret, body):
     assert interpret(op(body))
+
+
+def test_a_loop_in_a_tile_reads_at_the_turn_of_a_loop_over_stages(interpret):
+    body = """input x: i32[3, K] ~ integers(1, 99)
+      h = zeros([2], i32)
+      repeat 3 as t { h = h + sum(windows(x[t], 0, 700, 200), -1) }
+      output y: i32[2] = h"""
+    assert interpret(op(body, "K = 900"))
+
+
+@pytest.mark.parametrize("places", ["cumsum(cast(x > 7, i32), 1)", "x - min(x, 1, true)"])
+def test_a_scatter_to_places_that_take_a_loop(interpret, places):
+    body = f"""input x: i32[2, K] ~ integers(-9, 9)
+      output y: i32[2, 30] = scatter(x, zeros([2, 30], i32), {places}, 1, sum, outside = skip)"""
+    assert interpret(op(body, "K = 400"), seeds=range(4))
+
+
+@pytest.mark.parametrize(
+    "value", ["cumsum(sort(x), 0)", "cumsum(cumsum(x, 0, order = sklansky) - mean(x), 0)"]
+)
+def test_one_core_scans_a_long_line_that_it_also_merges(value, tmp_path):
+    body = f"input x: f32[K] ~ integers(-9, 9); output y: f32[K] = {value}"
+    spec = opdsl.SpecText(op(body, "K = 9000"))
+    ((verdict, tilings),) = interpreted.verdicts(spec, tmp_path, seeds=[2])
+    assert {tiling.teams * tiling.parts for tiling in tilings} == {1}
+    assert verdict
 
 
 @pytest.mark.parametrize("dtype", ["f16", "i4"])

@@ -76,6 +76,11 @@ def _outer(store: Store, free: FreeAxes) -> frozenset[str] | None:
 def misplaced(store: Store, free: FreeAxes) -> list[Node]:
     """The elements that would be computed again and again in the store's own stage."""
     outer, sweeps, found = _outer(store, free), _sweeps(store, free), []
+    # Each tile of a scatter is a job, so nothing that it needs may ask for other jobs.
+    scatters = (x.node for x in sweeps if isinstance(x.node.primitive, Scattered))
+    needed = {*walk(operand for node in scatters for operand in node.operands)}
+    if others := [x.node for x in sweeps if x.node in needed and x.outer is not None]:
+        return others
     for sweep in sweeps:
         match sweep.node.primitive:
             case Reduction():

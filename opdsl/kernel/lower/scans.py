@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
@@ -172,15 +172,27 @@ class Scans(Sweeps):
     ) -> list[Variable]:
         """What comes before this core's tile."""
         code, axes = self.code, carries[0].axes
-        code.naturals.append(PARTS - 2)
         own = [self._variable("before", x.dtype, form, axes - {axis}) for x in ends]
         self._set(own, ends)
-        with self._each_of_team(own, axis) as (other, theirs):
+
+        def take(other: Size, theirs: Sequence[Variable]) -> None:
             with code.only_if(holds(other, ">", 0)):
                 with code.only_if(holds(other % PARTS, "==", code.part), ZERO):
                     self._set(own, list(map(self._get, carries)))
                 self._follow(step, carries, theirs)
             self._set(carries, list(map(self._get, theirs)))
+
+        in_a_team: AbstractContextManager[None] = nullcontext()
+        if self.schedule.merges_runs:  # no other routine takes a long line, even on one core
+            in_a_team = code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1))
+            with code.only_if(holds(PARTS, "==", 1), ONE - smaller(PARTS - 1, 1)):
+                total = [self._variable("total", x.dtype, form, axes - {axis}) for x in ends]
+                self._set(total, list(map(self._get, own)))
+                take(code.size(Size.of(axis)) // code.tile_size(axis), total)
+        else:
+            code.naturals.append(PARTS - 2)
+        with in_a_team, self._each_of_team(own, axis) as (other, theirs):
+            take(other, theirs)
         return own
 
     def _by_doubling(self, values: Sequence[Variable], count: Size, step: Step) -> None:

@@ -35,7 +35,7 @@ class Reductions(Sweeps):
         is_shared = self.schedule.shares_jobs and self.stage.free[nodes[0]] == {*self.stage.outer}
         totals = self._totals(nodes, is_shared)
         if is_shared:
-            self._share([step_of(node).operation for node in nodes], totals)
+            self._share(nodes, [step_of(node).operation for node in nodes], totals)
         return list(map(self._get, totals))
 
     def _totals(self, nodes: Sequence[Node], is_shared: bool) -> list[Variable]:

@@ -53,7 +53,7 @@ class Scatters(Sweeps):
         else:
             self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
-            self._share([str(scatter.operation)], [result])
+            self._share([node], [str(scatter.operation)], [result])
         return self._get(result)
 
     @contextmanager

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
-from opdsl.kernel.loops.nest import Stage
+from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
 from opdsl.kernel.lower.legalising import applied
 from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.values import TILE, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Register, View
+from opdsl.kernel.tile.statements import Place, Register, View
 from opdsl.numerics.dtypes import I32, I64, DType
 
 _SLOT_STEP = 16  # elements, which are whole blocks
@@ -94,6 +95,10 @@ class Sweeps:
 
     def _exchanged(self, own: Sequence[Variable], turn: Size, cores: Size) -> list[Variable]:
         """What the team's first `cores` have in these, as a run for each core."""
+        return self._published(own, turn)(cores)
+
+    def _published(self, own: Sequence[Variable], turn: Size) -> Callable[[Size], list[Variable]]:
+        """Stores these and meets the team. Gives what then loads those of so many cores."""
         code, form, axes = self.code, own[0].form, own[0].axes
         row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
         counts = [code.size(count_of(axis)) for axis in (column, row) if axis]
@@ -107,17 +112,32 @@ class Sweeps:
         for variable, place in zip(own, slots, strict=True):
             code.emit(tile.Store(variable.view, place + code.part * pitch, *run))
         code.meet()
-        whole, theirs = Form(PARTS, capacity), []
-        for place in slots:
+
+        def loaded(place: Place, cores: Size) -> Variable:
+            whole = Form(PARTS, capacity)
             view = self.selector.buffer("partials", place.dtype, whole, is_single=True)
             code.emit(tile.Load(view, place, length, cores, pitch, pitch))
-            theirs.append(Variable(view, Form(PARTS, pitch, length=length), axes))
-        return theirs
+            return Variable(view, Form(PARTS, pitch, length=length), axes)
 
-    def _share(self, operations: Sequence[str], totals: Sequence[Variable]) -> None:
-        """Every core of the team combines the partial results of all, in the same order."""
-        remark = "each core of the team combines the partial results of all"
-        with self.code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
-            partials = self._exchanged(totals, Size.of("$job"), PARTS)
-            for operation, total, each in zip(operations, totals, partials, strict=True):
-                self._set([total], [self._down(operation, each, PARTS, total.form)])
+        return lambda cores: [loaded(place, cores) for place in slots]
+
+    def _share(
+        self, nodes: Sequence[Node], operations: Sequence[str], totals: Sequence[Variable]
+    ) -> None:
+        """Each core that needs them combines the partial results of all, in the same order."""
+        code, is_for_all = self.code, self._is_for_all(nodes)
+        who = "each core of the team" if is_for_all else "the team's first core"
+        remark = f"{who} combines the partial results of all"
+        with code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
+            partials = self._published(totals, Size.of("$job"))
+            with nullcontext() if is_for_all else code.only_if(holds(code.part, "==", 0)):
+                for operation, total, each in zip(operations, totals, partials(PARTS), strict=True):
+                    self._set([total], [self._down(operation, each, PARTS, total.form)])
+
+    def _is_for_all(self, nodes: Sequence[Node]) -> bool:
+        """Whether some loop uses them. If none does, the team's first core alone stores them."""
+        stage = self.stage
+        loops = (x for x in stage.elements if takes_a_loop(x) or bound_axes(x))
+        stored = (x for own in stage.stores if {*own.axes} != {*stage.outer} for x in own.values)
+        used = walk([*stored, *(operand for loop in loops for operand in loop.operands)])
+        return not {*nodes}.isdisjoint(used)

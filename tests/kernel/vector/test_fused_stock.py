@@ -2,6 +2,7 @@
 
 import pytest
 
+import opdsl
 from opdsl.sim import KernelError
 
 SMALL = 24 * 1024
@@ -106,6 +107,16 @@ def test_short_rows_share_a_tile(stock):
 def test_a_long_row_is_read_once_for_its_statistics(stock):
     counters = stock("layer_norm").run(M=1, K=5000, cores=1, ub_bytes=SMALL)
     assert counters.bytes_read == 4 * 5000 * 4  # x twice, and gamma and beta once
+
+
+def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path):
+    settings = {"N": 200_000, "rest": [], "num_segments": 100}
+    report = opdsl.run_spec("cann_bench/unsorted_segment_sum", tmp_path, settings=settings)
+    assert report, report
+    counters = report.cases[0].counters
+    inputs = sum(file.stat().st_size for file in tmp_path.glob("input/*.bin"))
+    assert len(counters.cores) > 8
+    assert counters.bytes_read == inputs + len(counters.cores) * 100 * 4
 
 
 def test_the_host_refuses_what_cannot_run(stock):

@@ -17,7 +17,6 @@ from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.primitives.sources import Constant, Tensor
 from opdsl.ir.program import Role
 from opdsl.ir.sizes import ONE, product
-from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.preparing import prepared
 from opdsl.numerics.dtypes import BF16, F16, F32, I8, I32, U8, U64, DType
 from opdsl.numerics.rounding import Rounding
@@ -132,9 +131,7 @@ def _scalings(source: DType, result: DType) -> dict[tuple[bool, bool], Node]:
         SpecText(f"op scaling {{ input x: {source}[2]; input w: u64[]; {'; '.join(outputs)} }}")
     )
     ((_, case),) = select([spec], {}, [])
-    values = prepared(
-        expand(port.value for port in case.program.ports_of(Role.OUTPUT)), Facts(case.program)
-    )
+    values = prepared(expand(port.value for port in case.program.ports_of(Role.OUTPUT)))
     return dict(zip(forms, values, strict=True))
 
 

@@ -30,7 +30,6 @@ from opdsl.ir.primitives.scans import Scan
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import doubling, tensors
-from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.iterating import with_tile_loops
 from opdsl.kernel.loops.regrouping import regrouped
 from opdsl.kernel.loops.rescues import without_rescues
@@ -39,7 +38,7 @@ from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8
 
 
 def prepared(
-    roots: Sequence[Node], facts: Facts, is_for_cube: Callable[[Node], bool] = lambda _: False
+    roots: Sequence[Node], is_for_cube: Callable[[Node], bool] = lambda _: False
 ) -> list[Node]:
     """`roots` have no library calls. `is_for_cube` is asked about each grouped product."""
     new: dict[Node, Node] = {}

@@ -18,8 +18,7 @@ from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
 from opdsl.kernel.loops.indices import broadcast_index, larger, substituted
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
-from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of, swapped, was_transposed
-from opdsl.kernel.loops.matrices import narrowest as narrowest
+from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of, narrowest, swapped, was_transposed
 from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly, Memory
@@ -120,7 +119,7 @@ class ProductMaker:
     def prepared(self, roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
         """With each product in a form that the cube unit takes. The sizes bound their positions."""
         facts = self._tracer.facts
-        roots, bounds = narrowed(prepared(roots, facts, lambda x: self._is_on and self.takes(x)))
+        roots, bounds = narrowed(prepared(roots, lambda x: self._is_on and self.takes(x)))
         if not self._cube or not any(type(x.primitive) is Matmul for x in walk(roots)):
             return roots, bounds
         new: dict[Node, Node] = {}

@@ -46,6 +46,7 @@ from opdsl.numerics.dtypes import F32, I32, I64, U64
 _JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
 _LARGEST, _LARGEST_MASKED = 256, 128  # the side of a block. Small ones follow a mask closely
+_BAND = 8  # blocks, one under another
 _USUAL_GROUP = 128  # rows
 _RUN = 128  # of terms, which a mask hides or not
 _STEP_BYTES = 128  # of a line. `$step` and `$chunk` are multiples of it
@@ -208,18 +209,25 @@ def _over_blocks(
     step: Product, block: Sequence[Statement], height: Size, parts: Size, has_columns: bool = True
 ) -> list[Statement]:
     rows, columns = step.extents[step.row], step.extents[step.column]
-    counts = {"$part": parts, "$row": _DOWN, "$column": _ACROSS if has_columns else ONE}
+    counts = {"$part": parts, "$block": _DOWN * _ACROSS if has_columns else _DOWN}
     counts |= {str(position(axis)): step.extents[axis] for axis in reversed(step.batch)}
     counts = {name: count for name, count in counts.items() if count != ONE}
     head, rest = list[Statement](), _JOB
     for name, count in counts.items():
-        index, rest = rest if name == [*counts][-1] else rest % count, rest // count
-        if name == "$row":
-            head += _range("row", index * height, height, rows)
-        elif name == "$column":
-            head += _range("column", index * WIDTH, WIDTH, columns)
-        else:
-            head.append(Let(name, I64, index))
+        head.append(Let(name, I64, rest if name == [*counts][-1] else rest % count))
+        rest //= count
+    index, band, tall = map(Size.of, ("$block", "$band", "$tall"))
+    if has_columns:
+        remark = "a band of rows at a time, so that L2 keeps them"
+        within = index % (_ACROSS * _BAND)
+        head += [
+            Let("$band", I64, index // (_ACROSS * _BAND) * _BAND, remark=remark),
+            Let("$tall", I64, smaller(_DOWN - band, _BAND)),
+            *_range("row", (band + within % tall) * height, height, rows),
+            *_range("column", within // tall * WIDTH, WIDTH, columns),
+        ]
+    else:
+        head += _range("row", index * height, height, rows)
     return [
         Let("$down", I64, ceil_div(rows, height)),
         Let("$across", I64, ceil_div(columns, WIDTH)),

@@ -24,7 +24,8 @@ FORMS = """op forms { dim M = 1, N = 1, K = 1
   output c: Sum[M, N] = matmul(a, b, Sum) + bias
   if T != i4 { output d: Sum[M, N] as NZ(16) = relu(matmul(at, bt, Sum) + bias) }
   cases "{T}_{index}" { T = %s
-    (M, N, K) = (1, 1, 1) | (150, 270, 600) | (5, 21, 9001) | (0, 3, 4) | (3, 0, 4) | (19, 23, 0) }
+    (M, N, K) = (1, 1, 1) | (150, 270, 600) | (5, 21, 9001) | (2400, 270, 5)
+              | (0, 3, 4) | (3, 0, 4) | (19, 23, 0) }
 }"""
 CHAIN = """op chain { dim M = 150, K = 70, H = 300, N = 40
   param Mid: f16 | i8
@@ -71,7 +72,7 @@ def moved(counters, path):
 )
 def test_each_way_into_l0_on_ragged_thin_and_empty_shapes(run, arch, dtypes):
     ran = run(FORMS % (dtypes, dtypes), arch=arch, tier="fused", cores=6)
-    assert all(moved(each, "l1_to_l0a") for each in ran[1::6])
+    assert all(moved(each, "l1_to_l0a") for each in ran[1::7])
 
 
 @pytest.mark.parametrize(

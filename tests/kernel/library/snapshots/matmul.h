@@ -56,11 +56,14 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
     const int64_t across = CeilDiv(t.dim_N, width);
     for (int64_t job = core; job < across * down * parts * t.dim_B; job += cores) {
         const int64_t part = job % parts;
-        const int64_t row = height * (job / parts % down);
+        const int64_t block = job / parts % (across * down);
+        const int64_t at_B = job / parts / (across * down);
+        const int64_t band = 8 * (block / (8 * across));  // a band of rows at a time, so that L2 keeps them
+        const int64_t tall = Min(down - band, 8);
+        const int64_t row = band * height + height * (block % (8 * across) % tall);
         const int64_t rows = Min(height, t.dim_M - row);
-        const int64_t column = width * (job / parts / down % across);
+        const int64_t column = width * (block % (8 * across) / tall);
         const int64_t columns = Min(width, t.dim_N - column);
-        const int64_t at_B = job / parts / down / across;
         const int64_t share = step * CeilDiv(t.dim_K, parts * step);
         const int64_t firstTerm = Min(part * share, t.dim_K);
         const int64_t endTerm = Min(firstTerm + share, t.dim_K);
@@ -116,11 +119,14 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
         const int64_t down = t.dim_M;
         const int64_t across = CeilDiv(t.dim_N, width);
         for (int64_t job = core; job < across * down * t.dim_B; job += cores) {
-            const int64_t row = job % down;
+            const int64_t block = job % (across * down);
+            const int64_t at_B = job / (across * down);
+            const int64_t band = 8 * (block / (8 * across));  // a band of rows at a time, so that L2 keeps them
+            const int64_t tall = Min(down - band, 8);
+            const int64_t row = band + (block % (8 * across) % tall);
             const int64_t rows = 1;
-            const int64_t column = width * (job / down % across);
+            const int64_t column = width * (block % (8 * across) / tall);
             const int64_t columns = Min(width, t.dim_N - column);
-            const int64_t at_B = job / down / across;
             const int64_t aLines = 16 * CeilDiv(rows, 16);
             const int64_t bLines = 16 * CeilDiv(columns, 16);
             Swap(sumsLocal, sumsSpare);

@@ -8,6 +8,8 @@ applied at the end.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,12 +19,13 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.primitives.sources import Constant
+from opdsl.kernel.loops.indices import smaller
 from opdsl.kernel.loops.masks import is_of_rows, is_positive
 from opdsl.kernel.loops.matrices import narrowest
 from opdsl.kernel.loops.nest import Exactly
 from opdsl.kernel.loops.tensors import applied, cast, compared, constant, made, where
 from opdsl.kernel.loops.tracing import OPERATIONS, neutral
-from opdsl.numerics.dtypes import BF16, F16, F32
+from opdsl.numerics.dtypes import BF16, F16, F32, I32
 from opdsl.numerics.rounding import Rounding
 
 _FLOATS = (F16, BF16, F32)
@@ -39,6 +42,10 @@ class Scaling:
     def others(self) -> list[Node]:
         return [x for at, x in enumerate(self.step.operands) if at != self.at]
 
+    @property
+    def is_mask(self) -> bool:
+        return isinstance(self.step.primitive, Where)
+
     def __call__(self, value: Node) -> Node:
         operands = [cast(x, F32) if x.dtype.is_float else x for x in self.others]
         operands.insert(self.at, value)
@@ -50,13 +57,14 @@ class Exponential:
     """`exp(x - centre)`, with positive `rates` inside, and with other factors outside."""
 
     x: Node
-    centre: Node
+    centres: tuple[Node, ...]  # subtracted in turn, since their sum could lose the later ones
     rates: tuple[Scaling, ...]
     early: tuple[Scaling, ...]  # those that need no total
-    late: tuple[Scaling, ...]  # of whole rows
+    late: tuple[Scaling, ...]  # those of whole rows, and once more each early mask
 
-    def __call__(self, x: Node, centre: Node) -> Node:
-        return applied("exp", _scaled(applied("-", x, centre), self.rates))
+    def __call__(self, x: Node, *centres: Node) -> Node:
+        distance = functools.reduce(functools.partial(applied, "-"), centres, x)
+        return applied("exp", _scaled(distance, self.rates))
 
 
 def _scaled(value: Node, scalings: Sequence[Scaling]) -> Node:
@@ -101,9 +109,9 @@ def exponential_in(term: Node, late: Collection[Node]) -> Exponential | None:
             continue
         inner = term.operands[scaling.at]
         if inner.shape == term.shape and (found := exponential_in(inner, late)):
-            if is_late:
-                return replace(found, late=(*found.late, scaling))
-            return replace(found, early=(*found.early, scaling))
+            if is_late or scaling.is_mask:
+                found = replace(found, late=(*found.late, scaling))
+            return found if is_late else replace(found, early=(*found.early, scaling))
     return None
 
 
@@ -117,8 +125,8 @@ def _of_power(
         if x not in late and is_of_rows(centre) and x.shape == power.shape:
             return _about(x, centre, rates)
         if is_of_rows(centre) and not rates and (inner := _of_power(x, (), late)):
-            moved = applied("+", inner.centre, cast(centre, F32))  # as in a log_softmax
-            return None if inner.rates else replace(inner, centre=moved)
+            centres = (*inner.centres, cast(centre, F32))  # as in a log_softmax
+            return None if inner.rates else replace(inner, centres=centres)
     for rate in _scalings_of(power) if isinstance(power.primitive, Elementwise) else ():
         if all(is_of_rows(x) and x not in late for x in rate.others):
             return _of_power(power.operands[rate.at], (rate, *rates), late)
@@ -129,7 +137,7 @@ def _about(x: Node, centre: Node, rates: tuple[Scaling, ...]) -> Exponential:
     """A rate that may be negative is multiplied out, so that the largest `x` weighs most."""
     doubtful = [rate for rate in rates if not is_positive(*rate.others)]
     x, centre = (_scaled(cast(each, F32), doubtful) for each in (x, centre))
-    return Exponential(x, centre, tuple(rate for rate in rates if rate not in doubtful), (), ())
+    return Exponential(x, (centre,), tuple(rate for rate in rates if rate not in doubtful), (), ())
 
 
 def can_merge(total: Node, late: Collection[Node]) -> bool:
@@ -177,7 +185,7 @@ class Merger:
         tops = self.before(own_top, -math.inf), self.stored(own_top)
         factors = [found(x, _finite(top)) for x in tops]
         weights = applied("*", found(found.x, _finite(own_top)), self.shares)
-        factor = found(top, _replaced(found.centre, self.late, new))
+        factor = found(top, *(_replaced(x, self.late, new) for x in found.centres))
         if isinstance(total.primitive, Matmul) and self._is_normalised(found):
             # Each block's weights add up to 1, so no sum of values can overflow.
             own_sum = self._reduced("sum", weights)
@@ -188,17 +196,35 @@ class Merger:
             factor = applied("*", factor, whole)
         own = self._of_block(total, _scaled(weights, found.early))
         self.carried[own] = applied("+", *self._parts(own, factors))
-        for scaling in found.late:
-            operands = (
-                x if at == scaling.at else new(x) for at, x in enumerate(scaling.step.operands)
-            )
-            factor = Scaling(replace(scaling.step, operands=(*operands,)), scaling.at)(factor)
-        return applied("*", self.carried[own], factor)
+        factor = self._of_rows(factor, found, new)
+        result = applied("*", self.carried[own], factor)
+        if not any(scaling.is_mask for scaling in found.late):
+            return result
+        # A score of NaN or infinity has spoilt what was carried, but a mask may drop its row.
+        kept = applied("|", compared(top, "<=", F32.max), compared(factor, "!=", 0))
+        return where(kept, result, 0)
+
+    def _of_rows(self, factor: Node, found: Exponential, new: Callable[[Node], Node]) -> Node:
+        """It may be NaN for a row that has no key, so it is 0 where the spec has no weight."""
+        for are_early, scalings in itertools.groupby(found.late, found.early.__contains__):
+            if are_early:
+                kept = self._reduced("max", _scaled(self.shares, [*scalings]))
+                factor = where(compared(self._merged(kept, "max"), ">", 0), factor, 0)
+                continue
+            for each in scalings:
+                operands = (
+                    x if at == each.at else new(x) for at, x in enumerate(each.step.operands)
+                )
+                factor = Scaling(replace(each.step, operands=(*operands,)), each.at)(factor)
+        has_keys = compared(constant(smaller(self.shares.shape[0], 1), I32), ">", 0)
+        return where(has_keys, factor, 0)
 
     def _is_normalised(self, found: Exponential) -> bool:
-        sources = walk([found.centre], lambda x: x.operands if x in self.late else ())
+        sources = walk(found.centres, lambda x: x.operands if x in self.late else ())
         sums = (x for x in sources if x in self.late and isinstance(x.primitive, Reduce))
-        return bool(found.late) or any(_kind_of(x) == "sum" for x in sums)
+        return any(x not in found.early for x in found.late) or any(
+            _kind_of(x) == "sum" for x in sums
+        )
 
     def _merged(self, own: Node, kind: str) -> Node:
         operation = OPERATIONS[kind] or ""

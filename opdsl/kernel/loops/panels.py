@@ -90,13 +90,16 @@ class Region:
         for extent in reversed(self.extents):
             room = facts.named("room", room, Size.of(_ELEMENTS))
             most = smaller(room, most_rows) if most_rows and not sizes else room
-            sizes.insert(0, _even_part(f"panel_{extent.dim or 'size'}", extent, most, facts))
+            size = larger(_even_part(extent, most), 1)
+            sizes.insert(0, facts.named(f"panel_{extent.dim or 'size'}", size, extent))
             room = larger(room // (larger(extent, 1) if most is room else sizes[0]), 1)
             room = smaller(room, most_matrices) if most_matrices and len(sizes) == 1 else room
         pairs = zip(self.extents, sizes, strict=True)
         counts = (facts.named(f"panels_{x.dim or 'size'}", ceil_div(x, n), x) for x, n in pairs)
         length = self.keys and self.keys.length
-        blocks = facts.named("blocks", ceil_div(length, block), length) if length else ONE
+        blocks = (
+            facts.named("blocks", _parts(length, larger(block, 1)), length + 1) if length else ONE
+        )
         return Panels(self, tuple(sizes), tuple(counts), block, blocks)
 
     def _limits(self, facts: Facts, is_masked: bool) -> tuple[Size, Size | None, Size | None]:
@@ -119,7 +122,7 @@ class Region:
             is_short = ONE - smaller(rows // most_rows, 1)
             longest = larger(most_rows, longest * is_short)
         longest = facts.named("longest", longest, Size.of(_ELEMENTS))
-        block = _even_part("block", length, longest, facts)
+        block = facts.named("block", _even_part(length, longest), length)
         room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)
         return block, most_rows, room
 
@@ -147,9 +150,12 @@ def _largest(sizes: Iterable[Size]) -> Size:
     return functools.reduce(larger, dict.fromkeys(sizes), ONE)
 
 
-def _even_part(name: str, extent: Size, most: Size, facts: Facts) -> Size:
-    even = ceil_div(extent, larger(ceil_div(extent, most), 1))
-    return facts.named(name, larger(even, 1), extent)
+def _parts(extent: Size, most: Size) -> Size:
+    return larger(ceil_div(extent, most), 1)
+
+
+def _even_part(extent: Size, most: Size) -> Size:
+    return ceil_div(extent, _parts(extent, most))
 
 
 @dataclass(frozen=True)
@@ -160,7 +166,7 @@ class Panels:
     sizes: Shape  # of one, on each axis that is cut
     counts: Shape  # of panels, on each of those
     block: Size  # the keys that a turn takes
-    blocks: Size  # the turns that a panel takes
+    blocks: Size  # the turns that a panel takes: one even without keys, to write its results
 
     @property
     def count(self) -> Size:

@@ -188,7 +188,9 @@ class Pipeliner(Sequencer):
         """What says that a block adds nothing to any total, if a test holds."""
         if not (keys := region.keys):
             return None, None
-        wanted = {x: value for y in keys.totals for x, value in when_hidden(y, keys.late).items()}
+        needs = [pair for x in keys.totals for pair in when_hidden(x, keys.late).items()]
+        if len(wanted := dict(needs)) < len({*needs}):  # as for a maximum and a minimum
+            return None, None
         products = (x for x in keys.totals if isinstance(x.primitive, Matmul))
         premises, slacks = [Premise(x.operands[1], x) for x in products], []
 

@@ -143,6 +143,47 @@ def test_what_a_mask_hides_has_the_goldens_effect(interpret, small_blocks, body,
     assert interpret(text, seeds=[1], **settings)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "on = gap < -2; y = mixed(where(on, softmax(where(on, scores, -inf)), 0), v)",
+        swept(
+            "used = arange(L) > 2; p = softmax(where(used and gap < 1, scores, -inf))\n"
+            "y = mixed(where(used, where(gap < 1, p, 0), 0), v)"
+        ),
+        swept(
+            "s = tril(scores, -3, -inf); e = tril(exp(s - max(s, -1, true)), -3)\n"
+            "y = mixed(e, v) / maximum(sum(e, -1, true), 1e-9)"
+        ),
+        swept("y = mixed(where(gap > 0, softmax(tril(scores, -3, -inf)), 0), v)"),
+        swept("y = mixed(where(arange(S)[:, none] < 5, softmax(with_row(scores, 5, nan)), 0), v)"),
+        swept(
+            "s = with_row(scores, 5, inf)\n"
+            "y = mixed(where(max(s, -1, true) < inf, softmax(s), 0), v)"
+        ),
+    ],
+)
+def test_a_mask_after_the_softmax_clears_a_row_of_nan(interpret, small_blocks, body):
+    assert not grows_with_the_keys(loops(spec(body)))
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.parametrize("body", [CAUSAL, swept(FLASH)])
+def test_queries_without_keys_get_their_results(interpret, body):
+    assert interpret(spec(body.replace("-1, true); w", "-1, true, -inf); w")), seeds=[1], L=0)
+
+
+def test_a_large_maximum_does_not_swallow_the_logarithm_of_the_sum(interpret):
+    body = "y = mixed(exp(log_softmax(where(gap > -2, -1e30, scores))), v)"
+    assert interpret(spec(body), seeds=[1])
+
+
+def test_no_block_is_left_out_that_one_of_two_totals_needs(interpret, small_blocks):
+    body = """s = tril(scores, fill = -inf); output least: f32[...] = min(s, -1)
+      y = mixed(softmax(s), v)"""
+    assert interpret(spec(body), seeds=[1], S=8, L=8)
+
+
 def test_a_product_leaves_out_no_term_that_is_not_finite(tmp_path):
     text = spec("y = mixed(tril(scores), v)", values="with_row(normal(x), 299, inf)")
     report = opdsl.run_spec(opdsl.SpecText(text), tmp_path, settings={"S": 130, "L": 300}, cores=4)

@@ -59,9 +59,20 @@ def was_transposed(node: Node) -> bool:
     return is_alike and was_transposed(node.operands[0])
 
 
+def _swap(rank: int) -> Transpose:
+    *lead, row, column = range(rank)
+    return Transpose((*lead, column, row))
+
+
+def is_swap(node: Node) -> bool:
+    return node.type.rank >= 2 and node.primitive == _swap(node.type.rank)
+
+
 def swapped(node: Node) -> Node:
-    *lead, row, column = range(node.type.rank)
-    return tensors.made(Transpose((*lead, column, row)), node)
+    """With its last two axes exchanged. A vector counts as a row."""
+    if node.type.rank < 2:
+        return tensors.reshaped(node, [*node.shape, ONE]) if node.shape else node
+    return node.operands[0] if is_swap(node) else tensors.made(_swap(node.type.rank), node)
 
 
 def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | None:

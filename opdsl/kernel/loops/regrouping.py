@@ -12,9 +12,10 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
-from opdsl.ir.primitives.movement import Broadcast, Reshape, Transpose
+from opdsl.ir.primitives.movement import Broadcast, Reshape
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, Shape
+from opdsl.kernel.loops.matrices import is_swap, swapped
 from opdsl.kernel.loops.tensors import InMemory, made, reshaped
 
 _EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
@@ -75,23 +76,11 @@ def _along_columns(node: Node) -> Sequence[Node]:
     return node.operands if is_down or node.primitive.is_pointwise else ()
 
 
-def _is_swap(node: Node) -> bool:
-    *lead, row, column = range(max(node.type.rank, 2))
-    return node.primitive == Transpose((*lead, column, row))
-
-
-def _swapped(x: Node) -> Node:
-    if x.type.rank < 2:
-        return reshaped(x, [*x.shape, ONE]) if x.shape else x
-    *lead, row, column = range(x.type.rank)
-    return x.operands[0] if _is_swap(x) else made(Transpose((*lead, column, row)), x)
-
-
 def _with_keys_last(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     """Transposes the steps before a product, if they have a softmax down the columns."""
     a, b = last.operands
     user = next(x for x in walk([a], _casts) if not _casts(x))
-    steps = _softmax_before(user.operands[0], _along_columns, user, roots) if _is_swap(user) else []
+    steps = _softmax_before(user.operands[0], _along_columns, user, roots) if is_swap(user) else []
     is_second = not steps
     steps = steps or _softmax_before(b, _along_columns, last, roots)
     if not any(isinstance(x.primitive, Reduce) for x in steps):
@@ -102,16 +91,16 @@ def _with_keys_last(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
         if x in steps and isinstance(x.primitive, Reduce):
             new = made(replace(x.primitive, axes=(x.type.rank - 1,)), turned(*x.operands))
         elif x in steps and _is_product(x):
-            new = made(x.primitive, *map(_swapped, x.operands[::-1]))
+            new = made(x.primitive, *map(swapped, x.operands[::-1]))
         elif x.primitive.is_pointwise and x.shape:
             new = made(x.primitive, *map(turned, x.operands))
         else:
-            return _swapped(x)
+            return swapped(x)
         return replace(new, name=x.name)
 
-    found = {x: _swapped(turned(x)) for x in steps}
+    found = {x: swapped(turned(x)) for x in steps}
     if is_second:
-        return found | {last: _swapped(made(last.primitive, turned(b), _swapped(a)))}
+        return found | {last: swapped(made(last.primitive, turned(b), swapped(a)))}
     return found | {user: turned(*user.operands)}
 
 
@@ -150,7 +139,7 @@ def _without_copies(product: Node) -> tuple[Shape, Node] | None:
         match b.primitive, b.operands:
             case _ if b.shape[-3:-2] == (ONE,):
                 return (batch[-1] * rows,), reshaped(b, [*b.shape[:-3], *b.shape[-2:]])
-            case step, (x,) if _is_swap(b) or isinstance(step, Cast):
+            case step, (x,) if is_swap(b) or isinstance(step, Cast):
                 return (found := peeled(x)) and (found[0], made(step, found[1]))
             case Reshape(), (Node(Broadcast((*lead, heads, copies, m, n)), (x,)),):
                 if (*lead, heads * copies, m, n) == b.shape and x.shape[-4:] == (heads, ONE, m, n):

@@ -29,6 +29,7 @@ from opdsl.kernel.tile.statements import (
     Statement,
     Sync,
     View,
+    holds,
 )
 from opdsl.numerics.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DType
 
@@ -37,10 +38,6 @@ TERM, TERMS, _K, _LINE = map(Size.of, ("$term", "$terms", "$k", "$line"))
 ONES = 32  # the most terms in a line of ones
 _ONE_BITS = 0x3F800000
 _SIGNED = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
-
-
-def holds(left: Size, relation: str, right: Size | int) -> Formula:
-    return Formula(relation, BOOL, (left, Size.of(right)))
 
 
 def rounded_up(size: Size, unit: int) -> Size:

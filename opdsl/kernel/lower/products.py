@@ -18,7 +18,6 @@ from opdsl.kernel.lower.multiplying import (
     TERM,
     Multiplier,
     Operand,
-    holds,
     operands_of,
     position,
     rounded_up,
@@ -40,6 +39,7 @@ from opdsl.kernel.tile.statements import (
     Register,
     Set,
     Statement,
+    holds,
 )
 from opdsl.numerics.dtypes import F32, I32, I64, U64
 

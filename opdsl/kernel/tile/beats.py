@@ -8,12 +8,18 @@ from collections.abc import Sequence
 from opdsl.ir.sizes import ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, substituted
 from opdsl.kernel.loops.nest import Blocks, Pipeline, earlier_in_run
-from opdsl.kernel.tile.statements import For, Formula, If, Leave, Let, Register, Set, Statement
+from opdsl.kernel.tile.statements import (
+    For,
+    Formula,
+    If,
+    Leave,
+    Let,
+    Register,
+    Set,
+    Statement,
+    holds,
+)
 from opdsl.numerics.dtypes import BOOL, I64
-
-
-def holds(left: Size, relation: str, right: Size | int) -> Formula:
-    return Formula(relation, BOOL, (left, Size.of(right)))
 
 
 def _all(*conditions: Formula) -> Formula:

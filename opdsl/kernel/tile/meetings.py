@@ -18,7 +18,7 @@ from opdsl.kernel.loops.nest import (
     names_of,
 )
 from opdsl.kernel.loops.residents import Resident
-from opdsl.kernel.tile.beats import beats_of, holds
+from opdsl.kernel.tile.beats import beats_of
 from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of
 from opdsl.kernel.tile.statements import (
     Body,
@@ -35,6 +35,7 @@ from opdsl.kernel.tile.statements import (
     Run,
     Set,
     Statement,
+    holds,
 )
 from opdsl.numerics.dtypes import BOOL, I64, U8
 

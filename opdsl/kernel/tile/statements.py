@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import BOOL, DType
 
 _Part = TypeVar("_Part")
 
@@ -83,6 +83,11 @@ class Formula:
 
 
 Scalar: TypeAlias = Size | Number | Register | Formula | View | Place  # a size is an i64
+
+
+def holds(left: Scalar | int, relation: str, right: Scalar | int) -> Formula:
+    sides = tuple(Size.of(x) if isinstance(x, int) else x for x in (left, right))
+    return Formula(relation, BOOL, sides)
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,17 @@ def windowed(sums: Node, facts: Facts) -> Node | None:
         image, (*batch, lines, terms) = found
         lines, terms = (terms, lines) if at else (lines, terms)
         channels = [x for x in terms if _may_be_last(x)][-1:]
-        has_taps = bool(channels) and any(x.role == "tap" for x in terms)
+        is_by_channel = len(lines) == 1 and _may_be_last(lines[0])
+        has_taps = any(x.role == "tap" for x in terms) and (bool(channels) or not is_by_channel)
+        if has_taps and not channels:  # a single channel has no digit
+            channels = [Digit(ONE, image.type.rank - 1)]
+            terms = (*terms, *channels)
         if has_taps:
             other = _with_last(other, -1 if at else -2, terms, channel := channels[0])
             terms = (*(x for x in terms if x is not channel), channel)
-        elif len(lines) != 1 or not _may_be_last(channel := lines[0]):
+        elif is_by_channel:
+            channel = lines[0]
+        else:
             continue
         order = sorted(range(image.type.rank), key=lambda axis: axis == channel.axis)
         axes = tuple(

@@ -147,6 +147,14 @@ def test_windows_are_never_written_out(interpret, body):
     assert interpret(spec, seeds=[1])
 
 
+@pytest.mark.parametrize("gap", [1, pytest.param(2, marks=pytest.mark.sweep)])
+def test_the_windows_of_a_single_channel_are_not_written_out_either(interpret, gap):
+    spec = f"""op t {{ dim K = 70; input x: f16[2, 1, 3, 150]; input w: f16[4, 1, 2, K]
+      output y: f32[...] = conv2d(x, w, [1, 5], [1, 0, 2, 1], [1, {gap}], acc = f32) }}"""
+    assert not re.search(r"workspace .*\bK\b", shown(spec))
+    assert interpret(spec, seeds=[1])
+
+
 def test_an_image_with_its_channels_last_is_read_where_it_lies(run):
     spec = """op t { dim N = 2, C = 20, H = 9, W = 11, F = 24, step = 2
       input x: f16[N, H, W, C]; input w: f16[3 * 2 * C, F]

@@ -33,8 +33,8 @@ def loops(body):
         f"{MATRICES}; s = matmul(a, b, f32); output y: f32[M, N] = s * s - max(s, 0)",
         f"{MATRICES}; input at: i32[5, 1] ~ integers(0, M); input rows: f32[5, N]\n"
         "output y: f32[M, N] = scatter(rows, relu(matmul(a, b, f32)) + 1, at, 0, sum)",
-        "input x: f16[3, 1, 5, 6]; input w: f16[4, 1, 3, 3]\n"
-        "output y: f32[...] = conv2d(x, w, acc = f32)",
+        "input x: f16[3, 2, 4, 3]; input w: f16[12, 4]; cut = im2col(x, [3, 3], pads = [1] * 4)\n"
+        "output y: f32[...] = matmul(transposed(cut), w, f32)",
     ],
 )
 def test_each_panel_has_its_turn(interpret, small_panels, body):

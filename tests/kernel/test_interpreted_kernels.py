@@ -110,6 +110,21 @@ def test_one_core_scans_a_long_line_that_it_also_merges(value, tmp_path):
     assert verdict
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["sort(sums)"],
+        ["cumsum(sort(x), 1, order = linebyline)"],
+        ["sums + cumsum(x, 1, order = sklansky)"],
+        ["sums", "cumsum(x, 1, order = sklansky)"],
+    ],
+)
+def test_steps_that_need_one_axis_as_rows_and_as_columns(interpret, values):
+    outputs = "\n".join(f"output y{at}: f32[M, K] = {x}" for at, x in enumerate(values))
+    body = "input x: f32[M, K] ~ integers(-9, 9); sums = cumsum(x, 1, order = linebyline)\n"
+    assert interpret(op(body + outputs), tier="fused", seeds=[1])
+
+
 @pytest.mark.parametrize("dtype", ["f16", "i4"])
 def test_a_chip_that_cannot_widen_i4_stores_an_odd_row_of_it(interpret, dtype):
     body = f"input x: {dtype}[M, K] ~ integers(-8, 8); output y: i4[M, K] = cast(x, i4)"

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import (
     FreeAxes,
@@ -73,6 +74,20 @@ def _outer(store: Store, free: FreeAxes) -> frozenset[str] | None:
     return max(reversed(wanted), key=len, default=frozenset(store.axes)) if sweeps else None
 
 
+def _clashing(elements: Sequence[Node]) -> list[Node]:
+    """Those along an axis that some need as a tile's columns, and others cannot have so."""
+    along, down = dict[Node, set[str]](), dict[Node, set[str]]()
+    for node in elements:
+        match node.primitive:
+            case Running(axis, order=Order.LINEBYLINE):
+                down[node] = {axis}
+            case Running(axis, order=Order.SKLANSKY):
+                along[node] = {axis}
+            case Sorted(axis, source):
+                along[node] = {axis, source}
+    return [x for a in along for b in down if along[a] & down[b] for x in (a, b)]
+
+
 def misplaced(store: Store, free: FreeAxes) -> list[Node]:
     """The elements that would be computed again and again in the store's own stage."""
     outer, sweeps, found = _outer(store, free), _sweeps(store, free), []
@@ -81,6 +96,8 @@ def misplaced(store: Store, free: FreeAxes) -> list[Node]:
     needed = {*walk(operand for node in scatters for operand in node.operands)}
     if others := [x.node for x in sweeps if x.node in needed and x.outer is not None]:
         return others
+    if clashing := _clashing([x.node for x in sweeps]):
+        return clashing
     for sweep in sweeps:
         match sweep.node.primitive:
             case Reduction():
@@ -152,6 +169,8 @@ def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
     wanted = {outer for store in stores if (outer := _outer(store, free)) is not None}
     domains = {frozenset(store.axes) for store in stores}
     if len(wanted or domains) > 1 or not all(outer <= axes for outer in wanted for axes in domains):
+        return False
+    if _clashing([*a.elements, *b.elements]):
         return False
     shared = {*a.elements} & {*b.elements}
     # A small operand is cheaper to read twice than loops of different shapes are to share.

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
 from opdsl.kernel.loops.indices import coefficient, smaller, substituted
-from opdsl.kernel.lower.scopes import Code, holds
+from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.values import Box, Level
 from opdsl.kernel.target.chips import per_block
-from opdsl.kernel.tile.statements import Copy, Load, Place, Rowwise, Spread, View
+from opdsl.kernel.tile.statements import Copy, Load, Place, Rowwise, Spread, View, holds
 from opdsl.numerics.dtypes import I16, U8
 
 

@@ -12,12 +12,11 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import smaller
 from opdsl.kernel.loops.nest import Sorted
-from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, SINGLE, TILE_COLS
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Place, View
+from opdsl.kernel.tile.statements import Place, View, holds
 from opdsl.numerics.dtypes import F16, F32, I32
 
 

@@ -13,12 +13,11 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.lower.legalising import applied, chosen
-from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sorts import GROUP, LONGEST
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import Form
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula, View
+from opdsl.kernel.tile.statements import Formula, View, holds
 from opdsl.numerics.dtypes import BOOL, F32, I32, U64
 
 _NOWHERE = 1 << 20  # beyond every place in a tile

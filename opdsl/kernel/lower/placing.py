@@ -14,13 +14,13 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger, substituted
 from opdsl.kernel.lower import values
 from opdsl.kernel.lower.graph import Graph, is_infinity_or_nan
-from opdsl.kernel.lower.scopes import Block, Code, holds
+from opdsl.kernel.lower.scopes import Block, Code
 from opdsl.kernel.lower.settings import Setting
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE_COLS, TILE_ROWS, Form
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, VECTOR
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, Spread, View
+from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, Spread, View, holds
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F16, F32, I64, U1, DType
 
 _LEAST_SCRATCH = 1024  # f32s. The math library makes do with a few repeats

@@ -25,7 +25,7 @@ from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.residents import LANES, Residents
 from opdsl.kernel.lower.scans import Scans
 from opdsl.kernel.lower.scatters import Scatters
-from opdsl.kernel.lower.scopes import Code, holds
+from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sorts import Sorts
@@ -45,6 +45,7 @@ from opdsl.kernel.tile.statements import (
     Forget,
     Gather,
     fetched_in,
+    holds,
     renamed,
     statements_in,
 )

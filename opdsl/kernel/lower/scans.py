@@ -14,12 +14,12 @@ from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Running, Stage
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
-from opdsl.kernel.lower.scopes import holds, inverse
+from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Formula, Leave
+from opdsl.kernel.tile.statements import Formula, Leave, holds
 from opdsl.numerics.dtypes import F32
 
 _TREE_TILES, _TREE_LEVELS = (512, 4096), 40  # which reach beyond the longest axis

@@ -13,12 +13,11 @@ from opdsl.kernel.loops.nest import Axes, Read, Scattered
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower.legalising import legal
 from opdsl.kernel.lower.pending import Pending
-from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Box, Form, Loaded, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Formula, View
+from opdsl.kernel.tile.statements import Formula, View, holds
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I64
 
 _FEWEST_IDS = 256  # that are looked through together

@@ -29,6 +29,7 @@ from opdsl.kernel.tile.statements import (
     Set,
     Statement,
     View,
+    holds,
 )
 from opdsl.numerics.dtypes import BOOL, I64, DType
 
@@ -40,11 +41,6 @@ _AGAIN = 4  # the weight of work that is done again, since it also takes other c
 
 def inverse(condition: Scalar) -> Formula:
     return Formula("invert", BOOL, (condition,))
-
-
-def holds(left: Scalar | int, relation: str, right: Scalar | int) -> Formula:
-    sides = tuple(Size.of(x) if isinstance(x, int) else x for x in (left, right))
-    return Formula(relation, BOOL, sides)
 
 
 @dataclass(eq=False)

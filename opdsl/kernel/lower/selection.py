@@ -14,12 +14,12 @@ from opdsl.kernel.loops.indices import smaller, substituted
 from opdsl.kernel.lower import copies, values
 from opdsl.kernel.lower.graph import number_in
 from opdsl.kernel.lower.placing import Placer
-from opdsl.kernel.lower.scopes import holds, inverse
+from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.values import ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View
+from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View, holds
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, I64, U1, U16, U32
 
 _FAR_ANGLE = 65504

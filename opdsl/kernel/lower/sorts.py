@@ -19,12 +19,12 @@ from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Running, Sorted, truth_of
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.partitions import Partitions
-from opdsl.kernel.lower.scopes import holds, inverse
+from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, TILE, TILE_COLS, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
-from opdsl.kernel.tile.statements import Formula, Place, Register
+from opdsl.kernel.tile.statements import Formula, Place, Register, holds
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U64
 
 GROUP, LONGEST = 32, 8192  # what one instruction sorts, and what merges can make of those

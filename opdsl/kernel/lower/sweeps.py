@@ -11,12 +11,11 @@ from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
 from opdsl.kernel.lower.legalising import applied
-from opdsl.kernel.lower.scopes import holds
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.values import TILE, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
-from opdsl.kernel.tile.statements import Place, Register, View
+from opdsl.kernel.tile.statements import Place, Register, View, holds
 from opdsl.numerics.dtypes import I32, I64, DType
 
 _SLOT_STEP = 16  # elements, which are whole blocks

@@ -105,7 +105,7 @@ class Size:
         return max((1 + max(f.left.depth, f.right.depth) for f in inner), default=0)
 
     def __add__(self, other: Size | int) -> Size:
-        return _sum(self.terms + Size.of(other).terms)
+        return _added(self, other)
 
     def __neg__(self) -> Size:
         return self * -1
@@ -114,7 +114,7 @@ class Size:
         return self + -other
 
     def __mul__(self, other: Size | int) -> Size:
-        return _sum((a + b, m * n) for a, m in self.terms for b, n in Size.of(other).terms)
+        return _multiplied(self, other)
 
     def __floordiv__(self, other: Size | int) -> Size:
         return apply("//", self, Size.of(other))
@@ -147,10 +147,25 @@ class Size:
         return text if self.dim or self.constant is not None else f"({text})"
 
     def __repr__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         match self.terms:
             case (((Opaque() as only,), 1),) if not only.function.isalpha():
                 return str(only)[1:-1]
         return self.spell(str)
+
+
+# A compilation asks for the same few sums and products again and again.
+@functools.lru_cache(maxsize=1 << 14)
+def _added(left: Size, right: Size | int) -> Size:
+    return _sum(left.terms + Size.of(right).terms)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _multiplied(left: Size, right: Size | int) -> Size:
+    return _sum((a + b, m * n) for a, m in left.terms for b, n in Size.of(right).terms)
 
 
 def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
@@ -183,6 +198,7 @@ def stretched(left: Size, right: Size) -> Size:
     return Size.of(Opaque("stretched", first, second))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def apply(function: Function, left: Size, right: Size) -> Size:
     if left.constant is not None and right.constant is not None:
         return Size.of(_FUNCTIONS[function](left.constant, right.constant))

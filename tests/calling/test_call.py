@@ -268,3 +268,9 @@ def test_a_repeated_call_sees_its_own_data_and_settings(op, size):
     ]:
         x = np.full(size, value, np.float32)
         assert scaled(x, np.float32(b), by=by).tobytes() == (x * np.float32(by) * b).tobytes()
+
+
+def test_boxes_that_are_pooled_to_no_rows_give_an_empty_result():
+    x, boxes = np.ones((1, 3, 8, 8), "f4"), np.array([[0, 1, 1, 6, 6]], "f4")
+    y = opdsl.load("cann_bench/roi_align")(x, boxes, outputHeight=0, outputWidth=2)
+    assert y.shape == (1, 3, 0, 2)

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from opdsl.api.calling.operator import Operator, load
     from opdsl.run.report import CaseRun, RunReport
     from opdsl.sim.counters import CoreCounters, Counters
+    from opdsl.sim.timeline import Pipe, Step, Timeline
     from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
 
 # These would have `import opdsl` load NumPy, and much of the compiler.
@@ -45,6 +46,7 @@ _LOADED_ON_USE = {
     "api.calling.operator": ("Operator", "load"),
     "run.report": ("CaseRun", "RunReport"),
     "sim.counters": ("CoreCounters", "Counters"),
+    "sim.timeline": ("Pipe", "Step", "Timeline"),
     "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
 }
 
@@ -63,9 +65,12 @@ __all__ = [
     "ImportedSpec",
     "OpdslError",
     "Operator",
+    "Pipe",
     "RunReport",
     "SpecText",
     "StandardResult",
+    "Step",
+    "Timeline",
     "Verdict",
     "WeakGolden",
     "WrittenCase",

@@ -234,12 +234,19 @@ def segment_sums(x):
     return np.hstack(sums), np.maximum.accumulate(x, 1)
 
 
+def capped_window(q, k, v):
+    seen = np.tri(96, dtype=bool) & ~np.tri(96, k=-64, dtype=bool)
+    scores = np.where(seen, 30 * np.tanh(q @ k.swapaxes(1, 2) / 30), -np.inf)
+    return special.softmax(scores, -1) @ v, special.logsumexp(scores, -1, keepdims=True)
+
+
 # These round at each of several steps, whose errors do not shrink with the result.
-CHAINED = {"polynomial", "rnn", "segment_sums"}
+CHAINED = {"capped_window", "polynomial", "rnn", "segment_sums"}
 # From an example's inputs, as f64 or i64, to its outputs.
 MEANINGS = {
     "add": lambda x, y: x + y,
     "all_reduce": lambda **x: (sum(x.values()),) * 4,
+    "capped_window": capped_window,
     "centre": lambda x: x - x.max(1, keepdims=True),
     "conv_1d": conv_1d,
     "spread": lambda x: 2 * np.log(np.float32(abs(x) + 1).astype(float)),

@@ -126,7 +126,7 @@ def test_simulate_builds_one_program(monkeypatch):
         ("output y: f32[shape] = x * len(shape)", None),
         ("output y: f32[shape] = x * dim", "any `shape`"),
         ("output y: f32[shape] = x * (2 if len(shape) > 1 else 3)", "2 <= len(shape) <= 8"),
-        ('require len(shape) <= 4, "no"; output y: f32[shape] = -x', "0 <= len(shape) <= 4"),
+        ('require len(shape) <= 4, "no"; output y: f32[shape] = x * x', "0 <= len(shape) <= 4"),
         ("output y: f32[shape] = x / shape[0]", "any `shape` with 1 <= len(shape) <= 8"),
     ],
 )

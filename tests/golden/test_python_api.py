@@ -66,7 +66,7 @@ def test_every_type_in_a_result_can_be_imported():
         for annotation in getattr(each, "__annotations__", {}).values()
     )
     general = {"Callable", "Iterable", "Literal", "Mapping", "Path", "PathLike"}
-    general |= {"None", "Inf", "NaN"}
+    general |= {"ForwardRef", "None", "Inf", "NaN"}
     assert set(re.findall(r"\b[A-Z]\w+", annotations)) - general <= set(opdsl.__all__)
 
 

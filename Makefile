@@ -4,10 +4,15 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SPECS := $(basename $(notdir $(wildcard specs/*.op)))
 
-.PHONY: test sweeps demo lint clean
+.PHONY: test test-torch sweeps demo lint clean
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto -m "not sweep"
+	$(BIN)/pytest -n auto -m "not sweep and not torch"
+
+# The tests that need PyTorch, in a venv of their own. TORCH_PYTHON names another Python that has it.
+test-torch: $(if $(TORCH_PYTHON),,$(VENV)/torch/.installed)
+	PYTHONPATH="$(CURDIR)" $(or $(TORCH_PYTHON),$(VENV)/torch/bin/python) -m pytest -m torch \
+	  $(shell grep -rl --include='test_*.py' mark.torch tests)
 
 # Random specs and further cases, of which `test` runs a few. This takes about an hour.
 sweeps: $(INSTALLED)
@@ -36,4 +41,9 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	$(BIN)/python -m compileall -q opdsl
+	touch $@
+
+$(VENV)/torch/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[dev,torch]'
 	touch $@

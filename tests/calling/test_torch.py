@@ -6,6 +6,7 @@ import pytest
 import opdsl
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
 
 COPY = "dim N = 1; param T: dtype = f32\ninput x: T[N] = full([N], T.max, T)\noutput y: T[N] = x"
 X = torch.tensor([[1, -2, 0.5], [3, 0, -6]])

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <stdexcept>
 
+#include "opdsl_formulas.h"
 #include "opdsl_views.h"
 
 namespace opdsl {
@@ -19,20 +21,21 @@ inline void Require(bool holds, const std::string& message)
 }
 
 struct Value {
-    // A number that follows from dims is kRising if it grows with one of them, and otherwise kSize.
-    enum Kind { kNone, kDots, kBool, kInt, kRising, kSize, kList, kSlice, kTensor, kComputed };
+    // A number that follows from dims is a kSize.
+    enum Kind { kNone, kDots, kBool, kInt, kSize, kList, kSlice, kTensor, kComputed };
 
     Value() {}
     Value(bool truth) : kind(kBool), number(truth) {}
-    Value(int whole) : kind(kInt), number(whole) {}
-    Value(Kind its, int64_t whole) : kind(its), number(whole) {}
+    Value(int whole) : Value(kInt, whole) {}
+    Value(Kind its, int64_t whole) : kind(its), number(whole), formula(whole) {}
+    Value(int64_t whole, const Formula& its) : kind(its.IsConstant() ? kInt : kSize), number(whole), formula(its) {}
 
-    bool IsNumber() const { return kind == kInt || kind == kRising || kind == kSize; }
-    bool IsUpward() const { return kind == kRising || (kind == kInt && number >= 0); }
+    bool IsNumber() const { return kind == kInt || kind == kSize; }
 
     Kind kind = kNone;
     int64_t number = 0;
-    std::vector<Value> items;  // of a list, or a slice's start, stop and step
+    Formula formula;
+    std::vector<Value> items;  // of a list; a slice's start, stop and step; a tensor's sizes
     View view;
 };
 
@@ -49,11 +52,11 @@ inline Value List(const Values& items)
     return list;
 }
 
-inline Value ListOf(Value::Kind kind, const Shape& numbers)
+inline Value Ints(const Shape& numbers)
 {
     Values items;
     for (const int64_t number : numbers) {
-        items.emplace_back(kind, number);
+        items.push_back(Int(number));
     }
     return List(items);
 }
@@ -65,10 +68,10 @@ inline Value Slice(const Value& start, const Value& stop, const Value& step)
     return slice;
 }
 
-inline Value Tensor(const View& view)
+inline Value Tensor(const View& view, const Values& sizes)
 {
     Value tensor(Value::kTensor, 0);
-    tensor.view = view;
+    tensor.view = view, tensor.items = sizes;
     return tensor;
 }
 
@@ -126,7 +129,7 @@ inline int64_t Raised(int64_t base, int64_t exponent)
 }
 
 // The host does no arithmetic on tensors. Such a result is refused where it is used.
-inline Value Operate(const Value& a, const Value& b, bool rises, int64_t (*operation)(int64_t, int64_t))
+inline Value Operate(const Value& a, const Value& b, const Formula& formula, int64_t (*operation)(int64_t, int64_t))
 {
     if (a.kind >= Value::kTensor || b.kind >= Value::kTensor) {
         return Value(Value::kComputed, 0);
@@ -134,17 +137,19 @@ inline Value Operate(const Value& a, const Value& b, bool rises, int64_t (*opera
     if (a.kind == Value::kBool && b.kind == Value::kBool) {
         return operation(a.number, b.number) != 0;
     }
-    const bool isPlain = a.kind == Value::kInt && b.kind == Value::kInt;
-    return Value(isPlain ? Value::kInt : rises ? Value::kRising : Value::kSize, operation(Number(a), Number(b)));
+    const int64_t number = operation(Number(a), Number(b));
+    return a.kind == Value::kInt && b.kind == Value::kInt ? Int(number) : Value(number, formula);
 }
 
-inline bool AreUpward(const Value& a, const Value& b) { return a.IsUpward() && b.IsUpward(); }
-inline bool IsMoved(const Value& size, const Value& by) { return size.kind == Value::kRising && by.kind == Value::kInt; }
+inline Formula PowerOf(const Formula& base, int64_t exponent)
+{
+    return exponent <= 0 ? 1 : exponent > 256 ? Formula::Unknown() : base * PowerOf(base, exponent - 1);
+}
 
 inline Value operator+(const Value& a, const Value& b)
 {
     if (a.kind != Value::kList) {
-        return Operate(a, b, AreUpward(a, b) || IsMoved(a, b) || IsMoved(b, a), Sum);
+        return Operate(a, b, a.formula + b.formula, Sum);
     }
     Values items = a.items;
     for (const Value& item : Items(b)) {
@@ -156,7 +161,7 @@ inline Value operator+(const Value& a, const Value& b)
 inline Value operator*(const Value& a, const Value& b)
 {
     if (a.kind != Value::kList) {
-        return Operate(a, b, AreUpward(a, b), Product);
+        return Operate(a, b, a.formula * b.formula, Product);
     }
     Value copies = List({});
     for (int64_t turns = a.items.empty() ? 0 : Number(b); turns > 0; --turns) {
@@ -165,22 +170,23 @@ inline Value operator*(const Value& a, const Value& b)
     return copies;
 }
 
-#define OPDSL_OPERATION(name, rises, formula)                                                \
-    inline Value name(const Value& x, const Value& y)                                        \
-    {                                                                                        \
-        return Operate(x, y, rises, [](int64_t a, int64_t b) -> int64_t { return formula; }); \
+#define OPDSL_OPERATION(name, ofSizes, ofNumbers)                                                \
+    inline Value name(const Value& x, const Value& y)                                            \
+    {                                                                                            \
+        const Formula formula = x.kind == Value::kSize || y.kind == Value::kSize ? ofSizes : 0;  \
+        return Operate(x, y, formula, [](int64_t a, int64_t b) -> int64_t { return ofNumbers; }); \
     }
-OPDSL_OPERATION(operator-, IsMoved(x, y), Difference(a, b))
-OPDSL_OPERATION(operator/, AreUpward(x, y), b == -1 ? Difference(0, a) : FloorDiv(a, Divisor(b)))
-OPDSL_OPERATION(operator%, y.IsUpward(), FloorMod(a, Divisor(b)))
-OPDSL_OPERATION(operator&, false, a & b)
-OPDSL_OPERATION(operator|, false, a | b)
-OPDSL_OPERATION(operator^, false, a ^ b)
-OPDSL_OPERATION(operator<<, false, Product(a, Raised(2, b)))
-OPDSL_OPERATION(operator>>, false, a >> Min(Places(b), 63))
-OPDSL_OPERATION(Power, AreUpward(x, y), Raised(a, b))
-OPDSL_OPERATION(Minimum, AreUpward(x, y), Min(a, b))
-OPDSL_OPERATION(Maximum, x.IsUpward() || y.IsUpward(), Max(a, b))
+OPDSL_OPERATION(operator-, x.formula - y.formula, Difference(a, b))
+OPDSL_OPERATION(operator/, Applied(Factor::kQuotient, x.formula, y.formula), b == -1 ? Difference(0, a) : FloorDiv(a, Divisor(b)))
+OPDSL_OPERATION(operator%, Applied(Factor::kRemainder, x.formula, y.formula), FloorMod(a, Divisor(b)))
+OPDSL_OPERATION(operator&, Formula::Unknown(), a & b)
+OPDSL_OPERATION(operator|, Formula::Unknown(), a | b)
+OPDSL_OPERATION(operator^, Formula::Unknown(), a ^ b)
+OPDSL_OPERATION(operator<<, Formula::Unknown(), Product(a, Raised(2, b)))
+OPDSL_OPERATION(operator>>, Formula::Unknown(), a >> Min(Places(b), 63))
+OPDSL_OPERATION(Power, PowerOf(x.formula, y.number), Raised(a, b))
+OPDSL_OPERATION(Minimum, Applied(Factor::kMinimum, x.formula, y.formula), Min(a, b))
+OPDSL_OPERATION(Maximum, Applied(Factor::kMaximum, x.formula, y.formula), Max(a, b))
 #undef OPDSL_OPERATION
 
 inline Value operator-(const Value& a) { return 0 - a; }
@@ -267,35 +273,56 @@ inline Value PartOfList(const Values& items, const Value& index)
 // Tensors
 
 // A list among the sizes stands for its items.
-inline Shape SizesOf(const Value& sizes)
+inline Values SizesOf(const Value& sizes)
 {
-    Shape shape;
-    for (const Value& each : sizes.kind == Value::kList ? sizes.items : Values{sizes}) {
-        shape = Joined({shape, each.kind == Value::kList ? SizesOf(each) : Shape{Number(each)}});
+    Values all(sizes.kind != Value::kList, sizes);
+    for (const Value& each : all.empty() ? sizes.items : Values()) {
+        const Values own = SizesOf(each);
+        all.insert(all.end(), own.begin(), own.end());
     }
-    return shape;
+    return all;
 }
 
 inline Shape ShapeOf(const Value& sizes)
 {
-    Require(IsFoldable(SizesOf(sizes)), "the shape " + Shown(sizes) + " has a negative size, or more than 2^46 elements");
-    return SizesOf(sizes);
+    Shape shape;
+    for (const Value& size : SizesOf(sizes)) {
+        shape.push_back(Number(size));
+    }
+    Require(IsFoldable(shape), "the shape " + Shown(sizes) + " has a negative size, or more than 2^46 elements");
+    return shape;
 }
 
-inline Value Dim(int64_t size) { return Value(Value::kRising, ShapeOf(Int(size))[0]); }
-inline Value Dims(const Shape& sizes) { return ListOf(Value::kRising, ShapeOf(ListOf(Value::kInt, sizes))); }
-inline Value Input(const Value& sizes) { return Tensor(View(ShapeOf(sizes))); }
-inline Value ShapeMember(const Value& x) { return ListOf(Value::kRising, ViewOf(x).shape); }
+inline Value CountOf(const Values& sizes) { return std::accumulate(sizes.begin(), sizes.end(), Value(1), std::multiplies<Value>()); }
+
+inline Value Dim(const std::string& name, int64_t size) { return Value(ShapeOf(Int(size))[0], Formula::OfDim(name)); }
+
+inline Value Dims(const std::string& name, const Shape& sizes)
+{
+    Values dims;
+    for (const int64_t size : ShapeOf(Ints(sizes))) {
+        dims.push_back(Dim(name + "[" + std::to_string(dims.size()) + "]", size));
+    }
+    return List(dims);
+}
+
+inline Value Input(const Value& sizes) { return Tensor(View(ShapeOf(sizes)), SizesOf(sizes)); }
+inline Value ShapeMember(const Value& x) { return ViewOf(x), List(x.items); }
 inline Value NdimMember(const Value& x) { return Int(Rank(ViewOf(x).shape)); }
-inline Value SizeMember(const Value& x) { return Value(Value::kRising, Volume(ViewOf(x).shape)); }
+inline Value SizeMember(const Value& x) { return CountOf(ShapeMember(x).items); }
 inline int64_t AxisOf(const Value& x, const Value& axis) { return PlaceOf(axis, Rank(ViewOf(x).shape), "axis"); }
 inline bool IsOwnLine(const Value& x, const Value& axis) { return ViewOf(x).shape.empty() && IsWithin(-1, Number(axis), 0); }
 
-inline std::vector<Line> LinesOf(const Value& x)
+inline void RequireStrides(bool hasThem)
 {
-    std::vector<Line> lines;
-    Require(ViewOf(x).Split(lines), "the kernel cannot cut or move an axis that a reshape has made of scattered elements");
-    return lines;
+    Require(hasThem, "there is no variant for these params, since their steps leave no fixed strides: emit a case that has them");
+}
+
+inline std::vector<Axis> AxesOf(const Value& x)
+{
+    std::vector<Axis> axes;
+    RequireStrides(ViewOf(x).Split(axes));
+    return axes;
 }
 
 inline Value Reshape(const Value& x, const Value& sizes)
@@ -305,27 +332,28 @@ inline Value Reshape(const Value& x, const Value& sizes)
     const auto open = std::find_if(items.begin(), items.end(), [](const Value& n) { return n.kind == Value::kInt && n.number == -1; });
     if (open != items.end()) {
         *open = 1;
-        *open = Int(Volume(view.shape) / Divisor(Volume(ShapeOf(List(items)))));
+        *open = SizeMember(x) / CountOf(SizesOf(List(items)));
     }
     const Shape shape = ShapeOf(List(items));
     Require(Volume(shape) == Volume(view.shape), "cannot reshape " + Shown(ShapeMember(x)) + " to " + Shown(sizes));
     view.shape = shape;
-    return Tensor(view);
+    return Tensor(view, SizesOf(List(items)));
 }
 
 inline Value Transpose(const Value& x, const Value& axes)
 {
-    const std::vector<Line> old = LinesOf(x);
-    std::vector<Line> lines;
+    const std::vector<Axis> old = AxesOf(x);
+    std::vector<Axis> moved;
+    Values sizes;
     Shape order;
     for (const Value& axis : Items(axes)) {
         order.push_back(AxisOf(x, axis));
-        lines.push_back(old[order.back()]);
+        moved.push_back(old[order.back()]), sizes.push_back(x.items[order.back()]);
     }
     std::sort(order.begin(), order.end());
     Require(order.size() == old.size() && std::unique(order.begin(), order.end()) == order.end(),
             Shown(axes) + " does not name each axis of " + Shown(ShapeMember(x)) + " once");
-    return Tensor(View(lines, x.view.start));
+    return Tensor(View(moved, x.view.start), sizes);
 }
 
 inline Value Swapaxes(const Value& x, const Value& a, const Value& b)
@@ -352,36 +380,39 @@ inline Value Broadcast(const Value& x, const Value& sizes)
 {
     const Shape shape = ShapeOf(sizes);
     const std::string message = "cannot broadcast " + Shown(ShapeMember(x)) + " to " + Shown(sizes);
-    std::vector<Line> lines = LinesOf(x);
-    Require(lines.size() <= shape.size(), message);
-    lines.insert(lines.begin(), shape.size() - lines.size(), Line{1, 0});
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-        Require(lines[axis].size == shape[axis] || lines[axis].size == 1, message);
-        lines[axis].size = shape[axis];
+    std::vector<Axis> axes = AxesOf(x);
+    Require(axes.size() <= shape.size(), message);
+    axes.insert(axes.begin(), shape.size() - axes.size(), Axis{1, {}});
+    for (size_t at = 0; at < shape.size(); ++at) {
+        Require(axes[at].size == shape[at] || axes[at].size == 1, message);
+        axes[at] = axes[at].size == 1 ? Axis{shape[at], {Line{shape[at], 0}}} : axes[at];
     }
-    return Tensor(View(lines, x.view.start));
+    return Tensor(View(axes, x.view.start), SizesOf(sizes));
 }
 
 // A size that is written with a minus sign counts from the end, even if it is 0.
-inline int64_t PositionOf(const Value& index, int64_t size)
+inline Value PositionOf(const Value& index, const Value& size)
 {
-    Require(index.kind != Value::kSize || index.number != 0, "an index is 0, and the host cannot tell from which end it counts");
-    return Number(index) < 0 && index.kind != Value::kRising ? size + index.number : index.number;
+    return Number(index), !index.formula.terms.empty() && IsNeverNegative(index.formula * -1) ? size + index : index;
 }
 
-// As in a spec, a slice must lie within its axis.
-inline Line Sliced(const Line& line, const Values& slice, int64_t& start)
+// As in a spec, a slice must lie within its axis. It changes `size` and `start`.
+inline Axis Sliced(const Axis& axis, const Values& slice, Value& size, int64_t& start)
 {
     const int64_t step = NumberOr(1, slice[2]), apart = Max(step, Difference(0, step));
     Require(step != 0, "a slice has a step other than 0");
-    const int64_t first = slice[0].kind != Value::kNone ? PositionOf(slice[0], line.size) : step > 0 ? 0 : line.size - 1;
-    const int64_t stop = slice[1].kind != Value::kNone ? PositionOf(slice[1], line.size) : step > 0 ? line.size : -1;
-    const int64_t distance = step > 0 ? Difference(stop, first) : Difference(first, stop);
-    const int64_t count = FloorDiv(Difference(distance, 1), apart) + 1, last = Sum(first, Product(Difference(count, 1), step));
+    const Value from = slice[0].kind != Value::kNone ? PositionOf(slice[0], size) : step > 0 ? 0 : size - 1;
+    const Value stop = slice[1].kind != Value::kNone ? PositionOf(slice[1], size) : step > 0 ? size : -1;
+    const Value distance = step > 0 ? stop - from : from - stop;
+    const int64_t first = from.number, count = FloorDiv(Difference(distance.number, 1), apart) + 1;
+    const int64_t last = Sum(first, Product(Difference(count, 1), step));
     Require(count >= 0, "a slice ends before it starts");
-    Require((step > 0 ? first : last) >= 0 && (step > 0 ? last : first) < line.size, "an index leaves its axis");
-    start += count > 0 ? first * line.stride : 0;
-    return {count, count > 1 ? line.stride * step : 0};
+    Require((step > 0 ? first : last) >= 0 && (step > 0 ? last : first) < axis.size, "an index leaves its axis");
+    size = distance.kind == Value::kInt ? Int(count) : Value(count, Applied(Factor::kQuotient, distance.formula + (apart - 1), apart));
+    start += count > 0 ? OffsetOf(axis, first) : 0;
+    Axis part = {count, {}};
+    RequireStrides(Picks(axis, first, count, step, part.lines));
+    return part;
 }
 
 inline Value Part(const Value& owner, Values subscripts)
@@ -390,7 +421,7 @@ inline Value Part(const Value& owner, Values subscripts)
         Require(subscripts.size() == 1, "a list takes one index");
         return PartOfList(owner.items, subscripts[0]);
     }
-    const std::vector<Line> old = LinesOf(owner);
+    const std::vector<Axis> old = AxesOf(owner);
     int64_t skipped = old.size(), start = owner.view.start;
     bool hasDots = false;
     for (const Value& item : subscripts) {
@@ -400,23 +431,26 @@ inline Value Part(const Value& owner, Values subscripts)
     }
     Require(skipped >= 0, "a subscript has more axes than " + Shown(ShapeMember(owner)));
     subscripts.insert(subscripts.end(), !hasDots, Dots());
-    std::vector<Line> lines;
-    auto next = old.begin();
+    std::vector<Axis> axes;
+    Values sizes;
+    size_t next = 0;
     for (const Value& item : subscripts) {
         if (item.kind == Value::kNone) {
-            lines.push_back({1, 0});
+            axes.push_back({1, {}}), sizes.push_back(1);
         } else if (item.kind == Value::kDots) {
-            lines.insert(lines.end(), next, next + skipped);
-            next += skipped;
+            for (const size_t end = next + skipped; next < end; ++next) {
+                axes.push_back(old[next]), sizes.push_back(owner.items[next]);
+            }
         } else if (item.kind == Value::kSlice) {
-            lines.push_back(Sliced(*next++, item.items, start));
+            sizes.push_back(owner.items[next]);
+            axes.push_back(Sliced(old[next++], item.items, sizes.back(), start));
         } else {
-            const int64_t at = PositionOf(item, next->size);
-            Require(IsWithin(0, at, next->size - 1), "an index leaves its axis");
-            start += at * next++->stride;
+            const int64_t at = PositionOf(item, owner.items[next]).number;
+            Require(IsWithin(0, at, old[next].size - 1), "an index leaves its axis");
+            start += OffsetOf(old[next++], at);
         }
     }
-    return Tensor(View(lines, start));
+    return Tensor(View(axes, start), sizes);
 }
 
 inline Value Take(const Value& x, const Value& index, const Value& axis)

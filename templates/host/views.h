@@ -9,6 +9,40 @@ struct Line {
     int64_t size, stride;
 };
 
+// Several lines, if a reshape has made it of axes that do not lie together.
+struct Axis {
+    int64_t size;
+    std::vector<Line> lines;
+};
+
+// From the start of an axis to one of its elements.
+inline int64_t OffsetOf(const Axis& axis, int64_t place)
+{
+    int64_t offset = 0;
+    for (auto line = axis.lines.rbegin(); line != axis.lines.rend(); place /= line++->size) {
+        offset += place % line->size * line->stride;
+    }
+    return offset;
+}
+
+// The lines of `count` elements of an axis, `step` apart from `first` on. False if they lie on none.
+inline bool Picks(const Axis& axis, int64_t first, int64_t count, int64_t step, std::vector<Line>& lines)
+{
+    for (auto line = axis.lines.rbegin(); line != axis.lines.rend() && count > 1; first /= line++->size) {
+        const int64_t apart = Max(step, -step), at = first % line->size;
+        const int64_t inside = (step > 0 ? line->size - 1 - at : at) / apart + 1;
+        if (apart % line->size == 0) {
+            step /= line->size;
+        } else if (count <= inside || (inside * apart == line->size && count % inside == 0)) {
+            lines.insert(lines.begin(), {Min(count, inside), line->stride * step});
+            count /= Min(count, inside), step /= apart;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
 inline int64_t Volume(const Shape& shape)
 {
     int64_t volume = 1;
@@ -22,17 +56,18 @@ struct View {
     View() {}
 
     // Of a whole tensor.
-    explicit View(const Shape& whole) : View({Line{Volume(whole), 1}}, 0) { shape = whole; }
+    explicit View(const Shape& whole) : View({Axis{Volume(whole), {Line{Volume(whole), 1}}}}, 0) { shape = whole; }
 
-    // With a line for each axis.
-    View(const std::vector<Line>& lines, int64_t first) : start(first)
+    View(const std::vector<Axis>& axes, int64_t first) : start(first)
     {
-        for (const Line& line : lines) {
-            shape.push_back(line.size);
-            if (!walk.empty() && walk.back().stride == line.size * line.stride) {
-                walk.back() = {walk.back().size * line.size, line.stride};
-            } else if (line.size != 1) {
-                walk.push_back(line);
+        for (const Axis& axis : axes) {
+            shape.push_back(axis.size);
+            for (const Line& line : axis.lines) {
+                if (!walk.empty() && walk.back().stride == line.size * line.stride) {
+                    walk.back() = {walk.back().size * line.size, line.stride};
+                } else if (line.size != 1) {
+                    walk.push_back(line);
+                }
             }
         }
         if (Volume(shape) == 0) {
@@ -40,21 +75,22 @@ struct View {
         }
     }
 
-    // Finds a line for each axis of the shape, if there are such. One of size 1 has the stride 0.
-    bool Split(std::vector<Line>& lines) const
+    // Finds the lines of each axis of the shape. False if an axis ends at no fixed place in a line.
+    bool Split(std::vector<Axis>& axes) const
     {
         std::vector<Line> rest = walk;
         for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-            lines.insert(lines.begin(), {*size, 0});
-            if (*size == 1 || Volume(shape) == 0) {
-                continue;
+            Axis& axis = *axes.insert(axes.begin(), Axis{*size, {}});
+            for (int64_t left = Volume(shape) == 0 ? 1 : *size; left > 1;) {
+                const Line line = {Min(left, rest.back().size), rest.back().stride};
+                if (Max(left, rest.back().size) % line.size != 0) {
+                    return false;
+                }
+                axis.lines.insert(axis.lines.begin(), line);
+                left /= line.size;
+                rest.back() = {rest.back().size / line.size, line.stride * line.size};
+                rest.resize(rest.size() - (rest.back().size == 1));
             }
-            if (rest.back().size % *size != 0) {
-                return false;
-            }
-            lines.front().stride = rest.back().stride;
-            rest.back() = {rest.back().size / *size, rest.back().stride * *size};
-            rest.resize(rest.size() - (rest.back().size == 1));
         }
         return true;
     }

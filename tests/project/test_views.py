@@ -162,3 +162,49 @@ def test_a_registered_host_infers_the_shape_for_any_permutation(tmp_path, build)
     done = build(driver, project.folder)(cores=4)
     assert done.output.splitlines()[1:] == ["tiled 4 2 3", "tiled 7", "refused -1 -1", "refused -2"]
     assert "[1, 1] does not name each axis of [2, 3] once" in done.messages
+
+
+def test_an_index_of_0_counts_from_the_end_that_its_formula_says(tmp_path):
+    text = """op t {
+      dim N = 6, K = 1, J = 1; param T: i32; param way = 0
+      input x: T[N]
+      bounds = [-K, 2 - K, -(K % 3), (0 - K) // 2, K - K, -x[:K].size, -x[1:].size + N - 1, -K * J]
+      output y: T[...] = x[:bounds[way]]
+    }"""
+    project = Project(opdsl.SpecText(text), tmp_path, "i32")
+    stops = {(0, 0): 6, (0, 2): 4, (1, 2): 0, (1, 1): 1, (2, 3): 6, (2, 4): 5, (3, 0): 6}
+    stops |= {(3, 3): 4, (4, 2): 0, (5, 0): 6, (5, 2): 4, (6, 0): 0, (7, 0): 6}
+    for (way, K), stop in stops.items():
+        x, y = project.run([6], N=6, K=K, J=1, way=way)
+        assert np.array_equal(y, x[:stop]), (way, K)
+    with pytest.raises(sim.KernelError, match="ends before it starts"):
+        project.run([6], N=6, K=3, J=1, way=1)
+
+
+@pytest.mark.sweep
+def test_moves_of_axes_that_a_reshape_has_merged(tmp_path):
+    text = """op t {
+      dim shape = [4, 6]; param T: i32; param perm = [0, 1], sizes = [4, 6], part = [0, 2, 1]
+      input x: T[shape]
+      merged = reshape(transpose(x, perm), x.shape if sizes == [4, 6] else sizes)
+      output y: T[...] = sliced(swapaxes(merged, 0, 1), 1, part[0], part[1], part[2])
+    }"""
+    project, taken = Project(opdsl.SpecText(text), tmp_path, "i32"), set()
+    for part in itertools.product([0, 1, 4, 11], [-13, 3, 8, 12], [1, 2, 4, 5, -1, -2]):
+        try:
+            x, y = project.run([4, 3, 5], perm=[1, 0, 2], sizes=[12, 5], part=part)
+        except sim.KernelError as refusal:
+            assert "emit a case that has them" in str(refusal)
+            continue
+        taken.add(part)
+        assert np.array_equal(y, x.swapaxes(0, 1).reshape(12, 5).T[:, slice(*part)].ravel()), part
+    assert taken >= {(0, 12, 1), (4, 12, 1), (1, 12, 2), (1, 12, 4), (1, 3, 1), (11, -13, -1)}
+
+
+def test_more_axes_than_a_view_walks_get_a_variant_of_their_own(tmp_path):
+    text = """op t {
+      param perm = [8, 7, 6, 5, 4, 3, 2, 1, 0]; input x: i32[512]
+      output y: i32[512] = reshape(transpose(reshape(x, [2] * 9), perm), [512])
+    }"""
+    (variant,) = opdsl.emit_spec(opdsl.SpecText(text), tmp_path).variants
+    assert variant.params.startswith("perm = [8, 7")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
@@ -25,7 +26,7 @@ from opdsl.kernel.loops.indices import (
     variables_in,
 )
 from opdsl.kernel.loops.iterating import Iterated
-from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read
+from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read, Stage
 from opdsl.kernel.loops.tensors import Accumulate, InMemory
 from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.numerics.dtypes import I32, DType
@@ -82,6 +83,18 @@ class ElementTracer:
         found.name = found.name or node.name
         self.origins.setdefault(found, node)
         return found
+
+    def rewritten(self, stage: Stage, replacements: Mapping[Node, Node]) -> Stage:
+        """With other elements in place of some of its own."""
+        new = dict(replacements)
+        for node in stage.elements:
+            if node not in new:
+                new[node] = self.add(node.primitive, node.dtype, *(new[x] for x in node.operands))
+                new[node].name = new[node].name or node.name
+            if node in self.origins:
+                self.origins.setdefault(new[node], self.origins[node])
+        stores = (replace(x, values=tuple(new[value] for value in x.values)) for x in stage.stores)
+        return replace(stage, stores=tuple(stores))
 
     def require_affine(self, roots: Sequence[Node], axes: Axes) -> None:
         """Only a fractal's strips may be left of the quotients that reshapes have brought in."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, Primitive
 from opdsl.kernel.loops.nest import Read, Reduction, Stage, Step, names_of, takes_a_loop
 from opdsl.kernel.loops.tracing import Tracer
 
@@ -31,7 +31,7 @@ def _joined(first: Step, second: Step, tracer: Tracer) -> Stage | None:
         return None
     if {*first.outer} != {*second.outer} or not all(map(_has_statistics, (first, second))):
         return None
-    known = {
+    known: dict[Primitive, Node] = {
         Read(store.access): store.values[0]
         for store in first.stores
         if {*store.axes} == {*first.outer} and len(store.values) == 1
@@ -40,14 +40,6 @@ def _joined(first: Step, second: Step, tracer: Tracer) -> Stage | None:
     needed = [read for read in second.loads if read.access.memory.name in written]
     if not needed or not all(read in known for read in needed):
         return None
-    new: dict[Node, Node] = {}
-    for node in second.elements:
-        if isinstance(node.primitive, Read) and node.primitive in known:
-            new[node] = known[node.primitive]
-            continue
-        new[node] = tracer.add(node.primitive, node.dtype, *map(new.__getitem__, node.operands))
-        new[node].name = new[node].name or node.name
-        if node in tracer.origins:
-            tracer.origins.setdefault(new[node], tracer.origins[node])
-    stores = (replace(x, values=tuple(map(new.__getitem__, x.values))) for x in second.stores)
-    return replace(first, stores=(*first.stores, *stores))
+    reads = (node for node in second.elements if isinstance(node.primitive, Read))
+    values = {node: known[node.primitive] for node in reads if node.primitive in known}
+    return replace(first, stores=(*first.stores, *tracer.rewritten(second, values).stores))

@@ -10,7 +10,18 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from opdsl.ir.sizes import ONE, ZERO, Factor, Opaque, Shape, Size, apply, product, stretched
+from opdsl.ir.sizes import (
+    ONE,
+    ZERO,
+    Factor,
+    Opaque,
+    Shape,
+    Size,
+    apply,
+    ceil_div,
+    product,
+    stretched,
+)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -38,6 +49,10 @@ def row_major(shape: Sequence[Size]) -> Shape:
 
 def dot(index: Sequence[Size], strides: Sequence[Size]) -> Size:
     return total(at * stride for at, stride in zip(index, strides, strict=True))
+
+
+def rounded_up(size: Size, unit: int) -> Size:
+    return ceil_div(size, unit) * unit
 
 
 def smaller(a: Size | int, b: Size | int) -> Size:

@@ -9,15 +9,14 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.indices import smaller
 from opdsl.kernel.loops.nest import Read, Stage
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, DType
 
 
 def by_emptiness(stage: Stage, tracer: Tracer) -> Iterator[tuple[Stage, tuple[Size, ...]]]:
@@ -34,17 +33,14 @@ def _length(read: Read) -> Size:
 
 
 def _without(stage: Stage, lengths: Collection[Size], tracer: Tracer) -> Stage:
-    new: dict[Node, Node] = {}
-    for node in stage.elements:
-        step, dtype = node.primitive, node.dtype
-        if not (isinstance(step, Read) and step.unsure and _length(step) in lengths):
-            new[node] = tracer.add(step, dtype, *(new[operand] for operand in node.operands))
-        elif dtype is BOOL or dtype.is_integer:
-            new[node] = tracer.constant(0, dtype)
-        else:
-            bits = tracer.constant(0, BY_SPELLING[f"u{dtype.bits}"])
-            new[node] = tracer.add(Bitcast(dtype), dtype, bits)
-        if node in tracer.origins:
-            tracer.origins.setdefault(new[node], tracer.origins[node])
-    stores = (replace(x, values=tuple(new[value] for value in x.values)) for x in stage.stores)
-    return replace(stage, stores=tuple(stores))
+    def is_empty(step: Primitive) -> bool:
+        return isinstance(step, Read) and bool(step.unsure) and _length(step) in lengths
+
+    zeros = {x: _zero(x.dtype, tracer) for x in stage.elements if is_empty(x.primitive)}
+    return tracer.rewritten(stage, zeros)
+
+
+def _zero(dtype: DType, tracer: Tracer) -> Node:
+    if dtype is BOOL or dtype.is_integer:
+        return tracer.constant(0, dtype)
+    return tracer.add(Bitcast(dtype), dtype, tracer.constant(0, BY_SPELLING[f"u{dtype.bits}"]))

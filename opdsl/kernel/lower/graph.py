@@ -12,9 +12,9 @@ from opdsl.ir.merging import NodeTable
 from opdsl.ir.nodes import Node, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.errors import Unsupported
-from opdsl.kernel.loops.indices import axes_in
+from opdsl.kernel.loops.indices import axes_in, rounded_up
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower import values
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Convert, Form, Lanes, Picked
@@ -404,7 +404,7 @@ class Graph:
     def interleaved(self, parts: Sequence[Node], form: Form) -> Node:
         """One element of each in turn. They have 16 or 32 bits."""
         count, dtype = len(parts), parts[0].dtype
-        size, apart = dtype.bits // 8, ceil_div(form.count, BUFFER_STEP) * BUFFER_STEP
+        size, apart = dtype.bits // 8, rounded_up(form.count, BUFFER_STEP)
         wide = replace(form, pitch=form.pitch * count)
         place = self.flat_lanes(wide)
         # No rounding reaches the next whole number: a place has 18 bits at most.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import axes_in, larger, smaller, substituted, total
+from opdsl.kernel.loops.indices import axes_in, larger, rounded_up, smaller, substituted, total
 from opdsl.kernel.loops.matrices import FRACTAL, Matrix
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.loops.products import Product
@@ -38,10 +38,6 @@ TERM, TERMS, _K, _LINE = map(Size.of, ("$term", "$terms", "$k", "$line"))
 ONES = 32  # the most terms in a line of ones
 _ONE_BITS = 0x3F800000
 _SIGNED = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
-
-
-def rounded_up(size: Size, unit: int) -> Size:
-    return ceil_div(size, unit) * unit
 
 
 def in_units(count: Size, bits: int, unit_bits: int) -> Size:

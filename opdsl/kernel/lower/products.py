@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import dot, larger, row_major, smaller, substituted
+from opdsl.kernel.loops.indices import dot, larger, rounded_up, row_major, smaller, substituted
 from opdsl.kernel.loops.matrices import FRACTAL, Matrix
 from opdsl.kernel.loops.nest import Access, Memory
 from opdsl.kernel.loops.products import Product
@@ -20,7 +20,6 @@ from opdsl.kernel.lower.multiplying import (
     Operand,
     operands_of,
     position,
-    rounded_up,
     sums_of,
     unsigned_words,
 )

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import Constant
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import (
     by_variable,
@@ -21,6 +21,7 @@ from opdsl.kernel.loops.indices import (
     dot,
     exact_quotient,
     is_known_to_host,
+    rounded_up,
     row_major,
     smaller,
     substituted,
@@ -274,7 +275,7 @@ def _axes_of(form: Form) -> frozenset[str]:
 
 
 def _room(form: Form) -> Size:
-    return ceil_div(form.count, 32) * 32
+    return rounded_up(form.count, 32)
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Running, Stage
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
@@ -114,7 +114,7 @@ class Scans(Sweeps):
         self.selector.align(length, least)
         code.limit(length, most)
         code.naturals.append(-(Size.of(most) % length))  # so that a tile is a whole subtree
-        room = Form(Size.of(_TREE_LEVELS), ceil_div(form.count, 16) * 16)
+        room = Form(Size.of(_TREE_LEVELS), rounded_up(form.count, 16))
         stacks = [self.selector.buffer("totals", x.view.dtype, room, is_held=True) for x in values]
         own = [self._variable("total", x.dtype, form, axes) for x in ends]
         self._set(own, ends)

@@ -15,7 +15,7 @@ from typing import cast
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Running, Sorted, truth_of
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.partitions import Partitions
@@ -172,7 +172,7 @@ class Sorts(Sweeps):
             rounds = code.let("rounds", ZERO)
             with code.counting("runs", tiles, ONE, lambda runs: runs, ONE):
                 code.update(rounds, rounds + 1)
-        short = Form(ONE, ceil_div(smaller(larger(kept, 1), TILE_COLS), GROUP) * GROUP)
+        short = Form(ONE, rounded_up(smaller(larger(kept, 1), TILE_COLS), GROUP))
         form = COLUMNS if kept == length else short
         width = code.let("width", TILE_COLS)
         about = smaller(tiles - 1, 2) + smaller(tiles // 8, 3)

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
 from opdsl.kernel.lower.legalising import applied
 from opdsl.kernel.lower.selection import Selector
@@ -101,7 +101,7 @@ class Sweeps:
         code, form, axes = self.code, own[0].form, own[0].axes
         row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
         counts = [code.size(count_of(axis)) for axis in (column, row) if axis]
-        capacity = ceil_div(form.count, _SLOT_STEP) * _SLOT_STEP
+        capacity = rounded_up(form.count, _SLOT_STEP)
         pitch = code.constant("slot", capacity)
         run = (*counts, form.pitch, form.pitch) if form == TILE else (*counts, ONE)[:1]
         length = (counts[1] - 1) * form.pitch + counts[0] if form == TILE else run[0]

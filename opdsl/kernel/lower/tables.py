@@ -11,7 +11,15 @@ from dataclasses import dataclass, replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, larger, row_major, smaller, substituted, total
+from opdsl.kernel.loops.indices import (
+    axes_in,
+    larger,
+    rounded_up,
+    row_major,
+    smaller,
+    substituted,
+    total,
+)
 from opdsl.kernel.loops.nest import Access, Read, Stage
 from opdsl.kernel.loops.spans import Span, shared_span, shifts_of, taps_of
 from opdsl.kernel.lower import values
@@ -141,7 +149,7 @@ class Tables:
         graph, schedule, access, spans = self.graph, self.schedule, table.access, table.spans
         inner = next((x for x in reversed([*spans]) if access.stride(x) == ONE), None)
         run = spans[inner] if inner else Span.at(ZERO)
-        pitch = run.most if run.most == TILE_COLS else ceil_div(run.most, 32) * 32
+        pitch = run.most if run.most == TILE_COLS else rounded_up(run.most, 32)
         pitches, levels, runs = {inner: ONE}, list[Level](), ONE
         for name in reversed([x for x in spans if x != inner]):
             pitches[name], runs = runs * pitch, runs * spans[name].most

@@ -58,7 +58,7 @@ _OF_TEST_DATA = ("~", "=", "tolerance", "constant")
 @dataclass(frozen=True)
 class ViewRule(Rule):
     template: ClassVar[str] = "host/view.j2"
-    headers: ClassVar[tuple[str, ...]] = ("axes", "views", "values")
+    headers: ClassVar[tuple[str, ...]] = ("axes", "views", "formulas", "values")
     given_lists: tuple[str, ...] = ()
     given_params: tuple[tuple[str, str], ...] = ()
     code: str = ""  # it defines `Result`
@@ -207,7 +207,8 @@ def _is_view(moves: Sequence[Node]) -> bool:
     *steps, source = moves
     others = [at for at, x in enumerate(steps) if not isinstance(x.primitive, movement.Reshape)]
     between = steps[others[0] : others[-1] + 1] if others else []
-    return isinstance(source.primitive, Tensor) and all(map(keeps_axes, between))
+    fits = all(sum(size != ONE for size in x.shape) <= MOST_RANK for x in between[:1])
+    return isinstance(source.primitive, Tensor) and fits and all(map(keeps_axes, between))
 
 
 def _pieces(spec: Spec, program: Program) -> Iterator[Piece]:
@@ -228,13 +229,13 @@ def _steps(
 ) -> tuple[str, int]:
     """The C++ of `Result`, and how many elementwise steps it leaves to the kernel."""
     (x, y), scope, body = program.arguments, Scope(spec.scope), spec.op.body
-    given = {name: f"Dims(call.dim_{name})" for name in lists}
+    given = {name: f'Dims("{name}", call.dim_{name})' for name in lists}
     for name, setting in spec.settings.declared.items():
         if name in params:
-            reader = "ListOf(Value::kInt, {})" if params[name] == "Shape" else "Int({})"
+            reader = "Ints({})" if params[name] == "Shape" else "Int({})"
             given[name] = reader.format(f"call.param_{name}")
         elif name in program.dims:
-            given[name] = f"Dim(call.t.dim_{name})"
+            given[name] = f'Dim("{name}", call.t.dim_{name})'
         elif program.variant.get(name, name) is None or setting.kind == "param":
             scope.bindings[name] = setting.binding(program.variant[name])
     tensors = [each for each in body if isinstance(each, tree.Tensor)]

@@ -1,6 +1,7 @@
 """The reference pages show specs that work, and leave out no function."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,12 @@ def test_the_library_is_listed_with_its_parameters_and_defaults():
         for name, binding in defined.items()
         if not name.startswith("_")
     }
+
+
+def test_the_librarys_reference_is_what_its_comments_generate():
+    refreshed = runpy.run_path(str(DOCS / "generate_library.py"))["refreshed"]
+    outdated = [name for name, page in PAGES.items() if refreshed(page) != page]
+    assert outdated == [], "run `python docs/generate_library.py`"
 
 
 def test_every_dtype_is_listed():

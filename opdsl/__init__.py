@@ -20,8 +20,10 @@ from opdsl.api.commands import (
     verify_array,
     verify_results,
 )
+from opdsl.api.estimating import estimate_spec
 from opdsl.check.spec_text import SpecText
 from opdsl.support.errors import Diagnostic, OpdslError
+from opdsl.support.estimates import CostlyLine, Estimate, Pipe
 from opdsl.support.results import (
     CheckedSource,
     CheckedSpec,
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     from opdsl.api.calling.operator import Operator, load
     from opdsl.run.report import CaseRun, RunReport
     from opdsl.sim.counters import CoreCounters, Counters
-    from opdsl.sim.timeline import Pipe, Step, Timeline
+    from opdsl.sim.timeline import Step, Timeline
     from opdsl.verify.verdict import Cause, FileVerdict, StandardResult, Verdict, WrongElement
 
 # These would have `import opdsl` load NumPy, and much of the compiler.
@@ -46,7 +48,7 @@ _LOADED_ON_USE = {
     "api.calling.operator": ("Operator", "load"),
     "run.report": ("CaseRun", "RunReport"),
     "sim.counters": ("CoreCounters", "Counters"),
-    "sim.timeline": ("Pipe", "Step", "Timeline"),
+    "sim.timeline": ("Step", "Timeline"),
     "verify.verdict": ("Cause", "FileVerdict", "StandardResult", "Verdict", "WrongElement"),
 }
 
@@ -56,10 +58,12 @@ __all__ = [
     "CheckedSource",
     "CheckedSpec",
     "CoreCounters",
+    "CostlyLine",
     "Counters",
     "Diagnostic",
     "EmittedProject",
     "EmittedVariant",
+    "Estimate",
     "ExportedSpec",
     "FileVerdict",
     "ImportedSpec",
@@ -80,6 +84,7 @@ __all__ = [
     "describe_kernel",
     "describe_spec",
     "emit_spec",
+    "estimate_spec",
     "eval_spec",
     "export_spec",
     "import_prototype",

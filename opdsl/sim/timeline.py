@@ -7,16 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_LEAST_BOUND = 0.6  # of the time; if nothing is busy for so long, the pipes wait for each other
-_UNITS = {"S": "the scalar unit", "V": "the vector unit", "M": "the cube unit", "FIX": "Fixpipe"}
-
-
-class Pipe(NamedTuple):
-    kind: str  # of core: "vector" or "cube"
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+from opdsl.support.estimates import Pipe, Shares
 
 
 class Step(NamedTuple):
@@ -31,14 +22,9 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Timeline(Shares):
     """Of one run of a program, whose launches follow each other. Every time is an estimate."""
 
-    microseconds: float
-    launching: float  # this and the next two are shares of that time
-    memory: float
-    l2: float
-    pipes: dict[Pipe, float]  # the share for which each is busy, on the core where it is most so
     steps: tuple[Step, ...] = field(repr=False)  # of the block that ends last
 
     @staticmethod
@@ -66,18 +52,6 @@ class Timeline:
                 pipes[pipe] = max(pipes.get(pipe, 0), time / whole)
         launching, memory, l2 = (time and time / whole for time in (launching, memory, l2))
         return Timeline(whole, launching, memory, l2, pipes, tuple(steps))
-
-    @property
-    def bound(self) -> str:
-        """A pipe that copies is also busy while it waits for memory, so memory is named first."""
-        shared = {"global memory": self.memory, "L2": self.l2, "the launch": self.launching}
-        own = [(share, _UNITS.get(pipe.name, str(pipe))) for pipe, share in self.pipes.items()]
-        computing = [(share, name) for share, name in own if name in _UNITS.values()]
-        for group in [*zip(shared.values(), shared, strict=True), *computing], own:
-            share, name = max(group, default=(0, ""))
-            if share >= _LEAST_BOUND:
-                return name
-        return "waits between its pipes"
 
     def trace(self) -> str:
         """In the trace event format, which Perfetto opens."""
@@ -111,8 +85,3 @@ class Timeline:
         return (
             json.dumps({"traceEvents": events, "displayTimeUnit": "ns", "otherData": about}) + "\n"
         )
-
-    def __str__(self) -> str:
-        shares = [*self.pipes.items(), ("global memory", self.memory), ("L2", self.l2)]
-        busy = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
-        return f"estimated {self.microseconds:,.1f} µs, bound by {self.bound}\nbusy: {busy}"

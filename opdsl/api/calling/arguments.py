@@ -57,18 +57,30 @@ class Binder:
         self._fits = Recent[_Fit]()
 
     def bind(self, placed: Sequence[object], named: Mapping[str, object]) -> Call:
+        (case, ports), viewed, is_torch = self._bound(placed, named, arrays.as_numpy)
+        held = {port: hold(viewed[name][label]) for port, name, label, hold in ports}
+        return Call(case, held, is_torch)
+
+    def case_of(self, placed: Sequence[object], named: Mapping[str, object]) -> Case:
+        """It reads only the arrays' shapes and dtypes."""
+        return self._bound(placed, named, arrays.outline_of)[0].case
+
+    def _bound(
+        self,
+        placed: Sequence[object],
+        named: Mapping[str, object],
+        view: Callable[[object, str], Array],
+    ) -> tuple[_Fit, _Arrays, bool]:
         arguments = self._by_name(placed, named)
         viewed, is_torch = {}, False
         for name in self._inputs:
             if not _is_absent(value := arguments.get(name)):
                 members = self._members(name, value)
-                viewed[name] = {label: arrays.as_numpy(x, label) for label, x in members.items()}
+                viewed[name] = {label: view(x, label) for label, x in members.items()}
                 is_torch = is_torch or any(map(arrays.is_tensor, members.values()))
         settings = {name: value for name, value in arguments.items() if name in self._settings}
         key = _types(viewed), self._key(settings)
-        case, ports = self._fits.get(key, lambda: self._fit(viewed, settings))
-        held = {port: hold(viewed[name][label]) for port, name, label, hold in ports}
-        return Call(case, held, is_torch)
+        return self._fits.get(key, lambda: self._fit(viewed, settings)), viewed, is_torch
 
     def _fit(self, viewed: _Arrays, settings: Mapping[str, object]) -> _Fit:
         given = self._settings_in(settings)

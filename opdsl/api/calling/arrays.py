@@ -57,6 +57,14 @@ def as_numpy(value: object, name: str) -> Array:
     return array
 
 
+def outline_of(value: Any, name: str) -> Array:
+    """An array of the same shape and dtype. A tensor may be on the device `meta`."""
+    if not (is_tensor(value) and value.is_meta):
+        return as_numpy(value, name)
+    element = sys.modules["torch"].empty((), dtype=value.dtype, device="cpu")
+    return np.broadcast_to(as_numpy(element, name), tuple(value.shape))
+
+
 def _viewed_tensor(tensor: Any, name: str) -> Array:
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
@@ -88,6 +96,8 @@ def only_element(value: Any) -> object:
         return value
     if math.prod(value.shape) != 1:
         raise Mistake(f"expected one value, found an array of shape {spell_shape(value.shape)}")
+    if is_tensor(value) and value.is_meta:
+        raise Mistake("expected one value, found a tensor that holds none")
     return value.item()
 
 

@@ -19,11 +19,13 @@ from opdsl.kernel.target.chips import Target
 from opdsl.support.errors import error
 
 if TYPE_CHECKING:
+    from opdsl.project.estimating import Estimates
+    from opdsl.support.estimates import Estimate
     from opdsl.verify.verdict import Verdict
 
 
 def load(spec: str | os.PathLike[str], *, arch: str | int = "2201") -> Operator:
-    """A spec as a function of arrays. `arch` is the chip that its `simulate` models."""
+    """A spec as a function of arrays. `arch` is the chip for `simulate` and `estimate`."""
     return Operator(spec, str(arch))
 
 
@@ -39,6 +41,7 @@ class Operator:
         self._binder = Binder(spec)
         self._roots: dict[Program, list[Node]] = {}
         self._evaluations = Recent[sweeping.Evaluation]()
+        self._estimates: Estimates | None = None
         self.name = self._binder.spec.name
 
     def __repr__(self) -> str:
@@ -59,6 +62,15 @@ class Operator:
 
         call = self._binder.bind(placed, named)
         return returned(call, on_disk.simulate(self._binder, call, self._target))
+
+    def estimate(self, /, *placed: object, **named: object) -> Estimate:
+        """How long the emitted kernel would take. Only the arrays' shapes and dtypes count."""
+        from opdsl.project.estimating import Estimates
+
+        case = self._binder.case_of(placed, named)
+        with self._binder.checking:
+            self._estimates = self._estimates or Estimates(self._binder.spec, self._target)
+            return self._estimates.of(case)
 
     def verify(self, result: object, /, *placed: object, **named: object) -> Verdict:
         """Judges a result, which has the form of the call's or maps the outputs' names."""

@@ -10,6 +10,7 @@ from typing import Literal
 from opdsl.kernel.target.cube import OF_2201, OF_3510, CubeUnit
 from opdsl.kernel.target.library import MatmulForm
 from opdsl.kernel.target.options import Options
+from opdsl.kernel.target.rates import RATES_OF_2201, RATES_OF_3510, Rates
 from opdsl.numerics.dtypes import DType
 from opdsl.support.errors import error, suggestion_or_list
 
@@ -62,6 +63,7 @@ class Arch:
     has_events: bool = True  # `SetFlag` and `WaitFlag`
     reduces_without_index: bool = True  # `WholeReduceMax` can write the value alone
     cube: CubeUnit | None = None  # without one, only the vendor's Matmul multiplies matrices
+    rates: Rates | None = None  # if enough is published
     # The rest is of the vendor's library.
     apis: tuple[str, ...] = _APIS
     matmuls: tuple[MatmulForm, ...] = ()
@@ -81,6 +83,7 @@ ARCHS = (
         {r"910b(\d.*)?": "ascend910b", r"910_93(\d\d)?": "ascend910_93"},
         "Ascend910B1",
         cube=OF_2201,
+        rates=RATES_OF_2201,
         matmuls=(*_FLOAT_PRODUCTS, *_SCALED_PRODUCTS, MatmulForm("i8", "i32", "i32", "f16 i8")),
         ub_kib=184,
         has_vector_cores=True,
@@ -131,6 +134,7 @@ ARCHS = (
         {r"950((pr|dt)(_\w+)?)?|910_95\w*": "ascend950", r"350(_\w+)?": "ascend350"},
         "Ascend950PR_9599",
         cube=OF_3510,
+        rates=RATES_OF_3510,
         matmuls=(
             *_FLOAT_PRODUCTS,
             *_SCALED_PRODUCTS,

@@ -86,7 +86,7 @@ class ViewRule(Rule):
     def takes(self, program: Program, settings: Mapping[str, Setting]) -> bool:
         if not (super().takes(program, settings) and _has_plain_ports(program)):
             return False
-        steps, moves = _chain(program)
+        steps, moves = chain_of(program)
         outer_steps = sum(not isinstance(each.primitive, Cast) for each in steps)
         return outer_steps == self.outer_steps and _is_view(moves)
 
@@ -129,7 +129,7 @@ def _form(rule: ViewRule, program: Program, lines: Sequence[tuple[Size, Size]]) 
     (x, y), (shape, strides) = program.arguments, zip(*lines, strict=True)
     x = _reshaped(x, (Size.of(rule.count),))
     value = made(Strided(shape, strides, Size.of(rule.start)), x.storage.logical)
-    steps, moves = _chain(program)
+    steps, moves = chain_of(program)
     for step, inner in reversed(list(zip(steps, [*steps[1:], moves[0]], strict=False))):
         value = made(step.primitive, *(value if each is inner else each for each in step.operands))
     listed = flattened({name: program.outlines[name] for name in rule.lists})
@@ -173,7 +173,7 @@ def _has_plain_ports(program: Program) -> bool:
     )
 
 
-def _chain(program: Program) -> tuple[list[Node], list[Node]]:
+def chain_of(program: Program) -> tuple[list[Node], list[Node]]:
     """From the output back to the input: its elementwise steps with scalars, and the others."""
     (node,) = expand([program.arguments[1].value])
     fed: set[Node] = set()

@@ -1,0 +1,1 @@
+"""How long a kernel takes, from its tile IR and the sizes alone."""

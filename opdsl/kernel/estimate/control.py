@@ -1,0 +1,263 @@
+"""Follows a body's variables, branches and loops, and takes a sample of a long loop's turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from opdsl.ir.sizes import ONE, Size
+from opdsl.kernel.estimate.formulas import function_of, guessed, scalar_function
+from opdsl.kernel.tile.pruning import variables_of
+from opdsl.kernel.tile.statements import (
+    Body,
+    For,
+    If,
+    Leave,
+    Let,
+    Register,
+    Scalar,
+    Set,
+    Statement,
+    statements_in,
+)
+
+Action: TypeAlias = Callable[[], "bool | None"]  # true if the loop around it is to end
+Turn: TypeAlias = dict[str, Any]  # the variables with which it starts
+
+_OPENING, _MOST_WHOLE = 2, 6  # turns
+_MOST_FOLLOWED = 20_000  # of a loop whose turns depend on each other
+_GOLDEN = 0.6180339887
+
+
+class Control:
+    """Turns a body into a function. A subclass says what the other statements do."""
+
+    most_samples = 8
+
+    def __init__(self) -> None:
+        self.variables: dict[str, Any] = {}
+        self.guesses: dict[str, int] = {}  # for the variables that depend on data
+        self.assumptions: dict[str, None] = {}
+        self._is_in_doubt = False  # whether data may have ended the innermost loop
+
+    def action_of(self, statement: Statement) -> Action | None:
+        raise NotImplementedError
+
+    def stand_for(self, count: int, samples: Iterator[None]) -> None:
+        """Each step of `samples` takes a turn. Together they stand for `count` turns."""
+        raise NotImplementedError
+
+    def sizes(self, *sizes: Size) -> Callable[[], Any]:
+        """A function that works them out, or guesses those that depend on data."""
+        exact, variables = function_of(*sizes), self.variables
+
+        def values() -> Any:
+            try:
+                return exact(variables)
+            except (KeyError, ZeroDivisionError):
+                found = [max(guessed(size, self.guesses | variables), 0) for size in sizes]
+                return found if len(found) > 1 else found[0]
+
+        return values
+
+    def forget(self, name: str, guess: int | None = None) -> None:
+        self.variables.pop(name, None)
+        self.guesses.pop(name, None)
+        if guess is not None:
+            self.guesses[name] = guess
+
+    def block(self, body: Body, is_dry: bool = False) -> Action:
+        """A dry one only sets variables."""
+        actions = [x for each in body for x in self._actions(each, is_dry) if x]
+
+        def run() -> bool:
+            for action in actions:  # noqa: SIM110  (a generator would double the time)
+                if action():
+                    return True
+            return False
+
+        return run
+
+    def _actions(self, statement: Statement, is_dry: bool) -> Iterator[Action | None]:
+        if not (is_dry or isinstance(statement, For | Leave)):
+            yield self.action_of(statement)
+        match statement:
+            case Let(name, _, value) | Set(Register(name), value):
+                yield self._assignment(name, value)
+            case If():
+                yield self._branch(statement, is_dry)
+            case For():
+                yield _Loop(self, statement, is_dry).run
+            case Leave():
+                yield lambda: True
+
+    def _assignment(self, name: str, value: Scalar) -> Action:
+        function, variables = scalar_function(value), self.variables
+
+        def assign() -> None:
+            try:
+                variables[name] = function(variables)
+            except (KeyError, ZeroDivisionError):
+                known = self.guesses | variables
+                self.forget(name, guessed(value, known) if isinstance(value, Size) else None)
+
+        return assign
+
+    def _branch(self, branch: If, is_dry: bool) -> Action:
+        condition, variables = scalar_function(branch.condition), self.variables
+        body, expected = self.block(branch.body, is_dry), self.sizes(branch.expected)
+        leaves = any(isinstance(each, Leave) for each in branch.body)
+
+        def choose() -> bool | None:
+            try:
+                is_taken = condition(variables)
+            except (KeyError, ZeroDivisionError):
+                is_taken = not leaves and expected() > 0
+                self._is_in_doubt |= leaves
+                if not (leaves or is_dry):
+                    how = "always" if is_taken else "never"
+                    self.assumptions[f"a branch that depends on data is {how} taken"] = None
+            return body() if is_taken else None
+
+        return choose
+
+
+class _Loop:
+    def __init__(self, control: Control, loop: For, is_dry: bool) -> None:
+        self._control, self._loop, self._is_dry = control, loop, is_dry
+        self._bounds, self._step = function_of(loop.start, loop.stop), control.sizes(loop.step)
+        self._start, self._expected = control.sizes(loop.start), control.sizes(loop.expected)
+        self._body = control.block(loop.body, is_dry)
+        self._set = {name for name, _ in _settings(loop.body, (Set,))}
+        carried = _carried(loop.body)
+        self._is_even = not (carried or _leaves(loop.body) or loop.name in loop.step.dims)
+        needed = self._set if self._is_even else carried
+        self._dry = control.block(_slice(loop.body, needed), is_dry=True)
+
+    def run(self) -> None:
+        control, loop, variables = self._control, self._loop, self._control.variables
+        try:
+            start, stop = self._bounds(variables)
+        except (KeyError, ZeroDivisionError):
+            start, count = self._start(), self._expected()
+            variables[loop.name] = start
+            stop = start + count * max(self._step(), 1)
+            self._assume(f"a loop whose length depends on data takes {_turns(count)}")
+        if self._is_even:
+            self._evenly(range(start, stop, max(self._step(), 1)))
+            return
+        was_in_doubt, control._is_in_doubt = control._is_in_doubt, False
+        turns, count = self._followed(start, stop)
+        if control._is_in_doubt:
+            how = f"takes all its {_turns(count)}"
+            if loop.expected != ONE and (usual := self._expected()) < count:
+                turns, count, how = turns[:usual], usual, f"takes {_turns(usual)}"
+            self._assume(f"a loop that data may end {how}")
+        if not self._is_dry:
+            last = {name: variables[name] for name in self._set if name in variables}
+            self._sampled(turns, count, lambda at: variables.update(turns[at]))
+            variables.update(last)
+        control._is_in_doubt = was_in_doubt
+
+    def _assume(self, text: str) -> None:
+        if not self._is_dry:
+            self._control.assumptions[text] = None
+
+    def _evenly(self, values: range) -> None:
+        name, variables = self._loop.name, self._control.variables
+
+        def enter(at: int) -> None:
+            if self._set and at >= _OPENING:  # what the turn before has left
+                variables[name] = values[at - 1]
+                self._dry()
+            variables[name] = values[at]
+
+        if not self._is_dry:
+            self._sampled(values, len(values), enter)
+        elif values:
+            variables[name] = values[-1]
+            self._dry()
+
+    def _followed(self, value: int, stop: int) -> tuple[list[Turn], int]:
+        """The turns, or the first of very many, and how many there are."""
+        name, variables, start = self._loop.name, self._control.variables, value
+        turns: list[Turn] = []
+        while value < stop:
+            if len(turns) == _MOST_FOLLOWED:
+                return turns, len(turns) * (stop - start) // (value - start)
+            variables[name] = value
+            if not self._is_dry:
+                turns.append({x: variables[x] for x in (name, *self._set) if x in variables})
+            if self._dry():
+                break
+            value += max(self._step(), 1)
+        return turns, len(turns)
+
+    def _sampled(self, turns: Sequence[object], count: int, enter: Callable[[int], None]) -> None:
+        def take(at: int) -> None:
+            enter(at)
+            self._body()
+
+        most, inner = self._control.most_samples, len(turns) - _OPENING - 1
+        if count <= _MOST_WHOLE:
+            for at in range(count):
+                take(at)
+            return
+        # Steps of the golden ratio fall in with no period that the turns may have.
+        spread = (int(inner * ((0.3 + n * _GOLDEN) % 1)) for n in range(most))
+        places = range(inner) if inner <= most else spread
+        for at in range(_OPENING):
+            take(at)
+        self._control.stand_for(count - _OPENING - 1, map(take, (_OPENING + at for at in places)))
+        take(len(turns) - 1)
+
+
+def _turns(count: int) -> str:
+    return f"{count:,} turn{'s' * (count != 1)}"
+
+
+def _settings(body: Body, kinds: tuple[type, ...] = (Let, Set)) -> Iterator[tuple[str, Scalar]]:
+    for statement in statements_in(body):
+        match statement:
+            case Let(name, _, value) | Set(Register(name), value) if isinstance(statement, kinds):
+                yield name, value
+
+
+def sources_of(names: set[str], body: Body) -> set[str]:
+    """With all the variables from which the body works those out."""
+    settings = [(name, variables_of(value)) for name, value in _settings(body)]
+    found = set(names)
+    while more := {x for name, used in settings if name in found for x in used} - found:
+        found |= more
+    return found
+
+
+def _carried(body: Body) -> set[str]:
+    """The variables that a turn works out from what an earlier one has set."""
+    own = {name for name, _ in _settings(body, (Let,))}
+    changes = [(name, value) for name, value in _settings(body, (Set,)) if name not in own]
+    return {name for name, value in changes if name in sources_of(variables_of(value), body)}
+
+
+def _leaves(body: Body) -> bool:
+    return any(isinstance(x, Leave) or (isinstance(x, If) and _leaves(x.body)) for x in body)
+
+
+def _slice(body: Body, names: set[str]) -> Body:
+    """Just what settles these variables, and whether the loop around it ends."""
+
+    def kept(statements: Body, needed: set[str]) -> Iterator[Statement]:
+        for statement in statements:
+            match statement:
+                case Let(name) | Set(Register(name)) if name in needed:
+                    yield statement
+                case Leave():
+                    yield statement
+                case If() | For() if inner := tuple(kept(statement.body, needed)):
+                    if isinstance(statement, If) or any(_settings(inner, (Set,))):
+                        yield replace(statement, body=inner)
+
+    while more := variables_of(sliced := tuple(kept(body, names))) - names:
+        names = names | more
+    return sliced

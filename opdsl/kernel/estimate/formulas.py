@@ -1,0 +1,105 @@
+"""Sizes and scalars as Python functions of the variables, since an estimate works out so many.
+
+One that needs a variable without a value, or any data, raises `KeyError`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from opdsl.ir.sizes import Factor, Opaque, Size
+from opdsl.kernel.tile.statements import Formula, Number, Place, Register, Scalar
+
+Variables: TypeAlias = Mapping[str, Any]
+Function: TypeAlias = Callable[[Variables], Any]
+
+_SPELLINGS = {
+    "//": "(({}) // ({}))",
+    "%": "(({}) % ({}))",
+    "minimum": "min({}, {})",
+    "maximum": "max({}, {})",
+    "stretched": "stretched({}, {})",
+}
+_NAMES = {"min": min, "max": max, "stretched": lambda left, right: right if left == 1 else left}
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "&": operator.and_,
+    "|": operator.or_,
+    "minimum": min,
+    "maximum": max,
+    "where": lambda condition, yes, no: yes if condition else no,
+}
+
+
+def _spelt(factor: Factor) -> str:
+    if isinstance(factor, str):
+        return f"v[{factor!r}]"
+    return _SPELLINGS[factor.function].format(
+        *(x.spell(_spelt) for x in (factor.left, factor.right))
+    )
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def function_of(*sizes: Size) -> Function:
+    """Of several, it gives a tuple."""
+    text = ", ".join(size.spell(_spelt) for size in sizes)
+    function: Function = eval(f"lambda v: ({text})", _NAMES)  # only numbers and quoted names
+    return function
+
+
+def stand_in_of(place: Place) -> str:
+    """The variable that may hold a function from an offset to what is assumed to lie there."""
+    return f"@{place.memory}"
+
+
+def scalar_function(scalar: Scalar) -> Function:
+    match scalar:
+        case Size():
+            return function_of(scalar)
+        case Number(value):
+            return lambda _: value
+        case Register(name):
+            return operator.itemgetter(name)
+        case Place(offset=offset):
+            name, position = stand_in_of(scalar), function_of(offset)
+            return lambda v: v[name](position(v))
+        case Formula(operation, dtype, operands):
+            inner = [scalar_function(each) for each in operands]
+            if apply := _OPERATIONS.get(operation):
+                return lambda v: apply(*[each(v) for each in inner])
+            if operation == "invert" and dtype.kind == "bool":
+                return lambda v: not inner[0](v)
+            if operation == "cast" and dtype.bits >= 32 and not dtype.is_float:
+                return lambda v: int(inner[0](v))
+    return operator.itemgetter("data")
+
+
+def guessed(size: Size, known: Variables) -> int:
+    """With the limit that a `minimum` sets for what is not known, and otherwise with 1."""
+
+    def of(factor: Factor) -> int:
+        if isinstance(factor, str):
+            return int(known.get(factor, 1))
+        sides = (factor.left, factor.right)
+        limits = [side for side in sides if side.dims <= known.keys()]
+        if factor.function == "minimum" and len(limits) == 1:
+            return guessed(limits[0], known)
+        left, right = (guessed(side, known) for side in sides)
+        if factor.function in ("//", "%") and not right:
+            return 0
+        return Opaque(factor.function, Size.of(left), Size.of(right)).evaluate({})
+
+    return sum(functools.reduce(operator.mul, map(of, factors), n) for factors, n in size.terms)

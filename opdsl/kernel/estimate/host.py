@@ -1,0 +1,112 @@
+"""What the host's `Plan` chooses for each stage of a kernel, at given sizes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opdsl.kernel.estimate.blocking import (
+    MEETING_CYCLES,
+    BlockChoice,
+    best_blocks,
+    library_blocks,
+    loads_of,
+)
+from opdsl.kernel.estimate.tiling import Choice, Pricing, chosen_tiles
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.schedule.cost import CYCLE, MEETING
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile.routines import CubeRoutine, Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.statements import Meet
+from opdsl.support.errors import error
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A routine, with the values that the host gives its variables."""
+
+    routine: Routine
+    variables: Mapping[str, int]
+    cores: int  # that have work
+    jobs: int
+    is_called: bool = False  # the vendor's Matmul does the routine's work
+
+    def __str__(self) -> str:
+        if self.is_called:
+            return f"the vendor's Matmul, on {self.cores} cores"
+        values = ", ".join(f"{name[1:]} {value}" for name, value in self.variables.items())
+        return f"{self.jobs:,} jobs on {self.cores} cores; {values}; {self.routine.summary}"
+
+
+@dataclass(frozen=True)
+class Launch:
+    tasks: tuple[tuple[Task, ...], ...]  # of each stage
+    variables: Mapping[str, int]  # the dims, and the choices between stages
+    blocks: int
+
+
+class Host:
+    def __init__(self, kernel: TiledKernel, arch: Arch) -> None:
+        assert arch.rates
+        assert arch.cube
+        self._kernel, self._arch = kernel, arch
+        self._cube_cores, self._l0c_bytes = arch.rates.cube_cores, arch.cube.l0c_kib * 1024
+
+    @functools.cached_property
+    def _pricings(self) -> list[list[Pricing]]:
+        return [[Pricing(x, self._arch) for x in stage.routines] for stage in self._kernel.stages]
+
+    def launch(self, dims: Mapping[str, int], cores: int) -> Launch:
+        kernel, dims = self._kernel, self._kernel.with_derived(dims)
+        choices: dict[int, Choice] = {}
+        tasks: list[tuple[Task, ...]] = []
+        for number, stage in enumerate(kernel.stages):
+            if stage.ways:
+                tasks.append(self._of_product(stage, dims))
+                continue
+            choice = chosen_tiles(self._pricings[number], dims, cores)
+            if stage.replaces:
+                apart = sum(
+                    (choices[at].price.cycles + MEETING // CYCLE) * turns.evaluate(dims)
+                    for at, turns in stage.replaces.items()
+                )
+                choice = choice if choice and choice.price.cycles <= 2 * apart else None
+            elif not choice:
+                raise error(f"no tile of `{stage.writes[0].name}` fits the unified buffer")
+            if not choice:
+                tasks.append(())
+                continue
+            choices[number], routine = choice, stage.routines[choice.tiles.routine]
+            variables = choice.tiles.variables(routine)
+            tasks.append((Task(routine, variables, choice.cores, choice.price.jobs),))
+        chosen = {name: 0 if tasks[at] else -1 for name, at in kernel.choices.items()}
+        blocks = max([1, *(choice.cores for choice in choices.values())])
+        if kernel.cube_routines:
+            on_cube = (x.cores for own in tasks for x in own if isinstance(x.routine, CubeRoutine))
+            is_mixed = bool(choices or kernel.statements(Meet))
+            blocks = max([(blocks + 1) // 2 if is_mixed else 1, *on_cube])
+        return Launch(tuple(tasks), dims | chosen | {"$cores": blocks}, blocks)
+
+    def _of_product(self, stage: TiledStage, dims: Mapping[str, int]) -> tuple[Task, ...]:
+        step, routines, cores = stage.delegated, stage.cube_routines, self._cube_cores
+        assert isinstance(step, Product)
+        bests = [best_blocks(each, dims, cores, self._l0c_bytes) for each in routines]
+
+        def task(routine: Routine, choice: BlockChoice, is_called: bool = False) -> Task:
+            busy = min(cores, choice.jobs)
+            return Task(routine, choice.blocks.variables, busy, choice.jobs, is_called)
+
+        if step.is_called:
+            (load,), own = loads_of(routines[0], dims), routines[0]
+            if bests[0].blocks.parts == 1 and all(load[:4]):
+                of_rows = step.ends and not step.has_groups_of_terms
+                load = load._replace(rows=step.extents[step.row].evaluate(dims))
+                shares = cores if of_rows else max(cores // load.matrices, 1)
+                return (task(own, library_blocks(load, shares, own.sizes[0].most), True),)
+        elif routines[1:]:
+            chained, first, second = bests
+            is_quicker = chained.cycles <= first.cycles + second.cycles + 2 * MEETING_CYCLES
+            if not (is_quicker and all(x.evaluate(dims) >= 0 for x in routines[0].naturals)):
+                return task(routines[1], first), task(routines[2], second)
+        return (task(routines[0], bests[0]),)

@@ -1,0 +1,156 @@
+"""A kernel as phases: what its cores do between two meetings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opdsl.ir.sizes import Size
+from opdsl.kernel.estimate.control import Action, Control, sources_of
+from opdsl.kernel.estimate.core import Core, Effort, Key
+from opdsl.kernel.estimate.formulas import stand_in_of
+from opdsl.kernel.estimate.host import Host, Launch, Task
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.schedule.work import work_of
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile.pruning import variables_of
+from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, CubeRoutine, Routine, TiledKernel
+from opdsl.kernel.tile.statements import For, If, Meet, Place, Run, Set, Statement, statements_in
+
+_SAMPLED_CUBES = 3
+
+
+@dataclass(frozen=True)
+class Part:
+    """One task's share of a phase."""
+
+    stage: int
+    task: Task
+    busiest: Effort
+    traffic: Mapping[Key, float]  # of all its cores
+    times: float = 1
+    first_core: int = 0
+
+
+@dataclass
+class Phase:
+    parts: list[Part] = field(default_factory=list)
+    meetings: float = 0
+
+
+class Phases(Control):
+    """Not for threads to share."""
+
+    most_samples = 24
+
+    def __init__(self, kernel: TiledKernel, arch: Arch) -> None:
+        super().__init__()
+        assert arch.rates
+        self.kernel, self.host, self._rates = kernel, Host(kernel, arch), arch.rates
+        self._cores: dict[tuple[int, bool], tuple[Core, list[str]]] = {}
+        self._parts: dict[Hashable, Part] = {}
+        self._phases: list[Phase] = []
+        self._launch: Launch
+        self._steps = [self.block((statement,)) for statement in kernel.body]
+
+    def of(self, launch: Launch, settings: Mapping[str, Any]) -> list[list[Phase]]:
+        """In periods, such as a loop, within which L2's contents are taken to stay alike."""
+        self._launch, self._parts, self._phases = launch, {}, [Phase()]
+        self.variables.clear()
+        self.variables.update({**settings, **launch.variables})
+        self.guesses.clear()
+        self.assumptions.clear()
+        ends = []
+        for step in self._steps:
+            step()
+            ends.append(len(self._phases) - 1)
+        spans = zip([0, *ends], [*ends, len(self._phases)], strict=True)
+        return [self._phases[start:end] for start, end in spans if start < end]
+
+    def stand_for(self, count: int, samples: Iterator[None]) -> None:
+        at, earlier = len(self._phases) - 1, len(self._phases[-1].parts)
+        scale = count / sum(1 for _ in samples)
+        # The last turn's parts that no meeting has ended yet recur in the phase of the next.
+        is_open = at == len(self._phases) - 1
+        for phase in self._phases[at:] if is_open else self._phases[at:-1]:
+            first = earlier if is_open else 0
+            phase.parts[first:] = [replace(x, times=x.times * scale) for x in phase.parts[first:]]
+            phase.meetings *= scale
+
+    def action_of(self, statement: Statement) -> Action | None:
+        if isinstance(statement, Run):
+            return lambda: self._run(statement.stage)
+        if isinstance(statement, Set) and isinstance(place := statement.value, Place):
+            return lambda: self._pass_test(place)
+        return self._meet if isinstance(statement, Meet) else None
+
+    def _pass_test(self, result: Place) -> None:
+        self.variables[stand_in_of(result)] = lambda _: 1
+        self.assumptions["what a mask hides is finite, so that it may be left out"] = None
+
+    def _meet(self) -> None:
+        self._phases[-1].meetings = 1
+        self._phases.append(Phase())
+
+    def _run(self, stage: int) -> None:
+        for task in self._launch.tasks[stage]:
+            core, steering = self._core_of(task)
+            key = task, *map(self.variables.get, steering)
+            if key not in self._parts:
+                self._parts[key] = self._part(stage, task, core)
+            self._phases[-1].parts.append(self._parts[key])
+
+    def _core_of(self, task: Task) -> tuple[Core, list[str]]:
+        key = id(task.routine), task.is_called
+        if key not in self._cores:
+            core = Core(task.routine, self._rates, task.is_called)
+            self._cores[key] = core, sorted(self._steering(task.routine))
+        return self._cores[key]
+
+    def _steering(self, routine: Routine) -> set[str]:
+        """The variables on which more depends than where its copies lie."""
+        used: list[object] = []
+        for statement in statements_in(routine.body):
+            if isinstance(statement, For):
+                used += statement.start, statement.stop, statement.step
+            elif isinstance(statement, If):
+                used.append(statement.condition)
+            elif work := work_of(statement, self._rates):
+                used += (term.count for term in work.terms)
+                used += (work.window.length, work.window.runs) if work.window else ()
+        return sources_of(variables_of(used), routine.body)
+
+    def _part(self, stage: int, task: Task, core: Core) -> Part:
+        own = self.kernel.stages[stage]
+        variables = {**self.variables, **task.variables, **self._group_ends(own.delegated)}
+        cold = {memory.name for memory in own.reads if memory.role == "input"}
+        core.assumptions = self.assumptions
+        sampled = _sampled_cores(task)
+        efforts = [core.effort(variables | {str(CORE): at}, cold) for at in sampled]
+        traffic = defaultdict[Key, float](float)
+        for effort, cores in zip(efforts, sampled.values(), strict=True):
+            for key, amount in effort.traffic.items():
+                traffic[key] += amount * cores
+        return Part(stage, task, max(efforts, key=lambda each: each.cycles), traffic)
+
+    def _group_ends(self, step: object) -> dict[str, Callable[[int], int]]:
+        if not (isinstance(step, Product) and step.ends):
+            return {}
+        whole: Size = step.depth if step.has_groups_of_terms else step.extents[step.row]
+        count, groups = (x.evaluate(self.variables) for x in (whole, step.extents[step.batch[0]]))
+        self.assumptions["the groups are of equal size"] = None
+        place = Place(step.ends.memory.name, step.ends.memory.dtype)
+        return {stand_in_of(place): lambda at: (at % groups + 1) * count // groups}
+
+
+def _sampled_cores(task: Task) -> dict[int, float]:
+    """Among them is one with the most jobs. With each, for how many cores' traffic it stands."""
+    if isinstance(task.routine, CubeRoutine):
+        cores = max(task.cores, 1)
+        places = {cores * at // _SAMPLED_CUBES for at in range(_SAMPLED_CUBES)}
+        return dict.fromkeys(sorted(places), cores / len(places))
+    teams, parts = task.variables[str(TEAMS)], task.variables[str(PARTS)]
+    shares = [task.jobs * (team + 1) // teams - task.jobs * team // teams for team in range(teams)]
+    return {shares.index(max(shares)) * parts: parts * task.jobs / max(*shares, 1)}

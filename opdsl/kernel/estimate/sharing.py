@@ -1,0 +1,103 @@
+"""How long phases take, once their cores share global memory and L2."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from opdsl.kernel.estimate.core import LINE_BYTES, Key
+from opdsl.kernel.estimate.phases import Part, Phase
+from opdsl.kernel.target.rates import Rates
+from opdsl.kernel.tile.routines import CubeRoutine
+
+
+@dataclass
+class Totals:
+    """In cycles."""
+
+    whole: float = 0
+    memory: float = 0
+    l2: float = 0
+    shares: list[tuple[Part, float]] = field(default_factory=list)  # of the whole
+
+
+class Memories:
+    """L2 starts empty, and keeps the tensors that were used last."""
+
+    def __init__(self, rates: Rates, sizes: Mapping[str, int]) -> None:
+        self._rates, self._sizes = rates, sizes
+        self._taken_in = self._dirty = 0.0  # bytes
+        self._held: dict[str, tuple[float, float]] = {}  # how much of each, and since when
+        self.totals = Totals()
+
+    def add(self, period: Sequence[Phase]) -> None:
+        parts = [part for phase in period for part in phase.parts]
+        costs = self._costs(_traffic(parts))
+        for phase in period:
+            self._add_phase(phase, costs)
+
+    def _costs(self, traffic: Mapping[Key, float]) -> dict[Key, float]:
+        """For each byte of a kind of traffic, the bytes that global memory serves."""
+        capacity, start, costs = self._rates.l2_bytes, self._taken_in, dict[Key, float]()
+        written = 0.0
+        for name in dict.fromkeys(name for _, name in traffic):
+            size = -(-self._sizes.get(name, capacity // 64) // LINE_BYTES) * LINE_BYTES
+            loaded, stored = traffic["loaded lines", name], traffic["stored lines", name]
+            held, since = self._held.get(name, (0, 0))
+            held *= start - since < capacity
+            new = min(stored, size)
+            missed = max(min(loaded, size) - max(held, new), 0)
+            if missed:
+                costs["loaded lines", name] = missed / loaded
+                costs["excess", name] = min(size / traffic["loaded", name], 1)
+            self._taken_in += missed + max(new - held, 0)
+            self._held[name] = max(held, min(held + missed + new, size)), start
+            written += new
+        # A line is written back once as much as L2 holds has come in after it.
+        self._dirty += written
+        evicted = max(self._taken_in - max(start, capacity), 0)
+        back = evicted * self._dirty / max(self._taken_in, 1)
+        passing = [key for key in traffic if key[0] in ("loaded", "stored")]
+        return costs | dict.fromkeys(passing, back / max(sum(traffic[x] for x in passing), 1))
+
+    def _add_phase(self, phase: Phase, costs: Mapping[Key, float]) -> None:
+        rates, totals, parts = self._rates, self.totals, phase.parts
+        totals.whole += phase.meetings * rates.signal
+        if not parts:
+            return
+        traffic, loads = _traffic(parts), defaultdict[tuple[bool, int], float](float)
+        memory = sum(costs.get(key, 0) * x for key, x in traffic.items()) / rates.memory_speed
+        l2 = sum(x for key, x in traffic.items() if key[0] in ("loaded", "stored")) / rates.l2_speed
+        for part in parts:
+            is_cube = isinstance(part.task.routine, CubeRoutine)
+            for core in range(part.first_core, part.first_core + max(part.task.cores, 1)):
+                loads[is_cube, core % rates.vector_cores] += part.times * part.busiest.cycles
+        first, last = parts[0], parts[-1]
+        alone = max(loads.values()) + first.times * self._queueing(first, costs)
+        tail = last.times * min(last.busiest.tail, last.busiest.cycles)
+        cycles = max(alone, memory + tail, l2 + min(tail, rates.store_latency * last.times))
+        totals.whole, totals.memory = totals.whole + cycles, totals.memory + memory
+        totals.l2 += l2
+        work = sum(part.times * part.busiest.cycles for part in parts) or 1
+        totals.shares += ((x, cycles * x.times * x.busiest.cycles / work) for x in parts)
+
+    def _queueing(self, part: Part, costs: Mapping[Key, float]) -> float:
+        """All cores ask for their first tiles at once, and the last waits for all the others."""
+        rates, cores, opening = self._rates, part.task.cores, part.busiest.opening
+        missed = sum(
+            min(size * cores, part.traffic["loaded lines", name] * share)
+            for name, size in opening.items()
+            if (share := costs.get(("loaded lines", name)))
+        )
+        own = sum(opening.values())
+        port = rates.cube_port if isinstance(part.task.routine, CubeRoutine) else rates.vector_port
+        return max(max(missed / rates.memory_speed, own * cores / rates.l2_speed) - own / port, 0)
+
+
+def _traffic(parts: Iterable[Part]) -> dict[Key, float]:
+    traffic = defaultdict[Key, float](float)
+    for part in parts:
+        for key, amount in part.traffic.items():
+            traffic[key] += amount * part.times
+    return traffic

@@ -1,0 +1,248 @@
+"""What each statement of the tile IR asks of its pipe, as formulas in its sizes.
+
+They count the calls that the statement is printed as, so they follow the kernel's helper headers.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from opdsl.ir.sizes import ONE, Size, ceil_div
+from opdsl.kernel.loops.indices import larger, smaller, total
+from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
+from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
+from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS
+from opdsl.kernel.target.rates import Rates
+from opdsl.kernel.tile import cube
+from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.statements import Place, Spread, Statement, View
+
+REPEAT_BLOCKS = 8
+_REPEAT_BITS, _MOST_REPEATS, _FRACTAL = REPEAT_BLOCKS * BLOCK_BYTES * 8, 255, 16
+_SLOW = ("/", "sqrt", "exp", "log")
+_SORTED_RECORDS = 2  # in a cycle
+# The vector calls that the vendor's source makes for a function, and its passes over a tile.
+_MATH_CALLS = {"erf": 28, "erfc": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
+_MATH_CALLS |= {"tanh": 10, "arcsin": 45, "arccos": 45, "arctan": 70, "**": 45}
+_SOFTMAX_PASSES = {SOFTMAX: 5, LOG_SOFTMAX: 7, FLASH: 4}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Of a vector call: how many blocks of it each repeat takes."""
+
+    view: View
+    blocks: int = REPEAT_BLOCKS
+
+
+@dataclass(frozen=True)
+class Term:
+    """`cycles` for each of `count`. With operands it is a repeat, which their banks may hold up."""
+
+    count: Size
+    cycles: float
+    operands: tuple[Operand, ...] = ()  # the result is the first
+    is_division: bool = False
+
+
+@dataclass(frozen=True)
+class Window:
+    """Runs of global memory, in elements of the place's dtype."""
+
+    place: Place
+    length: Size
+    runs: Size
+    stride: Size
+    is_written: bool = False
+    pitch: Size | None = None  # runs that touch at this pitch too are copied as one
+
+
+@dataclass(frozen=True)
+class Work:
+    calls: Size = ONE  # which the scalar unit issues
+    terms: tuple[Term, ...] = ()
+    window: Window | None = None
+
+
+def work_of(statement: Statement, rates: Rates, level: str | None = None) -> Work | None:
+    """None if it takes no pipe but the scalar unit. `level` is where a transfer puts its result."""
+    if isinstance(statement, cube.Feed):
+        return _feed(statement, rates, level)
+    return None if statement.pipe is tile.Pipe.SCALAR else _work(statement, rates)
+
+
+def _on_vector_unit(rates: Rates, calls: Size | int, *terms: Term) -> Work:
+    return Work(Size.of(calls), (Term(Size.of(calls), rates.vector_start), *terms))
+
+
+def _repeats(count: Size, bits: int) -> Size:
+    return ceil_div(count, _REPEAT_BITS // bits)
+
+
+def _is_above(size: Size, limit: int) -> Size:
+    return smaller(larger(size - limit, 0), 1)
+
+
+def _computing(operation: str, bits: int, rates: Rates) -> float:
+    return _REPEAT_BITS / bits / rates.slow_lanes if operation in _SLOW else 1
+
+
+@functools.singledispatch
+def _work(statement: Statement, rates: Rates) -> Work:
+    raise AssertionError(f"no price for {statement}")
+
+
+@_work.register
+def _(copy: tile.Copy, rates: Rates) -> Work:
+    is_written = isinstance(copy, tile.Store)
+    return Work(
+        window=Window(copy.place, copy.length, copy.runs, copy.stride, is_written, copy.pitch)
+    )
+
+
+@_work.register
+def _(step: tile.Vector, rates: Rates) -> Work:
+    operation = step.operation
+    views = [x for x in (step.result, *step.operands) if isinstance(x, View)]
+    if operation == "spread":
+        return _on_vector_unit(rates, 1, Term(ceil_div(step.count, REPEAT_BLOCKS), 1))
+    if operation in MATH_LIBRARY:
+        calls, repeats = _MATH_CALLS[operation], _repeats(step.count, 32)
+        return Work(ONE, (Term(ONE, calls * rates.vector_start), Term(repeats, calls * 1.5)))
+    if operation == "move":
+        views.append(views[-1])  # it is an `Or` of a tensor with itself
+    if operation in RELATIONS or operation == "where":  # a mask takes no block of its own
+        views = [x for x in views if x.dtype.bits > 1 or x is step.result]
+    bits, passes = max(x.dtype.bits for x in views), 1
+    if operation == "fill" and bits == 64:
+        passes = 2
+    is_of_words = operation in BITWISE or operation == "move"
+    operands = tuple(
+        Operand(x, REPEAT_BLOCKS if is_of_words else REPEAT_BLOCKS * x.dtype.bits // bits)
+        for x in views
+    )
+    repeats = _repeats(step.count, bits) * passes
+    term = Term(repeats, _computing(operation, bits, rates), operands, operation == "/")
+    return _on_vector_unit(rates, passes, term)
+
+
+@_work.register
+def _(step: tile.Rowwise, rates: Rates) -> Work:
+    bits = step.result.dtype.bits
+    across, ragged = _repeats(step.pitch, bits), smaller(step.pitch % (_REPEAT_BITS // bits), 1)
+    calls = smaller(across * ceil_div(step.rows, _MOST_REPEATS), step.rows * (ragged + 1))
+    sources = (
+        Operand(view, 1 if spread is Spread.ROWS else REPEAT_BLOCKS)
+        for view, spread in zip(step.operands, step.spreads, strict=True)
+    )
+    cycles = _computing(step.operation, bits, rates)
+    operands = (Operand(step.result), *sources)
+    term = Term(step.rows * across, cycles, operands, step.operation == "/")
+    return _on_vector_unit(rates, calls, term)
+
+
+@_work.register
+def _(step: tile.Reduce, rates: Rates) -> Work:
+    """Long rows are first folded onto one repeat."""
+    across = _repeats(step.length, 32)
+    folds, batches = smaller(across - 1, 1), ceil_div(step.rows, _MOST_REPEATS)
+    calls = folds * smaller(across * batches, step.rows * (smaller(step.length % 64, 1) + 2))
+    folding = Term(folds * step.rows * across, 2)
+    return _on_vector_unit(rates, calls + batches, folding, Term(step.rows, rates.row_reduction))
+
+
+@_work.register
+def _(step: tile.Gather, rates: Rates) -> Work:
+    bits = step.result.dtype.bits
+    repeats = Term(_repeats(step.count, bits), 64 / rates.gather_lanes)
+    return _on_vector_unit(rates, ceil_div(step.count, 64 * _MOST_REPEATS), repeats)
+
+
+@_work.register
+def _(step: tile.Compress, rates: Rates) -> Work:
+    return _on_vector_unit(rates, 1, Term(_repeats(step.count, 32), 2))
+
+
+@_work.register
+def _(step: tile.Sort, rates: Rates) -> Work:
+    """Groups of 32 are sorted, and then each four runs are merged until a row has one."""
+    count, lengths = step.rows * step.pitch, [32 * 4**level for level in range(5)]
+    merges = total(_is_above(step.pitch, length) for length in lengths)
+    passes = Term(count * (merges + 1), 1 / _SORTED_RECORDS)
+    apart = total(
+        _is_above(step.pitch, length) * smaller(step.pitch % (4 * length), 1) for length in lengths
+    )
+    calls = merges + apart * (step.rows - 1) + 2
+    return _on_vector_unit(rates, calls, passes, Term(_repeats(count, 64), 2))
+
+
+@_work.register
+def _(step: tile.Ramp, rates: Rates) -> Work:
+    doublings = total(_is_above(step.runs, 4**level) * 2 for level in range(4))
+    repeats = Term(_repeats(step.pitch, 32) + _repeats(step.pitch * step.runs, 32), 1)
+    return _on_vector_unit(rates, doublings + 2, repeats)
+
+
+@_work.register
+def _(call: tile.LibraryCall, rates: Rates) -> Work:
+    if call.api == ADJUST:
+        term = Term(ceil_div(call.rows, REPEAT_BLOCKS), 2)
+    elif call.api in _SOFTMAX_PASSES:
+        term = Term(call.rows * _repeats(call.pitch, 32), 2 * _SOFTMAX_PASSES[call.api])
+    else:
+        term = Term(_repeats(call.rows * call.pitch, 32), 3 if SUMS_ALONG in call.api else 1)
+    return _on_vector_unit(rates, 1, term)
+
+
+@_work.register
+def _(fetch: cube.Fetch, rates: Rates) -> Work:
+    if not fetch.is_nz:
+        return Work(window=Window(fetch.source, fetch.columns, fetch.rows, fetch.stride))
+    strip = per_block(fetch.source.dtype)
+    strips = ceil_div(fetch.columns, strip)
+    return Work(window=Window(fetch.source, fetch.rows * strip, strips, fetch.stride))
+
+
+@_work.register
+def _(fill: cube.Fill, rates: Rates) -> Work:
+    return Work(ONE, (Term(fill.count, 4 / rates.l1_speed),))
+
+
+def _feed(feed: cube.Feed, rates: Rates, level: str | None) -> Work:
+    dtype, calls = feed.result.dtype, ONE
+    strips, is_left = ceil_div(feed.terms, per_block(dtype)), level == "L0A"
+    if rates.feeds_by_fractals and not feed.is_transposed:
+        calls = feed.lines // _FRACTAL if is_left else ONE
+    elif rates.feeds_by_fractals and dtype.bits <= 8:
+        calls = strips
+    speed = rates.l0a_speed if is_left else rates.l0b_speed
+    terms = [Term(calls, rates.load_start), Term(feed.lines * strips, BLOCK_BYTES / speed)]
+    if feed.scales:
+        terms.append(Term(feed.lines * feed.terms, 1 / 32 / rates.table_speed))
+    return Work(calls, tuple(terms))
+
+
+@_work.register
+def _(feed: cube.FeedBias, rates: Rates) -> Work:
+    return Work(ONE, (Term(ONE, rates.load_start), Term(feed.columns, 4 / rates.table_speed)))
+
+
+@_work.register
+def _(step: cube.Mmad, rates: Rates) -> Work:
+    dtype = step.operands[0].dtype
+    fractals = ceil_div(step.m, _FRACTAL) * ceil_div(step.n, _FRACTAL)
+    fractals *= ceil_div(step.k, per_block(dtype))
+    each = rates.f32_fractal if dtype.bits == 32 else 1
+    return Work(ONE, (Term(ONE, rates.product_start), Term(fractals, each)))
+
+
+@_work.register
+def _(step: cube.Fixpipe, rates: Rates) -> Work:
+    terms = Term(ONE, rates.load_start), Term(step.rows * step.columns, 4 / rates.l0c_speed)
+    if not isinstance(step.result, Place):
+        return Work(ONE, terms)
+    length, runs = step.columns, step.rows
+    if step.strip:
+        length, runs = step.rows * step.strip, ceil_div(step.columns, step.strip)
+    return Work(ONE, terms, Window(step.result, length, runs, step.stride, is_written=True))

@@ -1,0 +1,154 @@
+"""From a case to an estimate of its kernel's time. It compiles only the case's own form."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from opdsl.check.spec import Spec
+from opdsl.ir.nodes import Bindings
+from opdsl.ir.program import Case, Program, Role
+from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of, timing_of_members
+from opdsl.kernel.lengths import with_shape_reports
+from opdsl.kernel.loops.holes import Hole
+from opdsl.kernel.pipeline import Compilation, compiled
+from opdsl.kernel.target.chips import ARCHS, Target
+from opdsl.project.dealing import dealt
+from opdsl.project.folding.applying import folded
+from opdsl.project.folding.foldings import Folding, foldings_of
+from opdsl.support.errors import Span, error
+from opdsl.support.estimates import CostlyLine, Estimate, Pipe
+from opdsl.syntax import tree
+
+_Member = tuple[Program, Bindings]
+
+
+class Estimates:
+    """It keeps what it has compiled. Not for threads to share."""
+
+    def __init__(self, spec: Spec, target: Target) -> None:
+        if not target.arch.rates:
+            timed = " or ".join(arch.number for arch in ARCHS if arch.rates)
+            message = f"too little is published of {target.arch.number} to estimate a time"
+            raise error(message, hint=f"choose {timed}")
+        self._spec, self._target, self._rates = spec, target, target.arch.rates
+        self._places = _places(spec)
+        self._foldings: list[Folding] = []
+        self._compilations: dict[Program, Compilation] = {}
+        self._estimators: dict[Program, Estimator] = {}
+
+    def of(self, case: Case) -> Estimate:
+        if not case.program.ports_of(Role.OUTPUT):
+            raise error(
+                f"every output of `{self._spec.name}` is an empty list, so there is no kernel"
+            )
+        folding, members = self._members(case)
+        if folding and folding.members:
+            runs, timing = self._dealt(members)
+        else:
+            runs = [self._run(members[0], self._rates.vector_cores)]
+            timing = timing_of(runs[0], self._rates)
+        return self._estimate(case, runs, timing)
+
+    def _members(self, case: Case) -> tuple[Folding | None, list[_Member]]:
+        for folding in self._foldings_of(case.program):
+            members = [(folding.forms[form], each) for form, each in folded(folding, case)]
+            if all(self._suits(form, bool(folding.members)) for form, _ in members):
+                self._foldings += [folding] * (folding not in self._foldings)
+                return folding, members
+        if self._has_hole(case.program):
+            reasons = "; ".join(self._compiled(case.program).refusals)
+            raise error(
+                f"{self._spec.name} has no kernel to estimate, only a skeleton"
+                + f": {reasons}" * bool(reasons),
+                hint="`opdsl run --profile` estimates it once its Compute is filled in",
+            )
+        return None, [(case.program, case.bindings)]
+
+    def _foldings_of(self, program: Program) -> Iterator[Folding]:
+        yield from (each for each in self._foldings if each.takes(program))
+        is_plain = not any(x.length or x.sharers for x in program.arguments)
+        for members in dict.fromkeys([self._spec.member_lists if is_plain else (), ()]):
+            yield from foldings_of(self._spec, program, members, [program])
+
+    def _suits(self, form: Program, is_member: bool) -> bool:
+        return not (
+            self._has_hole(form) or (is_member and self._compiled(form).tiles.cube_routines)
+        )
+
+    def _has_hole(self, program: Program) -> bool:
+        return any(isinstance(x.delegated, Hole) for x in self._compiled(program).tiles.stages)
+
+    def _compiled(self, program: Program) -> Compilation:
+        if program not in self._compilations:
+            self._compilations[program] = compiled(with_shape_reports(program), self._target)
+        return self._compilations[program]
+
+    def _run(self, member: _Member, cores: int) -> Run:
+        program, bindings = member
+        if program not in self._estimators:
+            tiles = self._compiled(program).tiles
+            self._estimators[program] = Estimator(tiles, self._target.arch, self._places)
+        return self._estimators[program].run(bindings, cores)
+
+    def _dealt(self, members: Sequence[_Member]) -> tuple[list[Run], Timing]:
+        runs: dict[int, Run] = {}
+
+        def plan(at: int, cores: int) -> int:
+            runs[at] = self._run(members[at], cores)
+            return runs[at].launch.blocks
+
+        work = [
+            sum(math.prod(own.sizes(x.storage.stored.shape)) for x in form.arguments)
+            for form, own in members
+        ]
+        cores = self._rates.vector_cores
+        placed = [(runs[at], first) for at, first in dealt(work, cores, plan)]
+        blocks = min(max(first + run.launch.blocks for run, first in placed), cores)
+        return [run for run, _ in placed], timing_of_members(placed, blocks, self._rates)
+
+    def _estimate(self, case: Case, runs: Sequence[Run], timing: Timing) -> Estimate:
+        whole, per_microsecond = timing.whole, self._rates.gigahertz * 1000
+        by_line = defaultdict[tuple[str, str], float](float)
+        for name, cycles in timing.names.items():
+            by_line[_line_of(self._places.get(name, self._spec.op.name.span))] += cycles
+        lines = (CostlyLine(*line, cycles / per_microsecond) for line, cycles in by_line.items())
+        stages = (
+            f"stage {at}, an estimated {cycles / per_microsecond:,.1f} µs: "
+            + "; then ".join(map(str, next(filter(None, (x.launch.tasks[at:] for x in runs)))[0]))
+            for at, cycles in sorted(timing.stages.items())
+        )
+        return Estimate(
+            microseconds=whole / per_microsecond,
+            launching=timing.launching / whole,
+            memory=timing.memory / whole,
+            l2=timing.l2 / whole,
+            pipes={Pipe(kind, x.value): busy / whole for (kind, x), busy in timing.pipes.items()},
+            op=self._spec.name,
+            case=case.name,
+            arch=self._target.arch.number,
+            limit=timing.limit / per_microsecond,
+            lines=tuple(sorted(lines, key=lambda line: -line.microseconds)),
+            assumptions=tuple(dict.fromkeys(x for run in runs for x in run.assumptions)),
+            stages=tuple(stages),
+        )
+
+
+def _places(spec: Spec) -> dict[str, Span]:
+    """Where the op gives each name its value. Of several such places, the last."""
+    places: dict[str, Span] = {}
+    parts = (part for level in tree.levels(spec.op) for part in level)
+    for part in sorted(parts, key=lambda part: part.span.start):
+        match part:
+            case tree.Assign(targets=names):
+                places |= {name.text: name.span for name in names}
+            case tree.Tensor(name=name) | tree.Collect(target=name):
+                places[name.text] = name.span
+    return places
+
+
+def _line_of(span: Span) -> tuple[str, str]:
+    text = span.source.text
+    start = text.rfind("\n", 0, span.start) + 1
+    return str(span).rpartition(":")[0], text[start:].partition("\n")[0].strip()

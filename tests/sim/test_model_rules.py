@@ -84,6 +84,11 @@ def test_3510_orders_vector_calls_itself(launch):
     assert not launch("scalar_read_without_an_event", "3510", broken=True).passed
 
 
+def test_what_lies_past_an_allocation_is_undefined(launch):
+    kernel = "copy_of_padding_from_past_an_allocation"
+    assert "[undefined]" in launch(kernel, "2201", broken=True, lenient=True).messages
+
+
 def test_a_race_names_both_calls(launch):
     outcome = launch("load_that_skips_its_queue", "2201", broken=True)
     other = re.search(r"which DataCopy at (\S+):(\d+) may still be writing", outcome.messages)

@@ -295,10 +295,11 @@ Local PlaceTensor(const Call& call, DType type, TPosition position, int64_t addr
         (tensor.end > CapacityOf(area) ? Fail : Object)(call, Rule::kPipe,
             {"it ends at byte ", tensor.end, " of ", NameOf(area), ", of which a kernel may take ", budget});
     }
-    std::vector<uint32_t>& origins = OwnMemory(area).origins;
+    Memory& memory = OwnMemory(area);
     const uint32_t origin = NumberOf({"unwritten memory, set aside by", call});
     for (int64_t block = address / kBlock; block < CeilDiv(tensor.end, kBlock); ++block) {
-        origins[block] = origins[block] == 0 ? origin : origins[block];
+        memory.origins[block] = memory.origins[block] == 0 ? origin : memory.origins[block];
+        memory.isPlaced[block] = true;
     }
     core.counters.ubBytes = Std::max(core.counters.ubBytes, area == kUb ? tensor.end : 0);
     return tensor;

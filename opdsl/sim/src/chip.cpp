@@ -13,13 +13,13 @@ constexpr int64_t kMiB = kKiB * kKiB;
 
 // The core counts of the last three are not published.
 constexpr Chip kChips[] = {
-    {2002, SocVersion::ASCEND310P, 8, 8, 256 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 2 * kMiB, 0, 0, 0, 8},
-    {2201, SocVersion::ASCEND910B, 48, 24, 192 * kKiB - 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 16 * kMiB, kKiB, 2 * kKiB, 256, 8},
-    {3002, SocVersion::ASCEND310B, 1, 1, 248 * kKiB, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 16 * kMiB, 0, 0, 0, 8},
-    {3510, SocVersion::ASCEND950, 64, 32, 248 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 16 * kMiB, 4 * kKiB, 4 * kKiB, 0, 8},
-    {3003, SocVersion::KIRINX90, 1, 1, 118 * kKiB, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 0, 0, 0, 0, 4},
-    {3113, SocVersion::KIRIN9030, 1, 1, 118 * kKiB, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 0, 0, 0, 0, 4},
-    {5102, SocVersion::MC62, 8, 8, 248 * kKiB, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 16 * kMiB, 0, 0, 0, 8},
+    {2002, SocVersion::ASCEND310P, 8, 8, 256 * kKiB, 0, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 2 * kMiB, 0, 0, 0, 8},
+    {2201, SocVersion::ASCEND910B, 48, 24, 192 * kKiB - 256, 256, 184 * kKiB, 512 * kKiB, 128 * kKiB, 16 * kMiB, 16 * kMiB, kKiB, 2 * kKiB, 256, 8},
+    {3002, SocVersion::ASCEND310B, 1, 1, 248 * kKiB, 0, 184 * kKiB, 1024 * kKiB, 128 * kKiB, 2 * kMiB, 16 * kMiB, 0, 0, 0, 8},
+    {3510, SocVersion::ASCEND950, 64, 32, 248 * kKiB, 8 * kKiB, 248 * kKiB, 512 * kKiB, 256 * kKiB, 16 * kMiB, 16 * kMiB, 4 * kKiB, 4 * kKiB, 0, 8},
+    {3003, SocVersion::KIRINX90, 1, 1, 118 * kKiB, 0, 118 * kKiB, 1024 * kKiB, 128 * kKiB, 0, 0, 0, 0, 0, 4},
+    {3113, SocVersion::KIRIN9030, 1, 1, 118 * kKiB, 0, 118 * kKiB, 512 * kKiB, 64 * kKiB, 0, 0, 0, 0, 0, 4},
+    {5102, SocVersion::MC62, 8, 8, 248 * kKiB, 0, 248 * kKiB, 1024 * kKiB, 256 * kKiB, 2 * kMiB, 16 * kMiB, 0, 0, 0, 8},
 };
 
 constexpr bool X = true, o = false;
@@ -173,6 +173,7 @@ Chip ConfiguredChip()
     }
     if (const char* bytes = std::getenv("OPDSL_MODEL_UB_BYTES")) {
         chip.ubBytes = std::atoll(bytes);
+        chip.ubReserve = 0;
         chip.ubBudget = chip.ubBytes < chip.ubBudget ? chip.ubBytes : chip.ubBudget;
     }
     return chip;

@@ -244,7 +244,7 @@ void FinishSignals()
         const Cores receivers = PartnersOf(sender, kind, id);
         for (int receiver = receivers.first; receiver < receivers.first + receivers.count; ++receiver) {
             if (received[{channel, receiver}] < sent[channel].size()) {
-                Fail(setter, Rule::kEvent, {"the launch ends before each core that it signals has waited for it"});
+                Object(setter, Rule::kEvent, {"the launch ends before each core that it signals has waited for it, so the flag may leak into the next"});
             }
         }
     }

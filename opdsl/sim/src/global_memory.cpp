@@ -1,5 +1,8 @@
 // Checked copies to and from global memory.
 #include "model/global_memory.h"
+
+#include <algorithm>
+
 #include "model/recording.h"
 
 namespace AscendC::Model {
@@ -35,7 +38,7 @@ bool IsOnlyTimed(const Place& place, const Global& tensor, bool writes, const Ru
 
 Global Global::From(int64_t element) const { return {type, base, offset + element * BitsOf(type) / 8, end, bypassesL2}; }
 
-Place Locate(const Call& call, const char* role, const Global& tensor, const Run* runs, size_t count, const char* verb)
+Place Locate(const Call& call, const char* role, const Global& tensor, const Run* runs, size_t count, const char* verb, bool mayOverrun)
 {
     Allocation* allocation = Holding(tensor.base);
     if (!allocation) {
@@ -48,8 +51,8 @@ Place Locate(const Call& call, const char* role, const Global& tensor, const Run
     for (const Run* run = runs; run < runs + count; ++run) {
         const int64_t first = start + run->offset, end = first + run->bytes;
         if (first < 0 || end > allocation->size) {
-            const bool isInSlack = first >= 0 && end <= RoundUp(allocation->size, kBlock) + kBlock;
-            (isInSlack ? Object : Fail)(call, Rule::kBounds, {"it ", verb, " bytes ", first, " to ", end, " of the allocation of ", role,
+            const bool isTolerable = first >= 0 && (mayOverrun || end <= RoundUp(allocation->size, kBlock) + kBlock);
+            (isTolerable ? Object : Fail)(call, Rule::kBounds, {"it ", verb, " bytes ", first, " to ", end, " of the allocation of ", role,
                                                               ", which has ", allocation->size});
         }
         if (tensor.end >= 0 && tensor.offset + run->offset + run->bytes > tensor.end) {
@@ -62,7 +65,8 @@ Place Locate(const Call& call, const char* role, const Global& tensor, const Run
 
 Data Instruction::Read(const char* role, const Global& tensor, const Runs& runs)
 {
-    const auto [allocation, start] = Locate(call, role, tensor, runs.data(), runs.size(), "reads");
+    // A copy for the cube may take the padding of its last fractals from beyond a matrix.
+    const auto [allocation, start] = Locate(call, role, tensor, runs.data(), runs.size(), "reads", core.type == AIC && !skipsArithmetic);
     Visit visit(*this, role, allocation);
     Data data(kU8, TotalBytes(runs));
     data.type = tensor.type;
@@ -72,19 +76,23 @@ Data Instruction::Read(const char* role, const Global& tensor, const Runs& runs)
     }
     int64_t done = 0;
     for (const Run& each : runs) {
-        if (each.bytes == 0) {
-            continue;
+        const Run run{start + each.offset, std::clamp<int64_t>(allocation.size + kSlack - start - each.offset, 0, each.bytes)};
+        if (run.bytes > 0) {
+            visit.Read(run);
+            CopyBytes(&data.bytes[done], allocation.memory + run.offset, run.bytes);
         }
-        const Run run{start + each.offset, each.bytes};
-        visit.Read(run);
-        CopyBytes(&data.bytes[done], allocation.memory + run.offset, run.bytes);
-        if (!allocation.IsDefined(run)) {
+        if (run.bytes > 0 && !allocation.IsDefined(run)) {
             allocation.SetDefined({run.offset, 0}, false);  // so that there is a mask to copy
             data.undefined.resize(data.bytes.size());
             data.origin = {"unwritten global memory, read by", call};
             CopyBytes(&data.undefined[done], &allocation.undefined[run.offset], run.bytes);
         }
-        done += run.bytes;
+        if (run.bytes < each.bytes) {
+            data.undefined.resize(data.bytes.size());
+            data.origin = {"memory past an allocation, read by", call};
+            std::memset(&data.undefined[done + run.bytes], 0xFF, each.bytes - run.bytes);
+        }
+        done += each.bytes;
     }
     return data;
 }

@@ -39,6 +39,7 @@ constexpr struct {
     memory.bytes.resize(bytes);
     memory.undefined.resize(bytes, 0xFF);
     memory.origins.resize(bytes / kBlock);
+    memory.isPlaced.resize(bytes / kBlock);
     memory.uses.resize(bytes >> memory.grainBits);
 }
 
@@ -62,6 +63,20 @@ int64_t ReachOf(const Call& call, const char* role, const Runs& runs)
     return reach;
 }
 
+// The cube moves whole fractals and knows nothing of a tensor's size, so their padding may lie in memory that nothing else has.
+[[gnu::noinline]] void JudgeOverrun(const Call& call, const char* role, const Local& tensor, int64_t reach, int64_t end, int64_t limit,
+                                    const Memory& memory, Area area)
+{
+    const bool isTolerable = area != kUb && tensor.address + reach <= limit;
+    if (isTolerable && tensor.buffer < 0 && !ThisCore().pipe) {
+        const auto first = memory.isPlaced.begin() + end / kBlock, last = memory.isPlaced.begin() + CeilDiv(tensor.address + reach, kBlock);
+        if (tensor.address < end && std::find(first, last, true) == last) {
+            return;
+        }
+    }
+    (isTolerable ? Object : Fail)(call, Rule::kBounds, {"it needs ", reach, " bytes of ", role, ", which has ", Std::max<int64_t>(end - tensor.address, 0)});
+}
+
 [[gnu::always_inline]] inline void RequireInside(const Call& call, const char* role, const Local& tensor, int64_t reach, int64_t alignment,
                                                  const Memory& memory, Area area = kUb)
 {
@@ -76,10 +91,10 @@ int64_t ReachOf(const Call& call, const char* role, const Runs& runs)
     const int64_t limit = tensor.buffer < 0 ? memory.bytes.size() : ThisCore().buffers[tensor.buffer].whole.end;
     const int64_t end = RoundUp(tensor.end, kBlock) < limit ? RoundUp(tensor.end, kBlock) : limit;
     if (reach > 0 && tensor.address + reach > end) {
-        // The cube moves whole fractals, and the vendor's own kernels do not always count their padding.
-        const bool isTolerable = area != kUb && tensor.address + reach <= limit;
-        (isTolerable ? Object : Fail)(call, Rule::kBounds, {"it needs ", reach, " bytes of ", role, ", which has ",
-                                                            end > tensor.address ? end - tensor.address : 0});
+        JudgeOverrun(call, role, tensor, reach, end, limit, memory, area);
+    }
+    if (area == kUb && tensor.buffer < 0 && reach > 0 && tensor.address + reach > RoundUp(ThisChip().ubBudget, kBlock)) {
+        Object(call, Rule::kPipe, {role, " reaches byte ", tensor.address + reach, " of the unified buffer, of which a kernel may take ", ThisChip().ubBudget});
     }
 }
 
@@ -269,8 +284,7 @@ int64_t CapacityOf(Area area)
 {
     constexpr int64_t kL0Bytes = 64 * kKiB;
     const Chip& chip = ThisChip();
-    // The unified buffer is larger than the host is told, and the vendor's own kernels place tensors in all of it.
-    const int64_t capacities[kAreas] = {0, RoundUp(chip.ubBytes, Has(Trait::kSeparateCubes) ? kL0Bytes : 1), chip.l1Bytes, kL0Bytes, kL0Bytes, chip.l0cBytes, chip.biasTableBytes,
+    const int64_t capacities[kAreas] = {0, chip.ubBytes + chip.ubReserve, chip.l1Bytes, kL0Bytes, kL0Bytes, chip.l0cBytes, chip.biasTableBytes,
                                         chip.fixpipeBufferBytes, kL0Bytes / 16, kL0Bytes / 16, kL0Bytes / 4};
     return capacities[area];
 }

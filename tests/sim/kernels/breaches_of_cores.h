@@ -88,7 +88,7 @@ KERNEL(signal_that_one_vector_core_ignores)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
     if ASCEND_IS_AIC {
-        CrossCoreSetFlag<2, PIPE_FIX>(1);  // event: before each core that it signals has waited
+        CrossCoreSetFlag<2, PIPE_FIX>(1);  // event~ before each core that it signals has waited
     } else if (!broken || GetSubBlockIdx() == 0) {
         CrossCoreWaitFlag(1);
     }

@@ -261,3 +261,20 @@ KERNEL(list_that_the_chip_lacks)
         ListTensorDesc list(ListOfTwo(in));  // unsupported on 3002: does not have it
     }
 }
+
+KERNEL(tensor_in_the_reserve_of_the_buffer)
+{
+    LocalTensor<uint8_t>(TPosition::VECCALC, 248 * 1024 - 32, 32 + broken);  // pipe on 3510~ of which a kernel may take 253952
+}
+
+KERNEL(tensor_past_the_buffer)
+{
+    LocalTensor<uint8_t>(TPosition::VECCALC, (broken ? 192 : 184) * 1024 - 32, 32 + broken);  // pipe: ends at byte 196609
+}
+
+KERNEL(tensor_stretched_into_the_reserve)
+{
+    LocalTensor<float> last(TPosition::VECCALC, 184 * 1024 - 32, 8);
+    last.SetSize(16);
+    Duplicate(last, 1.0f, 8 + broken);  // pipe~ dst reaches byte 188420 of the unified buffer
+}

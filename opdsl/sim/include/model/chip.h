@@ -135,8 +135,9 @@ struct Chip {
     platform_ascendc::SocVersion version;
     int vectorCores;
     int cubeCores;
-    int64_t ubBytes;
-    int64_t ubBudget;  // what a kernel may take; the vector calls keep their scratch above it
+    int64_t ubBytes;     // what the host is told
+    int64_t ubReserve;   // what lies above that, for the compiler and the framework
+    int64_t ubBudget;    // what a kernel may take; the vector calls keep their scratch above it
     int64_t l1Bytes;
     int64_t l0cBytes;
     int64_t systemWorkspace;    // what the host is told to add to its own

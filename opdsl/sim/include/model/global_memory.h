@@ -52,8 +52,8 @@ struct Place {
     int64_t start;
 };
 
-// Reports the runs of a tensor that leave it or its allocation.
-Place Locate(const Call& call, const char* role, const Global& tensor, const Run* runs, size_t count, const char* verb);
+// Reports the runs of a tensor that leave it or its allocation. With `mayOverrun`, a lenient run goes on however far they end.
+Place Locate(const Call& call, const char* role, const Global& tensor, const Run* runs, size_t count, const char* verb, bool mayOverrun = false);
 
 // One instruction's accesses to one allocation. Each is checked against all the earlier ones that it
 // conflicts with, so a race is found whichever of the two calls the model runs first.

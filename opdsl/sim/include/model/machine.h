@@ -93,6 +93,7 @@ struct Memory {
     std::vector<uint32_t> origins;  // for each block, as NumberOf gives them
     std::vector<BlockUse> uses;     // for each block, or each fractal where only whole ones are written
     int grainBits;
+    std::vector<bool> isPlaced;  // for each block, whether a tensor with an address of its own has had it
 };
 
 using Memories = std::array<Memory, kAreas>;

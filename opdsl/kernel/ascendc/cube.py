@@ -41,10 +41,6 @@ def routine_lines(routine: CubeRoutine, context: Context) -> Iterator[str]:
     yield from _CubeStatements(spelt, body := hoisted(routine.body), context, routine).block(body)
 
 
-def _call(function: str, *arguments: object) -> str:
-    return f"{function}({', '.join(map(str, arguments))});"
-
-
 def _braced(*members: object) -> str:
     return f"{{{', '.join(x if isinstance(x, str) else cpp.size(x) for x in members)}}}"  # type: ignore[arg-type]
 
@@ -64,16 +60,16 @@ class _CubeStatements(Statements):
                 sizes = [source.offset, columns, *[rows, stride, height] * (height != ONE)]
                 function = "FetchStrips" if is_nz else "FetchRows"
                 return [
-                    _call(function, vector(result), tensor_name(source.memory), _braced(*sizes))
+                    cpp.call(function, vector(result), tensor_name(source.memory), _braced(*sizes))
                 ]
             case cube.Fill(result, bits, count):
                 return [
-                    _call("FillL1", vector(result), f"{bits:#x}" if bits else 0, cpp.size(count))
+                    cpp.call("FillL1", vector(result), f"{bits:#x}" if bits else 0, cpp.size(count))
                 ]
             case cube.Feed():
                 return [self._feed(statement)]
             case cube.FeedBias(result, source, columns):
-                return [_call("FeedBias", vector(result), vector(source), cpp.size(columns))]
+                return [cpp.call("FeedBias", vector(result), vector(source), cpp.size(columns))]
             case cube.Mmad():
                 return [self._mmad(statement)]
             case cube.Fixpipe():
@@ -81,7 +77,7 @@ class _CubeStatements(Statements):
             case cube.MeetCubes():
                 return ["MeetCubeCores();"]
             case Flip(name):
-                return [_call("Swap", f"{name}Local", f"{name}Spare")]
+                return [cpp.call("Swap", f"{name}Local", f"{name}Spare")]
             case Sync(Pipe.CUBE, Pipe.FEED):
                 return ["AwaitMmad();"]
             case Sync(before, after) if before is after:
@@ -104,7 +100,7 @@ class _CubeStatements(Statements):
         else:
             function = "FeedTransposed"
             views = [x.read_as(F16) if dtype is BF16 else x for x in views]  # CANN 8 takes no bf16
-        return _call(function, *map(self.spelt.vector, views), *rest)
+        return cpp.call(function, *map(self.spelt.vector, views), *rest)
 
     def _mmad(self, step: cube.Mmad) -> str:
         spelt, function = self.spelt, "Multiply" + "Mx" * step.is_scaled
@@ -115,7 +111,7 @@ class _CubeStatements(Statements):
         if step.bias and step.takes_bias:
             function += "WithBias"
             arguments += [spelt.vector(step.bias), spelt.bare(step.takes_bias)]
-        return _call(function, *arguments)
+        return cpp.call(function, *arguments)
 
     def _fixpipe(self, step: cube.Fixpipe) -> list[str]:
         spelt, result = self.spelt, step.result
@@ -128,7 +124,7 @@ class _CubeStatements(Statements):
             target = spelt.vector(result)
         rest = [_flag("hasRelu", step.has_relu)] * bool(step.has_relu or step.word)
         rest += [spelt.bare(step.word)] if step.word else []
-        line = _call(
+        line = cpp.call(
             f"StoreSums<{mode}{f', /* strip */ {step.strip}' * bool(step.strip)}>",
             target,
             spelt.vector(step.source),

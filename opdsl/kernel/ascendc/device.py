@@ -31,10 +31,6 @@ def device_code(
     return "\n".join(_Printer(kernel, frames, context).file(arguments))
 
 
-def _function(head: str, body: Sequence[str]) -> list[str]:
-    return [f"__aicore__ inline void {head}", "{", *cpp.indented(body), "}"]
-
-
 class _Printer(Statements):
     def __init__(self, kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -> None:
         super().__init__(
@@ -60,7 +56,7 @@ class _Printer(Statements):
                     ]
                     parameters += ["AscendC::TPipe& pipe", "const Tiles& tiles", "const Tiling& t"]
                     head = f"{self._name(number, choice)}({', '.join(parameters)})"
-                    yield from [*_function(head, self._routine(number, routine)), ""]
+                    yield from [*cpp.device_function(head, self._routine(number, routine)), ""]
         addresses = [f"GM_ADDR {memory.name}Address" for memory in arguments]
         addresses += ["GM_ADDR workspace"] * kernel.has_workspace
         body = [_global(x.name, f"{x.name}Address", cpp.size(x.byte_count)) for x in arguments]
@@ -75,7 +71,7 @@ class _Printer(Statements):
             for name, number in kernel.choices.items():
                 body.append(f"const int64_t {name[1:]} = t.stages[{number}].routine;")
             body += ["", *self.block(hoisted(kernel.body))]
-        yield from _function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
+        yield from cpp.device_function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
 
     def _workspaces(self) -> Iterator[str]:
         names = [memory.name for memory in self._kernel.workspaces]

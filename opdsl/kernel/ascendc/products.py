@@ -73,11 +73,11 @@ def _function(
 ) -> list[str]:
     parameters = [*(f"const GlobalData& {x}" for x in tensors), *(f"int64_t {x}" for x in turns)]
     head = f"{name}({', '.join(parameters)}, AscendC::TPipe& pipe, const Tiling& t)"
-    return [f"__aicore__ inline void {head}", "{", *cpp.indented(body), "}", ""]
+    return [*cpp.device_function(head, body), ""]
 
 
 def _call(name: str, tensors: Sequence[str], turns: Sequence[str]) -> str:
-    return f"{name}({', '.join([*tensors, *turns])}, pipe, t);"
+    return cpp.call(name, *tensors, *turns, "pipe", "t")
 
 
 def _either(condition: str, first: Sequence[str], second: Sequence[str]) -> list[str]:

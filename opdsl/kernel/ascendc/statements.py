@@ -19,10 +19,6 @@ from opdsl.numerics.dtypes import BOOL, U16, U32
 _COVERS = {Spread.TILE: "kEach", Spread.COLUMNS: "kPerColumn", Spread.ROWS: "kPerRow"}
 
 
-def _call(function: str, *arguments: object) -> str:
-    return f"{function}({', '.join(map(str, arguments))});"
-
-
 class Statements:
     def __init__(self, expressions: Expressions, whole: Body, target: Target) -> None:
         self.spelt, self.arch, self._target = expressions, target.arch, target
@@ -54,7 +50,7 @@ class Statements:
         target, value = change.target, self.spelt.bare(change.value)
         if isinstance(target, Register):
             return [f"{target.name[1:]} = {value};"]
-        return [_call(f"{self.spelt.whole(target)}.SetValue", cpp.size(target.offset), value)]
+        return [cpp.call(f"{self.spelt.whole(target)}.SetValue", cpp.size(target.offset), value)]
 
     @lines.register
     def _(self, loop: tile.For) -> list[str]:
@@ -82,7 +78,7 @@ class Statements:
         ]
         window = f"{{{', '.join(map(cpp.size, sizes))}}}"
         return [
-            _call(
+            cpp.call(
                 type(copy).__name__,
                 self.spelt.vector(copy.view),
                 tensor_name(copy.place.memory),
@@ -99,17 +95,19 @@ class Statements:
         ]
         has_scalar = not isinstance(step.operands[-1], View)
         if operation == "move" and step.result.dtype.bits >= 8:
-            return [_call("Move", result, *operands, count)]
+            return [cpp.call("Move", result, *operands, count)]
         if operation in BITWISE or operation == "move":
             views = [x for x in (step.result, *step.operands) if isinstance(x, View)]
             words = [spelt.vector(view, "uint16_t") for view in views]
             function = call if operation == "move" else f"AscendC::{call}"
             return [
-                _call(function, *words, f"Words({cpp.size(step.count * step.result.dtype.bits)})")
+                cpp.call(
+                    function, *words, f"Words({cpp.size(step.count * step.result.dtype.bits)})"
+                )
             ]
         if operation == "fill" and step.result.dtype.bits not in (16, 32):
             is_mask = getattr(step.operands[0], "dtype", None) is BOOL
-            return [_call("FillMask" if is_mask else "Fill", result, *operands, count)]
+            return [cpp.call("FillMask" if is_mask else "Fill", result, *operands, count)]
         if operation == "spread":
             (source,), word = step.operands, U16 if step.result.dtype.bits == 16 else U32
             assert isinstance(source, View)
@@ -117,12 +115,14 @@ class Statements:
                 replace(view, dtype=word) for view in (step.result, source)
             ]  # some chips take no other
             return [
-                _call("AscendC::Brcb", *map(spelt.vector, views), f"CeilDiv({count}, 8)", "{1, 8}")
+                cpp.call(
+                    "AscendC::Brcb", *map(spelt.vector, views), f"CeilDiv({count}, 8)", "{1, 8}"
+                )
             ]
         if operation in RELATIONS:
             mode = f"AscendC::CMPMODE::{RELATIONS[operation]}"
             return [
-                _call(
+                cpp.call(
                     f"AscendC::Compare{'Scalar' * has_scalar}",
                     result,
                     *operands,
@@ -142,38 +142,38 @@ class Statements:
             call += "s"
         elif call in self.arch.algorithms:
             call += f"<{step.result.dtype.cpp}, k{call}Config>"
-        return [_call(f"AscendC::{call}", result, *operands, count)]
+        return [cpp.call(f"AscendC::{call}", result, *operands, count)]
 
     @lines.register
     def _(self, step: tile.Rowwise) -> list[str]:
         covers = ", ".join(_COVERS[spread] for spread in step.spreads)
         function = f"Rowwise<Op::k{VECTOR[step.operation].call}, {covers}>"
         views = map(self.spelt.vector, (step.result, *step.operands))
-        return [_call(function, *views, cpp.size(step.rows), cpp.size(step.pitch))]
+        return [cpp.call(function, *views, cpp.size(step.rows), cpp.size(step.pitch))]
 
     @lines.register
     def _(self, step: tile.Reduce) -> list[str]:
         assert step.scratch
         views = map(self.spelt.vector, (step.result, step.source, step.scratch))
         sizes = map(cpp.size, (step.rows, step.length, step.pitch))
-        return [_call(f"ReduceRows<Op::k{VECTOR[step.operation].call}>", *views, *sizes)]
+        return [cpp.call(f"ReduceRows<Op::k{VECTOR[step.operation].call}>", *views, *sizes)]
 
     @lines.register
     def _(self, step: tile.Gather) -> list[str]:
         views = map(self.spelt.vector, (step.result, step.source, step.offsets))
-        return [_call("Pick", *views, cpp.size(step.base), cpp.size(step.count))]
+        return [cpp.call("Pick", *views, cpp.size(step.base), cpp.size(step.count))]
 
     @lines.register
     def _(self, step: tile.Compress) -> list[str]:
         views = map(self.spelt.vector, (step.result, step.source, step.mask))
-        return [f"{step.kept.name[1:]} = {_call('Compress', *views, cpp.size(step.count))}"]
+        return [f"{step.kept.name[1:]} = {cpp.call('Compress', *views, cpp.size(step.count))}"]
 
     @lines.register
     def _(self, step: tile.Sort) -> list[str]:
         assert step.scratch
         views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
         views.append(self.spelt.vector(step.scratch, "float"))
-        return [_call("SortRows", *views, cpp.size(step.rows), cpp.size(step.pitch))]
+        return [cpp.call("SortRows", *views, cpp.size(step.rows), cpp.size(step.pitch))]
 
     @lines.register
     def _(self, drain: tile.Drain) -> list[str]:
@@ -186,7 +186,7 @@ class Statements:
             step.step,
             *([step.runs, step.run_step] * (step.runs != ONE or step.run_step != ZERO)),
         ]
-        return [_call("Ramp", self.spelt.vector(step.result), *map(cpp.size, sizes))]
+        return [cpp.call("Ramp", self.spelt.vector(step.result), *map(cpp.size, sizes))]
 
     @lines.register
     def _(self, call: tile.LibraryCall) -> list[str]:
@@ -194,7 +194,7 @@ class Statements:
 
     @lines.register
     def _(self, flip: tile.Flip) -> list[str]:
-        return [_call("ub.Flip", f"{flip.buffer}Local", f"{flip.buffer}Spare")]
+        return [cpp.call("ub.Flip", f"{flip.buffer}Local", f"{flip.buffer}Spare")]
 
     @lines.register
     def _(self, sync: tile.Sync) -> list[str]:
@@ -208,4 +208,4 @@ class Statements:
 
     @lines.register
     def _(self, forget: tile.Forget) -> list[str]:
-        return [_call("ForgetCached", tensor_name(forget.memory))]
+        return [cpp.call("ForgetCached", tensor_name(forget.memory))]

@@ -129,5 +129,13 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" if line else "" for line in lines]
 
 
+def call(function: str, *arguments: object) -> str:
+    return f"{function}({', '.join(map(str, arguments))});"
+
+
+def device_function(head: str, body: Iterable[str]) -> list[str]:
+    return [f"__aicore__ inline void {head}", "{", *indented(body), "}"]
+
+
 def identifier(text: str) -> str:
     return re.sub("[^A-Za-z0-9]+", "_", text).strip("_")

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.nodes import Node, Primitive, TensorType, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.reductions import Matmul, Reduce
@@ -21,7 +21,7 @@ from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.keys import Keys, kept_axes, keys_in
 from opdsl.kernel.loops.matrices import VIEWS, narrowest
-from opdsl.kernel.loops.tensors import InMemory
+from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.numerics.dtypes import F32, I32
 
 _ELEMENTS = 1 << 21  # of a panel's largest tensor, unless that would give it too few rows
@@ -221,6 +221,8 @@ class Panels:
             shape = tuple(cut.get(axis, size) for axis, size in enumerate(node.shape))
             step = node.primitive
             step = replace(step, shape=shape) if hasattr(step, "shape") else step  # type: ignore[call-arg]
+            if isinstance(step, Ragged):
+                step = replace(step, first_row=self.starts(turn)[0])
             new[node] = Node(step, tuple(operands), TensorType(node.dtype, shape), name=node.name)
         return new
 
@@ -238,7 +240,7 @@ def sources_of(node: Node, regions: Mapping[Node, Region]) -> Sequence[Node]:
 def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Node, Region]:
     """By each of their steps. `products` has the last step that the cube unit does for each."""
     regions: dict[Node, Region] = {}
-    for first in (x for x in walk(roots) if x in products and type(x.primitive) is Matmul):
+    for first in (x for x in walk(roots) if x in products and _has_panels(x.primitive)):
         while first not in regions and (region := _grown(first, roots, regions)):
             ends = {products[node] for node in region.places if node in products}
             is_plain = len(ends) == 1 and all(_unmoved(x, ends) in ends for x in region.sinks)
@@ -247,6 +249,10 @@ def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Nod
             region = region.with_keys()
             regions |= dict.fromkeys(region.places, region)
     return regions
+
+
+def _has_panels(step: Primitive) -> bool:
+    return type(step) is Matmul or (isinstance(step, Ragged) and not step.of_terms)
 
 
 def _unmoved(node: Node, ends: Collection[Node]) -> Node:

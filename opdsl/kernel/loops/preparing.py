@@ -38,15 +38,20 @@ from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8
 
 
 def prepared(
-    roots: Sequence[Node], is_for_cube: Callable[[Node], bool] = lambda _: False
+    roots: Sequence[Node],
+    is_for_cube: Callable[[Node], bool] = lambda _: False,
+    gives_zeros: bool = False,
 ) -> list[Node]:
-    """`roots` have no library calls. `is_for_cube` is asked about each grouped product."""
+    """`roots` have no library calls. `is_for_cube` is asked about each grouped product.
+
+    `gives_zeros` is whether the cube cores themselves write 0 where no group reaches.
+    """
     new: dict[Node, Node] = {}
     for node in walk(roots := with_tile_loops(regrouped(without_rescues(roots)))):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
         if isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
-            new[node] = cast(_defined(sums, same), node.dtype)
+            new[node] = cast(sums if gives_zeros else _defined(sums, same), node.dtype)
         else:
             new[node] = _rewritten(node.primitive, same)
         new[node].name = new[node].name or node.name
@@ -55,7 +60,7 @@ def prepared(
 
 def _ragged(node: Node) -> Node:
     (*factors, ends), wide = node.operands, _accumulator(node.dtype)
-    step = tensors.Ragged(wide, isinstance(node.primitive, SplitMatmul))
+    step = tensors.Ragged(wide, isinstance(node.primitive, SplitMatmul), factors[0].shape[0])
     operands = (*(cast(x, wide) for x in factors), cast(ends, I64))
     return Node(step, operands, replace(node.type, dtype=wide))
 

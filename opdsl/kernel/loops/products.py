@@ -30,7 +30,7 @@ from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.windowed import Windowed, first_term, terms_of, windowed, windows_in
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.target.cube import CubeUnit
-from opdsl.numerics.dtypes import F32, I8, U8
+from opdsl.numerics.dtypes import F32, I8, I32, U8
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,8 @@ class Product(Delegated):
     saturates: bool = False
     ends: Access | None = None  # of the groups, along the first of `batch`
     has_groups_of_terms: bool = False  # and not of rows
+    first_row: Size = ZERO  # of a panel, among `all_rows`, which the ends count
+    all_rows: Size = ZERO
     # Where these are not negative, a mask hides a block of the result, or a run of its terms.
     hides_block: Size | None = None
     hides_terms: Size | None = None
@@ -69,10 +71,15 @@ class Product(Delegated):
         return [*sources, self.b.access, *(self.scales or ()), *others, self.c.access]
 
     @property
+    def has_groups_of_rows(self) -> bool:
+        return self.ends is not None and not self.has_groups_of_terms
+
+    @property
     def turns(self) -> list[str]:
         """The variables of the loops around it that it uses."""
         accesses = [self.a.access, *self.accesses]
         sizes = [*(x.address for x in accesses), self.hides_block, self.hides_terms]
+        sizes.append(self.first_row)
         return sorted({name for x in sizes if x for name in x.dims if name.startswith("$turn")})
 
     def with_accesses(self, change: Callable[[Access], Access]) -> Product:
@@ -119,7 +126,9 @@ class ProductMaker:
     def prepared(self, roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
         """With each product in a form that the cube unit takes. The sizes bound their positions."""
         facts = self._tracer.facts
-        roots, bounds = narrowed(prepared(roots, lambda x: self._is_on and self.takes(x)))
+        roots, bounds = narrowed(
+            prepared(roots, lambda x: self._is_on and self.takes(x), gives_zeros=bool(self._cube))
+        )
         if not self._cube or not any(type(x.primitive) is Matmul for x in walk(roots)):
             return roots, bounds
         new: dict[Node, Node] = {}
@@ -224,7 +233,8 @@ class ProductMaker:
             step = self._with_windows(kind, a, b, view)
         else:
             a = self._operand(a, not (dtypes.a is I8 and self._arch.matmul_uses_ub), not is_ragged)
-            b = self._operand(b, may_transpose=True, may_be_nz=not is_ragged)
+            may_be_nz = not isinstance(kind, Ragged) or bool(self._cube and not kind.of_terms)
+            b = self._operand(b, may_transpose=True, may_be_nz=may_be_nz)
             if type(kind) is Matmul and not (masks or zeros):
                 a, b, view = self._tall(a, b, view)
             step = self._plain(a, b, view, given[2].shape if is_ragged else view.shape[:-2])
@@ -242,9 +252,11 @@ class ProductMaker:
             word_or_row = word or self._row(epilogue.word, column)
             is_per_column = product(epilogue.word.shape) != ONE
             step = replace(step, word=word_or_row, is_per_column=is_per_column)
-        if is_ragged:
-            ends = self._row(given[2], batch[0])
-            step = replace(step, ends=ends, has_groups_of_terms=view.type.rank == 3)
+        if isinstance(kind, Ragged):
+            is_read = self._cube and narrowest(given[2]).dtype is I32
+            ends = self._row(narrowest(given[2]) if is_read else given[2], batch[0])
+            step = replace(step, ends=ends, has_groups_of_terms=kind.of_terms)
+            step = replace(step, first_row=kind.first_row, all_rows=kind.all_rows)
         elif not self._arch.matmul_uses_ub:
             hides_block = self._slack(masks, [*batch, row, column], "column")
             hides_terms = self._slack(zeros, [*batch, row, inner], "term")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType
+from opdsl.ir.nodes import Along, Need, Node, Obligations, Primitive, TensorType, Whole
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul, Order
 from opdsl.ir.primitives.sources import Constant, Iota
-from opdsl.ir.sizes import ONE, Shape, Size
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.kernel.loops.nest import Exactly, Memory
 from opdsl.numerics.dtypes import DType
 from opdsl.numerics.rounding import Rounding
@@ -57,10 +57,17 @@ class Accumulate(Primitive):
 class Ragged(Matmul):
     """A product for each group of rows, or of terms. Its third operand has their ends.
 
-    Rows after the last group are undefined, and so is the product of no terms.
+    Generated code gives 0 for rows after the last group, and for the product of no terms. The
+    vendor's Matmul leaves them undefined.
     """
 
     of_terms: bool
+    all_rows: Size  # which the ends count. A panel has those from `first_row` on
+    first_row: Size = ZERO
+
+    def needs(self, node: Node, operand: int) -> Sequence[Need]:
+        is_by_row = operand == 0 and not self.of_terms
+        return [Along(0), Whole(0)] if is_by_row else [Whole(0)] * node.operands[operand].type.rank
 
 
 class _Checked:

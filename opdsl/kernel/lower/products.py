@@ -65,8 +65,9 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
     multiplier, operands = Multiplier(step.a.access.memory.dtype), operands_of(step)
     is_float = sums_of(step) is F32
     is_raw = step.c.access.memory.dtype is I32 and not (step.has_relu or step.c.strip)
-    is_uneven = step.ends or step.hides_block
-    parts = PARTS if (is_float or is_raw) and not is_uneven else ONE
+    # Integer parts meet within a job, so the host must know that no core has two.
+    may_split = is_float or (is_raw and not step.has_groups_of_rows)
+    parts = PARTS if may_split and not step.hides_block else ONE
     before, first, end = _terms(step)
     if parts != ONE:
         before, first, end = [*before, *_share_of(first, end)], _FIRST, _END
@@ -77,9 +78,10 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
     if parts == ONE:
         block += [*words, store]
     elif is_float:
-        exchanged = PARTS * _jobs(step, ONE, ONE) * 4
-        block += [*words, If(holds(PARTS, "==", 1), (store,)), _put_aside(step, store)]
-        after = [_added_up(multiplier, step, settings)]
+        ungrouped = replace(step, ends=None, batch=() if step.has_groups_of_rows else step.batch)
+        exchanged = PARTS * _jobs(ungrouped, ONE, ONE) * 4
+        block += [*words, If(holds(PARTS, "==", 1), (store,)), _put_aside(ungrouped, store)]
+        after = [_added_up(multiplier, ungrouped, settings)]
     else:
         remark = "integers add up alike in any order, once the first part is there"
         block += [
@@ -92,7 +94,9 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
     if step.hides_block:
         is_seen = holds(_at_block(step, step.hides_block), "<", 0)
         block = [If(is_seen, tuple(block), remark="else a mask hides all of this block")]
-    loops = _over_groups(step, block) if step.ends else _over_blocks(step, block, HEIGHT, parts)
+    loops = (
+        _over_groups(step, block, parts) if step.ends else _over_blocks(step, block, HEIGHT, parts)
+    )
     summary = f"a job is one block of {step.c.access.memory.name}"
     summary += ", or a part of its terms" * (parts != ONE)
     return CubeRoutine(
@@ -155,10 +159,16 @@ def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple
 
 def _workload(step: Product) -> Workload:
     matrices, rows, columns = _matrices(step), step.extents[step.row], step.extents[step.column]
-    if step.ends and not step.has_groups_of_terms:  # the host does not know the groups' rows
-        rows = smaller(rows, larger(ceil_div(rows, larger(matrices, 1)), _USUAL_GROUP))
+    terms, groups = step.depth, larger(matrices, 1)
+    if step.has_groups_of_terms:  # the host does not know the groups' sizes
+        terms = ceil_div(terms, groups)
+    elif step.ends:
+        usual = larger(ceil_div(step.all_rows, groups), _USUAL_GROUP)
+        if rows != step.all_rows:
+            groups = ceil_div(rows * groups, larger(step.all_rows, 1))
+        matrices, rows = smaller(groups, rows), smaller(rows, usual)
     bits = (x.access.memory.dtype.bits for x in (step.a, step.c))
-    return Workload(matrices, rows, columns, step.depth, product(step.taps.values()), *bits)
+    return Workload(matrices, rows, columns, terms, product(step.taps.values()), *bits)
 
 
 def _matrices(step: Product) -> Size:
@@ -234,32 +244,41 @@ def _over_blocks(
     ]
 
 
-def _over_groups(step: Product, block: Sequence[Statement]) -> list[Statement]:
-    """The blocks of all groups are dealt out in turn."""
+def _over_groups(step: Product, block: Sequence[Statement], parts: Size) -> list[Statement]:
+    """The blocks of all groups are dealt out in turn. Rows after the last are one more group."""
     assert step.ends
-    rows, columns = step.extents[step.row], step.extents[step.column]
+    rows, columns, first = step.extents[step.row], step.extents[step.column], step.first_row
     start, end, next_job = map(Size.of, ("$start", "$end", "$nextJob"))
-    given = Formula("maximum", I64, (Multiplier.place(step, step.ends), start))
-    ordered = Formula("minimum", I64, (given, step.depth if step.has_groups_of_terms else rows))
-    top, bottom = (ZERO, rows) if step.has_groups_of_terms else (start, end)
-    down = ceil_div(bottom - top, HEIGHT)
-    head = [
-        *_range("row", top + _JOB % _DOWN * HEIGHT, HEIGHT, bottom),
-        *_range("column", _JOB // _DOWN * WIDTH, WIDTH, columns),
-    ]
+    at, groups, jobs = position(step.batch[0]), _matrices(step), _DOWN * _ACROSS * parts
+    last = first + rows if step.has_groups_of_rows else step.depth
+    place = Multiplier.place(step, step.ends)
+    wide = place if place.dtype is I64 else Formula("cast", I64, (place,))
+    given = Formula("maximum", I64, (wide, start))
     remark = "an end that is out of order is moved to the nearest that is not"
+    ending: list[Statement] = [
+        Set(Register("$end", I64), Formula("minimum", I64, (given, last)), remark=remark)
+    ]
+    top, bottom, index = ZERO, rows, _JOB // parts
+    if step.has_groups_of_rows:
+        ending = [Set(Register("$end", I64), last), If(holds(at, "<", groups), tuple(ending))]
+        top, bottom, groups = start - first, end - first, groups + 1
+    head = [
+        *[Let("$part", I64, _JOB % parts)] * (parts != ONE),
+        *_range("row", top + index % _DOWN * HEIGHT, HEIGHT, bottom),
+        *_range("column", index // _DOWN * WIDTH, WIDTH, columns),
+    ]
     group = (
         Let("$start", I64, end),
-        Set(Register("$end", I64), ordered, remark=remark),
-        Let("$down", I64, down * smaller(end - start, 1) if step.has_groups_of_terms else down),
-        For("$job", next_job, _DOWN * _ACROSS, (*head, *block), CORES),
-        Set(Register("$nextJob", I64), (next_job - _DOWN * _ACROSS) % CORES),
+        *ending,
+        Let("$down", I64, ceil_div(bottom - top, HEIGHT)),
+        For("$job", next_job, jobs, (*head, *block), CORES),
+        Set(Register("$nextJob", I64), (next_job - jobs) % CORES),
     )
     return [
         Let("$across", I64, ceil_div(columns, WIDTH)),
-        Let("$end", I64, ZERO),
+        Let("$end", I64, first),
         Let("$nextJob", I64, CORE),
-        For(str(position(step.batch[0])), ZERO, _matrices(step), group),
+        For(str(at), ZERO, groups, group),
     ]
 
 
@@ -276,6 +295,9 @@ def _terms(step: Product) -> tuple[list[Statement], Size, Size]:
     """Some statements, and then the first of a job's terms and their end."""
     if step.has_groups_of_terms:
         return [], Size.of("$start"), Size.of("$end")
+    if step.ends:
+        is_group = smaller(_matrices(step) - position(step.batch[0]), 1)
+        return [Let("$groupTerms", I64, step.depth * is_group)], ZERO, Size.of("$groupTerms")
     if not step.hides_terms:
         return [], ZERO, step.depth
     first, end = Size.of("$firstSeen"), Size.of("$endSeen")

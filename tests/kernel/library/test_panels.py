@@ -65,7 +65,40 @@ def test_ragged_and_empty_groups_multiply_on_the_cube(tmp_path, weights):
       output y: f32[...] = grouped_matmul(a, b, ends, f32) }}"""
     report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path, cores=4)
     assert report, report
-    assert report.cases[0].counters.cube_products == 40 * 20 * (45 if "G" in weights else 50)
+    summed, zeros = (40 * 45, 10) if "G" in weights else (50 * 40, 2 * 50)  # a zero is one term
+    assert report.cases[0].counters.cube_products == (summed + zeros) * 20
+    assert "workspace" not in opdsl.describe_kernel(opdsl.SpecText(spec), "loops")
+
+
+@pytest.mark.parametrize(("dtype", "sums"), [("f16", "f32"), ("i8", "i32")])
+@pytest.mark.parametrize("weights", ["[G, K, N] as NZ", "[K, N]"])
+def test_the_cores_may_share_the_terms_of_groups(interpret, weights, dtype, sums):
+    spec = f"""op t {{ dim G = 4, M = 40, K = 300, N = 20
+      input a: {dtype}[M, K]; input b: {dtype}{weights}; input bias: {sums}[N]
+      input ends: i32[G] = [0, 19, 19, {30 if "G" in weights else 290}]
+      output y: {sums}[...] = grouped_matmul(a, b, ends, {sums}) + bias }}"""
+    is_shared = "$firstTerm" in opdsl.describe_kernel(opdsl.SpecText(spec), "tiles")
+    assert is_shared == (dtype == "f16" or "G" not in weights)
+    assert interpret(spec, seeds=[0, 5])
+
+
+def test_thin_groups_fill_the_cores(tmp_path):
+    spec = """op t { dim G = 2, M = 8, K = 60000, N = 16
+      input a: f16[M, K]; input b: f16[G, K, N]; input ends: i32[G] = [3, 8]
+      output y: f16[M, N] = cast(grouped_matmul(a, b, ends, f32), f16) }"""
+    report = opdsl.run_spec(opdsl.SpecText(spec), tmp_path)
+    assert report, report
+    assert sum(core.cube_products > 10**5 for core in report.cases[0].counters.cores) >= 20
+
+
+def test_groups_of_rows_go_through_panels(interpret, small_panels):
+    body = """dim G = 4, M = 70, K = 20, N = 40
+      input a: f16[M, K]; input b: f16[G, K, N]; input scale: f32[G, N]
+      input ends: i32[G] = [5, 5, 50, 61]
+      own = scale[minimum(group_of_rows(ends, M), G - 1)]
+      output y: f32[M, N] = grouped_matmul(a, b, ends, f32) * own + 1"""
+    assert "by groups" in loops(body).split("pipeline")[1]
+    assert interpret(f"op t {{ {body} }}", seeds=[1, 2])
 
 
 @pytest.mark.parametrize(

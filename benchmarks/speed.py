@@ -1,6 +1,6 @@
 """Times whole opdsl processes against their baselines, and prints Markdown tables.
 
-docs/performance.md gives the method. The exit status is 1 if a measured row misses its target.
+docs/evidence.md gives the method. The exit status is 1 if a measured row misses its target.
 """
 
 from __future__ import annotations

@@ -118,11 +118,10 @@ def test_short_runs_keep_the_fault_of_the_sort_script_unless_asked(evaluate, set
     )
 
 
-def test_the_page_counts_cases_and_lines_rightly():
-    rows = re.findall(r"^\| `((?:dk|pto)_\w+)` \| (\d+) \| (\d+) \|", PAGE, re.MULTILINE)
-    stated = {port: (int(cases), int(lines)) for port, cases, lines in rows}
-    assert stated == {port: (cases, code_lines(port)) for port, (cases, _) in WRITTEN.items()}
-    assert f"have {sum(map(code_lines, WRITTEN))} lines of code" in " ".join(PAGE.split())
+def test_the_evidence_counts_cases_and_lines_rightly():
+    evidence = " ".join((CHECKOUT / "docs/evidence.md").read_text(encoding="utf-8").split())
+    cases, lines = sum(count for count, _ in WRITTEN.values()), sum(map(code_lines, WRITTEN))
+    assert f"{len(WRITTEN)} ports have {cases} cases and {lines} lines of code" in evidence
 
 
 def run_drop_in(marker, *arguments):

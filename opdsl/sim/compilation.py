@@ -21,6 +21,8 @@ _FLAGS = ("-std=c++17", "-ffp-contract=off", "-fno-strict-aliasing", "-pthread")
 _MODEL_FLAGS = (*_FLAGS, "-O2", "-ftree-vectorize", "-fno-math-errno")
 # A kernel's own code only steers the model, so it is compiled for a quick build.
 _PROGRAM_FLAGS = (*_FLAGS, "-O0", "-Werror=return-type", "-Werror=narrowing", "-fmax-errors=5")
+# Each shared library in a process has a model of its own.
+_LIBRARY_FLAGS = ("-fPIC", "-fvisibility=hidden")
 _PRECOMPILED = (
     *("algorithm", "array", "cmath", "cstdint", "cstdio", "cstring", "functional", "list", "map"),
     *("memory", "stdexcept", "string", "tuple", "unordered_map", "vector"),
@@ -41,11 +43,13 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
     compiler = Compiler.find()
     # They are large, so they are checked only if something has to be compiled.
     prelude = functools.cache(functools.partial(_prelude, compiler))
-    own_flags = (*_PROGRAM_FLAGS, f"-D__NPU_ARCH__={arch}", *flags)
+    code = _LIBRARY_FLAGS if "-shared" in flags else ()
+    own_flags = (*_PROGRAM_FLAGS, *code, f"-D__NPU_ARCH__={arch}", *flags)
     with processes.pool(os.cpu_count()) as pool:
         jobs = [pool.submit(_program_object, compiler, prelude, f, root, own_flags) for f in files]
         jobs += [
-            pool.submit(_model_object, compiler, prelude, f) for f in _model_sources(files, root)
+            pool.submit(_model_object, compiler, prelude, f, (*_MODEL_FLAGS, *code))
+            for f in _model_sources(files, root)
         ]
         jobs.append(pool.submit(_arch_object, compiler, arch))
         objects = [str(job.result()) for job in jobs]
@@ -85,13 +89,15 @@ def _digest_of(source: Path) -> str:
     return cache.digest(*sources.with_includes(source, [INCLUDE]).values())
 
 
-def _model_object(compiler: Compiler, prelude: _Prelude, source: Path) -> Path:
+def _model_object(
+    compiler: Compiler, prelude: _Prelude, source: Path, flags: tuple[str, ...]
+) -> Path:
     def make(out: Path) -> None:
-        headers = ("-include", prelude(_MODEL_FLAGS), "-I", INCLUDE)
-        compiler.run(*_MODEL_FLAGS, *headers, "-c", source, "-o", out)
+        headers = ("-include", prelude(flags), "-I", INCLUDE)
+        compiler.run(*flags, *headers, "-c", source, "-o", out)
 
     try:
-        return compiler.cached(f"{source.stem}.o", [*_MODEL_FLAGS, _digest_of(source)], make)
+        return compiler.cached(f"{source.stem}.o", [*flags, _digest_of(source)], make)
     except CompileError as failure:
         raise error(f"{compiler.command[0]} cannot compile the CPU model:\n{failure}") from None
 
@@ -123,7 +129,8 @@ def _program_object(
         for path, text in copies.items():
             mirrored(path).parent.mkdir(parents=True, exist_ok=True)
             mirrored(path).write_bytes(text.encode("utf-8", "surrogateescape"))
-        headers = ("-include", prelude(_PROGRAM_FLAGS), "-I", mirrored(root), "-I", INCLUDE)
+        like = (*_PROGRAM_FLAGS, *(each for each in _LIBRARY_FLAGS if each in flags))
+        headers = ("-include", prelude(like), "-I", mirrored(root), "-I", INCLUDE)
         compiler.run(*flags, *headers, "-xc++", "-c", mirrored(source), "-o", out, folder=root)
 
     return compiler.cached("program.o", [*flags, *_PRECOMPILED, *(texts | copies).values()], make)

@@ -146,12 +146,19 @@ def build_source(source: _Path, arch: str | int = "2201", flags: Sequence[str] =
     return _built([Path(source)], Path(source).parent, arch, flags)
 
 
+def build_library(folder: _Path, files: Sequence[str], arch: str | int = "2201") -> Path:
+    """Builds some files of a folder into a shared library, which exports just what they mark."""
+    return _built([Path(folder, name) for name in files], Path(folder), arch, ["-shared"]).path
+
+
 def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[str]) -> Executable:
     number = Target.named(str(arch), "direct", 9).arch.number
     top = root.resolve()
     try:
         with reporting_os_errors(f"read the sources in {root}"):
-            program = compilation.link([top / f.name for f in files], top, number, flags)
+            program = compilation.link(
+                [top / f.relative_to(root) for f in files], top, number, flags
+            )
             return Executable(program, root, number)
     except CompileError as failure:
         raise KernelError(f"error: the code in {root} does not compile:\n{failure}") from None

@@ -48,7 +48,7 @@ class Compiler:
     def cached(self, name: str, ingredients: Iterable[str], make: Callable[[Path], None]) -> Path:
         """A file that `make` writes, unless an intact one of the same ingredients is there."""
         recipe = ascii([_SEAL, self.command, self.version, name, *ingredients])
-        entry = _cache_folder() / hashlib.sha256(recipe.encode()).hexdigest()[:32]
+        entry = cache_folder("model") / hashlib.sha256(recipe.encode()).hexdigest()[:32]
         # Runs that need the same file take turns, and all but the first find it made.
         with reporting_os_errors(f"use the cache in {entry.parent}"), _locked(entry):
             if not _is_intact(entry):
@@ -97,8 +97,9 @@ def _seal_of(entry: Path) -> bytes:
     return cache.digest(entry.name, states).encode()
 
 
-def _cache_folder() -> Path:
-    folder = Path(cache.location(), "model").absolute()
+def cache_folder(name: str) -> Path:
+    """For code that will be run."""
+    folder = Path(cache.location(), name).absolute()
     with reporting_os_errors(f"make the cache {folder}; XDG_CACHE_HOME names another place"):
         cache.make_folder(folder.parent)
         cache.make_folder(folder)

@@ -270,7 +270,7 @@ class InferringSpec(Spec):
             naming = (
                 n for n in program.dims if self.signature.named_by_default(n) & self._file_dims
             )
-            sizes = {name: self.signature.dim_default(name, program.variant) for name in naming}
+            sizes = {n: self.signature.dim_defaults(n, program.variant).get(n) for n in naming}
             self._known_file_defaults[program] = [(n, size) for n, size in sizes.items() if size]
         return self._known_file_defaults[program]
 

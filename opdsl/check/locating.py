@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,22 @@ class SpecFile:
 def stock_specs() -> dict[str, Path]:
     grouped = {f"{path.parent.name}/{path.stem}": path for path in sorted(SPECS.glob("*/*.op"))}
     return {path.stem: path for path in sorted(SPECS.glob("*.op"))} | grouped
+
+
+def with_folders_listed(references: Iterable[str]) -> Iterator[str]:
+    """A folder, or the name of a group of stock specs, stands for the specs in it."""
+    stock = stock_specs()
+    for name in references:
+        if isinstance(name, SpecText) or name in stock:
+            yield name
+        elif group := [each for each in stock if each.startswith(f"{name}/")]:
+            yield from group
+        elif not os.path.isdir(name):  # noqa: PTH112
+            yield name
+        elif files := sorted(Path(name).glob("*.op")):
+            yield from map(str, files)
+        else:
+            raise error(f"the folder {name} has no .op file")
 
 
 def locate(reference: str | os.PathLike[str]) -> SpecFile:

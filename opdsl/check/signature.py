@@ -15,7 +15,7 @@ from opdsl.check.scope import Scope
 from opdsl.check.settings import Settings, presence_param
 from opdsl.check.values import Value, expected, leaves
 from opdsl.ir.nodes import Node, TensorType
-from opdsl.ir.outlines import outline_of
+from opdsl.ir.outlines import flattened, outline_of
 from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.program import Setting
 from opdsl.ir.sizes import Size
@@ -44,9 +44,10 @@ class Signature:
         self._tensors: list[Declaration] = []
         self._read(op.body, frozenset())
         self.inputs: dict[str, list[Declaration]] = {}
+        self.outputs: dict[str, list[Declaration]] = {}
         for each in self._tensors:
-            if each.written.role == "input":
-                self.inputs.setdefault(each.written.name.text, []).append(each)
+            by_name = {"input": self.inputs, "output": self.outputs}.get(each.written.role, {})
+            by_name.setdefault(each.written.name.text, []).append(each)
 
     def _read(self, block: tree.Block, conditions: frozenset[str]) -> None:
         for statement in block:
@@ -135,14 +136,15 @@ class Signature:
         scope = self._scope(self.named_by_default(name), variant, evaluator)
         return self._default(name, scope, evaluator)
 
-    def dim_default(self, name: str, variant: Mapping[str, Setting]) -> Size | None:
-        """In terms of the other dims, if it can be put so."""
+    def dim_defaults(self, name: str, variant: Mapping[str, Setting]) -> dict[str, Size]:
+        """Of a dim, or of the items of a list, in terms of the other dims if it can be put so."""
         evaluator = Evaluator(Builder(self._op.name.span))
         if written := self._settings.declared[name].written.default:
             with contextlib.suppress(OpdslError, Mistake):
                 scope = self._scope(self.named_by_default(name), variant, evaluator)
-                return evaluator.builder.size(evaluator.evaluate(written, scope))
-        return None
+                items = flattened({name: evaluator.evaluate(written, scope)})
+                return {item: evaluator.builder.size(value) for item, value in items.items()}
+        return {}
 
     def types(self, name: str, variant: Mapping[str, Setting]) -> Sequence[TensorType] | None:
         """One, or those of a list; None if the input does not exist. Nothing else is checked."""

@@ -10,14 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.check.spec import Spec
-from opdsl.ir.program import Program, Role, Setting, spell
+from opdsl.ir.program import Program, Role, Setting, spell, spell_settings
 from opdsl.kernel.ascendc.parts import Field, Needs, together
 from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
 from opdsl.project.registered_names import snake_case
 from opdsl.project.sharing import shared_variants
 from opdsl.project.variants import Form, Variant, form_of
-from opdsl.support.errors import error
+from opdsl.support.errors import OpdslError, error
 from opdsl.support.names import distinct
 
 _LONGEST_NAME = 80
@@ -32,6 +32,7 @@ class Plan:
     selected: Mapping[
         Program, tuple[Form, Variant]
     ]  # each by itself, and the variant that takes it
+    left_out: tuple[str, ...] = ()  # why each of the further programs that has no variant has none
 
     @functools.cached_property
     def op_type(self) -> str:
@@ -101,7 +102,10 @@ class Plan:
         return any(each.kernel.cores != "vector" for each in self.variants)
 
 
-def plan_project(spec: Spec, programs: Sequence[Program], target: Target) -> Plan:
+def plan_project(
+    spec: Spec, programs: Sequence[Program], target: Target, further: Sequence[Program] = ()
+) -> Plan:
+    """One of `further` gets a variant only if it needs one, and can have one without a hole."""
     op = spec.name
     if not all(program.ports_of(Role.OUTPUT) for program in programs):
         raise error(f"every output of `{op}` is an empty list, so there is no kernel")
@@ -109,11 +113,19 @@ def plan_project(spec: Spec, programs: Sequence[Program], target: Target) -> Pla
     if len(stem) > _LONGEST_STEM:
         most = _LONGEST_STEM - len(stem) + len(op)
         raise error(f"the op's name has {len(op)} characters, and its files' names allow {most}")
-    by_type = _attr_fields(programs)
-    fields = {x: {a: by_type[a, cpp.scalar(t)] for a, t in x.attrs.items()} for x in programs}
+    by_type = _attr_fields(every := [*programs, *further])
+    fields = {x: {a: by_type[a, cpp.scalar(t)] for a, t in x.attrs.items()} for x in every}
     selected = {program: form_of(program, target, fields[program]) for program in programs}
     shared = shared_variants(spec, selected, fields, target)
-    unnamed = list(dict.fromkeys(shared.values()))
+    unnamed, left_out = list(dict.fromkeys(shared.values())), []
+    for program in further:
+        if not any(each.folding and each.folding.takes(program) for each in unnamed):
+            try:
+                unnamed.append(_whole_variant(spec, program, fields, target))
+            except OpdslError as failure:
+                left_out.append(
+                    f"{spell_settings(program.params)}: {failure.diagnostics[0].message}"
+                )
     names = distinct([*map(_variant_name, unnamed)], str.lower, [f"{stem}_tiles", f"{stem}_tiling"])
     variants = [replace(each, name=names[at], key=at + 1) for at, each in enumerate(unnamed)]
     if unused := target.options.given.difference(*(each.kernel.needs.options for each in variants)):
@@ -123,7 +135,16 @@ def plan_project(spec: Spec, programs: Sequence[Program], target: Target) -> Pla
     if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
         variants = _on_one_kind_of_core(op, variants)
     served = {x: (form, variants[unnamed.index(shared[x])]) for x, form in selected.items()}
-    return Plan(op, target, tuple(variants), served)
+    return Plan(op, target, tuple(variants), served, tuple(dict.fromkeys(left_out)))
+
+
+def _whole_variant(
+    spec: Spec, program: Program, fields: Mapping[Program, Mapping[str, str]], target: Target
+) -> Variant:
+    form = form_of(program, target, fields[program])
+    if form.kernel.tier == "skeleton" and target.tier != "skeleton":
+        raise error(form.kernel.reason)
+    return shared_variants(spec, {program: form}, fields, target)[program]
 
 
 def programs_compiled(spec: Spec, programs: Sequence[Program], target: Target) -> Sequence[Program]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+from collections.abc import Mapping
 
 import jinja2
 
@@ -21,15 +22,9 @@ def render(plan: Plan) -> dict[str, str]:
     target, stem = plan.target, plan.stem
     templates = {
         "CMakeLists.txt": f"{target.style}/cann{target.cann}.cmake.j2",
-        "op_kernel/opdsl_sizes.h": "kernel/sizes.h.j2",
-        f"op_kernel/{stem}_tiling.h": "kernel/tiling_data.h.j2",
         f"op_kernel/{stem}.cpp": f"{target.style}/entry.cpp.j2",
-        "op_host/opdsl_chip.h": "host/chip.h",
-        f"op_host/{stem}_plan.h": "host/plan.h.j2",
     }
-    templates.setdefault(f"op_kernel/{plan.shared_header}", "kernel/op_tiles.h.j2")
-    templates |= plan.needs.files
-    context: dict[str, object] = {"plan": plan, "arch": target.arch}
+    context: dict[str, object] = {}
     if target.style == "direct":
         context["has_lists"] = plan.folds or any(
             each.program.outlines
@@ -46,18 +41,32 @@ def render(plan: Plan) -> dict[str, str]:
     else:
         templates[f"op_host/{stem}.cpp"] = "registered/host.cpp.j2"
         context["prototype"] = prototype_of(plan)
+    return with_kernels(
+        plan, {path: _rendered(t, plan, **context) for path, t in templates.items()}
+    )
 
-    environment = _environment()
-    files = {path: environment.get_template(t).render(context) for path, t in templates.items()}
-    for variant in plan.variants:
-        template = environment.get_template("kernel/variant.h.j2")
-        files[f"op_kernel/{variant.name}.h"] = template.render(context, variant=variant)
+
+def with_kernels(plan: Plan, own: Mapping[str, str]) -> dict[str, str]:
+    """The files of a style, and the kernels and the host's tiling that all styles have."""
+    templates = {
+        f"op_kernel/{plan.stem}_tiling.h": "kernel/tiling_data.h.j2",
+        "op_host/opdsl_chip.h": "host/chip.h",
+        f"op_host/{plan.stem}_plan.h": "host/plan.h.j2",
+    }
+    templates.setdefault(f"op_kernel/{plan.shared_header}", "kernel/op_tiles.h.j2")
+    templates |= plan.needs.files
+    files = {**own, **{path: _rendered(template, plan) for path, template in templates.items()}}
+    for each in plan.variants:
+        files[f"op_kernel/{each.name}.h"] = _rendered("kernel/variant.h.j2", plan, variant=each)
     code = "".join(text for path, text in files.items() if path.startswith("op_kernel/"))
-    header = environment.get_template("kernel/helpers.h.j2").render(context)
-    files["op_kernel/opdsl_helpers.h"] = helpers.used_by(code, header)
-    sizes = files.pop("op_kernel/opdsl_sizes.h")
+    sizes, header = (_rendered(f"kernel/{name}.h.j2", plan) for name in ("sizes", "helpers"))
+    files["op_kernel/opdsl_helpers.h"] = helpers.used_by(code + sizes, header)
     files["op_kernel/opdsl_sizes.h"] = helpers.used_by("".join(files.values()), sizes)
     return files
+
+
+def _rendered(template: str, plan: Plan, **context: object) -> str:
+    return _environment().get_template(template).render(context, plan=plan, arch=plan.target.arch)
 
 
 @functools.cache

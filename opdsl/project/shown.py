@@ -12,7 +12,7 @@ from opdsl.project.variants import Variant
 def shown_dims(variant: Variant) -> dict[str, tuple[str, Size]]:
     """The input and the axis of each."""
     shown: dict[str, tuple[str, Size]] = {}
-    for name, pieces in _inputs(variant).items():
+    for name, pieces in input_shapes(variant).items():
         for at, piece in enumerate(pieces):
             if isinstance(piece, Size) and piece.dim in variant.program.dims:
                 shown.setdefault(str(piece.dim), (name, axes_in(pieces[:at])))
@@ -28,7 +28,7 @@ def shown_lists(variant: Variant, given: Sequence[str] = ()) -> dict[str, tuple[
             return all(map(is_known, piece.segment.lists))
         return isinstance(piece, Size) or piece in (*given, *shown)
 
-    for name, pieces in [*_inputs(variant).items()] * len(variant.rule.lists):
+    for name, pieces in [*input_shapes(variant).items()] * len(variant.rule.lists):
         match [at for at, piece in enumerate(pieces) if not is_known(piece)]:
             case [at] if isinstance(whole := pieces[at], str):
                 shown[whole] = name, axes_in(pieces[:at]), axes_in(pieces[at + 1 :])
@@ -38,11 +38,11 @@ def shown_lists(variant: Variant, given: Sequence[str] = ()) -> dict[str, tuple[
 
 
 def fixed_ranks(variant: Variant) -> dict[str, int]:
-    ranks = {name: axes_in(pieces).constant for name, pieces in _inputs(variant).items()}
+    ranks = {name: axes_in(pieces).constant for name, pieces in input_shapes(variant).items()}
     return {name: rank for name, rank in ranks.items() if rank is not None}
 
 
-def _inputs(variant: Variant) -> dict[str, Sequence[Piece]]:
+def input_shapes(variant: Variant) -> dict[str, Sequence[Piece]]:
     stored = [each.port.storage.stored.shape for each in variant.arguments]
     shapes = variant.rule.shapes.values() if variant.folding else stored
     return {

@@ -11,7 +11,7 @@ test: $(INSTALLED)
 
 # The tests that need PyTorch, in a venv of their own. TORCH_PYTHON names another Python that has it.
 test-torch: $(if $(TORCH_PYTHON),,$(VENV)/torch/.installed)
-	PYTHONPATH="$(CURDIR)" $(or $(TORCH_PYTHON),$(VENV)/torch/bin/python) -m pytest -m torch \
+	TORCH_NPU_FOLDER="$(or $(TORCH_NPU_FOLDER),$(VENV)/torch/npu)" PYTHONPATH="$(CURDIR)" $(or $(TORCH_PYTHON),$(VENV)/torch/bin/python) -m pytest -m torch \
 	  $(shell grep -rl --include='test_*.py' mark.torch tests)
 
 # Random specs and further cases, of which `test` runs a few. This takes about an hour.
@@ -46,4 +46,7 @@ $(INSTALLED): pyproject.toml
 $(VENV)/torch/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable '.[dev,torch]'
+	# Only its headers are read, and it stays off the path, where it would look for a device.
+	-$(@D)/bin/pip install --quiet --no-deps --upgrade --target $(@D)/npu \
+	  "torch-npu==$$($(@D)/bin/python -c 'import torch; print(torch.__version__.rsplit(".", 1)[0])').*"
 	touch $@

@@ -21,12 +21,15 @@ from opdsl.api.commands import (
     verify_results,
 )
 from opdsl.api.estimating import estimate_spec
+from opdsl.api.packages import emit_package
 from opdsl.check.spec_text import SpecText
 from opdsl.support.errors import Diagnostic, OpdslError
 from opdsl.support.estimates import CostlyLine, Estimate, Pipe
 from opdsl.support.results import (
     CheckedSource,
     CheckedSpec,
+    EmittedOperator,
+    EmittedPackage,
     EmittedProject,
     EmittedVariant,
     ExportedSpec,
@@ -61,6 +64,8 @@ __all__ = [
     "CostlyLine",
     "Counters",
     "Diagnostic",
+    "EmittedOperator",
+    "EmittedPackage",
     "EmittedProject",
     "EmittedVariant",
     "Estimate",
@@ -83,6 +88,7 @@ __all__ = [
     "check_spec",
     "describe_kernel",
     "describe_spec",
+    "emit_package",
     "emit_spec",
     "estimate_spec",
     "eval_spec",

@@ -6,16 +6,26 @@ from typing import Any
 
 import click
 
-from opdsl import describe_kernel, emit_spec
+from opdsl import EmittedPackage, EmittedProject, describe_kernel, emit_package, emit_spec
 from opdsl.cli.options import counted, optional_output_folder, selecting
+
+_PACKAGES = ("torch", "cann-bench")
+_STYLES = ("direct", "registered", *_PACKAGES)
 
 
 @click.command("emit")
-@click.argument("spec")
+@click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
 @optional_output_folder()
 @selecting
 @click.option("--arch", default="2201", show_default=True, help="An architecture or a SoC name.")
-@click.option("--style", default="direct", metavar="direct|registered", show_default=True)
+@click.option("--style", default="direct", metavar="|".join(_STYLES), show_default=True)
+@click.option("--namespace", metavar="NAME", help="Of a torch package.  [default: opdsl_ops]")
+@click.option(
+    "--most-variants",
+    type=int,
+    metavar="N",
+    help="The most combinations of choices that a package compiles ahead.  [default: 64]",
+)
 @click.option("--cann", type=int, default=9, metavar="8|9", help="Whose build files to write.")
 @click.option(
     "--tier", default="library", metavar="library|fused|skeleton", help="The most that it may use."
@@ -34,17 +44,59 @@ from opdsl.cli.options import counted, optional_output_folder, selecting
 @click.option("--cann-home", metavar="DIR", help="That CANN, by default ASCEND_HOME_PATH.")
 @click.option("--force", is_flag=True, help="Replace edited files if need be, keeping *.orig.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
-def emit_command(spec: str, out: Path | None, show: str | None, **arguments: Any) -> None:
-    """Write an Ascend C project: kernel, host tiling and build files."""
+def emit_command(
+    specs: tuple[str, ...], out: Path | None, show: str | None, **arguments: Any
+) -> None:
+    """Write an Ascend C project: kernel, host tiling and build files.
+
+    The styles torch and cann-bench write a Python package, of one or more specs or folders.
+    """
+    if show is None and out is None:
+        raise click.UsageError("Missing option '-o' / '--out'.")
+    own = {x: arguments.pop(x) for x in ("namespace", "most_variants")}
+    own = {name: value for name, value in own.items() if value is not None}
+    if out and show is None and arguments["style"] in _PACKAGES:
+        return _write_package(specs, out, arguments | own)
+    spec, *others = specs
+    if others or own:
+        what = "more than one SPEC" if others else f"--{min(own).replace('_', '-')}"
+        raise click.UsageError(f"{what} is only for writing a package, with --style torch")
     if show is None:
-        if out is None:
-            raise click.UsageError("Missing option '-o' / '--out'.")
+        assert out
         _write(spec, out, arguments)
     elif arguments["check"]:
         raise click.UsageError("--show writes no project for --check to read")
     else:
         shaping = {x: arguments[x] for x in ("settings", "cases", "arch", "tier", "options")}
         click.echo(describe_kernel(spec, show, **shaping))
+
+
+def _write_package(specs: tuple[str, ...], out: Path, arguments: dict[str, Any]) -> None:
+    if any([arguments.pop(x) for x in ("options", "check", "cann_home")]):  # noqa: C419
+        raise click.UsageError("--option, --check and --cann-home are for projects, not packages")
+    package = emit_package(specs, out, **arguments)
+    for each in package.operators:
+        click.echo(f"torch.ops.{package.namespace}.{each.name}{each.schema}")
+        click.echo(f"  {counted(len(each.variants), 'variant')}")
+        for variant in (x for x in each.variants if x.tier == "skeleton"):
+            click.echo(f"  {variant.name} is a skeleton, to be filled in ({variant.reason})")
+        if each.open_settings:
+            names = ", ".join(each.open_settings)
+            click.echo(f"  any other values or lengths of {names} are compiled on first use")
+        for reason in each.left_out:
+            click.echo(f"  no kernel for {reason}")
+    _say_files(package)
+
+
+def _say_files(emitted: EmittedProject | EmittedPackage) -> None:
+    for name in emitted.kept:
+        advice = "; the steps in its comment have changed, so check your code against them"
+        click.echo(f"kept {name}, which has been edited{advice * (name in emitted.written)}")
+    for name in emitted.written:
+        if name.endswith(".orig"):
+            click.echo(f"kept the earlier file as {name}")
+    folder = click.format_filename(emitted.folder)
+    click.echo(f"wrote {counted(len(emitted.written), 'file')} to {folder}")
 
 
 def _write(spec: str, out: Path, arguments: dict[str, Any]) -> None:
@@ -58,13 +110,7 @@ def _write(spec: str, out: Path, arguments: dict[str, Any]) -> None:
             click.echo(
                 textwrap.fill(", ".join(names), 100, initial_indent="  ", subsequent_indent="  ")
             )
-    for name in project.kept:
-        advice = "; the steps in its comment have changed, so check your code against them"
-        click.echo(f"kept {name}, which has been edited{advice * (name in project.written)}")
-    for name in project.written:
-        if name.endswith(".orig"):
-            click.echo(f"kept the earlier file as {name}")
-    click.echo(f"wrote {counted(len(project.written), 'file')} to {click.format_filename(out)}")
+    _say_files(project)
     for source in project.checked:
         if source.errors:
             click.echo(source.errors, err=True)

@@ -21,7 +21,11 @@ FORMAT = "opdsl-project"
 FORMAT_VERSION = 1
 
 # No record can hand emit a file of another kind, or in another place.
-_PROJECT_FILE = re.compile(r"CMakeLists\.txt|(op_kernel/|op_host/)?\w+\.(h|cpp|asc)", re.ASCII)
+_PROJECT_FILE = re.compile(
+    r"(csrc/(ops/\w+/)?)?(CMakeLists\.txt|(op_kernel/|op_host/)?\w+\.(h|cpp|asc))"
+    r"|pyproject\.toml|MANIFEST\.in|setup\.py|compare_times\.py|build\.sh|\w+/_\w+\.py",
+    re.ASCII,
+)
 _DIGEST = re.compile("[0-9a-f]{64}")
 _MENDING = "delete it; files that differ from what emit writes then count as edited"
 

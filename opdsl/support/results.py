@@ -52,6 +52,25 @@ class EmittedVariant:
 
 
 @dataclass(frozen=True)
+class EmittedOperator:
+    name: str
+    schema: str
+    variants: tuple[EmittedVariant, ...]
+    open_settings: tuple[str, ...]  # other values of these are compiled when they are first used
+    left_out: tuple[str, ...]  # the settings for which the chip has no kernel, each with the reason
+
+
+@dataclass(frozen=True)
+class EmittedPackage:
+    name: str
+    namespace: str  # of its operators, under `torch.ops`
+    folder: Path
+    operators: tuple[EmittedOperator, ...]
+    written: tuple[str, ...]
+    kept: tuple[str, ...]  # edited by the user, and left as they are
+
+
+@dataclass(frozen=True)
 class CheckedSource:
     file: str  # its path in the project
     errors: str  # what the compiler said; empty if the file type-checks

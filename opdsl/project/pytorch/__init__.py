@@ -1,0 +1,1 @@
+"""Specs as a Python package of PyTorch operators."""

@@ -51,7 +51,7 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
     multiple=True,
     metavar="NAME=FILE",
     callback=assignments,
-    help="Read this input from a .bin or .npy file.",
+    help="Read this input from a raw, .npy, .npz, .safetensors or .pt file, or from FILE:TENSOR.",
 )
 @click.option(
     "--inputs", metavar="DIR", callback=named_path, help="Read every input from its path under DIR."

@@ -1,25 +1,45 @@
-"""Opens the files that users bring: raw bytes, `.npy` and `.npz`. Any other kind is refused."""
+"""Opens the files that users bring: raw bytes, `.npy`, and archives of named tensors.
+
+A path may name one tensor of an archive, as `weights.safetensors:layers.0.bias` does.
+"""
 
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
 import math
 import operator
+import os
 import re
 import sys
 import zlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
-from opdsl.golden import capacity
-from opdsl.golden.containers import HEAD_BYTES, NPY, TEXT, ZIP, container_of
+from opdsl.golden import archives, capacity
+from opdsl.golden.containers import ARCHIVES, HEAD_BYTES, NPY, SAFETENSORS, TEXT, ZIP, container_of
 from opdsl.numerics.dtypes import F8E5M2, Array, DType
-from opdsl.support.errors import Diagnostic, OpdslError, error, reporting_os_errors
+from opdsl.support.errors import (
+    Diagnostic,
+    Mistake,
+    OpdslError,
+    error,
+    reporting_os_errors,
+    suggestion,
+)
 from opdsl.support.limits import MOST_AXES
 
-NUMPY_SUFFIXES = (".npy", ".npz")
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
+_NUMPY_SUFFIXES = (".npy", ".npz")
+SAVED_SUFFIXES = (*_NUMPY_SUFFIXES, ".safetensors", ".pt")
+_Members = dict[str, Callable[[], Array]]
+_MOST_LISTED = 8
 _LONGEST_HEADER = 10_000  # as for `np.load`
 _SAVING = "save the tensor with `np.save` or `tofile`"
 
@@ -28,13 +48,35 @@ class Unreadable(OpdslError):
     """A file or array whose values cannot be told, so that it is neither right nor wrong."""
 
     @staticmethod
-    def because(message: str, hint: str) -> Unreadable:
+    def because(message: str, hint: str | None) -> Unreadable:
         return Unreadable(Diagnostic(message, hint=hint))
 
 
 def stand_ins(path: Path) -> list[Path]:
-    """A raw file's name, and those of the NumPy files that may stand for it."""
-    return list(dict.fromkeys([path, *map(path.with_suffix, NUMPY_SUFFIXES)]))
+    """A raw file's name, and those of the saved tensors that may stand for it."""
+    return list(dict.fromkeys([path, *map(path.with_suffix, SAVED_SUFFIXES)]))
+
+
+def file_of(path: Path) -> Path:
+    """Without the name of a tensor. A file whose own name has the colon comes first."""
+    if ":" not in (text := str(path)) or os.path.lexists(path):
+        return path
+    files = (Path(text[: colon.start()]) for colon in re.finditer(":", text))
+    return next(filter(os.path.isfile, files), path)
+
+
+def member_of(path: Path) -> str:
+    return str(path)[len(str(file_of(path))) + 1 :]
+
+
+def member_path(file: Path, name: str) -> Path:
+    return Path(f"{file}:{name}")
+
+
+def names_in(path: Path) -> list[str]:
+    """Of the tensors in an archive. Any other path has none."""
+    kind = kind_of(path, None, None) if path.is_file() else None
+    return list(_members(path, kind)) if kind in ARCHIVES else []
 
 
 def open_raw(path: Path) -> Array:
@@ -48,24 +90,30 @@ def kind_of(path: Path, dtype: DType | None, byte_count: int | None) -> str | No
     """None for a raw file. `byte_count` is what its tensor takes, if that is known."""
     with reporting_os_errors(f"read {path}"), _opened(path) as file:
         head, fits = file.read(HEAD_BYTES), byte_count in (None, file.seek(0, 2))
-    return container_of(head, path.suffix.lower(), fits, bool(dtype and dtype.bits <= 8))
+    return container_of(head, file_of(path).suffix.lower(), fits, bool(dtype and dtype.bits <= 8))
 
 
 def open_saved(
     path: Path, dtype: DType | None, byte_count: int | None, tensor: str | None = None
 ) -> Array | None:
-    """The array in a NumPy file of any name, or None for a raw file.
+    """The array in a file of any name, or None for a raw file.
 
-    Of several arrays in a `.npz`, it is the one that is named as `tensor` is.
+    Of several in an archive, it is the one that the path names, or else the one named `tensor`.
     """
-    if (kind := kind_of(path, dtype, byte_count)) == NPY:
+    file, kind = file_of(path), kind_of(path, dtype, byte_count)
+    if kind in ARCHIVES:
+        members = _members(file, kind)
+        with _explaining(path):
+            return members[_chosen(list(members), path, tensor)]()
+    if file != path:
+        message = f"{file} is {kind or 'a raw file'}, which has no named tensors"
+        raise Unreadable.because(message, f"leave out `:{member_of(path)}`")
+    if kind == NPY:
         return _npy(open_raw(path), str(path))
-    if kind == ZIP:
-        return _npz(path, tensor)
     if kind:
         reading = "read it with `np.loadtxt`, and " if kind == TEXT else ""
         raise Unreadable.because(f"{path} is {kind}, not a tensor's raw bytes", reading + _SAVING)
-    if path.suffix.lower() in NUMPY_SUFFIXES:
+    if path.suffix.lower() in _NUMPY_SUFFIXES:
         raise _not_npy(str(path))
     return None
 
@@ -78,34 +126,82 @@ def named(array: Array, dtype: DType) -> Array:
 def _opened(path: Path) -> BinaryIO:
     if path.is_fifo():  # opening it would wait for a writer
         raise error(f"{path} is a pipe", hint="save the tensor to a file")
-    return path.open("rb")
+    return file_of(path).open("rb")
 
 
-def _npz(path: Path, tensor: str | None) -> Array:
+def _members(file: Path, kind: str) -> _Members:
+    with reporting_os_errors(f"read {file}"), _explaining(file):
+        if kind == SAFETENSORS:
+            found = archives.in_safetensors(file, open_raw(file))
+        elif kind == ZIP and (arrays := _in_npz(file)):
+            return arrays
+        else:
+            found = archives.in_torch_file(file, kind == ZIP)
+        if not found:
+            raise Mistake("holds no tensor")
+    return {name: functools.partial(_typed, read) for name, read in found.items()}
+
+
+def _typed(read: Callable[[], tuple[Array, DType]]) -> Array:
+    held, dtype = read()
+    return named(held, dtype) if dtype.is_coded else held
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise Unreadable.because(f"{path} {mistake.message}", mistake.hint) from None
+
+
+def _in_npz(file: Path) -> _Members:
+    """None at all in a zip archive of PyTorch."""
+
+    def read(name: str) -> Array:
+        with _unzipping(file) as archive:
+            capacity.check_memory(file, archive.getinfo(name).file_size)
+            data = np.frombuffer(archive.read(name), np.uint8)
+        return _npy(data, str(file))
+
+    with _unzipping(file) as archive:
+        names = archive.namelist()
+    if any(name.endswith("/data.pkl") for name in names):
+        return {}
+    if not (arrays := [name for name in names if name.endswith(".npy")]):
+        raise Mistake("is a zip archive that holds no .npy", _SAVING)
+    return {name.removesuffix(".npy"): functools.partial(read, name) for name in arrays}
+
+
+@contextlib.contextmanager
+def _unzipping(file: Path) -> Iterator[ZipFile]:
     import zipfile
 
     try:
-        with reporting_os_errors(f"read {path}"), zipfile.ZipFile(path) as archive:
-            member = archive.getinfo(_chosen(archive.namelist(), path, tensor))
-            capacity.check_memory(path, member.file_size)
-            data = np.frombuffer(archive.read(member), np.uint8)
+        with reporting_os_errors(f"read {file}"), zipfile.ZipFile(file) as archive:
+            yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as failure:
-        raise Unreadable.because(f"{path} is a damaged zip archive: {failure}", _SAVING) from None
-    return _npy(data, str(path))
+        raise Mistake(f"is a damaged zip archive: {failure}", _SAVING) from None
 
 
-def _chosen(members: list[str], path: Path, tensor: str | None) -> str:
-    if any(name.endswith("/data.pkl") for name in members):
-        raise Unreadable.because(f"{path} is a zip archive of PyTorch, with a pickle", _SAVING)
-    if not (arrays := [name for name in members if name.endswith(".npy")]):
-        raise Unreadable.because(f"{path} is a zip archive that holds no .npy", _SAVING)
-    if len(arrays) == 1:
-        return arrays[0]
-    if (own := f"{tensor}.npy") in arrays:
-        return own
-    names = ", ".join(name.removesuffix(".npy") for name in arrays)
-    hint = "save the tensor alone" + (f", or under the name `{tensor}`" if tensor else "")
-    raise Unreadable.because(f"{path} is a .npz of several arrays: {names}", hint)
+def _chosen(names: Sequence[str], path: Path, tensor: str | None) -> str:
+    file = file_of(path)
+    if file != path:
+        found = [name for name in names if member_path(file, name) == path]
+    else:  # a file's list `x` has `x.0` where a spec's has `x_0`
+        found = [name for name in names if name == tensor or len(names) == 1]
+        found = found or [name for name in names if name.replace(".", "_") == tensor]
+    if len(found) == 1:
+        return found[0]
+    more = len(names) - _MOST_LISTED
+    listed = ", ".join(name or "one with no name" for name in names[:_MOST_LISTED])
+    listed += f" and {more:,} more" * (more > 0)
+    if file != path:
+        hint = suggestion(wanted := member_of(path), names)
+        raise Unreadable.because(f"{file} has no tensor `{wanted}`; it has {listed}", hint)
+    hint = f"name one, as in {member_path(file, names[0])}"
+    hint += f", or save it under the name `{tensor}`" if tensor else ""
+    raise Unreadable.because(f"{file} holds several tensors: {listed}", hint)
 
 
 def _npy(data: Array, name: str) -> Array:
@@ -121,8 +217,7 @@ def _npy(data: Array, name: str) -> Array:
         raise Unreadable.because(f"{name} holds {element}, not plain numbers", _SAVING)
     if (found := data.size - start) < (wanted := math.prod(shape) * element.itemsize):
         raise error(f"{name} has {found} bytes of data, but its header promises {wanted}")
-    # `np.load` ignores what follows the array. A mapped one is taken to end with its file.
-    data = data[start:] if found == wanted else np.array(data[start : start + wanted])
+    data = data[start : start + wanted]  # `np.load` too ignores what follows the array
     if descr == ">V2":  # NumPy forgets the byte order of a type that it does not know
         data = data.view(np.uint16).byteswap()
     array = data.view(element).reshape(shape, order="F" if is_fortran else "C")

@@ -11,13 +11,18 @@ import zlib
 
 HEAD_BYTES = 4096
 NPY, ZIP, TEXT = "a .npy", "a zip archive", "text"
+SAFETENSORS, OLD_TORCH = "a safetensors file", "an unzipped file of PyTorch"
+ARCHIVES = (ZIP, SAFETENSORS, OLD_TORCH)
 
 _HEADERS = {
     NPY: rb"\x93NUMPY(\x01\0..|[\x02\x03]\0..\0\0)\s*\{",
-    ZIP: rb"PK\x03\x04[\x0a-\x3f]\0..[\0\x08\x0c\x0e]\0.{16}[^\0]\0..[^\0-\x1f]|PK\x05\x06\0{18}\Z",
+    # PyTorch leaves the version 0.
+    ZIP: rb"PK\x03\x04[\0\x0a-\x3f]\0..[\0\x08\x0c\x0e]\0.{16}[^\0]\0..[^\0-\x1f]"
+    rb"|PK\x05\x06\0{18}\Z",
+    OLD_TORCH: rb"\x80[\x02\x03]\x8a\x0al\xfc\x9cF",
     "a pickle": rb"\x80([\x04\x05]\x95.{3}\0{5}[\x8cBC(\]}]"
-    rb"|[\x02\x03](c[\w.]+\n\w+\n|[\]}]q\0[(XG]|\x8a\x0al\xfc\x9cF))",
-    "a safetensors file": rb'.{4}\0{4}\{\s*"[^"\0]+"\s*:\s*\{',
+    rb"|[\x02\x03](c[\w.]+\n\w+\n|[\]}]q\0[(XG]))",
+    SAFETENSORS: rb'.{4}\0{4}\{\s*"[^"\0]+"\s*:\s*\{',
     "an HDF5 file": rb"\x89HDF\r\n\x1a\n([\0\x01]\0{4}|[\x02\x03])[\x04\x08]{2}",
     "a MATLAB file": rb"MATLAB \d\.\d MAT-file",
     "a tar archive": rb".{257}ustar(\x0000|  \0)",
@@ -32,7 +37,7 @@ _MAGIC_NUMBERS = {
     "an Arrow file": (rb"ARROW1", (".arrow", ".feather")),
     "a GGUF file": (rb"GGUF", (".gguf",)),
     "a pickle": (rb"\x80[\x02-\x05][\x95c(\]}]|cnumpy\.", (".pkl", ".pickle", ".pt", ".pth")),
-    "a safetensors file": (rb'.{4}\0{4}\{\s*"', (".safetensors",)),
+    SAFETENSORS: (rb'.{4}\0{4}\{\s*["}]', (".safetensors",)),
     "an HDF5 file": (rb"\x89HDF\r\n\x1a\n", (".h5", ".hdf5")),
 }
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json")

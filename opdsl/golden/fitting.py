@@ -12,7 +12,7 @@ from opdsl.check import paths
 from opdsl.check.inference import Given, InferringSpec
 from opdsl.check.offers import Offer, Offers
 from opdsl.check.selection import select
-from opdsl.golden.array_files import open_saved
+from opdsl.golden.array_files import file_of, open_saved
 from opdsl.golden.arrays import dtype_of, is_nameless
 from opdsl.golden.folders import PlacedCase, folder_of
 from opdsl.golden.supplied import Supplied
@@ -113,7 +113,7 @@ class _FittingSpec(InferringSpec):
         return {
             name: path
             for name, path in files.items()
-            if name in self.signature.inputs or path.exists()
+            if name in self.signature.inputs or file_of(path).exists()
         }
 
     def _ports_among(self, name: str, files: Container[str]) -> list[str]:

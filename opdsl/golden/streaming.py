@@ -6,7 +6,10 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from opdsl.golden import arrays, values
+from opdsl.golden.array_files import file_of
 from opdsl.golden.simplify import Known, Values, simplify
 from opdsl.golden.supplied import read_logical, read_stored
 from opdsl.golden.sweeping import Sweeper, evaluate, memory_for
@@ -102,11 +105,12 @@ def _stored_nodes(
     return {port.name: root for port, root in zip(ports, simpler, strict=True)}
 
 
-def _source_of(logical: Array, npy: Path) -> Primitive:
+def _source_of(logical: Array, path: Path) -> Primitive:
     """Values that needed no converting are read by blocks, since mapped pages count as memory."""
-    if not arrays.mapping_of(logical):
+    if not (mapping := arrays.mapping_of(logical)):
         return Known(Values(logical))
-    return FileTensor(npy, header_bytes=npy.stat().st_size - logical.nbytes)
+    start = logical.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+    return FileTensor(file_of(path), header_bytes=start)
 
 
 def _copy(data: Array, target: Path) -> str:

@@ -111,7 +111,7 @@ def _problems(path: Path, port: Port, bindings: Bindings, is_named: bool) -> Seq
 
 
 def read_logical(path: Path, port: Port, bindings: Bindings) -> Array | None:
-    """The values in a NumPy file with the logical shape of a tensor with a layout, else None."""
+    """The values in a saved tensor with the logical shape of a tensor with a layout, else None."""
     array, shape = _laid_out_array(path, port, bindings), tuple(bindings.sizes(port.type.shape))
     if array is None or array.shape != shape:
         return None

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from opdsl.check import paths
 from opdsl.golden import capacity, manifest, schedule, shared_files, up_to_date, values
+from opdsl.golden.array_files import file_of
 from opdsl.golden.earlier_case import contents_of
 from opdsl.golden.exchange import Exchange
 from opdsl.golden.folders import PlacedCase, take_shard
@@ -115,7 +116,7 @@ class _CaseWriter:
             if port.file_bytes(placed.case.bindings) > sys.maxsize:
                 raise error(f"`{port.name}` of {placed} is too large for any file", port.span)
         check_room(folder, [*self._names, paths.MANIFEST])
-        self.sources = set(map(os.path.realpath, self._supplied.values()))
+        self.sources = {os.path.realpath(file_of(path)) for path in self._supplied.values()}
         self._look = functools.partial(
             Exchange, folder, placed, self._computed, self._names, all_sources
         )

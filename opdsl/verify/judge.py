@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opdsl.golden.array_files import Unreadable, kind_of, named, open_raw, open_saved
+from opdsl.golden.array_files import Unreadable, file_of, kind_of, named, open_raw, open_saved
 from opdsl.golden.arrays import held_as, is_nameless, mapping_of, stored_bytes
 from opdsl.numerics.dtypes import Array
 from opdsl.support.errors import OpdslError, error, suggestion_or_list
@@ -91,7 +91,7 @@ def judge_pair(pair: Pair, options: Options) -> Judged:
 
 
 def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict) -> Judged:
-    if not pair.actual.is_file():
+    if not file_of(pair.actual).is_file():
         state = "not a regular file" if pair.actual.exists() else "missing"
         return Judged(replace(blank, problem=f"the result is {state}"))
     source = functools.partial(_source, layout, blank.tensor, bool(options.described.dtype))
@@ -116,6 +116,8 @@ def _judge_file(pair: Pair, layout: Layout, options: Options, blank: FileVerdict
 
 def _is_raw_by_its_golden(pair: Pair, layout: Layout) -> bool:
     """A golden's bytes may happen to spell text or an archive, and then a right result's do."""
+    if file_of(pair.actual) != pair.actual:
+        return False
     if (size := pair.actual.stat().st_size) != layout.byte_count or not pair.listing:
         return not size
     kind = kind_of(pair.golden, layout.stored[0], size)
@@ -187,9 +189,9 @@ def _blank(golden: Path, actual: Path | None, layout: Layout, of: Listing | None
 
 
 def _warnings(pair: Pair) -> Iterator[str]:
-    if not (pair.listing and pair.actual.is_file()):
+    if not (pair.listing and (file := file_of(pair.actual)).is_file()):
         return
-    if pair.actual.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
+    if file.stat().st_mtime_ns < pair.listing[0].manifest.stat().st_mtime_ns:
         yield "the result is older than the manifest, so it may be of an earlier run"
     if pair.actual.name == pair.golden.name and is_a_golden(pair.actual):
         yield "the result is itself a golden of its own manifest, and perhaps no kernel's"

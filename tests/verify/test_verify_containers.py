@@ -60,7 +60,7 @@ NUMPYS = {
 OTHERS = [
     ("PyTorch", saved(zipped, "archive/data.pkl")),
     ("holds no .npy", saved(zipped, "x.bin")),
-    ("several arrays: a, b", saved(np.savez, a=X, b=X)),
+    ("several tensors: a, b", saved(np.savez, a=X, b=X)),
     ("damaged zip", saved(np.savez, X)[:-30]),
     *(("a pickle", pickle.dumps(X, protocol)) for protocol in range(2, 6)),
     ("a pickle", pickle.dumps(X.tolist(), 2)),
@@ -68,7 +68,7 @@ OTHERS = [
     ("bzip2", bz2.compress(X.tobytes())),
     ("xz", lzma.compress(X.tobytes())),
     ("tar archive", saved(tarred)),
-    ("safetensors", safetensors()),
+    ("damaged safetensors", safetensors()[:-4]),
     ("HDF5", b"\x89HDF\r\n\x1a\n\0\0\0\0\0\x08\x08\0" + X.tobytes()),
     ("is text", saved(np.savetxt, X)),
     ("is text", "列,b\r\n".encode("utf-8-sig") + saved(np.savetxt, X, delimiter=",")),
@@ -117,7 +117,8 @@ def test_any_other_container_is_refused_whatever_its_size(refused, cause, data, 
         path.write_bytes(data)
     assert cause in refused(f"{supply}x.bin")
     assert cause in refused("verify case")
-    assert cause in refused(f"verify x.bin {RESULT} --dtype f32")
+    X.tofile("raw.bin")
+    assert cause in refused("verify x.bin raw.bin --dtype f32")
 
 
 @pytest.mark.parametrize(

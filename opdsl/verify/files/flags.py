@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opdsl.golden.array_files import open_saved
+from opdsl.golden.array_files import file_of, open_saved
 from opdsl.golden.arrays import dtype_of
 from opdsl.ir.program import spell
 from opdsl.ir.sizes import spell_shape
@@ -50,10 +50,10 @@ class Described:
                 raise error(f"--{flag} {given}, but the manifest has {known} for {path}", hint=hint)
 
     def layout_of(self, golden: Path, actual: Path) -> Layout:
-        """What the flags leave open comes from a NumPy file on either side, or from a size."""
+        """What the flags leave open comes from a saved tensor on either side, or from a size."""
         known = self.dtype.byte_count(self.shape) if self.dtype and self.shape else None
         saved = typed = open_saved(golden, self.dtype, None if self.layout else known)
-        if saved is None and not self.dtype and actual.is_file():
+        if saved is None and not self.dtype and file_of(actual).is_file():
             typed = open_saved(actual, None, None)
         dtype = self.dtype or (None if typed is None else dtype_of(typed))
         if not dtype:

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from opdsl.golden.array_files import kind_of, open_raw, open_saved
+from opdsl.golden.array_files import file_of, kind_of, open_raw, open_saved
 from opdsl.golden.arrays import open_stored, stored_bytes
 from opdsl.numerics.dtypes import U8, Array
 from opdsl.support.errors import OpdslError
@@ -20,7 +20,7 @@ def tensor_bytes_in(pair: Pair) -> Source | None:
     """The tensor's bytes in the result's file, or None if that is to be read as any other is."""
     if not pair.listing or not ((file := pair.listing[1]).length or file.is_shared):
         return None
-    size = pair.actual.stat().st_size
+    size = file_of(pair.actual).stat().st_size
     if size == file.file_bytes and kind_of(pair.actual, U8, size) == kind_of(file.path, U8, size):
         return functools.partial(file.read, pair.actual)
     saved = open_saved(pair.actual, U8, size, file.tensor)
@@ -75,7 +75,7 @@ def _is_equal(pair: Pair) -> bool:
     assert pair.listing
     file = pair.listing[1]
     try:
-        source = tensor_bytes_in(pair) if pair.actual.is_file() else None
+        source = tensor_bytes_in(pair) if file_of(pair.actual).is_file() else None
         data = source() if source else open_stored(pair.actual, *file.layout.stored, file.tensor)
         return np.array_equal(data, file.read())
     except (OpdslError, Unjudgeable):

@@ -9,7 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdsl.check.paths import MANIFEST, RUN_RESULTS, default_actual
-from opdsl.golden.array_files import NUMPY_SUFFIXES, stand_ins
+from opdsl.golden.array_files import (
+    SAVED_SUFFIXES,
+    file_of,
+    member_of,
+    member_path,
+    names_in,
+    stand_ins,
+)
 from opdsl.support.errors import error
 from opdsl.support.staging import CASE_MARK
 from opdsl.verify.files.cases import ListedFile, RecordedCase, read_case
@@ -30,12 +37,18 @@ class Pair:
 def find_pairs(first: Path, second: Path | None) -> list[Pair]:
     pairs = _in_one_folder(first) if second is None else _between(first, second)
     for pair in pairs:
-        if pair.golden.exists() and pair.actual.exists() and pair.golden.samefile(pair.actual):
+        if _is_one_tensor(pair.golden, pair.actual):
             raise error(
                 f"{pair.actual} is the golden {pair.golden} itself",
                 hint="compare it with the file that your kernel wrote",
             )
     return [replace(pair, counts=_counts(pair, pairs)) for pair in pairs]
+
+
+def _is_one_tensor(first: Path, second: Path) -> bool:
+    one, other = file_of(first), file_of(second)
+    are_two_members = len({member_of(first), member_of(second)} - {""}) == 2
+    return one.exists() and other.exists() and one.samefile(other) and not are_two_members
 
 
 def _counts(pair: Pair, pairs: list[Pair]) -> tuple[Pair, ...]:
@@ -105,8 +118,11 @@ def _is_no_result(path: Path, golden: Path) -> bool:
 
 
 def _between(first: Path, second: Path) -> list[Pair]:
-    if first.exists() and second.exists() and first.is_dir() != second.is_dir():
-        raise error(f"cannot compare a file with a folder: {first} and {second}")
+    for folder, file in ((first, second), (second, first)):
+        if folder.is_dir() and file_of(file).exists() and not file.is_dir():
+            if not (names_in(file) and (listings := _goldens_at(folder))):
+                raise error(f"cannot compare a file with a folder: {first} and {second}")
+            return _in_archive(listings, file)
     if first.is_dir() and second.is_dir() and first.samefile(second):
         hint = f"for the results beside its goldens, run `opdsl verify {first}`"
         raise error(f"{first} and {second} are the same folder", hint=hint)
@@ -114,17 +130,39 @@ def _between(first: Path, second: Path) -> list[Pair]:
         if listings := _goldens_at(golden):
             _refuse_incomplete_cases(golden, listings, actual)
             return [pair for listing in listings for pair in _paired(listing, golden, actual)]
-    if not first.exists():
+    if not file_of(first).exists():
         raise error(f"{first} does not exist")
     if not first.is_dir():
-        return [Pair(first, second)]
+        return _by_member(Pair(first, second))
     names = [path.relative_to(first) for path in _files_under(first)]
-    if not (names := [name for name in names if name.suffix in (".bin", *NUMPY_SUFFIXES)]):
-        raise error(f"{first} has no manifest, and no .bin, .npy or .npz file")
+    if not (names := [name for name in names if name.suffix in (".bin", *SAVED_SUFFIXES)]):
+        raise error(f"{first} has no manifest, and no .bin, .npy, .npz, .safetensors or .pt file")
     return [
-        pair
+        each
         for name in names
         for pair in _pairs(first / name, [second / default_actual(name.as_posix()), second / name])
+        for each in _by_member(pair)
+    ]
+
+
+def _in_archive(listings: list[Listing], archive: Path) -> list[Pair]:
+    """The results of one case, each under the name of its output."""
+    if (count := len({case.folder for case, _ in listings})) > 1:
+        hint = f"name the folder of one, such as {listings[0][0].folder}"
+        raise error(f"{archive} can hold the results of one case, and there are {count}", hint=hint)
+    if len(listings) > 1 and len(names_in(archive)) == 1:  # which would be read for every output
+        outputs = ", ".join(file.tensor for _, file in listings)
+        raise error(f"{archive} holds one tensor, and the case has the outputs {outputs}")
+    return [Pair(file.path, archive, (case, file)) for case, file in listings]
+
+
+def _by_member(pair: Pair) -> list[Pair]:
+    """Two archives are compared name by name, where the golden has several tensors."""
+    if len(names := names_in(pair.golden)) < 2 or not names_in(pair.actual):
+        return [pair]
+    return [
+        replace(pair, golden=member_path(pair.golden, name), actual=member_path(pair.actual, name))
+        for name in names
     ]
 
 

@@ -249,10 +249,14 @@ def run_spec(
 def import_prototype(
     prototype: _Path, out: _Path = ".", *, op: str | None = None, force: bool = False
 ) -> ImportedSpec:
-    """Starts a spec from msopgen's JSON. `out` is the `.op` file to write, or else a folder."""
-    from opdsl.interchange.draft import write_draft
+    """Starts a spec from msopgen's JSON, a benchmark task's `proto.yaml`, or a PyTorch schema.
 
-    return write_draft(Path(prototype), Path(out), op, force)
+    `out` is the `.op` file to write, or else a folder.
+    """
+    from opdsl.interchange.draft import write_draft
+    from opdsl.interchange.importing import read_description
+
+    return write_draft(read_description(prototype, op), Path(out), force)
 
 
 def export_spec(

@@ -1,23 +1,23 @@
-"""The first draft of a spec, from a prototype: everything but the shapes and the formula."""
+"""The first draft of a spec, from a description: everything but the shapes and the formula."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from opdsl.check.domains import WORDS
 from opdsl.check.settings import presence_param
 from opdsl.interchange import files, spellings
-from opdsl.interchange.reader import AttrDesc, OpDesc, TensorDesc, read_prototype
+from opdsl.interchange.descriptions import AttrDesc, OpDesc, TensorDesc
 from opdsl.ir.outlines import is_item_of
 from opdsl.ir.program import spell
 from opdsl.numerics.dtypes import BY_SPELLING, F32
-from opdsl.project.registered_names import snake_case
+from opdsl.support.limits import MOST_SPEC_BYTES
 from opdsl.support.results import ImportedSpec
 
 _RESERVED = {"if", "else", "and", "or", "not", "in", "inf", "nan", "std", "TODO", *WORDS}
+_MOST_COMMENT_LINES, _WIDEST_COMMENT = 60, 400
 _ANY_RANK = [16, 64]
 _DIMS = {
     2: {"M": 16, "N": 64},
@@ -40,36 +40,45 @@ class _Tensor:
     declaration: str
     flag: str | None  # the param that says whether it is there, if it is optional
     is_output: bool
+    note: str
+    formula: str  # if it is an output
 
 
-def write_draft(path: Path, out: Path, chosen: str | None, force: bool) -> ImportedSpec:
-    draft = _Draft(read_prototype(path, chosen))
+def write_draft(op: OpDesc, out: Path, force: bool) -> ImportedSpec:
+    draft = _Draft(op)
     target = out if out.suffix == ".op" and not out.is_dir() else out / f"{draft.name}.op"
-    text = files.render("spec.op.j2", draft=draft)
+    text = files.render("spec.op.j2", op=op, draft=draft, comment=_comment)
+    if len(text.encode()) > MOST_SPEC_BYTES // 2:  # the formula needs room too
+        text = files.render("spec.op.j2", op=op, draft=draft, comment=lambda _: [])
     kept = files.write(target.parent, [(target.name, text.encode())], force)
     return ImportedSpec(draft.name, target, (*draft.warnings, *kept))
 
 
 class _Draft:
     def __init__(self, op: OpDesc) -> None:
-        self.op_type = op.name
         self.warnings = list(op.warnings)
         formats = dict.fromkeys(column.format for t in op.tensors for column in t.columns)
         self._taken = {*_RESERVED, *BY_SPELLING, *formats, *spellings.LIBRARY_LAYOUTS.values()}
         self._lists: list[str] = []
-        self.name = _op_name(op.name)
+        self.name = op.name + "_" * (op.name in _RESERVED)
         self.layouts = [self._layout(f) for f in formats if f not in spellings.LIBRARY_LAYOUTS]
 
         # The prototype's own names come first, so that it is ours that give way.
         inputs = {tensor.name: tensor for tensor in op.tensors if not tensor.is_output}
         names = {t: self._claim_tensor(t, t.is_output and t.name in inputs) for t in op.tensors}
-        flags = {t: self._claim_flag(names, t) for t in op.tensors if t.presence == "optional"}
-        self.attrs = [self._attr(attr) for attr in op.attrs]
-        self.dims = self._dims(formats)
-        sizes, lists = ", ".join(self.dims), [t for t in op.tensors if t.presence == "dynamic"]
-        self.count = self._claim("count") if lists else None
-        counting = "std.range" if "range" in self._taken else "range"
-        loop = f" for {self._claim('i')} in {counting}({self.count})"
+        flags = {t: self._claim_flag(names, t) for t in op.tensors if t.is_optional}
+        self.attrs = [(self._attr(attr), attr.note) for attr in op.attrs]
+        lists = [t for t in op.tensors if t.is_list]
+        ranks = [spellings.RANKS[each] for each in formats if each in spellings.RANKS]
+        rank = max(ranks, default=None)  # a prototype says nothing of it, unless a format does
+        has_plain = any(not (t.is_list or t.is_scalar) for t in op.tensors) or not lists
+        self.dims = self._dims(rank) if has_plain else {}
+        sizes = ", ".join(self.dims)
+        shapes, member = self._claim_list("shapes"), self._claim("each")
+        if lists:
+            first = list(_DIMS[rank].values()) if rank else _ANY_RANK
+            self.dims[shapes] = [first, [first[0] * 2, *first[1:]]]
+        formula = self._for_members([names[t] for t in lists if not (t.is_output or t in flags)])
         self.params: dict[str, tuple[str, ...]] = {}  # each with its value in every signature
         dtypes = self._columns("T", {names[t]: [c.dtype for c in t.columns] for t in op.tensors})
         layouts = self._columns("layout", {names[t]: _layouts_of(t) for t in op.tensors})
@@ -77,20 +86,33 @@ class _Draft:
         self.tensors = []
         for tensor, name in names.items():
             role = "output" if tensor.is_output else "input "
-            text = f"{role} {name}: {dtypes[name]}[{sizes}]"
-            text += "" if layouts[name] == "ND" else f" as {layouts[name]}"
-            twin = inputs.get(tensor.name) if tensor.is_output else None
+            shape, clauses = "" if tensor.is_scalar else sizes, " optional" * (tensor in flags)
+            twin = inputs.get(tensor.updates or "")
             is_alike = (
                 twin and twin.columns == tensor.columns and (twin in lists) == (tensor in lists)
             )
-            if twin and is_alike and twin not in flags:
-                text += f" updates {names[twin]}"
-            text += " optional" * (tensor in flags) + loop * (tensor in lists)
-            self.tensors.append(_Tensor(name, text, flags.get(tensor), tensor.is_output))
+            updated = names[twin] if twin and is_alike and twin not in flags else None
+            if tensor.is_list and updated:
+                shape = f"{member}.shape"
+                clauses += f" for {member} in {updated} updates {member}"
+            elif tensor.is_list:
+                shape, clauses = member, f"{clauses} for {member} in {shapes}"
+            elif updated:
+                clauses = f" updates {updated}{clauses}"
+            layout = "" if layouts[name] == "ND" else f" as {layouts[name]}"
+            text = f"{role} {name}: {dtypes[name]}[{shape}]{layout}{clauses}"
+            value = f"[TODO {formula or f'for {member} in {shapes}'}]" if tensor.is_list else "TODO"
+            self.tensors.append(
+                _Tensor(name, text, flags.get(tensor), tensor.is_output, tensor.note, value)
+            )
 
     @property
     def signatures(self) -> list[tuple[str, ...]]:
         return list(dict.fromkeys(zip(*self.params.values(), strict=True)))
+
+    @property
+    def has_whole_attrs(self) -> bool:
+        return any(re.match(r"attr \w+: (i64|bool)", attr) for attr, _ in self.attrs)
 
     @property
     def can_be_left_out(self) -> list[str]:
@@ -105,7 +127,7 @@ class _Draft:
         return name
 
     def _claim_tensor(self, tensor: TensorDesc, has_twin: bool) -> str:
-        claim = self._claim_list if tensor.presence == "dynamic" else self._claim
+        claim = self._claim_list if tensor.is_list else self._claim
         return claim(tensor.name + "_out" * has_twin)
 
     def _claim_flag(self, names: dict[TensorDesc, str], tensor: TensorDesc) -> str:
@@ -114,11 +136,17 @@ class _Draft:
             names[tensor] = self._claim(names[tensor])
         return self._claim(presence_param(names[tensor]))
 
-    def _dims(self, formats: Iterable[str]) -> dict[str, object]:
-        """A prototype says nothing of ranks, unless a format does."""
-        if ranks := [spellings.RANKS[each] for each in formats if each in spellings.RANKS]:
-            return {self._claim(name): size for name, size in _DIMS[max(ranks)].items()}
+    def _dims(self, rank: int | None) -> dict[str, object]:
+        if rank:
+            return {self._claim(name): size for name, size in _DIMS[rank].items()}
         return {self._claim_list("shape"): _ANY_RANK}
+
+    def _for_members(self, lists: list[str]) -> str | None:
+        """A formula that only goes through its lists gets one kernel for any length."""
+        members = ", ".join(self._claim(f"each_{name}") for name in lists)
+        if len(lists) < 2:
+            return f"for {members} in {lists[0]}" if lists else None
+        return f"for {members} in {'std.' * ('zip' in self._taken)}zip({', '.join(lists)})"
 
     def _claim_list(self, name: str) -> str:
         """With the names of its items."""
@@ -156,16 +184,20 @@ class _Draft:
         elif depth and item == "string":
             declaration = name
             self.warnings.append(f"the attr `{name}` is a list of strings, and becomes a constant")
+        if attr.default is None and attr.is_optional:
+            if keyword == "attr" and not depth:  # only a param can be absent
+                declaration = f"param {name}: {item}"
+            return f"{declaration} = none"
         if attr.default is None:
             return f"{declaration} = {_literal([] if depth else stand_in)}  # TODO: choose a value"
         return f"{declaration} = {_literal(attr.default)}"
 
 
-def _op_name(op_type: str) -> str:
-    """Without the suffix that `emit` and `export` put back."""
-    snake = snake_case(op_type)
-    name = snake.removesuffix("_custom") or snake
-    return f"{name}_" if name in _RESERVED else name
+def _comment(text: str) -> list[str]:
+    """Lines that stay comments, whatever the text holds."""
+    lines = ("".join(c if c.isprintable() else " " for c in line) for line in text.splitlines())
+    kept = [f"# {line.rstrip():.{_WIDEST_COMMENT}}" for line in lines if line.strip()]
+    return kept[:_MOST_COMMENT_LINES]
 
 
 def _layouts_of(tensor: TensorDesc) -> list[str]:

@@ -3,56 +3,30 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from opdsl.interchange import spellings
-from opdsl.numerics.casts import overflows
-from opdsl.numerics.dtypes import BY_SPELLING, F32, I64, DType
-from opdsl.support.errors import Mistake, error, suggestion, suggestion_or_list
-from opdsl.support.json_files import parse_json, read_json
-from opdsl.support.limits import (
-    MOST_NAME_LENGTH,
-    MOST_PROTOTYPE_MEMBERS,
-    MOST_SIGNATURES,
-    MOST_STRING_LENGTH,
+from opdsl.interchange.descriptions import (
+    AttrDesc,
+    Column,
+    OpDesc,
+    TensorDesc,
+    attr_value,
+    check_member_count,
+    identifier,
+    listed,
 )
-
-
-@dataclass(frozen=True)
-class Column:
-    """A tensor's part in one supported signature."""
-
-    dtype: str  # opdsl's name, or the vendor's for a dtype that opdsl lacks
-    format: str
-
-
-@dataclass(frozen=True)
-class TensorDesc:
-    name: str
-    is_output: bool
-    presence: str  # required, optional or dynamic
-    columns: tuple[Column, ...]
-
-
-@dataclass(frozen=True)
-class AttrDesc:
-    name: str
-    kind: str  # int, float, bool, string, type, or one of them after `list_`
-    default: object  # None if there is none
-
-
-@dataclass(frozen=True)
-class OpDesc:
-    name: str
-    tensors: tuple[TensorDesc, ...]
-    attrs: tuple[AttrDesc, ...]
-    warnings: tuple[str, ...]
-
+from opdsl.numerics.dtypes import BY_SPELLING
+from opdsl.project.registered_names import snake_case
+from opdsl.support.errors import Mistake, error, suggestion, suggestion_or_list
+from opdsl.support.json_files import read_json
+from opdsl.support.limits import (
+    MOST_SIGNATURES,
+)
 
 _Member = TypeVar("_Member", TensorDesc, AttrDesc)
 _MEMBERS = {"input_desc": "an input", "output_desc": "an output", "attr": "an attr"}
@@ -69,7 +43,7 @@ def read_prototype(path: Path, chosen: str | None) -> OpDesc:
 
 
 def _choose(document: object, chosen: str | None) -> dict[str, Any]:
-    entries = [e for e in _listed(document) if isinstance(e, dict) and isinstance(e.get("op"), str)]
+    entries = [e for e in listed(document) if isinstance(e, dict) and isinstance(e.get("op"), str)]
     if any("case_name" in entry for entry in entries):
         raise Mistake(
             "this holds msopst cases, not a prototype", "import the file that msopgen reads"
@@ -97,8 +71,7 @@ class _Reader:
     def operator(self, entry: dict[str, Any]) -> OpDesc:
         written = entry["op"].strip()
         name = self._respelt(written) if _is_op_name(written) else written
-        if sum(len(_listed(entry.get(key))) for key in _MEMBERS) > MOST_PROTOTYPE_MEMBERS:
-            raise Mistake(f"an operator has {MOST_PROTOTYPE_MEMBERS} tensors and attrs at most")
+        check_member_count(sum(len(listed(entry.get(key))) for key in _MEMBERS))
         inputs, outputs = (
             self._unique([self._tensor(*each, key) for each in self._members(entry, key)])
             for key in ("input_desc", "output_desc")
@@ -106,12 +79,19 @@ class _Reader:
         attrs = self._unique([self._attr(*each) for each in self._members(entry, "attr")])
         if not (inputs and outputs):  # msopgen does not compare the lists' lengths then
             inputs, outputs = self._evened(inputs), self._evened(outputs)
-        tensors = self._signatures(inputs + (outputs or [self._implied_output(inputs)]))
+        names = {tensor.name for tensor in inputs}
+        outputs = [
+            replace(output, updates=output.name if output.name in names else None)
+            for output in outputs or [self._implied_output(inputs)]
+        ]
+        tensors = self._signatures(inputs + outputs)
         for key in entry:
             if key not in _MEMBERS and (meant := _meant_key(key)):
                 self.warnings.append(f'ignored "{key}", as msopgen does; the key is "{meant}"')
-        name = _identifier(name, "the name of an operator")
-        return OpDesc(name, tensors, tuple(attrs), tuple(dict.fromkeys(self.warnings)))
+        snake = snake_case(identifier(name, "the name of an operator"))
+        own = snake.removesuffix("_custom") or snake  # which `emit` and `export` put back
+        warnings = tuple(dict.fromkeys(self.warnings))
+        return OpDesc(own, f"the prototype of {name}", tensors, tuple(attrs), warnings)
 
     def _respelt(self, text: str) -> str:
         name = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", text)
@@ -122,12 +102,12 @@ class _Reader:
     def _members(self, entry: dict[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:
         """Those that have a name and a type."""
         members = []
-        for item in _listed(entry.get(key)):
+        for item in listed(entry.get(key)):
             if not (isinstance(item, dict) and isinstance(item.get("name"), str)):
                 self.warnings.append(f'left out an entry of "{key}" that has no "name"')
                 continue
             role = "an attr" if key == "attr" else "a tensor"
-            name = _identifier(item["name"].strip(), f"the name of {role}")
+            name = identifier(item["name"].strip(), f"the name of {role}")
             if isinstance(item.get("type"), str | list):
                 members.append((name, item))
             else:
@@ -155,18 +135,17 @@ class _Reader:
         """An operator with no output works in place, and does not say on which input."""
         if not inputs:
             self.warnings.append("the operator has no tensors, so the draft makes up an output")
-            return TensorDesc("y", True, "required", (Column("f32", "ND"),))
+            return TensorDesc("y", True, (Column("f32"),))
         # CANN ends the name of such an input with `Ref`.
         updated = min(
             inputs,
-            key=lambda t: (t.presence == "optional", not t.name.endswith(("Ref", "_ref"))),
+            key=lambda t: (t.is_optional, not t.name.endswith(("Ref", "_ref"))),
         )
         self.warnings.append(
             f'the operator has no "output_desc", so the draft updates `{updated.name}` in place; '
             "declare an output with `updates` for each input that it changes"
         )
-        presence = "dynamic" if updated.presence == "dynamic" else "required"
-        return replace(updated, is_output=True, presence=presence)
+        return replace(updated, is_output=True, is_optional=False)
 
     def _signatures(self, tensors: list[TensorDesc]) -> tuple[TensorDesc, ...]:
         """The tensors with the columns that opdsl has every dtype of, each once."""
@@ -203,7 +182,7 @@ class _Reader:
                 raise Mistake(f"`{name}` has the unknown type {written!r}", hint)
             # The draft must leave TODO undefined.
             layout = "TODO_" if layout == "TODO" else self._respelt(layout or "ND")
-            columns += [Column(dtype, _identifier(layout, "a format")) for dtype in dtypes]
+            columns += [Column(dtype, identifier(layout, "a format")) for dtype in dtypes]
             if len(columns) > MOST_SIGNATURES:
                 raise Mistake(f"`{name}` has more than {MOST_SIGNATURES:,} types and formats")
         presence = str(entry.get("param_type") or "required").strip().lower()
@@ -211,8 +190,8 @@ class _Reader:
             unknown = f'`{name}` has the unknown "param_type" {presence!r:.200}'
             hint = suggestion_or_list(presence, _PRESENCES)
             self.warnings.append(f"{unknown}, and counts as required; {hint}")
-            presence = "required"
-        return TensorDesc(name, key == "output_desc", presence, tuple(columns))
+        is_optional, is_list = presence == "optional", presence == "dynamic"
+        return TensorDesc(name, key == "output_desc", tuple(columns), is_optional, is_list)
 
     def _attr(self, name: str, entry: dict[str, Any]) -> AttrDesc | None:
         written, default = str(entry["type"]), entry.get("default_value")
@@ -223,7 +202,7 @@ class _Reader:
         if default is None or (default == "" and kind != "string"):
             return AttrDesc(name, kind, None)
         try:
-            return AttrDesc(name, kind, _value(default, kind))
+            return AttrDesc(name, kind, attr_value(default, kind))
         except (ValueError, OverflowError, Mistake) as failure:
             cause = f" ({failure.message})" if isinstance(failure, Mistake) else ""
             shown = f"{json.dumps(default):.200}{cause}"
@@ -245,58 +224,10 @@ def _parallel(lists: Sequence[tuple[str, Sequence[Any]]], what: str) -> list[tup
     return list(zip(*([*each] * (count // len(each)) for _, each in lists), strict=True))
 
 
-def _value(given: object, kind: str) -> object:
-    """Prototypes give a default as a JSON value or as text: "1e-5", "True", "{1, 1}"."""
-    if kind.startswith("list_"):
-        if isinstance(given, str):
-            given = parse_json(given.replace("{", "[").replace("}", "]"))
-        return [_value(item, kind.removeprefix("list_")) for item in _listed(given)]
-    text = str(given)
-    if kind == "string" and isinstance(given, str | int | float):
-        if not text.isprintable() or len(text) > MOST_STRING_LENGTH:
-            raise Mistake(f"a string is one line of up to {MOST_STRING_LENGTH:,} characters")
-        return text
-    text = text.strip()
-    if kind == "bool" and text.lower() in ("true", "false", "1", "0"):
-        return text.lower() in ("true", "1")
-    if kind == "int":
-        whole = int(re.sub(r"\.0*$", "", text))
-        if I64.min <= whole <= I64.max:
-            return whole
-    if kind == "float":
-        return _within_f32(float(re.sub(r"(?<=[0-9.])[fF]$", "", text)))
-    if kind == "type" and (dtype := _one_dtype(text)):
-        return dtype
-    raise ValueError
-
-
-def _within_f32(number: float) -> float:
-    if math.isfinite(number) and overflows(number, F32):
-        raise ValueError
-    return number
-
-
-def _one_dtype(text: str) -> DType | None:
-    dtypes, _ = spellings.tensor_types(text, "ND")
-    return BY_SPELLING.get(dtypes[0]) if len(dtypes) == 1 else None
-
-
-def _listed(given: object) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
-
-
 def _words(given: object) -> list[str]:
     """Of a list, or of a string with commas. An entry with none is an empty word."""
     words = []
-    for item in _listed(given):
+    for item in listed(given):
         parts = item.split(",") if isinstance(item, str) else []
         words += [part.strip() for part in parts if part.strip()] or [""]
     return words
-
-
-def _identifier(text: str, what: str) -> str:
-    if len(text) > MOST_NAME_LENGTH:
-        raise Mistake(f"{what} has {MOST_NAME_LENGTH} characters at most: {text[:20]!r}...")
-    if not (text.isascii() and text.isidentifier()):
-        raise Mistake(f"{text!r} cannot be {what}", "a name is a C identifier")
-    return text

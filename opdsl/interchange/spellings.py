@@ -54,6 +54,19 @@ _ATTR_KINDS = {
     **{"str": "string", "datatype": "type"},
 }
 
+# The types of a PyTorch schema that are none of those, and the defaults that it gives by a code.
+TORCH_KINDS = {
+    **{"SymInt": "int", "SymFloat": "float", "SymBool": "bool"},
+    **{"Scalar": "float", "ScalarType": "type"},
+}
+TORCH_CONSTANTS = {
+    "int": {"Mean": "1"},
+    "type": {
+        **{"0": "u8", "1": "i8", "2": "i16", "3": "i32", "4": "i64", "5": "f16", "6": "f32"},
+        **{"7": "f64", "11": "bool", "15": "bf16", "long": "i64", "int": "i32", "short": "i16"},
+    },
+}
+
 
 def tensor_types(written: str, layout: str) -> tuple[list[str], str]:
     """The dtypes that one entry of a "type" list stands for, if it is known, and their format."""

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def imported(cli):
         assert {each.span.text for each in raised.value.diagnostics} == {"TODO"}
         text = Path("draft.op").read_text(encoding="utf-8")
         for formula in formulas or ["x"]:
-            text = text.replace("= TODO", f"= {formula}", 1)
+            text = re.sub(r"(= \[?)TODO", rf"\g<1>{formula}", text, count=1)
         cases = opdsl.eval_spec(opdsl.SpecText(text), "out")
         return {c.name: json.loads((c.folder / "manifest.json").read_text()) for c in cases}
 
@@ -216,13 +217,28 @@ def test_lists_of_every_kind_keep_their_names_apart(imported):
 
 def test_a_dynamic_tensor_is_a_list_and_a_draft_takes_any_rank(imported):
     inputs = [tensor("x", presence="dynamic"), tensor("range", presence="optional")]
-    files = imported(prototype(inputs, [tensor("x", presence="dynamic")]))["required_only"]["files"]
+    cases = imported(prototype(inputs, [tensor("x", presence="dynamic")]), "each_x")
+    files = cases["required_only"]["files"]
     assert [(each["tensor"], each.get("updates")) for each in files] == [
         *[("x_0", None), ("x_1", None)],
         *[("x_out_0", "x_0"), ("x_out_1", "x_1")],
     ]
-    draft = opdsl.load(opdsl.SpecText(Path("draft.op").read_text().replace("= TODO", "= x")))
-    assert [each.shape for each in draft([np.ones((1, 2, 3), "f2")] * 3)] == [(1, 2, 3)] * 3
+    draft = opdsl.load(opdsl.SpecText(Path("draft.op").read_text().replace("[TODO", "[each_x")))
+    shapes = [(1, 2, 3), (4,), (5, 6)]
+    assert [each.shape for each in draft([np.ones(shape, "f2") for shape in shapes])] == shapes
+
+
+@pytest.mark.parametrize("output", ["y", "x"])
+def test_dynamic_tensors_come_back_from_export(imported, output):
+    inputs = [tensor("x", presence="dynamic"), tensor("w", presence="dynamic"), tensor("s")]
+    given = prototype(inputs, [tensor(output, presence="dynamic")])
+    imported(given, formula := "each_x * each_w + max(s)")
+    text = Path("draft.op").read_text().replace("[TODO", f"[{formula}")
+    (back,) = json.loads(opdsl.export_spec(opdsl.SpecText(text), "st").prototype.read_text())
+    for key in ("input_desc", "output_desc"):
+        presences = [[(t["name"], t["param_type"]) for t in op[key]] for op in (given, back)]
+        assert presences[0] == presences[1]
+    assert not back["attr"]
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,10 @@ class Spread:
             # Nothing shows that such an error is mere noise, so only real sums are heard.
             noisy = np.where(is_lost, _values(self._regrouped(witnesses.ordered()), places), noisy)
             deviation = _deviation(noisy)
+        if (is_void := np.isnan(deviation) & np.isfinite(sure).all(0))[asked].any():
+            # Random errors have parted huge values that are equal, and an overflow has followed.
+            noisy = np.where(is_void, _values(self._as_written(witnesses.steady()), places), noisy)
+            deviation = _deviation(noisy)
 
         honest = np.vstack([sure, self._rounded(noisy)])
         distances = np.nan_to_num(np.abs(honest - a), nan=np.inf, posinf=np.inf)

@@ -254,6 +254,15 @@ class Ordered(Noisy):
         return super()._step(wide, node)
 
 
+class Steady(Ordered):
+    """Rounds as written each step that has one right result, so equal operands stay equal."""
+
+    def _step(self, wide: Site, node: Node) -> Array:
+        if isinstance(step := node.primitive, Elementwise) and step.operation in CORRECTLY_ROUNDED:
+            return numbers_of(narrow(wide.exact.held, node.dtype), node.dtype)
+        return super()._step(wide, node)
+
+
 def _scrambled(words: Array) -> Array:
     for _ in range(2):
         words = (words + _ODD) * _ODD
@@ -288,3 +297,7 @@ def bold() -> list[Witness]:
 
 def ordered() -> list[Witness]:
     return list(map(Ordered, range(_NOISY)))
+
+
+def steady() -> list[Witness]:
+    return list(map(Steady, range(_NOISY)))

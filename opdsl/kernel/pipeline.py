@@ -139,7 +139,8 @@ def _routines(
             (schedule, routine_of(form, schedule, target, facts, settings))
             for form, schedule in (choices if own is stage else choices[-1:])
         ]
-        if is_cramped(last := allocated(pruned(lowered[-1][1]))):
+        # Most routines have room even before their buffers share memory.
+        if is_cramped(last := lowered[-1][1]) and is_cramped(last := allocated(pruned(last))):
             for schedule in schedules_of(own, target.arch, has_rows=False)[-1:]:
                 narrow = routine_of(own, schedule, target, facts, settings)
                 if allocated(pruned(narrow)).least_bytes < last.least_bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from opdsl.kernel.tile.statements import (
     Sync,
     View,
     holds,
+    joined,
 )
 from opdsl.numerics.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DType
 
@@ -226,7 +226,7 @@ class Multiplier:
             cube.Fill(tile.read_as(U32), bits, in_units(size.count, size.dtype.bits, 32))
             for tile, size in zip(tiles, sizes, strict=True)
         )
-        condition = functools.reduce(lambda x, y: Formula("|", BOOL, (x, y)), whens)
+        condition = joined("|", whens)
         remark = "what no copy brings must be defined"
         return [If(condition, (*fills, Sync(Pipe.LOAD, Pipe.LOAD)), remark=remark)]
 

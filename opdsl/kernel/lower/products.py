@@ -36,9 +36,9 @@ from opdsl.kernel.tile.statements import (
     Leave,
     Let,
     Register,
-    Set,
     Statement,
     holds,
+    updated,
 )
 from opdsl.numerics.dtypes import F32, I32, I64, U64
 
@@ -256,11 +256,11 @@ def _over_groups(step: Product, block: Sequence[Statement], parts: Size) -> list
     given = Formula("maximum", I64, (wide, start))
     remark = "an end that is out of order is moved to the nearest that is not"
     ending: list[Statement] = [
-        Set(Register("$end", I64), Formula("minimum", I64, (given, last)), remark=remark)
+        updated("$end", Formula("minimum", I64, (given, last)), remark=remark)
     ]
     top, bottom, index = ZERO, rows, _JOB // parts
     if step.has_groups_of_rows:
-        ending = [Set(Register("$end", I64), last), If(holds(at, "<", groups), tuple(ending))]
+        ending = [updated("$end", last), If(holds(at, "<", groups), tuple(ending))]
         top, bottom, groups = start - first, end - first, groups + 1
     head = [
         *[Let("$part", I64, _JOB % parts)] * (parts != ONE),
@@ -272,7 +272,7 @@ def _over_groups(step: Product, block: Sequence[Statement], parts: Size) -> list
         *ending,
         Let("$down", I64, ceil_div(bottom - top, HEIGHT)),
         For("$job", next_job, jobs, (*head, *block), CORES),
-        Set(Register("$nextJob", I64), (next_job - jobs) % CORES),
+        updated("$nextJob", (next_job - jobs) % CORES),
     )
     return [
         Let("$across", I64, ceil_div(columns, WIDTH)),
@@ -303,11 +303,11 @@ def _terms(step: Product) -> tuple[list[Statement], Size, Size]:
     first, end = Size.of("$firstSeen"), Size.of("$endSeen")
     slack = substituted(_at_block(step, step.hides_terms), {"$terms": Size.of(_RUN)})
     stop, last = If(holds(slack, "<", 0), (Leave(),)), (step.depth - 1) // _RUN * _RUN
-    forwards = stop, Set(Register("$firstSeen", I64), TERM + _RUN)
+    forwards = stop, updated("$firstSeen", TERM + _RUN)
     backwards = (
         Let("$term", I64, last - Size.of("$back")),
         stop,
-        Set(Register("$endSeen", I64), TERM),
+        updated("$endSeen", TERM),
     )
     remark = "a mask makes some terms 0; runs of those are left out at both ends, but one stays"
     return (

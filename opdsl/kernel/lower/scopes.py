@@ -30,6 +30,7 @@ from opdsl.kernel.tile.statements import (
     Statement,
     View,
     holds,
+    updated,
 )
 from opdsl.numerics.dtypes import BOOL, I64, DType
 
@@ -151,7 +152,7 @@ class Code:
         return Size.of(name)
 
     def update(self, variable: Size, value: Scalar) -> None:
-        self.emit(Set(Register(str(variable), I64), value))
+        self.emit(updated(variable, value))
 
     def constant(self, name: str, value: Size) -> Size:
         """A size that is the same throughout, worked out once."""

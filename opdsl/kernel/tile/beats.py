@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from opdsl.ir.sizes import ZERO, Size, ceil_div
@@ -14,20 +13,12 @@ from opdsl.kernel.tile.statements import (
     If,
     Leave,
     Let,
-    Register,
-    Set,
     Statement,
     holds,
+    joined,
+    updated,
 )
-from opdsl.numerics.dtypes import BOOL, I64
-
-
-def _all(*conditions: Formula) -> Formula:
-    return functools.reduce(lambda a, b: Formula("&", BOOL, (a, b)), conditions)
-
-
-def _set(variable: Size | str, value: Size) -> Statement:
-    return Set(Register(str(variable), I64), value)
+from opdsl.numerics.dtypes import I64
 
 
 def beats_of(pipeline: Pipeline) -> Beats:
@@ -51,8 +42,8 @@ class Beats:
         lag, pipeline = self._pipeline.lags[at], self._pipeline
         values = {**self._variables(lag), **pipeline.corner}
         is_new = pipeline.lags[at - 1 : at] != (lag,)
-        settings = [_set(name, value) for name, value in values.items()] * is_new
-        return [*settings, If(_all(*self._conditions(at)), (run,))]
+        settings = [updated(name, value) for name, value in values.items()] * is_new
+        return [*settings, If(joined("&", self._conditions(at)), (run,))]
 
     def _variables(self, lag: int) -> dict[str, Size]:
         return {self._pipeline.turn: self._beat - lag}
@@ -81,15 +72,15 @@ class _InRuns(Beats):
     @property
     def start(self) -> list[Statement]:
         reached, count, name = self._reached, self._blocks.count, f"{self._pipeline.turn}Next"
-        shifts = [_set(reached[lag], reached[lag - 1]) for lag in range(len(reached) - 1, 0, -1)]
-        steps = [*shifts, _set(reached[0], reached[0] + 1)]
+        shifts = [updated(reached[lag], reached[lag - 1]) for lag in range(len(reached) - 1, 0, -1)]
+        steps: list[Statement] = [*shifts, updated(reached[0], reached[0] + 1)]
         if hidden := self._blocks.hidden:
             turn = Size.of(name)
             is_seen = holds(substituted(hidden, {self._pipeline.turn: turn}), "<", 0)
             is_last = holds((turn + 1) % count, "==", 0)
-            is_only = _all(is_last, holds(reached[1], "<=", turn + 1 - count))
-            stop = If(Formula("|", BOOL, (is_seen, is_only)), (Leave(),))
-            steps.append(For(name, reached[1], self._count, (stop, _set(reached[0], turn + 2))))
+            is_only = joined("&", [is_last, holds(reached[1], "<=", turn + 1 - count)])
+            stop = If(joined("|", [is_seen, is_only]), (Leave(),))
+            steps.append(For(name, reached[1], self._count, (stop, updated(reached[0], turn + 2))))
         return [*steps, If(holds(reached[-2], ">", self._count), (Leave(),))]
 
     def _variables(self, lag: int) -> dict[str, Size]:

@@ -36,6 +36,7 @@ from opdsl.kernel.tile.statements import (
     Set,
     Statement,
     holds,
+    updated,
 )
 from opdsl.numerics.dtypes import BOOL, I64, U8
 
@@ -99,7 +100,7 @@ class _Order:
     def _check(self, check: Check) -> Statement:
         assert isinstance(check.count, Size)
         name, (read, written) = check.writes[-1].name, (self._read, self._written)
-        fetch = Forget(name), Set(Register(check.turn, I64), Place(name, I64))
+        fetch = Forget(name), updated(check.turn, Place(name, I64))
         body = (*self.block(check.body), *self._access({name}, set()), *fetch)
         self._read, self._written = self._read | read, self._written | written
         return If(holds(check.count, ">", 0), body)

@@ -12,7 +12,7 @@ from enum import Enum
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.numerics.dtypes import BOOL, DType
+from opdsl.numerics.dtypes import BOOL, I64, DType
 
 _Part = TypeVar("_Part")
 
@@ -90,6 +90,11 @@ def holds(left: Scalar | int, relation: str, right: Scalar | int) -> Formula:
     return Formula(relation, BOOL, sides)
 
 
+def joined(operation: str, conditions: Sequence[Scalar]) -> Scalar:
+    """By `&` or `|`."""
+    return functools.reduce(lambda a, b: Formula(operation, BOOL, (a, b)), conditions)
+
+
 @dataclass(frozen=True)
 class Statement:
     pipe: ClassVar[Pipe] = Pipe.SCALAR
@@ -138,6 +143,11 @@ class Set(Statement):
     @property
     def written(self) -> tuple[View, ...]:
         return (self.target,) if isinstance(self.target, View) else ()
+
+
+def updated(variable: Size | str, value: Scalar, remark: str = "") -> Set:
+    """Of a variable that sizes may use."""
+    return Set(Register(str(variable), I64), value, remark=remark)
 
 
 @dataclass(frozen=True)

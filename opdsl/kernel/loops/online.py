@@ -9,7 +9,6 @@ applied at the end.
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,10 +24,12 @@ from opdsl.kernel.loops.matrices import narrowest
 from opdsl.kernel.loops.nest import Exactly
 from opdsl.kernel.loops.tensors import applied, cast, compared, constant, made, where
 from opdsl.kernel.loops.tracing import OPERATIONS, neutral
-from opdsl.numerics.dtypes import BF16, F16, F32, I32
+from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, I32, DType
 from opdsl.numerics.rounding import Rounding
 
 _FLOATS = (F16, BF16, F32)
+_GAIN = 2.0**15  # moves a block's largest weight to the top of the range of f16
+_MODEST = 2.0**64  # no sum of such values, with weights up to the gain, overflows f32
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Scaling:
     def is_mask(self) -> bool:
         return isinstance(self.step.primitive, Where)
 
+    @property
+    def is_of_rows(self) -> bool:
+        return all(map(is_of_rows, self.others))
+
+    def needs(self, tensors: Collection[Node]) -> bool:
+        return any(x in tensors for x in self.others)
+
     def __call__(self, value: Node) -> Node:
         operands = [cast(x, F32) if x.dtype.is_float else x for x in self.others]
         operands.insert(self.at, value)
@@ -59,8 +67,15 @@ class Exponential:
     x: Node
     centres: tuple[Node, ...]  # subtracted in turn, since their sum could lose the later ones
     rates: tuple[Scaling, ...]
-    early: tuple[Scaling, ...]  # those that need no total
-    late: tuple[Scaling, ...]  # those of whole rows, and once more each early mask
+    scalings: tuple[Scaling, ...] = ()  # from the inside out. Only those of rows need totals
+
+    @property
+    def of_rows(self) -> list[Scaling]:
+        return [x for x in self.scalings if x.is_of_rows]
+
+    @property
+    def of_elements(self) -> list[Scaling]:
+        return [x for x in self.scalings if not x.is_of_rows]
 
     def __call__(self, x: Node, *centres: Node) -> Node:
         distance = functools.reduce(functools.partial(applied, "-"), centres, x)
@@ -99,55 +114,70 @@ def exponential_in(term: Node, late: Collection[Node]) -> Exponential | None:
         case _ if term.dtype not in _FLOATS:
             return None
         case Elementwise("exp"), (power,):
-            return _of_power(power, (), late)
+            return _of_power(power, (), (), late)
         case Elementwise("**"), (Node(Constant((int() | float() as base,))), power) if base > 1:
             rate = Scaling(applied("*", power, math.log(base)), 0)
-            return _of_power(power, (rate,), late)
+            return _of_power(power, (), (rate,), late)
     for scaling in _scalings_of(term):
-        is_late = any(x in late for x in scaling.others)
-        if is_late and not all(map(is_of_rows, scaling.others)):
-            continue
         inner = term.operands[scaling.at]
-        if inner.shape == term.shape and (found := exponential_in(inner, late)):
-            if is_late or scaling.is_mask:
-                found = replace(found, late=(*found.late, scaling))
-            return found if is_late else replace(found, early=(*found.early, scaling))
+        is_usable = inner.shape == term.shape and (scaling.is_of_rows or not scaling.needs(late))
+        if is_usable and (found := exponential_in(inner, late)):
+            return replace(found, scalings=(*found.scalings, scaling))
     return None
 
 
 def _of_power(
-    power: Node, rates: tuple[Scaling, ...], late: Collection[Node]
+    power: Node, centres: tuple[Node, ...], rates: tuple[Scaling, ...], late: Collection[Node]
 ) -> Exponential | None:
     if power not in late:
-        return _about(power, constant(0, F32), rates)
-    if (power := _uncast(power)).primitive == Elementwise("-"):
-        x, centre = power.operands
-        if x not in late and is_of_rows(centre) and x.shape == power.shape:
-            return _about(x, centre, rates)
-        if is_of_rows(centre) and not rates and (inner := _of_power(x, (), late)):
-            centres = (*inner.centres, cast(centre, F32))  # as in a log_softmax
-            return None if inner.rates else replace(inner, centres=centres)
+        return _about(power, centres, rates)
+    if (power := _uncast(power)).primitive in (Elementwise("-"), Elementwise("+")):
+        is_sum, (x, row) = power.primitive == Elementwise("+"), power.operands
+        x, row = (row, x) if is_sum and is_of_rows(x) else (x, row)
+        if not is_of_rows(row) or x.shape != power.shape:
+            return None
+        return _of_power(x, (applied("negative", row) if is_sum else row, *centres), rates, late)
     for rate in _scalings_of(power) if isinstance(power.primitive, Elementwise) else ():
-        if all(is_of_rows(x) and x not in late for x in rate.others):
-            return _of_power(power.operands[rate.at], (rate, *rates), late)
+        if rate.is_of_rows and not rate.needs(late) and not centres:
+            return _of_power(power.operands[rate.at], (), (rate, *rates), late)
     return None
 
 
-def _about(x: Node, centre: Node, rates: tuple[Scaling, ...]) -> Exponential:
+def _about(x: Node, centres: Sequence[Node], rates: Sequence[Scaling]) -> Exponential:
     """A rate that may be negative is multiplied out, so that the largest `x` weighs most."""
     doubtful = [rate for rate in rates if not is_positive(*rate.others)]
-    x, centre = (_scaled(cast(each, F32), doubtful) for each in (x, centre))
-    return Exponential(x, (centre,), tuple(rate for rate in rates if rate not in doubtful), (), ())
+    x, *centres = (_scaled(cast(each, F32), doubtful) for each in (x, *centres))
+    return Exponential(x, (*centres,), tuple(rate for rate in rates if rate not in doubtful))
 
 
-def can_merge(total: Node, late: Collection[Node]) -> bool:
-    term, *others = total.operands
-    if total.dtype is not F32 or any(x in late for x in others):
+def can_merge(total: Node, late: Collection[Node], inside: Collection[Node]) -> bool:
+    """In one sweep over the keys. `inside` has the tensors that follow from the scores."""
+    if (term := total.operands[0]) not in late:
+        return True
+    if _kind_of(total) != "sum" or not (found := exponential_in(term, late)):
         return False
-    kind = _kind_of(total)
-    return kind != "prod" and (
-        term not in late or (kind == "sum" and bool(exponential_in(term, late)))
-    )
+    if not (own := found.of_elements):
+        return True
+    # These may drop a block's largest weight, so nothing may enlarge the others afterwards.
+    after = found.scalings[found.scalings.index(own[0]) :]
+    if any(x.needs(late) for x in after) or not _are_totals(found.centres, late):
+        return False
+    # A row of NaN gives 0 just if its mask keeps nothing, which must be known beforehand.
+    masks = [x for x in found.scalings if x.is_mask]
+    if sum(x in own for x in masks) > 1 or any(x.needs(inside) for x in masks):
+        return False
+    factors = (narrowest(x) for each in own if not each.is_mask for x in each.others)
+    return _holder_of(total) is not F16 or all(x.dtype is BOOL for x in factors)
+
+
+def _are_totals(rows: Sequence[Node], late: Collection[Node]) -> bool:
+    """Whether there are some, and each needs a total. We may have made its last steps ourselves."""
+    return bool(rows) and all(any(x in late for x in walk([row])) for row in rows)
+
+
+def _holder_of(total: Node) -> DType:
+    """In which its terms go to the cube unit."""
+    return narrowest(total.operands[0]).dtype if isinstance(total.primitive, Matmul) else F32
 
 
 def _kind_of(total: Node) -> str:
@@ -157,8 +187,8 @@ def _kind_of(total: Node) -> str:
 def when_hidden(total: Node, late: Collection[Node]) -> dict[Node, float]:
     """The values with which an element adds nothing to a total."""
     if (term := total.operands[0]) in late and (found := exponential_in(term, late)):
-        weights = applied("exp", found.x)
-        return {found.x: -math.inf, _scaled(weights, found.early): 0}
+        power = _scaled(found.x, found.rates)
+        return {power: -math.inf, _scaled(applied("exp", power), found.of_elements): 0}
     return {term: neutral(OPERATIONS[_kind_of(total)] or "", F32)}
 
 
@@ -168,6 +198,7 @@ class Merger:
 
     late: Collection[Node]
     shares: Node  # of each term, since some lie in two blocks
+    is_repeated: Node  # whether the block before has had it
     stored: Callable[[Node], Node]  # gives a view of a block's own result
     before: Callable[[Node, float], Node]  # what has been carried for such a result, or else this
     carried: dict[Node, Node] = field(default_factory=dict)  # the same for the next block
@@ -175,56 +206,84 @@ class Merger:
 
     def total(self, total: Node, new: Callable[[Node], Node]) -> Node:
         """`new` gives what stands for a tensor that needs earlier totals."""
-        term, kind = total.operands[0], _kind_of(total)
+        term = total.operands[0]
         if term not in self.late or not (found := exponential_in(term, self.late)):
-            terms = applied("*", term, self.shares) if kind == "sum" else term
             # A copy, so that no later step can have the carried tensor itself kept.
-            return replace(self._merged(self._of_block(total, terms), kind))
+            return replace(self._merged(self._plain(total), _kind_of(total)))
         own_top = self._reduced("max", found.x)
         top = self._merged(own_top, "max")
         tops = self.before(own_top, -math.inf), self.stored(own_top)
         factors = [found(x, _finite(top)) for x in tops]
         weights = applied("*", found(found.x, _finite(own_top)), self.shares)
-        factor = found(top, *(_replaced(x, self.late, new) for x in found.centres))
-        if isinstance(total.primitive, Matmul) and self._is_normalised(found):
+        factor = found(_finite(top), *(_replaced(x, self.late, new) for x in found.centres))
+        # A score of NaN or infinity must not spoil what is carried, if a mask may drop its row.
+        masks = [x for x in found.of_rows if x.is_mask]
+        factors = [_unless_spoilt(top, x, 0) for x in factors] if masks else factors
+        if any(x.needs(self.late) for x in masks):
+            weights, factor = (
+                _unless_spoilt(own_top, weights, 0),
+                _unless_spoilt(top, factor, math.nan),
+            )
+        if self._may_overflow(total, found):
             # Each block's weights add up to 1, so no sum of values can overflow.
             own_sum = self._reduced("sum", weights)
             parts = self._parts(own_sum, factors)
+            parts = [_unless_spoilt(top, x, 0) for x in parts] if masks else parts
             self.carried[own_sum] = whole = applied("+", *parts)
-            weights = applied("/", weights, _divisor(own_sum))
+            weights = applied("*", weights, applied("/", 1, _divisor(own_sum)))
             factors = [applied("/", part, _divisor(whole)) for part in parts]
             factor = applied("*", factor, whole)
-        own = self._of_block(total, _scaled(weights, found.early))
+        elif _holder_of(total) is F16 and self._may_be_enlarged(found):
+            weights, factor = applied("*", weights, _GAIN), applied("*", factor, 1 / _GAIN)
+        early = [*found.of_elements, *(x for x in masks if not x.needs(self.late))]
+        own = self._of_block(total, cast(_scaled(weights, early), _holder_of(total)))
         self.carried[own] = applied("+", *self._parts(own, factors))
-        factor = self._of_rows(factor, found, new)
-        result = applied("*", self.carried[own], factor)
-        if not any(scaling.is_mask for scaling in found.late):
-            return result
-        # A score of NaN or infinity has spoilt what was carried, but a mask may drop its row.
-        kept = applied("|", compared(top, "<=", F32.max), compared(factor, "!=", 0))
-        return where(kept, result, 0)
+        return applied("*", self.carried[own], self._of_rows(factor, found, new))
+
+    def _plain(self, total: Node) -> Node:
+        """Of one block, whose terms need no total."""
+        term, holder = total.operands[0], _holder_of(total)
+        if _kind_of(total) != "sum":
+            return self._of_block(total, term)
+        share = applied("*", term, self.shares)
+        if holder is F32 or not holder.is_float or holder.bits < 8:
+            return self._of_block(total, share)
+        # Half of a tiny term is rounded, so the later block takes just what that has left.
+        first = cast(cast(share, holder), F32)
+        is_rest = applied("&", self.is_repeated, compared(applied("abs", term), "<", 1))
+        terms = where(is_rest, applied("-", term, first), share)
+        return self._of_block(total, cast(terms, holder))
 
     def _of_rows(self, factor: Node, found: Exponential, new: Callable[[Node], Node]) -> Node:
         """It may be NaN for a row that has no key, so it is 0 where the spec has no weight."""
-        for are_early, scalings in itertools.groupby(found.late, found.early.__contains__):
-            if are_early:
-                kept = self._reduced("max", _scaled(self.shares, [*scalings]))
-                factor = where(compared(self._merged(kept, "max"), ">", 0), factor, 0)
-                continue
-            for each in scalings:
-                operands = (
-                    x if at == each.at else new(x) for at, x in enumerate(each.step.operands)
-                )
-                factor = Scaling(replace(each.step, operands=(*operands,)), each.at)(factor)
+        for each in found.of_rows:
+            operands = (x if at == each.at else new(x) for at, x in enumerate(each.step.operands))
+            factor = Scaling(replace(each.step, operands=(*operands,)), each.at)(factor)
         has_keys = compared(constant(smaller(self.shares.shape[0], 1), I32), ">", 0)
         return where(has_keys, factor, 0)
 
-    def _is_normalised(self, found: Exponential) -> bool:
-        sources = walk(found.centres, lambda x: x.operands if x in self.late else ())
-        sums = (x for x in sources if x in self.late and isinstance(x.primitive, Reduce))
-        return any(x not in found.early for x in found.late) or any(
-            _kind_of(x) == "sum" for x in sums
-        )
+    def _may_overflow(self, total: Node, found: Exponential) -> bool:
+        """Whether a block's sum of weighted values may, though the spec's does not."""
+        if not isinstance(total.primitive, Matmul):
+            return False
+        factors = (x for each in found.of_elements if not each.is_mask for x in each.others)
+        if all(narrowest(x).dtype.max < _MODEST for x in (total.operands[1], *factors)):
+            return False
+        steps = self._late_steps(found.centres)
+        sums = (x for x in steps if isinstance(x.primitive, Reduce) and _kind_of(x) == "sum")
+        return bool(found.of_rows) or any(sums)
+
+    def _may_be_enlarged(self, found: Exponential) -> bool:
+        """Whether the spec shifts or scales its weights by more than their own statistics."""
+        factors = [x for each in found.of_rows if not each.is_mask for x in each.others]
+        steps = self._late_steps([*found.centres, *factors])
+        sums = (x for x in steps if getattr(x.primitive, "operation", "") in {*"+-*/"})
+        given = [*found.centres, *factors, *(x for each in sums for x in each.operands)]
+        return not found.centres or not _are_totals(given, self.late)
+
+    def _late_steps(self, rows: Sequence[Node]) -> list[Node]:
+        """Those of whole rows that these are computed by."""
+        return walk(rows, lambda x: [y for y in x.operands if y in self.late and is_of_rows(y)])
 
     def _merged(self, own: Node, kind: str) -> Node:
         operation = OPERATIONS[kind] or ""
@@ -240,10 +299,7 @@ class Merger:
         return self._once(made(step, terms))
 
     def _of_block(self, total: Node, terms: Node) -> Node:
-        if isinstance(total.primitive, Matmul):
-            holder = narrowest(total.operands[0]).dtype
-            terms = cast(cast(terms, holder), F32) if holder in _FLOATS else terms
-        return self._once(replace(total, operands=(terms, *total.operands[1:])))
+        return self._once(replace(total, operands=(cast(terms, F32), *total.operands[1:])))
 
     def _once(self, root: Node) -> Node:
         """So that totals share what they have in common."""
@@ -263,7 +319,12 @@ def _replaced(root: Node, late: Collection[Node], new: Callable[[Node], Node]) -
 
 
 def _finite(top: Node) -> Node:
-    return where(compared(applied("abs", top), "<=", F32.max), top, 0)
+    """Or else NaN."""
+    return applied("minimum", applied("maximum", top, F32.min), F32.max)
+
+
+def _unless_spoilt(top: Node, value: Node, other: float) -> Node:
+    return where(compared(top, "<=", F32.max), value, other)
 
 
 def _divisor(total: Node) -> Node:

@@ -19,7 +19,7 @@ from opdsl.ir.sizes import ONE, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import larger, smaller
-from opdsl.kernel.loops.keys import Keys, kept_axes, keys_in
+from opdsl.kernel.loops.keys import Keys, Settled, kept_axes, keys_in
 from opdsl.kernel.loops.matrices import VIEWS, narrowest
 from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.numerics.dtypes import F32, I32
@@ -40,6 +40,7 @@ class Region:
     sinks: Sequence[Node]  # those that something else needs
     extents: Shape
     least: int  # indices of the cut axes in a panel
+    settled: Sequence[Node]  # the sinks that a later sweep over the keys needs
     keys: Keys | None = None  # a further axis that is cut
 
     @property
@@ -57,6 +58,10 @@ class Region:
         products = (node for node in self.places if isinstance(node.primitive, Matmul))
         return [(x, at) for x in products for at in (0, 1) if x.operands[at] not in self.places]
 
+    @property
+    def possible_keys(self) -> Keys | None:
+        return next(keys_in(self.places, self.sinks, self.settled), None)
+
     def places_of(self, node: Node, at: int) -> Places:
         return _of_operand(node, at, self.places[node])
 
@@ -68,7 +73,7 @@ class Region:
 
     def with_keys(self) -> Region:
         """What neither has the keys nor needs their totals is left to be computed before."""
-        if not (keys := keys_in(self.places, self.sinks)):
+        if not (keys := self.possible_keys) or keys.unmerged:
             return self
         places = {x: at for x, at in self.places.items() if x in keys.axes or x in keys.late}
         return replace(self, places=places, sinks=[x for x in self.sinks if x in places], keys=keys)
@@ -177,8 +182,8 @@ class Panels:
         values, rest = dict[str, Size](), turn // self.blocks
         cuts = zip(self.starts(turn), self.region.extents, self.sizes, self.counts, strict=True)
         for start, extent, size, count in reversed([*cuts]):
-            values[str(start)] = smaller(rest % count * size, extent - size)
-            rest //= count
+            values[str(start)] = smaller(rest % larger(count, 1) * size, extent - size)
+            rest //= larger(count, 1)
         if keys := self.region.keys:
             first = smaller(turn % self.blocks * self.block, keys.length - self.block)
             values[str(self.first_key(turn))] = first
@@ -195,14 +200,18 @@ class Panels:
             tensor = tensor if axis is None else tensors.sliced(tensor, axis, start, size)
         return tensor
 
-    def shares(self, turn: Size) -> Node:
-        """For each key of a block: a half if the last two blocks both have it, and otherwise 1."""
+    def shares(self, turn: Size) -> tuple[Node, Node]:
+        """For each key of a block: a half if the last two blocks both have it, and otherwise 1.
+
+        With whether it is such a key, and this the last block.
+        """
         assert self.region.keys
         shared = self.region.keys.length - self.block, (self.blocks - 1) * self.block
         start, end = (smaller(larger(x - self.first_key(turn), 0), self.block) for x in shared)
         at = Node(Iota(self.block), (), TensorType(I32, (self.block,)))
         tests = tensors.compared(at, ">=", start), tensors.compared(at, "<", end)
-        return tensors.where(tensors.applied("&", *tests), tensors.constant(0.5, F32), 1)
+        shares = tensors.where(tensors.applied("&", *tests), tensors.constant(0.5, F32), 1)
+        return shares, tensors.compared(at, "<", end * (ONE - smaller(start, 1)))
 
     def steps(self, turn: Size, outside: Mapping[tuple[Node, int], Node]) -> dict[Node, Node]:
         """Each step on one turn's part. `outside` has what stands for their other operands."""
@@ -241,7 +250,7 @@ def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Nod
     """By each of their steps. `products` has the last step that the cube unit does for each."""
     regions: dict[Node, Region] = {}
     for first in (x for x in walk(roots) if x in products and _has_panels(x.primitive)):
-        while first not in regions and (region := _grown(first, roots, regions)):
+        while first not in regions and (region := grown(first, roots, regions)):
             ends = {products[node] for node in region.places if node in products}
             is_plain = len(ends) == 1 and all(_unmoved(x, ends) in ends for x in region.sinks)
             if is_plain and _windowed(first) is None:
@@ -269,7 +278,7 @@ def _windowed(first: Node) -> int | None:
     return None
 
 
-def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> Region | None:
+def grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> Region | None:
     lead = [axis for axis, size in enumerate(first.shape[:-1]) if size != ONE]
     least = _LEAST_ROWS if first.type.rank - 2 in lead else 1
     if (at := _windowed(first)) is not None:
@@ -285,6 +294,10 @@ def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> 
         inside = [(at, x) for at, x in enumerate(node.operands) if x in places]
         own = {tuple(map(kept_axes(node, at).get, places[x])) for at, x in inside}  # type: ignore[arg-type]
         may_join = node not in taken and _can_be_cut(node) and later.isdisjoint(sources)
+        # Rows that became a product's columns would be keys, and a softmax needs all of those.
+        may_join &= type(node.primitive) is not Matmul or all(
+            node.type.rank - 1 not in x for x in own
+        )
         if may_join and len(own) == 1 and None not in (found := own.pop()):
             places[node] = found
         elif any(x in places or x in later for x in sources):
@@ -295,7 +308,7 @@ def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> 
             users.setdefault(operand, []).append((node, at))
     for node in reversed(nodes):  # a product beside the first joins it
         is_free = node not in places and node not in taken and node not in roots
-        if is_free and (node.primitive.is_pointwise or type(node.primitive) is Matmul):
+        if is_free and (node.primitive.is_pointwise or _follows_a_product(node)):
             own = {
                 _of_operand(x, at, places[x]) if x in places else (None,) for x, at in users[node]
             }
@@ -303,7 +316,17 @@ def _grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> 
                 places[node] = found
     ordered = {node: places[node] for node in nodes if node in places}
     sinks = [x for x in ordered if x in roots or any(y not in places for y, _ in users[x])]
-    return Region(ordered, sinks, tuple(first.shape[axis] for axis in lead), least)
+    settled = [
+        x for x in sinks if any(isinstance(y.primitive, Settled) for y, _ in users.get(x, ()))
+    ]
+    return Region(ordered, sinks, tuple(first.shape[axis] for axis in lead), least, settled)
+
+
+def _follows_a_product(node: Node) -> bool:
+    """Whether it is one, or a statistic of the rows of one."""
+    is_by_row = isinstance(node.primitive, Reduce) and node.primitive.axes == (node.type.rank - 1,)
+    steps = walk(node.operands * is_by_row, lambda x: x.operands * x.primitive.is_pointwise)
+    return any(type(x.primitive) is Matmul for x in (node, *steps))
 
 
 def _can_be_cut(node: Node) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from opdsl.ir.composites import sources_in
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
@@ -15,7 +15,14 @@ from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.epilogues import Epilogue
 from opdsl.kernel.loops.indices import larger, smaller, substituted
-from opdsl.kernel.loops.masks import Mask, Premise, at_block, masks_that_give, slack_in_block
+from opdsl.kernel.loops.masks import (
+    Mask,
+    Premise,
+    at_block,
+    masks_that_give,
+    slack_in_block,
+    slack_of_rows,
+)
 from opdsl.kernel.loops.matrices import narrowest
 from opdsl.kernel.loops.nest import (
     Blocks,
@@ -29,7 +36,7 @@ from opdsl.kernel.loops.nest import (
 )
 from opdsl.kernel.loops.online import Merger, when_hidden
 from opdsl.kernel.loops.panels import Panels, Region
-from opdsl.kernel.loops.premises import all_hold, may_hide
+from opdsl.kernel.loops.premises import all_hold, below_seen, may_hide
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.products import Product, ProductMaker
 from opdsl.kernel.loops.sequencing import Sequencer, view_of
@@ -39,6 +46,10 @@ from opdsl.kernel.target import host_scalars
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64
 
 _Maker = Callable[[], Step]
+# Puts a view of a memory in place of each product, given where some belong and what is done.
+Placer = Callable[
+    [Sequence[Node], Mapping[Node, Node], Mapping[Node, Node], dict[Node, Node]], list[Node]
+]
 
 
 @dataclass
@@ -64,15 +75,13 @@ class Pipeliner(Sequencer):
     _sources: dict[Node, Node | None]
     _under_way: _Turn | None = None
 
-    def _placed(
-        self,
-        roots: Sequence[Node],
-        views: Mapping[Node, Node],
-        outputs: Mapping[Node, Node],
-        new: dict[Node, Node],
+    def _for_blocks(
+        self, roots: Sequence[Node], rewrite: Callable[[Sequence[Node]], Mapping[Node, Node]]
     ) -> list[Node]:
-        """With a view of a memory in place of each product."""
-        raise NotImplementedError
+        """After a rewrite that lets more of them take their keys in blocks."""
+        images = rewrite(roots)
+        self._sources |= {x: self._sources.get(old) for x, old in sources_in(images).items()}
+        return [images[root] for root in roots]
 
     def _product(self, epilogue: Epilogue, view: Node | None, masks: list[Mask]) -> Node:
         view = view or view_of(self._workspace(epilogue.result, epilogue.result.dtype))
@@ -105,7 +114,7 @@ class Pipeliner(Sequencer):
         return Size.of(name)
 
     def _in_panels(
-        self, region: Region, new: Mapping[Node, Node], outputs: Mapping[Node, Node]
+        self, region: Region, new: Mapping[Node, Node], outputs: Mapping[Node, Node], placed: Placer
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
         outside = self._outside(region, new)
@@ -127,15 +136,13 @@ class Pipeliner(Sequencer):
             roots.append(tensors.exactly(value, holder))
         places = [panels.part(whole, region.places[x], at) for x, whole in wholes.items()]
         # A product that wrote what a later step reads would race it where two panels overlap.
-        uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
+        uses = tensors.uses_in(roots)
         views = dict(
             _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if uses[x] == 1
         )
         views |= {x: view_of(memory) for x, memory in turn.stored.items()}
         roots += [*turn.carried.values(), *turn.stored]
-        values = dict(
-            zip(roots, self._placed(roots, views, {}, {x: x for x in operands}), strict=True)
-        )
+        values = dict(zip(roots, placed(roots, views, {}, {x: x for x in operands}), strict=True))
         self._under_way = None
         for own, memory in turn.stored.items():
             if memory.name not in self._makers:
@@ -192,17 +199,21 @@ class Pipeliner(Sequencer):
         if len(wanted := dict(needs)) < len({*needs}):  # as for a maximum and a minimum
             return None, None
         products = (x for x in keys.totals if isinstance(x.primitive, Matmul))
-        premises, slacks = [Premise(x.operands[1], x) for x in products], []
+        premises = [Premise(x.operands[1], x) for x in products]
 
         def at_hand(node: Node) -> Node | None:
             return new.get(node) or (node if not node.operands else None)
 
         shapes = {x.operands[0].shape for x in keys.totals}
-        for mask, own in masks_that_give(wanted) if len(shapes) == 1 else ():
-            slack = slack_in_block(self.tracer, mask, *shapes)
-            if slack and all_hold([*premises, *own], at_hand):
+        found = dict(masks_that_give(wanted) if len(shapes) == 1 else ())
+        masks = {x: slack for x in found if (slack := slack_in_block(self.tracer, x, *shapes))}
+        slacks = []
+        for mask, slack in masks.items():
+            own = [below_seen(x, [*masks]) for x in found[mask]]
+            needed = slack_of_rows(self.tracer, [*masks], *shapes) if own != found[mask] else slack
+            if needed and all_hold([*premises, *own], at_hand):
                 premises += own
-                slacks.append(slack)
+                slacks.append(smaller(slack, needed))
         if not slacks:
             return None, None
         return functools.reduce(larger, slacks), all_hold([*dict.fromkeys(premises)], at_hand)
@@ -248,7 +259,7 @@ class Pipeliner(Sequencer):
         late, new = {inner[x] for x in keys.late}, dict[Node, Node]()
         merger = Merger(
             late,
-            panels.shares(Size.of(turn.name)),
+            *panels.shares(Size.of(turn.name)),
             lambda own: view_of(memory_for(own, turn.stored, "block")),
             before,
         )

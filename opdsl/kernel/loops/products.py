@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -386,7 +385,7 @@ class ProductMaker:
 
 def _only_left_factors(roots: Sequence[Node], products: Collection[Node]) -> Iterator[Node]:
     """The tensors whose one use is as the first operand of one of these."""
-    uses = Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
+    uses = tensors.uses_in(roots)
     for node in (each.operands[0] for each in products):
         while uses[node] == 1:
             yield node

@@ -18,7 +18,7 @@ from opdsl.ir.sizes import ONE, Shape
 from opdsl.kernel.loops.matrices import is_swap, swapped
 from opdsl.kernel.loops.tensors import InMemory, made, reshaped
 
-_EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
+EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
 
 
 def regrouped(roots: Sequence[Node]) -> list[Node]:
@@ -64,7 +64,7 @@ def _softmax_before(
     steps: list[Node] = []
     for node in walk([weights], sources):
         steps += [node] * (_is_product(node) or any(x in steps for x in sources(node)))
-    if not any(x.primitive in _EXPONENTIALS for x in steps):
+    if not any(x.primitive in EXPONENTIALS for x in steps):
         return []
     wide = {x for x in steps if ONE not in x.shape[-2:] or x is weights}
     others = (x for x in walk(roots) if x not in steps and x is not user)

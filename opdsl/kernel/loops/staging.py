@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,12 +22,14 @@ from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.forwarding import forwarded
+from opdsl.kernel.loops.joins import without_joins
 from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.panels import regions_of, sources_of
 from opdsl.kernel.loops.pipelines import Pipeliner
 from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
+from opdsl.kernel.loops.resweeping import in_sweeps
 from opdsl.kernel.loops.sequencing import view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.target.chips import Target
@@ -111,6 +112,8 @@ class Stager(Pipeliner):
 
         The roots are those of a loop's body, or else the stored tensors of `ports`.
         """
+        has_blocks = ports and self.target.arch.has_vector_cores
+        roots = self._for_blocks(roots, without_joins) if has_blocks else roots
         given = walk(roots)
         lowered, bounds = self._cube.prepared([*roots, *given])
         roots, images = lowered[: len(roots)], lowered[len(roots) :]
@@ -118,6 +121,7 @@ class Stager(Pipeliner):
         self._sources |= {node: self._sources.get(sources[node]) for node in walk(roots)}
         self.position_bounds += bounds
         self.refusals += unmet_rescues(given)
+        roots = self._for_blocks(roots, in_sweeps) if has_blocks else roots
         places = {
             x: view_of(port.memory) for x, port in reversed([*zip(roots, ports, strict=False)])
         }
@@ -138,7 +142,7 @@ class Stager(Pipeliner):
         regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
         for node in walk(roots, lambda x: () if x in given else sources_of(x, regions)):
             if node in regions and node not in new:
-                new |= self._in_panels(regions[node], new, outputs)
+                new |= self._in_panels(regions[node], new, outputs, self._placed)
             if node in new:
                 continue
             same = replace(node, operands=tuple(new[x] for x in node.operands))
@@ -209,8 +213,7 @@ class Stager(Pipeliner):
 
 def _only_narrowed(roots: Sequence[Node]) -> dict[Node, Node]:
     """The tensors whose one use is a cast to fewer bits, with that cast."""
-    nodes = walk(roots)
-    uses = Counter([*roots, *(operand for node in nodes for operand in node.operands)])
+    nodes, uses = walk(roots), tensors.uses_in(roots)
     casts = ((node.operands[0], node) for node in nodes if isinstance(node.primitive, Cast))
     return {x: cast for x, cast in casts if uses[x] == 1 and 8 <= cast.dtype.bits < x.dtype.bits}
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opdsl.ir.nodes import Along, Need, Node, Obligations, Primitive, TensorType, Whole
+from opdsl.ir.nodes import Along, Need, Node, Obligations, Primitive, TensorType, Whole, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Reshape, Slice
 from opdsl.ir.primitives.reductions import Matmul, Order
@@ -82,6 +83,11 @@ class _Checked:
 
 def made(primitive: Primitive, *operands: Node) -> Node:
     return Node(primitive, operands, primitive.infer([x.type for x in operands], _Checked()))
+
+
+def uses_in(roots: Sequence[Node]) -> Counter[Node]:
+    """To be a root counts as one."""
+    return Counter([*roots, *(x for node in walk(roots) for x in node.operands)])
 
 
 def constant(value: Size | int | float, dtype: DType) -> Node:

@@ -11,12 +11,18 @@ HEADS = """dim B = 2, S = 7, L = 11, D = 4; attr rate: f32 = 0.4
   input q: f16[B, S, D]; input k: f16[B, L, D] ~ keys; input v: f16[B, L, D] ~ values
   scores = matmul(q, transposed(k), f32); gap = arange(L) - arange(S)[:, none]"""
 FUNCTIONS = """fn mixed(weights, v) = matmul(cast(weights, f16), v, f32)
+fn nan_to(number, x) = where(isnan(x), number, minimum(maximum(x, f32.min), f32.max))
 fn with_row(x, row, value) = where(positions(x, -2) == row and positions(x, -1) == 0, value, x)"""
 FLASH = """s = tril(scores, 2, -inf); top = max(s, -1, true); w = 2 ** ((s - top) * rate)
   output lse: f32[...] = top * rate + log2(sum(w, -1, true))
   y = mixed(w, v) / sum(w, -1, true)"""
 ADDED = "y = mixed(softmax(scores / 2 + tril(zeros([S, L], f32), fill = -inf)), v)"
 CAUSAL = "y = mixed(softmax(tril(scores, fill = -inf)), v)"
+FINITE = [
+    CAUSAL.replace("-inf", "f32.min"),
+    ADDED.replace("-inf", "-1e4"),
+    "y = mixed(softmax(scores + (1 - cast(gap <= 0 and gap > -99, f32)) * -1e9), v)",
+]
 
 
 def swept(*values):
@@ -82,6 +88,57 @@ def test_each_spelling_takes_its_keys_in_blocks(interpret, small_blocks, body):
 
 
 @pytest.mark.parametrize(
+    ("body", "products"),
+    [
+        ("y = mixed(softmax(concat([scores, cast(q[..., :1], f32)], -1))[..., :L], v)", 2),
+        swept("y = mixed(exp(scores - max(scores, -1, true) + 3), v)", 2),
+        swept("y = mixed(exp(rate - max(scores, -1, true) + scores), v)", 2),
+        swept("e = exp(scores / 4); y = mixed(e, v) / sum(e, -1, true)", 2),
+        swept("y = mixed(softmax(scores) * 1000, v)", 2),
+        ("y = mixed(softmax(scores) - 0.99 * softmax(mixed(q, transposed(v))), v)", 5),
+        swept("y = mixed(nan_to(0, softmax(tril(scores, -2, -inf))), v)", 3),
+        swept("y = mixed(nan_to(1, softmax(tril(scores, -2, -inf))), v)", 3),
+        swept("y = mixed(cast(softmax(scores) * 100, i8), v)", 3),
+        swept("y = mixed(softmax(scores) ** 2, v)", 3),
+        swept("p = softmax(scores); y = mixed(where(p > 0.1, p, 0), v)", 3),
+        swept("y = mixed(exp(scores - max(scores, -1, true) + cast(gap, f32) / 4), v)", 3),
+        swept("y = mixed(softmax(scores - mean(scores, -1, true) * scores), v)", 3),
+        swept("e = tril(softmax(scores * 9)); y = mixed(e / sum(e, -1, true), v)", 3),
+    ],
+)
+def test_the_scores_are_computed_again_only_where_blocks_cannot_merge(
+    interpret, small_blocks, body, products
+):
+    assert not grows_with_the_keys(shown := loops(spec(body)))
+    assert shown.count("matmul") == products
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("values", ["f16", "f8e4m3"])
+def test_weights_of_eight_bits_are_rounded_as_the_goldens(interpret, small_blocks, values):
+    weights = f"cast(cast(softmax(scores), f8e4m3), {values})"
+    text = spec(f"y = matmul({weights}, cast(v, {values}), f32)")
+    assert not grows_with_the_keys(
+        opdsl.describe_kernel(opdsl.SpecText(text), "loops", arch="3510")
+    )
+    assert interpret(text, arch="3510", seeds=[1])
+
+
+@pytest.mark.sweep
+def test_keys_may_be_a_product(interpret, small_blocks):
+    body = "input w: f16[D, D]; y = attention(q, cast(mixed(k, w), f16), v, acc = f32)"
+    assert not re.search(r"workspace .*S, L", loops(spec(body)))
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.parametrize("factor", ["1e6", swept("where(gap < 99, cast(1e6, f32), 0)")])
+def test_a_large_factor_does_not_overflow_a_blocks_weights(interpret, small_blocks, factor):
+    body = f"y = mixed(softmax(scores / 99) * ({factor}), v)"
+    assert interpret(spec(body), seeds=[1], S=2, L=40)
+
+
+@pytest.mark.parametrize(
     "heads",
     [
         "attention(q, repeat(k, N // K, 0), repeat(v, N // K, 0), causal = true, acc = f32)",
@@ -105,9 +162,7 @@ def test_heads_that_share_their_keys_are_rows_of_one_product(interpret, small_bl
     "body",
     [
         "output p: f32[...] = softmax(scores); y = mixed(p, v)",
-        swept("y = mixed(cast(softmax(scores) * 100, i8), v)"),
         swept("y = mixed(softmax(flip(scores, -1)), v)"),
-        swept("y = mixed(softmax(scores - mean(scores, -1, true) * scores), v)"),
     ],
 )
 def test_what_needs_whole_rows_gets_them(interpret, small_blocks, body):
@@ -168,6 +223,43 @@ def test_a_mask_after_the_softmax_clears_a_row_of_nan(interpret, small_blocks, b
     assert interpret(spec(body), seeds=[1])
 
 
+@pytest.mark.parametrize(
+    "weights", ["where(gap > 6, p, 0)", swept("where(gap > 6 and scores < 99, p, 0)")]
+)
+def test_a_row_of_nan_shows_through_a_mask_that_keeps_only_hidden_weights(
+    interpret, small_blocks, weights
+):
+    body = f"p = softmax(tril(scores, -2, -inf)); y = mixed({weights}, v)"
+    assert interpret(spec(body), seeds=[1], S=4, L=12)
+
+
+def test_a_mask_may_drop_an_infinite_score(interpret, small_blocks):
+    body = "s = with_row(scores, 5, inf); y = mixed(triu(exp(s - max(s, -1, true)), -4), v)"
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.parametrize(
+    ("masked", "drawn"),
+    [
+        swept("tril(scores, -2, -1e9)", "normal(x)"),  # whose first rows weigh all keys alike
+        ("tril(scores, fill = -1e4)", "normal(x) * 9000"),
+        swept("tril(scores, fill = -1e9)", "normal(x)"),
+        swept("tril(scores, -2, f32.min) / 2", "normal(x)"),
+        ("(scores + tril(zeros([S, L], f32), -2, f32.min)) * rate", "normal(x)"),
+        swept("tril(scores, fill = -1e4) / 9999", "normal(x)"),
+        swept("scores + cast(gap > 0, f32) * -1e4", "normal(x) * 9000"),
+        swept("scores - 1e9 * (1 - cast(gap <= 0 and gap > -3, f32))", "normal(x)"),
+    ],
+)
+def test_a_finite_mask_hides_only_what_has_no_weight(interpret, small_blocks, masked, drawn):
+    assert "check" in loops(text := spec(f"y = mixed(softmax({masked}), v)", keys=drawn))
+    assert interpret(text, seeds=[1], S=12, L=12)
+
+
+def test_keys_without_queries_give_nothing(interpret):
+    assert interpret(spec(CAUSAL), seeds=[1], S=0)
+
+
 @pytest.mark.parametrize("body", [CAUSAL, swept(FLASH)])
 def test_queries_without_keys_get_their_results(interpret, body):
     assert interpret(spec(body.replace("-1, true); w", "-1, true, -inf); w")), seeds=[1], L=0)
@@ -190,7 +282,7 @@ def test_a_product_leaves_out_no_term_that_is_not_finite(tmp_path):
     assert report, report
 
 
-@pytest.mark.parametrize("body", [CAUSAL, swept(ADDED)])
+@pytest.mark.parametrize("body", [CAUSAL, swept(ADDED), *map(swept, FINITE)])
 def test_the_vector_cores_leave_out_hidden_blocks(tmp_path, monkeypatch, body):
     monkeypatch.setattr(panels, "_MASKED_SIDES", (64, 64))
     repeats = []

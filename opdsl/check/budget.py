@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from opdsl.check.values import Ratio, Value
-from opdsl.ir.sizes import Shape, Size
+from opdsl.ir.sizes import LONGEST_EXPANSION, Shape, Size, bracketed, compact, product
 from opdsl.numerics.dtypes import F64
 from opdsl.support import limits
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError
@@ -101,16 +101,24 @@ class Budget:
 
     def _measure_size(self, size: Size) -> None:
         if size.symbols > limits.MOST_SIZE_SYMBOLS:
-            raise _long_size("this size")
+            raise Mistake(
+                f"this size has more than {limits.MOST_SIZE_SYMBOLS:,} dims and numbers",
+                "make a part of it a dim of its own, as in `dim P = M + 2 * pad`",
+            )
+        if size.degree > limits.MOST_SIZE_FACTORS:
+            raise Mistake(f"a size has {limits.MOST_SIZE_FACTORS} factors at most")
         if size.depth > limits.MOST_SIZE_DEPTH:
             functions = "`//`, `%`, `minimum` and `maximum`"
             raise Mistake(f"in a size, {functions} nest {limits.MOST_SIZE_DEPTH} deep at most")
         self.spend(size.symbols)
 
-    def times(self, left: Size, right: Size) -> Size:
-        self.spend(len(left.terms) * right.symbols + len(right.terms) * left.symbols)
-        self._measure_size(product := left * right)
-        return product
+    def times(self, *factors: Size) -> Size:
+        self.spend(sum(size.symbols * len(size.terms) for size in factors))
+        as_written = sum(size.symbols for size in factors)
+        if (result := product(factors)).symbols > max(LONGEST_EXPANSION, 2 * as_written):
+            result = product(map(bracketed, factors))
+        self._measure_size(result)
+        return result
 
     def measure_shape(self, shape: Shape) -> None:
         """Every later stage multiplies shapes out."""
@@ -118,18 +126,8 @@ class Budget:
             raise Mistake(f"a tensor has {limits.MOST_AXES} axes at most, not {len(shape)}")
         for size in shape:
             self._measure_size(size)
-        terms = math.prod(len(size.terms) or 1 for size in shape)
-        if terms > limits.MOST_SIZE_SYMBOLS:
-            raise _long_size("this tensor's number of elements")
-        self.spend(terms)
+        self.spend(math.prod(len(size.terms) or 1 for size in compact(shape)))
         check_elements([size.constant for size in shape if size.constant is not None])
-
-
-def _long_size(what: str) -> Mistake:
-    return Mistake(
-        f"multiplied out, {what} has more than {limits.MOST_SIZE_SYMBOLS} dims and numbers",
-        "make a part of it a dim of its own, as in `dim P = M + 2 * pad`",
-    )
 
 
 def check_bits(bits: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opdsl.check.budget import Budget, GaveUp, Spent
 from opdsl.check.functions import Builtin, Function
@@ -23,8 +23,8 @@ from opdsl.ir.nodes import Node, Phrase, Primitive, TensorType
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.movement import Concat, Reshape
 from opdsl.ir.primitives.sources import Constant, Relation
-from opdsl.ir.program import Requirement
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
+from opdsl.ir.program import Purpose, Requirement
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, compact
 from opdsl.numerics.dtypes import BOOL, F64, DType
 from opdsl.numerics.rounding import Rounding
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
@@ -92,7 +92,7 @@ class Builder:
         self.requirements: dict[object, Requirement] = {}
         self.shapes: dict[Shape, Span] = {}  # each with the first place that makes one
         self.budget = Budget()
-        self._binds_kernel = True
+        self._purpose = Purpose.RESULTS
         # One object for each type makes a program quicker to load from the cache and to size.
         self._types: dict[TensorType, TensorType] = {}
 
@@ -113,12 +113,17 @@ class Builder:
     def _as_called(self, message: str, hint: str | None = None) -> tuple[str, str | None]:
         """What a step in the library says of itself, said of the function that the user called."""
         depth = self._spans()[1]
+        if depth == 1 and message.startswith("expected "):
+            called, name = self.calls[-1][0], self.span.text
+            if name in (each.name.text for each in called.definition.parameters):
+                return f"`{name}` of `{called.name}`: {message}", hint
         if not (depth and (subject := re.match(r"`([^`]+)`", message))):
             return message, hint
         step, called = subject[1], self.calls[-depth][0]
         binding = called.scope.find(step)
-        if step.isidentifier() and not (binding and isinstance(binding.value, Function | Builtin)):
-            return message, hint  # which is about a parameter
+        is_function = binding and isinstance(binding.value, Function | Builtin)
+        if re.search(r"\w", step) and not is_function:
+            return message, hint  # which is about a parameter or a value
         # The user can cast an argument, or pass one on, but cannot rewrite the step.
         hint = hint if hint and ("cast" in hint or f"`{step}(" in hint) else None
         return (
@@ -147,33 +152,33 @@ class Builder:
 
     def require(self, condition: Node, message: Phrase) -> None:
         key = condition.primitive if isinstance(condition.primitive, Relation) else condition
-        if self._adds(key, self._binds_kernel):
+        if self._adds(key, self._purpose):
             if message and isinstance(message[0], str):
                 message = (self._as_called(message[0])[0], *message[1:])
             site = self.diagnostic("")
-            self.requirements[key] = Requirement(condition, message, site, self._binds_kernel)
+            self.requirements[key] = Requirement(condition, message, site, self._purpose)
 
     def require_of_kernel(self, size: Size, message: str) -> None:
         """That `size` is 1 or more. A case may break this, but a kernel with a hole may not."""
-        relation = Relation(ONE, "<=", size)
-        if self._binds_kernel and not size.is_at_least(ONE) and self._adds(relation, True):
+        relation, purpose = Relation(ONE, "<=", size), self._purpose
+        if purpose is Purpose.RESULTS and not size.is_at_least(1) and self._adds(relation, purpose):
             message = self._as_called(message)[0]
             condition, site = self.apply(relation), self.diagnostic("")
-            requirement = Requirement(condition, (message,), site, True, binds_cases=False)
+            requirement = Requirement(condition, (message,), site, purpose, binds_cases=False)
             self.requirements.setdefault((_KERNEL_ONLY, relation), requirement)
 
-    def _adds(self, key: object, binds_kernel: bool) -> bool:
+    def _adds(self, key: object, purpose: Purpose) -> bool:
         earlier = self.requirements.get(key)
-        return earlier is None or (binds_kernel and not earlier.binds_kernel)
+        return earlier is None or purpose > earlier.purpose
 
     @contextmanager
-    def making_test_data(self) -> Iterator[None]:
-        """What is required in here limits the cases, but not the shapes that a kernel takes."""
-        outer, self._binds_kernel = self._binds_kernel, False
+    def making(self, purpose: Purpose) -> Iterator[None]:
+        """What is required in here has this purpose."""
+        outer, self._purpose = self._purpose, purpose
         try:
             yield
         finally:
-            self._binds_kernel = outer
+            self._purpose = outer
 
     def entry(self, evaluate: Callable[[], Value]) -> Value:
         """A map's entry, whose mistakes, requirements and shapes wait until it is `chosen`.
@@ -200,7 +205,7 @@ class Builder:
             raise OpdslError(*entry.mistakes)
         self.budget.spend(len(entry.requirements) + len(entry.shapes))
         for key, requirement in entry.requirements.items():
-            if self._adds(key, requirement.binds_kernel):
+            if self._adds(key, requirement.purpose):
                 self.requirements[key] = requirement
         for shape, span in reversed(entry.shapes.items()):
             self.shapes.setdefault(shape, span)
@@ -228,7 +233,9 @@ class Builder:
     def apply(self, primitive: Primitive, *operands: Node) -> Node:
         self.budget.operate(len(operands))
         inferred = primitive.infer([node.type for node in operands], self)
-        self._admit(inferred.shape)
+        if (shape := compact(inferred.shape)) != inferred.shape:
+            inferred = replace(inferred, shape=shape)
+        self._admit(shape)
         return Node(primitive, operands, self._types.setdefault(inferred, inferred))
 
     def _admit(self, shape: Shape) -> None:
@@ -240,8 +247,7 @@ class Builder:
     def count(self, shape: Shape) -> Size:
         """The number of elements."""
         self._admit(shape)
-        self.budget.spend(sum(size.symbols * len(size.terms) for size in shape))
-        return product(shape)
+        return self.budget.times(*shape)
 
     def reshaped(self, x: Node, shape: Shape) -> Node:
         if shape == x.shape:

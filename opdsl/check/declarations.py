@@ -12,10 +12,10 @@ from opdsl.check.modules import library
 from opdsl.check.scope import UNASSIGNED, Scope
 from opdsl.check.storing import Storing
 from opdsl.check.values import Value, expected, is_integer, leaves
-from opdsl.ir.composites import expand
+from opdsl.ir.composites import expand, sources_of
 from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.sources import RandomBits, Tensor
-from opdsl.ir.program import Port, Role, Storage, TensorList
+from opdsl.ir.program import Port, Purpose, Role, Storage, TensorList
 from opdsl.ir.sizes import Size, spell_shape
 from opdsl.numerics.dtypes import BOOL, I64, DType
 from opdsl.support.errors import Mistake
@@ -53,6 +53,7 @@ class Declarations:
         self.written: dict[str, tree.Tensor] = {}
         self._tensors: dict[str, list[_Tensor] | None] = {}  # by declaration; None if it is absent
         self._owners: dict[str, str] = {}  # the declaration of each tensor
+        self._behind_outputs: set[Node] = set()  # those that have been checked
         self._storing = Storing(evaluator, self.ports)
 
     @property
@@ -171,9 +172,13 @@ class Declarations:
         if tensor.count:
             axis, count = tensor.count
             port = replace(port, length=self._length(count, tensor.scope), length_axis=axis)
-        sources = walk(expand([*port.roots, port.storage.stored]))
+        # The outputs of a list often share a long chain, such as a sum over all its members.
+        known = self._behind_outputs if port.role is Role.OUTPUT else set()
+        roots = [*port.roots, port.storage.stored]
+        sources = walk(roots, lambda node: () if node in known else sources_of(node))
         self._builder.budget.spend(len(sources))
         _check_sources(port, sources)
+        known.update(sources)
         self.ports[tensor.name] = port
         return port.value
 
@@ -249,7 +254,7 @@ class Declarations:
 
         # It stays set for the `as` clause, where a surround may be drawn too.
         self._builder.drawing = drawing = Drawing(tensor.name, distribution)
-        with self._builder.making_test_data():
+        with self._builder.making(Purpose.INPUTS):
             if "=" in clauses:
                 value = self._evaluator.evaluate(clauses["="].value, tensor.scope)
             else:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 
 from opdsl.check.settings import Declared
 from opdsl.check.spec import Spec
 from opdsl.ir.printer import describe_port
 from opdsl.ir.program import spell, spell_settings
+from opdsl.support.errors import OpdslError
 from opdsl.syntax import tree
 
 
@@ -19,6 +21,11 @@ def summary(text: str) -> str:
 
 def describe(spec: Spec) -> str:
     programs = [case.program for case in spec.check()]
+    switches = [name for name in spec.settings.names("param") if name.startswith("has_")]
+    for name in switches:  # or an optional tensor that no case has would not show
+        if not any(program.params[name] for program in programs):
+            with contextlib.suppress(OpdslError):
+                programs.append(spec.program_of({**programs[0].variant, name: True}))
     tensors: dict[str, str] = {}
     for port in (port for program in programs for port in program.ports):
         is_optional = not all(any(p.name == port.name for p in each.ports) for each in programs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from opdsl.check.settings import Settings
 from opdsl.check.storing import related
 from opdsl.check.values import Value
 from opdsl.ir.outlines import flattened
-from opdsl.ir.program import Program, Role, Setting, SettingFacts
+from opdsl.ir.program import Program, Purpose, Role, Setting, SettingFacts
 from opdsl.ir.sizes import Shape
 from opdsl.numerics.dtypes import DType
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
@@ -84,10 +83,9 @@ class _Body(Evaluator):
     def execute(self, statement: tree.Statement, scope: Scope) -> Returned | None:
         if not isinstance(statement, tree.Tensor):
             return super().execute(statement, scope)
-        is_side_file = statement.role == Role.EXTRA.value
-        purpose = self.builder.making_test_data() if is_side_file else contextlib.nullcontext()
+        purpose = Purpose.SIDE_FILES if statement.role == Role.EXTRA.value else Purpose.RESULTS
         try:
-            with self.builder.at(statement.name.span), purpose:
+            with self.builder.at(statement.name.span), self.builder.making(purpose):
                 self.declarations.declare(statement, scope)
         finally:
             self.builder.drawing = None

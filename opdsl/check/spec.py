@@ -24,7 +24,16 @@ from opdsl.ir.nodes import Bindings, Node
 from opdsl.ir.outlines import flattened
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.primitives.sources import RELATIONS, Relation, settings_in
-from opdsl.ir.program import Case, Origin, Program, Setting, SettingFacts, spell, spell_settings
+from opdsl.ir.program import (
+    Case,
+    Origin,
+    Program,
+    Purpose,
+    Setting,
+    SettingFacts,
+    spell,
+    spell_settings,
+)
 from opdsl.ir.sizes import Shape
 from opdsl.support.cache import CODE, digest, remembered
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span, error
@@ -82,10 +91,7 @@ class Spec:
         found: dict[object, Diagnostic] = {}
         for name, given in named:
             try:
-                values = self.settings.resolve(given)
-                lowered = self._lowered(values)
-                _check_requirements(case := Case(name, lowered.program, values))
-                cases.append(replace(case, most_elements=_check_shapes(case, lowered.shapes)))
+                cases.append(self._case(name, given, Purpose.INPUTS))
             except OpdslError as failure:
                 where = [f"in case {name}"] if name else []
                 for diagnostic in failure.diagnostics:
@@ -95,6 +101,16 @@ class Spec:
         if found:
             raise OpdslError(*found.values())
         return cases
+
+    def case_of_given_inputs(self, given: Mapping[str, Setting]) -> Case:
+        """Its inputs exist already, so their distributions do not limit it."""
+        return self._case(None, given, Purpose.SIDE_FILES)
+
+    def _case(self, name: str | None, given: Mapping[str, Setting], least: Purpose) -> Case:
+        values = self.settings.resolve(given)
+        lowered = self._lowered(values)
+        _check_requirements(case := Case(name, lowered.program, values), least)
+        return replace(case, most_elements=_check_shapes(case, lowered.shapes))
 
     def program_of(self, variant: Mapping[str, Setting]) -> Program:
         """For any params and outlines, which may give the items of a list other names.
@@ -140,11 +156,12 @@ def _holds(condition: Node, bindings: Bindings) -> bool:
     return bool(interpret([condition], bindings)[0])
 
 
-def _check_requirements(case: Case) -> None:
+def _check_requirements(case: Case, least: Purpose) -> None:
     """Stops at the first that fails, since later ones may divide by what it guards."""
     bindings = case.bindings
     for requirement in case.program.requirements:
-        if requirement.binds_cases and not _holds(requirement.condition, bindings):
+        binds = requirement.binds_cases and requirement.purpose >= least
+        if binds and not _holds(requirement.condition, bindings):
             parts = (
                 p if isinstance(p, str) else p.evaluate(bindings.dims) for p in requirement.message
             )
@@ -158,6 +175,8 @@ def _check_shapes(case: Case, shapes: Mapping[Shape, Span]) -> int:
     for shape, span in shapes.items():
         try:
             check_elements(sizes := bindings.sizes(shape))
+        except ZeroDivisionError:  # in drawing an input that is given instead
+            continue
         except Mistake as mistake:
             dims = {dim for size in shape for dim in size.dims}
             raise _with_settings(Diagnostic(mistake.message, span), case, dims) from None

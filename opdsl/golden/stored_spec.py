@@ -37,4 +37,4 @@ def stored_case(spec: Spec, recorded: Mapping[str, object]) -> Case:
                 settings[name] = declared[name].read(spell(value))
         except Mistake as mistake:
             raise error(f"the setting `{name}`: {mistake.message}") from None
-    return spec.instantiate([(None, settings)])[0]
+    return spec.case_of_given_inputs(settings)

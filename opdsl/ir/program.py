@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import TypeAlias, cast
 
 from opdsl.ir.nodes import Bindings, Node, Phrase, Reversible, TensorType
@@ -148,13 +148,25 @@ class TensorList:
     count: int
 
 
+class Purpose(IntEnum):
+    """What cannot be made unless a requirement holds. A later one binds more users of a spec."""
+
+    INPUTS = 0
+    SIDE_FILES = 1
+    RESULTS = 2
+
+
 @dataclass(frozen=True)
 class Requirement:
     condition: Node  # a bool scalar, of dims and attrs alone
     message: Phrase
     site: Diagnostic  # where to point when it fails
-    binds_kernel: bool  # false if only the making of inputs and side files needs it
+    purpose: Purpose
     binds_cases: bool = True  # false if only a hole needs it: that a tensor is not empty
+
+    @property
+    def binds_kernel(self) -> bool:
+        return self.purpose is Purpose.RESULTS
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Function: TypeAlias = Literal["//", "%", "minimum", "maximum", "stretched"]
+LONGEST_EXPANSION = 200  # terms or symbols, beyond which a product keeps its brackets
 _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
     "//": operator.floordiv,
     "%": operator.mod,
@@ -36,6 +38,8 @@ class Opaque:
     @functools.cached_property
     def _text(self) -> str:
         """Kept, since every sum and product sorts by it."""
+        if (self.function, self.right) == ("//", ONE):
+            return f"({self.left})"
         if self.function.isalpha():
             return f"{self.function}({self.left}, {self.right})"
         return f"({self.left.grouped()} {self.function} {self.right.grouped()})"
@@ -97,6 +101,16 @@ class Size:
             + sum(1 if isinstance(f, str) else f.left.symbols + f.right.symbols for f in factors)
             for factors, n in self.terms
         )
+
+    @functools.cached_property
+    def degree(self) -> int:
+        """The most dims and numbers that it multiplies together, counted as in `symbols`."""
+        degrees = (
+            (abs(n) - 1).bit_length() // 63
+            + sum(1 if isinstance(f, str) else max(f.left.degree, f.right.degree) for f in factors)
+            for factors, n in self.terms
+        )
+        return max(degrees, default=0)
 
     @functools.cached_property
     def depth(self) -> int:
@@ -181,8 +195,19 @@ ZERO, ONE = Size.of(0), Size.of(1)
 Shape: TypeAlias = tuple[Size, ...]
 
 
+def bracketed(size: Size) -> Size:
+    """As one factor, which no product multiplies out. Less can be proved about it then."""
+    return Size.of(Opaque("//", size, ONE)) if len(size.terms) > 1 else size
+
+
+def compact(shape: Shape) -> Shape:
+    """The same sizes, in a form whose product has few terms."""
+    terms = math.prod(len(size.terms) or 1 for size in shape)
+    return tuple(map(bracketed, shape)) if terms > LONGEST_EXPANSION else shape
+
+
 def product(sizes: Iterable[Size]) -> Size:
-    return functools.reduce(operator.mul, sizes, ONE)
+    return functools.reduce(operator.mul, compact(tuple(sizes)), ONE)
 
 
 def ceil_div(size: Size, divisor: Size | int) -> Size:

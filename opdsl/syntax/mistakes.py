@@ -25,6 +25,8 @@ _FOREIGN_WORDS = {
     "def": "a function starts with `fn`",
     "elif": "write `else if`",
     "assert": "write `require`",
+    "break": "a loop ends by its condition, as in `while not done limit N { ... }`",
+    "continue": "keep the old value with `where`",
 }
 _FORMS = {
     "require": 'require M > 1, "a message"',
@@ -76,6 +78,7 @@ def bad_token(
     if token is None or token == "\n" or (closes_block and token.line != before[-1].line):
         last = span(before[-1]) if before else within
         at = Span(last.source, last.end, last.end)
+        hint = _FOREIGN_WORDS.get(statement[0], hint) if len(statement) == 1 else hint
         return Diagnostic(f"expected {expected}, but the line ends", at, hint)
 
     if len(statement) == 1 and (word := statement[0]).type == "NAME" and _starts_value(token):
@@ -120,7 +123,7 @@ def _habit(statement: Sequence[Token], token: Token, opened: Sequence[Token]) ->
         return f"write `{statement[0]} = {statement[0]} {token} (...)`"
     if len(statement) == 1 and token == "[":
         return "a tensor never changes; `insert` and `where` make a new one"
-    return _FOREIGN_WORDS.get(token)
+    return _FOREIGN_WORDS.get(statement[0] if len(statement) == 1 and token == "}" else token)
 
 
 def _open_brackets(tokens: Sequence[Token]) -> list[Token]:

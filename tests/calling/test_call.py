@@ -274,3 +274,31 @@ def test_boxes_that_are_pooled_to_no_rows_give_an_empty_result():
     x, boxes = np.ones((1, 3, 8, 8), "f4"), np.array([[0, 1, 1, 6, 6]], "f4")
     y = opdsl.load("cann_bench/roi_align")(x, boxes, outputHeight=0, outputWidth=2)
     assert y.shape == (1, 3, 0, 2)
+
+
+def test_what_only_a_distribution_needs_does_not_limit_a_call(op):
+    pick = op("""dim N = 4, K = 2
+    input x: f32[N]
+    input index: i32[K] ~ uniform(0, N - 1)
+    output y: f32[K] = x[index]""")
+    nothing = pick(np.zeros(0, np.float32), np.zeros(0, np.int32))
+    assert nothing.shape == (0,)
+    assert pick.verify(nothing, np.zeros(0, np.float32), np.zeros(0, np.int32))
+
+
+def test_a_lone_number_is_given_to_every_axis_but_names_one_axis(op):
+    pool = op("""dim shape = [4, 4], size = [2, 2]
+    param axes: [int] = [0, 1]
+    input x: f32[shape]
+    output y: f32[...] = sum(max_pool(x, size, size), axes)""")
+    x = np.arange(36, dtype=np.float32).reshape(6, 6)
+    assert pool(x, size=3, axes=0).tolist() == [14 + 32, 17 + 35]
+
+
+def test_ordered_sums_and_histograms_of_nothing(op):
+    both = op("""dim M = 2, K = 2, bins = 2
+    input x: f32[M, K]
+    output total: f32[M] = ordered_sum(x, 1, pairwise)
+    output counts: i32[M, bins] = histogram(x, bins)""")
+    assert [y.tolist() for y in both(np.zeros((2, 0), np.float32))] == [[0, 0], [[0, 0]] * 2]
+    assert [y.tolist() for y in both(X, bins=0)] == [[-0.5, -3], [[], []]]

@@ -98,7 +98,7 @@ def test_lists_of_dims_and_attrs_are_given_as_sequences(op):
         "output y: f32[size] = w[-1] + (0 if extra == none else extra[0])"
     )
     assert filled((1, 3), [4, 0.5]).tolist() == [[0.5] * 3]
-    assert filled(2, None, extra=[2]).tolist() == [3, 3]
+    assert filled([2], None, extra=[2]).tolist() == [3, 3]
     assert filled(size=[], extra=None) == 1
     assert "`size`: expected a size" in refusal(filled, [2, -1])
 

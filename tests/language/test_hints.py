@@ -198,10 +198,16 @@ def test_the_forms_of_the_top_level(run):
 
 
 def test_a_dim_of_its_own_shortens_a_size(run):
-    text = "dim M = 1, pad = 1\n{}\noutput y: i64[] = sum(full([{}], 1, i64))"
-    with pytest.raises(OpdslError, match=r"as in `dim P = M \+ 2 \* pad`"):
-        run(text.format("", ", ".join(["M + 2 * pad"] * 8)))
-    assert run(text.format("dim P = M + 2 * pad", ", ".join("P" * 8)))["y"] == 3**8
+    def spec(word):
+        steps = (f"{word} P{i + 1} = P{i} // 3 + P{i} % 5 + P{i} // 2\n" for i in range(7))
+        return f"dim P0 = 100\n{''.join(steps)}output y: i64[] = sum(full([P7], 1, i64))"
+
+    with pytest.raises(OpdslError, match="make a part of it a dim of its own"):
+        run(spec(""))
+    size = 100
+    for _ in range(7):
+        size = size // 3 + size % 5 + size // 2
+    assert run(spec("dim"))["y"] == size
 
 
 def test_the_range_that_uniform_suggests(run):

@@ -100,12 +100,11 @@ class Binder:
 
     def _members(self, name: str, value: Any) -> dict[str, object]:
         """An input's arrays, by what the caller would call them."""
-        if hasattr(value, "shape") and name not in self._lists:
+        is_array = arrays.is_tensor(value) or hasattr(value, "shape")  # a nested one has no shape
+        if is_array and name not in self._lists:
             return {name: value}
         declarations = [each.written for each in self._inputs[name]]
-        is_list = isinstance(value, Iterable) and not (
-            hasattr(value, "shape") or isinstance(value, str | Mapping)
-        )
+        is_list = isinstance(value, Iterable) and not (is_array or isinstance(value, str | Mapping))
         if is_list and any(each.generator for each in declarations):
             return {f"{name}[{place}]": member for place, member in enumerate(value)}
         if name in self._lists:
@@ -174,7 +173,7 @@ class Binder:
         if defaulted:
             check.against(self.spec.dims_in(program, defaulted))
         with check.noting_shapes():
-            return self.spec.instantiate([(None, settings)])[0]
+            return self.spec.case_of_given_inputs(settings)
 
     def _program(self, viewed: _Arrays, given: Given) -> Program:
         offered = dict.fromkeys(self._inputs) | {

@@ -50,7 +50,7 @@ class ListLengths:
         self._lengths: dict[str, list[int]] = {}
 
     def choices(self, given: Given, arguments: Mapping[str, object]) -> Iterator[Given]:
-        """`given` comes first."""
+        """The likeliest comes first."""
         lone = {
             name: value
             for name, value in given.items()
@@ -65,6 +65,10 @@ class ListLengths:
             default: Setting = None
             with contextlib.suppress(OpdslError):
                 default = self._spec.default_of(name, {}, {})
-            usual = [len(default)] if isinstance(default, tuple) and default else []
-            self._lengths[name] = list(dict.fromkeys([1, *usual, *_REPEATS]))
+            items = default if isinstance(default, tuple) else ()
+            usual = [len(items)] if items else []
+            # A list of axes never repeats a value, and nearly any length suits it.
+            is_per_axis = name in self._spec.settings.names("dim") or len(set(items)) == 1
+            lengths = [*usual, 1] if is_per_axis else [1, *usual]
+            self._lengths[name] = list(dict.fromkeys([*lengths, *_REPEATS]))
         return self._lengths[name]

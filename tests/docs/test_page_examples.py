@@ -111,3 +111,12 @@ def test_a_false_example_fails(follow, block):
 
 def test_no_excuse_outlives_its_example():
     assert [part for part in EXCUSED if not any(part in TEXTS[page] for page in PAGES)] == []
+
+
+def test_the_translation_has_the_examples_that_run_in_the_readme():
+    def examples(name):
+        text = (ROOT / name).read_text(encoding="utf-8")
+        blocks = re.findall(r"^```.*?^```", text, re.MULTILINE | re.DOTALL)
+        return [re.sub(r" +#.*", "", block) for block in blocks]
+
+    assert examples("README.zh.md") == examples("README.md") != []

@@ -20,20 +20,20 @@ _AS_FUNCTIONS["astype"] = (
 )
 
 
-def member(builder: Builder, owner: Value, name: str) -> Value:
-    members: Mapping[str, Value] = {}
+def members_of(builder: Builder, owner: Value, name: str = "") -> Mapping[str, Value]:
+    """One that takes work has its value only if `name` asks for it."""
     match owner:
         case Namespace():
-            members = owner.members
+            return owner.members
         case Node(type=tensor):
-            members = {
+            return {
                 "dtype": tensor.dtype,
                 "shape": tuple(map(plain, tensor.shape)),
                 "ndim": tensor.rank,
                 "size": plain(builder.count(tensor.shape)) if name == "size" else None,
             }
         case DType():
-            members = {
+            return {
                 "bits": owner.bits,
                 **_spellings(owner),
                 "min": owner.min,
@@ -42,6 +42,11 @@ def member(builder: Builder, owner: Value, name: str) -> Value:
                 "is_integer": owner.is_integer,
                 "is_signed": owner.min < 0,
             }
+    return {}
+
+
+def member(builder: Builder, owner: Value, name: str) -> Value:
+    members = members_of(builder, owner, name)
     if name not in members:
         hint = (suggestion if isinstance(owner, Namespace) else suggestion_or_list)(name, members)
         if isinstance(owner, Node):

@@ -30,6 +30,8 @@ from opdsl.numerics.rounding import Rounding
 from opdsl.support.errors import Diagnostic, Mistake, OpdslError, Span
 
 _KERNEL_ONLY = "kernel only"
+# It is told the value of each expression and of each name that is defined, for an editor to show.
+Watcher = Callable[[Span, Value], None]
 
 
 @dataclass(eq=False, repr=False)
@@ -85,8 +87,9 @@ class _Level(_Place):
 
 
 class Builder:
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: Span, watcher: Watcher | None = None) -> None:
         self.span = span
+        self.watcher = watcher
         self.calls: list[tuple[Function, Span]] = []  # each function being checked, and its call
         self.drawing: Drawing | None = None
         self.requirements: dict[object, Requirement] = {}
@@ -105,6 +108,10 @@ class Builder:
     def inside(self, span: Span) -> _Place:
         """`at`, for what may nest: it takes a step and a level of the budget."""
         return _Level(self, span)
+
+    def tell(self, span: Span, value: Value) -> None:
+        if self.watcher:
+            self.watcher(span, value)
 
     def located(self, mistake: Mistake) -> OpdslError:
         kind = GaveUp if isinstance(mistake, Spent) else OpdslError

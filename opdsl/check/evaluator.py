@@ -149,6 +149,7 @@ class Evaluator(Expressions):
         if isinstance(value, Node):
             value.name = value.name or name.text
         scope.bindings[name.text] = Binding(value, None, name.span, domain)
+        self.builder.tell(name.span, value)
 
     def _require(self, statement: tree.Require, scope: Scope) -> None:
         condition = self.condition(statement.condition, scope)
@@ -275,6 +276,7 @@ class Evaluator(Expressions):
                 else:
                     default = self._argument(callee, parameter, written.default, scope)
                     scope.bindings[parameter.name] = default
+                builder.tell(written.name.span, scope.bindings[parameter.name].value)
             values = {name: binding.value for name, binding in scope.bindings.items()}
             returned = Evaluator(builder).run(callee.definition.body, scope)
         finally:

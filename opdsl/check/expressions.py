@@ -68,6 +68,8 @@ class Expressions:
             value = getattr(self, _METHODS[type(node)])(node, scope, due)
             if type(value) in MEASURED:
                 builder.budget.measure(value)
+            if builder.watcher:
+                builder.watcher(node.span, value)
             return value
         except Mistake as mistake:
             raise builder.located(mistake) from None
@@ -163,6 +165,7 @@ class Expressions:
             with self.builder.at(generator.items.span):
                 for target, value in unpacked(generator.targets, item):
                     inner.bindings[target.text] = Binding(value, None, target.span)
+                    self.builder.tell(target.span, value)
             if generator.condition is None or self.decide(generator.condition, inner):
                 yield inner
 

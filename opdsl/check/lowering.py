@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.check.builder import Builder
+from opdsl.check.builder import Builder, Watcher
 from opdsl.check.declarations import Declarations
 from opdsl.check.domains import Domain
 from opdsl.check.evaluator import Evaluator, Returned
@@ -34,8 +34,9 @@ def lower(
     facts: Mapping[str, SettingFacts],
     variant: Mapping[str, Setting],
     makes_inputs: bool = True,
+    watcher: Watcher | None = None,
 ) -> Lowered:
-    builder = Builder(op.name.span)
+    builder = Builder(op.name.span, watcher)
     scope = Scope(outer)
     attrs: dict[str, DType] = {}
     for name, setting in settings.declared.items():
@@ -48,6 +49,9 @@ def lower(
 
     body = _Body(builder, makes_inputs)
     body.run(tuple(s for s in op.body if not isinstance(s, tree.Settings | tree.Cases)), scope)
+    for binding in scope.bindings.values():
+        if binding.declared_as and binding.span:
+            builder.tell(binding.span, binding.value)
     declarations = body.declarations
     found = body.found + [
         Diagnostic(f"`{name}` is never given a value", declarations.written[name].name.span)

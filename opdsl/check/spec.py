@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from opdsl.check.budget import GaveUp, check_elements
+from opdsl.check.builder import Watcher
 from opdsl.check.cases import Cases
 from opdsl.check.locating import SpecFile, locate
 from opdsl.check.lowering import Lowered, lower
@@ -112,13 +113,15 @@ class Spec:
         _check_requirements(case := Case(name, lowered.program, values), least)
         return replace(case, most_elements=_check_shapes(case, lowered.shapes))
 
-    def program_of(self, variant: Mapping[str, Setting]) -> Program:
+    def program_of(self, variant: Mapping[str, Setting], watcher: Watcher | None = None) -> Program:
         """For any params and outlines, which may give the items of a list other names.
 
         It is for a kernel, and makes no inputs.
         """
         scope, facts = self.scope, self._facts
-        return lower(self.op, scope, self.settings, facts, variant, makes_inputs=False).program
+        return lower(
+            self.op, scope, self.settings, facts, variant, makes_inputs=False, watcher=watcher
+        ).program
 
     @functools.cached_property
     def member_lists(self) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from opdsl.api.commands import (
     verify_array,
     verify_results,
 )
+from opdsl.api.editing import serve_editor
 from opdsl.api.estimating import estimate_spec
 from opdsl.api.packages import emit_package
 from opdsl.check.spec_text import SpecText
@@ -97,6 +98,7 @@ __all__ = [
     "list_specs",
     "load",
     "run_spec",
+    "serve_editor",
     "verify_array",
     "verify_results",
 ]

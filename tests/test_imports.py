@@ -20,7 +20,7 @@ LAYERS = (
     (PUBLIC,),
     ("api",),
     ("run",),
-    ("sim", "verify", "interchange"),
+    ("sim", "verify", "interchange", "editing"),
     ("golden", "project"),
     ("kernel",),
     ("check",),

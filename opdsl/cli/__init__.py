@@ -12,7 +12,18 @@ from opdsl import OpdslError, __version__
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_COMMANDS = ("check", "list", "eval", "verify", "emit", "estimate", "run", "import", "export")
+_COMMANDS = (
+    "check",
+    "list",
+    "eval",
+    "verify",
+    "emit",
+    "estimate",
+    "run",
+    "import",
+    "export",
+    "lsp",
+)
 
 
 class _Commands(click.Group):

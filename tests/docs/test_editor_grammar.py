@@ -62,7 +62,10 @@ def test_a_keyword_is_a_plain_name_elsewhere(line, keywords):
 
 
 def test_the_parts_name_each_other():
-    (language,), (grammar,) = read("package.json")["contributes"].values()
+    (language,), (grammar,), configuration = read("package.json")["contributes"].values()
+    script = (EXTENSION / read("package.json")["main"]).read_text(encoding="utf-8")
+    asked = re.findall(r'getConfiguration\("(\w+)"\).get\("(\w+)"\)', script)
+    assert [".".join(each) for each in asked] == [*configuration["properties"]]
     assert read(language["configuration"])["comments"] == {"lineComment": "#"}
     assert read(grammar["path"])["scopeName"] == grammar["scopeName"]
     assert (grammar["language"], language["extensions"]) == (language["id"], [".op"])

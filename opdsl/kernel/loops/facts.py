@@ -156,10 +156,11 @@ def _lone_quotient(count: Size) -> Opaque | None:
 
 
 def _multiples_in(zero: Size) -> list[tuple[Size, Size]]:
-    """Each length and divisor whose remainder `zero` is a multiple of."""
+    """Each length whose remainder `zero` is a multiple of, with its divisor and its quotient."""
     remainders = {
         each: Size.of(each) if each.function == "%" else each.left - each.right * Size.of(each)
         for each in _opaques(zero)
         if each.function in ("%", "//")
     }
-    return [(x.left, x.right) for x, rest in remainders.items() if exact_quotient(zero, rest)]
+    whole = (x for x, rest in remainders.items() if exact_quotient(zero, rest))
+    return [(x.left, each) for x in whole for each in (x.right, x.left // x.right)]

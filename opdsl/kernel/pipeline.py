@@ -36,6 +36,7 @@ from opdsl.kernel.tile.routines import (
     on_cube_routines,
     on_routines,
 )
+from opdsl.kernel.tile.staggering import staggered
 from opdsl.kernel.tile.synchronising import synchronised
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
@@ -55,7 +56,8 @@ class Compilation:
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
-    of_vectors = [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
+    placing = [allocated, staggered] if arch.rates and arch.rates.bank_groups > 8 else [allocated]
+    of_vectors = [on_routines(each) for each in (pruned, pipelined, *placing, synchronise)]
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]
 
 

@@ -13,6 +13,7 @@ from opdsl.kernel.loops.nest import Memory
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import Routine, TiledKernel
+from opdsl.kernel.tile.staggering import GAP
 from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
 
 
@@ -138,7 +139,12 @@ class _Printer(Statements):
             kind, count = spelt.declared_type(name), cpp.size(buffer.count)
             taken = f"{name}Local = ub.Take<{kind}>({count}{bits})"
             twin = f"{name}Spare = ub.Twin({name}Local)"
-            lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"auto {taken};")
+            if name == GAP:
+                lines.append(
+                    f"ub.Take<{kind}>({count});  // so that the rest starts in other banks"
+                )
+            else:
+                lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"auto {taken};")
         lines += calls.declarations(routine, number, self._context.target)
         return [
             *lines,

@@ -63,7 +63,7 @@ RULES = [
     ("%f = erf(%g, count = 8<, scratch = %i|>)", "it needs scratch space"),
     (f"%f = rowwise.<add|and>(%f, %g, {ROWS})", "`&` does not take f32"),
     (f"%f = rowwise.add(%f, %<g|h>, {ROWS})", "it has f32, f16 in place of f32, f32"),
-    ("%f = reduce.<add|mul>(%g, rows = 1, length = 8, pitch = 8, scratch = %i)", "`*` does not"),
+    ("%f = reduce.<mul|sub>(%g, rows = 1, length = 8, pitch = 8, scratch = %i)", "`-` does not"),
     ("%f = reduce.add(%g, rows = 1, length = 8, pitch = 8<, scratch = %i|>)", "needs scratch"),
     ("%f = gather(%g, offsets = %i<:u32|>, base = 0, count = 8)", "in place of f32, u32"),
     ("%f:<i16 = gather(%g:i16|i8 = gather(%g:i8>, offsets = %i:u32, base = 0, count = 8)", "16 or"),

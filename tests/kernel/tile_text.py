@@ -36,7 +36,7 @@ body: (statement _NL)*
 _block: "{" _NL body "}"
 _argument: value | field
 field: NAME "=" (value | spreads)
-spreads: "(" NAME "," NAME ")"
+spreads: "(" COVER ("," COVER)? ")"
 
 ?value: scalar | scalar RELATION scalar -> relation
 ?scalar: size | view | place
@@ -64,6 +64,7 @@ TENSOR: /@\$?\w+/
 NUMBER.2: /-?(\d+(\.\d+)?(e[-+]?\d+)?|(inf|nan)(?=:))/
 RELATION: /[<>]=?|[=!]=/
 TILED: "tiled"
+COVER.2: /(tile|rows|columns)\b/
 PLUS: "+"
 MINUS: "-"
 TIMES: /\*|\/\/|% /
@@ -168,7 +169,7 @@ class _Builder(lark.Transformer):
                 return tile.Load(result, *operands, **fields)
             case "store":
                 return tile.Store(*operands, result, **fields)
-            case "gather" | "ramp":
+            case "gather" | "ramp" | "unzip" | "turn":
                 return getattr(tile, name.capitalize())(result, *operands, **fields)
             case "reduce":
                 return tile.Reduce(result, SYMBOLS.get(operation, operation), *operands, **fields)

@@ -9,9 +9,17 @@ from dataclasses import replace
 from opdsl.ir.sizes import ONE, ZERO
 from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
+from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.target import cpp
 from opdsl.kernel.target.chips import Target
-from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS, SHIFTS, VECTOR
+from opdsl.kernel.target.operations import (
+    BITWISE,
+    MATH_LIBRARY,
+    RELATIONS,
+    SHIFTS,
+    VECTOR,
+    has_reduction,
+)
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Body, Pipe, Register, Spread, Statement, View
 from opdsl.numerics.dtypes import BOOL, U16, U32
@@ -98,13 +106,11 @@ class Statements:
             return [cpp.call("Move", result, *operands, count)]
         if operation in BITWISE or operation == "move":
             views = [x for x in (step.result, *step.operands) if isinstance(x, View)]
+            if operation == "move":  # a sum would spread what is undefined of a word
+                call, views = "Or", [*views, views[-1]]
             words = [spelt.vector(view, "uint16_t") for view in views]
-            function = call if operation == "move" else f"AscendC::{call}"
-            return [
-                cpp.call(
-                    function, *words, f"Words({cpp.size(step.count * step.result.dtype.bits)})"
-                )
-            ]
+            count = f"Words({cpp.size(step.count * step.result.dtype.bits)})"
+            return [cpp.call(f"AscendC::{call}", *words, count)]
         if operation == "fill" and step.result.dtype.bits not in (16, 32):
             is_mask = getattr(step.operands[0], "dtype", None) is BOOL
             return [cpp.call("FillMask" if is_mask else "Fill", result, *operands, count)]
@@ -148,6 +154,7 @@ class Statements:
     def _(self, step: tile.Rowwise) -> list[str]:
         covers = ", ".join(_COVERS[spread] for spread in step.spreads)
         function = f"Rowwise<Op::k{VECTOR[step.operation].call}, {covers}>"
+        function = f"Spread<{covers}>" if step.operation == "move" else function
         views = map(self.spelt.vector, (step.result, *step.operands))
         return [cpp.call(function, *views, cpp.size(step.rows), cpp.size(step.pitch))]
 
@@ -155,13 +162,28 @@ class Statements:
     def _(self, step: tile.Reduce) -> list[str]:
         assert step.scratch
         views = map(self.spelt.vector, (step.result, step.source, step.scratch))
-        sizes = map(cpp.size, (step.rows, step.length, step.pitch))
-        return [cpp.call(f"ReduceRows<Op::k{VECTOR[step.operation].call}>", *views, *sizes)]
+        sizes = [*map(cpp.size, (step.rows, step.length, step.pitch))]
+        operation, dtype = f"Op::k{VECTOR[step.operation].call}", step.source.dtype
+        if has_reduction(step.operation, dtype):
+            return [cpp.call(f"ReduceRows<{operation}>", *views, *sizes)]
+        nothing = self.spelt.bare(tile.Number(neutral(step.operation, dtype), dtype))
+        return [cpp.call(f"HalveRows<{operation}, {dtype.cpp}>", *views, *sizes, nothing)]
 
     @lines.register
     def _(self, step: tile.Gather) -> list[str]:
         views = map(self.spelt.vector, (step.result, step.source, step.offsets))
-        return [cpp.call("Pick", *views, cpp.size(step.base), cpp.size(step.count))]
+        function = "PickBlocks" if step.is_of_blocks else "Pick"
+        return [cpp.call(function, *views, cpp.size(step.base), cpp.size(step.count))]
+
+    @lines.register
+    def _(self, step: tile.Unzip) -> list[str]:
+        views = map(self.spelt.vector, (step.result, step.source))
+        return [cpp.call("Unzip", *views, cpp.size(step.first), cpp.size(step.count))]
+
+    @lines.register
+    def _(self, step: tile.Turn) -> list[str]:
+        views = map(self.spelt.vector, (step.result, step.source))
+        return [cpp.call("Turn", *views, cpp.size(step.rows), cpp.size(step.pitch))]
 
     @lines.register
     def _(self, step: tile.Compress) -> list[str]:

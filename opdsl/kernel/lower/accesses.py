@@ -102,10 +102,7 @@ class Accesses:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
         if row and column and access.stride(row) == ONE:
             box = Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
-            turned = loaded(box, Form(TILE_COLS, TILE_ROWS))
-            return graph.picked(
-                turned, TILE, lambda size: graph.lanes(TILE, size, TILE_ROWS * size)
-            )
+            return graph.turned(loaded(box, Form(TILE_COLS, TILE_ROWS)))
 
         direction, block = self.facts.direction(stride), Size.of(per_block(dtype))
         first, reach = self._group(access, stride)
@@ -125,6 +122,8 @@ class Accesses:
                 reach,
             )
         source = loaded(box, Form(TILE_ROWS if form == TILE else ONE, pitch))
+        if stride == Size.of(2) and column and 8 <= dtype.bits <= 32:
+            return graph.unzipped(source, form, (access.address - first).constant or 0)
 
         def offsets(size: int) -> Node:
             step = apart * size * (direction or 1)
@@ -174,12 +173,7 @@ class Accesses:
                 own = replace(access, address=access.address + place)
                 yield from self.writes(replace(store, access=own), [part])
         elif row and column and access.stride(row) == ONE and width == 1:
-            turned = Form(TILE_COLS, TILE_ROWS)
-            value = graph.picked(
-                graph.reformed(parts[0], form),
-                turned,
-                lambda n: graph.lanes(turned, n, TILE_COLS * n),
-            )
+            value = graph.turned(graph.reformed(parts[0], form))
             yield value, Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
         else:
             block = Size.of(per_block(dtype) if dtype.bits < 64 else 8)

@@ -53,8 +53,8 @@ def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
     copy(code, Load, view, replace(box, levels=(replace(first, count=loaded), *rest)))
     others, words = code.size(first.count - loaded), pitch * view.dtype.bits // 16
     with code.only_if(holds(others, ">", 0), ZERO):
-        row, spread = replace(view, dtype=I16), Spread.COLUMNS
-        code.emit(Rowwise(row + words, "maximum", (row, row), (spread, spread), others, words))
+        row = replace(view, dtype=I16)
+        code.emit(Rowwise(row + words, "move", (row,), (Spread.COLUMNS,), others, words))
 
 
 def _runs(code: Code, kind: type[Copy], view: View, box: Box) -> None:

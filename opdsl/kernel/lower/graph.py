@@ -17,9 +17,20 @@ from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops.indices import axes_in, rounded_up
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower import values
-from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Convert, Form, Lanes, Picked
+from opdsl.kernel.lower.values import (
+    COLUMNS,
+    ROWS,
+    SINGLE,
+    TILE,
+    TILE_COLS,
+    TILE_ROWS,
+    Convert,
+    Form,
+    Lanes,
+    Picked,
+)
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.chips import BLOCK_BYTES, Arch, per_block
 from opdsl.kernel.target.conversions import route, usual_rounding
 from opdsl.kernel.target.host_scalars import value_of
 from opdsl.kernel.target.operations import SCALAR_FLOAT
@@ -91,6 +102,7 @@ class Graph:
         self.forms: dict[Node, Form | None] = {}
         self.axes: dict[Node, frozenset[str]] = {}  # whose tile each value depends on
         self.loaded: set[Node] = set()  # the values that depend on a copy
+        self.depths: dict[Node, int] = {}  # the longest chain of instructions that each takes
         self._table = NodeTable()
         self._wider: dict[Node, Node] = {}  # the same value, as it was before it was narrowed
         self._halves: dict[Node, tuple[Node, Node]] = {}
@@ -106,6 +118,10 @@ class Graph:
                 primitive.axes if isinstance(primitive, values.Stored | values.Carried) else set()
             )
             self.axes[node] = frozenset(own).union(*(self.axes[x] for x in operands))
+            depth = max((self.depths[x] for x in operands), default=0)
+            self.depths[node] = depth + bool(
+                self.forms[node] and not isinstance(primitive, Bitcast)
+            )
             if isinstance(primitive, values.Loaded) or self.loaded.intersection(operands):
                 self.loaded.add(node)
         return node
@@ -332,6 +348,38 @@ class Graph:
             return self.joined((self.add(x, I32, source, offsets(8)) for x in halves), dtype)
         return self.by_words(source, lambda words: self.picked(words, form, offsets, base))
 
+    def rows_at(self, table: Node, starts: Node, axis: str, base: Size) -> Node:
+        """A tile whose rows begin at `base` elements plus `starts` bytes, at whole blocks."""
+        dtype, blocks = table.dtype, TILE_COLS // per_block(table.dtype)
+        # The call takes eight offsets at a time, so any beyond the last repeat it.
+        form = Form(ONE, rounded_up(TILE_ROWS * blocks, 8))
+        last = self.constant(values.count_of(axis) * blocks - 1, I32)
+        place = self.apply("minimum", self.lanes(form, step=1), last)
+        middle = self.apply("+", self.convert(place, F32), 0.5)
+        row = self.convert(self.apply("/", middle, blocks), I32, Rounding.FLOOR)
+        within = self.apply("*", self.apply("-", place, self.apply("*", row, blocks)), BLOCK_BYTES)
+        offsets = self.picked(starts, form, lambda size: self.apply("*", row, size))
+        pick = Picked(TILE, base * (dtype.bits // 8), is_of_blocks=True)
+        words = self.add(pick, _SIGNED[dtype.bits], table, self.apply("+", offsets, within))
+        return self.bitcast(words, dtype)
+
+    def turned(self, x: Node) -> Node:
+        """With its runs across the other way."""
+        form, dtype = self.forms[x], x.dtype
+        assert form
+        if dtype.bits in _SIGNED:
+            step = values.Turned(Form(form.pitch, form.runs))
+            return self.bitcast(self.add(step, _SIGNED[dtype.bits], x), dtype)
+        if dtype.bits == 64 and isinstance(x.primitive, Convert):
+            return self.add(x.primitive, dtype, self.turned(*x.operands))
+        if dtype.bits == 64:
+            return self.joined(map(self.turned, self.halves(x)), dtype)
+        return self.by_words(x, self.turned)
+
+    def unzipped(self, x: Node, form: Form, first: int) -> Node:
+        """Every other element, of a dtype of up to 32 bits."""
+        return self.by_words(x, lambda words: self._alternating(words, form, words.dtype)[first])
+
     def by_words(self, x: Node, move: Callable[[Node], Node]) -> Node:
         """Moves the elements of a mask or of a dtype under 16 bits, which no instruction can."""
         return self.from_words(move(self.as_words(x)), x.dtype)
@@ -385,9 +433,8 @@ class Graph:
 
     def _alternating(self, x: Node, form: Form, dtype: DType) -> tuple[Node, Node]:
         """Of a buffer with two words for each element of the form, the first and the second."""
-        size = dtype.bits // 8
-        offsets = self.flat_lanes(form, 2 * size)
-        first, second = (self.add(Picked(form, Size.of(at)), dtype, x, offsets) for at in (0, size))
+        step = (values.Unzipped(form, Size.of(at)) for at in range(2))
+        first, second = (self.bitcast(self.add(y, _SIGNED[dtype.bits], x), dtype) for y in step)
         return first, second
 
     def joined(self, halves: Iterable[Node], dtype: DType) -> Node:

@@ -14,9 +14,9 @@ from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger, substituted
 from opdsl.kernel.lower import values
 from opdsl.kernel.lower.graph import Graph, is_infinity_or_nan
-from opdsl.kernel.lower.scopes import Block, Code
+from opdsl.kernel.lower.scopes import Block, Code, Scope
 from opdsl.kernel.lower.settings import Setting
-from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE_COLS, TILE_ROWS, Form
+from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, VECTOR
 from opdsl.kernel.tile import statements as tile
@@ -24,10 +24,18 @@ from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, Spre
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F16, F32, I64, U1, DType
 
 _LEAST_SCRATCH = 1024  # f32s. The math library makes do with a few repeats
+_MANY_STEPS = 12
 
 
 def _is_whole_blocks(count: Size, dtype: DType) -> bool:
     return count % per_block(dtype) == ZERO
+
+
+def _has_sides(mask: Node) -> bool:
+    """Whether it is made of several comparisons."""
+    if mask.primitive == Elementwise("invert"):
+        return _has_sides(*mask.operands)
+    return isinstance(mask.primitive, Elementwise)
 
 
 def _held_as(dtype: DType) -> DType:
@@ -74,10 +82,15 @@ class Placer:
                 self.vector(source, None if own == form else form), dtype=_held_as(node.dtype)
             )
         if isinstance(node.primitive, values.Reread) and own == form:
-            return self.vector(node.operands[0]).read_as(node.dtype) + node.primitive.start
+            start = self.code.size(node.primitive.start)
+            return self.vector(node.operands[0]).read_as(node.dtype) + start
         if isinstance(node.primitive, values.Stored) and own == form:
             assert isinstance(node.primitive.source, View)
             return node.primitive.source
+        if node.dtype is BOOL and own in (ROWS, COLUMNS) and form == TILE and _has_sides(node):
+            # A mask cannot be repeated, so one number for all its comparisons is.
+            graph = self.graph
+            return self.vector(graph.is_nonzero(graph.reformed(graph.in_f32(node), form)))
         if own is None or (own != form and node.dtype is not BOOL):
             # Each use gets a fresh one: repeating a value is cheaper than keeping its buffer.
             self._repeat(result := self.buffer("spread", node.dtype, form), node, form)
@@ -133,18 +146,17 @@ class Placer:
         here = self.code.open_in(scope := self.code.home(axes))
         is_vector = self.graph.forms[node] is not None
         opened = {axis for each in scope.chain for axis in each.axes}
-        if (
-            is_vector
-            and node in self.graph.loaded
-            and axes < opened
-            and scope.axes
-            and here is not scope.again
-        ):
+        may_stay = is_vector and axes < opened and scope.axes and here is not scope.again
+        if may_stay and (node in self.graph.loaded or self._is_costly(node, scope)):
             return scope.held.setdefault(axes, Block(scope))
         if here is not scope.main:
             return here
         is_again = is_vector and key in scope.earlier and key not in scope.main.values
         return scope.again if is_again else scope.main
+
+    def _is_costly(self, node: Node, scope: Scope) -> bool:
+        """Enough so to be worth a buffer from job to job, as the places that a resizing reads."""
+        return scope.parent is self.code.root and self.graph.depths[node] >= _MANY_STEPS
 
     def _fresh(self, node: Node, form: Form) -> View:
         is_table = isinstance(node.primitive, values.Loaded) and node.primitive.is_table
@@ -234,13 +246,10 @@ class Placer:
         if self._is_uniform(node, form):
             self._fill(result, node, count)
             return
-        # The larger of an integer and itself keeps every bit.
         words = self.graph.as_integer(node)
         operand, spread = self.spread(words, form)
         rows, result = count // form.pitch, replace(result, dtype=words.dtype)
-        self.code.emit(
-            tile.Rowwise(result, "maximum", (operand, operand), (spread, spread), rows, form.pitch)
-        )
+        self.code.emit(tile.Rowwise(result, "move", (operand,), (spread,), rows, form.pitch))
 
     def _fill(self, result: View, node: Node, count: Size) -> None:
         dtype = node.dtype

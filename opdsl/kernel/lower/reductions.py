@@ -11,11 +11,11 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.nest import Reduction
 from opdsl.kernel.loops.tracing import neutral
-from opdsl.kernel.lower.legalising import applied, chosen
+from opdsl.kernel.lower.legalising import applied, chosen, compared
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, Form, count_of
 from opdsl.kernel.tile import statements as tile
-from opdsl.numerics.dtypes import F32
+from opdsl.numerics.dtypes import F32, I32, I64
 
 _TOTALS = {"+": "sum", "*": "product", "maximum": "max", "minimum": "min"}
 _LANES = 64  # of one repeat of f32
@@ -93,21 +93,38 @@ class Reductions(Sweeps):
         self._down(operation, rows, self.code.size(count_of(row)), COLUMNS)
         return self._get(Variable(rows.view, COLUMNS, axes))
 
+    def _extreme_of_halves(
+        self, operation: str, terms: Node, along: str, axes: frozenset[str]
+    ) -> Node:
+        """The low halves decide among those whose high half is the extreme."""
+        graph, (low, high) = self.graph, self.graph.halves(terms)
+        form = graph.form_of(axes)
+        top = self._across(operation, graph.reformed(high, form), along, axes)
+        signed = graph.apply("+", low, I32.min)
+        rivals = graph.select(compared(graph, high, "==", top), signed, neutral(operation, I32))
+        rest = self._across(operation, rivals, along, axes)
+        return graph.joined([graph.apply("+", rest, I32.min), top], I64)
+
     def _across(self, operation: str, terms: Node, along: str, axes: frozenset[str]) -> Node:
         """One value for each run."""
         graph, code, selector = self.graph, self.code, self.selector
         is_tile = graph.forms[terms] == TILE
         form, pitch = (ROWS, TILE_COLS) if is_tile else (SINGLE, ZERO)
         length, rows = code.size(count_of(along)), Size.of("$rows") if is_tile else ONE
-        if terms.dtype is F32 and operation != "*":
-            view, result = selector.vector(terms), self._variable("partial", F32, form, axes)
-            scratch = code.buffer("scratch", F32, form.runs * (_LANES + 8))
+        if terms.dtype in (F32, I32):
+            view, result = (
+                selector.vector(terms),
+                self._variable("partial", terms.dtype, form, axes),
+            )
+            scratch = code.buffer("scratch", terms.dtype, form.runs * (_LANES + 8))
             code.emit(
                 tile.Reduce(result.view, operation, view, rows, length, pitch, scratch=scratch)
             )
             return self._get(result)
+        if terms.dtype is I64 and operation in ("maximum", "minimum"):
+            return self._extreme_of_halves(operation, terms, along, axes)
 
-        # No instruction does it. Each run is folded onto one repeat, which is then halved.
+        # Each run is folded onto one repeat, which is then halved.
         wide, nothing = (
             Form(form.runs, Size.of(_LANES)),
             graph.constant(neutral(operation, terms.dtype), terms.dtype),

@@ -10,19 +10,20 @@ from dataclasses import replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller, total
 from opdsl.kernel.loops.nest import Running, Stage
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Formula, Leave, holds
 from opdsl.numerics.dtypes import F32
 
 _TREE_TILES, _TREE_LEVELS = (512, 4096), 40  # which reach beyond the longest axis
+_WIDE = 72  # columns, from which a call for each row is quicker than all rows at a few shifts
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
 
@@ -88,7 +89,13 @@ class Scans(Sweeps):
         elif not is_by_rows:
             self._by_doubling(values, count, step)
         elif form != rest:
-            with code.counting("i", count, start=ONE) as at:
+            has_choice = running.order is Order.EXACT
+            is_narrow = smaller(larger(-TILE_COLS + _WIDE, 0), 1) if has_choice else ZERO
+            if has_choice:
+                with code.only_if(holds(TILE_COLS, "<", _WIDE), is_narrow):
+                    self._by_shifts(values, count, step)
+            is_wide = code.only_if(holds(TILE_COLS, ">=", _WIDE), ONE - is_narrow)
+            with is_wide if has_choice else nullcontext(), code.counting("i", count, ONE) as at:
                 self._follow(step, row(at - 1), row(at))
         if is_tree:
             if self.schedule.merges_runs:
@@ -194,6 +201,18 @@ class Scans(Sweeps):
         with in_a_team, self._each_of_team(own, axis) as (other, theirs):
             take(other, theirs)
         return own
+
+    def _by_shifts(self, values: Sequence[Variable], count: Size, step: Step) -> None:
+        """Each row takes in the one before it, then the one two before, four before and so on."""
+        code, pitch = self.code, values[0].form.pitch
+        levels = total(smaller(larger(TILE_ROWS - 4**level, 0), 1) * 2 for level in range(5))
+        with code.counting("span", count, ONE, lambda span: span, levels) as span:
+            form = replace(values[0].form, used=code.let("shifted", count - span))
+            earlier = [replace(x, form=form) for x in values]
+            later = [replace(x, view=x.view + span * pitch) for x in earlier]
+            new = [self._variable("shifted", x.view.dtype, form, x.axes) for x in values]
+            self._set(new, step([self._get(each) for each in (*earlier, *later)]))
+            self._set(later, list(map(self._get, new)))  # only now, since the rows overlap
 
     def _by_doubling(self, values: Sequence[Variable], count: Size, step: Step) -> None:
         """Sklansky's scan: each element of an upper half takes in the last of its lower half."""

@@ -80,9 +80,22 @@ class Selector(Placer):
         source, offsets = node.operands
         words = self.vector(source).read_as(BY_SPELLING[f"i{node.dtype.bits}"])
         held = form if self.graph.forms[offsets] == form else form.whole
-        places = replace(self.vector(offsets, held), dtype=U32)
+        places = replace(self.vector(offsets, None if pick.is_of_blocks else held), dtype=U32)
         base, count = self.code.size(pick.base), self.count(node, form)
-        self.code.emit(tile.Gather(replace(result, dtype=words.dtype), words, places, base, count))
+        result = replace(result, dtype=words.dtype)
+        self.code.emit(tile.Gather(result, words, places, base, count, pick.is_of_blocks))
+
+    @_compute.register
+    def _(self, unzip: values.Unzipped, result: View, node: Node, form: Form) -> None:
+        words = self.vector(node.operands[0]).read_as(node.dtype)
+        self.code.emit(tile.Unzip(result, words, unzip.first, self.count(node, form)))
+
+    @_compute.register
+    def _(self, turn: values.Turned, result: View, node: Node, form: Form) -> None:
+        words = self.vector(node.operands[0]).read_as(node.dtype)
+        self.align(form.pitch, tile.TURNED_ROWS)
+        self.align(form.runs, per_block(node.dtype))
+        self.code.emit(tile.Turn(result, words, form.pitch, form.runs))
 
     @_compute.register
     def _(self, stack: values.Stacked, result: View, node: Node, form: Form) -> None:

@@ -16,12 +16,12 @@ from typing import cast
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller
-from opdsl.kernel.loops.nest import Running, Sorted, truth_of
+from opdsl.kernel.loops.nest import Position, Running, Sorted, truth_of
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.partitions import Partitions
 from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, TILE, TILE_COLS, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE, TILE_COLS, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
 from opdsl.kernel.tile.statements import Formula, Place, Register, holds
@@ -75,7 +75,7 @@ class Sorts(Sweeps):
         with code.walking([sort.source]):
             order = self._order(sort, self.legal(arrays[0]), axes, form)
             for payload in (each for each in arrays if each in wanted):
-                value = self._arranged(self.graph.held_words(self.legal(payload)), order)
+                value = self._in_order(payload, sort, order)
                 results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
                 self._set([Variable(results[payload], form, axes)], [value])
         return {x: functools.partial(self._value, x, results[x.operands[1]]) for x in nodes}
@@ -130,6 +130,15 @@ class Sorts(Sweeps):
                 code.emit(tile.Sort(order.view, scores, labels, rows, form.pitch, scratch=records))
         return order
 
+    def _in_order(self, array: Node, sort: Sorted, order: Variable) -> Node:
+        graph, first = self.graph, Size.of(sort.source)
+        if array.primitive != Position(first):
+            return self._arranged(graph.held_words(self.legal(array)), order)
+        start = graph.constant(first, I32)  # the order counts from the tile's first row
+        if order.form == TILE:
+            start = graph.apply("+", graph.lanes(ROWS, -TILE_COLS), start)
+        return graph.apply("+", self._get(order), start)
+
     def _arranged(self, value: Node, order: Variable) -> Node:
         graph, places = self.graph, self._get(order)
         whole = graph.reformed(value, order.form)
@@ -152,9 +161,7 @@ class Sorts(Sweeps):
             start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
             length = smaller(code.size(count_of(sort.source)), kept)
             for array, place in zip(arrays, places, strict=True):
-                view = self.selector.vector(
-                    self._arranged(self.graph.held_words(self.legal(array)), order)
-                )
+                view = self.selector.vector(self._in_order(array, sort, order))
                 code.emit(tile.Store(view, place + start, length, rows, lines.room, TILE_COLS))
         return lines
 

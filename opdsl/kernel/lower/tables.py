@@ -161,9 +161,10 @@ class Tables:
         )
         row, column = schedule.row_of(spans), schedule.column_of(spans)
 
-        def offsets(size: int) -> Node:
+        def offsets(size: int, has_columns: bool = True) -> Node:
             terms = [graph.lanes(values.ROWS, pitches[row] * size)] if row else []
-            terms += [graph.lanes(values.COLUMNS, step=pitches[column] * size)] if column else []
+            if column and has_columns:
+                terms.append(graph.lanes(values.COLUMNS, step=pitches[column] * size))
             for name, index in indices.items():
                 term = graph.apply(
                     "*", graph.apply("+", index, -spans[name].low), pitches[name] * size
@@ -175,9 +176,15 @@ class Tables:
 
         loaded = graph.add(load, table.dtype, *table.fixed.values())
         start = total((Size.of(x) - spans[x].low) * pitches[x] for x in spans if x not in indices)
-        if not indices and pitch == TILE_COLS and row:  # its rows lie as a tile's do
-            return graph.add(values.Reread(values.TILE, start), table.dtype, loaded)
-        return graph.picked(loaded, self._form(table, indices), offsets, start)
+        form, are_whole_rows = self._form(table, indices), pitch == TILE_COLS and inner == column
+        if are_whole_rows and not indices:  # they lie as a tile's do
+            return graph.add(values.Reread(form, start), table.dtype, loaded)
+        is_by_row = not any(schedule.column_of(graph.axes[x]) for x in indices.values())
+        has_call = graph.arch.gathers_blocks and table.dtype.bits in (16, 32)
+        if are_whole_rows and is_by_row and has_call and form == values.TILE:
+            rows = offsets(table.dtype.bits // 8, has_columns=False)
+            return graph.rows_at(loaded, rows, str(row or schedule.row_of(graph.axes[rows])), start)
+        return graph.picked(loaded, form, offsets, start)
 
     def _by_pages(self, table: _Table, indices: Mapping[str, Node], name: str) -> Node:
         """A reach of any length, a page at a time. The last page overlaps the one before."""

@@ -112,6 +112,22 @@ class Picked(Primitive):
 
     form: Form
     base: Size = ZERO
+    is_of_blocks: bool = False  # each offset serves a whole block
+
+
+@dataclass(frozen=True)
+class Unzipped(Primitive):
+    """Every other word of its operand, from the first or from the second."""
+
+    form: Form
+    first: Size
+
+
+@dataclass(frozen=True)
+class Turned(Primitive):
+    """The transpose of its operand."""
+
+    form: Form
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from opdsl.ir.sizes import ONE, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller, total
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
-from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS
+from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS, has_reduction
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile import statements as tile
@@ -110,7 +110,7 @@ def _(step: tile.Vector, rates: Rates) -> Work:
     if operation in MATH_LIBRARY:
         calls, repeats = _MATH_CALLS[operation], _repeats(step.count, 32)
         return Work(ONE, (Term(ONE, calls * rates.vector_start), Term(repeats, calls * 1.5)))
-    if operation == "move":
+    if operation == "move" and step.result.dtype.bits < 16:
         views.append(views[-1])  # it is an `Or` of a tensor with itself
     if operation in RELATIONS or operation == "where":  # a mask takes no block of its own
         views = [x for x in views if x.dtype.bits > 1 or x is step.result]
@@ -130,8 +130,9 @@ def _(step: tile.Vector, rates: Rates) -> Work:
 @_work.register
 def _(step: tile.Rowwise, rates: Rates) -> Work:
     bits = step.result.dtype.bits
-    across, ragged = _repeats(step.pitch, bits), smaller(step.pitch % (_REPEAT_BITS // bits), 1)
-    calls = smaller(across * ceil_div(step.rows, _MOST_REPEATS), step.rows * (ragged + 1))
+    lanes = _REPEAT_BITS // bits
+    across, ragged = ceil_div(step.pitch, lanes), smaller(step.pitch % lanes, 1)
+    calls = _calls_over_rows(step.rows, step.pitch // lanes, ragged, step.pitch * bits)
     sources = (
         Operand(view, 1 if spread is Spread.ROWS else REPEAT_BLOCKS)
         for view, spread in zip(step.operands, step.spreads, strict=True)
@@ -142,21 +143,49 @@ def _(step: tile.Rowwise, rates: Rates) -> Work:
     return _on_vector_unit(rates, calls, term)
 
 
+def _calls_over_rows(rows: Size, whole: Size, ends: Size, bits_apart: Size) -> Size:
+    """Repeats run along each row's `whole` ones, or down the rows if those are near enough."""
+    is_far = _is_above(bits_apart, _MOST_REPEATS * BLOCK_BYTES * 8)
+    down = larger(ceil_div(rows, _MOST_REPEATS), is_far * rows)
+    return smaller(whole * down, rows) + ends * down
+
+
 @_work.register
 def _(step: tile.Reduce, rates: Rates) -> Work:
     """Long rows are first folded onto one repeat."""
-    across = _repeats(step.length, 32)
-    folds, batches = smaller(across - 1, 1), ceil_div(step.rows, _MOST_REPEATS)
-    calls = folds * smaller(across * batches, step.rows * (smaller(step.length % 64, 1) + 2))
-    folding = Term(folds * step.rows * across, 2)
-    return _on_vector_unit(rates, calls + batches, folding, Term(step.rows, rates.row_reduction))
+    rows, across = step.rows, _repeats(step.length, 32)
+    batches, is_native = (
+        ceil_div(rows, _MOST_REPEATS),
+        has_reduction(step.operation, step.result.dtype),
+    )
+    folds = smaller(across - 1, 1) if is_native else ONE
+    whole, ends = larger(step.length // 64 - 2, 0), smaller(step.length % 64, 1) + 1
+    calls = folds * _calls_over_rows(rows, whole, ends, step.pitch * 32)
+    folding = Term(folds * rows * larger(across - 1, 1), 2)
+    if is_native:
+        return _on_vector_unit(rates, calls + batches, folding, Term(rows, rates.row_reduction))
+    return _on_vector_unit(rates, calls + batches * 3 + 9, folding, Term(rows, 7))
 
 
 @_work.register
 def _(step: tile.Gather, rates: Rates) -> Work:
-    bits = step.result.dtype.bits
-    repeats = Term(_repeats(step.count, bits), 64 / rates.gather_lanes)
-    return _on_vector_unit(rates, ceil_div(step.count, 64 * _MOST_REPEATS), repeats)
+    repeats = _repeats(step.count, step.result.dtype.bits)
+    if step.is_of_blocks:
+        return _on_vector_unit(rates, ceil_div(repeats, _MOST_REPEATS), Term(repeats, 3))
+    picking = Term(_repeats(step.count, 32), 64 / rates.gather_lanes)
+    return _on_vector_unit(rates, ceil_div(step.count, 64 * _MOST_REPEATS), picking)
+
+
+@_work.register
+def _(step: tile.Unzip, rates: Rates) -> Work:
+    return _on_vector_unit(rates, 1, Term(_repeats(step.count * 2, step.result.dtype.bits), 2))
+
+
+@_work.register
+def _(step: tile.Turn, rates: Rates) -> Work:
+    dtype = step.result.dtype
+    calls = smaller(step.rows // tile.TURNED_ROWS, step.pitch // per_block(dtype))
+    return _on_vector_unit(rates, calls, Term(_repeats(step.rows * step.pitch, dtype.bits), 1))
 
 
 @_work.register

@@ -57,6 +57,7 @@ class Arch:
     has_math_library: bool = True  # `Erf`, `Tanh` and their like
     spread_bits: tuple[int, ...] = (16, 32)  # the widths that `Brcb` takes without harm
     most_gathered_halves: int | None = None  # the 16-bit elements that a `Gather` can reach
+    gathers_blocks: bool = False  # by `Gatherb`
     sorts: bool = True  # by `Sort32` and `MrgSort`
     meets: bool = False  # its cores can wait for each other, by `SyncAll`
     orders_vectors: bool = False  # a vector instruction waits for the last by itself
@@ -84,6 +85,7 @@ ARCHS = (
         "Ascend910B1",
         cube=OF_2201,
         rates=RATES_OF_2201,
+        gathers_blocks=True,
         matmuls=(*_FLOAT_PRODUCTS, *_SCALED_PRODUCTS, MatmulForm("i8", "i32", "i32", "f16 i8")),
         ub_kib=184,
         has_vector_cores=True,
@@ -135,6 +137,7 @@ ARCHS = (
         "Ascend950PR_9599",
         cube=OF_3510,
         rates=RATES_OF_3510,
+        gathers_blocks=True,
         matmuls=(
             *_FLOAT_PRODUCTS,
             *_SCALED_PRODUCTS,

@@ -68,5 +68,11 @@ VECTOR = {
     "spread": Operation("Brcb", is_in_place=False),  # each element fills a block
 }
 
+
+def has_reduction(operation: str, dtype: DType) -> bool:
+    """Whether one instruction combines a repeat."""
+    return dtype is F32 and operation != "*"
+
+
 # The scalar unit has every integer operation, and these of f32. It has no other float.
 SCALAR_FLOAT = ("+", "-", "*", "/", "negative", "abs", "maximum", "minimum")

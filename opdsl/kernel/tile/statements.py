@@ -16,6 +16,8 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 
 _Part = TypeVar("_Part")
 
+TURNED_ROWS = 16
+
 
 class Pipe(Enum):
     """The units of a core. They work side by side, each in order."""
@@ -237,18 +239,18 @@ class Spread(Enum):
 
 @dataclass(frozen=True)
 class Rowwise(Instruction):
-    """A binary operation on `rows` rows of `pitch` elements, whose operands may be broadcast."""
+    """A binary operation or a move, on `rows` rows of `pitch`. Its operands may be broadcast."""
 
     operation: str
-    operands: tuple[View, View]
-    spreads: tuple[Spread, Spread]
+    operands: tuple[View, ...]
+    spreads: tuple[Spread, ...]
     rows: Size
     pitch: Size
 
 
 @dataclass(frozen=True)
 class Reduce(Instruction):
-    """One f32 for each row, from its first `length` elements. `scratch` has 72 for each row."""
+    """An f32 or i32 for each row, from its first `length`. `scratch` has 72 for each row."""
 
     operation: str
     source: View
@@ -265,6 +267,25 @@ class Gather(Instruction):
     offsets: View
     base: Size
     count: Size
+    is_of_blocks: bool = False  # each offset serves a block of the result, and starts one
+
+
+@dataclass(frozen=True)
+class Unzip(Instruction):
+    """Every other element of `source`, from the first or from the second."""
+
+    source: View
+    first: Size
+    count: Size
+
+
+@dataclass(frozen=True)
+class Turn(Instruction):
+    """The transpose of `rows` rows of `pitch` elements, in groups of `TURNED_ROWS` rows."""
+
+    source: View
+    rows: Size
+    pitch: Size
 
 
 @dataclass(frozen=True)

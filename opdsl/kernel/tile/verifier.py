@@ -28,7 +28,7 @@ from opdsl.kernel.tile.routines import (
     TiledStage,
 )
 from opdsl.kernel.tile.statements import Body, Formula, Place, Register, Scalar, Statement, View
-from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U1, U32, U64, DType
+from opdsl.numerics.dtypes import BOOL, F16, F32, I16, I32, I64, U1, U32, U64, DType
 
 _Variables = Mapping[str, DType]
 
@@ -150,21 +150,33 @@ class _Verifier:
                 each = per_block(result.dtype) if operation == "spread" else 1
                 yield from self._room([result], count * each)
             case tile.Rowwise(result, operation, operands, _, rows, pitch):
+                is_move = operation == "move"
                 dtypes = ARITHMETIC[operation].dtypes if operation in ARITHMETIC else ()
-                yield from _among(result.dtype, dtypes, operation)
-                yield from _typed(operands, [result.dtype] * 2)
+                yield from _among(result.dtype, (I16, I32) if is_move else dtypes, operation)
+                yield from _typed(operands, [result.dtype] * (2 - is_move))
                 yield from self._room([result], rows * pitch)
             case tile.Reduce(result, operation, source, rows, length, pitch):
-                dtypes = (F32,) if operation in ("+", "maximum", "minimum") else ()
+                dtypes = (F32, I32) if operation in ("+", "*", "maximum", "minimum") else ()
                 yield from _among(source.dtype, dtypes, operation)
-                yield from _typed([result], [F32])
+                yield from _typed([result], [source.dtype])
                 yield from ["it needs scratch space"] * (not statement.scratch)
                 yield from self._room([source], (rows - 1) * pitch + length)
                 yield from self._room([result], rows)
-            case tile.Gather(result, source, offsets, _, count):
+            case tile.Gather(result, source, offsets, _, count, is_of_blocks):
                 yield from ["a gather takes 16 or 32 bits"] * (result.dtype.bits not in (16, 32))
                 yield from _typed([source, offsets], [result.dtype, U32])
-                yield from self._room([result, offsets], count)
+                yield from self._room([result, *[offsets] * (not is_of_blocks)], count)
+                if is_of_blocks and not self._arch.gathers_blocks:
+                    yield f"{self._arch.number} does not gather blocks"
+            case tile.Unzip(result, source, _, count):
+                yield from _among(result.dtype, (I16, I32), "unzip")
+                yield from _typed([source], [result.dtype])
+                yield from self._room([result], count)
+                yield from self._room([source], count * 2)
+            case tile.Turn(result, source, rows, pitch):
+                yield from _among(result.dtype, (I16, I32), "turn")
+                yield from _typed([source], [result.dtype])
+                yield from self._room([result, source], rows * pitch)
             case tile.Compress(result, kept, source, mask, count):
                 yield from _typed([result, kept, source, mask], [I32, I64, I32, U1])
                 yield from self._room([result, source, mask], count)

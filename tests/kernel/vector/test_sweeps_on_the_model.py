@@ -1,5 +1,7 @@
 """What only the C++ and the host's own tiling show of scans, sorts and gathers."""
 
+import pytest
+
 import opdsl
 
 
@@ -24,3 +26,28 @@ def test_nothing_can_be_gathered_from_nothing(tmp_path):
     body = """dim N = 0, K = 5; input x: f32[N, K]; input at: i32[N] ~ constant(0)
       output y: f32[K] = sum(x[at], 0) + cast(arange(K), f32)"""
     run(body, tmp_path, cores=2)
+
+
+REARRANGING = """op rearranging {
+  dim M = 37, K = 150, C = 40
+  input x: i32[M, K] ~ integers(-1000, 1000)
+  input h: f16[K, 2 * M] ~ integers(-9, 9)
+  input wide: i64[M, K] ~ integers(-(2 ** 33), 2 ** 33)
+  input image: f16[K, C] ~ integers(-9, 9)
+  output turned: i32[K, M] = transposed(x)
+  output halves: f16[2 * M, K] = transposed(h)
+  output pairs: f16[K, M] = h[:, ::2] - h[:, 1::2]
+  output sums: i32[M] = sum(x, 1, acc = i32)
+  output least: i64[M] = min(wide, 1)
+  output peaks: f16[...] = transposed(max_pool(transposed(image), [3], [2], [1, 1]))
+}"""
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+def test_transposes_pairs_and_integer_reductions_at_each_way_of_their_helpers(bench, arch):
+    kernel = bench(REARRANGING, arch)
+    helpers = (kernel.project.folder / "op_kernel/opdsl_helpers.h").read_text()
+    assert all(f"void {x}(" in helpers for x in ("Turn", "Unzip", "HalveRows", "PickBlocks"))
+    for M, K in [(37, 150), (300, 5), (3, 20), (9, 40), (2, 2500), (260, 64), (4200, 3)]:
+        kernel.run(cores=1 + M % 2, M=M, K=K)

@@ -100,19 +100,42 @@ def _(step: tile.Reduce, core: Core) -> None:
 @execute.register
 def _(step: tile.Gather, core: Core) -> None:
     count, dtype = core.count(step.count), step.result.dtype
-    lanes = core.line(step.offsets, count)
+    each = per_block(dtype) if step.is_of_blocks else 1
+    lanes = core.line(step.offsets, -(-count // each))
     offsets = core.read(step.offsets, lanes).defined("an offset")
     most = core.chip.arch.most_gathered_halves
-    if most and dtype.bits == 16 and offsets.max() >= 2 * most:
+    if most and dtype.bits == 16 and each == 1 and offsets.max() >= 2 * most:
         raise Fault(f"this chip cannot gather from byte {offsets.max()}")
-    places, odd = np.divmod(offsets.astype(np.int64) + core.size(step.base), dtype.bits // 8)
-    if odd.any():
-        raise Fault("an offset lies within an element")
+    starts = offsets.astype(np.int64) + core.size(step.base)
+    if (starts % (each * dtype.bits // 8)).any():
+        raise Fault(f"an offset lies within {'a block' if each > 1 else 'an element'}")
+    places = np.add.outer(starts // (dtype.bits // 8), np.arange(each)).ravel()[:count]
     places += core.line(step.source, 1)
     indices = core.line(step.result, count)
     sources = [(step.source, places), (step.offsets, lanes)]
     _require_apart(core, step.result, indices, sources, may_coincide=False)
     core.write(step.result, indices, core.read(step.source, places))
+
+
+@execute.register
+def _(step: tile.Unzip, core: Core) -> None:
+    count = core.count(step.count)
+    places = core.line(step.source, 2 * count)[core.size(step.first) :: 2]
+    _rearrange(core, step.result, core.line(step.result, count), step.source, places)
+
+
+@execute.register
+def _(step: tile.Turn, core: Core) -> None:
+    rows, pitch = core.count(step.rows), core.count(step.pitch)
+    if rows % tile.TURNED_ROWS:
+        raise Fault(f"a transpose takes its rows in groups of {tile.TURNED_ROWS}")
+    places = core.grid(step.source, rows, pitch, pitch).T
+    _rearrange(core, step.result, core.grid(step.result, pitch, rows, rows), step.source, places)
+
+
+def _rearrange(core: Core, result: View, indices: Array, source: View, places: Array) -> None:
+    _require_apart(core, result, indices, [(source, places)], may_coincide=False)
+    core.write(result, indices, core.read(source, places))
 
 
 @execute.register

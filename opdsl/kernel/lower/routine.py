@@ -14,12 +14,13 @@ from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
 from opdsl.kernel.loops.nest import Stage, Store
+from opdsl.kernel.loops.reciprocals import by_reciprocal
 from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
-from opdsl.kernel.lower.legalising import legal, legal_formulas
+from opdsl.kernel.lower.legalising import applied, legal, legal_formulas
 from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.residents import LANES, Residents
@@ -49,7 +50,7 @@ from opdsl.kernel.tile.statements import (
     renamed,
     statements_in,
 )
-from opdsl.numerics.dtypes import I32
+from opdsl.numerics.dtypes import F32, I32
 
 
 def routine_of(
@@ -99,7 +100,7 @@ class _Writer:
         self._sorted: dict[Node, Callable[[], Node]] = {}
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
-        self._passes = passes_of(stage)
+        self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
     def write(self) -> None:
@@ -159,7 +160,12 @@ class _Writer:
     def _gather_limits(self) -> Iterator[Size]:
         most, buffers = self.arch.most_gathered_halves, self.code.buffers
         for each in statements_in(self.code.root.main.statements):
-            if most and isinstance(each, Gather) and each.result.dtype.bits == 16:
+            if (
+                most
+                and isinstance(each, Gather)
+                and each.result.dtype.bits == 16
+                and not each.is_of_blocks
+            ):
                 yield Size.of(most) - buffers[each.source.buffer].count
 
     def _store(self, inner: Sequence[str], stores: Sequence[Store]) -> None:
@@ -238,7 +244,11 @@ class _Writer:
                 return self._results[token][key][index]
         if not node.operands:
             raise self.graph.lacks(f"scalar of {node.dtype}")
-        return legal(self.graph, primitive, node.dtype, list(map(self.legal, node.operands)))
+        operands = list(map(self.legal, node.operands))
+        if node in self._by_reciprocal:
+            reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])
+            return applied(self.graph, "*", operands[0], reciprocal)
+        return legal(self.graph, primitive, node.dtype, operands)
 
     def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
         if isinstance(step, nest.Called):

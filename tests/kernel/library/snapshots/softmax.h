@@ -75,17 +75,18 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
     auto topLocal = ub.Take<float>(tileRows);
+    auto partial2Local = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
-    auto partialLocal = ub.Take<float>(tileRows);
     auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
-    auto partial2Local = ub.Take<float>(tileRows);
     auto scratch2Local = ub.Take<float>(72 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto work4Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+    ub.Take<uint8_t>(256);  // so that the rest starts in other banks
+    auto partialLocal = ub.Take<float>(tileRows);
 
     const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
     const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);
@@ -226,19 +227,20 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
-    auto topLocal = ub.Take<float>(tileRows);
     auto pivotLocal = ub.Take<float>(tileRows);
     auto expLocal = ub.Take<float>(tileRows);
+    auto topLocal = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
-    auto partialLocal = ub.Take<float>(tileRows);
-    auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto work6Local = ub.Take<float>(tileCols * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto scratch4Local = ub.Take<float>(72 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto work15Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+    ub.Take<uint8_t>(256);  // so that the rest starts in other banks
+    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto partialLocal = ub.Take<float>(tileRows);
 
     const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
     const int64_t tiles_ori_M = CeilDiv(t.dim_ori_M, tileRows);

@@ -17,16 +17,17 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     const Tiles& tiles = t.stages[0];
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
-    auto totalLocal = ub.Take<float>(tileRows);
+    auto partialLocal = ub.Take<float>(tileRows);
+    auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
-    auto partialLocal = ub.Take<float>(tileRows);
-    auto scratchLocal = ub.Take<float>(72 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto gamma_f32Local = ub.Take<float>(tileCols);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);
+    ub.Take<uint8_t>(256);  // so that the rest starts in other banks
+    auto totalLocal = ub.Take<float>(tileRows);
 
     const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
     const int64_t team = core / parts;
@@ -72,13 +73,16 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
             Move(totalLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Duplicate(partialLocal, static_cast<float>(t.dim_K), rows);
+        AscendC::Duplicate(partialLocal, 1.0f, rows);
+        AscendC::Duplicate(scratchLocal, static_cast<float>(t.dim_K), rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(totalLocal, totalLocal, partialLocal, rows);
+        AscendC::Div(totalLocal, totalLocal, scratchLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Adds(totalLocal, totalLocal, t.attr_epsilon, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Sqrt(totalLocal, totalLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Div(totalLocal, partialLocal, totalLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
@@ -101,7 +105,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);  // normalised
+            Rowwise<Op::kMul, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);  // normalised
             AscendC::PipeBarrier<PIPE_V>();
             Rowwise<Op::kMul, kEach, kPerColumn>(workLocal, workLocal, gamma_f32Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);

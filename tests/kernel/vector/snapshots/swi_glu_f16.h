@@ -15,13 +15,14 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
     const Tiles& tiles = t.stages[0];
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
-    auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto gateLocal = ub.Take<float>(tileCols * tileRows);
-    auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto work4Local = ub.Take<float>(tileCols * tileRows);
-    auto maskLocal = ub.Take<uint8_t>(tileCols * tileRows, /* bits */ 1);
-    auto work6Local = ub.Take<float>(tileCols * tileRows);
+    auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
+    auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto x2Local = ub.Take<half>(tileCols * tileRows), x2Spare = ub.Twin(x2Local);
+    ub.Take<uint8_t>(256);  // so that the rest starts in other banks
+    auto work6Local = ub.Take<float>(tileCols * tileRows);
+    auto maskLocal = ub.Take<uint8_t>(tileCols * tileRows, /* bits */ 1);
 
     const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
     const int64_t tiles_i1 = CeilDiv(t.dim_K / 2, tileCols);

@@ -1,0 +1,59 @@
+"""The divisions that may be products with a reciprocal, which is then worked out less often.
+
+Such a product can be one place off. So its quotient must end up in a narrower float, without
+deciding anything on the way, and the reciprocal must not overflow where the quotient would not.
+"""
+
+from __future__ import annotations
+
+from opdsl.ir.nodes import Node
+from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
+from opdsl.ir.primitives.sources import Constant
+from opdsl.ir.sizes import Size
+from opdsl.kernel.loops.nest import Stage
+from opdsl.numerics.dtypes import F32
+from opdsl.numerics.rounding import Rounding
+
+_LEAST = 2.0**-100  # the last place of a larger f32 still has a reciprocal
+
+
+def by_reciprocal(stage: Stage) -> set[Node]:
+    exact = {value for store in stage.stores for value in store.values}  # whose last place counts
+    found = set()
+    for node in reversed(stage.elements):
+        match node.primitive:
+            case Cast(dtype, Rounding.RINT) if dtype.is_float and dtype.bits == 16:
+                continue
+            case Elementwise("+" | "-" | "*" | "/" | "negative") | Where() if node not in exact:
+                exact.update(x for x in node.operands if x.dtype is not F32)
+            case _:
+                exact.update(node.operands)
+                continue
+        if node.primitive == Elementwise("/") and node.dtype is F32:
+            divisor = node.operands[1]
+            if stage.free[divisor] < stage.free[node] and _is_never_tiny(divisor):
+                found.add(node)
+    return found
+
+
+def _is_never_tiny(x: Node) -> bool:
+    """Whether it is 0, or has a reciprocal."""
+    match x.primitive, x.operands:
+        case Elementwise("sqrt"), _:
+            return True
+        case Cast(), (source,):
+            return not source.dtype.is_float
+        case Elementwise("+" | "-"), terms:
+            return any(abs(_number(each)) >= _LEAST for each in terms)
+        case Elementwise("maximum"), terms:
+            return any(_number(each) >= _LEAST for each in terms)
+        case Constant((Size(),)), _:
+            return True
+    return abs(_number(x)) >= _LEAST
+
+
+def _number(x: Node) -> float:
+    match x.primitive:
+        case Constant((int() | float() as number,)):
+            return number
+    return 0

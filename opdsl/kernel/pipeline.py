@@ -56,8 +56,9 @@ class Compilation:
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
-    placing = [allocated, staggered] if arch.rates and arch.rates.bank_groups > 8 else [allocated]
-    of_vectors = [on_routines(each) for each in (pruned, pipelined, *placing, synchronise)]
+    of_vectors = [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
+    if arch.rates and arch.rates.bank_groups > 8:  # else one repeat takes them all
+        of_vectors.append(on_routines(staggered))
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]
 
 

@@ -17,7 +17,7 @@ from opdsl.kernel.tile.routines import BUFFER_STEP, Buffer, Routine
 from opdsl.kernel.tile.statements import Body, For, If, Vector, View
 from opdsl.numerics.dtypes import U8
 
-GAP = "bank_gap_"  # no name of a spec's value ends so
+GAP = "0gap"  # as no value of a spec can be named
 _INNER, _WHOLE_TILE = 4, 16  # what counts more: a deeper loop, and more than a value for each row
 _Pairs = Mapping[frozenset[str], int]
 

@@ -23,6 +23,7 @@ from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
 from opdsl.kernel.schedule.choosing import schedules_of
 from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.schedule.streams import streams_of
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.library import APIS
 from opdsl.kernel.tile.allocation import allocated, is_cramped
@@ -100,6 +101,8 @@ def _attempt(stager: Stager) -> Compilation:
         delegated = step if isinstance(step, Delegated) else None
         ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
         stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated, ways)
+    for stage, streams in streams_of(steps, stager.updated).items() if target.arch.rates else ():
+        stages[stage] = replace(stages[stage], streams=streams)
     runs = list(_with_residents(steps, stages, stager, settings))
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}

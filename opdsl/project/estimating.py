@@ -89,7 +89,7 @@ class Estimates:
         program, bindings = member
         if program not in self._estimators:
             tiles = self._compiled(program).tiles
-            self._estimators[program] = Estimator(tiles, self._target.arch, self._places)
+            self._estimators[program] = Estimator(tiles, self._target, self._places)
         return self._estimators[program].run(bindings, cores)
 
     def _dealt(self, members: Sequence[_Member]) -> tuple[list[Run], Timing]:

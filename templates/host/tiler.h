@@ -1,6 +1,8 @@
 // Chooses each stage's tiles, by the formulas that its Plan gives for their room and time.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -13,23 +15,98 @@ struct Extent {
     int64_t whole, granule, most;  // a tile's size is a multiple of `granule`, up to `most`
 };
 
+// Times are in cycles, and speeds in bytes a cycle.
+struct Rates {
+    double start;  // of one more core
+    double memorySpeed, l2Speed, portSpeed;
+    double loadLatency, storeLatency, leastCopy, leastRun, betweenRuns;
+    double raggedBytes;  // what a run costs beyond its own, if it starts inside a block
+    double issue;        // of a call
+    double l2Bytes, bypassUnit;
+};
+
+// What a schedule fixes. The tiler chooses whatever is 0.
+struct Pins {
+    int32_t cores, parts, depth;
+    int32_t bypassesL2;  // 1 for always, and -1 for never
+};
+
+// The cycles that addresses and flags are taken to cost. No figure is published, and without one tiles would be tiny.
+constexpr double kTurnOfABuffer = 40;
+
+enum Way { kLoad, kStream, kStore };  // a stream is a load that may bypass L2
+
+// What a tiling asks of its busiest core. Its time is an estimate.
 struct Price {
     int64_t jobs = 1, bytes = 0, spare = 0, exchanged = 0;
-    double cycles = 0;  // of the busiest core: an estimate, good only for ranking tilings
-    bool isPossible = true, isPreferred = false;
+    bool isPossible = true;
+    double favour = 0;  // the cycles that another routine must save to be chosen instead
+    double inputBytes = 0, streamBytes = 0;  // of the whole stage
+    double tiles = 1;       // one's copies may run beside another's arithmetic
+    double computing = 0, calls = 0, flips = 0;
+    double copying[2] = {}, copied[2] = {}, wasted = 0;  // the cycles and bytes of loads, and of stores
+    double streamed = 0;  // the bytes that global memory would serve if the streams bypassed L2
+    double cycles = 0;
+    const Rates* rates = nullptr;
+
+    void Copy(double times, double size, double runs, int64_t gap, int64_t raggedness, Way way)
+    {
+        const bool isStore = way == kStore;
+        if (gap == 0) {
+            size *= runs, runs = 1;
+        }
+        const double extra = raggedness != 0 ? rates->raggedBytes : 0, moved = std::max(size + extra, 1.0 * kBlockBytes);
+        copying[isStore] += times * std::max(rates->leastCopy, runs * std::max(rates->leastRun, rates->betweenRuns + moved / rates->portSpeed));
+        copied[isStore] += times * runs * moved;
+        wasted += isStore ? 0 : times * runs * std::min(extra, size);
+        streamed += way == kStream ? times * runs * (moved + (std::fmod(size, rates->bypassUnit) > 0 ? rates->bypassUnit : 0)) : 0;
+    }
+
+    // The busiest core's traffic, times this, is that of all cores.
+    double Sharers(const Tiles& chosen) const { return 1.0 * chosen.parts * jobs / Max(CeilDiv(jobs, chosen.teams), 1); }
+
+    // What is read only once would push results out of L2, and those would have to be written back.
+    bool GainsByBypass(const Tiles& chosen) const
+    {
+        const double stored = Sharers(chosen) * copied[1], all = inputBytes + stored;
+        const auto writtenBack = [&](double held) { return stored * std::max(held - rates->l2Bytes, 0.0) / std::max(held, 1.0); };
+        return writtenBack(all) - writtenBack(all - streamBytes) > std::max(Sharers(chosen) * streamed - streamBytes, 0.0);
+    }
+
+    double Cycles(const Tiles& chosen) const
+    {
+        const double sharers = Sharers(chosen);
+        const double fetching = std::min(sharers * copied[0], inputBytes + std::min(sharers * wasted, inputBytes)) / rates->memorySpeed;
+        const double loading = std::max(copying[0], fetching), storing = copying[1], working = std::max(computing, calls * rates->issue);
+        const double passing = sharers * (copied[0] + copied[1]) / rates->l2Speed, turns = std::max(tiles, 1.0);
+        const double all = loading + working + storing, latency = rates->loadLatency + rates->storeLatency;
+        // To load something again costs even where that could overlap, since other kernels want the bandwidth too.
+        const double again = inputBytes > 0 ? copying[0] * std::max(1 - (inputBytes + sharers * wasted) / std::max(sharers * copied[0], 1.0), 0.0) : 0;
+        const double besides = latency + flips * kTurnOfABuffer + again;
+        if (chosen.depth == 1) {
+            return std::max(all + flips * latency / 2, passing) + besides;
+        }
+        // A buffer is loaded again only once the tile before the last has been worked on.
+        const double waiting = (copying[0] + working + turns * rates->loadLatency) / 2;
+        const double longest = std::max({loading, working, storing, passing, waiting});
+        return longest + std::max(all - longest, 0.0) / turns + besides;
+    }
 };
 
 class Tiler {
 public:
-    explicit Tiler(const Chip& chip) : chip_(chip) {}
+    Tiler(const Chip& chip, const Rates& rates) : chip_(chip), rates_(rates) {}
 
     // Once for each routine of a stage.
-    void Try(const std::vector<Extent>& extents, bool mayShare, const std::function<void(const Tiles&, Price&)>& pricing)
+    void Try(const std::vector<Extent>& extents, bool mayShare, const std::function<void(const Tiles&, Price&)>& pricing, const Pins& pins = Pins{})
     {
-        extents_ = extents, pricing_ = pricing;
-        for (int32_t parts = 1; parts <= (mayShare ? chip_.cores : 1); ++parts) {
-            for (int32_t depth = 2; depth > 0 && chip_.cores % parts == 0; --depth) {
-                Search({ {}, static_cast<int32_t>(chip_.cores / parts), parts, depth, 0, 0, routines_});
+        extents_ = extents, pricing_ = pricing, pins_ = pins;
+        const int32_t cores = static_cast<int32_t>(pins.cores > 0 ? Min(pins.cores, chip_.cores) : chip_.cores);
+        for (int32_t parts = 1; parts <= (mayShare ? cores : 1); ++parts) {
+            for (int32_t depth = 2; depth > 0 && (pins.parts > 0 ? parts == pins.parts : cores % parts == 0); --depth) {
+                if (pins.depth == 0 || depth == pins.depth) {
+                    Search({ {}, cores / parts, parts, depth, 0, 0, routines_});
+                }
             }
         }
         // Equally many tiles may be better in another shape, to which no change on one axis leads.
@@ -59,11 +136,10 @@ public:
     }
 
     // Ends a stage that does the work of others, which take `cycles`. Its routine is -1 if they are to do it.
-    // It may seem to take twice as long, since their traffic also takes bandwidth from other cores.
     void ChooseInPlaceOf(double cycles, Tiles& tiles, uint32_t& cores)
     {
         uint32_t own = cores;
-        if (Choose(tiles, own) && Cycles() <= 2 * cycles) {
+        if (Choose(tiles, own) && Cycles() <= cycles) {
             cores = own;
         } else {
             tiles.routine = -1;
@@ -76,20 +152,26 @@ public:
     int64_t exchangedBytes = 0;
 
 private:
+    // Long tiles are cut at whole lines of L2, which have 512 bytes.
+    static constexpr int64_t kLongTile = 4096, kLineElements = 256;
+    static constexpr double kLargeBytes = 9e5;
+
     // Notes the best tiling that it has been asked about.
     Price PriceOf(const Tiles& tiles)
     {
         Price price;
+        price.rates = &rates_;
         pricing_(tiles, price);
         price.bytes += price.spare = RoundUp(price.spare, kBlockBytes);
-        const double start = 30.0 * Min(tiles.teams, price.jobs) * tiles.parts;
-        // Cores that wait count against a tiling, once there is work for all.
+        // A small stage starts only the cores that repay it. A large one starts all, and is to keep them busy.
+        const bool isLarge = pins_.cores > 0 || price.inputBytes + price.Sharers(tiles) * price.copied[1] >= kLargeBytes;
         const double idle = 1.0 * RoundUp(price.jobs, tiles.teams) / Max(price.jobs, 1);
-        price.cycles *= price.cycles > 4000 * idle ? idle * idle : 1;
-        price.cycles = (price.cycles * (tiles.depth == 1 ? 1.25 : 1) + start) * (price.isPossible ? 1 : 1e6);
-        const bool isBetter = price.isPreferred == price_.isPreferred ? price.cycles < price_.cycles : price.isPreferred;
+        const double start = rates_.start * (isLarge ? tiles.teams : Min(tiles.teams, price.jobs)) * tiles.parts;
+        price.cycles = (price.Cycles(tiles) * (isLarge && idle > 1.1 ? idle : 1) + start) * (price.isPossible ? 1 : 1e6);
+        const bool isBetter = price.cycles - price_.cycles < price.favour - price_.favour;
         if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || isBetter)) {
             best_ = tiles, price_ = price;
+            best_.bypassesL2 = pins_.bypassesL2 != 0 ? pins_.bypassesL2 > 0 : price.GainsByBypass(tiles);
         }
         return price;
     }
@@ -98,9 +180,10 @@ private:
     Tiles Cut(Tiles tiles, size_t axis, int64_t most) const
     {
         const Extent& extent = extents_[axis];
-        const int64_t granules = Max(CeilDiv(extent.whole, extent.granule), 1);
-        const int64_t count = CeilDiv(granules, Max(Min(most, extent.most) / extent.granule, 1));
-        tiles.size[axis] = CeilDiv(granules, count) * extent.granule;
+        most = Min(most, extent.most);
+        const bool isLong = kLongTile <= most && most < extent.whole && kLineElements % extent.granule == 0;
+        const int64_t unit = isLong ? kLineElements : extent.granule, units = Max(CeilDiv(extent.whole, unit), 1);
+        tiles.size[axis] = CeilDiv(units, CeilDiv(units, Max(most / unit, 1))) * unit;
         return tiles;
     }
 
@@ -129,7 +212,11 @@ private:
                 }
             }
         }
-        Refine(tiles);
+        // Smaller tiles help much only by giving work to idle cores.
+        const bool isHopeless = best_.parts > 0 && price.jobs >= 4 * tiles.teams && price.cycles - price.favour > 2 * price_.cycles;
+        if (!isHopeless) {
+            Refine(tiles);
+        }
     }
 
     // On each axis in turn, tries the sizes from twice as large down, in steps that grow.
@@ -143,6 +230,8 @@ private:
                 const Price own = PriceOf(trial);
                 if (own.bytes <= chip_.ubBytes && own.cycles < price.cycles) {
                     tiles = trial, price = own;
+                } else if (trial.size[axis] < tiles.size[axis] && own.isPossible && own.cycles > 2 * price.cycles) {
+                    break;
                 }
                 size = trial.size[axis];
                 trial = Cut(trial, axis, size - 1 - size / (tried < 24 ? 32 : 3));
@@ -151,8 +240,10 @@ private:
     }
 
     const Chip chip_;
+    const Rates rates_;
     std::vector<Extent> extents_;
     std::function<void(const Tiles&, Price&)> pricing_;
+    Pins pins_{};
     int32_t routines_ = 0;
     Tiles best_{};
     Price price_;

@@ -49,6 +49,11 @@ def _followed(api: str, target: Target) -> set[str]:
     return {*target.options.given} - {*_ignored(api, target)}
 
 
+def favour_of(call: LibraryCall, target: Target) -> float:
+    """The cycles that own code must save. With an option for the call, no saving is enough."""
+    return 1e15 if _followed(call.api, target) else round(target.arch.assumed_rates.launch)
+
+
 def _is_on_stack(api: str, target: Target) -> bool:
     return target.options.tmp_on_stack and "tmp" in _followed(api, target)
 
@@ -183,7 +188,7 @@ def _is_basic(call: LibraryCall, target: Target) -> str:
 def pricing(routine: Routine, target: Target) -> Iterator[str]:
     if not (call := first_in(routine.body)):
         return
-    yield "price.isPreferred = true;"
+    yield f"price.favour = {favour_of(call, target):g};"
     if call.api == ADJUST:
         return
     yield "if (price.bytes <= chip.ubBytes) {  // the library's own sums have 32 bits"

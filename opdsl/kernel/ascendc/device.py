@@ -60,7 +60,11 @@ class _Printer(Statements):
                     yield from [*cpp.device_function(head, self._routine(number, routine)), ""]
         addresses = [f"GM_ADDR {memory.name}Address" for memory in arguments]
         addresses += ["GM_ADDR workspace"] * kernel.has_workspace
-        body = [_global(x.name, f"{x.name}Address", cpp.size(x.byte_count)) for x in arguments]
+        readers = {x: at for at, stage in enumerate(kernel.stages) for x in stage.streams}
+        body = [
+            _global(x.name, f"{x.name}Address", cpp.size(x.byte_count), readers.get(x.name))
+            for x in arguments
+        ]
         body += self._workspaces()
         if self._context.is_member:
             addresses.append("AscendC::TPipe& pipe")
@@ -153,5 +157,8 @@ class _Printer(Statements):
         ]
 
 
-def _global(name: str, address: str, size: str) -> str:
-    return f"const GlobalData {tensor_name(name)} = Global({address}, {size});"
+def _global(name: str, address: str, size: str, streaming_stage: int | None = None) -> str:
+    made = f"Global({address}, {size})"
+    if streaming_stage is not None:
+        made = f"Streamed({address}, {size}, t.stages[{streaming_stage}])"
+    return f"const GlobalData {tensor_name(name)} = {made};"

@@ -12,7 +12,7 @@ from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, t
 from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
-from opdsl.kernel.schedule.cost import CYCLE, MEETING, time_of
+from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, cost_of, host_rates, input_bytes
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.cube import PARTIAL_SUMS
 from opdsl.kernel.tile.pruning import variables_of
@@ -63,14 +63,16 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
         yield "chip.cores = 1;  // this chip's cores cannot wait for each other between stages"
     on_cube = [frame for frame in frames.values() if frame.cores == "cube"]
     if len(on_cube) < len(kernel.stages):
-        yield "Tiler tiler(chip);"
+        rates = ", ".join(f"{x:.10g}" for x in host_rates(kernel, arch))
+        yield f"Tiler tiler(chip, Rates{{{rates}}});"
     for number, stage in enumerate(kernel.stages):
         if stage.replaces:
             yield from _replacing(stage, number, context)
         elif number not in frames:
             yield from _tiling(stage, number, context)
             if any(number in other.replaces for other in kernel.stages):
-                yield f"const double cycles{number} = tiler.Cycles() + {MEETING // CYCLE};"
+                meeting = round(arch.assumed_rates.signal)
+                yield f"const double cycles{number} = tiler.Cycles() + {meeting};"
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
     if cores_of(kernel, frames, arch) == "mixed":
@@ -89,7 +91,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
 
 def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     for routine in stage.routines:
-        yield from _trial(routine, context)
+        yield from _trial(routine, stage, context)
     yield f"if (!tiler.Choose(t.stages[{number}], t.cores)) {{"
     if not context.target.arch.copies_bytes:
         yield "    if (chip.cores > 1) {  // one core alone can store runs of under a block"
@@ -109,17 +111,18 @@ def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
 
 def _replacing(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     for routine in stage.routines:
-        yield from _trial(routine, context)
+        yield from _trial(routine, stage, context)
     terms = (
         f"cycles{at}" + f" * {cpp.grouped(n)}" * (n != ONE) for at, n in stage.replaces.items()
     )
     yield f"tiler.ChooseInPlaceOf({' + '.join(terms)}, t.stages[{number}], t.cores);"
 
 
-def _trial(routine: Routine, context: Context) -> Iterator[str]:
+def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[str]:
     ranges = ", ".join(f"{{{cpp.size(x.extent)}, {x.granule}, {x.most}}}" for x in routine.sizes)
-    may_share, time = str(routine.exchanged != ZERO).lower(), time_of(routine)
-    sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, *time.items())
+    may_share = str(routine.exchanged != ZERO).lower()
+    cost = cost_of(routine, stage, context.target.arch.assumed_rates)
+    sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, cost.sizes)
     lines = [
         *tile_variables(routine, variables_of(sizes)),
         f"price.jobs = {cpp.size(routine.jobs)};",
@@ -128,13 +131,30 @@ def _trial(routine: Routine, context: Context) -> Iterator[str]:
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
     lines += calls.pricing(routine, context.target)
-    for turns, each in time.items():
-        factors = " * ".join(cpp.grouped(size) for size in (*turns, each))
-        lines.append(f"price.cycles += 1.0 / {CYCLE} * {factors};")
+    inputs, streams = map(cpp.size, input_bytes(stage))
+    lines += [f"price.inputBytes = {inputs}, price.streamBytes = {streams};", *_time(cost)]
     pricing = "[&](const Tiles& tiles, Price& price)"
     yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, {pricing} {{"
     yield from cpp.indented(lines)
-    yield "});"
+    yield f"}}, Pins{{{', '.join(map(str, routine.pins))}}});" if any(routine.pins) else "});"
+
+
+def _time(cost: Cost) -> Iterator[str]:
+    def times(turns: Turns) -> str:
+        return " * ".join(["1.0", *map(cpp.grouped, turns)])
+
+    yield from (f"price.tiles = std::max(price.tiles, {times(x)});" for x in cost.tiles if x)
+    for at, (turns, demand) in enumerate(cost.demands.items()):
+        yield f"{'double ' * (not at)}turns = {times(turns)};"
+        if demand.computing != ZERO:
+            yield f"price.computing += turns * {cpp.grouped(demand.computing)} / {CYCLE};"
+        counts = {"calls": demand.calls, "flips": Size.of(demand.flips)}
+        yield from (
+            f"price.{x} += turns * {cpp.grouped(n)};" for x, n in counts.items() if n != ZERO
+        )
+        for copy, count in demand.copies.items():
+            arguments = [f"turns * {count}" if count > 1 else "turns", *map(cpp.size, copy[:-1])]
+            yield f"price.Copy({', '.join(arguments)}, k{copy.way});"
 
 
 def _room(routine: Routine) -> Iterator[str]:

@@ -12,18 +12,20 @@ from typing import Any, Literal, TypeAlias
 from opdsl.kernel.estimate.banks import fetching_cycles
 from opdsl.kernel.estimate.control import Action, Control
 from opdsl.kernel.estimate.formulas import function_of
-from opdsl.kernel.schedule.work import Term, Window, Work, work_of
+from opdsl.kernel.schedule.work import Term, Window, Work, accesses_of, work_of
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import DEPTH, CubeBuffer, CubeRoutine, Routine
-from opdsl.kernel.tile.statements import Pipe, Place, Statement, View
+from opdsl.kernel.tile.statements import Pipe, Statement
 
 LINE_BYTES = 512  # of L2
 # Bytes of one tensor: those that are loaded or stored, the lines of L2 that those touch, and what a
-# miss fetches beyond its lines.
-Measure: TypeAlias = Literal["loaded", "stored", "loaded lines", "stored lines", "excess", "cycles"]
+# miss fetches beyond its lines. A load that bypasses L2 touches no line.
+Measure: TypeAlias = Literal[
+    "loaded", "stored", "loaded lines", "stored lines", "excess", "bypassing", "cycles"
+]
 Key: TypeAlias = tuple[Measure, str]
 PRODUCTS: Key = "cycles", ""  # that the products would take without any padding
 _PIPES = {pipe: at for at, pipe in enumerate(Pipe)}
@@ -52,17 +54,20 @@ class Core(Control):
         self._served = [0.0]
         self._effort, self._is_opening = Effort(), True
         self._cold: Collection[str] = ()
+        self._bypassing: Collection[str] = ()
         self._addresses: dict[str, int] = {}
         self._repeat_cycles: dict[int, float] = {}
         self._body = self.block(routine.body)
 
-    def effort(self, variables: Mapping[str, Any], cold: Collection[str]) -> Effort:
+    def effort(
+        self, variables: Mapping[str, Any], cold: Collection[str], bypassing: Collection[str]
+    ) -> Effort:
         """`cold` names the tensors that are not in L2."""
         self.variables.clear()
         self.variables.update(variables)
         self.guesses.clear()
         self._free[:] = self._done[:] = [0.0] * len(Pipe)
-        self._served[0], self._cold = 0, cold
+        self._served[0], self._cold, self._bypassing = 0, cold, bypassing
         self._effort, self._is_opening = Effort(), True
         if not self._is_cube:
             self._place_buffers()
@@ -126,12 +131,7 @@ class Core(Control):
         self._free[_SCALAR] = max(*self._free, *self._done) + delay
 
     def _accesses(self, statement: Statement) -> Action | None:
-        """Of the scalar unit, to buffers and tensors."""
-        if not isinstance(statement, tile.Let | tile.Set | tile.If):
-            return None
-        own = statement.condition if isinstance(statement, tile.If) else statement.value
-        places = [x for x in tile.parts_of(own) if isinstance(x, View | Place)]
-        cycles = (len(places) + len(statement.written)) * self._rates.access
+        cycles = accesses_of(statement) * self._rates.access
         free, done, key = self._free, self._done, (Pipe.SCALAR, id(statement))
 
         def access() -> None:
@@ -198,9 +198,7 @@ class Core(Control):
             firsts = (self._addresses[x.view.buffer] // BLOCK_BYTES for x in term.operands)
             blocks = (x.blocks for x in term.operands)
             fetching = fetching_cycles(list(zip(firsts, blocks, strict=True)), groups)
-            waits = term.is_division and groups > 8
-            cycles = term.cycles * fetching if waits else max(term.cycles, fetching)
-            self._repeat_cycles[id(term)] = cycles
+            cycles = self._repeat_cycles[id(term)] = term.slowed(fetching, self._rates)
         return cycles
 
     def _transfer(self, window: Window) -> Callable[[], tuple[float, float]]:
@@ -230,7 +228,12 @@ class Core(Control):
             moved, lines, excess = _bytes_of_run(start * bits // 8, size, apart, rates)
             counts = self._effort.traffic
             counts[keys[0]] += moved * runs
-            counts[keys[1]] += lines + min(lines, apart) * (runs - 1)
+            if name in self._bypassing:
+                unit, excess = rates.bypass_unit, 0
+                touched = _touched(start * bits // 8, size, math.gcd(apart, unit), unit)
+                counts["bypassing", name] += max(moved, touched) * runs
+            else:
+                counts[keys[1]] += lines + min(lines, apart) * (runs - 1)
             if is_written:
                 latency = rates.store_latency
             else:

@@ -13,7 +13,7 @@ from opdsl.kernel.estimate.host import Launch
 from opdsl.kernel.estimate.names import names_of_statements
 from opdsl.kernel.estimate.phases import Part, Phase, Phases
 from opdsl.kernel.estimate.sharing import Memories, Totals
-from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile.routines import CubeRoutine, TiledKernel
 from opdsl.kernel.tile.statements import Pipe
@@ -48,8 +48,8 @@ class Timing:
 class Estimator:
     """Not for threads to share."""
 
-    def __init__(self, kernel: TiledKernel, arch: Arch, names: Collection[str]) -> None:
-        self._kernel, self._phases = kernel, Phases(kernel, arch)
+    def __init__(self, kernel: TiledKernel, target: Target, names: Collection[str]) -> None:
+        self._kernel, self._phases = kernel, Phases(kernel, target)
         self._names = names_of_statements(kernel, names)
 
     def run(self, bindings: Bindings, cores: int) -> Run:
@@ -131,6 +131,6 @@ def _limit(
     needed = {name: min(size, sizes[name]) for name, size in moved.items()}
     read = sum(size for name, size in needed.items() if roles[name] == "input")
     passing = sum(needed.values())
-    written_back = (passing - read) * max(passing - rates.l2_bytes, 0) / max(passing, 1)
+    written_back = max(passing - read - rates.l2_bytes, 0)
     fetching = (read + written_back) / rates.memory_speed
     return max(fetching, passing / rates.l2_speed, products / rates.cube_cores)

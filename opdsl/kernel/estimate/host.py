@@ -15,8 +15,8 @@ from opdsl.kernel.estimate.blocking import (
 )
 from opdsl.kernel.estimate.tiling import Choice, Pricing, chosen_tiles
 from opdsl.kernel.loops.products import Product
-from opdsl.kernel.schedule.cost import CYCLE, MEETING
-from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.schedule.cost import host_rates
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import CubeRoutine, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Meet
 from opdsl.support.errors import error
@@ -31,11 +31,13 @@ class Task:
     cores: int  # that have work
     jobs: int
     is_called: bool = False  # the vendor's Matmul does the routine's work
+    bypassing: tuple[str, ...] = ()  # the inputs that bypass L2
 
     def __str__(self) -> str:
         if self.is_called:
             return f"the vendor's Matmul, on {self.cores} cores"
         values = ", ".join(f"{name[1:]} {value}" for name, value in self.variables.items())
+        values += f"; L2 is bypassed for {', '.join(self.bypassing)}" * bool(self.bypassing)
         return f"{self.jobs:,} jobs on {self.cores} cores; {values}; {self.routine.summary}"
 
 
@@ -47,15 +49,19 @@ class Launch:
 
 
 class Host:
-    def __init__(self, kernel: TiledKernel, arch: Arch) -> None:
+    def __init__(self, kernel: TiledKernel, target: Target) -> None:
+        arch = target.arch
         assert arch.rates
         assert arch.cube
-        self._kernel, self._arch = kernel, arch
+        self._kernel, self._target, self._signal = kernel, target, round(arch.rates.signal)
         self._cube_cores, self._l0c_bytes = arch.rates.cube_cores, arch.cube.l0c_kib * 1024
 
     @functools.cached_property
     def _pricings(self) -> list[list[Pricing]]:
-        return [[Pricing(x, self._arch) for x in stage.routines] for stage in self._kernel.stages]
+        rates, stages = host_rates(self._kernel, self._target.arch), self._kernel.stages
+        return [
+            [Pricing(x, stage, self._target, rates) for x in stage.routines] for stage in stages
+        ]
 
     def launch(self, dims: Mapping[str, int], cores: int) -> Launch:
         kernel, dims = self._kernel, self._kernel.with_derived(dims)
@@ -68,10 +74,10 @@ class Host:
             choice = chosen_tiles(self._pricings[number], dims, cores)
             if stage.replaces:
                 apart = sum(
-                    (choices[at].price.cycles + MEETING // CYCLE) * turns.evaluate(dims)
+                    (choices[at].price.cycles + self._signal) * turns.evaluate(dims)
                     for at, turns in stage.replaces.items()
                 )
-                choice = choice if choice and choice.price.cycles <= 2 * apart else None
+                choice = choice if choice and choice.price.cycles <= apart else None
             elif not choice:
                 raise error(f"no tile of `{stage.writes[0].name}` fits the unified buffer")
             if not choice:
@@ -79,7 +85,10 @@ class Host:
                 continue
             choices[number], routine = choice, stage.routines[choice.tiles.routine]
             variables = choice.tiles.variables(routine)
-            tasks.append((Task(routine, variables, choice.cores, choice.price.jobs),))
+            bypassing = stage.streams * choice.price.bypasses_l2
+            tasks.append(
+                (Task(routine, variables, choice.cores, choice.price.jobs, bypassing=bypassing),)
+            )
         chosen = {name: 0 if tasks[at] else -1 for name, at in kernel.choices.items()}
         blocks = max([1, *(choice.cores for choice in choices.values())])
         if kernel.cube_routines:

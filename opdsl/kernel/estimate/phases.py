@@ -14,7 +14,7 @@ from opdsl.kernel.estimate.formulas import stand_in_of
 from opdsl.kernel.estimate.host import Host, Launch, Task
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.work import work_of
-from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, CubeRoutine, Routine, TiledKernel
 from opdsl.kernel.tile.statements import For, If, Meet, Place, Run, Set, Statement, statements_in
@@ -45,10 +45,13 @@ class Phases(Control):
 
     most_samples = 24
 
-    def __init__(self, kernel: TiledKernel, arch: Arch) -> None:
+    def __init__(self, kernel: TiledKernel, target: Target) -> None:
         super().__init__()
-        assert arch.rates
-        self.kernel, self.host, self._rates = kernel, Host(kernel, arch), arch.rates
+        self.kernel, self.host, self._rates = (
+            kernel,
+            Host(kernel, target),
+            target.arch.assumed_rates,
+        )
         self._cores: dict[tuple[int, bool], tuple[Core, list[str]]] = {}
         self._parts: dict[Hashable, Part] = {}
         self._phases: list[Phase] = []
@@ -128,7 +131,7 @@ class Phases(Control):
         cold = {memory.name for memory in own.reads if memory.role == "input"}
         core.assumptions = self.assumptions
         sampled = _sampled_cores(task)
-        efforts = [core.effort(variables | {str(CORE): at}, cold) for at in sampled]
+        efforts = [core.effort(variables | {str(CORE): at}, cold, task.bypassing) for at in sampled]
         traffic = defaultdict[Key, float](float)
         for effort, cores in zip(efforts, sampled.values(), strict=True):
             for key, amount in effort.traffic.items():

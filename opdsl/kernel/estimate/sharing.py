@@ -59,6 +59,7 @@ class Memories:
         evicted = max(self._taken_in - max(start, capacity), 0)
         back = evicted * self._dirty / max(self._taken_in, 1)
         passing = [key for key in traffic if key[0] in ("loaded", "stored")]
+        costs |= {key: 1 for key in traffic if key[0] == "bypassing"}
         return costs | dict.fromkeys(passing, back / max(sum(traffic[x] for x in passing), 1))
 
     def _add_phase(self, phase: Phase, costs: Mapping[Key, float]) -> None:
@@ -86,9 +87,9 @@ class Memories:
         """All cores ask for their first tiles at once, and the last waits for all the others."""
         rates, cores, opening = self._rates, part.task.cores, part.busiest.opening
         missed = sum(
-            min(size * cores, part.traffic["loaded lines", name] * share)
+            min(size * cores, part.traffic.get(key, 0) * costs.get(key, 0))
             for name, size in opening.items()
-            if (share := costs.get(("loaded lines", name)))
+            for key in (("loaded lines", name), ("bypassing", name))
         )
         own = sum(opening.values())
         port = rates.cube_port if isinstance(part.task.routine, CubeRoutine) else rates.vector_port

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice, permutations
 from typing import NamedTuple
 
 from opdsl.ir.sizes import ZERO
-from opdsl.kernel.ascendc.calls import first_in
+from opdsl.kernel.ascendc.calls import favour_of, first_in
 from opdsl.kernel.estimate.formulas import function_of
-from opdsl.kernel.schedule.cost import CYCLE, time_of
-from opdsl.kernel.target.chips import BLOCK_BYTES, Arch
+from opdsl.kernel.schedule.cost import CYCLE, HostRates, cost_of, input_bytes
+from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
-from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine
+from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine, TiledStage
 from opdsl.kernel.tile.statements import LibraryCall
 
 
@@ -34,9 +34,14 @@ class Price(NamedTuple):
     jobs: int
     bytes: int
     cycles: float
-    is_preferred: bool
+    is_possible: bool
+    favour: float
+    bypasses_l2: bool
 
 
+_LONG_TILE, _LINE_ELEMENTS = 4096, 256
+_TURN_OF_A_BUFFER = 40  # cycles
+_LARGE_BYTES = 9e5
 _TEAMS, _PARTS, _DEPTH = map(str, (TEAMS, PARTS, DEPTH))
 
 
@@ -57,10 +62,67 @@ def _ceil(value: int, step: int) -> int:
 class Pricing:
     """A routine's formulas, as the host's `Plan` has them."""
 
-    def __init__(self, routine: Routine, arch: Arch) -> None:
-        self.routine, self.arch, self.call = routine, arch, first_in(routine.body)
+    def __init__(
+        self, routine: Routine, stage: TiledStage, target: Target, rates: HostRates
+    ) -> None:
+        self.routine, self.call, self._rates = routine, first_in(routine.body), rates
+        self.most_bytes = target.arch.ub_kib * 1024
+        self.favour = favour_of(self.call, target) if self.call else 0
         self.room = function_of(routine.jobs, routine.byte_count, ZERO, *routine.naturals)
-        self.terms = [function_of(*turns, each, ZERO) for turns, each in time_of(routine).items()]
+        self._cost = cost_of(routine, stage, target.arch.assumed_rates)
+        self._values = function_of(*input_bytes(stage), *self._cost.sizes)
+        self._lengths = [len(x) for x in (*self._cost.tiles, *self._cost.demands)]
+
+    def time(self, variables: Mapping[str, int], tiles: Tiles, jobs: int) -> tuple[float, bool]:
+        """The cycles, and whether it bypasses L2, as the host's `Price` works them out."""
+        rates, cost, values = self._rates, self._cost, iter(self._values(variables))
+        inputs, streams = next(values), next(values)
+        counts = [math.prod(islice(values, length), start=1.0) for length in self._lengths]
+        turns = max([1.0, *counts[: len(cost.tiles)]])
+        computing = calls = flips = wasted = streamed = 0.0
+        copying, copied = [0.0, 0.0], [0.0, 0.0]
+        for count, demand in zip(counts[len(cost.tiles) :], cost.demands.values(), strict=True):
+            computing += count * next(values) / CYCLE
+            calls, flips = calls + count * next(values), flips + count * demand.flips
+            for copy, alike in demand.copies.items():
+                size, runs, gap, raggedness = islice(values, 4)
+                size, runs = (size, runs) if gap else (size * runs, 1)
+                times, extra = count * alike, rates.ragged_bytes if raggedness else 0
+                moved, is_store = max(size + extra, BLOCK_BYTES), copy.way == "Store"
+                each = max(rates.least_run, rates.between_runs + moved / rates.port_speed)
+                copying[is_store] += times * max(rates.least_copy, runs * each)
+                copied[is_store] += times * runs * moved
+                wasted += 0 if is_store else times * runs * min(extra, size)
+                if copy.way == "Stream":
+                    unit = rates.bypass_unit
+                    streamed += times * runs * (moved + (unit if size % unit else 0))
+        sharers, pins = (
+            1.0 * tiles.parts * jobs / max(_ceil(jobs, tiles.teams), 1),
+            self.routine.pins,
+        )
+        fetched = min(sharers * copied[0], inputs + min(sharers * wasted, inputs))
+        loading, storing = max(copying[0], fetched / rates.memory_speed), copying[1]
+        working = max(computing, calls * rates.issue)
+        passing = sharers * (copied[0] + copied[1]) / rates.l2_speed
+        whole, latency = loading + working + storing, rates.load_latency + rates.store_latency
+        if tiles.depth == 1:
+            cycles = max(whole + flips * latency / 2, passing)
+        else:
+            waiting = (copying[0] + working + turns * rates.load_latency) / 2
+            longest = max(loading, working, storing, passing, waiting)
+            cycles = longest + max(whole - longest, 0) / turns
+        again = copying[0] * max(1 - (inputs + sharers * wasted) / max(sharers * copied[0], 1), 0)
+        cycles += latency + flips * _TURN_OF_A_BUFFER + (again if inputs else 0)
+        stored, idle = sharers * copied[1], _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
+        is_large = pins.cores or inputs + stored >= _LARGE_BYTES
+        cycles *= idle if is_large and idle > 1.1 else 1
+        cycles += rates.start * (tiles.teams if is_large else min(tiles.teams, jobs)) * tiles.parts
+        saved = self._written_back(stored, inputs) - self._written_back(stored, inputs - streams)
+        gains = saved > max(sharers * streamed - streams, 0)
+        return cycles, pins.bypasses_l2 > 0 if pins.bypasses_l2 else gains
+
+    def _written_back(self, stored: float, loaded: float) -> float:
+        return stored * max(loaded + stored - self._rates.l2_bytes, 0) / max(loaded + stored, 1)
 
 
 def chosen_tiles(pricings: Sequence[Pricing], dims: Mapping[str, int], cores: int) -> Choice | None:
@@ -79,21 +141,26 @@ class _Search:
         self, pricing: Pricing, number: int, dims: Mapping[str, int], best: Choice | None
     ) -> None:
         self._pricing, self._number, self._best = pricing, number, best
-        self._variables, self._room = dict(dims), pricing.arch.ub_kib * 1024
+        self._variables, self._room = dict(dims), pricing.most_bytes
         self._sizes = pricing.routine.sizes
-        self._granules = [max(_ceil(x.extent.evaluate(dims), x.granule), 1) for x in self._sizes]
+        self._extents = [size.extent.evaluate(dims) for size in self._sizes]
         self._prices: dict[Tiles, Price] = {}
 
     def among(self, cores: int) -> Choice | None:
         axes, may_share = range(len(self._sizes)), self._pricing.routine.exchanged != ZERO
+        pins = self._pricing.routine.pins
+        cores = min(pins.cores or cores, cores)
         for parts in range(1, cores + 1 if may_share else 2):
-            for depth in () if cores % parts else (2, 1):
-                self._search(Tiles((0,) * len(axes), cores // parts, parts, depth, self._number))
+            if parts == pins.parts if pins.parts else not cores % parts:
+                for depth in (pins.depth,) if pins.depth else (2, 1):
+                    self._search(
+                        Tiles((0,) * len(axes), cores // parts, parts, depth, self._number)
+                    )
         before = -1.0
         while self._best and self._best.tiles.routine == self._number:
             if before == (before := self._best.price.cycles):
                 break
-            for longer, shorter in itertools.permutations(axes, 2):
+            for longer, shorter in permutations(axes, 2):
                 tiles = self._best.tiles
                 self._refine(
                     self._halved(self._cut(tiles, longer, 2 * tiles.sizes[longer]), shorter)
@@ -107,29 +174,27 @@ class _Search:
         variables |= tiles.variables(pricing.routine)
         jobs, size, *naturals = pricing.room(variables)
         if pricing.call and size <= self._room:
-            spare = _library_space(pricing.call, variables, pricing.arch)
+            spare = _library_space(pricing.call, variables)
             size += _ceil(spare, BLOCK_BYTES) * BLOCK_BYTES
-        cycles = sum(math.prod(term(variables)[:-1], start=1 / CYCLE) for term in pricing.terms)
-        start, is_possible = 30.0 * min(tiles.teams, jobs) * tiles.parts, min(naturals) >= 0
-        idle = _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
-        cycles *= idle * idle if cycles > 4000 * idle else 1
-        cycles = (cycles * (1.25 if tiles.depth == 1 else 1) + start) * (1 if is_possible else 1e6)
-        price = self._prices[tiles] = Price(jobs, size, cycles, bool(pricing.call))
+        is_possible = min(naturals) >= 0
+        cycles, bypasses = pricing.time(variables, tiles, jobs)
+        cycles *= 1 if is_possible else 1e6
+        price = Price(jobs, size, cycles, is_possible, pricing.favour, bypasses)
+        self._prices[tiles] = price
         best = self._best and self._best.price
-        is_better = not best or (price.is_preferred, -cycles) > (best.is_preferred, -best.cycles)
+        is_better = not best or cycles - best.cycles < price.favour - best.favour
         if is_possible and size <= self._room and is_better:
             self._best = Choice(tiles, price)
         return price
 
     def _cut(self, tiles: Tiles, axis: int, most: int) -> Tiles:
-        size, granules = self._sizes[axis], self._granules[axis]
-        count = _ceil(granules, max(min(most, size.most) // size.granule, 1))
-        sizes = (
-            *tiles.sizes[:axis],
-            _ceil(granules, count) * size.granule,
-            *tiles.sizes[axis + 1 :],
-        )
-        return Tiles(sizes, *tiles[1:])
+        size, whole = self._sizes[axis], self._extents[axis]
+        most = min(most, size.most)
+        is_long = _LONG_TILE <= most < whole and _LINE_ELEMENTS % size.granule == 0
+        unit = _LINE_ELEMENTS if is_long else size.granule
+        units = max(_ceil(whole, unit), 1)
+        own = _ceil(units, _ceil(units, max(most // unit, 1))) * unit
+        return Tiles((*tiles.sizes[:axis], own, *tiles.sizes[axis + 1 :]), *tiles[1:])
 
     def _halved(self, tiles: Tiles, axis: int) -> Tiles:
         granule = self._sizes[axis].granule
@@ -147,7 +212,9 @@ class _Search:
                 helps = trial.bytes < room and (is_quicker or price.bytes == room)
                 if half.sizes[axis] < before.sizes[axis] and (not is_smaller or helps):
                     tiles, price, is_smaller = half, trial, True
-        self._refine(tiles)
+        is_slow = self._best and price.cycles - price.favour > 2 * self._best.price.cycles
+        if not (is_slow and price.jobs >= 4 * tiles.teams):
+            self._refine(tiles)
 
     def _refine(self, tiles: Tiles) -> None:
         price = self._price_of(tiles)
@@ -157,12 +224,15 @@ class _Search:
                 own = self._price_of(trial)
                 if own.bytes <= self._room and own.cycles < price.cycles:
                     tiles, price = trial, own
+                elif trial.sizes[axis] < tiles.sizes[axis] and own.is_possible:  # noqa: SIM102
+                    if own.cycles > 2 * price.cycles:
+                        break
                 size = trial.sizes[axis]
                 trial = self._cut(trial, axis, size - 1 - size // (32 if tried < 24 else 3))
                 tried += 1
 
 
-def _library_space(call: LibraryCall, variables: Mapping[str, int], arch: Arch) -> int:
+def _library_space(call: LibraryCall, variables: Mapping[str, int]) -> int:
     """In bytes. The host asks the library, and these are the formulas of its manual."""
     rows, columns = variables["$tileRows"] if call.rows.dims else 1, variables["$tileCols"]
     if call.api in (SOFTMAX, LOG_SOFTMAX):

@@ -59,6 +59,7 @@ class Stager(Pipeliner):
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
+        self.updated = {port.updates for port in program.ports if port.updates}
         self._cube = ProductMaker(
             self.tracer, target, lambda x: view_of(self._in_memory(x)), self.refusals
         )

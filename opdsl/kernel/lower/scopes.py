@@ -37,7 +37,7 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 _MOST_ROWS = 255 * 8  # of one `Brcb`
 _MOST_COLUMNS = 1 << 16
 _REPEAT = 128  # elements, at most
-_AGAIN = 4  # the weight of work that is done again, since it also takes other cores' bandwidth
+_AGAIN = 4  # the weight of work that is done again, since the passes of a job do not overlap
 
 
 def inverse(condition: Scalar) -> Formula:

@@ -1,103 +1,193 @@
-"""About how long a routine keeps its busiest core, as a formula that the host sizes its tiles by.
+"""What a routine asks of its busiest core, as formulas by which the host sizes its tiles.
 
-The figures are rough. They only have to rank one tiling against another.
+They add up the same `work` that an estimate follows, for tiles that are all whole.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Size
-from opdsl.kernel.loops.indices import is_known_to_host, substituted
-from opdsl.kernel.target.operations import VECTOR
-from opdsl.kernel.tile.routines import Routine
-from opdsl.kernel.tile.statements import (
-    Body,
-    Compress,
-    Copy,
-    For,
-    Gather,
-    If,
-    Let,
-    LibraryCall,
-    Meet,
-    Place,
-    Reduce,
-    Rowwise,
-    Scalar,
-    Set,
-    Sort,
-    Statement,
-    Vector,
-)
+from opdsl.kernel.loops.indices import coefficient, larger, smaller, substituted, total
+from opdsl.kernel.schedule.work import Window, accesses_of, work_of
+from opdsl.kernel.target.chips import Arch, per_block
+from opdsl.kernel.target.rates import Rates
+from opdsl.kernel.tile import statements as tile
+from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.statements import Body, For, If, Let, Pipe, Scalar, Statement, statements_in
 
-CYCLE = 256  # units of time, so that a plain instruction takes one for each byte
-_INSTRUCTION, _COPY, _RUN, _SCALAR, MEETING = (n * CYCLE for n in (24, 100, 4, 4, 1500))
-_FETCH = 60 * CYCLE  # of one element of global memory, by the scalar unit
-_COPIED_BYTE, _GATHERED_ELEMENT, _CALLED_ELEMENT, _SORTED_ELEMENT = 16, 64, 40, 400
+CYCLE = 16  # units of time, so that the formulas have whole numbers
+Turns = tuple[Size, ...]  # a product
 
 
-def time_of(routine: Routine) -> dict[tuple[Size, ...], Size]:
-    """A sum of products: for the turns of each nest of loops, the time of one turn."""
-    terms: dict[tuple[Size, ...], Size] = defaultdict(lambda: ZERO)
-    whole = {"$rows": Size.of("$tileRows"), "$cols": Size.of("$tileCols")}
-    known = {size.name for size in routine.sizes} | {"$teams", "$parts"}
+class Copying(NamedTuple):
+    """The arguments of the host's `Price::Copy`."""
 
-    def typical(size: Size) -> Size:
-        size = substituted(size, whole)
-        return substituted(size, {name: ONE for name in size.dims - known if name[0] == "$"})
+    bytes: Size  # of a run
+    runs: Size
+    gap: Size  # 0 if the runs touch
+    raggedness: Size  # 0 if each run starts a block
+    way: Literal["Load", "Stream", "Store"]  # a stream is a load that may bypass L2
 
-    def add(body: Body, turns: tuple[Size, ...]) -> None:
+
+@dataclass
+class Demand:
+    """Of one turn of a nest of loops."""
+
+    computing: Size = ZERO  # the time of the vector unit, and of all that it waits for
+    calls: Size = ZERO
+    flips: int = 0
+    copies: Counter[Copying] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Cost:
+    demands: dict[Turns, Demand]
+    tiles: list[Turns]  # of each loop whose turns overlap
+
+    @property
+    def sizes(self) -> list[Size]:
+        found = [size for turns in (*self.tiles, *self.demands) for size in turns]
+        for demand in self.demands.values():
+            found += demand.computing, demand.calls, *(x for y in demand.copies for x in y[:-1])
+        return found
+
+
+class HostRates(NamedTuple):
+    """The host's `Rates`."""
+
+    start: float
+    memory_speed: float
+    l2_speed: float
+    port_speed: float
+    load_latency: float
+    store_latency: float
+    least_copy: float
+    least_run: float
+    between_runs: float
+    ragged_bytes: float
+    issue: float
+    l2_bytes: float
+    bypass_unit: float
+
+
+def host_rates(kernel: TiledKernel, arch: Arch) -> HostRates:
+    """The stages share the cost of starting the cores, and in a loop it does not count."""
+    rates, is_long = arch.assumed_rates, any(isinstance(x, For) for x in statements_in(kernel.body))
+    figures = (
+        0 if is_long else rates.launch_of_a_block / len(kernel.stages),
+        *(rates.memory_speed, rates.l2_speed, rates.vector_port),
+        *(rates.miss_latency, rates.store_latency),
+        *(rates.least_copy, rates.least_run, rates.between_runs, rates.unaligned_unit, rates.issue),
+        *(rates.l2_bytes, rates.bypass_unit),
+    )
+    return HostRates(*(round(each, 1) for each in figures))
+
+
+def input_bytes(stage: TiledStage) -> tuple[Size, Size]:
+    """Of all its inputs, and of those that may bypass L2."""
+    sizes = {memory.name: memory.byte_count for memory in stage.reads if memory.role == "input"}
+    return total(sizes.values()), total(sizes[name] for name in stage.streams)
+
+
+def cost_of(routine: Routine, stage: TiledStage, rates: Rates) -> Cost:
+    cost = _Adder(routine, stage.streams, rates).cost
+    return Cost({turns: x for turns, x in cost.demands.items() if x != Demand()}, cost.tiles)
+
+
+class _Adder:
+    def __init__(self, routine: Routine, streams: Collection[str], rates: Rates) -> None:
+        self._routine, self._streams, self._rates = routine, streams, rates
+        self._whole = {"$rows": Size.of("$tileRows"), "$cols": Size.of("$tileCols")}
+        self._known = {size.name for size in routine.sizes} | {str(TEAMS), str(PARTS)}
+        self._steps: dict[str, Size] = {}  # of the variables that count whole tiles
+        self.cost = Cost(defaultdict(Demand), [])
+        self._add(routine.body, ())
+
+    def _is_known(self, size: Size) -> bool:
+        return all(name[0] != "$" or name in self._known for name in size.dims)
+
+    def _typical(self, size: Size) -> Size:
+        size = substituted(size, self._whole)
+        return substituted(size, {x: ONE for x in size.dims - self._known if x[0] == "$"})
+
+    def _add(self, body: Body, turns: Turns) -> None:
         for statement in body:
-            if isinstance(statement, Let) and (most := _most(statement.value, known)):
-                whole.setdefault(statement.name, most)
+            if isinstance(statement, Let):
+                self._note(statement.name, statement.value)
+            self._price(statement, self.cost.demands[turns])
             if isinstance(statement, For | If):
-                expected = typical(statement.expected)
-                add(statement.body, (*turns, expected) if expected != ONE else turns)
+                expected = self._typical(statement.expected)
+                inner = (*turns, expected) if expected != ONE else turns
+                if expected != ZERO:
+                    self._add(statement.body, inner)
                 if isinstance(statement, If) and statement.besides != ZERO:
-                    add(statement.body, (statement.besides,))
-            elif ZERO not in turns:
-                terms[turns] += typical(_time(statement))
+                    self._add(statement.body, (self._typical(statement.besides),))
+                if isinstance(statement, For) and statement.is_tiled:
+                    self.cost.tiles[:] = [x for x in self.cost.tiles if x != inner[: len(x)]]
+                    if not any(x[: len(inner)] == inner for x in self.cost.tiles):
+                        self.cost.tiles.append(inner)
 
-    add(routine.body, ())
-    return {turns: time for turns, time in terms.items() if turns or time.constant is None}
+    def _note(self, name: str, value: Scalar) -> None:
+        """A count that is cut off at a size which the host knows is taken to be that."""
+        match value:
+            case Size((((Opaque("minimum", left, right),), 1),)):
+                for side in (substituted(x, self._whole) for x in (left, right)):
+                    if self._is_known(side):
+                        self._whole.setdefault(name, side)
+            case Size() if self._is_known(own := substituted(value, self._whole)):
+                self._whole.setdefault(name, own)
+            case Size(((factors, _),)):
+                self._steps.update((name, Size.of(x)) for x in factors if x in self._known)
+
+    def _price(self, statement: Statement, demand: Demand) -> None:
+        rates, work = self._rates, work_of(statement, self._rates)
+        cycles = accesses_of(statement) * rates.access + self._waiting(statement)
+        demand.computing += round(cycles * CYCLE)
+        demand.flips += isinstance(statement, tile.Flip)
+        if not work:
+            return
+        demand.calls += self._typical(work.calls)
+        for term in work.terms:
+            demand.computing += self._typical(term.count) * round(term.usual_cycles(rates) * CYCLE)
+        if work.window:
+            demand.copies[self._copying(work.window)] += 1
+
+    def _waiting(self, statement: Statement) -> float:
+        match statement:
+            case tile.Meet():
+                return self._rates.signal + self._rates.store_latency
+            case tile.Drain():
+                return self._rates.store_latency
+            case tile.Sync(Pipe.LOAD, Pipe.SCALAR):
+                return self._rates.hit_latency
+        return 0
+
+    def _copying(self, window: Window) -> Copying:
+        dtype, pitch = window.place.dtype, window.pitch or ZERO
+        length, runs, stride = map(self._typical, (window.length, window.runs, window.stride))
+        gap = ZERO
+        if runs != ONE:
+            gap = _distance(stride, length) + _distance(self._typical(pitch), length)
+        residues = dict.fromkeys(self._residues(window.place.offset, per_block(dtype)))
+        if runs != ONE:
+            residues[stride % per_block(dtype) * smaller(gap, 1)] = None
+        load = Copying(length * max(dtype.bits // 8, 1), runs, gap, total(residues), "Load")
+        if window.is_written:
+            return load._replace(way="Store")
+        return load._replace(way="Stream") if window.place.memory in self._streams else load
+
+    def _residues(self, offset: Size, block: int) -> Iterator[Size]:
+        """What each variable's step leaves over, beyond whole blocks."""
+        granules = {size.name: size.granule for size in self._routine.sizes}
+        for name in sorted(x for x in offset.dims - self._known if x[0] == "$"):
+            step, stride = self._steps.get(name, ONE), coefficient(offset, name)
+            if self._is_known(stride) and granules.get(str(step), 1) % block:
+                yield stride % block if step == ONE else stride % block * step % block
 
 
-def _most(value: Scalar, known: set[str]) -> Size | None:
-    """A count that is cut off at a size which the host knows is taken to be that."""
-    match value:
-        case Size((((Opaque("minimum", left, right),), 1),)):
-            sides = (
-                x
-                for x in (left, right)
-                if is_known_to_host(substituted(x, dict.fromkeys(known, ONE)))
-            )
-            return next(sides, None)
-    return None
-
-
-def _time(statement: Statement) -> Size:
-    match statement:
-        case Copy(view, _, length, runs):
-            return runs * (length * (view.dtype.bits // 8 * _COPIED_BYTE) + _RUN) + _COPY
-        case Vector(result, operation, _, count):
-            return (
-                count * (max(2, result.dtype.bits // 8) * VECTOR[operation].cycles) + _INSTRUCTION
-            )
-        case Rowwise(rows=rows, pitch=pitch) | Reduce(rows=rows, pitch=pitch):
-            return rows * (pitch * 4 + CYCLE) + 2 * _INSTRUCTION
-        case LibraryCall(rows=rows, pitch=pitch):
-            return rows * pitch * _CALLED_ELEMENT + 20 * _INSTRUCTION
-        case Gather(count=count):
-            return count * _GATHERED_ELEMENT + _INSTRUCTION
-        case Compress(count=count):
-            return count * 8 + 2 * _INSTRUCTION
-        case Sort(rows=rows, pitch=pitch):
-            return rows * (pitch * _SORTED_ELEMENT + 2 * _INSTRUCTION)
-        case Set(value=Place()):
-            return Size.of(_FETCH)
-        case Let() | Set():
-            return Size.of(_SCALAR)
-        case Meet():
-            return Size.of(MEETING)
-    return ZERO
+def _distance(one: Size, other: Size) -> Size:
+    return larger(one - other, other - one)

@@ -45,6 +45,16 @@ class Term:
     operands: tuple[Operand, ...] = ()  # the result is the first
     is_division: bool = False
 
+    def slowed(self, fetching: float, rates: Rates) -> float:
+        """Given the cycles in which the banks serve a repeat."""
+        waits = self.is_division and rates.bank_groups > REPEAT_BLOCKS
+        return self.cycles * fetching if waits else max(self.cycles, fetching)
+
+    def usual_cycles(self, rates: Rates) -> float:
+        """Where a repeat takes all groups of banks, two sources always meet in them."""
+        of_two = 1.4 if rates.bank_groups > REPEAT_BLOCKS else 2
+        return self.slowed(of_two, rates) if self.operands[2:] else self.cycles
+
 
 @dataclass(frozen=True)
 class Window:
@@ -70,6 +80,14 @@ def work_of(statement: Statement, rates: Rates, level: str | None = None) -> Wor
     if isinstance(statement, cube.Feed):
         return _feed(statement, rates, level)
     return None if statement.pipe is tile.Pipe.SCALAR else _work(statement, rates)
+
+
+def accesses_of(statement: Statement) -> int:
+    """How many elements of buffers and tensors the scalar unit reads or writes for it."""
+    if not isinstance(statement, tile.Let | tile.Set | tile.If):
+        return 0
+    own = statement.condition if isinstance(statement, tile.If) else statement.value
+    return sum(isinstance(x, View | Place) for x in tile.parts_of(own)) + len(statement.written)
 
 
 def _on_vector_unit(rates: Rates, calls: Size | int, *terms: Term) -> Work:

@@ -77,6 +77,11 @@ class Arch:
     fixpipe_struct: str | None = None  # that holds its parameters, if the manual has one
     fixpipe_scales_to_any_float: bool = False  # and not just i32 to f16
 
+    @property
+    def assumed_rates(self) -> Rates:
+        """By which its tiles are sized."""
+        return self.rates or RATES_OF_2201
+
 
 ARCHS = (
     Arch(

@@ -20,6 +20,7 @@ class Rates:
     l2_speed: float
     l2_bytes: int  # as much as it keeps, which is less than its size
     unaligned_unit: int  # a run that starts inside a block costs each such unit that it touches
+    bypass_unit: int  # and so does any run that bypasses L2
     miss_latency: float
     hit_latency: float
     store_latency: float
@@ -61,6 +62,7 @@ def _of_2201(gigahertz: float = 1.85) -> Rates:
         l2_speed=5600 / gigahertz,
         l2_bytes=150 << 20,
         unaligned_unit=512,
+        bypass_unit=256,
         miss_latency=240 * gigahertz,
         hit_latency=120 * gigahertz,
         store_latency=90 * gigahertz,
@@ -93,6 +95,7 @@ def _of_3510(gigahertz: float = 1.65) -> Rates:
         l2_speed=4700 / gigahertz,
         l2_bytes=100 << 20,
         unaligned_unit=64,
+        bypass_unit=128,
         miss_latency=330 * gigahertz,
         hit_latency=150 * gigahertz,
         store_latency=90 * gigahertz,

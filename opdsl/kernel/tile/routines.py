@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
@@ -65,6 +65,15 @@ class TileSize:
     most: int
 
 
+class Pins(NamedTuple):
+    """What a schedule takes out of the host's hands. The host chooses whatever is 0."""
+
+    cores: int = 0
+    parts: int = 0
+    depth: int = 0
+    bypasses_l2: int = 0  # 1 for always, and -1 for never
+
+
 @dataclass(frozen=True)
 class Routine:
     summary: str
@@ -75,6 +84,7 @@ class Routine:
     naturals: tuple[Size, ...] = ()  # the host keeps each from being negative
     exchanged: Size = ZERO  # bytes of `EXCHANGE` for each team; 0 if that is always one core
     slow_steps: tuple[str, ...] = ()  # those that go element by element on the scalar unit
+    pins: Pins = Pins()  # noqa: RUF009
 
     @property
     def byte_count(self) -> Size:
@@ -119,6 +129,7 @@ class TiledStage:
     ways: tuple[tuple[CubeRoutine, ...], ...] = ()
     # The stages whose work it does if the host finds that better, and about how often each runs.
     replaces: Mapping[int, Size] = field(default_factory=dict)
+    streams: tuple[str, ...] = ()  # the inputs that may bypass L2
 
     @property
     def cube_routines(self) -> list[CubeRoutine]:

@@ -105,8 +105,8 @@ def test_short_rows_share_a_tile(stock):
 
 
 def test_a_long_row_is_read_once_for_its_statistics(stock):
-    counters = stock("layer_norm").run(M=1, K=5000, cores=1, ub_bytes=SMALL)
-    assert counters.bytes_read == 4 * 5000 * 4  # x twice, and gamma and beta once
+    counters = stock("layer_norm").run(M=1, K=30_000, cores=1)
+    assert counters.bytes_read == 4 * 30_000 * 4  # x twice, and gamma and beta once
 
 
 def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path):

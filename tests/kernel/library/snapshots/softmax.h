@@ -583,7 +583,7 @@ __aicore__ inline void Stage7(const GlobalData& sumGm, AscendC::TPipe& pipe, con
 
 __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddress, GM_ADDR sumAddress, GM_ADDR workspace, const Tiling& t)
 {
-    const GlobalData xGm = Global(xAddress, 512 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16));
+    const GlobalData xGm = Streamed(xAddress, 512 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16), t.stages[0]);
     const GlobalData yGm = Global(yAddress, 512 * CeilDiv(t.dim_K, 16) * CeilDiv(t.dim_M, 16));
     const GlobalData maxGm = Global(maxAddress, 32 * t.dim_M);
     const GlobalData sumGm = Global(sumAddress, 32 * t.dim_M);

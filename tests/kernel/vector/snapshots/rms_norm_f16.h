@@ -9,7 +9,7 @@ namespace opdsl::rms_norm_custom::variant_f16 {
 // Writes y. Its schedule: order #M #K; rows #M; columns #K; cores may share a job.
 __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddress, GM_ADDR workspace, const Tiling& t)
 {
-    const GlobalData xGm = Global(xAddress, 2 * t.dim_K * t.dim_M);
+    const GlobalData xGm = Streamed(xAddress, 2 * t.dim_K * t.dim_M, t.stages[0]);
     const GlobalData gammaGm = Global(gammaAddress, 2 * t.dim_K);
     const GlobalData yGm = Global(yAddress, 2 * t.dim_K * t.dim_M);
     const GlobalData exchange = Global(workspace + t.workspaceAt[0], t.workspaceAt[1] - t.workspaceAt[0]);

@@ -9,7 +9,7 @@ namespace opdsl::swi_glu_custom::variant_f16 {
 // Writes y. Its schedule: order #M #i1; rows #M; columns #i1.
 __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
 {
-    const GlobalData xGm = Global(xAddress, 2 * t.dim_K * t.dim_M);
+    const GlobalData xGm = Streamed(xAddress, 2 * t.dim_K * t.dim_M, t.stages[0]);
     const GlobalData yGm = Global(yAddress, 2 * (t.dim_K / 2) * t.dim_M);
     AscendC::TPipe pipe;
     const Tiles& tiles = t.stages[0];

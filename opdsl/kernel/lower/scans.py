@@ -16,14 +16,14 @@ from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, TILE_ROWS, Form, count_of
+from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, Form, count_of
 from opdsl.kernel.target import library
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Formula, Leave, holds
 from opdsl.numerics.dtypes import F32
 
 _TREE_TILES, _TREE_LEVELS = (512, 4096), 40  # which reach beyond the longest axis
-_WIDE = 72  # columns, from which a call for each row is quicker than all rows at a few shifts
+_SHORT_ROW, _WORTH_A_CALL = 16, 256  # elements
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
 
@@ -86,16 +86,14 @@ class Scans(Sweeps):
             api += library.SKLANSKY * is_tree
             self.calls.emit(api, [sums.view, room], [values[0].view], form, axes)
             values[0] = sums
+        elif running.order is Order.EXACT and form == COLUMNS != rest:
+            self._along_one_line(values, count, step)
         elif not is_by_rows:
             self._by_doubling(values, count, step)
+        elif running.order is Order.EXACT and form != rest:
+            self._in_groups_of_rows(values, count, step)
         elif form != rest:
-            has_choice = running.order is Order.EXACT
-            is_narrow = smaller(larger(-TILE_COLS + _WIDE, 0), 1) if has_choice else ZERO
-            if has_choice:
-                with code.only_if(holds(TILE_COLS, "<", _WIDE), is_narrow):
-                    self._by_shifts(values, count, step)
-            is_wide = code.only_if(holds(TILE_COLS, ">=", _WIDE), ONE - is_narrow)
-            with is_wide if has_choice else nullcontext(), code.counting("i", count, ONE) as at:
+            with code.counting("i", count, start=ONE) as at:
                 self._follow(step, row(at - 1), row(at))
         if is_tree:
             if self.schedule.merges_runs:
@@ -202,17 +200,42 @@ class Scans(Sweeps):
             take(other, theirs)
         return own
 
-    def _by_shifts(self, values: Sequence[Variable], count: Size, step: Step) -> None:
-        """Each row takes in the one before it, then the one two before, four before and so on."""
-        code, pitch = self.code, values[0].form.pitch
-        levels = total(smaller(larger(TILE_ROWS - 4**level, 0), 1) * 2 for level in range(5))
-        with code.counting("span", count, ONE, lambda span: span, levels) as span:
-            form = replace(values[0].form, used=code.let("shifted", count - span))
-            earlier = [replace(x, form=form) for x in values]
-            later = [replace(x, view=x.view + span * pitch) for x in earlier]
-            new = [self._variable("shifted", x.view.dtype, form, x.axes) for x in values]
+    def _along_one_line(self, values: Sequence[Variable], count: Size, step: Step) -> None:
+        """Once each element has taken in the 15 before it, the line is scanned as rows of 16."""
+        graph, lane = self.graph, self.graph.lanes(COLUMNS, step=1)
+        doubling = self.code.counting("span", Size.of(_SHORT_ROW), ONE, lambda x: x, Size.of(4))
+        with doubling as span:
+            place = graph.apply("-", lane, self._counter(span))
+            has_partner = graph.compare(graph.convert(place, F32), ">=", 0)
+            self._take_in(values, graph.apply("maximum", place, 0), has_partner, step)
+        self.selector.align(TILE_COLS, _SHORT_ROW)
+        form = Form(TILE_COLS // _SHORT_ROW, Size.of(_SHORT_ROW))
+        rows = [replace(each, form=form) for each in values]
+        self._in_groups_of_rows(rows, ceil_div(count, _SHORT_ROW), step)
+
+    def _in_groups_of_rows(self, values: Sequence[Variable], count: Size, step: Step) -> None:
+        """A call for each short row would be slow, so first each row takes in a few before it.
+
+        That takes a turn for each doubling of their number. Each such group then follows the last.
+        """
+        code, whole = self.code, values[0].form
+        least, group = ceil_div(Size.of(_WORTH_A_CALL), whole.pitch), code.let("group", ONE)
+        levels = total(smaller(larger(least - 2**level, 0), 1) for level in range(5))
+
+        def rows(first: Size, used: Size) -> list[Variable]:
+            form = replace(whole, used=used)
+            return [Variable(x.view + first * form.pitch, form, x.axes) for x in values]
+
+        with code.counting("span", smaller(count, least), ONE, lambda span: span, levels) as span:
+            used = code.let("later", smaller(count - span, whole.runs))
+            earlier, later = rows(ZERO, used), rows(span, used)
+            new = [self._variable("shifted", x.view.dtype, x.form, x.axes) for x in later]
             self._set(new, step([self._get(each) for each in (*earlier, *later)]))
             self._set(later, list(map(self._get, new)))  # only now, since the rows overlap
+            code.update(group, span * 2)
+        with code.counting("i", count, group, group, whole.runs // least) as at:
+            used = code.let("grouped", smaller(smaller(count - at, group), least * 2 - 1))
+            self._follow(step, rows(at - group, used), rows(at, used))
 
     def _by_doubling(self, values: Sequence[Variable], count: Size, step: Step) -> None:
         """Sklansky's scan: each element of an upper half takes in the last of its lower half."""
@@ -226,9 +249,11 @@ class Scans(Sweeps):
             before = graph.apply("+", graph.apply("-", graph.flat_lanes(form), within), -1)
             partner = graph.apply("maximum", before, 0)
             is_upper = graph.is_nonzero(graph.convert(graph.apply("&", lane, span), F32))
-            later = [self._get(each) for each in values]
-            earlier = [
-                graph.picked(x, form, lambda size: graph.apply("*", partner, size)) for x in later
-            ]
-            pairs = zip(step([*earlier, *later]), later, strict=True)
-            self._set(values, [chosen(graph, is_upper, new, old) for new, old in pairs])
+            self._take_in(values, partner, is_upper, step)
+
+    def _take_in(self, values: Sequence[Variable], partner: Node, mask: Node, step: Step) -> None:
+        """Where the mask holds, an element follows the one at its `partner`."""
+        graph, form, later = self.graph, values[0].form, [self._get(each) for each in values]
+        earlier = [graph.picked(x, form, lambda n: graph.apply("*", partner, n)) for x in later]
+        pairs = zip(step([*earlier, *later]), later, strict=True)
+        self._set(values, [chosen(graph, mask, new, old) for new, old in pairs])

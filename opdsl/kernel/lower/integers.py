@@ -19,7 +19,9 @@ def recipe(operation: str, *operands: Term) -> Term | None:
         return pairs.RECIPES[operation](*operands)
     if dtype.bits > 8 and dtype.min == 0 and operation in ("maximum", "minimum"):
         return _in_signed_order(call(operation, *map(_in_signed_order, operands))).unsigned
-    if dtype.bits < 32 and operation in ("//", "%", "fmod", "**"):
+    if dtype.bits < 32 and operation == "fmod":
+        return _short_fmod(*operands)
+    if dtype.bits < 32 and operation in ("//", "%", "**"):
         wide = _RECIPES[operation](*(x.exactly(I32) for x in operands), dtype.bits)
         may_wrap = operation == "**" or (operation == "//" and dtype.min < 0)
         return wide.wrapped(dtype) if may_wrap else wide.exactly(dtype)
@@ -88,6 +90,13 @@ def _divided_unsigned(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
     rest = where(b == 0, 0, a - even * b)
     is_short = (rest >= b) & (b != 0)
     return where(is_short, even + 1, even), where(is_short, rest - b, rest)
+
+
+def _short_fmod(a: Term, b: Term) -> Term:
+    """Of up to 16 bits. A quotient that is not whole is too far from that for the nudge to tell."""
+    dividend, divisor = a.exactly(F32), b.exactly(F32)
+    quotient = (dividend / divisor * (1 + 2.0**-20)).whole(Rounding.TRUNC)
+    return where(divisor != 0, dividend - quotient * divisor, 0).exactly(a.dtype)
 
 
 def _fmod(a: Term, b: Term, bits: int) -> Term:

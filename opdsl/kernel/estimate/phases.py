@@ -141,7 +141,7 @@ class Phases(Control):
     def _group_ends(self, step: object) -> dict[str, Callable[[int], int]]:
         if not (isinstance(step, Product) and step.ends):
             return {}
-        whole: Size = step.depth if step.has_groups_of_terms else step.extents[step.row]
+        whole: Size = step.depth if step.has_groups_of_terms else step.all_rows
         count, groups = (x.evaluate(self.variables) for x in (whole, step.extents[step.batch[0]]))
         self.assumptions["the groups are of equal size"] = None
         place = Place(step.ends.memory.name, step.ends.memory.dtype)

@@ -230,9 +230,10 @@ class Graph:
             if self.forms[source] is None and suits_scalar_unit(cast, dtype, [source]):
                 return source if source.dtype is dtype else self.add(cast, dtype, source)
             if (steps := route(source.dtype, dtype, rounding, self.arch)) is not None:
+                before = source
                 for result, mode in steps:
-                    source = self.add(Convert(mode), result, source)
-                return source
+                    before, source = source, self.add(Convert(mode), result, source)
+                return self.standing_for(before, source) if dtype.holds(x.dtype) else source
         if sources[0].dtype in (U1, U2, U4, U16, F8E8M0):
             return self.convert(self._unpacked(sources[0]), dtype, rounding)
         if dtype in (U1, U2, U4, U16):

@@ -55,6 +55,7 @@ class _Synchroniser:
         self._pipes = pipes
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
         self._left: list[_Pending] = []  # for each open loop, what is pending where it ends early
+        self._is_among_loads = False  # inside a statement that only loads, which is one load
 
     def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
         done: list[Statement] = []
@@ -73,7 +74,7 @@ class _Synchroniser:
             copied = _loaded(statement)
             if isinstance(statement, Mmad):  # first, so that it need not wait for the last one too
                 wait(_hazards(statement, pending))
-            if not copied and not isinstance(statement, Flip):
+            if not (copied or self._is_among_loads or isinstance(statement, Flip)):
                 wait(x for x in pending if (x.buffer, x.waiter) in loaded and x.is_of_other_half)
                 loaded = set()
             if statement is None:
@@ -84,7 +85,12 @@ class _Synchroniser:
                 x for x in pending if (x.buffer, x.pipe, x.waiter) in stored and x.is_of_other_half
             )
             wait(_hazards(statement, pending))
+            outside, self._is_among_loads = (
+                self._is_among_loads,
+                self._is_among_loads or bool(copied),
+            )
             statement, pending = self._through(statement, pending)
+            self._is_among_loads = outside
             done.append(statement)
         return tuple(done), pending
 
@@ -136,11 +142,12 @@ def _stored(statement: Statement | None) -> set[tuple[str, Pipe, Pipe]]:
 
 
 def _copies(statement: Statement | None, kinds: tuple[type[Statement], ...]) -> list[Statement]:
-    """Itself if it is such a copy, or those of a plain loop of them."""
+    """Itself if it is such a copy, or those of a plain loop of them, or of a branch of fetches."""
     inside = list(statements_in([statement] if statement else []))
     copies = [each for each in inside if isinstance(each, kinds)]
     pipes = {each.pipe for each in inside} - {Pipe.SCALAR}
-    return [] if isinstance(statement, If) or len(pipes) > 1 else copies
+    is_optional = isinstance(statement, If) and not all(isinstance(x, Fetch) for x in copies)
+    return [] if is_optional or len(pipes) > 1 else copies
 
 
 def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:

@@ -42,7 +42,6 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
         ub.Flip(xLocal, xSpare);
         for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
             Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
-            Await<AscendC::HardEvent::V_MTE2>();
         }
         Await<AscendC::HardEvent::V_MTE2>();
         Await<AscendC::HardEvent::MTE2_V>();
@@ -113,7 +112,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             ub.Flip(xLocal, xSpare);
             for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
                 Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
-                Await<AscendC::HardEvent::V_MTE2>();
             }
             Await<AscendC::HardEvent::V_MTE2>();
             Await<AscendC::HardEvent::MTE2_V>();
@@ -148,7 +146,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
                     Load(xLocal[16 * strip2], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip2 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
-                    Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
                 Await<AscendC::HardEvent::MTE2_V>();
@@ -187,7 +184,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
                     Load(xLocal[16 * strip3], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip3 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
-                    Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
                 Await<AscendC::HardEvent::MTE2_V>();
@@ -270,7 +266,6 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             ub.Flip(xLocal, xSpare);
             for (int64_t strip = 0; strip < CeilDiv(cols, 16); ++strip) {
                 Load(xLocal[16 * strip], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip, 16), rows, 16, tileCols});
-                Await<AscendC::HardEvent::V_MTE2>();
             }
             Await<AscendC::HardEvent::V_MTE2>();
             Await<AscendC::HardEvent::MTE2_V>();
@@ -343,7 +338,6 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip2 = 0; strip2 < CeilDiv(cols, 16); ++strip2) {
                     Load(xLocal[16 * strip2], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip2 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip2, 16), rows, 16, tileCols});
-                    Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
                 Await<AscendC::HardEvent::MTE2_V>();
@@ -382,7 +376,6 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 ub.Flip(xLocal, xSpare);
                 for (int64_t strip3 = 0; strip3 < CeilDiv(cols, 16); ++strip3) {
                     Load(xLocal[16 * strip3], xGm, {col + 16 * row + size1 * (col / 16) + 256 * strip3 * CeilDiv(t.dim_M, 16), Min(cols - 16 * strip3, 16), rows, 16, tileCols});
-                    Await<AscendC::HardEvent::V_MTE2>();
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
                 Await<AscendC::HardEvent::MTE2_V>();

@@ -1,7 +1,8 @@
 """Cuts the work around matrix products into panels: some rows, of some matrices of a batch.
 
 What lies between the products and the steps after them then needs room for a few panels only, and
-the cube cores can work on one panel while the vector cores work on another.
+the cube cores can work on one panel while the vector cores work on another. Weights that must first
+be widened are cut by columns instead.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from opdsl.ir.primitives.sources import Iota
 from opdsl.ir.sizes import ONE, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.keys import Keys, Settled, kept_axes, keys_in
 from opdsl.kernel.loops.matrices import VIEWS, narrowest
 from opdsl.kernel.loops.tensors import InMemory, Ragged
@@ -26,6 +27,8 @@ from opdsl.numerics.dtypes import F32, I32
 
 _ELEMENTS = 1 << 21  # of a panel's largest tensor, unless that would give it too few rows
 _LEAST_ROWS = 1024  # enough for all the cube cores
+_WEIGHT_BYTES = 1 << 25  # in a panel of columns, so that L2 keeps two
+_LEAST_COLUMNS, _COLUMN_STEP = 512, 64  # so that the copies of a panel are long and aligned
 _MASKED_SIDES = 512, 1024  # the least and most rows and keys of a block, if some may be hidden
 _COPIED = 4  # panels' worth of elements in the operands that a turn computes
 MOVES = (movement.Reshape, movement.Transpose, movement.Slice, movement.Broadcast)
@@ -39,9 +42,10 @@ class Region:
     places: Mapping[Node, Places]  # of each step, in order
     sinks: Sequence[Node]  # those that something else needs
     extents: Shape
-    least: int  # indices of the cut axes in a panel
+    least: Size | int  # indices of the cut axes in a panel
     settled: Sequence[Node]  # the sinks that a later sweep over the keys needs
     keys: Keys | None = None  # a further axis that is cut
+    step: int = 1  # of a panel's size on the last of the axes
 
     @property
     def operands(self) -> list[Node]:
@@ -96,6 +100,8 @@ class Region:
             room = facts.named("room", room, Size.of(_ELEMENTS))
             most = smaller(room, most_rows) if most_rows and not sizes else room
             size = larger(_even_part(extent, most), 1)
+            if self.step > 1:
+                size = smaller(rounded_up(size, self.step), larger(extent, 1))
             sizes.insert(0, facts.named(f"panel_{extent.dim or 'size'}", size, extent))
             room = larger(room // (larger(extent, 1) if most is room else sizes[0]), 1)
             room = smaller(room, most_matrices) if most_matrices and len(sizes) == 1 else room
@@ -248,7 +254,20 @@ def sources_of(node: Node, regions: Mapping[Node, Region]) -> Sequence[Node]:
 
 def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Node, Region]:
     """By each of their steps. `products` has the last step that the cube unit does for each."""
-    regions: dict[Node, Region] = {}
+    by_rows, by_columns = _by_rows(roots, products, {}), dict[Node, Region]()
+    for first in (x for x in walk(roots) if x in products and x not in by_columns):
+        own = by_rows.get(first)
+        is_free = not own or (first.operands[1].type.rank == 2 and not own.possible_keys)
+        if is_free and (columns := _columns_of_weights(first)):
+            region = _along(first, [first.type.rank - 1], columns, roots, by_columns)
+            by_columns |= dict.fromkeys(region.places, replace(region, step=_COLUMN_STEP))
+    return _by_rows(roots, products, by_columns) if by_columns else by_rows
+
+
+def _by_rows(
+    roots: Sequence[Node], products: Mapping[Node, Node], taken: Mapping[Node, Region]
+) -> dict[Node, Region]:
+    regions = {**taken}
     for first in (x for x in walk(roots) if x in products and _has_panels(x.primitive)):
         while first not in regions and (region := grown(first, roots, regions)):
             ends = {products[node] for node in region.places if node in products}
@@ -258,6 +277,32 @@ def regions_of(roots: Sequence[Node], products: Mapping[Node, Node]) -> dict[Nod
             region = region.with_keys()
             regions |= dict.fromkeys(region.places, region)
     return regions
+
+
+def _columns_of_weights(first: Node) -> Size | None:
+    """How many a panel has, if the vector cores must widen the right operand."""
+    if type(first.primitive) is not Matmul or _windowed(first) is not None:
+        return None
+    a, b = map(narrowest, first.operands)
+    steps = (x.primitive for x in walk([b]) if x.operands)
+    if not all(x.is_pointwise or isinstance(x, VIEWS) for x in steps):
+        return None
+    bits, stored = max(a.dtype.bits, b.dtype.bits), _stored_bits(b, b.type.rank - 1)
+    if not stored or stored >= bits:
+        return None
+    column = larger(product(b.shape[:-1]), 1)
+    return larger(Size.of(_WEIGHT_BYTES * 8 // bits) // column, _LEAST_COLUMNS)
+
+
+def _stored_bits(node: Node, axis: int | None) -> int | None:
+    """Of the matrix that an axis comes straight from, if a panel may start anywhere on it."""
+    if axis is None:
+        return None
+    if isinstance(node.primitive, InMemory):
+        return node.dtype.bits if node.dtype.bits >= 8 or axis < node.type.rank - 1 else None
+    large = [at for at, x in enumerate(node.operands) if product(x.shape) == product(node.shape)]
+    own = [_stored_bits(node.operands[at], _of_operand(node, at, (axis,))[0]) for at in large]
+    return min(filter(None, own)) if own and all(own) else None
 
 
 def _has_panels(step: Primitive) -> bool:
@@ -284,8 +329,16 @@ def grown(first: Node, roots: Sequence[Node], taken: Mapping[Node, Region]) -> R
     if (at := _windowed(first)) is not None:
         lead = [x for x in lead if x in kept_axes(first, at).values() and x < first.type.rank - 2]
         least = 1
-    if not lead:
-        return None
+    return _along(first, lead, least, roots, taken) if lead else None
+
+
+def _along(
+    first: Node,
+    lead: Sequence[int],
+    least: Size | int,
+    roots: Sequence[Node],
+    taken: Mapping[Node, Region],
+) -> Region:
     nodes = walk(roots, lambda node: sources_of(node, taken))
     places: dict[Node, Places] = {first: tuple(lead)}
     later: set[Node] = set()  # outside the region, but after it

@@ -121,3 +121,22 @@ def test_no_step_branches_on_a_block_that_was_left_out(tmp_path):
     spec = opdsl.SpecText(f"op t {{ {HEADS}; output y: f32[...] = tril(sin(scores)) }}")
     report = opdsl.run_spec(spec, tmp_path, settings={"B": 1, "S": 300, "L": 300}, cores=3)
     assert report, report
+
+
+WEIGHTS = """dim M = 5, K = 9, N = 150; input a: f16[M, K]; input w: i8[K, N]
+  input s: f16[N] ~ uniform(0.01, 0.1); restored = cast(w, f16) * s"""
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "cast(matmul(a, restored, f32) + cast(s, f32), f16)",
+        "rms_norm(silu(matmul(a, restored, f32)) * matmul(a, cast(w, f16), f32))",
+    ],
+)
+def test_weights_are_widened_a_panel_of_columns_at_a_time(interpret, monkeypatch, result):
+    monkeypatch.setattr(panels, "_WEIGHT_BYTES", 64)
+    monkeypatch.setattr(panels, "_LEAST_COLUMNS", 64)
+    body = f"{WEIGHTS}; output y: {'f16' if result[0] == 'c' else 'f32'}[M, N] = {result}"
+    assert {*re.findall(r"workspace \w+: f16(\[.*\])", loops(body))} == {"[2, K, panel_N]"}
+    assert interpret(f"op t {{ {body} }}", seeds=[1])

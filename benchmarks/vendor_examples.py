@@ -75,8 +75,7 @@ EXAMPLES = {
           input scale: f32[G, N]; input token_scale: f32[M]
           sums = cast(grouped_matmul(x, weight, ends, i32), f32)
           z = sums * scale[group_of_rows(ends, M)] * token_scale[:, none]
-          activated = z * exp(0.851 * (z - abs(z))) / (1 + exp(-1.702 * abs(z)))
-          output y: f16[M, N] = cast(activated, f16)
+          output y: f16[M, N] = cast(z / (1 + exp(-1.702 * z)), f16)  # as FasterGelu computes it
         }""",
         dict.fromkeys(("x", "weight", "scale", "perTokenScale"), UNREAD)
         | {"groupList": np.full(8, 1024, np.int64).tobytes()},

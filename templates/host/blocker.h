@@ -11,15 +11,25 @@
 
 namespace opdsl {
 
+// What one run of a copy brings of an operand: terms of one line, lines of one term, or a whole strip of fractals.
+enum class Runs { kTerms, kLines, kStrips };
+
 // Each sum has `terms` for each of its `taps`.
 struct Workload {
     int64_t matrices, rows, columns, terms, taps, operandBits, resultBits;
+    Runs a, b;
 };
 
-// A side of a block is a multiple of its unit.
 struct BlockRules {
-    int64_t heightUnit, widthUnit, most;
-    bool maySplit;
+    int64_t heightUnit, widthUnit, most;  // a side of a block is a multiple of its unit
+    int64_t rounds;                       // the most parts of the terms that a core may take; 0 if they are not shared out
+    int64_t band;                         // the blocks, one under another, for which L1 may keep a tile of B
+};
+
+// Times are in cycles, and speeds in bytes a cycle.
+struct CubeRates {
+    int64_t l0cBytes;
+    double l0bSpeed, f32Fractal, leastRun, betweenRuns;
 };
 
 struct BlockChoice {
@@ -30,10 +40,12 @@ struct BlockChoice {
 
 class Blocker {
 public:
-    static constexpr double kMeetingCycles = 3000;
+    static constexpr double kMeetingCycles = 1500;
+    // The vendor's Matmul is slower than generated code. Below this, the launch takes longer than the difference.
+    static constexpr double kLongestCall = 3000;
 
-    Blocker(const Chip& chip, int64_t l0cBytes)
-        : cores_(Max(chip.platform != nullptr ? chip.platform->GetCoreNumAic() : chip.cores / 2, 1)), l0cBytes_(l0cBytes) {}
+    Blocker(const Chip& chip, const CubeRates& rates)
+        : cores_(Max(chip.platform != nullptr ? chip.platform->GetCoreNumAic() : chip.cores / 2, 1)), rates_(rates) {}
 
     // Of two products, the first feeds the second through L1, and a job has all their columns.
     BlockChoice Best(std::initializer_list<Workload> products, const BlockRules& rules) const
@@ -44,10 +56,10 @@ public:
         BlockChoice best = {Blocks(), INFINITY, 0};
         for (int64_t height = tallest; height > 0; height -= rules.heightUnit) {
             for (int64_t width = widest; width > 0; width -= rules.widthUnit) {
-                const int64_t jobs = first.matrices * CeilDiv(first.rows, height) * (&first == &last ? CeilDiv(first.columns, width) : 1);
-                const int64_t mostParts = rules.maySplit && jobs > 0 ? Max(Min(cores_ / jobs, kMostParts), 1) : 1;
+                const int64_t blocks = first.matrices * CeilDiv(first.rows, height) * (&first == &last ? CeilDiv(first.columns, width) : 1);
+                const int64_t mostParts = blocks > 0 ? Max(Min(rules.rounds * cores_ / blocks, kMostParts), 1) : 1;
                 for (int64_t parts = 1; parts <= mostParts; ++parts) {
-                    const BlockChoice choice = Priced(products, height, width, parts, jobs * parts);
+                    const BlockChoice choice = Priced(products, rules, height, width, parts, blocks * parts);
                     best = choice.cycles < best.cycles ? choice : best;
                 }
             }
@@ -67,33 +79,55 @@ public:
 private:
     static constexpr int64_t kMostParts = 32;
     static constexpr int64_t kHalfOfL0 = 32 * 1024, kRoomInL1 = 448 * 1024;  // the rest is for bias, words and scales
+    static constexpr double kPortSpeed = 128, kLatency = 400, kStepCycles = 100, kAddingCycles = 300;
 
-    BlockChoice Priced(std::initializer_list<Workload> products, int64_t height, int64_t width, int64_t parts, int64_t jobs) const
+    double RunCycles(double bytes) const { return std::max(rates_.leastRun, rates_.betweenRuns + bytes / kPortSpeed); }
+
+    double FetchCycles(Runs runs, int64_t lines, int64_t terms, int64_t bits) const
+    {
+        if (runs == Runs::kStrips) {
+            return lines * terms * bits / 8 / kPortSpeed;
+        }
+        return runs == Runs::kTerms ? lines * RunCycles(terms * bits / 8.0) : terms * RunCycles(lines * bits / 8.0);
+    }
+
+    BlockChoice Priced(std::initializer_list<Workload> products, const BlockRules& rules, int64_t height, int64_t width, int64_t parts,
+                       int64_t jobs) const
     {
         const Workload &first = *products.begin(), &last = *(products.end() - 1);
         const bool isChain = &first != &last;
         const int64_t held = isChain ? height * RoundUp(last.terms, 64) * last.operandBits / 8 : 0;
         const int64_t stepBytes = Min(kHalfOfL0 / Max(height, width) / 128 * 128, 512);  // of each line
-        const int64_t steps = Min((kRoomInL1 - held) / (2 * (height + width) * stepBytes), 4);
-        const int64_t depth = Min(l0cBytes_ / (height * width * 4), 2), step = stepBytes * 8 / first.operandBits;
+        const int64_t depth = Min(rates_.l0cBytes / (height * width * 4), 2), step = stepBytes * 8 / first.operandBits;
+        const int64_t turns = CeilDiv(jobs, cores_), band = Min(CeilDiv(first.rows, height), rules.band);
+        const int64_t room = (kRoomInL1 - held) / (2 * stepBytes), allSteps = Max(CeilDiv(first.terms, step), 1);  // in steps of a line
+        const bool keeps = parts == 1 && Min(turns, band) > 1 && height + width * allSteps <= room;
+        const int64_t steps = Min(keeps ? (room - width * allSteps) / height : room / (height + width), 4);
         if (steps < 1 || depth < 1) {
             return {Blocks(), INFINITY, 0};
         }
-        double job = 0;
+        double job = 0, ends = 0;
         for (const Workload& each : products) {
-            const double lineBytes = 1.0 * each.taps * Min(CeilDiv(each.terms, parts * step) * step, each.terms) * each.operandBits / 8;
-            const double multiplying = lineBytes * (height * width / 8192.0 + 40.0 / stepBytes);
-            const double fetching = lineBytes * (isChain && &each == &last ? width : height + width) / 100;
-            const double storing = height * width * (parts > 1 ? 32 : each.resultBits) / 8 / 64.0;
-            const double summing = std::max(multiplying, fetching);
-            job += (isChain ? CeilDiv(each.columns, width) : 1) * (100 + (depth == 2 ? std::max(summing, storing) : summing + storing));
+            const int64_t bits = each.operandBits, terms = Max(Min(CeilDiv(each.terms, parts * step) * step, each.terms), 1);
+            const int64_t chunks = CeilDiv(terms, steps * stepBytes * 8 / bits), chunk = CeilDiv(terms, chunks);
+            const double bytes = chunk * bits / 8.0, ofA = isChain && &each == &last ? 0 : FetchCycles(each.a, height, chunk, bits);
+            const double fetching = ofA + FetchCycles(each.b, width, chunk, bits) * (keeps ? (1 + (turns - 1.0) / band) / turns : 1);
+            const double multiplying = bytes * height * width / 8192 * (bits == 32 ? rates_.f32Fractal : 1);
+            const double feeding = bytes * (height / 256.0 + width / rates_.l0bSpeed) + kStepCycles * std::ceil(bytes / stepBytes);
+            const double computing = std::max(multiplying, feeding);
+            // With two buffers, a copy cannot start before the chunk before the last is used up.
+            const double summing = each.taps * chunks * std::max({fetching, computing, (fetching + kLatency + computing) / 2});
+            const double storing = height * RunCycles(width * (parts > 1 ? 32 : each.resultBits) / 8.0);
+            job += (isChain ? CeilDiv(each.columns, width) : 1) * (depth == 2 ? std::max(summing, storing) : summing + storing);
+            ends = std::min(fetching, computing) + (depth == 2 ? std::min(summing, storing) : 0);
         }
-        const double addingUp = 2 * kMeetingCycles + 300.0 * CeilDiv(jobs / parts * Min(height, first.rows), cores_);
-        const Blocks blocks = {height, width, step, steps * step, parts, depth};
-        return {blocks, CeilDiv(jobs, cores_) * job + (parts > 1 ? addingUp : 0), jobs};
+        const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(jobs / parts * Min(height, first.rows), cores_);
+        const Blocks blocks = {height, width, step, steps * step, (keeps ? allSteps : steps) * step, parts, depth};
+        return {blocks, turns * job + ends + (parts > 1 ? addingUp : 0), jobs};
     }
 
-    const int64_t cores_, l0cBytes_;
+    const int64_t cores_;
+    const CubeRates rates_;
 };
 
 }  // namespace opdsl

@@ -10,6 +10,7 @@ from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.device import tile_variables
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
 from opdsl.kernel.ascendc.scalars import host_arrays
+from opdsl.kernel.estimate.blocking import CubeRates
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, cost_of, host_rates, input_bytes
@@ -78,7 +79,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
     if cores_of(kernel, frames, arch) == "mixed":
         yield "t.cores = (t.cores + 1) / 2;  // each cube core has two vector cores"
     if arch.cube and kernel.cube_routines:
-        yield f"Blocker blocker(chip, /* L0C */ {arch.cube.l0c_kib} * 1024);"
+        yield f"Blocker blocker(chip, CubeRates{{{', '.join(map(str, CubeRates.of(arch)))}}});"
     for frame in on_cube:
         yield from frame.plan.splitlines()
     sizes = {x.name: f"RoundUp({cpp.size(x.byte_count)}, 512)" for x in kernel.workspaces}

@@ -16,7 +16,7 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.lower.multiplying import unsigned_words
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
-from opdsl.kernel.tile.routines import CubeRoutine, TiledStage
+from opdsl.kernel.tile.routines import CubeRoutine, Runs, TiledStage
 from opdsl.kernel.tile.statements import Place, parts_of, statements_in
 
 _LONGEST_STRIDE = 2**31  # Fixpipe has 32 bits for it
@@ -95,7 +95,7 @@ def _plan(stage: TiledStage, number: int, called: Frame | None) -> list[str]:
         (work,) = routines[0].workloads
         sizes = (work.matrices, work.rows, work.columns, work.terms)
         empty = "".join(f" || {cpp.size(x)} == 0" for x in sizes if not x.is_at_least(1))
-        names, condition = ["own"], f"own.blocks.parts > 1{empty}"
+        names, condition = ["own"], f"own.cycles > Blocker::kLongestCall{empty}"
         other = called.plan.splitlines()
     else:
         names = ["chained", "first", "second"]
@@ -114,12 +114,16 @@ def _plan(stage: TiledStage, number: int, called: Frame | None) -> list[str]:
 def _best(routine: CubeRoutine) -> str:
     height, width, *_ = routine.sizes
     loads = (
-        ", ".join(cpp.size(getattr(each, x.name)) for x in fields(each))
+        ", ".join(_member(getattr(each, x.name)) for x in fields(each))
         for each in routine.workloads
     )
-    may_split = f"/* maySplit */ {str(routine.may_split).lower()}"
-    rules = f"{height.granule}, {width.granule}, {height.most}, {may_split}"
+    rules = f"{height.granule}, {width.granule}, {height.most}"
+    rules += f", /* rounds */ {routine.rounds}, /* band */ {routine.band}"
     return f"blocker.Best({{{', '.join(f'{{{x}}}' for x in loads)}}}, {{{rules}}})"
+
+
+def _member(value: Size | int | Runs) -> str:
+    return f"Runs::k{value.name.title()}" if isinstance(value, Runs) else cpp.size(value)
 
 
 def _host_sizes(routine: CubeRoutine) -> Iterator[Size]:

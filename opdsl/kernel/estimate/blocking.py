@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import NamedTuple
 
-from opdsl.kernel.tile.routines import CubeRoutine
+from opdsl.ir.sizes import Size
+from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile.routines import CubeRoutine, Runs
 
-MEETING_CYCLES = 3000
+MEETING_CYCLES, LONGEST_CALL = 1500, 3000
+_PORT_SPEED, _LATENCY, _STEP_CYCLES, _ADDING_CYCLES = 128, 400, 100, 300
 _MOST_PARTS, _HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
 _BASE_HEIGHT, _BASE_WIDTH = 128, 256  # which the vendor advises
 
@@ -19,6 +23,7 @@ class Blocks(NamedTuple):
     width: int = 0
     step: int = 0
     chunk: int = 0
+    reach: int = 0
     parts: int = 0
     depth: int = 0
 
@@ -41,6 +46,46 @@ class Load(NamedTuple):
     taps: int
     operand_bits: int
     result_bits: int
+    a: Runs
+    b: Runs
+
+
+class CubeRates(NamedTuple):
+    l0c_bytes: int
+    l0b_speed: float
+    f32_fractal: float
+    least_run: float
+    between_runs: float
+
+    @staticmethod
+    def of(arch: Arch) -> CubeRates:
+        assert arch.cube
+        own = (getattr(arch.rates, name) for name in CubeRates._fields[1:])
+        return CubeRates(arch.cube.l0c_kib * 1024, *own)
+
+    def run_cycles(self, size: float) -> float:
+        return max(self.least_run, self.between_runs + size / _PORT_SPEED)
+
+    def fetch_cycles(self, runs: Runs, lines: int, terms: int, bits: int) -> float:
+        if runs is Runs.STRIPS:
+            return lines * terms * bits // 8 / _PORT_SPEED
+        count, length = (lines, terms) if runs is Runs.TERMS else (terms, lines)
+        return count * self.run_cycles(length * bits / 8)
+
+
+class _Rules(NamedTuple):
+    height_unit: int
+    width_unit: int
+    most: int
+    rounds: int
+    band: int
+
+
+class _Problem(NamedTuple):
+    loads: tuple[Load, ...]
+    rules: _Rules
+    cores: int
+    rates: CubeRates
 
 
 def _ceil(value: int, step: int) -> int:
@@ -53,50 +98,72 @@ def _up(value: int, step: int) -> int:
 
 def loads_of(routine: CubeRoutine, dims: Mapping[str, int]) -> list[Load]:
     sizes = ([getattr(each, x.name) for x in fields(each)] for each in routine.workloads)
-    return [Load(*(x if isinstance(x, int) else x.evaluate(dims) for x in own)) for own in sizes]
+    return [
+        Load._make(x.evaluate(dims) if isinstance(x, Size) else x for x in own) for own in sizes
+    ]
 
 
 def best_blocks(
-    routine: CubeRoutine, dims: Mapping[str, int], cores: int, l0c_bytes: int
+    routine: CubeRoutine, dims: Mapping[str, int], cores: int, rates: CubeRates
 ) -> BlockChoice:
-    loads, (down, across, *_) = loads_of(routine, dims), routine.sizes
+    down, across, *_ = routine.sizes
+    rules = _Rules(down.granule, across.granule, down.most, routine.rounds, routine.band)
+    return _best(_Problem(tuple(loads_of(routine, dims)), rules, cores, rates))
+
+
+@functools.lru_cache(maxsize=256)
+def _best(problem: _Problem) -> BlockChoice:
+    loads, (height_unit, width_unit, most, rounds, _), cores, _ = problem
     first, last, best = loads[0], loads[-1], BlockChoice()
-    tallest = min(_up(max(first.rows, 1), down.granule), down.most)
-    widest = min(_up(max(first.columns, last.columns, 1), across.granule), down.most)
-    for height in range(tallest, 0, -down.granule):
-        for width in range(widest, 0, -across.granule):
-            jobs = first.matrices * _ceil(first.rows, height)
-            jobs *= 1 if loads[1:] else _ceil(first.columns, width)
-            most = max(min(cores // jobs, _MOST_PARTS), 1) if routine.may_split and jobs else 1
-            for parts in range(1, most + 1):
-                choice = _priced(loads, height, width, parts, jobs * parts, cores, l0c_bytes)
+    tallest = min(_up(max(first.rows, 1), height_unit), most)
+    widest = min(_up(max(first.columns, last.columns, 1), width_unit), most)
+    for height in range(tallest, 0, -height_unit):
+        for width in range(widest, 0, -width_unit):
+            blocks = first.matrices * _ceil(first.rows, height)
+            blocks *= 1 if loads[1:] else _ceil(first.columns, width)
+            most_parts = max(min(rounds * cores // blocks, _MOST_PARTS), 1) if blocks else 1
+            for parts in range(1, most_parts + 1):
+                choice = _priced(problem, height, width, parts, blocks * parts)
                 best = choice if choice.cycles < best.cycles else best
     return best
 
 
-def _priced(
-    loads: list[Load], height: int, width: int, parts: int, jobs: int, cores: int, l0c_bytes: int
-) -> BlockChoice:
+def _priced(problem: _Problem, height: int, width: int, parts: int, jobs: int) -> BlockChoice:
+    loads, rules, cores, rates = problem
     first, last, is_chain = loads[0], loads[-1], len(loads) > 1
     held = height * _up(last.terms, 64) * last.operand_bits // 8 if is_chain else 0
     step_bytes = min(_HALF_OF_L0 // max(height, width) // 128 * 128, 512)
-    steps = min((_ROOM_IN_L1 - held) // (2 * (height + width) * step_bytes), 4)
-    depth, step = min(l0c_bytes // (height * width * 4), 2), step_bytes * 8 // first.operand_bits
+    depth = min(rates.l0c_bytes // (height * width * 4), 2)
+    step = step_bytes * 8 // first.operand_bits
+    turns, band = _ceil(jobs, cores), min(_ceil(first.rows, height), rules.band)
+    room, all_steps = (_ROOM_IN_L1 - held) // (2 * step_bytes), max(_ceil(first.terms, step), 1)
+    keeps = parts == 1 and min(turns, band) > 1 and height + width * all_steps <= room
+    steps = min((room - width * all_steps) // height if keeps else room // (height + width), 4)
     if steps < 1 or depth < 1:
         return BlockChoice()
-    job = 0.0
+    job = ends = 0.0
     for at, each in enumerate(loads):
-        terms = min(_ceil(each.terms, parts * step) * step, each.terms)
-        line_bytes = each.taps * terms * each.operand_bits / 8
-        multiplying = line_bytes * (height * width / 8192 + 40 / step_bytes)
-        fetching = line_bytes * (width if at else height + width) / 100
-        storing = height * width * (32 if parts > 1 else each.result_bits) // 8 / 64
-        summing = max(multiplying, fetching)
-        block = 100 + (max(summing, storing) if depth == 2 else summing + storing)
+        bits = each.operand_bits
+        terms = max(min(_ceil(each.terms, parts * step) * step, each.terms), 1)
+        chunks = _ceil(terms, steps * step_bytes * 8 // bits)
+        chunk = _ceil(terms, chunks)
+        size, of_a = chunk * bits / 8, 0 if at else rates.fetch_cycles(each.a, height, chunk, bits)
+        share = (1 + (turns - 1) / band) / turns if keeps else 1
+        fetching = of_a + rates.fetch_cycles(each.b, width, chunk, bits) * share
+        multiplying = size * height * width / 8192 * (rates.f32_fractal if bits == 32 else 1)
+        feeding = size * (height / 256 + width / rates.l0b_speed)
+        computing = max(multiplying, feeding + _STEP_CYCLES * math.ceil(size / step_bytes))
+        pace = max(fetching, computing, (fetching + _LATENCY + computing) / 2)
+        summing = each.taps * chunks * pace
+        storing = height * rates.run_cycles(width * (32 if parts > 1 else each.result_bits) / 8)
+        block = max(summing, storing) if depth == 2 else summing + storing
         job += (_ceil(each.columns, width) if is_chain else 1) * block
-    adding_up = 2 * MEETING_CYCLES + 300 * _ceil(jobs // parts * min(height, first.rows), cores)
-    cycles = _ceil(jobs, cores) * job + (adding_up if parts > 1 else 0)
-    return BlockChoice(Blocks(height, width, step, steps * step, parts, depth), cycles, jobs)
+        ends = min(fetching, computing) + (min(summing, storing) if depth == 2 else 0)
+    rows = _ceil(jobs // parts * min(height, first.rows), cores)
+    adding_up = 2 * MEETING_CYCLES + _ADDING_CYCLES * rows
+    cycles = turns * job + ends + (adding_up if parts > 1 else 0)
+    reach = (all_steps if keeps else steps) * step
+    return BlockChoice(Blocks(height, width, step, steps * step, reach, parts, depth), cycles, jobs)
 
 
 def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
@@ -114,4 +181,4 @@ def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
     while step > unit and side * step * load.operand_bits // 8 > _HALF_OF_L0:
         step = _up(step // 2, unit)
     jobs = load.matrices * _ceil(load.rows, height) * _ceil(load.columns, width)
-    return BlockChoice(Blocks(height, width, step, step, 1, 2), 0, jobs)
+    return BlockChoice(Blocks(height, width, step, step, step, 1, 2), 0, jobs)

@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opdsl.kernel.estimate.blocking import (
+    LONGEST_CALL,
     MEETING_CYCLES,
     BlockChoice,
+    CubeRates,
     best_blocks,
     library_blocks,
     loads_of,
@@ -54,7 +56,7 @@ class Host:
         assert arch.rates
         assert arch.cube
         self._kernel, self._target, self._signal = kernel, target, round(arch.rates.signal)
-        self._cube_cores, self._l0c_bytes = arch.rates.cube_cores, arch.cube.l0c_kib * 1024
+        self._cube_cores, self._cube_rates = arch.rates.cube_cores, CubeRates.of(arch)
 
     @functools.cached_property
     def _pricings(self) -> list[list[Pricing]]:
@@ -100,7 +102,7 @@ class Host:
     def _of_product(self, stage: TiledStage, dims: Mapping[str, int]) -> tuple[Task, ...]:
         step, routines, cores = stage.delegated, stage.cube_routines, self._cube_cores
         assert isinstance(step, Product)
-        bests = [best_blocks(each, dims, cores, self._l0c_bytes) for each in routines]
+        bests = [best_blocks(each, dims, cores, self._cube_rates) for each in routines]
 
         def task(routine: Routine, choice: BlockChoice, is_called: bool = False) -> Task:
             busy = min(cores, choice.jobs)
@@ -108,7 +110,7 @@ class Host:
 
         if step.is_called:
             (load,), own = loads_of(routines[0], dims), routines[0]
-            if bests[0].blocks.parts == 1 and all(load[:4]):
+            if bests[0].cycles <= LONGEST_CALL and all(load[:4]):
                 of_rows = step.ends and not step.has_groups_of_terms
                 load = load._replace(rows=step.extents[step.row].evaluate(dims))
                 shares = cores if of_rows else max(cores // load.matrices, 1)

@@ -15,7 +15,7 @@ from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
-from opdsl.kernel.loops.indices import broadcast_index, larger, substituted
+from opdsl.kernel.loops.indices import broadcast_index, larger, quotients_in, substituted
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
 from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of, narrowest, swapped, was_transposed
 from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
@@ -26,7 +26,14 @@ from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.spans import Span
 from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.loops.windowed import Windowed, first_term, terms_of, windowed, windows_in
+from opdsl.kernel.loops.windowed import (
+    Windowed,
+    are_zero,
+    first_term,
+    terms_of,
+    windowed,
+    windows_in,
+)
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.target.cube import CubeUnit
 from opdsl.numerics.dtypes import F32, I8, I32, U8
@@ -260,6 +267,8 @@ class ProductMaker:
             hides_block = self._slack(masks, [*batch, row, column], "column")
             hides_terms = self._slack(zeros, [*batch, row, inner], "term")
             step = replace(step, hides_block=hides_block, hides_terms=hides_terms)
+        if isinstance(kind, Windowed) and not (kind.at or kind.has_taps or step.hides_block):
+            step = self._with_taps_as_rows(step)
         step = replace(step, has_relu=epilogue.has_relu, saturates=epilogue.saturates)
         step = replace(step, first=self._first_of(step)).with_accesses(lambda access: access)
         if epilogue.result in self._feeding and not step.first:
@@ -324,6 +333,22 @@ class ProductMaker:
         matrices = [replace(plain, access=access), self._matrix(c, *batch, row, column)]
         matrices.insert(kind.at, windows_in(image, kind, index, taps))
         return replace(self._bare(matrices, axes, depth), taps=dict(zip(taps, counts, strict=True)))
+
+    def _with_taps_as_rows(self, step: Product) -> Product:
+        """Where the channels of one tap follow those of the last, all are rows of one product."""
+        a, c, named = step.a.access, step.c.access, self._tracer.facts.named
+        taps = [x for x in step.batch if x in a.address.dims - step.b.access.address.dims]
+        if not taps or any(
+            taps[-1] in q.left.dims for x in (a, c) for q in quotients_in(x.address)
+        ):
+            return step
+        count, rows = step.extents[tap := taps[-1]], step.extents[step.row]
+        joined = (count - 1) * are_zero([x.stride(tap) - rows * x.stride(step.row) for x in (a, c)])
+        extents = {
+            tap: named("taps", count - joined, count + 1),
+            step.row: named("rows", rows * (joined + 1), rows * (count + 1)),
+        }
+        return replace(step, extents=step.extents | extents)
 
     def _bare(self, matrices: Sequence[Matrix], axes: Sequence[str], depth: Size) -> Product:
         (a, b, c), (*batch, row, column, inner) = matrices, axes

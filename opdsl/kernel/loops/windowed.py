@@ -98,9 +98,14 @@ def terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], S
         return counts, depth
     depth, last = step.axes[-1][-1].extent, counts.pop()
     gap = _stride(step.taps[-1], image) - depth
-    joined = (last - 1) * (ONE - smaller(larger(gap, -gap), 1))
+    joined = (last - 1) * are_zero([gap])
     counts.append(facts.named("taps", last - joined, last + 1))
     return counts, facts.named("terms", depth * (joined + 1), depth * (last + 1))
+
+
+def are_zero(gaps: Sequence[Size]) -> Size:
+    """1 if all are, and otherwise 0."""
+    return ONE - smaller(total(larger(gap, -gap) for gap in gaps), 1)
 
 
 def first_term(step: Windowed, taps: Sequence[str]) -> Size:

@@ -14,7 +14,7 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.cube import MX_PAIR
 from opdsl.kernel.tile import cube
-from opdsl.kernel.tile.cube import CHUNK, HEIGHT, STEP, WIDTH
+from opdsl.kernel.tile.cube import CHUNK, HEIGHT, REACH, STEP, WIDTH
 from opdsl.kernel.tile.routines import DEPTH, CubeBuffer
 from opdsl.kernel.tile.statements import (
     Flip,
@@ -35,6 +35,7 @@ from opdsl.numerics.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DT
 
 ROW, ROWS, COLUMN, COLUMNS = map(Size.of, ("$row", "$rows", "$column", "$columns"))
 TERM, TERMS, _K, _LINE = map(Size.of, ("$term", "$terms", "$k", "$line"))
+_WITHIN = Size.of("$within")  # the terms that the last copy of `b` has before this chunk
 ONES = 32  # the most terms in a line of ones
 _ONE_BITS = 0x3F800000
 _SIGNED = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
@@ -68,6 +69,12 @@ class Operand:
     source: Matrix | View | None  # a view is a tile that lies in L1 already; None is all ones
     scales: Access | None = None
     padded_to: int = 1  # lines, where the result needs whole strips
+    is_new: Formula | None = None  # if L1 may have kept it from the last job: whether it has not
+
+    @property
+    def terms(self) -> Size:
+        """Those of its tile in L1."""
+        return Size.of(f"${self.name}Terms") if self.is_new else TERMS
 
     @property
     def start(self) -> Size:
@@ -154,8 +161,13 @@ class Multiplier:
         terms, some = smaller(chunk, end - TERM), larger(TERMS, int(may_be_empty))
         for extent in (x for x in taps.values() if not _is_some(x)):
             terms = smaller(terms, extent * chunk)
+        reached = (
+            Let("$within", I64, (TERM - first) % REACH),
+            Let("$bTerms", I64, smaller(REACH, end - TERM + _WITHIN)),
+        )
         body = (
             Let("$terms", I64, terms),
+            *(reached if b.is_new else ()),
             *self._fetched(step, operands, may_be_empty, bias),
             For(
                 "$k",
@@ -235,7 +247,7 @@ class Multiplier:
         if isinstance(operand.source, View):
             return []
         lines = HEIGHT if operand.name == "a" else WIDTH
-        chunk = self._in_terms(CHUNK, operand.dtype)
+        chunk = self._in_terms(REACH if operand.is_new else CHUNK, operand.dtype)
         tiles = [self.buffer(f"{operand.name}1", "L1", operand.dtype, lines * chunk)]
         if operand.scales:
             count = lines * (chunk // MX_PAIR)
@@ -250,15 +262,28 @@ class Multiplier:
         bias: View | None,
     ) -> Iterator[Statement]:
         """A product of no terms is one of zeros. A bias comes with each chunk, to hold none up."""
-        tiles, b = [tile for x in operands for tile in self._tiles(x)], operands[1]
-        tiles += [bias] if bias else []
+        a, b = operands
         for x in (each for each in operands if each.is_transposed):
             unit = MX_PAIR if x.scales else x.square
-            yield Let(str(_height(x)), I64, rounded_up(larger(TERMS, int(may_be_empty)), unit))
-        yield from (Flip(tile.buffer) for tile in tiles)
+            yield Let(str(_height(x)), I64, rounded_up(larger(x.terms, int(may_be_empty)), unit))
         whens = [holds(TERMS, "==", 0)] * may_be_empty
         whens += [holds(TERMS % MX_PAIR, "!=", 0)] * bool(b.scales)
         whens += _is_ragged(b) * bool(step.c.strip)
+        yield from self._brought(step, [a] if b.is_new else operands, whens, bias)
+        if b.is_new:
+            is_due = joined("&", [holds(_WITHIN, "==", 0), b.is_new])
+            yield If(is_due, (*self._brought(step, [b], whens),), remark="else it is in L1 already")
+
+    def _brought(
+        self,
+        step: Product,
+        operands: Sequence[Operand],
+        whens: Sequence[Formula],
+        bias: View | None = None,
+    ) -> Iterator[Statement]:
+        """The tiles are first cleared if any of `whens` holds."""
+        tiles = [tile for x in operands for tile in self._tiles(x)] + ([bias] if bias else [])
+        yield from (Flip(tile.buffer) for tile in tiles)
         yield from self._filled(whens, tiles, 0)
         if bias and step.bias:
             yield cube.Fetch(bias, self.place(step, step.bias), COLUMNS)
@@ -271,9 +296,9 @@ class Multiplier:
     def _copies(self, step: Product, operand: Operand, matrix: Matrix) -> Iterator[Statement]:
         tile, *scales = self._tiles(operand)
         axis, start, rows, columns = (
-            (step.inner, TERM, TERMS, operand.lines)
+            (step.inner, TERM, operand.terms, operand.lines)
             if operand.is_transposed
-            else (operand.axis, operand.start, operand.lines, TERMS)
+            else (operand.axis, operand.start, operand.lines, operand.terms)
         )
 
         def copy(row: Size, count: Size) -> cube.Fetch:
@@ -308,7 +333,7 @@ class Multiplier:
             count = lines * self._in_terms(STEP, x.dtype)
             views.append(view := self.buffer(f"{x.name}2", level, x.dtype, count))  # type: ignore[arg-type]
             tile, *scales = [x.source] if isinstance(x.source, View) else self._tiles(x)
-            start = TERM + first if tile is x.source else first
+            start = first + (TERM if tile is x.source else _WITHIN if x.is_new else 0)
             feed = cube.Feed(view, tile, x.span, terms, start, _height(x), x.is_transposed)
             yield replace(feed, scales=scales[0], pairs=_pairs()) if scales else feed
         sums = self.buffer("sums", "L0C", F32 if a.dtype.is_float else I32, HEIGHT * WIDTH, DEPTH)

@@ -26,8 +26,8 @@ from opdsl.kernel.lower.multiplying import (
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile import cube
-from opdsl.kernel.tile.cube import CHUNK, CORES, HEIGHT, PARTIAL_SUMS, STEP, WIDTH, MeetCubes
-from opdsl.kernel.tile.routines import CORE, PARTS, CubeRoutine, TileSize, Workload
+from opdsl.kernel.tile.cube import CHUNK, CORES, HEIGHT, PARTIAL_SUMS, REACH, STEP, WIDTH, MeetCubes
+from opdsl.kernel.tile.routines import CORE, PARTS, CubeRoutine, Runs, TileSize, Workload
 from opdsl.kernel.tile.statements import (
     For,
     Forget,
@@ -43,9 +43,11 @@ from opdsl.kernel.tile.statements import (
 from opdsl.numerics.dtypes import F32, I32, I64, U64
 
 _JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
+_PLACE, _KEEPS, _ABOVE = map(Size.of, ("$place", "$keeps", "$above"))
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
 _LARGEST, _LARGEST_MASKED = 256, 128  # the side of a block. Small ones follow a mask closely
 _BAND = 8  # blocks, one under another
+_ROUNDS = 8  # of jobs, where sharing out the terms evens the load of the cores
 _USUAL_GROUP = 128  # rows
 _RUN = 128  # of terms, which a mask hides or not
 _STEP_BYTES = 128  # of a line. `$step` and `$chunk` are multiples of it
@@ -72,6 +74,9 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
     if parts != ONE:
         before, first, end = [*before, *_share_of(first, end)], _FIRST, _END
     is_first_part = holds(_PART, "==", 0) if parts != ONE else None
+    if keeps := _may_keep(step):
+        is_new = holds(smaller(_KEEPS * (_JOB // CORES), _ABOVE), "==", 0)
+        operands = operands[0], replace(operands[1], is_new=is_new)
     block = [*before, *multiplier.summed(step, operands, first, end, is_first_part)]
     words, store = _stored(multiplier, step, operands, settings)
     jobs, after, exchanged = _jobs(step, HEIGHT, WIDTH) * parts, list[Statement](), ZERO
@@ -95,8 +100,14 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         is_seen = holds(_at_block(step, step.hides_block), "<", 0)
         block = [If(is_seen, tuple(block), remark="else a mask hides all of this block")]
     loops = (
-        _over_groups(step, block, parts) if step.ends else _over_blocks(step, block, HEIGHT, parts)
+        _over_groups(step, block, parts, keeps)
+        if step.ends
+        else _over_blocks(step, block, HEIGHT, parts, keeps)
     )
+    if keeps:
+        remark = "1 if a tile of b has all its terms. Then a core takes blocks one under another"
+        short = larger(step.depth - REACH, 0) + parts - 1
+        loops.insert(0, Let("$keeps", I64, ONE - smaller(short, 1), remark=remark))
     summary = f"a job is one block of {step.c.access.memory.name}"
     summary += ", or a part of its terms" * (parts != ONE)
     return CubeRoutine(
@@ -105,11 +116,27 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         jobs,
         multiplier.buffers,
         (*_fresh_scalars(step), *loops, *after),
-        naturals=((CORES - jobs) * (PARTS - 1),) * (parts != ONE),
+        naturals=((CORES - jobs) * (PARTS - 1),) * (parts != ONE and not is_float),
         exchanged=exchanged,
         workloads=(_workload(step),),
-        may_split=parts != ONE,
+        rounds=0 if parts == ONE else _ROUNDS if is_float else 1,
+        band=_BAND * keeps,
     )
+
+
+def _may_keep(step: Product) -> bool:
+    """Whether every block of some columns takes the same, plain tile of `b`."""
+    is_masked = step.hides_block or step.hides_terms
+    return not (is_masked or step.taps or step.scales or step.has_groups_of_terms)
+
+
+def _placed(jobs: Size, keeps: bool) -> tuple[list[Statement], Size]:
+    """Which of all the jobs a core does in this turn of its loop."""
+    if not keeps:
+        return [], _JOB
+    rank = _JOB % CORES
+    in_a_run = rank * (jobs // CORES) + smaller(rank, jobs % CORES) + _JOB // CORES
+    return [Let("$place", I64, _JOB + _KEEPS * (in_a_run - _JOB))], _PLACE
 
 
 def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine:
@@ -154,6 +181,7 @@ def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple
         TileSize(str(WIDTH), last.extents[last.column], width, most),
         TileSize(str(STEP), step.depth, unit, 4 * unit),
         TileSize(str(CHUNK), step.depth, unit, 16 * unit),
+        TileSize(str(REACH), step.depth, unit, 64 * unit),
     )
 
 
@@ -167,8 +195,15 @@ def _workload(step: Product) -> Workload:
         if rows != step.all_rows:
             groups = ceil_div(rows * groups, larger(step.all_rows, 1))
         matrices, rows = smaller(groups, rows), smaller(rows, usual)
-    bits = (x.access.memory.dtype.bits for x in (step.a, step.c))
-    return Workload(matrices, rows, columns, terms, product(step.taps.values()), *bits)
+    (a, b), taps = operands_of(step), product(step.taps.values())
+    bits = a.dtype.bits, step.c.access.memory.dtype.bits
+    return Workload(matrices, rows, columns, terms, taps, *bits, _runs(a), _runs(b))
+
+
+def _runs(operand: Operand) -> Runs:
+    if isinstance(operand.source, Matrix) and operand.source.strip:
+        return Runs.STRIPS
+    return Runs.LINES if operand.is_transposed else Runs.TERMS
 
 
 def _matrices(step: Product) -> Size:
@@ -215,13 +250,18 @@ def _over_columns(step: Product, block: Sequence[Statement], remark: str = "") -
 
 
 def _over_blocks(
-    step: Product, block: Sequence[Statement], height: Size, parts: Size, has_columns: bool = True
+    step: Product,
+    block: Sequence[Statement],
+    height: Size,
+    parts: Size,
+    keeps: bool = False,
+    has_columns: bool = True,
 ) -> list[Statement]:
     rows, columns = step.extents[step.row], step.extents[step.column]
     counts = {"$part": parts, "$block": _DOWN * _ACROSS if has_columns else _DOWN}
     counts |= {str(position(axis)): step.extents[axis] for axis in reversed(step.batch)}
     counts = {name: count for name, count in counts.items() if count != ONE}
-    head, rest = list[Statement](), _JOB
+    head, rest = _placed(product(counts.values()), keeps)
     for name, count in counts.items():
         head.append(Let(name, I64, rest if name == [*counts][-1] else rest % count))
         rest //= count
@@ -232,7 +272,8 @@ def _over_blocks(
         head += [
             Let("$band", I64, index // (_ACROSS * _BAND) * _BAND, remark=remark),
             Let("$tall", I64, smaller(_DOWN - band, _BAND)),
-            *_range("row", (band + within % tall) * height, height, rows),
+            Let("$above", I64, within % tall),
+            *_range("row", (band + _ABOVE) * height, height, rows),
             *_range("column", within // tall * WIDTH, WIDTH, columns),
         ]
     else:
@@ -244,7 +285,9 @@ def _over_blocks(
     ]
 
 
-def _over_groups(step: Product, block: Sequence[Statement], parts: Size) -> list[Statement]:
+def _over_groups(
+    step: Product, block: Sequence[Statement], parts: Size, keeps: bool
+) -> list[Statement]:
     """The blocks of all groups are dealt out in turn. Rows after the last are one more group."""
     assert step.ends
     rows, columns, first = step.extents[step.row], step.extents[step.column], step.first_row
@@ -258,13 +301,15 @@ def _over_groups(step: Product, block: Sequence[Statement], parts: Size) -> list
     ending: list[Statement] = [
         updated("$end", Formula("minimum", I64, (given, last)), remark=remark)
     ]
-    top, bottom, index = ZERO, rows, _JOB // parts
+    head, job = _placed(jobs, keeps)
+    top, bottom, index = ZERO, rows, job // parts
     if step.has_groups_of_rows:
         ending = [updated("$end", last), If(holds(at, "<", groups), tuple(ending))]
         top, bottom, groups = start - first, end - first, groups + 1
-    head = [
-        *[Let("$part", I64, _JOB % parts)] * (parts != ONE),
-        *_range("row", top + index % _DOWN * HEIGHT, HEIGHT, bottom),
+    head += [
+        *[Let("$part", I64, job % parts)] * (parts != ONE),
+        Let("$above", I64, index % _DOWN),
+        *_range("row", top + _ABOVE * HEIGHT, HEIGHT, bottom),
         *_range("column", index // _DOWN * WIDTH, WIDTH, columns),
     ]
     group = (

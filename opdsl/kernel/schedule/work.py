@@ -21,6 +21,7 @@ from opdsl.kernel.tile.statements import Place, Spread, Statement, View
 REPEAT_BLOCKS = 8
 _REPEAT_BITS, _MOST_REPEATS, _FRACTAL = REPEAT_BLOCKS * BLOCK_BYTES * 8, 255, 16
 _SLOW = ("/", "sqrt", "exp", "log")
+_LONGEST_FETCH_STRIDE = 65535  # beyond it, each row takes a copy
 _SORTED_RECORDS = 2  # in a cycle
 # The vector calls that the vendor's source makes for a function, and its passes over a tile.
 _MATH_CALLS = {"erf": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
@@ -245,7 +246,9 @@ def _(call: tile.LibraryCall, rates: Rates) -> Work:
 @_work.register
 def _(fetch: cube.Fetch, rates: Rates) -> Work:
     if not fetch.is_nz:
-        return Work(window=Window(fetch.source, fetch.columns, fetch.rows, fetch.stride))
+        calls = _is_above(fetch.stride, _LONGEST_FETCH_STRIDE) * (fetch.rows - 1) + 1
+        window = Window(fetch.source, fetch.columns, fetch.rows, fetch.stride)
+        return Work(calls, (Term(calls, rates.least_copy),), window)
     strip = per_block(fetch.source.dtype)
     strips = ceil_div(fetch.columns, strip)
     return Work(window=Window(fetch.source, fetch.rows * strip, strips, fetch.stride))
@@ -259,10 +262,8 @@ def _(fill: cube.Fill, rates: Rates) -> Work:
 def _feed(feed: cube.Feed, rates: Rates, level: str | None) -> Work:
     dtype, calls = feed.result.dtype, ONE
     strips, is_left = ceil_div(feed.terms, per_block(dtype)), level == "L0A"
-    if rates.feeds_by_fractals and not feed.is_transposed:
-        calls = feed.lines // _FRACTAL if is_left else ONE
-    elif rates.feeds_by_fractals and dtype.bits <= 8:
-        calls = strips
+    if rates.feeds_by_fractals and feed.is_transposed and dtype.bits <= 8:
+        calls = smaller(strips, feed.lines // per_block(dtype))
     speed = rates.l0a_speed if is_left else rates.l0b_speed
     terms = [Term(calls, rates.load_start), Term(feed.lines * strips, BLOCK_BYTES / speed)]
     if feed.scales:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple, TypeVar
 
 from opdsl.ir.nodes import Node
@@ -97,6 +98,12 @@ class Routine:
         return self.byte_count.evaluate(dict.fromkeys(self.byte_count.dims, BUFFER_STEP) | least)
 
 
+class Runs(Enum):
+    """What a run of a copy brings of an operand: terms of a line, lines of a term, or a strip."""
+
+    TERMS, LINES, STRIPS = range(3)
+
+
 @dataclass(frozen=True)
 class Workload:
     """What the host needs to size the blocks of a product. Each tap has `terms`."""
@@ -108,6 +115,8 @@ class Workload:
     taps: Size
     operand_bits: int
     result_bits: int
+    a: Runs
+    b: Runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +125,8 @@ class CubeRoutine(Routine):
 
     buffers: Mapping[str, CubeBuffer] = field(kw_only=False)
     workloads: tuple[Workload, ...]  # of two, the first feeds the second through L1
-    may_split: bool = False  # its terms among `PARTS` cores
+    rounds: int = 0  # the most parts of the terms that a core may take, if there are `PARTS`
+    band: int = 0  # the blocks, one under another, for which L1 may keep a tile of `b`
 
 
 @dataclass(frozen=True)

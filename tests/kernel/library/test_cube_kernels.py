@@ -104,6 +104,29 @@ def test_a_lone_product_fills_the_cores_when_thin_and_takes_empty_matrices(run):
     assert max(terms) <= 100000 // 16
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+@pytest.mark.parametrize(
+    "value", ["matmul(a, b[0], i32)", "grouped_matmul(a, b, [0, 1030, 2000], i32)"]
+)
+def test_l1_keeps_a_short_right_operand_for_the_blocks_below(run, arch, value):
+    (ran,) = run(
+        f"""op t {{ dim M = 2048, K = 600, N = 130
+          input a: i8[M, K]; input b: i8[3, K, N]; output c: i32[M, N] = {value} }}""",
+        arch=arch,
+        cores=4,
+    )
+    # Blocks have at most 256 rows, so without it b would be read eight times or more.
+    assert ran.bytes_read <= 2048 * 600 * 2 + 6 * 600 * 130
+
+
+def test_any_blocks_may_share_a_tile_of_the_right_operand(interpret):
+    spec = """op t { dim M = 70, K = 150, N = 20; input a: f16[2, M, K]; input b: f16[2, K, N]
+      output c: f32[...] = matmul(a, b, f32)
+      output d: f32[...] = grouped_matmul(a[0], b, [35, 60], f32) }"""
+    assert interpret(spec, seeds=range(4))
+
+
 @pytest.mark.parametrize("arch", ["2201", pytest.param("3510", marks=pytest.mark.sweep)])
 def test_a_tile_feeds_the_next_product_through_l1_if_it_fits(run, arch):
     fits, too_wide, _, quantised, *_ = run(CHAIN, arch=arch, cores=4)
@@ -123,7 +146,7 @@ def test_a_tile_that_something_else_needs_is_not_chained(interpret):
 def test_the_next_copy_waits_only_for_the_other_half_of_its_buffer():
     spec = "op t { dim M = 9; input a: f16[M, M]; output c: f32[M, M] = matmul(a, a, f32) }"
     steps = re.findall(r"= (fetch|feed|mmad)\(|sync (\w+ -> \w+)", shown(spec, "tiles"))
-    order = ", ".join(map("".join, steps))
+    order = ", ".join(map("".join, steps)).replace("MTE2 -> MTE2, ", "")  # after a fill, if K is 0
     assert (
         "fetch, fetch, MTE1 -> MTE2, MTE2 -> MTE1, feed, feed, MTE1 -> M, M -> MTE1, mmad" in order
     )
@@ -145,6 +168,14 @@ def test_windows_are_never_written_out(interpret, body):
     shapes = re.findall(r"workspace \w+: f16(\[.*\])", shown(spec))
     assert not any("Kh" in shape and "N" in shape and "C" in shape for shape in shapes), shapes
     assert interpret(spec, seeds=[1])
+
+
+@pytest.mark.parametrize(("gap", "groups"), [(1, 1), (2, 1), (1, 3)])
+def test_the_taps_of_a_filter_gradient_are_one_product_where_they_touch(interpret, gap, groups):
+    spec = f"""op t {{ {IMAGES}; dim G = 1; input grad: f16[N, 2 * G, H - 1, W - (Kw - 1) * gap]
+      sums = conv_filter_gradient(x, grad, [2, Kw], dilation = [1, gap], groups = G, acc = f32)
+      output y: f32[...] = sums }}"""
+    assert interpret(spec, seeds=[1], gap=gap, G=groups)
 
 
 @pytest.mark.parametrize("gap", [1, pytest.param(2, marks=pytest.mark.sweep)])
@@ -193,7 +224,8 @@ def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l
           if (!opdsl::t_custom::variant_default::Plan(t, {48, 1 << 17, nullptr}).empty()) return 1;
           std::printf("%d", t.stages[0].routine);
           for (const opdsl::Blocks& b : t.blocks)
-            std::printf(" %ld %ld %ld %ld %ld", b.height, b.width, b.step, b.chunk, b.depth);
+            for (long size : {b.height, b.width, b.step, b.chunk, b.reach, b.depth})
+              std::printf(" %ld", size);
           std::puts("");
         } }"""
     rng = random.Random(0)
@@ -207,8 +239,8 @@ def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l
     assert {way for way, *_ in answers} == {0, 1}
     for shape, (way, *blocks) in zip(shapes, answers, strict=True):
         for at, routine in enumerate(stage.ways[way]):
-            names = [*"MKHN", "$height", "$width", "$step", "$chunk", "$depth"]
-            known = dict(zip(names, [*shape, *blocks[5 * at : 5 * at + 5]], strict=True))
+            names = [*"MKHN", "$height", "$width", "$step", "$chunk", "$reach", "$depth"]
+            known = dict(zip(names, [*shape, *blocks[6 * at : 6 * at + 6]], strict=True))
             used = collections.Counter()
             for x in routine.buffers.values():
                 used[x.level] += (x.count * x.halves).evaluate(known) * x.dtype.bits / 8192

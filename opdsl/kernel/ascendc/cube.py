@@ -10,7 +10,7 @@ from opdsl.kernel.ascendc.hoisting import hoisted
 from opdsl.kernel.ascendc.parts import Context
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
-from opdsl.kernel.estimate.blocking import Blocks
+from opdsl.kernel.schedule.blocking import Blocks
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile.pruning import variables_of

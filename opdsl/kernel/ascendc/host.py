@@ -10,9 +10,9 @@ from opdsl.kernel.ascendc import calls
 from opdsl.kernel.ascendc.device import tile_variables
 from opdsl.kernel.ascendc.parts import Context, Field, Frame, Needs, cores_of, together
 from opdsl.kernel.ascendc.scalars import host_arrays
-from opdsl.kernel.estimate.blocking import CubeRates
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
+from opdsl.kernel.schedule.blocking import CubeRates
 from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, cost_of, host_rates, input_bytes
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.cube import PARTIAL_SUMS

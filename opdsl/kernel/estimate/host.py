@@ -6,7 +6,9 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.kernel.estimate.blocking import (
+from opdsl.kernel.estimate.tiling import Choice, Pricing, chosen_tiles
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.schedule.blocking import (
     LONGEST_CALL,
     MEETING_CYCLES,
     BlockChoice,
@@ -15,8 +17,6 @@ from opdsl.kernel.estimate.blocking import (
     library_blocks,
     loads_of,
 )
-from opdsl.kernel.estimate.tiling import Choice, Pricing, chosen_tiles
-from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.cost import host_rates
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import CubeRoutine, Routine, TiledKernel, TiledStage

@@ -57,7 +57,7 @@ class Spec:
         if others:
             raise error("a file holds one op", others[0].name.span, "share code with `import`")
         self.name = self.op.name.text
-        self.file = file
+        self.file, self.imported = file, loader.imported
         self.scope = self._module.scope
         self.settings = Settings(self.op, self.scope)
         # NumPy folds the constants, and a program's spans hold the names of its sources.

@@ -1,5 +1,7 @@
 """`opdsl.load(spec)(...)` on NumPy arrays."""
 
+import copy
+import pickle
 import re
 import subprocess
 import sys
@@ -302,3 +304,16 @@ def test_ordered_sums_and_histograms_of_nothing(op):
     output counts: i32[M, bins] = histogram(x, bins)""")
     assert [y.tolist() for y in both(np.zeros((2, 0), np.float32))] == [[0, 0], [[0, 0]] * 2]
     assert [y.tolist() for y in both(X, bins=0)] == [[-0.5, -3], [[], []]]
+
+
+def test_a_copy_is_of_the_spec_as_it_was_loaded(workdir):
+    Path("gains.op").write_text("fn gained(x) = x * 3")
+    Path("tripled.op").write_text("""import "gains.op"
+      op tripled { dim M = 1, K = 1; input x: f32[M, K]; output y: f32[M, K] = gained(x) }""")
+    op = opdsl.load("tripled.op", arch=3510)
+    op(X)
+    for name in ("gains.op", "tripled.op"):
+        Path(name).unlink()
+    for copied in (pickle.loads(pickle.dumps(op)), copy.deepcopy(op)):
+        assert (copied(X) == 3 * X).all()
+        assert copied.estimate(X).arch == "3510"

@@ -13,6 +13,7 @@ from opdsl.api.calling.recent import Recent
 from opdsl.api.calling.settings import ListLengths, is_lone, setting_from
 from opdsl.api.calling.shapes import ShapeCheck
 from opdsl.check.inference import Given, InferringSpec
+from opdsl.check.locating import SpecFile
 from opdsl.ir.outlines import flattened
 from opdsl.ir.program import Case, Port, Program, Role, Setting
 from opdsl.numerics.dtypes import Array
@@ -42,9 +43,11 @@ class _Fit(NamedTuple):
 class Binder:
     checking = _CHECKING
 
-    def __init__(self, reference: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, reference: str | os.PathLike[str] | SpecFile, imports: Mapping[str, str] | None = None
+    ) -> None:
         with _CHECKING:
-            self.spec = InferringSpec(reference)
+            self.spec = InferringSpec(reference, imports)
             self.origin = self.spec.origin
         self._inputs, self._settings = self.spec.signature.inputs, self.spec.settings.declared
         self.by_name_only = [name for name in self._settings if name in self.spec.inferable]

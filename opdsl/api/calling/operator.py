@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from opdsl.api.calling import arrays
@@ -19,6 +20,7 @@ from opdsl.kernel.target.chips import Target
 from opdsl.support.errors import error
 
 if TYPE_CHECKING:
+    from opdsl.check.locating import SpecFile
     from opdsl.project.estimating import Estimates
     from opdsl.support.estimates import Estimate
     from opdsl.verify.verdict import Verdict
@@ -30,19 +32,29 @@ def load(spec: str | os.PathLike[str], *, arch: str | int = "2201") -> Operator:
 
 
 class Operator:
-    """A spec as a function of arrays. Threads may share it.
+    """A spec as a function of arrays. Threads may share it, and it can be pickled.
 
     The arguments are the spec's inputs and then its settings. The results are arrays of the same
     kind as the inputs: one output alone, several as a tuple, and a list as a list.
     """
 
-    def __init__(self, spec: str | os.PathLike[str], arch: str) -> None:
-        self._target = Target.named(arch, "direct", 9)
-        self._binder = Binder(spec)
+    def __init__(
+        self,
+        spec: str | os.PathLike[str] | SpecFile,
+        arch: str,
+        imports: Mapping[str, str] | None = None,
+    ) -> None:
+        self._arch, self._target = arch, Target.named(arch, "direct", 9)
+        self._binder = Binder(spec, imports)
         self._roots: dict[Program, list[Node]] = {}
         self._evaluations = Recent[sweeping.Evaluation]()
         self._estimates: Estimates | None = None
         self.name = self._binder.spec.name
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy takes the spec's text along, so its files need not stay as they are."""
+        spec = self._binder.spec
+        return Operator, (spec.file, self._arch, spec.imported)
 
     def __repr__(self) -> str:
         by_name = ["*", *self._binder.by_name_only] if self._binder.by_name_only else []

@@ -19,6 +19,7 @@ from opdsl.support.results import (
 
 if TYPE_CHECKING:
     from opdsl.golden import writer
+    from opdsl.kernel.target.chips import Target
     from opdsl.run.report import RunReport
     from opdsl.verify.verdict import Verdict
 
@@ -126,6 +127,7 @@ def emit_spec(
     cann: int = 9,
     tier: str = "library",
     options: str | Iterable[str] = (),
+    schedule: _Path | None = None,
     force: bool = False,
     check: bool = False,
     cann_home: _Path | None = None,
@@ -137,11 +139,10 @@ def emit_spec(
     """
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.kernel.target.chips import Target
     from opdsl.project.emitting import emit_project
     from opdsl.project.typecheck import Toolkit
 
-    target = Target.named(str(arch), style, _whole("--cann", cann), tier, _listed(options))
+    target = _target(arch, tier, options, schedule, style, _whole("--cann", cann))
     if cann_home is not None and not check:
         raise error("--cann-home goes with --check")
     toolkit = Toolkit.find(cann_home, target.arch) if check else None
@@ -159,19 +160,16 @@ def describe_kernel(
     arch: str | int = "2201",
     tier: str = "library",
     options: str | Iterable[str] = (),
+    schedule: _Path | None = None,
 ) -> str:
     """Each variant that `emit_spec` would write, as its "loops", "schedule" or "tiles"."""
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.ir.program import variants_of
-    from opdsl.kernel.levels import print_level
-    from opdsl.kernel.target.chips import Target
-    from opdsl.project.plan import programs_compiled
+    from opdsl.project.emitting import show_level
 
-    target = Target.named(str(arch), "direct", 9, tier, _listed(options))
-    loaded = Spec(spec)
-    selected = variants_of(case for _, case in select([loaded], settings or {}, _listed(cases)))
-    return print_level(level, programs_compiled(loaded, selected, target), target)
+    target, loaded = _target(arch, tier, options, schedule), Spec(spec)
+    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
+    return show_level(loaded, selected, target, level)
 
 
 def run_spec(
@@ -189,6 +187,7 @@ def run_spec(
     arch: str | int = "2201",
     tier: str = "library",
     options: str | Iterable[str] = (),
+    schedule: _Path | None = None,
     cores: int | None = None,
     ub_bytes: int | None = None,
     lenient: bool = False,
@@ -210,12 +209,11 @@ def run_spec(
     from opdsl.check.spec import Spec
     from opdsl.golden import writer
     from opdsl.golden.choosing import choose
-    from opdsl.kernel.target.chips import Target
     from opdsl.run.session import Session
     from opdsl.support.staging import taking_turn
 
     data, host_cores = _eval_options(seed, inputs, input_files, force), _cores(jobs)
-    target, patterns = Target.named(str(arch), "direct", 9, tier, _listed(options)), _listed(cases)
+    target, patterns = _target(arch, tier, options, schedule), _listed(cases)
     chosen = choose(
         cases_to_emit, _listed(spec), settings or {}, patterns, data.supplied, flat, shard
     )
@@ -360,3 +358,22 @@ def _whole(flag: str, given: object) -> int:
 def _listed(given: _Path | Iterable[_Path]) -> list[str]:
     items = [given] if isinstance(given, str | os.PathLike) else given
     return [os.fspath(item) for item in items]
+
+
+def _target(
+    arch: str | int,
+    tier: str,
+    options: str | Iterable[str],
+    schedule: _Path | None,
+    style: str = "direct",
+    cann: int = 9,
+) -> Target:
+    from dataclasses import replace
+
+    from opdsl.check.sources import read_source
+    from opdsl.kernel.target.chips import Target
+
+    target = Target.named(str(arch), style, cann, tier, _listed(options))
+    if schedule is None:
+        return target
+    return replace(target, schedule=read_source(Path(schedule), str(schedule)))

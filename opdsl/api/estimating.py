@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from opdsl.api.commands import _listed, _Path
+from opdsl.api.commands import _listed, _Path, _target
 from opdsl.support.estimates import Estimate
 
 
@@ -16,13 +16,14 @@ def estimate_spec(
     arch: str | int = "2201",
     tier: str = "library",
     options: str | Iterable[str] = (),
+    schedule: _Path | None = None,
 ) -> tuple[Estimate, ...]:
     """For each selected case, how long the kernel that `emit_spec` writes would take."""
     from opdsl.check.selection import select
     from opdsl.check.spec import Spec
-    from opdsl.kernel.target.chips import Target
     from opdsl.project.estimating import Estimates
 
-    target = Target.named(str(arch), "direct", 9, tier, _listed(options))
+    target = _target(arch, tier, options, schedule)
     estimates = Estimates(loaded := Spec(spec), target)
-    return tuple(estimates.of(x) for _, x in select([loaded], settings or {}, _listed(cases)))
+    selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
+    return tuple(estimates.of_project(selected) if schedule else map(estimates.of, selected))

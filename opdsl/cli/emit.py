@@ -37,6 +37,7 @@ _STYLES = ("direct", "registered", *_PACKAGES)
     metavar="NAME[=VALUE]",
     help="A form of the library call: basic_block, reuse_source, tmp=stack or config=ROWSxCOLUMNS.",
 )
+@click.option("--schedule", metavar="FILE", help="Pin schedules, as --show schedule prints them.")
 @click.option(
     "--show", metavar="loops|schedule|tiles", help="Print the kernel at that level; write nothing."
 )
@@ -67,13 +68,17 @@ def emit_command(
     elif arguments["check"]:
         raise click.UsageError("--show writes no project for --check to read")
     else:
-        shaping = {x: arguments[x] for x in ("settings", "cases", "arch", "tier", "options")}
+        shaping = {
+            x: arguments[x] for x in ("settings", "cases", "arch", "tier", "options", "schedule")
+        }
         click.echo(describe_kernel(spec, show, **shaping))
 
 
 def _write_package(specs: tuple[str, ...], out: Path, arguments: dict[str, Any]) -> None:
-    if any([arguments.pop(x) for x in ("options", "check", "cann_home")]):  # noqa: C419
-        raise click.UsageError("--option, --check and --cann-home are for projects, not packages")
+    if any([arguments.pop(x) for x in ("options", "schedule", "check", "cann_home")]):  # noqa: C419
+        raise click.UsageError(
+            "--option, --schedule, --check and --cann-home are for projects, not packages"
+        )
     package = emit_package(specs, out, **arguments)
     for each in package.operators:
         click.echo(f"torch.ops.{package.namespace}.{each.name}{each.schema}")

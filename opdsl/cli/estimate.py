@@ -17,6 +17,7 @@ from opdsl.cli.options import selecting
     "--tier", default="library", metavar="library|fused", help="The most that it may use."
 )
 @click.option("--option", "options", multiple=True, metavar="NAME[=VALUE]", help="As for emit.")
+@click.option("--schedule", metavar="FILE", help="As for emit.")
 @click.option("--stages", is_flag=True, help="Also give each stage's tiles and time.")
 def estimate_command(spec: str, stages: bool, **arguments: Any) -> None:
     """Estimate how long the emitted kernel takes, from the shapes alone."""

@@ -19,7 +19,7 @@ def _options_of(command: click.Command, *names: str) -> list[click.Parameter]:
     params=[
         *_options_of(eval_command, "out", "settings", "cases", "flat", "seed", "jobs", "shard"),
         *_options_of(eval_command, "input_files", "inputs", "force"),
-        *_options_of(emit_command, "arch", "tier", "options"),
+        *_options_of(emit_command, "arch", "tier", "options", "schedule"),
     ],
 )
 @click.argument("spec")

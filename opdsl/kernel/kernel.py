@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Port, Program, Role
@@ -42,6 +42,7 @@ class Kernel:
     cores: Cores
     meets: bool  # its cores wait for each other
     has_workspace: bool
+    levels: Compilation = field(compare=False)
     saturates: bool = False  # the mode that its entry point sets
 
     @property
@@ -50,10 +51,15 @@ class Kernel:
 
 
 def kernel_of(
-    program: Program, target: Target, attr_fields: Mapping[str, str], is_member: bool = False
+    program: Program,
+    target: Target,
+    attr_fields: Mapping[str, str],
+    is_member: bool = False,
+    levels: Compilation | None = None,
 ) -> Kernel:
+    """Without `levels` it has the usual schedules."""
     program = with_shape_reports(program)
-    levels, arch = compiled(program, target), target.arch
+    levels, arch = levels or compiled(program, target), target.arch
     tiles, leaves = levels.tiles, list(leaves_of(levels.steps))
     context = Context(target, attr_fields, setting_fields(tiles.settings, attr_fields), is_member)
     frames = {
@@ -95,6 +101,7 @@ def kernel_of(
         cores=cores_of(tiles, frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
+        levels=levels,
         # Generated code relies on the mode of IEEE 754.
         saturates=all(isinstance(x, Hole) for x in leaves) and saturates_throughout(program),
     )

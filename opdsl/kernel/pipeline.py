@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from opdsl.ir.nodes import Node
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops.calls import with_call
+from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves_of
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
@@ -22,7 +24,8 @@ from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
 from opdsl.kernel.schedule.choosing import schedules_of
-from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.schedule.printer import print_schedules
+from opdsl.kernel.schedule.schedule import Schedule, Structure
 from opdsl.kernel.schedule.streams import streams_of
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.library import APIS
@@ -41,6 +44,7 @@ from opdsl.kernel.tile.staggering import staggered
 from opdsl.kernel.tile.synchronising import synchronised
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
+_USUAL = Structure()
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,31 @@ class Compilation:
     """A kernel at each level."""
 
     steps: Sequence[Step]
-    schedules: Mapping[Stage, Sequence[Schedule]]
+    schedules: Mapping[Stage, Sequence[Schedule]]  # of each stage's first routines
     tiles: TiledKernel
     position_bounds: Sequence[Size]
     limits: Mapping[str, Size]  # of the dims that the host derives
     refusals: Sequence[str]  # why some step did not get a library call, or any code
+    structure: Structure
+    lowering: Lowering
+
+    @property
+    def has_holes(self) -> bool:
+        return any(isinstance(stage.delegated, Hole) for stage in self.tiles.stages)
+
+    @property
+    def schedule(self) -> str:
+        return print_schedules(self.steps, self.schedules, self.structure)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """What it takes to lower a stage again."""
+
+    stager: Stager
+    runs: Sequence[Step | Resident]
+    units: Sequence[Stage | Delegated | Resident]  # one for each stage of the tile IR
+    called: Mapping[Stage, Stage]  # each as it is with its call of the library
 
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
@@ -63,53 +87,109 @@ def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]
 
 
-def compiled(program: Program, target: Target) -> Compilation:
+def compiled(program: Program, target: Target, structure: Structure = _USUAL) -> Compilation:
     """Each step that is refused becomes a hole, and the rest is compiled again."""
+    if structure.has_own_code and target.tier == "library":
+        target = replace(target, tier="fused")
     opener = Opener(program, target)
     with _deep_recursion():
         while True:
             stager = Stager(program, target, opener.work())
             try:
-                levels = _fused(stager)
+                levels = _fused(stager, structure)
             except Unsupported as unsupported:
                 opener.open(stager.source_of(unsupported.step), str(unsupported))
             else:
                 return replace(levels, refusals=[*opener.refusals, *levels.refusals])
 
 
-def _fused(stager: Stager) -> Compilation:
+def rescheduled(levels: Compilation, stage: Stage, schedules: Sequence[Schedule]) -> Compilation:
+    """It lowers only those that the stage lacks. They must be among its `every_schedule`."""
+    lowering, kernel = levels.lowering, levels.tiles
+    stager, at = lowering.stager, lowering.units.index(stage)
+    before, own = [x.unpinned for x in levels.schedules[stage]], kernel.stages[at]
+    known, settings = dict(zip(before, own.routines, strict=False)), Settings(kernel.settings)
+    if missing := [x for x in dict.fromkeys(x.unpinned for x in schedules) if x not in known]:
+        _, naturals = next(by_emptiness(stage, stager.tracer))
+        stages = [replace(each, routines=(), ways=()) for each in kernel.stages]
+        with _deep_recursion():
+            new = (
+                routine_of(form, x, stager.target, stager.tracer.facts, settings)
+                for x in missing
+                for form in [lowering.called[stage] if x.calls_library else stage]
+            )
+            stages[at] = replace(own, routines=tuple(_only_if(x, naturals) for x in new))
+            alone = _after_passes(replace(kernel, stages=(*stages,), settings=settings), stager)
+        known |= zip(missing, alone.stages[at].routines, strict=True)
+    routines = (*(_pinned(known[x.unpinned], x) for x in schedules), *own.routines[len(before) :])
+    tiled = (*kernel.stages[:at], replace(own, routines=routines), *kernel.stages[at + 1 :])
+    body = ordered(lowering.runs, dict(zip(lowering.units, tiled, strict=True)))
+    kernel = replace(kernel, stages=tiled, body=body, settings=settings)
+    return replace(levels, schedules={**levels.schedules, stage: schedules}, tiles=kernel)
+
+
+def _pinned(routine: Routine, schedule: Schedule) -> Routine:
+    sizes = tuple(replace(x, pinned=dict(schedule.tile).get(x.name, 0)) for x in routine.sizes)
+    is_as_it_was = (sizes, schedule.pins) == (routine.sizes, routine.pins)
+    return routine if is_as_it_was else replace(routine, sizes=sizes, pins=schedule.pins)
+
+
+def named_tensors(steps: Sequence[Step], stager: Stager) -> dict[Node, Node]:
+    """Each element that is computed for a tensor with a name, and that tensor."""
+    stages = (each for each in leaves_of(steps) if isinstance(each, Stage))
+    origins = ((x, stager.tracer.origins.get(x)) for y in stages for x in y.elements if x.operands)
+    return {element: tensor for element, tensor in origins if tensor and tensor.name}
+
+
+def _fused(stager: Stager, structure: Structure) -> Compilation:
     while True:
         try:
-            return _attempt(stager)
+            return _attempt(stager, structure)
         except Unfusable as unfusable:
             if not stager.keep(unfusable.nodes):
                 reason = "tensors below a byte run along different axes"
                 raise Unsupported(reason, next(iter(unfusable.nodes), None)) from None
 
 
-def _attempt(stager: Stager) -> Compilation:
+def _attempt(stager: Stager, structure: Structure) -> Compilation:
     steps, settings, target = stager.steps(), Settings(), stager.target
+    tensors = named_tensors(steps, stager).values() if structure.stored else ()
+    if stager.keep(each for each in tensors if each.name in structure.stored):
+        steps = stager.steps()
     schedules: dict[Stage, list[Schedule]] = {}
     stages: dict[Stage | Delegated | Resident, TiledStage] = {}
+    called: dict[Stage, Stage] = {}
+    streams = streams_of(steps, stager.updated) if target.arch.rates else {}
     for step in leaves_of(steps):
-        routines = []
-        for schedule, routine in (
-            _routines(step, stager, settings) if isinstance(step, Stage) else ()
-        ):
-            schedules.setdefault(step, []).append(schedule)  # type: ignore[arg-type]
-            routines.append(routine)
-        delegated = step if isinstance(step, Delegated) else None
-        ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
-        stages[step] = TiledStage((*step.reads,), (*step.writes,), (*routines,), delegated, ways)
-    for stage, streams in streams_of(steps, stager.updated).items() if target.arch.rates else ():
-        stages[stage] = replace(stages[stage], streams=streams)
-    runs = list(_with_residents(steps, stages, stager, settings))
+        stage = TiledStage((*step.reads,), (*step.writes,), ())
+        if isinstance(step, Stage):
+            schedules[step], routines = _routines(step, stager, settings, called)
+            stages[step] = replace(stage, routines=(*routines,), streams=streams.get(step, ()))
+        else:
+            ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
+            stages[step] = replace(stage, delegated=step, ways=ways)
+    runs = [
+        *(_with_residents(steps, stages, stager, settings) if structure.has_residents else steps)
+    ]
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
     kernel = TiledKernel(tuple(stages.values()), ordered(runs, stages), settings, derived)
-    for rewrite in passes(target.arch):
+    return Compilation(
+        steps,
+        schedules,
+        _after_passes(kernel, stager),
+        stager.position_bounds,
+        limits,
+        stager.refusals,
+        structure,
+        Lowering(stager, runs, [*stages], called),
+    )
+
+
+def _after_passes(kernel: TiledKernel, stager: Stager) -> TiledKernel:
+    for rewrite in passes(stager.target.arch):
         kernel = rewrite(kernel)
-    return Compilation(steps, schedules, kernel, stager.position_bounds, limits, stager.refusals)
+    return kernel
 
 
 def _with_residents(
@@ -135,10 +215,11 @@ def _with_residents(
 
 
 def _routines(
-    stage: Stage, stager: Stager, settings: Settings
-) -> Iterator[tuple[Schedule, Routine]]:
+    stage: Stage, stager: Stager, settings: Settings, called: dict[Stage, Stage]
+) -> tuple[list[Schedule], list[Routine]]:
     """Between them they take every shape. The last of each kind needs the least room."""
     target, facts = stager.target, stager.tracer.facts
+    schedules, routines = list[Schedule](), list[Routine]()
     for own, naturals in by_emptiness(stage, stager.tracer):
         choices = _choices(own, stager)
         lowered = [
@@ -151,8 +232,11 @@ def _routines(
                 narrow = routine_of(own, schedule, target, facts, settings)
                 if allocated(pruned(narrow)).least_bytes < last.least_bytes:
                     lowered.append((schedule, narrow))
-        for schedule, routine in lowered:
-            yield schedule, _only_if(routine, naturals)
+        if own is stage:
+            schedules += (schedule for schedule, _ in lowered)
+            called.update((stage, form) for form, schedule in choices if schedule.calls_library)
+        routines += (_only_if(routine, naturals) for _, routine in lowered)
+    return schedules, routines
 
 
 def _only_if(routine: Routine, naturals: Sequence[Size]) -> Routine:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from opdsl.check.spec import Spec
 from opdsl.ir.nodes import Bindings
-from opdsl.ir.program import Case, Program, Role
-from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of, timing_of_members
+from opdsl.ir.program import Case, Program, Role, variants_of
+from opdsl.kernel.estimate.estimator import Run, Timing, timing_of, timing_of_members
 from opdsl.kernel.lengths import with_shape_reports
-from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.pipeline import Compilation, compiled
+from opdsl.kernel.search import Search
 from opdsl.kernel.target.chips import ARCHS, Target
 from opdsl.project.dealing import dealt
 from opdsl.project.folding.applying import folded
 from opdsl.project.folding.foldings import Folding, foldings_of
+from opdsl.project.plan import plan_project
+from opdsl.project.scheduling import scheduled
 from opdsl.support.errors import Span, error
 from opdsl.support.estimates import CostlyLine, Estimate, Pipe
 from opdsl.syntax import tree
@@ -35,21 +37,48 @@ class Estimates:
         self._spec, self._target, self._rates = spec, target, target.arch.rates
         self._places = _places(spec)
         self._foldings: list[Folding] = []
-        self._compilations: dict[Program, Compilation] = {}
-        self._estimators: dict[Program, Estimator] = {}
+        self._searches: dict[Program, Search] = {}
 
     def of(self, case: Case) -> Estimate:
+        """For the kernel that is emitted if just this case is selected."""
         if not case.program.ports_of(Role.OUTPUT):
             raise error(
                 f"every output of `{self._spec.name}` is an empty list, so there is no kernel"
             )
         folding, members = self._members(case)
+        is_alone = not (folding and folding.forms[1:])
+        bests = {
+            form: self._search(form).best([x for own, x in members if own is form], is_alone)
+            for form in dict.fromkeys(form for form, _ in members)
+        }
+        return self._of_members(case, folding, members, bests)
+
+    def of_project(self, cases: Sequence[Case]) -> Iterator[Estimate]:
+        """For the kernels that are emitted for all of them together."""
+        plan = scheduled(plan_project(self._spec, variants_of(cases), self._target), cases)
+        for case in cases:
+            _, variant = plan.selected[case.program]
+            levels = {form.program: form.kernel.levels for form in variant.forms}
+            self._check_whole(variant.kernel.levels)
+            self._searches = {x: self._new_search(x, own) for x, own in levels.items()}
+            own = folded(variant.folding, case) if variant.folding else [(0, case.bindings)]
+            members = [(variant.forms[at].program, each) for at, each in own]
+            yield self._of_members(case, variant.folding, members, levels)
+
+    def _of_members(
+        self,
+        case: Case,
+        folding: Folding | None,
+        members: Sequence[_Member],
+        levels: Mapping[Program, Compilation],
+    ) -> Estimate:
+        def run(member: _Member, cores: int) -> Run:
+            return self._search(member[0]).run(levels[member[0]], member[1], cores)
+
         if folding and folding.members:
-            runs, timing = self._dealt(members)
-        else:
-            runs = [self._run(members[0], self._rates.vector_cores)]
-            timing = timing_of(runs[0], self._rates)
-        return self._estimate(case, runs, timing)
+            return self._estimate(case, *self._dealt(members, run))
+        alone = run(members[0], self._rates.vector_cores)
+        return self._estimate(case, [alone], timing_of(alone, self._rates))
 
     def _members(self, case: Case) -> tuple[Folding | None, list[_Member]]:
         for folding in self._foldings_of(case.program):
@@ -57,14 +86,16 @@ class Estimates:
             if all(self._suits(form, bool(folding.members)) for form, _ in members):
                 self._foldings += [folding] * (folding not in self._foldings)
                 return folding, members
-        if self._has_hole(case.program):
-            reasons = "; ".join(self._compiled(case.program).refusals)
+        self._check_whole(self._search(case.program).usual)
+        return None, [(case.program, case.bindings)]
+
+    def _check_whole(self, levels: Compilation) -> None:
+        if levels.has_holes:
             raise error(
                 f"{self._spec.name} has no kernel to estimate, only a skeleton"
-                + f": {reasons}" * bool(reasons),
+                + f": {'; '.join(levels.refusals)}" * bool(levels.refusals),
                 hint="`opdsl run --profile` estimates it once its Compute is filled in",
             )
-        return None, [(case.program, case.bindings)]
 
     def _foldings_of(self, program: Program) -> Iterator[Folding]:
         yield from (each for each in self._foldings if each.takes(program))
@@ -73,30 +104,25 @@ class Estimates:
             yield from foldings_of(self._spec, program, members, [program])
 
     def _suits(self, form: Program, is_member: bool) -> bool:
-        return not (
-            self._has_hole(form) or (is_member and self._compiled(form).tiles.cube_routines)
-        )
+        usual = self._search(form).usual
+        return not (usual.has_holes or (is_member and usual.tiles.cube_routines))
 
-    def _has_hole(self, program: Program) -> bool:
-        return any(isinstance(x.delegated, Hole) for x in self._compiled(program).tiles.stages)
+    def _search(self, form: Program) -> Search:
+        if form not in self._searches:
+            usual = compiled(with_shape_reports(form), self._target)
+            self._searches[form] = self._new_search(form, usual)
+        return self._searches[form]
 
-    def _compiled(self, program: Program) -> Compilation:
-        if program not in self._compilations:
-            self._compilations[program] = compiled(with_shape_reports(program), self._target)
-        return self._compilations[program]
+    def _new_search(self, form: Program, usual: Compilation) -> Search:
+        return Search(usual, with_shape_reports(form), self._target, self._places)
 
-    def _run(self, member: _Member, cores: int) -> Run:
-        program, bindings = member
-        if program not in self._estimators:
-            tiles = self._compiled(program).tiles
-            self._estimators[program] = Estimator(tiles, self._target, self._places)
-        return self._estimators[program].run(bindings, cores)
-
-    def _dealt(self, members: Sequence[_Member]) -> tuple[list[Run], Timing]:
+    def _dealt(
+        self, members: Sequence[_Member], run: Callable[[_Member, int], Run]
+    ) -> tuple[list[Run], Timing]:
         runs: dict[int, Run] = {}
 
         def plan(at: int, cores: int) -> int:
-            runs[at] = self._run(members[at], cores)
+            runs[at] = run(members[at], cores)
             return runs[at].launch.blocks
 
         work = [
@@ -105,8 +131,8 @@ class Estimates:
         ]
         cores = self._rates.vector_cores
         placed = [(runs[at], first) for at, first in dealt(work, cores, plan)]
-        blocks = min(max(first + run.launch.blocks for run, first in placed), cores)
-        return [run for run, _ in placed], timing_of_members(placed, blocks, self._rates)
+        blocks = min(max(first + x.launch.blocks for x, first in placed), cores)
+        return [each for each, _ in placed], timing_of_members(placed, blocks, self._rates)
 
     def _estimate(self, case: Case, runs: Sequence[Run], timing: Timing) -> Estimate:
         whole, per_microsecond = timing.whole, self._rates.gigahertz * 1000

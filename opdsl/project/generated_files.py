@@ -26,6 +26,7 @@ _PROJECT_FILE = re.compile(
     r"|pyproject\.toml|MANIFEST\.in|setup\.py|compare_times\.py|build\.sh|\w+/_\w+\.py",
     re.ASCII,
 )
+_VARIANT_FILE = re.compile(r"op_kernel/(variant_\w+)\.h")
 _DIGEST = re.compile("[0-9a-f]{64}")
 _MENDING = "delete it; files that differ from what emit writes then count as edited"
 
@@ -36,7 +37,9 @@ class Update:
     kept: tuple[str, ...]  # one that is written too has its user's code, and new steps
 
 
-def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
+def update(
+    folder: Path, texts: Mapping[str, str], force: bool, schedules: Mapping[str, str] | None = None
+) -> Update:
     """An edited file stays while its generated code is the same. Otherwise it takes `force`."""
     check_room(folder, [*texts, RECORD])
     with staged(folder) as staging:
@@ -66,6 +69,8 @@ def update(folder: Path, texts: Mapping[str, str], force: bool) -> Update:
         ]
         files = {name: recorded[name] for name in kept} | fresh
         record = {"format": FORMAT, "format_version": FORMAT_VERSION, "files": files}
+        if own := {**schedules_of_edited(folder, kept), **(schedules or {})}:
+            record["schedules"] = {name: text.split("\n") for name, text in own.items()}
         # The old files go, then the record changes, then the new files come. Wherever a kill
         # stops that, the record is true of each file that is there, and the rest are only missing.
         # A relisted file is replaced in one step, and a kill before it leaves only its old list.
@@ -119,6 +124,19 @@ def recorded_files(folder: Path) -> dict[str, str]:
         if not isinstance(digest, str) or not _DIGEST.fullmatch(digest):
             raise error(f"{path} is damaged: it has no SHA-256 for {name}", hint=_MENDING)
     return files
+
+
+def schedules_of_edited(folder: Path, edited: Iterable[str]) -> dict[str, str]:
+    """What the record has for each variant whose file is among those, which may be nothing."""
+    names = [match[1] for name in edited if (match := _VARIANT_FILE.fullmatch(name))]
+    record = read_json(folder / RECORD) if names and recorded_files(folder) else {}
+    schedules = record.get("schedules", {})
+    found = (
+        {name: schedules.get(name, []) for name in names} if isinstance(schedules, dict) else None
+    )
+    if found is None or not all(isinstance(x, list) for x in found.values()):
+        raise error(f'{folder / RECORD} is damaged: its "schedules" has no lines', hint=_MENDING)
+    return {name: "\n".join(map(str, lines)) for name, lines in found.items()}
 
 
 def digest_of(text: str) -> str:

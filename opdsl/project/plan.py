@@ -132,10 +132,9 @@ def plan_project(
         first = variants[0]
         hint = f"{first.name} is {first.kernel.tier} code ({first.kernel.reason})"
         raise error(f"--option {min(unused)}: no variant of `{op}` can use it", hint=hint)
-    if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
-        variants = _on_one_kind_of_core(op, variants)
     served = {x: (form, variants[unnamed.index(shared[x])]) for x, form in selected.items()}
-    return Plan(op, target, tuple(variants), served, tuple(dict.fromkeys(left_out)))
+    plan = Plan(op, target, tuple(variants), served, tuple(dict.fromkeys(left_out)))
+    return with_variants(plan, variants)
 
 
 def _whole_variant(
@@ -147,13 +146,17 @@ def _whole_variant(
     return shared_variants(spec, {program: form}, fields, target)[program]
 
 
-def programs_compiled(spec: Spec, programs: Sequence[Program], target: Target) -> Sequence[Program]:
-    if not any(program.outlines for program in programs):
-        return programs
-    return [x.program for each in plan_project(spec, programs, target).variants for x in each.forms]
+def with_variants(plan: Plan, variants: Sequence[Variant]) -> Plan:
+    """They stand for the plan's own, in the same order."""
+    target = plan.target
+    if target.style == "direct" and target.cann == 8 and target.arch.has_vector_cores:
+        variants = _on_one_kind_of_core(plan.op, variants)
+    new = dict(zip(plan.variants, variants, strict=True))
+    selected = {program: (form, new[old]) for program, (form, old) in plan.selected.items()}
+    return replace(plan, variants=tuple(variants), selected=selected)
 
 
-def _on_one_kind_of_core(op: str, variants: list[Variant]) -> list[Variant]:
+def _on_one_kind_of_core(op: str, variants: Sequence[Variant]) -> Sequence[Variant]:
     kinds = {variant.kernel.cores for variant in variants}
     if kinds == {"cube", "mixed"}:
         return [

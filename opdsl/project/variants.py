@@ -14,6 +14,7 @@ from opdsl.kernel.ascendc.parts import Field, Needs, together
 from opdsl.kernel.kernel import Kernel, kernel_of
 from opdsl.kernel.lengths import shape_reports
 from opdsl.kernel.loops.indices import total
+from opdsl.kernel.pipeline import Compilation
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
 from opdsl.project.folding import spelling
@@ -86,9 +87,13 @@ class Form:
 
 
 def form_of(
-    program: Program, target: Target, attr_fields: Mapping[str, str], is_member: bool = False
+    program: Program,
+    target: Target,
+    attr_fields: Mapping[str, str],
+    is_member: bool = False,
+    levels: Compilation | None = None,
 ) -> Form:
-    kernel = kernel_of(program, target, attr_fields, is_member)
+    kernel = kernel_of(program, target, attr_fields, is_member, levels)
     bounds = size_bounds(program, kernel)
     own = [check for check in kernel.needs.checks if not is_implied(check, bounds)]
     required = spec_checks(program, attr_fields, has_holes=kernel.tier == "skeleton")

@@ -14,6 +14,7 @@ from opdsl.kernel.target.chips import TIERS, Target
 from opdsl.project import generated_files
 from opdsl.project.plan import plan_project
 from opdsl.project.render import render
+from opdsl.project.scheduling import scheduled
 from opdsl.support.errors import OpdslError, error, reporting_os_errors
 
 _ARCH = re.compile(rb'CMAKE_ASC_ARCHITECTURES "dav-(\d+)"')
@@ -64,7 +65,9 @@ def is_outdated(project: Path, spec: Spec, programs: Sequence[Program], target: 
     recorded = generated_files.recorded_files(project)
     for tier in dict.fromkeys([target.tier, *TIERS]):
         with contextlib.suppress(OpdslError):  # an option that this tier cannot follow
-            texts = render(plan_project(spec, programs, replace(target, tier=tier)))
+            plan = plan_project(spec, programs, replace(target, tier=tier))
+            files = (f"op_kernel/{variant.name}.h" for variant in plan.variants)
+            texts = render(scheduled(plan, [], generated_files.schedules_of_edited(project, files)))
             # The other files speak of every variant, so a narrower selection changes them.
             is_whole = sorted(variants := variants_in(texts)) == sorted(variants_in(recorded))
             names = [f"op_kernel/{variant}.h" for variant in variants]

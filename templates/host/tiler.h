@@ -13,6 +13,7 @@ namespace opdsl {
 
 struct Extent {
     int64_t whole, granule, most;  // a tile's size is a multiple of `granule`, up to `most`
+    int64_t pinned;                // by the schedule, or else 0
 };
 
 // Times are in cycles, and speeds in bytes a cycle.
@@ -180,6 +181,10 @@ private:
     Tiles Cut(Tiles tiles, size_t axis, int64_t most) const
     {
         const Extent& extent = extents_[axis];
+        if (extent.pinned > 0) {
+            tiles.size[axis] = Min(extent.pinned, RoundUp(Max(extent.whole, 1), extent.granule));
+            return tiles;
+        }
         most = Min(most, extent.most);
         const bool isLong = kLongTile <= most && most < extent.whole && kLineElements % extent.granule == 0;
         const int64_t unit = isLong ? kLineElements : extent.granule, units = Max(CeilDiv(extent.whole, unit), 1);

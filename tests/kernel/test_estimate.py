@@ -1,5 +1,7 @@
 """`op.estimate` and `opdsl estimate`."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -32,3 +34,52 @@ def test_a_chip_without_rates_is_refused(cli):
     output = cli("estimate add --arch 2002", status=2).output
     assert "too little is published of 2002" in output
     assert "choose 2201 or 3510" in output
+
+
+def test_inputs_bypass_l2_only_where_results_would_be_pushed_out():
+    op = opdsl.load(ADD)
+    small, large = (op.estimate(x, x) for x in (empty(1 << 22), empty(1 << 25)))
+    assert "L2 is bypassed" not in small.stages[0]
+    assert "L2 is bypassed for x, y" in large.stages[0]
+    published = 187.7  # for as many bytes, in the vendor's add that bypasses L2
+    assert large.microseconds == pytest.approx(published, rel=0.1)
+
+
+def test_a_small_case_starts_few_cores_and_is_bound_by_the_launch():
+    estimate = opdsl.load(ADD).estimate(empty(8192), empty(8192))
+    assert int(re.search(r"on (\d+) cores", estimate.stages[0])[1]) <= 8
+    assert estimate.bound == "the launch"
+
+
+def test_the_costliest_line_and_an_assumption_about_data_are_named():
+    spec = opdsl.SpecText("""op picked {
+      dim N = 9, K = 8, R = 4
+      input table: f32[N, K]
+      input ids: i32[R]
+      rows = table[ids] + 1
+      waves = sin(rows) * cos(rows)
+      output y: f32[R, K] = waves * 2
+    }""")
+    estimate = opdsl.load(spec).estimate(empty(1000, 1001), empty(200, dtype=np.int32))
+    assert estimate.lines[0].text.startswith("waves =")
+    assert estimate.lines[0].place.endswith(":6")
+    assert "assumes that the indices into `table` are spread evenly" in str(estimate)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        ("add", {"N": 50_000_001}),
+        ("rms_norm", {"M": 1001, "K": 1000}),
+        ("layer_norm", {"M": 3, "K": 400_000}),
+        ("matmul", {"M": 1024, "K": 2048, "N": 1024}),
+    ],
+)
+def test_it_starts_the_hosts_cores_and_agrees_with_the_timeline(tmp_path, spec, settings, arch):
+    options = {"settings": settings, "arch": arch, "tier": "fused"}
+    (estimate,) = opdsl.estimate_spec(spec, **options)
+    (case,) = opdsl.run_spec(spec, tmp_path, profile=True, arithmetic=False, **options).cases
+    assert estimate.microseconds == pytest.approx(case.timeline.microseconds, rel=0.15)
+    assert f" on {len(case.counters.cores)} cores" in estimate.stages[0]

@@ -211,7 +211,7 @@ def test_folding(statements, expected):
     """,
 )
 def test_schedules(statements, expected):
-    assert shown(statements, "schedule") == expected
+    assert shown(statements, "schedule") == ["kernel variant_default", *expected]
 
 
 @each(

@@ -85,7 +85,7 @@ class _Printer(Statements):
             yield _global(name, f"workspace + {start}", f"{end} - {start}")
 
     def _name(self, number: int, choice: int) -> str:
-        return f"Stage{number}" + "ABCDEFGHIJKL"[choice] * (
+        return f"Stage{number}" + chr(ord("A") + choice) * (
             len(self._kernel.stages[number].routines) > 1
         )
 

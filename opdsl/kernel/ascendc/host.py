@@ -120,7 +120,9 @@ def _replacing(stage: TiledStage, number: int, context: Context) -> Iterator[str
 
 
 def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[str]:
-    ranges = ", ".join(f"{{{cpp.size(x.extent)}, {x.granule}, {x.most}}}" for x in routine.sizes)
+    ranges = ", ".join(
+        f"{{{cpp.size(x.extent)}, {x.granule}, {x.most}, {x.pinned}}}" for x in routine.sizes
+    )
     may_share = str(routine.exchanged != ZERO).lower()
     cost = cost_of(routine, stage, context.target.arch.assumed_rates)
     sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, cost.sizes)

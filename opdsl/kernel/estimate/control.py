@@ -27,6 +27,8 @@ Turn: TypeAlias = dict[str, Any]  # the variables with which it starts
 
 _OPENING, _MOST_WHOLE = 2, 6  # turns
 _MOST_FOLLOWED = 20_000  # of a loop whose turns depend on each other
+# A fixed bound above the first is taken for a mere guard, and its loop to end after the second.
+_LONGEST_MEANT, _OPEN_TURNS = 1024, 8
 _GOLDEN = 0.6180339887
 
 
@@ -132,6 +134,7 @@ class _Loop:
         self._set = {name for name, _ in _settings(loop.body, (Set,))}
         carried = _carried(loop.body)
         self._is_even = not (carried or _leaves(loop.body) or loop.name in loop.step.dims)
+        self._is_open = (loop.stop.constant or 0) > _LONGEST_MEANT
         needed = self._set if self._is_even else carried
         self._dry = control.block(_slice(loop.body, needed), is_dry=True)
 
@@ -150,7 +153,7 @@ class _Loop:
         was_in_doubt, control._is_in_doubt = control._is_in_doubt, False
         turns, count = self._followed(start, stop)
         if control._is_in_doubt:
-            how = f"takes all its {_turns(count)}"
+            how = f"takes {'all its ' * (not self._is_open)}{_turns(count)}"
             if loop.expected != ONE and (usual := self._expected()) < count:
                 turns, count, how = turns[:usual], usual, f"takes {_turns(usual)}"
             self._assume(f"a loop that data may end {how}")
@@ -186,6 +189,8 @@ class _Loop:
         while value < stop:
             if len(turns) == _MOST_FOLLOWED:
                 return turns, len(turns) * (stop - start) // (value - start)
+            if len(turns) == _OPEN_TURNS and self._is_open and self._control._is_in_doubt:
+                break
             variables[name] = value
             if not self._is_dry:
                 turns.append({x: variables[x] for x in (name, *self._set) if x in variables})

@@ -13,7 +13,7 @@ from opdsl.kernel.estimate.host import Launch
 from opdsl.kernel.estimate.names import names_of_statements
 from opdsl.kernel.estimate.phases import Part, Phase, Phases
 from opdsl.kernel.estimate.sharing import Memories, Totals
-from opdsl.kernel.target.chips import Target
+from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile.routines import CubeRoutine, TiledKernel
 from opdsl.kernel.tile.statements import Pipe
@@ -48,8 +48,8 @@ class Timing:
 class Estimator:
     """Not for threads to share."""
 
-    def __init__(self, kernel: TiledKernel, target: Target, names: Collection[str]) -> None:
-        self._kernel, self._phases = kernel, Phases(kernel, target)
+    def __init__(self, kernel: TiledKernel, tilings: Tilings, names: Collection[str]) -> None:
+        self._kernel, self._phases = kernel, Phases(kernel, tilings)
         self._names = names_of_statements(kernel, names)
 
     def run(self, bindings: Bindings, cores: int) -> Run:

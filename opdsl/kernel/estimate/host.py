@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from opdsl.kernel.estimate.tiling import Choice, Pricing, chosen_tiles
+from opdsl.kernel.estimate.tiling import Choice, Tilings
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.blocking import (
     LONGEST_CALL,
@@ -17,8 +16,6 @@ from opdsl.kernel.schedule.blocking import (
     library_blocks,
     loads_of,
 )
-from opdsl.kernel.schedule.cost import host_rates
-from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import CubeRoutine, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Meet
 from opdsl.support.errors import error
@@ -51,19 +48,12 @@ class Launch:
 
 
 class Host:
-    def __init__(self, kernel: TiledKernel, target: Target) -> None:
-        arch = target.arch
+    def __init__(self, kernel: TiledKernel, tilings: Tilings) -> None:
+        arch = tilings.target.arch
         assert arch.rates
         assert arch.cube
-        self._kernel, self._target, self._signal = kernel, target, round(arch.rates.signal)
+        self._kernel, self._tilings, self._signal = kernel, tilings, round(arch.rates.signal)
         self._cube_cores, self._cube_rates = arch.rates.cube_cores, CubeRates.of(arch)
-
-    @functools.cached_property
-    def _pricings(self) -> list[list[Pricing]]:
-        rates, stages = host_rates(self._kernel, self._target.arch), self._kernel.stages
-        return [
-            [Pricing(x, stage, self._target, rates) for x in stage.routines] for stage in stages
-        ]
 
     def launch(self, dims: Mapping[str, int], cores: int) -> Launch:
         kernel, dims = self._kernel, self._kernel.with_derived(dims)
@@ -73,7 +63,7 @@ class Host:
             if stage.ways:
                 tasks.append(self._of_product(stage, dims))
                 continue
-            choice = chosen_tiles(self._pricings[number], dims, cores)
+            choice = self._tilings.choice(kernel, stage, dims, cores)
             if stage.replaces:
                 apart = sum(
                     (choices[at].price.cycles + self._signal) * turns.evaluate(dims)

@@ -12,9 +12,9 @@ from opdsl.kernel.estimate.control import Action, Control, sources_of
 from opdsl.kernel.estimate.core import Core, Effort, Key
 from opdsl.kernel.estimate.formulas import stand_in_of
 from opdsl.kernel.estimate.host import Host, Launch, Task
+from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.work import work_of
-from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, CubeRoutine, Routine, TiledKernel
 from opdsl.kernel.tile.statements import For, If, Meet, Place, Run, Set, Statement, statements_in
@@ -45,13 +45,10 @@ class Phases(Control):
 
     most_samples = 24
 
-    def __init__(self, kernel: TiledKernel, target: Target) -> None:
+    def __init__(self, kernel: TiledKernel, tilings: Tilings) -> None:
         super().__init__()
-        self.kernel, self.host, self._rates = (
-            kernel,
-            Host(kernel, target),
-            target.arch.assumed_rates,
-        )
+        self.kernel, self.host = kernel, Host(kernel, tilings)
+        self._rates = tilings.target.arch.assumed_rates
         self._cores: dict[tuple[int, bool], tuple[Core, list[str]]] = {}
         self._parts: dict[Hashable, Part] = {}
         self._phases: list[Phase] = []

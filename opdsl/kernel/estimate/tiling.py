@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import islice, permutations
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from typing import NamedTuple
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc.calls import favour_of, first_in
 from opdsl.kernel.estimate.formulas import function_of
-from opdsl.kernel.schedule.cost import CYCLE, HostRates, cost_of, input_bytes
+from opdsl.kernel.schedule.cost import CYCLE, HostRates, cost_of, host_rates, input_bytes
 from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
-from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine, TiledStage
+from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import LibraryCall
 
 
@@ -40,6 +40,7 @@ class Price(NamedTuple):
 
 
 _LONG_TILE, _LINE_ELEMENTS = 4096, 256
+_MOST_REMEMBERED = 4096
 _TURN_OF_A_BUFFER = 40  # cycles
 _LARGE_BYTES = 9e5
 _TEAMS, _PARTS, _DEPTH = map(str, (TEAMS, PARTS, DEPTH))
@@ -125,15 +126,31 @@ class Pricing:
         return stored * max(loaded + stored - self._rates.l2_bytes, 0) / max(loaded + stored, 1)
 
 
-def chosen_tiles(pricings: Sequence[Pricing], dims: Mapping[str, int], cores: int) -> Choice | None:
-    best = None
-    for number, pricing in enumerate(pricings):
-        best = _Search(pricing, number, dims, best).among(cores)
-    if not best:
-        return None
-    return Choice(
-        best.tiles._replace(teams=max(min(best.tiles.teams, best.price.jobs), 1)), best.price
-    )
+class Tilings:
+    """It remembers what it has worked out, for the kernels that have routines in common."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._pricings: dict[tuple[int, HostRates], Pricing] = {}  # each keeps its routine alive
+        self._bests: dict[Hashable, Choice | None] = {}
+
+    def choice(
+        self, kernel: TiledKernel, stage: TiledStage, dims: Mapping[str, int], cores: int
+    ) -> Choice | None:
+        rates, best = host_rates(kernel, self.target.arch), None
+        key: Hashable = (*dims.items(), cores)
+        if len(self._bests) > _MOST_REMEMBERED:
+            self._bests.clear()
+        for number, routine in enumerate(stage.routines):
+            if not (pricing := self._pricings.get(own := (id(routine), rates))):
+                pricing = self._pricings[own] = Pricing(routine, stage, self.target, rates)
+            if (key := (key, own)) not in self._bests:
+                self._bests[key] = _Search(pricing, number, dims, best).among(cores)
+            best = self._bests[key]
+        if not best:
+            return None
+        teams = max(min(best.tiles.teams, best.price.jobs), 1)
+        return Choice(best.tiles._replace(teams=teams), best.price)
 
 
 class _Search:
@@ -194,6 +211,8 @@ class _Search:
         unit = _LINE_ELEMENTS if is_long else size.granule
         units = max(_ceil(whole, unit), 1)
         own = _ceil(units, _ceil(units, max(most // unit, 1))) * unit
+        if size.pinned:
+            own = min(size.pinned, _ceil(max(whole, 1), size.granule) * size.granule)
         return Tiles((*tiles.sizes[:axis], own, *tiles.sizes[axis + 1 :]), *tiles[1:])
 
     def _halved(self, tiles: Tiles, axis: int) -> Tiles:

@@ -48,6 +48,19 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
     return list(dict.fromkeys(choices))
 
 
+def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
+    """Those that can be lowered. So can each with its jobs in another order, or not shared."""
+    tiled = (x for x in _candidates(stage, arch) if _is_legal(x, stage))
+    layered = (y for x in tiled for y in (_with_layers(x, stage), x))
+    found: list[Schedule] = []
+    for each in dict.fromkeys(layered):
+        has_tables = taps_of(stage) or any(picks_elements(x, each, stage) for x in stage.elements)
+        found += _for_any_length(each, stage)
+        if has_tables and not each.layers:
+            found += _for_any_length(replace(each, stages_tables=False), stage)
+    return list(dict.fromkeys(found))
+
+
 def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
     """A scan that is turned to run down the rows would waste its columns on too few lines."""
     scanned = {x.primitive.axis for x in stage.elements if isinstance(x.primitive, Running)}

@@ -1,12 +1,12 @@
 """About how long a stage takes under a schedule, so that the compiler can rank schedules.
 
-The dims are not known yet, so it takes a shape in which every dim is large.
+It needs no tile IR, and so is quick but rough. Without a case it takes every dim to be large.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node
@@ -69,8 +69,8 @@ def picks_elements(node: Node, schedule: Schedule, stage: Stage) -> bool:
     return bool(schedule.column_of(varying) or (schedule.row_of(varying) and not is_of_rows))
 
 
-def price_of(schedule: Schedule, stage: Stage) -> float:
-    pricer = _Pricer(schedule, stage)
+def price_of(schedule: Schedule, stage: Stage, extents: Mapping[str, int] | None = None) -> float:
+    pricer = _Pricer(schedule, stage, extents)
     steps = (price for node in stage.elements for price in pricer.of_step(node))
     return sum(steps) + sum(pricer.of_copies(*each) for each in accesses_of(stage))
 
@@ -79,6 +79,7 @@ def price_of(schedule: Schedule, stage: Stage) -> float:
 class _Pricer:
     schedule: Schedule
     stage: Stage
+    extents: Mapping[str, int] | None
 
     @property
     def _tiled(self) -> set[str]:
@@ -86,6 +87,8 @@ class _Pricer:
 
     def _extent(self, axis: str | None) -> int:
         """Windows that no table can hold have many taps."""
+        if axis and self.extents:
+            return max(self.extents[axis], 1)
         are_few = axis in taps_of(self.stage) and self.schedule.stages_tables
         return (
             (self.stage.extents[axis].constant or (_FEW_TAPS if are_few else LARGE)) if axis else 1
@@ -94,6 +97,7 @@ class _Pricer:
     def _counts(self, axes: frozenset[str]) -> tuple[int, float, float]:
         """Elements, runs and tiles."""
         columns = self._extent(self.schedule.column_of(axes))
+        columns = min(columns, _TILE) if self.extents else columns
         rows = min(self._extent(self.schedule.row_of(axes)), max(1, _TILE // columns))
         elements = math.prod(map(self._extent, axes))
         return elements, elements / columns, elements / columns / rows

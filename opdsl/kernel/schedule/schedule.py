@@ -1,11 +1,31 @@
-"""A schedule: how one stage is walked. It is plain data, and says nothing of sizes."""
+"""A schedule: how one stage is walked. It is plain data, and leaves the sizes to the host."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdsl.kernel.loops.nest import Axes
+from opdsl.kernel.tile.routines import Pins
+
+# How each switch of a schedule is spelt, and the value that the words give it.
+SWITCHES = {
+    "cores may share a job": ("shares_jobs", True),
+    "tables may be of any size": ("stages_tables", False),
+    "one pass takes all statistics": ("merges_passes", True),
+    "the tiles of a line are merged": ("merges_runs", True),
+    "calls the library": ("calls_library", True),
+}
+TILE_SIZES = {"rows": "$tileRows", "columns": "$tileCols", "layers": "$tileLayers"}
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What is chosen before there are stages to schedule."""
+
+    stored: tuple[str, ...] = ()  # tensors that get a stage of their own, and are not fused
+    has_own_code: bool = False  # in place of every call of the library
+    has_residents: bool = True  # runs of stages may stay in the unified buffer
 
 
 @dataclass(frozen=True)
@@ -24,17 +44,16 @@ class Schedule:
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap
+    tile: tuple[tuple[str, int], ...] = ()  # those of `TILE_SIZES` that are pinned
+    pins: Pins = Pins()  # noqa: RUF009
 
     @property
     def notes(self) -> list[str]:
-        flags = {
-            "cores may share a job": self.shares_jobs,
-            "tables may be of any size": not self.stages_tables,
-            "one pass takes all statistics": self.merges_passes,
-            "the tiles of a line are merged": self.merges_runs,
-            "calls the library": self.calls_library,
-        }
-        return [note for note, is_set in flags.items() if is_set]
+        return [words for words, (name, x) in SWITCHES.items() if getattr(self, name) == x]
+
+    @property
+    def unpinned(self) -> Schedule:
+        return replace(self, tile=(), pins=Pins())
 
     def row_of(self, axes: Iterable[str]) -> str | None:
         return next((axis for axis in axes if axis in self.rows), None)

@@ -12,7 +12,7 @@ from opdsl.kernel.target.library import MatmulForm
 from opdsl.kernel.target.options import Options
 from opdsl.kernel.target.rates import RATES_OF_2201, RATES_OF_3510, Rates
 from opdsl.numerics.dtypes import DType
-from opdsl.support.errors import error, suggestion_or_list
+from opdsl.support.errors import Source, error, suggestion_or_list
 
 BLOCK_BYTES = 32
 
@@ -210,6 +210,7 @@ class Target:
     cann: int
     tier: str  # the first to try
     options: Options
+    schedule: Source | None = None  # the text of a file that pins schedules
 
     @property
     def launch_file(self) -> str:

@@ -64,6 +64,7 @@ class TileSize:
     extent: Size
     granule: int
     most: int
+    pinned: int = 0  # by the schedule
 
 
 class Pins(NamedTuple):

@@ -18,6 +18,7 @@ from opdsl.project.plan import Plan, plan_project
 from opdsl.project.pytorch.schema import Schema, schema_of
 from opdsl.project.pytorch.spelling import is_native
 from opdsl.project.ranges import check_case
+from opdsl.project.scheduling import scheduled
 from opdsl.support.errors import OpdslError, error
 
 _Choices = Mapping[str, Sequence[Setting]]
@@ -67,6 +68,7 @@ def _operator(
     for case in cases:
         form, _ = plan.selected[case.program]
         check_case(case, (*form.bounds, *form.checks))
+    plan = scheduled(plan, cases)
     fixed = {name for variant in plan.variants for name in variant.settings} - {*choices}
     fixed -= {name for variant in plan.variants for name in variant.members}
     return Operator(spec, schema, plan, tuple(name for name in declared if name in fixed))

@@ -1,0 +1,229 @@
+"""Compiles a kernel as a schedule's text says, or tells why that does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from opdsl.ir.program import Program
+from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.estimate.formulas import guessed
+from opdsl.kernel.estimate.tiling import Tilings
+from opdsl.kernel.loops.nest import Stage, leaves_of
+from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
+from opdsl.kernel.schedule.choosing import every_schedule
+from opdsl.kernel.schedule.printer import written_by
+from opdsl.kernel.schedule.reading import AXES, Block, KernelText, StageText
+from opdsl.kernel.schedule.schedule import SWITCHES, TILE_SIZES, Schedule, Structure
+from opdsl.kernel.target.chips import Arch, Target
+from opdsl.kernel.tile.routines import DEPTH, PARTS, Pins, Routine, TiledStage
+from opdsl.support.errors import Span, error, suggestion_or_list
+
+_WALK = {*AXES.values(), *(name for name, _ in SWITCHES.values())}
+_AFRESH = "`opdsl emit --show schedule` prints the stages; a line such as `store` changes them"
+_WORDS = {name: words for words, (name, _) in SWITCHES.items()}
+
+
+def pinned(
+    usual: Compilation,
+    program: Program,
+    target: Target,
+    text: KernelText,
+    cases: Sequence[Mapping[str, int]],
+) -> Compilation:
+    """What the text leaves out stays as usual. The dims of each case must find a tiling."""
+    levels = _structured(usual, program, target, text)
+    stages = list(leaves_of(levels.steps))
+    for number, own in text.stages.items():
+        if number >= len(stages):
+            raise error(f"the kernel's last stage is {len(stages) - 1}", own.span, _AFRESH)
+        if own.writes != (written := written_by(stage := stages[number])):
+            raise error(f"stage {number} writes {written}", own.span, _AFRESH)
+        if isinstance(stage, Stage) != bool(own.blocks):
+            has = (
+                "has a schedule"
+                if isinstance(stage, Stage)
+                else "is a product or a hole, and has no schedule"
+            )
+            raise error(f"stage {number} {has}", own.span, _AFRESH)
+        if isinstance(stage, Stage):
+            before, levels = levels, _with_stage(levels, stage, own, target.arch)
+            if levels.schedules[stage] != before.schedules[stage]:
+                _check_stage(levels, stage, own, target, cases)
+    return levels
+
+
+def _structured(
+    usual: Compilation, program: Program, target: Target, text: KernelText
+) -> Compilation:
+    structure = Structure((*text.stored,), **{k: x.value for k, x in text.structure.items()})
+    if structure == usual.structure:
+        return usual
+    if structure.has_own_code and target.options.given:
+        span = text.structure["has_own_code"].span
+        raise error(f"--option {min(target.options.given)} is for a call of the library", span)
+    plain = replace(structure, stored=())
+    levels = usual if plain == usual.structure else compiled(program, target, plain)
+    names = {str(x.name) for x in named_tensors(levels.steps, levels.lowering.stager).values()}
+    for name, span in text.stored.items():
+        if name not in names:
+            hint = suggestion_or_list(name, sorted(names))
+            raise error(f"no vector code of this kernel computes `{name}`", span, hint)
+    levels = compiled(program, target, structure) if text.stored else levels
+    if levels.has_holes and not usual.has_holes:
+        raise error(f"the kernel would be a skeleton: {'; '.join(levels.refusals)}", text.span)
+    return levels
+
+
+def _with_stage(levels: Compilation, stage: Stage, text: StageText, arch: Arch) -> Compilation:
+    usual, schedules = levels.schedules[stage], []
+    for at, block in enumerate(text.blocks):
+        given = {name: line.value for name, line in block.lines.items()}
+        if _WALK.isdisjoint(given):
+            schedule = usual[min(at, len(usual) - 1)]
+        elif (schedule := _walk(block, stage)) not in usual:
+            _check_walk(schedule, block, levels, stage, arch)
+        tile = tuple((name, given[name]) for name in TILE_SIZES.values() if name in given)
+        pins = Pins(*(given.get(name, 0) for name in Pins._fields))
+        schedules.append(replace(schedule, tile=tile, pins=pins))
+    try:
+        return rescheduled(levels, stage, schedules)
+    except (Unsupported, Unfusable) as failure:
+        reason = str(failure) if isinstance(failure, Unsupported) else "its steps would not fuse"
+        raise error(f"{arch.number} cannot follow this schedule: {reason}", text.span) from None
+
+
+def _walk(block: Block, stage: Stage) -> Schedule:
+    axes: dict[str, tuple[str, ...]] = dict.fromkeys(AXES.values(), ())
+    for name in axes.keys() & block.lines.keys():
+        axes[name] = block.lines[name].value
+    for name, (own, span) in ((x, line) for x, line in block.lines.items() if x in axes):
+        for axis in own:
+            if axis not in stage.axes:
+                hint = suggestion_or_list(axis, stage.axes)
+                raise error(f"this stage has no axis `{axis}`", span, hint)
+        if len({*own}) < len(own) or (name == "layers" and own[1:]):
+            raise error("name one axis" if name == "layers" else "an axis is named twice", span)
+    inner = tuple(axis for axis in stage.axes if axis not in stage.outer)
+    for words, name, wanted in ("jobs", "outer", stage.outer), ("inner loops", "inner", inner):
+        if {*axes[name]} != {*wanted}:
+            listed = f"are over {', '.join(wanted)}, in any order" if wanted else "have no axis"
+            raise error(f"the {words} of this stage {listed}", _span(block, name))
+    switches: dict[str, Any] = {
+        name: x if name in block.lines else not x for name, x in SWITCHES.values()
+    }
+    order, layers = axes["outer"] + axes["inner"], next(iter(axes["layers"]), None)
+    return Schedule(order, axes["rows"], axes["columns"], layers=layers, **switches)
+
+
+def _check_walk(
+    schedule: Schedule, block: Block, levels: Compilation, stage: Stage, arch: Arch
+) -> None:
+    """Narrows down what can be lowered, a line at a time."""
+    form = levels.lowering.called.get(stage) if schedule.calls_library else stage
+    if not form:
+        raise error("this stage has no call of the library", _span(block, "calls_library"))
+    possible = every_schedule(form, arch)
+    for name in ("columns", "rows", "layers"):
+        asked, offered = _spelt(schedule, name), [_spelt(each, name) for each in possible]
+        if not (left := [x for x, own in zip(possible, offered, strict=True) if own == asked]):
+            hint = f"choose from: {'; '.join(dict.fromkeys(offered))}"
+            given = " with these columns" * (name == "rows") + " with this tile" * (
+                name == "layers"
+            )
+            message = f"the {name} cannot be along {asked}{given}"
+            raise error(message, _span(block, name), hint)
+        possible = left
+    possible += [replace(each, shares_jobs=False) for each in possible]
+    for name in ("stages_tables", "merges_runs", "merges_passes", "shares_jobs"):
+        if not (left := [x for x in possible if getattr(x, name) == getattr(schedule, name)]):
+            verb = "does not go with" if name in block.lines else "is needed for"
+            raise error(f"`{_WORDS[name]}` {verb} this stage and tile", _span(block, name))
+        possible = left
+    inner = [axis for axis in schedule.order if axis not in stage.outer]
+    if inner != (wanted := [axis for axis in possible[0].order if axis not in stage.outer]):
+        message = f"with this tile the inner loops are over {', '.join(wanted)}, in that order"
+        raise error(message, _span(block, "inner"))
+
+
+def _spelt(schedule: Schedule, role: str) -> str:
+    axes = getattr(schedule, role)
+    return axes if isinstance(axes, str) else ", ".join(sorted(axes or ())) or "no axis"
+
+
+def _span(block: Block, name: str) -> Span:
+    return block.lines[name].span if name in block.lines else block.span
+
+
+def _check_stage(
+    levels: Compilation,
+    stage: Stage,
+    text: StageText,
+    target: Target,
+    cases: Sequence[Mapping[str, int]],
+) -> None:
+    kernel, arch = levels.tiles, target.arch
+    tiled = kernel.stages[levels.lowering.units.index(stage)]
+    blocks = list(zip(text.blocks, tiled.routines, strict=False))
+    for block, routine in blocks:
+        _check_pins(block, routine, tiled, arch)
+        _check_room(block, routine, arch, None)
+    cores, tilings = arch.assumed_rates.vector_cores, Tilings(target)
+    for dims in map(kernel.with_derived, cases):
+        if not any(tilings.choice(kernel, tiled, dims, x) for x in (cores, 1)):
+            _check_room(*blocks[-1], arch, dims)
+            hint = "allow other tiles, or add a schedule with `or else`"
+            raise error(
+                f"this stage has no schedule that takes {_spelt_dims(dims)}", text.span, hint
+            )
+
+
+def _check_pins(block: Block, routine: Routine, stage: TiledStage, arch: Arch) -> None:
+    sizes, pins = {size.name: size for size in routine.sizes}, routine.pins
+    for role, name in TILE_SIZES.items():
+        if name not in block.lines:
+            continue
+        count, span = block.lines[name]
+        if not (size := sizes.get(name)):
+            raise error(f"this tile has no {role}", span)
+        if count % size.granule:
+            raise error(f"this tile's {role} come in multiples of {size.granule}", span)
+        if count > size.most:
+            raise error(f"this tile has {size.most:,} {role} at most", span)
+    most = arch.rates.vector_cores if arch.rates else None
+    if most and pins.cores > most:
+        raise error(f"{arch.number} has {most} vector cores at most", _span(block, "cores"))
+    if pins.parts > 1 and not routine.exchanged.terms:
+        hint = "that takes inner loops with a reduction, and the line `cores may share a job`"
+        raise error("the cores cannot share these jobs", _span(block, "parts"), hint)
+    if pins.parts > (cores := pins.cores or most or pins.parts):
+        raise error(f"there are only {cores} cores", _span(block, "parts"))
+    if pins.bypasses_l2 > 0 and not stage.streams:
+        reason = "it has no input that is read by this stage alone, a part in each job"
+        reason = reason if arch.rates else f"{arch.number} has no way to"
+        raise error(f"this stage cannot bypass L2: {reason}", _span(block, "bypasses_l2"))
+
+
+def _check_room(block: Block, routine: Routine, arch: Arch, dims: Mapping[str, int] | None) -> None:
+    """Without dims it takes the pinned tile whole, and all else as small as can be."""
+    least = {
+        **(dims or {}),
+        str(DEPTH): routine.pins.depth or 1,
+        str(PARTS): routine.pins.parts or 1,
+    }
+    for size in routine.sizes:
+        whole = -(-size.extent.evaluate(dims) // size.granule) * size.granule if dims else size.most
+        least[size.name] = max(min(size.pinned, whole), size.granule)
+    if (needed := guessed(routine.byte_count, least)) > (room := arch.ub_kib * 1024):
+        at = f" at {_spelt_dims(dims)}" if dims else ""
+        pinned_sizes = (name for name in reversed(TILE_SIZES.values()) if name in block.lines)
+        raise error(
+            f"this schedule needs {needed:,} bytes of the unified buffer{at}, "
+            f"and {arch.number} has {room:,}",
+            _span(block, next(pinned_sizes, "")),
+        )
+
+
+def _spelt_dims(dims: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in dims.items())

@@ -1,0 +1,197 @@
+"""Looks for schedules that suit given cases better than the usual ones, by their estimates.
+
+What it finds for a stage is one more routine for the host to choose, so the kernel still takes
+every shape. Its effort is counted in statements of the tile IR, and never by the clock, so that it
+always finds the same.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from opdsl.ir.nodes import Bindings, Node, walk
+from opdsl.ir.program import Program
+from opdsl.kernel.errors import Unfusable, Unsupported
+from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
+from opdsl.kernel.estimate.formulas import guessed
+from opdsl.kernel.estimate.tiling import Tilings
+from opdsl.kernel.loops.nest import Stage, takes_a_loop
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
+from opdsl.kernel.schedule.choosing import every_schedule
+from opdsl.kernel.schedule.pricing import price_of
+from opdsl.kernel.schedule.schedule import Schedule, Structure
+from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.routines import Routine
+from opdsl.kernel.tile.statements import statements_in
+from opdsl.support.errors import OpdslError
+
+_LEAST_BYTES = 1 << 20  # of a case's tensors. Below that, the launch takes most of the time
+_WORTHWHILE = 0.95  # of the time before, since a smaller gain is within an estimate's error
+_NEAR_THE_LIMIT = 1.2
+_MOST_CASES, _MOST_ROUTINES, _TRIALS_A_CASE = 8, 6, 6
+_EFFORT_A_CASE, _MOST_EFFORT, _EFFORT_OF_TILING = 2200, 3600, 60
+_LEAST_REPEATED = 3  # steps, for a tensor to be worth storing
+_MOST_ROUGH = 1.5  # times the rough price of the schedule that it would replace
+
+
+class _Trial(NamedTuple):
+    promise: float  # the share of a case's time that it might save
+    case: Bindings
+    stage: Stage
+    schedule: Schedule
+
+
+class Search:
+    """Among the kernels of one program. It keeps what it compiles. Not for threads to share."""
+
+    def __init__(
+        self, usual: Compilation, program: Program, target: Target, names: Collection[str] = ()
+    ) -> None:
+        """`names` are those by which an estimate tells the costliest lines."""
+        self._program, self._target, self._names = program, target, names
+        self._rates, self._tilings = target.arch.assumed_rates, Tilings(target)
+        self.usual, self._structures = usual, {usual.structure: usual}
+        self._extended: dict[tuple[int, Stage, Schedule], Compilation | None] = {}
+        self._estimators: dict[int, tuple[Compilation, Estimator]] = {}
+        self._runs: dict[tuple[int, Bindings, int], Run] = {}
+        self._effort = 0
+
+    def run(self, levels: Compilation, case: Bindings, cores: int) -> Run:
+        if id(levels) not in self._estimators:
+            estimator = Estimator(levels.tiles, self._tilings, self._names)
+            self._estimators[id(levels)] = levels, estimator
+        if (key := (id(levels), case, cores)) not in self._runs:
+            self._runs[key] = self._estimators[id(levels)][1].run(case, cores)
+        return self._runs[key]
+
+    def best(self, cases: Sequence[Bindings], may_change_cores: bool) -> Compilation:
+        """Own code for a product may need another kind of core than the library's does."""
+        best, self._runs = self.usual, {}
+        if best.has_holes or not self._target.arch.rates:
+            return best
+        if not (cases := [case for case in self._largest(cases) if self._is_slow(case)]):
+            return best
+        self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
+        for change in self._changes(cases, may_change_cores):
+            if self._affords(*best.tiles.routines, *best.tiles.cube_routines):
+                best = self._better(
+                    best, self._structured(replace(best.structure, **change)), cases
+                )
+        trials = sorted(self._trials(best, cases), key=lambda each: -each.promise)
+        for trial in trials[: _TRIALS_A_CASE * len(cases)]:
+            schedules, stages = best.schedules[trial.stage], best.tiles.stages
+            first = stages[best.lowering.units.index(trial.stage)].routines[0]
+            is_new = trial.schedule not in schedules and len(schedules) < _MOST_ROUTINES
+            if is_new and self._affords(first):
+                best = self._with_trial(best, trial)
+        return best
+
+    def _largest(self, cases: Sequence[Bindings]) -> list[Bindings]:
+        tiles = self.usual.tiles
+        memories = {x.name: x for each in tiles.stages for x in (*each.reads, *each.writes)}
+        sizes = {
+            case: sum(x.byte_count.evaluate(dims) for x in memories.values())
+            for case in {(*case.dims.values(),): case for case in cases}.values()
+            for dims in [tiles.with_derived(case.dims)]
+        }
+        large = sorted((x for x in sizes if sizes[x] >= _LEAST_BYTES), key=lambda x: -sizes[x])
+        return large[:: math.ceil(len(large) / _MOST_CASES) or 1]
+
+    def _timing(self, levels: Compilation, case: Bindings) -> Timing | None:
+        """None if the host would refuse the case."""
+        try:
+            return timing_of(self.run(levels, case, self._rates.vector_cores), self._rates)
+        except OpdslError:
+            return None
+
+    def _is_slow(self, case: Bindings) -> bool:
+        timing = self._timing(self.usual, case)
+        return bool(timing and timing.whole > _NEAR_THE_LIMIT * (timing.limit + timing.launching))
+
+    def _affords(self, *routines: Routine) -> bool:
+        """If so, the effort of lowering and tiling as much again is spent."""
+        effort = sum(_EFFORT_OF_TILING + sum(1 for _ in statements_in(x.body)) for x in routines)
+        if effort > self._effort:
+            return False
+        self._effort -= effort
+        return True
+
+    def _better(
+        self, best: Compilation, other: Compilation, cases: Sequence[Bindings]
+    ) -> Compilation:
+        """By the geometric mean of their times."""
+        ratio = math.inf if other.has_holes else 1.0
+        for case in () if other.has_holes else cases:
+            new, old = self._timing(other, case), self._timing(best, case)
+            ratio *= new.whole / old.whole if new and old else math.inf
+        return other if ratio < _WORTHWHILE ** len(cases) else best
+
+    def _changes(
+        self, cases: Sequence[Bindings], may_change_cores: bool
+    ) -> Iterator[dict[str, Any]]:
+        steps = (stage.delegated for stage in self.usual.tiles.stages)
+        calls = any(isinstance(step, Product) and step.is_called for step in steps)
+        if calls and may_change_cores and not self._target.options.given:
+            yield {"has_own_code": True}
+        if names := _repeated_tensors(self.usual, cases[0]):
+            yield {"stored": names}
+
+    def _structured(self, structure: Structure) -> Compilation:
+        if structure not in self._structures:
+            self._structures[structure] = compiled(self._program, self._target, structure)
+        return self._structures[structure]
+
+    def _trials(self, levels: Compilation, cases: Sequence[Bindings]) -> Iterator[_Trial]:
+        arch, units = self._target.arch, levels.lowering.units
+        for case in cases:
+            run, timing = (
+                self.run(levels, case, self._rates.vector_cores),
+                self._timing(levels, case),
+            )
+            assert timing
+            for at, cycles in timing.stages.items():
+                if not isinstance(stage := units[at], Stage) or cycles < 0.1 * timing.whole:
+                    continue
+                extents = {x: guessed(stage.extents[x], run.launch.variables) for x in stage.axes}
+                own = levels.schedules[stage]
+                now = min(price_of(each, stage, extents) for each in own)
+                for schedule in (x for x in every_schedule(stage, arch) if x not in own):
+                    if (ratio := price_of(schedule, stage, extents) / now) < _MOST_ROUGH:
+                        promise = cycles / timing.whole * (1 - ratio / _MOST_ROUGH)
+                        yield _Trial(promise, case, stage, schedule)
+
+    def _with_trial(self, best: Compilation, trial: _Trial) -> Compilation:
+        _, case, stage, schedule = trial
+        if (key := (id(best), stage, schedule)) not in self._extended:
+            try:
+                self._extended[key] = rescheduled(best, stage, [*best.schedules[stage], schedule])
+            except (Unsupported, Unfusable):
+                self._extended[key] = None
+        if not (other := self._extended[key]):
+            return best
+        # The host's own price is quick to work out, and mostly settles the matter.
+        tiles, at = other.tiles, other.lowering.units.index(stage)
+        dims = tiles.with_derived(case.dims)
+        choice = self._tilings.choice(tiles, tiles.stages[at], dims, self._rates.vector_cores)
+        is_taken = choice and choice.tiles.routine == len(best.schedules[stage])
+        return self._better(best, other, [case]) if is_taken else best
+
+
+def _repeated_tensors(levels: Compilation, case: Bindings) -> tuple[str, ...]:
+    """Those that take several steps, and that many jobs or several stages each work out anew."""
+    tensors, dims = named_tensors(levels.steps, levels.lowering.stager), case.dims
+    dims, times = levels.tiles.with_derived(dims), Counter[Node]()
+    for stage in levels.schedules:
+        for element in filter(tensors.__contains__, stage.elements):
+            others = (guessed(stage.extents[x], dims) for x in {*stage.outer} - stage.free[element])
+            times[element] += math.prod(others) * bool(stage.free[element])
+    again = [x for x, count in times.items() if count > 1 and not any(map(takes_a_loop, walk([x])))]
+    inner = {*walk(operand for element in again for operand in element.operands)}
+    last = (x for x in again if x not in inner)
+    costly = (x for x in last if sum(bool(y.operands) for y in walk([x])) >= _LEAST_REPEATED)
+    return tuple(dict.fromkeys(str(tensors[element].name) for element in costly))

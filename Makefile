@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SPECS := $(basename $(notdir $(wildcard specs/*.op)))
 
-.PHONY: test test-torch sweeps demo lint clean
+.PHONY: test test-torch sweeps check-headers demo lint clean
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto -m "not sweep and not torch"
@@ -22,6 +22,11 @@ sweeps: $(INSTALLED)
 	  $(BIN)/python tests/kernel/product_specs.py --arch $$arch --model || exit; \
 	done
 	$(BIN)/python tests/kernel/compositions.py
+
+# Every stock project against the vendor's headers: make check-headers HEADERS=path/to/asc-devkit
+# For a CANN 8, add ARGS='--arch 2201 --cann 8 --style registered'.
+check-headers: $(INSTALLED)
+	$(BIN)/python tests/project/stock_against_headers.py "$(or $(HEADERS),$(error set HEADERS))" $(ARGS)
 
 demo: $(INSTALLED)
 	rm -rf build/demo

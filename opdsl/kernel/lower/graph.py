@@ -50,6 +50,7 @@ from opdsl.numerics.dtypes import (
     U4,
     U8,
     U16,
+    U32,
     U64,
     DType,
 )
@@ -229,6 +230,9 @@ class Graph:
         for source in sources:
             if self.forms[source] is None and suits_scalar_unit(cast, dtype, [source]):
                 return source if source.dtype is dtype else self.add(cast, dtype, source)
+            if self.forms[source] is None and (source.dtype, dtype) == (BF16, F32):
+                word = self.convert(self.bitcast(source, U16), U32)  # it is an f32's upper half
+                return self.bitcast(self.apply("*", word, 1 << 16), F32)
             if (steps := route(source.dtype, dtype, rounding, self.arch)) is not None:
                 before = source
                 for result, mode in steps:

@@ -29,6 +29,7 @@ from opdsl.kernel.lower.values import (
     Loaded,
     count_of,
 )
+from opdsl.kernel.lower.windows import Windows
 from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
 
@@ -37,6 +38,7 @@ class Accesses:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts = graph, stage, facts
         self._tables = Tables(graph, stage, facts)
+        self.windows = Windows(graph, stage, facts, self._tables.along)
 
     def _tiled(self, access: Access) -> tuple[str | None, str | None]:
         axes, schedule = axes_in(access.address), self.graph.schedule

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
-from opdsl.kernel.loops.indices import coefficient, smaller, substituted
+from opdsl.kernel.loops.indices import coefficient, larger, smaller, substituted
 from opdsl.kernel.lower.scopes import Code
-from opdsl.kernel.lower.values import Box, Level
+from opdsl.kernel.lower.values import Box, Framed, Level, Reach
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile.statements import Copy, Load, Place, Rowwise, Spread, View, holds
 from opdsl.numerics.dtypes import I16, U8
@@ -55,6 +56,63 @@ def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
     with code.only_if(holds(others, ">", 0), ZERO):
         row = replace(view, dtype=I16)
         code.emit(Rowwise(row + words, "move", (row,), (Spread.COLUMNS,), others, words))
+
+
+def load_framed(code: Code, view: View, load: Framed, fill: Callable[[View, Size], None]) -> None:
+    """The frame comes after all the copies, so that those can run ahead."""
+
+    def inside(view: View, address: Size, reaches: Sequence[Reach]) -> None:
+        box = replace(load.box, access=replace(load.box.access, address=address))
+        if not reaches:
+            _runs(code, Load, view, box)
+            return
+        own, *rest = reaches
+        with _each_phase(code, own) as (phase, begin, end, _):
+            view += (phase * own.most + begin) * own.pitch
+            address += (own.first + phase + begin * own.step) * own.stride
+            if not rest:
+                level = Level(end - begin, own.step * own.stride, own.pitch)
+                _runs(
+                    code,
+                    Load,
+                    view,
+                    Box(replace(box.access, address=address), box.length, (level,)),
+                )
+                return
+            with code.counting("plane", end - begin, expected=own.most) as at:
+                inside(view + at * own.pitch, address + at * own.stride, rest)
+
+    def outside(view: View, reaches: Sequence[Reach]) -> None:
+        own, *rest = reaches
+        with _each_phase(code, own) as (phase, begin, end, count):
+            view += phase * own.most * own.pitch
+            for first, runs in ((ZERO, begin), (end, count - end)) if own.length else ():
+                with code.only_if(holds(runs, ">", 0), ZERO):
+                    fill(view + first * own.pitch, runs * own.pitch)
+            if any(each.length for each in rest):
+                with code.counting("plane", end, begin, expected=own.most) as at:
+                    outside(view + at * own.pitch, rest)
+
+    inside(view + code.size(load.margin), load.box.access.address, load.reaches)
+    if any(each.length for each in load.reaches):
+        outside(view, load.reaches)
+
+
+@contextmanager
+def _each_phase(code: Code, reach: Reach) -> Iterator[tuple[Size, Size, Size, Size]]:
+    """Its number, from and to which of its places the image lies, and how many it has."""
+    with (
+        nullcontext(ZERO) if reach.phases == ONE else code.counting("phase", reach.phases) as phase
+    ):
+        first, step = code.size(reach.first) + phase, reach.step
+        count = ceil_div(larger(code.size(reach.count) - phase, 0), step)
+        begin, end = ZERO, count
+        if reach.length:
+            begin, end = (
+                smaller(ceil_div(larger(edge - first, 0), step), count)
+                for edge in (ZERO, reach.length)
+            )
+        yield phase, begin, end, count
 
 
 def _runs(code: Code, kind: type[Copy], view: View, box: Box) -> None:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import cast
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.nest import Reduction
+from opdsl.kernel.loops.frames import unwidened
+from opdsl.kernel.loops.nest import Reduction, element
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower.legalising import applied, chosen, compared
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, Form, count_of
+from opdsl.kernel.target.saturation import is_saturated
 from opdsl.kernel.tile import statements as tile
-from opdsl.numerics.dtypes import F32, I32, I64
+from opdsl.numerics.dtypes import F16, F32, I32, I64
 
 _TOTALS = {"+": "sum", "*": "product", "maximum": "max", "minimum": "min"}
 _LANES = 64  # of one repeat of f32
@@ -36,13 +39,24 @@ class Reductions(Sweeps):
         totals = self._totals(nodes, is_shared)
         if is_shared:
             self._share(nodes, [step_of(node).operation for node in nodes], totals)
-        return list(map(self._get, totals))
+        pairs = zip(map(self._get, totals), nodes, strict=True)
+        return [self.graph.convert(total, node.dtype) for total, node in pairs]
 
     def _totals(self, nodes: Sequence[Node], is_shared: bool) -> list[Variable]:
         """Of this core's tiles."""
-        totals = list(map(self._total, nodes))
-        with self._pass(nodes, totals, is_shared):
+        steps = [self._in_halves(node) for node in nodes]
+        totals = list(map(self._total, steps))
+        with self._pass(steps, totals, is_shared):
             return totals
+
+    def _in_halves(self, node: Node) -> Node:
+        """An extreme of f16s is exact in f16, which is twice as quick from tile to tile."""
+        step, terms = step_of(node), unwidened(*node.operands)
+        is_tiled = self.schedule.row_of(step.axes) or self.schedule.column_of(step.axes)
+        is_exact = terms.dtype is F16 and not is_saturated(F16, self.graph.arch)
+        if step.operation not in ("maximum", "minimum") or not is_exact or is_tiled:
+            return node
+        return replace(element(step, F16, terms), name=node.name)
 
     def _total(self, node: Node, name: str | None = None, start: float | None = None) -> Variable:
         axes, operation = self.stage.free[node], step_of(node).operation

@@ -223,6 +223,8 @@ class _Writer:
     def _lowered(self, node: Node, token: str) -> Node:
         if self._is_of_settings(node) and (setting := self.settings.legal(self.graph, node)):
             return setting
+        if tap := self.accesses.windows.tap(node, self.legal):
+            return tap
         match primitive := node.primitive:
             case nest.Read():
                 return self.accesses.read(node, primitive, list(map(self.legal, node.operands)))

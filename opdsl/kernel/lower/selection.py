@@ -57,6 +57,13 @@ class Selector(Placer):
             else:
                 copies.copy(self.code, tile.Load, result + row * form.pitch, box)
 
+    @_compute.register
+    def _(self, load: values.Framed, result: View, node: Node, form: Form) -> None:
+        def fill(view: View, count: Size) -> None:
+            self._fill(view, node.operands[0], count)
+
+        copies.load_framed(self.code, result, load, fill)
+
     def store(self, value: Node, box: values.Box) -> None:
         for strip in filter(None, [box.access.strip]):
             self._align_strips(strip.left, strip.right)

@@ -69,7 +69,7 @@ class Tables:
                 spans[name], is_whole = Span(ZERO, limit - 1, smaller(limit, _LONGEST_TABLE)), True
         varying = {name: given.pop(name) for name in spans}
         axes = axes_in(access.address)
-        spans |= {x: self._along(x) for x in (schedule.row_of(axes), schedule.column_of(axes)) if x}
+        spans |= {x: self.along(x) for x in (schedule.row_of(axes), schedule.column_of(axes)) if x}
         if access.strip or dtype.bits < 8:
             return None
         table = _Table(access, dtype, spans, given, is_whole)
@@ -88,13 +88,13 @@ class Tables:
         row, column = schedule.row_of(axes), schedule.column_of(axes)
         if read.symbols or access.strip or dtype.bits < 8 or not column:
             return None
-        spans = {axis: self._along(axis) for axis in (row, column) if axis}
+        spans = {axis: self.along(axis) for axis in (row, column) if axis}
         taps = sorted(axes & taps_of(self.stage) - spans.keys())
         is_filter = taps and not row and schedule.stages_tables and not {*self.stage.outer} <= axes
         if access.stride(column) != ONE:
             return self._interleaved(access, dtype, column, taps) if is_filter else None
         if is_filter:
-            spans = {axis: self._along(axis) for axis in taps} | spans
+            spans = {axis: self.along(axis) for axis in taps} | spans
         elif shifts := shifts_of(access, self.stage, row, column, self.facts):
             spans = {axis: span + shifts[axis] for axis, span in spans.items()}
         else:
@@ -123,7 +123,7 @@ class Tables:
 
         return graph.picked(table, values.COLUMNS, offsets, access.address - corner)
 
-    def _along(self, axis: str) -> Span:
+    def along(self, axis: str) -> Span:
         """What a tile covers of an axis, with all the taps of its windows if tables hold those."""
         schedule, first, extent = self.schedule, Size.of(axis), self.stage.extents[axis]
         if axis in (*schedule.rows, *schedule.columns):
@@ -138,7 +138,7 @@ class Tables:
         reads = (x for x in self.stage.elements if isinstance(x.primitive, Read))
         alike = (x for x in reads if x.primitive.access.memory == read.access.memory)  # type: ignore[attr-defined]
         others = [x for each in alike for x in each.operands if self.schedule.stages_tables]
-        span = shared_span(index, others, self._along)
+        span = shared_span(index, others, self.along)
         return span and Span(span.low, smaller(span.high, limit - 1), smaller(span.most, limit))
 
     def _form(self, table: _Table, indices: Mapping[str, Node]) -> Form:

@@ -82,6 +82,34 @@ class Loaded(Primitive):
 
 
 @dataclass(frozen=True)
+class Reach:
+    """`count` places of an image's axis from `first` on, `stride` apart in global memory.
+
+    Each of the `phases` has every `step`th one, and room for `most` that are `pitch` apart.
+    """
+
+    first: Size
+    count: Size
+    most: Size
+    length: Size | None  # of the axis, if places may lie outside it
+    stride: Size
+    pitch: Size
+    step: Size = ONE
+    phases: Size = ONE
+
+
+@dataclass(frozen=True)
+class Framed(Loaded):
+    """Its box is the run at the place 0 of each reach, which starts at `margin` in the buffer.
+
+    Its operand fills the runs that lie outside the image.
+    """
+
+    reaches: tuple[Reach, ...] = ()
+    margin: Size = ZERO
+
+
+@dataclass(frozen=True)
 class Fetched(Primitive):
     """An element that the scalar unit reads from global memory."""
 

@@ -137,16 +137,21 @@ def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
 
 def _order(stage: Stage, rows: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
     """An axis that an operand ignores runs fastest, so that the operand is loaded once for it."""
+    indices = [y for x in stage.elements if isinstance(x.primitive, Read) for y in x.operands]
+    places = [x for x in indices if not stage.free[x] & taps_of(stage) and span_of(x)]
 
     def held(axis: str) -> int:
-        shared = (
-            axes for _, axes in accesses_of(stage) if axis not in axes and axes & {*stage.outer}
-        )
+        # So it is with the places that a resizing reads, which take long to work out.
+        kept = [*(axes for _, axes in accesses_of(stage)), *{stage.free[x] for x in places}]
+        shared = (axes for axes in kept if axis not in axes and axes & {*stage.outer})
         return sum(LARGE ** len(axes & {*rows, *columns}) for axes in shared)
 
+    # Taps that lie below each other share their shift along the rows.
+    down = {x for y in indices if stage.free[y] & {*rows} for x in stage.free[y] & taps_of(stage)}
     outer = sorted(stage.outer, key=held)
     inner = sorted(
-        {*stage.axes} - {*outer}, key=lambda x: (x in columns, x in rows, stage.axes.index(x))
+        {*stage.axes} - {*outer},
+        key=lambda x: (x in columns, x in rows, x in down, stage.axes.index(x)),
     )
     return (*outer, *inner)
 

@@ -51,3 +51,25 @@ def test_transposes_pairs_and_integer_reductions_at_each_way_of_their_helpers(be
     assert all(f"void {x}(" in helpers for x in ("Turn", "Unzip", "HalveRows", "PickBlocks"))
     for M, K in [(37, 150), (300, 5), (3, 20), (9, 40), (2, 2500), (260, 64), (4200, 3)]:
         kernel.run(cores=1 + M % 2, M=M, K=K)
+
+
+FRAMING = """op framing {
+  dim C = 3, H = 9, W = 20, size = 3, stride = 1, gap = 1, pad = 1
+  input x: f16[C, H, W] ~ integers(-9, 9)
+  input last: f16[H, W, C] ~ integers(-9, 9)
+  steps, pads, gaps = [stride] * 2, [pad] * 4, [gap] * 2
+  output sums: f32[...] = sum(patches(x, [size, 2], steps, pads, gaps), [-2, -1], acc = f32)
+  pooled = max_pool(moveaxis(last, -1, 0), [2, size], steps, pads, gaps)
+  output peaks: f16[...] = moveaxis(pooled, 0, -1)
+}"""
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+def test_windows_that_lie_partly_or_wholly_in_the_padding(bench, arch):
+    kernel = bench(FRAMING, arch)
+    kernel.run(C=2, H=90, W=150, pad=0)
+    kernel.run(C=70, H=9, W=33, stride=2, gap=3, pad=2)
+    kernel.run(C=2, H=3, W=5, stride=3, pad=100)
+    kernel.run(C=3, H=1, W=1, size=1, pad=1)
+    kernel.run(cores=1, C=2, H=40, W=700, size=5, pad=17)

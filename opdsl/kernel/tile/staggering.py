@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.tile.routines import BUFFER_STEP, Buffer, Routine
-from opdsl.kernel.tile.statements import Body, For, If, Vector, View
+from opdsl.kernel.tile.statements import Body, For, If, Rowwise, Spread, Vector, View
 from opdsl.numerics.dtypes import U8
 
 GAP = "0gap"  # as no value of a spec can be named
@@ -48,10 +48,12 @@ def _read_together(body: Body, weight: int) -> Iterator[tuple[frozenset[str], in
     for statement in body:
         if isinstance(statement, For | If) and statement.expected != ZERO:
             yield from _read_together(statement.body, weight * _INNER ** isinstance(statement, For))
-        elif isinstance(statement, Vector):
+        elif isinstance(statement, Vector | Rowwise):
+            if isinstance(statement, Rowwise) and Spread.ROWS in statement.spreads:
+                continue  # a row's one block meets both halves in turn
             views = (x for x in statement.operands if isinstance(x, View) and x.dtype.bits >= 16)
             pair = frozenset(x.buffer for x in views if x.offset == ZERO)
-            is_whole = "$tileCols" in statement.count.dims
+            is_whole = isinstance(statement, Rowwise) or "$tileCols" in statement.count.dims
             if len(pair) == 2:
                 yield pair, weight * _WHOLE_TILE**is_whole * (1 + (statement.operation == "/"))
 

@@ -219,22 +219,22 @@ class Scans(Sweeps):
         That takes a turn for each doubling of their number. Each such group then follows the last.
         """
         code, whole = self.code, values[0].form
-        least, group = ceil_div(Size.of(_WORTH_A_CALL), whole.pitch), code.let("group", ONE)
-        levels = total(smaller(larger(least - 2**level, 0), 1) for level in range(5))
+        least = ceil_div(Size.of(_WORTH_A_CALL), whole.pitch)
+        doubles = [smaller(larger(least - 2**level, 0), 1) for level in range(5)]
+        group = code.constant("group", total(x * 2**at for at, x in enumerate(doubles)) + 1)
 
         def rows(first: Size, used: Size) -> list[Variable]:
             form = replace(whole, used=used)
             return [Variable(x.view + first * form.pitch, form, x.axes) for x in values]
 
-        with code.counting("span", smaller(count, least), ONE, lambda span: span, levels) as span:
+        with code.counting("span", smaller(count, group), ONE, lambda x: x, total(doubles)) as span:
             used = code.let("later", smaller(count - span, whole.runs))
             earlier, later = rows(ZERO, used), rows(span, used)
             new = [self._variable("shifted", x.view.dtype, x.form, x.axes) for x in later]
             self._set(new, step([self._get(each) for each in (*earlier, *later)]))
             self._set(later, list(map(self._get, new)))  # only now, since the rows overlap
-            code.update(group, span * 2)
-        with code.counting("i", count, group, group, whole.runs // least) as at:
-            used = code.let("grouped", smaller(smaller(count - at, group), least * 2 - 1))
+        with code.counting("i", count, group, group, ceil_div(whole.runs, group) - 1) as at:
+            used = code.let("grouped", smaller(count - at, group))
             self._follow(step, rows(at - group, used), rows(at, used))
 
     def _by_doubling(self, values: Sequence[Variable], count: Size, step: Step) -> None:

@@ -227,3 +227,28 @@ def test_every_schedule_gives_the_right_results(files, monkeypatch, spec):
     results = list(verdicts_of_every_schedule(spec, Path("cases"), settings, monkeypatch))
     assert len(results) > 1
     assert not [str(schedule) for schedule, verdict in results if not verdict.passed]
+
+
+SHORT_LINES = opdsl.SpecText("""op short_lines {
+  dim M = 70, K = 3
+  param T: f16 | i8 | i64
+  input x: T[M, K] ~ integers(-9, 9)
+  input wide: T[M, 2 * K + 1] ~ integers(-9, 9)
+  output y: T[M, K] = maximum(x, wide[:, 1:K + 1]) - max(x, 1, keepdims = true)
+}""")
+
+
+@pytest.mark.parametrize(
+    "T", ["f16", *(pytest.param(x, marks=pytest.mark.sweep) for x in ("i8", "i64"))]
+)
+def test_short_lines_that_are_copied_as_one_give_the_right_results(workdir, monkeypatch, T):
+    results = list(verdicts_of_every_schedule(SHORT_LINES, Path("cases"), {"T": T}, monkeypatch))
+    assert any(schedule.joins_lines for schedule, _ in results)
+    assert not [str(schedule) for schedule, verdict in results if not verdict.passed]
+
+
+@pytest.mark.sweep
+def test_the_search_joins_short_lines(workdir):
+    settings = {"T": "f16", "M": 60_001}
+    assert "as one" in opdsl.estimate_spec(SHORT_LINES, settings=settings)[0].stages[0]
+    assert opdsl.run_spec(SHORT_LINES, "out", settings=settings)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import axes_in, smaller
+from opdsl.kernel.loops.indices import axes_in, exact_quotient, rounded_up, smaller
 from opdsl.kernel.loops.nest import Access, Read, Stage, Store
 from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower import casting, values
@@ -30,8 +30,10 @@ from opdsl.kernel.lower.values import (
     count_of,
 )
 from opdsl.kernel.lower.windows import Windows
+from opdsl.kernel.schedule.schedule import LONGEST_JOINED
 from opdsl.kernel.target.chips import per_block
-from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, U8, DType
+from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I32, U8, DType
+from opdsl.numerics.rounding import Rounding
 
 
 class Accesses:
@@ -39,6 +41,7 @@ class Accesses:
         self.graph, self.stage, self.facts = graph, stage, facts
         self._tables = Tables(graph, stage, facts)
         self.windows = Windows(graph, stage, facts, self._tables.along)
+        self.naturals: list[Size] = []  # the host keeps each from being negative
 
     def _tiled(self, access: Access) -> tuple[str | None, str | None]:
         axes, schedule = axes_in(access.address), self.graph.schedule
@@ -102,6 +105,10 @@ class Accesses:
 
         if stride == ONE:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
+        if row and column and access.stride(row) == ONE and (line := self._short(stride, dtype)):
+            span = Box(access, (count - 1) * stride + count_of(row))
+            lines = loaded(span, Form(ONE, TILE_COLS * line + rounded_up(TILE_ROWS, 32)))
+            return graph.picked(lines, TILE, lambda size: graph.lanes(TILE, size, line * size))
         if row and column and access.stride(row) == ONE:
             box = Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
             return graph.turned(loaded(box, Form(TILE_COLS, TILE_ROWS)))
@@ -136,6 +143,25 @@ class Accesses:
             return graph.apply("+", back, graph.lanes(ROWS, pitch * size)) if form == TILE else back
 
         return graph.picked(source, form, offsets, access.address - first)
+
+    def _short(self, stride: Size, dtype: DType) -> Size | None:
+        """The distance of a tile's columns in memory, if one run is to take them all."""
+        is_joined = self.graph.schedule.joins_lines and dtype.bits >= 8
+        if not is_joined or self.facts.direction(stride) != 1:
+            return None
+        self.naturals.append(-stride + LONGEST_JOINED)
+        return smaller(stride, LONGEST_JOINED)
+
+    def _joined(self, value: Node, length: Size) -> Node:
+        """A tile's columns, one after the other."""
+        graph, form = self.graph, Form(ONE, TILE_COLS * length)
+        place = graph.flat_lanes(form)
+        middle = graph.apply("+", graph.convert(place, F32), 0.5)
+        column = graph.convert(graph.apply("/", middle, length), I32, Rounding.FLOOR)
+        row = graph.apply("-", place, graph.apply("*", column, length))
+        source = graph.apply("+", graph.apply("*", row, TILE_COLS), column)
+        self.naturals.append(TILE_ROWS - length)
+        return graph.picked(value, form, lambda size: graph.apply("*", source, size))
 
     def _group(self, access: Access, stride: Size) -> tuple[Size, int]:
         """Reads that take turns along an axis share a copy: its start, and how many it has."""
@@ -175,8 +201,16 @@ class Accesses:
                 own = replace(access, address=access.address + place)
                 yield from self.writes(replace(store, access=own), [part])
         elif row and column and access.stride(row) == ONE and width == 1:
-            value = graph.turned(graph.reformed(parts[0], form))
-            yield value, Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
+            value = graph.reformed(parts[0], form)
+            extent = self.stage.extents[row]
+            times = exact_quotient(self.facts.simplest(stride), self.facts.simplest(extent))
+            may_touch = times and times.constant in (None, 1)
+            if may_touch and (length := self._short(stride, dtype)):
+                self.naturals += [] if times == ONE else [extent - stride, stride - extent]
+                yield self._joined(value, length), Box(access, count * stride)
+            else:
+                levels = (Level(count, stride, TILE_ROWS),)
+                yield graph.turned(value), Box(access, count_of(row), levels)
         else:
             block = Size.of(per_block(dtype) if dtype.bits < 64 else 8)
             spaced = Form(form.count, block)

@@ -133,7 +133,7 @@ class _Writer:
             code.jobs,
             {name: each for name, each in code.buffers.items() if name not in code.aliases},
             renamed(body, code.aliases),
-            tuple(dict.fromkeys([*code.naturals, *self._gather_limits()])),
+            tuple(dict.fromkeys([*code.naturals, *self.accesses.naturals, *self._gather_limits()])),
             code.exchanged,
             tuple(dict.fromkeys(self.selector.slow_steps)),
         )

@@ -25,7 +25,14 @@ from opdsl.kernel.loops.nest import (
 )
 from opdsl.kernel.loops.spans import span_of, taps_of
 from opdsl.kernel.loops.statistics import early_reductions
-from opdsl.kernel.schedule.pricing import LARGE, accesses_of, picks_elements, price_of, scan_price
+from opdsl.kernel.schedule.pricing import (
+    LARGE,
+    accesses_of,
+    lies_across,
+    picks_elements,
+    price_of,
+    scan_price,
+)
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
 
@@ -58,6 +65,8 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         found += _for_any_length(each, stage)
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
+        if any(lies_across(*access, each) for access in accesses_of(stage)):
+            found += _for_any_length(replace(each, joins_lines=True), stage)
     return list(dict.fromkeys(found))
 
 

@@ -24,7 +24,7 @@ from opdsl.kernel.loops.nest import (
     bound_axes,
 )
 from opdsl.kernel.loops.spans import taps_of
-from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.schedule.schedule import LONGEST_JOINED, Schedule
 
 LARGE, _FEW_TAPS = 256, 3
 _TILE = 8192  # elements
@@ -67,6 +67,12 @@ def picks_elements(node: Node, schedule: Schedule, stage: Stage) -> bool:
     column = schedule.column_of(axes_in(node.primitive.access.address))
     is_of_rows = column and node.primitive.access.stride(column) == ONE
     return bool(schedule.column_of(varying) or (schedule.row_of(varying) and not is_of_rows))
+
+
+def lies_across(access: Access, axes: frozenset[str], schedule: Schedule) -> bool:
+    """Whether its runs go down a tile's columns."""
+    column, row = schedule.column_of(axes), schedule.row_of(axes)
+    return bool(column and row and access.stride(row) == ONE != access.stride(column))
 
 
 def price_of(schedule: Schedule, stage: Stage, extents: Mapping[str, int] | None = None) -> float:
@@ -137,8 +143,9 @@ class _Pricer:
         copied = elements * _COPIED + tiles * _COPY
         if along in (ONE, ZERO):
             copied += runs * _RUN if column else 0
-        elif column and row and access.stride(row) == ONE:
-            copied += elements * _GATHERED + elements / self._extent(row) * _RUN
+        elif lies_across(access, axes, self.schedule):
+            is_joined = self.schedule.joins_lines and self._extent(row) <= LONGEST_JOINED
+            copied += elements * _GATHERED + (not is_joined) * elements / self._extent(row) * _RUN
         else:
             copied += elements * (_GATHERED + min(abs(along.constant or 4) * _COPIED, _RUN))
             copied += elements * _RUN if access.memory in stage.writes else 0

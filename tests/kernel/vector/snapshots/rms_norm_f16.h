@@ -17,17 +17,17 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     const Tiles& tiles = t.stages[0];
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
+    auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto partialLocal = ub.Take<float>(tileRows);
     auto scratchLocal = ub.Take<float>(72 * tileRows);
-    auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto gamma_f32Local = ub.Take<float>(tileCols);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
     auto totalLocal = ub.Take<float>(tileRows);
+    auto gamma_f32Local = ub.Take<float>(tileCols);
 
     const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
     const int64_t team = core / parts;

@@ -47,6 +47,8 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
     bests = [best := _with_layers(min(candidates, key=price), stage)]
     if taps_of(stage):
         bests.append(min((replace(x, stages_tables=False) for x in candidates), key=price))
+        if across := _across_windows(candidates, stage):
+            bests.insert(1, replace(min(across, key=price), stages_tables=False))
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests.append(replace(best, stages_tables=False))
     choices = [each for best in bests for each in _for_any_length(best, stage)]
@@ -75,6 +77,14 @@ def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) 
     scanned = {x.primitive.axis for x in stage.elements if isinstance(x.primitive, Running)}
     turned = {x for x in scanned & {*best.rows} if stage.stores[0].access.stride(x) == ONE}
     return [x for x in candidates if turned and turned <= {*x.columns} and not x.rows]
+
+
+def _across_windows(candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
+    """An axis may have too few windows to fill a tile. One window for all of it needs no table."""
+    indices = (y for x in stage.elements if isinstance(x.primitive, Read) for y in x.operands)
+    moving = frozenset[str]().union(*(stage.free[x] for x in indices))
+    fixed = (x for x in candidates if x.rows and moving.isdisjoint([*x.rows, *x.columns]))
+    return [x for x in fixed if ONE in map(stage.stores[0].access.stride, x.columns)]
 
 
 def _with_layers(schedule: Schedule, stage: Stage) -> Schedule:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import opdsl
 
@@ -43,13 +44,15 @@ def for_readme():
 
 
 def for_commands():
-    np.ones((8, 64), np.float32).tofile("scores.bin")
+    save_file({"layers.0.norm.weight": np.ones(96, np.float16)}, "model.safetensors")
     np.save("hidden.npy", np.linspace(-1, 1, 480, dtype=np.float16).reshape(5, 96))
 
 
 def for_interchange():
     write_prototype("add_custom.json", "AddCustom")
     write_prototype("all.json", "AddCustom", "Conv2D")
+    Path("gather").mkdir()
+    Path("gather/proto.yaml").write_text("operator: {schema: 'gather(Tensor x) -> Tensor'}")
 
 
 def for_model():

@@ -62,11 +62,13 @@ class Phases(Control):
         self.variables.update({**settings, **launch.variables})
         self.guesses.clear()
         self.assumptions.clear()
-        ends = []
-        for step in self._steps:
+        ends = [0]
+        for statement, step in zip(self.kernel.body, self._steps, strict=True):
+            count = len(self._phases)
             step()
-            ends.append(len(self._phases) - 1)
-        spans = zip([0, *ends], [*ends, len(self._phases)], strict=True)
+            is_last_beat = isinstance(statement, For) and len(self._phases) > count
+            ends.append(max(len(self._phases) - 1 + is_last_beat, ends[-1]))
+        spans = zip(ends, [*ends[1:], len(self._phases)], strict=True)
         return [self._phases[start:end] for start, end in spans if start < end]
 
     def stand_for(self, count: int, samples: Iterator[None]) -> None:

@@ -6,11 +6,13 @@ deciding anything on the way, and the reciprocal must not overflow where the quo
 
 from __future__ import annotations
 
+import math
+
 from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
+from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
-from opdsl.kernel.loops.nest import Stage
+from opdsl.kernel.loops.nest import Axes, Reduction, Stage
 from opdsl.numerics.dtypes import F32
 from opdsl.numerics.rounding import Rounding
 
@@ -49,7 +51,31 @@ def _is_never_tiny(x: Node) -> bool:
             return any(_number(each) >= _LEAST for each in terms)
         case Constant((Size(),)), _:
             return True
+        case Where(), (_, *choices):
+            return all(map(_is_never_tiny, choices))
+        case Reduction("+", axes), (Node(Elementwise("exp"), (power,)),):
+            return _is_zero_somewhere(power, axes)
     return abs(_number(x)) >= _LEAST
+
+
+def _is_zero_somewhere(power: Node, axes: Axes) -> bool:
+    """Whether it is a distance from a maximum, at most scaled. Then the exponentials have a 1."""
+    match power.primitive, power.operands:
+        case Elementwise("*"), factors:
+            return any(_is_zero_somewhere(x, axes) for x in factors)
+        case Elementwise("-"), (x, centre):
+            return _is_maximum(centre, x, axes)
+    return False
+
+
+def _is_maximum(centre: Node, x: Node, axes: Axes) -> bool:
+    """Or anything, where that is -inf."""
+    match centre.primitive, centre.operands:
+        case Reduction("maximum", own), (terms,):
+            return terms is x and own == axes
+        case Where(), (Node(Compare("=="), (top, low)), _, other):
+            return top is other and _number(low) == -math.inf and _is_maximum(top, x, axes)
+    return False
 
 
 def _number(x: Node) -> float:

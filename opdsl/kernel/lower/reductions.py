@@ -130,7 +130,10 @@ class Reductions(Sweeps):
                 selector.vector(terms),
                 self._variable("partial", terms.dtype, form, axes),
             )
-            scratch = code.buffer("scratch", terms.dtype, form.runs * (_LANES + 8))
+            room, rates = form.runs * (_LANES + 8), graph.arch.rates
+            if is_tile and rates and rates.reduces_by_blocks:
+                room += form.runs * (pitch // 8) + _LANES
+            scratch = code.buffer("scratch", terms.dtype, room)
             code.emit(
                 tile.Reduce(result.view, operation, view, rows, length, pitch, scratch=scratch)
             )

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from opdsl.ir.sizes import ONE, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller, total
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
@@ -171,19 +171,25 @@ def _calls_over_rows(rows: Size, whole: Size, ends: Size, bits_apart: Size) -> S
 
 @_work.register
 def _(step: tile.Reduce, rates: Rates) -> Work:
-    """Long rows are first folded onto one repeat."""
-    rows, across = step.rows, _repeats(step.length, 32)
-    batches, is_native = (
-        ceil_div(rows, _MOST_REPEATS),
-        has_reduction(step.operation, step.result.dtype),
-    )
+    """Long rows are first shortened by blocks, and then folded onto one repeat."""
+    rows, length, pitch = step.rows, step.length, step.pitch
+    is_native = has_reduction(step.operation, step.result.dtype)
+    calls, terms, has_two_steps = ceil_div(rows, _MOST_REPEATS), list[Term](), ZERO
+    if is_native and rates.reduces_by_blocks and pitch != ZERO:
+        is_long = _is_above(length, 511) * (ONE - smaller(length % 8 + pitch % 64, 1))
+        has_two_steps = _is_above(length, 63) * _is_above(rows, 4)
+        terms = [Term(is_long * rows * (pitch // 64), 1), Term(has_two_steps * rows, 1.125)]
+        calls += is_long + has_two_steps
+        length, pitch = length // (is_long * 7 + 1), pitch // (is_long * 7 + 1)
+    across = _repeats(length, 32)
     folds = smaller(across - 1, 1) if is_native else ONE
-    whole, ends = larger(step.length // 64 - 2, 0), smaller(step.length % 64, 1) + 1
-    calls = folds * _calls_over_rows(rows, whole, ends, step.pitch * 32)
-    folding = Term(folds * rows * larger(across - 1, 1), 2)
-    if is_native:
-        return _on_vector_unit(rates, calls + batches, folding, Term(rows, rates.row_reduction))
-    return _on_vector_unit(rates, calls + batches * 3 + 9, folding, Term(rows, 7))
+    whole, ends = larger(length // 64 - 2, 0), smaller(length % 64, 1) + 1
+    folding = folds * _calls_over_rows(rows, whole, ends, pitch * 32)
+    terms.append(Term(folds * rows * larger(across - 1, 1), 2))
+    if not is_native:
+        return _on_vector_unit(rates, folding + calls * 3 + 9, *terms, Term(rows, 7))
+    last = Term((ONE - has_two_steps) * rows, rates.row_reduction)
+    return _on_vector_unit(rates, folding + calls, *terms, last)
 
 
 @_work.register

@@ -49,6 +49,11 @@ class Rates:
     table_speed: float = 32
     matmul_step: float = 200  # the scalar work of the vendor's Matmul, for each `Mmad`
 
+    @property
+    def reduces_by_blocks(self) -> bool:
+        """Whether two `BlockReduce` calls take less than one `WholeReduce`."""
+        return self.row_reduction > 2
+
 
 def _of_2201(gigahertz: float = 1.85) -> Rates:
     return Rates(

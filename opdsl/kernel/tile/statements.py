@@ -250,7 +250,10 @@ class Rowwise(Instruction):
 
 @dataclass(frozen=True)
 class Reduce(Instruction):
-    """An f32 or i32 for each row, from its first `length`. `scratch` has 72 for each row."""
+    """An f32 or i32 for each row, from its first `length`. `scratch` has 72 for each row.
+
+    Where the chip reduces by blocks, it also has an eighth of the tile and a repeat.
+    """
 
     operation: str
     source: View

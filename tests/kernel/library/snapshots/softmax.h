@@ -73,16 +73,17 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
-    auto topLocal = ub.Take<float>(tileRows);
     auto partial2Local = ub.Take<float>(tileRows);
+    auto topLocal = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
-    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
-    auto scratch2Local = ub.Take<float>(72 * tileRows);
+    auto top_spreadLocal = ub.Take<float>(8 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto work4Local = ub.Take<int32_t>(8 * tileRows);
+    auto spreadLocal = ub.Take<float>(8 * tileRows);
+    auto work5Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
     auto partialLocal = ub.Take<float>(tileRows);
@@ -104,7 +105,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         const int64_t rows = Min(tileRows, t.dim_ori_M - row);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
-        Await<AscendC::HardEvent::MTE3_V>();
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -137,7 +137,8 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         }
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(partialLocal, 0.0f, rows);
-        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        Await<AscendC::HardEvent::MTE3_V>();
+        AscendC::Brcb(As<uint32_t>(top_spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -152,11 +153,11 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, top_spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(workLocal, workLocal, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            ReduceRows<Op::kAdd>(partial2Local, workLocal, scratch2Local, rows, cols, tileCols);
+            ReduceRows<Op::kAdd>(partial2Local, workLocal, scratchLocal, rows, cols, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Add(partialLocal, partialLocal, partial2Local, rows);
         }
@@ -175,7 +176,11 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Move(partialLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(scratch2Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Duplicate(partial2Local, 1.0f, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Div(partial2Local, partial2Local, partialLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partial2Local), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -189,12 +194,12 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, scratchLocal, rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, top_spreadLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(workLocal, x_f32Local, rows * tileCols);  // weights
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(x_f32Local, workLocal, scratch2Local, rows, tileCols);
+            Rowwise<Op::kMul, kEach, kPerRow>(x_f32Local, workLocal, spreadLocal, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, x_f32Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -202,12 +207,12 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Await<AscendC::HardEvent::V_MTE3>();
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
         }
-        Pick(work4Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(scratchLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(work5Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(top_spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
         if (part == 0) {
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(As<float>(work4Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(scratchLocal, sumGm, {8 * row, 8, rows, 8, 8});
+            Store(As<float>(work5Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(top_spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
@@ -228,14 +233,16 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto topLocal = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
+    auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto work6Local = ub.Take<float>(tileCols * tileRows);
+    auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
-    auto scratch4Local = ub.Take<float>(72 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
-    auto work15Local = ub.Take<int32_t>(8 * tileRows);
+    auto spread2Local = ub.Take<float>(8 * tileRows);
+    auto work16Local = ub.Take<int32_t>(8 * tileRows);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
-    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto work4Local = ub.Take<float>(tileRows);
     auto partialLocal = ub.Take<float>(tileRows);
 
     const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
@@ -277,18 +284,17 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Max(partialLocal, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Sub(scratchLocal, pivotLocal, partialLocal, rows);
+            AscendC::Sub(work4Local, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Exp(scratchLocal, scratchLocal, rows);
+            AscendC::Exp(work4Local, work4Local, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Mul(scratchLocal, expLocal, scratchLocal, rows);
+            AscendC::Mul(work4Local, expLocal, work4Local, rows);
             Move(pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            Move(expLocal, scratchLocal, rows);
+            Move(expLocal, work4Local, rows);
+            AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
-            AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, scratchLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work6Local, work6Local, rows * tileCols);
             AscendC::PipeBarrier<PIPE_V>();
@@ -324,11 +330,10 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Abs(pivotLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        ReduceRows<Op::kMax>(expLocal, pivotLocal, scratchLocal, 1, rows, 0);
+        ReduceRows<Op::kMax>(expLocal, pivotLocal, work4Local, 1, rows, 0);
         Await<AscendC::HardEvent::V_S>();
         const float largest = expLocal.GetValue(0);
-        AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         if (!(largest < 2.9802322e-08f)) {  // the first pass could not tell, as with extreme values
             AscendC::Duplicate(partialLocal, 0.0f, rows);
             AscendC::PipeBarrier<PIPE_V>();
@@ -343,11 +348,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(work6Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, scratchLocal, rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, spreadLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
                 AscendC::PipeBarrier<PIPE_V>();
-                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratch4Local, rows, cols, tileCols);
+                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratchLocal, rows, cols, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Add(partialLocal, partialLocal, pivotLocal, rows);
             }
@@ -367,7 +372,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Move(partialLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(scratch4Local), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Duplicate(pivotLocal, 1.0f, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Div(pivotLocal, pivotLocal, partialLocal, rows);
+        AscendC::PipeBarrier<PIPE_V>();
+        AscendC::Brcb(As<uint32_t>(spread2Local), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -382,11 +391,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, scratchLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kDiv, kEach, kPerRow>(work6Local, work6Local, scratch4Local, rows, tileCols);
+            Rowwise<Op::kMul, kEach, kPerRow>(work6Local, work6Local, spread2Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, work6Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -394,12 +403,12 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Await<AscendC::HardEvent::V_MTE3>();
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
         }
-        Pick(work15Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(scratchLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(work16Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Pick(As<int32_t>(spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
         if (part == 0) {
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(As<float>(work15Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(scratchLocal, sumGm, {8 * row, 8, rows, 8, 8});
+            Store(As<float>(work16Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);

@@ -19,11 +19,13 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     Buffers ub(pipe, tiles);
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto partialLocal = ub.Take<float>(tileRows);
-    auto scratchLocal = ub.Take<float>(72 * tileRows);
+    auto spread3Local = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
+    auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
+    auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
     auto totalLocal = ub.Take<float>(tileRows);
@@ -74,9 +76,9 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
         }
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(partialLocal, 1.0f, rows);
-        AscendC::Duplicate(scratchLocal, static_cast<float>(t.dim_K), rows);
+        AscendC::Duplicate(spread3Local, static_cast<float>(t.dim_K), rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(totalLocal, totalLocal, scratchLocal, rows);
+        AscendC::Div(totalLocal, totalLocal, spread3Local, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Adds(totalLocal, totalLocal, t.attr_epsilon, rows);
         AscendC::PipeBarrier<PIPE_V>();
@@ -84,7 +86,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Div(totalLocal, partialLocal, totalLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(scratchLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -105,7 +107,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul, kEach, kPerRow>(workLocal, x_f32Local, scratchLocal, rows, tileCols);  // normalised
+            Rowwise<Op::kMul, kEach, kPerRow>(workLocal, x_f32Local, spreadLocal, rows, tileCols);  // normalised
             AscendC::PipeBarrier<PIPE_V>();
             Rowwise<Op::kMul, kEach, kPerColumn>(workLocal, workLocal, gamma_f32Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);

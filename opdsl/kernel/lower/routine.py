@@ -18,6 +18,7 @@ from opdsl.kernel.loops.reciprocals import by_reciprocal
 from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
+from opdsl.kernel.lower.amending import unless_idle
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import applied, legal, legal_formulas
@@ -250,7 +251,8 @@ class _Writer:
         if node in self._by_reciprocal:
             reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])
             return applied(self.graph, "*", operands[0], reciprocal)
-        return legal(self.graph, primitive, node.dtype, operands)
+        value = legal(self.graph, primitive, node.dtype, operands)
+        return unless_idle(self.graph, node, value, self.legal)
 
     def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
         if isinstance(step, nest.Called):

@@ -145,6 +145,15 @@ class Selector(Placer):
         self._emit(result, "where", (bits, self.vector(a, form), other), self.count(node, form))
 
     @_compute.register
+    def _(self, step: values.Amended, result: View, node: Node, form: Form) -> None:
+        is_needed, usual, amended = node.operands
+        self._emit(result, "move", (self.vector(usual, form),), self.count(node, form))
+        axes, remark = tuple(sorted(self.graph.axes[node])), "else this changes nothing in the tile"
+        with self.code.only_if(self.scalar(is_needed), rebinding=axes, remark=remark):
+            self.code.block.values[usual, form] = result
+            self._compute(amended.primitive, result, amended, form)
+
+    @_compute.register
     def _(self, step: Elementwise, result: View, node: Node, form: Form) -> None:
         operation, count = step.operation, self.count(node, form)
         if operation in ARITHMETIC and len(node.operands) == 2:

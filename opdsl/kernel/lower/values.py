@@ -188,6 +188,14 @@ class Convert(Primitive):
 
 
 @dataclass(frozen=True)
+class Amended(Primitive):
+    """Its second operand, or where a scalar holds its third, which follows from that in one step.
+
+    What only the third needs is computed only then.
+    """
+
+
+@dataclass(frozen=True)
 class Carried(Primitive):
     """A variable of a loop, or the number of its turn. One of the `axes` stands for the loop."""
 

@@ -26,10 +26,18 @@ def _has_statistics(step: Stage) -> bool:
     return bool(sweeps) and all(are_of_rows)
 
 
+def _rereads(first: Stage, second: Stage) -> bool:
+    """Whether the second only maps elements that the first has loaded."""
+    is_plain = not any(map(takes_a_loop, second.elements))
+    has_rows = all({*first.outer} < {*x.axes} <= {*first.axes} for x in second.stores)
+    return is_plain and has_rows and not {*first.loads}.isdisjoint(second.loads)
+
+
 def _joined(first: Step, second: Step, tracer: Tracer) -> Stage | None:
     if not (isinstance(first, Stage) and isinstance(second, Stage)):
         return None
-    if {*first.outer} != {*second.outer} or not all(map(_has_statistics, (first, second))):
+    is_alike = {*first.outer} == {*second.outer} and _has_statistics(second)
+    if not (_has_statistics(first) and (is_alike or _rereads(first, second))):
         return None
     known: dict[Primitive, Node] = {
         Read(store.access): store.values[0]

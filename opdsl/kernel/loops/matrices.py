@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.primitives.movement import Broadcast, Expand, Reshape, Slice, Transpose
+from opdsl.ir.primitives.movement import Broadcast, Concat, Expand, Reshape, Slice, Transpose
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import tensors
+from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.indices import (
     broadcast_index,
     coefficient,
     exact_quotient,
+    larger,
     quotients_in,
+    smaller,
     substituted,
+    variables_in,
 )
 from opdsl.kernel.loops.nest import Access, Exactly, Read
 from opdsl.kernel.loops.tensors import InMemory
@@ -35,6 +40,7 @@ class Matrix:
     pitch: Size  # the columns, with their padding
     strip: int | None = None  # the width of one, if it is NZ
     run: Size | None = None  # its rows are `pitch` apart only within each run of so many
+    phase: Size = ZERO  # the rows of a run that come before the first
 
 
 def narrowest(node: Node) -> Node:
@@ -75,22 +81,62 @@ def swapped(node: Node) -> Node:
     return node.operands[0] if is_swap(node) else tensors.made(_swap(node.type.rank), node)
 
 
-def matrix_of(tracer: Tracer, view: Node, index: tuple[Size, ...]) -> Matrix | None:
-    """`index` has an axis, or 0, for each axis that `view` is broadcast to."""
-    if not all(isinstance(each.primitive, (*VIEWS, InMemory)) for each in walk([view])):
+def is_view(node: Node) -> bool:
+    """Whether it only picks elements of memories."""
+    return all(isinstance(x.primitive, (*VIEWS, Concat, InMemory)) for x in walk([node]))
+
+
+def joined_lengths(view: Node, axis: int) -> Sequence[Size]:
+    """Those of the parts from which an axis seems to be joined, if any."""
+    for node in walk([view]) if is_view(view) else ():
+        if isinstance(join := node.primitive, Concat) and node.shape[join.axis] == view.shape[axis]:
+            return [x.shape[join.axis] for x in node.operands]
+    return ()
+
+
+def matrix_of(
+    tracer: Tracer, view: Node, index: tuple[Size, ...], has_runs: bool = False
+) -> Matrix | None:
+    """`index` has an axis, or 0, for each axis that `view` is broadcast to.
+
+    With `has_runs` its rows may be two axes of the memory, as heads and positions are.
+    """
+    if not is_view(view):
         return None
     index = broadcast_index(index, view.shape)
     try:
         read = tracer.element(view, index).primitive
-    except Unfusable:
+    except (Unfusable, Refinement):
         return None
-    assert isinstance(read, Read)
+    if not isinstance(read, Read):
+        return None
     stretched = (x for x in walk([view]) if isinstance(x.primitive, Expand))
     if any(x.shape[-2:] != x.operands[0].shape[-2:] for x in stretched):
         return None
     down, across = zip(index[-2:], view.shape[-2:], strict=True)
     plain = _matrix(tracer, read.access, down, across, is_transposed=False)
-    return plain or _matrix(tracer, read.access, across, down, is_transposed=True)
+    plain = plain or _matrix(tracer, read.access, across, down, is_transposed=True)
+    return plain or (_in_runs(tracer, read.access, down, across) if has_runs else None)
+
+
+def _in_runs(
+    tracer: Tracer, access: Access, down: tuple[Size, Size], across: tuple[Size, Size]
+) -> Matrix | None:
+    (row, rows), quotients = down, quotients_in(access.address)
+    if len(quotients) != 1 or access.memory.dtype.bits < 8:
+        return None
+    (run,) = quotients
+    within = replace(access, address=substituted(access.address, {run: ZERO}))
+    plain = _matrix(tracer, within, down, across, is_transposed=False)
+    if not plain or run.function != "//" or variables_in(phase := run.left - row):
+        return None
+    jump = coefficient(access.address, run)
+    if (apart := plain.pitch * run.right + jump) == ZERO or tracer.facts.direction(apart) != 1:
+        return None
+    is_even = ONE - smaller(larger(run.right - 1, 0), 1)  # as runs of one row are
+    pitch = plain.pitch + is_even * jump
+    length = larger(run.right + is_even * rows, 1)
+    return replace(plain, access=access, pitch=pitch, run=length, phase=phase)
 
 
 def _matrix(

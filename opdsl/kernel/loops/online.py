@@ -9,15 +9,17 @@ applied at the end.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.merging import NodeTable
-from opdsl.ir.nodes import Node, walk
+from opdsl.ir.nodes import Node, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise, Where
 from opdsl.ir.primitives.reductions import Matmul, Reduce
-from opdsl.ir.primitives.sources import Constant
+from opdsl.ir.primitives.sources import Constant, Iota
+from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.loops.indices import smaller
 from opdsl.kernel.loops.masks import is_of_rows, is_positive
 from opdsl.kernel.loops.matrices import narrowest
@@ -192,13 +194,49 @@ def when_hidden(total: Node, late: Collection[Node]) -> dict[Node, float]:
     return {term: neutral(OPERATIONS[_kind_of(total)] or "", F32)}
 
 
+def by_reciprocal(step: Node) -> Node:
+    """A division by a modest constant, as a product. The last place of a score is open anyway."""
+    if step.primitive != Elementwise("/") or step.dtype is not F32:
+        return step
+    x, divisor = step.operands
+    constants = (y.primitive.values for y in walk([divisor]) if isinstance(y.primitive, Constant))
+    is_modest = all(isinstance(y, Size) or 1e-6 < abs(y) < 1e6 for y in itertools.chain(*constants))
+    if divisor.shape or not is_modest or not is_positive(divisor):
+        return step
+    return replace(applied("*", x, applied("/", 1, divisor)), name=step.name)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The keys of a block, from `start` up to `end`, that the last two blocks both have."""
+
+    block: Size
+    start: Size
+    end: Size
+
+    @functools.cached_property
+    def _at(self) -> Node:
+        return Node(Iota(self.block), (), TensorType(I32, (self.block,)))
+
+    @property
+    def is_repeated(self) -> Node:
+        """For each key, whether the block before has had it."""
+        return compared(self._at, "<", self.end * (ONE - smaller(self.start, 1)))
+
+    def halved(self, terms: Node) -> Node:
+        """Each block takes half of such a term. A weight of 0 would make NaN of an infinity."""
+        tests = compared(self._at, ">=", self.start), compared(self._at, "<", self.end)
+        shares = where(applied("&", *tests), constant(0.5, F32), 1)
+        has_some = compared(constant(self.start, I32), "<", self.end)
+        return where(has_some, applied("*", terms, shares), terms)
+
+
 @dataclass
 class Merger:
     """Gives the totals so far, from those of one block and those of the blocks before."""
 
     late: Collection[Node]
-    shares: Node  # of each term, since some lie in two blocks
-    is_repeated: Node  # whether the block before has had it
+    overlap: Overlap
     stored: Callable[[Node], Node]  # gives a view of a block's own result
     before: Callable[[Node, float], Node]  # what has been carried for such a result, or else this
     carried: dict[Node, Node] = field(default_factory=dict)  # the same for the next block
@@ -214,7 +252,7 @@ class Merger:
         top = self._merged(own_top, "max")
         tops = self.before(own_top, -math.inf), self.stored(own_top)
         factors = [found(x, _finite(top)) for x in tops]
-        weights = applied("*", found(found.x, _finite(own_top)), self.shares)
+        weights = self.overlap.halved(found(found.x, _finite(own_top)))
         factor = found(_finite(top), *(_replaced(x, self.late, new) for x in found.centres))
         # A score of NaN or infinity must not spoil what is carried, if a mask may drop its row.
         masks = [x for x in found.of_rows if x.is_mask]
@@ -245,22 +283,20 @@ class Merger:
         term, holder = total.operands[0], _holder_of(total)
         if _kind_of(total) != "sum":
             return self._of_block(total, term)
-        share = applied("*", term, self.shares)
+        share = self.overlap.halved(term)
         if holder is F32 or not holder.is_float or holder.bits < 8:
             return self._of_block(total, share)
         # Half of a tiny term is rounded, so the later block takes just what that has left.
         first = cast(cast(share, holder), F32)
-        is_rest = applied("&", self.is_repeated, compared(applied("abs", term), "<", 1))
+        is_rest = applied("&", self.overlap.is_repeated, compared(applied("abs", term), "<", 1))
         terms = where(is_rest, applied("-", term, first), share)
         return self._of_block(total, cast(terms, holder))
 
     def _of_rows(self, factor: Node, found: Exponential, new: Callable[[Node], Node]) -> Node:
-        """It may be NaN for a row that has no key, so it is 0 where the spec has no weight."""
         for each in found.of_rows:
             operands = (x if at == each.at else new(x) for at, x in enumerate(each.step.operands))
             factor = Scaling(replace(each.step, operands=(*operands,)), each.at)(factor)
-        has_keys = compared(constant(smaller(self.shares.shape[0], 1), I32), ">", 0)
-        return where(has_keys, factor, 0)
+        return factor
 
     def _may_overflow(self, total: Node, found: Exponential) -> bool:
         """Whether a block's sum of weighted values may, though the spec's does not."""

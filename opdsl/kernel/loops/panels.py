@@ -15,17 +15,19 @@ from opdsl.ir.nodes import Node, Primitive, TensorType, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.indexing import Argsort, Gather, Scatter
 from opdsl.ir.primitives.reductions import Matmul, Reduce
-from opdsl.ir.primitives.sources import Iota
-from opdsl.ir.sizes import ONE, Shape, Size, ceil_div, product
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller
+from opdsl.kernel.loops.indices import larger, rounded_up, smaller, substituted
 from opdsl.kernel.loops.keys import Keys, Settled, kept_axes, keys_in
-from opdsl.kernel.loops.matrices import VIEWS, narrowest
+from opdsl.kernel.loops.masks import at_block
+from opdsl.kernel.loops.matrices import VIEWS, is_view, joined_lengths, narrowest
+from opdsl.kernel.loops.online import Overlap, by_reciprocal
 from opdsl.kernel.loops.tensors import InMemory, Ragged
-from opdsl.numerics.dtypes import F32, I32
+from opdsl.numerics.dtypes import BOOL
 
 _ELEMENTS = 1 << 21  # of a panel's largest tensor, unless that would give it too few rows
+_GROWTH = 3  # times as many where there are many scores. L2 still holds the turns under way
 _LEAST_ROWS = 1024  # enough for all the cube cores
 _WEIGHT_BYTES = 1 << 25  # in a panel of columns, so that L2 keeps two
 _LEAST_COLUMNS, _COLUMN_STEP = 512, 64  # so that the copies of a panel are long and aligned
@@ -84,7 +86,8 @@ class Region:
 
     def in_panels(self, facts: Facts, is_masked: bool) -> Panels:
         """A panel takes as much of the last axis as it can, and then of those before."""
-        block, most_rows, most_matrices = self._limits(facts, is_masked)
+        elements = self._elements(facts)
+        block, most_rows, most_matrices = self._limits(facts, elements, is_masked)
         keyed = self.keys.axes if self.keys else {}
         others = (
             product(
@@ -95,9 +98,9 @@ class Region:
             for node, places in self.places.items()
         )
         width = _largest(facts.shape([*others, *self._operand_widths()]))
-        room, sizes = larger(Size.of(_ELEMENTS) // width, self.least), list[Size]()
+        room, sizes = larger(elements // width, self.least), list[Size]()
         for extent in reversed(self.extents):
-            room = facts.named("room", room, Size.of(_ELEMENTS))
+            room = facts.named("room", room, Size.of(_GROWTH * _ELEMENTS))
             most = smaller(room, most_rows) if most_rows and not sizes else room
             size = larger(_even_part(extent, most), 1)
             if self.step > 1:
@@ -113,27 +116,39 @@ class Region:
         )
         return Panels(self, tuple(sizes), tuple(counts), block, blocks)
 
-    def _limits(self, facts: Facts, is_masked: bool) -> tuple[Size, Size | None, Size | None]:
+    def _elements(self, facts: Facts) -> Size:
+        """Of a turn's largest tensor. Many turns cost meetings, and few leave cores idle."""
+        if not self.keys:
+            return Size.of(_ELEMENTS)
+        most = Size.of(_GROWTH * _ELEMENTS)
+        scores = smaller(product(self.extents), most) * smaller(self.keys.length, most)
+        return facts.named("scores", smaller(scores // 8 + _ELEMENTS, most), most)
+
+    def _limits(
+        self, facts: Facts, elements: Size, is_masked: bool
+    ) -> tuple[Size, Size | None, Size | None]:
         """The keys in a block, and the most rows and matrices in a panel.
 
         A block is long where there are few rows, and small and square where a mask may hide it.
         """
         if not self.keys:
             return ONE, None, None
-        length, rows = self.keys.length, self.extents[-1]
-        longest = Size.of(_ELEMENTS) // larger(product(self.extents), 1)
+        length, rows, lone = self.keys.length, self.extents[-1], _ELEMENTS // _LEAST_ROWS
+        longest = elements // larger(smaller(product(self.extents), _GROWTH * _LEAST_ROWS), 1)
         most_rows, copied = None, self._copied_width()
         if copied:
             all_keys = larger(copied * product(self.extents[:-1]), 1)
             longest = smaller(longest, Size.of(_COPIED * _ELEMENTS) // all_keys)
-        longest = larger(longest, _ELEMENTS // _LEAST_ROWS)
+        longest = larger(longest, _if_within(length, lone) * (lone // 2) + lone // 2)
         if is_masked:
-            side = smaller(larger(length // 8, _MASKED_SIDES[0]), _MASKED_SIDES[1])
-            most_rows = facts.named("side", side, Size.of(_MASKED_SIDES[1]))
-            is_short = ONE - smaller(rows // most_rows, 1)
-            longest = larger(most_rows, longest * is_short)
-        longest = facts.named("longest", longest, Size.of(_ELEMENTS))
+            least, most = _MASKED_SIDES
+            side = facts.named("side", smaller(larger(length // 8, least), most), Size.of(most))
+            is_whole = larger(_if_within(length, most), _if_within(rows + 1, side))
+            longest = larger(side, longest * is_whole)
+        longest = facts.named("longest", longest, Size.of(_GROWTH * _ELEMENTS))
         block = facts.named("block", _even_part(length, longest), length)
+        if is_masked:
+            most_rows = larger(side, rows * _if_within(length, block))
         room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)
         return block, most_rows, room
 
@@ -142,8 +157,10 @@ class Region:
         widths = []
         for node, at in self._factors:
             operand, axis = node.operands[at], self.key_axis(node, at)
-            steps = (x.primitive for x in walk([narrowest(operand)]))
-            if axis is not None and not all(isinstance(x, (*VIEWS, InMemory)) for x in steps):
+            view = narrowest(operand)
+            is_joined = any(isinstance(x.primitive, movement.Concat) for x in walk([view]))
+            is_read = joined_lengths(view, -1 - at) if is_joined else is_view(view)
+            if axis is not None and not is_read:
                 cut = (*self.places_of(node, at), axis)
                 widths.append(product(n for to, n in enumerate(operand.shape) if to not in cut))
         return _largest(widths) if widths else None
@@ -159,6 +176,11 @@ class Region:
 
 def _largest(sizes: Iterable[Size]) -> Size:
     return functools.reduce(larger, dict.fromkeys(sizes), ONE)
+
+
+def _if_within(size: Size, limit: Size | int) -> Size:
+    """1 if it is, and otherwise 0."""
+    return ONE - smaller(larger(size - limit, 0), 1)
 
 
 def _parts(extent: Size, most: Size) -> Size:
@@ -178,10 +200,23 @@ class Panels:
     counts: Shape  # of panels, on each of those
     block: Size  # the keys that a turn takes
     blocks: Size  # the turns that a panel takes: one even without keys, to write its results
+    is_taken: Size = ONE  # or else 0, if the host leaves the region to other panels
+
+    @property
+    def merges(self) -> bool:
+        return self.blocks != ONE
+
+    @property
+    def ways(self) -> list[Panels]:
+        """Keys that fit in one block need no merging, so the spec's own steps are quicker."""
+        if not self.merges:
+            return [self]
+        is_long = smaller(self.blocks - 1, 1)
+        return [replace(self, blocks=ONE, is_taken=ONE - is_long), replace(self, is_taken=is_long)]
 
     @property
     def count(self) -> Size:
-        return product(self.counts) * self.blocks
+        return product(self.counts) * self.blocks * self.is_taken
 
     def corner(self, turn: Size) -> dict[str, Size]:
         """The variables that say where a turn's part starts, with their values."""
@@ -190,7 +225,7 @@ class Panels:
         for start, extent, size, count in reversed([*cuts]):
             values[str(start)] = smaller(rest % larger(count, 1) * size, extent - size)
             rest //= larger(count, 1)
-        if keys := self.region.keys:
+        if self.merges and (keys := self.region.keys):
             first = smaller(turn % self.blocks * self.block, keys.length - self.block)
             values[str(self.first_key(turn))] = first
         return values
@@ -199,25 +234,40 @@ class Panels:
         return [Size.of(f"{turn}Start{at}") for at in range(len(self.sizes))]
 
     def first_key(self, turn: Size) -> Size:
-        return Size.of(f"{turn}Key")
+        return Size.of(f"{turn}Key") if self.merges else ZERO
+
+    def slack_in_turn(self, slack: Size, turn: Size) -> Size:
+        """Of a mask, on one turn's rows and keys."""
+        assert self.region.keys
+        term = self.region.keys.totals[0].operands[0]
+        cuts = zip(self.starts(turn), self.sizes, strict=True)
+        rows = dict(zip(self.region.places[term], cuts, strict=True))
+        row, count = rows.get(term.type.rank - 2, (ZERO, term.shape[-2]))
+        own = at_block(slack, row, count, self.first_key(turn), self.block)
+        return substituted(own, self.corner(turn))
 
     def part(self, tensor: Node, places: Places, turn: Size) -> Node:
         for axis, start, size in zip(places, self.starts(turn), self.sizes, strict=True):
             tensor = tensor if axis is None else tensors.sliced(tensor, axis, start, size)
         return tensor
 
-    def shares(self, turn: Size) -> tuple[Node, Node]:
-        """For each key of a block: a half if the last two blocks both have it, and otherwise 1.
-
-        With whether it is such a key, and this the last block.
-        """
+    def overlap(self, turn: Size) -> Overlap:
         assert self.region.keys
         shared = self.region.keys.length - self.block, (self.blocks - 1) * self.block
         start, end = (smaller(larger(x - self.first_key(turn), 0), self.block) for x in shared)
-        at = Node(Iota(self.block), (), TensorType(I32, (self.block,)))
-        tests = tensors.compared(at, ">=", start), tensors.compared(at, "<", end)
-        shares = tensors.where(tensors.applied("&", *tests), tensors.constant(0.5, F32), 1)
-        return shares, tensors.compared(at, "<", end * (ONE - smaller(start, 1)))
+        return Overlap(self.block, start, end)
+
+    def tables(self, outside: Mapping[tuple[Node, int], Node]) -> dict[tuple[Node, int], Node]:
+        """The masks of positions that many matrices share. With one block they take little room."""
+        region, found = self.region, dict[tuple[Node, int], Node]()
+        for (node, at), x in outside.items() if not self.merges else ():
+            last, is_shared = x.type.rank - 1, None in region.places_of(node, at)
+            is_mask = x.dtype is BOOL and last > 0 and x.shape[-2] != ONE
+            is_given = any(isinstance(each.primitive, InMemory) for each in walk([x]))
+            if is_shared and is_mask and region.key_axis(node, at) == last and not is_given:
+                keys = movement.Slice(last, ZERO, self.block * self.is_taken, 1)
+                found[node, at] = replace(tensors.made(keys, x), name=x.name or "mask")
+        return found
 
     def steps(self, turn: Size, outside: Mapping[tuple[Node, int], Node]) -> dict[Node, Node]:
         """Each step on one turn's part. `outside` has what stands for their other operands."""
@@ -239,6 +289,7 @@ class Panels:
             if isinstance(step, Ragged):
                 step = replace(step, first_row=self.starts(turn)[0])
             new[node] = Node(step, tuple(operands), TensorType(node.dtype, shape), name=node.name)
+            new[node] = by_reciprocal(new[node]) if region.keys else new[node]
         return new
 
 

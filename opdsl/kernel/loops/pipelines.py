@@ -11,14 +11,13 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.movement import Reshape, Slice, Transpose
 from opdsl.ir.primitives.reductions import Matmul, Reduce
-from opdsl.ir.sizes import ZERO, Size
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.epilogues import Epilogue
-from opdsl.kernel.loops.indices import larger, smaller, substituted
+from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.masks import (
     Mask,
     Premise,
-    at_block,
     masks_that_give,
     slack_in_block,
     slack_of_rows,
@@ -30,6 +29,7 @@ from opdsl.kernel.loops.nest import (
     Exactly,
     Memory,
     Pipeline,
+    Repeat,
     Step,
     earlier_in_run,
     names_of,
@@ -39,7 +39,7 @@ from opdsl.kernel.loops.panels import Panels, Region
 from opdsl.kernel.loops.premises import all_hold, below_seen, may_hide
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.products import Product, ProductMaker
-from opdsl.kernel.loops.sequencing import Sequencer, view_of
+from opdsl.kernel.loops.sequencing import Sequencer, row_of, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings
 from opdsl.kernel.target import host_scalars
@@ -53,27 +53,37 @@ Placer = Callable[
 
 
 @dataclass
+class _Operands:
+    """What a region takes from outside, and what must be checked of that before it starts."""
+
+    outside: Mapping[tuple[Node, int], Node]
+    steps: Sequence[Node]  # by which those are computed
+    checks: list[_Maker] = field(default_factory=list)
+    verdicts: dict[Node, Size] = field(default_factory=dict)  # of the checks of these operands
+
+    def whole_of(self, part: Node) -> Node | None:
+        wholes = {*self.outside.values()}
+        while part not in wholes and isinstance(part.primitive, Slice | Cast | Exactly):
+            (part,) = part.operands
+        return part if part in wholes else None
+
+
+@dataclass
 class _Turn:
     """What is gathered while the steps of a region's turn are made."""
 
     name: str
-    outside: set[Node]
-    checks: list[_Maker] = field(default_factory=list)
-    verdicts: dict[Node, Size] = field(default_factory=dict)  # of the checks of these operands
+    given: _Operands
+    hidden: Size | None = None  # not negative if it may be left out
     stored: dict[Node, Memory] = field(default_factory=dict)  # the results of one block of keys
     states: dict[Node, Memory] = field(default_factory=dict)  # what is carried for each of those
     carried: Mapping[Node, Node] = field(default_factory=dict)  # and its next value
-
-    def whole_of(self, part: Node) -> Node | None:
-        while part not in self.outside and isinstance(part.primitive, Slice | Cast | Exactly):
-            (part,) = part.operands
-        return part if part in self.outside else None
 
 
 class Pipeliner(Sequencer):
     _cube: ProductMaker
     _sources: dict[Node, Node | None]
-    _under_way: _Turn | None = None
+    _under_way: _Operands | None = None
 
     def _for_blocks(
         self, roots: Sequence[Node], rewrite: Callable[[Sequence[Node]], Mapping[Node, Node]]
@@ -94,16 +104,16 @@ class Pipeliner(Sequencer):
 
     def _checked(self, step: Product, sums: Node) -> tuple[Product, list[_Maker]]:
         """It leaves out terms only if the operand that they would multiply by 0 is finite."""
-        turn, slack = self._under_way, step.hides_terms
+        given, slack = self._under_way, step.hides_terms
         if not slack or not sums.dtype.is_float:
             return step, []
-        if not (whole := turn.whole_of(sums.operands[1]) if turn else sums.operands[1]):
+        if not (whole := given.whole_of(sums.operands[1]) if given else sums.operands[1]):
             return replace(step, hides_terms=None), []
-        checks = turn.checks if turn else []
-        if not (verdict := turn.verdicts.get(whole) if turn else None):
+        checks = given.checks if given else []
+        if not (verdict := given.verdicts.get(whole) if given else None):
             is_due = may_hide(slack, step.extents[step.row], step.depth, step.depth)
             verdict = self._check(all_hold([Premise(whole, sums)], lambda x: x), is_due, checks)
-        return replace(step, hides_terms=smaller(slack, verdict - 1)), [] if turn else checks
+        return replace(step, hides_terms=smaller(slack, verdict - 1)), [] if given else checks
 
     def _check(self, test: Node | None, is_due: Size, checks: list[_Maker]) -> Size:
         """Gives a variable that is 1 if the test is due and holds, and otherwise 0."""
@@ -118,74 +128,111 @@ class Pipeliner(Sequencer):
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
         outside = self._outside(region, new)
-        operands = walk(outside.values())
-        self._under_way = turn = _Turn("$" + self._fresh_name("turn"), {*outside.values()})
+        given = _Operands(outside, walk(outside.values()))
         slack, test = self._mask_of(region, new)
-        panels, at = region.in_panels(self.tracer.facts, bool(slack)), Size.of(turn.name)
-        hidden = slack and self._hidden(panels, turn, slack, test, outside)
-        inner = panels.steps(at, outside)
-        self._sources |= {inner[node]: self._sources[node] for node in inner}
-        inner = self._merged(panels, turn, inner) if region.keys else inner
-        wholes, roots = dict[Node, Node](), []
-        for sink in region.sinks:
-            is_output = sink in outputs and sink.dtype.bits >= 8
-            narrow = narrowest(inner[sink])
-            value = inner[sink] if is_output or narrow.dtype is BOOL else narrow
-            holder = holder_of(value.dtype)
-            wholes[sink] = outputs[sink] if is_output else view_of(self._workspace(sink, holder))
-            roots.append(tensors.exactly(value, holder))
-        places = [panels.part(whole, region.places[x], at) for x, whole in wholes.items()]
-        # A product that wrote what a later step reads would race it where two panels overlap.
-        uses = tensors.uses_in(roots)
-        views = dict(
-            _peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if uses[x] == 1
-        )
-        views |= {x: view_of(memory) for x, memory in turn.stored.items()}
-        roots += [*turn.carried.values(), *turn.stored]
-        values = dict(zip(roots, placed(roots, views, {}, {x: x for x in operands}), strict=True))
-        self._under_way = None
-        for own, memory in turn.stored.items():
-            if memory.name not in self._makers:
-                self._write(values[own], memory)
+        panels = region.in_panels(self.tracer.facts, bool(slack))
+        verdict = slack and self._verdict(panels, given, slack, test)
+        wholes = {x: outputs[x] for x in region.sinks if x in outputs and x.dtype.bits >= 8}
+        makers = []
+        for way in panels.ways:
+            turn = _Turn("$" + self._fresh_name("turn"), given)
+            if slack and verdict and way.merges:
+                turn.hidden = smaller(way.slack_in_turn(slack, Size.of(turn.name)), verdict - 1)
+            makers.append(self._pipeline(way, turn, wholes, placed))
         names = [_memory_in(whole).name for whole in wholes.values()]
-        products = {name: self._makers[name] for name in names if name in self._makers}
 
         def steps() -> list[Step]:
             self._made |= {*names}
-            given = (x.primitive.memory.name for x in operands if isinstance(x.primitive, InMemory))
-            before = self._sequence(given, [check() for check in turn.checks])
+            read = (x.primitive for x in given.steps if isinstance(x.primitive, InMemory))
+            checks = [check() for check in given.checks]
+            before = self._sequence((x.memory.name for x in read), checks)
+            return [*before, *(step for make in makers for step in make())]
+
+        self._makers |= dict.fromkeys(names, steps)
+        return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
+
+    def _pipeline(
+        self, panels: Panels, turn: _Turn, wholes: dict[Node, Node], placed: Placer
+    ) -> Callable[[], list[Step]]:
+        """`wholes` has the place of each sink, and gets a workspace for those that have none."""
+        region, at = panels.region, Size.of(turn.name)
+        tables = panels.tables(turn.given.outside)
+        inner = panels.steps(at, {**turn.given.outside, **tables})
+        self._sources |= {inner[node]: self._sources[node] for node in inner}
+        inner = self._merged(panels, turn, inner) if panels.merges else inner
+        roots, places, names = list[Node](), list[Node](), list[str]()
+        for sink in region.sinks:
+            narrow = narrowest(inner[sink])
+            value = inner[sink] if narrow.dtype is BOOL else narrow
+            if sink not in wholes:
+                wholes[sink] = view_of(self._workspace(sink, holder_of(value.dtype)))
+            whole = wholes[sink]
+            value = inner[sink] if whole.dtype is sink.dtype else value
+            roots.append(tensors.exactly(value, whole.dtype))
+            places.append(panels.part(whole, region.places[sink], at))
+            names.append(_memory_in(whole).name)
+        # A product that wrote what a later step reads would race it where two panels overlap.
+        uses = tensors.uses_in(roots)
+        views = dict(
+            peeled(x, place, uses) for x, place in zip(roots, places, strict=True) if uses[x] == 1
+        )
+        views |= {x: view_of(memory) for x, memory in turn.stored.items()}
+        roots += [*turn.carried.values(), *turn.stored]
+        self._under_way, done = turn.given, {x: x for x in (*turn.given.steps, *tables.values())}
+        values = dict(zip(roots, placed(roots, views, {}, done), strict=True))
+        self._under_way = None
+        self.keep(tables.values())  # only now, since the products had to see what they hide
+        for own, memory in turn.stored.items():
+            if memory.name not in self._makers:
+                self._write(values[own], memory)
+        products = {name: self._makers.pop(name) for name in names if name in self._makers}
+        # Only the cube cores can write a panel whose rows are two axes of its memory.
+        detours = {
+            sink: self._workspace(sink, sink.dtype, panels.is_taken)
+            for sink, name in zip(region.sinks, names, strict=True)
+            if name not in products and not isinstance(wholes[sink].primitive, InMemory)
+        }
+        copying = "$" + self._fresh_name("turn") if detours else ""
+
+        def steps() -> list[Step]:
             carrying = [
                 step
                 for own, value in turn.carried.items()
                 for step in self._stages(values[value], view_of(turn.states[own]))
             ]
             once, body = self._turn(turn.name, carrying)
-            ends = [
-                step
-                for own, root, place in zip(names, roots, places, strict=False)
-                for step in (
-                    products[own]() if own in products else self._stages(values[root], place)
-                )
-            ]
+            ends, after = list[Step](), list[Step]()
+            for sink, name, root, place in zip(region.sinks, names, roots, places, strict=False):
+                if name in products:
+                    ends += products[name]()
+                elif sink in detours:
+                    own = row_of(detours[sink], ZERO)
+                    ends += self._stages(values[root], panels.part(own, region.places[sink], at))
+                    after += self._stages(own, wholes[sink])
+                else:
+                    ends += self._stages(values[root], place)
             also_once, finishing = self._turn(turn.name, ends, body)
             states = {_earlier(x).name: x for x in turn.states.values()}
             body = tuple(sorted(body, key=lambda x: not names_of(x.reads).isdisjoint(states)))
             first = sum(names_of(x.reads).isdisjoint(states) for x in body)
-            blocks = Blocks(panels.blocks, hidden, range(first, len(body))) if states else None
+            blocks = Blocks(panels.blocks, turn.hidden, range(first, len(body))) if states else None
             pipeline = Pipeline(
                 turn.name, panels.count, body + finishing, corner=panels.corner(at), blocks=blocks
             )
-            return [*before, *once, *also_once, in_rings(pipeline, names, states, self.tracer)]
+            results = [*names, *(x.name for x in detours.values())]
+            rings = in_rings(pipeline, results, states, panels.is_taken, self.tracer)
+            if after and panels.is_taken != ONE:
+                after = [Repeat(copying, panels.is_taken, (*after,))]
+            return [*once, *also_once, rings, *after]
 
-        self._makers |= dict.fromkeys(names, steps)
-        return {x: tensors.exactly(whole, x.dtype) for x, whole in wholes.items()}
+        return steps
 
     def _outside(self, region: Region, new: Mapping[Node, Node]) -> dict[tuple[Node, int], Node]:
         """What stands for each operand. One that many turns would compute lies in memory."""
         pairs = ((x, at) for x in region.places for at in range(len(x.operands)))
         outside = {(x, at): new[x.operands[at]] for x, at in pairs if x.operands[at] in new}
         for node, at in region.shared_factors:
-            outside[node, at] = self._cube.in_memory(node, outside[node, at])
+            outside[node, at] = self._cube.in_memory(node, outside[node, at], at)
         for (node, at), x in outside.items() if region.keys else ():
             is_costly = any(isinstance(each.primitive, Reduce) for each in walk([x]))
             self.keep([x] if is_costly and region.key_axis(node, at) is None else [])
@@ -218,26 +265,15 @@ class Pipeliner(Sequencer):
             return None, None
         return functools.reduce(larger, slacks), all_hold([*dict.fromkeys(premises)], at_hand)
 
-    def _hidden(
-        self,
-        panels: Panels,
-        turn: _Turn,
-        slack: Size,
-        test: Node | None,
-        outside: Mapping[tuple[Node, int], Node],
-    ) -> Size:
-        """Not negative for a turn that may be left out."""
+    def _verdict(self, panels: Panels, given: _Operands, slack: Size, test: Node | None) -> Size:
+        """1 if what the mask hides may be left out."""
         keys = panels.region.keys
         assert keys
-        term, at = keys.totals[0].operands[0], Size.of(turn.name)
-        is_due = may_hide(slack, term.shape[-2], keys.length, panels.block)
-        verdict = self._check(test, is_due, turn.checks)
-        turn.verdicts |= {outside[x, 1]: verdict for x in keys.totals if (x, 1) in outside}
-        cuts = zip(panels.starts(at), panels.sizes, strict=True)
-        rows = dict(zip(panels.region.places[term], cuts, strict=True))
-        row, count = rows.get(term.type.rank - 2, (ZERO, term.shape[-2]))
-        slack = at_block(slack, row, count, panels.first_key(at), panels.block)
-        return smaller(substituted(slack, panels.corner(at)), verdict - 1)
+        is_due = may_hide(slack, keys.totals[0].operands[0].shape[-2], keys.length, panels.block)
+        verdict = self._check(test, is_due, given.checks)
+        values = (given.outside.get((x, 1)) for x in keys.totals)
+        given.verdicts |= dict.fromkeys(filter(None, values), verdict)
+        return verdict
 
     def _merged(self, panels: Panels, turn: _Turn, inner: Mapping[Node, Node]) -> dict[Node, Node]:
         """With the totals of all the blocks so far in place of those of one."""
@@ -259,7 +295,7 @@ class Pipeliner(Sequencer):
         late, new = {inner[x] for x in keys.late}, dict[Node, Node]()
         merger = Merger(
             late,
-            *panels.shares(Size.of(turn.name)),
+            panels.overlap(Size.of(turn.name)),
             lambda own: view_of(memory_for(own, turn.stored, "block")),
             before,
         )
@@ -278,7 +314,7 @@ def _earlier(state: Memory) -> Memory:
     return replace(state, name=f"{state.name}'")
 
 
-def _peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, Node]:
+def peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, Node]:
     """The tensor before any moves that only place it, and where that belongs."""
     while isinstance(move := node.primitive, Reshape | Transpose) and uses[node.operands[0]] == 1:
         node, place = node.operands[0], made(move.inverse(node, place).primitive, place)
@@ -286,5 +322,6 @@ def _peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, No
 
 
 def _memory_in(view: Node) -> Memory:
-    assert isinstance(view.primitive, InMemory)
-    return view.primitive.memory
+    whole = walk([view])[0].primitive
+    assert isinstance(whole, InMemory)
+    return whole.memory

@@ -21,7 +21,7 @@ from opdsl.kernel.loops.nest import Exactly
 from opdsl.kernel.loops.tensors import applied, cast, compared, constant, made, reshaped, where
 from opdsl.numerics.dtypes import F32
 
-_SHORTEST_RUN = 128  # of terms that are worth leaving out
+_SHORTEST_RUN = 256  # of terms that are worth leaving out
 _MARGIN = 1.5  # for the roundings of a sum
 _UNDERFLOW = -200  # a power whose exponential is 0, even beside a weight near the top of f32
 

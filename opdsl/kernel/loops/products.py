@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.primitives.movement import Reshape, Windows
+from opdsl.ir.primitives.movement import Reshape, Slice, Windows
 from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
-from opdsl.kernel.loops.indices import broadcast_index, larger, quotients_in, substituted
+from opdsl.kernel.loops.indices import (
+    broadcast_index,
+    is_known_to_host,
+    larger,
+    quotients_in,
+    substituted,
+)
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
-from opdsl.kernel.loops.matrices import VIEWS, Matrix, matrix_of, narrowest, swapped, was_transposed
+from opdsl.kernel.loops.matrices import (
+    VIEWS,
+    Matrix,
+    joined_lengths,
+    matrix_of,
+    narrowest,
+    swapped,
+    was_transposed,
+)
 from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly, Memory
@@ -66,6 +81,7 @@ class Product(Delegated):
     hides_terms: Size | None = None
     taps: dict[str, Size] = field(default_factory=dict)  # further axes, each with `depth` terms
     scales: tuple[Access, Access] | None = None  # of MX operands
+    further: tuple[Product, ...] = ()  # with more terms of the same sums, from other memories
     first: Product | None = None  # the product that makes `a`, which nothing else needs
     is_called: bool = False  # the vendor's Matmul does it, where it suits the sizes
 
@@ -74,7 +90,8 @@ class Product(Delegated):
         """The result's is the last."""
         others = (x for x in (self.bias, self.word, self.ends) if isinstance(x, Access))
         sources = self.first.accesses[:-1] if self.first else [self.a.access]
-        return [*sources, self.b.access, *(self.scales or ()), *others, self.c.access]
+        more = (x.access for each in self.further for x in (each.a, each.b))
+        return [*sources, self.b.access, *more, *(self.scales or ()), *others, self.c.access]
 
     @property
     def has_groups_of_rows(self) -> bool:
@@ -95,13 +112,15 @@ class Product(Delegated):
         scales = self.scales and (change(self.scales[0]), change(self.scales[1]))
         new = replace(self, a=a, b=b, c=c, bias=bias, word=word, ends=ends, scales=scales)
         new = replace(new, first=self.first and self.first.with_accesses(change))
+        new = replace(new, further=tuple(x.with_accesses(change) for x in self.further))
         *reads, result = (access.memory for access in new.accesses)
         writes = (result, *[a.access.memory] * bool(self.first))
         return replace(new, reads=(*dict.fromkeys(reads),), writes=writes)
 
     def lines(self) -> list[str]:
         a, b, c = (f"{x.access.memory.name}[{x.access.address}]" for x in (self.a, self.b, self.c))
-        after = [f"plus {self.bias.memory.name}"] if self.bias else []
+        after = [f"plus {x.a.access.memory.name} @ {x.b.access.memory.name}" for x in self.further]
+        after += [f"plus {self.bias.memory.name}"] if self.bias else []
         flags = {
             "with MX scales": self.scales is not None,
             "relu": self.has_relu,
@@ -176,13 +195,35 @@ class ProductMaker:
             return False
         return True
 
-    def in_memory(self, sums: Node, factor: Node) -> Node:
-        """An operand of a product, as a view of what the cube unit can take."""
+    def in_memory(self, sums: Node, factor: Node, at: int) -> Node:
+        """An operand of a product in panels, as a view of what the cube unit can take."""
         if not (dtypes := self._dtypes(Epilogue(sums, sums), self._cube)):
             return factor
         narrow = narrowest(factor)
         dtype = narrow.dtype if narrow.dtype in dtypes else dtypes.a
-        return tensors.exactly(self._operand(tensors.cast(narrow, dtype), True, True), factor.dtype)
+        view, is_plain = tensors.cast(narrow, dtype), type(sums.primitive) is Matmul
+        parts = _cut(view, -1 - at, joined_lengths(view, -1 - at)) if is_plain else []
+        if not all(self._lies(x, has_runs=is_plain and not at) for x in parts or [view]):
+            view = self._operand(view, may_transpose=True, may_be_nz=True)
+        return tensors.exactly(view, factor.dtype)
+
+    def _lies(self, view: Node, has_runs: bool) -> bool:
+        """Whether generated code can read it as it lies, row by row."""
+        matrix = matrix_of(self._tracer, view, self._index(view.shape), has_runs)
+        return bool(self._cube and matrix and not matrix.strip and view.dtype.bits >= 8)
+
+    def _in_parts(self, a: Node, b: Node, c: Node) -> Product | None:
+        """Operands that are joined along the terms stay apart. Their products add up in L0C."""
+        lengths, has_runs = joined_lengths(b, -2) or joined_lengths(a, -1), _is_of_a_turn(a)
+        rights = _cut(b, -2, lengths)
+        if not lengths or not all(self._lies(x, has_runs=False) for x in rights):
+            return None
+        if not all(self._lies(x, has_runs) for x in _cut(a, -1, lengths)):
+            a = self._stored(a)
+        pairs = zip(_cut(a, -1, lengths), rights, strict=True)
+        step, *further = (self._plain(*pair, c, c.shape[:-2]) for pair in pairs)
+        turned = {(x.a.is_transposed, x.b.is_transposed) for x in (step, *further)}
+        return replace(step, further=(*further,)) if len(turned) == 1 else None
 
     def _dtypes(self, epilogue: Epilogue, cube: CubeUnit | None) -> Dtypes | None:
         with suppress(Unsupported):
@@ -218,7 +259,8 @@ class ProductMaker:
         return any(isinstance(x.primitive, Windows) for x in steps)
 
     def _can_write(self, epilogue: Epilogue, view: Node, cube: CubeUnit | None) -> bool:
-        c, arch = matrix_of(self._tracer, view, self._index(view.shape)), self._arch
+        has_runs = bool(cube) and type(epilogue.sums.primitive) is Matmul and _is_of_a_turn(view)
+        c, arch = matrix_of(self._tracer, view, self._index(view.shape), has_runs), self._arch
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
         of_floats = (16, *[8] * arch.has_channel_split)
@@ -237,8 +279,12 @@ class ProductMaker:
         a, b = (tensors.cast(narrowest(x), own) for x, own in zip(given, dtypes[:2], strict=False))
         if isinstance(kind, Windowed):
             step = self._with_windows(kind, a, b, view)
+        elif type(kind) is Matmul and not zeros and (in_parts := self._in_parts(a, b, view)):
+            step = in_parts
         else:
-            a = self._operand(a, not (dtypes.a is I8 and self._arch.matmul_uses_ub), not is_ragged)
+            if not (type(kind) is Matmul and _is_of_a_turn(a) and self._lies(a, has_runs=True)):
+                may_transpose = not (dtypes.a is I8 and self._arch.matmul_uses_ub)
+                a = self._operand(a, may_transpose, not is_ragged)
             may_be_nz = not isinstance(kind, Ragged) or bool(self._cube and not kind.of_terms)
             b = self._operand(b, may_transpose=True, may_be_nz=may_be_nz)
             if type(kind) is Matmul and not (masks or zeros):
@@ -282,7 +328,7 @@ class ProductMaker:
             and epilogue.result in self._outputs
             and all(memory.role == "input" for memory in step.reads)
             and type(epilogue.sums.primitive) is Matmul
-            and not (step.first or step.turns)
+            and not (step.first or step.further or step.turns)
             and self._dtypes(epilogue, None) == self._dtypes(epilogue, self._cube)
             and self._can_write(epilogue, view, None)
         )
@@ -292,7 +338,7 @@ class ProductMaker:
         a, first = step.a, self._firsts.get(step.a.access.memory)
         if not first or a.is_transposed or a.access.memory.dtype.bits > 16 or step.taps:
             return None
-        if any(x.ends or x.hides_block or x.hides_terms for x in (first, step)):
+        if any(x.ends or x.further or x.hides_block or x.hides_terms for x in (first, step)):
             return None
         is_alike = (first.batch, first.row) == (step.batch, step.row)
         is_whole = self._tracer.facts.are_equal(first.extents[first.column], step.depth)
@@ -356,7 +402,7 @@ class ProductMaker:
         return Product((), (), a, b, c, tuple(batch), row, column, extents, depth, inner)
 
     def _matrix(self, view: Node, *axes: str) -> Matrix:
-        matrix = matrix_of(self._tracer, view, tuple(map(Size.of, axes)))
+        matrix = matrix_of(self._tracer, view, tuple(map(Size.of, axes)), has_runs=True)
         assert matrix
         return matrix
 
@@ -406,6 +452,17 @@ class ProductMaker:
             matrix = matrix_of(self._tracer, self._stored(row), index)
         assert matrix
         return matrix.access
+
+
+def _cut(view: Node, axis: int, lengths: Sequence[Size]) -> list[Node]:
+    starts = itertools.accumulate(lengths, initial=ZERO)
+    parts = zip(starts, lengths, strict=False)
+    return [tensors.sliced(view, view.type.rank + axis, *part) for part in parts]
+
+
+def _is_of_a_turn(view: Node) -> bool:
+    steps = (x.primitive for x in walk([view]))
+    return any(isinstance(x, Slice) and not is_known_to_host(x.start) for x in steps)
 
 
 def _only_left_factors(roots: Sequence[Node], products: Collection[Node]) -> Iterator[Node]:

@@ -10,9 +10,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.nodes import Node, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast, Elementwise
-from opdsl.ir.primitives.movement import Broadcast, Reshape
+from opdsl.ir.primitives.movement import Broadcast, Reshape, Transpose
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, Shape
 from opdsl.kernel.loops.matrices import is_swap, swapped
@@ -22,7 +22,8 @@ EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
 
 
 def regrouped(roots: Sequence[Node]) -> list[Node]:
-    return _rewritten(_rewritten(roots, _with_keys_last), _in_common_rows)
+    rules = _with_keys_last, _in_common_rows, _rounded_first
+    return functools.reduce(_rewritten, rules, [*roots])
 
 
 def _rewritten(
@@ -127,6 +128,22 @@ def _in_common_rows(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     else:
         return {}
     return _rearranged(steps, lead, factors)
+
+
+def _rounded_first(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
+    """Rounds a softmax's product before it is moved, so that the cube unit can put it in place."""
+    if not any(x.primitive in EXPONENTIALS for x in walk(last.operands[:1], _along_rows)):
+        return {}
+    moves: dict[Node, list[Primitive]] = {last: []}
+    found = {}
+    for node in walk(roots):
+        earlier = moves.get(node.operands[0]) if node.operands else None
+        if earlier is not None and isinstance(node.primitive, Reshape | Transpose):
+            moves[node] = [*earlier, node.primitive]
+        elif earlier and isinstance(node.primitive, Cast) and node.dtype.bits in (8, 16):
+            steps = [node.primitive, *earlier]
+            found[node] = functools.reduce(lambda x, step: made(step, x), steps, last)
+    return found
 
 
 def _without_copies(product: Node) -> tuple[Shape, Node] | None:

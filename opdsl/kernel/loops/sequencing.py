@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.program import Program
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
@@ -15,7 +15,7 @@ from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.nest import Memory, Step
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.storing import stores_of
-from opdsl.kernel.loops.tensors import InMemory, made
+from opdsl.kernel.loops.tensors import InMemory, made, reshaped, sliced
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.turns import apart
 from opdsl.numerics.dtypes import DType
@@ -115,3 +115,7 @@ def _reads(steps: Sequence[Step]) -> list[str]:
 
 def view_of(memory: Memory) -> Node:
     return made(InMemory(memory))
+
+
+def row_of(memory: Memory, at: Size) -> Node:
+    return reshaped(sliced(view_of(memory), 0, at, ONE), memory.shape[1:])

@@ -26,11 +26,11 @@ from opdsl.kernel.loops.joins import without_joins
 from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.panels import regions_of, sources_of
-from opdsl.kernel.loops.pipelines import Pipeliner
+from opdsl.kernel.loops.pipelines import Pipeliner, peeled
 from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
 from opdsl.kernel.loops.resweeping import in_sweeps
-from opdsl.kernel.loops.sequencing import view_of
+from opdsl.kernel.loops.sequencing import row_of, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, I32, I64
@@ -141,6 +141,9 @@ class Stager(Pipeliner):
         products = self._cube.chosen(roots, views)
         ends = {epilogue.sums: end for end, (epilogue, _) in products.items()}
         regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
+        uses = tensors.uses_in(roots)
+        moved = (x for x in outputs if x not in regions and uses[x] == 1)
+        outputs = {**outputs, **dict(peeled(x, outputs[x], uses) for x in moved)}
         for node in walk(roots, lambda x: () if x in given else sources_of(x, regions)):
             if node in regions and node not in new:
                 new |= self._in_panels(regions[node], new, outputs, self._placed)
@@ -178,7 +181,7 @@ class Stager(Pipeliner):
         fixed = [x if _is_of_settings(x) else view_of(self._in_memory(x)) for x in given[carried:]]
         arguments = [
             tensors.cast(tensors.constant(turn, I32), I64),
-            *(_row(state, turn % 2) for state in states),
+            *(row_of(state, turn % 2) for state in states),
             *fixed,
         ]
         tests = [_is_any(body.condition)] if body.condition else []
@@ -187,9 +190,9 @@ class Stager(Pipeliner):
         results = self._lowered(inner)
         condition = self._in_memory(results.pop()) if tests else None
         limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))
-        starts = [(x, _row(state, ZERO)) for x, state in zip(given, states, strict=False)]
+        starts = [(x, row_of(state, ZERO)) for x, state in zip(given, states, strict=False)]
         starts += [(_zeros(each), view_of(each)) for each in rows if tests]
-        places = [*(_row(x, (turn + 1) % 2) for x in states), *(_row(x, turn) for x in rows)]
+        places = [*(row_of(x, (turn + 1) % 2) for x in states), *(row_of(x, turn) for x in rows)]
         outside = [x.primitive.memory for x in fixed if isinstance(x.primitive, InMemory)]
         outside += [limit] if isinstance(limit, Memory) else []
 
@@ -203,7 +206,7 @@ class Stager(Pipeliner):
             return [*before, *once, Repeat(name, limit, turns, (*test,), condition)]
 
         self._makers |= dict.fromkeys(names_of(states + rows), steps)
-        return [*(_row(state, turn % 2) for state in states), *map(view_of, rows)]
+        return [*(row_of(state, turn % 2) for state in states), *map(view_of, rows)]
 
     def _folded(self, step: Step) -> Step:
         if isinstance(step, Repeat):
@@ -228,11 +231,6 @@ def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, N
             value = functools.reduce(lambda x, _: x.operands[0], steps, value)
             views.setdefault(value, port.storage.read_back(view_of(port.memory)))
     return views
-
-
-def _row(memory: Memory, at: Size) -> Node:
-    row = tensors.sliced(view_of(memory), 0, at, ONE)
-    return tensors.reshaped(row, memory.shape[1:])
 
 
 def _zeros(memory: Memory) -> Node:

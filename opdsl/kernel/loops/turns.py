@@ -55,11 +55,16 @@ def _has(names: Iterable[str], turn: str) -> bool:
 
 
 def in_rings(
-    pipeline: Pipeline, results: Collection[str], carried: Mapping[str, Memory], tracer: Tracer
+    pipeline: Pipeline,
+    results: Collection[str],
+    carried: Mapping[str, Memory],
+    is_taken: Size,
+    tracer: Tracer,
 ) -> Pipeline:
     """Each memory that lives for one turn gets a place for each turn that is under way.
 
-    A name in `carried` stands for what the turn before has written to that memory.
+    A name in `carried` stands for what the turn before has written to that memory. Where
+    `is_taken` is 0 the pipeline has no turns, and needs no room.
     """
     own = {x.name for x in pipeline.writes if x.role == "workspace"} - {*results}
     pipeline = replace(pipeline, lags=_lags(pipeline))
@@ -74,7 +79,7 @@ def in_rings(
         if (memory := carried.get(access.memory.name, access.memory)).name not in own:
             return access
         count = max(uses[memory.name]) - min(uses[memory.name]) + 1
-        ring = replace(memory, shape=(Size.of(count), *memory.shape))
+        ring = replace(memory, shape=(is_taken * count, *memory.shape))
         slot = (Size.of(pipeline.taken) + is_old * (count - 1)) % count
         return Access(ring, access.address + slot * ring.strides[0])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
@@ -144,11 +144,26 @@ class Multiplier:
         takes_bias: Scalar | None = None,
     ) -> list[Statement]:
         """Leaves in `%sums` the terms from `first` up to `end`, of each tap."""
+        return [*_fresh_sums(operands), self._terms(step, operands, first, end, takes_bias)]
+
+    def added(self, step: Product) -> Statement:
+        """Adds to those all the terms of a further product."""
+        return self._terms(step, operands_of(step), ZERO, step.depth, None, is_further=True)
+
+    def _terms(
+        self,
+        step: Product,
+        operands: tuple[Operand, Operand],
+        first: Size,
+        end: Size,
+        takes_bias: Scalar | None,
+        is_further: bool = False,
+    ) -> Statement:
         a, b = operands
         chunk, stride = (self._in_terms(x, a.dtype) for x in (CHUNK, STEP))
         taps = {position(axis): extent for axis, extent in step.taps.items()}
         may_be_empty = not (end - first).is_at_least(1) or not all(map(_is_some, taps.values()))
-        is_first = holds(total([TERM, _K, *taps]), "==", first)
+        is_first = holds(total([TERM, _K, *taps]), "==", -1 if is_further else first)
         *feeds, mmad = self._multiplied(operands, _K, Size.of("$ks"), is_first)
         bias = None
         if step.bias and isinstance(mmad, cube.Mmad):
@@ -180,7 +195,7 @@ class Multiplier:
         nest = For("$term", first, larger(end, first + 1) if may_be_empty else end, body, chunk)
         for variable, extent in reversed(taps.items()):
             nest = For(str(variable), ZERO, larger(extent, 1), (nest,))
-        return [*_fresh_sums(operands), nest]
+        return nest
 
     def summed_rows(self, step: Product, rows: Operand, count: Size) -> list[Statement]:
         """The same for a few rows of f32, as their product with a line of ones."""
@@ -217,6 +232,15 @@ class Multiplier:
             step.saturates,
             words=words,
         )
+
+    def written(self, step: Product, store: cube.Fixpipe) -> Statement:
+        """A way that `stored` has given, for each run of the result's rows."""
+
+        def part(row: Size, count: Size) -> Statement:
+            place = self.place(step, step.c.access, {step.row: ROW + row})
+            return replace(store, result=place, source=store.source + row * FRACTAL, rows=count)
+
+        return _by_runs(step.c, ROW, ROWS, part) if step.c.run else store
 
     @staticmethod
     def place(step: Product, access: Access, moved: Mapping[str, Size] = {}) -> Place:
@@ -312,9 +336,7 @@ class Multiplier:
             return cube.Fetch(target, place, length, count, stride, height, bool(matrix.strip))
 
         if matrix.run:
-            count = smaller(rows - _LINE, matrix.run - (start + _LINE) % matrix.run)
-            remark = "the rows are evenly spaced only within a run"
-            yield For("$line", ZERO, rows, (copy(_LINE, count),), count, remark=remark)
+            yield _by_runs(matrix, start, rows, copy)
         else:
             yield copy(ZERO, rows)
         if access := operand.scales:
@@ -347,6 +369,16 @@ class Multiplier:
             is_scaled=bool(a.scales),
             is_left_transposed=a.is_transposed,
         )
+
+
+def _by_runs(
+    matrix: Matrix, first: Size, rows: Size, copy: Callable[[Size, Size], Statement]
+) -> Statement:
+    """`copy` is given how many of the rows are done, and how many to take."""
+    assert matrix.run
+    count = smaller(rows - _LINE, matrix.run - (matrix.phase + first + _LINE) % matrix.run)
+    remark = "the rows are evenly spaced only within a run"
+    return For("$line", ZERO, rows, (copy(_LINE, count),), count, remark=remark)
 
 
 def _is_some(extent: Size) -> bool:

@@ -7,7 +7,15 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import dot, larger, rounded_up, row_major, smaller, substituted
+from opdsl.kernel.loops.indices import (
+    dot,
+    larger,
+    rounded_up,
+    row_major,
+    smaller,
+    substituted,
+    total,
+)
 from opdsl.kernel.loops.matrices import FRACTAL, Matrix
 from opdsl.kernel.loops.nest import Access, Memory
 from opdsl.kernel.loops.products import Product
@@ -45,7 +53,7 @@ from opdsl.numerics.dtypes import F32, I32, I64, U64
 _JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
 _PLACE, _KEEPS, _ABOVE = map(Size.of, ("$place", "$keeps", "$above"))
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
-_LARGEST, _LARGEST_MASKED = 256, 128  # the side of a block. Small ones follow a mask closely
+_LARGEST = 256  # the side of a block
 _BAND = 8  # blocks, one under another
 _ROUNDS = 8  # of jobs, where sharing out the terms evens the load of the cores
 _USUAL_GROUP = 128  # rows
@@ -78,21 +86,24 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         is_new = holds(smaller(_KEEPS * (_JOB // CORES), _ABOVE), "==", 0)
         operands = operands[0], replace(operands[1], is_new=is_new)
     block = [*before, *multiplier.summed(step, operands, first, end, is_first_part)]
+    if more := tuple(map(multiplier.added, step.further)):
+        block += [If(is_first_part, more)] if is_first_part else more
     words, store = _stored(multiplier, step, operands, settings)
+    whole = multiplier.written(step, store)
     jobs, after, exchanged = _jobs(step, HEIGHT, WIDTH) * parts, list[Statement](), ZERO
     if parts == ONE:
-        block += [*words, store]
+        block += [*words, whole]
     elif is_float:
         ungrouped = replace(step, ends=None, batch=() if step.has_groups_of_rows else step.batch)
         exchanged = PARTS * _jobs(ungrouped, ONE, ONE) * 4
-        block += [*words, If(holds(PARTS, "==", 1), (store,)), _put_aside(ungrouped, store)]
+        block += [*words, If(holds(PARTS, "==", 1), (whole,)), _put_aside(ungrouped, store)]
         after = [_added_up(multiplier, ungrouped, settings)]
     else:
         remark = "integers add up alike in any order, once the first part is there"
         block += [
-            If(holds(_PART, "==", 0), (store,)),
+            If(holds(_PART, "==", 0), (whole,)),
             If(holds(PARTS, ">", 1), (MeetCubes(),), remark=remark),
-            If(holds(_PART, ">", 0), (replace(store, adds=True),)),
+            If(holds(_PART, ">", 0), (multiplier.written(step, replace(store, adds=True)),)),
         ]
         is_idle = holds(smaller(PARTS - 1, CORE + 1 - jobs), ">", 0)
         after = [If(is_idle, (MeetCubes(),), remark="this core has no job")]
@@ -127,7 +138,7 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
 def _may_keep(step: Product) -> bool:
     """Whether every block of some columns takes the same, plain tile of `b`."""
     is_masked = step.hides_block or step.hides_terms
-    return not (is_masked or step.taps or step.scales or step.has_groups_of_terms)
+    return not (is_masked or step.further or step.taps or step.scales or step.has_groups_of_terms)
 
 
 def _placed(jobs: Size, keeps: bool) -> tuple[list[Statement], Size]:
@@ -155,7 +166,7 @@ def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine
     body = [_over_columns(first, [*block, *words, store], "to L1, for the next product")]
     block = multiplier.summed(second, outer, ZERO, second.depth)
     words, store = _stored(multiplier, second, outer, settings)
-    body.append(_over_columns(second, [*block, *words, store]))
+    body.append(_over_columns(second, [*block, *words, multiplier.written(second, store)]))
     return CubeRoutine(
         f"a job is some rows of {second.c.access.memory.name}, whose first factor stays in L1",
         _sizes([(first, inner), (second, outer)]),
@@ -173,12 +184,11 @@ def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine
 
 def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple[TileSize, ...]:
     (step, (a, _)), (last, _) = products[0], products[-1]
-    most = _LARGEST_MASKED if step.hides_block or step.hides_terms else _LARGEST
     height, width = (max(FRACTAL, *(x[side].unit for _, x in products)) for side in (0, 1))
     unit = _STEP_BYTES * 8 // a.dtype.bits
     return (
-        TileSize(str(HEIGHT), step.extents[step.row], height, most),
-        TileSize(str(WIDTH), last.extents[last.column], width, most),
+        TileSize(str(HEIGHT), step.extents[step.row], height, _LARGEST),
+        TileSize(str(WIDTH), last.extents[last.column], width, _LARGEST),
         TileSize(str(STEP), step.depth, unit, 4 * unit),
         TileSize(str(CHUNK), step.depth, unit, 16 * unit),
         TileSize(str(REACH), step.depth, unit, 64 * unit),
@@ -187,7 +197,7 @@ def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple
 
 def _workload(step: Product) -> Workload:
     matrices, rows, columns = _matrices(step), step.extents[step.row], step.extents[step.column]
-    terms, groups = step.depth, larger(matrices, 1)
+    terms, groups = total(x.depth for x in (step, *step.further)), larger(matrices, 1)
     if step.has_groups_of_terms:  # the host does not know the groups' sizes
         terms = ceil_div(terms, groups)
     elif step.ends:

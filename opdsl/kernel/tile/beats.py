@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opdsl.ir.sizes import ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, substituted
+from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Blocks, Pipeline, earlier_in_run
 from opdsl.kernel.tile.statements import (
     For,
@@ -37,6 +37,10 @@ class Beats:
     def start(self) -> list[Statement]:
         return []
 
+    @property
+    def is_later(self) -> Formula:
+        return holds(self._beat, ">", 0)
+
     def when_due(self, at: int, run: Statement) -> list[Statement]:
         """A step, after the variables of its turn unless the step before has had that turn too."""
         lag, pipeline = self._pipeline.lags[at], self._pipeline
@@ -53,7 +57,8 @@ class Beats:
         return [holds(turn, ">=", 0), holds(turn, "<", self._count)]
 
     def loop(self, body: Sequence[Statement]) -> list[Statement]:
-        beats = For(str(self._beat), ZERO, self._count + max(self._pipeline.lags), tuple(body))
+        count = self._count + smaller(self._count, 1) * max(self._pipeline.lags)
+        beats = For(str(self._beat), ZERO, count, tuple(body))
         return [*(Let(name, I64, ZERO) for name in self._pipeline.corner), beats]
 
 

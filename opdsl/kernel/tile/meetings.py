@@ -107,14 +107,17 @@ class _Order:
 
     def _pipeline(self, pipeline: Pipeline) -> list[Statement]:
         """Between two meetings each stage has another turn, and they share only the exchange."""
-        beats = beats_of(pipeline)
-        body, is_exchanging = [*beats.start, Meet()], False
-        for at, stage in enumerate(leaves_of(pipeline.body)):
+        beats, stages = beats_of(pipeline), list(leaves_of(pipeline.body))
+        firsts = [self._names(x) for x, lag in zip(stages, pipeline.lags, strict=True) if not lag]
+        must_wait = any(reads & self._written or writes & self._read for reads, writes in firsts)
+        meeting = Meet() if must_wait else If(beats.is_later, (Meet(),))
+        body, is_exchanging = [*beats.start, meeting], False
+        for at, stage in enumerate(stages):
             exchanges = EXCHANGE in self._names(stage)[1]
             body += [Meet()] * (exchanges and is_exchanging)
             is_exchanging |= exchanges
             body += beats.when_due(at, Run(list(self._stages).index(stage)))
-        for reads, writes in map(self._names, leaves_of(pipeline.body)):
+        for reads, writes in map(self._names, stages):
             self._read, self._written = self._read | reads, self._written | writes
         return beats.loop(body)
 

@@ -110,7 +110,7 @@ def test_the_scores_are_computed_again_only_where_blocks_cannot_merge(
     interpret, small_blocks, body, products
 ):
     assert not grows_with_the_keys(shown := loops(spec(body)))
-    assert shown.count("matmul") == products
+    assert shown.count("matmul") == 2 * products  # for one block of keys, and for more
     assert interpret(spec(body), seeds=[1])
 
 
@@ -154,8 +154,28 @@ def test_heads_that_share_their_keys_are_rows_of_one_product(interpret, small_bl
       input q: f16[N, S, D]; input k: f16[K, L, D]; input v: f16[K, L, D]; rows = [K, N // K * S]
       output y: f32[...] = {heads} }}\n{FUNCTIONS}"""
     assert not grows_with_the_keys(shown := loops(text))
-    assert re.search(r"workspace block_max: f32\[3, panel_K, panel_size, 1\]", shown)
+    assert re.search(r"workspace block_max: f32\[3 \* .*, panel_K, panel_size, 1\]", shown)
     assert interpret(text, seeds=[1])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("mla", {"S": 3, "S_kv": 4}),
+        swept("mla", {"S": 1, "S_kv": 4, "N": 40}),
+        swept("mla", {"S": 3, "S_kv": 11}),
+        swept("mla", {"S": 2, "S_kv": 3, "D_rope": 0}),
+        swept("gqa", {"S": 7, "S_kv": 4}),
+    ],
+)
+def test_the_cube_cores_take_heads_and_latent_parts_where_they_lie(
+    interpret, small_blocks, name, settings
+):
+    settings |= {"T": "f16", "is_causal": True} | ({"inputLayout": "BSND"} if name == "mla" else {})
+    shown = opdsl.describe_kernel(f"cann_bench/{name}", "loops", settings=settings)
+    assert not re.search(r"store .* = (q_|k_|query|key)", shown)
+    assert "matmul y[" in shown
+    assert interpret(f"cann_bench/{name}", seeds=[1], **settings)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +198,7 @@ def test_keys_may_be_joined_along_their_own_axis(interpret, small_blocks):
 
 def test_no_step_walks_the_keys_that_were_not_chosen():
     shown = opdsl.describe_kernel("cann_bench/sparse_flash_attention", "loops", cases="BSND")
-    assert shown.count("matmul") == 2
+    assert shown.count("matmul") == 4
     assert not re.search(r"#\w+ < S_kv|workspace .*S_kv", shown)
 
 

@@ -104,7 +104,8 @@ def _fixpipe(step: cube.Fixpipe, core: Core) -> None:
     if step.word or step.words:
         raise NotImplementedError("the interpreter has no quantised product")
     rows, columns, m, stride = map(core.count, (step.rows, step.columns, step.m, step.stride))
-    sums, result = core.read(step.source, _in_l0c(rows, columns, m)), step.result
+    held = _in_l0c(rows, columns, m) + core.size(step.source.offset)
+    sums, result = core.read(step.source, held), step.result
     if step.has_relu:
         sums = replace(sums, held=np.where(sums.held < 0, 0, sums.held).astype(sums.held.dtype))
     values = applied("saturate" if step.saturates else "cast", result.dtype, sums)

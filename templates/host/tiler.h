@@ -42,9 +42,9 @@ struct Price {
     int64_t jobs = 1, bytes = 0, spare = 0, exchanged = 0;
     bool isPossible = true;
     double favour = 0;  // the cycles that another routine must save to be chosen instead
-    double inputBytes = 0, streamBytes = 0;  // of the whole stage
+    double readBytes = 0, inputBytes = 0, streamBytes = 0;  // of the whole stage; each is a part of the last
     double tiles = 1;       // one's copies may run beside another's arithmetic
-    double computing = 0, calls = 0, flips = 0;
+    double computing = 0, calls = 0, flips = 0, meetings = 0;
     double copying[2] = {}, copied[2] = {}, wasted = 0;  // the cycles and bytes of loads, and of stores
     double streamed = 0;  // the bytes that global memory would serve if the streams bypassed L2
     double cycles = 0;
@@ -79,18 +79,20 @@ struct Price {
         const double sharers = Sharers(chosen);
         const double fetching = std::min(sharers * copied[0], inputBytes + std::min(sharers * wasted, inputBytes)) / rates->memorySpeed;
         const double loading = std::max(copying[0], fetching), storing = copying[1], working = std::max(computing, calls * rates->issue);
-        const double passing = sharers * (copied[0] + copied[1]) / rates->l2Speed, turns = std::max(tiles, 1.0);
+        const double passing = sharers * (copied[0] + copied[1]) / rates->l2Speed;
         const double all = loading + working + storing, latency = rates->loadLatency + rates->storeLatency;
-        // To load something again costs even where that could overlap, since other kernels want the bandwidth too.
-        const double again = inputBytes > 0 ? copying[0] * std::max(1 - (inputBytes + sharers * wasted) / std::max(sharers * copied[0], 1.0), 0.0) : 0;
-        const double besides = latency + flips * kTurnOfABuffer + again;
-        if (chosen.depth == 1) {
-            return std::max(all + flips * latency / 2, passing) + besides;
+        double time = std::max(all + flips * latency / 2, passing);
+        if (chosen.depth > 1) {
+            // A buffer is loaded again only once the tile before the last has been worked on, and a meeting drains the pipes.
+            const double waiting = (copying[0] + working + tiles * rates->loadLatency) / 2;
+            const double longest = std::max({loading, working, storing, passing, waiting});
+            time = longest + std::max(all - longest, 0.0) / std::max(tiles / std::max(meetings, 1.0), 1.0) + meetings * rates->loadLatency;
         }
-        // A buffer is loaded again only once the tile before the last has been worked on.
-        const double waiting = (copying[0] + working + turns * rates->loadLatency) / 2;
-        const double longest = std::max({loading, working, storing, passing, waiting});
-        return longest + std::max(all - longest, 0.0) / turns + besides;
+        // What is loaded again may have left L2, and other kernels want the bandwidth too. So more than a little is dear.
+        const double again = std::min(std::max(sharers * (copied[0] - wasted) - readBytes, 0.0), 2 * readBytes);
+        const double surplus = again / std::max(readBytes + sharers * copied[1], 1.0);
+        time = time * (1 + std::min(std::max(5 * (surplus - 0.06), 0.0), 0.2)) + again / std::min(rates->memorySpeed, std::max(sharers, 1.0) * rates->portSpeed);
+        return time + latency + flips * kTurnOfABuffer;
     }
 };
 

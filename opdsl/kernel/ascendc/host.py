@@ -13,7 +13,7 @@ from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.blocking import CubeRates
-from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, cost_of, host_rates, input_bytes
+from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, bytes_read, cost_of, host_rates
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.cube import PARTIAL_SUMS
 from opdsl.kernel.tile.pruning import variables_of
@@ -134,8 +134,9 @@ def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[st
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
     lines += calls.pricing(routine, context.target)
-    inputs, streams = map(cpp.size, input_bytes(stage))
-    lines += [f"price.inputBytes = {inputs}, price.streamBytes = {streams};", *_time(cost)]
+    read, inputs, streams = map(cpp.size, bytes_read(stage))
+    lines += [f"price.readBytes = {read};", f"price.inputBytes = {inputs};"]
+    lines += [f"price.streamBytes = {streams};", *_time(cost)]
     pricing = "[&](const Tiles& tiles, Price& price)"
     yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, {pricing} {{"
     yield from cpp.indented(lines)
@@ -151,7 +152,11 @@ def _time(cost: Cost) -> Iterator[str]:
         yield f"{'double ' * (not at)}turns = {times(turns)};"
         if demand.computing != ZERO:
             yield f"price.computing += turns * {cpp.grouped(demand.computing)} / {CYCLE};"
-        counts = {"calls": demand.calls, "flips": Size.of(demand.flips)}
+        counts = {
+            "calls": demand.calls,
+            "flips": Size.of(demand.flips),
+            "meetings": Size.of(demand.meetings),
+        }
         yield from (
             f"price.{x} += turns * {cpp.grouped(n)};" for x, n in counts.items() if n != ZERO
         )

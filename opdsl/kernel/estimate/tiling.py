@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc.calls import favour_of, first_in
 from opdsl.kernel.estimate.formulas import function_of
-from opdsl.kernel.schedule.cost import CYCLE, HostRates, cost_of, host_rates, input_bytes
+from opdsl.kernel.schedule.cost import CYCLE, HostRates, bytes_read, cost_of, host_rates
 from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
 from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine, TiledKernel, TiledStage
@@ -71,20 +71,21 @@ class Pricing:
         self.favour = favour_of(self.call, target) if self.call else 0
         self.room = function_of(routine.jobs, routine.byte_count, ZERO, *routine.naturals)
         self._cost = cost_of(routine, stage, target.arch.assumed_rates)
-        self._values = function_of(*input_bytes(stage), *self._cost.sizes)
+        self._values = function_of(*bytes_read(stage), *self._cost.sizes)
         self._lengths = [len(x) for x in (*self._cost.tiles, *self._cost.demands)]
 
     def time(self, variables: Mapping[str, int], tiles: Tiles, jobs: int) -> tuple[float, bool]:
         """The cycles, and whether it bypasses L2, as the host's `Price` works them out."""
         rates, cost, values = self._rates, self._cost, iter(self._values(variables))
-        inputs, streams = next(values), next(values)
+        read, inputs, streams = islice(values, 3)
         counts = [math.prod(islice(values, length), start=1.0) for length in self._lengths]
         turns = max([1.0, *counts[: len(cost.tiles)]])
-        computing = calls = flips = wasted = streamed = 0.0
+        computing = calls = flips = meetings = wasted = streamed = 0.0
         copying, copied = [0.0, 0.0], [0.0, 0.0]
         for count, demand in zip(counts[len(cost.tiles) :], cost.demands.values(), strict=True):
             computing += count * next(values) / CYCLE
             calls, flips = calls + count * next(values), flips + count * demand.flips
+            meetings += count * demand.meetings
             for copy, alike in demand.copies.items():
                 size, runs, gap, raggedness = islice(values, 4)
                 size, runs = (size, runs) if gap else (size * runs, 1)
@@ -111,9 +112,13 @@ class Pricing:
         else:
             waiting = (copying[0] + working + turns * rates.load_latency) / 2
             longest = max(loading, working, storing, passing, waiting)
-            cycles = longest + max(whole - longest, 0) / turns
-        again = copying[0] * max(1 - (inputs + sharers * wasted) / max(sharers * copied[0], 1), 0)
-        cycles += latency + flips * _TURN_OF_A_BUFFER + (again if inputs else 0)
+            overlapping = max(turns / max(meetings, 1), 1)
+            cycles = longest + max(whole - longest, 0) / overlapping + meetings * rates.load_latency
+        again = min(max(sharers * (copied[0] - wasted) - read, 0), 2 * read)
+        surplus = again / max(read + sharers * copied[1], 1)
+        cycles = cycles * (1 + min(max(5 * (surplus - 0.06), 0), 0.2))
+        cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
+        cycles = cycles + latency + flips * _TURN_OF_A_BUFFER
         stored, idle = sharers * copied[1], _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
         is_large = pins.cores or inputs + stored >= _LARGE_BYTES
         cycles *= idle if is_large and idle > 1.1 else 1

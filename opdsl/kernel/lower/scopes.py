@@ -37,7 +37,6 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 _MOST_ROWS = 255 * 8  # of one `Brcb`
 _MOST_COLUMNS = 1 << 16
 _REPEAT = 128  # elements, at most
-_AGAIN = 4  # the weight of work that is done again, since the passes of a job do not overlap
 
 
 def inverse(condition: Scalar) -> Formula:
@@ -308,7 +307,7 @@ class Code:
         for key in sorted(scope.held, key=len):
             head += self._while_held(scope, key, scope.held[key], turns)
         if scope.again.statements:
-            is_needed = smaller(turns - 1, 1) * _AGAIN
+            is_needed = smaller(turns - 1, 1)
             head.append(
                 If(
                     holds(stop - start, ">", step),

@@ -40,6 +40,7 @@ class Demand:
     computing: Size = ZERO  # the time of the vector unit, and of all that it waits for
     calls: Size = ZERO
     flips: int = 0
+    meetings: int = 0
     copies: Counter[Copying] = field(default_factory=Counter)
 
 
@@ -87,10 +88,15 @@ def host_rates(kernel: TiledKernel, arch: Arch) -> HostRates:
     return HostRates(*(round(each, 1) for each in figures))
 
 
-def input_bytes(stage: TiledStage) -> tuple[Size, Size]:
-    """Of all its inputs, and of those that may bypass L2."""
-    sizes = {memory.name: memory.byte_count for memory in stage.reads if memory.role == "input"}
-    return total(sizes.values()), total(sizes[name] for name in stage.streams)
+def bytes_read(stage: TiledStage) -> tuple[Size, Size, Size]:
+    """Of all that it reads, of the inputs among them, and of those that may bypass L2."""
+    sizes = {memory.name: memory.byte_count for memory in stage.reads}
+    inputs = dict.fromkeys(memory.name for memory in stage.reads if memory.role == "input")
+    return (
+        total(sizes.values()),
+        total(sizes[x] for x in inputs),
+        total(sizes[x] for x in stage.streams),
+    )
 
 
 def cost_of(routine: Routine, stage: TiledStage, rates: Rates) -> Cost:
@@ -148,6 +154,7 @@ class _Adder:
         cycles = accesses_of(statement) * rates.access + self._waiting(statement)
         demand.computing += round(cycles * CYCLE)
         demand.flips += isinstance(statement, tile.Flip)
+        demand.meetings += isinstance(statement, tile.Meet)
         if not work:
             return
         demand.calls += self._typical(work.calls)

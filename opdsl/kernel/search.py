@@ -10,8 +10,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opdsl.ir.nodes import Bindings, Node, walk
 from opdsl.ir.program import Program
@@ -20,7 +19,6 @@ from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
 from opdsl.kernel.estimate.formulas import guessed
 from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.loops.nest import Stage, takes_a_loop
-from opdsl.kernel.loops.products import Product
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
 from opdsl.kernel.schedule.pricing import price_of
@@ -69,19 +67,16 @@ class Search:
             self._runs[key] = self._estimators[id(levels)][1].run(case, cores)
         return self._runs[key]
 
-    def best(self, cases: Sequence[Bindings], may_change_cores: bool) -> Compilation:
-        """Own code for a product may need another kind of core than the library's does."""
+    def best(self, cases: Sequence[Bindings]) -> Compilation:
         best, self._runs = self.usual, {}
         if best.has_holes or not self._target.arch.rates:
             return best
         if not (cases := [case for case in self._largest(cases) if self._is_slow(case)]):
             return best
         self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
-        for change in self._changes(cases, may_change_cores):
-            if self._affords(*best.tiles.routines, *best.tiles.cube_routines):
-                best = self._better(
-                    best, self._structured(replace(best.structure, **change)), cases
-                )
+        stored = _repeated_tensors(best, cases[0])
+        if stored and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
+            best = self._better(best, self._structured(Structure(stored)), cases)
         trials = sorted(self._trials(best, cases), key=lambda each: -each.promise)
         for trial in trials[: _TRIALS_A_CASE * len(cases)]:
             schedules, stages = best.schedules[trial.stage], best.tiles.stages
@@ -130,16 +125,6 @@ class Search:
             new, old = self._timing(other, case), self._timing(best, case)
             ratio *= new.whole / old.whole if new and old else math.inf
         return other if ratio < _WORTHWHILE ** len(cases) else best
-
-    def _changes(
-        self, cases: Sequence[Bindings], may_change_cores: bool
-    ) -> Iterator[dict[str, Any]]:
-        steps = (stage.delegated for stage in self.usual.tiles.stages)
-        calls = any(isinstance(step, Product) and step.is_called for step in steps)
-        if calls and may_change_cores and not self._target.options.given:
-            yield {"has_own_code": True}
-        if names := _repeated_tensors(self.usual, cases[0]):
-            yield {"stored": names}
 
     def _structured(self, structure: Structure) -> Compilation:
         if structure not in self._structures:

@@ -46,9 +46,8 @@ class Estimates:
                 f"every output of `{self._spec.name}` is an empty list, so there is no kernel"
             )
         folding, members = self._members(case)
-        is_alone = not (folding and folding.forms[1:])
         bests = {
-            form: self._search(form).best([x for own, x in members if own is form], is_alone)
+            form: self._search(form).best([x for own, x in members if own is form])
             for form in dict.fromkeys(form for form, _ in members)
         }
         return self._of_members(case, folding, members, bests)

@@ -42,7 +42,7 @@ def scheduled(plan: Plan, cases: Sequence[Case], kept: Mapping[str, str] | None 
         elif kept and variant.name in kept:
             levels = _as_recorded(form, target, kept[variant.name], key)
         elif sizes[key]:
-            levels = Search(levels, program, target).best(sizes[key], not variant.forms[1:])
+            levels = Search(levels, program, target).best(sizes[key])
         if levels is form.kernel.levels:
             return form
         return form_of(form.program, target, variant.attr_fields, bool(variant.members), levels)

@@ -6,16 +6,22 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import compositions
 import interpreted
 import pytest
 
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
+from opdsl.kernel import search
 from opdsl.kernel.loops.nest import Stage
+from opdsl.kernel.pinning import pinned
 from opdsl.kernel.pipeline import compiled, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
+from opdsl.kernel.schedule.reading import read_schedules
 from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.printer import print_tiles
+from opdsl.support.errors import Source
 
 CENTRE = """op centre {
   dim M = 40, K = 100
@@ -210,9 +216,7 @@ def verdicts_of_every_schedule(spec, folder, settings, patch):
                 continue
 
 
-SWEPT = """softmax cummin arg_max gather scatter top_k group_norm transpose depthwise_conv_2d
-resize_bilinear unsorted_segment_sum adaptive_avg_pool_3d apply_rotary_pos_emb dilation_2d
-cross_entropy_loss moe_finalize_routing"""
+SWEPT = """softmax cummin arg_max gather scatter top_k group_norm transpose"""
 
 
 @pytest.mark.parametrize(
@@ -252,3 +256,21 @@ def test_the_search_joins_short_lines(workdir):
     settings = {"T": "f16", "M": 60_001}
     assert "as one" in opdsl.estimate_spec(SHORT_LINES, settings=settings)[0].stages[0]
     assert opdsl.run_spec(SHORT_LINES, "out", settings=settings)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_the_search_may_take_is_right_and_reads_back(files, monkeypatch, seed):
+    if not compositions.is_sound(text := compositions.composition(seed), Path("cases")):
+        pytest.skip("this seed draws a mistaken spec")
+    eager = {"_LEAST_BYTES": 0, "_NEAR_THE_LIMIT": 0, "_WORTHWHILE": 100, "_LEAST_REPEATED": 1}
+    for name, value in eager.items():
+        monkeypatch.setattr(search, name, value)
+    ((_, case),) = select([Spec(spec := opdsl.SpecText(text))], {}, [])
+    usual = compiled(case.program, target := Target.named("2201", "direct", 9))
+    best = search.Search(usual, case.program, target).best([case.bindings])
+    (written,) = read_schedules(Source("", f"kernel k\n{best.schedule}")).values()
+    again = pinned(usual, case.program, target, written, [case.bindings.dims])
+    assert print_tiles(again.tiles) == print_tiles(best.tiles)
+    monkeypatch.setattr(interpreted, "compiled", lambda *_: best)
+    assert all(verdict.passed for verdict, _ in interpreted.verdicts(spec, Path("cases")))

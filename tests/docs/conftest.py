@@ -61,7 +61,7 @@ def python(text):
     runpy.run_path("example.py", run_name="__main__")
 
 
-ACTIONS = dict(op=save, cpp=save, diff=patch, sh=shell, console=console, python=python)
+ACTIONS = dict(op=save, cpp=save, text=save, diff=patch, sh=shell, console=console, python=python)
 
 
 @pytest.fixture

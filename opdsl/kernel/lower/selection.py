@@ -285,17 +285,17 @@ class Selector(Placer):
 
     def is_below(self, x: Node, form: Form, limit: float) -> Formula:
         """Whether all of this tile's f32s are. A NaN is not."""
-        graph, code = self.graph, self.code
+        graph = self.graph
         column = graph.schedule.column_of(graph.axes[x]) if form.pitch == TILE_COLS else None
         source = self.vector(graph.without_gaps(x, column, 0) if column else x, form)
-        largest, scratch = (
-            code.buffer("largest", F32, ONE),
-            code.buffer("scratch", F32, Size.of(72)),
-        )
-        code.emit(
-            tile.Reduce(largest, "maximum", source, ONE, self.count(x, form), ZERO, scratch=scratch)
-        )
-        return holds(Register(str(code.let("largest", largest, F32)), F32), "<", Number(limit, F32))
+        return holds(self.largest(source, self.count(x, form)), "<", Number(limit, F32))
+
+    def largest(self, source: View, count: Size) -> Register:
+        """Of some f32s. It is NaN if one of them is."""
+        code = self.code
+        result, scratch = code.buffer("largest", F32, ONE), code.buffer("scratch", F32, Size.of(72))
+        code.emit(tile.Reduce(result, "maximum", source, ONE, count, ZERO, scratch=scratch))
+        return Register(str(code.let("largest", result, F32)), F32)
 
     def _redo_far_angles(self, operation: str, result: View, angle: Node, form: Form) -> None:
         code, angles = self.code, self.element_of(angle)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -86,14 +85,8 @@ class Sorts(Sweeps):
         return self.graph.from_words(words, node.dtype)
 
     def _digits(self, key: Node) -> list[Node]:
-        """As f32s that are no NaN, the least significant first."""
+        """Of an integer, as f32s, the least significant first."""
         graph = self.graph
-        if key.dtype is F32:
-            is_number = graph.compare(key, "==", key)
-            return [
-                graph.select(is_number, key, 0),
-                graph.select(is_number, graph.constant(0, F32), 1),
-            ]
         digits = []
         for word in (words := graph.halves(key) if key.dtype is I64 else [key]):
             high = graph.apply(">>", word, _DIGIT_BITS)
@@ -109,25 +102,45 @@ class Sorts(Sweeps):
         axes |= {sort.source}
         rows = Size.of("$rows") if self.schedule.row_of(axes) else ONE
         lane = graph.convert(graph.lanes(Form(ONE, form.pitch), step=1), F32)
-        is_inside = graph.compare(lane, "<", count_of(sort.source))
+        # A line that is one tile has the same mask in every job.
+        length = (
+            count_of(sort.source) if self.schedule.merges_runs else self.stage.extents[sort.source]
+        )
+        is_inside = graph.compare(graph.reformed(lane, form), "<", length)
         order = self._variable("order", I32, form, axes)
         whole = self._variable("keys", key.dtype, form, axes)
         if graph.forms[key] != form or not axes <= graph.axes[key]:
             self._set([whole], [key])
             key = self._get(whole)
-        for number, digit in enumerate(self._digits(key)):
-            with ExitStack() as stack:
-                if number:
-                    size = graph.apply("abs", digit)
-                    size = size if form.pitch == TILE_COLS else graph.select(is_inside, size, 0)
-                    is_zero = selector.is_below(size, form, 1)
-                    stack.enter_context(code.only_if(inverse(is_zero), ZERO))
-                score = self._arranged(digit, order) if number else digit
-                score = score if sort.descending else graph.apply("*", score, -1)
-                scores = selector.vector(graph.select(is_inside, score, -math.inf))
-                labels = order.view if number else selector.vector(graph.flat_lanes(form))
-                records = code.buffer("records", U64, form.count * 2)
-                code.emit(tile.Sort(order.view, scores, labels, rows, form.pitch, scratch=records))
+
+        def scored(digit: Node) -> Node:
+            score = digit if sort.descending else graph.apply("*", digit, -1)
+            return graph.select(is_inside, score, -math.inf)
+
+        def sort_by(scores: Node, is_first: bool = False) -> None:
+            labels = selector.vector(graph.flat_lanes(form)) if is_first else order.view
+            view, records = selector.vector(scores), code.buffer("records", U64, form.count * 2)
+            code.emit(tile.Sort(order.view, view, labels, rows, form.pitch, scratch=records))
+
+        if key.dtype is F32:
+            # The instruction takes no NaN. They sort as 0, and a second pass moves them to the top.
+            self._set([scores := self._variable("scores", F32, form, axes)], [scored(key)])
+            largest = selector.largest(scores.view, rows * form.pitch)
+            with code.only_if(has_nan := holds(largest, "!=", largest), ZERO):
+                own = self._get(scores)
+                self._set([scores], [graph.select(graph.compare(own, "==", own), own, 0)])
+            sort_by(self._get(scores), is_first=True)
+            with code.only_if(has_nan, ZERO):
+                own = self._arranged(key, order)
+                sort_by(scored(graph.in_f32(graph.compare(own, "!=", own))))
+            return order
+        lowest, *others = self._digits(key)
+        sort_by(scored(lowest), is_first=True)
+        for digit in others:
+            size = graph.apply("abs", digit)
+            size = size if form.pitch == TILE_COLS else graph.select(is_inside, size, 0)
+            with code.only_if(inverse(selector.is_below(size, form, 1)), ZERO):
+                sort_by(scored(self._arranged(digit, order)))
         return order
 
     def _in_order(self, array: Node, sort: Sorted, order: Variable) -> Node:

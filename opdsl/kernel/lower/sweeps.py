@@ -113,8 +113,8 @@ class Sweeps:
         code.meet()
 
         def loaded(place: Place, cores: Size) -> Variable:
-            whole = Form(PARTS, capacity)
-            view = self.selector.buffer("partials", place.dtype, whole, is_single=True)
+            count = larger(PARTS * smaller(PARTS - 1, 1) * capacity, 1)  # a lone core needs none
+            view = code.buffer("partials", place.dtype, count, is_single=True)
             code.emit(tile.Load(view, place, length, cores, pitch, pitch))
             return Variable(view, Form(PARTS, pitch, length=length), axes)
 

@@ -78,7 +78,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
-    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
+    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto top_spreadLocal = ub.Take<float>(8 * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
@@ -236,7 +236,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto work6Local = ub.Take<float>(tileCols * tileRows);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
-    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
+    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spread2Local = ub.Take<float>(8 * tileRows);
     auto work16Local = ub.Take<int32_t>(8 * tileRows);

@@ -23,7 +23,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
-    auto partialsLocal = ub.Take<float>(16 * parts * CeilDiv(tileRows, 16));
+    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);

@@ -7,6 +7,7 @@ from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.printer import print_routine
 
 SEEDS = range(6)  # each routine of a stage gets a few
 
@@ -15,10 +16,13 @@ def spec(*lines):
     return "\n".join(["op made {", *lines, "}"])
 
 
-def slow_steps(text):
+def compiled_tiles(text):
     (_, case), *_ = select([Spec(opdsl.SpecText(text))], {}, ())
-    tiles = compiled(case.program, Target.named("2201", "direct", 9, "fused")).tiles
-    return [step for routine in tiles.routines for step in routine.slow_steps]
+    return compiled(case.program, Target.named("2201", "direct", 9, "fused")).tiles
+
+
+def slow_steps(text):
+    return [step for routine in compiled_tiles(text).routines for step in routine.slow_steps]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +159,7 @@ def test_what_the_condition_of_a_loop_computes_changes_with_each_turn(interpret)
     assert interpret(text, seeds=[0])
 
 
-@pytest.mark.parametrize("combine", ["sum", "max", "last"])
+@pytest.mark.parametrize("combine", ["sum", pytest.param("max", marks=pytest.mark.sweep), "last"])
 @pytest.mark.parametrize(("index", "rest"), [("[N]", ""), ("[N, 1]", ", C"), ("[N, C]", ", C")])
 def test_equal_indices_give_the_same_on_any_number_of_cores(interpret, combine, index, rest):
     text = spec(
@@ -188,6 +192,23 @@ def test_the_vector_unit_scatters_single_elements(interpret, dtype, combine, axi
     )
     assert not slow_steps(text)
     assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "combine", "rest"), [("i64", "sum", ""), ("f16", "max", ""), ("i8", "last", ", C")]
+)
+def test_indices_are_compared_with_every_place_of_a_short_axis(interpret, dtype, combine, rest):
+    text = spec(
+        "dim N = 70, S = 4, C = 5",
+        f"input x: {dtype}[N{rest}] ~ integers(-9, 9)",
+        f"input into: {dtype}[S{rest}] ~ integers(-9, 9)",
+        f"input at: i32[N{rest}] ~ integers(-3, S + 3)",
+        f"output y: {dtype}[S{rest}] = scatter(x, into, at, 0, {combine}, skip)",
+    )
+    sorting, comparing = compiled_tiles(text).routines
+    assert "sort(" in print_routine(sorting)
+    assert "sort(" not in print_routine(comparing)
+    assert interpret(text, seeds=[1])
 
 
 @pytest.mark.parametrize("ids", ["at", "at[::-1]"])

@@ -46,7 +46,7 @@ class Control:
     def action_of(self, statement: Statement) -> Action | None:
         raise NotImplementedError
 
-    def stand_for(self, count: int, samples: Iterator[None]) -> None:
+    def stand_for(self, count: float, samples: Iterator[object]) -> None:
         """Each step of `samples` takes a turn. Together they stand for `count` turns."""
         raise NotImplementedError
 
@@ -85,6 +85,9 @@ class Control:
         if not (is_dry or isinstance(statement, For | Leave)):
             yield self.action_of(statement)
         match statement:
+            case Let(name, expected=Size() as usual):
+                yield self._assignment(name, usual)
+                yield lambda: self.assumptions.setdefault("scattered indices are spread evenly")
             case Let(name, _, value) | Set(Register(name), value):
                 yield self._assignment(name, value)
             case If():
@@ -110,6 +113,9 @@ class Control:
         condition, variables = scalar_function(branch.condition), self.variables
         body, expected = self.block(branch.body, is_dry), self.sizes(branch.expected)
         leaves = any(isinstance(each, Leave) for each in branch.body)
+        if branch.once_in != ONE and not is_dry:  # a sample of the turns might miss it
+            once_in = self.sizes(branch.once_in)
+            return lambda: self.stand_for(1 / once_in(), (body() for _ in range(1)))
 
         def choose() -> bool | None:
             try:

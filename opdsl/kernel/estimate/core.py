@@ -83,7 +83,7 @@ class Core(Control):
         if addresses != self._addresses:
             self._addresses, self._repeat_cycles = addresses, {}
 
-    def stand_for(self, count: int, samples: Iterator[None]) -> None:
+    def stand_for(self, count: float, samples: Iterator[object]) -> None:
         clocks = (self._free, self._done, self._served)
         before, whole = [[*each] for each in clocks], self._effort
         self._effort = sampled = Effort(opening=whole.opening)

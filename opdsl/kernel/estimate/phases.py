@@ -71,7 +71,7 @@ class Phases(Control):
         spans = zip(ends, [*ends[1:], len(self._phases)], strict=True)
         return [self._phases[start:end] for start, end in spans if start < end]
 
-    def stand_for(self, count: int, samples: Iterator[None]) -> None:
+    def stand_for(self, count: float, samples: Iterator[object]) -> None:
         at, earlier = len(self._phases) - 1, len(self._phases[-1].parts)
         scale = count / sum(1 for _ in samples)
         # The last turn's parts that no meeting has ended yet recur in the phase of the next.

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import cast
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Axes, Read, Scattered
 from opdsl.kernel.loops.tracing import neutral
-from opdsl.kernel.lower.legalising import legal
+from opdsl.kernel.lower import copies
+from opdsl.kernel.lower.legalising import applied, chosen, legal
 from opdsl.kernel.lower.pending import Pending
-from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, Box, Form, Loaded, count_of
+from opdsl.kernel.lower.reductions import Reductions
+from opdsl.kernel.lower.sweeps import Variable
+from opdsl.kernel.lower.values import (
+    COLUMNS,
+    ROWS,
+    SINGLE,
+    TILE,
+    TILE_COLS,
+    TILE_ROWS,
+    Box,
+    Form,
+    Loaded,
+    count_of,
+)
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import PARTS
+from opdsl.kernel.tile.routines import PARTS, TEAMS
 from opdsl.kernel.tile.statements import Formula, View, holds
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I64
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I64, DType
 
 _FEWEST_IDS = 256  # that are looked through together
+_FEWEST_LOADED = 2048  # elements, of rows that are asked for together
 _POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
 
 
-class Scatters(Sweeps):
+class Scatters(Reductions):
     def result(self, node: Node, scatter: Scattered) -> Node:
         graph, code, axes = self.graph, self.code, self.stage.free[node]
         into, place, value = node.operands
@@ -32,11 +47,8 @@ class Scatters(Sweeps):
         result = self._variable(node.name or "scattered", node.dtype, graph.form_of(axes), axes)
         self._set([result], [self.legal(into)])
         if is_shared:
-            assert scatter.operation
-            is_sum = scatter.operation == "+" and node.dtype.is_float
-            nothing = -0.0 if is_sum else neutral(scatter.operation, node.dtype)
             with code.only_if(holds(code.part, ">", 0)):
-                self._set([result], [graph.constant(nothing, node.dtype)])
+                self._set([result], [self._unchanging(scatter, node.dtype)])
         first = code.let("first", code.size(Size.of(scatter.axis)))
         span = first, code.let("count", code.size(count_of(scatter.axis)))
         is_by_row = result.form == TILE and scatter.axis in self.schedule.rows
@@ -48,12 +60,19 @@ class Scatters(Sweeps):
                 at = self.selector.index(self.selector.scalar(self.legal(place))) - first
                 is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", span[1])))
                 with code.only_if(is_inside, ZERO, rebinding=scatter.sources):
-                    self._put_row(scatter, result, at, value)
+                    self._put_row(scatter, result, at, self.legal(value))
+        elif scatter.axis in self.schedule.rows and not self.schedule.row_of(scatter.sources):
+            self._put_by_comparing(node, scatter, result, span, is_shared)
         else:
             self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
             self._share([node], [str(scatter.operation)], [result])
         return self._get(result)
+
+    def _unchanging(self, scatter: Scattered, dtype: DType) -> Node:
+        assert scatter.operation
+        is_sum = scatter.operation == "+" and dtype.is_float
+        return self.graph.constant(-0.0 if is_sum else neutral(scatter.operation, dtype), dtype)
 
     @contextmanager
     def _sources(self, scatter: Scattered, is_shared: bool) -> Iterator[Formula]:
@@ -69,9 +88,33 @@ class Scatters(Sweeps):
         """Only a row that falls in the tile is loaded."""
         row = Variable(result.view + at * result.form.pitch, COLUMNS, result.axes)
         if scatter.operation:
-            self._combine(scatter.operation, row, self.legal(value))
+            self._combine(scatter.operation, row, value)
         else:
-            self._set([row], [self.legal(value)])
+            self._set([row], [value])
+
+    def _put_by_comparing(
+        self,
+        node: Node,
+        scatter: Scattered,
+        result: Variable,
+        span: tuple[Size, Size],
+        is_shared: bool,
+    ) -> None:
+        """Each index is compared with every row of the tile, which pays on a short axis."""
+        graph, operation = self.graph, scatter.operation
+        form = graph.form_of(result.axes | {*scatter.sources})
+        own = graph.convert(graph.lanes(form, 1), F32)
+        with self._sources(scatter, is_shared):
+            index, value = map(self.legal, node.operands[1:])
+            at = self._within(index, span, graph.forms[index] or SINGLE)
+            is_own, old = graph.compare(own, "==", graph.convert(at, F32)), self._get(result)
+            if operation and self.schedule.column_of(scatter.sources):
+                nothing = self._unchanging(scatter, node.dtype)
+                terms = chosen(graph, is_own, graph.reformed(value, form), nothing)
+                self._add(operation, result, terms, scatter.sources)
+            else:
+                new = applied(graph, operation, old, value) if operation else value
+                self._set([result], [chosen(graph, is_own, graph.reformed(new, form), old)])
 
     def _ids(self, place: Node, sources: Axes) -> list[Node]:
         """The steps of an index that vary from row to row, if plain copies can feed them."""
@@ -103,36 +146,70 @@ class Scatters(Sweeps):
         graph, code, selector, (source,) = self.graph, self.code, self.selector, scatter.sources
         rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
         part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
+        value = node.operands[2]
         room = larger(result.form.count // 8, _FEWEST_IDS)
         form = Form(ONE, most := larger(smaller(ceil_div(rows, parts), room), 1))
         step, turns = code.constant("ids", most), ceil_div(rows, most * parts)
         with code.counting("listed", rows, part * step, step * parts, turns) as start:
             length = code.let("length", smaller(most, rows - start))
             at = self._within(self._listed(ids, source, start, length, form), span, form)
-            lane = graph.convert(graph.flat_lanes(form), F32)
-            is_listed = graph.compare(lane, "<", self._counter(length, F32))
-            number = graph.select(is_listed, graph.convert(at, F32), -1)
-            (hits, found), places = self._hits(number, span, form, length), selector.vector(at)
-            usual = most * result.form.runs // larger(segments, 1) + most // _POPULAR
-            with code.counting("hit", found, expected=smaller(usual, most)) as hit:
-                own = selector.index(hits + hit)
-                code.bind(source, start + own)
-                self._put_row(scatter, result, selector.index(places + own), node.operands[2])
+            hits, found = self._hits(graph.convert(at, F32), span, form, length)
+            places, even = selector.vector(at), ceil_div(most * TILE_ROWS, larger(segments, 1))
+            found = code.expecting("hits", found, even := smaller(even, most))
+            usual = smaller(even + most * TEAMS // larger(code.jobs * _POPULAR, 1), most)
+            batch = larger(TILE_ROWS, Size.of(_FEWEST_LOADED) // TILE_COLS)
+            batches = larger(ceil_div(usual, batch), 1)
+            with code.counting("batch", found, step=batch, expected=batches) as first:
+                count, each = code.let("taken", smaller(batch, found - first)), usual // batches
+                loaded = self._loaded_rows(value, source, batch)
+                with code.counting("i", count, expected=each) as i:
+                    at_source = {source: start + selector.index(hits + first + i)}
+                    for read, view in loaded.items():
+                        access = cast(Read, read.primitive).access
+                        access = replace(access, address=substituted(access.address, at_source))
+                        box = Box(access, count_of(str(self.schedule.column_of(result.axes))))
+                        copies.copy(code, tile.Load, view + i * TILE_COLS, box)
+                with code.counting("hit", count, expected=each) as hit:
+                    own = selector.index(hits + first + hit)
+                    code.bind(source, start + own)
+                    known = {
+                        read: self._get(Variable(view + hit * TILE_COLS, COLUMNS, result.axes))
+                        for read, view in loaded.items()
+                    }
+                    row = self._given(value, known)
+                    self._put_row(scatter, result, selector.index(places + own), row)
+
+    def _loaded_rows(self, value: Node, source: str, count: Size) -> dict[Node, View]:
+        """A buffer for each plain read of a row, so that many copies are under way at once."""
+        buffers = {}
+        for step in walk([value], lambda x: x.operands if x.primitive.is_pointwise else ()):
+            match step.primitive, self.schedule.column_of(axes := self.stage.free[step]):
+                case Read(access, ()), str(column) if source in axes and step.dtype.bits >= 16:
+                    if access.stride(column) == ONE and not access.strip:
+                        name, form = access.memory.name, Form(count, TILE_COLS)
+                        buffers[step] = self.selector.buffer(name, step.dtype, form)
+        return buffers
+
+    def _given(self, value: Node, known: Mapping[Node, Node]) -> Node:
+        """An element, with the values of some that it is computed from."""
+        new = dict(known)
+        for step in walk([value], lambda x: x.operands if x.primitive.is_pointwise else ()):
+            if step.primitive.is_pointwise and new.keys() & {*step.operands}:
+                operands = [new.get(x) or self.legal(x) for x in step.operands]
+                new[step] = legal(self.graph, step.primitive, step.dtype, operands)
+        return new.get(value) or self.legal(value)
 
     def _listed(
         self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form
     ) -> Node:
         """The last of some steps, for `length` indices of an axis."""
-        graph, new = self.graph, dict[Node, Node]()
+        loaded = {}
         for each in ids:
             if isinstance(step := each.primitive, Read):
                 address = substituted(step.access.address, {axis: Size.of("@start")})
                 load = Loaded(Box(replace(step.access, address=address), length), form, ("@start",))
-                new[each] = graph.add(load, each.dtype, self._counter(start, I64))
-            else:
-                operands = [new.get(x) or self.legal(x) for x in each.operands]
-                new[each] = legal(graph, step, each.dtype, operands)
-        return new[ids[-1]]
+                loaded[each] = self.graph.add(load, each.dtype, self._counter(start, I64))
+        return self._given(ids[-1], loaded)
 
     def _within(self, index: Node, span: tuple[Size, Size], form: Form) -> Node:
         """From the tile's start. No i32 can wrap into the tile, since no axis is that long."""
@@ -160,7 +237,15 @@ class Scatters(Sweeps):
         graph, code, selector = self.graph, self.code, self.selector
         others = result.axes - {scatter.axis} | {*scatter.sources}
         form = graph.form_of(others)
-        pending = Pending(self, result, scatter.operation, form) if graph.arch.sorts else None
+        # Both axes are cut alike, and one may be shorter than its tile.
+        size, places = code.tile_size(scatter.axis), self.stage.extents[scatter.axis]
+        lines, own = result.form.count // size, smaller(size, places)
+        given = product(smaller(code.tile_size(x), self.stage.extents[x]) for x in scatter.sources)
+        usual = lines * given * own // larger(places, 1)
+        turns = ceil_div(product(map(code.tiles, scatter.sources)), PARTS if is_shared else ONE)
+        pending = None
+        if graph.arch.sorts:
+            pending = Pending(self, result, scatter.operation, form, usual, larger(turns, 1))
         with self._sources(scatter, is_shared) as is_last:
             index, value = map(self.legal, node.operands[1:])
             number = graph.convert(at := self._within(index, span, form), F32)
@@ -171,11 +256,11 @@ class Scatters(Sweeps):
             target = self._targets(scatter, result.form, at)
             if pending:
                 pending.add(hits, found, graph.reformed(target, form), graph.reformed(value, form))
-                pending.put(is_last)
+                pending.put(is_last, lines * own)
                 return
             value = graph.reformed(self._plain(value), form)
             targets, values = (selector.vector(x, form) for x in (target, value))
-            with code.counting("hit", found, expected=total // code.tiles(scatter.axis)) as hit:
+            with code.counting("hit", found, expected=usual) as hit:
                 lane = selector.index(hits + hit)
                 place = replace(result.view + selector.index(targets + lane), dtype=value.dtype)
                 put: tile.Scalar = values + lane

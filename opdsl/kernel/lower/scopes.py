@@ -150,6 +150,11 @@ class Code:
         self.emit(Let(name := self.name(f"${name}"), dtype, value))
         return Size.of(name)
 
+    def expecting(self, name: str, count: Size, expected: Size) -> Size:
+        """`expected` has no variables but those that the host sets."""
+        self.emit(Let(name := self.name(f"${name}"), I64, count, expected))
+        return Size.of(name)
+
     def update(self, variable: Size, value: Scalar) -> None:
         self.emit(updated(variable, value))
 
@@ -232,6 +237,13 @@ class Code:
             scope.claimed = rebinding
             yield
         self.emit(If(condition, tuple(scope.main.statements), expected, remark=remark))
+
+    @contextmanager
+    def now_and_then(self, condition: Scalar, once_in: Size) -> Iterator[None]:
+        """The condition is expected to hold once in so many turns of the loop around it."""
+        with self._inside() as scope:
+            yield
+        self.emit(If(condition, tuple(scope.main.statements), once_in=once_in))
 
     @contextmanager
     def counting(

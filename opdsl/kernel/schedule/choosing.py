@@ -52,6 +52,8 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests.append(replace(best, stages_tables=False))
     choices = [each for best in bests for each in _for_any_length(best, stage)]
+    if short := _for_short_axis(best, candidates, stage):
+        choices += _for_any_length(min(short, key=price), stage)[-1:]
     if best.shares_jobs and (lone := _for_one_line(best, candidates, stage)):
         choices.append(_for_any_length(min(lone, key=price), stage)[-1])
     return list(dict.fromkeys(choices))
@@ -70,6 +72,16 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         if any(lies_across(*access, each) for access in accesses_of(stage)):
             found += _for_any_length(replace(each, joins_lines=True), stage)
     return list(dict.fromkeys(found))
+
+
+def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
+    """Where a scatter would sort its elements, it can instead compare each with every row."""
+    scatters = [x.primitive for x in stage.elements if isinstance(x.primitive, Scattered)]
+    sources = {axis for each in scatters for axis in each.sources}
+    rows, columns = {*best.rows} - sources, {*best.columns}
+    if sources & columns:
+        rows, columns = {each.axis for each in scatters}, sources
+    return [x for x in candidates if sources and ({*x.rows}, {*x.columns}) == (rows, columns)]
 
 
 def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
@@ -152,6 +164,10 @@ def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
         for others in dict.fromkeys([tuple(rest), tuple(x for x in rest if x not in sources)]):
             rows = extended(row, others)
             yield Schedule(_order(stage, rows, columns), rows, columns, may_share)
+    for node in stage.elements:
+        if isinstance(scatter := node.primitive, Scattered) and scatter.sources:
+            rows, columns = (scatter.axis,), scatter.sources
+            yield Schedule(_order(stage, rows, columns), rows, columns, may_share)
 
 
 def _order(stage: Stage, rows: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
@@ -189,7 +205,11 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
                 return False
             case Sorted(axis, source) if not {axis, source} <= {*schedule.columns}:
                 return False
-            case Scattered(axis=axis, sources=sources):
+            case Scattered(operation, axis, sources):
+                if operation and axis in schedule.rows and schedule.column_of(sources):
+                    if schedule.column_of(stage.free[node]):
+                        return False
+                    continue  # each row reduces the elements that fall in it
                 role = schedule.rows if axis in schedule.rows else schedule.columns
                 if axis not in role or any(x in tiled and x not in role for x in sources):
                     return False

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from opdsl.ir.sizes import ONE, ZERO, Opaque, Size
+from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
 from opdsl.kernel.loops.indices import coefficient, larger, smaller, substituted, total
 from opdsl.kernel.schedule.work import Window, accesses_of, work_of
 from opdsl.kernel.target.chips import Arch, per_block
@@ -123,11 +123,13 @@ class _Adder:
     def _add(self, body: Body, turns: Turns) -> None:
         for statement in body:
             if isinstance(statement, Let):
-                self._note(statement.name, statement.value)
+                self._note(statement.name, statement.expected or statement.value)
             self._price(statement, self.cost.demands[turns])
             if isinstance(statement, For | If):
                 expected = self._typical(statement.expected)
                 inner = (*turns, expected) if expected != ONE else turns
+                if isinstance(statement, If) and statement.once_in != ONE and inner:
+                    inner = (*inner[:-1], ceil_div(inner[-1], statement.once_in))
                 if expected != ZERO:
                     self._add(statement.body, inner)
                 if isinstance(statement, If) and statement.besides != ZERO:

@@ -125,10 +125,12 @@ class _Pricer:
                 yield elements * prices[0] + runs * prices[1]
             case Scattered(axis=axis, sources=sources):
                 places = stage.free[node.operands[1]]
-                is_by_row = not schedule.column_of([axis, *places])
+                is_by_row = not schedule.column_of([axis, *sources, *places])
                 is_by_row &= not schedule.row_of([*sources, *places])
                 elements, runs, _ = self._counts(stage.free[node])
-                yield runs * _COPY if is_by_row else elements * _INSTRUCTION
+                is_compared = axis in schedule.rows and not schedule.row_of(sources)
+                each = self._extent(axis) * _GATHERED if is_compared else _INSTRUCTION
+                yield runs * _COPY if is_by_row else elements * each
 
     def _copies_of_window(self, moving: frozenset[str]) -> int:
         """How much more than its windows a tile loads, given the axes that move them."""

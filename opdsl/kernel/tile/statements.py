@@ -132,9 +132,12 @@ Body: TypeAlias = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Let(Statement):
+    """A count that depends on indices is `expected` to have some value if they spread evenly."""
+
     name: str
     dtype: DType
     value: Scalar
+    expected: Size | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,7 @@ class If(Statement):
     body: Body
     expected: Size = field(default=ONE, compare=False)
     besides: Size = field(default=ZERO, compare=False)  # how often it runs on a core beyond that
+    once_in: Size = field(default=ONE, compare=False)  # turns of its loop, where data decides
 
 
 @dataclass(frozen=True)

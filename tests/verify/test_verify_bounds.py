@@ -169,13 +169,6 @@ def test_the_usual_formulas_pass_and_a_slight_error_does_not(made, value, kernel
     assert not case.judge(result * F(1.0002)).passed
 
 
-def test_a_sigmoid_hides_no_error_where_it_saturates(made):
-    case = made("input x: f32[500] ~ uniform(8, 60)\noutput y: f32[500] = sigmoid(x)")
-    result = 1 / (1 + np.exp(-case.input("x")))
-    assert case.judge(result).passed
-    assert not case.judge(result * F(1 - 1e-6)).passed
-
-
 def added_at(x, index):
     total = x.copy()
     np.add.at(total, index, x)

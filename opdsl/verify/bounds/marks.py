@@ -28,11 +28,6 @@ class Gelu(Mark):
 
 
 @dataclass(frozen=True)
-class Probability(Mark):
-    is_pointwise = True
-
-
-@dataclass(frozen=True)
 class Either(Mark):
     """A kernel may work the value out as the second operand does instead."""
 
@@ -66,8 +61,6 @@ def _mark(call: Call) -> Mark | None:
     match call.composite.function:
         case "gelu":
             return Gelu()
-        case "_probability":
-            return Probability()
         case "argmax" | "argmin":
             return Search(cast(int, call.composite.arguments["axis"]))
     return None

@@ -36,7 +36,7 @@ from opdsl.verify.bounds.intervals import (
     past_ties,
     rounded_ends,
 )
-from opdsl.verify.bounds.marks import Either, Gelu, Probability, Rounded, Search
+from opdsl.verify.bounds.marks import Either, Gelu, Rounded, Search
 
 Rule: TypeAlias = Callable[[Site], Bound]
 
@@ -259,16 +259,6 @@ def _gelu(site: Site) -> Bound:
     return site.exact.rounded(body.ends[0] - slack, body.ends[-1] + slack)
 
 
-def _probability(site: Site) -> Bound:
-    """In `odds / (1 + odds)` the two errors of the odds are one, and mostly cancel."""
-    body, odds = site.operands
-    relative = (ACCURACIES["/"].relative + ACCURACIES["+"].relative) * site.precision.epsilon
-    low, high = (np.maximum(odds.ends[at], 0) for at in (0, -1))
-    low, high = low / (1 + low), high / (1 + high)
-    ends = _lowered(site, low, relative), -_lowered(site, -high, relative)
-    return replace(site.exact, common=body.common, grain=body.grain).rounded(*ends)
-
-
 def _either(site: Site) -> Bound:
     written, other = site.operands
     ends = (np.where(np.isfinite(end), end, np.nan) for end in other.ends)
@@ -319,7 +309,6 @@ RULES: dict[type[Primitive], Rule] = {
     turns.Measured: turns.as_measured,
     Search: _search,
     Gelu: _gelu,
-    Probability: _probability,
     Rounded: _surely_rounded,
     Either: _either,
     Chain: any_grouping,

@@ -191,14 +191,15 @@ def test_a_zip_of_the_specs_own_is_not_trusted(tmp_path):
 
 
 REGISTERED = """#include "op_host/t_custom.cpp"
+#include "trial.h"
 using namespace opdsl::t_custom;
 using namespace ge;
-void Try(gert::AnyContext context) {
-    if (InferShape(&context) || InferDataType(&context)) return;
-    std::cout << (TilingFunc(&context) ? "refused" : "tiled");
-    for (auto& [index, out] : context.outputs) {
+void Try(Trial call) {
+    if (!call.Infers()) return;
+    std::cout << (call.Tiles() ? "tiled" : "refused");
+    for (auto& out : call.Outputs()) {
         std::cout << " |";
-        for (int64_t extent : out) std::cout << " " << extent;
+        for (int64_t extent : out.origin.sizes) std::cout << " " << extent;
     }
     std::cout << "\\n";
 }
@@ -214,10 +215,7 @@ def test_a_registered_host_reads_lists_and_dims_off_the_inputs(tmp_path, build):
     body = """input w: f32[replaced(shape, dim, K)]
       output y: f32[...] = concat([x, w], dim); output s: f32[...] = sum(x, dim)"""
     driver = """void With(gert::Shape x, gert::Shape w, int64_t dim) {
-        gert::AnyContext context;
-        context.inputs = {{0, {DT_FLOAT, x}}, {1, {DT_FLOAT, w}}};
-        context.attrs = {&dim};
-        Try(context);
+        Try({{{0, {DT_FLOAT, x}}, {1, {DT_FLOAT, w}}}, {&dim}});
     }
     int main() {
         With({2, 3, 4, 5}, {2, 9, 4, 5}, 1), With({7}, {2}, -1), With({-1, 3}, {-1, 2}, 1);
@@ -225,7 +223,7 @@ def test_a_registered_host_reads_lists_and_dims_off_the_inputs(tmp_path, build):
     }"""
     done = registered("dim K = 2\n" + ALONG + body, driver, tmp_path, build)
     assert done.output.splitlines() == [
-        "TCustom: in x/1/1 in w/1/1 out y/1/1 out s/1/1 attr dim?/int=-1 on ascend910b",
+        "TCustom: in x/1 in w/1 out y/1 out s/1 attr dim?/Int=-1 on ascend910b",
         "tiled | 2 12 4 5 | 2 4 5",
         "tiled | 9 |",
         "refused | -1 -1 | -1",
@@ -249,33 +247,27 @@ def test_a_bool_that_changes_only_a_shape_is_left_to_the_host(tmp_path, build, d
       output y: f32[...] = sum(x, dim, keep)"""
     driver = """int main() { for (bool keep : {false, true}) {
         GIVEN
-        gert::AnyContext context;
-        context.inputs = {{0, {DT_FLOAT, {2, 3, 4}}}};
-        context.attrs = {&dim, &keep};
-        Try(context);
+        Try({{{0, {DT_FLOAT, {2, 3, 4}}}}, {&dim, &keep}});
     } }"""
     done = registered(body, driver.replace("GIVEN", given), tmp_path, build)
     assert done.output.splitlines()[1:] == ["tiled | 2 4", "tiled | 2 1 4"]
 
 
 def test_a_registered_list_is_dynamic(tmp_path, build):
-    driver = """void With(std::vector<gert::Operand> later, std::vector<float> weights) {
+    driver = """void With(std::vector<gert::Tensor> later, std::vector<float> weights) {
         const gert::ContinuousVector list = {weights.data(), weights.size()};
-        gert::AnyContext context;
-        context.inputs = {{0, {DT_FLOAT, {2, 3}}}, {1, {DT_FLOAT, {1}}}};
-        context.laterMembers[0] = later;
-        context.outputLists[0] = {0, 1 + later.size()};
-        context.attrs = {&list};
-        Try(context);
+        Try({{{1, {DT_FLOAT, {1}}}}, {&list}, later});
     }
     int main() {
-        With({}, {1}), With({{DT_FLOAT, {9}}, {DT_FLOAT, {4, 5, 6}}}, {1, 2, 3});
-        With({{DT_FLOAT, {9}}}, {1}), With({{DT_FLOAT16, {9}}}, {1, 2});
+        const gert::Tensor first(DT_FLOAT, {2, 3}), second(DT_FLOAT, {9});
+        With({first}, {1}), With({first, second, {DT_FLOAT, {4, 5, 6}}}, {1, 2, 3}), With({}, {});
+        With({first, second}, {1}), With({first, {DT_FLOAT16, {9}}}, {1, 2}), With({}, {1});
     }"""
     done = registered(NORMS, driver, tmp_path, build)
     assert done.output.splitlines() == [
-        "TCustom: in x*/1/1 in bias/1/1 out y*/1/1 attr weights/floats on ascend910b",
+        "TCustom: in x*/1 in bias/1 out y*/1 attr weights/ListFloat on ascend910b",
         "tiled | 2 3",
         "tiled | 2 3 | 9 | 4 5 6",
+        "tiled",
     ]
-    assert done.messages.count("no variant takes") == 2
+    assert done.messages.count("no variant takes") == 3

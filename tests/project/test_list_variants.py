@@ -18,18 +18,18 @@ SPEC = """op blend {
 }"""
 
 DRIVER = """#include "op_host/blend_custom.cpp"
+#include "trial.h"
 using namespace opdsl::blend_custom;
-void Try(std::map<size_t, gert::Operand> inputs, std::vector<int64_t> picks, std::vector<float> w) {
+void Try(std::map<size_t, gert::Tensor> inputs, std::vector<int64_t> picks, std::vector<float> w) {
     const int64_t size = 24;
     const gert::ContinuousVector lists[] = {
         {picks.data(), picks.size()}, {&size, 1}, {w.data(), w.size()}};
-    gert::AnyContext context;
-    context.inputs = inputs;
-    context.attrs = {lists, lists + 1, lists + 2};
-    if (TilingFunc(&context) || InferShape(&context) || InferDataType(&context)) return;
-    std::cout << "key " << context.key << ", w " << context.GetTilingData<Tiling>()->attr_w_1;
-    for (auto& [index, out] : context.outputs)
-        for (int64_t extent : out) std::cout << " " << extent;
+    Trial call(inputs, {lists, lists + 1, lists + 2});
+    if (!call.Tiles() || !call.Infers()) return;
+    std::cout << "key " << call.tiling.key << ", w ";
+    std::cout << call.tiling.GetTilingData<Tiling>()->attr_w_1;
+    for (auto& out : call.Outputs())
+        for (int64_t extent : out.origin.sizes) std::cout << " " << extent;
     std::cout << "\\n";
 }
 int main() {
@@ -37,7 +37,7 @@ int main() {
     Try({{0, {DT_FLOAT, {5, 6}}}}, {0, 1}, {1, 9});
     Try({{0, {DT_FLOAT, {7}}}}, {0, 1}, {1, 8});
     Try({{0, {DT_FLOAT, {7}}}, {1, {DT_FLOAT, {7}}}}, {-1}, {1, 2, 3});
-    Try({{0, {DT_FLOAT, gert::Shape(9, 1)}}}, {0, 1}, {1, 8});
+    Try({{0, {DT_FLOAT, {1, 1, 1, 1, 1, 1, 1, 1, 1}}}}, {0, 1}, {1, 8});
     Try({{0, {DT_FLOAT, {7}}}}, {0, 1}, {1});
 }"""
 
@@ -51,12 +51,13 @@ def test_the_program_picks_each_cases_variant_and_reads_its_lists(tmp_path, spec
     assert np.array_equal(np.fromfile(tmp_path / "3/output/golden.bin", "f4"), x * 7 + b)
 
 
+@pytest.mark.sweep
 def test_ranks_and_list_attrs_select_a_registered_variant(tmp_path, spec_file, build):
     project = opdsl.emit_spec(spec_file(SPEC), tmp_path / "project", style="registered")
     done = build(DRIVER, project.folder)(cores=4)
     assert done.output.splitlines() == [
-        "BlendCustom: in x/1/1 in b?/1/1 out y/1/1 out z/1/1"
-        " attr picks?/ints*2 attr tail/ints attr w?/floats*2 on ascend910b",
+        "BlendCustom: in x/1 in b?/1 out y/1 out z/1"
+        " attr picks?/ListInt=0,1 attr tail/ListInt attr w?/ListFloat=2,0.5 on ascend910b",
         "key 1, w 9 5 6 24",
         "key 1, w 8 7 24",
         "key 2, w 2 7 24",

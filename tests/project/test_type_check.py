@@ -8,15 +8,13 @@ import pytest
 import opdsl
 from opdsl.sim.compilation import INCLUDE
 
-REGISTRY = Path(__file__).parents[1] / "include"
 SPEC = "op copy { dim N = 8; input x: f32[N]; output y: f32[N] = x }"
 EMIT = "emit copy.op -o out --tier skeleton --check"
 
 
 def make_tree(root, headers, condition):
     """The CPU model's headers, for a compiler whose macros meet `condition`."""
-    for folder in (INCLUDE, REGISTRY):
-        shutil.copytree(folder, root / "x86_64-linux/include", dirs_exist_ok=True)
+    shutil.copytree(INCLUDE, root / "x86_64-linux/include")
     (root / "tools/tikicpulib/lib/include").mkdir(parents=True)
     (folder := root / "x86_64-linux" / headers).mkdir(parents=True)
     (folder / "kernel_operator.h").write_text(

@@ -144,15 +144,14 @@ def test_what_is_more_than_a_view_keeps_its_params(tmp_path, body):
 @pytest.mark.sweep
 def test_a_registered_host_infers_the_shape_for_any_permutation(tmp_path, build):
     driver = """#include "op_host/transpose_custom.cpp"
+    #include "trial.h"
     using namespace opdsl::transpose_custom;
     void With(gert::Shape x, std::vector<int64_t> perm) {
         const gert::ContinuousVector list = {perm.data(), perm.size()};
-        gert::AnyContext context;
-        context.inputs = {{0, {ge::DT_FLOAT, x}}};
-        context.attrs = {&list};
-        InferShape(&context);
-        std::cout << (TilingFunc(&context) ? "refused" : "tiled");
-        for (int64_t size : context.outputs[0]) std::cout << " " << size;
+        Trial call({{0, {ge::DT_FLOAT, x}}}, {&list});
+        call.Infers();
+        std::cout << (call.Tiles() ? "tiled" : "refused");
+        for (int64_t size : call.node.outputs.tensors[0].origin.sizes) std::cout << " " << size;
         std::cout << "\\n";
     }
     int main() {

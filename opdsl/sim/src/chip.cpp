@@ -242,6 +242,7 @@ void PlatformAscendC::GetCoreMemSize(const CoreMemType& memory, uint64_t& bytes)
 }
 
 SocVersion PlatformAscendC::GetSocVersion() const { return ThisChip().version; }
+NpuArch PlatformAscendC::GetCurNpuArch() const { return static_cast<NpuArch>(ThisChip().arch); }
 
 PlatformAscendC* PlatformAscendCManager::GetInstance(const char*)
 {

@@ -7,6 +7,10 @@ namespace fe {
 class PlatFormInfos;
 }
 
+enum class NpuArch : uint32_t {
+    DAV_2002 = 2002, DAV_2201 = 2201, DAV_3002 = 3002, DAV_3003 = 3003, DAV_3113 = 3113, DAV_3510 = 3510, DAV_5102 = 5102,
+};
+
 namespace platform_ascendc {
 
 enum class CoreMemType { L0_A, L0_B, L0_C, L1, UB = 5 };
@@ -23,6 +27,7 @@ public:
     void GetCoreMemSize(const CoreMemType& memory, uint64_t& bytes) const;
     uint32_t GetLibApiWorkSpaceSize() const;
     SocVersion GetSocVersion() const;
+    NpuArch GetCurNpuArch() const;
 };
 
 struct PlatformAscendCManager {

@@ -17,7 +17,12 @@ _STYLES = ("direct", "registered", *_PACKAGES)
 @click.argument("specs", metavar="SPEC...", nargs=-1, required=True)
 @optional_output_folder()
 @selecting
-@click.option("--arch", default="2201", show_default=True, help="An architecture or a SoC name.")
+@click.option(
+    "--arch",
+    default="2201",
+    show_default=True,
+    help="An architecture or a SoC name. A registered project takes several, with commas.",
+)
 @click.option("--style", default="direct", metavar="|".join(_STYLES), show_default=True)
 @click.option("--namespace", metavar="NAME", help="Of a torch package.  [default: opdsl_ops]")
 @click.option(

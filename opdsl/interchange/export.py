@@ -56,7 +56,7 @@ def _operand(operand: Operand) -> dict[str, object]:
     return {
         "name": operand.registered_as,
         "param_type": operand.presence.lower(),
-        "format": ["ND"] * len(operand.dtypes),
+        "format": list(operand.formats),
         "type": [dtype.removeprefix("ge::DT_").lower() for dtype in operand.dtypes],
     }
 

@@ -15,11 +15,13 @@ from opdsl.check.spec import Spec
 from opdsl.golden import values
 from opdsl.golden.folders import PlacedCase
 from opdsl.interchange import files, spellings
-from opdsl.ir.program import Case, Port, Role, Setting, spell, variants_of
+from opdsl.ir.program import Case, Program, Role, Setting, spell
 from opdsl.kernel.target import cpp
+from opdsl.project.formats import ND
 from opdsl.project.plan import Plan
 from opdsl.project.prototype import Attr, Operand, Prototype
-from opdsl.project.variants import Variant
+from opdsl.project.shown import shown_dims
+from opdsl.project.variants import Argument, Variant
 from opdsl.support.names import distinct
 
 _LARGEST_FILE = 100 << 20
@@ -36,8 +38,9 @@ class Suite:
             program: replace(variant, forms=(form,), folding=None)
             for program, (form, variant) in plan.selected.items()
         }
-        names = distinct([variant.name for variant in self._variants.values()])
-        self._functions = dict(zip(self._variants, names, strict=True))
+        keys = dict.fromkeys(map(self._function_key, cases))
+        names = distinct([self._variants[program].name for program, _ in keys])
+        self._functions = dict(zip(keys, names, strict=True))
         self.case_file = f"{plan.stem}_cases.json"
         self._expect_file = f"{plan.stem}_expect.py"
         obstacles = [self._obstacle(case) for case in cases]
@@ -49,6 +52,13 @@ class Suite:
             f"left out {count} of {len(cases)} cases: {obstacle}"
             for obstacle, count in Counter(filter(None, obstacles)).items()
         ]
+
+    def _function_key(self, case: Case) -> tuple[Program, tuple[tuple[str, int], ...]]:
+        """An expect function is told no origin shape, so it holds the dims that only those show."""
+        variant = self._variants[case.program]
+        blocked = {each.name for each in variant.arguments if each.format.name != ND}
+        dims = (dim for dim, (tensor, _) in shown_dims(variant).items() if tensor in blocked)
+        return case.program, tuple((dim, case.bindings.dims[dim]) for dim in dims)
 
     def _obstacle(self, case: Case) -> str | None:
         variant = self._variants[case.program]
@@ -98,17 +108,17 @@ class Suite:
     def _entry(self, name: str, case: Case, given: dict[str, object]) -> dict[str, object]:
         variant, prototype = self._variants[case.program], self._prototype
         inputs = [
-            {"name": operand.registered_as, **_stored(port, case), "value": given[port.name]}
-            if (port := _port(operand, variant))
+            {"name": operand.registered_as, **_stored(its, case), "value": given[its.name]}
+            if (its := _argument(operand, variant))
             else {"name": operand.registered_as, **_ABSENT}
             for operand in prototype.inputs
         ]
         outputs = [
-            {"name": self._keyword(operand), **_stored(port, case)}
+            {"name": self._keyword(operand), **_stored(its, case)}
             for operand in prototype.outputs
-            if (port := _port(operand, variant))
+            if (its := _argument(operand, variant))
         ]
-        settings = self._attr_settings(variant)
+        settings, function = self._attr_settings(variant), self._functions[self._function_key(case)]
         attrs = [
             {
                 "name": attr.name,
@@ -120,7 +130,7 @@ class Suite:
         return {
             "case_name": name,
             "op": self._plan.op_type,
-            "calc_expect_func_file": f"{self._expect_file}:{self._functions[case.program]}",
+            "calc_expect_func_file": f"{self._expect_file}:{function}",
             "input_desc": inputs,
             "output_desc": outputs,
             "attr": attrs,
@@ -149,32 +159,41 @@ class Suite:
         prototype = self._prototype
         keywords = [operand.registered_as for operand in prototype.inputs]
         variants = {
-            self._functions[program]: {
-                "params": {name: spell(value) for name, value in variant.program.params.items()},
+            self._functions[program, held]: {
+                "params": {name: spell(value) for name, value in variant.program.params.items()}
+                | dict(held),
                 "lists": dict(variant.program.outlines),
                 "dims": {
                     dim: (keywords[place], axis.constant)
                     for dim, (place, axis) in prototype.shown_dims(variant).items()
+                    if dim not in dict(held)
                 },
                 "attrs": self._attr_settings(variant),
-                "inputs": {o.registered_as: o.name for o in prototype.inputs if _port(o, variant)},
-                "outputs": [o.name for o in prototype.outputs if _port(o, variant)],
+                "inputs": {
+                    o.registered_as: o.name for o in prototype.inputs if _argument(o, variant)
+                },
+                "outputs": [o.name for o in prototype.outputs if _argument(o, variant)],
             }
-            for program in variants_of(self.cases.values())
+            for program, held in map(self._function_key, self.cases.values())
             for variant in [self._variants[program]]
         }
         op_type = self._plan.op_type
         return files.render("expect.py.j2", op_type=op_type, spec=spec_file, variants=variants)
 
 
-def _port(operand: Operand, variant: Variant) -> Port | None:
-    return next((each.port for each in variant.arguments if each.name == operand.name), None)
+def _argument(operand: Operand, variant: Variant) -> Argument | None:
+    return next((each for each in variant.arguments if each.name == operand.name), None)
 
 
-def _stored(port: Port, case: Case) -> dict[str, object]:
-    stored = port.storage.stored
-    shape = case.bindings.sizes(stored.shape)
-    return {"format": "ND", "type": spellings.msopst_type(stored.dtype), "shape": shape}
+def _stored(argument: Argument, case: Case) -> dict[str, object]:
+    stored, found, sizes = argument.port.storage.stored, argument.format, case.bindings.sizes
+    origin = {"ori_format": found.origin_name, "ori_shape": sizes(found.origin_shape)}
+    return {
+        "format": found.name,
+        "type": spellings.msopst_type(stored.dtype),
+        "shape": sizes(stored.shape),
+        **(origin if found.name != ND else {}),
+    }
 
 
 def _attr_value(attr: Attr, value: Setting) -> object:

@@ -66,6 +66,18 @@ class Plan:
         return self.variants[0].members
 
     @property
+    def by_arch(self) -> list[Plan]:
+        """With the variants of each architecture."""
+        return [
+            replace(
+                self,
+                target=target,
+                variants=tuple(x for x in self.variants if x.target.arch is target.arch),
+            )
+            for target in self.target.each
+        ]
+
+    @property
     def in_order_of_choice(self) -> list[Variant]:
         """One that is made for fewer settings comes before one that might take it too."""
         return sorted(self.variants, key=lambda x: (bool(x.folding), len(x.rule.params)))
@@ -106,6 +118,22 @@ def plan_project(
     spec: Spec, programs: Sequence[Program], target: Target, further: Sequence[Program] = ()
 ) -> Plan:
     """One of `further` gets a variant only if it needs one, and can have one without a hole."""
+    first, *others = (_plan_for(spec, programs, each, further) for each in target.each)
+    if different := [each for each in others if each.members != first.members]:
+        archs = f"{target.arch.number} and {different[0].target.arch.number}"
+        message = f"only one of {archs} takes lists of any length, and a project has one signature"
+        raise error(message, hint="emit a project for each")
+    variants = [*first.variants]
+    for each in (variant for plan in others for variant in plan.variants):
+        wanted = f"{each.name}_on_{each.target.arch.number}"
+        name = distinct([wanted], str.lower, (variant.name for variant in variants))[0]
+        variants.append(replace(each, name=name, key=len(variants) + 1))
+    return replace(first, target=target, variants=tuple(variants))
+
+
+def _plan_for(
+    spec: Spec, programs: Sequence[Program], target: Target, further: Sequence[Program]
+) -> Plan:
     op = spec.name
     if not all(program.ports_of(Role.OUTPUT) for program in programs):
         raise error(f"every output of `{op}` is an empty list, so there is no kernel")

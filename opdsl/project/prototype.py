@@ -10,11 +10,12 @@ from typing import Any, cast
 
 from opdsl.ir.outlines import depth_of, flattened
 from opdsl.ir.program import Setting, SettingFacts, spell
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.target import cpp
 from opdsl.numerics.dtypes import F32, F64, I64, DType
 from opdsl.project import shown
 from opdsl.project.folding.rules import MOST_RANK
+from opdsl.project.formats import ND
 from opdsl.project.plan import Plan
 from opdsl.project.registered_names import RegisteredNames
 from opdsl.project.variants import Argument, Variant
@@ -43,6 +44,7 @@ class Operand:
     by_variant: Mapping[str, Argument]
     is_optional: bool
     dtypes: tuple[str, ...]  # one for each column
+    formats: tuple[str, ...]
 
     @property
     def presence(self) -> str:
@@ -61,6 +63,7 @@ class Attr:
     name: str
     kind: str  # the method of `OpAttrDef` that declares it
     source: str  # the dim, param or list, or the field of an attr
+    setting: str  # its name in the spec
     default: Setting = None  # without one it is required
 
     @property
@@ -86,6 +89,10 @@ class Prototype:
     @property
     def attrs(self) -> tuple[Attr, ...]:
         return self.params + self.dims + self.values + self.lists
+
+    @property
+    def has_formats(self) -> bool:
+        return any(name != ND for each in self.inputs + self.outputs for name in each.formats)
 
     @property
     def reported(self) -> list[Operand]:
@@ -150,7 +157,7 @@ def prototype_of(plan: Plan) -> Prototype:
 
     def attr(name: str, kind: str, source: str, defaults: Sequence[Setting] = ()) -> Attr:
         default = _default(kind, defaults[0]) if defaults else None
-        return Attr(names.attr(name, kind), kind, source, default)
+        return Attr(names.attr(name, kind), kind, source, by_field.get(source, source), default)
 
     declared = variants[0].program.declarations
     listed = {item for variant in variants for item in flattened(variant.program.outlines)}
@@ -197,6 +204,13 @@ def _check_reports(output: Operand) -> None:
                 f"to do so in every variant, with {MOST_RANK} axes at most",
                 argument.port.span,
                 "select other cases with -D or --case, or use --style direct",
+            )
+        if set(argument.port.type.shape[: argument.port.length_axis]) - {ONE}:
+            raise error(
+                f"the length of `{output.name}` depends on data, and is not that of its first "
+                "axis, so its rows would not lie together as a registered operator's must",
+                argument.port.span,
+                "put that axis first, or use --style direct or torch",
             )
 
 
@@ -274,15 +288,23 @@ def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, 
     for variant in variants:
         for argument in variant.arguments:
             found.setdefault((argument.is_output, argument.name), {})[variant.name] = argument
-    # A variant that lacks a tensor still needs a dtype for it in its column.
+    # A variant that lacks a tensor still needs a dtype and a format for it in its column.
     rows = [
-        [ge_dtype(each.get(v.name, next(iter(each.values()))).dtype) for v in variants]
+        [(ge_dtype(x.dtype), x.format.name) for v in variants for x in [each.get(v.name, first)]]
         for each in found.values()
+        for first in [next(iter(each.values()))]
     ]
     columns = dict.fromkeys(zip(*rows, strict=True))
     return tuple(
-        Operand(name, _registered_as(name, each), each, len(each) < len(variants), dtypes)
-        for ((is_output, name), each), dtypes in zip(
+        Operand(
+            name,
+            _registered_as(name, each),
+            each,
+            is_optional=len(each) < len(variants),
+            dtypes=tuple(dtype for dtype, _ in row),
+            formats=tuple(format_name for _, format_name in row),
+        )
+        for ((is_output, name), each), row in zip(
             found.items(), zip(*columns, strict=True), strict=True
         )
         if is_output == are_outputs

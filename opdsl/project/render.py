@@ -11,7 +11,9 @@ import jinja2
 from opdsl.ir.program import Setting, spell, spell_settings
 from opdsl.kernel.ascendc import helpers
 from opdsl.kernel.ascendc.rendering import FILTERS
+from opdsl.kernel.target.chips import Target
 from opdsl.project.folding import spelling
+from opdsl.project.formats import BLOCKED
 from opdsl.project.plan import Plan
 from opdsl.project.prototype import attr_literal, ge_dtype, prototype_of
 from opdsl.support import templating
@@ -40,7 +42,7 @@ def render(plan: Plan) -> dict[str, str]:
         }
     else:
         templates[f"op_host/{stem}.cpp"] = "registered/host.cpp.j2"
-        context["prototype"] = prototype_of(plan)
+        context |= dict(prototype=prototype_of(plan), blocked_formats=BLOCKED)
     return with_kernels(
         plan, {path: _rendered(t, plan, **context) for path, t in templates.items()}
     )
@@ -59,10 +61,25 @@ def with_kernels(plan: Plan, own: Mapping[str, str]) -> dict[str, str]:
     for each in plan.variants:
         files[f"op_kernel/{each.name}.h"] = _rendered("kernel/variant.h.j2", plan, variant=each)
     code = "".join(text for path, text in files.items() if path.startswith("op_kernel/"))
-    sizes, header = (_rendered(f"kernel/{name}.h.j2", plan) for name in ("sizes", "helpers"))
-    files["op_kernel/opdsl_helpers.h"] = helpers.used_by(code + sizes, header)
+    sizes = _rendered("kernel/sizes.h.j2", plan)
+    headers = [
+        (each.target, helpers.used_by(code + sizes, _rendered("kernel/helpers.h.j2", each)))
+        for each in plan.by_arch
+    ]
+    files["op_kernel/opdsl_helpers.h"] = (
+        "\n".join(f"#if {_is_built_for(x)}\n{header}#endif\n" for x, header in headers)
+        if plan.target.further
+        else headers[0][1]
+    )
     files["op_kernel/opdsl_sizes.h"] = helpers.used_by("".join(files.values()), sizes)
     return files
+
+
+def _is_built_for(target: Target) -> str:
+    """For the preprocessor of a kernel's compiler."""
+    older = target.arch.cann_8_macros[:1] if target.cann == 8 else ()
+    macros = f"__NPU_ARCH__={target.arch.number}", *older
+    return " || ".join(macro.replace("=", " == ") for macro in macros)
 
 
 def _rendered(template: str, plan: Plan, **context: object) -> str:
@@ -72,6 +89,7 @@ def _rendered(template: str, plan: Plan, **context: object) -> str:
 @functools.cache
 def _environment() -> jinja2.Environment:
     return templating.environment(
+        is_built_for=_is_built_for,
         **FILTERS,
         ge_dtype=ge_dtype,
         attr_literal=attr_literal,

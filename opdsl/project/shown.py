@@ -43,8 +43,8 @@ def fixed_ranks(variant: Variant) -> dict[str, int]:
 
 
 def input_shapes(variant: Variant) -> dict[str, Sequence[Piece]]:
-    stored = [each.port.storage.stored.shape for each in variant.arguments]
-    shapes = variant.rule.shapes.values() if variant.folding else stored
+    own = [each.format.origin_shape for each in variant.arguments]
+    shapes = variant.rule.shapes.values() if variant.folding else own
     return {
         x.name: shape for x, shape in zip(variant.arguments, shapes, strict=True) if not x.is_output
     }

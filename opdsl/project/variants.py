@@ -17,9 +17,11 @@ from opdsl.kernel.loops.indices import total
 from opdsl.kernel.pipeline import Compilation
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import DType
+from opdsl.project import formats
 from opdsl.project.folding import spelling
 from opdsl.project.folding.foldings import Folding
 from opdsl.project.folding.rules import Rule
+from opdsl.project.formats import Format
 from opdsl.project.ranges import is_implied, size_bounds, stored_bytes
 
 _TASK_TYPES = {"vector": "AIV_ONLY", "cube": "AIC_ONLY", "mixed": "MIX_AIC_1_2"}
@@ -47,6 +49,7 @@ class Argument:
     """A tensor in global memory, or a list of them."""
 
     port: Port
+    format: Format  # as the caller knows it
     in_place_of: Argument | None = None
     report: Argument | None = None  # where the kernel puts its shape, if that depends on data
     is_list: bool = False
@@ -110,6 +113,7 @@ class Variant:
 
     forms: tuple[Form, ...]
     attr_fields: Mapping[str, str]
+    target: Target
     folding: Folding | None = None
     name: str = ""
     key: int = 0
@@ -172,13 +176,18 @@ class Variant:
     @functools.cached_property
     def arguments(self) -> tuple[Argument, ...]:
         found: dict[str, Argument] = {}
-        reports = {name: Argument(port) for name, port in shape_reports(self.program).items()}
+        format_of = formats.format_of if self.target.style == "registered" else formats.plain
+        reports = {
+            name: Argument(port, formats.plain(port.storage))
+            for name, port in shape_reports(self.program).items()
+        }
         for port in self.program.arguments:
             updated = (
                 found[port.updates] if port.updates and port.name in self.kernel.in_place else None
             )
             is_list = bool(self.members and port.member_of)
-            found[port.name] = Argument(port, updated, reports.get(port.name), is_list)
+            report = reports.get(port.name)
+            found[port.name] = Argument(port, format_of(port.storage), updated, report, is_list)
         return tuple(found.values())
 
     @property

@@ -85,7 +85,7 @@ def test_the_prototype_is_what_emit_registers(cli, spec):
     host = Path("kernel/op_host", exported.prototype.stem + ".cpp").read_text()
     (op,) = read(exported.prototype)
     assert f"OP_ADD({op['op']})" in host
-    assert re.findall(r'put\("(\w+)"\)\s*.ParamType\((\w+)\)\s*.DataType\({(.*)}\)', host) == [
+    assert re.findall(r'put\("(\w+)"\).*\s*.ParamType\((\w+)\)\s*.DataType\({(.*)}\)', host) == [
         (t["name"], t["param_type"].upper(), ", ".join(f"ge::DT_{d.upper()}" for d in t["type"]))
         for t in op["input_desc"] + op["output_desc"]
     ]
@@ -227,3 +227,17 @@ def test_lists_are_exported_and_the_expect_function_follows_them(cli):
         first, second, filled = expect_function(case, Path("out"))(**given)
         np.testing.assert_array_equal(first, given["x_0"]["value"] * factor)
         assert (second.tolist(), filled.tolist()) == ([factor] * 6, [7] * 3)
+
+
+def test_a_blocked_tensor_has_its_format_and_its_origin(workdir):
+    spec = opdsl.SpecText("""op t { dim M = 3, K = 20; input x: f16[M, K] as NZ ~ integers(-9, 9)
+      output y: f16[M, K] = -x; cases "{M}" { M = 3 | 17 } }""")
+    exported = opdsl.export_spec(spec, "out")
+    assert read(exported.prototype)[0]["input_desc"][0]["format"] == ["FRACTAL_NZ"]
+    for case, rows in zip(read(exported.case_file), (3, 17), strict=True):
+        (x,) = case["input_desc"]
+        assert (x["format"], x["ori_format"], x["ori_shape"]) == ("FRACTAL_NZ", "ND", [rows, 20])
+        given = arguments_of(case, workdir / "out")
+        (y,) = expect_function(case, workdir / "out")(**given)
+        whole = given["x"]["value"].transpose(1, 2, 0, 3).reshape(-1, 32)
+        assert np.array_equal(y, -whole[:rows, :20])

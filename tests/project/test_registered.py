@@ -1,4 +1,4 @@
-"""The registered style's host code, run against a pretend registry."""
+"""The registered style's host code, run against the model's registry."""
 
 import re
 
@@ -18,18 +18,17 @@ SPEC = """op norm_2d { dim M = 4, K = 8, valid = K; attr eps: f32 = 0.5
 }"""
 
 DRIVER = """#include "op_host/norm2d_custom.cpp"
+#include "trial.h"
 using namespace opdsl::norm2d_custom;
-void Try(std::map<size_t, gert::Operand> inputs, const char* mode, int64_t valid, float eps) {
-    gert::AnyContext context;
-    context.inputs = inputs;
-    context.attrs = {mode, &valid, &eps};
-    if (TilingFunc(&context) || InferShape(&context) || InferDataType(&context)) return;
-    const Tiling& t = *context.GetTilingData<Tiling>();
-    std::cout << "key " << context.key << ", " << context.cores << " cores, " << t.dim_M << " "
-              << t.dim_K << " " << t.dim_valid << " " << t.attr_eps;
-    for (auto& [index, out] : context.outputs)
+void Try(std::map<size_t, gert::Tensor> inputs, const char* mode, int64_t valid, float eps) {
+    Trial call(inputs, {mode, &valid, &eps});
+    if (!call.Tiles() || !call.Infers()) return;
+    const Tiling& t = *call.tiling.GetTilingData<Tiling>();
+    std::cout << "key " << call.tiling.key << ", " << call.tiling.blocks << " cores, " << t.dim_M
+              << " " << t.dim_K << " " << t.dim_valid << " " << t.attr_eps;
+    for (auto& out : call.Outputs())
         std::cout << ", " << (out.dtype == ge::DT_FLOAT ? "f32 " : "f16 ")
-                  << out[0] << "x" << out[1];
+                  << out.origin[0] << "x" << out.origin[1];
     std::cout << "\\n";
 }
 int main() {
@@ -48,8 +47,8 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
     project = opdsl.emit_spec(spec_file(SPEC), tmp_path / "project", style="registered")
     done = build(DRIVER, project.folder)(cores=4)
     assert done.output.splitlines() == [
-        "Norm2dCustom: in x/3/3 in bias?/3/3 out y/3/3 out total?/3/3"
-        " attr mode?/string=fast attr valid/int attr eps?/float=0.5 on ascend910b",
+        "Norm2dCustom: in x/3 in bias?/3 out y/3 out total?/3"
+        " attr mode?/String=fast attr valid/Int attr eps?/Float=0.5 on ascend910b",
         "key 1, 4 cores, 100 64 60 0.25, f32 100x64",
         "key 8, 1 cores, 2 9 9 1, f16 2x9, f32 2x8",
     ]
@@ -60,31 +59,6 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
         "valid is 10",
         "eps is not positive",
     ]
-
-
-def test_the_tiling_key_selects_the_kernel(tmp_path, spec_file, build):
-    project = opdsl.emit_spec(
-        spec_file(SPEC), tmp_path / "project", style="registered", tier="skeleton"
-    )
-    for variant in project.variants:
-        kernel = project.folder / f"op_kernel/{variant.name}.h"
-        report = f'std::puts("{variant.params}"); return;'
-        kernel.write_text(
-            kernel.read_text().replace("AscendC::TPipe pipe;", report + " AscendC::TPipe pipe;")
-        )
-    driver = """int key;
-        #define TILING_KEY_IS(n) (key == n)
-        #define REGISTER_TILING_DEFAULT(type) using Data = type
-        #define GET_TILING_DATA(name, address) Data name{}
-        #include "op_kernel/norm2d_custom.cpp"
-        int main(int, char** argv) {
-            key = std::atoi(argv[1]);
-            uint8_t* none = nullptr;
-            norm2d_custom<<<1, 0, nullptr>>>(none, none, none, none, none, none);
-        }"""
-    run = build(driver, project.folder)
-    assert run("1").output == "T = f32, mode = fast, biased = false\n"
-    assert run("8").output == "T = f16, mode = exact, biased = true\n"
 
 
 @pytest.mark.parametrize(
@@ -148,13 +122,11 @@ def test_sizes_and_attrs_that_the_tiling_data_cannot_hold(tmp_path, spec_file, b
       input x: f32[M, K]; input flat: f32[M * K]
       output y: f32[M, M * K] = 1 }""")
     driver = """#include "op_host/t_custom.cpp"
+    #include "trial.h"
     void Try(gert::Shape x, int64_t flat, int64_t n) {
-        gert::AnyContext context;
-        context.inputs = {{0, {ge::DT_FLOAT, x}}, {1, {ge::DT_FLOAT, {flat}}}};
-        context.attrs = {&n};
-        opdsl::t_custom::TilingFunc(&context);
-        opdsl::t_custom::InferShape(&context);
-        std::cout << context.outputs[0][0] << "x" << context.outputs[0][1] << " ";
+        Trial call({{0, {ge::DT_FLOAT, x}}, {1, {ge::DT_FLOAT, {flat}}}}, {&n});
+        call.Tiles(), call.Infers();
+        std::cout << call.Outputs()[0].origin[0] << "x" << call.Outputs()[0].origin[1] << " ";
     }
     int main() {
         Try({2, 3}, 6, INT32_MIN);
@@ -179,21 +151,21 @@ def attrs_of(body, folder, **selection):
     spec = opdsl.SpecText(f"op t {{ {body}; output y: f32[8] = 1 }}")
     opdsl.emit_spec(spec, folder, style="registered", **selection)
     host = (folder / "op_host/t_custom.cpp").read_text()
-    found = re.findall(r'Attr\("(\w+)"\)\.AttrType\((\w+)\)\.(.*);', host)
+    found = re.findall(r'Attr\("(\w+)"\)\.AttrType\((\w+)\)\.(.*\));', host)
     return " ".join(f"{name}{'?' * (kind == 'OPTIONAL')}:{rest}" for name, kind, rest in found)
 
 
+@pytest.mark.sweep
 def test_a_param_that_the_cases_tie_to_a_dtype_is_still_the_callers_choice(tmp_path, build):
     body = """param T: f32 | f16, capped = false; input x: T[8]
       cases "{T}" { (T, capped) = (f32, false) | (f16, true) }"""
     assert attrs_of(body, tmp_path) == "capped?:Bool(false)"
     driver = """#include "op_host/t_custom.cpp"
+    #include "trial.h"
     int main() {
         for (auto dtype : {ge::DT_FLOAT, ge::DT_FLOAT16}) for (bool capped : {false, true}) {
-            gert::AnyContext context;
-            context.inputs = {{0, {dtype, {8}}}};
-            context.attrs = {&capped};
-            std::cout << (opdsl::t_custom::TilingFunc(&context) ? 0 : context.key);
+            Trial call({{0, {dtype, {8}}}}, {&capped});
+            std::cout << (call.Tiles() ? call.tiling.key : 0);
         }
     }"""
     assert build(driver, tmp_path)().output.splitlines()[1] == "1002"

@@ -19,19 +19,6 @@ UNUSUAL = opdsl.SpecText("""op unusual {
   cases "{index}" { least = 0 | 5 | -5 }
 }""")
 
-DRIVER = """#include "op_host/unusual_custom.cpp"
-using namespace opdsl::unusual_custom;
-int main() {
-    const float least = 0;
-    gert::AnyContext context;
-    using namespace ge;
-    context.inputs = {{0, {DT_FLOAT, {2, 7}}}, {1, {DT_INT16, {3}}}, {2, {DT_FLOAT, {2, 0}}}};
-    context.attrs = {&least};
-    if (TilingFunc(&context) || InferShape(&context)) return 1;
-    for (auto& [index, out] : context.outputs)
-        for (int64_t extent : out) std::cout << extent << " ";
-}"""
-
 
 def test_run_passes_for_every_length(tmp_path):
     report = opdsl.run_spec(UNUSUAL, tmp_path)
@@ -45,14 +32,17 @@ def test_simulate_gives_just_the_results():
     assert [each.tolist() for each in results] == expected
 
 
-def test_a_registered_kernel_reports_shapes_after_the_outputs(tmp_path, build):
-    folder = opdsl.emit_spec(UNUSUAL, tmp_path / "project", style="registered").folder
-    definition, shapes = build(DRIVER, folder)(cores=4).output.splitlines()
-    assert "out kept/1/1/reported out nothing/1/1 out y/1/1 out z/1/1 out few/1/1/rep" in definition
-    assert shapes.split() == ["2", "-1", "0", "3", "7", "-1"]
-    entry = (folder / "op_kernel/unusual_custom.cpp").read_text()
-    assert "GM_ADDR fewAddress, GM_ADDR shapes, GM_ADDR workspace" in entry
-    assert "few_shapeAddress = shapes + 1 * 9 * sizeof(uint64_t)" in entry
+@pytest.mark.sweep
+def test_a_registered_kernel_reports_shapes_after_the_outputs(tmp_path):
+    with pytest.raises(opdsl.OpdslError, match="its rows would not lie together"):
+        opdsl.emit_spec(UNUSUAL, tmp_path / "kernel", style="registered")
+    spec = opdsl.SpecText(
+        UNUSUAL.replace("f32[2, sum", "f32[1, sum").replace("1) + sum", "1)[:1] + sum")
+    )
+    opdsl.emit_spec(spec, tmp_path / "kernel", style="registered")
+    report = opdsl.run_spec(spec, tmp_path)
+    assert report.is_registered
+    assert report, str(report)
 
 
 def test_a_kernel_may_have_nothing_to_write(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opdsl.kernel.target.cube import OF_2201, OF_3510, CubeUnit
@@ -205,12 +205,13 @@ TIERS = ("library", "fused", "skeleton")
 @dataclass(frozen=True)
 class Target:
     arch: Arch
-    family: str
+    families: tuple[str, ...]  # of its SoCs
     style: str
     cann: int
     tier: str  # the first to try
     options: Options
     schedule: Source | None = None  # the text of a file that pins schedules
+    further: tuple[Target, ...] = ()  # the other architectures of a registered project
 
     @property
     def launch_file(self) -> str:
@@ -226,10 +227,22 @@ class Target:
             raise error(f"--style {style}: no such style", hint=suggestion_or_list(style, STYLES))
         if cann not in (8, 9):
             raise error(f"--cann {cann}: there are build files for CANN 8 and 9")
-        row, family = _find(arch)
-        if cann == 8 and not row.cann_8_macros:
-            raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
-        return Target(row, family, style, cann, tier, Options.parse(options))
+        socs, parsed = list(map(_find, arch.split(","))), Options.parse(options)
+        if socs[1:] and style != "registered":
+            hint = "name one; only `emit --style registered` takes several"
+            raise error(f"--arch {arch}: this names {len(socs)} SoCs", hint=hint)
+        targets = []
+        for row in {row.number: row for row, _ in socs}.values():
+            if cann == 8 and not row.cann_8_macros:
+                raise error(f"CANN 8 has no compiler for {row.number}", hint="leave out --cann")
+            families = dict.fromkeys(family for its_row, family in socs if its_row is row)
+            targets.append(Target(row, tuple(families), style, cann, tier, parsed))
+        return replace(targets[0], further=tuple(targets[1:]))
+
+    @property
+    def each(self) -> tuple[Target, ...]:
+        """One for each architecture."""
+        return replace(self, further=()), *self.further
 
 
 def _find(name: str) -> tuple[Arch, str]:

@@ -44,6 +44,12 @@ class Folding:
             for each in members
         )
 
+    def most_general(self, spec: Spec) -> Program | None:
+        """With a dim in each of the rule's slots, which even the last form may do without."""
+        return _checked(
+            spec, self.fixed, self.members, self.rule.setting_of(self.rule.most_general)
+        )
+
 
 def foldings_of(
     spec: Spec, program: Program, members: tuple[str, ...], selected: Collection[Program]

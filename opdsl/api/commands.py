@@ -145,10 +145,10 @@ def emit_spec(
     target = _target(arch, tier, options, schedule, style, _whole("--cann", cann))
     if cann_home is not None and not check:
         raise error("--cann-home goes with --check")
-    toolkit = Toolkit.find(cann_home, target.arch) if check else None
+    toolkits = [Toolkit.find(cann_home, each.arch) for each in target.each if check]
     loaded = Spec(spec)
     selected = [case for _, case in select([loaded], settings or {}, _listed(cases))]
-    return emit_project(loaded, selected, target, Path(out), force, toolkit)
+    return emit_project(loaded, selected, target, Path(out), force, toolkits)
 
 
 def describe_kernel(

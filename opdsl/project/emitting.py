@@ -16,7 +16,7 @@ from opdsl.project.ranges import check_case
 from opdsl.project.render import render
 from opdsl.project.scheduling import recorded_schedules, scheduled, schedules_of
 from opdsl.project.typecheck import Toolkit
-from opdsl.support.results import EmittedProject, EmittedVariant
+from opdsl.support.results import CheckedSource, EmittedProject, EmittedVariant
 
 
 def show_level(spec: Spec, cases: Sequence[Case], target: Target, level: str) -> str:
@@ -35,7 +35,7 @@ def emit_project(
     target: Target,
     out: Path,
     force: bool,
-    toolkit: Toolkit | None = None,
+    toolkits: Sequence[Toolkit] = (),  # one for each architecture, to check it with
 ) -> EmittedProject:
     plan = plan_project(spec, variants_of(cases), target)
     for case in cases:
@@ -46,5 +46,9 @@ def emit_project(
     variants = tuple(
         EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason) for v in plan.variants
     )
-    checked = toolkit.check(plan, out) if toolkit else ()
+    by_file: dict[str, CheckedSource] = {}
+    for source in (each for toolkit in toolkits for each in toolkit.check(plan, out)):
+        if source.file not in by_file or not by_file[source.file].errors:
+            by_file[source.file] = source
+    checked = tuple(by_file.values())
     return EmittedProject(spec.name, out, variants, update.written, update.kept, checked)

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.check.spec import Spec
@@ -76,6 +76,16 @@ class Plan:
             )
             for target in self.target.each
         ]
+
+    def taking(self, program: Program) -> Iterator[Variant]:
+        """The variant of each architecture for a selected program."""
+        yield self.selected[program][1]
+        for each in self.by_arch[1:]:
+            yield next(
+                x
+                for x in each.in_order_of_choice
+                if (x.folding.takes(program) if x.folding else x.forms[0].program is program)
+            )
 
     @property
     def in_order_of_choice(self) -> list[Variant]:

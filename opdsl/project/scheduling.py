@@ -30,12 +30,13 @@ def scheduled(plan: Plan, cases: Sequence[Case], kept: Mapping[str, str] | None 
     given = _given(plan)
     sizes = defaultdict[tuple[str, int], list[Bindings]](list)
     for case in cases:
-        _, variant = plan.selected[case.program]
-        for form, own in folded(variant.folding, case) if variant.folding else [(0, case.bindings)]:
-            sizes[variant.name, form].append(own)
+        for variant in plan.taking(case.program):
+            members = folded(variant.folding, case) if variant.folding else [(0, case.bindings)]
+            for form, own in members:
+                sizes[variant.name, form].append(own)
 
     def form_at(variant: Variant, at: int) -> Form:
-        form, key, target = variant.forms[at], (variant.name, at), plan.target
+        form, key, target = variant.forms[at], (variant.name, at), variant.target
         levels, program = form.kernel.levels, with_shape_reports(form.program)
         if key in given:
             levels = pinned(levels, program, target, given[key], [x.dims for x in sizes[key]])

@@ -24,25 +24,19 @@ _VARIANT = re.compile(r"op_kernel/(variant_\w+)\.h")
 def check_target(project: Path, arch: str) -> None:
     """A run emits and builds one kind of project, and must not turn another kind into it."""
     recorded = generated_files.recorded_files(project)
-    # An edited file stays in the record when the project changes its style.
-    is_direct = recorded.keys() >= {"main.cpp", "launch.h", "opdsl_harness.h"}
-    if not is_direct and any(re.fullmatch(r"op_host/\w+\.cpp", name) for name in recorded):
-        raise _of_another_kind(project, "of the registered style", "--style")
+    if any(name.startswith("csrc/") for name in recorded):
+        raise error(f"{project} is a Python package, which `run` does not take")
     if "launch.cpp" in recorded and "launch.asc" not in recorded:
-        raise _of_another_kind(project, "for CANN 8", "--cann")
+        raise error(
+            f"{project} is for CANN 8, and `run` takes direct projects for CANN 9",
+            hint=f"copy it to OTHER/{project.name} and emit there without --cann, "
+            "which keeps your kernels; then run with -o OTHER",
+        )
     if (own := arch_of(project)) not in (arch, None) and generated_files.edited_files(project):
         raise error(
             f"{project} has edits, and is for {own}, not {arch}",
             hint=f"pass --arch {own}; or, if you have ported it, name {arch} in CMakeLists.txt",
         )
-
-
-def _of_another_kind(project: Path, kind: str, flag: str) -> OpdslError:
-    return error(
-        f"{project} is {kind}, and `run` takes direct projects for CANN 9",
-        hint=f"copy it to OTHER/{project.name} and emit there without {flag}, "
-        "which keeps your kernels; then run with -o OTHER",
-    )
 
 
 def arch_of(project: Path) -> str | None:
@@ -65,13 +59,17 @@ def is_outdated(project: Path, spec: Spec, programs: Sequence[Program], target: 
     recorded = generated_files.recorded_files(project)
     for tier in dict.fromkeys([target.tier, *TIERS]):
         with contextlib.suppress(OpdslError):  # an option that this tier cannot follow
-            plan = plan_project(spec, programs, replace(target, tier=tier))
+            plan = plan_project(spec, programs, _in_tier(target, tier))
             files = (f"op_kernel/{variant.name}.h" for variant in plan.variants)
             texts = render(scheduled(plan, [], generated_files.schedules_of_edited(project, files)))
             # The other files speak of every variant, so a narrower selection changes them.
             is_whole = sorted(variants := variants_in(texts)) == sorted(variants_in(recorded))
             names = [f"op_kernel/{variant}.h" for variant in variants]
-            names += [name for name in texts if is_whole and name.startswith("op_host/")]
+            names += [name for name in texts if is_whole and re.fullmatch(r"op_host/.*\.h", name)]
             if all(recorded.get(name) == generated_files.digest_of(texts[name]) for name in names):
                 return False
     return True
+
+
+def _in_tier(target: Target, tier: str) -> Target:
+    return replace(target, tier=tier, further=tuple(_in_tier(x, tier) for x in target.further))

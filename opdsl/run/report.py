@@ -59,6 +59,7 @@ class RunReport:
     failure: str | None = None  # why the project could not be built
     notes: tuple[str, ...] = ()  # on how the project differs from what was there, or asked for
     later_notes: tuple[str, ...] = ()  # those that only running could show
+    is_registered: bool = False  # such a project is not emitted again either
 
     @property
     def passed(self) -> bool:
@@ -79,6 +80,8 @@ class RunReport:
     def opening(self) -> str:
         tiers = ", ".join(dict.fromkeys(variant.tier for variant in self.variants))
         state = f"run as it is, with edits to {', '.join(self.edited)}" if self.edited else tiers
+        if self.is_registered:
+            state = f"a registered operator, {state or 'run as it is'}"
         return "\n".join([f"{self.project}: {state}", *(f"note: {note}" for note in self.notes)])
 
     @property

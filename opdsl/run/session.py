@@ -18,8 +18,10 @@ from opdsl.kernel.target.chips import Target
 from opdsl.project import generated_files
 from opdsl.project.emitting import emit_project
 from opdsl.run import earlier_project
+from opdsl.run.registered import Operator, RegisteredProject
 from opdsl.run.report import CaseRun, RunReport
 from opdsl.sim import processes
+from opdsl.sim.counters import Counters
 from opdsl.sim.executable import Executable, KernelError, build, check_limits, check_profile
 from opdsl.sim.toolchain import Compiler
 from opdsl.support.errors import error
@@ -51,7 +53,10 @@ class Session:
         Compiler.find()
         check_limits(self.cores, self.ub_bytes, self.timeout)
         check_profile(self.target.arch.number, self.profile, self.arithmetic)
-        earlier_project.check_target(self.out / PROJECT, self.target.arch.number)
+        if registered := RegisteredProject.at(self.out / PROJECT):
+            registered.target(self.target)
+        else:
+            earlier_project.check_target(self.out / PROJECT, self.target.arch.number)
         taken = RUN_RESULTS, *(REPORTS if self.profile else [COUNTERS])
         for each in self.placed:
             for port in each.case.program.ports:
@@ -71,28 +76,30 @@ class Session:
         in_the_way = {path: why for each in results for path, why in each.objections().items()}
         refuse({} if self.force else evaluation.objections | in_the_way)
         # The project comes first, since what stands in its way shows only once it is planned.
-        edited = generated_files.edited_files(project)
-        variants, notes = ((), self._notes_on_edited()) if edited else self._emit()
+        edited, registered = generated_files.edited_files(project), RegisteredProject.at(project)
+        is_kept = edited or registered
+        variants, notes = ((), self._notes_on_kept(registered)) if is_kept else self._emit()
         cases = evaluation.write()
         for each in results:
             each.clear(self.force)
+        notes += tuple(evaluation.notes)
         report = RunReport(
-            op, arch, project, variants, edited, (), notes=(*notes, *evaluation.notes)
+            op, arch, project, variants, edited, (), notes=notes, is_registered=bool(registered)
         )
         echo(report.opening)
         runs = []
         try:
-            program = build(project, arch)
+            program = registered.build(arch) if registered else build(project, arch)
         except KernelError as failure:
             report = replace(report, failure=str(failure))
         else:
             run_case = functools.partial(self._run_case, program, verify)
             with processes.pool(jobs) as pool:
-                for run in pool.map(run_case, cases, results):
+                for run in pool.map(run_case, evaluation.cases, cases, results):
                     echo(str(run))
                     runs.append(run)
         kept = notes_on_kept([path for each in results for path in each.kept])
-        later = (*kept, *(_notes_on_unfilled(runs, edited) if edited else ()))
+        later = (*kept, *(_notes_on_unfilled(runs, edited) if is_kept else ()))
         report = replace(report, cases=tuple(runs), later_notes=later)
         echo(report.closing)
         return report
@@ -116,9 +123,11 @@ class Session:
         notes += notes_on_kept([project / n for n in emitted.written if n.endswith(".orig")])
         return variants, tuple(notes)
 
-    def _notes_on_edited(self) -> tuple[str, ...]:
-        programs = variants_of([each.case for each in self.placed])
-        if not earlier_project.is_outdated(self.out / PROJECT, self.spec, programs, self.target):
+    def _notes_on_kept(self, registered: RegisteredProject | None) -> tuple[str, ...]:
+        project, programs = self.out / PROJECT, variants_of([each.case for each in self.placed])
+        target = registered.target(self.target) if registered else self.target
+        is_emitted = bool(generated_files.recorded_files(project))
+        if not (is_emitted and earlier_project.is_outdated(project, self.spec, programs, target)):
             return ()
         return (
             "this project was emitted from another spec, other params or options, or by another"
@@ -126,12 +135,24 @@ class Session:
         )
 
     def _run_case(
-        self, program: Executable, verify: _Verify, case: WrittenCase, results: RunResults
+        self,
+        program: Executable | Operator,
+        verify: _Verify,
+        placed: PlacedCase,
+        case: WrittenCase,
+        results: RunResults,
     ) -> CaseRun:
         results.begin()
+        arguments: Sequence[str | Path] = "--actual", case.folder
+        if isinstance(program, Operator):
+            try:
+                arguments = program.call(placed.case, case.folder, case.folder / RUN_RESULTS)
+            except KernelError as misfit:
+                results.abandon()
+                return CaseRun(case, None, str(misfit), "", Counters.parse(""))
+            program = program.program
         outcome = program.execute(
-            "--actual",
-            case.folder,
+            *arguments,
             cores=self.cores,
             ub_bytes=self.ub_bytes,
             lenient=self.lenient,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from opdsl.sim import processes, sources
@@ -32,24 +32,31 @@ _NAMED_BY = {
     "cube": r"matmul|mmad|fixpipe|loaddata|nzparams|position[\s:]+(?:[abc]|tscm)|hardware[\s:]+l",
     "broadcast": r"\bbroadcast\s*<",
     "dequant": "ascenddequant",
+    "framework": "runregistered",
 }
 
+# The text of a source file, and then of those that it includes.
+_Unit = dict[Path, str]
 # Gives the precompiled standard headers for some flags.
 _Prelude = Callable[[tuple[str, ...]], Path]
 
 
-def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> Path:
-    """Messages name files relative to `root`, so that a copy elsewhere is the same program."""
+def link(files: Mapping[Path, str | None], root: Path, arch: str, flags: Sequence[str]) -> Path:
+    """`files` has the text of any that is not on disk.
+
+    Messages name files relative to `root`, so that a copy elsewhere is the same program.
+    """
+    units = [sources.with_includes(file, [root, INCLUDE], text) for file, text in files.items()]
     compiler = Compiler.find()
     # They are large, so they are checked only if something has to be compiled.
     prelude = functools.cache(functools.partial(_prelude, compiler))
     code = _LIBRARY_FLAGS if "-shared" in flags else ()
     own_flags = (*_PROGRAM_FLAGS, *code, f"-D__NPU_ARCH__={arch}", *flags)
     with processes.pool(os.cpu_count()) as pool:
-        jobs = [pool.submit(_program_object, compiler, prelude, f, root, own_flags) for f in files]
+        jobs = [pool.submit(_program_object, compiler, prelude, x, root, own_flags) for x in units]
         jobs += [
             pool.submit(_model_object, compiler, prelude, f, (*_MODEL_FLAGS, *code))
-            for f in _model_sources(files, root)
+            for f in _model_sources(units)
         ]
         jobs.append(pool.submit(_arch_object, compiler, arch))
         objects = [str(job.result()) for job in jobs]
@@ -60,9 +67,9 @@ def link(files: Sequence[Path], root: Path, arch: str, flags: Sequence[str]) -> 
     )
 
 
-def _model_sources(files: Sequence[Path], root: Path) -> list[Path]:
+def _model_sources(units: Sequence[_Unit]) -> list[Path]:
     """A folder of `src` holds one API, and is built only for programs whose code names it."""
-    texts = (text for file in files for text in sources.with_includes(file, [root]).values())
+    texts = (x for unit in units for path, x in unit.items() if not path.is_relative_to(INCLUDE))
     code, top = "".join(map(sources.code_of, texts)).lower(), MODEL / "src"
     folders = [f for f in top.glob("*/") if re.search(_NAMED_BY.get(f.name, f.name), code)]
     return sorted(file for folder in (top, *folders) for file in folder.glob("*.cpp"))
@@ -113,9 +120,9 @@ def _arch_object(compiler: Compiler, arch: str) -> Path:
 
 
 def _program_object(
-    compiler: Compiler, prelude: _Prelude, source: Path, root: Path, flags: Sequence[str]
+    compiler: Compiler, prelude: _Prelude, texts: _Unit, root: Path, flags: Sequence[str]
 ) -> Path:
-    texts = sources.with_includes(source, [root, INCLUDE])
+    source = next(iter(texts))
     copies = {
         path: sources.for_the_model(text, os.path.relpath(path, root))
         for path, text in texts.items()

@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -138,27 +138,40 @@ def build(project: _Path, arch: str | int = "2201") -> Executable:
     if not (folder / "main.cpp").is_file():
         raise error(f"{folder} has no main.cpp", hint="the model runs projects of the direct style")
     files = sorted(path for path in folder.iterdir() if path.suffix in (".asc", ".cpp"))
-    return _built(files, folder, arch, ())
+    return _built(dict.fromkeys(files), folder, arch, ())
 
 
 def build_source(source: _Path, arch: str | int = "2201", flags: Sequence[str] = ()) -> Executable:
     """Builds one `.asc` or `.cpp` file that has its own `main`."""
-    return _built([Path(source)], Path(source).parent, arch, flags)
+    return _built({Path(source): None}, Path(source).parent, arch, flags)
 
 
 def build_library(folder: _Path, files: Sequence[str], arch: str | int = "2201") -> Path:
     """Builds some files of a folder into a shared library, which exports just what they mark."""
-    return _built([Path(folder, name) for name in files], Path(folder), arch, ["-shared"]).path
+    paths = dict.fromkeys(Path(folder, name) for name in files)
+    return _built(paths, Path(folder), arch, ["-shared"]).path
 
 
-def _built(files: Sequence[Path], root: Path, arch: str | int, flags: Sequence[str]) -> Executable:
+def build_registered(project: Path, entry: str, arch: str) -> Executable:
+    """With the model's stand-in for the vendor's framework, which src/framework describes."""
+    main = (
+        '#include "model/registered_kernel.h"\n'
+        f'#include "op_kernel/{entry}.cpp"\n'
+        "int main(int count, char** words)"
+        f" {{ return AscendC::Model::RunRegistered({entry}, count, words); }}\n"
+    )
+    host = dict.fromkeys(sorted(project.glob("op_host/*.cpp")))
+    return _built({**host, project / "opdsl_framework.cpp": main}, project, arch, ())
+
+
+def _built(
+    files: Mapping[Path, str | None], root: Path, arch: str | int, flags: Sequence[str]
+) -> Executable:
     number = Target.named(str(arch), "direct", 9).arch.number
     top = root.resolve()
     try:
         with reporting_os_errors(f"read the sources in {root}"):
-            program = compilation.link(
-                [top / f.relative_to(root) for f in files], top, number, flags
-            )
-            return Executable(program, root, number)
+            resolved = {top / file.relative_to(root): text for file, text in files.items()}
+            return Executable(compilation.link(resolved, top, number, flags), root, number)
     except CompileError as failure:
         raise KernelError(f"error: the code in {root} does not compile:\n{failure}") from None

@@ -25,14 +25,19 @@ def read(path: Path) -> str:
     return path.read_bytes().removeprefix(b"\xef\xbb\xbf").decode("utf-8", "surrogateescape")
 
 
-def with_includes(source: Path, folders: Sequence[Path]) -> dict[Path, str]:
-    """The text of a file, and of all that it may include from beside it or from `folders`."""
+def with_includes(
+    source: Path, folders: Sequence[Path], text: str | None = None
+) -> dict[Path, str]:
+    """The text of a file, and of all that it may include from beside it or from `folders`.
+
+    With its `text`, the file need not exist.
+    """
     texts: dict[Path, str] = {}
     waiting = [source]
     while waiting:
         path = waiting.pop()
         if path not in texts:
-            texts[path] = read(path)
+            texts[path] = text if path == source and text is not None else read(path)
             for name in _INCLUDE.findall(texts[path]):
                 candidates = (Path(os.path.normpath(f / name)) for f in (path.parent, *folders))
                 waiting += [each for each in candidates if each.is_file()][:1]

@@ -25,6 +25,7 @@ PAGES = [
 ]
 # A block that holds one of these texts is not run.
 EXCUSED = {
+    "--style registered --arch": "test_run_registered.py runs its like",
     "make test": "it is this suite",
     "python benchmarks/": "benchmarks take minutes",
     '"ports/': "test_ports.py runs it",

@@ -86,14 +86,10 @@ def test_an_unedited_project_for_another_chip_is_converted_with_a_note(cli):
     assert "note: the project was for 3510, and is now for 2201" in output
 
 
-@pytest.mark.parametrize(
-    ("flag", "kind"),
-    [("--style registered", "of the registered style"), ("--cann 8", "for CANN 8")],
-)
-def test_another_kind_of_project_is_refused_and_a_copy_runs(flag, kind, cli, fill, refused):
+def test_a_direct_project_for_cann_8_is_refused_and_a_copy_runs(cli, fill, refused):
     emit = "emit shift.op --tier skeleton -o"
-    cli(f"{emit} out/kernel {flag}")
-    assert f"out/kernel is {kind}" in refused(RUN)
+    cli(f"{emit} out/kernel --cann 8")
+    assert "out/kernel is for CANN 8" in refused(RUN)
     fill(STEP.format("1.0f"))
     assert "copy it to OTHER/kernel and emit there" in refused(RUN)
     shutil.copytree("out/kernel", "other/kernel")

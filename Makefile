@@ -9,7 +9,8 @@ SPECS := $(basename $(notdir $(wildcard specs/*.op)))
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto -m "not sweep and not torch"
 
-# The tests that need PyTorch, in a venv of their own. TORCH_PYTHON names another Python that has it.
+# The tests that need PyTorch, in a venv of their own. TORCH_PYTHON names another Python that has it,
+# TORCH_NPU_FOLDER a folder with torch_npu's wheel unpacked, and CANN_BENCH a checkout of that.
 test-torch: $(if $(TORCH_PYTHON),,$(VENV)/torch/.installed)
 	TORCH_NPU_FOLDER="$(or $(TORCH_NPU_FOLDER),$(VENV)/torch/npu)" PYTHONPATH="$(CURDIR)" $(or $(TORCH_PYTHON),$(VENV)/torch/bin/python) -m pytest -m torch \
 	  $(shell grep -rl --include='test_*.py' mark.torch tests)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opdsl.api.commands import _listed, _Path, _whole
+from opdsl.api.commands import _cores, _listed, _Path, _whole
 from opdsl.support.errors import error, suggestion_or_list
-from opdsl.support.results import EmittedOperator, EmittedPackage, EmittedVariant
+from opdsl.support.results import EmittedPackage
 
 if TYPE_CHECKING:
     from opdsl.check.inference import InferringSpec
@@ -30,14 +31,19 @@ def emit_package(
     tier: str = "library",
     namespace: str | None = None,
     most_variants: int = 64,
+    calls: Mapping[str, Iterable[Mapping[str, object]]] | None = None,
+    jobs: int | None = None,
     force: bool = False,
+    progress: Callable[[float], None] = lambda _: None,
 ) -> EmittedPackage:
     """Writes a package that registers each spec as `torch.ops.NAMESPACE.OP`.
 
     A folder stands for the specs in it. The style "cann-bench" makes the package a submission.
+    `calls` has, by op, the arguments of typical calls, which count as further cases.
     """
-    from opdsl.check.inference import InferringSpec
+    from opdsl.api.calling.arguments import Binder
     from opdsl.check.locating import with_folders_listed
+    from opdsl.golden.workers import forked_map
     from opdsl.kernel.target.chips import Target
     from opdsl.project.pytorch import coverage, package
 
@@ -54,26 +60,32 @@ def emit_package(
     if _whole("--most-variants", most_variants) < 0:
         raise error(f"--most-variants takes 0 or more, not {most_variants}")
     target = Target.named(str(arch), "direct", _whole("--cann", cann), tier)
-    loaded = [InferringSpec(each) for each in with_folders_listed(_listed(specs))]
-    if not loaded:
+    processes, calls = _cores(jobs), calls or {}
+    binders = [Binder(each) for each in with_folders_listed(_listed(specs))]
+    if not (loaded := [each.spec for each in binders]):
         raise error("a package needs at least one spec")
     package.check_distinct(loaded, target)
-    operators = coverage.operators_of(loaded, settings or {}, _listed(cases), target, most_variants)
-    whole = package.Package(name, operators, is_submission)
+    if unknown := sorted(calls.keys() - (ops := [each.name for each in loaded])):
+        hint = suggestion_or_list(unknown[0], ops)
+        raise error(f"there are calls of `{unknown[0]}`, which is not in the package", hint=hint)
+    wanted = list(coverage.wanted_of(loaded, settings or {}, _listed(cases), most_variants))
+
+    def part(at: int) -> package.Part:
+        called = [binders[at].case_of((), each) for each in calls.get(ops[at], ())]
+        own = replace(wanted[at], cases=[*wanted[at].cases, *called])
+        return package.Part.of(coverage.operator_of(own, target))
+
+    places = range(len(wanted))
+    if processes > 1 and len(places) > 2:
+        parts = forked_map(part, places, processes, lambda done: progress(done / len(places)))
+    else:
+        parts = []
+        for at in places:
+            parts.append(part(at))
+            progress(len(parts) / len(places))
+    whole = package.Package(name, target, tuple(parts), is_submission)
     update = package.write(whole, Path(out), force)
-    emitted = tuple(
-        EmittedOperator(
-            each.schema.name,
-            str(each.schema),
-            tuple(
-                EmittedVariant(v.name, v.params, v.kernel.tier, v.kernel.reason)
-                for v in each.plan.variants
-            ),
-            each.open_settings,
-            each.plan.left_out,
-        )
-        for each in operators
-    )
+    emitted = tuple(each.summary for each in parts)
     return EmittedPackage(name, whole.namespace, Path(out), emitted, update.written, update.kept)
 
 
@@ -100,7 +112,7 @@ def emit_for_call(
         spec = InferringSpec(SpecText(text), imports)
         target = Target.named(options["arch"], "direct", options["cann"], options["tier"])
         operator = coverage.operator_for(spec, tensors, _given(spec, settings), target)
-        further = package.Package(_USUAL_NAME, (operator,))
+        further = package.Package(_USUAL_NAME, target, (package.Part.of(operator),))
         toolkit = os.path.realpath(os.environ.get("ASCEND_HOME_PATH", "/"))
         folder = cache_folder("torch") / cache.digest(package.files_of(further), toolkit)[:32]
         package.write(further, folder, force=True)

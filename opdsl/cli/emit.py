@@ -8,6 +8,7 @@ import click
 
 from opdsl import EmittedPackage, EmittedProject, describe_kernel, emit_package, emit_spec
 from opdsl.cli.options import counted, optional_output_folder, selecting
+from opdsl.cli.progress import progress_bar
 
 _PACKAGES = ("torch", "cann-bench")
 _STYLES = ("direct", "registered", *_PACKAGES)
@@ -31,6 +32,7 @@ _STYLES = ("direct", "registered", *_PACKAGES)
     metavar="N",
     help="The most combinations of choices that a package compiles ahead.  [default: 64]",
 )
+@click.option("--jobs", "-j", type=int, metavar="N", help="The cores that compile a package.")
 @click.option("--cann", type=int, default=9, metavar="8|9", help="Whose build files to write.")
 @click.option(
     "--tier", default="library", metavar="library|fused|skeleton", help="The most that it may use."
@@ -59,7 +61,7 @@ def emit_command(
     """
     if show is None and out is None:
         raise click.UsageError("Missing option '-o' / '--out'.")
-    own = {x: arguments.pop(x) for x in ("namespace", "most_variants")}
+    own = {x: arguments.pop(x) for x in ("namespace", "most_variants", "jobs")}
     own = {name: value for name, value in own.items() if value is not None}
     if out and show is None and arguments["style"] in _PACKAGES:
         return _write_package(specs, out, arguments | own)
@@ -84,7 +86,8 @@ def _write_package(specs: tuple[str, ...], out: Path, arguments: dict[str, Any])
         raise click.UsageError(
             "--option, --schedule, --check and --cann-home are for projects, not packages"
         )
-    package = emit_package(specs, out, **arguments)
+    with progress_bar("emit") as progress:
+        package = emit_package(specs, out, progress=progress, **arguments)
     for each in package.operators:
         click.echo(f"torch.ops.{package.namespace}.{each.name}{each.schema}")
         click.echo(f"  {counted(len(each.variants), 'variant')}")

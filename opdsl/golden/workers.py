@@ -49,7 +49,7 @@ def forked_map(
                 on_reaching(len(results))
         except BrokenProcessPool:
             hint = "if memory ran out, try a lower --jobs"
-            raise error("a worker process ended before its cases were written", hint=hint) from None
+            raise error("a worker process ended before its work was done", hint=hint) from None
     return results
 
 

@@ -3,6 +3,8 @@
 An index is written in digits: a block's number, and the place in that block. Padding, reshaping
 and transposing only lengthen, split and reorder such digits, so two layouts are the same if they
 end with the same digits.
+
+A plain order of axes, such as NHWC, stays ND, since the aclnn interface turns it into that.
 """
 
 from __future__ import annotations

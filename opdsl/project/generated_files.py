@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 # No record can hand emit a file of another kind, or in another place.
 _PROJECT_FILE = re.compile(
     r"(csrc/(ops/\w+/)?)?(CMakeLists\.txt|(op_kernel/|op_host/)?\w+\.(h|cpp|asc))"
-    r"|pyproject\.toml|MANIFEST\.in|setup\.py|compare_times\.py|build\.sh|\w+/_\w+\.py",
+    r"|pyproject\.toml|MANIFEST\.in|setup\.py|benchmark\.py|build\.sh|\w+/_\w+\.py",
     re.ASCII,
 )
 _VARIANT_FILE = re.compile(r"op_kernel/(variant_\w+)\.h")

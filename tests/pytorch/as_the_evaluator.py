@@ -29,7 +29,8 @@ def main(checkout, submission, reports):
     set_config(config := Config(**places, device_type="cpu", enable_profiler=False))
     evaluator = Evaluator(config)
     manager, report = evaluator.package_manager, ReportGenerator(reports, "report")
-    assert not (built := manager.build_packages(submission)).build_failed
+    built = manager.build_packages(submission)
+    assert not built.build_failed
     sys.modules["opdsl"] = None  # nothing may be compiled from here on
     for _stage in ("correctness", "performance"):
         assert manager.install_packages(built)

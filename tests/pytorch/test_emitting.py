@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import opdsl
@@ -115,3 +116,12 @@ def test_a_string_is_only_a_literal_in_python(tmp_path):
     opdsl.emit_package(spec, tmp_path, settings={"label": label})
     table = ast.parse((tmp_path / "opdsl_ops/_op_t.py").read_text(encoding="ascii"))
     assert label in [node.value for node in ast.walk(table) if isinstance(node, ast.Constant)]
+
+
+def test_typical_calls_are_compiled_ahead(tmp_path):
+    calls = {"scaled": [dict(x=np.zeros(5, "f2"), factor=3)]}
+    options = dict(calls=calls, most_variants=0)
+    (scaled,) = opdsl.emit_package(opdsl.SpecText(SCALED), tmp_path, **options).operators
+    assert [each.name for each in scaled.variants][1:] == ["variant_f16_factor_3_0"]
+    with pytest.raises(opdsl.OpdslError, match="calls of `scaled`, which is not in the package"):
+        opdsl.emit_package(opdsl.SpecText(COPY), tmp_path, **options)

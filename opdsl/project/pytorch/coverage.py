@@ -32,15 +32,22 @@ class Operator:
     open_settings: tuple[str, ...] = ()  # those of which it may lack values
 
 
-def operators_of(
+@dataclass(frozen=True)
+class Wanted:
+    spec: InferringSpec
+    cases: Sequence[Case]
+    pinned: Sequence[str]  # the settings that the user has fixed
+    most: int  # combinations of choices, beyond the cases
+
+
+def wanted_of(
     specs: Sequence[InferringSpec],
     changes: Mapping[str, object],
     patterns: Sequence[str],
-    target: Target,
     most: int,
-) -> tuple[Operator, ...]:
+) -> Iterator[Wanted]:
     """`changes` fix settings, in the specs that have them. With `patterns`, only cases count."""
-    selected, operators = select(specs, changes, patterns), []
+    selected = select(specs, changes, patterns)
     for spec in specs:
         pinned = [name for name in changes if name in spec.settings.declared]
         cases = [case for owner, case in selected if owner is spec]
@@ -48,13 +55,11 @@ def operators_of(
             cases = [case for _, case in select([spec], {}, ())]
         if not cases:
             raise error(f"--case selects no case of {spec.name}")
-        operators.append(_operator(spec, cases, pinned, target, 0 if patterns else most))
-    return tuple(operators)
+        yield Wanted(spec, cases, pinned, 0 if patterns else most)
 
 
-def _operator(
-    spec: InferringSpec, cases: Sequence[Case], pinned: Sequence[str], target: Target, most: int
-) -> Operator:
+def operator_of(wanted: Wanted, target: Target) -> Operator:
+    spec, cases, pinned, most = wanted.spec, wanted.cases, wanted.pinned, wanted.most
     schema, declared = schema_of(spec), spec.settings.declared
     params = (name for name in spec.settings.names("param") if name not in pinned)
     every = {name: options for name in params if (options := declared[name].values.options)}
@@ -71,7 +76,7 @@ def _operator(
     plan = scheduled(plan, cases)
     fixed = {name for variant in plan.variants for name in variant.settings} - {*choices}
     fixed -= {name for variant in plan.variants for name in variant.members}
-    return Operator(spec, schema, plan, tuple(name for name in declared if name in fixed))
+    return Operator(spec, schema, scheduled(plan, cases), tuple(x for x in declared if x in fixed))
 
 
 def _variants(spec: InferringSpec, seeds: Sequence[Given], choices: _Choices) -> Iterator[Given]:

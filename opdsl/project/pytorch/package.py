@@ -6,7 +6,7 @@ import functools
 import keyword
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,12 +20,13 @@ from opdsl.project.plan import Plan
 from opdsl.project.pytorch import spelling
 from opdsl.project.pytorch.coverage import Operator
 from opdsl.project.pytorch.reading import fields_of
-from opdsl.project.pytorch.schema import operator_name
+from opdsl.project.pytorch.schema import Schema, operator_name
 from opdsl.project.pytorch.tables import rows_of
 from opdsl.project.render import with_kernels
 from opdsl.support import templating
 from opdsl.support.errors import error
 from opdsl.support.resources import TEMPLATES
+from opdsl.support.results import EmittedOperator, EmittedVariant
 from opdsl.support.version import __version__
 
 _RUNTIME = ("building", "calls", "devices", "operators")
@@ -34,9 +35,32 @@ _TORCH_NAMESPACES = {"aten", "prim", "prims", "npu", "atb", "quantized", "induct
 
 
 @dataclass(frozen=True)
+class Part:
+    """An operator as text, which another process can hand over."""
+
+    schema: Schema
+    stem: str
+    table: str  # its Python module
+    sources: Mapping[str, str]
+    summary: EmittedOperator
+
+    @staticmethod
+    def of(operator: Operator) -> Part:
+        schema, plan = operator.schema, operator.plan
+        variants = tuple(
+            EmittedVariant(x.name, x.params, x.kernel.tier, x.kernel.reason) for x in plan.variants
+        )
+        summary = EmittedOperator(
+            schema.name, str(schema), variants, operator.open_settings, plan.left_out
+        )
+        return Part(schema, plan.stem, _table(operator), _sources(operator), summary)
+
+
+@dataclass(frozen=True)
 class Package:
     name: str
-    operators: tuple[Operator, ...]
+    target: Target
+    operators: tuple[Part, ...]
     is_submission: bool = False
 
     @property
@@ -70,7 +94,7 @@ def write(package: Package, out: Path, force: bool) -> generated_files.Update:
 
 
 def files_of(package: Package) -> dict[str, str]:
-    target = package.operators[0].plan.target
+    target = package.target
     context = dict(package=package, target=target, arch=target.arch, version=__version__)
     context["chips"] = {pattern: arch.number for arch in ARCHS for pattern in arch.families}
     templates = {
@@ -83,12 +107,12 @@ def files_of(package: Package) -> dict[str, str]:
     copies = {f"{package.name}/_{name}.py": f"{name}.py" for name in _RUNTIME}
     copies |= {"MANIFEST.in": "MANIFEST.in", "csrc/npu.cpp": "npu.cpp"}
     if package.is_submission:
-        copies |= {name: name for name in ("build.sh", "compare_times.py")}
+        copies |= {name: name for name in ("build.sh", "benchmark.py")}
     files = {path: _rendered(name, **context) for path, name in templates.items()}
     files |= {path: _copied(name) for path, name in copies.items()}
     for each in package.operators:
-        files[f"{package.name}/_op_{each.schema.name}.py"] = _table(each)
-        files |= {f"csrc/ops/{each.schema.name}/{path}": x for path, x in _sources(each).items()}
+        files[f"{package.name}/_op_{each.schema.name}.py"] = each.table
+        files |= {f"csrc/ops/{each.schema.name}/{path}": x for path, x in each.sources.items()}
     return files
 
 

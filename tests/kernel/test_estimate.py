@@ -82,4 +82,4 @@ def test_it_starts_the_hosts_cores_and_agrees_with_the_timeline(tmp_path, spec, 
     (estimate,) = opdsl.estimate_spec(spec, **options)
     (case,) = opdsl.run_spec(spec, tmp_path, profile=True, arithmetic=False, **options).cases
     assert estimate.microseconds == pytest.approx(case.timeline.microseconds, rel=0.15)
-    assert f" on {len(case.counters.cores)} cores" in estimate.stages[0]
+    assert f" on {sum(core.copies > 0 for core in case.counters.cores)} cores" in estimate.stages[0]

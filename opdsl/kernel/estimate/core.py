@@ -93,8 +93,10 @@ class Core(Control):
             if taken == 2 and abs(work - 2 * first) <= _ALIKE * first:
                 break
             first = work
+        # A clock that has gained on the foremost has only caught up, and will not gain again.
+        most, rest = max(map(max, clocks)) - max(map(max, before)), count / taken - 1
         for now, then in zip(clocks, before, strict=True):
-            now[:] = [old + (new - old) * count / taken for new, old in zip(now, then, strict=True)]
+            now[:] = [new + min(new - old, most) * rest for new, old in zip(now, then, strict=True)]
         for statement, cycles in sampled.busy.items():
             whole.busy[statement] += cycles * count / taken
         for key, amount in sampled.traffic.items():

@@ -242,6 +242,10 @@ def _is_natural(index: Node, depth: int = 24) -> bool:
             return [*known][1]
         case Elementwise("+" | "*" | "//" | "minimum") | Broadcast() | Reshape() | Transpose():
             return all(known)
+        case Where():
+            return all([*known][1:])
+        case Reduce("min"):  # that of nothing is the largest number
+            return all(known)
         case Cast() if index.dtype.holds(index.operands[0].dtype):
             return all(known)
     return isinstance(index.primitive, Iota | Argsort) or index.dtype.kind == "unsigned"

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, exact_quotient, rounded_up, smaller
-from opdsl.kernel.loops.nest import Access, Read, Stage, Store
+from opdsl.kernel.loops.nest import Access, Read, Reduction, Stage, Store
 from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower import casting, values
 from opdsl.kernel.lower.graph import Graph
@@ -64,7 +64,7 @@ class Accesses:
             value = self._fetched(read, dtype, indices, None)
         elif is_of_rows or not forms:
             value = self._tables.shared(read, dtype) or self._affine(
-                read, dtype, indices, bool(forms)
+                read, dtype, indices, bool(forms), bool(forms) and self._is_search(node)
             )
         else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
@@ -74,6 +74,13 @@ class Accesses:
                 graph.in_f32(value) if graph.forms[value] is None else graph.widened(value)
             )
         return value
+
+    def _is_search(self, node: Node) -> bool:
+        """Whether its index is where a row's number falls in a table, as the group of a row is."""
+        steps, free = walk(node.operands), self.stage.free
+        rows = frozenset().union(*(free[x] for x in node.operands))
+        is_given = any(isinstance(x.primitive, Read) and free[x] & rows for x in steps)
+        return not is_given and any(isinstance(x.primitive, Reduction) for x in steps)
 
     def _fetched(
         self, read: Read, dtype: DType, indices: Sequence[Node], form: Form | None
@@ -85,7 +92,9 @@ class Accesses:
         primitive = values.OnScalarUnit(fetch, form) if form else fetch
         return self.graph.bitcast(self.graph.add(primitive, word, *indices), dtype)
 
-    def _affine(self, read: Read, dtype: DType, indices: Sequence[Node], has_rows: bool) -> Node:
+    def _affine(
+        self, read: Read, dtype: DType, indices: Sequence[Node], has_rows: bool, has_runs: bool
+    ) -> Node:
         """With `has_rows`, each row of the tile has an index of its own."""
         graph, access = self.graph, read.access
         row, column = self._tiled(access)
@@ -95,7 +104,7 @@ class Accesses:
         count, stride = count_of(along), access.stride(along)
 
         def loaded(box: Box, held: Form) -> Node:
-            return graph.add(Loaded(box, held, read.symbols), dtype, *indices)
+            return graph.add(Loaded(box, held, read.symbols, has_runs=has_runs), dtype, *indices)
 
         def rows(pitch: Size) -> tuple[Level, ...]:
             level = Level(

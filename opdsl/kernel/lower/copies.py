@@ -52,8 +52,13 @@ def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
         return
     loaded = (first.count - 1) * smaller(first.stride, 1) + 1
     copy(code, Load, view, replace(box, levels=(replace(first, count=loaded), *rest)))
-    others, words = code.size(first.count - loaded), pitch * view.dtype.bits // 16
-    with code.only_if(holds(others, ">", 0), ZERO):
+    repeat_row(code, view, code.size(first.count - loaded), pitch, ZERO)
+
+
+def repeat_row(code: Code, view: View, others: Size, pitch: Size, expected: Size) -> None:
+    """The first row, into the next `others`."""
+    words = pitch * view.dtype.bits // 16
+    with code.only_if(holds(others, ">", 0), expected):
         row = replace(view, dtype=I16)
         code.emit(Rowwise(row + words, "move", (row,), (Spread.COLUMNS,), others, words))
 

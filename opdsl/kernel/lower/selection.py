@@ -40,11 +40,18 @@ class Selector(Placer):
             self.vector(x) if is_row else self.scalar(x)
             for x, is_row in zip(node.operands, by_row, strict=True)
         ]
+        rows = loaded = self.runs(node, form)
+        is_plain = len(load.box.levels) == 1 and not load.box.access.strip and node.dtype.bits >= 16
+        if has_runs := load.has_runs and any(by_row) and is_plain:
+            axes = frozenset().union(*(self.graph.axes[x] for x in node.operands))
+            with self.code.at(self.code.open_in(self.code.home(axes))):
+                loaded = self._rows_to_load([x for x in sources if isinstance(x, View)], rows)
         with ExitStack() as stack:
             box, row = load.box, ZERO
             if any(by_row):
                 level, *levels = box.levels
-                row = stack.enter_context(self.code.counting("i", self.runs(node, form)))
+                turns = self.code.counting("i", loaded, expected=ONE if has_runs else None)
+                row = stack.enter_context(turns)
                 address = box.access.address + row * level.stride
                 box = replace(
                     box, levels=tuple(levels), access=replace(box.access, address=address)
@@ -56,6 +63,17 @@ class Selector(Placer):
                 copies.load_rows(self.code, result, box, form.pitch)
             else:
                 copies.copy(self.code, tile.Load, result + row * form.pitch, box)
+        if has_runs:
+            copies.repeat_row(self.code, result, rows - loaded, form.pitch, ONE)
+
+    def _rows_to_load(self, indices: Sequence[View], rows: Size) -> Size:
+        """Only the first, if all have its indices."""
+        loaded = self.code.let("loaded", ONE)
+        with self.code.counting("i", rows, ONE) as row:
+            differ = (Formula("!=", BOOL, (x + row, x)) for x in indices)
+            with self.code.only_if(tile.joined("|", [*differ]), ZERO):
+                self.code.update(loaded, rows)
+        return loaded
 
     @_compute.register
     def _(self, load: values.Framed, result: View, node: Node, form: Form) -> None:

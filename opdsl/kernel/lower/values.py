@@ -79,6 +79,7 @@ class Loaded(Primitive):
     form: Form
     symbols: tuple[str, ...] = ()
     is_table: bool = False
+    has_runs: bool = False  # the rows of a tile mostly have one index
 
 
 @dataclass(frozen=True)

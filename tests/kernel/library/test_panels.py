@@ -140,3 +140,11 @@ def test_weights_are_widened_a_panel_of_columns_at_a_time(interpret, monkeypatch
     body = f"{WEIGHTS}; output y: {'f16' if result[0] == 'c' else 'f32'}[M, N] = {result}"
     assert {*re.findall(r"workspace \w+: f16(\[.*\])", loops(body))} == {"[2, K, panel_N]"}
     assert interpret(f"op t {{ {body} }}", seeds=[1])
+
+
+def test_the_rows_of_one_group_share_one_load_of_its_scales(interpret):
+    body = """dim M = 40, N = 9; input x: f32[M, N]; input s: f16[3, N]
+      input ends: i32[3] = [25, 26, M]
+      output y: f32[M, N] = x * cast(s, f32)[group_of_rows(ends, M)]"""
+    assert "$loaded" in opdsl.describe_kernel(opdsl.SpecText(f"op t {{ {body} }}"), "tiles")
+    assert interpret(f"op t {{ {body} }}", seeds=range(4))

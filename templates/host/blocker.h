@@ -23,7 +23,7 @@ struct Workload {
 struct BlockRules {
     int64_t heightUnit, widthUnit, most;  // a side of a block is a multiple of its unit
     int64_t rounds;                       // the most parts of the terms that a core may take; 0 if they are not shared out
-    int64_t band;                         // the blocks, one under another, for which L1 may keep a tile of B
+    int64_t band;                         // the blocks, one under another, that share a tile of B; 0 if L1 can keep no operand
 };
 
 // Times are in cycles, and speeds in bytes a cycle.
@@ -59,8 +59,11 @@ public:
                 const int64_t blocks = first.matrices * CeilDiv(first.rows, height) * (&first == &last ? CeilDiv(first.columns, width) : 1);
                 const int64_t mostParts = blocks > 0 ? Max(Min(rules.rounds * cores_ / blocks, kMostParts), 1) : 1;
                 for (int64_t parts = 1; parts <= mostParts; ++parts) {
-                    const BlockChoice choice = Priced(products, rules, height, width, parts, blocks * parts);
-                    best = choice.cycles < best.cycles ? choice : best;
+                    Prefer(Priced(products, rules, {height, width, 0, 0, 0, 0, parts}, blocks * parts), best);
+                }
+                if (rules.band > 0 && blocks > cores_) {
+                    Prefer(Priced(products, rules, {height, width, 0, 0, /* keepsA */ 1, 0, 1}, blocks), best);
+                    Prefer(Priced(products, rules, {height, width, 0, 0, 0, /* keepsB */ 1, 1}, blocks), best);
                 }
             }
         }
@@ -85,45 +88,52 @@ private:
 
     double FetchCycles(Runs runs, int64_t lines, int64_t terms, int64_t bits) const
     {
-        if (runs == Runs::kStrips) {
+        if (runs == Runs::kStrips || lines == 0) {
             return lines * terms * bits / 8 / kPortSpeed;
         }
         return runs == Runs::kTerms ? lines * RunCycles(terms * bits / 8.0) : terms * RunCycles(lines * bits / 8.0);
     }
 
-    BlockChoice Priced(std::initializer_list<Workload> products, const BlockRules& rules, int64_t height, int64_t width, int64_t parts,
-                       int64_t jobs) const
+    static void Prefer(const BlockChoice& choice, BlockChoice& best) { best = choice.cycles < best.cycles ? choice : best; }
+
+    // Fills in the step, the chunk and the depth.
+    BlockChoice Priced(std::initializer_list<Workload> products, const BlockRules& rules, Blocks blocks, int64_t jobs) const
     {
         const Workload &first = *products.begin(), &last = *(products.end() - 1);
         const bool isChain = &first != &last;
+        const int64_t height = blocks.height, width = blocks.width, parts = blocks.parts, turns = CeilDiv(jobs, cores_);
         const int64_t held = isChain ? height * RoundUp(last.terms, 64) * last.operandBits / 8 : 0;
         const int64_t stepBytes = Min(kHalfOfL0 / Max(height, width) / 128 * 128, 512);  // of each line
         const int64_t depth = Min(rates_.l0cBytes / (height * width * 4), 2), step = stepBytes * 8 / first.operandBits;
-        const int64_t turns = CeilDiv(jobs, cores_), band = Min(CeilDiv(first.rows, height), rules.band);
-        const int64_t room = (kRoomInL1 - held) / (2 * stepBytes), allSteps = Max(CeilDiv(first.terms, step), 1);  // in steps of a line
-        const bool keeps = parts == 1 && Min(turns, band) > 1 && height + width * allSteps <= room;
-        const int64_t steps = Min(keeps ? (room - width * allSteps) / height : room / (height + width), 4);
-        if (steps < 1 || depth < 1) {
+        const int64_t allSteps = Max(CeilDiv(first.terms, step), 1), kept = blocks.keepsA * height + blocks.keepsB * width;
+        const int64_t mostSteps = Min(((kRoomInL1 - held) / (2 * stepBytes) - kept * allSteps) / (height + width - kept), 4);
+        if (mostSteps < 1 || depth < 1) {
             return {Blocks(), INFINITY, 0};
         }
+        // A short chunk would not hide the copy of a long one.
+        const int64_t ownSteps = CeilDiv(allSteps, parts), steps = isChain ? mostSteps : CeilDiv(ownSteps, CeilDiv(ownSteps, mostSteps));
+        // A kept tile is copied for the first of a run of blocks, and nothing hides that.
+        const int64_t run = Max(blocks.keepsA ? CeilDiv(first.columns, width) : Min(CeilDiv(first.rows, height), rules.band), 1);
+        const double keeping = kept > 0 ? kLatency + FetchCycles(blocks.keepsA ? first.a : first.b, kept, first.terms, first.operandBits) : 0;
         double job = 0, ends = 0;
         for (const Workload& each : products) {
             const int64_t bits = each.operandBits, terms = Max(Min(CeilDiv(each.terms, parts * step) * step, each.terms), 1);
             const int64_t chunks = CeilDiv(terms, steps * stepBytes * 8 / bits), chunk = CeilDiv(terms, chunks);
-            const double bytes = chunk * bits / 8.0, ofA = isChain && &each == &last ? 0 : FetchCycles(each.a, height, chunk, bits);
-            const double fetching = ofA + FetchCycles(each.b, width, chunk, bits) * (keeps ? (1 + (turns - 1.0) / band) / turns : 1);
+            const int64_t ofA = blocks.keepsA || (isChain && &each == &last) ? 0 : height, ofB = blocks.keepsB ? 0 : width;  // lines
+            const double fetching = FetchCycles(each.a, ofA, chunk, bits) + FetchCycles(each.b, ofB, chunk, bits), bytes = chunk * bits / 8.0;
+            const double crowding = bytes * (ofA + ofB) / kPortSpeed / 4;  // the vector cores need L2 too
             const double multiplying = bytes * height * width / 8192 * (bits == 32 ? rates_.f32Fractal : 1);
             const double feeding = bytes * (height / 256.0 + width / rates_.l0bSpeed) + kStepCycles * std::ceil(bytes / stepBytes);
             const double computing = std::max(multiplying, feeding);
             // With two buffers, a copy cannot start before the chunk before the last is used up.
-            const double summing = each.taps * chunks * std::max({fetching, computing, (fetching + kLatency + computing) / 2});
+            const double summing = each.taps * chunks * (std::max({fetching, computing, (fetching + kLatency + computing) / 2}) + crowding);
             const double storing = height * RunCycles(width * (parts > 1 ? 32 : each.resultBits) / 8.0);
             job += (isChain ? CeilDiv(each.columns, width) : 1) * (depth == 2 ? std::max(summing, storing) : summing + storing);
             ends = std::min(fetching, computing) + (depth == 2 ? std::min(summing, storing) : 0);
         }
         const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(jobs / parts * Min(height, first.rows), cores_);
-        const Blocks blocks = {height, width, step, steps * step, (keeps ? allSteps : steps) * step, parts, depth};
-        return {blocks, turns * job + ends + (parts > 1 ? addingUp : 0), jobs};
+        blocks.step = step, blocks.chunk = steps * step, blocks.depth = depth;
+        return {blocks, turns * job + (1 + (turns - 1.0) / run) * keeping + ends + (parts > 1 ? addingUp : 0), jobs};
     }
 
     const int64_t cores_;

@@ -67,8 +67,8 @@ def _blocks(stage, cores, dims, rng, turn):
                 replace(size, most=max(size.granule, size.most)), dims, rng
             )
         sizes["$chunk"] = sizes["$step"] * rng.randint(1, 3)
-        sizes["$reach"] = sizes["$chunk"] * rng.randint(1, 2)
         parts = rng.randint(1, cores) if all(routine.rounds for routine in way) else 1
+        sizes["$keepsA"], sizes["$keepsB"] = rng.choice([(0, 0), (0, 1), (1, 0)])
         tiling = Tiling(sizes, cores // parts, parts, rng.randint(1, 2), choice)
         known = {**dims, **tiling.variables, "$cores": tiling.teams * parts}
         if all(size.evaluate(known) >= 0 for routine in way for size in routine.naturals):

@@ -10,7 +10,7 @@ from opdsl.kernel.ascendc.hoisting import hoisted
 from opdsl.kernel.ascendc.parts import Context
 from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
-from opdsl.kernel.schedule.blocking import Blocks
+from opdsl.kernel.schedule.blocking import BLOCK_FIELDS
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile.pruning import variables_of
@@ -20,7 +20,7 @@ from opdsl.numerics.dtypes import BF16, F16, F32
 
 _POSITIONS = {"L1": "A1", "L0A": "A2", "L0B": "B2", "L0C": "CO1", "bias table": "C2"}
 _CHOICES = {
-    **{f"${x}": f"blocks.{x}" for x in Blocks._fields},
+    **{f"${x}": f"blocks.{x}" for x in BLOCK_FIELDS},
     "$core": "AscendC::GetBlockIdx()",
     "$cores": "t.cores",
 }

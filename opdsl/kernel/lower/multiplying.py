@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import axes_in, larger, rounded_up, smaller, substituted, total
@@ -14,7 +15,7 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.cube import MX_PAIR
 from opdsl.kernel.tile import cube
-from opdsl.kernel.tile.cube import CHUNK, HEIGHT, REACH, STEP, WIDTH
+from opdsl.kernel.tile.cube import CHUNK, HEIGHT, STEP, WIDTH
 from opdsl.kernel.tile.routines import DEPTH, CubeBuffer
 from opdsl.kernel.tile.statements import (
     Flip,
@@ -35,7 +36,6 @@ from opdsl.numerics.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DT
 
 ROW, ROWS, COLUMN, COLUMNS = map(Size.of, ("$row", "$rows", "$column", "$columns"))
 TERM, TERMS, _K, _LINE = map(Size.of, ("$term", "$terms", "$k", "$line"))
-_WITHIN = Size.of("$within")  # the terms that the last copy of `b` has before this chunk
 ONES = 32  # the most terms in a line of ones
 _ONE_BITS = 0x3F800000
 _SIGNED = 0x4000  # as both halves of a quant word, a tiny scale with a signed result
@@ -61,6 +61,19 @@ def sums_of(step: Product) -> DType:
     return F32 if step.a.access.memory.dtype.is_float else I32
 
 
+class Kept(NamedTuple):
+    """An operand that the host may have L1 keep from job to job, with all its terms."""
+
+    is_kept: Size  # 1 or 0
+    is_there: Size  # positive if the core's last job had the same
+    depth: Size
+
+    @property
+    def room(self) -> Size:
+        """In terms."""
+        return CHUNK + self.is_kept * (ceil_div(larger(self.depth, 1), STEP) * STEP - CHUNK)
+
+
 @dataclass(frozen=True)
 class Operand:
     name: str  # `a` or `b`
@@ -69,12 +82,12 @@ class Operand:
     source: Matrix | View | None  # a view is a tile that lies in L1 already; None is all ones
     scales: Access | None = None
     padded_to: int = 1  # lines, where the result needs whole strips
-    is_new: Formula | None = None  # if L1 may have kept it from the last job: whether it has not
+    kept: Kept | None = None
 
     @property
     def terms(self) -> Size:
         """Those of its tile in L1."""
-        return Size.of(f"${self.name}Terms") if self.is_new else TERMS
+        return Size.of(f"${self.name}Terms") if self.kept else TERMS
 
     @property
     def start(self) -> Size:
@@ -176,13 +189,10 @@ class Multiplier:
         terms, some = smaller(chunk, end - TERM), larger(TERMS, int(may_be_empty))
         for extent in (x for x in taps.values() if not _is_some(x)):
             terms = smaller(terms, extent * chunk)
-        reached = (
-            Let("$within", I64, (TERM - first) % REACH),
-            Let("$bTerms", I64, smaller(REACH, end - TERM + _WITHIN)),
-        )
+        kept = ((x.terms, x.kept.is_kept) for x in operands if x.kept)
         body = (
             Let("$terms", I64, terms),
-            *(reached if b.is_new else ()),
+            *(Let(str(own), I64, TERMS + flag * (end - TERMS)) for own, flag in kept),
             *self._fetched(step, operands, may_be_empty, bias),
             For(
                 "$k",
@@ -271,7 +281,7 @@ class Multiplier:
         if isinstance(operand.source, View):
             return []
         lines = HEIGHT if operand.name == "a" else WIDTH
-        chunk = self._in_terms(REACH if operand.is_new else CHUNK, operand.dtype)
+        chunk = self._in_terms(operand.kept.room if operand.kept else CHUNK, operand.dtype)
         tiles = [self.buffer(f"{operand.name}1", "L1", operand.dtype, lines * chunk)]
         if operand.scales:
             count = lines * (chunk // MX_PAIR)
@@ -293,10 +303,13 @@ class Multiplier:
         whens = [holds(TERMS, "==", 0)] * may_be_empty
         whens += [holds(TERMS % MX_PAIR, "!=", 0)] * bool(b.scales)
         whens += _is_ragged(b) * bool(step.c.strip)
-        yield from self._brought(step, [a] if b.is_new else operands, whens, bias)
-        if b.is_new:
-            is_due = joined("&", [holds(_WITHIN, "==", 0), b.is_new])
-            yield If(is_due, (*self._brought(step, [b], whens),), remark="else it is in L1 already")
+        if not (a.kept and b.kept):
+            yield from self._brought(step, operands, whens, bias)
+            return
+        yield from self._brought(step, [], whens, bias) if bias else ()
+        for x, kept in ((a, a.kept), (b, b.kept)):
+            is_due = holds(kept.is_kept * (TERM + kept.is_there), "==", 0)
+            yield If(is_due, (*self._brought(step, [x], whens),), remark="else it is in L1 already")
 
     def _brought(
         self,
@@ -355,7 +368,7 @@ class Multiplier:
             count = lines * self._in_terms(STEP, x.dtype)
             views.append(view := self.buffer(f"{x.name}2", level, x.dtype, count))  # type: ignore[arg-type]
             tile, *scales = [x.source] if isinstance(x.source, View) else self._tiles(x)
-            start = first + (TERM if tile is x.source else _WITHIN if x.is_new else 0)
+            start = first + (TERM if tile is x.source else TERM * x.kept.is_kept if x.kept else 0)
             feed = cube.Feed(view, tile, x.span, terms, start, _height(x), x.is_transposed)
             yield replace(feed, scales=scales[0], pairs=_pairs()) if scales else feed
         sums = self.buffer("sums", "L0C", F32 if a.dtype.is_float else I32, HEIGHT * WIDTH, DEPTH)

@@ -24,6 +24,7 @@ from opdsl.kernel.lower.multiplying import (
     COLUMNS,
     ROWS,
     TERM,
+    Kept,
     Multiplier,
     Operand,
     operands_of,
@@ -34,7 +35,7 @@ from opdsl.kernel.lower.multiplying import (
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile import cube
-from opdsl.kernel.tile.cube import CHUNK, CORES, HEIGHT, PARTIAL_SUMS, REACH, STEP, WIDTH, MeetCubes
+from opdsl.kernel.tile.cube import CHUNK, CORES, HEIGHT, KEEPS, PARTIAL_SUMS, STEP, WIDTH, MeetCubes
 from opdsl.kernel.tile.routines import CORE, PARTS, CubeRoutine, Runs, TileSize, Workload
 from opdsl.kernel.tile.statements import (
     For,
@@ -51,7 +52,8 @@ from opdsl.kernel.tile.statements import (
 from opdsl.numerics.dtypes import F32, I32, I64, U64
 
 _JOB, _PART, _DOWN, _ACROSS = map(Size.of, ("$job", "$part", "$down", "$across"))
-_PLACE, _KEEPS, _ABOVE = map(Size.of, ("$place", "$keeps", "$above"))
+_PLACE, _ABOVE, _BESIDE = map(Size.of, ("$place", "$above", "$beside"))
+_KEEPS = KEEPS[0] + KEEPS[1]
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
 _LARGEST = 256  # the side of a block
 _BAND = 8  # blocks, one under another
@@ -83,8 +85,9 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         before, first, end = [*before, *_share_of(first, end)], _FIRST, _END
     is_first_part = holds(_PART, "==", 0) if parts != ONE else None
     if keeps := _may_keep(step):
-        is_new = holds(smaller(_KEEPS * (_JOB // CORES), _ABOVE), "==", 0)
-        operands = operands[0], replace(operands[1], is_new=is_new)
+        there = (smaller(_JOB // CORES, blocks) for blocks in (_BESIDE, _ABOVE))
+        a, b = (Kept(*own, step.depth) for own in zip(KEEPS, there, strict=True))
+        operands = replace(operands[0], kept=a), replace(operands[1], kept=b)
     block = [*before, *multiplier.summed(step, operands, first, end, is_first_part)]
     if more := tuple(map(multiplier.added, step.further)):
         block += [If(is_first_part, more)] if is_first_part else more
@@ -115,10 +118,8 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         if step.ends
         else _over_blocks(step, block, HEIGHT, parts, keeps)
     )
-    if keeps:
-        remark = "1 if a tile of b has all its terms. Then a core takes blocks one under another"
-        short = larger(step.depth - REACH, 0) + parts - 1
-        loops.insert(0, Let("$keeps", I64, ONE - smaller(short, 1), remark=remark))
+    naturals = [(CORES - jobs) * (PARTS - 1)] * (parts != ONE and not is_float)
+    naturals += [-_KEEPS * (parts - 1)] * keeps
     summary = f"a job is one block of {step.c.access.memory.name}"
     summary += ", or a part of its terms" * (parts != ONE)
     return CubeRoutine(
@@ -127,7 +128,7 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         jobs,
         multiplier.buffers,
         (*_fresh_scalars(step), *loops, *after),
-        naturals=((CORES - jobs) * (PARTS - 1),) * (parts != ONE and not is_float),
+        naturals=tuple(naturals),
         exchanged=exchanged,
         workloads=(_workload(step),),
         rounds=0 if parts == ONE else _ROUNDS if is_float else 1,
@@ -136,7 +137,7 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
 
 
 def _may_keep(step: Product) -> bool:
-    """Whether every block of some columns takes the same, plain tile of `b`."""
+    """Whether blocks side by side take one plain tile of `a`, and those in a column one of `b`."""
     is_masked = step.hides_block or step.hides_terms
     return not (is_masked or step.further or step.taps or step.scales or step.has_groups_of_terms)
 
@@ -147,7 +148,26 @@ def _placed(jobs: Size, keeps: bool) -> tuple[list[Statement], Size]:
         return [], _JOB
     rank = _JOB % CORES
     in_a_run = rank * (jobs // CORES) + smaller(rank, jobs % CORES) + _JOB // CORES
-    return [Let("$place", I64, _JOB + _KEEPS * (in_a_run - _JOB))], _PLACE
+    remark = "where L1 keeps an operand, a core takes a run of blocks"
+    return [Let("$place", I64, _JOB + _KEEPS * (in_a_run - _JOB), remark=remark)], _PLACE
+
+
+def _corner(
+    step: Product, index: Size, rows: tuple[Size, Size], height: Size, keeps: bool
+) -> list[Statement]:
+    """Where a block lies. They go by bands of rows, which L2 keeps; or L1 does, one block high."""
+    (top, bottom), columns = rows, step.extents[step.column]
+    most, band, tall = map(Size.of, ("$bandHeight", "$band", "$tall"))
+    within = index % (_ACROSS * most)
+    return [
+        Let("$bandHeight", I64, KEEPS[0] * (1 - _BAND) * int(keeps) + _BAND),
+        Let("$band", I64, index // (_ACROSS * most) * most),
+        Let("$tall", I64, smaller(_DOWN - band, most)),
+        Let("$above", I64, within % tall),
+        Let("$beside", I64, within // tall),
+        *_range("row", top + (band + _ABOVE) * height, height, bottom),
+        *_range("column", _BESIDE * WIDTH, WIDTH, columns),
+    ]
 
 
 def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine:
@@ -191,7 +211,6 @@ def _sizes(products: Sequence[tuple[Product, tuple[Operand, Operand]]]) -> tuple
         TileSize(str(WIDTH), last.extents[last.column], width, _LARGEST),
         TileSize(str(STEP), step.depth, unit, 4 * unit),
         TileSize(str(CHUNK), step.depth, unit, 16 * unit),
-        TileSize(str(REACH), step.depth, unit, 64 * unit),
     )
 
 
@@ -275,17 +294,9 @@ def _over_blocks(
     for name, count in counts.items():
         head.append(Let(name, I64, rest if name == [*counts][-1] else rest % count))
         rest //= count
-    index, band, tall = map(Size.of, ("$block", "$band", "$tall"))
+    index = Size.of("$block")
     if has_columns:
-        remark = "a band of rows at a time, so that L2 keeps them"
-        within = index % (_ACROSS * _BAND)
-        head += [
-            Let("$band", I64, index // (_ACROSS * _BAND) * _BAND, remark=remark),
-            Let("$tall", I64, smaller(_DOWN - band, _BAND)),
-            Let("$above", I64, within % tall),
-            *_range("row", (band + _ABOVE) * height, height, rows),
-            *_range("column", within // tall * WIDTH, WIDTH, columns),
-        ]
+        head += _corner(step, index, (ZERO, rows), height, keeps)
     else:
         head += _range("row", index * height, height, rows)
     return [
@@ -318,9 +329,7 @@ def _over_groups(
         top, bottom, groups = start - first, end - first, groups + 1
     head += [
         *[Let("$part", I64, job % parts)] * (parts != ONE),
-        Let("$above", I64, index % _DOWN),
-        *_range("row", top + _ABOVE * HEIGHT, HEIGHT, bottom),
-        *_range("column", index // _DOWN * WIDTH, WIDTH, columns),
+        *_corner(step, index, (top, bottom), HEIGHT, keeps),
     ]
     group = (
         Let("$start", I64, end),

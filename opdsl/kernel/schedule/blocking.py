@@ -18,18 +18,22 @@ _MOST_PARTS, _HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
 _BASE_HEIGHT, _BASE_WIDTH = 128, 256  # which the vendor advises
 
 
+BLOCK_FIELDS = "height", "width", "step", "chunk", "keepsA", "keepsB", "parts", "depth"
+
+
 class Blocks(NamedTuple):
     height: int = 0
     width: int = 0
     step: int = 0
     chunk: int = 0
-    reach: int = 0
+    keeps_a: int = 0
+    keeps_b: int = 0
     parts: int = 0
     depth: int = 0
 
     @property
     def variables(self) -> dict[str, int]:
-        return {f"${name}": value for name, value in self._asdict().items()}
+        return {f"${name}": value for name, value in zip(BLOCK_FIELDS, self, strict=True)}
 
 
 class BlockChoice(NamedTuple):
@@ -67,7 +71,7 @@ class CubeRates(NamedTuple):
         return max(self.least_run, self.between_runs + size / _PORT_SPEED)
 
     def fetch_cycles(self, runs: Runs, lines: int, terms: int, bits: int) -> float:
-        if runs is Runs.STRIPS:
+        if runs is Runs.STRIPS or not lines:
             return lines * terms * bits // 8 / _PORT_SPEED
         count, length = (lines, terms) if runs is Runs.TERMS else (terms, lines)
         return count * self.run_cycles(length * bits / 8)
@@ -113,7 +117,7 @@ def best_blocks(
 
 @functools.lru_cache(maxsize=256)
 def _best(problem: _Problem) -> BlockChoice:
-    loads, (height_unit, width_unit, most, rounds, _), cores, _ = problem
+    loads, (height_unit, width_unit, most, rounds, band), cores, _ = problem
     first, last, best = loads[0], loads[-1], BlockChoice()
     tallest = min(_up(max(first.rows, 1), height_unit), most)
     widest = min(_up(max(first.columns, last.columns, 1), width_unit), most)
@@ -122,48 +126,56 @@ def _best(problem: _Problem) -> BlockChoice:
             blocks = first.matrices * _ceil(first.rows, height)
             blocks *= 1 if loads[1:] else _ceil(first.columns, width)
             most_parts = max(min(rounds * cores // blocks, _MOST_PARTS), 1) if blocks else 1
-            for parts in range(1, most_parts + 1):
-                choice = _priced(problem, height, width, parts, blocks * parts)
+            ways = [(0, 0, parts) for parts in range(1, most_parts + 1)]
+            for way in ways + [(1, 0, 1), (0, 1, 1)] * (band > 0 and blocks > cores):
+                choice = _priced(problem, Blocks(height, width, 0, 0, *way), blocks * way[-1])
                 best = choice if choice.cycles < best.cycles else best
     return best
 
 
-def _priced(problem: _Problem, height: int, width: int, parts: int, jobs: int) -> BlockChoice:
+def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
+    height, width, _, _, keeps_a, keeps_b, parts, _ = blocks
     loads, rules, cores, rates = problem
     first, last, is_chain = loads[0], loads[-1], len(loads) > 1
     held = height * _up(last.terms, 64) * last.operand_bits // 8 if is_chain else 0
     step_bytes = min(_HALF_OF_L0 // max(height, width) // 128 * 128, 512)
     depth = min(rates.l0c_bytes // (height * width * 4), 2)
     step = step_bytes * 8 // first.operand_bits
-    turns, band = _ceil(jobs, cores), min(_ceil(first.rows, height), rules.band)
-    room, all_steps = (_ROOM_IN_L1 - held) // (2 * step_bytes), max(_ceil(first.terms, step), 1)
-    keeps = parts == 1 and min(turns, band) > 1 and height + width * all_steps <= room
-    steps = min((room - width * all_steps) // height if keeps else room // (height + width), 4)
+    all_steps, kept = max(_ceil(first.terms, step), 1), keeps_a * height + keeps_b * width
+    room = (_ROOM_IN_L1 - held) // (2 * step_bytes) - kept * all_steps
+    steps, turns = min(room // (height + width - kept), 4), _ceil(jobs, cores)
     if steps < 1 or depth < 1:
         return BlockChoice()
+    own_steps = _ceil(all_steps, parts)
+    steps = steps if is_chain else _ceil(own_steps, _ceil(own_steps, steps))
+    run = _ceil(first.columns, width) if keeps_a else min(_ceil(first.rows, height), rules.band)
+    copying = rates.fetch_cycles(
+        first.a if keeps_a else first.b, kept, first.terms, first.operand_bits
+    )
+    keeping = (1 + (turns - 1) / max(run, 1)) * (_LATENCY + copying if kept else 0)
     job = ends = 0.0
     for at, each in enumerate(loads):
         bits = each.operand_bits
         terms = max(min(_ceil(each.terms, parts * step) * step, each.terms), 1)
         chunks = _ceil(terms, steps * step_bytes * 8 // bits)
         chunk = _ceil(terms, chunks)
-        size, of_a = chunk * bits / 8, 0 if at else rates.fetch_cycles(each.a, height, chunk, bits)
-        share = (1 + (turns - 1) / band) / turns if keeps else 1
-        fetching = of_a + rates.fetch_cycles(each.b, width, chunk, bits) * share
+        size, of_a, of_b = chunk * bits / 8, 0 if keeps_a or at else height, 0 if keeps_b else width
+        fetching = rates.fetch_cycles(each.a, of_a, chunk, bits)
+        fetching += rates.fetch_cycles(each.b, of_b, chunk, bits)
         multiplying = size * height * width / 8192 * (rates.f32_fractal if bits == 32 else 1)
         feeding = size * (height / 256 + width / rates.l0b_speed)
         computing = max(multiplying, feeding + _STEP_CYCLES * math.ceil(size / step_bytes))
         pace = max(fetching, computing, (fetching + _LATENCY + computing) / 2)
-        summing = each.taps * chunks * pace
+        crowding = size * (of_a + of_b) / _PORT_SPEED / 4
+        summing = each.taps * chunks * (pace + crowding)
         storing = height * rates.run_cycles(width * (32 if parts > 1 else each.result_bits) / 8)
         block = max(summing, storing) if depth == 2 else summing + storing
         job += (_ceil(each.columns, width) if is_chain else 1) * block
         ends = min(fetching, computing) + (min(summing, storing) if depth == 2 else 0)
     rows = _ceil(jobs // parts * min(height, first.rows), cores)
     adding_up = 2 * MEETING_CYCLES + _ADDING_CYCLES * rows
-    cycles = turns * job + ends + (adding_up if parts > 1 else 0)
-    reach = (all_steps if keeps else steps) * step
-    return BlockChoice(Blocks(height, width, step, steps * step, reach, parts, depth), cycles, jobs)
+    cycles = turns * job + keeping + ends + (adding_up if parts > 1 else 0)
+    return BlockChoice(blocks._replace(step=step, chunk=steps * step, depth=depth), cycles, jobs)
 
 
 def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
@@ -181,4 +193,4 @@ def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
     while step > unit and side * step * load.operand_bits // 8 > _HALF_OF_L0:
         step = _up(step // 2, unit)
     jobs = load.matrices * _ceil(load.rows, height) * _ceil(load.columns, width)
-    return BlockChoice(Blocks(height, width, step, step, step, 1, 2), 0, jobs)
+    return BlockChoice(Blocks(height, width, step, step, parts=1, depth=2), 0, jobs)

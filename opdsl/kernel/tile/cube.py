@@ -16,8 +16,8 @@ Level: TypeAlias = Literal["L1", "L0A", "L0B", "L0C", "bias table"]
 
 # What the host chooses: a block of the result, and the terms in one `Mmad` and in one copy to L1.
 HEIGHT, WIDTH, STEP, CHUNK = map(Size.of, ("$height", "$width", "$step", "$chunk"))
-# The terms in a copy of a `b` that L1 may keep for the next job. It takes whole chunks, or all.
-REACH = Size.of("$reach")
+# 1 for the operand, if any, that comes to L1 with all its terms and stays for the next jobs.
+KEEPS = Size.of("$keepsA"), Size.of("$keepsB")
 CORES = Size.of("$cores")
 PARTIAL_SUMS = "$partialSums"  # the workspace of the cores that share the terms of a block
 

@@ -127,7 +127,7 @@ class CubeRoutine(Routine):
     buffers: Mapping[str, CubeBuffer] = field(kw_only=False)
     workloads: tuple[Workload, ...]  # of two, the first feeds the second through L1
     rounds: int = 0  # the most parts of the terms that a core may take, if there are `PARTS`
-    band: int = 0  # the blocks, one under another, for which L1 may keep a tile of `b`
+    band: int = 0  # the blocks, one under another, that share a `b`; 0 if L1 keeps none
 
 
 @dataclass(frozen=True)

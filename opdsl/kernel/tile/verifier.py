@@ -84,7 +84,7 @@ class _Verifier:
         for routine in (*stage.routines, *stage.cube_routines):
             chosen = {
                 *(x.name for x in routine.sizes),
-                *map(str, (TEAMS, PARTS, DEPTH, cube.CORES)),
+                *map(str, (TEAMS, PARTS, DEPTH, cube.CORES, *cube.KEEPS)),
             }
             counts = [buffer.count for buffer in routine.buffers.values()]
             of_host = variables_of([routine.jobs, routine.naturals, routine.exchanged, counts])

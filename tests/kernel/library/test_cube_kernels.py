@@ -106,25 +106,24 @@ def test_a_lone_product_fills_the_cores_when_thin_and_takes_empty_matrices(run):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("arch", ["2201", "3510"])
-@pytest.mark.parametrize(
-    "value", ["matmul(a, b[0], i32)", "grouped_matmul(a, b, [0, 1030, 2000], i32)"]
-)
-def test_l1_keeps_a_short_right_operand_for_the_blocks_below(run, arch, value):
-    (ran,) = run(
-        f"""op t {{ dim M = 2048, K = 600, N = 130
-          input a: i8[M, K]; input b: i8[3, K, N]; output c: i32[M, N] = {value} }}""",
+@pytest.mark.parametrize("value", ["matmul(a, b[0], i32)", "grouped_matmul(a, b, [M - 9], i32)"])
+def test_l1_keeps_an_operand_with_few_terms_from_block_to_block(run, arch, value):
+    ran = run(
+        f"""op t {{ dim M = 1, K = 600, N = 1
+          input a: i8[M, K]; input b: i8[1, K, N]; output c: i32[M, N] = {value}
+          cases "{{M}}" {{ (M, N) = (4096, 64) | (64, 4096) }} }}""",
         arch=arch,
         cores=4,
     )
-    # Blocks have at most 256 rows, so without it b would be read eight times or more.
-    assert ran.bytes_read <= 2048 * 600 * 2 + 6 * 600 * 130
+    # A block has at most 256 lines, so the small operand would otherwise be read 16 times.
+    assert all(each.bytes_read <= (4096 + 8 * 64) * 600 for each in ran)
 
 
-def test_any_blocks_may_share_a_tile_of_the_right_operand(interpret):
-    spec = """op t { dim M = 70, K = 150, N = 20; input a: f16[2, M, K]; input b: f16[2, K, N]
+def test_any_blocks_may_share_a_tile_of_either_operand(interpret):
+    spec = """op t { dim M = 70, K = 150, N = 50; input a: f16[2, M, K]; input b: f16[2, K, N]
       output c: f32[...] = matmul(a, b, f32)
       output d: f32[...] = grouped_matmul(a[0], b, [35, 60], f32) }"""
-    assert interpret(spec, seeds=range(4))
+    assert interpret(spec, seeds=range(6))
 
 
 @pytest.mark.parametrize("arch", ["2201", pytest.param("3510", marks=pytest.mark.sweep)])
@@ -224,7 +223,7 @@ def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l
           if (!opdsl::t_custom::variant_default::Plan(t, {48, 1 << 17, nullptr}).empty()) return 1;
           std::printf("%d", t.stages[0].routine);
           for (const opdsl::Blocks& b : t.blocks)
-            for (long size : {b.height, b.width, b.step, b.chunk, b.reach, b.depth})
+            for (long size : {b.height, b.width, b.step, b.chunk, b.keepsA, b.keepsB, b.depth})
               std::printf(" %ld", size);
           std::puts("");
         } }"""
@@ -239,8 +238,17 @@ def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l
     assert {way for way, *_ in answers} == {0, 1}
     for shape, (way, *blocks) in zip(shapes, answers, strict=True):
         for at, routine in enumerate(stage.ways[way]):
-            names = [*"MKHN", "$height", "$width", "$step", "$chunk", "$reach", "$depth"]
-            known = dict(zip(names, [*shape, *blocks[6 * at : 6 * at + 6]], strict=True))
+            names = [
+                *"MKHN",
+                "$height",
+                "$width",
+                "$step",
+                "$chunk",
+                "$keepsA",
+                "$keepsB",
+                "$depth",
+            ]
+            known = dict(zip(names, [*shape, *blocks[7 * at : 7 * at + 7]], strict=True))
             used = collections.Counter()
             for x in routine.buffers.values():
                 used[x.level] += (x.count * x.halves).evaluate(known) * x.dtype.bits / 8192

@@ -43,29 +43,30 @@ __aicore__ inline void CallMatmul(const GlobalData& aGm, const GlobalData& bGm, 
 __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, const GlobalData& biasGm, const GlobalData& cGm, const GlobalData& partialSums, AscendC::TPipe& pipe, const Tiling& t)
 {
     const Blocks& blocks = t.blocks[0];
-    const int64_t height = blocks.height, width = blocks.width, step = blocks.step, chunk = blocks.chunk, reach = blocks.reach, parts = blocks.parts, depth = blocks.depth, core = AscendC::GetBlockIdx(), cores = t.cores;
+    const int64_t height = blocks.height, width = blocks.width, step = blocks.step, chunk = blocks.chunk, keepsA = blocks.keepsA, keepsB = blocks.keepsB, parts = blocks.parts, depth = blocks.depth, core = AscendC::GetBlockIdx(), cores = t.cores;
     auto a2Local = Take<AscendC::TPosition::A2, half>(pipe, height * step), a2Spare = Take<AscendC::TPosition::A2, half>(pipe, height * step);
-    auto a1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * height), a1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * height);
+    auto a1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA), a1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA);
     auto b2Local = Take<AscendC::TPosition::B2, half>(pipe, step * width), b2Spare = Take<AscendC::TPosition::B2, half>(pipe, step * width);
-    auto b1Local = Take<AscendC::TPosition::A1, half>(pipe, reach * width), b1Spare = Take<AscendC::TPosition::A1, half>(pipe, reach * width);
+    auto b1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width), b1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width);
     auto sumsLocal = Take<AscendC::TPosition::CO1, float>(pipe, height * width), sumsSpare = depth == 2 ? Take<AscendC::TPosition::CO1, float>(pipe, height * width) : sumsLocal;
     auto biasLocal = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32)), biasSpare = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32));
     auto biasTableLocal = Take<AscendC::TPosition::C2, float>(pipe, 32 * CeilDiv(width, 32));
 
-    const int64_t keeps = 1 - Min(parts + Max(t.dim_K - reach, 0) - 1, 1);  // 1 if a tile of b has all its terms. Then a core takes blocks one under another
     const int64_t down = CeilDiv(t.dim_M, height);
     const int64_t across = CeilDiv(t.dim_N, width);
     for (int64_t job = core; job < across * down * parts * t.dim_B; job += cores) {
-        const int64_t place = job + keeps * (job % cores) * (across * down * parts * t.dim_B / cores) + keeps * (job / cores) + keeps * Min(job % cores, across * down * parts * t.dim_B % cores) - job * keeps;
+        const int64_t place = job + keepsA * (job % cores) * (across * down * parts * t.dim_B / cores) + keepsA * (job / cores) + keepsA * Min(job % cores, across * down * parts * t.dim_B % cores) + keepsB * (job % cores) * (across * down * parts * t.dim_B / cores) + keepsB * (job / cores) + keepsB * Min(job % cores, across * down * parts * t.dim_B % cores) - job * keepsA - job * keepsB;  // where L1 keeps an operand, a core takes a run of blocks
         const int64_t part = place % parts;
         const int64_t block = place / parts % (across * down);
         const int64_t at_B = place / parts / (across * down);
-        const int64_t band = 8 * (block / (8 * across));  // a band of rows at a time, so that L2 keeps them
-        const int64_t tall = Min(down - band, 8);
-        const int64_t above = block % (8 * across) % tall;
+        const int64_t bandHeight = 8 - 7 * keepsA;
+        const int64_t band = bandHeight * (block / (across * bandHeight));
+        const int64_t tall = Min(down - band, bandHeight);
+        const int64_t above = block % (across * bandHeight) % tall;
+        const int64_t beside = block % (across * bandHeight) / tall;
         const int64_t row = above * height + band * height;
         const int64_t rows = Min(height, t.dim_M - row);
-        const int64_t column = width * (block % (8 * across) / tall);
+        const int64_t column = beside * width;
         const int64_t columns = Min(width, t.dim_N - column);
         const int64_t share = step * CeilDiv(t.dim_K, parts * step);
         const int64_t firstTerm = Min(part * share, t.dim_K);
@@ -78,21 +79,26 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
         }
         for (int64_t term = firstTerm; term < Max(endTerm, firstTerm + 1); term += chunk) {
             const int64_t terms = Min(chunk, endTerm - term);
-            const int64_t within = FloorMod(term - firstTerm, reach);
-            const int64_t bTerms = Min(reach, endTerm + within - term);
-            Swap(a1Local, a1Spare);
+            const int64_t aTerms = endTerm * keepsA + terms - keepsA * terms;
+            const int64_t bTerms = endTerm * keepsB + terms - keepsB * terms;
             Swap(biasLocal, biasSpare);
             if (terms == 0) {  // what no copy brings must be defined
-                FillL1(As<uint32_t>(a1Local), 0, chunk * height / 2);
                 FillL1(As<uint32_t>(biasLocal), 0, 32 * CeilDiv(width, 32));
                 AscendC::PipeBarrier<PIPE_MTE2>();
             }
             FetchRows(biasLocal, biasGm, {column, columns});
-            FetchRows(a1Local, aGm, {at_B * t.dim_K * t.dim_M + row * t.dim_K + term, terms, rows, t.dim_K, aLines});
-            if ((within == 0) && (Min(keeps * (job / cores), above) == 0)) {  // else it is in L1 already
+            if (keepsA * term + keepsA * Min(job / cores, beside) == 0) {  // else it is in L1 already
+                Swap(a1Local, a1Spare);
+                if (terms == 0) {  // what no copy brings must be defined
+                    FillL1(As<uint32_t>(a1Local), 0, FloorDiv(chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA, 2));
+                    AscendC::PipeBarrier<PIPE_MTE2>();
+                }
+                FetchRows(a1Local, aGm, {at_B * t.dim_K * t.dim_M + row * t.dim_K + term, aTerms, rows, t.dim_K, aLines});
+            }
+            if (keepsB * term + keepsB * Min(job / cores, above) == 0) {  // else it is in L1 already
                 Swap(b1Local, b1Spare);
                 if (terms == 0) {  // what no copy brings must be defined
-                    FillL1(As<uint32_t>(b1Local), 0, reach * width / 2);
+                    FillL1(As<uint32_t>(b1Local), 0, FloorDiv(chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width, 2));
                     AscendC::PipeBarrier<PIPE_MTE2>();
                 }
                 FetchRows(b1Local, bGm, {at_B * t.dim_K * t.dim_N + column * t.dim_K + term, bTerms, columns, t.dim_K, bLines});
@@ -107,8 +113,8 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
                 }
                 Swap(a2Local, a2Spare);
                 Swap(b2Local, b2Spare);
-                FeedA(a2Local, a1Local, {aLines, ks, k, aLines});
-                FeedB(b2Local, b1Local, {bLines, ks, k + within, bLines});
+                FeedA(a2Local, a1Local, {aLines, ks, k + keepsA * term, aLines});
+                FeedB(b2Local, b1Local, {bLines, ks, k + keepsB * term, bLines});
                 Await<AscendC::HardEvent::MTE1_M>();
                 AwaitMmad();
                 MultiplyWithBias(sumsLocal, a2Local, b2Local, {Max(rows, 2), columns, ks}, k + term == firstTerm, biasTableLocal, (k + term == firstTerm) && (part == 0));
@@ -131,12 +137,14 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
         for (int64_t job = core; job < across * down * t.dim_B; job += cores) {
             const int64_t block = job % (across * down);
             const int64_t at_B = job / (across * down);
-            const int64_t band = 8 * (block / (8 * across));  // a band of rows at a time, so that L2 keeps them
-            const int64_t tall = Min(down - band, 8);
-            const int64_t above = block % (8 * across) % tall;
+            const int64_t bandHeight = 8;
+            const int64_t band = bandHeight * (block / (across * bandHeight));
+            const int64_t tall = Min(down - band, bandHeight);
+            const int64_t above = block % (across * bandHeight) % tall;
+            const int64_t beside = block % (across * bandHeight) / tall;
             const int64_t row = above + band;
             const int64_t rows = 1;
-            const int64_t column = width * (block % (8 * across) / tall);
+            const int64_t column = beside * width;
             const int64_t columns = Min(width, t.dim_N - column);
             const int64_t aLines = 16 * CeilDiv(rows, 16);
             const int64_t bLines = 16 * CeilDiv(columns, 16);

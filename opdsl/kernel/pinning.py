@@ -136,7 +136,14 @@ def _check_walk(
             raise error(message, _span(block, name), hint)
         possible = left
     possible += [replace(each, shares_jobs=False) for each in possible]
-    for name in ("stages_tables", "merges_runs", "merges_passes", "joins_lines", "shares_jobs"):
+    for name in (
+        "stages_tables",
+        "merges_runs",
+        "merges_passes",
+        "joins_lines",
+        "keeps_rows",
+        "shares_jobs",
+    ):
         if not (left := [x for x in possible if getattr(x, name) == getattr(schedule, name)]):
             verb = "does not go with" if name in block.lines else "is needed for"
             raise error(f"`{_WORDS[name]}` {verb} this stage and tile", _span(block, name))

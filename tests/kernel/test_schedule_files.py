@@ -274,3 +274,14 @@ def test_whatever_the_search_may_take_is_right_and_reads_back(files, monkeypatch
     assert print_tiles(again.tiles) == print_tiles(best.tiles)
     monkeypatch.setattr(interpreted, "compiled", lambda *_: best)
     assert all(verdict.passed for verdict, _ in interpreted.verdicts(spec, Path("cases")))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("M", "K", "parts"), [(1, 1_048_583, 48), (200, 9001, 2)])
+def test_a_row_that_stays_in_the_buffers_is_read_once(files, M, K, parts):
+    lines = f"{WALK}; cores may share a job; whole rows stay in the buffer; {parts} cores to a job"
+    Path("kept").write_text(block(lines))
+    spec = opdsl.SpecText(CENTRE.replace("f32[", "f16["))
+    report = opdsl.run_spec(spec, "out", settings={"M": M, "K": K}, schedule="kept")
+    assert report, report
+    assert report.cases[0].counters.bytes_read < 1.02 * 2 * K * (M + 48 // parts)

@@ -21,6 +21,7 @@ from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.amending import unless_idle
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
+from opdsl.kernel.lower.keeping import Keeper
 from opdsl.kernel.lower.legalising import applied, legal, legal_formulas
 from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
@@ -97,6 +98,7 @@ class _Writer:
         self.reductions = reductions(self.selector, stage, self.legal)
         self.scans = Scans(self.calls, stage, self.legal)
         self.scatters = Scatters(self.selector, stage, self.legal)
+        self.keeper = Keeper(self.selector, stage)
         self.sorts = Sorts(self.selector, stage, self.legal)
         self._sorted: dict[Node, Callable[[], Node]] = {}
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
@@ -109,7 +111,9 @@ class _Writer:
         loops: dict[frozenset[str], list[Store]] = {}
         for store in stage.stores:
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
+        self.keeper.load(is_of_job=False)
         with code.at_each_tile():
+            self.keeper.load(is_of_job=True)
             if schedule.shares_jobs and stage.outer:
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
@@ -227,6 +231,8 @@ class _Writer:
         if tap := self.accesses.windows.tap(node, self.legal):
             return tap
         match primitive := node.primitive:
+            case nest.Read() if kept := self.keeper.value(node):
+                return kept
             case nest.Read():
                 return self.accesses.read(node, primitive, list(map(self.legal, node.operands)))
             case nest.Position(index):

@@ -339,6 +339,16 @@ class Code:
         known = self.block.scope.passes.setdefault(ordered, {})
         known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
 
+    @contextmanager
+    def listing(self, axes: Sequence[str], is_shared: bool) -> Iterator[None]:
+        """A plain loop over the tiles that `walking` would take inside a job."""
+        ordered = tuple(axis for axis in self._order if axis in axes)
+        start, step = (self.part, PARTS) if is_shared else (ZERO, ONE)
+        turns = ceil_div(product(map(self.tiles, ordered)), step)
+        with self.counting("ahead", self._count(ordered), start, step, turns) as turn:
+            self.block.statements += self._positions(turn, ordered)
+            yield
+
     def _positions(self, turn: Size, axes: Axes) -> Iterator[Let]:
         for place, axis in enumerate(axes):
             index = turn // self._count(axes[place + 1 :])

@@ -24,7 +24,7 @@ from opdsl.kernel.loops.nest import (
     truth_of,
 )
 from opdsl.kernel.loops.spans import span_of, taps_of
-from opdsl.kernel.loops.statistics import early_reductions
+from opdsl.kernel.loops.statistics import early_reductions, passes_of
 from opdsl.kernel.schedule.pricing import (
     LARGE,
     accesses_of,
@@ -35,6 +35,7 @@ from opdsl.kernel.schedule.pricing import (
 )
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
+from opdsl.numerics.dtypes import BOOL
 
 
 def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedule]:
@@ -69,6 +70,8 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         found += _for_any_length(each, stage)
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
+        if reads_to_keep(stage, each):
+            found.append(replace(_for_any_length(each, stage)[-1], keeps_rows=True))
         if any(lies_across(*access, each) for access in accesses_of(stage)):
             found += _for_any_length(replace(each, joins_lines=True), stage)
     return list(dict.fromkeys(found))
@@ -82,6 +85,28 @@ def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage
     if sources & columns:
         rows, columns = {each.axis for each in scatters}, sources
     return [x for x in candidates if sources and ({*x.rows}, {*x.columns}) == (rows, columns)]
+
+
+def reads_to_keep(stage: Stage, schedule: Schedule) -> list[Node]:
+    """If a job makes several passes over the same tiles, those that plain copies fill."""
+    outer, inner = frozenset(stage.outer), frozenset(stage.axes) - {*stage.outer}
+    sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
+    stored = {frozenset(store.axes) - outer for store in stage.stores} - {frozenset()}
+    are_alike = all(
+        isinstance(x.primitive, Reduction) and (stage.free[x], bound_axes(x)) == (outer, inner)
+        for x in sweeps
+    )
+    column = schedule.column_of(inner)
+    if not (are_alike and stored <= {inner} and column) or schedule.layers:
+        return []
+
+    def is_plain(node: Node) -> bool:
+        if not isinstance(read := node.primitive, Read) or node.operands or read.access.strip:
+            return False
+        is_whole = stage.free[node] in (inner, inner | outer) and read.access.stride(column) == ONE
+        return is_whole and node.dtype.bits >= 8 and node.dtype is not BOOL
+
+    return [*filter(is_plain, stage.elements)] if len(passes_of(stage)) + len(stored) > 1 else []
 
 
 def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:

@@ -15,6 +15,7 @@ SWITCHES = {
     "one pass takes all statistics": ("merges_passes", True),
     "the tiles of a line are merged": ("merges_runs", True),
     "short lines are copied as one": ("joins_lines", True),
+    "whole rows stay in the buffer": ("keeps_rows", True),
     "calls the library": ("calls_library", True),
 }
 LONGEST_JOINED = 64  # elements from line to line. Longer ones are quicker to copy apart
@@ -45,6 +46,7 @@ class Schedule:
     merges_passes: bool = False  # later statistics begin in the first pass
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
+    keeps_rows: bool = False  # a core loads all its tiles of a job before the first pass
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap
     tile: tuple[tuple[str, int], ...] = ()  # those of `TILE_SIZES` that are pinned

@@ -13,6 +13,7 @@ CHECKOUT is cann-bench, and ASC_DEVKIT is asc-devkit 9.1. Each table is printed 
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -82,9 +83,9 @@ def calls_of(task: Path) -> Iterator[tuple[str, dict[str, object]]]:
         )
 
 
-def timed(task: Path, published: dict[str, dict[str, float]], arch: str) -> Iterator[Timed]:
+def timed(task: Path, published: dict[str, dict[str, float]], arch: str, most: int | None) -> Iterator[Timed]:
     op = opdsl.load(f"cann_bench/{task.name}", arch=arch)
-    for number, arguments in calls_of(task):
+    for number, arguments in itertools.islice(calls_of(task), most):
         figures, start = published.get(number, {}), time.process_time()
         if (baseline := figures.get("baseline_perf_us")) and (limit := figures.get("t_hw_us")):
             yield Timed(op.estimate(**arguments), baseline, limit, time.process_time() - start)
@@ -99,7 +100,7 @@ def tasks(arch: str, given: argparse.Namespace) -> Rows:
         if task.name not in (given.tasks or [task.name]):
             continue
         try:
-            cases = list(timed(task, published[task.parent.name].get(task.name, {}), arch))
+            cases = list(timed(task, published[task.parent.name].get(task.name, {}), arch, given.first))
         except opdsl.OpdslError as failure:
             faster.append(False)
             yield f"`{task.name}`", f"Refused: {failure.diagnostics[0].message}", "", ""
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("--devkit", type=Path, metavar="ASC_DEVKIT")
     parser.add_argument("--arch", choices=BASELINES, help="just this chip")
     parser.add_argument("--tasks", nargs="+", metavar="TASK", help="just these")
+    parser.add_argument("--first", type=int, metavar="N", help="just so many cases of each task")
     given = parser.parse_args()
     chosen = given.tables or [name for name in tables if name != "agreement"]
     if unknown := {*chosen} - {*tables}:

@@ -26,6 +26,7 @@ Action: TypeAlias = Callable[[], "bool | None"]  # true if the loop around it is
 Turn: TypeAlias = dict[str, Any]  # the variables with which it starts
 
 _OPENING, _MOST_WHOLE = 2, 6  # turns
+_UNHURRIED = 1500  # turns in all, after which a deep nest of loops gets the fewest samples
 _MOST_FOLLOWED = 20_000  # of a loop whose turns depend on each other
 # A fixed bound above the first is taken for a mere guard, and its loop to end after the second.
 _LONGEST_MEANT, _OPEN_TURNS = 1024, 8
@@ -41,6 +42,7 @@ class Control:
         self.variables: dict[str, Any] = {}
         self.guesses: dict[str, int] = {}  # for the variables that depend on data
         self.assumptions: dict[str, None] = {}
+        self.turns_taken = 0
         self._is_in_doubt = False  # whether data may have ended the innermost loop
 
     def action_of(self, statement: Statement) -> Action | None:
@@ -207,20 +209,23 @@ class _Loop:
 
     def _sampled(self, turns: Sequence[object], count: int, enter: Callable[[int], None]) -> None:
         def take(at: int) -> None:
+            self._control.turns_taken += 1
             enter(at)
             self._body()
 
-        most, inner = self._control.most_samples, len(turns) - _OPENING - 1
-        if count <= _MOST_WHOLE:
+        is_hurried = self._control.turns_taken > _UNHURRIED
+        most, opening = (1, 1) if is_hurried else (self._control.most_samples, _OPENING)
+        inner = len(turns) - opening - 1
+        if count <= (opening + 2 if is_hurried else _MOST_WHOLE):
             for at in range(count):
                 take(at)
             return
         # Steps of the golden ratio fall in with no period that the turns may have.
         spread = (int(inner * ((0.3 + n * _GOLDEN) % 1)) for n in range(most))
         places = range(inner) if inner <= most else spread
-        for at in range(_OPENING):
+        for at in range(opening):
             take(at)
-        self._control.stand_for(count - _OPENING - 1, map(take, (_OPENING + at for at in places)))
+        self._control.stand_for(count - opening - 1, map(take, (opening + at for at in places)))
         take(len(turns) - 1)
 
 

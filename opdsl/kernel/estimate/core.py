@@ -66,6 +66,7 @@ class Core(Control):
         self.variables.clear()
         self.variables.update(variables)
         self.guesses.clear()
+        self.turns_taken = 0
         self._free[:] = self._done[:] = [0.0] * len(Pipe)
         self._served[0], self._cold, self._bypassing = 0, cold, bypassing
         self._effort, self._is_opening = Effort(), True

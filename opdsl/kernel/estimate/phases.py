@@ -61,6 +61,7 @@ class Phases(Control):
         self.variables.clear()
         self.variables.update({**settings, **launch.variables})
         self.guesses.clear()
+        self.turns_taken = 0
         self.assumptions.clear()
         ends = [0]
         for statement, step in zip(self.kernel.body, self._steps, strict=True):

@@ -83,7 +83,9 @@ def calls_of(task: Path) -> Iterator[tuple[str, dict[str, object]]]:
         )
 
 
-def timed(task: Path, published: dict[str, dict[str, float]], arch: str, most: int | None) -> Iterator[Timed]:
+def timed(
+    task: Path, published: dict[str, dict[str, float]], arch: str, most: int | None
+) -> Iterator[Timed]:
     op = opdsl.load(f"cann_bench/{task.name}", arch=arch)
     for number, arguments in itertools.islice(calls_of(task), most):
         figures, start = published.get(number, {}), time.process_time()
@@ -100,7 +102,9 @@ def tasks(arch: str, given: argparse.Namespace) -> Rows:
         if task.name not in (given.tasks or [task.name]):
             continue
         try:
-            cases = list(timed(task, published[task.parent.name].get(task.name, {}), arch, given.first))
+            cases = list(
+                timed(task, published[task.parent.name].get(task.name, {}), arch, given.first)
+            )
         except opdsl.OpdslError as failure:
             faster.append(False)
             yield f"`{task.name}`", f"Refused: {failure.diagnostics[0].message}", "", ""

@@ -173,7 +173,9 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
     ]
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
-    kernel = TiledKernel(tuple(stages.values()), ordered(runs, stages), settings, derived)
+    kernel = TiledKernel(
+        tuple(stages.values()), ordered(runs, stages), settings, derived, stager.counts
+    )
     return Compilation(
         steps,
         schedules,

@@ -83,3 +83,20 @@ def test_it_starts_the_hosts_cores_and_agrees_with_the_timeline(tmp_path, spec, 
     (case,) = opdsl.run_spec(spec, tmp_path, profile=True, arithmetic=False, **options).cases
     assert estimate.microseconds == pytest.approx(case.timeline.microseconds, rel=0.15)
     assert f" on {sum(core.copies > 0 for core in case.counters.cores)} cores" in estimate.stages[0]
+
+
+@pytest.mark.parametrize("step", ["m / sum(m, 1, true)", "m + sum(m, 0, true)"])
+def test_a_loop_that_an_attr_counts_takes_that_many_turns(step):
+    op = opdsl.load(
+        opdsl.SpecText(f"""op repeated {{
+          dim B = 1, N = 1; attr turns: i32 = 1
+          input x: f32[B, N]
+          m = x
+          repeat turns {{ m = {step} }}
+          output y: f32[B, N] = m
+        }}""")
+    )
+    none, few, many = (op.estimate(empty(900, 16), turns=n) for n in (0, 100, 300))
+    gained = [each.microseconds - none.microseconds for each in (few, many)]
+    assert gained[1] == pytest.approx(3 * gained[0], rel=0.05)
+    assert not many.assumptions

@@ -15,10 +15,12 @@ from opdsl.kernel.tile.statements import (
     If,
     Leave,
     Let,
+    Place,
     Register,
     Scalar,
     Set,
     Statement,
+    View,
     statements_in,
 )
 
@@ -90,6 +92,8 @@ class Control:
             case Let(name, expected=Size() as usual):
                 yield self._assignment(name, usual)
                 yield lambda: self.assumptions.setdefault("scattered indices are spread evenly")
+            case Let(name, dtype, View()) if statement.remark:  # the memory that it stands for
+                yield self._assignment(name, Place(statement.remark, dtype))
             case Let(name, _, value) | Set(Register(name), value):
                 yield self._assignment(name, value)
             case If():

@@ -65,6 +65,11 @@ def stand_in_of(place: Place) -> str:
     return f"@{place.memory}"
 
 
+def content_of(memory: str) -> str:
+    """The variable that may hold the one element of a memory, since the settings give it."""
+    return f"={memory}"
+
+
 def scalar_function(scalar: Scalar) -> Function:
     match scalar:
         case Size():
@@ -75,7 +80,8 @@ def scalar_function(scalar: Scalar) -> Function:
             return operator.itemgetter(name)
         case Place(offset=offset):
             name, position = stand_in_of(scalar), function_of(offset)
-            return lambda v: v[name](position(v))
+            whole = content_of(scalar.memory)
+            return lambda v: v[whole] if whole in v else v[name](position(v))
         case Formula(operation, dtype, operands):
             inner = [scalar_function(each) for each in operands]
             if apply := _OPERATIONS.get(operation):

@@ -59,6 +59,7 @@ class Stager(Pipeliner):
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
+        self.counts: dict[str, Node] = {}  # of loops, where attrs settle what a memory will hold
         self.updated = {port.updates for port in program.ports if port.updates}
         self._cube = ProductMaker(
             self.tracer, target, lambda x: view_of(self._in_memory(x)), self.refusals
@@ -190,6 +191,8 @@ class Stager(Pipeliner):
         results = self._lowered(inner)
         condition = self._in_memory(results.pop()) if tests else None
         limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))
+        if isinstance(limit, Memory) and _is_of_settings(count):
+            self.counts[limit.name] = count
         starts = [(x, row_of(state, ZERO)) for x, state in zip(given, states, strict=False)]
         starts += [(_zeros(each), view_of(each)) for each in rows if tests]
         places = [*(row_of(x, (turn + 1) % 2) for x in states), *(row_of(x, turn) for x in rows)]

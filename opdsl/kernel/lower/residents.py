@@ -45,7 +45,8 @@ from opdsl.kernel.lower.reductions import step_of
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import TILE_ROWS, Box, Form, Loaded, count_of
-from opdsl.numerics.dtypes import BOOL, F32, I32, U8, DType
+from opdsl.kernel.tile.statements import Let
+from opdsl.numerics.dtypes import BOOL, F32, I32, I64, U8, DType
 from opdsl.numerics.rounding import Rounding
 
 LANES = "#lanes_"
@@ -140,7 +141,9 @@ class Residents(Sweeps):
     def _repeat(self, repeat: Repeat) -> None:
         code, count = self.code, repeat.count
         if isinstance(count, Memory):
-            count = code.let("turns", self._memories[count.name].view)
+            held = Let(code.name("$turns"), I64, self._memories[count.name].view, remark=count.name)
+            code.emit(held)
+            count = Size.of(held.name)
         turn = self._turns[repeat.turn] = code.let("done", ZERO)
         with code.counting("begun", substituted(count, self._turns), expected=usual_turns(repeat)):
             self._steps(repeat.body)

@@ -87,7 +87,7 @@ class Memories:
         """All cores ask for their first tiles at once, and the last waits for all the others."""
         rates, cores, opening = self._rates, part.task.cores, part.busiest.opening
         missed = sum(
-            min(size * cores, part.traffic.get(key, 0) * costs.get(key, 0))
+            min(size * cores, part.traffic.get(key, 0)) * costs.get(key, 0)
             for name, size in opening.items()
             for key in (("loaded lines", name), ("bypassing", name))
         )

@@ -15,6 +15,7 @@ from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import (
     FreeAxes,
+    Memory,
     Read,
     Reduction,
     Running,
@@ -145,11 +146,14 @@ def stage_of(stores: Sequence[Store], free: FreeAxes, extents: Mapping[str, Size
     return Stage(tuple(stores), tuple(axis for axis in stores[0].axes if axis in axes), extents)
 
 
-def fused(steps: Sequence[Step], free: FreeAxes) -> list[Step]:
-    """Each stage joins the earliest that it shares work with and that it can run beside."""
+def fused(steps: Sequence[Step], free: FreeAxes, carried: Sequence[Memory] = ()) -> list[Step]:
+    """Each stage joins the earliest that it shares work with and that it can run beside.
+
+    What the steps read of `carried` is not what they write there, which is for the next turn.
+    """
     done: list[Step] = []
     for step in steps:
-        reads = names_of(step.reads)
+        reads = names_of(step.reads) - names_of(carried)
         first = max((at + 1 for at, x in enumerate(done) if reads & names_of(x.writes)), default=0)
         for at, earlier in list(enumerate(done))[first:]:
             if (

@@ -84,11 +84,16 @@ class Sequencer:
         return fusion.fused(self._unfused(names, last), self.tracer.free)
 
     def _turn(
-        self, turn: str, last: Sequence[Step], test: Sequence[Step] = ()
+        self,
+        turn: str,
+        last: Sequence[Step],
+        test: Sequence[Step] = (),
+        carried: Sequence[Memory] = (),
     ) -> tuple[list[Step], tuple[Step, ...]]:
         """The same for a loop's body: what no turn changes, and the rest."""
         once, body = (
-            fusion.fused(x, self.tracer.free) for x in apart(self._unfused((), last), turn, test)
+            fusion.fused(x, self.tracer.free, carried)
+            for x in apart(self._unfused((), last), turn, test)
         )
         return once, tuple(body)
 

@@ -205,7 +205,7 @@ class Stager(Pipeliner):
             before = self._sequence([memory.name for memory in outside], first)
             test = self._sequence([condition.name] if condition else [])
             ends = [x for pair in zip(results, places, strict=True) for x in self._stages(*pair)]
-            once, turns = self._turn(name, ends, test)
+            once, turns = self._turn(name, ends, test, states)
             return [*before, *once, Repeat(name, limit, turns, (*test,), condition)]
 
         self._makers |= dict.fromkeys(names_of(states + rows), steps)

@@ -58,6 +58,14 @@ def test_a_loop_multiplies_on_the_cube_and_prepares_its_weights_once(interpret):
     assert interpret(f"op t {{ {body} }}", seeds=[1])
 
 
+def test_the_results_of_a_turn_share_one_stage(interpret):
+    body = """dim M = 3, K = 5; input x: f32[M, K]; input w: f32[K, K]; h, c = x, x
+      repeat 3 { c = c + tanh(h @ w); h = h * c; collect states = h }
+      output y: f32[3, M, K] = states"""
+    assert loops(body).count("tanh(") == 1
+    assert interpret(f"op t {{ {body} }}", seeds=[1])
+
+
 @pytest.mark.parametrize("weights", ["[G, K, N]", "[K, N]"])
 def test_ragged_and_empty_groups_multiply_on_the_cube(tmp_path, weights):
     spec = f"""op t {{ dim G = 4, M = 50, K = 45, N = 20

@@ -199,10 +199,18 @@ def _order(stage: Stage, rows: Sequence[str], columns: Sequence[str]) -> tuple[s
     """An axis that an operand ignores runs fastest, so that the operand is loaded once for it."""
     indices = [y for x in stage.elements if isinstance(x.primitive, Read) for y in x.operands]
     places = [x for x in indices if not stage.free[x] & taps_of(stage) and span_of(x)]
+    # A gather of single elements loads all that its indices could reach.
+    tables = [
+        axes_in(x.primitive.access.address)
+        for x in stage.elements
+        if isinstance(x.primitive, Read)
+        and any(stage.free[y] & {*columns} and not span_of(y) for y in x.operands)
+    ]
 
     def held(axis: str) -> int:
         # So it is with the places that a resizing reads, which take long to work out.
         kept = [*(axes for _, axes in accesses_of(stage)), *{stage.free[x] for x in places}]
+        kept += tables
         shared = (axes for axes in kept if axis not in axes and axes & {*stage.outer})
         return sum(LARGE ** len(axes & {*rows, *columns}) for axes in shared)
 

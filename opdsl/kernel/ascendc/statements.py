@@ -195,7 +195,9 @@ class Statements:
         assert step.scratch
         views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
         views.append(self.spelt.vector(step.scratch, "float"))
-        return [cpp.call("SortRows", *views, cpp.size(step.rows), cpp.size(step.pitch))]
+        if isinstance(step, tile.Merge):
+            return [cpp.call("MergeRow", *views, cpp.size(step.pitch), cpp.size(step.split))]
+        return [cpp.call("SortRows", *views, *map(cpp.size, (step.rows, step.pitch, step.kept)))]
 
     @lines.register
     def _(self, drain: tile.Drain) -> list[str]:

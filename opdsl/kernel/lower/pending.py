@@ -119,7 +119,7 @@ class Pending(Sweeps):
             selector.vector(self._lanes(form)),
             code.buffer("records", U64, form.count * 2),
         )
-        code.emit(tile.Sort(order.view, scores, labels, ONE, count, scratch=records))
+        code.emit(tile.Sort(order.view, scores, labels, ONE, count, count, scratch=records))
         for array in arrays:
             self._set([array], [self._taken(self._get(array), self._get(order))])
         return arrays

@@ -23,10 +23,11 @@ from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE, TILE_COLS, Form, count_of
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
-from opdsl.kernel.tile.statements import Formula, Place, Register, holds
+from opdsl.kernel.tile.statements import Formula, Place, Register, holds, joined
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64, U64
 
 GROUP, LONGEST = 32, 8192  # what one instruction sorts, and what merges can make of those
+_LONGEST_MERGED = 4096 - GROUP  # as `MrgSort` takes a run
 _DIGIT_BITS = 24  # as many as an f32 holds
 _ALIGNED = 16  # elements, which are whole blocks
 
@@ -51,7 +52,7 @@ class Sorts(Sweeps):
         """Sorts a job's lines, which share their keys. Gives what reads each result in its loop."""
         code, sort = self.code, _step(nodes[0])
         self.selector.align(TILE_COLS, GROUP)
-        code.limit(TILE_COLS, LONGEST)
+        code.limit(TILE_COLS, _LONGEST_MERGED if self.schedule.merges_runs else LONGEST)
         arrays = list(dict.fromkeys(operand for node in nodes for operand in node.operands))
         axes = self.stage.free[nodes[0]] - {sort.axis}
         kept = functools.reduce(larger, (self.stage.extents[_step(x).axis] for x in nodes))
@@ -72,7 +73,7 @@ class Sorts(Sweeps):
         code.naturals.append(TILE_COLS - self.stage.extents[sort.source])
         form, results = self.graph.form_of(axes | {sort.source}), {}
         with code.walking([sort.source]):
-            order = self._order(sort, self.legal(arrays[0]), axes, form)
+            order = self._order(sort, self.legal(arrays[0]), axes, form, kept)
             for payload in (each for each in arrays if each in wanted):
                 value = self._in_order(payload, sort, order)
                 results[payload] = self.selector.buffer("sorted", value.dtype, form, is_held=True)
@@ -96,16 +97,26 @@ class Sorts(Sweeps):
             )
         return [graph.convert(each, F32) for each in digits]
 
-    def _order(self, sort: Sorted, key: Node, axes: frozenset[str], form: Form) -> Variable:
-        """For each place in the sorted tile, where its element is. Digits of 0 cost no pass."""
+    def _order(
+        self,
+        sort: Sorted,
+        key: Node,
+        axes: frozenset[str],
+        form: Form,
+        kept: Size | None = None,
+        split: Size | None = None,
+    ) -> Variable:
+        """For each of the first `kept` places in the sorted tile, where its element is.
+
+        With a `split`, the keys before it are in order already, and so are the others.
+        """
         graph, code, selector = self.graph, self.code, self.selector
         axes |= {sort.source}
         rows = Size.of("$rows") if self.schedule.row_of(axes) else ONE
         lane = graph.convert(graph.lanes(Form(ONE, form.pitch), step=1), F32)
         # A line that is one tile has the same mask in every job.
-        length = (
-            count_of(sort.source) if self.schedule.merges_runs else self.stage.extents[sort.source]
-        )
+        whole_line = self.stage.extents[sort.source]
+        length = count_of(sort.source) if self.schedule.merges_runs else whole_line
         is_inside = graph.compare(graph.reformed(lane, form), "<", length)
         order = self._variable("order", I32, form, axes)
         whole = self._variable("keys", key.dtype, form, axes)
@@ -117,31 +128,47 @@ class Sorts(Sweeps):
             score = digit if sort.descending else graph.apply("*", digit, -1)
             return graph.select(is_inside, score, -math.inf)
 
-        def sort_by(scores: Node, is_first: bool = False) -> None:
-            labels = selector.vector(graph.flat_lanes(form)) if is_first else order.view
+        def sort_by(scores: Node, labels: tile.View, most: Size = form.pitch) -> tile.Sort:
             view, records = selector.vector(scores), code.buffer("records", U64, form.count * 2)
-            code.emit(tile.Sort(order.view, view, labels, rows, form.pitch, scratch=records))
+            return tile.Sort(order.view, view, labels, rows, form.pitch, most, scratch=records)
 
+        # Most tiles take one pass: those without a NaN, or whose higher digits are all 0.
+        lowest, *others = [key] if key.dtype is F32 else self._digits(key)
+        scores, places = scored(lowest), selector.vector(graph.flat_lanes(form))
+        are_needed = [self._has_digit(x, is_inside, form) for x in others]
         if key.dtype is F32:
-            # The instruction takes no NaN. They sort as 0, and a second pass moves them to the top.
-            self._set([scores := self._variable("scores", F32, form, axes)], [scored(key)])
-            largest = selector.largest(scores.view, rows * form.pitch)
-            with code.only_if(has_nan := holds(largest, "!=", largest), ZERO):
-                own = self._get(scores)
-                self._set([scores], [graph.select(graph.compare(own, "==", own), own, 0)])
-            sort_by(self._get(scores), is_first=True)
-            with code.only_if(has_nan, ZERO):
+            largest = selector.largest(selector.vector(scores), rows * form.pitch)
+            are_needed = [holds(largest, "!=", largest)]
+        is_done = code.let("isSorted", ZERO)
+        with code.only_if(joined("|", are_needed), ZERO):
+            if key.dtype is F32:  # the instruction takes no NaN, so they first sort as 0
+                own = self._get(Variable(selector.vector(scores), form, axes))
+                code.emit(sort_by(graph.select(graph.compare(own, "==", own), own, 0), places))
                 own = self._arranged(key, order)
-                sort_by(scored(graph.in_f32(graph.compare(own, "!=", own))))
-            return order
-        lowest, *others = self._digits(key)
-        sort_by(scored(lowest), is_first=True)
-        for digit in others:
-            size = graph.apply("abs", digit)
-            size = size if form.pitch == TILE_COLS else graph.select(is_inside, size, 0)
-            with code.only_if(inverse(selector.is_below(size, form, 1)), ZERO):
-                sort_by(scored(self._arranged(digit, order)))
+                code.emit(sort_by(scored(graph.in_f32(graph.compare(own, "!=", own))), order.view))
+            else:
+                code.emit(sort_by(scores, places))
+            for digit, is_needed in zip(others, are_needed, strict=False):
+                with code.only_if(is_needed):
+                    code.emit(sort_by(scored(self._arranged(digit, order)), order.view))
+            code.update(is_done, ONE)
+        most = form.pitch if not kept or kept == whole_line else smaller(kept, form.pitch)
+        with code.only_if(holds(is_done, "==", 0)):
+            once = sort_by(scores, places, most)
+            if split is not None:
+                operands = order.view, once.scores, places, rows, form.pitch, most
+                once = tile.Merge(*operands, split, scratch=once.scratch)
+            code.emit(once)
+        if most != form.pitch:  # the others are undefined, and must not become offsets
+            is_kept = graph.compare(graph.reformed(lane, form), "<", most)
+            self._set([order], [graph.select(is_kept, self._get(order), 0)])
         return order
+
+    def _has_digit(self, digit: Node, is_inside: Node, form: Form) -> Formula:
+        """Whether it is other than 0 anywhere in the tile."""
+        size = self.graph.apply("abs", digit)
+        size = size if form.pitch == TILE_COLS else self.graph.select(is_inside, size, 0)
+        return inverse(self.selector.is_below(size, form, 1))
 
     def _in_order(self, array: Node, sort: Sorted, order: Variable) -> Node:
         graph, first = self.graph, Size.of(sort.source)
@@ -170,7 +197,7 @@ class Sorts(Sweeps):
         lines = _Lines(places, code.constant("room", room))
         self._settle()
         with code.walking([sort.source], self.schedule.shares_jobs):
-            order = self._order(sort, self.legal(arrays[0]), axes, form)
+            order = self._order(sort, self.legal(arrays[0]), axes, form, kept)
             start = code.size(Size.of(sort.source)) // TILE_COLS * pitch
             length = smaller(code.size(count_of(sort.source)), kept)
             for array, place in zip(arrays, places, strict=True):
@@ -286,7 +313,7 @@ class Sorts(Sweeps):
                 tile.Load(b.view + skipped, place + (starts[1] - first + skipped), count - skipped)
             )
             values.append(chosen(graph, is_first, self._get(a), self._get(b)))
-        order = self._order(sort, values[0], frozenset(), form)
+        order = self._order(sort, values[0], frozenset(), form, split=first)
         for value, place in zip(values, target.places, strict=True):
             code.emit(tile.Store(self.selector.vector(self._arranged(value, order)), place, count))
 

@@ -221,14 +221,20 @@ def _(step: tile.Compress, rates: Rates) -> Work:
 @_work.register
 def _(step: tile.Sort, rates: Rates) -> Work:
     """Groups of 32 are sorted, and then each four runs are merged until a row has one."""
-    count, lengths = step.rows * step.pitch, [32 * 4**level for level in range(5)]
-    merges = total(_is_above(step.pitch, length) for length in lengths)
-    passes = Term(count * (merges + 1), 1 / _SORTED_RECORDS)
-    apart = total(
-        _is_above(step.pitch, length) * smaller(step.pitch % (4 * length), 1) for length in lengths
-    )
-    calls = merges + apart * (step.rows - 1) + 2
-    return _on_vector_unit(rates, calls, passes, Term(_repeats(count, 64), 2))
+    rows, pitch = step.rows, step.pitch
+    calls, records = Size.of(2), rows * pitch
+    if isinstance(step, tile.Merge):
+        calls, records = calls + 1, records * 2
+    for run in () if isinstance(step, tile.Merge) else (32 * 4**level for level in range(5)):
+        own_calls, own = smaller(pitch % (4 * run), 1) * (rows - 1) + 1, rows * pitch
+        if step.kept != pitch:
+            is_cut = ONE - _is_above(step.kept, run // 2)
+            own_calls += is_cut * (rows * ceil_div(pitch, 4 * run) - own_calls)
+            own += is_cut * (rows * ceil_div(pitch, run) * step.kept - own)
+        calls += _is_above(pitch, run) * own_calls
+        records += _is_above(pitch, run) * own
+    passes = Term(records, 1 / _SORTED_RECORDS)
+    return _on_vector_unit(rates, calls, passes, Term(_repeats(rows * pitch, 64), 2))
 
 
 @_work.register

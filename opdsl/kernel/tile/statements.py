@@ -310,12 +310,21 @@ class Sort(Instruction):
     """The labels of each row, in the order in which its scores fall. Equal scores keep theirs.
 
     Scores are f32s and no NaN. `pitch` is whole groups of 32, and `scratch` has two u64s for each.
+    All but the first `kept` results of a row are undefined.
     """
 
     scores: View
     labels: View
     rows: Size
     pitch: Size
+    kept: Size
+
+
+@dataclass(frozen=True)
+class Merge(Sort):
+    """One row of under 4,096 scores, whose first `split` are in order, as are the rest."""
+
+    split: Size
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from opdsl.numerics.dtypes import BOOL, I32, U1, Array, DType
 from opdsl.numerics.rounding import Rounding, to_whole
 
 _FAR_ANGLE = 65504
-_SORTED_GROUP = 32
+_SORTED_GROUP, _LONGEST_RUN = 32, 4096
 _REDUCE_SCRATCH = 72  # for each row
 
 
@@ -156,7 +156,12 @@ def _(step: tile.Sort, core: Core) -> None:
     if pitch % _SORTED_GROUP or np.isnan(scores.defined("a score")).any():
         raise Fault(f"a sort takes groups of {_SORTED_GROUP} scores that are no NaN")
     order = np.argsort(-scores.held, axis=1, kind="stable")
+    if isinstance(step, tile.Merge):
+        rises = np.flatnonzero(scores.held[:, 1:] > scores.held[:, :-1]) + 1
+        if rows > 1 or pitch >= _LONGEST_RUN or (rises != core.size(step.split)).any():
+            raise Fault("a merge takes one short row of two runs that are in order")
     result = labels[np.arange(rows)[:, None], order]
+    result = result.only_where(np.arange(pitch) < core.size(step.kept))
     core.write(step.result, core.grid(step.result, rows, pitch, pitch), result)
     assert step.scratch
     _use_scratch(core, step.scratch, rows * pitch * 2, step)

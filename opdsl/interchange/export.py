@@ -12,8 +12,9 @@ from opdsl.interchange import files, spellings
 from opdsl.interchange.msopst import Suite
 from opdsl.ir.program import Case, variants_of
 from opdsl.kernel.target.chips import Target
+from opdsl.project.operands import Operand
 from opdsl.project.plan import Plan, plan_project
-from opdsl.project.prototype import Attr, Operand, Prototype, prototype_of
+from opdsl.project.prototype import Attr, Prototype, prototype_of
 from opdsl.support.results import ExportedSpec
 
 
@@ -32,7 +33,7 @@ def export(
         out / prototype_file,
         out / suite.case_file if suite.cases else None,
         tuple(suite.cases),
-        (*_unknown_dtypes(plan), *_tensor_lists(plan), *suite.warnings, *kept),
+        (*_unknown_dtypes(plan), *_tensor_lists(plan, prototype), *suite.warnings, *kept),
     )
 
 
@@ -61,13 +62,14 @@ def _operand(operand: Operand) -> dict[str, object]:
     }
 
 
-def _tensor_lists(plan: Plan) -> list[str]:
-    names = dict.fromkeys(
-        name for each in plan.variants for name in each.program.tensor_lists if not plan.members
-    )
+def _tensor_lists(plan: Plan, prototype: Prototype) -> list[str]:
+    whole = {each.name for each in prototype.inputs + prototype.outputs if each.is_list}
+    ports = (port for each in plan.variants for port in each.program.arguments)
+    names = dict.fromkeys(port.member_of[0] for port in ports if port.member_of)
     return [
         f"each tensor of the list `{name}` is registered by itself, not as `dynamic`"
         for name in names
+        if name not in whole
     ]
 
 

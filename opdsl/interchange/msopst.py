@@ -18,8 +18,9 @@ from opdsl.interchange import files, spellings
 from opdsl.ir.program import Case, Program, Role, Setting, spell
 from opdsl.kernel.target import cpp
 from opdsl.project.formats import ND
+from opdsl.project.operands import Operand
 from opdsl.project.plan import Plan
-from opdsl.project.prototype import Attr, Operand, Prototype
+from opdsl.project.prototype import Attr, Prototype
 from opdsl.project.shown import shown_dims
 from opdsl.project.variants import Argument, Variant
 from opdsl.support.names import distinct
@@ -68,7 +69,7 @@ class Suite:
                 return f"msopst has no {argument.dtype}"
         if any(not each.port.storage.byte_count(case.bindings) for each in variant.arguments):
             return "a tensor is empty"
-        if self._plan.members:
+        if self._prototype.has_lists:
             return "cases with `dynamic` tensors are not exported"
         if variant.reports:
             return "msopst needs each output's shape beforehand"
@@ -164,7 +165,7 @@ class Suite:
                 | dict(held),
                 "lists": dict(variant.program.outlines),
                 "dims": {
-                    dim: (keywords[place], axis.constant)
+                    dim: (keywords[place.operand], axis.constant)
                     for dim, (place, axis) in prototype.shown_dims(variant).items()
                     if dim not in dict(held)
                 },

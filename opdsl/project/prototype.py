@@ -16,46 +16,13 @@ from opdsl.numerics.dtypes import F32, F64, I64, DType
 from opdsl.project import shown
 from opdsl.project.folding.rules import MOST_RANK
 from opdsl.project.formats import ND
+from opdsl.project.operands import Operand, Place, ge_dtype, operands_of, places
 from opdsl.project.plan import Plan
 from opdsl.project.registered_names import RegisteredNames
-from opdsl.project.variants import Argument, Variant
+from opdsl.project.variants import Variant
 from opdsl.support.errors import error
 
-_GE_NAMES = {
-    **{"f64": "DOUBLE", "f32": "FLOAT", "f16": "FLOAT16", "bf16": "BF16", "hif8": "HIFLOAT8"},
-    **{"f8e4m3": "FLOAT8_E4M3FN", "f8e5m2": "FLOAT8_E5M2", "f8e8m0": "FLOAT8_E8M0"},
-    **{"f4e2m1": "FLOAT4_E2M1", "f4e1m2": "FLOAT4_E1M2", "bool": "BOOL"},
-    "u4": "INT4",  # the registry has no unsigned type of this width
-}
 _KINDS = {"bool": "Bool", "float": "Float"}  # by C++ type; the others are `Int`
-
-
-def ge_dtype(dtype: DType) -> str:
-    integer = f"{'U' if dtype.kind == 'unsigned' else ''}INT{dtype.bits}"
-    return "ge::DT_" + _GE_NAMES.get(dtype.name, integer)
-
-
-@dataclass(frozen=True)
-class Operand:
-    """An input or an output. It is optional if some variant lacks it."""
-
-    name: str
-    registered_as: str  # an output that updates an input is registered under that input's name
-    by_variant: Mapping[str, Argument]
-    is_optional: bool
-    dtypes: tuple[str, ...]  # one for each column
-    formats: tuple[str, ...]
-
-    @property
-    def presence(self) -> str:
-        if any(argument.is_list for argument in self.by_variant.values()):
-            return "DYNAMIC"
-        return "OPTIONAL" if self.is_optional else "REQUIRED"
-
-    @property
-    def is_reported(self) -> bool:
-        """Whether the kernel gives its shape."""
-        return any(argument.report for argument in self.by_variant.values())
 
 
 @dataclass(frozen=True)
@@ -95,29 +62,31 @@ class Prototype:
         return any(name != ND for each in self.inputs + self.outputs for name in each.formats)
 
     @property
+    def has_lists(self) -> bool:
+        return any(each.is_list for each in self.inputs + self.outputs)
+
+    @property
     def reported(self) -> list[Operand]:
         return [operand for operand in self.outputs if operand.is_reported]
 
-    def shown_dims(self, variant: Variant) -> dict[str, tuple[int, Size]]:
+    def shown_dims(self, variant: Variant) -> dict[str, tuple[Place, Size]]:
         """For each dim that is no attr, the input and the axis to read it from."""
-        names = [operand.name for operand in self.inputs]
+        where = self._inputs_of(variant)
         in_attrs = {*(attr.source for attr in self.dims), *self.items(variant)}
         return {
-            dim: (names.index(tensor), axis)
+            dim: (where[tensor], axis)
             for dim, (tensor, axis) in shown.shown_dims(variant).items()
             if dim not in in_attrs
         }
 
-    def shown_lists(self, variant: Variant) -> dict[str, tuple[int, Size, Size]]:
+    def shown_lists(self, variant: Variant) -> dict[str, tuple[Place, Size, Size]]:
         """For each folded list that is no attr, the input and its other axes before and after."""
-        names = [operand.name for operand in self.inputs]
+        where = self._inputs_of(variant)
         found = shown.shown_lists(variant, [attr.source for attr in self.lists])
-        return {name: (names.index(x), before, after) for name, (x, before, after) in found.items()}
+        return {name: (where[x], before, after) for name, (x, before, after) in found.items()}
 
-    @staticmethod
-    def places(variant: Variant, operands: Sequence[Operand]) -> dict[int, Argument]:
-        found = enumerate(operand.by_variant.get(variant.name) for operand in operands)
-        return {place: argument for place, argument in found if argument}
+    def _inputs_of(self, variant: Variant) -> dict[str, Place]:
+        return {each.name: place for place, each in places(variant, self.inputs).items()}
 
     def items(self, variant: Variant) -> dict[str, tuple[Attr, int]]:
         """For each dim or attr in one of `lists`, that list and its place there."""
@@ -127,10 +96,10 @@ class Prototype:
             for place, item in enumerate(flattened({attr.source: _outline(variant, attr.source)}))
         }
 
-    def ranks(self, variant: Variant) -> dict[int, int]:
+    def ranks(self, variant: Variant) -> dict[Place, int]:
         """By the input's place, where ranks may tell variants apart."""
-        names = [operand.name for operand in self.inputs]
-        ranks = {names.index(name): rank for name, rank in shown.fixed_ranks(variant).items()}
+        where = self._inputs_of(variant)
+        ranks = {where[name]: rank for name, rank in shown.fixed_ranks(variant).items()}
         return ranks if variant.program.outlines else {}
 
 
@@ -139,7 +108,7 @@ def prototype_of(plan: Plan) -> Prototype:
     if wide := [name for v in variants for name, dtype in v.program.attrs.items() if dtype is F64]:
         message = f"the attr `{wide[0]}` is f64, and a registered operator's float attrs are f32"
         raise error(message, hint="declare it f32, or make it an input: `f64[]`")
-    inputs, outputs = (_operands(variants, are_outputs) for are_outputs in (False, True))
+    inputs, outputs = operands_of(variants)
     if both := {operand.name for operand in inputs} & {operand.name for operand in outputs}:
         message = f"`{min(both)}` is an input in one variant and an output in another"
         raise error(message, hint="a registered operator has one signature; rename one of them")
@@ -197,8 +166,12 @@ def prototype_of(plan: Plan) -> Prototype:
 
 
 def _check_reports(output: Operand) -> None:
-    for argument in output.by_variant.values() if output.is_reported else ():
-        if output.is_optional or not argument.report or argument.port.type.rank > MOST_RANK:
+    for (argument,) in output.by_variant.values() if output.is_reported else ():
+        if (
+            output.presence != "REQUIRED"
+            or not argument.report
+            or argument.port.type.rank > MOST_RANK
+        ):
             raise error(
                 f"the length of `{output.name}` depends on data, so a registered operator needs it "
                 f"to do so in every variant, with {MOST_RANK} axes at most",
@@ -281,39 +254,6 @@ def _check_distinct(prototype: Prototype, variants: Sequence[Variant]) -> None:
 
 def _agree(one: Mapping[Any, object], other: Mapping[Any, object]) -> bool:
     return all(one[key] == other[key] for key in one.keys() & other.keys())
-
-
-def _operands(variants: Sequence[Variant], are_outputs: bool) -> tuple[Operand, ...]:
-    found: dict[tuple[bool, str], dict[str, Argument]] = {}
-    for variant in variants:
-        for argument in variant.arguments:
-            found.setdefault((argument.is_output, argument.name), {})[variant.name] = argument
-    # A variant that lacks a tensor still needs a dtype and a format for it in its column.
-    rows = [
-        [(ge_dtype(x.dtype), x.format.name) for v in variants for x in [each.get(v.name, first)]]
-        for each in found.values()
-        for first in [next(iter(each.values()))]
-    ]
-    columns = dict.fromkeys(zip(*rows, strict=True))
-    return tuple(
-        Operand(
-            name,
-            _registered_as(name, each),
-            each,
-            is_optional=len(each) < len(variants),
-            dtypes=tuple(dtype for dtype, _ in row),
-            formats=tuple(format_name for _, format_name in row),
-        )
-        for ((is_output, name), each), row in zip(
-            found.items(), zip(*columns, strict=True), strict=True
-        )
-        if is_output == are_outputs
-    )
-
-
-def _registered_as(name: str, by_variant: Mapping[str, Argument]) -> str:
-    names = {a.in_place_of.name if a.in_place_of else name for a in by_variant.values()}
-    return names.pop() if len(names) == 1 else name
 
 
 def _open_params(

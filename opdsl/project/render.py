@@ -14,8 +14,9 @@ from opdsl.kernel.ascendc.rendering import FILTERS
 from opdsl.kernel.target.chips import Target
 from opdsl.project.folding import spelling
 from opdsl.project.formats import BLOCKED
+from opdsl.project.operands import ge_dtype, places
 from opdsl.project.plan import Plan
-from opdsl.project.prototype import attr_literal, ge_dtype, prototype_of
+from opdsl.project.prototype import attr_literal, prototype_of
 from opdsl.support import templating
 
 
@@ -42,7 +43,10 @@ def render(plan: Plan) -> dict[str, str]:
         }
     else:
         templates[f"op_host/{stem}.cpp"] = "registered/host.cpp.j2"
-        context |= dict(prototype=prototype_of(plan), blocked_formats=BLOCKED)
+        prototype = prototype_of(plan)
+        context |= dict(prototype=prototype, places=places, blocked_formats=BLOCKED)
+        if prototype.has_lists:
+            templates["op_kernel/opdsl_members.h"] = "kernel/members.h"
     return with_kernels(
         plan, {path: _rendered(t, plan, **context) for path, t in templates.items()}
     )

@@ -11,7 +11,7 @@ from opdsl.ir.nodes import Bindings
 from opdsl.ir.program import Case, Port, Role, Setting, spell
 from opdsl.kernel.target.chips import ARCHS, Target
 from opdsl.project import formats, generated_files
-from opdsl.project.prototype import ge_dtype
+from opdsl.project.operands import ge_dtype
 from opdsl.sim import sources
 from opdsl.sim.executable import Executable, KernelError, build_registered
 from opdsl.support.errors import error, reporting_os_errors

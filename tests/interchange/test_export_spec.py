@@ -209,8 +209,9 @@ def test_lists_are_exported_and_the_expect_function_follows_them(cli):
       dim   shapes = [[2, 3], [4]], size = [2]
       param picks: [int] = none
       attr  w: [f32] = [2, 3]
-      input  x: f32[s] for s in shapes
-      output y: f32[...] = t * w[0 if picks == none else picks[0]] for t in x
+      factor, types = w[0 if picks == none else picks[0]], [f32, f16]
+      input  x: T[s] for s, T in zip(shapes, types)
+      output y: T[...] = t * cast(factor, T) for t, T in zip(x, types)
       output z: f32[size] = w[1]
       cases "{index}" { picks = none | [1] }
     }""")
@@ -222,11 +223,18 @@ def test_lists_are_exported_and_the_expect_function_follows_them(cli):
         ("w", "list_float", [2, 3]),
     ]
     for case, factor in zip(read("out/each_custom_cases.json"), [5, 7], strict=True):
-        ones = {"value": np.ones(6, "f4"), "shape": [6]}
+        ones = {"value": np.ones(6, "f2"), "shape": [6]}
         given = arguments_of(case, Path("out")) | dict(x_1=ones, w=[5.0, 7.0], size=[3])
         first, second, filled = expect_function(case, Path("out"))(**given)
         np.testing.assert_array_equal(first, given["x_0"]["value"] * factor)
         assert (second.tolist(), filled.tolist()) == ([factor] * 6, [7] * 3)
+
+
+def test_a_list_of_one_dtype_is_dynamic_whatever_the_spec_does_with_it():
+    spec = opdsl.SpecText("""op t { dim widths = [3, 5]; input x: f32[w] for w in widths
+      output y: f32[...] = concat(x, 0) }""")
+    (op,) = read(opdsl.export_spec(spec, "out").prototype)
+    assert [(each["name"], each["param_type"]) for each in op["input_desc"]] == [("x", "dynamic")]
 
 
 def test_a_blocked_tensor_has_its_format_and_its_origin(workdir):

@@ -33,7 +33,7 @@ void Try(std::map<size_t, gert::Tensor> inputs, const char* mode, int64_t valid,
 }
 int main() {
     using namespace ge;
-    Try({{0, {DT_FLOAT, {100, 64}}}}, "fast", 60, 0.25);
+    Try({{0, {DT_FLOAT, {9000, 64}}}}, "fast", 60, 0.25);
     Try({{0, {DT_FLOAT16, {2, 9}}}, {1, {DT_FLOAT16, {9}}}}, "exact", 9, 1);
     Try({{0, {DT_INT32, {2, 9}}}}, "fast", 9, 1);
     Try({{0, {DT_FLOAT, {2, 9}}}}, "slow", 9, 1);
@@ -49,7 +49,7 @@ def test_dtypes_and_attrs_select_a_variant_and_shapes_give_the_dims(tmp_path, sp
     assert done.output.splitlines() == [
         "Norm2dCustom: in x/3 in bias?/3 out y/3 out total?/3"
         " attr mode?/String=fast attr valid/Int attr eps?/Float=0.5 on ascend910b",
-        "key 1, 4 cores, 100 64 60 0.25, f32 100x64",
+        "key 1, 4 cores, 9000 64 60 0.25, f32 9000x64",
         "key 8, 1 cores, 2 9 9 1, f16 2x9, f32 2x8",
     ]
     assert done.messages.replace("Norm2dCustom: ", "").splitlines() == [

@@ -95,6 +95,15 @@ KINDS = {
       input x: f32[s] for s in shapes; input b: f32[1]
       output y: f32[] = sum(each) * k + b[0] for each, k in zip(x, w)
       cases "{index}" { (shapes, w) = ([[3, 5], [70000], []], [1, 2, 3]) | ([[9]], [-1]) }""",
+    "variants for the lengths of lists": """dim shape = [3, 4]; param n = 2
+      input x: f32[shape] for _ in range(n); input s: f32[1]
+      output y: f32[shape] = x[0] * s[0] + x[-1]
+      cases "{n}" { (n, shape) = (1, [5]) | (3, [2, 3, 4]) }""",
+    "variants that split and join": """dim widths = [3, 5], M = 4
+      input x: f16[M, w] for w in widths; input b: f16[w] for w in widths optional
+      output y: f16[M, w] updates x = each + x[0].shape[0] for each, w in zip(x, widths)
+      output all: f16[...] = concat(x, 1) + (concat(b, 0) if has_b else 0)
+      cases "{has_b}" { (widths, has_b) = ([3, 5], false) | ([40, 1, 7], true) }""",
     "any rank and a workspace": """dim shape = [3, 4]; param axis: int = 0; input x: f32[shape]
       output y: f32[...] = sum(x, axis)
       cases "{index}" { (shape, axis) = ([300000], 0) | ([2, 3, 4, 5], 2) | ([7, 9], -1) }""",

@@ -55,7 +55,7 @@ class _Synchroniser:
         self._pipes = pipes
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
         self._left: list[_Pending] = []  # for each open loop, what is pending where it ends early
-        self._is_among_loads = False  # inside a statement that only loads, which is one load
+        self._is_among_loads = False  # inside a statement whose loads need no wait of their own
 
     def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
         done: list[Statement] = []
@@ -70,7 +70,7 @@ class _Synchroniser:
                     done.append(sync := Sync(hazard.pipe, hazard.waiter))
                     pending = _after(sync, pending)
 
-        for statement in (*body, None):
+        for at, statement in enumerate((*body, None)):
             copied = _loaded(statement)
             if isinstance(statement, Mmad):  # first, so that it need not wait for the last one too
                 wait(_hazards(statement, pending))
@@ -85,10 +85,8 @@ class _Synchroniser:
                 x for x in pending if (x.buffer, x.pipe, x.waiter) in stored and x.is_of_other_half
             )
             wait(_hazards(statement, pending))
-            outside, self._is_among_loads = (
-                self._is_among_loads,
-                self._is_among_loads or bool(copied),
-            )
+            outside = self._is_among_loads
+            self._is_among_loads |= bool(copied) or _comes_before_loads(statement, body[at + 1 :])
             statement, pending = self._through(statement, pending)
             self._is_among_loads = outside
             done.append(statement)
@@ -131,6 +129,13 @@ def _loaded(statement: Statement | None) -> set[tuple[str, Pipe]]:
     """Each buffer that it fills ahead of its use, and the pipe that does."""
     copies = _copies(statement, (Load, Fetch, Feed, FeedBias))
     return {(view.buffer, each.pipe) for each in copies for view in each.written}
+
+
+def _comes_before_loads(statement: Statement, later: Body) -> bool:
+    """Of a branch, such as one that loads what stays. Its wait would hold up the loads after it."""
+    if not isinstance(statement, If) or not any(_copies(each, (Load,)) for each in later):
+        return False
+    return not any(isinstance(x, For) and x.is_tiled for x in statements_in(statement.body))
 
 
 def _stored(statement: Statement | None) -> set[tuple[str, Pipe, Pipe]]:

@@ -29,7 +29,9 @@ from opdsl.kernel.loops.nest import (
     names_of,
     takes_a_loop,
 )
+from opdsl.kernel.loops.spans import span_of
 
+_MOST_STEPS_OF_A_ROW = 48
 _MOST_COPIES = 4  # of one reduction in a stage, as at several shifts
 
 
@@ -138,6 +140,25 @@ def repeated(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:
         copies = Counter((origins[node], bound_axes(node)) for node in sweeps)
         found += [origin for (origin, _), count in copies.items() if count > _MOST_COPIES]
     return found + [origins[node] for node, count in stages.items() if count > 1]
+
+
+def crowding(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:
+    """The indices and weights of gathered rows, where those take many steps.
+
+    A tile has few rows, so its instructions would do little for one value of each. The scalar unit
+    would also have to wait for them, before it could start the rows' copies.
+    """
+    found = []
+    for stage in (each for each in leaves_of(steps) if isinstance(each, Stage)):
+        free, gathers = stage.free, (x for x in stage.elements if isinstance(x.primitive, Read))
+        of_data = [(x, y) for x in gathers for y in x.operands if not span_of(y)]
+        for axes in dict.fromkeys(free[index] for x, index in of_data if free[index] < free[x]):
+            wide = [x for x in stage.elements if free[x] > axes]
+            used = dict.fromkeys(y for x in wide for y in x.operands if axes and free[y] == axes)
+            own = [x for x in walk(used) if free[x] and x.operands]
+            if len(own) > _MOST_STEPS_OF_A_ROW and not any(map(takes_a_loop, own)):
+                found += [origins[x] for x in used if x.operands and x in origins]
+    return found
 
 
 def stage_of(stores: Sequence[Store], free: FreeAxes, extents: Mapping[str, Size]) -> Stage:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.program import Program
-from opdsl.ir.sizes import ONE, Size
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.indices import rounded_up, smaller
 from opdsl.kernel.loops.nest import Memory, Step
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.storing import stores_of
-from opdsl.kernel.loops.tensors import InMemory, made, reshaped, sliced
+from opdsl.kernel.loops.tensors import InMemory, made, reshaped, sliced, sliced_from
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.turns import apart
+from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import DType
 from opdsl.support.names import distinct
 
@@ -29,6 +33,8 @@ class Sequencer:
         self._names = {port.name for port in program.ports}
         self._makers: dict[str, Callable[[], list[Step]]] = {}  # of each memory that is written
         self._narrowed: dict[Node, Node] = {}  # what is cheaper to keep in place of each
+        self._tables: set[Node] = set()  # the matrices whose rows are gathered
+        self._aligned: set[Memory] = set()  # theirs, which have room after each row
         self._made: set[str] = set()
         self._outputs: dict[Node, Memory] = {}
 
@@ -38,7 +44,9 @@ class Sequencer:
         new = [node for node in dict.fromkeys(wanted) if node not in self._kept]
         for node in new:
             if not (memory := self._outputs.get(node)):
-                self._write(node, memory := self._workspace(node, holder_of(node.dtype)))
+                memory = self._workspace(node, holder_of(node.dtype))
+                memory = self._with_aligned_rows(memory) if node in self._tables else memory
+                self._write(node, memory)
             self._kept[node] = memory
             self.tracer.forget()
         return bool(new)
@@ -46,6 +54,15 @@ class Sequencer:
     def _workspace(self, node: Node, dtype: DType, *lead: Size) -> Memory:
         name = self._fresh_name(node.name or "temporary")
         return Memory(name, dtype, (*lead, *self.tracer.facts.shape(node.shape)), "workspace")
+
+    def _with_aligned_rows(self, table: Memory) -> Memory:
+        """A copy that starts inside a block is slower. Rows shorter than one stay together."""
+        (count, length), block = table.shape, per_block(table.dtype)
+        pitch = length + (rounded_up(length, block) - length) * smaller(length // block, 1)
+        if pitch.constant is None:
+            pitch = self.tracer.facts.named("rowPitch", pitch, length * 2)
+        self._aligned.add(aligned := replace(table, shape=(count, pitch)))
+        return aligned
 
     def _fresh_name(self, wanted: str) -> str:
         (name,) = distinct([wanted], beside=self._names)
@@ -58,14 +75,34 @@ class Sequencer:
         self._write(node, memory := self._workspace(node, node.dtype))
         return memory
 
+    def _read_back(self, nodes: Sequence[Node]) -> list[Node]:
+        """As views of memories. Slices of one tensor share its memory."""
+        wholes = [sliced_from(x) for x in nodes]
+        counts = Counter(wholes)
+        views = {x: self._table_view(x) for x, count in counts.items() if count > 1}
+
+        def view(node: Node) -> Node:
+            return views.get(node) or replace(node, operands=(view(*node.operands),))
+
+        pairs = zip(nodes, wholes, strict=True)
+        return [view(x) if whole in views else view_of(self._in_memory(x)) for x, whole in pairs]
+
+    def _table_view(self, node: Node) -> Node:
+        if isinstance(node.primitive, InMemory) or node.type.rank != 2 or node.dtype.bits < 8:
+            return view_of(self._in_memory(node))
+        self._write(node, memory := self._with_aligned_rows(self._workspace(node, node.dtype)))
+        return _leading_part(memory, node)
+
     def _write(self, node: Node, memory: Memory) -> None:
-        self._makers[memory.name] = functools.partial(self._stages, node, view_of(memory))
+        view = _leading_part(memory, node) if memory in self._aligned else view_of(memory)
+        self._makers[memory.name] = functools.partial(self._stages, node, view)
 
     def _stages(self, node: Node, destination: Node) -> list[Step]:
         """One for each store, yet to be fused."""
         tracer = self.tracer
         while True:
-            is_kept_there = destination.primitive == InMemory(self._kept.get(node))  # type: ignore[arg-type]
+            home = InMemory(self._kept.get(node))  # type: ignore[arg-type]
+            is_kept_there = sliced_from(destination).primitive == home
             try:
                 stores = stores_of(tracer, node, destination, is_kept_there)
                 elements = [x for store in stores for x in fusion.misplaced(store, tracer.free)]
@@ -111,6 +148,10 @@ class Sequencer:
 
         order = walk([*names, *_reads(last)], sources)
         return [*(step for name in order for step in made[name]), *last]
+
+
+def _leading_part(aligned: Memory, table: Node) -> Node:
+    return sliced(view_of(aligned), 1, ZERO, table.shape[1])
 
 
 def _reads(steps: Sequence[Step]) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.composites import expand, sources_in
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
-from opdsl.ir.primitives.indexing import Argsort
+from opdsl.ir.primitives.indexing import Argsort, Gather
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Transpose, View
@@ -93,6 +93,8 @@ class Stager(Pipeliner):
                 again = fusion.repeated(steps, self.tracer.origins)
                 # What is kept in place of a reduction hides the reductions inside it.
                 self.keep([node for node in again if node not in self._kept][-1:])
+            if len(self._kept) == count and self.target.arch.meets:
+                self.keep(fusion.crowding(steps, self.tracer.origins))
             if len(self._kept) == count:
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
@@ -171,6 +173,7 @@ class Stager(Pipeliner):
                 depths[same] = 0
         roots = [new[root] for root in roots]
         self._narrowed |= _only_narrowed(roots)
+        self._tables |= _tables_of_rows(roots)
         return roots
 
     def _loop(self, loop: Loop, operands: Sequence[Node], source: Node | None) -> list[Node]:
@@ -179,7 +182,9 @@ class Stager(Pipeliner):
         turn = Size.of(name := "$" + self._fresh_name("turn"))
         states = [self._workspace(x, x.dtype, Size.of(2)) for x in body.parameters[1 : 1 + carried]]
         rows = [self._workspace(x, x.dtype, loop.rows or ONE) for x in body.results[carried:]]
-        fixed = [x if _is_of_settings(x) else view_of(self._in_memory(x)) for x in given[carried:]]
+        held = [x for x in given[carried:] if not _is_of_settings(x)]
+        views = dict(zip(held, self._read_back(held), strict=True))
+        fixed = [views.get(x, x) for x in given[carried:]]
         arguments = [
             tensors.cast(tensors.constant(turn, I32), I64),
             *(row_of(state, turn % 2) for state in states),
@@ -196,7 +201,7 @@ class Stager(Pipeliner):
         starts = [(x, row_of(state, ZERO)) for x, state in zip(given, states, strict=False)]
         starts += [(_zeros(each), view_of(each)) for each in rows if tests]
         places = [*(row_of(x, (turn + 1) % 2) for x in states), *(row_of(x, turn) for x in rows)]
-        outside = [x.primitive.memory for x in fixed if isinstance(x.primitive, InMemory)]
+        outside = [x.primitive.memory for x in walk(fixed) if isinstance(x.primitive, InMemory)]
         outside += [limit] if isinstance(limit, Memory) else []
 
         def steps() -> list[Step]:
@@ -223,6 +228,18 @@ def _only_narrowed(roots: Sequence[Node]) -> dict[Node, Node]:
     nodes, uses = walk(roots), tensors.uses_in(roots)
     casts = ((node.operands[0], node) for node in nodes if isinstance(node.primitive, Cast))
     return {x: cast for x, cast in casts if uses[x] == 1 and 8 <= cast.dtype.bits < x.dtype.bits}
+
+
+def _tables_of_rows(roots: Sequence[Node]) -> set[Node]:
+    found = set()
+    for node in walk(roots):
+        match node.primitive, node.operands:
+            case Gather(axis), (part, index) if index.shape[-1:] == (ONE,) != part.shape[-1:]:
+                table = tensors.sliced_from(part)
+                is_matrix = table.type.rank == 2 and table.shape[1] == node.shape[-1]
+                if is_matrix and table.dtype.bits >= 8 and axis < node.type.rank - 1:
+                    found.add(table)
+    return found
 
 
 def _plain_views(roots: Sequence[Node], ports: Sequence[Stored]) -> dict[Node, Node]:

@@ -129,6 +129,16 @@ def sliced(x: Node, axis: int, start: Size, count: Size) -> Node:
     return x if x.shape[axis] == count else made(Slice(axis, start, count, 1), x)
 
 
+def sliced_from(node: Node) -> Node:
+    """Through slices, and through reshapes that only add or drop axes of one element."""
+    while isinstance(node.primitive, Slice | Reshape):
+        old, new = ([n for n in x.shape if n != ONE] for x in (*node.operands, node))
+        if isinstance(node.primitive, Reshape) and old != new:
+            break
+        (node,) = node.operands
+    return node
+
+
 def positions(shape: Shape, axis: int) -> Node:
     """In i64, and broadcastable to `shape`."""
     return reshaped(made(Iota(shape[axis])), [shape[axis], *[ONE] * len(shape[axis + 1 :])])

@@ -11,6 +11,7 @@ from dataclasses import replace
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
+from opdsl.kernel.loops.grids import grid_of
 from opdsl.kernel.loops.indices import axes_in, exact_quotient, rounded_up, smaller
 from opdsl.kernel.loops.nest import Access, Read, Reduction, Stage, Store
 from opdsl.kernel.loops.spans import taps_of
@@ -64,7 +65,7 @@ class Accesses:
             value = self._fetched(read, dtype, indices, None)
         elif is_of_rows or not forms:
             value = self._tables.shared(read, dtype) or self._affine(
-                read, dtype, indices, bool(forms), bool(forms) and self._is_search(node)
+                node, read, dtype, indices, bool(forms)
             )
         else:
             form = values.covering([*forms, graph.form_of(axes_in(read.access.address))])
@@ -93,10 +94,10 @@ class Accesses:
         return self.graph.bitcast(self.graph.add(primitive, word, *indices), dtype)
 
     def _affine(
-        self, read: Read, dtype: DType, indices: Sequence[Node], has_rows: bool, has_runs: bool
+        self, node: Node, read: Read, dtype: DType, indices: Sequence[Node], has_rows: bool
     ) -> Node:
         """With `has_rows`, each row of the tile has an index of its own."""
-        graph, access = self.graph, read.access
+        graph, access, has_runs = self.graph, read.access, has_rows and self._is_search(node)
         row, column = self._tiled(access)
         along = column or row
         assert along
@@ -112,6 +113,15 @@ class Accesses:
             )
             return (level,) if form == TILE else ()
 
+        if stride == ONE and has_rows and (grid := grid_of(node, self.stage, self.facts)):
+            levels, tiles = list[Level](), ONE
+            for number, step in grid.steps:
+                levels.insert(0, Level(Size.of(number), step, TILE.count * tiles))
+                tiles *= number
+            box = Box(grid.first.access, count, (*rows(TILE_COLS), *levels))
+            load = Loaded(box, Form(TILE_ROWS * tiles, TILE_COLS), grid.first.symbols)
+            own = values.Reread(TILE, TILE.count * grid.place)
+            return graph.add(own, dtype, graph.add(load, dtype, *indices))
         if stride == ONE:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
         if row and column and access.stride(row) == ONE and (line := self._short(stride, dtype)):
@@ -213,7 +223,8 @@ class Accesses:
             value = graph.reformed(parts[0], form)
             extent = self.stage.extents[row]
             times = exact_quotient(self.facts.simplest(stride), self.facts.simplest(extent))
-            may_touch = times and times.constant in (None, 1)
+            is_pitch = stride.dim in self.facts.derived  # of a table, which the host works out
+            may_touch = is_pitch or (times and times.constant in (None, 1))
             if may_touch and (length := self._short(stride, dtype)):
                 self.naturals += [] if times == ONE else [extent - stride, stride - extent]
                 yield self._joined(value, length), Box(access, count * stride)

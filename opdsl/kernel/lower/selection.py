@@ -40,7 +40,7 @@ class Selector(Placer):
             self.vector(x) if is_row else self.scalar(x)
             for x, is_row in zip(node.operands, by_row, strict=True)
         ]
-        rows = loaded = self.runs(node, form)
+        rows = loaded = self.runs(node, TILE)
         is_plain = len(load.box.levels) == 1 and not load.box.access.strip and node.dtype.bits >= 16
         if has_runs := load.has_runs and any(by_row) and is_plain:
             axes = frozenset().union(*(self.graph.axes[x] for x in node.operands))

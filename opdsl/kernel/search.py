@@ -30,6 +30,7 @@ from opdsl.support.errors import OpdslError
 
 _LEAST_BYTES = 1 << 20  # of a case's tensors. Below that, the launch takes most of the time
 _WORTHWHILE = 0.95  # of the time before, since a smaller gain is within an estimate's error
+_LESS_TRAFFIC, _THRIFTY = 0.8, 0.9  # within that error, the kernel that moves much less is better
 _NEAR_THE_LIMIT = 1.2
 _MOST_CASES, _MOST_ROUTINES, _TRIALS_A_CASE = 8, 6, 6
 _EFFORT_A_CASE, _MOST_EFFORT, _EFFORT_OF_TILING = 2200, 3600, 60
@@ -124,6 +125,7 @@ class Search:
         for case in () if other.has_holes else cases:
             new, old = self._timing(other, case), self._timing(best, case)
             ratio *= new.whole / old.whole if new and old else math.inf
+            ratio *= _THRIFTY if new and old and new.l2 < _LESS_TRAFFIC * old.l2 else 1
         return other if ratio < _WORTHWHILE ** len(cases) else best
 
     def _structured(self, structure: Structure) -> Compilation:

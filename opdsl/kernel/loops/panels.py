@@ -129,12 +129,14 @@ class Region:
     ) -> tuple[Size, Size | None, Size | None]:
         """The keys in a block, and the most rows and matrices in a panel.
 
-        A block is long where there are few rows, and small and square where a mask may hide it.
+        Up to `lone` keys are one block. A block is longer where there are few rows. Where a mask
+        may hide it, it is small and square, unless that would leave a turn too little work.
         """
         if not self.keys:
             return ONE, None, None
         length, rows, lone = self.keys.length, self.extents[-1], _ELEMENTS // _LEAST_ROWS
-        longest = elements // larger(smaller(product(self.extents), _GROWTH * _LEAST_ROWS), 1)
+        tallest = Size.of(_GROWTH * _ELEMENTS // (lone // 2))  # so keys are read least often
+        longest = elements // larger(smaller(product(self.extents), tallest), 1)
         most_rows, copied = None, self._copied_width()
         if copied:
             all_keys = larger(copied * product(self.extents[:-1]), 1)
@@ -142,7 +144,9 @@ class Region:
         longest = larger(longest, _if_within(length, lone) * (lone // 2) + lone // 2)
         if is_masked:
             least, most = _MASKED_SIDES
-            side = facts.named("side", smaller(larger(length // 8, least), most), Size.of(most))
+            has_few = _if_within(product(self.extents[:-1]) * least * least, _ELEMENTS // 2)
+            side = smaller(larger(length // 8 + has_few * most, least), most)
+            side = facts.named("side", side, Size.of(most))
             is_whole = larger(_if_within(length, most), _if_within(rows + 1, side))
             longest = larger(side, longest * is_whole)
         longest = facts.named("longest", longest, Size.of(_GROWTH * _ELEMENTS))

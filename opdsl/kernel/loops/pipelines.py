@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.composites import sources_in
@@ -314,9 +314,13 @@ def _earlier(state: Memory) -> Memory:
     return replace(state, name=f"{state.name}'")
 
 
-def peeled(node: Node, place: Node, uses: Mapping[Node, int]) -> tuple[Node, Node]:
-    """The tensor before any moves that only place it, and where that belongs."""
-    while isinstance(move := node.primitive, Reshape | Transpose) and uses[node.operands[0]] == 1:
+def peeled(
+    node: Node, place: Node, uses: Mapping[Node, int], ends: Collection[Node] = ()
+) -> tuple[Node, Node]:
+    """The tensor before any moves that only place it, or one of `ends`, and where that belongs."""
+    while node not in ends and isinstance(move := node.primitive, Reshape | Transpose):
+        if uses[node.operands[0]] > 1:
+            break
         node, place = node.operands[0], made(move.inverse(node, place).primitive, place)
     return node, place
 

@@ -145,8 +145,8 @@ class Stager(Pipeliner):
         ends = {epilogue.sums: end for end, (epilogue, _) in products.items()}
         regions = regions_of(roots, ends) if outputs and self.target.arch.has_vector_cores else {}
         uses = tensors.uses_in(roots)
-        moved = (x for x in outputs if x not in regions and uses[x] == 1)
-        outputs = {**outputs, **dict(peeled(x, outputs[x], uses) for x in moved)}
+        moved = (x for x in outputs if uses[x] == 1)
+        outputs = {**outputs, **dict(peeled(x, outputs[x], uses, regions) for x in moved)}
         for node in walk(roots, lambda x: () if x in given else sources_of(x, regions)):
             if node in regions and node not in new:
                 new |= self._in_panels(regions[node], new, outputs, self._placed)

@@ -95,7 +95,7 @@ def test_each_spelling_takes_its_keys_in_blocks(interpret, small_blocks, body):
         swept("y = mixed(exp(rate - max(scores, -1, true) + scores), v)", 2),
         swept("e = exp(scores / 4); y = mixed(e, v) / sum(e, -1, true)", 2),
         swept("y = mixed(softmax(scores) * 1000, v)", 2),
-        ("y = mixed(softmax(scores) - 0.99 * softmax(mixed(q, transposed(v))), v)", 5),
+        swept("y = mixed(softmax(scores) - 0.99 * softmax(mixed(q, transposed(v))), v)", 5),
         swept("y = mixed(nan_to(0, softmax(tril(scores, -2, -inf))), v)", 3),
         swept("y = mixed(nan_to(1, softmax(tril(scores, -2, -inf))), v)", 3),
         swept("y = mixed(cast(softmax(scores) * 100, i8), v)", 3),
@@ -141,7 +141,7 @@ def test_a_large_factor_does_not_overflow_a_blocks_weights(interpret, small_bloc
 @pytest.mark.parametrize(
     "heads",
     [
-        "attention(q, repeat(k, N // K, 0), repeat(v, N // K, 0), causal = true, acc = f32)",
+        swept("attention(q, repeat(k, N // K, 0), repeat(v, N // K, 0), causal = true, acc = f32)"),
         swept("attention(reshape(q, [K, N // K, S, D]), k[:, none], v[:, none], acc = f32)"),
         swept(
             "mixed(reshape(softmax(tril(reshape(mixed(reshape(q, rows + [D]), transposed(k)),\n"
@@ -262,7 +262,7 @@ def test_a_mask_may_drop_an_infinite_score(interpret, small_blocks):
     ("masked", "drawn"),
     [
         swept("tril(scores, -2, -1e9)", "normal(x)"),  # whose first rows weigh all keys alike
-        ("tril(scores, fill = -1e4)", "normal(x) * 9000"),
+        swept("tril(scores, fill = -1e4)", "normal(x) * 9000"),
         swept("tril(scores, fill = -1e9)", "normal(x)"),
         swept("tril(scores, -2, f32.min) / 2", "normal(x)"),
         ("(scores + tril(zeros([S, L], f32), -2, f32.min)) * rate", "normal(x)"),
@@ -274,6 +274,31 @@ def test_a_mask_may_drop_an_infinite_score(interpret, small_blocks):
 def test_a_finite_mask_hides_only_what_has_no_weight(interpret, small_blocks, masked, drawn):
     assert "check" in loops(text := spec(f"y = mixed(softmax({masked}), v)", keys=drawn))
     assert interpret(text, seeds=[1], S=12, L=12)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("last", ["0", "nan"])
+def test_one_block_takes_its_mask_from_a_table(interpret, last):
+    text = spec(CAUSAL, values=f"with_row(normal(x), 299, {last})")
+    assert "workspace mask: bool" in loops(text)
+    assert interpret(text, seeds=[1], S=20, L=300)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("dtype", "sums"), [("f16", "f32"), ("i8", "i32")])
+def test_operands_that_are_joined_along_their_terms_are_not_copied(interpret, dtype, sums):
+    text = f"""op t {{ dim M = 5, N = 20, K = 300, J = 7
+      input a: {dtype}[M, K]; input b: {dtype}[M, J]; input w: {dtype}[K + J, N]
+      output y: {sums}[M, N] = matmul(concat([a, b], 1), w, {sums}) }}"""
+    assert "workspace" not in loops(text)
+    assert interpret(text)
+
+
+def test_a_tile_that_a_mask_keeps_whole_computes_no_mask(interpret):
+    text = "op t { dim N = 70; input x: f32[N, N]; output y: f32[N, N] = tril(x * 2, 20, -1) }"
+    shown = opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert re.search(r"\n( +)if .*\{.*\n(\1 .*\n)*\1 .* = where\(", shown)
+    assert interpret(text)
 
 
 def test_keys_without_queries_give_nothing(interpret):
@@ -302,7 +327,7 @@ def test_a_product_leaves_out_no_term_that_is_not_finite(tmp_path):
     assert report, report
 
 
-@pytest.mark.parametrize("body", [CAUSAL, swept(ADDED), *map(swept, FINITE)])
+@pytest.mark.parametrize("body", [*map(swept, [CAUSAL, ADDED, *FINITE])])
 def test_the_vector_cores_leave_out_hidden_blocks(tmp_path, monkeypatch, body):
     monkeypatch.setattr(panels, "_MASKED_SIDES", (64, 64))
     repeats = []

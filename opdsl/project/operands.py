@@ -58,9 +58,9 @@ def operands_of(variants: Sequence[Variant]) -> tuple[tuple[Operand, ...], tuple
     lists = _whole_lists(variants)
     found: dict[tuple[bool, str], dict[str, list[Argument]]] = {}
     for variant in variants:
-        for each in variant.arguments:
-            name = _list_of(each) if _list_of(each) in lists else each.name
-            found.setdefault((each.is_output, name), {}).setdefault(variant.name, []).append(each)
+        for own in variant.arguments:
+            name = _list_of(own) if _list_of(own) in lists else own.name
+            found.setdefault((own.is_output, name), {}).setdefault(variant.name, []).append(own)
     # A variant that lacks a tensor still needs a dtype and a format for it in its column.
     rows = [
         [_kind(each.get(variant.name, next(iter(each.values())))[0]) for variant in variants]

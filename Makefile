@@ -27,7 +27,7 @@ sweeps: $(INSTALLED)
 # Every stock project against the vendor's headers: make check-headers HEADERS=path/to/asc-devkit
 # For a CANN 8, add ARGS='--arch 2201 --cann 8 --style registered'.
 check-headers: $(INSTALLED)
-	$(BIN)/python tests/project/stock_against_headers.py "$(or $(HEADERS),$(error set HEADERS))" $(ARGS)
+	$(BIN)/python tests/project/stock_against_headers.py $(ARGS) --headers "$(HEADERS)"
 
 demo: $(INSTALLED)
 	rm -rf build/demo

@@ -1,13 +1,15 @@
 """Type-checks the project of every stock spec, with all its cases, against the vendor's headers.
 
-    python tests/project/stock_against_headers.py DIR [SPEC...] [--arch A]... [--style S]
+    python tests/project/stock_against_headers.py [SPEC...] --headers DIR... [--arch A]...
 
-DIR is a checkout of asc-devkit or an installed CANN, as for `opdsl emit --check`.
+Each DIR is a checkout of asc-devkit or an installed CANN, as for `opdsl emit --check`.
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from opdsl import OpdslError, list_specs
@@ -21,31 +23,37 @@ from opdsl.project.render import render
 from opdsl.project.typecheck import Toolkit
 
 
-def count_failures(home, target, names):
-    failures = variants = 0
-    with Toolkit.find(home, target.arch).checker() as checker:
-        checker.precompile()
+def count_failures(homes, target, names):
+    """Planning takes as long as checking, so one plan serves every tree, while the next is made."""
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        checkers = [stack.enter_context(Toolkit.find(x, target.arch).checker()) for x in homes]
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in homes]
+        for checker in checkers:
+            checker.precompile()
+
+        def fails(home, checker, name, plan, folder):
+            errors = "".join(each.errors for each in checker.check(plan, folder))
+            verdict = f"FAILS\n{errors}" if errors else "passes"
+            print(f"{home}: {name} for {target.arch.number} {verdict}\n", end="", flush=True)
+            return bool(errors)
+
+        checks = []
         for name in names:
             spec = Spec(name)
-            with tempfile.TemporaryDirectory() as folder:
-                try:
-                    cases = [case for _, case in select([spec], {}, [])]
-                    plan = plan_project(spec, variants_of(cases), target)
-                    generated_files.update(Path(folder), render(plan), False)
-                except OpdslError as refusal:
-                    errors = f"there is no project: {refusal}"
-                else:
-                    variants += len(plan.variants)
-                    errors = "".join(each.errors for each in checker.check(plan, Path(folder)))
-            failures += bool(errors)
-            print(target.arch.number, name, f"FAILS\n{errors}" if errors else "passes", flush=True)
-    print(f"{len(names) - failures} of {len(names)} projects pass; they have {variants} variants")
+            cases = [case for _, case in select([spec], {}, [])]
+            plan = plan_project(spec, variants_of(cases), target)
+            generated_files.update(folder := scratch / str(len(checks)), render(plan), False)
+            for home, checker, thread in zip(homes, checkers, threads, strict=True):
+                checks.append(thread.submit(fails, home, checker, name, plan, folder))
+        failures = sum(check.result() for check in checks)
+    print(f"{len(checks) - failures} of {len(checks)} checks pass")
     return failures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("home", metavar="DIR")
+    parser.add_argument("--headers", metavar="DIR", action="append", required=True)
     parser.add_argument("specs", metavar="SPEC", nargs="*", default=[*list_specs()])
     parser.add_argument("--arch", action="append", help="by default 2201 and 3510")
     parser.add_argument("--style", default="direct")
@@ -55,7 +63,7 @@ def main():
         Target.named(arch, given.style, given.cann, "library", ())
         for arch in given.arch or ["2201", "3510"]
     ]
-    return sum(count_failures(given.home, target, given.specs) for target in targets) > 0
+    return sum(count_failures(given.headers, target, given.specs) for target in targets) > 0
 
 
 if __name__ == "__main__":

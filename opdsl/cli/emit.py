@@ -48,8 +48,8 @@ _STYLES = ("direct", "registered", *_PACKAGES)
 @click.option(
     "--show", metavar="loops|schedule|tiles", help="Print the kernel at that level; write nothing."
 )
-@click.option("--check", is_flag=True, help="Type-check the project against an installed CANN.")
-@click.option("--cann-home", metavar="DIR", help="That CANN, by default ASCEND_HOME_PATH.")
+@click.option("--check", is_flag=True, help="Type-check the project against CANN's headers.")
+@click.option("--cann-home", metavar="DIR", help="A CANN or asc-devkit; else ASCEND_HOME_PATH.")
 @click.option("--force", is_flag=True, help="Replace edited files if need be, keeping *.orig.")
 @click.option("--flat", is_flag=True, expose_value=False, help="No effect: there is one project.")
 def emit_command(

@@ -71,11 +71,15 @@ class _Draft:
         lists = [t for t in op.tensors if t.is_list]
         ranks = [spellings.RANKS[each] for each in formats if each in spellings.RANKS]
         rank = max(ranks, default=None)  # a prototype says nothing of it, unless a format does
-        has_plain = any(not (t.is_list or t.is_scalar) for t in op.tensors) or not lists
+        has_shapes = any(not t.is_output for t in lists)  # only inputs can show a list of shapes
+        has_plain = any(not (t.is_list or t.is_scalar) for t in op.tensors) or not has_shapes
         self.dims = self._dims(rank) if has_plain else {}
         sizes = ", ".join(self.dims)
+        self.count = self._claim("count") if lists and not has_shapes else None
         shapes, member = self._claim_list("shapes"), self._claim("each")
-        if lists:
+        counted = f"{'std.' * ('range' in self._taken)}range({self.count})"
+        loop = f"for {member} in {shapes if has_shapes else counted}"
+        if has_shapes:
             first = list(_DIMS[rank].values()) if rank else _ANY_RANK
             self.dims[shapes] = [first, [first[0] * 2, *first[1:]]]
         formula = self._for_members([names[t] for t in lists if not (t.is_output or t in flags)])
@@ -96,12 +100,12 @@ class _Draft:
                 shape = f"{member}.shape"
                 clauses += f" for {member} in {updated} updates {member}"
             elif tensor.is_list:
-                shape, clauses = member, f"{clauses} for {member} in {shapes}"
+                shape, clauses = member if has_shapes else sizes, f"{clauses} {loop}"
             elif updated:
                 clauses = f" updates {updated}{clauses}"
             layout = "" if layouts[name] == "ND" else f" as {layouts[name]}"
             text = f"{role} {name}: {dtypes[name]}[{shape}]{layout}{clauses}"
-            value = f"[TODO {formula or f'for {member} in {shapes}'}]" if tensor.is_list else "TODO"
+            value = f"[TODO {formula or loop}]" if tensor.is_list else "TODO"
             self.tensors.append(
                 _Tensor(name, text, flags.get(tensor), tensor.is_output, tensor.note, value)
             )

@@ -228,17 +228,24 @@ def test_a_dynamic_tensor_is_a_list_and_a_draft_takes_any_rank(imported):
     assert [each.shape for each in draft([np.ones(shape, "f2") for shape in shapes])] == shapes
 
 
-@pytest.mark.parametrize("output", ["y", "x"])
-def test_dynamic_tensors_come_back_from_export(imported, output):
-    inputs = [tensor("x", presence="dynamic"), tensor("w", presence="dynamic"), tensor("s")]
+@pytest.mark.parametrize(
+    ("lists", "output", "formula", "attrs"),
+    [
+        ("xw", "y", "each_x * each_w", []),
+        ("x", "x", "each_x * 2", []),
+        ("", "y", "s * 2", ["count"]),
+    ],
+)
+def test_dynamic_tensors_come_back_from_export(imported, lists, output, formula, attrs):
+    inputs = [*(tensor(name, presence="dynamic") for name in lists), tensor("s")]
     given = prototype(inputs, [tensor(output, presence="dynamic")])
-    imported(given, formula := "each_x * each_w + max(s)")
+    imported(given, formula := f"{formula} + max(s)")
     text = Path("draft.op").read_text().replace("[TODO", f"[{formula}")
     (back,) = json.loads(opdsl.export_spec(opdsl.SpecText(text), "st").prototype.read_text())
     for key in ("input_desc", "output_desc"):
         presences = [[(t["name"], t["param_type"]) for t in op[key]] for op in (given, back)]
         assert presences[0] == presences[1]
-    assert not back["attr"]
+    assert [each["name"] for each in back["attr"]] == attrs
 
 
 @pytest.mark.parametrize(

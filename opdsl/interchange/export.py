@@ -15,13 +15,14 @@ from opdsl.kernel.target.chips import Target
 from opdsl.project.operands import Operand
 from opdsl.project.plan import Plan, plan_project
 from opdsl.project.prototype import Attr, Prototype, prototype_of
+from opdsl.project.scheduling import scheduled
 from opdsl.support.results import ExportedSpec
 
 
 def export(
     spec: Spec, cases: Sequence[Case], target: Target, out: Path, seed: int, force: bool
 ) -> ExportedSpec:
-    plan = plan_project(spec, variants_of(cases), target)
+    plan = scheduled(plan_project(spec, variants_of(cases), target), cases)
     prototype = prototype_of(plan)
     suite = Suite(spec, cases, plan, prototype, seed)
     prototype_file = f"{plan.stem}.json"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -61,7 +62,7 @@ def scheduled(plan: Plan, cases: Sequence[Case], kept: Mapping[str, str] | None 
 
 def recorded_schedules(project: Path, plan: Plan) -> dict[str, str]:
     """Of the variants whose code has been edited, so that other cases do not change it."""
-    edited = generated_files.edited_files(project) if project.is_dir() else ()
+    edited = generated_files.edited_files(project) if os.path.isdir(project) else ()  # noqa: PTH112
     if any(name.startswith("op_host/") for name in edited):  # which is for all variants
         edited = tuple(f"op_kernel/{variant.name}.h" for variant in plan.variants)
     return generated_files.schedules_of_edited(project, edited)

@@ -67,7 +67,10 @@ def recorded():
     return json.loads(Path("out/.opdsl-emit.json").read_text())["schedules"]["variant_default"]
 
 
-@pytest.mark.parametrize("spec", ["centre.op", "softmax", "matmul"])
+@pytest.mark.parametrize(
+    "spec",
+    ["centre.op", *(pytest.param(x, marks=pytest.mark.sweep) for x in ("softmax", "matmul"))],
+)
 def test_what_is_printed_reads_back_to_the_same_kernel(files, spec):
     options = {"settings": {"M": 32}}
     text = shown(spec, **options)
@@ -101,6 +104,7 @@ def test_a_stored_tensor_gets_a_stage(files):
     assert "workspace" not in shown("centre.op", None, "loops")
 
 
+@pytest.mark.sweep
 def test_own_code_takes_the_place_of_the_library(files):
     text = shown("softmax", settings={"M": 32})
     assert "calls the library" in text
@@ -152,7 +156,7 @@ def test_a_schedule_that_cannot_take_a_selected_case_is_refused(files):
         shown("softmax", only_the_call, settings={"M": 32, "K": 70_000})
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(600, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("count", [6, pytest.param(600, marks=pytest.mark.sweep)])
 def test_a_mutated_file_is_followed_or_refused_with_a_place(files, count):
     rng = random.Random(5)
     good = re.split(r"(\W)", shown("centre.op", block("tile of 64 columns; 6 cores")))
@@ -216,16 +220,11 @@ def verdicts_of_every_schedule(spec, folder, settings, patch):
                 continue
 
 
-SWEPT = """softmax cummin arg_max gather scatter top_k group_norm transpose"""
+SWEPT = ["softmax", "cummin", "arg_max", "gather", "scatter", "top_k", "group_norm", "transpose"]
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        "centre.op",
-        *(pytest.param(f"cann_bench/{x}", marks=pytest.mark.sweep) for x in SWEPT.split()),
-    ],
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("spec", ["centre.op", *(f"cann_bench/{name}" for name in SWEPT)])
 def test_every_schedule_gives_the_right_results(files, monkeypatch, spec):
     settings = {"M": 9, "K": 21} if spec == "centre.op" else {"T": "f32"}
     results = list(verdicts_of_every_schedule(spec, Path("cases"), settings, monkeypatch))

@@ -100,3 +100,14 @@ def test_a_loop_that_an_attr_counts_takes_that_many_turns(step):
     gained = [each.microseconds - none.microseconds for each in (few, many)]
     assert gained[1] == pytest.approx(3 * gained[0], rel=0.05)
     assert not many.assumptions
+
+
+def test_no_pipe_is_busy_for_longer_than_the_kernel_takes():
+    """The copies of a chunk are a loop of their own, during which the products run ahead."""
+    spec = opdsl.SpecText("""op gradient {
+      dim H = 3, W = 3
+      input x: f16[1, 32, H + 2, W + 2]; input grad: f16[1, 64, H, W]
+      output y: f32[...] = conv_filter_gradient(x, grad, [3, 3], acc = f32)
+    }""")
+    x, grad = (empty(1, *x, dtype=np.float16) for x in [(32, 2002, 32), (64, 2000, 30)])
+    assert max(opdsl.load(spec).estimate(x, grad).pipes.values()) <= 1

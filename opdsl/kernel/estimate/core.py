@@ -94,10 +94,12 @@ class Core(Control):
             if taken == 2 and abs(work - 2 * first) <= _ALIKE * first:
                 break
             first = work
-        # A clock that has gained on the foremost has only caught up, and will not gain again.
-        most, rest = max(map(max, clocks)) - max(map(max, before)), count / taken - 1
-        for now, then in zip(clocks, before, strict=True):
-            now[:] = [new + min(new - old, most) * rest for new, old in zip(now, then, strict=True)]
+        # A pipe's other clocks gain on its `free` one only while they catch up.
+        gains = [new - old for new, old in zip(self._free, before[0], strict=True)]
+        limits = gains, gains, [gains[_PIPES[Pipe.LOAD]]]
+        for now, then, most in zip(clocks, before, limits, strict=True):
+            steps = zip(now, then, most, strict=True)
+            now[:] = [new + min(new - old, gain) * (count / taken - 1) for new, old, gain in steps]
         for statement, cycles in sampled.busy.items():
             whole.busy[statement] += cycles * count / taken
         for key, amount in sampled.traffic.items():

@@ -1,5 +1,8 @@
 """Rows that are gathered around one index, as sampling does, in the tile IR's interpreter."""
 
+import re
+
+import numpy as np
 import pytest
 
 import opdsl
@@ -39,3 +42,10 @@ def test_the_places_and_weights_of_a_sampling_have_a_stage_of_their_own():
 @pytest.mark.parametrize("channels", [1, 5, 19, 32])
 def test_rows_of_any_length_are_sampled(interpret, channels):
     assert interpret(SAMPLING, C=channels)
+
+
+@pytest.mark.sweep
+def test_an_estimate_counts_the_copies_that_start_while_the_last_tile_is_computed():
+    x, grid = np.zeros((2, 32, 64, 64), np.float16), np.zeros((2, 1, 40_000, 2), np.float32)
+    estimate = opdsl.load(opdsl.SpecText(SAMPLING)).estimate(x, grid)
+    assert max(map(int, re.findall(r"(\d+)%", str(estimate)))) <= 100

@@ -77,7 +77,9 @@ def emit_package(
 
     places = range(len(wanted))
     if processes > 1 and len(places) > 2:
-        parts = forked_map(part, places, processes, lambda done: progress(done / len(places)))
+        parts = forked_map(
+            part, places, processes, lambda done: progress(done / len(places)), most_a_message=1
+        )
     else:
         parts = []
         for at in places:

@@ -35,6 +35,7 @@ def forked_map(
     items: Sequence[Item],
     processes: int,
     on_reaching: Callable[[int], None] = lambda _: None,
+    most_a_message: int = _MOST_ITEMS_A_MESSAGE,
 ) -> list[Result]:
     """The first error is raised. `on_reaching` is told how many items are done, from the first."""
     results = [function(item) for item in items[:1]]  # the workers inherit what it imports
@@ -42,7 +43,7 @@ def forked_map(
         rest: Iterator[Result] = map(function, items[1:])
         with contextlib.suppress(OSError):  # out of processes or files: this one does the work
             if is_safe_to_fork():
-                rest = _on_workers(function, items[1:], processes, cleanup)
+                rest = _on_workers(function, items[1:], processes, most_a_message, cleanup)
         try:
             for result in rest:
                 results.append(result)
@@ -72,6 +73,7 @@ def _on_workers(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     processes: int,
+    most_a_message: int,
     cleanup: contextlib.ExitStack,
 ) -> Iterator[Result]:
     others = set(multiprocessing.active_children())
@@ -86,7 +88,7 @@ def _on_workers(
             idle.kill()
             idle.join()
 
-    chunk = min(_MOST_ITEMS_A_MESSAGE, 1 + len(items) // (4 * processes))
+    chunk = min(most_a_message, 1 + len(items) // (4 * processes))
     return pool.map(_do, range(len(items)), chunksize=chunk)
 
 

@@ -125,3 +125,10 @@ def test_typical_calls_are_compiled_ahead(tmp_path):
     assert [each.name for each in scaled.variants][1:] == ["variant_f16_factor_3_0"]
     with pytest.raises(opdsl.OpdslError, match="calls of `scaled`, which is not in the package"):
         opdsl.emit_package(opdsl.SpecText(COPY), tmp_path, **options)
+
+
+def test_several_cores_write_the_same_package(workdir, snapshot):
+    specs = [opdsl.SpecText(COPY.replace("NAME", name)) for name in "abc"]
+    for jobs in (1, 2):
+        opdsl.emit_package(specs, f"by_{jobs}", jobs=jobs)
+    assert snapshot("by_1") == snapshot("by_2")

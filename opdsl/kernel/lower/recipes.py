@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from opdsl.kernel.lower import gamma
 from opdsl.kernel.lower.terms import (
@@ -24,12 +24,6 @@ from opdsl.numerics.rounding import Rounding
 _MOST_FACTORS = 8  # of a power that is multiplied out; each adds a rounding error
 _DIGIT = 7  # the bits that an i32 has to spare beside a significand
 _LARGE = 2**12  # beside its square, 1 is nothing
-_ERFC_VANISHES = 11
-# A minimax fit of log(erfc(x)) / x + x from 0 to 10, as one polynomial over another.
-_ERFC_RATIO = (
-    (-5.76824903, -139.181732, -514.301819, -994.215637),
-    (1, 43.266964, 281.256714, 739.534546, 881.100708),
-)
 
 
 def _logarithm(x: Term, base: float) -> Term:
@@ -71,21 +65,6 @@ def _power(base: Term, exponent: Term) -> Term | None:
         for bit in f"{int(abs(number)):b}"[1:]:
             result = result * result * base if bit == "1" else result * result
     return result if number > 0 else 1 / result
-
-
-def _erfc(x: Term) -> Term:
-    """It is within 2 ulps of 1, and its tail is within 2e-5 of the true value."""
-    size = minimum(abs(x), _ERFC_VANISHES)
-    above, below = (_polynomial(size, each) for each in _ERFC_RATIO)
-    tail = call("exp", (above / below - size) * size)
-    return where(x < 0, 2 - tail, tail)
-
-
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """From the highest power down."""
-    lead, second, *others = coefficients
-    first = (x if lead == 1 else x * lead) + second
-    return functools.reduce(lambda total, each: total * x + each, others, first)
 
 
 def _taken_apart(x: Term) -> tuple[Term, Term]:
@@ -145,7 +124,6 @@ RECIPES: dict[str, Callable[..., Term | None]] = {
     "log10": functools.partial(_logarithm, base=10),
     "log1p": _log1p,
     "expm1": _expm1,
-    "erfc": _erfc,
     "**": _power,
     "fmod": _fmod,
     "%": _modulo,

@@ -24,7 +24,7 @@ _SLOW = ("/", "sqrt", "exp", "log")
 _LONGEST_FETCH_STRIDE = 65535  # beyond it, each row takes a copy
 _SORTED_RECORDS = 2  # in a cycle
 # The vector calls that the vendor's source makes for a function, and its passes over a tile.
-_MATH_CALLS = {"erf": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
+_MATH_CALLS = {"erf": 28, "erfc": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
 _MATH_CALLS |= {"tanh": 10, "arcsin": 45, "arccos": 45, "arctan": 70, "**": 45}
 _SOFTMAX_PASSES = {SOFTMAX: 5, LOG_SOFTMAX: 7, FLASH: 4}
 

@@ -38,7 +38,7 @@ SHIFTS = {  # by a scalar
     ">>": Operation("ShiftRight", (I16, I32, U16, U32)),
 }
 _LIBRARY_CALLS = {
-    **{name: name.capitalize() for name in ("erf", "sin", "cos", "tan")},
+    **{name: name.capitalize() for name in ("erf", "erfc", "sin", "cos", "tan")},
     **{name: name.capitalize() for name in ("sinh", "cosh", "tanh")},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan")},
     "**": "Power",

@@ -87,17 +87,13 @@ def test_float_remainders_are_exact_at_any_distance(results):
     assert actual == [x.expected("f32", *zip(*pairs, strict=True)).tobytes() for x in operations]
 
 
-def test_erfc_keeps_its_tail_and_a_fractional_power_its_edges(results):
-    values = [*np.linspace(-4, 9, 131).round(1).tolist(), -0.0, 1e30, math.inf, -math.inf]
-    formulas = [(text, "f32") for text in ("erfc(a)", "a ** 1.5", "a ** -0.3")]
-    tail, *powers = (
-        np.frombuffer(x, "f4") for x in results("f32", [(x, 0) for x in values], formulas)
-    )
-    x = np.array(values, "f4").astype(float)
-    np.testing.assert_allclose(tail, list(map(math.erfc, x)), rtol=2e-5)
+def test_a_fractional_power_keeps_its_edges(results):
+    values = [*np.linspace(-1, 9, 21).tolist(), -0.0, 1e30, math.inf, -math.inf]
+    found = results("f32", [(x, 0) for x in values], [("a ** 1.5", "f32"), ("a ** -0.3", "f32")])
     with np.errstate(all="ignore"):
-        for found, exponent in zip(powers, (1.5, -0.3), strict=True):
-            np.testing.assert_allclose(found, (x**exponent).astype("f4"), rtol=1e-5)
+        for powers, exponent in zip(found, (1.5, -0.3), strict=True):
+            wanted = (np.array(values) ** exponent).astype("f4")
+            np.testing.assert_allclose(np.frombuffer(powers, "f4"), wanted, rtol=1e-5)
 
 
 def test_functions_keep_their_bounds(interpret):

@@ -151,7 +151,9 @@ class _Table:
         box = Box(
             replace(self.access, address=substituted(self.access.address, corner)), self.length
         )
-        load = Framed(box, form, reaches=tuple(reaches), margin=self.margin)
+        # One large table for all layers reads less of a border than two small ones would.
+        is_single = self.graph.schedule.layers is not None
+        load = Framed(box, form, is_table=is_single, reaches=tuple(reaches), margin=self.margin)
         table = graph.add(load, self.access.memory.dtype, *fills)
         if self.inner not in self.lengths:
             return table

@@ -48,6 +48,10 @@ ON_THE_CUBE = {
 }
 
 
+# Only these have loops so long that a fault in the sampling of turns would show.
+LARGE = {"exp": "shape=[8192,4096]", "softmax": "shape=[4096,4096]", "cummin": "shape=[4096,2048]"}
+
+
 class Timed(NamedTuple):
     """One case of the benchmark. Times are in microseconds."""
 
@@ -165,7 +169,7 @@ def attention(arch: str, _: argparse.Namespace) -> Rows:
 def agreement(arch: str, given: argparse.Namespace) -> Rows:
     yield "Spec", "Settings", "The timeline, in µs", "The estimate's error", "It assumes data"
     errors = []
-    for task, text in (vector_counters.TASKS | ON_THE_CUBE).items():
+    for task, text in (*LARGE.items(), *(vector_counters.TASKS | ON_THE_CUBE).items()):
         if task not in (given.tasks or [task]):
             continue
         spec, settings = f"cann_bench/{task}", dict(each.split("=") for each in text.split())

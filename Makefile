@@ -32,8 +32,7 @@ check-headers: $(INSTALLED)
 demo: $(INSTALLED)
 	rm -rf build/demo
 	$(BIN)/opdsl eval $(SPECS) -o build/demo/golden
-	for spec in $(SPECS); do $(BIN)/opdsl emit $$spec -o build/demo/kernel/$$spec || exit; done
-	$(BIN)/opdsl run rms_norm -o build/demo/run -D M=100 -D K=333
+	$(BIN)/opdsl run mha -o build/demo/attention --case causal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

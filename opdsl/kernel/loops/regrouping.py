@@ -22,7 +22,7 @@ EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
 
 
 def regrouped(roots: Sequence[Node]) -> list[Node]:
-    rules = _with_keys_last, _in_common_rows, _rounded_first
+    rules = _with_keys_last, _with_scores_turned, _in_common_rows, _rounded_first
     return functools.reduce(_rewritten, rules, [*roots])
 
 
@@ -58,13 +58,18 @@ def _along_rows(node: Node) -> Sequence[Node]:
     return node.operands if is_by_row else ()
 
 
+def _from_products(last: Node, sources: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    steps: list[Node] = []
+    for node in walk([last], sources):
+        steps += [node] * (_is_product(node) or any(x in steps for x in sources(node)))
+    return steps
+
+
 def _softmax_before(
     weights: Node, sources: Callable[[Node], Sequence[Node]], user: Node, roots: Sequence[Node]
 ) -> list[Node]:
     """The steps from some products on, if they have an exponential and only `user` needs them."""
-    steps: list[Node] = []
-    for node in walk([weights], sources):
-        steps += [node] * (_is_product(node) or any(x in steps for x in sources(node)))
+    steps = _from_products(weights, sources)
     if not any(x.primitive in EXPONENTIALS for x in steps):
         return []
     wide = {x for x in steps if ONE not in x.shape[-2:] or x is weights}
@@ -86,6 +91,27 @@ def _with_keys_last(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     steps = steps or _softmax_before(b, _along_columns, last, roots)
     if not any(isinstance(x.primitive, Reduce) for x in steps):
         return {}
+    turned = _turning(steps)
+    found = {x: swapped(turned(x)) for x in steps}
+    if is_second:
+        return found | {last: swapped(made(last.primitive, turned(b), swapped(a)))}
+    return found | {user: turned(*user.operands)}
+
+
+def _with_scores_turned(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
+    """Exchanges a product's operands, where its result is transposed for a softmax."""
+    by_row, found = walk(last.operands[:1], _along_rows), {}
+    if any(x.primitive in EXPONENTIALS for x in by_row):
+        for swap in filter(is_swap, by_row):
+            steps = _from_products(*swap.operands, _along_columns)
+            others = (x for x in walk(roots) if x not in steps and x is not swap)
+            if steps and not any(y in steps for x in others for y in x.operands):
+                found[swap] = _turning(steps)(*swap.operands)
+    return found
+
+
+def _turning(steps: Sequence[Node]) -> Callable[[Node], Node]:
+    """What gives a tensor's transpose, by transposing the operands of these steps."""
 
     @functools.cache
     def turned(x: Node) -> Node:
@@ -99,10 +125,7 @@ def _with_keys_last(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
             return swapped(x)
         return replace(new, name=x.name)
 
-    found = {x: swapped(turned(x)) for x in steps}
-    if is_second:
-        return found | {last: swapped(made(last.primitive, turned(b), swapped(a)))}
-    return found | {user: turned(*user.operands)}
+    return turned
 
 
 def _casts(node: Node) -> Sequence[Node]:

@@ -65,6 +65,11 @@ def grows_with_the_keys(shown):
             "input b: f32[S]; s = mixed(k, transposed(q)) * b\n"
             "y = mixed(transposed(v), cast(softmax(s, -2), f16))"
         ),
+        swept("y = mixed(softmax(transposed(mixed(k, transposed(q)))), v)"),
+        swept(
+            "input b: f32[S]; s = transposed(tanh(mixed(k, transposed(q))) * b)\n"
+            "y = mixed(softmax(tril(s + scores, fill = -inf)), v)"
+        ),
         swept("y = mixed(exp(scores) / sum(exp(scores), -1, true), v)"),
         swept("y = mixed(softmax(cast(scores, f16), -1, f32), v)"),
         swept("input on: bool[S, L]; y = mixed(where(on, softmax(scores) * 2, 0), v)"),

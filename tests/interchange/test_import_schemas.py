@@ -186,3 +186,9 @@ def test_where_a_task_contradicts_itself_there_is_a_warning(draft):
 def test_a_bad_task_is_refused(refused, content, cause):
     Path("proto.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
     assert cause in refused("import proto.yaml")
+
+
+def test_the_schema_that_the_hint_shows_is_one(draft):
+    with pytest.raises(opdsl.OpdslError) as caught:
+        opdsl.import_prototype("scale(Tensor x", "out.op")
+    assert "attr by: f32 = 2" in " ".join(draft(re.search("like `(.*)`", str(caught.value))[1])[0])

@@ -128,6 +128,8 @@ ELSEWHERE = {
     "fn double(x) = x * 2": "test_the_forms_of_the_top_level",
     "uniform({T}.min, {T}.max)": "test_the_range_that_uniform_suggests",
     "outside = skip": "test_a_gather_skips",
+    "scale(Tensor x, float by=2.) -> Tensor": "test_the_schema_that_the_hint_shows_is_one",
+    "model.state_dict()": "test_a_state_dict_is_read",
     "f64[]": "test_an_f64_scalar_as_an_input",
     ".astype({})": "test_saving_an_array_as_advised",
     ".astype(np.float32)": "test_saving_an_array_as_advised",

@@ -183,7 +183,7 @@ def test_the_spellings_of_a_dtype_name_cases(load):
 
 @pytest.mark.parametrize("scalar", [3.7, -3.7, 2**24 + 2])
 def test_an_i32_scalar_from_a_scripts_file_is_read_as_c_reads_it(cli, scalar):
-    cell = next(cell for script, cell in IDIOMS if "int32, which" in script)
+    cell = next(cell for script, cell in IDIOMS if "int32 scalar, which" in script)
     declaration, value = re.findall(r"`([^`]+)`", cell)
     Path("t.op").write_text(f"op t {{ {declaration}\noutput y: i32[] = {value} }}")
     np.float32(scalar).tofile("scalar.bin")

@@ -100,4 +100,5 @@ def test_only_the_table_names_a_chip():
     chip = re.compile(r"\b(?:2002|2201|3002|3510|3003|3113|5102)\b|SocVersion::[A-Z]")
     sources = [path for path in (ROOT / "opdsl/sim").rglob("*") if path.suffix in (".h", ".cpp")]
     naming = {path.name for path in sources if chip.search(path.read_text())}
-    assert naming == {"chip.cpp", "rates.cpp", "arch.h"}
+    declaring = "platform_ascendc.h"  # the vendor's enumerations
+    assert naming == {"chip.cpp", "rates.cpp", "arch.h", declaring}

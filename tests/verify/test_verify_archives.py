@@ -156,3 +156,12 @@ def test_a_file_of_torch_runs_no_code(refused, torch):
     ]:
         torch.save(saved, "x.pt")
         assert cause in refused(f"{EVAL}x.pt")
+
+
+@pytest.mark.torch
+def test_a_state_dict_is_read(cli, torch):
+    model = torch.nn.Linear(2, 1)
+    torch.save(model.state_dict(), "m.pt")
+    Path("m.op").write_text("op m { input weight: f32[1, 2]; output y: f32[1, 2] = weight }")
+    cli("eval m.op -o case --input weight=m.pt")
+    assert np.fromfile("case/output/golden.bin", np.float32).tolist() == model.weight[0].tolist()

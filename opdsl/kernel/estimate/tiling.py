@@ -116,7 +116,9 @@ class Pricing:
             cycles = longest + max(whole - longest, 0) / overlapping + meetings * rates.load_latency
         repeated = max(sharers * (copied[0] - wasted) - read, 0)
         again, least = min(repeated, 2 * read), max(read + sharers * copied[1], 1)
-        cycles *= 1 + min(max(5 * (again / least - 0.06), 0), 0.2) + 0.1 * (repeated - again) / least
+        cycles *= (
+            1 + min(max(5 * (again / least - 0.06), 0), 0.2) + 0.1 * (repeated - again) / least
+        )
         cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
         cycles = cycles + latency + flips * _TURN_OF_A_BUFFER
         stored, idle = sharers * copied[1], _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)

@@ -103,7 +103,7 @@ def _with_scores_turned(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     by_row, found = walk(last.operands[:1], _along_rows), {}
     if any(x.primitive in EXPONENTIALS for x in by_row):
         for swap in filter(is_swap, by_row):
-            steps = _from_products(*swap.operands, _along_columns)
+            steps = _from_products(swap.operands[0], _along_columns)
             others = (x for x in walk(roots) if x not in steps and x is not swap)
             if steps and not any(y in steps for x in others for y in x.operands):
                 found[swap] = _turning(steps)(*swap.operands)

@@ -24,15 +24,12 @@ def warn_of_weak_goldens(written: Sequence[WrittenCase]) -> None:
     for case in written:
         for weak in case.warnings:
             by_kind.setdefault(weak.kind, []).append((weak, case))
-    advised = set()
     for found in by_kind.values():
         weak, case = max(found, key=lambda pair: pair[0].share)
         where = f"{case.op} case {case.name}" if case.name else case.op
         others = f"; {len(found)} goldens in all" if len(found) > 1 else ""
         click.echo(f"warning: `{weak.tensor}` of {where} is {weak.finding}{others}", err=True)
-        if weak.advice not in advised:
-            advised.add(weak.advice)
-            click.echo(f"  hint: {weak.advice}", err=True)
+        click.echo(f"  hint: {weak.advice}", err=True)
 
 
 @click.command("eval")

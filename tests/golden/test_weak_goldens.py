@@ -78,7 +78,8 @@ def test_each_kind_is_reported_once(cli):
     )
     result = cli("eval weak.op -o out")
     assert result.stdout == "wrote 3 cases to out\n"
-    assert result.stderr.splitlines()[:-1] == [
+    assert all(line.startswith("  hint: ") for line in result.stderr.splitlines()[1::2])
+    assert result.stderr.splitlines()[::2] == [
         "warning: `q` of weak case n1260 is mostly saturated (90% of the nonzero values); "
         "2 goldens in all",
         "warning: `r` of weak case n400 is constant; 3 goldens in all",

@@ -1,5 +1,6 @@
 """Fixtures for any test that uses opdsl as a user does."""
 
+import gc
 import os
 import re
 import shlex
@@ -18,6 +19,12 @@ FLAGS = ["-Wall", "-Werror", "-Wno-unused-variable", "-Wno-unused-but-set-variab
 FLAGS += ["-isystem", str(Path(__file__).parent / "include")]
 SANITISER = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 BARRIER = "AscendC::PipeBarrier<PIPE_ALL>();"
+
+
+def pytest_collection_finish():
+    """Or the cycle collector would go through all the tests again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

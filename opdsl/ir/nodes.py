@@ -54,15 +54,14 @@ class Bindings:
     attrs: Mapping[str, int | float] = field(default_factory=dict)
     tensors: Mapping[str, Array] = field(default_factory=dict)
     seed: int = 0
-    # By identity, since to hash a size takes as long as to work it out.
-    _numbers: dict[int, tuple[Size, int]] = field(default_factory=dict, init=False)
+    _numbers: dict[Size, int] = field(default_factory=dict, init=False)
 
     def sizes(self, shape: Iterable[Size]) -> tuple[int, ...]:
         numbers = []
         for size in shape:
-            if (known := self._numbers.get(id(size))) is None or known[0] is not size:
-                known = self._numbers[id(size)] = size, size.evaluate(self.dims)
-            numbers.append(known[1])
+            if (known := self._numbers.get(size)) is None:
+                known = self._numbers[size] = size.evaluate(self.dims)
+            numbers.append(known)
         return tuple(numbers)
 
     def with_tensors(self, tensors: Mapping[str, Array]) -> Bindings:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Function: TypeAlias = Literal["//", "%", "minimum", "maximum", "stretched"]
 LONGEST_EXPANSION = 200  # terms or symbols, beyond which a product keeps its brackets
@@ -19,10 +21,21 @@ _FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
     "maximum": max,
     "stretched": lambda left, right: right if left == 1 else left,  # what two sizes broadcast to
 }
+_ALIVE, _MAKING = weakref.WeakValueDictionary[tuple[object, ...], Any](), threading.RLock()
 
 
-@dataclass(frozen=True)
-class Opaque:
+class _Interned(type):
+    """Equal fields give one object, so that to compare or hash a size takes no time."""
+
+    def __call__(cls, *fields: object) -> Any:
+        if (known := _ALIVE.get(fields)) is not None:
+            return known
+        with _MAKING:
+            return _ALIVE.setdefault(fields, super().__call__(*fields))
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(metaclass=_Interned):
     """A function of two sizes that no polynomial expresses."""
 
     function: Function
@@ -31,6 +44,9 @@ class Opaque:
 
     def evaluate(self, dims: Mapping[str, int]) -> int:
         return _FUNCTIONS[self.function](self.left.evaluate(dims), self.right.evaluate(dims))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Opaque, (self.function, self.left, self.right)
 
     def __str__(self) -> str:
         return self._text
@@ -49,17 +65,13 @@ Factor: TypeAlias = str | Opaque  # a dim's name, or the above
 Product: TypeAlias = tuple[Factor, ...]
 
 
-@dataclass(frozen=True)
-class Size:
+@dataclass(frozen=True, eq=False)
+class Size(metaclass=_Interned):
     terms: tuple[tuple[Product, int], ...]
 
     @staticmethod
     def of(value: Size | Factor | int) -> Size:
-        if isinstance(value, Size):
-            return value
-        if isinstance(value, int):
-            return Size((((), int(value)),) if value else ())
-        return Size((((value,), 1),))
+        return value if isinstance(value, Size) else _of(value)
 
     @property
     def constant(self) -> int | None:
@@ -76,16 +88,8 @@ class Size:
                 return name
         return None
 
-    def __hash__(self) -> int:
-        return self._hash
-
     def __reduce__(self) -> tuple[object, ...]:
-        """Without what it has kept, since a string's hash differs from run to run."""
         return Size, (self.terms,)
-
-    @functools.cached_property
-    def _hash(self) -> int:
-        return hash(self.terms)
 
     @functools.cached_property
     def dims(self) -> frozenset[str]:
@@ -171,7 +175,14 @@ class Size:
         return self.spell(str)
 
 
-# A compilation asks for the same few sums and products again and again.
+# A compilation asks for the same few sizes, sums and products again and again.
+@functools.lru_cache(maxsize=1 << 14)
+def _of(value: Factor | int) -> Size:
+    if isinstance(value, int):
+        return Size((((), int(value)),) if value else ())
+    return Size((((value,), 1),))
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _added(left: Size, right: Size | int) -> Size:
     return _sum(left.terms + Size.of(right).terms)

@@ -42,6 +42,7 @@ from opdsl.kernel.tile.routines import (
 )
 from opdsl.kernel.tile.staggering import staggered
 from opdsl.kernel.tile.synchronising import synchronised
+from opdsl.support.collecting import collection_paused
 
 _MOST_FRAMES = 15_000  # a stage's longest chain of steps is followed by recursion
 _USUAL = Structure()
@@ -87,6 +88,7 @@ def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]
 
 
+@collection_paused()
 def compiled(program: Program, target: Target, structure: Structure = _USUAL) -> Compilation:
     """Each step that is refused becomes a hole, and the rest is compiled again."""
     if structure.has_own_code and target.tier == "library":

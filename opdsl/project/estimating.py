@@ -19,6 +19,7 @@ from opdsl.project.folding.applying import folded
 from opdsl.project.folding.foldings import Folding, foldings_of
 from opdsl.project.plan import plan_project
 from opdsl.project.scheduling import scheduled
+from opdsl.support.collecting import collection_paused
 from opdsl.support.errors import Span, error
 from opdsl.support.estimates import CostlyLine, Estimate, Pipe
 from opdsl.syntax import tree
@@ -39,6 +40,7 @@ class Estimates:
         self._foldings: list[Folding] = []
         self._searches: dict[Program, Search] = {}
 
+    @collection_paused()
     def of(self, case: Case) -> Estimate:
         """For the kernel that is emitted if just this case is selected."""
         if not case.program.ports_of(Role.OUTPUT):

@@ -21,11 +21,13 @@ from opdsl.project import generated_files
 from opdsl.project.folding.applying import folded
 from opdsl.project.plan import Plan, with_variants
 from opdsl.project.variants import Form, Variant, form_of
+from opdsl.support.collecting import collection_paused
 from opdsl.support.errors import OpdslError, Source, error, suggestion_or_list
 
 _Texts = Mapping[tuple[str, int], KernelText]
 
 
+@collection_paused()
 def scheduled(plan: Plan, cases: Sequence[Case], kept: Mapping[str, str] | None = None) -> Plan:
     """`kept` has the recorded schedules of the variants that are not to be searched again."""
     given = _given(plan)

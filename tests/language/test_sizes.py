@@ -1,7 +1,9 @@
 """Symbolic sizes against the same arithmetic on plain integers."""
 
+import copy
 import itertools
 import operator
+import pickle
 import random
 
 import pytest
@@ -96,3 +98,8 @@ def test_proves(high, low):
 def test_spelling():
     shown = [str(size) for size in (M * 2 - N + 1, -M, (M + 15) // 16, M // 2 * N, M - M)]
     assert shown == ["2 * M + 1 - N", "-M", "(M + 15) // 16", "(M // 2) * N", "0"]
+
+
+def test_a_size_that_is_stored_and_read_back_is_still_equal():
+    size = (Size.of("M") + 7) // 8 * Size.of("K")
+    assert pickle.loads(pickle.dumps(size)) == copy.deepcopy(size) == size

@@ -17,13 +17,12 @@ Variables: TypeAlias = Mapping[str, Any]
 Function: TypeAlias = Callable[[Variables], Any]
 
 _SPELLINGS = {
-    "//": "(({}) // ({}))",
-    "%": "(({}) % ({}))",
-    "minimum": "min({}, {})",
-    "maximum": "max({}, {})",
-    "stretched": "stretched({}, {})",
+    "//": "{0} // {1}",
+    "%": "{0} % {1}",
+    "minimum": "{0} if {0} < {1} else {1}",
+    "maximum": "{0} if {0} > {1} else {1}",
+    "stretched": "{1} if {0} == 1 else {0}",
 }
-_NAMES = {"min": min, "max": max, "stretched": lambda left, right: right if left == 1 else left}
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -44,20 +43,28 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _spelt(factor: Factor) -> str:
-    if isinstance(factor, str):
-        return f"v[{factor!r}]"
-    return _SPELLINGS[factor.function].format(
-        *(x.spell(_spelt) for x in (factor.left, factor.right))
-    )
-
-
 @functools.lru_cache(maxsize=1 << 14)
 def function_of(*sizes: Size) -> Function:
-    """Of several, it gives a tuple."""
-    text = ", ".join(size.spell(_spelt) for size in sizes)
-    function: Function = eval(f"lambda v: ({text})", _NAMES)  # only numbers and quoted names
-    return function
+    """Of several, it gives a tuple. It works out each part that they share just once."""
+    names: dict[Size | Factor, str] = {}
+    lines = ["def function(v):"]
+
+    def name_of(part: Size | Factor) -> str:
+        if part in names:
+            return names[part]
+        if isinstance(part, str):
+            text = f"v[{part!r}]"
+        elif isinstance(part, Opaque):
+            text = _SPELLINGS[part.function].format(name_of(part.left), name_of(part.right))
+        elif " " not in (text := part.spell(name_of)) and text[0] != "-":
+            return names.setdefault(part, text)
+        lines.append(f"{names.setdefault(part, f'x{len(lines)}')} = {text}")
+        return names[part]
+
+    results = ", ".join(map(name_of, sizes))
+    made: dict[str, Function] = {}
+    exec("\n ".join([*lines, f"return {results}"]), {}, made)  # only numbers and quoted names
+    return made["function"]
 
 
 def stand_in_of(place: Place) -> str:

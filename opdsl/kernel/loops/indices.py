@@ -40,6 +40,11 @@ def is_known_to_host(size: Size) -> bool:
 
 
 def total(sizes: Iterable[Size]) -> Size:
+    return _total(*sizes)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _total(*sizes: Size) -> Size:
     return Size(tuple(term for size in sizes for term in size.terms)) + 0
 
 
@@ -77,8 +82,13 @@ def quotients_in(size: Size) -> list[Opaque]:
 
 
 def substituted(size: Size, values: Mapping[Any, Size]) -> Size:
-    if all(isinstance(key, str) for key in values) and size.dims.isdisjoint(values):
-        return size
+    own = [(x, new) for x, new in values.items() if not isinstance(x, str) or x in size.dims]
+    return _substituted(size, *own) if own else size
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _substituted(size: Size, *changes: tuple[Factor, Size]) -> Size:
+    values = dict(changes)
 
     def of(factor: Factor) -> Size:
         if factor in values:

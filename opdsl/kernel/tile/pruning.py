@@ -32,7 +32,7 @@ def _block(body: Body) -> tuple[Body, set[str]]:
 
 
 def variables_of(whole: object) -> set[str]:
-    parts = list(parts_of(whole))
+    parts = parts_of(whole)
     names = {name for part in parts if isinstance(part, Size) for name in part.dims}
     names |= {part.name for part in parts if isinstance(part, Register)}
     return {name for name in names if name[0] == "$"}

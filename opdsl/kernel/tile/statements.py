@@ -6,10 +6,11 @@ Sizes are polynomials over the dims and over variables, whose names start with `
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
 from enum import Enum
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.numerics.dtypes import BOOL, I64, DType
@@ -110,7 +111,7 @@ class Statement:
     @functools.cached_property
     def parts(self) -> tuple[object, ...]:
         """Each statement, scalar and size in it."""
-        return tuple(_parts_inside(self))
+        return tuple(parts_of([getattr(self, name) for name in _fields_of(self)]))
 
     @functools.cached_property
     def buffers(self) -> dict[str, None]:
@@ -120,7 +121,7 @@ class Statement:
     @functools.cached_property
     def read(self) -> tuple[View, ...]:
         """Leaving out any statements inside it."""
-        own = [getattr(self, each.name) for each in fields(self) if each.name != "body"]
+        own = [getattr(self, name) for name in _fields_of(self) if name != "body"]
         views = [part for part in parts_of(own) if isinstance(part, View)]
         for view in self.written:
             views.remove(view)
@@ -396,42 +397,62 @@ class Run(Statement):
     stage: int
 
 
-def parts_of(whole: object) -> Iterator[object]:
+def _fields_of(whole: object) -> tuple[str, ...]:
+    kind: type = type(whole)
+    return _fields_of_kind(kind)
+
+
+@functools.cache
+def _fields_of_kind(kind: type) -> tuple[str, ...]:
+    """Those that may hold parts. A size has none."""
+    is_compound = is_dataclass(kind) and not issubclass(kind, DType | Size)
+    return tuple(each.name for each in fields(kind) if each.compare) if is_compound else ()
+
+
+def parts_of(whole: object) -> list[object]:
     """Each statement, scalar and size in it, itself first."""
-    if isinstance(whole, tuple | list):
-        for item in whole:
-            yield from parts_of(item)
-    elif isinstance(whole, Size):
-        yield whole
-    elif is_dataclass(whole) and not isinstance(whole, DType):
-        yield whole
-        yield from whole.parts if isinstance(whole, Statement) else _parts_inside(whole)
+    found: list[object] = []
+    _add_parts((whole,), found)
+    return found
 
 
-def _parts_inside(whole: Any) -> Iterator[object]:
-    return parts_of([getattr(whole, each.name) for each in fields(whole) if each.compare])
+def _add_parts(items: Iterable[Any], found: list[object]) -> None:
+    for item in items:
+        if type(item) is Size:
+            found.append(item)
+        elif isinstance(item, Statement):
+            found += item, *item.parts
+        elif isinstance(item, (tuple, list)):
+            _add_parts(item, found)
+        elif names := _fields_of(item):
+            found.append(item)
+            _add_parts([getattr(item, name) for name in names], found)
 
 
 def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
     """With `change` applied to each of its parts, from the innermost out."""
-    if isinstance(whole, tuple):
-        return tuple(rebuilt(item, change) for item in whole)  # type: ignore[return-value]
-    if is_dataclass(whole) and not isinstance(whole, type | DType | Size):
-        new = {x.name: rebuilt(getattr(whole, x.name), change) for x in fields(whole) if x.compare}
-        whole = replace(whole, **new)
-    result: _Part = change(whole)
+    own: Any = whole
+    if isinstance(own, tuple):
+        items = [rebuilt(item, change) for item in own]
+        return whole if all(map(operator.is_, items, own)) else cast(_Part, tuple(items))
+    changed = {}
+    for name in _fields_of(own):
+        if (new := rebuilt(old := getattr(own, name), change)) is not old:
+            changed[name] = new
+    result: _Part = change(replace(own, **changed) if changed else own)
     return result
 
 
 def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        yield from statements_in(statement.body) if isinstance(statement, For | If) else ()
+        if isinstance(statement, (For, If)):
+            yield from statements_in(statement.body)
 
 
 def renamed(body: Body, names: dict[str, str]) -> Body:
     def change(part: object) -> object:
-        if isinstance(part, View | Flip) and part.buffer in names:
+        if isinstance(part, (View, Flip)) and names.get(part.buffer, part.buffer) != part.buffer:
             return replace(part, buffer=names[part.buffer])
         return part
 
@@ -440,6 +461,6 @@ def renamed(body: Body, names: dict[str, str]) -> Body:
 
 def fetched_in(body: Sequence[Statement]) -> set[str]:
     """The memories that the scalar unit reaches, and not just copies."""
-    parts = list(parts_of(body))
+    parts = parts_of(body)
     copied = {id(x.place) for x in parts if isinstance(x, Copy)}
     return {x.memory for x in parts if isinstance(x, Place) and id(x) not in copied}

@@ -7,9 +7,10 @@ beside a copy. There it holds nothing up, so that copies and arithmetic overlap.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from itertools import islice, product
+from typing import NamedTuple
 
 from opdsl.kernel.tile.cube import Feed, FeedBias, Fetch, Fixpipe, Mmad
 from opdsl.kernel.tile.routines import Routine
@@ -25,120 +26,165 @@ from opdsl.kernel.tile.statements import (
     Statement,
     Store,
     Sync,
+    View,
+    parts_of,
     statements_in,
 )
 
 
-class _Access(NamedTuple):
-    """One that `waiter` has not waited for."""
+class _Accesses:
+    """Sets of accesses that some pipe has not waited for, as the bits of integers.
 
-    buffer: str
-    is_write: bool
-    pipe: Pipe
-    waiter: Pipe
-    is_of_other_half: bool = False
+    Each waiter has a row of bits. In it, each pipe has four for each buffer: for a read and a write
+    of the half in use, and then of the other half.
+    """
+
+    READ, WRITE, OTHER_HALF = 0b0001, 0b0010, 0b1100
+
+    def __init__(self, buffers: Iterable[str], pipes: Collection[Pipe]) -> None:
+        self._buffers = {name: 4 * at for at, name in enumerate(buffers)}
+        width = 4 * len(self._buffers)
+        self._pipes = {pipe: width * at for at, pipe in enumerate(pipes)}
+        self._rows = {pipe: at * len(pipes) for pipe, at in self._pipes.items()}
+        self._of_pipe, self._row = (1 << width) - 1, (1 << width * len(pipes)) - 1
+        self._each_pipe = sum(1 << at for at in self._pipes.values())
+        pairs = sorted(product(pipes, pipes), key=lambda x: (x[0] is x[1], x[0].value, x[1].value))
+        self.by_wait = [
+            (pipe, waiter, self._of_pipe << self._rows[waiter] + self._pipes[pipe])
+            for pipe, waiter in pairs
+        ]
+
+    def of(self, kinds: int, buffer: str, waiter: Pipe, pipe: Pipe | None = None) -> int:
+        """By any pipe, if none is given."""
+        if waiter not in self._rows:
+            return 0
+        own = kinds << self._pipes[pipe] if pipe else kinds * self._each_pipe
+        return own << self._rows[waiter] + self._buffers[buffer]
+
+    def flipped(self, pending: int, buffer: str) -> int:
+        in_use = sum(self.of(self.READ | self.WRITE, buffer, waiter) for waiter in self._rows)
+        changes = (pending ^ pending >> 2) & in_use
+        return pending ^ changes ^ changes << 2
+
+    def after(self, sync: Sync, pending: int) -> int:
+        """`sync.after` has now waited for `sync.before`, and for all that it had waited for."""
+        if sync.after not in self._rows:
+            return pending
+        awaited = (
+            ~pending >> self._rows[sync.before] & self._row
+            | self._of_pipe << self._pipes[sync.before]
+        )
+        return pending & ~(awaited << self._rows[sync.after])
 
 
-_Pending: TypeAlias = frozenset[_Access]
+class _Needs(NamedTuple):
+    """Of one statement, as sets of `_Accesses`."""
+
+    hazards: int
+    loading: int  # of the other halves of what it loads
+    storing: int  # and of what it stores
+    made: int
 
 
 def synchronised(routine: Routine, orders_vectors: bool) -> Routine:
     """`orders_vectors` is whether the chip itself makes a vector instruction wait for the last."""
-    inside = list(statements_in(routine.body))
-    pipes = {x.pipe for x in inside} | {x.before for x in inside if isinstance(x, Sync)}
-    body, _ = _Synchroniser(pipes, orders_vectors).block(routine.body, frozenset())
+    body, _ = _Synchroniser(routine.body, orders_vectors).block(routine.body, 0)
     return replace(routine, body=body)
 
 
 class _Synchroniser:
-    def __init__(self, pipes: set[Pipe], orders_vectors: bool) -> None:
-        self._pipes = pipes
+    def __init__(self, body: Body, orders_vectors: bool) -> None:
+        inside = list(statements_in(body))
+        self._pipes = {x.pipe for x in inside} | {x.before for x in inside if isinstance(x, Sync)}
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
-        self._left: list[_Pending] = []  # for each open loop, what is pending where it ends early
+        buffers = {x.buffer for x in parts_of(body) if isinstance(x, View | Flip)}
+        self._accesses = _Accesses(buffers, self._pipes)
+        self._needs = {id(x): self._needs_of(x) for x in inside}
+        self._left: list[int] = []  # for each open loop, what is pending where it ends early
         self._is_among_loads = False  # inside a statement whose loads need no wait of their own
 
-    def block(self, body: Body, pending: _Pending) -> tuple[Body, _Pending]:
+    def block(self, body: Body, pending: int) -> tuple[Body, int]:
         done: list[Statement] = []
-        loaded: set[tuple[str, Pipe]] = set()  # by the loads just before
+        loaded = 0  # by the loads just before
 
-        def wait(hazards: Iterable[_Access]) -> None:
+        def wait(hazards: int) -> None:
             nonlocal pending
-            for hazard in sorted(
-                hazards, key=lambda x: (x.pipe is x.waiter, x.pipe.value, x.waiter.value)
-            ):
-                if hazard in pending:
-                    done.append(sync := Sync(hazard.pipe, hazard.waiter))
-                    pending = _after(sync, pending)
+            for pipe, waiter, own in self._accesses.by_wait if hazards & pending else ():
+                if own & hazards & pending:
+                    done.append(sync := Sync(pipe, waiter))
+                    pending = self._accesses.after(sync, pending)
 
-        for at, statement in enumerate((*body, None)):
-            copied = _loaded(statement)
+        for at, statement in enumerate(body):
+            needs, outside = self._needs[id(statement)], self._is_among_loads
             if isinstance(statement, Mmad):  # first, so that it need not wait for the last one too
-                wait(_hazards(statement, pending))
-            if not (copied or self._is_among_loads or isinstance(statement, Flip)):
-                wait(x for x in pending if (x.buffer, x.waiter) in loaded and x.is_of_other_half)
-                loaded = set()
-            if statement is None:
-                break
-            loaded |= copied
-            stored = _stored(statement)
-            wait(
-                x for x in pending if (x.buffer, x.pipe, x.waiter) in stored and x.is_of_other_half
-            )
-            wait(_hazards(statement, pending))
-            outside = self._is_among_loads
-            self._is_among_loads |= bool(copied) or _comes_before_loads(statement, body[at + 1 :])
-            statement, pending = self._through(statement, pending)
+                wait(needs.hazards)
+            if not (needs.loading or outside or isinstance(statement, Flip)):
+                wait(loaded)
+                loaded = 0
+            loaded |= needs.loading
+            wait(needs.storing)
+            wait(needs.hazards)
+            self._is_among_loads |= bool(needs.loading) or _comes_before_loads(body, at)
+            statement, pending = self._through(statement, pending | needs.made)
             self._is_among_loads = outside
             done.append(statement)
+        if not self._is_among_loads:
+            wait(loaded)
         return tuple(done), pending
 
-    def _through(self, statement: Statement, pending: _Pending) -> tuple[Statement, _Pending]:
+    def _through(self, statement: Statement, pending: int) -> tuple[Statement, int]:
         match statement:
             case If(body=body):
                 body, after = self.block(body, pending)
                 return replace(statement, body=body), pending | after
             case Leave():
                 self._left[-1] |= pending
-                return statement, frozenset()
+                return statement, 0
             case For():
-                self._left.append(frozenset())
+                self._left.append(0)
                 while True:
                     body, after = self.block(statement.body, pending)
-                    if after <= pending:
+                    if not after & ~pending:
                         return replace(statement, body=body), pending | self._left.pop()
                     pending |= after
             case Flip(buffer):
-                return statement, frozenset(
-                    x._replace(is_of_other_half=not x.is_of_other_half) if x.buffer == buffer else x
-                    for x in pending
-                )
+                return statement, self._accesses.flipped(pending, buffer)
             case Drain():
-                return statement, frozenset()
+                return statement, 0
             case Sync():
-                return statement, _after(statement, pending)
-        pipe = statement.pipe
+                return statement, self._accesses.after(statement, pending)
+        return statement, pending
+
+    def _needs_of(self, statement: Statement) -> _Needs:
+        of, pipe, other = self._accesses.of, statement.pipe, _Accesses.OTHER_HALF
         waiters = [each for each in self._pipes if each is not pipe or pipe in self._unordered]
-        own = [(x, False) for x in statement.read] + [(x, True) for x in statement.written]
-        made = (
-            _Access(x.buffer, is_write, pipe, waiter) for x, is_write in own for waiter in waiters
+        own = {(_Accesses.READ, x.buffer) for x in statement.read}
+        own |= {(_Accesses.WRITE, x.buffer) for x in statement.written}
+        return _Needs(
+            sum(of(*each) for each in _hazards(statement)),
+            sum(of(other, *each) for each in _loaded(statement)),
+            sum(of(other, buffer, waiter, pipe) for buffer, pipe, waiter in _stored(statement)),
+            0
+            if isinstance(statement, For | If)
+            else sum(of(*each, waiter, pipe) for each in own for waiter in waiters),
         )
-        return statement, pending.union(made)
 
 
-def _loaded(statement: Statement | None) -> set[tuple[str, Pipe]]:
+def _loaded(statement: Statement) -> set[tuple[str, Pipe]]:
     """Each buffer that it fills ahead of its use, and the pipe that does."""
     copies = _copies(statement, (Load, Fetch, Feed, FeedBias))
     return {(view.buffer, each.pipe) for each in copies for view in each.written}
 
 
-def _comes_before_loads(statement: Statement, later: Body) -> bool:
+def _comes_before_loads(body: Body, at: int) -> bool:
     """Of a branch, such as one that loads what stays. Its wait would hold up the loads after it."""
+    statement, later = body[at], islice(body, at + 1, None)
     if not isinstance(statement, If) or not any(_copies(each, (Load,)) for each in later):
         return False
     return not any(isinstance(x, For) and x.is_tiled for x in statements_in(statement.body))
 
 
-def _stored(statement: Statement | None) -> set[tuple[str, Pipe, Pipe]]:
+def _stored(statement: Statement) -> set[tuple[str, Pipe, Pipe]]:
     """Each buffer that it empties, the pipe that does, and the one that will fill it again."""
     match statement:
         case Fixpipe(source=sums) | If(body=(Fixpipe(source=sums),)):
@@ -146,32 +192,24 @@ def _stored(statement: Statement | None) -> set[tuple[str, Pipe, Pipe]]:
     return {(x.read[0].buffer, x.pipe, Pipe.VECTOR) for x in _copies(statement, (Store,))}
 
 
-def _copies(statement: Statement | None, kinds: tuple[type[Statement], ...]) -> list[Statement]:
+def _copies(statement: Statement, kinds: tuple[type[Statement], ...]) -> list[Statement]:
     """Itself if it is such a copy, or those of a plain loop of them, or of a branch of fetches."""
-    inside = list(statements_in([statement] if statement else []))
+    if not isinstance(statement, For | If):
+        return [statement] if isinstance(statement, kinds) else []
+    inside = list(statements_in(statement.body))
     copies = [each for each in inside if isinstance(each, kinds)]
     pipes = {each.pipe for each in inside} - {Pipe.SCALAR}
     is_optional = isinstance(statement, If) and not all(isinstance(x, Fetch) for x in copies)
     return [] if is_optional or len(pipes) > 1 else copies
 
 
-def _hazards(statement: Statement, pending: _Pending) -> Iterator[_Access]:
+def _hazards(statement: Statement) -> set[tuple[int, str, Pipe]]:
     """Of a loop, those of all its statements, so that the wait is before it, not in each turn."""
     inside = list(statements_in([statement])) if isinstance(statement, For) else [statement]
     flipped = {each.buffer for each in inside if isinstance(each, Flip)}
+    found = set[tuple[int, str, Pipe]]()
     # A bias is fed in one turn only, and a wait before the loop would hold up the others.
     for each in (x for x in inside if x is statement or not isinstance(x, FeedBias)):
-        written, read = ({view.buffer for view in x} - flipped for x in (each.written, each.read))
-        for access in pending:
-            is_shared = access.buffer in written or (access.is_write and access.buffer in read)
-            if is_shared and access.waiter is each.pipe and not access.is_of_other_half:
-                yield access
-
-
-def _after(sync: Sync, pending: _Pending) -> _Pending:
-    """`sync.after` has now waited for `sync.before`, and for all that it had waited for."""
-
-    own = [access for access in pending if access.waiter is sync.after]
-    return pending.difference(
-        x for x in own if x.pipe is sync.before or x._replace(waiter=sync.before) not in pending
-    )
+        found.update([(_Accesses.READ, x.buffer, each.pipe) for x in each.written])
+        found.update([(_Accesses.WRITE, x.buffer, each.pipe) for x in (*each.read, *each.written)])
+    return {each for each in found if each[1] not in flipped}

@@ -19,6 +19,7 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
 from opdsl.kernel.loops.staging import Stager
 from opdsl.kernel.loops.voids import by_emptiness
+from opdsl.kernel.lower.interleaving import pays_to_interleave
 from opdsl.kernel.lower.products import ways_of
 from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
@@ -206,15 +207,17 @@ def _with_residents(
     target, facts = stager.target, stager.tracer.facts
     for run in with_residents(steps, facts) if target.arch.meets else steps:
         if isinstance(run, Resident):
+            layouts = [False, *[True] * pays_to_interleave(run, target.arch)]
             try:
-                routine = resident_routine_of(run, target, facts, settings)
+                routines = [resident_routine_of(run, target, facts, settings, x) for x in layouts]
             except Unsupported:
                 yield from run.steps
                 continue
             for stage in run.stages:
-                routine = _only_if(routine, next(by_emptiness(stage, stager.tracer))[1])
+                _, naturals = next(by_emptiness(stage, stager.tracer))
+                routines = [_only_if(routine, naturals) for routine in routines]
             replaced = {list(stages).index(x): turns for x, turns in turns_of(run.steps)}
-            stages[run] = TiledStage(run.reads, run.writes, (routine,), replaces=replaced)
+            stages[run] = TiledStage(run.reads, run.writes, (*routines,), replaces=replaced)
         yield run
 
 

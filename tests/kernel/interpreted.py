@@ -40,8 +40,10 @@ def _tiling(stage, cores, dims, rng, turn):
         return _blocks(stage, cores, dims, rng, turn)
     if stage.delegated:
         return Tiling({})
-    if stage.replaces and turn % 2:
-        return Tiling({}, routine=-1)
+    if stage.replaces:
+        turn, is_staged = divmod(turn, 2)
+        if is_staged:
+            return Tiling({}, routine=-1)
     for attempt in range(50 * max(4, len(stage.routines))):
         routine = stage.routines[choice := (turn + attempt // 50) % len(stage.routines)]
         sizes = {size.name: _tile_size(size, dims, rng) for size in routine.sizes}

@@ -4,7 +4,7 @@ import pytest
 
 import opdsl
 
-RESIDENT, STAGED = 0, 1  # seeds
+RESIDENT, STAGED, INTERLEAVED = 0, 1, 2  # seeds
 
 
 def spec(*lines):
@@ -32,7 +32,7 @@ def test_a_loop_that_reduces(interpret, turns):
         "output y: f32[B, N, M] = transposed(h)",
     )
     assert is_resident(text) or turns == "0"
-    assert interpret(text, seeds=[RESIDENT, STAGED])
+    assert interpret(text, seeds=[RESIDENT, STAGED, INTERLEAVED])
 
 
 @pytest.mark.parametrize("dtype", ["i8", *sweeps("i64", "bf16")])
@@ -47,6 +47,20 @@ def test_reductions_along_two_axes_with_a_gather_and_positions(interpret, dtype)
     )
     assert is_resident(text)
     assert interpret(text, seeds=[RESIDENT])
+
+
+@pytest.mark.parametrize("dtype", ["f16", *sweeps("i8", "i32", "i64")])
+def test_a_loop_may_have_its_lanes_as_the_fastest_axis(interpret, dtype):
+    text = spec(
+        f"input x: {dtype}[B, M, N] ~ integers(-9, 9)",
+        f"input w: {dtype}[B + 1] ~ integers(-9, 9)",
+        "input at: i32[B, M, N] ~ integers(0, N)",
+        f"h, lane = x, (cast(arange(B), {dtype}) + w[1:])[:, none, none]",
+        "repeat 2 { h = take_along(max(h[:, ::-1] + lane, 1, true), at, 2) - min(h, 2, true) }",
+        f"output y: {dtype}[B, M, N] = h",
+    )
+    assert "columns for B lanes" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert interpret(text, seeds=[INTERLEAVED], B=11)
 
 
 @pytest.mark.parametrize("other", ["h[::-1]", "max(h, 0, true)", *sweeps("roll(h, 1, 0)", "h[:1]")])

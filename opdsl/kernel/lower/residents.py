@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.sources import Constant
@@ -54,19 +55,21 @@ _LONGEST = 1 << 18  # of a slab: an f32 finds every place in it, and the host's 
 
 
 @dataclass(frozen=True)
-class _Domain:
+class Domain:
     """The axes that a buffer spans, from the slowest, and the index of each other one."""
 
     stage: Stage
-    axes: Axes
+    extents: Mapping[str, Size]  # of its axes
     form: Form
     fixed: Mapping[str, Size] = field(default_factory=dict)
     values: dict[Node, Node] = field(default_factory=dict)
 
     @property
     def address(self) -> Size:
-        extents = [self.stage.extents[axis] for axis in self.axes]
-        return dot([*map(Size.of, self.axes)], row_major(extents))
+        return dot([*map(Size.of, self.extents)], row_major([*self.extents.values()]))
+
+
+DomainOf: TypeAlias = Callable[[Axes], Domain]  # the same each time, with the values that it has
 
 
 class Residents(Sweeps):
@@ -92,10 +95,10 @@ class Residents(Sweeps):
         self.code.naturals += [extent - 1 for extent in extents if not extent.is_at_least(1)]
         with self.code.walking([LANES]):
             for memory in resident.reads:
-                self._load(memory)
+                self._memories[memory.name] = self._loaded(memory)
             self._steps(resident.steps)
             for memory in resident.writes:
-                value = graph.from_words(self._get(self._memories[memory.name]), memory.dtype)
+                value = graph.from_words(self._to_store(memory), memory.dtype)
                 value = casting.from_bool(graph, value, U8) if memory.dtype is BOOL else value
                 self.selector.store(value, self._box(memory))
 
@@ -118,12 +121,19 @@ class Residents(Sweeps):
             return Box(Access(memory, Size.of(LANES) * slab), count_of(LANES) * slab)
         return Box(Access(memory, ZERO), product(memory.shape))
 
-    def _load(self, memory: Memory) -> None:
+    def _loaded(self, memory: Memory) -> Variable:
         graph, form = self.graph, self._form_of(memory)
         load = Loaded(self._box(memory), form, is_table=form.runs == ONE)
         value = graph.add(load, U8 if memory.dtype is BOOL else memory.dtype)
         view = self.selector.vector(graph.held_words(value))
-        self._memories[memory.name] = Variable(view, form, _axes_of(form))
+        return Variable(view, form, _axes_of(form))
+
+    def _to_store(self, memory: Memory) -> Node:
+        return self._get(self._memories[memory.name])
+
+    def _arranged(self, form: Form) -> Form:
+        """How the stages hold what a copy would move in this form."""
+        return form
 
     def _place(self, access: Access) -> tuple[Variable, Size]:
         """The buffer of its memory, and its address there."""
@@ -149,30 +159,33 @@ class Residents(Sweeps):
             self._steps(repeat.body)
             code.update(turn, turn + 1)
 
-    def _domain(self, stage: Stage, axes: Axes) -> _Domain:
-        count = product(stage.extents[axis] for axis in axes)
+    def _domain(self, stage: Stage, axes: Axes) -> Domain:
+        extents = {axis: stage.extents[axis] for axis in axes}
+        count = product(extents.values())
         slab = exact_quotient(count, self._resident.lanes)
         has_lanes = self._resident.lane_axes.get(stage) in axes
-        return _Domain(stage, axes, self._form(slab if slab and has_lanes else count, has_lanes))
+        return Domain(stage, extents, self._form(slab if slab and has_lanes else count, has_lanes))
 
     def _stage(self, stage: Stage) -> None:
         orders = [in_memory_order(store, stage.extents, self._facts) for store in stage.stores]
         order = [*dict.fromkeys([*max(orders, key=len), *stage.axes])]
+        domain_of = functools.cache(functools.partial(self._domain, stage))
         for nodes in _passes(stage):
             axes = tuple(axis for axis in order if axis in stage.free[nodes[0]])
-            self._reduce(nodes, self._domain(stage, axes))
-        domains = {axes: self._domain(stage, axes) for axes in orders}
+            self._reduce(nodes, axes, domain_of)
         for store, axes in zip(stage.stores, orders, strict=True):
-            domain, memory = domains[axes], store.access.memory
+            domain, memory = domain_of(axes), store.access.memory
             words = self.graph.held_words(self._value(store.values[0], domain))
             if memory.name not in self._memories:
-                form, places = self._form_of(memory), 1 + (memory.name in self._resident.carried)
+                form = self._arranged(self._form_of(memory))
+                places = 1 + (memory.name in self._resident.carried)
                 view = self.code.buffer(memory.name, words.dtype, _room(form) * places)
                 self._memories[memory.name] = Variable(view, form, _axes_of(form))
             self._set([replace(self._place(store.access)[0], form=domain.form)], [words])
 
-    def _reduce(self, nodes: Sequence[Node], domain: _Domain) -> None:
-        """They have the same axes, and none needs another."""
+    def _reduce(self, nodes: Sequence[Node], axes: Axes, domain_of: DomainOf) -> None:
+        """They all vary along `axes`, and none needs another."""
+        domain = domain_of(axes)
         graph, code, form = self.graph, self.code, domain.form
         totals = [self._variable(x.name or "total", x.dtype, form, _axes_of(form)) for x in nodes]
         for node, total in zip(nodes, totals, strict=True):
@@ -189,13 +202,13 @@ class Residents(Sweeps):
                 self._combine(step_of(node).operation, total, self._value(node.operands[0], inner))
         self._totals |= {x: (total, domain.address) for x, total in zip(nodes, totals, strict=True)}
 
-    def _value(self, node: Node, domain: _Domain) -> Node:
+    def _value(self, node: Node, domain: Domain) -> Node:
         if node not in domain.values:
             value = domain.values[node] = self._lowered(node, domain)
             value.name = value.name or node.name
         return domain.values[node]
 
-    def _lowered(self, node: Node, domain: _Domain) -> Node:
+    def _lowered(self, node: Node, domain: Domain) -> Node:
         graph = self.graph
         if not _varies(node):
             return self.legal(node)
@@ -217,7 +230,7 @@ class Residents(Sweeps):
                 return self._scalar(size, node.dtype)
         return legal(graph, node.primitive, node.dtype, operands)
 
-    def _from_start(self, index: Size, domain: _Domain) -> Size:
+    def _from_start(self, index: Size, domain: Domain) -> Size:
         """A domain counts its lanes from the tile's first, and this counts them from 0."""
         if not (axis := self._resident.lane_axes.get(domain.stage)):
             return index
@@ -225,39 +238,38 @@ class Residents(Sweeps):
         return substituted(index, {axis: Size.of(axis) + self.code.size(Size.of(LANES)) * each})
 
     def _scalar(self, size: Size, dtype: DType = I32) -> Node:
-        if is_known_to_host(size):
+        if is_known_to_host(substituted(size, {str(TILE_ROWS): ONE})):
             return self.graph.constant(size, dtype)
         return self._counter(self.code.let("index", substituted(size, self._turns)), dtype)
 
-    def _index(self, axis: str, domain: _Domain) -> Node:
-        """Along an axis, for each element of the domain."""
-        graph, extents, place = self.graph, domain.stage.extents, domain.axes.index(axis)
-        lane = graph.flat_lanes(domain.form)
+    def _places(self, domain: Domain) -> Node:
+        """Of its elements in their buffer."""
+        return self.graph.flat_lanes(domain.form)
 
-        def steps(faster: Axes) -> Node:
-            if not faster:
-                return lane
-            middle = graph.apply("+", graph.convert(lane, F32), 0.5)
-            share = graph.apply("/", middle, product(extents[x] for x in faster))
-            return graph.convert(share, I32, Rounding.FLOOR)
+    def _quotient(self, domain: Domain, divisor: Size) -> Node:
+        graph, places = self.graph, self._places(domain)
+        if divisor == ONE:
+            return places
+        middle = graph.apply("+", graph.convert(places, F32), 0.5)
+        share = graph.apply("*", middle, graph.apply("/", graph.constant(1, F32), divisor))
+        return graph.convert(share, I32, Rounding.FLOOR)
 
-        own = steps(domain.axes[place + 1 :])
-        if not place:
-            return own
-        return graph.apply("-", own, graph.apply("*", steps(domain.axes[place:]), extents[axis]))
-
-    def _linear(self, index: Size, given: Mapping[str, Node], domain: _Domain) -> Node:
+    def _linear(self, index: Size, given: Mapping[str, Node], domain: Domain) -> Node:
         """What changes least is added first, so that it is computed least often."""
         graph, (strides, start) = self.graph, by_variable(substituted(index, domain.fixed))
-        places = {axis: self._index(axis, domain) for axis in domain.axes if axis in strides}
-        terms = [graph.apply("*", x, strides[name]) for name, x in {**places, **given}.items()]
-        terms.insert(len(places), self._scalar(start))
-        if start == ZERO and len(terms) > 1:
-            del terms[len(places)]
+        terms, unit, reach = list[Node](), ONE, ZERO
+        # A step of one axis adds its stride, and takes back all the steps of the next faster one.
+        for axis, extent in reversed([*domain.extents.items()]):
+            if (jump := (stride := strides.get(axis, ZERO)) - reach) != ZERO:
+                terms.append(graph.apply("*", self._quotient(domain, unit), jump))
+            unit, reach = unit * extent, stride * extent
+        if start != ZERO or not (terms or given):
+            terms.append(self._scalar(start))
+        terms += (graph.apply("*", x, strides[name]) for name, x in given.items())
         return functools.reduce(functools.partial(graph.apply, "+"), terms)
 
     def _read(
-        self, source: Variable, address: Size, given: Mapping[str, Node], domain: _Domain
+        self, source: Variable, address: Size, given: Mapping[str, Node], domain: Domain
     ) -> Node:
         graph, form = self.graph, domain.form
         if source.form.runs == form.runs and self._facts.are_equal(address, domain.address):

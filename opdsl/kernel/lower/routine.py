@@ -21,6 +21,7 @@ from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.amending import unless_idle
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.graph import Graph
+from opdsl.kernel.lower.interleaving import Interleaved
 from opdsl.kernel.lower.keeping import Keeper
 from opdsl.kernel.lower.legalising import applied, legal, legal_formulas
 from opdsl.kernel.lower.pivots import MergedReductions
@@ -65,14 +66,15 @@ def routine_of(
 
 
 def resident_routine_of(
-    resident: Resident, target: Target, facts: Facts, settings: Settings
+    resident: Resident, target: Target, facts: Facts, settings: Settings, interleaves: bool
 ) -> Routine:
     stores = tuple(store for stage in resident.stages for store in stage.stores)
     stage = Stage(stores, (LANES,), {**resident.stages[0].extents, LANES: resident.lanes})
     writer = _Writer(stage, Schedule((LANES,), (LANES,), (), False), target, facts, settings)
-    Residents(writer.selector, stage, writer.legal, resident, facts).write()
-    count = len(resident.stages)
-    return writer.routine(f"{count} stages in the unified buffer; rows for {resident.lanes} lanes")
+    kind, layout = (Interleaved, "columns") if interleaves else (Residents, "rows")
+    kind(writer.selector, stage, writer.legal, resident, facts).write()
+    summary = f"{len(resident.stages)} stages in the unified buffer"
+    return writer.routine(f"{summary}; {layout} for {resident.lanes} lanes")
 
 
 @contextmanager

@@ -144,8 +144,9 @@ class _Loop:
         self._start, self._expected = control.sizes(loop.start), control.sizes(loop.expected)
         self._body = control.block(loop.body, is_dry)
         self._set = {name for name, _ in _settings(loop.body, (Set,))}
-        carried = _carried(loop.body)
-        self._is_even = not (carried or _leaves(loop.body) or loop.name in loop.step.dims)
+        self._carried = carried = _carried(loop.body)
+        self._is_regular = not (_leaves(loop.body) or loop.name in loop.step.dims)
+        self._is_even = self._is_regular and not carried
         self._is_open = (loop.stop.constant or 0) > _LONGEST_MEANT
         needed = self._set if self._is_even else carried
         self._dry = control.block(_slice(loop.body, needed), is_dry=True)
@@ -159,7 +160,7 @@ class _Loop:
             variables[loop.name] = start
             stop = start + count * max(self._step(), 1)
             self._assume(f"a loop whose length depends on data takes {_turns(count)}")
-        if self._is_even:
+        if self._is_even or (self._is_regular and self._carries_only_data(start)):
             self._evenly(range(start, stop, max(self._step(), 1)))
             return
         was_in_doubt, control._is_in_doubt = control._is_in_doubt, False
@@ -174,6 +175,18 @@ class _Loop:
             self._sampled(turns, count, lambda at: variables.update(turns[at]))
             variables.update(last)
         control._is_in_doubt = was_in_doubt
+
+    def _carries_only_data(self, first: int) -> bool:
+        """Whether its first turn leaves nothing known, so that following the rest tells nothing."""
+        control = self._control
+        before = [(each, dict(each)) for each in (control.variables, control.guesses)]
+        control.variables[self._loop.name] = first
+        self._dry()
+        is_unknown = self._carried.isdisjoint(control.variables)
+        for each, held in before:
+            each.clear()
+            each.update(held)
+        return is_unknown
 
     def _assume(self, text: str) -> None:
         if not self._is_dry:

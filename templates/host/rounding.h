@@ -1,10 +1,12 @@
-// The host has no 16-bit floats, so it holds each as a float that is rounded as the spec's is.
+// Steps of a spec whose results differ from those of C++. The host has no 16-bit floats, so it holds
+// each as a float that is rounded as the spec's is.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 namespace opdsl {
 
@@ -40,5 +42,43 @@ inline float RoundedToOdd(long double value)
 
 inline float RoundedToF16(long double value) { return RoundedTo(10, 15, value); }
 inline float RoundedToBf16(long double value) { return RoundedTo(7, 127, value); }
+
+template <typename T>
+T Saturated(long double whole)
+{
+    using Limits = std::numeric_limits<T>;
+    if (std::isnan(whole)) {
+        return 0;
+    }
+    return whole <= Limits::min() ? Limits::min() : whole >= Limits::max() ? Limits::max() : static_cast<T>(whole);
+}
+
+// A NaN wins, and +0 is above -0.
+template <typename T>
+T Greater(T a, T b) { return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? b : a; }
+
+template <typename T>
+T Lesser(T a, T b) { return std::isnan(b) || b < a || (a == b && std::signbit(b)) ? b : a; }
+
+// With the sign of `b`.
+inline double FloatMod(double a, double b)
+{
+    const double rest = std::fmod(a, b);
+    return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// A negative power is 0, except of 1 and -1.
+template <typename T>
+uint64_t WrappedPower(T base, T power)
+{
+    if (std::signbit(power) && std::fabs(base) != 1) {
+        return 0;
+    }
+    uint64_t result = 1;
+    for (uint64_t square = base, left = power; left != 0; square *= square, left /= 2) {
+        result *= left % 2 == 1 ? square : 1;
+    }
+    return result;
+}
 
 }  // namespace opdsl

@@ -80,9 +80,9 @@ def test_an_edit_among_the_steps_is_not_replaced(emitted, refused):
 
 def test_a_requirement_that_the_host_does_not_test_is_named(cli):
     Path("t.op").write_text(
-        'op t { attr a: f32 = 1; require cast(a, i8) > 0, "a is low"; output y: f32[8] = a }'
+        'op t { attr a: f32 = 1; require digamma(a) < 0, "a is big"; output y: f32[8] = a }'
     )
-    assert 'the host does not test "a is low"' in cli("emit t.op -o out").stdout
+    assert 'the host does not test "a is big"' in cli("emit t.op -o out").stdout
 
 
 def test_loops_that_dims_cannot_name_are_named_after_their_axes(cli):

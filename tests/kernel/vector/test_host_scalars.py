@@ -1,11 +1,17 @@
 """What the host works out from dims and attrs, against NumPy and `eval`."""
 
+import io
+import itertools
 import subprocess
 
 import numpy as np
 import pytest
 
 import opdsl
+from opdsl.check.spec import Spec
+from opdsl.ir.interpreter import interpret
+from opdsl.ir.nodes import Bindings
+from opdsl.kernel.target import cpp, host_scalars
 from opdsl.sim import KernelError
 
 NARROW = """
@@ -55,6 +61,59 @@ def test_its_f16_is_that_of_numpy_at_each_tie_and_beside_it(bench, tmp_path):
     rounded = subprocess.check_output([tmp_path / "a.out"], input=values.tobytes())
     with np.errstate(over="ignore"):
         assert rounded == values.astype("f2").astype("f4").tobytes()
+
+
+ON_NUMBERS = ["abs(a)", "maximum(a, b)", "minimum(a, b)", "a % b", "fmod(a, b)", "a ** b"]
+ON_INTEGERS = [*ON_NUMBERS, "a << b", "a >> b", "~a", "a // b", "cast(a, u8)", "cast(a, i64)"]
+ON_FLOATS = [
+    *ON_NUMBERS,
+    *("arctan2(a, b)", "arcsinh(a)", "arccos(a)", "tan(a)", "cosh(a)", "cast(a, u64)"),
+    *(f"cast(a, i8, {mode})" for mode in ("rint", "round", "floor", "ceil", "trunc")),
+]
+ALL_HEADERS = NARROW.replace("2 // 4", "2 // 4 % 5")
+EDGES = {
+    "f32": [0.0, -0.0, 1, -2.5, 0.5, 7, 3e38, -np.inf, np.nan],
+    "i8": [0, 1, -1, 3, 8, -128, 127],
+    "i64": [0, 1, -1, 3, 63, 64, -(2**63), 2**63 - 1],
+    "u32": [0, 1, 3, 32, 2**32 - 1],
+    "u64": [0, 1, 3, 64, 2**63, 2**64 - 1],
+}
+
+
+def test_each_step_gives_what_eval_does_on_edge_values(spec_file, tmp_path):
+    functions, expected = [], []
+    for name, edges in EDGES.items():
+        steps = ON_FLOATS if name == "f32" else ON_INTEGERS
+        outputs = (f"z = {step}\noutput y{at}: (z.dtype)[] = z\n" for at, step in enumerate(steps))
+        spec = f"op t {{ attr a: {name} = 1, b: {name} = 1\n{''.join(outputs)} }}"
+        nodes = [port.value for port in Spec(spec_file(spec)).check()[0].program.ports]
+        dtype = nodes[0].dtype
+        values = np.array(edges, dtype.carrier)
+        loops = (f"for (auto {x} : Read<{cpp.scalar(dtype)}>(bytes))" for x in "ab")
+        writes = (f"Write<{cpp.scalar(x.dtype)}>({host_scalars.spell(x, str)});" for x in nodes)
+        functions.append(
+            f"bytes = {{{', '.join(map(str, values.tobytes()))}}};"
+            f"{' '.join(loops)} {{ {' '.join(writes)} }}"
+        )
+        for a, b in itertools.product(values.tolist(), repeat=2):
+            results = interpret(nodes, Bindings({}, {"a": a, "b": b}))
+            expected += [(f"{x} of {a}, {b}", y) for x, y in zip(steps, results, strict=True)]
+    (tmp_path / "steps.cpp").write_text(f"""#include <cstdio>
+        #include <vector>
+        #include "opdsl_sizes.h"
+        #include "opdsl_rounding.h"
+        using namespace opdsl;
+        template <typename T> std::vector<T> Read(const std::vector<uint8_t>& bytes)
+        {{ return {{(const T*)bytes.data(), (const T*)(bytes.data() + bytes.size())}}; }}
+        template <typename T> void Write(T x)
+        {{ x = x == x ? x : std::numeric_limits<T>::quiet_NaN(); fwrite(&x, sizeof x, 1, stdout); }}
+        int main() {{ std::vector<uint8_t> bytes; {" ".join(functions)} }}""")
+    project = opdsl.emit_spec(opdsl.SpecText(ALL_HEADERS), tmp_path / "project").folder
+    folders = [f"-I{project / side}" for side in ("op_host", "op_kernel")]
+    flags = ["-std=c++11", "-fsanitize=undefined", "-fno-sanitize-recover", *folders]
+    subprocess.run(["g++", *flags, "steps.cpp"], cwd=tmp_path, check=True)
+    written = io.BytesIO(subprocess.check_output([tmp_path / "a.out"]))
+    assert [what for what, x in expected if written.read(x.nbytes) != x.tobytes()] == []
 
 
 def only_variant(body, folder):

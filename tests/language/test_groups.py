@@ -105,6 +105,15 @@ def test_groups(agrees, expression):
     agrees(expression, lambda ends, at: np.int64(GROUPS[expression]), ends=ENDS, at=SLOTS)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    ["group_of_rows([2, 1], 3)", "place_in_group([-1, 2], 3)", "repeat_by(arange(2), [2, -1], 3)"],
+)
+def test_a_negative_count_is_an_error(evaluate, expression):
+    with pytest.raises(OpdslError, match=r"group \d runs from row (2 to row 1|0 to row -1)"):
+        evaluate(expression)
+
+
 def by_groups(a, b, ends):
     result = np.zeros((len(a), b.shape[-1]))
     for matrix, start, end in zip(b, [0, *ends], ends, strict=False):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from opdsl.check.builder import Builder
 from opdsl.check.builtins.arithmetic import axis_of, cast, index_of, is_own_line, where
 from opdsl.check.builtins.registry import builtin
+from opdsl.check.builtins.sources import arange
 from opdsl.check.values import Value
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Compare, Elementwise
@@ -12,6 +13,7 @@ from opdsl.ir.primitives.indexing import (
     Argsort,
     Combine,
     Gather,
+    GroupOfRows,
     Outside,
     Scatter,
     SearchSorted,
@@ -96,3 +98,12 @@ def argsort(builder: Builder, x: Node, axis: int = -1, descending: bool = False)
 @builtin
 def searchsorted(builder: Builder, sorted: Value, values: Value, side: Side = Side.LEFT) -> Node:
     return builder.apply(SearchSorted(side), *builder.tensors("searchsorted", [sorted, values]))
+
+
+@builtin
+def group_of_rows(builder: Builder, ends: Value, rows: Value) -> Node:
+    last = index_of(builder, ends)
+    if last.type.rank != 1:
+        raise Mistake(f"`group_of_rows` takes one end for each group, not {last.type}")
+    operands = builder.tensors("group_of_rows", [cast(builder, last, I64), arange(builder, rows)])
+    return builder.apply(GroupOfRows(Side.RIGHT, builder.diagnostic("")), *operands)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -287,3 +288,19 @@ class SearchSorted(Primitive):
     def needs(self, node: Node, operand: int) -> Sequence[Need]:
         along = [Along(axis) for axis in range(node.operands[operand].type.rank)]
         return along if operand else [*along[:-1], Whole(0)]
+
+
+@dataclass(frozen=True)
+class GroupOfRows(SearchSorted):
+    """A search among the ends of groups, none of which may have a negative count."""
+
+    name = "group_of_rows"
+    site: Diagnostic = field(repr=False)  # where to point at a bad end
+
+    def evaluate(self, node: Node, operands: Sequence[Array], bindings: Bindings) -> Array:
+        ends = [0, *operands[0].tolist()]
+        for group, (start, end) in enumerate(itertools.pairwise(ends)):
+            if end < start:
+                message = f"group {group} runs from row {start} to row {end}"
+                raise OpdslError(replace(self.site, message=message, hint="no count is negative"))
+        return super().evaluate(node, operands, bindings)

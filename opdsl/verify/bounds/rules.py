@@ -300,6 +300,7 @@ RULES: dict[type[Primitive], Rule] = {
     reductions.GroupedMatmul: sums.grouped_product,
     reductions.SplitMatmul: sums.split_product,
     indexing.SearchSorted: _corners,
+    indexing.GroupOfRows: _corners,
     indexing.Gather: _gathering,
     indexing.Scatter: sums.scattered,
     indexing.Argsort: _ordering,

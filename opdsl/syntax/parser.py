@@ -15,14 +15,10 @@ def parse_module(source: Source) -> tree.Block:
 
 def parse_statements(span: Span) -> tree.Block:
     key = (span.source.name, span.source.text, span.source.in_library, span.start, span.end)
-    return cast(tree.Block, remembered(lambda: _parse(span, "module"), CODE, *key))
+    return cast(tree.Block, remembered(lambda: _parse(span), CODE, *key))
 
 
-def parse_expression(span: Span) -> tree.Expression:
-    return cast(tree.Expression, _parse(span, "expression"))
-
-
-def _parse(span: Span, rule: str) -> object:
+def _parse(span: Span) -> object:
     from opdsl.syntax import lalr
 
-    return lalr.parse(span, rule)
+    return lalr.parse(span, "module")

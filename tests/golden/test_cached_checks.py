@@ -16,7 +16,7 @@ from opdsl.support import cache
 from opdsl.support.errors import Source, Span
 from opdsl.support.resources import LIBRARY
 from opdsl.syntax import lalr, tree
-from opdsl.syntax.parser import parse_expression, parse_module
+from opdsl.syntax.parser import parse_module
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_a_librarys_own_file_is_offered_only_while_it_is_private(folder):
 def test_the_parser_survives_damage_to_its_tables(folder):
     def parsed():
         lalr._lark.cache_clear()
-        return parse_expression(Span(Source("text", "1 + x"), 0, 5))
+        return lalr.parse(Span(Source("text", "1 + x"), 0, 5), "expression")
 
     wanted = parsed()
     (tables,) = folder.iterdir()

@@ -30,7 +30,7 @@ from opdsl.ir.primitives.sources import Tensor
 from opdsl.ir.sizes import Size
 from opdsl.numerics.dtypes import BF16, BY_SPELLING
 from opdsl.support.errors import Source, Span
-from opdsl.syntax.parser import parse_expression
+from opdsl.syntax import lalr
 
 
 def _samples():
@@ -79,7 +79,7 @@ def _lower(expression, given, symbolic):
         tensors[name] = np.array(value).view(dtype.carrier)
         tensors[name].flags.writeable = False
         scope.bindings[name] = Binding(builder.apply(Tensor(name, TensorType(dtype, shape))))
-    value = Evaluator(builder).evaluate(parse_expression(source), scope)
+    value = Evaluator(builder).evaluate(lalr.parse(source, "expression"), scope)
     bindings = Bindings(dims, tensors=tensors)
     for requirement in builder.requirements.values():
         if requirement.binds_cases:

@@ -26,6 +26,12 @@ OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<", ">>"
 WRAPPERS = [
     *("-%s", "~%s", "(not %s)", "[%s]", "%s[0]", "%s[::-1]", "%s[none]", "%s[..., 1:]", "%s[:0]"),
     *("%s[[0, -1]]", "%s[::2**70]", "%s.shape", "%s.size", "%s.dtype", '"{%s}"', "(%s if true)"),
+    *("[%s for a in range(2)]", "[a for a in %s]", "scan(maximum, %s, 0)", "zip(%s, [1])"),
+]
+BLOCKS = [
+    *("if true { %s }", "for a in [1, x] { %s }", "for a, b in enumerate([M]) { %s }"),
+    *("repeat 2 { %s }", "repeat 0 as t { %s }", "repeat K as t { %s\ncollect c = t }"),
+    *("while eps > 1 limit 3 { %s }", "%s for a in range(2)", "%s optional", "%s after x"),
 ]
 DTYPE_NAMES = [dtype.name for dtype in DTYPES]
 WORDS = [f" {word}" for word in [*NUMBERS, *ODD_VALUES, *OPERATORS, *"()[]{},:=~\n", "if", "as"]]
@@ -124,7 +130,7 @@ def _mutate_tree(rng, text):
     old = f"({at.text})"
     if kind is tree.Statement:
         borrowed = rng.choice(_nodes(rng.choice(seeds()[0]))[kind]).text
-        changed = rng.choice(["", other, f"{at.text}\n{borrowed}", f"if true {{ {at.text} }}"])
+        changed = rng.choice(["", other, f"{at.text}\n{borrowed}", rng.choice(BLOCKS) % at.text])
     elif kind is tree.Number:
         changed = rng.choice(rng.choice([NUMBERS[:9], NUMBERS]))
     elif kind is tree.Name:

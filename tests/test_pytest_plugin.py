@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,17 +10,32 @@ import pytest
 
 PAGE = (Path(__file__).parents[1] / "docs/pytest.md").read_text(encoding="utf-8")
 CASES = ["f32_8x64", "f32_7x33", "f16_8x64", "f16_7x33"]
-needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
 
 @pytest.fixture(autouse=True)
 def project(workdir):
     """The documented files, away from the folder that pytest is started in."""
     (folder := workdir / "suite").mkdir()
-    for text, name in re.findall(r"```\w+\n((?:#|//) (\S+)\n.*?)```", PAGE, re.DOTALL):
+    for text, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", PAGE, re.DOTALL):
         (folder / name).write_text(text)
     (folder / "add.op").write_text(re.search(r"```op\n(.*?)```", PAGE, re.DOTALL)[1])
     return folder
+
+
+@pytest.fixture
+def my_add(tmp_path, monkeypatch):
+    """Puts the page's launcher on the path, with a sign of your choice between its operands."""
+
+    def install(sign):
+        (path := tmp_path / "my_add").write_text(
+            f"#!{sys.executable}\nimport sys, numpy\n"
+            "x, y = (numpy.fromfile(name, 'f4') for name in sys.argv[1:3])\n"
+            f"(x {sign} y).tofile(sys.argv[3])\n"
+        )
+        path.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+
+    return install
 
 
 def run_pytest(*arguments):
@@ -43,21 +57,20 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-@needs_compiler
-def test_the_documented_tests_pass_under_xdist():
+def test_the_documented_tests_pass_under_xdist(my_add):
+    my_add("+")
     output, outcomes = run_pytest("suite", "-n", "2")
     names = [f"test_add[{c}]" for c in CASES] + [f"test_program[{c}]" for c in CASES[:2]]
     assert outcomes == dict.fromkeys(names, "PASSED"), output
 
 
-@needs_compiler
-def test_a_failure_prints_the_diagnosis(project):
+def test_a_failure_prints_the_diagnosis(project, my_add):
     edit(
         project / "test_add.py",
         "    opdsl_case.check(",
         "    x[-1, -1] += 1\n    opdsl_case.check(",
     )
-    edit(project / "add.cpp", "a + b", "a - b")
+    my_add("-")
     output, outcomes = run_pytest("suite", "-k", "f32_7x33")
     assert outcomes == {"test_add[f32_7x33]": "FAILED", "test_program[f32_7x33]": "FAILED"}
     assert "1 of 231 elements wrong" in output

@@ -1,4 +1,4 @@
-"""Every limit on what opdsl reads. `docs/limits.md` states each, and a test compares the two."""
+"""Every limit on what opdsl reads. A test compares them, in this order, with `docs/limits.md`."""
 
 # Specs
 

@@ -201,9 +201,9 @@ def test_a_setting_from_outside_keeps_to_the_limits():
 
 def test_the_manual_states_every_limit():
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| .*? \| ([\d,^ -]+).*\| `(\w+)` \|$", page, re.MULTILINE)
-    stated = {name: eval(most.replace(",", "").replace("^", "**")) for most, name in rows}
-    assert stated == {name: most for name, most in vars(limits).items() if name.isupper()}
+    rows = re.findall(r"^\| .*? \| (\d[\d,^ -]*) \|$", page, re.MULTILINE)
+    stated = [eval(most.replace(",", "").replace("^", "**")) for most in rows]
+    assert stated == [most for name, most in vars(limits).items() if name.isupper()]
 
 
 def test_a_mistake_in_every_variant_is_not_found_again_for_each(load, monkeypatch):

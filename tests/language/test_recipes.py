@@ -263,7 +263,7 @@ MEANINGS = {
     "log_softmax": lambda x: special.log_softmax(x, -1) / np.log(10),
     "log_sum_exp": lambda x: special.logsumexp(x, -1),
     "lookup": lambda codes, table: table[codes],
-    "masked": lambda x, keep: np.where((keep != 0) & np.isfinite(x), x, 0),
+    "masked": lambda x: np.where(np.isfinite(x), x, 0),
     "minus_ones": lambda: -np.ones((4, 4)),
     "narrowed": lambda x: ([2, 127, 0], [3, 64, 0], [2.5, np.inf, np.nan], [2.5, 65504, 0]),
     "permuted_rows": lambda x: x.sum(-1).T,
@@ -276,7 +276,6 @@ MEANINGS = {
     "rows": lambda table, ids: table[ids],
     "scale": lambda x: x,
     "scale_rows": lambda x, scale: x * scale,
-    "scaled": lambda x, scale: x * scale,
     "segment_sums": segment_sums,
     "swiglu": lambda x: (x[:, :32] * special.expit(x[:, :32]) * x[:, 32:]).clip(-7, 7),
 }

@@ -45,8 +45,13 @@ def _operator_in(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as failure:
         line = f":{failure.problem_mark.line + 1}" if failure.problem_mark else ""
         raise error(f"{path}{line}: this is not YAML: {failure.problem}") from None
-    except yaml.YAMLError:
-        raise Mistake("this is not UTF-8 text", "save it as UTF-8") from None
+    except yaml.reader.ReaderError as failure:
+        if failure.encoding != "unicode":
+            raise Mistake("this is not UTF-8 text", "save it as UTF-8") from None
+        odd = f"the control character U+{failure.character:04X}"
+        raise Mistake(f"YAML does not allow {odd}, at position {failure.position + 1}") from None
+    except (ValueError, OverflowError):
+        raise Mistake("an escape `\\U...` in a string names no character") from None
     except RecursionError:
         raise Mistake("its lists nest too deep") from None
     operator = document.get("operator") if isinstance(document, dict) else None

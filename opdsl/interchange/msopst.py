@@ -70,7 +70,7 @@ class Suite:
         if any(not each.port.storage.byte_count(case.bindings) for each in variant.arguments):
             return "a tensor is empty"
         if self._prototype.has_lists:
-            return "cases with `dynamic` tensors are not exported"
+            return "msopst's cases cannot name the members of a `dynamic` tensor"
         if variant.reports:
             return "msopst needs each output's shape beforehand"
         if not inputs:

@@ -17,6 +17,7 @@ from opdsl.interchange.descriptions import (
 )
 from opdsl.interchange.schema_syntax import Argument, Schema, parse_schema
 from opdsl.support.errors import Mistake, error
+from opdsl.support.limits import MOST_AXES
 
 TENSOR = "Tensor"
 _USUAL_DTYPES = ("f32", "f16", "bf16")
@@ -131,7 +132,8 @@ class _Reader:
 
 def _kind_of(argument: Argument) -> str | None:
     kind = spellings.TORCH_KINDS.get(argument.type) or spellings.attr_kind(argument.type)
-    return kind if kind != "tensor" and "list" not in (kind or "") else None
+    is_plain = kind != "tensor" and "list" not in (kind or "")
+    return kind if is_plain and argument.depth <= MOST_AXES else None
 
 
 def _spelt(argument: Argument) -> str:

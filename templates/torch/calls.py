@@ -22,7 +22,8 @@ class Port(NamedTuple):
     per_byte: int = 1  # values that share a byte along the last axis
     is_output: bool = False
     is_list: bool = False  # it stands for each member of a list of any length
-    in_place_of: str | None = None
+    updates: str | None = None  # the port of an input
+    in_place_of: str | None = None  # the same, if the kernel can write where it reads
     length: tuple[int, str] | None = None  # its axis that depends on data, and the first such port
 
     @property
@@ -61,6 +62,12 @@ class Call:
         if not self.has(name):
             raise Refusal(f"the tensors do not settle `{setting}`; give it")
         return self._settings[name]
+
+    def derive(self, *rules):
+        """A rule is a dim, the dims that it follows from, and a function of those."""
+        for name, sources, formula in rules * len(rules):  # one may wait for another
+            if not self.has(name) and all(map(self.has, sources)):
+                self._settings[name] = formula(*map(self._settings.get, sources))
 
     def takes(self, condition):
         if not condition:
@@ -122,6 +129,11 @@ class Variant:
             for port in self.ports
             if not port.is_output
         ]
+
+    def by_port(self, lists):
+        """For each input's port, all of its entries in `lists`."""
+        found = self.inputs_of(lists, 0)
+        return {port.name: lists[port.name] if port.is_list else [first] for port, first in found}
 
     def _count(self, types, settings):
         lists = {x.name: types[x.name] for x in self.ports if x.is_list and not x.is_output}

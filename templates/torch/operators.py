@@ -56,11 +56,11 @@ class Operator:
         self._variants = [(variant, library) for variant in table.VARIANTS]
         self._adding = threading.Lock()
         self._planned = functools.lru_cache(_KEPT_PLANS)(self._plan)
-        updated = {each.updates for each in table.RESULTS}
+        self._updating = {each.name: each.updates for each in table.RESULTS if each.updates}
         self.definition = torch.library.custom_op(
             f"{_target.NAMESPACE}::{table.NAME}",
             self._named_in_errors(self._run),
-            mutates_args=[x.called for x in table.PARAMETERS if x.name in updated - {None}],
+            mutates_args=[x.called for x in table.PARAMETERS if x.name in self._updating.values()],
             device_types=Device.type,
             schema=table.SCHEMA,
         )
@@ -205,10 +205,9 @@ class Operator:
             outputs[port] = [
                 outputs[port][0].narrow(axis, 0, report.tolist()[1 + axis]).contiguous()
             ]
-        for result in self._table.RESULTS:
-            for given, new in zip(
-                tensors.get(result.updates, ()), _all_of(result, outputs), strict=False
-            ):
+        for port in (port for port in outputs if port.argument in self._updating):
+            replaced = variant.by_port(tensors)[port.updates]
+            for given, new in zip(replaced, outputs[port], strict=True):
                 if given is not new:
                     given.copy_(new)
         return self._returned(outputs)
@@ -220,8 +219,7 @@ class Operator:
             if not _target.COPIES_INPUTS and not all(map(device.is_dense, members)):
                 raise Refusal(f"`{name}` is not contiguous, and this package copies no input")
             dense[name] = [x if device.is_dense(x) else device.dense(x) for x in members]
-        found = variant.inputs_of(dense, 0)
-        return {port.name: dense[port.name] if port.is_list else [first] for port, first in found}
+        return variant.by_port(dense)
 
     def _room(self, port, held, shapes, device):
         if not port.in_place_of:
@@ -229,11 +227,10 @@ class Operator:
         replaced = held[port.in_place_of]
         others = (x for name, each in held.items() if name != port.in_place_of for x in each)
         storages = {each.untyped_storage().data_ptr() for each in others}
-        is_wanted = any(x.updates and x.name == port.argument for x in self._table.RESULTS)
         # The kernel writes where it reads. No other input may lie there, or the caller's values.
         replaced[:] = [
             each
-            if is_wanted and each.untyped_storage().data_ptr() not in storages
+            if port.argument in self._updating and each.untyped_storage().data_ptr() not in storages
             else each.clone()
             for each in replaced
         ]

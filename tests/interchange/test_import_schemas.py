@@ -120,6 +120,7 @@ def test_what_a_spec_cannot_hold_is_named(draft):
     _, warnings = draft("f(Tensor?[] at, Device? on=None, Dict(str, t) d, int n=MOST) -> str")
     for word in ("`at`", "`Device`", "`Dict`", "MOST", "`str`", "makes up an output"):
         assert word in warnings
+    assert "left out `deep`" in draft(f"g(int{'[]' * 1500} deep=1) -> Tensor")[1]
 
 
 @pytest.mark.parametrize(
@@ -180,8 +181,10 @@ def test_where_a_task_contradicts_itself_there_is_a_warning(draft):
         (TASK.replace("PickRows", "../up"), "cannot be the name of an operator"),
         (TASK.encode("gbk"), "not UTF-8"),
         ("\n".join(f"k{n}: &k{n} [{f'*k{n - 1}, ' * 9 * (n > 0)}]" for n in range(30)), "at most"),
+        ("operator: \x1a", "the control character U+001A, at position 11"),
+        ('operator: "\\U7fffffff"', "names no character"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_task_is_refused(refused, content, cause):
     Path("proto.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -1,6 +1,7 @@
 """What `emit` makes of specs for PyTorch, which it does not need."""
 
 import ast
+import re
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,30 @@ def test_the_schema_follows_from_the_specs_text(body, schema):
     spec = InferringSpec(opdsl.SpecText(f"op t {{ {body}; output y: f32[8] = 1 }}"))
     device = "" if "input" in body else "Device device, "
     assert str(schema_of(spec)) == f"({device}{schema}) -> Tensor"
+
+
+@pytest.mark.parametrize(
+    ("output", "changed"),
+    [
+        ("for a in w updates w", "w"),
+        ("for a in w updates a", "w"),
+        ("for a, b in zip(w, g) updates b", "g"),
+        ("for i, w in enumerate(g[1:]) updates w", "g"),
+        ("updates g[0]", "g"),
+        ("for a in w + g updates a", None),
+    ],
+)
+def test_the_schema_marks_the_list_whose_members_are_updated(output, changed):
+    inputs = "input w: f32[4] for i in range(2); input g: f32[4] for i in range(2)"
+    spec = InferringSpec(opdsl.SpecText(f"op t {{ {inputs}; output y: f32[4] {output} = 1 }}"))
+    marked = re.findall(r"!\)\[\] (\w+)", schema := str(schema_of(spec)))
+    assert (marked, schema.endswith("-> ()")) == (([changed], True) if changed else ([], False))
+
+
+def test_a_dtype_is_built_ahead_though_an_attrs_default_does_not_suit_it(tmp_path):
+    text = "op t { param T: f32 | i32; attr by: T = 0.5; input x: T[8]; output y: T[8] = x * by }"
+    (only,) = opdsl.emit_package(opdsl.SpecText(text), tmp_path).operators
+    assert [each.name for each in only.variants] == ["variant_f32", "variant_i32"]
 
 
 def test_every_choice_gets_a_variant_unless_the_chip_has_no_kernel(cli, spec_file):

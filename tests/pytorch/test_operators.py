@@ -44,6 +44,17 @@ UNUSUAL = (
       dim N = 8; attr rate: f32 = 0.5
       input w: f32[N]; input g: f32[N]; output new: f32[N] updates w = w - rate * g
     }""",
+    """op each_stepped {
+      dim shapes = [[4], [2, 3]]; input w: f32[s] for s in shapes; input g: f32[s] for s in shapes
+      output new: f32[a.shape] for a, b in zip(w, g) updates a = a - b
+    }""",
+    """op last_doubled {
+      dim N = 4; input x: f32[N] for i in range(2); output y: f32[N] updates x[1] = x[1] * 2
+    }""",
+    """op heads {
+      dim H = 4, G = 2, D = 8; input q: f32[H * D]; input k: f32[G * D]
+      output y: f32[H] = sum(reshape(q, [H, D]), 1); output z: f32[G] = sum(reshape(k, [G, D]), 1)
+    }""",
     """op widened {
       dim M = 2, K = 8; param T: i8 | i4
       input x: T[M, K]; output y: f16[M, K] = cast(x, f16)
@@ -254,6 +265,24 @@ def test_an_update_changes_the_callers_tensor(ops):
     ops.stepped(memory[1:11], memory[:10])
     close(memory[1:11], expected)
     torch.library.opcheck(ops.stepped, (torch.randn(10), g))
+
+
+def test_members_of_a_list_are_updated_also_when_strided_or_compiled(ops):
+    w, g = [torch.randn(5), torch.randn(3, 4).t()], [torch.randn(5), torch.randn(4, 3)]
+    expected = [a - 2 * b for a, b in zip(w, g, strict=True)]
+    ops.each_stepped(w, g)
+    torch.compile(lambda w, g: ops.each_stepped(w, g), fullgraph=True, backend="aot_eager")(w, g)
+    close(w, expected)
+    ops.last_doubled(pair := [torch.ones(2), torch.ones(4)[::2]])
+    assert [each.tolist() for each in pair] == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("given", [{"H": 6}, {"G": 3}, {"D": 2}])
+def test_any_dim_of_a_product_settles_the_others(ops, given):
+    q, k = torch.randn(12), torch.randn(6)
+    close(ops.heads(q, k, **given), (q.view(6, 2).sum(1), k.view(3, 2).sum(1)))
+    with pytest.raises(RuntimeError, match="the tensors do not settle"):
+        ops.heads(q, k)
 
 
 def test_a_dtype_that_pytorch_lacks_comes_as_bytes(ops):

@@ -76,15 +76,18 @@ def operator_of(wanted: Wanted, target: Target) -> Operator:
     plan = scheduled(plan, cases)
     fixed = {name for variant in plan.variants for name in variant.settings} - {*choices}
     fixed -= {name for variant in plan.variants for name in variant.members}
-    return Operator(spec, schema, scheduled(plan, cases), tuple(x for x in declared if x in fixed))
+    return Operator(spec, schema, plan, tuple(x for x in declared if x in fixed))
 
 
 def _variants(spec: InferringSpec, seeds: Sequence[Given], choices: _Choices) -> Iterator[Given]:
-    """Each combination of `choices`, with the other settings of each seed."""
+    """Each combination of `choices`, with the other settings of each seed.
+
+    A seed's attrs are not looked at, since their values need not suit every dtype.
+    """
     for seed, values in itertools.product(seeds, itertools.product(*choices.values())):
         with contextlib.suppress(OpdslError):
             given = {**seed, **dict(zip(choices, values, strict=True))}
-            yield spec.settings.variant_of(spec.settings.resolve(given))
+            yield spec.variant_with_defaults(spec.settings.variant_of(given), given)
 
 
 def _further(

@@ -68,7 +68,9 @@ class _Reading:
                 yield f"call.takes(len({item}) == {len(first)})"
         yield from self._slots()
         while unknown := [dim for dim in self._variant.program.dims if dim not in self._known]:
-            dim, formula = next(self._formulas(unknown), None) or (self._to_ask(unknown), "")
+            if not (found := next(self._formulas(unknown), None)):
+                yield from self._derivations(unknown)
+            dim, formula = found or (self._to_ask(unknown), "")
             self._known.add(dim)
             yield f"dim_{dim} = {self._given(dim, formula)}"
         for attr in self._variant.attr_fields:
@@ -128,7 +130,7 @@ class _Reading:
         """The best first: an axis, a size that has one unknown dim, and a default."""
         for piece, tensor, axis in sorted(self._sizes, key=lambda each: not each[0].dim):
             if len(missing := piece.dims - self._known) == 1 and (dim := min(missing)) in unknown:
-                found = Size.of(f"$call.size({tensor!r}, {size(axis)})")
+                found = _size_in_call(tensor, axis)
                 if root := _root(piece, dim, found):
                     yield dim, root
         for dim in unknown:
@@ -140,6 +142,19 @@ class _Reading:
                 default = self._default(owner, dim)
                 if default is not None and default.dims <= self._known:
                     yield dim, size(default)
+
+    def _derivations(self, unknown: Sequence[str]) -> Iterator[str]:
+        """Of a size such as `H * D`, the caller chooses which dim to give."""
+        rules = []
+        for piece, tensor, axis in self._sizes:
+            missing = sorted(piece.dims - self._known)
+            for dim in missing if {*missing} <= {*unknown} else ():
+                if root := _root(piece, dim, _size_in_call(tensor, axis)):
+                    others = [each for each in missing if each != dim]
+                    names = ", ".join(f"dim_{each}" for each in others)
+                    rules.append(f"({dim!r}, {others}, lambda {names}: {root})")
+        if rules:
+            yield f"call.derive({', '.join(dict.fromkeys(rules))})"
 
     def _default(self, owner: str, dim: str) -> Size | None:
         """A folded setting has no one value here, so a formula that names one is not followed."""
@@ -167,6 +182,10 @@ class _Reading:
             return f"lambda: {_shapes_by(rule)}"
         condition = f"{'' if switch.value else 'not '}param_{switch.param}"
         return f"lambda: {_shapes_by(switch.rule)} if {condition} else {_shapes_by(rule)}"
+
+
+def _size_in_call(tensor: str, axis: Size) -> Size:
+    return Size.of(f"$call.size({tensor!r}, {size(axis)})")
 
 
 def _root(piece: Size, dim: str, found: Size) -> str | None:

@@ -14,7 +14,6 @@ from opdsl.check.domains import Domain, unlisted
 from opdsl.check.inference import InferringSpec
 from opdsl.check.setting_facts import setting_facts
 from opdsl.check.settings import Declared
-from opdsl.check.signature import Declaration
 from opdsl.ir.program import Setting, SettingFacts, spell
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, I64, DType
 from opdsl.project.pytorch.spelling import is_native, torch_name
@@ -115,7 +114,7 @@ class Schema:
 
 def schema_of(spec: InferringSpec) -> Schema:
     body, facts = spec.op.body, setting_facts(spec.op, spec.settings)
-    results = [_result(name, each, body) for name, each in spec.signature.outputs.items()]
+    results = [_result(name, spec) for name in spec.signature.outputs]
     inputs = [
         Parameter(
             name,
@@ -211,18 +210,35 @@ def _item_type(setting: Declared, spec: InferringSpec) -> str:
     return "bool" if types == {bool} else _PLAIN_TYPES.get(values.kind, "str")
 
 
-def _result(name: str, declarations: Sequence[Declaration], body: tree.Block) -> Result:
-    written = [each.written for each in declarations]
-    updated = {
-        x.clauses["updates"].values[0].span.text if "updates" in x.clauses else "" for x in written
+def _result(name: str, spec: InferringSpec) -> Result:
+    """One that does not plainly update the same input in every branch is returned."""
+    written = [each.written for each in spec.signature.outputs[name]]
+    updated, *others = {
+        _origin(x.clauses["updates"].value, x.generator) if "updates" in x.clauses else None
+        for x in written
     }
-    is_always = _always_has(body, "output", name)
     return Result(
         name,
         is_list=any(each.generator for each in written),
-        is_optional=not is_always,
-        updates=updated.pop() or None if len(updated) == 1 else None,
+        is_optional=not _always_has(spec.op.body, "output", name),
+        updates=updated if updated in spec.signature.inputs and not others else None,
     )
+
+
+def _origin(member: tree.Expression, loop: tree.Generator | None) -> str | None:
+    """The name that it is, or is taken from by a subscript or by the loop."""
+    if isinstance(member, tree.Index):
+        return _origin(member.owner, loop)
+    if not isinstance(member, tree.Name):
+        return None
+    if not loop or member.text not in (targets := [each.text for each in loop.targets]):
+        return member.text
+    match loop.items:
+        case tree.Call(callee=tree.Name(text="enumerate"), arguments=(only,)):
+            return _origin(only.value, None)
+        case tree.Call(callee=tree.Name(text="zip"), arguments=lists) if len(lists) == len(targets):
+            return _origin(lists[targets.index(member.text)].value, None)
+    return _origin(loop.items, None)
 
 
 def _always_has(block: tree.Block, role: str, name: str) -> bool:

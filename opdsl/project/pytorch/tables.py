@@ -80,6 +80,7 @@ def _port(variant: Variant, argument: Argument) -> dict[str, object]:
         per_byte=8 // argument.dtype.bits if argument.dtype.bits < 8 else None,
         is_output=argument.is_output or None,
         is_list=argument.is_list or None,
+        updates=port.updates,
         in_place_of=argument.in_place_of and argument.in_place_of.name,
         length=(port.length_axis, first.name) if port.length else None,
     )

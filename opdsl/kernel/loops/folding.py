@@ -17,6 +17,7 @@ from opdsl.kernel.loops.nest import (
     Reduction,
     Running,
     Scattered,
+    Sieved,
     Sorted,
     Stage,
     Store,
@@ -87,7 +88,7 @@ def _neighbours(stage: Stage, tracer: Tracer) -> Iterator[tuple[str, str]]:
                 fixed.add(axis)
             case Scattered(axis=axis, sources=sources):
                 fixed |= {axis, *sources}
-            case Sorted(axis, source):
+            case Sorted(axis, source) | Sieved(axis, source):
                 fixed |= {axis, source}
     for high, low in itertools.permutations((x for x in stage.axes if x not in fixed), 2):
         if all((high in axes) == (low in axes) for axes in binders) and all(

@@ -146,6 +146,15 @@ class Sorted(Primitive):
     descending: bool
 
 
+@dataclass(frozen=True)
+class Sieved(Primitive):
+    """A byte of a `Sieve` whose mask runs along `axis`, and whose table has rows along `source`."""
+
+    name = "sieve"
+    axis: str
+    source: str
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
     """Those that it brings in, and those that it binds."""
@@ -160,7 +169,7 @@ def _own_axes(primitive: Primitive) -> tuple[frozenset[str], frozenset[str]]:
             return frozenset(), frozenset([axis])
         case Scattered(axis=axis, sources=sources):
             return frozenset([axis]), frozenset(sources)
-        case Sorted(axis, source):
+        case Sorted(axis, source) | Sieved(axis, source):
             return frozenset([axis]), frozenset([source])
     return frozenset(), frozenset()
 
@@ -178,7 +187,7 @@ def truth_of(node: Node) -> Node | None:
 
 
 def takes_a_loop(node: Node) -> bool:
-    return isinstance(node.primitive, Reduction | Running | Scattered | Sorted)
+    return isinstance(node.primitive, Reduction | Running | Scattered | Sorted | Sieved)
 
 
 class FreeAxes(dict[Node, frozenset[str]]):

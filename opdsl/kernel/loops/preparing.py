@@ -33,6 +33,7 @@ from opdsl.kernel.loops import doubling, tensors
 from opdsl.kernel.loops.iterating import with_tile_loops
 from opdsl.kernel.loops.regrouping import regrouped
 from opdsl.kernel.loops.rescues import without_rescues
+from opdsl.kernel.loops.sieving import with_sieves
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
@@ -47,7 +48,7 @@ def prepared(
     `gives_zeros` is whether the cube cores themselves write 0 where no group reaches.
     """
     new: dict[Node, Node] = {}
-    for node in walk(roots := with_tile_loops(regrouped(without_rescues(roots)))):
+    for node in walk(roots := with_tile_loops(with_sieves(regrouped(without_rescues(roots))))):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
         if isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):

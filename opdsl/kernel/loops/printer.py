@@ -107,6 +107,9 @@ class _Elements:
                 way = "falling" if descending else "rising"
                 over = print_ranges(" over ", [source], stage)
                 return f"sort {payload} by {key} {way}{over}, at {axis}"
+            case nest.Sieved(axis, source):
+                over = print_ranges(" over ", [source], stage)
+                return f"sieve {operands[0]} by {operands[1]}{over}, at {axis}"
             case Elementwise(symbol) | Compare(symbol):
                 return f"{symbol}({listed})" if symbol.isalnum() else f" {symbol} ".join(operands)
             case Cast(_, rounding, saturate):

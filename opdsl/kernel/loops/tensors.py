@@ -55,6 +55,19 @@ class Accumulate(Primitive):
 
 
 @dataclass(frozen=True)
+class Sieve(Primitive):
+    """What is left of a mask, if each bit that is still set at its turn ands its row into it.
+
+    The operands are the mask, and a table with a row for each of its bits. Both are in bytes.
+    """
+
+    name = "sieve"
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return operands[0]
+
+
+@dataclass(frozen=True)
 class Ragged(Matmul):
     """A product for each group of rows, or of terms. Its third operand has their ends.
 

@@ -25,7 +25,7 @@ from opdsl.kernel.loops.indices import (
 )
 from opdsl.kernel.loops.moves import MoveTracer
 from opdsl.kernel.loops.nest import Axes, Position
-from opdsl.kernel.loops.tensors import Accumulate
+from opdsl.kernel.loops.tensors import Accumulate, Sieve
 from opdsl.numerics.dtypes import I32, DType
 
 OPERATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "last": None}
@@ -75,6 +75,14 @@ class Tracer(MoveTracer):
         key = self._unrefined(node.operands[0], inner, (source,))
         place = self.add(Position(Size.of(source)), I32)
         return self.add(nest.Sorted(axis, source, sort.descending), I32, key, place)
+
+    @ElementTracer._through.register
+    def _(self, sieve: Sieve, node: Node, index: Shape) -> Node:
+        (mask, table), (*line, at) = node.operands, index
+        axis = self._own_axis(node, index, len(line))
+        source = self.domains.axis(table.shape[-2], self._axes_of(index))
+        row = self.element(table, (*line, Size.of(source), at))
+        return self.add(nest.Sieved(axis, source), node.dtype, self.element(mask, index), row)
 
     @ElementTracer._through.register
     def _(self, reduce: Reduce, node: Node, index: Shape) -> Node:

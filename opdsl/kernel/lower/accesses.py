@@ -33,7 +33,7 @@ from opdsl.kernel.lower.values import (
 from opdsl.kernel.lower.windows import Windows
 from opdsl.kernel.schedule.schedule import LONGEST_JOINED
 from opdsl.kernel.target.chips import per_block
-from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I32, U8, DType
+from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I32, I64, U1, U8, DType
 from opdsl.numerics.rounding import Rounding
 
 
@@ -261,6 +261,12 @@ class Accesses:
             is_row = source.memory.shape[-1:] == (self.stage.extents[column],)
             if is_row and source.stride(column) == ONE:  # it has its own zero bits
                 return value
+        if value.dtype is U1:
+            mask, count = graph.bitcast(value, BOOL), count_of(column)
+            lane = graph.convert(graph.lanes(values.COLUMNS, step=1), F32)
+            clean = graph.apply("&", mask, graph.compare(lane, "<", count))
+            is_ragged = graph.compare(graph.constant(count % per_byte, I64), ">", 0)
+            return graph.bitcast(graph.add(values.Amended(), BOOL, is_ragged, mask, clean), U1)
         if isinstance(value.primitive, values.Convert):  # not every chip can cast it back
             clean = graph.without_gaps(value.operands[0], column, 0)
             return graph.add(value.primitive, value.dtype, clean)

@@ -32,6 +32,7 @@ from opdsl.kernel.lower.scatters import Scatters
 from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
+from opdsl.kernel.lower.sieves import Sieves
 from opdsl.kernel.lower.sorts import Sorts
 from opdsl.kernel.lower.values import (
     COLUMNS,
@@ -246,6 +247,8 @@ class _Writer:
                 return self._values[token, node]
             case nest.Scattered():
                 return self.scatters.result(node, primitive)
+            case nest.Sieved():
+                return Sieves(self.selector, self.stage, self.legal).result(node, primitive)
             case nest.Sorted():
                 return self._sorted[node]()
             case nest.Running(index=index) | nest.Called(index=index):

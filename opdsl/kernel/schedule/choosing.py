@@ -17,6 +17,7 @@ from opdsl.kernel.loops.nest import (
     Reduction,
     Running,
     Scattered,
+    Sieved,
     Sorted,
     Stage,
     bound_axes,
@@ -155,7 +156,7 @@ def _needs_one_core(node: Node) -> bool:
             return order is Order.LINEBYLINE
         case Scattered(operation, sources=sources):
             return not (operation and sources)
-    return False
+    return isinstance(node.primitive, Sieved)
 
 
 def _candidates(stage: Stage, arch: Arch) -> Iterator[Schedule]:
@@ -237,6 +238,8 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
             case Running() as scan if not scan_price(scan, stage.free[node], schedule):
                 return False
             case Sorted(axis, source) if not {axis, source} <= {*schedule.columns}:
+                return False
+            case Sieved(axis, source) if (schedule.rows, schedule.columns) != ((source,), (axis,)):
                 return False
             case Scattered(operation, axis, sources):
                 if operation and axis in schedule.rows and schedule.column_of(sources):

@@ -1,0 +1,164 @@
+"""Loops in which each element of a mask that is still set clears others, as in an NMS.
+
+What each turn would clear does not depend on the turns before it. So all cores first make a table
+of that, in bits, and one core then takes the turns without leaving its unified buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opdsl.ir.composites import expand
+from opdsl.ir.nodes import Node, TensorType, walk
+from opdsl.ir.primitives.elementwise import Elementwise, Where
+from opdsl.ir.primitives.indexing import Gather
+from opdsl.ir.primitives.iteration import Result
+from opdsl.ir.primitives.loops import Loop
+from opdsl.ir.primitives.movement import Broadcast, Reshape, Slice, Transpose, View
+from opdsl.ir.primitives.reductions import Reduce
+from opdsl.ir.primitives.sources import Constant, Iota
+from opdsl.ir.sizes import ONE, Size, ceil_div
+from opdsl.kernel.loops.tensors import Sieve, applied, cast, constant, made, reshaped, where
+from opdsl.numerics.dtypes import BOOL, U1, U8
+
+_NOT = Elementwise("invert")
+
+
+class _NoSieve(Exception):
+    pass
+
+
+def with_sieves(roots: Sequence[Node]) -> list[Node]:
+    new: dict[Node, Node] = {}
+    for node in walk(roots):
+        new[node] = same = replace(node, operands=tuple(new[x] for x in node.operands))
+        if isinstance(node.primitive, Result) and node.dtype is BOOL and node.shape:
+            try:
+                new[node] = replace(_sieved(*same.operands), name=node.name)
+            except _NoSieve:
+                continue
+    return [new[root] for root in roots]
+
+
+def _sieved(node: Node) -> Node:
+    if not isinstance(loop := node.primitive, Loop) or loop.body.condition or loop.rows:
+        raise _NoSieve
+    (count, first, *fixed), (turn, mask, *others) = node.operands, loop.body.parameters
+    *lines, length = mask.shape
+    is_one_byte = ceil_div(length, 8).constant in (0, 1)  # for which the tracer has no axis
+    if (
+        loop.carried != 1
+        or count.primitive != constant(length, count.dtype).primitive
+        or is_one_byte
+    ):
+        raise _NoSieve
+    (step,) = expand(loop.body.results, dict(zip(others, fixed, strict=True)))
+    for live in (True, False):  # a mask may as well mark those that are gone
+        given = ((live, not live), (not live, live), (not live, not live))
+        if all(_given(step, mask, turn, own, its) is own for own, its in given):
+            stays = _for_all_turns(_node(_given(step, mask, turn, live, live)), turn, length)
+            table = made(Broadcast((length, *mask.shape)), _of_rank(stays, mask.type.rank + 1))
+            if lines:
+                table = made(Transpose((*range(1, len(lines) + 1), 0, len(lines) + 1)), table)
+            flipped = (lambda x: x) if live else (lambda x: made(_NOT, x))
+            left = made(Sieve(), _packed(flipped(first)), _packed(flipped(table)))
+            return flipped(cast(Node(View(U1), (left,), TensorType(U1, mask.shape)), BOOL))
+    raise _NoSieve
+
+
+def _packed(mask: Node) -> Node:
+    *rows, length = mask.shape
+    return Node(View(U8), (cast(mask, U1),), TensorType(U8, (*rows, ceil_div(length, 8))))
+
+
+def _node(value: Node | bool) -> Node:
+    return constant(value, BOOL) if isinstance(value, bool) else value
+
+
+def _of_rank(x: Node, rank: int) -> Node:
+    """With axes of one element after its first."""
+    return reshaped(x, [x.shape[0], *[ONE] * (rank - x.type.rank), *x.shape[1:]])
+
+
+def _unshaped(x: Node) -> Node:
+    return _unshaped(*x.operands) if isinstance(x.primitive, Reshape) else x
+
+
+def _given(step: Node, mask: Node, turn: Node, own: bool, its: bool) -> Node | bool:
+    """The step, for an element that is `own`, in the turn of an element that is `its`."""
+    column = (*mask.shape[:-1], ONE)
+
+    def of_turn(x: Node) -> bool | None:
+        match x.primitive:
+            case Gather(axis) if x.operands[0].shape[: axis + 1] == mask.shape:
+                return its if [*map(_unshaped, x.operands)] == [mask, turn] else None
+            case Reshape() | Elementwise("invert") if (inner := of_turn(*x.operands)) is not None:
+                return inner != (x.primitive == _NOT)
+        return None
+
+    values: dict[Node, Node | bool] = {mask: own}
+    for x in walk([step], lambda x: x.operands if of_turn(x) is None else ()):
+        if (known := of_turn(x)) is not None:
+            if (*[ONE] * (len(column) - x.type.rank), *x.shape) != column:
+                raise _NoSieve
+            values[x] = known
+        elif any(each in values for each in x.operands):
+            values[x] = _folded(x, [values.get(each, _literal(each)) for each in x.operands])
+    return values.get(step, step)
+
+
+def _literal(x: Node) -> Node | bool:
+    is_literal = isinstance(x.primitive, Constant) and x.dtype is BOOL and not x.shape
+    return bool(x.primitive.values[0]) if is_literal else x  # type: ignore[attr-defined]
+
+
+def _folded(node: Node, operands: Sequence[Node | bool]) -> Node | bool:
+    match node.primitive, sorted(operands, key=lambda x: isinstance(x, Node)):
+        case Broadcast(), [x]:
+            return x
+        case Elementwise("invert"), [x]:
+            return not x if isinstance(x, bool) else made(_NOT, x)
+        case Elementwise("&" | "|" as operation), [a, b]:
+            if isinstance(a, bool):
+                return a if a is (operation == "|") else b
+            return applied(operation, a, b)
+        case Where(), _ if node.dtype is BOOL:
+            choice, a, b = operands
+            if isinstance(choice, bool):
+                return a if choice else b
+            return a if a is b else where(choice, _node(a), _node(b))
+    raise _NoSieve
+
+
+def _for_all_turns(root: Node, turn: Node, count: Size) -> Node:
+    """With the turns as a first axis, which has one element if they are all alike."""
+    turns = {turn: made(Iota(count))}
+
+    def of(x: Node) -> Node:
+        return turns.get(x) or reshaped(x, [ONE, *x.shape])
+
+    for node in (x for x in walk([root]) if any(each in turns for each in x.operands)):
+        first, rank = node.operands[0], node.type.rank + 1
+        match step := node.primitive:
+            case Gather(axis) if first not in turns and _unshaped(node.operands[1]) is turn:
+                if first.shape[axis] != count:
+                    raise _NoSieve
+                others = (x for x in range(first.type.rank) if x != axis)
+                rows = made(Transpose((axis, *others)), first) if axis else first
+                turns[node] = reshaped(rows, [count, *node.shape])
+            case Reshape(shape):
+                turns[node] = reshaped(of(first), [count, *shape])
+            case Broadcast(shape):
+                turns[node] = made(Broadcast((count, *shape)), _of_rank(of(first), rank))
+            case Slice(axis):
+                turns[node] = made(replace(step, axis=axis + 1), of(first))
+            case Reduce(axes=axes):
+                turns[node] = made(replace(step, axes=tuple(x + 1 for x in axes)), of(first))
+            case _ if step.is_pointwise:
+                operands = (_of_rank(turns[x], rank) if x in turns else x for x in node.operands)
+                turns[node] = made(step, *operands)
+            case _:
+                raise _NoSieve
+        turns[node].name = turns[node].name or node.name
+    return of(root)

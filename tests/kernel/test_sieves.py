@@ -1,0 +1,57 @@
+"""Loops in which the elements of a mask clear each other."""
+
+import pytest
+
+import opdsl
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
+from opdsl.kernel.loops.nest import Repeat
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.target.chips import Target
+
+LATER = "arange(N) > i"
+NEAR = "sum((points - points[i]) * (points - points[i]), -1) < 30"
+
+
+def spec(step, length=77, lines=""):
+    return f"""op made {{
+      dim {"B = 2, " * bool(lines)}N = {length}
+      draw chance: f32[{lines}N, N] ~ uniform(0, 1)
+      input hits: bool[{lines}N, N] = chance < 0.04
+      input points: f32[N, 2] ~ integers(0, 40)
+      input start: bool[{lines}N]
+      mask = start
+      repeat N as i {{ mask = {step} }}
+      output y: bool[{lines}N] = mask
+    }}"""
+
+
+def loops_over_stages(text):
+    (_, case), *_ = select([Spec(opdsl.SpecText(text))], {}, ())
+    steps = compiled(case.program, Target.named("2201", "direct", 9, "fused")).steps
+    return any(isinstance(step, Repeat) for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("step", "length", "lines"),
+    [
+        ("mask & (~hits[i] | ~mask[i])", 77, ""),  # a turn may clear earlier elements, and its own
+        (f"mask | (hits[:, i] & ({LATER}) & ~mask[i])", 99, ""),
+        (f"where(mask[i] & ({NEAR}) & ({LATER}), false, mask)", 64, ""),
+        ("where(mask[:, i, none], mask & ~hits[:, i], mask)", 5, "B, "),
+    ],
+)
+def test_a_sieve_takes_its_turns_on_one_core(interpret, step, length, lines):
+    assert not loops_over_stages(text := spec(step, length, lines))
+    assert interpret(text, seeds=range(2))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2002", "3510", "5102"])
+def test_a_sieve_on_other_chips(interpret, arch):
+    assert interpret(spec(f"mask & ~(hits[i] & ({LATER}) & mask[i])", 300), arch)
+
+
+@pytest.mark.parametrize("step", ["mask & (hits[i] | mask[i])", "mask & (hits[i] | ~mask[0])"])
+def test_other_loops_over_a_mask_are_no_sieves(step):
+    assert loops_over_stages(spec(step))

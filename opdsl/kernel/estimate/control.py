@@ -11,6 +11,7 @@ from opdsl.kernel.estimate.formulas import function_of, guessed, scalar_function
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.statements import (
     Body,
+    Compress,
     For,
     If,
     Leave,
@@ -96,6 +97,8 @@ class Control:
                 yield self._assignment(name, Place(statement.remark, dtype))
             case Let(name, _, value) | Set(Register(name), value):
                 yield self._assignment(name, value)
+            case Compress(kept=Register(name)):
+                yield lambda: self.forget(name)
             case If():
                 yield self._branch(statement, is_dry)
             case For():
@@ -190,7 +193,7 @@ class _Loop:
 
     def _assume(self, text: str) -> None:
         if not self._is_dry:
-            self._control.assumptions[text] = None
+            self._control.assumptions[self._loop.premise or text] = None
 
     def _evenly(self, values: range) -> None:
         name, variables = self._loop.name, self._control.variables
@@ -284,6 +287,8 @@ def _slice(body: Body, names: set[str]) -> Body:
         for statement in statements:
             match statement:
                 case Let(name) | Set(Register(name)) if name in needed:
+                    yield statement
+                case Compress(kept=Register(name)) if name in needed:
                     yield statement
                 case Leave():
                     yield statement

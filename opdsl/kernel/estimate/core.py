@@ -154,7 +154,7 @@ class Core(Control):
         is_one_load = self._is_called and isinstance(statement, cube.Feed)
         transfer = work.window and self._transfer(work.window)
         key, issuing = (statement.pipe, id(statement)), (Pipe.SCALAR, id(statement))
-        kept = statement.kept.name if isinstance(statement, tile.Compress) else None
+        is_counted = isinstance(statement, tile.Compress)
         drains, is_load = isinstance(statement, tile.Ramp), statement.pipe is Pipe.LOAD
 
         def call() -> None:
@@ -181,8 +181,7 @@ class Core(Control):
                 self._served[0] = free[pipe]
             elif self._effort.opening:
                 self._is_opening = False
-            if kept:
-                self.forget(kept)
+            if is_counted:
                 free[_SCALAR] = max(free[_SCALAR], done[pipe])
 
         return call

@@ -17,6 +17,17 @@ from opdsl.kernel.loops.tensors import made
 
 
 @dataclass(frozen=True)
+class Usual:
+    """The turns that an estimate gives a loop which data may end, and what that assumes."""
+
+    turns: int = 8
+    premise: str = ""
+
+
+USUAL = Usual()
+
+
+@dataclass(frozen=True)
 class Iterated(Primitive):
     """One result of such a loop. Its operands are the count, the first values, and what stays.
 
@@ -29,6 +40,7 @@ class Iterated(Primitive):
     step: tuple[Node, ...]
     condition: Node | None
     index: int
+    usual: Usual
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         shape = broadcast_shape(self.name, [operand.shape for operand in operands], require)
@@ -60,7 +72,7 @@ def _by_element(body: Body, operands: Sequence[Node], changing: int) -> list[Nod
 
 
 def iterated(
-    given: dict[Node, Node], step: Sequence[Node], condition: Node | None
+    given: dict[Node, Node], step: Sequence[Node], condition: Node | None, usual: Usual = USUAL
 ) -> list[Node] | None:
     """`given` has the count for the turn's number, and then the first value of each variable.
 
@@ -87,4 +99,4 @@ def iterated(
         else:
             return None
     results, test = tuple(map(inside, step)), condition and inside(condition)
-    return [made(Iterated(results, test, index), *operands) for index in range(len(step))]
+    return [made(Iterated(results, test, index, usual), *operands) for index in range(len(step))]

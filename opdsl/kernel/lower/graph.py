@@ -194,6 +194,8 @@ class Graph:
             self.as_integer(x) if dtype is not F32 and is_infinity_or_nan(x) else x for x in (a, b)
         )
         a, b = (self.bitcast(x, _FLOAT[dtype.bits]) for x in (a, b))
+        if isinstance(a.primitive, Where) and a.operands[0] is mask:
+            a = a.operands[1]
         # Only the second choice can be a scalar.
         is_inverted = mask.primitive == Elementwise("invert")
         if self.forms[b] is not None and (self.forms[a] is None or is_inverted):
@@ -485,5 +487,9 @@ class Graph:
 
     def without_gaps(self, x: Node, column: str, fill: int | float) -> Node:
         """With `fill` beyond the columns that this tile has."""
+        return self.select(self.is_column(column), x, fill)
+
+    def is_column(self, column: str) -> Node:
+        """Whether a lane is one that this tile has, and no gap."""
         lane = self.convert(self.lanes(COLUMNS, step=1), F32)
-        return self.select(self.compare(lane, "<", values.count_of(column)), x, fill)
+        return self.compare(lane, "<", values.count_of(column))

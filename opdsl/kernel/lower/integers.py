@@ -10,6 +10,8 @@ from opdsl.kernel.lower.terms import Term, call, constant, joined, repeated, whe
 from opdsl.numerics.dtypes import F32, I32, I64
 from opdsl.numerics.rounding import Rounding
 
+SMALL = 2**19  # up to it, one division in f32 tells the whole quotient
+
 
 def recipe(operation: str, *operands: Term) -> Term | None:
     dtype = operands[0].dtype
@@ -20,7 +22,7 @@ def recipe(operation: str, *operands: Term) -> Term | None:
     if dtype.bits > 8 and dtype.min == 0 and operation in ("maximum", "minimum"):
         return _in_signed_order(call(operation, *map(_in_signed_order, operands))).unsigned
     if dtype.bits < 32 and operation == "fmod":
-        return _short_fmod(*operands)
+        return small_fmod(*(x.exactly(F32) for x in operands)).exactly(dtype)
     if dtype.bits < 32 and operation in ("//", "%", "**"):
         wide = _RECIPES[operation](*(x.exactly(I32) for x in operands), dtype.bits)
         may_wrap = operation == "**" or (operation == "//" and dtype.min < 0)
@@ -40,9 +42,9 @@ def _in_signed_order(x: Term) -> Term:
     return x.signed + x.signed.dtype.min
 
 
-def _roughly(x: Term) -> Term:
+def roughly(x: Term) -> Term:
     """As an f32. It is exact below 2^24, and otherwise has been rounded three times at most."""
-    if x.dtype is I32:
+    if x.dtype is not I64:
         return x.to(F32)
     low = x.low.signed
     return (x.high.to(F32) - (low >> 31).to(F32)) * 2.0**32 + low.to(F32)
@@ -65,14 +67,14 @@ def _divided(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
     """
     if a.dtype.min == 0:
         return _divided_unsigned(a, b, bits)
-    divisor = _roughly(b)
+    divisor = roughly(b)
     inverse = where(divisor == 0, 0, 1 / divisor)
 
     def is_far(quotient: Term, rest: Term) -> Term:
-        return (abs(_roughly(rest)) > 2**19) & (abs(_roughly(rest) * inverse) > 0.75)
+        return (abs(roughly(rest)) > SMALL) & (abs(roughly(rest) * inverse) > 0.75)
 
     def closer(quotient: Term, rest: Term) -> tuple[Term, Term]:
-        part = _near(_roughly(rest) * inverse, bits)
+        part = _near(roughly(rest) * inverse, bits)
         return quotient + part, rest - part * b
 
     quotient, rest = constant(0, a.dtype), a
@@ -80,7 +82,7 @@ def _divided(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
         quotient, rest = repeated(4, is_far, closer, quotient, rest)
     elif bits == 32:
         quotient, rest = closer(quotient, rest)
-    last = (_roughly(rest) * inverse + abs(inverse) / 2).to(I32, Rounding.FLOOR).exactly(a.dtype)
+    last = (roughly(rest) * inverse + abs(inverse) / 2).to(I32, Rounding.FLOOR).exactly(a.dtype)
     return quotient + last, where(divisor == 0, 0, rest - last * b)
 
 
@@ -92,11 +94,10 @@ def _divided_unsigned(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
     return where(is_short, even + 1, even), where(is_short, rest - b, rest)
 
 
-def _short_fmod(a: Term, b: Term) -> Term:
-    """Of up to 16 bits. A quotient that is not whole is too far from that for the nudge to tell."""
-    dividend, divisor = a.exactly(F32), b.exactly(F32)
-    quotient = (dividend / divisor * (1 + 2.0**-20)).whole(Rounding.TRUNC)
-    return where(divisor != 0, dividend - quotient * divisor, 0).exactly(a.dtype)
+def small_fmod(a: Term, b: Term) -> Term:
+    """Of small integers in f32. The nudge cannot make a quotient whole that is not."""
+    quotient = (a / b * (1 + 0.5 / SMALL)).whole(Rounding.TRUNC)
+    return where(b != 0.0, a - quotient * b, 0)
 
 
 def _fmod(a: Term, b: Term, bits: int) -> Term:

@@ -11,9 +11,9 @@ from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.kernel.errors import Unsupported
-from opdsl.kernel.loops.iterating import Iterated
+from opdsl.kernel.loops.iterating import USUAL, Iterated, Usual
 from opdsl.kernel.loops.nest import Exactly, element
-from opdsl.kernel.lower import casting, integers, values
+from opdsl.kernel.lower import casting, integers, remainders, values
 from opdsl.kernel.lower.detours import detour
 from opdsl.kernel.lower.graph import NATIVE, Graph, is_infinity_or_nan, number_in, suits_scalar_unit
 from opdsl.kernel.lower.recipes import RECIPES
@@ -189,6 +189,10 @@ def _where(graph: Graph, mask: Node, a: Node, b: Node) -> Node:
 
 
 def _iterated(graph: Graph, loop: Iterated, operands: Sequence[Node]) -> Node:
+    dtypes = tuple(x.dtype for x in operands)
+    may_part = loop.usual == USUAL and graph.arch.has_shifts  # but no part is parted again
+    if may_part and (recipe := remainders.recipe(loop.step, loop.condition, dtypes)):
+        return legal_formulas(graph, [recipe[loop.index].node], operands)[0]
     count, starts, fixed = (
         operands[0],
         operands[1 : 1 + len(loop.step)],
@@ -201,7 +205,8 @@ def _iterated(graph: Graph, loop: Iterated, operands: Sequence[Node]) -> Node:
         return results, loop.condition and legal_formulas(graph, [loop.condition], arguments)[0]
 
     form = values.covering(graph.forms[x] for x in operands)
-    return looped(graph, (loop.step, loop.condition), count, starts, fixed, form, step)[loop.index]
+    key = loop.step, loop.condition
+    return looped(graph, key, count, starts, fixed, form, step, loop.usual)[loop.index]
 
 
 def looped(
@@ -212,6 +217,7 @@ def looped(
     fixed: Sequence[Node],
     form: Form,
     step: Callable[[Node, Sequence[Node]], tuple[list[Node], Node | None]],
+    usual: Usual = USUAL,
 ) -> list[Node]:
     """The variables after a loop. `step` gives their next values, and whether any lane goes on."""
 
@@ -227,8 +233,8 @@ def looped(
     turn = graph.add(values.Carried(0, None, axes), I64)
     variables = [graph.add(values.Carried(at, form, axes), x.dtype) for at, x in enumerate(firsts)]
     results, goes_on = step(turn, values_in(iter(variables)))
-    flag = goes_on and graph.in_f32(goes_on)
-    loop = values.Looped(token, 0, form, turn, tuple(variables), tuple(words_of(results)), flag)
+    nexts = tuple(words_of(results))
+    loop = values.Looped(token, 0, form, turn, tuple(variables), nexts, goes_on, usual)
     finals = (
         graph.add(replace(loop, index=index), x.dtype, count, *firsts, *fixed)
         for index, x in enumerate(firsts)

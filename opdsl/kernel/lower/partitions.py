@@ -56,7 +56,7 @@ class Partitions(Sweeps):
         return mask if sort.descending else self.graph.invert(mask)
 
     def _hits(self, mask: Node) -> tuple[View, Size]:
-        return self._compressed(mask, COLUMNS, Size.of("$cols"))
+        return self.selector.compressed(mask, COLUMNS, Size.of("$cols"))
 
     def _put(self, mask: Node, values: Sequence[Node], places: Sequence[Place]) -> Size:
         """Stores those elements for which the mask holds, and gives their number."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive
-from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise
+from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant, Relation
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger, substituted
@@ -101,17 +101,21 @@ class Placer:
 
     def assign(self, target: View, node: Node, form: Form) -> None:
         """Into a buffer that changes, so the value is not remembered."""
-        step, is_here = (
-            node.primitive,
-            self.code.home(self.graph.axes[node]) is self.code.block.scope,
-        )
-        is_plain = isinstance(step, Elementwise) and step.operation in ARITHMETIC
         if self.graph.forms[node] != form:
             self._repeat(target, node, form)
-        elif is_plain and is_here and self._found((node, form)) is None:
-            self._compute(node.primitive, target, node, form)
+        elif step := self.last_step(node, form):
+            self._compute(step.primitive, replace(target, dtype=step.dtype), step, form)
         else:
             self._emit(target, "move", (self.vector(node),), self.count(node, form))
+
+    def last_step(self, node: Node, form: Form) -> Node | None:
+        """The value's one instruction, if that is yet to come and may overwrite its operands."""
+        node = node.operands[0] if isinstance(node.primitive, Bitcast) else node
+        step, home = node.primitive, self.code.home(self.graph.axes[node])
+        is_plain = isinstance(step, Elementwise) and step.operation in ARITHMETIC
+        is_due = home is self.code.block.scope and self._found((node, form)) is None
+        is_whole = self.graph.forms[node] == form
+        return node if (is_plain or step == Where()) and is_due and is_whole else None
 
     def stored(self, source: Scalar, form: Form | None, axes: frozenset[str]) -> Node:
         """What a buffer or register holds now."""

@@ -223,7 +223,7 @@ class Scatters(Reductions):
         graph = self.graph
         is_below = graph.compare(at, "<", self._counter(span[1], F32))
         is_inside = graph.apply("&", graph.compare(at, ">=", 0), is_below)
-        return self._compressed(is_inside, form, count)
+        return self.selector.compressed(is_inside, form, count)
 
     def _put_elements(
         self,

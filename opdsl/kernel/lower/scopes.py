@@ -253,6 +253,7 @@ class Code:
         start: Size = ZERO,
         step: object = 1,
         expected: Size | None = None,
+        premise: str = "",
     ) -> Iterator[Size]:
         """`step` is a number, or a function of the variable."""
         variable = Size.of(name := self.name(f"${name}"))
@@ -260,7 +261,8 @@ class Code:
         with self._inside() as scope:
             yield variable
         turns = ceil_div(stop - start, stride) if expected is None else expected
-        self.emit(For(name, start, stop, tuple(scope.main.statements), stride, expected=turns))
+        body = tuple(scope.main.statements)
+        self.emit(For(name, start, stop, body, stride, expected=turns, premise=premise))
 
     @property
     def team(self) -> Size:

@@ -23,7 +23,6 @@ from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, I64, U1, U16, U32
 
 _FAR_ANGLE = 65504
-_USUAL_TURNS = 8
 
 
 class Selector(Placer):
@@ -207,28 +206,37 @@ class Selector(Placer):
             final = graph.add(replace(loop, index=index), start.dtype, *node.operands)
             code.block.values[final, form] = views[-1]
         most = self.index(self.scalar(count))
+        usual = smaller(most, loop.usual.turns)
         # An address may hold the `$turn` of a loop over stages.
-        with code.counting("lap", most, expected=smaller(most, _USUAL_TURNS)) as turn:
+        with code.counting("lap", most, expected=usual, premise=loop.usual.premise) as turn:
             code.block.scope.claimed = (loop.token,)
             code.block.values[loop.turn, None] = Register(str(turn), I64)
             code.block.values |= {(x, form): y for x, y in zip(loop.variables, views, strict=True)}
-            if loop.flag:
-                with code.only_if(self.is_below(loop.flag, graph.forms[loop.flag] or SINGLE, 1)):
+            if loop.goes_on:
+                with code.only_if(self.holds_nowhere(loop.goes_on, form)):
                     code.emit(tile.Leave())
             self._assign_together(views, loop.step, form, self.count(node, form))
 
     def _assign_together(
         self, targets: Sequence[View], nodes: Sequence[Node], form: Form, count: Size
     ) -> None:
-        """Each value is safe in a buffer of its own before any of the targets changes."""
-        sources = [self.vector(x, form) for x in nodes[:-1]]
-        for place, source in enumerate(sources):
-            if source.buffer in (target.buffer for target in targets):
-                sources[place] = self.buffer("work", source.dtype, form)
-                self._emit(sources[place], "move", (source,), count)
-        self.assign(targets[-1], nodes[-1], form)
-        for target, source in zip(targets, sources, strict=False):
-            self._emit(target, "move", (source,), count)
+        """A value's last step goes straight into its target, unless a later one reads that."""
+        reads = [self._buffers_read(x, form) for x in nodes]
+        waiting = []
+        for place, (target, node) in enumerate(zip(targets, nodes, strict=True)):
+            if any(target.buffer in later for later in reads[place + 1 :]):
+                self.assign(aside := self.buffer("work", target.dtype, form), node, form)
+                waiting.append((target, aside))
+            else:
+                self.assign(target, node, form)
+        for target, aside in waiting:
+            self._emit(target, "move", (aside,), count)
+
+    def _buffers_read(self, node: Node, form: Form) -> set[str]:
+        """By `assign`, which then has no other step to take."""
+        step = self.last_step(node, form)
+        sources = step.operands if step else [node]
+        return {self.vector(x).buffer for x in sources if self.graph.forms[x] == form}
 
     def _binary(self, operation: str, result: View, node: Node, form: Form) -> None:
         graph, (a, b), count = self.graph, node.operands, self.count(node, form)
@@ -300,6 +308,22 @@ class Selector(Placer):
             self.code.emit(tile.Set(result + i * form.pitch + j, value))
         if form == self.graph.form_of(schedule.order):
             self.slow_steps.append(_described(step.primitive, node))
+
+    def compressed(self, mask: Node, form: Form, count: Size) -> tuple[View, Size]:
+        """The lanes among the first `count` in which a mask holds, and how many those are."""
+        lanes, bits = (self.vector(x, form) for x in (self.graph.flat_lanes(form), mask))
+        hits, found = self.buffer("hits", I32, form), self.code.let("found", ZERO)
+        self.code.emit(tile.Compress(hits, Register(str(found), I64), lanes, bits, count))
+        return hits, found
+
+    def holds_nowhere(self, mask: Node, form: Form) -> Formula:
+        graph = self.graph
+        if not graph.forms[mask]:
+            return inverse(self.scalar(mask))
+        count = self.count(mask, form)
+        if form.pitch == TILE_COLS and (column := graph.schedule.column_of(graph.axes[mask])):
+            mask = graph.apply("&", mask, graph.is_column(column))
+        return holds(self.compressed(mask, form, count)[1], "==", 0)
 
     def is_below(self, x: Node, form: Form, limit: float) -> Formula:
         """Whether all of this tile's f32s are. A NaN is not."""

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
 from opdsl.kernel.lower.legalising import applied
@@ -83,14 +83,6 @@ class Sweeps:
         else:
             self.code.naturals.append(ONE - PARTS)
         self.code.emit(tile.Drain())
-
-    def _compressed(self, mask: Node, form: Form, count: Size) -> tuple[View, Size]:
-        """The lanes among the first `count` in which a mask holds, and how many those are."""
-        code, selector = self.code, self.selector
-        lanes, bits = (selector.vector(x, form) for x in (self.graph.flat_lanes(form), mask))
-        hits, found = selector.buffer("hits", I32, form), code.let("found", ZERO)
-        code.emit(tile.Compress(hits, Register(str(found), I64), lanes, bits, count))
-        return hits, found
 
     def _exchanged(self, own: Sequence[Variable], turn: Size, cores: Size) -> list[Variable]:
         """What the team's first `cores` have in these, as a run for each core."""

@@ -13,7 +13,7 @@ from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Bitcast, Cast
 from opdsl.kernel.loops import tensors
-from opdsl.kernel.loops.iterating import iterated
+from opdsl.kernel.loops.iterating import USUAL, Usual, iterated
 from opdsl.kernel.loops.nest import Exactly, element
 from opdsl.kernel.lower.graph import number_in
 from opdsl.numerics.dtypes import BY_SPELLING, F32, I32, I64, U32, DType
@@ -163,12 +163,16 @@ def with_sign(magnitude: Term, x: Term) -> Term:
 
 
 def repeated(
-    most: int, goes_on: Callable[..., Term], turn: Callable[..., Sequence[Term]], *first: Term
+    most: Term | int,
+    goes_on: Callable[..., Term],
+    turn: Callable[..., Sequence[Term]],
+    *first: Term,
+    usual: Usual = USUAL,
 ) -> list[Term]:
     """An element that is done takes more turns, for the sake of the others in its tile."""
-    starts = [constant(most, I64), *first]
+    starts = [most if isinstance(most, Term) else constant(most, I64), *first]
     given = {element(Parameter(place), x.dtype): x.node for place, x in enumerate(starts)}
     _, *variables = map(Term, given)
-    results = iterated(given, [x.node for x in turn(*variables)], goes_on(*variables).node)
+    results = iterated(given, [x.node for x in turn(*variables)], goes_on(*variables).node, usual)
     assert results
     return list(map(Term, results))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.loops.iterating import Usual
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.tile.statements import Scalar, View
 
@@ -215,7 +216,8 @@ class Looped(Primitive):
     turn: Node = field(compare=False)
     variables: tuple[Node, ...] = field(compare=False)
     step: tuple[Node, ...] = field(compare=False)
-    flag: Node | None = field(compare=False)  # an f32. The loop ends when it is 0 in all the tile
+    goes_on: Node | None = field(compare=False)  # the loop ends when it holds nowhere in the tile
+    usual: Usual
 
 
 @dataclass(frozen=True)

@@ -167,6 +167,7 @@ class For(Statement):
     step: Size = ONE
     is_tiled: bool = False  # it walks tiles, so its turns should overlap
     expected: Size = field(default=ONE, compare=False)
+    premise: str = field(default="", compare=False)  # what `expected` assumes of the data
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,23 @@ def test_integers_follow_python(dtype, names, results):
         assert actual == expected.tobytes(), operation.text
 
 
+@pytest.mark.parametrize(
+    "dtype", ["i32", *(pytest.param(x, marks=pytest.mark.sweep) for x in ("i16", "u32", "i64"))]
+)
+def test_a_loop_of_remainders_changes_to_f32_at_any_turn(dtype, results):
+    pairs = integer_pairs(BY_SPELLING[dtype])
+    (actual,) = results(dtype, pairs, [("gcd(a, b)", dtype)])
+    exact = np.array([math.gcd(*pair) for pair in pairs], np.uint64)
+    assert actual == exact.astype(BY_SPELLING[dtype].carrier).tobytes()
+
+
+def test_remainders_in_f32_have_the_sign_of_their_divisor(interpret):
+    ranges = (f"input {x}: i16[300] ~ integers(-32768, 32767)" for x in "xy")
+    turn = "a, b = where(b != 0, b, a), where(b != 0, a % b, b)"
+    loop = f"while any(b != 0) limit 99 {{ {turn} }}"
+    assert interpret(spec_of([*ranges, "a, b = x, y", loop, "output z: i16[300] = a"]), seeds=[0])
+
+
 def test_float_remainders_are_exact_at_any_distance(results):
     codes = np.random.default_rng(0).integers(1, 0x7F800000, (600, 2), np.uint32)
     codes[::5, 1] >>= 12  # subnormal

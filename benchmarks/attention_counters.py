@@ -10,8 +10,9 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from tables import Rows, print_table
 
 import opdsl
 from opdsl.check.selection import select
@@ -33,7 +34,6 @@ MASKS = {
     "Causal": "tril(scores, fill = -inf)",
     "A window of 512": "where(gap >= 0 and gap < 512, scores, -inf)",
 }
-Rows = Iterator[Sequence[object]]
 
 
 def run(spec: str, arch: str, **settings: object) -> tuple[Counters, int]:
@@ -120,11 +120,7 @@ def main() -> None:
     if unknown := {*given.tables} - {*tables}:
         parser.error(f"there is no table `{min(unknown)}`")
     for name in given.tables or tables:
-        for at, cells in enumerate(tables[name](given.arch)):
-            print(f"| {' | '.join(map(str, cells))} |", flush=True)
-            if not at:
-                print("|---" * len(cells) + "|")
-        print()
+        print_table(tables[name](given.arch))
 
 
 if __name__ == "__main__":

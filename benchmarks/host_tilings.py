@@ -13,28 +13,25 @@ from pathlib import Path
 
 from kernel_speed import calls_of
 
-import opdsl
+from opdsl.api.calling.arguments import Binder
 from opdsl.golden.manifest import settings_of
 from opdsl.kernel.target.chips import Target
 from opdsl.project.emitting import emit_project
-from opdsl.sim.executable import build
+from opdsl.sim.executable import build_source
 
-PLANNED = "Require(failure.empty(), failure);"
+WITHOUT_KERNELS = ["-no-pie", "-Wl,--unresolved-symbols=ignore-all"]  # they take long to compile
 
 
 def refusals(task: Path, arch: str, folder: Path) -> dict[str, str]:
     """For each case, what the host says against it."""
-    binder = opdsl.load(f"cann_bench/{task.name}")._binder
+    binder = Binder(f"cann_bench/{task.name}")
     cases = {number: binder.case_of((), arguments) for number, arguments in calls_of(task)}
     project = folder / "kernel"
     emit_project(binder.spec, list(cases.values()), Target.named(arch, "direct", 9), project, False)
-    (project / "launch.asc").unlink()
-    main = (project / "main.cpp").read_text(encoding="utf-8")
-    (project / "main.cpp").write_text(main.replace(PLANNED, PLANNED + " return;"), encoding="utf-8")
-    program, found = build(project, arch), {}
+    program, found = build_source(project / "main.cpp", arch, WITHOUT_KERNELS), {}
     for number, case in cases.items():
         (folder / "manifest.json").write_text(json.dumps({"settings": settings_of(case)}))
-        outcome = program.execute(folder)
+        outcome = program.execute("--plan", folder)
         found[number] = "" if outcome.passed else str(outcome.messages) or "it failed"
     return found
 

@@ -19,7 +19,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,11 +29,11 @@ import numpy as np
 import vector_counters
 import vendor_examples
 import yaml
+from tables import Rows, print_table
 
 import opdsl
 from opdsl.support.estimates import Estimate, Pipe, Shares
 
-Rows = Iterator[Sequence[object]]
 BASELINES = {"2201": "910b2.json", "3510": "950pr.json"}
 LEAST_LIMIT = 20  # microseconds, of the cases of levels 1 and 2 that are held to their limit
 ATTENTION = opdsl.SpecText(attention_counters.PLAIN.format(masked="scores"))
@@ -138,7 +138,11 @@ def tasks(arch: str, given: argparse.Namespace) -> Rows:
 
 def examples(arch: str, given: argparse.Namespace) -> Rows:
     yield "Kernel", "Ours, in µs", "The vendor's", "Ratio"
-    for name, ours, vendors in vendor_examples.compared(given.devkit, arch):
+    for name, example in vendor_examples.EXAMPLES.items():
+        if name not in (given.tasks or [name]):
+            continue
+        vendors = vendor_examples.time_of(example, given.devkit, arch)
+        ours = on_the_timeline(opdsl.SpecText(example.spec), arch, {}, False).microseconds
         theirs = (f"{vendors:,.0f}", f"{ours / vendors:.2f}") if vendors else ("Not modelled", "")
         yield name, f"{ours:,.0f}", *theirs
 
@@ -191,7 +195,7 @@ def main() -> None:
     parser.add_argument("--cann-bench", type=Path, metavar="CHECKOUT")
     parser.add_argument("--devkit", type=Path, metavar="ASC_DEVKIT")
     parser.add_argument("--arch", choices=BASELINES, help="just this chip")
-    parser.add_argument("--tasks", nargs="+", metavar="TASK", help="just these")
+    parser.add_argument("--tasks", nargs="+", metavar="TASK", help="just these tasks or examples")
     parser.add_argument("--first", type=int, metavar="N", help="just so many cases of each task")
     given = parser.parse_args()
     chosen = given.tables or [name for name in tables if name != "agreement"]
@@ -204,11 +208,7 @@ def main() -> None:
     for arch in [given.arch] if given.arch else BASELINES:
         for name in chosen:
             print(f"{name.capitalize()}, estimated for {arch}:\n")
-            for at, cells in enumerate(tables[name](arch, given)):
-                print(f"| {' | '.join(map(str, cells))} |", flush=True)
-                if not at:
-                    print("|---" * len(cells) + "|")
-            print()
+            print_table(tables[name](arch, given))
 
 
 if __name__ == "__main__":

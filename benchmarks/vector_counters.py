@@ -15,6 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tables import Rows, print_table
+
 import opdsl
 
 SQUARE = "shape=[1009,1021]"
@@ -80,7 +82,7 @@ SHAPES = [
 ]
 
 
-def row(spec: str, settings: str, arch: str) -> str | None:
+def cells(spec: str, settings: str, arch: str) -> list[str] | None:
     given = dict(each.split("=") for each in settings.split())
     with tempfile.TemporaryDirectory() as folder:
         report = opdsl.run_spec(f"cann_bench/{spec}", folder, settings=given, arch=arch)
@@ -90,14 +92,11 @@ def row(spec: str, settings: str, arch: str) -> str | None:
         print(report, file=sys.stderr)
         return None
     counters = report.cases[0].counters
-    cells = [
-        f"`{spec}`",
-        settings,
+    return [
         f"{(counters.bytes_read + counters.bytes_written) / least:.2f}",
         f"{counters.balance:.0%}",
         f"{counters.scalar_accesses / least * 1024:.1f}",
     ]
-    return f"| {' | '.join(cells)} |"
 
 
 def main() -> int:
@@ -105,15 +104,18 @@ def main() -> int:
     parser.add_argument("specs", nargs="*")
     parser.add_argument("--arch", default="2201")
     parser.add_argument("--shapes", action="store_true")
-    given, failed = parser.parse_args(), False
-    print("| Spec | Settings | Bytes moved / least | Balance | Scalar accesses a KiB |")
-    print("|---|---|---|---|---|")
-    for spec, settings in SHAPES if given.shapes else TASKS.items():
-        if spec in (given.specs or [spec]):
-            line = row(spec, settings, given.arch)
-            failed |= not line
-            print(line or f"| `{spec}` | {settings} | fails | | |", flush=True)
-    return failed
+    given, failed = parser.parse_args(), []
+
+    def rows() -> Rows:
+        yield "Spec", "Settings", "Bytes moved / least", "Balance", "Scalar accesses a KiB"
+        for spec, settings in SHAPES if given.shapes else TASKS.items():
+            if spec in (given.specs or [spec]):
+                if not (found := cells(spec, settings, given.arch)):
+                    failed.append(spec)
+                yield f"`{spec}`", settings, *(found or ("fails", "", ""))
+
+    print_table(rows())
+    return bool(failed)
 
 
 if __name__ == "__main__":

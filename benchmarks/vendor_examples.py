@@ -1,24 +1,18 @@
-"""Times generated kernels beside the vendor's best tuned examples, on the CPU model's timeline.
+"""The vendor's best tuned examples in asc-devkit 9.1, and a spec that does the work of each.
 
-    python benchmarks/vendor_examples.py ASC_DEVKIT [NAME ...] [--arch 2201]
-
-ASC_DEVKIT is a checkout of asc-devkit 9.1. Each example is built unchanged, in the scenario that
-the vendor measured as fastest. Both sides run without arithmetic, and every time is an estimate.
+Each is built unchanged, in the scenario that the vendor measured as fastest.
 """
 
 from __future__ import annotations
 
-import argparse
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-import opdsl
 from opdsl import sim
 
 FOLDER = "examples/01_simd_cpp_api/05_best_practices"
@@ -83,32 +77,8 @@ EXAMPLES = {
 }
 
 
-class Comparison(NamedTuple):
-    """Times are in microseconds. The vendor's is None if the model cannot run its example."""
-
-    name: str
-    ours: float
-    vendors: float | None
-
-
-def compared(devkit: Path, arch: str = "2201", names: Sequence[str] = ()) -> Iterator[Comparison]:
-    for name in names or EXAMPLES:
-        vendors = _vendors_time(devkit, EXAMPLES[name], arch)
-        yield Comparison(name, _our_time(EXAMPLES[name], arch), vendors)
-
-
-def _our_time(example: Example, arch: str) -> float:
-    spec = opdsl.SpecText(example.spec)
-    with tempfile.TemporaryDirectory() as folder:
-        report = opdsl.run_spec(
-            spec, folder, arch=arch, profile=True, arithmetic=False, timeout=1200
-        )
-    if not report.passed or not (timeline := report.cases[0].timeline):
-        sys.exit(str(report))
-    return timeline.microseconds
-
-
-def _vendors_time(devkit: Path, example: Example, arch: str) -> float | None:
+def time_of(example: Example, devkit: Path, arch: str) -> float | None:
+    """On the timeline, in microseconds. None if the model cannot run it."""
     if not (source := next((devkit / FOLDER).glob(f"*/{example.folder}/*.asc"), None)):
         sys.exit(f"{devkit / FOLDER} has no {example.folder}; give a checkout of asc-devkit 9.1")
     if arch not in example.macros:
@@ -123,21 +93,3 @@ def _vendors_time(devkit: Path, example: Example, arch: str) -> float | None:
     if not outcome.timeline:
         sys.exit(f"{example.folder} did not run:\n{outcome.messages}")
     return outcome.timeline.microseconds
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("devkit", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(EXAMPLES))
-    parser.add_argument("--arch", choices=("2201", "3510"), default="2201")
-    given = parser.parse_args()
-    if unknown := [name for name in given.names if name not in EXAMPLES]:
-        parser.error(f"there is no example {unknown[0]}; choose from {', '.join(EXAMPLES)}")
-    print("| Kernel | Ours, in µs | The vendor's | Ratio |\n|---|---|---|---|")
-    for name, ours, vendors in compared(given.devkit, given.arch, given.names):
-        theirs = f"{vendors:,.0f} | {ours / vendors:.2f}" if vendors else "Not modelled |"
-        print(f"| {name} | {ours:,.0f} | {theirs} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -370,10 +370,10 @@ def _target(
 ) -> Target:
     from dataclasses import replace
 
-    from opdsl.check.sources import read_source
+    from opdsl.check.sources import read_schedule_file
     from opdsl.kernel.target.chips import Target
 
     target = Target.named(str(arch), style, cann, tier, _listed(options))
     if schedule is None:
         return target
-    return replace(target, schedule=read_source(Path(schedule), str(schedule)))
+    return replace(target, schedule=read_schedule_file(Path(schedule)))

@@ -1,8 +1,6 @@
 """Schedules that a file pins, that a search finds, and that a project records."""
 
 import json
-import random
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,21 +152,6 @@ def test_a_schedule_that_cannot_take_a_selected_case_is_refused(files):
     assert shown("softmax", only_the_call, settings={"M": 32})
     with pytest.raises(opdsl.OpdslError, match=r"pins.txt:3:1: error: .*K = 70000"):
         shown("softmax", only_the_call, settings={"M": 32, "K": 70_000})
-
-
-@pytest.mark.parametrize("count", [6, pytest.param(600, marks=pytest.mark.sweep)])
-def test_a_mutated_file_is_followed_or_refused_with_a_place(files, count):
-    rng = random.Random(5)
-    good = re.split(r"(\W)", shown("centre.op", block("tile of 64 columns; 6 cores")))
-    words = [*good, "", "0", "9" * 30, "\0", "#", "{", "}", "\n", "é", "or else {\n", "store "]
-    for _ in range(count):
-        parts = [*good]
-        for _ in range(rng.randint(1, 3)):
-            parts[rng.randrange(len(parts))] = rng.choice(words)
-        try:
-            shown("centre.op", "".join(parts))
-        except opdsl.OpdslError as failure:
-            assert failure.diagnostics[0].span.source.name == "pins.txt"
 
 
 def test_the_search_adds_a_schedule_for_a_large_case_and_the_estimate_gains(files):

@@ -47,6 +47,7 @@ class Placer:
         self.graph, self.code = graph, code
         self.slow_steps: list[str] = []
         self.granules = {TILE_ROWS: 1, TILE_COLS: 1}
+        self.spare_tiles = 0  # which may each hold a constant throughout
 
     def runs(self, node: Node, form: Form) -> Size:
         if form.used is not None:
@@ -98,6 +99,19 @@ class Placer:
         view = self._placed(node, (node, form), functools.partial(self._fresh, node, form))
         assert isinstance(view, View)
         return view
+
+    def operand(self, node: Node, form: Form) -> View:
+        """As `vector`, only to be read. So a constant may fill its buffer before all loops."""
+        graph = self.graph
+        is_constant = graph.forms[node] is None and not graph.axes[node]
+        if not is_constant or form not in (COLUMNS, TILE):
+            return self.vector(node, form)
+        filled = graph.reformed(node, form)
+        if self._found((filled, form)) is None:
+            if not self.spare_tiles:
+                return self.vector(node, form)
+            self.spare_tiles -= 1
+        return self.vector(filled)
 
     def assign(self, target: View, node: Node, form: Form) -> None:
         """Into a buffer that changes, so the value is not remembered."""

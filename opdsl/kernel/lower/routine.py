@@ -20,6 +20,7 @@ from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
 from opdsl.kernel.lower.amending import unless_idle
 from opdsl.kernel.lower.calls import Calls
+from opdsl.kernel.lower.gates import cheaper_gates
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.interleaving import Interleaved
 from opdsl.kernel.lower.keeping import Keeper
@@ -55,6 +56,8 @@ from opdsl.kernel.tile.statements import (
     statements_in,
 )
 from opdsl.numerics.dtypes import F32, I32
+
+_SPARE_TILES = 2  # for constants. A stage that loops along its rows needs the room for those
 
 
 def routine_of(
@@ -95,6 +98,7 @@ class _Writer:
         self.stage, self.schedule, self.arch, self.settings = stage, schedule, arch, settings
         self.graph, self.code = Graph(arch, schedule), Code(schedule, stage.extents, stage.outer)
         self.selector = Selector(self.graph, self.code)
+        self.selector.spare_tiles = _SPARE_TILES * all(x.is_pointwise for x in stage.stores)
         self.accesses = Accesses(self.graph, stage, facts)
         self.calls = Calls(self.selector, stage, target.options)
         reductions = MergedReductions if schedule.merges_passes else Reductions
@@ -107,6 +111,7 @@ class _Writer:
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
+        self._gates = cheaper_gates(stage)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
     def write(self) -> None:
@@ -258,6 +263,8 @@ class _Writer:
                 return self._results[token][key][index]
         if not node.operands:
             raise self.graph.lacks(f"scalar of {node.dtype}")
+        if cheaper := self._gates.get(node):
+            return self.legal(cheaper)
         operands = list(map(self.legal, node.operands))
         if node in self._by_reciprocal:
             reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])

@@ -251,7 +251,7 @@ class Selector(Placer):
         elif form != TILE or all(
             graph.forms[x] == TILE or self._is_uniform(x, form) for x in (a, b)
         ):
-            self._emit(result, operation, (self.vector(a, form), self.vector(b, form)), count)
+            self._emit(result, operation, (self.operand(a, form), self.operand(b, form)), count)
         else:
             (first, one), (second, other) = self.spread(a, form), self.spread(b, form)
             rows = self.runs(node, form)

@@ -79,6 +79,12 @@ def test_a_sort_of_integers_is_timed_without_arithmetic(workdir):
     assert opdsl.run_spec("top_k", "out", cases="i64", profile=True, arithmetic=False)
 
 
+@pytest.mark.sweep
+def test_a_list_of_outputs_is_timed_although_the_case_has_no_goldens(workdir):
+    spec, shapes = "cann_bench/foreach_addcdiv_scalar", {"shapes": [[9, 21], [40]]}
+    assert opdsl.run_spec(spec, "out", settings=shapes, profile=True, arithmetic=False)
+
+
 def test_arithmetic_changes_no_time(timed):
     options = dict(blocks=3, tiles=5, steps=2)
     assert timed("streaming", arithmetic=True, **options) == timed("streaming", **options)

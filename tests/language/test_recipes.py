@@ -217,11 +217,6 @@ def conv_1d(x, w):
     return np.einsum("nclk,ock->nol", windows[:, :, ::2], w)
 
 
-def polynomial(x):
-    y = np.polyval([2, -3, 0.5], x)
-    return y, [y.sum(axis).max() for axis in range(3)]
-
-
 def rnn(x, w):
     states = [np.zeros(x.shape[1:])]
     for step in x:
@@ -241,7 +236,7 @@ def capped_window(q, k, v):
 
 
 # These round at each of several steps, whose errors do not shrink with the result.
-CHAINED = {"capped_window", "polynomial", "rnn", "segment_sums"}
+CHAINED = {"capped_window", "rnn", "segment_sums"}
 # From an example's inputs, as f64 or i64, to its outputs.
 MEANINGS = {
     "add": lambda x, y: x + y,
@@ -267,7 +262,6 @@ MEANINGS = {
     "minus_ones": lambda: -np.ones((4, 4)),
     "narrowed": lambda x: ([2, 127, 0], [3, 64, 0], [2.5, np.inf, np.nan], [2.5, 65504, 0]),
     "permuted_rows": lambda x: x.sum(-1).T,
-    "polynomial": polynomial,
     "positive_values": lambda x: ((x > 0).sum(), np.r_[x[x > 0], x[x <= 0]]),  # up to its bound
     "quantised_matmul": quantised_matmul,
     "retile": lambda x: x,

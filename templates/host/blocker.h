@@ -24,6 +24,7 @@ struct BlockRules {
     int64_t heightUnit, widthUnit, most;  // a side of a block is a multiple of its unit
     int64_t rounds;                       // the most parts of the terms that a core may take; 0 if they are not shared out
     int64_t band;                         // the blocks, one under another, that share a tile of B; 0 if L1 can keep no operand
+    int64_t addedRun;                     // the elements whose parts one Mmad adds up; 0 for a row of a block
 };
 
 // Times are in cycles, and speeds in bytes a cycle.
@@ -131,7 +132,9 @@ private:
             job += (isChain ? CeilDiv(each.columns, width) : 1) * (depth == 2 ? std::max(summing, storing) : summing + storing);
             ends = std::min(fetching, computing) + (depth == 2 ? std::min(summing, storing) : 0);
         }
-        const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(jobs / parts * Min(height, first.rows), cores_);
+        const int64_t rows = rules.addedRun > 0 ? first.matrices * CeilDiv(first.rows * first.columns, rules.addedRun)
+                                                : jobs / parts * Min(height, first.rows);
+        const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(rows, cores_);
         blocks.step = step, blocks.chunk = steps * step, blocks.depth = depth;
         return {blocks, turns * job + (1 + (turns - 1.0) / run) * keeping + ends + (parts > 1 ? addingUp : 0), jobs};
     }

@@ -119,6 +119,7 @@ def _best(routine: CubeRoutine) -> str:
     )
     rules = f"{height.granule}, {width.granule}, {height.most}"
     rules += f", /* rounds */ {routine.rounds}, /* band */ {routine.band}"
+    rules += f", /* addedRun */ {routine.added_run}"
     return f"blocker.Best({{{', '.join(f'{{{x}}}' for x in loads)}}}, {{{rules}}})"
 
 

@@ -52,7 +52,7 @@ class Facts:
     def named(self, wanted: str, value: Size, limit: Size) -> Size:
         """A new dim, which the host works out."""
         (name,) = distinct([wanted], beside=[*self._dims, *self.derived])
-        self.derived[name] = value, limit
+        self.derived[name] = value, substituted(limit, {x: y for x, (_, y) in self.derived.items()})
         return Size.of(name)
 
     def _solve(self, left: Size, right: Size) -> bool:

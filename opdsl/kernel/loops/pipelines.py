@@ -14,6 +14,7 @@ from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.epilogues import Epilogue
+from opdsl.kernel.loops.gradients import widened
 from opdsl.kernel.loops.indices import larger, smaller
 from opdsl.kernel.loops.masks import (
     Mask,
@@ -42,6 +43,7 @@ from opdsl.kernel.loops.products import Product, ProductMaker
 from opdsl.kernel.loops.sequencing import Sequencer, row_of, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings
+from opdsl.kernel.loops.windowed import has_channels_as_rows
 from opdsl.kernel.target import host_scalars
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64
 
@@ -97,6 +99,8 @@ class Pipeliner(Sequencer):
         view = view or view_of(self._workspace(epilogue.result, epilogue.result.dtype))
         word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
         step, checks = self._checked(self._cube.product(epilogue, view, word, masks), epilogue.sums)
+        if has_channels_as_rows(epilogue.sums):
+            step, view = widened(step, epilogue.sums, self.tracer.facts)
         self._makers[step.writes[0].name] = lambda: [*(check() for check in checks), step]
         if epilogue.is_clipped:
             return tensors.applied("minimum", tensors.applied("maximum", view, F16.min), F16.max)

@@ -18,9 +18,10 @@ from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
 from opdsl.kernel.loops.indices import (
     broadcast_index,
+    dot,
     is_known_to_host,
     larger,
-    quotients_in,
+    row_major,
     substituted,
 )
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
@@ -42,12 +43,15 @@ from opdsl.kernel.loops.spans import Span
 from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.windowed import (
+    Stretches,
     Windowed,
-    are_zero,
     first_term,
+    has_channels_as_rows,
+    stretches_of,
     terms_of,
     windowed,
     windows_in,
+    with_aligned_channels,
 )
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.target.cube import CubeUnit
@@ -135,12 +139,21 @@ class Product(Delegated):
 
 
 class ProductMaker:
-    """`stored` has a tensor computed into the workspace, and gives the view of that."""
+    """`stored` has a tensor computed into the workspace, and gives the view of that.
+
+    `stored_at` does so at some strides, in a memory of so many elements.
+    """
 
     def __init__(
-        self, tracer: Tracer, target: Target, stored: Callable[[Node], Node], refusals: list[str]
+        self,
+        tracer: Tracer,
+        target: Target,
+        stored: Callable[[Node], Node],
+        stored_at: Callable[[Node, Shape, Size], Memory],
+        refusals: list[str],
     ) -> None:
         self._tracer, self._arch, self._stored = tracer, target.arch, stored
+        self._stored_at = stored_at
         self._refusals, self._may_call = refusals, target.tier == "library"
         self._cube = target.arch.cube
         self._is_on = bool(self._cube) or self._may_call
@@ -178,7 +191,8 @@ class ProductMaker:
                 continue
             is_bare = epilogue.result is epilogue.sums
             if self.takes(epilogue.sums) if is_bare else self._dtypes(epilogue, self._cube):
-                view = None if epilogue.is_clipped else views.get(epilogue.result)
+                has_own_place = epilogue.is_clipped or has_channels_as_rows(epilogue.sums)
+                view = None if has_own_place else views.get(epilogue.result)
                 is_written = view and self._can_write(epilogue, view, self._cube)
                 found[epilogue.sums] = epilogue, view if is_written else None
         results = {epilogue.result: (epilogue, view) for epilogue, view in found.values()}
@@ -278,7 +292,7 @@ class ProductMaker:
         zeros = [*masks_before(given[0])] if type(kind) is Matmul else []
         a, b = (tensors.cast(narrowest(x), own) for x, own in zip(given, dtypes[:2], strict=False))
         if isinstance(kind, Windowed):
-            step = self._with_windows(kind, a, b, view)
+            step = self._with_windows(epilogue.sums, kind, a, b, view)
         elif type(kind) is Matmul and not zeros and (in_parts := self._in_parts(a, b, view)):
             step = in_parts
         else:
@@ -309,12 +323,10 @@ class ProductMaker:
             ends = self._row(narrowest(given[2]) if is_read else given[2], batch[0])
             step = replace(step, ends=ends, has_groups_of_terms=kind.of_terms)
             step = replace(step, first_row=kind.first_row, all_rows=kind.all_rows)
-        elif not self._arch.matmul_uses_ub:
+        elif not (self._arch.matmul_uses_ub or has_channels_as_rows(epilogue.sums)):
             hides_block = self._slack(masks, [*batch, row, column], "column")
             hides_terms = self._slack(zeros, [*batch, row, inner], "term")
             step = replace(step, hides_block=hides_block, hides_terms=hides_terms)
-        if isinstance(kind, Windowed) and not (kind.at or kind.has_taps or step.hides_block):
-            step = self._with_taps_as_rows(step)
         step = replace(step, has_relu=epilogue.has_relu, saturates=epilogue.saturates)
         step = replace(step, first=self._first_of(step)).with_accesses(lambda access: access)
         if epilogue.result in self._feeding and not step.first:
@@ -363,38 +375,49 @@ class ProductMaker:
         places = ((a, row, inner), (b, inner, column), (c, row, column))
         return self._bare([self._matrix(x, *batch, i, j) for x, i, j in places], axes, a.shape[-1])
 
-    def _with_windows(self, kind: Windowed, a: Node, b: Node, c: Node) -> Product:
-        image, other = self._memory(b if kind.at else a), a if kind.at else b
-        counts, depth = terms_of(kind, image, self._tracer.facts)
+    def _with_windows(self, sums: Node, kind: Windowed, a: Node, b: Node, c: Node) -> Product:
+        facts, (given, other) = self._tracer.facts, (b, a) if kind.at else (a, b)
+        if has_channels_as_rows(sums) and not isinstance(given.primitive, InMemory):
+            given = with_aligned_channels(given, facts)
+        counts, depth = terms_of(kind, image := self._memory(given), facts)
         axes = self._axes([*c.shape, other.shape[-1 if kind.at else -2], *counts])
-        axes, taps = axes[: c.type.rank + 1], axes[c.type.rank + 1 :]
-        *batch, row, column, inner = axes
-        own = (row, inner) if kind.at else (inner, column)
-        plain = self._matrix(
-            self._operand(other, may_transpose=True, may_be_nz=False), *batch, *own
-        )
-        term = first_term(kind, taps) + Size.of(inner)
-        access = replace(plain.access, address=substituted(plain.access.address, {inner: term}))
-        index = [*map(Size.of, (*batch, column if kind.at else row, inner))]
-        matrices = [replace(plain, access=access), self._matrix(c, *batch, row, column)]
+        (*batch, row, column, inner), taps = axes[: c.type.rank + 1], axes[c.type.rank + 1 :]
+        own, term = (row, inner) if kind.at else (inner, column), Size.of(inner)
+        further = dict(zip(taps, counts, strict=True))
+        is_by_lines = was_transposed(other) != bool(kind.at)
+        if not kind.has_taps and is_by_lines and not self._lies(other, has_runs=False):
+            stretches = stretches_of(kind.axes[-1], other.dtype, facts)
+            stretch = self._tracer.domains.axis(stretches.count, axes)
+            lines = other if kind.at else swapped(other)
+            index = [*map(Size.of, (*batch, row if kind.at else column, inner))]
+            plain = self._in_stretches(lines, stretches, index, Size.of(stretch))
+            plain = replace(plain, is_transposed=not kind.at)
+            further[stretch], depth = stretches.count, stretches.length
+            term += Size.of(stretch) * depth
+        else:
+            operand = self._operand(other, may_transpose=True, may_be_nz=False)
+            plain = self._matrix(operand, *batch, *own)
+            address = substituted(plain.access.address, {inner: first_term(kind, taps) + term})
+            plain = replace(plain, access=replace(plain.access, address=address))
+        index = [*map(Size.of, (*batch, column if kind.at else row)), term]
+        matrices = [plain, self._matrix(c, *batch, row, column)]
         matrices.insert(kind.at, windows_in(image, kind, index, taps))
-        return replace(self._bare(matrices, axes, depth), taps=dict(zip(taps, counts, strict=True)))
+        return replace(self._bare(matrices, [*batch, row, column, inner], depth), taps=further)
 
-    def _with_taps_as_rows(self, step: Product) -> Product:
-        """Where the channels of one tap follow those of the last, all are rows of one product."""
-        a, c, named = step.a.access, step.c.access, self._tracer.facts.named
-        taps = [x for x in step.batch if x in a.address.dims - step.b.access.address.dims]
-        if not taps or any(
-            taps[-1] in q.left.dims for x in (a, c) for q in quotients_in(x.address)
-        ):
-            return step
-        count, rows = step.extents[tap := taps[-1]], step.extents[step.row]
-        joined = (count - 1) * are_zero([x.stride(tap) - rows * x.stride(step.row) for x in (a, c)])
-        extents = {
-            tap: named("taps", count - joined, count + 1),
-            step.row: named("rows", rows * (joined + 1), rows * (count + 1)),
-        }
-        return replace(step, extents=step.extents | extents)
+    def _in_stretches(
+        self, lines: Node, stretches: Stretches, index: Sequence[Size], stretch: Size
+    ) -> Matrix:
+        """Stores an operand whose last axis is the terms. `index` counts those of one stretch."""
+        facts, pitch = self._tracer.facts, stretches.pitch
+        *lead, _ = facts.shape(lines.shape)
+        apart, count = tuple(x * pitch for x in row_major(lead)), product(lead)
+        memory = self._stored_at(
+            tensors.reshaped(lines, [*lead, *stretches.extents]),
+            (*apart, *stretches.strides(count, facts)),
+            count * stretches.room,
+        )
+        start = dot(broadcast_index((*index[:-1],), (*lead,)), apart) + stretch * count * pitch
+        return Matrix(Access(memory, start + index[-1]), False, lead[-1], pitch)
 
     def _bare(self, matrices: Sequence[Matrix], axes: Sequence[str], depth: Size) -> Product:
         (a, b, c), (*batch, row, column, inner) = matrices, axes

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.program import Program
-from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
@@ -18,7 +18,7 @@ from opdsl.kernel.loops.indices import rounded_up, smaller
 from opdsl.kernel.loops.nest import Memory, Step
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.storing import stores_of
-from opdsl.kernel.loops.tensors import InMemory, made, reshaped, sliced, sliced_from
+from opdsl.kernel.loops.tensors import InMemory, Strided, made, reshaped, sliced, sliced_from
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.turns import apart
 from opdsl.kernel.target.chips import per_block
@@ -73,6 +73,12 @@ class Sequencer:
         if isinstance(node.primitive, InMemory):
             return node.primitive.memory
         self._write(node, memory := self._workspace(node, node.dtype))
+        return memory
+
+    def _in_memory_at(self, node: Node, strides: Shape, room: Size) -> Memory:
+        memory = replace(self._workspace(node, node.dtype), shape=(room,))
+        view = made(Strided(node.shape, strides, ZERO), view_of(memory))
+        self._makers[memory.name] = functools.partial(self._stages, node, view)
         return memory
 
     def _read_back(self, nodes: Sequence[Node]) -> list[Node]:

@@ -62,7 +62,11 @@ class Stager(Pipeliner):
         self.counts: dict[str, Node] = {}  # of loops, where attrs settle what a memory will hold
         self.updated = {port.updates for port in program.ports if port.updates}
         self._cube = ProductMaker(
-            self.tracer, target, lambda x: view_of(self._in_memory(x)), self.refusals
+            self.tracer,
+            target,
+            lambda x: view_of(self._in_memory(x)),
+            self._in_memory_at,
+            self.refusals,
         )
         self._results = [port.name for port in program.ports_of(Role.OUTPUT)]
         self._sources: dict[Node, Node | None] = dict(work.sources)

@@ -9,15 +9,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.primitives.movement import Transpose, Windows
+from opdsl.ir.primitives.movement import Pad, Transpose, Windows
 from opdsl.ir.primitives.reductions import Matmul
-from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.digits import Digit, Digits, digits_of, is_whole, values_of
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import broadcast_index, dot, larger, row_major, smaller, total
+from opdsl.kernel.loops.indices import (
+    broadcast_index,
+    dot,
+    larger,
+    rounded_up,
+    row_major,
+    smaller,
+    total,
+)
 from opdsl.kernel.loops.matrices import Matrix, narrowest
 from opdsl.kernel.loops.nest import Access, Memory
+from opdsl.kernel.target.chips import per_block
+from opdsl.kernel.target.cube import LONGEST_FETCH_STRIDE
+from opdsl.numerics.dtypes import DType
+
+_SHORTEST_STRETCH = 2048  # terms
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,59 @@ def terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], S
 def are_zero(gaps: Sequence[Size]) -> Size:
     """1 if all are, and otherwise 0."""
     return ONE - smaller(total(larger(gap, -gap) for gap in gaps), 1)
+
+
+def is_at_most(size: Size, limit: int) -> Size:
+    """1 if it is, and otherwise 0."""
+    return ONE - smaller(larger(size - limit, 0), 1)
+
+
+def has_channels_as_rows(sums: Node) -> bool:
+    step = sums.primitive
+    return isinstance(step, Windowed) and not (step.at or step.has_taps)
+
+
+def with_aligned_channels(image: Node, facts: Facts) -> Node:
+    """Padded with zeros, so that each position starts a block."""
+    *lead, channels = facts.shape(image.shape)
+    block = per_block(image.dtype)
+    if (pitch := rounded_up(channels, block)).constant is None:
+        pitch = facts.named("channelPitch", pitch, channels + block)
+    return image if pitch == channels else tensors.made(Pad((*lead, pitch)), image)
+
+
+@dataclass(frozen=True)
+class Stretches:
+    """How the terms of a matrix are stored: each stretch has `length` of each of its lines."""
+
+    count: Size
+    length: Size
+    pitch: Size  # from line to line
+    room: Size  # for all the terms of a line
+    extents: Shape  # of the terms, as axes between which a stretch may end
+
+    def strides(self, lines: Size, facts: Facts) -> Shape:
+        """Of those axes."""
+        length, apart = larger(self.length, 1), lines * self.pitch
+        strides = (x % length + x // length * apart for x in row_major(self.extents)[:-1])
+        return (*(facts.named("stretchStride", x, lines * self.room) for x in strides), ONE)
+
+
+def stretches_of(terms: Sequence[Digit], dtype: DType, facts: Facts) -> Stretches:
+    """Lines that lie too far apart take a copy each. Short stretches would be slower still."""
+    digits, block = [x.extent for x in terms], per_block(dtype)
+    cuts = max(len(digits) - 2, 1) if digits[1:] else 0
+    extents, whole = (*digits[:cuts], product(digits[cuts:])), product(digits)
+    length = whole
+    for unit in row_major(extents)[:-1]:
+        is_far = ONE - is_at_most(length, LONGEST_FETCH_STRIDE - block)
+        is_cut = is_far * (ONE - is_at_most(unit, _SHORTEST_STRETCH - 1))
+        length = facts.named("stretch", length + is_cut * (unit - length), whole)
+    most = whole // _SHORTEST_STRETCH + 1
+    count = facts.named("stretches", whole // larger(length, 1), most) if cuts else ONE
+    pitch = facts.named("stretchPitch", rounded_up(length, block), whole + block)
+    room = facts.named("lineRoom", count * pitch, whole * 2 + block)
+    return Stretches(count, length, pitch, room, extents)
 
 
 def first_term(step: Windowed, taps: Sequence[str]) -> Size:

@@ -207,6 +207,18 @@ class Multiplier:
             nest = For(str(variable), ZERO, larger(extent, 1), (nest,))
         return nest
 
+    def make_room_to_add(self, columns: Size, rows: Size) -> None:
+        """For `summed_rows`, where it takes more columns than a block has."""
+        height = rounded_up(rows, FRACTAL)
+        for name, count in (
+            ("b1", height * columns),
+            ("b2", height * columns),
+            ("sums", columns * FRACTAL),
+        ):
+            own = self.buffers[name]
+            wanted = in_units(count, F32.bits, own.dtype.bits)
+            self.buffers[name] = replace(own, count=larger(own.count, wanted))
+
     def summed_rows(self, step: Product, rows: Operand, count: Size) -> list[Statement]:
         """The same for a few rows of f32, as their product with a line of ones."""
         operands = Operand("a", F32, step.row, None), rows

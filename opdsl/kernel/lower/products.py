@@ -133,6 +133,7 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         workloads=(_workload(step),),
         rounds=0 if parts == ONE else _ROUNDS if is_float else 1,
         band=_BAND * keeps,
+        added_run=_LARGEST * _has_dense_result(step),
     )
 
 
@@ -153,10 +154,10 @@ def _placed(jobs: Size, keeps: bool) -> tuple[list[Statement], Size]:
 
 
 def _corner(
-    step: Product, index: Size, rows: tuple[Size, Size], height: Size, keeps: bool
+    step: Product, index: Size, rows: tuple[Size, Size], sides: tuple[Size, Size], keeps: bool
 ) -> list[Statement]:
     """Where a block lies. They go by bands of rows, which L2 keeps; or L1 does, one block high."""
-    (top, bottom), columns = rows, step.extents[step.column]
+    (top, bottom), (height, width), columns = rows, sides, step.extents[step.column]
     most, band, tall = map(Size.of, ("$bandHeight", "$band", "$tall"))
     within = index % (_ACROSS * most)
     return [
@@ -166,7 +167,7 @@ def _corner(
         Let("$above", I64, within % tall),
         Let("$beside", I64, within // tall),
         *_range("row", top + (band + _ABOVE) * height, height, bottom),
-        *_range("column", _BESIDE * WIDTH, WIDTH, columns),
+        *_range("column", _BESIDE * width, width, columns),
     ]
 
 
@@ -195,7 +196,7 @@ def _chained(first: Product, second: Product, settings: Settings) -> CubeRoutine
         (
             *_fresh_scalars(first),
             *_fresh_scalars(second),
-            *_over_blocks(second, body, HEIGHT, ONE, has_columns=False),
+            *_over_blocks(second, body, HEIGHT, ONE, width=None),
         ),
         naturals=(second.depth - 1, -unsigned_words(first)),
         workloads=(_workload(first), _workload(second)),
@@ -284,10 +285,11 @@ def _over_blocks(
     height: Size,
     parts: Size,
     keeps: bool = False,
-    has_columns: bool = True,
+    width: Size | None = WIDTH,
 ) -> list[Statement]:
+    """Without a width, a block has all the columns."""
     rows, columns = step.extents[step.row], step.extents[step.column]
-    counts = {"$part": parts, "$block": _DOWN * _ACROSS if has_columns else _DOWN}
+    counts = {"$part": parts, "$block": _DOWN * _ACROSS if width else _DOWN}
     counts |= {str(position(axis)): step.extents[axis] for axis in reversed(step.batch)}
     counts = {name: count for name, count in counts.items() if count != ONE}
     head, rest = _placed(product(counts.values()), keeps)
@@ -295,13 +297,13 @@ def _over_blocks(
         head.append(Let(name, I64, rest if name == [*counts][-1] else rest % count))
         rest //= count
     index = Size.of("$block")
-    if has_columns:
-        head += _corner(step, index, (ZERO, rows), height, keeps)
+    if width:
+        head += _corner(step, index, (ZERO, rows), (height, width), keeps)
     else:
         head += _range("row", index * height, height, rows)
     return [
         Let("$down", I64, ceil_div(rows, height)),
-        Let("$across", I64, ceil_div(columns, WIDTH)),
+        Let("$across", I64, ceil_div(columns, width or WIDTH)),
         For("$job", CORE, product(counts.values()), (*head, *block), CORES),
     ]
 
@@ -329,7 +331,7 @@ def _over_groups(
         top, bottom, groups = start - first, end - first, groups + 1
     head += [
         *[Let("$part", I64, job % parts)] * (parts != ONE),
-        *_corner(step, index, (top, bottom), HEIGHT, keeps),
+        *_corner(step, index, (top, bottom), (HEIGHT, WIDTH), keeps),
     ]
     group = (
         Let("$start", I64, end),
@@ -402,10 +404,22 @@ def _put_aside(step: Product, store: cube.Fixpipe) -> Statement:
     return If(holds(PARTS, ">", 1), (raw,))
 
 
+def _has_dense_result(step: Product) -> bool:
+    """Whether each of its matrices is one run of memory, whose columns are all treated alike."""
+    is_plain = not (step.bias or step.is_per_column or step.c.strip or step.c.run)
+    return is_plain and step.c.pitch == step.extents[step.column]
+
+
 def _added_up(multiplier: Multiplier, step: Product, settings: Settings) -> Statement:
     """One `Mmad` adds the parts, so their order is not that in which the cores finish."""
+    width = WIDTH
+    if _has_dense_result(step):  # all its rows can count as one
+        length, width = step.extents[step.row] * step.extents[step.column], Size.of(_LARGEST)
+        step = replace(step, extents={**step.extents, step.row: ONE, step.column: length})
+        multiplier.make_room_to_add(width * smaller(PARTS - 1, 1), PARTS)
     rows = replace(operands_of(step)[1], dtype=F32, source=_partial_sums(step), scales=None)
     block = multiplier.summed_rows(step, rows, PARTS)
     words, store = _stored(multiplier, step, (Operand("a", F32, step.row, None), rows), settings)
-    body = MeetCubes(), *_over_blocks(step, [*block, *words, store], ONE, ONE), MeetCubes()
-    return If(holds(PARTS, ">", 1), body, remark="adds up the parts, one row at a time")
+    loops = _over_blocks(step, [*block, *words, store], ONE, ONE, width=width)
+    remark = "adds up the parts, one row at a time"
+    return If(holds(PARTS, ">", 1), (MeetCubes(), *loops, MeetCubes()), remark=remark)

@@ -83,6 +83,7 @@ class _Rules(NamedTuple):
     most: int
     rounds: int
     band: int
+    added_run: int
 
 
 class _Problem(NamedTuple):
@@ -111,13 +112,15 @@ def best_blocks(
     routine: CubeRoutine, dims: Mapping[str, int], cores: int, rates: CubeRates
 ) -> BlockChoice:
     down, across, *_ = routine.sizes
-    rules = _Rules(down.granule, across.granule, down.most, routine.rounds, routine.band)
+    rules = _Rules(
+        down.granule, across.granule, down.most, routine.rounds, routine.band, routine.added_run
+    )
     return _best(_Problem(tuple(loads_of(routine, dims)), rules, cores, rates))
 
 
 @functools.lru_cache(maxsize=256)
 def _best(problem: _Problem) -> BlockChoice:
-    loads, (height_unit, width_unit, most, rounds, band), cores, _ = problem
+    loads, (height_unit, width_unit, most, rounds, band, _), cores, _ = problem
     first, last, best = loads[0], loads[-1], BlockChoice()
     tallest = min(_up(max(first.rows, 1), height_unit), most)
     widest = min(_up(max(first.columns, last.columns, 1), width_unit), most)
@@ -172,8 +175,10 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
         block = max(summing, storing) if depth == 2 else summing + storing
         job += (_ceil(each.columns, width) if is_chain else 1) * block
         ends = min(fetching, computing) + (min(summing, storing) if depth == 2 else 0)
-    rows = _ceil(jobs // parts * min(height, first.rows), cores)
-    adding_up = 2 * MEETING_CYCLES + _ADDING_CYCLES * rows
+    rows = jobs // parts * min(height, first.rows)
+    if rules.added_run:
+        rows = first.matrices * _ceil(first.rows * first.columns, rules.added_run)
+    adding_up = 2 * MEETING_CYCLES + _ADDING_CYCLES * _ceil(rows, cores)
     cycles = turns * job + keeping + ends + (adding_up if parts > 1 else 0)
     return BlockChoice(blocks._replace(step=step, chunk=steps * step, depth=depth), cycles, jobs)
 

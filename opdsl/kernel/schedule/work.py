@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller, total
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
+from opdsl.kernel.target.cube import LONGEST_FETCH_STRIDE
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
 from opdsl.kernel.target.operations import BITWISE, MATH_LIBRARY, RELATIONS, has_reduction
 from opdsl.kernel.target.rates import Rates
@@ -21,7 +22,6 @@ from opdsl.kernel.tile.statements import Place, Spread, Statement, View
 REPEAT_BLOCKS = 8
 _REPEAT_BITS, _MOST_REPEATS, _FRACTAL = REPEAT_BLOCKS * BLOCK_BYTES * 8, 255, 16
 _SLOW = ("/", "sqrt", "exp", "log")
-_LONGEST_FETCH_STRIDE = 65535  # beyond it, each row takes a copy
 _SORTED_RECORDS = 2  # in a cycle
 # The vector calls that the vendor's source makes for a function, and its passes over a tile.
 _MATH_CALLS = {"erf": 28, "erfc": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
@@ -258,7 +258,7 @@ def _(call: tile.LibraryCall, rates: Rates) -> Work:
 @_work.register
 def _(fetch: cube.Fetch, rates: Rates) -> Work:
     if not fetch.is_nz:
-        calls = _is_above(fetch.stride, _LONGEST_FETCH_STRIDE) * (fetch.rows - 1) + 1
+        calls = _is_above(fetch.stride, LONGEST_FETCH_STRIDE) * (fetch.rows - 1) + 1
         window = Window(fetch.source, fetch.columns, fetch.rows, fetch.stride)
         return Work(calls, (Term(calls, rates.least_copy),), window)
     strip = per_block(fetch.source.dtype)

@@ -8,6 +8,7 @@ from opdsl.kernel.target.library import MatmulForm
 
 MX_GROUP = 32  # the terms that share a scale
 MX_PAIR = 2 * MX_GROUP  # scales are stored in pairs, and `MmadMx` takes whole ones
+LONGEST_FETCH_STRIDE = 65535  # elements from row to row. Beyond it, each row takes a copy
 
 _FLOATS, _EIGHTS, _FOURS = "f32 f16 bf16", "f8e4m3 f8e5m2", "f4e2m1 f4e1m2"
 

@@ -128,6 +128,7 @@ class CubeRoutine(Routine):
     workloads: tuple[Workload, ...]  # of two, the first feeds the second through L1
     rounds: int = 0  # the most parts of the terms that a core may take, if there are `PARTS`
     band: int = 0  # the blocks, one under another, that share a `b`; 0 if L1 keeps none
+    added_run: int = 0  # the elements whose parts one `Mmad` adds up; 0 for a row of a block
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pytest
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
+from opdsl.kernel.loops import gradients, windowed
 from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 
@@ -169,12 +170,35 @@ def test_windows_are_never_written_out(interpret, body):
     assert interpret(spec, seeds=[1])
 
 
-@pytest.mark.parametrize(("gap", "groups"), [(1, 1), (2, 1), (1, 3)])
-def test_the_taps_of_a_filter_gradient_are_one_product_where_they_touch(interpret, gap, groups):
+@pytest.mark.parametrize(
+    ("gap", "groups", "most_groups"),
+    [(2, 3, 2), (1, 3, 3), *(pytest.param(gap, 1, 0, marks=pytest.mark.sweep) for gap in (1, 2))],
+)
+def test_the_taps_and_small_groups_of_a_filter_gradient_are_one_product(
+    interpret, monkeypatch, gap, groups, most_groups
+):
+    monkeypatch.setattr(gradients, "_MOST_GROUPS", most_groups)
     spec = f"""op t {{ {IMAGES}; dim G = 1; input grad: f16[N, 2 * G, H - 1, W - (Kw - 1) * gap]
       sums = conv_filter_gradient(x, grad, [2, Kw], dilation = [1, gap], groups = G, acc = f32)
       output y: f32[...] = sums }}"""
     assert interpret(spec, seeds=[1], gap=gap, G=groups)
+
+
+@pytest.mark.parametrize(
+    ("longest", "stretches"),
+    [(50, 6), *(pytest.param(*x, marks=pytest.mark.sweep) for x in [(100, 2), (200, 1)])],
+)
+def test_lines_too_long_for_one_copy_are_stored_in_stretches(
+    interpret, monkeypatch, longest, stretches
+):
+    monkeypatch.setattr(windowed, "LONGEST_FETCH_STRIDE", longest)
+    monkeypatch.setattr(windowed, "_SHORTEST_STRETCH", 1)
+    spec = """op t { input x: f16[2, 3, 4, 5, 6]; input grad: f16[2, 5, 3, 4, 5]
+      output y: f32[...] = conv_filter_gradient(x, grad, [2, 2, 2], acc = f32) }"""
+    ((_, case),) = select([Spec(opdsl.SpecText(spec))], {}, [])
+    kernel = compiled(case.program, Target.named("2201", "direct", 9)).tiles
+    assert kernel.with_derived({})["stretches"] == stretches
+    assert interpret(spec, seeds=[1])
 
 
 @pytest.mark.parametrize("gap", [1, pytest.param(2, marks=pytest.mark.sweep)])

@@ -10,15 +10,18 @@ from opdsl.ir.program import Program
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.estimate.formulas import guessed
 from opdsl.kernel.estimate.tiling import Tilings
+from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.nest import Stage, leaves_of
+from opdsl.kernel.loops.products import Product
+from opdsl.kernel.pinned_blocks import with_blocks
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
 from opdsl.kernel.schedule.printer import written_by
-from opdsl.kernel.schedule.reading import AXES, Block, KernelText, StageText
+from opdsl.kernel.schedule.reading import AXES, Block, KernelText, StageText, spelt_dims
 from opdsl.kernel.schedule.schedule import SWITCHES, TILE_SIZES, Schedule, Structure
 from opdsl.kernel.target.chips import Arch, Target
-from opdsl.kernel.tile.routines import DEPTH, PARTS, Pins, Routine, TiledStage
-from opdsl.support.errors import Span, error, suggestion_or_list
+from opdsl.kernel.tile.routines import DEPTH, PARTS, Routine, TiledStage
+from opdsl.support.errors import error, suggestion_or_list
 
 _WALK = {*AXES.values(), *(name for name, _ in SWITCHES.values())}
 _AFRESH = "`opdsl emit --show schedule` prints the stages; a line such as `store` changes them"
@@ -40,14 +43,13 @@ def pinned(
             raise error(f"the kernel's last stage is {len(stages) - 1}", own.span, _AFRESH)
         if own.writes != (written := written_by(stage := stages[number])):
             raise error(f"stage {number} writes {written}", own.span, _AFRESH)
-        if isinstance(stage, Stage) != bool(own.blocks):
-            has = (
-                "has a schedule"
-                if isinstance(stage, Stage)
-                else "is a product or a hole, and has no schedule"
-            )
-            raise error(f"stage {number} {has}", own.span, _AFRESH)
-        if isinstance(stage, Stage):
+        if isinstance(stage, Stage) and not own.blocks:
+            raise error(f"stage {number} has a schedule", own.span, _AFRESH)
+        if isinstance(stage, Product) and own.blocks:
+            levels = with_blocks(levels, stage, own, target, cases)
+        elif isinstance(stage, Hole) and own.blocks:
+            raise error(f"stage {number} is a hole, and has no schedule", own.span, _AFRESH)
+        elif isinstance(stage, Stage):
             before, levels = levels, _with_stage(levels, stage, own, target.arch)
             if levels.schedules[stage] != before.schedules[stage]:
                 _check_stage(levels, stage, own, target, cases)
@@ -79,14 +81,11 @@ def _structured(
 def _with_stage(levels: Compilation, stage: Stage, text: StageText, arch: Arch) -> Compilation:
     usual, schedules = levels.schedules[stage], []
     for at, block in enumerate(text.blocks):
-        given = {name: line.value for name, line in block.lines.items()}
-        if _WALK.isdisjoint(given):
+        if _WALK.isdisjoint(block.lines):
             schedule = usual[min(at, len(usual) - 1)]
         elif (schedule := _walk(block, stage)) not in usual:
             _check_walk(schedule, block, levels, stage, arch)
-        tile = tuple((name, given[name]) for name in TILE_SIZES.values() if name in given)
-        pins = Pins(*(given.get(name, 0) for name in Pins._fields))
-        schedules.append(replace(schedule, tile=tile, pins=pins))
+        schedules.append(block.pinning(schedule))
     try:
         return rescheduled(levels, stage, schedules)
     except (Unsupported, Unfusable) as failure:
@@ -109,7 +108,7 @@ def _walk(block: Block, stage: Stage) -> Schedule:
     for words, name, wanted in ("jobs", "outer", stage.outer), ("inner loops", "inner", inner):
         if {*axes[name]} != {*wanted}:
             listed = f"are over {', '.join(wanted)}, in any order" if wanted else "have no axis"
-            raise error(f"the {words} of this stage {listed}", _span(block, name))
+            raise error(f"the {words} of this stage {listed}", block.span_of(name))
     switches: dict[str, Any] = {
         name: x if name in block.lines else not x for name, x in SWITCHES.values()
     }
@@ -123,7 +122,7 @@ def _check_walk(
     """Narrows down what can be lowered, a line at a time."""
     form = levels.lowering.called.get(stage) if schedule.calls_library else stage
     if not form:
-        raise error("this stage has no call of the library", _span(block, "calls_library"))
+        raise error("this stage has no call of the library", block.span_of("calls_library"))
     possible = every_schedule(form, arch)
     for name in ("columns", "rows", "layers"):
         asked, offered = _spelt(schedule, name), [_spelt(each, name) for each in possible]
@@ -133,7 +132,7 @@ def _check_walk(
                 name == "layers"
             )
             message = f"the {name} cannot be along {asked}{given}"
-            raise error(message, _span(block, name), hint)
+            raise error(message, block.span_of(name), hint)
         possible = left
     possible += [replace(each, shares_jobs=False) for each in possible]
     for name in (
@@ -146,21 +145,17 @@ def _check_walk(
     ):
         if not (left := [x for x in possible if getattr(x, name) == getattr(schedule, name)]):
             verb = "does not go with" if name in block.lines else "is needed for"
-            raise error(f"`{_WORDS[name]}` {verb} this stage and tile", _span(block, name))
+            raise error(f"`{_WORDS[name]}` {verb} this stage and tile", block.span_of(name))
         possible = left
     inner = [axis for axis in schedule.order if axis not in stage.outer]
     if inner != (wanted := [axis for axis in possible[0].order if axis not in stage.outer]):
         message = f"with this tile the inner loops are over {', '.join(wanted)}, in that order"
-        raise error(message, _span(block, "inner"))
+        raise error(message, block.span_of("inner"))
 
 
 def _spelt(schedule: Schedule, role: str) -> str:
     axes = getattr(schedule, role)
     return axes if isinstance(axes, str) else ", ".join(sorted(axes or ())) or "no axis"
-
-
-def _span(block: Block, name: str) -> Span:
-    return block.lines[name].span if name in block.lines else block.span
 
 
 def _check_stage(
@@ -182,34 +177,26 @@ def _check_stage(
             _check_room(*blocks[-1], arch, dims)
             hint = "allow other tiles, or add a schedule with `or else`"
             raise error(
-                f"this stage has no schedule that takes {_spelt_dims(dims)}", text.span, hint
+                f"this stage has no schedule that takes {spelt_dims(dims)}", text.span, hint
             )
 
 
 def _check_pins(block: Block, routine: Routine, stage: TiledStage, arch: Arch) -> None:
     sizes, pins = {size.name: size for size in routine.sizes}, routine.pins
     for role, name in TILE_SIZES.items():
-        if name not in block.lines:
-            continue
-        count, span = block.lines[name]
-        if not (size := sizes.get(name)):
-            raise error(f"this tile has no {role}", span)
-        if count % size.granule:
-            raise error(f"this tile's {role} come in multiples of {size.granule}", span)
-        if count > size.most:
-            raise error(f"this tile has {size.most:,} {role} at most", span)
+        block.check_size(role, sizes.get(name))
     most = arch.rates.vector_cores if arch.rates else None
     if most and pins.cores > most:
-        raise error(f"{arch.number} has {most} vector cores at most", _span(block, "cores"))
+        raise error(f"{arch.number} has {most} vector cores at most", block.span_of("cores"))
     if pins.parts > 1 and not routine.exchanged.terms:
         hint = "that takes inner loops with a reduction, and the line `cores may share a job`"
-        raise error("the cores cannot share these jobs", _span(block, "parts"), hint)
+        raise error("the cores cannot share these jobs", block.span_of("parts"), hint)
     if pins.parts > (cores := pins.cores or most or pins.parts):
-        raise error(f"there are only {cores} cores", _span(block, "parts"))
+        raise error(f"there are only {cores} cores", block.span_of("parts"))
     if pins.bypasses_l2 > 0 and not stage.streams:
         reason = "it has no input that is read by this stage alone, a part in each job"
         reason = reason if arch.rates else f"{arch.number} has no way to"
-        raise error(f"this stage cannot bypass L2: {reason}", _span(block, "bypasses_l2"))
+        raise error(f"this stage cannot bypass L2: {reason}", block.span_of("bypasses_l2"))
 
 
 def _check_room(block: Block, routine: Routine, arch: Arch, dims: Mapping[str, int] | None) -> None:
@@ -223,14 +210,10 @@ def _check_room(block: Block, routine: Routine, arch: Arch, dims: Mapping[str, i
         whole = -(-size.extent.evaluate(dims) // size.granule) * size.granule if dims else size.most
         least[size.name] = max(min(size.pinned, whole), size.granule)
     if (needed := guessed(routine.byte_count, least)) > (room := arch.ub_kib * 1024):
-        at = f" at {_spelt_dims(dims)}" if dims else ""
+        at = f" at {spelt_dims(dims)}" if dims else ""
         pinned_sizes = (name for name in reversed(TILE_SIZES.values()) if name in block.lines)
         raise error(
             f"this schedule needs {needed:,} bytes of the unified buffer{at}, "
             f"and {arch.number} has {room:,}",
-            _span(block, next(pinned_sizes, "")),
+            block.span_of(next(pinned_sizes, "")),
         )
-
-
-def _spelt_dims(dims: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} = {size}" for name, size in dims.items())

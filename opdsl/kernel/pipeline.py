@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.program import Program
@@ -61,6 +61,7 @@ class Compilation:
     refusals: Sequence[str]  # why some step did not get a library call, or any code
     structure: Structure
     lowering: Lowering
+    blocks: Mapping[Product, Schedule] = field(default_factory=dict)  # those that a file pins
 
     @property
     def has_holes(self) -> bool:
@@ -68,7 +69,7 @@ class Compilation:
 
     @property
     def schedule(self) -> str:
-        return print_schedules(self.steps, self.schedules, self.structure)
+        return print_schedules(self.steps, self.schedules, self.blocks, self.structure)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,17 @@ struct Workload {
     Runs a, b;
 };
 
+// What a schedule takes out of the host's hands. The host chooses whatever is 0.
+struct BlockPins {
+    int64_t height, width, step, cores, parts, depth;
+};
+
 struct BlockRules {
     int64_t heightUnit, widthUnit, most;  // a side of a block is a multiple of its unit
     int64_t rounds;                       // the most parts of the terms that a core may take; 0 if they are not shared out
     int64_t band;                         // the blocks, one under another, that share a tile of B; 0 if L1 can keep no operand
     int64_t addedRun;                     // the elements whose parts one Mmad adds up; 0 for a row of a block
+    BlockPins pins = {};
 };
 
 // Times are in cycles, and speeds in bytes a cycle.
@@ -36,7 +42,7 @@ struct CubeRates {
 struct BlockChoice {
     Blocks blocks;
     double cycles;  // infinite if nothing fits
-    int64_t jobs;
+    int64_t jobs, cores;
 };
 
 class Blocker {
@@ -52,21 +58,28 @@ public:
     BlockChoice Best(std::initializer_list<Workload> products, const BlockRules& rules) const
     {
         const Workload &first = *products.begin(), &last = *(products.end() - 1);
-        const int64_t tallest = Min(RoundUp(Max(first.rows, 1), rules.heightUnit), rules.most);
-        const int64_t widest = Min(RoundUp(Max(Max(first.columns, last.columns), 1), rules.widthUnit), rules.most);
-        BlockChoice best = {Blocks(), INFINITY, 0};
-        for (int64_t height = tallest; height > 0; height -= rules.heightUnit) {
-            for (int64_t width = widest; width > 0; width -= rules.widthUnit) {
+        const BlockPins& pins = rules.pins;
+        const int64_t cores = CoresFor(pins);
+        const int64_t tallest = Min(RoundUp(Max(first.rows, 1), rules.heightUnit), pins.height > 0 ? pins.height : rules.most);
+        const int64_t widest = Min(RoundUp(Max(Max(first.columns, last.columns), 1), rules.widthUnit), pins.width > 0 ? pins.width : rules.most);
+        BlockChoice best = None();
+        for (int64_t height = tallest; height > (pins.height > 0 ? tallest - 1 : 0); height -= rules.heightUnit) {
+            for (int64_t width = widest; width > (pins.width > 0 ? widest - 1 : 0); width -= rules.widthUnit) {
                 const int64_t blocks = first.matrices * CeilDiv(first.rows, height) * (&first == &last ? CeilDiv(first.columns, width) : 1);
-                const int64_t mostParts = blocks > 0 ? Max(Min(rules.rounds * cores_ / blocks, kMostParts), 1) : 1;
+                const int64_t mostParts = blocks > 0 ? Max(Min(rules.rounds * cores / blocks, kMostParts), 1) : 1;
                 for (int64_t parts = 1; parts <= mostParts; ++parts) {
                     Prefer(Priced(products, rules, {height, width, 0, 0, 0, 0, parts}, blocks * parts), best);
                 }
-                if (rules.band > 0 && blocks > cores_) {
+                if (rules.band > 0 && blocks > cores) {
                     Prefer(Priced(products, rules, {height, width, 0, 0, /* keepsA */ 1, 0, 1}, blocks), best);
                     Prefer(Priced(products, rules, {height, width, 0, 0, 0, /* keepsB */ 1, 1}, blocks), best);
                 }
             }
+        }
+        if (pins.parts > 0 && std::isinf(best.cycles)) {  // there are too many blocks for so many parts
+            BlockRules looser = rules;
+            looser.pins.parts = 0;
+            return Best(products, looser);
         }
         return best;
     }
@@ -74,7 +87,7 @@ public:
     void Take(const BlockChoice& choice, Blocks& blocks, uint32_t& cores)
     {
         blocks = choice.blocks;
-        cores = static_cast<uint32_t>(Max(cores, Min(cores_, choice.jobs)));
+        cores = static_cast<uint32_t>(Max(cores, choice.cores));
         partialBytes = Max(partialBytes, blocks.parts > 1 ? choice.jobs * blocks.height * blocks.width * 4 : 0);
     }
 
@@ -84,6 +97,10 @@ private:
     static constexpr int64_t kMostParts = 32;
     static constexpr int64_t kHalfOfL0 = 32 * 1024, kRoomInL1 = 448 * 1024;  // the rest is for bias, words and scales
     static constexpr double kPortSpeed = 128, kLatency = 400, kStepCycles = 100, kAddingCycles = 300;
+
+    static BlockChoice None() { return {Blocks(), INFINITY, 0, 0}; }
+
+    int64_t CoresFor(const BlockPins& pins) const { return pins.cores > 0 ? Min(pins.cores, cores_) : cores_; }
 
     double RunCycles(double bytes) const { return std::max(rates_.leastRun, rates_.betweenRuns + bytes / kPortSpeed); }
 
@@ -101,15 +118,17 @@ private:
     BlockChoice Priced(std::initializer_list<Workload> products, const BlockRules& rules, Blocks blocks, int64_t jobs) const
     {
         const Workload &first = *products.begin(), &last = *(products.end() - 1);
+        const BlockPins& pins = rules.pins;
         const bool isChain = &first != &last;
-        const int64_t height = blocks.height, width = blocks.width, parts = blocks.parts, turns = CeilDiv(jobs, cores_);
+        const int64_t height = blocks.height, width = blocks.width, parts = blocks.parts, cores = CoresFor(pins), turns = CeilDiv(jobs, cores);
         const int64_t held = isChain ? height * RoundUp(last.terms, 64) * last.operandBits / 8 : 0;
-        const int64_t stepBytes = Min(kHalfOfL0 / Max(height, width) / 128 * 128, 512);  // of each line
-        const int64_t depth = Min(rates_.l0cBytes / (height * width * 4), 2), step = stepBytes * 8 / first.operandBits;
+        const int64_t mostBytes = Min(kHalfOfL0 / Max(height, width) / 128 * 128, 512);  // of each line, in a step
+        const int64_t stepBytes = pins.step > 0 ? pins.step * first.operandBits / 8 : mostBytes;
+        const int64_t depth = Min(rates_.l0cBytes / (height * width * 4), pins.depth > 0 ? pins.depth : 2), step = stepBytes * 8 / first.operandBits;
         const int64_t allSteps = Max(CeilDiv(first.terms, step), 1), kept = blocks.keepsA * height + blocks.keepsB * width;
         const int64_t mostSteps = Min(((kRoomInL1 - held) / (2 * stepBytes) - kept * allSteps) / (height + width - kept), 4);
-        if (mostSteps < 1 || depth < 1) {
-            return {Blocks(), INFINITY, 0};
+        if (mostSteps < 1 || depth < Max(pins.depth, 1) || stepBytes > mostBytes || (pins.parts > 0 && parts != pins.parts)) {
+            return None();
         }
         // A short chunk would not hide the copy of a long one.
         const int64_t ownSteps = CeilDiv(allSteps, parts), steps = isChain ? mostSteps : CeilDiv(ownSteps, CeilDiv(ownSteps, mostSteps));
@@ -134,9 +153,9 @@ private:
         }
         const int64_t rows = rules.addedRun > 0 ? first.matrices * CeilDiv(first.rows * first.columns, rules.addedRun)
                                                 : jobs / parts * Min(height, first.rows);
-        const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(rows, cores_);
+        const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(rows, cores);
         blocks.step = step, blocks.chunk = steps * step, blocks.depth = depth;
-        return {blocks, turns * job + (1 + (turns - 1.0) / run) * keeping + ends + (parts > 1 ? addingUp : 0), jobs};
+        return {blocks, turns * job + (1 + (turns - 1.0) / run) * keeping + ends + (parts > 1 ? addingUp : 0), jobs, Min(cores, jobs)};
     }
 
     const int64_t cores_;

@@ -14,6 +14,7 @@ from opdsl.kernel.ascendc.scalars import tensor_name
 from opdsl.kernel.loops.indices import is_known_to_host
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.lower.multiplying import unsigned_words
+from opdsl.kernel.schedule.blocking import BlockPins
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile.routines import CubeRoutine, Runs, TiledStage
@@ -120,6 +121,8 @@ def _best(routine: CubeRoutine) -> str:
     rules = f"{height.granule}, {width.granule}, {height.most}"
     rules += f", /* rounds */ {routine.rounds}, /* band */ {routine.band}"
     rules += f", /* addedRun */ {routine.added_run}"
+    if any(pins := BlockPins.of(routine)):
+        rules += f", /* pins */ {{{', '.join(map(str, pins))}}}"
     return f"blocker.Best({{{', '.join(f'{{{x}}}' for x in loads)}}}, {{{rules}}})"
 
 

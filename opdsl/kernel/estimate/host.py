@@ -95,7 +95,7 @@ class Host:
         bests = [best_blocks(each, dims, cores, self._cube_rates) for each in routines]
 
         def task(routine: Routine, choice: BlockChoice, is_called: bool = False) -> Task:
-            busy = min(cores, choice.jobs)
+            busy = choice.cores or min(cores, choice.jobs)
             return Task(routine, choice.blocks.variables, busy, choice.jobs, is_called)
 
         if step.is_called:

@@ -14,7 +14,7 @@ from opdsl.kernel.tile.routines import CubeRoutine, Runs
 
 MEETING_CYCLES, LONGEST_CALL = 1500, 3000
 _PORT_SPEED, _LATENCY, _STEP_CYCLES, _ADDING_CYCLES = 128, 400, 100, 300
-_MOST_PARTS, _HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
+MOST_PARTS, HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
 _BASE_HEIGHT, _BASE_WIDTH = 128, 256  # which the vendor advises
 
 
@@ -40,6 +40,23 @@ class BlockChoice(NamedTuple):
     blocks: Blocks = Blocks()
     cycles: float = math.inf
     jobs: int = 0
+    cores: int = 0  # that have some
+
+
+class BlockPins(NamedTuple):
+    """What a schedule takes out of the host's hands. The host chooses whatever is 0."""
+
+    height: int
+    width: int
+    step: int
+    cores: int
+    parts: int
+    depth: int
+
+    @staticmethod
+    def of(routine: CubeRoutine) -> BlockPins:
+        (height, width, step, _), pins = (x.pinned for x in routine.sizes), routine.pins
+        return BlockPins(height, width, step, pins.cores, pins.parts, pins.depth)
 
 
 class Load(NamedTuple):
@@ -91,6 +108,7 @@ class _Problem(NamedTuple):
     rules: _Rules
     cores: int
     rates: CubeRates
+    pins: BlockPins
 
 
 def _ceil(value: int, step: int) -> int:
@@ -115,34 +133,41 @@ def best_blocks(
     rules = _Rules(
         down.granule, across.granule, down.most, routine.rounds, routine.band, routine.added_run
     )
-    return _best(_Problem(tuple(loads_of(routine, dims)), rules, cores, rates))
+    loads, pins = tuple(loads_of(routine, dims)), BlockPins.of(routine)
+    return _best(_Problem(loads, rules, min(pins.cores or cores, cores), rates, pins))
 
 
 @functools.lru_cache(maxsize=256)
 def _best(problem: _Problem) -> BlockChoice:
-    loads, (height_unit, width_unit, most, rounds, band, _), cores, _ = problem
+    loads, (height_unit, width_unit, most, rounds, band, _), cores, _, pins = problem
     first, last, best = loads[0], loads[-1], BlockChoice()
-    tallest = min(_up(max(first.rows, 1), height_unit), most)
-    widest = min(_up(max(first.columns, last.columns, 1), width_unit), most)
-    for height in range(tallest, 0, -height_unit):
-        for width in range(widest, 0, -width_unit):
+    tallest = min(_up(max(first.rows, 1), height_unit), pins.height or most)
+    widest = min(_up(max(first.columns, last.columns, 1), width_unit), pins.width or most)
+    for height in range(tallest, tallest - 1 if pins.height else 0, -height_unit):
+        for width in range(widest, widest - 1 if pins.width else 0, -width_unit):
             blocks = first.matrices * _ceil(first.rows, height)
             blocks *= 1 if loads[1:] else _ceil(first.columns, width)
-            most_parts = max(min(rounds * cores // blocks, _MOST_PARTS), 1) if blocks else 1
+            most_parts = max(min(rounds * cores // blocks, MOST_PARTS), 1) if blocks else 1
             ways = [(0, 0, parts) for parts in range(1, most_parts + 1)]
             for way in ways + [(1, 0, 1), (0, 1, 1)] * (band > 0 and blocks > cores):
                 choice = _priced(problem, Blocks(height, width, 0, 0, *way), blocks * way[-1])
                 best = choice if choice.cycles < best.cycles else best
+    if pins.parts and best.cycles == math.inf:  # there are too many blocks for so many parts
+        return _best(problem._replace(pins=pins._replace(parts=0)))
     return best
 
 
 def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
     height, width, _, _, keeps_a, keeps_b, parts, _ = blocks
-    loads, rules, cores, rates = problem
+    loads, rules, cores, rates, pins = problem
     first, last, is_chain = loads[0], loads[-1], len(loads) > 1
     held = height * _up(last.terms, 64) * last.operand_bits // 8 if is_chain else 0
-    step_bytes = min(_HALF_OF_L0 // max(height, width) // 128 * 128, 512)
+    step_bytes = min(HALF_OF_L0 // max(height, width) // 128 * 128, 512)
     depth = min(rates.l0c_bytes // (height * width * 4), 2)
+    wanted = pins.step * first.operand_bits // 8
+    if step_bytes < wanted or depth < pins.depth or pins.parts not in (0, parts):
+        return BlockChoice()
+    step_bytes, depth = wanted or step_bytes, min(depth, pins.depth or 2)
     step = step_bytes * 8 // first.operand_bits
     all_steps, kept = max(_ceil(first.terms, step), 1), keeps_a * height + keeps_b * width
     room = (_ROOM_IN_L1 - held) // (2 * step_bytes) - kept * all_steps
@@ -180,7 +205,8 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
         rows = first.matrices * _ceil(first.rows * first.columns, rules.added_run)
     adding_up = 2 * MEETING_CYCLES + _ADDING_CYCLES * _ceil(rows, cores)
     cycles = turns * job + keeping + ends + (adding_up if parts > 1 else 0)
-    return BlockChoice(blocks._replace(step=step, chunk=steps * step, depth=depth), cycles, jobs)
+    blocks = blocks._replace(step=step, chunk=steps * step, depth=depth)
+    return BlockChoice(blocks, cycles, jobs, min(cores, jobs))
 
 
 def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
@@ -195,7 +221,7 @@ def library_blocks(load: Load, shares: int, most_height: int) -> BlockChoice:
     width = _up(_ceil(columns, _ceil(columns, _BASE_WIDTH)), 16)
     unit = 256 // load.operand_bits
     step, side = _up(load.terms, unit), max(min(_up(rows, 16), 128), min(_up(columns, 16), 256))
-    while step > unit and side * step * load.operand_bits // 8 > _HALF_OF_L0:
+    while step > unit and side * step * load.operand_bits // 8 > HALF_OF_L0:
         step = _up(step // 2, unit)
     jobs = load.matrices * _ceil(load.rows, height) * _ceil(load.columns, width)
     return BlockChoice(Blocks(height, width, step, step, parts=1, depth=2), 0, jobs)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.nest import Stage, Step, leaves_of
 from opdsl.kernel.loops.printer import print_ranges
+from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.schedule import TILE_SIZES, Schedule, Structure
 
 STRUCTURES = {
@@ -23,12 +24,21 @@ PINS = {
 
 
 def print_schedules(
-    steps: Sequence[Step], schedules: Mapping[Stage, Sequence[Schedule]], structure: Structure
+    steps: Sequence[Step],
+    schedules: Mapping[Stage, Sequence[Schedule]],
+    blocks: Mapping[Product, Schedule],
+    structure: Structure,
 ) -> str:
     lines = [f"store {name}" for name in structure.stored]
     lines += (words for words, (name, x) in STRUCTURES.items() if getattr(structure, name) == x)
     for number, step in enumerate(leaves_of(steps)):
         head = f"stage {number} writes {written_by(step)}"
+        if isinstance(step, Product):
+            own = (
+                _pins(blocks[step]) if step in blocks else ["# the host chooses the product's tile"]
+            )
+            lines += [f"{head} {{", *(f"  {line}" for line in own), "}"]
+            continue
         if not isinstance(step, Stage):
             lines.append(f"{head}, and has no schedule")
             lines += (f"#   {walk}" for walk in (step.walks() if isinstance(step, Hole) else ()))
@@ -54,6 +64,10 @@ def _lines(schedule: Schedule, stage: Stage) -> Iterator[str]:
     yield from [f"layers along {schedule.layers}"] if schedule.layers else []
     yield from ["one element"] * (not schedule.order)
     yield from schedule.notes
+    yield from _pins(schedule)
+
+
+def _pins(schedule: Schedule) -> Iterator[str]:
     tile, pins = dict(schedule.tile), schedule.pins._asdict()
     yield from (f"tile of {tile[name]} {role}" for role, name in TILE_SIZES.items() if name in tile)
     yield from (f"{pins[name]} {words}" for words, name in COUNTS.items() if pins[name])

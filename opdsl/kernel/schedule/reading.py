@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from opdsl.kernel.schedule.printer import COUNTS, PINS, STRUCTURES
-from opdsl.kernel.schedule.schedule import SWITCHES, TILE_SIZES
+from opdsl.kernel.schedule.schedule import SWITCHES, TILE_SIZES, Schedule
+from opdsl.kernel.tile.routines import Pins, TileSize
 from opdsl.support.errors import OpdslError, Source, Span, error, suggestion
 
 AXES = {
@@ -23,7 +24,7 @@ _NUMBER = r"(0|[1-9][0-9]{0,8})"
 _COMMENT = re.compile(r"^\s*#.*|\s#(\s.*)?$")  # the name of an axis has no space after its `#`
 _KERNEL = re.compile(rf"kernel (\w+)(?:, form {_NUMBER})?")
 _STAGE = re.compile(rf"stage {_NUMBER} writes (.+?)( ?\{{|, and has no schedule)")
-_TILE = re.compile(rf"tile of {_NUMBER} (row|column|layer)s?")
+_TILE = re.compile(rf"tile of {_NUMBER} (row|column|layer|term)s?")
 _COUNT = re.compile(rf"{_NUMBER} cores?( to a job)?")
 _IN_KERNEL = ["kernel NAME", "stage 0 writes NAME {", "or else {", "store NAME", *STRUCTURES]
 _IN_STAGE = [*(f"{x} #AXIS" for x in AXES), *SWITCHES, *PINS, *(f"8 {x}" for x in COUNTS)]
@@ -41,6 +42,25 @@ class Block:
 
     span: Span
     lines: dict[str, Line] = field(default_factory=dict)
+
+    def span_of(self, name: str) -> Span:
+        return self.lines[name].span if name in self.lines else self.span
+
+    def pinning(self, schedule: Schedule) -> Schedule:
+        """With the sizes and counts that it takes out of the host's hands."""
+        given = {name: line.value for name, line in self.lines.items()}
+        tile = tuple((name, given[name]) for name in TILE_SIZES.values() if name in given)
+        return replace(schedule, tile=tile, pins=Pins(*(given.get(x, 0) for x in Pins._fields)))
+
+    def check_size(self, role: str, size: TileSize | None) -> None:
+        if not (line := self.lines.get(TILE_SIZES[role])):
+            return
+        if not size:
+            raise error(f"this tile has no {role}", line.span)
+        if line.value % size.granule:
+            raise error(f"this tile's {role} come in multiples of {size.granule}", line.span)
+        if line.value > size.most:
+            raise error(f"this tile has {size.most:,} {role} at most", line.span)
 
 
 @dataclass
@@ -60,6 +80,10 @@ class KernelText:
 
 def heading_of(variant: str, form: int) -> str:
     return f"kernel {variant}" + f", form {form}" * bool(form)
+
+
+def spelt_dims(dims: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in dims.items())
 
 
 def read_schedules(source: Source) -> dict[tuple[str, int], KernelText]:

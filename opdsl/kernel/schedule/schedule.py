@@ -20,6 +20,7 @@ SWITCHES = {
 }
 LONGEST_JOINED = 64  # elements from line to line. Longer ones are quicker to copy apart
 TILE_SIZES = {"rows": "$tileRows", "columns": "$tileCols", "layers": "$tileLayers"}
+TILE_SIZES["terms"] = "$tileTerms"  # of a product, in one `Mmad`
 
 
 @dataclass(frozen=True)

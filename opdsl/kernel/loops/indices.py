@@ -144,3 +144,15 @@ def by_variable(size: Size) -> tuple[dict[Factor, Size], Size]:
 def broadcast_index(index: Shape, shape: Shape) -> Shape:
     kept = index[len(index) - len(shape) :]
     return tuple(ZERO if size == ONE else at for at, size in zip(kept, shape, strict=True))
+
+
+def switch(length: Size) -> Size:
+    """The stride of an axis that is stretched if its length is 1."""
+    return smaller(length, 2) // 2
+
+
+def is_switch(stride: Size) -> bool:
+    match stride:
+        case Size((((Opaque("//", Size((((Opaque("minimum", a, b),), 1),)), two),), 1),)):
+            return two == Size.of(2) and two in (a, b)
+    return False

@@ -20,7 +20,7 @@ from opdsl.kernel.loops.indices import (
     larger,
     quotients_in,
     row_major,
-    smaller,
+    switch,
     variables_in,
 )
 from opdsl.kernel.loops.spans import span_of
@@ -46,7 +46,7 @@ class MoveTracer(ElementTracer):
         own = zip(
             broadcast_index(index, x.shape), x.shape, node.shape[-x.type.rank :], strict=False
         )
-        inner = (at if n == wide else at * (smaller(n, 2) // 2) for at, n, wide in own)
+        inner = (at if n == wide else at * switch(n) for at, n, wide in own)
         return self.element(x, tuple(inner))
 
     @ElementTracer._through.register

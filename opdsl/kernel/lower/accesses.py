@@ -12,7 +12,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.grids import grid_of
-from opdsl.kernel.loops.indices import axes_in, exact_quotient, rounded_up, smaller
+from opdsl.kernel.loops.indices import axes_in, exact_quotient, is_switch, rounded_up, smaller
 from opdsl.kernel.loops.nest import Access, Read, Reduction, Stage, Store
 from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower import casting, values
@@ -124,6 +124,9 @@ class Accesses:
             return graph.add(own, dtype, graph.add(load, dtype, *indices))
         if stride == ONE:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
+        if column and is_switch(stride) and dtype.bits >= 8 and not has_rows:
+            box = Box(access, (count - 1) * stride + 1, rows(TILE_COLS))
+            return graph.add(Loaded(box, form, read.symbols, is_whole=stride), dtype, *indices)
         if row and column and access.stride(row) == ONE and (line := self._short(stride, dtype)):
             span = Box(access, (count - 1) * stride + count_of(row))
             lines = loaded(span, Form(ONE, TILE_COLS * line + rounded_up(TILE_ROWS, 32)))

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
-from opdsl.kernel.loops.indices import coefficient, larger, smaller, substituted
+from opdsl.kernel.loops.indices import coefficient, is_switch, larger, smaller, substituted
 from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.values import Box, Framed, Level, Reach
 from opdsl.kernel.target.chips import per_block
@@ -45,7 +45,7 @@ def load_rows(code: Code, view: View, box: Box, pitch: Size) -> None:
     """If the caller has broadcast an operand down the rows, one is loaded, and then repeated."""
     first, *rest = box.levels or (Level(ONE, ONE, ZERO),)
     factors = (x for own, _ in first.stride.terms for x in own if isinstance(x, Opaque))
-    stretches = any(x.function == "//" and x.right == Size.of(2) for x in factors)
+    stretches = any(is_switch(Size.of(x)) for x in factors)
     is_plain = first.pitch == pitch and first.stride.is_at_least(0) and view.dtype.bits >= 16
     if not (stretches and is_plain):
         copy(code, Load, view, box)

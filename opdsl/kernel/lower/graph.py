@@ -35,7 +35,7 @@ from opdsl.kernel.target.conversions import route, usual_rounding
 from opdsl.kernel.target.host_scalars import value_of
 from opdsl.kernel.target.operations import SCALAR_FLOAT
 from opdsl.kernel.tile.routines import BUFFER_STEP
-from opdsl.kernel.tile.statements import parts_of
+from opdsl.kernel.tile.statements import TURNED_ROWS, parts_of
 from opdsl.numerics.dtypes import (
     BF16,
     BOOL,
@@ -460,14 +460,21 @@ class Graph:
         count, dtype = len(parts), parts[0].dtype
         size, apart = dtype.bits // 8, rounded_up(form.count, BUFFER_STEP)
         wide = replace(form, pitch=form.pitch * count)
+        spread = [self.reformed(part, form) for part in parts]
+        stacked = self.add(values.Stacked(Form(Size.of(count), apart)), dtype, *spread)
+        if form.pitch == TILE_COLS:
+            # Turning r rows multiplies each place by r, modulo the last place. These two turns so
+            # multiply it by `count`, and are several times as quick as a gather.
+            side, long = Size.of(TURNED_ROWS), apart // TURNED_ROWS
+            for matrix in (Form(side * count, long), Form(long * count, side)):
+                stacked = self.turned(self.add(values.Reread(matrix), dtype, stacked))
+            return self.add(values.Reread(wide), dtype, stacked)
         place = self.flat_lanes(wide)
         # No rounding reaches the next whole number: a place has 18 bits at most.
         share = self.apply("*", self.apply("+", self.convert(place, F32), 0.5), 1 / count)
         index = self.convert(share, I32, Rounding.FLOOR)
         turn = self.apply("+", place, self.apply("*", index, -count))
         offsets = self.apply("+", self.apply("*", turn, apart * size), self.apply("*", index, size))
-        spread = [self.reformed(part, form) for part in parts]
-        stacked = self.add(values.Stacked(Form(Size.of(count), apart)), dtype, *spread)
         return self.add(Picked(wide), dtype, stacked, offsets)
 
     def reformed(self, x: Node, form: Form) -> Node:

@@ -71,7 +71,8 @@ class Placer:
         return self.code.buffer(name, _held_as(dtype), form.count, **marks)
 
     def align(self, size: Size, granule: int) -> None:
-        self.granules[size] = math.lcm(self.granules[size], granule)
+        if size % granule != ZERO:
+            self.granules[size] = math.lcm(self.granules[size], granule)
 
     def vector(self, node: Node, form: Form | None = None) -> View:
         """The value in a buffer, repeated to `form` if it varies less."""

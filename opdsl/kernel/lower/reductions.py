@@ -9,10 +9,11 @@ from dataclasses import replace
 from typing import cast
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.frames import unwidened
 from opdsl.kernel.loops.nest import Reduction, element
 from opdsl.kernel.loops.tracing import neutral
+from opdsl.kernel.lower.graph import NATIVE
 from opdsl.kernel.lower.legalising import applied, chosen, compared
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, Form, count_of
@@ -103,9 +104,24 @@ class Reductions(Sweeps):
             return terms
         if graph.form_of(inner) == ROWS:
             return self._across(operation, graph.reformed(terms, ROWS), row, inner)
-        self._set([rows := self._variable("rows", terms.dtype, TILE, inner)], [terms])
-        self._down(operation, rows, self.code.size(count_of(row)), COLUMNS)
+        rows, count = self._variable("rows", terms.dtype, TILE, inner), count_of(row)
+        count = self._halved_or_copied(operation, rows, terms, self.code.size(count))
+        self._down(operation, rows, count, COLUMNS)
         return self._get(Variable(rows.view, COLUMNS, axes))
+
+    def _halved_or_copied(self, operation: str, rows: Variable, terms: Node, count: Size) -> Size:
+        """Gives how many rows are left. An extreme may take the middle one twice."""
+        is_plain = self.graph.forms[terms] == TILE and terms.dtype in NATIVE
+        if operation not in ("maximum", "minimum") or not is_plain:
+            self._set([rows], [terms])
+            return count
+        half, source = self.code.let("kept", ceil_div(count, 2)), self.selector.vector(terms)
+        form = replace(TILE, used=half)
+        sides = (Variable(source + at * TILE_COLS, form, rows.axes) for at in (ZERO, count - half))
+        self._set(
+            [replace(rows, form=form)], [applied(self.graph, operation, *map(self._get, sides))]
+        )
+        return half
 
     def _extreme_of_halves(
         self, operation: str, terms: Node, along: str, axes: frozenset[str]

@@ -64,6 +64,17 @@ class Selector(Placer):
                 copies.copy(self.code, tile.Load, result + row * form.pitch, box)
         if has_runs:
             copies.repeat_row(self.code, result, rows - loaded, form.pitch, ONE)
+        if load.is_whole != ONE:
+            with self.code.only_if(holds(load.is_whole, "==", 0), ONE - load.is_whole):
+                self._stretch(result, form, self.graph.axes[node])
+
+    def _stretch(self, runs: View, form: Form, axes: frozenset[str]) -> None:
+        """The first element of each run, along all of it."""
+        graph, starts = self.graph, Form(form.runs, ONE)
+        source = self.stored(runs, form, axes)
+        firsts = graph.picked(source, starts, lambda size: graph.lanes(starts, form.pitch * size))
+        is_plain = runs.dtype.bits in (16, 32)
+        self.assign(runs, firsts if is_plain else graph.reformed(firsts, form), form)
 
     def _rows_to_load(self, indices: Sequence[View], rows: Size) -> Size:
         """Only the first, if all have its indices."""

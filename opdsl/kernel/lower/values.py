@@ -81,6 +81,7 @@ class Loaded(Primitive):
     symbols: tuple[str, ...] = ()
     is_table: bool = False
     has_runs: bool = False  # the rows of a tile mostly have one index
+    is_whole: Size = ONE  # else 0, and the one element of each run stands for all of it
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,17 @@ def test_pruning(difference):
         @y:f32[64 * $job] = store(%total, length = 64)
       }
     """,
+    what_only_one_core_stores_is_doubled_too="""
+    - buffer %top: f32[64]
+    + buffer %top: f32[64] doubled
+      for $job from 0 to N tiled {
+    +   flip %top
+        %top = fill(0:f32, count = 64)
+        if $core == 0 {
+          @y:f32[64 * $job] = store(%top, length = 64)
+        }
+      }
+    """,
     a_loop_of_copies_makes_one_tile="""
     - buffer %x: f32[512]
     + buffer %x: f32[512] doubled

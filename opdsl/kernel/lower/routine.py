@@ -117,12 +117,14 @@ class _Writer:
     def write(self) -> None:
         stage, schedule, code = self.stage, self.schedule, self.code
         loops: dict[frozenset[str], list[Store]] = {}
-        for store in stage.stores:
+        # A job's own values go first, so that they do not queue behind the last tile of its rows.
+        is_inner = {x: not (stage.outer and {*x.axes} <= {*stage.outer}) for x in stage.stores}
+        for store in sorted(stage.stores, key=is_inner.__getitem__):
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
         self.keeper.load(is_of_job=False)
         with code.at_each_tile():
             self.keeper.load(is_of_job=True)
-            if schedule.shares_jobs and stage.outer:
+            if stage.outer and (schedule.shares_jobs or len(loops) > 1):
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
                 if isinstance(nodes[0].primitive, nest.Sorted):
@@ -152,7 +154,7 @@ class _Writer:
         )
 
     def _load_what_may_be_updated(self, stores: Sequence[Store]) -> None:
-        """All of a team read it before they meet, since one of them then overwrites it."""
+        """It is read before the loops, in which a team meets, since it is then overwritten."""
         types = {(x.access.memory.dtype, x.access.memory.shape) for x in stores}
         for node in self.stage.elements:
             match node.primitive:

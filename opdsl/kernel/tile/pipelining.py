@@ -24,6 +24,7 @@ from opdsl.kernel.tile.statements import (
     Set,
     Statement,
     Store,
+    only_stores,
     parts_of,
     statements_in,
 )
@@ -44,7 +45,7 @@ def pipelined(routine: Routine) -> Routine:
         if not is_in_loop:
             return tuple(inside)
         own = _mentions(body)
-        copies = [x for each in body if _only_copies(each) for x in statements_in([each])]
+        copies = [x for each in body if _is_transfer(each) for x in statements_in([each])]
         fresh = [x.view.buffer for x in copies if isinstance(x, Load)]
         fresh += [
             name
@@ -78,6 +79,10 @@ def _only_copies(statement: Statement) -> bool:
     inside = list(statements_in([statement]))
     is_plain = all(isinstance(x, Load | Store | For | If | Let) for x in inside)
     return is_plain and any(isinstance(x, Load | Store) for x in inside)
+
+
+def _is_transfer(statement: Statement) -> bool:
+    return _only_copies(statement) or only_stores(statement)
 
 
 def _sorted(body: list[Statement]) -> list[Statement]:

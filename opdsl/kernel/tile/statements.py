@@ -451,6 +451,11 @@ def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
             yield from statements_in(statement.body)
 
 
+def only_stores(statement: Statement) -> bool:
+    """Whether it is a branch that does nothing else, as for the one core of a team that stores."""
+    return isinstance(statement, If) and all(isinstance(x, Store) for x in statement.body)
+
+
 def renamed(body: Body, names: dict[str, str]) -> Body:
     def change(part: object) -> object:
         if isinstance(part, (View, Flip)) and names.get(part.buffer, part.buffer) != part.buffer:

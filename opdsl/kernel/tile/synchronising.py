@@ -27,6 +27,7 @@ from opdsl.kernel.tile.statements import (
     Store,
     Sync,
     View,
+    only_stores,
     parts_of,
     statements_in,
 )
@@ -193,13 +194,14 @@ def _stored(statement: Statement) -> set[tuple[str, Pipe, Pipe]]:
 
 
 def _copies(statement: Statement, kinds: tuple[type[Statement], ...]) -> list[Statement]:
-    """Itself if it is such a copy, or those of a plain loop of them, or of a branch of fetches."""
+    """Itself if it is such a copy, or those of a plain loop or of a branch of fetches or stores."""
     if not isinstance(statement, For | If):
         return [statement] if isinstance(statement, kinds) else []
     inside = list(statements_in(statement.body))
     copies = [each for each in inside if isinstance(each, kinds)]
     pipes = {each.pipe for each in inside} - {Pipe.SCALAR}
     is_optional = isinstance(statement, If) and not all(isinstance(x, Fetch) for x in copies)
+    is_optional &= not only_stores(statement)
     return [] if is_optional or len(pipes) > 1 else copies
 
 

@@ -51,6 +51,21 @@ def test_a_small_case_starts_few_cores_and_is_bound_by_the_launch():
     assert estimate.bound == "the launch"
 
 
+def test_memory_serves_only_the_rows_of_a_slice_and_nothing_of_a_fresh_workspace():
+    sliced = "op cut { dim M = 2; input x: f32[2 * M, 1024]; output y: f32[...] = x[::2, :1000] }"
+    widened = """op widened {
+      dim K = 16, N = 16; input x: f16[64, K]; input w: i8[K, N]; input scale: f16[N]
+      output y: f32[...] = matmul(x, cast(w, f16) * scale, f32)
+    }"""
+    factors = empty(64, 4096, dtype=np.float16), empty(4096, 4096, dtype=np.int8)
+    for spec, inputs, size in [
+        (sliced, [empty(2048, 1024)], 1024 * 4096),
+        (widened, [*factors, empty(4096, dtype=np.float16)], 4096 * (4096 + 128)),
+    ]:
+        estimate = opdsl.load(opdsl.SpecText(spec)).estimate(*inputs)
+        assert estimate.memory * estimate.microseconds == pytest.approx(size / 1410e3, rel=0.1)
+
+
 def test_the_costliest_line_and_an_assumption_about_data_are_named():
     spec = opdsl.SpecText("""op picked {
       dim N = 9, K = 8, R = 4

@@ -47,6 +47,7 @@ class Control:
         self.assumptions: dict[str, None] = {}
         self.turns_taken = 0
         self._is_in_doubt = False  # whether data may have ended the innermost loop
+        self._is_ending = False  # whether it is taken to do so in this turn
 
     def action_of(self, statement: Statement) -> Action | None:
         raise NotImplementedError
@@ -130,7 +131,7 @@ class Control:
             try:
                 is_taken = condition(variables)
             except (KeyError, ZeroDivisionError):
-                is_taken = not leaves and expected() > 0
+                is_taken = self._is_ending if leaves else expected() > 0
                 self._is_in_doubt |= leaves
                 if not (leaves or is_dry):
                     how = "always" if is_taken else "never"
@@ -168,14 +169,21 @@ class _Loop:
             return
         was_in_doubt, control._is_in_doubt = control._is_in_doubt, False
         turns, count = self._followed(start, stop)
+        ending: Turn | None = None  # the turn that only finds that the loop is done
         if control._is_in_doubt:
             how = f"takes {'all its ' * (not self._is_open)}{_turns(count)}"
             if loop.expected != ONE and (usual := self._expected()) < count:
+                ending = turns[usual] if usual < len(turns) else None
                 turns, count, how = turns[:usual], usual, f"takes {_turns(usual)}"
             self._assume(f"a loop that data may end {how}")
         if not self._is_dry:
             last = {name: variables[name] for name in self._set if name in variables}
             self._sampled(turns, count, lambda at: variables.update(turns[at]))
+            if ending:
+                variables.update(ending)
+                was_ending, control._is_ending = control._is_ending, True
+                self._body()
+                control._is_ending = was_ending
             variables.update(last)
         control._is_in_doubt = was_in_doubt
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from opdsl.ir.sizes import Size
 from opdsl.kernel.estimate.banks import fetching_cycles
 from opdsl.kernel.estimate.control import Action, Control
 from opdsl.kernel.estimate.formulas import function_of
@@ -29,6 +30,7 @@ Measure: TypeAlias = Literal[
 Key: TypeAlias = tuple[Measure, str]
 PRODUCTS: Key = "cycles", ""  # that the products would take without any padding
 _PIPES = {pipe: at for at, pipe in enumerate(Pipe)}
+_COUNTS = {"$tileRows": "$rows", "$tileCols": "$cols"}
 _SCALAR, _ALIKE = _PIPES[Pipe.SCALAR], 0.01
 
 
@@ -37,10 +39,11 @@ class Effort:
     """Times are in cycles. A statement is known by its `id`."""
 
     cycles: float = 0
-    tail: float = 0  # from when the last load has been served
+    tail: float = 0  # the work that waits for the last load
     busy: dict[tuple[Pipe, int], float] = field(default_factory=lambda: defaultdict(float))
     traffic: dict[Key, float] = field(default_factory=lambda: defaultdict(float))
     opening: dict[str, float] = field(default_factory=dict)  # the bytes that its first step awaits
+    asked: dict[str, float] = field(default_factory=dict)  # when it first loads each tensor
 
 
 class Core(Control):
@@ -52,6 +55,7 @@ class Core(Control):
         # For each pipe: when it may start its next statement, and when its last is complete.
         self._free, self._done = [0.0] * len(Pipe), [0.0] * len(Pipe)
         self._served = [0.0]
+        self._after_load = 0.0  # the cycles of all that has followed the latest
         self._effort, self._is_opening = Effort(), True
         self._cold: Collection[str] = ()
         self._bypassing: Collection[str] = ()
@@ -68,13 +72,16 @@ class Core(Control):
         self.guesses.clear()
         self.turns_taken = 0
         self._free[:] = self._done[:] = [0.0] * len(Pipe)
-        self._served[0], self._cold, self._bypassing = 0, cold, bypassing
+        self._served[0] = self._after_load = 0
+        self._cold, self._bypassing = cold, bypassing
         self._effort, self._is_opening = Effort(), True
         if not self._is_cube:
             self._place_buffers()
         self._body()
         self._effort.cycles = max(*self._free, *self._done)
-        self._effort.tail = self._effort.cycles - self._served[0]
+        # Earlier tiles may still be in the queues, but not if memory has held up the loads.
+        own = self._after_load + self._rates.store_latency
+        self._effort.tail = min(self._effort.cycles - self._served[0], own)
         return self._effort
 
     def _place_buffers(self) -> None:
@@ -87,13 +94,15 @@ class Core(Control):
     def stand_for(self, count: float, samples: Iterator[object]) -> None:
         clocks = (self._free, self._done, self._served)
         before, whole = [[*each] for each in clocks], self._effort
-        self._effort = sampled = Effort(opening=whole.opening)
-        taken, first = 0, 0.0
+        self._effort = sampled = Effort(opening=whole.opening, asked=whole.asked)
+        taken, first, after_load = 0, 0.0, self._after_load
         for taken, _ in enumerate(samples, 1):
             work = sum(sampled.busy.values())
             if taken == 2 and abs(work - 2 * first) <= _ALIKE * first:
                 break
             first = work
+        if self._served == before[2]:
+            self._after_load += (self._after_load - after_load) * (count / taken - 1)
         # A pipe's other clocks gain on its `free` one only while they catch up.
         gains = [new - old for new, old in zip(self._free, before[0], strict=True)]
         limits = gains, gains, [gains[_PIPES[Pipe.LOAD]]]
@@ -134,6 +143,7 @@ class Core(Control):
 
     def _drain(self, delay: float = 0) -> None:
         self._free[_SCALAR] = max(*self._free, *self._done) + delay
+        self._after_load += delay
 
     def _accesses(self, statement: Statement) -> Action | None:
         cycles = accesses_of(statement) * self._rates.access
@@ -142,6 +152,7 @@ class Core(Control):
         def access() -> None:
             done[_SCALAR] = free[_SCALAR] = free[_SCALAR] + cycles
             self._effort.busy[key] += cycles
+            self._after_load += cycles
 
         return access if cycles else None
 
@@ -156,6 +167,7 @@ class Core(Control):
         key, issuing = (statement.pipe, id(statement)), (Pipe.SCALAR, id(statement))
         is_counted = isinstance(statement, tile.Compress)
         drains, is_load = isinstance(statement, tile.Ramp), statement.pipe is Pipe.LOAD
+        loaded = work.window.place.memory if work.window else ""
 
         def call() -> None:
             _, calls, *counts = sizes()
@@ -177,8 +189,10 @@ class Core(Control):
             done[pipe] = max(done[pipe], start + cycles + latency)
             self._effort.busy[key] += cycles
             self._effort.busy[issuing] += issue * calls
+            self._after_load += max(cycles, issue * calls)
             if is_load:
-                self._served[0] = free[pipe]
+                self._served[0], self._after_load = free[pipe], latency
+                self._effort.asked.setdefault(loaded, start)
             elif self._effort.opening:
                 self._is_opening = False
             if is_counted:
@@ -205,6 +219,14 @@ class Core(Control):
             cycles = self._repeat_cycles[id(term)] = term.slowed(fetching, self._rates)
         return cycles
 
+    def _part_of_run(self, window: Window) -> Callable[[], float]:
+        """Tiles side by side copy parts of one long run, and share the lines at their edges."""
+        for size in self._routine.sizes:
+            if _COUNTS.get(size.name) in window.length.dims:
+                sizes = self.sizes(Size.of(size.name), size.extent)
+                return lambda: min((both := sizes())[0] / max(both[1], 1), 1)
+        return lambda: 1
+
     def _transfer(self, window: Window) -> Callable[[], tuple[float, float]]:
         """It gives the cycles for which the core's port is busy, and the latency after those."""
         rates, place, is_written = self._rates, window.place, window.is_written
@@ -215,7 +237,7 @@ class Core(Control):
         steps = self.sizes(*[place.offset] * 2)
         keys: tuple[Key, Key] = (("loaded", name), ("loaded lines", name))
         keys = (("stored", name), ("stored lines", name)) if is_written else keys
-        may_join = window.pitch is not None
+        may_join, part_of_run = window.pitch is not None, self._part_of_run(window)
 
         def transfer() -> tuple[float, float]:
             length, runs, stride, pitch = sizes()
@@ -237,6 +259,7 @@ class Core(Control):
                 touched = _touched(start * bits // 8, size, math.gcd(apart, unit), unit)
                 counts["bypassing", name] += max(moved, touched) * runs
             else:
+                lines = size + (lines - size) * part_of_run()
                 counts[keys[1]] += lines + min(lines, apart) * (runs - 1)
             if is_written:
                 latency = rates.store_latency

@@ -85,7 +85,8 @@ def timing_of_members(runs: Sequence[tuple[Run, int]], blocks: int, rates: Rates
 def _of_member(part: Part, at: int, first_core: int) -> Part:
     traffic = {(kind, f"{name}[{at}]"): x for (kind, name), x in part.traffic.items()}
     opening = {f"{name}[{at}]": size for name, size in part.busiest.opening.items()}
-    busiest = replace(part.busiest, opening=opening)
+    asked = {f"{name}[{at}]": start for name, start in part.busiest.asked.items()}
+    busiest = replace(part.busiest, opening=opening, asked=asked)
     return replace(part, busiest=busiest, traffic=traffic, first_core=first_core)
 
 
@@ -97,7 +98,7 @@ def _timing(
     blocks: int,
     rates: Rates,
 ) -> Timing:
-    memories = Memories(rates, sizes)
+    memories = Memories(rates, sizes, roles)
     for period in periods:
         memories.add(period)
     totals, launching = memories.totals, rates.launch + rates.launch_of_a_block * blocks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,8 +26,9 @@ class Totals:
 class Memories:
     """L2 starts empty, and keeps the tensors that were used last."""
 
-    def __init__(self, rates: Rates, sizes: Mapping[str, int]) -> None:
-        self._rates, self._sizes = rates, sizes
+    def __init__(self, rates: Rates, sizes: Mapping[str, int], roles: Mapping[str, str]) -> None:
+        self._rates, self._sizes, self._roles = rates, sizes, roles
+        self._stored = defaultdict[str, float](float)  # so far
         self._taken_in = self._dirty = 0.0  # bytes
         self._held: dict[str, tuple[float, float]] = {}  # how much of each, and since when
         self.totals = Totals()
@@ -44,6 +46,9 @@ class Memories:
         for name in dict.fromkeys(name for _, name in traffic):
             size = -(-self._sizes.get(name, capacity // 64) // LINE_BYTES) * LINE_BYTES
             loaded, stored = traffic["loaded lines", name], traffic["stored lines", name]
+            self._stored[name] += stored
+            if self._roles.get(name) == "workspace":  # which may be larger than this case needs
+                size = min(size, math.ceil(self._stored[name]))
             held, since = self._held.get(name, (0, 0))
             held *= start - since < capacity
             new = min(stored, size)
@@ -77,11 +82,21 @@ class Memories:
         first, last = parts[0], parts[-1]
         alone = max(loads.values()) + first.times * self._queueing(first, costs)
         tail = last.times * min(last.busiest.tail, last.busiest.cycles)
-        cycles = max(alone, memory + tail, l2 + min(tail, rates.store_latency * last.times))
+        fetching = max(memory, self._late_fetching(first, costs))
+        cycles = max(alone, fetching + tail, l2 + min(tail, rates.store_latency * last.times))
         totals.whole, totals.memory = totals.whole + cycles, totals.memory + memory
         totals.l2 += l2
         work = sum(part.times * part.busiest.cycles for part in parts) or 1
         totals.shares += ((x, cycles * x.times * x.busiest.cycles / work) for x in parts)
+
+    def _late_fetching(self, part: Part, costs: Mapping[Key, float]) -> float:
+        """Memory cannot serve a tensor before the cores ask for it, as for rows that they pick."""
+        ends, later = [0.0], 0.0
+        for name, start in reversed(part.busiest.asked.items()):
+            keys: tuple[Key, ...] = ("loaded lines", name), ("excess", name), ("bypassing", name)
+            later += sum(part.traffic.get(key, 0) * costs.get(key, 0) for key in keys)
+            ends.append(start + later / self._rates.memory_speed)
+        return part.times * max(ends)
 
     def _queueing(self, part: Part, costs: Mapping[Key, float]) -> float:
         """All cores ask for their first tiles at once, and the last waits for all the others."""

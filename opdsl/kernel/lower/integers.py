@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from opdsl.kernel.loops.iterating import Usual
 from opdsl.kernel.lower import pairs
 from opdsl.kernel.lower.terms import Term, call, constant, joined, repeated, where
 from opdsl.numerics.dtypes import F32, I32, I64
 from opdsl.numerics.rounding import Rounding
 
 SMALL = 2**19  # up to it, one division in f32 tells the whole quotient
+_SMALL_DIVIDENDS = Usual(0, f"64-bit dividends are below {SMALL:,}, as indices mostly are")
 
 
 def recipe(operation: str, *operands: Term) -> Term | None:
@@ -79,7 +81,7 @@ def _divided(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
 
     quotient, rest = constant(0, a.dtype), a
     if bits == 64:
-        quotient, rest = repeated(4, is_far, closer, quotient, rest)
+        quotient, rest = repeated(4, is_far, closer, quotient, rest, usual=_SMALL_DIVIDENDS)
     elif bits == 32:
         quotient, rest = closer(quotient, rest)
     last = (roughly(rest) * inverse + abs(inverse) / 2).to(I32, Rounding.FLOOR).exactly(a.dtype)

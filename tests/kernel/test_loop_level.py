@@ -228,14 +228,18 @@ def test_schedules(statements, expected):
     a_reader_waits_for_the_writer="""
     y = flip(cumsum(a, 1), 1); z = -b
     run stage 0
-    meet
+    if $coresIn0 + $coresIn1 + $coresIn2 > 3 {  # else one core does all
+      meet
+    }
     run stage 1
     run stage 2
     """,
     stages_that_exchange_partial_results_take_turns="""
     y = sum(a); z = sum(b)
     run stage 0
-    meet
+    if $coresIn0 + $coresIn1 > 2 {  # else one core does all
+      meet
+    }
     run stage 1
     """,
     each_turn_waits_for_the_last="""

@@ -12,16 +12,20 @@ from opdsl.kernel.ascendc.statements import Statements
 from opdsl.kernel.loops.nest import Memory
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile.pruning import variables_of
-from opdsl.kernel.tile.routines import Routine, TiledKernel
+from opdsl.kernel.tile.routines import Routine, TiledKernel, cores_in
 from opdsl.kernel.tile.staggering import GAP
 from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
+
+
+def _core(is_member: bool) -> str:
+    return "CoreFrom(t.firstCore)" if is_member else "AscendC::GetBlockIdx()"
 
 
 def tile_variables(routine: Routine, used: set[str], is_member: bool = False) -> list[str]:
     """Declares those of the host's choices that are used."""
     fields = {size.name: f"tiles.size[{place}]" for place, size in enumerate(routine.sizes)}
     fields |= {f"${name}": f"tiles.{name}" for name in ("teams", "parts", "depth")}
-    fields["$core"] = "CoreFrom(t.firstCore)" if is_member else "AscendC::GetBlockIdx()"
+    fields["$core"] = _core(is_member)
     own = [f"{name[1:]} = {field}" for name, field in fields.items() if name in used]
     return [f"const int64_t {', '.join(own)};"] if own else []
 
@@ -75,6 +79,9 @@ class _Printer(Statements):
         else:
             for name, number in kernel.choices.items():
                 body.append(f"const int64_t {name[1:]} = t.stages[{number}].routine;")
+            for name, number in kernel.core_counts.items():
+                tiles = f"t.stages[{number}]"
+                body.append(f"const int64_t {name[1:]} = {tiles}.teams * {tiles}.parts;")
             body += ["", *self.block(hoisted(kernel.body))]
         yield from cpp.device_function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
 
@@ -107,6 +114,9 @@ class _Printer(Statements):
         lines, frame = self._run(statement.stage), self._frames.get(statement.stage)
         if statement != self._kernel.body[-1]:
             lines.append("EndStage(pipe);")
+        if (cores := str(cores_in(statement.stage))) in self._kernel.core_counts:
+            has_part = f"{cores[1:]} > 1 || {_core(self._context.is_member)} == 0"
+            return [f"if ({has_part}) {{", *cpp.indented(lines), "}"]
         if not self._is_mixed:
             return lines
         kind = "AIC" if frame and frame.cores == "cube" else "AIV"

@@ -82,6 +82,7 @@ class Host:
                 (Task(routine, variables, choice.cores, choice.price.jobs, bypassing=bypassing),)
             )
         chosen = {name: 0 if tasks[at] else -1 for name, at in kernel.choices.items()}
+        chosen |= {name: choices[at].cores for name, at in kernel.core_counts.items()}
         blocks = max([1, *(choice.cores for choice in choices.values())])
         if kernel.cube_routines:
             on_cube = (x.cores for own in tasks for x in own if isinstance(x.routine, CubeRoutine))

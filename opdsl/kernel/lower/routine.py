@@ -35,6 +35,7 @@ from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sieves import Sieves
 from opdsl.kernel.lower.sorts import Sorts
+from opdsl.kernel.lower.stretches import Stretches
 from opdsl.kernel.lower.values import (
     COLUMNS,
     ROWS,
@@ -105,6 +106,7 @@ class _Writer:
         self.reductions = reductions(self.selector, stage, self.legal)
         self.scans = Scans(self.calls, stage, self.legal)
         self.scatters = Scatters(self.selector, stage, self.legal)
+        self.stretches = Stretches(self.selector, stage, self.legal)
         self.keeper = Keeper(self.selector, stage)
         self.sorts = Sorts(self.selector, stage, self.legal)
         self._sorted: dict[Node, Callable[[], Node]] = {}
@@ -238,6 +240,8 @@ class _Writer:
     def _lowered(self, node: Node, token: str) -> Node:
         if self._is_of_settings(node) and (setting := self.settings.legal(self.graph, node)):
             return setting
+        if stretched := self.stretches.value(node):
+            return stretched
         if tap := self.accesses.windows.tap(node, self.legal):
             return tap
         match primitive := node.primitive:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from opdsl.ir.sizes import ZERO, Size
+from opdsl.kernel.loops.indices import total
 from opdsl.kernel.loops.nest import (
     Check,
     Delegated,
@@ -19,7 +21,7 @@ from opdsl.kernel.loops.nest import (
 )
 from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.tile.beats import beats_of
-from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of
+from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of, cores_in
 from opdsl.kernel.tile.statements import (
     Body,
     For,
@@ -45,7 +47,23 @@ Stages: TypeAlias = Mapping[Stage | Delegated | Resident, TiledStage]
 
 def ordered(steps: Sequence[Step | Resident], stages: Stages) -> Body:
     turns = [Let(repeat.turn, I64, ZERO) for repeat in _repeats(steps)]
-    return (*turns, *_Order(stages).block(steps))
+    body = _Order(stages).block(steps)
+    return (*turns, *(_sparing(body) if all(isinstance(x, Stage) for x in steps) else body))
+
+
+def _sparing(body: Sequence[Statement]) -> Iterator[Statement]:
+    """No meeting is needed while the first core works alone. The next one shows all its work."""
+    phases: list[list[Run]] = [[]]
+    for statement in body:
+        if isinstance(statement, Run):
+            phases[-1].append(statement)
+        else:
+            phases.append([])
+    yield from phases[0]
+    for before, after in itertools.pairwise(phases):
+        counts = [cores_in(run.stage) for run in before + after]
+        yield If(holds(total(counts), ">", len(counts)), (Meet(),), remark="else one core does all")
+        yield from after
 
 
 def _repeats(steps: Sequence[Step | Resident]) -> list[Repeat]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -12,7 +13,7 @@ from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.loops.nest import Delegated, Memory
 from opdsl.kernel.tile.cube import PARTIAL_SUMS, Level
-from opdsl.kernel.tile.statements import Body, Statement, statements_in
+from opdsl.kernel.tile.statements import Body, Statement, parts_of, statements_in
 from opdsl.numerics.dtypes import DType
 
 _Statement = TypeVar("_Statement", bound=Statement)
@@ -153,6 +154,11 @@ def choice_of(stage: int) -> Size:
     return Size.of(f"$routine{stage}")
 
 
+def cores_in(stage: int) -> Size:
+    """How many the host has given a stage. If that is one, the others do not enter it."""
+    return Size.of(f"$coresIn{stage}")
+
+
 @dataclass(frozen=True)
 class TiledKernel:
     stages: tuple[TiledStage, ...]
@@ -180,6 +186,12 @@ class TiledKernel:
     def choices(self) -> dict[str, int]:
         """The variables that its own statements get from the host, and the stage of each."""
         return {str(choice_of(at)): at for at, stage in enumerate(self.stages) if stage.replaces}
+
+    @functools.cached_property
+    def core_counts(self) -> dict[str, int]:
+        """The stage of each such variable that the body uses."""
+        used = {name for x in parts_of(self.body) if isinstance(x, Size) for name in x.dims}
+        return {str(x): at for at in range(len(self.stages)) if str(x := cores_in(at)) in used}
 
     @property
     def cube_routines(self) -> list[CubeRoutine]:

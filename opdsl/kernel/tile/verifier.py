@@ -38,7 +38,7 @@ class Malformed(Exception):
 
 
 def verify(kernel: TiledKernel, arch: Arch) -> None:
-    known = dict.fromkeys(kernel.choices, I64)
+    known = dict.fromkeys(kernel.choices | kernel.core_counts, I64)
     if problems := list(_Verifier(kernel, arch).block(kernel.body, known, is_in_loop=False)):
         raise Malformed("\n".join(dict.fromkeys(problems)))
 

@@ -20,7 +20,16 @@ from opdsl.kernel.tile.interpreter.library import delegate
 from opdsl.kernel.tile.interpreter.memory import Tensor
 from opdsl.kernel.tile.interpreter.values import Fault, Values
 from opdsl.kernel.tile.printer import print_statement
-from opdsl.kernel.tile.routines import CORE, DEPTH, EXCHANGE, PARTS, TEAMS, TiledKernel, TiledStage
+from opdsl.kernel.tile.routines import (
+    CORE,
+    DEPTH,
+    EXCHANGE,
+    PARTS,
+    TEAMS,
+    TiledKernel,
+    TiledStage,
+    cores_in,
+)
 from opdsl.kernel.tile.statements import Body, Meet, Register, Statement, View
 from opdsl.numerics.dtypes import Array
 
@@ -65,6 +74,7 @@ def run(
     }
     chip = Chip(arch, tensors, settings, max((x.teams * x.parts for x in tilings), default=1))
     known = {**bindings.dims, **{name: tilings[at].routine for name, at in kernel.choices.items()}}
+    known |= {x: tilings[at].teams * tilings[at].parts for x, at in kernel.core_counts.items()}
     known[str(cube.CORES)] = chip.cores
     cores = [Core(chip, {**known, str(CORE): number}) for number in range(chip.cores)]
     _take_turns(chip, [_Thread(core, stages).block(kernel.body) for core in cores])
@@ -136,7 +146,10 @@ class _Thread:
             case tile.Forget():
                 core.cached_in.clear()
             case tile.Run(number):
-                yield from self._stage(*self._stages[number])
+                cores = cores_in(number)
+                is_alone = str(cores) in core.variables and core.size(cores) == 1
+                if not is_alone or core.size(CORE) == 0:
+                    yield from self._stage(*self._stages[number])
             case cube.Transfer() | cube.Fixpipe():
                 cube_core.execute(statement, core)
             case _:
@@ -155,6 +168,7 @@ class _Thread:
             core.allocate(routine.buffers)
             yield from self.block(routine.body)
             core.pipes.drain()
+            core.drains += 1
 
     def _loop(self, loop: tile.For) -> Generator[Meet, None, None]:
         core, at = self._core, Size.of(loop.name)

@@ -65,6 +65,25 @@ def test_floats_sort_with_nan_on_top_and_both_zeros_equal(interpret, dtype, axis
     assert interpret(text, seeds=range(4))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "largest", "keys"),
+    [
+        ("f16", "false", "where(x < -80, x, nan)"),  # most rows have fewer numbers than are kept
+        pytest.param("f32", "true", "where(x < 88, x, inf)", marks=pytest.mark.sweep),
+        pytest.param("i32", "true", "x * 2 ** 20", marks=pytest.mark.sweep),
+    ],
+)
+def test_a_shortlist_of_blocks_keeps_equal_keys_in_order(interpret, dtype, largest, keys):
+    text = spec(
+        "dim M = 3, K = 200, k = 11",
+        "draw x: f32[M, K] ~ integers(-90, 90)",
+        f"input keys: {dtype}[M, K] = cast({keys}, {dtype})",
+        f"output places: i64[M, k] = top_k(keys, k, 1, {largest})[1]",
+    )
+    assert "peaks(" in print_routine(compiled_tiles(text).routines[-1])
+    assert interpret(text, seeds=range(1, 8, 2))
+
+
 def test_what_surrounds_a_top_k_shares_its_stage(interpret):
     text = spec(
         "dim M = 5, E = 100, k = 6",

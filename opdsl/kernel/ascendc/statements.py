@@ -191,13 +191,19 @@ class Statements:
         return [f"{step.kept.name[1:]} = {cpp.call('Compress', *views, cpp.size(step.count))}"]
 
     @lines.register
+    def _(self, step: tile.Peaks) -> list[str]:
+        views = map(self.spelt.vector, (step.result, step.source))
+        return [cpp.call("Peaks", *views, cpp.size(step.count))]
+
+    @lines.register
     def _(self, step: tile.Sort) -> list[str]:
         assert step.scratch
         views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
         views.append(self.spelt.vector(step.scratch, "float"))
         if isinstance(step, tile.Merge):
             return [cpp.call("MergeRow", *views, cpp.size(step.pitch), cpp.size(step.split))]
-        return [cpp.call("SortRows", *views, *map(cpp.size, (step.rows, step.pitch, step.kept)))]
+        sizes = step.rows, step.pitch, step.kept, step.kept if step.is_compact else step.pitch
+        return [cpp.call("SortRows", *views, *map(cpp.size, sizes))]
 
     @lines.register
     def _(self, drain: tile.Drain) -> list[str]:

@@ -13,7 +13,7 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller, total
 from opdsl.kernel.lower.legalising import applied, chosen
-from opdsl.kernel.lower.sorts import GROUP, LONGEST
+from opdsl.kernel.lower.orders import GROUP, LONGEST
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import Form
 from opdsl.kernel.tile import statements as tile

@@ -173,6 +173,7 @@ class _Writer:
                 extent = functools.reduce(larger, (self.stage.extents[axis] for axis in axes))
                 granule = self.selector.granules.get(size, 1)
                 yield TileSize(str(size), extent, granule, self.code.most[size])
+        yield from self.code.other_sizes.values()
 
     def _gather_limits(self) -> Iterator[Size]:
         most, buffers = self.arch.most_gathered_halves, self.code.buffers

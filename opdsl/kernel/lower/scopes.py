@@ -16,7 +16,7 @@ from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Axes
 from opdsl.kernel.lower.values import LAYERS, TILE_COLS, TILE_LAYERS, TILE_ROWS, count_of
 from opdsl.kernel.schedule.schedule import Schedule
-from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS, Buffer
+from opdsl.kernel.tile.routines import CORE, EXCHANGE, PARTS, TEAMS, Buffer, TileSize
 from opdsl.kernel.tile.statements import (
     For,
     Formula,
@@ -92,6 +92,7 @@ class Code:
         self.naturals: list[Size] = []  # the host keeps each from being negative
         self.exchanged = ZERO  # bytes of the workspace for each team
         self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS, TILE_LAYERS: _MOST_ROWS}
+        self.other_sizes: dict[Size, TileSize] = {}  # which the host chooses beside the tile's
         self.root = Scope(None, (), "%root")
         self.block = self.root.main
         self._numbers = itertools.count(1)
@@ -106,6 +107,12 @@ class Code:
     def limit(self, size: Size, most: int | None) -> None:
         self.most[size] = min(self.most[size], most or self.most[size])
 
+    def leave_to_host(self, size: Size, extent: Size, granule: int, most: int) -> None:
+        extent = (
+            larger(extent, self.other_sizes[size].extent) if size in self.other_sizes else extent
+        )
+        self.other_sizes[size] = TileSize(str(size), extent, granule, most)
+
     def serial(self) -> int:
         return next(self._numbers)
 
@@ -117,10 +124,15 @@ class Code:
         return name
 
     def buffer(self, name: str, dtype: DType, count: Size, **marks: bool) -> View:
-        # The host adds up the buffers, and knows nothing of the kernel's constants.
-        count = substituted(count, {str(known): size for size, known in self._lets.items()})
-        self.buffers[name := self.name(name)] = Buffer(dtype, count, **marks)
+        self.buffers[name := self.name(name)] = Buffer(dtype, self._for_host(count), **marks)
         return View(name, dtype)
+
+    def _for_host(self, size: Size) -> Size:
+        """The host adds up the room, and knows nothing of the kernel's constants."""
+        values = {str(known): value for value, known in self._lets.items()}
+        while size.dims & values.keys():
+            size = substituted(size, values)
+        return size
 
     def pad(self, view: View) -> None:
         """Gives its buffer room for a repeat after its last element."""
@@ -132,7 +144,7 @@ class Code:
 
     def reserve(self, dtype: DType, count: Size) -> Place:
         """Room in the workspace for this core's team alone."""
-        count = ceil_div(count * dtype.bits, 64) * (64 // dtype.bits)
+        count = ceil_div(self._for_host(count) * dtype.bits, 64) * (64 // dtype.bits)
         start = self.exchanged * TEAMS // (dtype.bits // 8) + self.team * count
         self.exchanged += count * (dtype.bits // 8)
         return Place(EXCHANGE, dtype, self.constant("ownRoom", start))
@@ -254,6 +266,7 @@ class Code:
         step: object = 1,
         expected: Size | None = None,
         premise: str = "",
+        is_tiled: bool = False,
     ) -> Iterator[Size]:
         """`step` is a number, or a function of the variable."""
         variable = Size.of(name := self.name(f"${name}"))
@@ -262,7 +275,7 @@ class Code:
             yield variable
         turns = ceil_div(stop - start, stride) if expected is None else expected
         body = tuple(scope.main.statements)
-        self.emit(For(name, start, stop, body, stride, expected=turns, premise=premise))
+        self.emit(For(name, start, stop, body, stride, is_tiled, expected=turns, premise=premise))
 
     @property
     def team(self) -> Size:

@@ -142,12 +142,12 @@ class _Adder:
     def _note(self, name: str, value: Scalar) -> None:
         """A count that is cut off at a size which the host knows is taken to be that."""
         match value:
+            case Size() if self._is_known(own := substituted(value, self._whole)):
+                self._whole.setdefault(name, own)
             case Size((((Opaque("minimum", left, right),), 1),)):
                 for side in (substituted(x, self._whole) for x in (left, right)):
                     if self._is_known(side):
                         self._whole.setdefault(name, side)
-            case Size() if self._is_known(own := substituted(value, self._whole)):
-                self._whole.setdefault(name, own)
             case Size(((factors, _),)):
                 self._steps.update((name, Size.of(x)) for x in factors if x in self._known)
 

@@ -219,6 +219,12 @@ def _(step: tile.Compress, rates: Rates) -> Work:
 
 
 @_work.register
+def _(step: tile.Peaks, rates: Rates) -> Work:
+    repeats = ceil_div(step.count, REPEAT_BLOCKS)
+    return _on_vector_unit(rates, ceil_div(repeats, _MOST_REPEATS), Term(repeats, 1))
+
+
+@_work.register
 def _(step: tile.Sort, rates: Rates) -> Work:
     """Groups of 32 are sorted, and then each four runs are merged until a row has one."""
     rows, pitch = step.rows, step.pitch
@@ -234,7 +240,8 @@ def _(step: tile.Sort, rates: Rates) -> Work:
         calls += _is_above(pitch, run) * own_calls
         records += _is_above(pitch, run) * own
     passes = Term(records, 1 / _SORTED_RECORDS)
-    return _on_vector_unit(rates, calls, passes, Term(_repeats(rows * pitch, 64), 2))
+    labels = rows * (step.kept if step.is_compact else pitch)
+    return _on_vector_unit(rates, calls, passes, Term(_repeats(labels, 64), 2))
 
 
 @_work.register

@@ -308,11 +308,19 @@ class Compress(Instruction):
 
 
 @dataclass(frozen=True)
+class Peaks(Instruction):
+    """The largest f32 of each of `count` blocks, which fill whole repeats."""
+
+    source: View
+    count: Size
+
+
+@dataclass(frozen=True)
 class Sort(Instruction):
     """The labels of each row, in the order in which its scores fall. Equal scores keep theirs.
 
     Scores are f32s and no NaN. `pitch` is whole groups of 32, and `scratch` has two u64s for each.
-    All but the first `kept` results of a row are undefined.
+    All but the first `kept` results of a row are undefined, or left out if it `is_compact`.
     """
 
     scores: View
@@ -320,6 +328,7 @@ class Sort(Instruction):
     rows: Size
     pitch: Size
     kept: Size
+    is_compact: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -180,11 +180,16 @@ class _Verifier:
             case tile.Compress(result, kept, source, mask, count):
                 yield from _typed([result, kept, source, mask], [I32, I64, I32, U1])
                 yield from self._room([result, source, mask], count)
-            case tile.Sort(result, scores, labels, rows, pitch):
+            case tile.Peaks(result, source, count):
+                yield from _typed([result, source], [F32, F32])
+                yield from self._room([result], count)
+                yield from self._room([source], count * per_block(F32))
+            case tile.Sort(result, scores, labels, rows, pitch, kept):
                 yield from _typed([result, scores, labels], [I32, F32, I32])
                 yield from [f"{self._arch.number} does not sort"] * (not self._arch.sorts)
                 yield from ["it needs scratch space"] * (not statement.scratch)
-                yield from self._room([result, scores, labels], rows * pitch)
+                yield from self._room([scores, labels], rows * pitch)
+                yield from self._room([result], rows * (kept if statement.is_compact else pitch))
             case tile.Ramp(result, runs, pitch):
                 yield from _typed([result], [I32])
                 yield from self._room([result], runs * pitch)

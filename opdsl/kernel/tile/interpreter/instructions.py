@@ -148,6 +148,14 @@ def _(step: tile.Compress, core: Core) -> None:
 
 
 @execute.register
+def _(step: tile.Peaks, core: Core) -> None:
+    count, block = core.count(step.count), per_block(step.source.dtype)
+    terms, indices = core.grid(step.source, count, block, block), core.line(step.result, count)
+    _require_apart(core, step.result, indices, [(step.source, terms)], may_coincide=False)
+    core.write(step.result, indices, reduced("maximum", core.read(step.source, terms)))
+
+
+@execute.register
 def _(step: tile.Sort, core: Core) -> None:
     rows, pitch = core.count(step.rows), core.count(step.pitch)
     scores, labels = (
@@ -160,9 +168,10 @@ def _(step: tile.Sort, core: Core) -> None:
         rises = np.flatnonzero(scores.held[:, 1:] > scores.held[:, :-1]) + 1
         if rows > 1 or pitch >= _LONGEST_RUN or (rises != core.size(step.split)).any():
             raise Fault("a merge takes one short row of two runs that are in order")
-    result = labels[np.arange(rows)[:, None], order]
-    result = result.only_where(np.arange(pitch) < core.size(step.kept))
-    core.write(step.result, core.grid(step.result, rows, pitch, pitch), result)
+    width = core.count(step.kept) if step.is_compact else pitch
+    result = labels[np.arange(rows)[:, None], order[:, :width]]
+    result = result.only_where(np.arange(width) < core.size(step.kept))
+    core.write(step.result, core.grid(step.result, rows, width, width), result)
     assert step.scratch
     _use_scratch(core, step.scratch, rows * pitch * 2, step)
 

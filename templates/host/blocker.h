@@ -18,6 +18,7 @@ enum class Runs { kTerms, kLines, kStrips };
 struct Workload {
     int64_t matrices, rows, columns, terms, taps, operandBits, resultBits;
     Runs a, b;
+    int64_t picked;  // the runs of B in one copy, if indices pick them, and otherwise 0
 };
 
 // What a schedule takes out of the host's hands. The host chooses whatever is 0.
@@ -96,7 +97,7 @@ public:
 private:
     static constexpr int64_t kMostParts = 32;
     static constexpr int64_t kHalfOfL0 = 32 * 1024, kRoomInL1 = 448 * 1024;  // the rest is for bias, words and scales
-    static constexpr double kPortSpeed = 128, kLatency = 400, kStepCycles = 100, kAddingCycles = 300;
+    static constexpr double kPortSpeed = 128, kLatency = 400, kStepCycles = 100, kAddingCycles = 300, kPickCycles = 24;
 
     static BlockChoice None() { return {Blocks(), INFINITY, 0, 0}; }
 
@@ -104,12 +105,13 @@ private:
 
     double RunCycles(double bytes) const { return std::max(rates_.leastRun, rates_.betweenRuns + bytes / kPortSpeed); }
 
-    double FetchCycles(Runs runs, int64_t lines, int64_t terms, int64_t bits) const
+    double FetchCycles(Runs runs, int64_t lines, int64_t terms, int64_t bits, int64_t picked = 0) const
     {
         if (runs == Runs::kStrips || lines == 0) {
             return lines * terms * bits / 8 / kPortSpeed;
         }
-        return runs == Runs::kTerms ? lines * RunCycles(terms * bits / 8.0) : terms * RunCycles(lines * bits / 8.0);
+        const int64_t count = runs == Runs::kTerms ? lines : terms, length = runs == Runs::kTerms ? terms : lines;
+        return count * std::max(RunCycles(length * bits / 8.0), picked > 0 ? kPickCycles / picked : 0);
     }
 
     static void Prefer(const BlockChoice& choice, BlockChoice& best) { best = choice.cycles < best.cycles ? choice : best; }
@@ -134,13 +136,13 @@ private:
         const int64_t ownSteps = CeilDiv(allSteps, parts), steps = isChain ? mostSteps : CeilDiv(ownSteps, CeilDiv(ownSteps, mostSteps));
         // A kept tile is copied for the first of a run of blocks, and nothing hides that.
         const int64_t run = Max(blocks.keepsA ? CeilDiv(first.columns, width) : Min(CeilDiv(first.rows, height), rules.band), 1);
-        const double keeping = kept > 0 ? kLatency + FetchCycles(blocks.keepsA ? first.a : first.b, kept, first.terms, first.operandBits) : 0;
+        const double keeping = kept > 0 ? kLatency + FetchCycles(blocks.keepsA ? first.a : first.b, kept, first.terms, first.operandBits, blocks.keepsB * first.picked) : 0;
         double job = 0, ends = 0;
         for (const Workload& each : products) {
             const int64_t bits = each.operandBits, terms = Max(Min(CeilDiv(each.terms, parts * step) * step, each.terms), 1);
             const int64_t chunks = CeilDiv(terms, steps * stepBytes * 8 / bits), chunk = CeilDiv(terms, chunks);
             const int64_t ofA = blocks.keepsA || (isChain && &each == &last) ? 0 : height, ofB = blocks.keepsB ? 0 : width;  // lines
-            const double fetching = FetchCycles(each.a, ofA, chunk, bits) + FetchCycles(each.b, ofB, chunk, bits), bytes = chunk * bits / 8.0;
+            const double fetching = FetchCycles(each.a, ofA, chunk, bits) + FetchCycles(each.b, ofB, chunk, bits, each.picked), bytes = chunk * bits / 8.0;
             const double crowding = bytes * (ofA + ofB) / kPortSpeed / 4;  // the vector cores need L2 too
             const double multiplying = bytes * height * width / 8192 * (bits == 32 ? rates_.f32Fractal : 1);
             const double feeding = bytes * (height / 256.0 + width / rates_.l0bSpeed) + kStepCycles * std::ceil(bytes / stepBytes);

@@ -57,6 +57,12 @@ class _CubeStatements(Statements):
     def lines(self, statement: Statement) -> list[str]:  # type: ignore[override]
         vector = self.spelt.vector
         match statement:
+            case cube.Pick(result, source, columns, rows, stride, height, indices=indices):
+                slab = _braced(source.offset, columns, rows, stride, height)
+                listed = tensor_name(indices.memory), cpp.size(indices.offset)
+                return [
+                    cpp.call("PickRows", vector(result), tensor_name(source.memory), slab, *listed)
+                ]
             case cube.Fetch(result, source, columns, rows, stride, height, is_nz):
                 sizes = [source.offset, columns, *[rows, stride, height] * (height != ONE)]
                 function = "FetchStrips" if is_nz else "FetchRows"

@@ -161,7 +161,7 @@ class Core(Control):
         terms, issue = work.terms, rates.issue
         if self._is_called:  # whose own loads are single calls, as part of its scalar work
             issue = rates.matmul_step * isinstance(statement, cube.Mmad)
-        sizes = self.sizes(work.calls, work.calls, *(term.count for term in terms))
+        sizes = self.sizes(work.reads, work.calls, *(term.count for term in terms))
         is_one_load = self._is_called and isinstance(statement, cube.Feed)
         transfer = work.window and self._transfer(work.window)
         key, issuing = (statement.pipe, id(statement)), (Pipe.SCALAR, id(statement))
@@ -170,7 +170,7 @@ class Core(Control):
         loaded = work.window.place.memory if work.window else ""
 
         def call() -> None:
-            _, calls, *counts = sizes()
+            reads, calls, *counts = sizes()
             if is_one_load:
                 counts[0] = 1
             cycles, latency = 0.0, 0.0
@@ -184,12 +184,12 @@ class Core(Control):
             if drains:
                 self._drain()
             start = max(free[pipe], free[_SCALAR] + issue)
-            free[_SCALAR] += issue * calls
-            free[pipe] = start + cycles
-            done[pipe] = max(done[pipe], start + cycles + latency)
+            free[_SCALAR] += (issued := issue * calls + rates.access * reads)
+            free[pipe] = max(start + cycles, free[_SCALAR])
+            done[pipe] = max(done[pipe], free[pipe] + latency)
             self._effort.busy[key] += cycles
-            self._effort.busy[issuing] += issue * calls
-            self._after_load += max(cycles, issue * calls)
+            self._effort.busy[issuing] += issued
+            self._after_load += max(cycles, issued)
             if is_load:
                 self._served[0], self._after_load = free[pipe], latency
                 self._effort.asked.setdefault(loaded, start)

@@ -12,11 +12,11 @@ from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import dot, quotients_in, row_major, smaller
+from opdsl.kernel.loops.indices import dot, is_at_most, quotients_in, row_major, smaller
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.sequencing import view_of
-from opdsl.kernel.loops.windowed import are_zero, is_at_most
+from opdsl.kernel.loops.windowed import are_zero
 
 # Up to these, to multiply each group by every other costs less than to copy the groups apart.
 _MOST_GROUPS, _MOST_SUMS_OF_A_TAP = 256, 4096

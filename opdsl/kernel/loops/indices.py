@@ -56,6 +56,11 @@ def dot(index: Sequence[Size], strides: Sequence[Size]) -> Size:
     return total(at * stride for at, stride in zip(index, strides, strict=True))
 
 
+def is_at_most(size: Size, limit: Size | int) -> Size:
+    """1 if it is, and otherwise 0."""
+    return ONE - smaller(larger(size - limit, 0), 1)
+
+
 def rounded_up(size: Size, unit: int) -> Size:
     return ceil_div(size, unit) * unit
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
@@ -31,6 +31,17 @@ FRACTAL = 16
 
 
 @dataclass(frozen=True)
+class Picks:
+    """The rows of a table that i32s name, which lie side by side. A negative one gives zeros."""
+
+    table: Access  # of its first row
+    pitch: Size
+    indices: Access
+    is_taken: Size  # 1 or 0
+    together: Size  # the rows that one copy is expected to bring
+
+
+@dataclass(frozen=True)
 class Matrix:
     """A tensor's last two axes, as its memory has them, so after any transposition."""
 
@@ -41,6 +52,17 @@ class Matrix:
     strip: int | None = None  # the width of one, if it is NZ
     run: Size | None = None  # its rows are `pitch` apart only within each run of so many
     phase: Size = ZERO  # the rows of a run that come before the first
+    picks: Picks | None = None  # what the host may have it read in place of `access`
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [self.access, *([self.picks.table, self.picks.indices] if self.picks else ())]
+
+    def with_accesses(self, change: Callable[[Access], Access]) -> Matrix:
+        picks = self.picks and replace(
+            self.picks, table=change(self.picks.table), indices=change(self.picks.indices)
+        )
+        return replace(self, access=change(self.access), picks=picks)
 
 
 def narrowest(node: Node) -> Node:

@@ -8,7 +8,7 @@ be widened are cut by columns instead.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
@@ -18,11 +18,12 @@ from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, ceil_div, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller, substituted
+from opdsl.kernel.loops.indices import is_at_most, larger, rounded_up, smaller, substituted
 from opdsl.kernel.loops.keys import Keys, Settled, kept_axes, keys_in
 from opdsl.kernel.loops.masks import at_block
 from opdsl.kernel.loops.matrices import VIEWS, is_view, joined_lengths, narrowest
 from opdsl.kernel.loops.online import Overlap, by_reciprocal
+from opdsl.kernel.loops.picking import Gathered
 from opdsl.kernel.loops.tensors import InMemory, Ragged
 from opdsl.numerics.dtypes import BOOL
 
@@ -37,6 +38,7 @@ MOVES = (movement.Reshape, movement.Transpose, movement.Slice, movement.Broadcas
 _CUT = (*MOVES, movement.Concat, movement.Expand, Reduce, Matmul, Gather, Scatter, Argsort)
 
 Places = tuple[int | None, ...]  # where a tensor has each of the axes that are cut
+_Finder = Callable[[Node], Gathered | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +86,11 @@ class Region:
         places = {x: at for x, at in self.places.items() if x in keys.axes or x in keys.late}
         return replace(self, places=places, sinks=[x for x in self.sinks if x in places], keys=keys)
 
-    def in_panels(self, facts: Facts, is_masked: bool) -> Panels:
+    def in_panels(self, facts: Facts, is_masked: bool, gathered: _Finder) -> Panels:
         """A panel takes as much of the last axis as it can, and then of those before."""
         elements = self._elements(facts)
-        block, most_rows, most_matrices = self._limits(facts, elements, is_masked)
+        copied = self._copied_width(gathered)
+        block, most_rows, most_matrices = self._limits(facts, elements, copied, is_masked)
         keyed = self.keys.axes if self.keys else {}
         others = (
             product(
@@ -125,7 +128,7 @@ class Region:
         return facts.named("scores", smaller(scores // 8 + _ELEMENTS, most), most)
 
     def _limits(
-        self, facts: Facts, elements: Size, is_masked: bool
+        self, facts: Facts, elements: Size, copied: Size | None, is_masked: bool
     ) -> tuple[Size, Size | None, Size | None]:
         """The keys in a block, and the most rows and matrices in a panel.
 
@@ -137,36 +140,39 @@ class Region:
         length, rows, lone = self.keys.length, self.extents[-1], _ELEMENTS // _LEAST_ROWS
         tallest = Size.of(_GROWTH * _ELEMENTS // (lone // 2))  # so keys are read least often
         longest = elements // larger(smaller(product(self.extents), tallest), 1)
-        most_rows, copied = None, self._copied_width()
+        most_rows = None
         if copied:
             all_keys = larger(copied * product(self.extents[:-1]), 1)
             longest = smaller(longest, Size.of(_COPIED * _ELEMENTS) // all_keys)
-        longest = larger(longest, _if_within(length, lone) * (lone // 2) + lone // 2)
+        longest = larger(longest, is_at_most(length, lone) * (lone // 2) + lone // 2)
         if is_masked:
             least, most = _MASKED_SIDES
-            has_few = _if_within(product(self.extents[:-1]) * least * least, _ELEMENTS // 2)
+            has_few = is_at_most(product(self.extents[:-1]) * least * least, _ELEMENTS // 2)
             side = smaller(larger(length // 8 + has_few * most, least), most)
             side = facts.named("side", side, Size.of(most))
-            is_whole = larger(_if_within(length, most), _if_within(rows + 1, side))
+            is_whole = larger(is_at_most(length, most), is_at_most(rows + 1, side))
             longest = larger(side, longest * is_whole)
         longest = facts.named("longest", longest, Size.of(_GROWTH * _ELEMENTS))
         block = facts.named("block", _even_part(length, longest), length)
         if is_masked:
-            most_rows = larger(side, rows * _if_within(length, block))
+            most_rows = larger(side, rows * is_at_most(length, block))
         room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)
         return block, most_rows, room
 
-    def _copied_width(self) -> Size | None:
+    def _copied_width(self, gathered: _Finder) -> Size | None:
         """For each key, the elements of the widest operand that is not read where it lies."""
         widths = []
-        for node, at in self._factors:
+        picked = {(x, 1): gathered(x) for x in self.places if isinstance(x.primitive, Matmul)}
+        for node, at in dict.fromkeys([*self._factors, *filter(picked.get, picked)]):
             operand, axis = node.operands[at], self.key_axis(node, at)
             view = narrowest(operand)
             is_joined = any(isinstance(x.primitive, movement.Concat) for x in walk([view]))
             is_read = joined_lengths(view, -1 - at) if is_joined else is_view(view)
             if axis is not None and not is_read:
                 cut = (*self.places_of(node, at), axis)
-                widths.append(product(n for to, n in enumerate(operand.shape) if to not in cut))
+                width = product(n for to, n in enumerate(operand.shape) if to not in cut)
+                rows = picked.get((node, at))
+                widths.append(width * (ONE - rows.is_direct) if rows else width)
         return _largest(widths) if widths else None
 
     def _operand_widths(self) -> Iterator[Size]:
@@ -180,11 +186,6 @@ class Region:
 
 def _largest(sizes: Iterable[Size]) -> Size:
     return functools.reduce(larger, dict.fromkeys(sizes), ONE)
-
-
-def _if_within(size: Size, limit: Size | int) -> Size:
-    """1 if it is, and otherwise 0."""
-    return ONE - smaller(larger(size - limit, 0), 1)
 
 
 def _parts(extent: Size, most: Size) -> Size:

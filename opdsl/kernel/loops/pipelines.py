@@ -134,7 +134,7 @@ class Pipeliner(Sequencer):
         outside = self._outside(region, new)
         given = _Operands(outside, walk(outside.values()))
         slack, test = self._mask_of(region, new)
-        panels = region.in_panels(self.tracer.facts, bool(slack))
+        panels = region.in_panels(self.tracer.facts, bool(slack), self._cube.gathered)
         verdict = slack and self._verdict(panels, given, slack, test)
         wholes = {x: outputs[x] for x in region.sinks if x in outputs and x.dtype.bits >= 8}
         makers = []

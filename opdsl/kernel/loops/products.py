@@ -38,6 +38,7 @@ from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
 from opdsl.kernel.loops.nest import Access, Axes, Delegated, Exactly, Memory
 from opdsl.kernel.loops.operands import Dtypes, dtypes_for
+from opdsl.kernel.loops.picking import Gathered, gathered
 from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.spans import Span
 from opdsl.kernel.loops.tensors import InMemory, Ragged
@@ -95,7 +96,7 @@ class Product(Delegated):
         others = (x for x in (self.bias, self.word, self.ends) if isinstance(x, Access))
         sources = self.first.accesses[:-1] if self.first else [self.a.access]
         more = (x.access for each in self.further for x in (each.a, each.b))
-        return [*sources, self.b.access, *more, *(self.scales or ()), *others, self.c.access]
+        return [*sources, *self.b.accesses, *more, *(self.scales or ()), *others, self.c.access]
 
     @property
     def has_groups_of_rows(self) -> bool:
@@ -110,7 +111,7 @@ class Product(Delegated):
         return sorted({name for x in sizes if x for name in x.dims if name.startswith("$turn")})
 
     def with_accesses(self, change: Callable[[Access], Access]) -> Product:
-        a, b, c = (replace(x, access=change(x.access)) for x in (self.a, self.b, self.c))
+        a, b, c = (x.with_accesses(change) for x in (self.a, self.b, self.c))
         bias, ends = (x and change(x) for x in (self.bias, self.ends))
         word = change(self.word) if isinstance(self.word, Access) else self.word
         scales = self.scales and (change(self.scales[0]), change(self.scales[1]))
@@ -125,6 +126,7 @@ class Product(Delegated):
         a, b, c = (f"{x.access.memory.name}[{x.access.address}]" for x in (self.a, self.b, self.c))
         after = [f"plus {x.a.access.memory.name} @ {x.b.access.memory.name}" for x in self.further]
         after += [f"plus {self.bias.memory.name}"] if self.bias else []
+        after += [f"or picked from {x.table.memory.name}" for x in [self.b.picks] if x]
         flags = {
             "with MX scales": self.scales is not None,
             "relu": self.has_relu,
@@ -221,6 +223,21 @@ class ProductMaker:
             view = self._operand(view, may_transpose=True, may_be_nz=True)
         return tensors.exactly(view, factor.dtype)
 
+    def gathered(self, sums: Node) -> Gathered | None:
+        """Its second operand, if the cube cores can pick the rows of that themselves."""
+        b = narrowest(sums.operands[1])
+        if not self._cube or type(sums.primitive) is not Matmul:
+            return None
+        dtypes = self._dtypes(Epilogue(sums, sums), self._cube)
+        return gathered(self._tracer, b, sums.shape) if dtypes and dtypes[1] is b.dtype else None
+
+    def _with_picks(self, a: Node, b: Gathered, c: Node) -> Product:
+        if not (_is_of_a_turn(a) and self._lies(a, has_runs=True)):
+            a = self._operand(a, may_transpose=a.dtype is not I8, may_be_nz=True)
+        step = self._plain(a, b.copy(self._stored), c, c.shape[:-2])
+        index = tuple(map(Size.of, (*step.batch, step.inner, step.column)))
+        return replace(step, b=replace(step.b, picks=b.picks(self._stored, index)))
+
     def _lies(self, view: Node, has_runs: bool) -> bool:
         """Whether generated code can read it as it lies, row by row."""
         matrix = matrix_of(self._tracer, view, self._index(view.shape), has_runs)
@@ -295,6 +312,8 @@ class ProductMaker:
             step = self._with_windows(epilogue.sums, kind, a, b, view)
         elif type(kind) is Matmul and not zeros and (in_parts := self._in_parts(a, b, view)):
             step = in_parts
+        elif rows := self.gathered(epilogue.sums):
+            step = self._with_picks(a, rows, view)
         else:
             if not (type(kind) is Matmul and _is_of_a_turn(a) and self._lies(a, has_runs=True)):
                 may_transpose = not (dtypes.a is I8 and self._arch.matmul_uses_ub)

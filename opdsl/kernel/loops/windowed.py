@@ -18,6 +18,7 @@ from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import (
     broadcast_index,
     dot,
+    is_at_most,
     larger,
     rounded_up,
     row_major,
@@ -119,11 +120,6 @@ def terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], S
 def are_zero(gaps: Sequence[Size]) -> Size:
     """1 if all are, and otherwise 0."""
     return ONE - smaller(total(larger(gap, -gap) for gap in gaps), 1)
-
-
-def is_at_most(size: Size, limit: int) -> Size:
-    """1 if it is, and otherwise 0."""
-    return ONE - smaller(larger(size - limit, 0), 1)
 
 
 def has_channels_as_rows(sums: Node) -> bool:

@@ -362,6 +362,12 @@ class Multiplier:
 
         if matrix.run:
             yield _by_runs(matrix, start, rows, copy)
+        elif picks := matrix.picks:
+            table, indices = (self.place(step, x) for x in (picks.table, picks.indices))
+            sizes = columns, rows, picks.pitch, _height(operand)
+            pick = cube.Pick(tile, table, *sizes, indices=indices, together=picks.together)
+            yield If(holds(picks.is_taken, "==", 1), (pick,))
+            yield If(holds(picks.is_taken, "==", 0), (copy(ZERO, rows),))
         else:
             yield copy(ZERO, rows)
         if access := operand.scales:

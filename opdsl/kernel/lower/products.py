@@ -227,7 +227,8 @@ def _workload(step: Product) -> Workload:
         matrices, rows = smaller(groups, rows), smaller(rows, usual)
     (a, b), taps = operands_of(step), product(step.taps.values())
     bits = a.dtype.bits, step.c.access.memory.dtype.bits
-    return Workload(matrices, rows, columns, terms, taps, *bits, _runs(a), _runs(b))
+    picked = step.b.picks.is_taken * step.b.picks.together if step.b.picks else ZERO
+    return Workload(matrices, rows, columns, terms, taps, *bits, _runs(a), _runs(b), picked)
 
 
 def _runs(operand: Operand) -> Runs:
@@ -252,6 +253,7 @@ def _at_block(step: Product, slack: Size) -> Size:
 
 def _fresh_scalars(step: Product) -> Iterator[Statement]:
     read = [step.ends, None if step.is_per_column else step.word]
+    read += [step.b.picks.indices] if step.b.picks else []
     for memory in (x.memory for x in read if isinstance(x, Access)):
         yield from [Forget(memory.name)] * (memory.role != "input")
 

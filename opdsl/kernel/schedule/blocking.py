@@ -14,6 +14,7 @@ from opdsl.kernel.tile.routines import CubeRoutine, Runs
 
 MEETING_CYCLES, LONGEST_CALL = 1500, 3000
 _PORT_SPEED, _LATENCY, _STEP_CYCLES, _ADDING_CYCLES = 128, 400, 100, 300
+_PICK_CYCLES = 24
 MOST_PARTS, HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
 _BASE_HEIGHT, _BASE_WIDTH = 128, 256  # which the vendor advises
 
@@ -69,6 +70,7 @@ class Load(NamedTuple):
     result_bits: int
     a: Runs
     b: Runs
+    picked: int
 
 
 class CubeRates(NamedTuple):
@@ -87,11 +89,13 @@ class CubeRates(NamedTuple):
     def run_cycles(self, size: float) -> float:
         return max(self.least_run, self.between_runs + size / _PORT_SPEED)
 
-    def fetch_cycles(self, runs: Runs, lines: int, terms: int, bits: int) -> float:
+    def fetch_cycles(self, runs: Runs, lines: int, terms: int, bits: int, picked: int = 0) -> float:
         if runs is Runs.STRIPS or not lines:
             return lines * terms * bits // 8 / _PORT_SPEED
         count, length = (lines, terms) if runs is Runs.TERMS else (terms, lines)
-        return count * self.run_cycles(length * bits / 8)
+        return count * max(
+            self.run_cycles(length * bits / 8), _PICK_CYCLES / picked if picked else 0
+        )
 
 
 class _Rules(NamedTuple):
@@ -178,7 +182,11 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
     steps = steps if is_chain else _ceil(own_steps, _ceil(own_steps, steps))
     run = _ceil(first.columns, width) if keeps_a else min(_ceil(first.rows, height), rules.band)
     copying = rates.fetch_cycles(
-        first.a if keeps_a else first.b, kept, first.terms, first.operand_bits
+        first.a if keeps_a else first.b,
+        kept,
+        first.terms,
+        first.operand_bits,
+        keeps_b * first.picked,
     )
     keeping = (1 + (turns - 1) / max(run, 1)) * (_LATENCY + copying if kept else 0)
     job = ends = 0.0
@@ -189,7 +197,7 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
         chunk = _ceil(terms, chunks)
         size, of_a, of_b = chunk * bits / 8, 0 if keeps_a or at else height, 0 if keeps_b else width
         fetching = rates.fetch_cycles(each.a, of_a, chunk, bits)
-        fetching += rates.fetch_cycles(each.b, of_b, chunk, bits)
+        fetching += rates.fetch_cycles(each.b, of_b, chunk, bits, each.picked)
         multiplying = size * height * width / 8192 * (rates.f32_fractal if bits == 32 else 1)
         feeding = size * (height / 256 + width / rates.l0b_speed)
         computing = max(multiplying, feeding + _STEP_CYCLES * math.ceil(size / step_bytes))

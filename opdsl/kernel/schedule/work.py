@@ -22,6 +22,8 @@ from opdsl.kernel.tile.statements import Place, Spread, Statement, View
 REPEAT_BLOCKS = 8
 _REPEAT_BITS, _MOST_REPEATS, _FRACTAL = REPEAT_BLOCKS * BLOCK_BYTES * 8, 255, 16
 _SLOW = ("/", "sqrt", "exp", "log")
+_ANY_ROW = Size.of("$anyRow")  # which only the data says
+_FAR = 513  # rows. Picked ones share no line of L2, and start wherever a row can
 _SORTED_RECORDS = 2  # in a cycle
 # The vector calls that the vendor's source makes for a function, and its passes over a tile.
 _MATH_CALLS = {"erf": 28, "erfc": 28, "sin": 30, "cos": 30, "tan": 50, "sinh": 8, "cosh": 8}
@@ -74,6 +76,7 @@ class Work:
     calls: Size = ONE  # which the scalar unit issues
     terms: tuple[Term, ...] = ()
     window: Window | None = None
+    reads: Size = ZERO  # of single elements, by the scalar unit between its calls
 
 
 def work_of(statement: Statement, rates: Rates, level: str | None = None) -> Work | None:
@@ -271,6 +274,15 @@ def _(fetch: cube.Fetch, rates: Rates) -> Work:
     strip = per_block(fetch.source.dtype)
     strips = ceil_div(fetch.columns, strip)
     return Work(window=Window(fetch.source, fetch.rows * strip, strips, fetch.stride))
+
+
+@_work.register
+def _(pick: cube.Pick, rates: Rates) -> Work:
+    copies = ceil_div(pick.rows, pick.together)
+    window = Window(
+        pick.source + _ANY_ROW * pick.stride, pick.columns, pick.rows, pick.stride * _FAR
+    )
+    return Work(copies, (Term(copies, rates.least_copy),), window, reads=ceil_div(pick.rows, 2))
 
 
 @_work.register

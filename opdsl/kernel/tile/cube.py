@@ -6,7 +6,7 @@ A tile in L1 is Nz: strips one block wide, each of `height` rows. An operand in 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from opdsl.ir.sizes import ONE, ZERO, Size
@@ -45,6 +45,17 @@ class Fetch(Transfer):
     stride: Size = ONE
     height: Size = ONE
     is_nz: bool = False
+
+
+@dataclass(frozen=True)
+class Pick(Fetch):
+    """Of the rows that i32s name, or of zeros for a negative one.
+
+    Two rows share a copy if the second comes soon after the first. `together` usually do.
+    """
+
+    indices: Place = field(kw_only=True)
+    together: Size = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,7 @@ class Workload:
     result_bits: int
     a: Runs
     b: Runs
+    picked: Size  # the runs of `b` in one copy, if indices pick them, and otherwise 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opdsl.ir.sizes import ONE
 from opdsl.kernel.loops.matrices import FRACTAL
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.cube import MX_GROUP, MX_PAIR
@@ -18,6 +19,8 @@ from opdsl.numerics.dtypes import F8E8M0, F64, I64, Array
 
 def execute(step: cube.Transfer | cube.Fixpipe, core: Core) -> None:
     match step:
+        case cube.Pick():
+            _pick(step, core)
         case cube.Fetch():
             _fetch(step, core)
         case cube.Fill(result, bits, count):
@@ -57,6 +60,20 @@ def _fetch(step: cube.Fetch, core: Core) -> None:
     core.write(tile, near, Values.of(0, tile.dtype))
     values = core.chip.tensors[source.memory].read(source.dtype, far, core.now)
     core.write(tile, near[:, :columns], values)
+
+
+def _pick(step: cube.Pick, core: Core) -> None:
+    tile, strip = step.result, per_block(step.result.dtype)
+    whole = -(-core.size(step.columns) // strip) * strip
+    for row in range(core.size(step.rows)):
+        index, line = core.scalar(step.indices + row).defined("an index").item(), tile + row * strip
+        core.write(
+            tile, _in_l1(core, line, 1, whole, core.size(step.height)), Values.of(0, tile.dtype)
+        )
+        if index >= 0:
+            _fetch(
+                replace(step, result=line, source=step.source + step.stride * index, rows=ONE), core
+            )
 
 
 def _feed(step: cube.Feed, core: Core) -> None:

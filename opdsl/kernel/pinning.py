@@ -141,6 +141,7 @@ def _check_walk(
         "merges_passes",
         "joins_lines",
         "keeps_rows",
+        "picks_blocks",
         "shares_jobs",
     ):
         if not (left := [x for x in possible if getattr(x, name) == getattr(schedule, name)]):

@@ -1,4 +1,4 @@
-"""Interleaving, stretching and reducing down the rows, in the tile IR's interpreter."""
+"""Interleaving, stretching, resizing and reducing down the rows, in the tile IR's interpreter."""
 
 import pytest
 
@@ -42,6 +42,19 @@ STRETCHED = op("""param T: f32 | bf16 | i8 | i64
 )
 def test_an_operand_is_stretched_along_whichever_axis_is_short(interpret, dtype, rows, columns):
     assert interpret(STRETCHED, T=dtype, P=rows, Q=columns)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "picks"),
+    [
+        ("i32", "take(take(x, minimum(arange(19) * 3, K - 1), 1), maximum(arange(35) - 2, 0), 2)"),
+        pytest.param("f16", "resized(x, [19, 41])", marks=pytest.mark.sweep),
+    ],
+)
+def test_a_grid_of_places_is_picked_by_blocks(interpret, dtype, picks):
+    text = op(f"input x: {dtype}[2, K, K]; output y: {dtype}[...] = {picks}")
+    assert "columns are picked as rows" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, seeds=range(3))
 
 
 @pytest.mark.parametrize("rows", [1, 7])

@@ -23,7 +23,6 @@ from opdsl.kernel.lower.values import (
     SINGLE,
     TILE,
     TILE_COLS,
-    TILE_ROWS,
     Convert,
     Form,
     Lanes,
@@ -355,18 +354,18 @@ class Graph:
             return self.joined((self.add(x, I32, source, offsets(8)) for x in halves), dtype)
         return self.by_words(source, lambda words: self.picked(words, form, offsets, base))
 
-    def rows_at(self, table: Node, starts: Node, axis: str, base: Size) -> Node:
-        """A tile whose rows begin at `base` elements plus `starts` bytes, at whole blocks."""
-        dtype, blocks = table.dtype, TILE_COLS // per_block(table.dtype)
+    def rows_at(self, table: Node, starts: Node, axis: str, base: Size, held: Form = TILE) -> Node:
+        """A run for each index of `axis`, from the block at `base` elements plus `starts` bytes."""
+        dtype, blocks = table.dtype, held.pitch // per_block(table.dtype)
         # The call takes eight offsets at a time, so any beyond the last repeat it.
-        form = Form(ONE, rounded_up(TILE_ROWS * blocks, 8))
+        form = Form(ONE, rounded_up(held.runs * blocks, 8))
         last = self.constant(values.count_of(axis) * blocks - 1, I32)
         place = self.apply("minimum", self.lanes(form, step=1), last)
         middle = self.apply("+", self.convert(place, F32), 0.5)
         row = self.convert(self.apply("/", middle, blocks), I32, Rounding.FLOOR)
         within = self.apply("*", self.apply("-", place, self.apply("*", row, blocks)), BLOCK_BYTES)
         offsets = self.picked(starts, form, lambda size: self.apply("*", row, size))
-        pick = Picked(TILE, base * (dtype.bits // 8), is_of_blocks=True)
+        pick = Picked(held, base * (dtype.bits // 8), is_of_blocks=True)
         words = self.add(pick, _SIGNED[dtype.bits], table, self.apply("+", offsets, within))
         return self.bitcast(words, dtype)
 

@@ -36,6 +36,7 @@ from opdsl.kernel.lower.values import (
     Loaded,
     count_of,
 )
+from opdsl.kernel.schedule.choosing import crossing_of
 from opdsl.numerics.dtypes import BY_SPELLING, I32, I64, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
@@ -51,6 +52,7 @@ class _Table:
     spans: Mapping[str, Span]
     fixed: Mapping[str, Node]
     is_whole: bool
+    crossing: tuple[str, str] | None = None  # the symbols for rows and columns, to pick by blocks
 
 
 class Tables:
@@ -72,7 +74,9 @@ class Tables:
         spans |= {x: self.along(x) for x in (schedule.row_of(axes), schedule.column_of(axes)) if x}
         if access.strip or dtype.bits < 8:
             return None
-        table = _Table(access, dtype, spans, given, is_whole)
+        by_blocks = schedule.picks_blocks and not is_whole
+        crossing = crossing_of(node, self.stage, schedule) if by_blocks else None
+        table = _Table(access, dtype, spans, given, is_whole, crossing)
         if schedule.stages_tables:
             return self._from(table, varying)
         match [name for name, x in varying.items() if schedule.column_of(graph.axes[x])]:
@@ -184,7 +188,22 @@ class Tables:
         if are_whole_rows and is_by_row and has_call and form == values.TILE:
             rows = offsets(table.dtype.bits // 8, has_columns=False)
             return graph.rows_at(loaded, rows, str(row or schedule.row_of(graph.axes[rows])), start)
+        if table.crossing and table.crossing[1] == inner:
+            down, along = (graph.apply("+", indices[x], -spans[x].low) for x in table.crossing)
+            # Blocks are far quicker to pick than elements, so the columns are picked as rows too.
+            lines = self._runs_at(loaded, down, pitches[table.crossing[0]], pitch, start)
+            return graph.turned(self._runs_at(graph.turned(lines), along, TILE_ROWS, TILE_ROWS))
         return graph.picked(loaded, form, offsets, start)
+
+    def _runs_at(
+        self, table: Node, places: Node, apart: Size, length: Size, base: Size = ZERO
+    ) -> Node:
+        """A run for each of the tile's rows, or of its columns, as `places` has them."""
+        graph, axes = self.graph, self.graph.axes[places]
+        row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
+        starts = graph.apply("*", places, apart * (table.dtype.bits // 8))
+        form = Form(TILE_ROWS if row else TILE_COLS, length)
+        return graph.rows_at(table, starts, str(row or column), base, form)
 
     def _by_pages(self, table: _Table, indices: Mapping[str, Node], name: str) -> Node:
         """A reach of any length, a page at a time. The last page overlaps the one before."""

@@ -52,7 +52,7 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
         if across := _across_windows(candidates, stage):
             bests.insert(1, replace(min(across, key=price), stages_tables=False))
     elif any(picks_elements(node, best, stage) for node in stage.elements):
-        bests.append(replace(best, stages_tables=False))
+        bests += [*_by_blocks(best, stage, arch), replace(best, stages_tables=False)]
     choices = [each for best in bests for each in _for_any_length(best, stage)]
     if short := _for_short_axis(best, candidates, stage):
         choices += _for_any_length(min(short, key=price), stage)[-1:]
@@ -69,6 +69,7 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
     for each in dict.fromkeys(layered):
         has_tables = taps_of(stage) or any(picks_elements(x, each, stage) for x in stage.elements)
         found += _for_any_length(each, stage)
+        found += (y for x in _by_blocks(each, stage, arch) for y in _for_any_length(x, stage))
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
         if reads_to_keep(stage, each):
@@ -86,6 +87,26 @@ def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage
     if sources & columns:
         rows, columns = {each.axis for each in scatters}, sources
     return [x for x in candidates if sources and ({*x.rows}, {*x.columns}) == (rows, columns)]
+
+
+def _by_blocks(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:
+    """Where one index picks a tile's rows and another its columns, as in a resizing."""
+    has_crossings = any(crossing_of(node, stage, schedule) for node in stage.elements)
+    return [replace(schedule, picks_blocks=True)] * (has_crossings and arch.gathers_blocks)
+
+
+def crossing_of(node: Node, stage: Stage, schedule: Schedule) -> tuple[str, str] | None:
+    """The symbols of a read for those two indices. They must follow from positions."""
+    if not isinstance(read := node.primitive, Read) or node.dtype.bits not in (16, 32):
+        return None
+    tiled = {*schedule.rows, *schedule.columns}
+    if tiled & axes_in(read.access.address) or not all(map(span_of, node.operands)):
+        return None
+    own = {x: stage.free[y] & tiled for x, y in zip(read.symbols, node.operands, strict=True)}
+    match sorted((x for x in own if own[x]), key=lambda x: not schedule.row_of(own[x])):
+        case [down, along] if own[down] <= {*schedule.rows} and own[along] <= {*schedule.columns}:
+            return (down, along) if read.access.stride(along) == ONE else None
+    return None
 
 
 def reads_to_keep(stage: Stage, schedule: Schedule) -> list[Node]:

@@ -16,6 +16,7 @@ SWITCHES = {
     "the tiles of a line are merged": ("merges_runs", True),
     "short lines are copied as one": ("joins_lines", True),
     "whole rows stay in the buffer": ("keeps_rows", True),
+    "columns are picked as rows": ("picks_blocks", True),
     "calls the library": ("calls_library", True),
 }
 LONGEST_JOINED = 64  # elements from line to line. Longer ones are quicker to copy apart
@@ -49,6 +50,7 @@ class Schedule:
     calls_library: bool = False
     keeps_rows: bool = False  # a core loads all its tiles of a job before the first pass
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
+    picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap
     tile: tuple[tuple[str, int], ...] = ()  # those of `TILE_SIZES` that are pinned
     pins: Pins = Pins()  # noqa: RUF009

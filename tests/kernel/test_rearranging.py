@@ -47,7 +47,7 @@ def test_an_operand_is_stretched_along_whichever_axis_is_short(interpret, dtype,
 @pytest.mark.parametrize(
     ("dtype", "picks"),
     [
-        ("i32", "take(take(x, minimum(arange(19) * 3, K - 1), 1), maximum(arange(35) - 2, 0), 2)"),
+        ("i32", "resized(x, [19, 41], nearest)"),
         pytest.param("f16", "resized(x, [19, 41])", marks=pytest.mark.sweep),
     ],
 )

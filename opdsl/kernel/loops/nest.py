@@ -262,6 +262,11 @@ class Repeat:
     body: tuple[Step, ...]
     test: tuple[Step, ...] = ()
     condition: Memory | None = None
+    twin: str | None = None  # a second name of the turn, for a loop that has joined it
+
+    @property
+    def turns(self) -> list[str]:
+        return [self.turn, *filter(None, [self.twin])]
 
     @property
     def reads(self) -> list[Memory]:

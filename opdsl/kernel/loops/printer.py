@@ -33,7 +33,7 @@ def _steps(steps: Sequence[Step], stages: Sequence[Step]) -> Iterator[str]:
     for step in steps:
         if isinstance(step, Repeat):
             count = step.count.name if isinstance(step.count, Memory) else step.count
-            yield f"{type(step).__name__.lower()} {step.turn} < {count} {{"
+            yield f"{type(step).__name__.lower()} {', '.join(step.turns)} < {count} {{"
             corner = step.corner if isinstance(step, nest.Pipeline) else {}
             yield from (f"  let {name} = {value}" for name, value in corner.items())
             yield from _indented(_steps(step.test, stages))

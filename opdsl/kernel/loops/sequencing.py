@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.movement import Reshape
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.kernel.errors import Unfusable, Unsupported
@@ -90,8 +91,14 @@ class Sequencer:
         def view(node: Node) -> Node:
             return views.get(node) or replace(node, operands=(view(*node.operands),))
 
-        pairs = zip(nodes, wholes, strict=True)
-        return [view(x) if whole in views else view_of(self._in_memory(x)) for x, whole in pairs]
+        def alone(node: Node) -> Node:
+            is_reshaped = isinstance(node.primitive, Reshape) and node.dtype.bits >= 8
+            is_there = is_reshaped and isinstance(node.operands[0].primitive, InMemory)
+            return node if is_there else view_of(self._in_memory(node))
+
+        return [
+            view(x) if whole in views else alone(x) for x, whole in zip(nodes, wholes, strict=True)
+        ]
 
     def _table_view(self, node: Node) -> Node:
         if isinstance(node.primitive, InMemory) or node.type.rank != 2 or node.dtype.bits < 8:

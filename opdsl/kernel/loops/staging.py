@@ -25,6 +25,7 @@ from opdsl.kernel.loops.forwarding import forwarded
 from opdsl.kernel.loops.joins import without_joins
 from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
+from opdsl.kernel.loops.pairing import paired
 from opdsl.kernel.loops.panels import regions_of, sources_of
 from opdsl.kernel.loops.pipelines import Pipeliner, peeled
 from opdsl.kernel.loops.products import ProductMaker, with_operands
@@ -102,7 +103,7 @@ class Stager(Pipeliner):
             if len(self._kept) == count:
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
-                return forwarded(list(map(self._folded, joined)), self.tracer)
+                return paired(forwarded(list(map(self._folded, joined)), self.tracer))
 
     def source_of(self, step: Node | None) -> Node | None:
         """The step of the program that an element or a tensor is part of, or else comes after."""

@@ -33,9 +33,7 @@ from opdsl.kernel.tile.statements import (
     Meet,
     Number,
     Place,
-    Register,
     Run,
-    Set,
     Statement,
     holds,
     updated,
@@ -46,7 +44,7 @@ Stages: TypeAlias = Mapping[Stage | Delegated | Resident, TiledStage]
 
 
 def ordered(steps: Sequence[Step | Resident], stages: Stages) -> Body:
-    turns = [Let(repeat.turn, I64, ZERO) for repeat in _repeats(steps)]
+    turns = [Let(turn, I64, ZERO) for repeat in _repeats(steps) for turn in repeat.turns]
     body = _Order(stages).block(steps)
     return (*turns, *(_sparing(body) if all(isinstance(x, Stage) for x in steps) else body))
 
@@ -140,20 +138,29 @@ class _Order:
         return beats.loop(body)
 
     def _repeat(self, repeat: Repeat) -> list[Statement]:
-        turn, head = Register(repeat.turn, I64), self._access(set(self._written), set())
-        count = repeat.count
+        count, head = repeat.count, self._access(set(self._written), set())
         if isinstance(count, Memory):
             head += [Forget(count.name), Let(f"{repeat.turn}_count", I64, Place(count.name, I64))]
             count = Size.of(f"{repeat.turn}_count")
         inside = [self._names(stage) for stage in leaves_of([repeat])]
-        around = names_of(repeat.reads).union(*(reads for reads, _ in inside))
-        self._read, self._written = around, set[str]().union(*(writes for _, writes in inside))
-        read, written = self._read, self._written
+        read = names_of(repeat.reads).union(*(reads for reads, _ in inside))
+        written = set[str]().union(*(writes for _, writes in inside))
+        read |= self._read  # it may have no turn
+        body = self._turn(repeat, self._read, self._written)
+        self._read, self._written = read, written
+        body += (updated(turn, Size.of(turn) + 1) for turn in repeat.turns)
+        head += (updated(turn, ZERO) for turn in repeat.turns)
+        return [*head, For(f"{repeat.turn}_begun", ZERO, count, tuple(body))]
+
+    def _turn(self, repeat: Repeat, read: set[str], written: set[str]) -> list[Statement]:
+        """It follows the turn before, so it allows for what it leaves open itself."""
+        self._read, self._written = read, written
         body = self.block(repeat.test)
         if repeat.condition:
             name = repeat.condition.name
             is_over = Formula("==", BOOL, (Place(name, U8), Number(0, U8)))
             body += [*self._access({name}, set()), Forget(name), If(is_over, (Leave(),))]
-        body += [*self.block(repeat.body), Set(turn, Size.of(repeat.turn) + 1)]
-        self._read, self._written = read, written
-        return [*head, Set(turn, ZERO), For(f"{repeat.turn}_begun", ZERO, count, tuple(body))]
+        body += self.block(repeat.body)
+        if self._read <= read and self._written <= written:
+            return body
+        return self._turn(repeat, read | self._read, written | self._written)

@@ -111,6 +111,16 @@ def _(listed: Constant, node: Node) -> Node:
 
 
 @_rewritten.register
+def _(step: Elementwise, node: Node) -> Node:
+    """An integer times a truth is a choice."""
+    is_product = step.operation == "*" and node.dtype.is_integer
+    for factor, other in (node.operands, node.operands[::-1]) if is_product else ():
+        if isinstance(factor.primitive, Cast) and factor.operands[0].dtype is BOOL:
+            return where(factor.operands[0], other, 0)
+    return node
+
+
+@_rewritten.register
 def _(reduce: Reduce, node: Node) -> Node:
     (x,) = node.operands
 

@@ -195,9 +195,10 @@ class Graph:
         a, b = (self.bitcast(x, _FLOAT[dtype.bits]) for x in (a, b))
         if isinstance(a.primitive, Where) and a.operands[0] is mask:
             a = a.operands[1]
-        # Only the second choice can be a scalar.
+        # Only the second choice can be a scalar, but a constant for each row may stay in a buffer.
         is_inverted = mask.primitive == Elementwise("invert")
-        if self.forms[b] is not None and (self.forms[a] is None or is_inverted):
+        is_dear = self.forms[a] is None and (self.forms[mask] != ROWS or self.axes[a])
+        if self.forms[b] is not None and (is_dear or is_inverted):
             mask, a, b = self.invert(mask), b, a
         return self.bitcast(self.add(Where(), a.dtype, mask, a, b), dtype)
 

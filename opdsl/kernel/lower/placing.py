@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
@@ -47,7 +48,7 @@ class Placer:
         self.graph, self.code = graph, code
         self.slow_steps: list[str] = []
         self.granules = {TILE_ROWS: 1, TILE_COLS: 1}
-        self.spare_tiles = 0  # which may each hold a constant throughout
+        self.spare_buffers = Counter[Form]()  # which may each hold a constant throughout
 
     def runs(self, node: Node, form: Form) -> Size:
         if form.used is not None:
@@ -105,13 +106,13 @@ class Placer:
         """As `vector`, only to be read. So a constant may fill its buffer before all loops."""
         graph = self.graph
         is_constant = graph.forms[node] is None and not graph.axes[node]
-        if not is_constant or form not in (COLUMNS, TILE):
+        if not is_constant or form not in self.spare_buffers:
             return self.vector(node, form)
         filled = graph.reformed(node, form)
         if self._found((filled, form)) is None:
-            if not self.spare_tiles:
+            if not self.spare_buffers[form]:
                 return self.vector(node, form)
-            self.spare_tiles -= 1
+            self.spare_buffers[form] -= 1
         return self.vector(filled)
 
     def assign(self, target: View, node: Node, form: Form) -> None:

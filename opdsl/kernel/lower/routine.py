@@ -39,6 +39,7 @@ from opdsl.kernel.lower.stretches import Stretches
 from opdsl.kernel.lower.values import (
     COLUMNS,
     ROWS,
+    TILE,
     TILE_COLS,
     TILE_LAYERS,
     TILE_ROWS,
@@ -58,7 +59,8 @@ from opdsl.kernel.tile.statements import (
 )
 from opdsl.numerics.dtypes import F32, I32
 
-_SPARE_TILES = 2  # for constants. A stage that loops along its rows needs the room for those
+# Buffers for constants. A stage that loops along its rows needs all whole tiles for those.
+_SPARE_TILES, _SPARE_COLUMNS = 2, 4
 
 
 def routine_of(
@@ -99,7 +101,10 @@ class _Writer:
         self.stage, self.schedule, self.arch, self.settings = stage, schedule, arch, settings
         self.graph, self.code = Graph(arch, schedule), Code(schedule, stage.extents, stage.outer)
         self.selector = Selector(self.graph, self.code)
-        self.selector.spare_tiles = _SPARE_TILES * all(x.is_pointwise for x in stage.stores)
+        if all(store.is_pointwise for store in stage.stores):
+            self.selector.spare_buffers[TILE if schedule.rows else COLUMNS] = _SPARE_TILES
+        else:
+            self.selector.spare_buffers[ROWS] = _SPARE_COLUMNS
         self.accesses = Accesses(self.graph, stage, facts)
         self.calls = Calls(self.selector, stage, target.options)
         reductions = MergedReductions if schedule.merges_passes else Reductions

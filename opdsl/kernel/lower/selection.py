@@ -170,7 +170,7 @@ class Selector(Placer):
         mask, a, b = node.operands
         bits = self.vector(mask, form)
         other = self.scalar(b) if self.graph.forms[b] is None else self.vector(b, form)
-        self._emit(result, "where", (bits, self.vector(a, form), other), self.count(node, form))
+        self._emit(result, "where", (bits, self.operand(a, form), other), self.count(node, form))
 
     @_compute.register
     def _(self, step: values.Amended, result: View, node: Node, form: Form) -> None:

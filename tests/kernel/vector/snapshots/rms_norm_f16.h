@@ -19,6 +19,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     Buffers ub(pipe, tiles);
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto partialLocal = ub.Take<float>(tileRows);
+    auto spread2Local = ub.Take<float>(tileRows);
     auto spread3Local = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
@@ -39,7 +40,10 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     const int64_t part = core % parts;
     const int64_t slot = 16 * CeilDiv(tileRows, 16);
     const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    AscendC::Duplicate(spread2Local, 1.0f, tileRows);
+    AscendC::Duplicate(spread3Local, static_cast<float>(t.dim_K), tileRows);
     int64_t held_K = -1;
+    AscendC::PipeBarrier<PIPE_V>();
     for (int64_t job = firstJob; job < endJob; ++job) {
         const int64_t row = job * tileRows;
         const int64_t rows = Min(tileRows, t.dim_M - row);
@@ -75,16 +79,13 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
             Move(totalLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Duplicate(partialLocal, 1.0f, rows);
-        AscendC::Duplicate(spread3Local, static_cast<float>(t.dim_K), rows);
-        AscendC::PipeBarrier<PIPE_V>();
         AscendC::Div(totalLocal, totalLocal, spread3Local, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Adds(totalLocal, totalLocal, t.attr_epsilon, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Sqrt(totalLocal, totalLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(totalLocal, partialLocal, totalLocal, rows);
+        AscendC::Div(totalLocal, spread2Local, totalLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(totalLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();

@@ -34,13 +34,14 @@ def passes(text):
         ("gelu(w)", "f32", 13),
         ("gelu(w, tanh)", "f32", 8),
         ("w * (0.5 * (1 + erf(w / sqrt(2))))", "f32", 13),
+        ("0.5 * w * (1 + tanh(0.8 * (w + 0.044715 * w * w * w)))", "f32", 8),
         ("erfc(3 * w) * w", "f32", 14),
     ],
 )
 def test_a_gate_takes_few_passes_and_stays_within_its_bounds(interpret, formula, dtype, most):
     steps = passes(spec(formula, dtype))
     assert 0 < len(steps) <= most
-    assert {*steps}.isdisjoint({"where", "fill", "erf", "erfc"})
+    assert {*steps}.isdisjoint({"where", "fill", "erf", "erfc", "tanh"})
     assert interpret(spec(formula, dtype), seeds=[0])
 
 

@@ -83,6 +83,9 @@ class _Finder:
             case Elementwise("+"), _ if erf := _beside_one(node, "erf"):
                 scale, x = _scaled(*erf.operands)
                 return _by_fit(_OF_ERF, -scale, x)
+            case Elementwise("+"), _ if tanh := _beside_one(node, "tanh"):
+                scale, x = _scaled(*tanh.operands)
+                return _Gate(2, call("exp", Term(x) * (-2 * scale)) + 1)
             case Elementwise("*"), _ if (parts := _scaled(node))[0] == 0.5:
                 whole = self._gate(parts[1], gated) if self._uses[parts[1]] == 1 else None
                 return whole and whole._replace(top=whole.top / 2)

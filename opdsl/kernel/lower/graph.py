@@ -164,6 +164,8 @@ class Graph:
         """Of floats. One chip's own `!=` is false of a NaN, so this one is the inverse of `==`."""
         if relation == "!=":
             return self.invert(self.compare(a, "==", b))
+        if relation == "==" and a is b and isinstance(a, Node) and a.dtype is F32 and self.forms[a]:
+            return self._compared(a, ">=", -math.inf)  # which reads the buffer only once
         return self._compared(a, relation, b)
 
     def is_nonzero(self, x: Node) -> Node:

@@ -14,7 +14,7 @@ from opdsl.kernel.target import cpp
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import Routine, TiledKernel, cores_in
 from opdsl.kernel.tile.staggering import GAP
-from opdsl.kernel.tile.statements import Let, Meet, Place, Run, Statement, parts_of
+from opdsl.kernel.tile.statements import Let, Meet, MeetVectors, Place, Run, Statement, parts_of
 
 
 def _core(is_member: bool) -> str:
@@ -105,6 +105,8 @@ class _Printer(Statements):
         return tensors | {name[1:]: "int64_t" for name in sorted(turns)}
 
     def lines(self, statement: Statement) -> list[str]:  # type: ignore[override]
+        if isinstance(statement, MeetVectors) and self._is_mixed:
+            return ["if ASCEND_IS_AIV {", *cpp.indented(super().lines(statement)), "}"]
         if isinstance(statement, Meet) and self._is_mixed:
             return ["MeetCoresOfBothKinds();"]
         if isinstance(statement, Meet) and self._context.is_member:

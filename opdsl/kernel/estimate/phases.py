@@ -17,7 +17,17 @@ from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.work import work_of
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, CubeRoutine, Routine, TiledKernel
-from opdsl.kernel.tile.statements import For, If, Meet, Place, Run, Set, Statement, statements_in
+from opdsl.kernel.tile.statements import (
+    For,
+    If,
+    Meet,
+    MeetVectors,
+    Place,
+    Run,
+    Set,
+    Statement,
+    statements_in,
+)
 
 _SAMPLED_CUBES = 3
 
@@ -87,15 +97,16 @@ class Phases(Control):
             return lambda: self._run(statement.stage)
         if isinstance(statement, Set) and isinstance(place := statement.value, Place):
             return lambda: self._pass_test(place)
-        return self._meet if isinstance(statement, Meet) else None
+        return (lambda: self._meet(statement)) if isinstance(statement, Meet) else None
 
     def _pass_test(self, result: Place) -> None:
         self.variables[stand_in_of(result)] = lambda _: 1
         self.assumptions["what a mask hides is finite, so that it may be left out"] = None
 
-    def _meet(self) -> None:
-        self._phases[-1].meetings = 1
-        self._phases.append(Phase())
+    def _meet(self, meeting: Meet) -> None:
+        self._phases[-1].meetings += 1
+        if not isinstance(meeting, MeetVectors):
+            self._phases.append(Phase())
 
     def _run(self, stage: int) -> None:
         for task in self._launch.tasks[stage]:

@@ -8,7 +8,7 @@ be widened are cut by columns instead.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
@@ -38,7 +38,6 @@ MOVES = (movement.Reshape, movement.Transpose, movement.Slice, movement.Broadcas
 _CUT = (*MOVES, movement.Concat, movement.Expand, Reduce, Matmul, Gather, Scatter, Argsort)
 
 Places = tuple[int | None, ...]  # where a tensor has each of the axes that are cut
-_Finder = Callable[[Node], Gathered | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +85,10 @@ class Region:
         places = {x: at for x, at in self.places.items() if x in keys.axes or x in keys.late}
         return replace(self, places=places, sinks=[x for x in self.sinks if x in places], keys=keys)
 
-    def in_panels(self, facts: Facts, is_masked: bool, gathered: _Finder) -> Panels:
+    def in_panels(self, facts: Facts, is_masked: bool, picked: Mapping[Node, Gathered]) -> Panels:
         """A panel takes as much of the last axis as it can, and then of those before."""
         elements = self._elements(facts)
-        copied = self._copied_width(gathered)
+        copied = self._copied_width(picked)
         block, most_rows, most_matrices = self._limits(facts, elements, copied, is_masked)
         keyed = self.keys.axes if self.keys else {}
         others = (
@@ -100,7 +99,8 @@ class Region:
             )
             for node, places in self.places.items()
         )
-        width = _largest(facts.shape([*others, *self._operand_widths()]))
+        sampled = (x.length * x.is_sampled // _GROWTH for x in picked.values())
+        width = _largest(facts.shape([*others, *sampled, *self._operand_widths()]))
         room, sizes = larger(elements // width, self.least), list[Size]()
         for extent in reversed(self.extents):
             room = facts.named("room", room, Size.of(_GROWTH * _ELEMENTS))
@@ -159,11 +159,10 @@ class Region:
         room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)
         return block, most_rows, room
 
-    def _copied_width(self, gathered: _Finder) -> Size | None:
+    def _copied_width(self, picked: Mapping[Node, Gathered]) -> Size | None:
         """For each key, the elements of the widest operand that is not read where it lies."""
         widths = []
-        picked = {(x, 1): gathered(x) for x in self.places if isinstance(x.primitive, Matmul)}
-        for node, at in dict.fromkeys([*self._factors, *filter(picked.get, picked)]):
+        for node, at in dict.fromkeys([*self._factors, *((x, 1) for x in picked)]):
             operand, axis = node.operands[at], self.key_axis(node, at)
             view = narrowest(operand)
             is_joined = any(isinstance(x.primitive, movement.Concat) for x in walk([view]))
@@ -171,8 +170,8 @@ class Region:
             if axis is not None and not is_read:
                 cut = (*self.places_of(node, at), axis)
                 width = product(n for to, n in enumerate(operand.shape) if to not in cut)
-                rows = picked.get((node, at))
-                widths.append(width * (ONE - rows.is_direct) if rows else width)
+                is_direct = picked[node].is_direct if at and node in picked else ZERO
+                widths.append(width * (ONE - is_direct))
         return _largest(widths) if widths else None
 
     def _operand_widths(self) -> Iterator[Size]:

@@ -31,6 +31,9 @@ from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.cube import LONGEST_FETCH_STRIDE
 
 _MOST_ROWS = 256  # of the product, which are then one block high
+_TALL = 128  # rows that share a table, so that a product with all of it reads it seldom
+_PICK_COST = 24576  # multiply-adds, in which the cube unit is done sooner than with picking a row
+_LEAST_TERMS = 256  # a product of fewer takes as long, to write its result
 _MONOTONE = tuple(map(Elementwise, ("minimum", "maximum", "+")))
 
 Stored = Callable[[Node], Node]  # has a tensor computed into the workspace, and gives its view
@@ -40,34 +43,74 @@ Stored = Callable[[Node], Node]  # has a tensor computed into the workspace, and
 class Gathered:
     tracer: Tracer
     operand: Node
+    result: Shape  # of the product
+    gather: Node  # the step of the operand that picks
     is_transposed: bool  # whether its columns are the rows that are picked
-    is_sorted: bool
-    is_direct: Size  # 1 if the cube cores pick them, and 0 if the vector cores do
+    length: Size  # of the table
+    is_shared: bool  # whether the table stays the same along the last axis of the product's batch
+
+    @property
+    def count(self) -> Size:
+        return self.operand.shape[-1 if self.is_transposed else -2]
+
+    @property
+    def row_length(self) -> Size:
+        return self.operand.shape[-2 if self.is_transposed else -1]
+
+    @property
+    def is_direct(self) -> Size:
+        """1 if the cube cores pick, and 0 if the vector cores do."""
+        own = (*[ONE] * len(self.result), *self.operand.shape)[-len(self.result) : -2]
+        matrices = product(size for size, n in zip(self.result, own, strict=False) if n == ONE)
+        has_rows = ONE - is_at_most(self.length, 0)
+        return is_at_most(matrices * self.result[-2], _MOST_ROWS) * has_rows
+
+    @property
+    def is_sampled(self) -> Size:
+        """1 if, instead, the cube cores had better multiply by all of the table."""
+        if not (self.is_transposed and self.is_shared):
+            return ZERO
+        tall = product(self.result[-3:-1])
+        work = self.result[-2] * self.length * larger(self.row_length, _LEAST_TERMS)
+        is_cheap = is_at_most(work, self.count * _PICK_COST)
+        return self.is_direct * is_cheap * (ONE - is_at_most(tall, _TALL - 1))
+
+    @property
+    def has_zeros(self) -> bool:
+        steps = walk([self.operand], lambda x: () if x is self.gather else x.operands)
+        return any(isinstance(x.primitive, Where) for x in steps)
+
+    @property
+    def indices(self) -> Node:
+        """For each row that is picked, its index, or -1 for one of zeros."""
+        rows = self._as_rows(_indices(self.operand))
+        return reshaped(sliced(rows, rows.type.rank - 1, ZERO, ONE), rows.shape[:-1])
 
     def copy(self, stored: Stored) -> Node:
         """The operand as the vector cores leave it, which is empty unless they pick."""
-        copy = stored(self._rows_if(self.operand, ONE - self.is_direct, "copiedRows"))
+        copy = stored(self._if(self._as_rows(self.operand), -2, ONE - self.is_direct, "copiedRows"))
         return swapped(copy) if self.is_transposed else copy
 
     def picks(self, stored: Stored, index: Shape) -> Picks:
         """The other way to read it. Its indices are likewise empty unless that is taken."""
-        rows = self._rows_if(_indices(self.operand), self.is_direct, "pickedRows")
-        listed = stored(reshaped(sliced(rows, rows.type.rank - 1, ZERO, ONE), rows.shape[:-1]))
+        listed = stored(self._if(self.indices, -1, self.is_direct, "pickedRows"))
         along = (*index[:-2], index[-1 if self.is_transposed else -2])
         indices = _element(self.tracer, listed, along).primitive
         read = _element(self.tracer, _unmasked(self.operand), index).primitive
         assert isinstance(indices, Read) and isinstance(read, Read)
-        (symbol,), (length,), table = read.symbols, read.limits, read.access
+        (symbol,), table = read.symbols, read.access
         pitch, first = table.stride(symbol), substituted(table.address, {symbol: ZERO})
         # Sorted indices that are spread evenly are mostly within thrice their mean distance.
-        apart = pitch * length // larger(self.operand.shape[-1 if self.is_transposed else -2], 1)
-        together = ONE + is_at_most(apart * 3, LONGEST_FETCH_STRIDE) * int(self.is_sorted)
+        is_near = is_at_most(pitch * self.length // larger(self.count, 1) * 3, LONGEST_FETCH_STRIDE)
+        together = ONE + is_near * int(_is_sorted(self.gather.operands[1]))
         return Picks(replace(table, address=first), pitch, indices.access, self.is_direct, together)
 
-    def _rows_if(self, tensor: Node, is_taken: Size, name: str) -> Node:
-        rows = swapped(tensor) if self.is_transposed else tensor
-        count = self.tracer.facts.named(name, rows.shape[-2] * is_taken, rows.shape[-2])
-        return sliced(rows, rows.type.rank - 2, ZERO, count)
+    def _as_rows(self, tensor: Node) -> Node:
+        return swapped(tensor) if self.is_transposed else tensor
+
+    def _if(self, tensor: Node, axis: int, is_taken: Size, name: str) -> Node:
+        count = self.tracer.facts.named(name, self.count * is_taken, self.count)
+        return sliced(tensor, tensor.type.rank + axis, ZERO, count)
 
 
 def gathered(tracer: Tracer, operand: Node, result: Shape) -> Gathered | None:
@@ -89,15 +132,8 @@ def gathered(tracer: Tracer, operand: Node, result: Shape) -> Gathered | None:
     down, across = axes[:-3:-1] if is_transposed else axes[-2:]
     if across in varying or down in read.access.address.dims or read.access.stride(across) != ONE:
         return None
-    has_rows = ONE - is_at_most(read.limits[0], 0)
-    is_direct = is_at_most(_rows_that_share(operand, result), _MOST_ROWS) * has_rows
-    return Gathered(tracer, operand, is_transposed, _is_sorted(gather.operands[1]), is_direct)
-
-
-def _rows_that_share(operand: Node, result: Shape) -> Size:
-    """Those of a product that need each of its matrices."""
-    own = (*[ONE] * len(result), *operand.shape)[-len(result) : -2]
-    return product(size for size, n in zip(result, own, strict=False) if n == ONE) * result[-2]
+    is_shared = len(result) > 2 and read.access.address.dims.isdisjoint(axes[-3:-2])
+    return Gathered(tracer, operand, result, gather, is_transposed, read.limits[0], is_shared)
 
 
 def _gather_in(node: Node) -> Node | None:

@@ -40,6 +40,7 @@ from opdsl.kernel.loops.panels import Panels, Region
 from opdsl.kernel.loops.premises import all_hold, below_seen, may_hide
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.products import Product, ProductMaker
+from opdsl.kernel.loops.sampling import sample_of
 from opdsl.kernel.loops.sequencing import Sequencer, row_of, view_of
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings
@@ -96,15 +97,27 @@ class Pipeliner(Sequencer):
         return [images[root] for root in roots]
 
     def _product(self, epilogue: Epilogue, view: Node | None, masks: list[Mask]) -> Node:
+        is_bare = not view and isinstance(epilogue.result.primitive, Matmul)
         view = view or view_of(self._workspace(epilogue.result, epilogue.result.dtype))
         word = epilogue.word if epilogue.word and host_scalars.spell(epilogue.word, str) else None
         step, checks = self._checked(self._cube.product(epilogue, view, word, masks), epilogue.sums)
         if has_channels_as_rows(epilogue.sums):
             step, view = widened(step, epilogue.sums, self.tracer.facts)
-        self._makers[step.writes[0].name] = lambda: [*(check() for check in checks), step]
+        make = self._or_sampled(step, epilogue.sums, view) if is_bare else lambda: [step]
+        self._makers[step.writes[0].name] = lambda: [*(check() for check in checks), *make()]
         if epilogue.is_clipped:
             return tensors.applied("minimum", tensors.applied("maximum", view, F16.min), F16.max)
         return view
+
+    def _or_sampled(self, step: Product, sums: Node, view: Node) -> Callable[[], list[Step]]:
+        columns = self._cube.gathered(sums)
+        sample = columns and sample_of(step, sums, columns, lambda x: self._workspace(x, x.dtype))
+        if not sample:
+            return lambda: [step]
+        picking, whole, value = sample
+        self._makers[whole.writes[0].name] = lambda: [whole]
+        place = tensors.sliced(view, view.type.rank - 2, ZERO, value.shape[-2])
+        return lambda: [picking, *self._stages(value, place)]
 
     def _checked(self, step: Product, sums: Node) -> tuple[Product, list[_Maker]]:
         """It leaves out terms only if the operand that they would multiply by 0 is finite."""
@@ -131,10 +144,11 @@ class Pipeliner(Sequencer):
         self, region: Region, new: Mapping[Node, Node], outputs: Mapping[Node, Node], placed: Placer
     ) -> dict[Node, Node]:
         """Gives what stands for each of its sinks."""
-        outside = self._outside(region, new)
+        picked = {x: rows for x in region.places if (rows := self._cube.gathered(x))}
+        outside = self._outside(region, new, picked)
         given = _Operands(outside, walk(outside.values()))
         slack, test = self._mask_of(region, new)
-        panels = region.in_panels(self.tracer.facts, bool(slack), self._cube.gathered)
+        panels = region.in_panels(self.tracer.facts, bool(slack), picked)
         verdict = slack and self._verdict(panels, given, slack, test)
         wholes = {x: outputs[x] for x in region.sinks if x in outputs and x.dtype.bits >= 8}
         makers = []
@@ -231,12 +245,15 @@ class Pipeliner(Sequencer):
 
         return steps
 
-    def _outside(self, region: Region, new: Mapping[Node, Node]) -> dict[tuple[Node, int], Node]:
+    def _outside(
+        self, region: Region, new: Mapping[Node, Node], picked: Collection[Node]
+    ) -> dict[tuple[Node, int], Node]:
         """What stands for each operand. One that many turns would compute lies in memory."""
         pairs = ((x, at) for x in region.places for at in range(len(x.operands)))
         outside = {(x, at): new[x.operands[at]] for x, at in pairs if x.operands[at] in new}
         for node, at in region.shared_factors:
-            outside[node, at] = self._cube.in_memory(node, outside[node, at], at)
+            if not (at and node in picked):
+                outside[node, at] = self._cube.in_memory(node, outside[node, at], at)
         for (node, at), x in outside.items() if region.keys else ():
             is_costly = any(isinstance(each.primitive, Reduce) for each in walk([x]))
             self.keep([x] if is_costly and region.key_axis(node, at) is None else [])

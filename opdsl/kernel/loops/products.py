@@ -225,10 +225,9 @@ class ProductMaker:
 
     def gathered(self, sums: Node) -> Gathered | None:
         """Its second operand, if the cube cores can pick the rows of that themselves."""
-        b = narrowest(sums.operands[1])
         if not self._cube or type(sums.primitive) is not Matmul:
             return None
-        dtypes = self._dtypes(Epilogue(sums, sums), self._cube)
+        b, dtypes = narrowest(sums.operands[1]), self._dtypes(Epilogue(sums, sums), self._cube)
         return gathered(self._tracer, b, sums.shape) if dtypes and dtypes[1] is b.dtype else None
 
     def _with_picks(self, a: Node, b: Gathered, c: Node) -> Product:

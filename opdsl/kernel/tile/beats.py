@@ -8,6 +8,7 @@ from opdsl.ir.sizes import ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, smaller, substituted
 from opdsl.kernel.loops.nest import Blocks, Pipeline, earlier_in_run
 from opdsl.kernel.tile.statements import (
+    Body,
     For,
     Formula,
     If,
@@ -41,13 +42,13 @@ class Beats:
     def is_later(self) -> Formula:
         return holds(self._beat, ">", 0)
 
-    def when_due(self, at: int, run: Statement) -> list[Statement]:
+    def when_due(self, at: int, run: Body) -> list[Statement]:
         """A step, after the variables of its turn unless the step before has had that turn too."""
         lag, pipeline = self._pipeline.lags[at], self._pipeline
         values = {**self._variables(lag), **pipeline.corner}
         is_new = pipeline.lags[at - 1 : at] != (lag,)
         settings = [updated(name, value) for name, value in values.items()] * is_new
-        return [*settings, If(joined("&", self._conditions(at)), (run,))]
+        return [*settings, If(joined("&", self._conditions(at)), run)]
 
     def _variables(self, lag: int) -> dict[str, Size]:
         return {self._pipeline.turn: self._beat - lag}

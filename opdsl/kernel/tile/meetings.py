@@ -31,6 +31,7 @@ from opdsl.kernel.tile.statements import (
     Leave,
     Let,
     Meet,
+    MeetVectors,
     Number,
     Place,
     Run,
@@ -130,9 +131,9 @@ class _Order:
         body, is_exchanging = [*beats.start, meeting], False
         for at, stage in enumerate(stages):
             exchanges = EXCHANGE in self._names(stage)[1]
-            body += [Meet()] * (exchanges and is_exchanging)
+            run = Run(list(self._stages).index(stage))
+            body += beats.when_due(at, (*[MeetVectors()] * (exchanges and is_exchanging), run))
             is_exchanging |= exchanges
-            body += beats.when_due(at, Run(list(self._stages).index(stage)))
         for reads, writes in map(self._names, stages):
             self._read, self._written = self._read | reads, self._written | writes
         return beats.loop(body)

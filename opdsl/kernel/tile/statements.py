@@ -394,6 +394,11 @@ class Meet(Drain):
 
 
 @dataclass(frozen=True)
+class MeetVectors(Meet):
+    """Between stages. The cube cores go on."""
+
+
+@dataclass(frozen=True)
 class Forget(Statement):
     """The scalar unit drops what it has cached of global memory, since `memory` has changed."""
 

@@ -10,14 +10,19 @@ GIVEN = """dim B = 2, S = 3, L = 9, K = 5, D = 20
   input at: i32[B, K] ~ integers(-2, L + 2)
   rows = take_along(table, at[..., none], 1, outside = skip)"""
 TERMS, COLUMNS = "matmul(p, rows, f32)", "matmul(q, transposed(rows), f32)"
+SHARING = "matmul(q, transposed(take(table[0], at, 0, outside = skip)), f32) * 2"
 
 
 def spec(product):
     return f"op t {{ {GIVEN}\noutput y: f32[...] = {product} }}"
 
 
+def loops(product):
+    return opdsl.describe_kernel(opdsl.SpecText(spec(product)), "loops")
+
+
 def is_picked(product):
-    return "picked from table" in opdsl.describe_kernel(opdsl.SpecText(spec(product)), "loops")
+    return "picked from table" in loops(product)
 
 
 def swept(*values):
@@ -38,6 +43,22 @@ def swept(*values):
 def test_either_kind_of_core_may_pick(interpret, monkeypatch, product, settings, most_rows):
     monkeypatch.setattr(picking, "_MOST_ROWS", most_rows)
     assert is_picked(product)
+    assert interpret(spec(product), seeds=[1], **settings)
+
+
+@pytest.mark.parametrize(
+    ("product", "settings"),
+    [
+        (SHARING, {}),
+        swept(SHARING.replace("(q,", "(where(positions(q, 1) == 1, inf, q),"), {}),
+        swept(SHARING.replace("q,", "q[0],"), {"B": 7, "L": 40}),
+        swept(SHARING.replace("skip", "error").replace("at,", "at % L,"), {"S": 1, "D": 150}),
+    ],
+)
+@pytest.mark.parametrize("tall", [1, swept(1000)])
+def test_a_product_with_all_may_be_sampled(interpret, monkeypatch, product, settings, tall):
+    monkeypatch.setattr(picking, "_TALL", tall)
+    assert "matmul all_columns" in loops(product)
     assert interpret(spec(product), seeds=[1], **settings)
 
 

@@ -232,18 +232,18 @@ class Core(Control):
         rates, place, is_written = self._rates, window.place, window.is_written
         name, bits = place.memory, place.dtype.bits
         port = rates.cube_port if self._is_cube else rates.vector_port
-        sizes = self.sizes(window.length, window.runs, window.stride, window.pitch or window.stride)
+        sizes = self.sizes(window.length, window.runs, window.stride)
         offset, variables = function_of(place.offset), self.variables
         steps = self.sizes(*[place.offset] * 2)
         keys: tuple[Key, Key] = (("loaded", name), ("loaded lines", name))
         keys = (("stored", name), ("stored lines", name)) if is_written else keys
-        may_join, part_of_run = window.pitch is not None, self._part_of_run(window)
+        part_of_run = self._part_of_run(window)
 
         def transfer() -> tuple[float, float]:
-            length, runs, stride, pitch = sizes()
+            length, runs, stride = sizes()
             if length <= 0 or runs <= 0:
                 return 0, 0
-            if may_join and length == stride == pitch:
+            if length == stride:  # memory sees one run, wherever the rows are put
                 length, runs = length * runs, 1
             try:
                 start = offset(variables)

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 Function: TypeAlias = Literal["//", "%", "minimum", "maximum", "stretched"]
 LONGEST_EXPANSION = 200  # terms or symbols, beyond which a product keeps its brackets
-_FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
+FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
     "//": operator.floordiv,
     "%": operator.mod,
     "minimum": min,
@@ -43,7 +43,7 @@ class Opaque(metaclass=_Interned):
     right: Size
 
     def evaluate(self, dims: Mapping[str, int]) -> int:
-        return _FUNCTIONS[self.function](self.left.evaluate(dims), self.right.evaluate(dims))
+        return FUNCTIONS[self.function](self.left.evaluate(dims), self.right.evaluate(dims))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Opaque, (self.function, self.left, self.right)
@@ -237,7 +237,7 @@ def stretched(left: Size, right: Size) -> Size:
 @functools.lru_cache(maxsize=1 << 14)
 def apply(function: Function, left: Size, right: Size) -> Size:
     if left.constant is not None and right.constant is not None:
-        return Size.of(_FUNCTIONS[function](left.constant, right.constant))
+        return Size.of(FUNCTIONS[function](left.constant, right.constant))
     if function in ("//", "%"):
         if (quotient := _exact_quotient(left, right)) is not None:
             return quotient if function == "//" else ZERO

@@ -102,7 +102,7 @@ class Estimates:
         yield from (each for each in self._foldings if each.takes(program))
         is_plain = not any(x.length or x.sharers for x in program.arguments)
         for members in dict.fromkeys([self._spec.member_lists if is_plain else (), ()]):
-            yield from foldings_of(self._spec, program, members, [program])
+            yield from foldings_of(self._spec, program, members, [program], is_for_host=False)
 
     def _suits(self, form: Program, is_member: bool) -> bool:
         usual = self._search(form).usual

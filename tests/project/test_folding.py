@@ -271,3 +271,10 @@ def test_a_registered_list_is_dynamic(tmp_path, build):
         "tiled",
     ]
     assert done.messages.count("no variant takes") == 3
+
+
+@pytest.mark.parametrize(("dim", "is_folded"), [(0, True), (-2, False)])
+def test_an_estimate_proves_a_folding_just_for_its_own_case(dim, is_folded):
+    text = spec(ALONG + "output y: f32[...] = max(x, dim) if dim >= 0 else min(x, dim)")
+    (estimate,) = opdsl.estimate_spec(text, settings={"shape": [3, 4, 5], "dim": dim})
+    assert ("#shape_axis" in estimate.stages[0]) == is_folded

@@ -64,10 +64,14 @@ class Control:
             try:
                 return exact(variables)
             except (KeyError, ZeroDivisionError):
-                found = [max(guessed(size, self.guesses | variables), 0) for size in sizes]
+                found = [max(self._guess(size), 0) for size in sizes]
                 return found if len(found) > 1 else found[0]
 
         return values
+
+    def _guess(self, size: Size) -> int:
+        sources = self.guesses, self.variables
+        return guessed(size, {x: own[x] for own in sources for x in size.dims if x in own})
 
     def forget(self, name: str, guess: int | None = None) -> None:
         self.variables.pop(name, None)
@@ -114,8 +118,7 @@ class Control:
             try:
                 variables[name] = function(variables)
             except (KeyError, ZeroDivisionError):
-                known = self.guesses | variables
-                self.forget(name, guessed(value, known) if isinstance(value, Size) else None)
+                self.forget(name, self._guess(value) if isinstance(value, Size) else None)
 
         return assign
 

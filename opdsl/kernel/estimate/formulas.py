@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from opdsl.ir.sizes import Factor, Opaque, Size
+from opdsl.ir.sizes import FUNCTIONS, Factor, Opaque, Size
 from opdsl.kernel.tile.statements import Formula, Number, Place, Register, Scalar
 
 Variables: TypeAlias = Mapping[str, Any]
@@ -113,6 +113,6 @@ def guessed(size: Size, known: Variables) -> int:
         left, right = (guessed(side, known) for side in sides)
         if factor.function in ("//", "%") and not right:
             return 0
-        return Opaque(factor.function, Size.of(left), Size.of(right)).evaluate({})
+        return FUNCTIONS[factor.function](left, right)
 
     return sum(functools.reduce(operator.mul, map(of, factors), n) for factors, n in size.terms)

@@ -97,6 +97,7 @@ class Code:
         self.block = self.root.main
         self._numbers = itertools.count(1)
         self._names: set[str] = set()
+        self._suffixes: dict[str, int] = {}  # the last that each name has been given
         self._padded: set[str] = set()
         self._lets: dict[Size, Size] = {}
         self.jobs = product(map(self.tiles, self.outer))
@@ -117,10 +118,11 @@ class Code:
         return next(self._numbers)
 
     def name(self, wanted: str) -> str:
-        numbered = (f"{wanted}{number}" for number in itertools.count(2))
-        self._names.add(
-            name := next(x for x in itertools.chain([wanted], numbered) if x not in self._names)
-        )
+        name = wanted
+        while name in self._names:
+            number = self._suffixes[wanted] = self._suffixes.get(wanted, 1) + 1
+            name = f"{wanted}{number}"
+        self._names.add(name)
         return name
 
     def buffer(self, name: str, dtype: DType, count: Size, **marks: bool) -> View:

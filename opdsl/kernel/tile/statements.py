@@ -111,7 +111,7 @@ class Statement:
     @functools.cached_property
     def parts(self) -> tuple[object, ...]:
         """Each statement, scalar and size in it."""
-        return tuple(parts_of([getattr(self, name) for name in _fields_of(self)]))
+        return tuple(parts_of([getattr(self, name) for name in _FIELDS[type(self)]]))
 
     @functools.cached_property
     def buffers(self) -> dict[str, None]:
@@ -121,7 +121,7 @@ class Statement:
     @functools.cached_property
     def read(self) -> tuple[View, ...]:
         """Leaving out any statements inside it."""
-        own = [getattr(self, name) for name in _fields_of(self) if name != "body"]
+        own = [getattr(self, name) for name in _FIELDS[type(self)] if name != "body"]
         views = [part for part in parts_of(own) if isinstance(part, View)]
         for view in self.written:
             views.remove(view)
@@ -412,16 +412,15 @@ class Run(Statement):
     stage: int
 
 
-def _fields_of(whole: object) -> tuple[str, ...]:
-    kind: type = type(whole)
-    return _fields_of_kind(kind)
+class _Fields(dict[type, tuple[str, ...]]):
+    """Of each class, those that may hold parts. A size has none."""
+
+    def __missing__(self, kind: type) -> tuple[str, ...]:
+        own = fields(kind) if is_dataclass(kind) and not issubclass(kind, DType | Size) else ()
+        return self.setdefault(kind, tuple(each.name for each in own if each.compare))
 
 
-@functools.cache
-def _fields_of_kind(kind: type) -> tuple[str, ...]:
-    """Those that may hold parts. A size has none."""
-    is_compound = is_dataclass(kind) and not issubclass(kind, DType | Size)
-    return tuple(each.name for each in fields(kind) if each.compare) if is_compound else ()
+_FIELDS = _Fields()
 
 
 def parts_of(whole: object) -> list[object]:
@@ -439,7 +438,7 @@ def _add_parts(items: Iterable[Any], found: list[object]) -> None:
             found += item, *item.parts
         elif isinstance(item, (tuple, list)):
             _add_parts(item, found)
-        elif names := _fields_of(item):
+        elif names := _FIELDS[type(item)]:
             found.append(item)
             _add_parts([getattr(item, name) for name in names], found)
 
@@ -451,7 +450,7 @@ def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
         items = [rebuilt(item, change) for item in own]
         return whole if all(map(operator.is_, items, own)) else cast(_Part, tuple(items))
     changed = {}
-    for name in _fields_of(own):
+    for name in _FIELDS[type(own)]:
         if (new := rebuilt(old := getattr(own, name), change)) is not old:
             changed[name] = new
     result: _Part = change(replace(own, **changed) if changed else own)

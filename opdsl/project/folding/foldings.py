@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -16,7 +16,7 @@ from opdsl.ir.outlines import depth_of, flattened, outline_of
 from opdsl.ir.program import Port, Program, Role, Setting, spell
 from opdsl.project.folding.axis_sets import axis_set_rule
 from opdsl.project.folding.meanings import Meanings
-from opdsl.project.folding.proving import proved_rule, with_shapes
+from opdsl.project.folding.proving import drafted_rule, proved_rule, prover_of, with_shapes
 from opdsl.project.folding.rules import MOST_RANK, Column, Rule, Switch
 from opdsl.project.folding.views import view_forms, view_rule
 from opdsl.support.cache import digest_of_code, remembered
@@ -35,12 +35,14 @@ class Folding:
     fixed: _Settings  # what still selects code
     members: tuple[str, ...]  # the settings with an item for each member
     forms: tuple[Program, ...]
+    proves: Callable[[_Settings], bool] | None = None  # in place of the rule's limits
 
     def takes(self, program: Program) -> bool:
         members = _by_member(program, self.members)
         return bool(members) and all(
             self.rule.takes(program, each)
             and _are_same(_without(each, self.rule.settings), self.fixed)
+            and (not self.proves or self.proves(each))
             for each in members
         )
 
@@ -52,10 +54,17 @@ class Folding:
 
 
 def foldings_of(
-    spec: Spec, program: Program, members: tuple[str, ...], selected: Collection[Program]
+    spec: Spec,
+    program: Program,
+    members: tuple[str, ...],
+    selected: Collection[Program],
+    is_for_host: bool = True,
 ) -> Iterator[Folding]:
-    """Those that take it, from the one that leaves most to the host."""
-    proved = _proved_foldings(spec, program, members)
+    """Those that take it, from the one that leaves most to the host.
+
+    If no host is to be written, a rule is proved just for the settings that are asked about.
+    """
+    proved = _proved_foldings(spec, program, members, is_for_host)
     if not members and (rule := view_rule(spec, program, selected)):
         if [*rule.params.values()] == ["int64_t"]:  # an axis has forms that suit it better
             yield from itertools.takewhile(lambda each: each.rule.axis, proved)
@@ -64,7 +73,9 @@ def foldings_of(
     yield from proved
 
 
-def _proved_foldings(spec: Spec, program: Program, members: tuple[str, ...]) -> Iterator[Folding]:
+def _proved_foldings(
+    spec: Spec, program: Program, members: tuple[str, ...], is_for_host: bool
+) -> Iterator[Folding]:
     if not (by_member := _by_member(program, members)):
         return
     settings = by_member[0]
@@ -75,13 +86,16 @@ def _proved_foldings(spec: Spec, program: Program, members: tuple[str, ...]) -> 
         form = replace(form, params=params, dims=_dims(form, setting, rule))
         return _as_lists(form) if members else form
 
-    for rule in filter(None, _rules(spec, program, settings, members)):
+    for rule in filter(None, _rules(spec, program, settings, members, is_for_host)):
         forms = tuple(form_at(rule.setting_of(form), rule) for form in rule.forms)
-        if not members:
+        proves = None
+        if rule.segments and not is_for_host:
+            proves = prover_of(functools.partial(_checked, spec, settings, members), rule)
+        if is_for_host and not members:
             rule = replace(rule, switch=next(_switches(spec, program, rule, forms[-1]), None))
         fixed = _without(settings, rule.settings)
         folding = Folding(
-            rule if rule.lists else with_shapes(rule, forms[0]), fixed, members, forms
+            rule if rule.lists else with_shapes(rule, forms[0]), fixed, members, forms, proves
         )
         if folding.takes(program):
             yield folding
@@ -98,13 +112,13 @@ def _switches(spec: Spec, program: Program, rule: Rule, general: Program) -> Ite
             settings = program.variant | {name: not value}
             flipped = _checked(spec, settings, (), rule.setting_of(rule.forms[-1]))
             if flipped and meanings.of(flipped) == meanings.of(general):
-                others = filter(None, _rules(spec, program, settings, ()))
+                others = filter(None, _rules(spec, program, settings, (), is_for_host=True))
                 if (other := next(others, None)) and frame(other) == frame(rule):
                     yield Switch(name, not value, other)
 
 
 def _rules(
-    spec: Spec, program: Program, settings: _Settings, members: Sequence[str]
+    spec: Spec, program: Program, settings: _Settings, members: Sequence[str], is_for_host: bool
 ) -> Iterator[Rule | None]:
     shapes = [{size.dim for size in port.storage.stored.shape} for port in program.ports]
     lists = [
@@ -130,8 +144,12 @@ def _rules(
         for chosen in itertools.combinations(lists, count):
             for axis, reach in itertools.product([*axes, None], _REACHES):
                 key = _without(settings, (*chosen, axis)), members, (chosen, reach), axis
-                prove = functools.partial(proved_rule, check, chosen, axis, reach)
-                yield remembered(prove, *code, *key)
+                find = functools.partial(drafted_rule, check, chosen, axis, reach)
+                if (rule := remembered(find, *code, *key)) and is_for_host:
+                    rule = remembered(
+                        functools.partial(proved_rule, check, rule), *code, *key, "proved"
+                    )
+                yield rule
     yield Rule() if members else None
 
 

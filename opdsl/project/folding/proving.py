@@ -37,8 +37,11 @@ Checker: TypeAlias = Callable[[Mapping[str, Setting]], Program | None]  # None f
 _MOST_SETTINGS = 800  # three lists that broadcast have 729
 
 
-def proved_rule(check: Checker, lists: Sequence[str], axis: str | None, reach: int) -> Rule | None:
-    """For shapes with up to `reach` axes, or with fewer than that on each side of the axis."""
+def drafted_rule(check: Checker, lists: Sequence[str], axis: str | None, reach: int) -> Rule | None:
+    """For shapes with up to `reach` axes, or with fewer than that on each side of the axis.
+
+    Its forms are proved, but as yet none of its settings.
+    """
     length, middle = (2 * reach - 1, reach - 1) if axis else (reach, None)
     long = {name: outline_of(name, (1,) * length) for name in lists}
     if not (program := check(long | ({axis: middle} if axis else {}))):
@@ -50,7 +53,21 @@ def proved_rule(check: Checker, lists: Sequence[str], axis: str | None, reach: i
         return None
     rule = Rule(segments, axis, axis_of)
     general = check(rule.setting_of(rule.most_general))
-    return _Proof(check, with_shapes(rule, general), general).rule() if general else None
+    return _Proof(check, with_shapes(rule, general), general).draft() if general else None
+
+
+def proved_rule(check: Checker, draft: Rule) -> Rule | None:
+    """With the limits of the settings for which it is right."""
+    return _proof_of(check, draft).with_limits()
+
+
+def prover_of(check: Checker, draft: Rule) -> Callable[[Mapping[str, Setting]], bool]:
+    """For one setting at a time, which is much quicker where only a few are wanted."""
+    return _proof_of(check, draft).holds_at
+
+
+def _proof_of(check: Checker, draft: Rule) -> _Proof:
+    return _Proof(check, draft, cast(Program, check(draft.setting_of(draft.most_general))))
 
 
 def with_shapes(rule: Rule, general: Program) -> Rule:
@@ -68,17 +85,27 @@ class _Proof:
         self._slots = {*rule.slots}
         self._meanings = Meanings()
         self._meaning = functools.cache(self._general_meaning)
+        self._verdicts: dict[tuple[int, ...], bool] = {}
 
-    def rule(self) -> Rule | None:
+    def draft(self) -> Rule | None:
         if not self._are_shapes_known():
             return None
         forms = list(dict.fromkeys(self._forms()))
         right = tuple(filter(self._is_right_form, forms))
         right += () if forms[-1] in right else (self._rule.most_general,)
-        points = list(self._points())
-        proved = [point for point in self._worth_trying(points) if self._is_right(point)]
-        limits = _limits(self._measures(), proved, points) if proved else None
-        return None if limits is None else replace(self._rule, limits=limits, forms=right)
+        return replace(self._rule, forms=right)
+
+    def with_limits(self) -> Rule | None:
+        proved = list(filter(self._is_right, self._worth_trying))
+        limits = _limits(self._measures(), proved, list(self._points())) if proved else None
+        return None if limits is None else replace(self._rule, limits=limits)
+
+    def holds_at(self, settings: Mapping[str, Setting]) -> bool:
+        if (point := self._rule.point_of(settings)) is None:
+            return False
+        if (key := (*point.values(),)) not in self._verdicts:
+            self._verdicts[key] = point in self._worth_trying and self._is_right(point)
+        return self._verdicts[key]
 
     def _general_meaning(self, values: frozenset[tuple[str, Size]]) -> Hashable:
         return self._meanings.of(self._general, dict.fromkeys(self._slots, ONE) | dict(values))
@@ -145,8 +172,10 @@ class _Proof:
         for lengths in itertools.product(range(MOST_RANK + 1), repeat=len(self._rule.lists)):
             yield from filter(None, (self._rule.point(lengths, axis) for axis in axes))
 
-    def _worth_trying(self, points: Sequence[Point]) -> list[Point]:
-        """Where they are too many, the highest ranks are left out."""
+    @functools.cached_property
+    def _worth_trying(self) -> list[Point]:
+        """Where the points are too many, the highest ranks are left out."""
+        points = list(self._points())
         for lists in dict.fromkeys(x.lists for x in self._rule.segments):
             if not self._may_differ(lists):
                 lengths = list(map(length_of, lists))

@@ -130,6 +130,10 @@ class Rule:
     def lists(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for each in self.segments for name in each.lists))
 
+    @functools.cached_property
+    def _lengths(self) -> list[str]:
+        return [str(length_of(name)) for name in self.lists]
+
     @property
     def params(self) -> dict[str, str]:
         """Those that the host takes, with their C++ types."""
@@ -160,7 +164,7 @@ class Rule:
 
     def point(self, lengths: Iterable[int], axis: int) -> Point | None:
         """None if a list is too long, or they have no such axis."""
-        point = {str(length_of(x)): n for x, n in zip(self.lists, lengths, strict=True)}
+        point = dict(zip(self._lengths, lengths, strict=True))
         if max(point.values(), default=0) > MOST_RANK:
             return None
         if not self.axis:
@@ -168,14 +172,16 @@ class Rule:
         rank = self.axis_rank.evaluate(point)
         return point | {GIVEN_AXIS: axis, AXIS: axis % rank} if -rank <= axis < rank else None
 
-    def takes(self, program: Program, variant: Mapping[str, Setting]) -> bool:
+    def point_of(self, variant: Mapping[str, Setting]) -> Point | None:
         lists, axis = [variant[name] for name in self.lists], variant.get(self.axis or "", 0)
         if type(axis) is not int or None in (*lists, *(variant[name] for name in self.params)):
+            return None
+        return self.point(map(len, cast(list[Shape], lists)), axis)
+
+    def takes(self, program: Program, variant: Mapping[str, Setting]) -> bool:
+        if (point := self.point_of(variant)) is None or not all(variant[x] for x in self.optional):
             return False
-        if not all(variant[name] for name in self.optional):
-            return False
-        point = self.point(map(len, cast(list[Shape], lists)), axis)
-        return point is not None and all(limit.holds(point) for limit in self.limits)
+        return all(limit.holds(point) for limit in self.limits)
 
     def setting_at(self, point: Point) -> dict[str, Setting]:
         """Each list has the dims of the slots that it fills."""

@@ -1,6 +1,6 @@
 """Merges the sorted runs of lines in the workspace.
 
-Each round merges pairs of runs, a tile at a time, and keeps no more of each than the stage uses.
+Each round merges pairs of runs, a piece at a time, and keeps no more of each than the stage uses.
 """
 
 from __future__ import annotations
@@ -14,14 +14,15 @@ from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.orders import GROUP, Keys, Orders
-from opdsl.kernel.lower.values import COLUMNS, TILE_COLS, Form
+from opdsl.kernel.lower.values import TILE_ROWS, Form
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
 from opdsl.kernel.tile.statements import Formula, Place, Register, Scalar, holds
 from opdsl.numerics.dtypes import BOOL, F32, I16, I32, I64, DType
 
-RUN_LENGTH = Size.of("$runLength")  # of the first round, which the host chooses
-LONGEST_MERGED = 4096 - GROUP  # as `MrgSort` takes a run
+# The host chooses how long the first runs are, and of how many lines they are sorted together.
+RUN_LENGTH, RUN_ROWS = Size.of("$runLength"), Size.of("$runRows")
+_LONGEST_MERGED = 4096 - GROUP  # as `MrgSort` takes a run
 ALIGNED = 16  # elements, which are whole blocks
 
 
@@ -54,62 +55,64 @@ class Runs:
 class Merges(Orders):
     def _merged(self, lines: Lines, runs: Runs) -> Runs:
         """Each line as one run."""
-        code, length, kept, axes = self.code, lines.length, lines.kept, lines.axes
+        code, length, kept = self.code, lines.length, lines.kept
+        rows, most_rows, together = self._rows(lines)
         count = ceil_div(length, RUN_LENGTH)
-        has_rows = bool(self.schedule.row_of(axes))
-        rows, copy = (
-            (Size.of("$rows"), code.tile_size(self.schedule.rows[0])) if has_rows else (ONE, ONE)
-        )
         with code.at(code.root.main):
             rounds = code.let("rounds", ZERO)
             with code.counting("runs", count, ONE, lambda runs: runs, ONE):
                 code.update(rounds, rounds + 1)
-        short = Form(ONE, rounded_up(smaller(larger(kept, 1), TILE_COLS), GROUP))
-        form = COLUMNS if kept == length else short
-        width = code.let("width", RUN_LENGTH)
+        # A piece fits the buffers in which the runs were sorted.
+        wanted = larger(smaller(kept, _LONGEST_MERGED) * smaller(count - 1, 1), 1)
+        most = code.constant("most", smaller(together * RUN_LENGTH, rounded_up(wanted, GROUP)))
         about = smaller(count - 1, 2) + smaller(count // 6, 2) + smaller(count // 32, 3)
+        usual = ceil_div(count - 1, larger(about, 1)) * ceil_div(kept, most)
+        part, parts = self._team
+        turns = ceil_div(rows * smaller(usual, ceil_div(length, most)), parts)
+        width = code.let("width", RUN_LENGTH)
         with code.counting("round", rounds, expected=about) as number:
             self._settle(rounds)
             code.emit(tile.Forget(EXCHANGE))
-            old, new = (runs + (number + at) % 2 * copy * runs.room for at in range(2))
+            old, new = (runs + (number + at) % 2 * most_rows * runs.room for at in range(2))
             pitch = code.let("pitch", smaller(width * 2, kept))
-            pieces = code.let("pieces", ceil_div(smaller(pitch, length), TILE_COLS))
+            pieces = code.let("pieces", ceil_div(smaller(pitch, length), most))
             pairs = code.let("pairs", ceil_div(length, width * 2))
-            part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
-            usual = ceil_div(count - 1, larger(about, 1)) * ceil_div(kept, TILE_COLS)
-            turns = ceil_div(rows * smaller(usual, ceil_div(length, TILE_COLS)), parts)
             # A core takes neighbouring pieces, so that each starts where the last has ended.
             first, last = (rows * pairs * pieces * (part + at) // parts for at in range(2))
             taken = code.let("taken", ZERO)
             with code.counting("piece", last, first, expected=turns) as piece:
-                line, pair = (
-                    piece // (pairs * pieces) * runs.room,
-                    code.let("pair", piece // pieces % pairs),
-                )
+                line = piece // (pairs * pieces) * runs.room
+                pair = code.let("pair", piece // pieces % pairs)
                 left = code.let("left", length - pair * width * 2)
-                counts = (
-                    smaller(smaller(larger(left - at * width, 0), width), kept)
-                    for at in (ZERO, ONE)
-                )
-                a, b = (
-                    code.let(f"count{name}", each) for name, each in zip("AB", counts, strict=True)
-                )
-                start = code.let("start", piece % pieces * TILE_COLS)
-                end = code.let("end", smaller(smaller(a + b, kept), start + TILE_COLS))
-                with code.only_if(holds(start, "<", end), rebinding=(lines.source,)):
-                    code.emit(tile.Let("$cols", I64, end - start))
-                    source = old + (line + pair * smaller(width, kept) * 2)
+                run = smaller(width, kept)
+                a = code.let("countA", smaller(left, run))
+                b = code.let("countB", smaller(larger(left - width, 0), run))
+                start = code.let("start", piece % pieces * most)
+                end = code.let("end", smaller(smaller(a + b, kept), start + most))
+                with code.only_if(holds(start, "<", end)):
+                    source, target = old + (line + pair * run * 2), new + (line + pair * pitch)
                     cut = functools.partial(self._cut, lines, source.places[0], a, b)
                     is_new = (holds(piece, "==", first), holds(start, "==", 0))
                     with code.only_if(Formula("|", BOOL, is_new), ZERO):
                         code.update(taken, cut(start, ZERO, start))
-                    more = cut(end, taken, taken + end - start) - taken
-                    target = new + (line + pair * pitch + start)
-                    self._merge(lines, source, target, (taken, a + start - taken), more, form)
-                    code.update(taken, taken + more)
+                    of_a = code.let("fromA", cut(end, taken, taken + end - start) - taken)
+                    starts = source + taken, source + (a + start - taken)
+                    counts = of_a, code.let("count", end - start)
+                    self._merge(lines, starts, counts, target + start, Form(ONE, most))
+                    code.update(taken, taken + of_a)
             code.update(width, width * 2)
         self._settle()
-        return runs + rounds % 2 * copy * runs.room
+        return runs + rounds % 2 * most_rows * runs.room
+
+    def _rows(self, lines: Lines) -> tuple[Size, Size, Size]:
+        """Of this job, of any job at most, and of those whose runs are sorted together."""
+        has_rows = self.schedule.row_of(lines.axes)
+        return (Size.of("$rows"), TILE_ROWS, RUN_ROWS) if has_rows else (ONE, ONE, ONE)
+
+    @property
+    def _team(self) -> tuple[Size, Size]:
+        """This core's place in it, and its size."""
+        return (self.code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
 
     def _cut(
         self, lines: Lines, keys: Place, a: Size, b: Size, count: Size, least: Size, most: Size
@@ -139,29 +142,21 @@ class Merges(Orders):
         return self.selector.scalar(graph.in_f32(key) if dtype is I16 else key)
 
     def _merge(
-        self,
-        lines: Lines,
-        source: Runs,
-        target: Runs,
-        starts: tuple[Size, Size],
-        first: Size,
-        form: Form,
+        self, lines: Lines, starts: Sequence[Runs], counts: Sequence[Size], target: Runs, form: Form
     ) -> None:
-        """A tile of `first` elements from one start and the rest from the other, sorted."""
-        graph, code, axes = self.graph, self.code, frozenset([lines.source])
-        count, first = Size.of("$cols"), code.let("fromA", first)
-        skipped = first - first % ALIGNED  # a copy starts at a block
+        """The counts are of the piece's elements from the first start, and of all."""
+        code, (one, other), (first, count) = self.code, starts, counts
+        before = first % ALIGNED  # a copy starts at a block
         is_first, values = self._is_before(self._counter(first, F32), form), []
-        for place in source.places:
+        for own, its in zip(one.places, other.places, strict=True):
             a, b = (
-                self._variable(x, place.dtype, form, axes, is_single=True) for x in ("runA", "runB")
+                self._variable(x, own.dtype, form, frozenset(), is_single=True)
+                for x in ("runA", "runB")
             )
-            code.emit(tile.Load(a.view, place + starts[0], first))
-            code.emit(
-                tile.Load(b.view + skipped, place + (starts[1] - first + skipped), count - skipped)
-            )
-            values.append(chosen(graph, is_first, self._get(a), self._get(b)))
-        keys = lines.keys(values[0], self._counter(count, F32))
-        self._order(keys, order := self._variable("order", I32, form, axes), form.pitch, first)
+            code.emit(tile.Load(a.view, own, first))
+            code.emit(tile.Load(b.view + (first - before), its + -before, count - first + before))
+            values.append(chosen(self.graph, is_first, self._get(a), self._get(b)))
+        order = self._variable("order", I32, form, frozenset())
+        self._order(lines.keys(values[0], self._counter(count, F32)), order, form.pitch, first)
         for value, place in zip(values, target.places, strict=True):
             code.emit(tile.Store(self.selector.vector(self._arranged(value, order)), place, count))

@@ -118,8 +118,9 @@ class Orders(Sweeps):
         self, sort: tile.Sort, form: Form, has_shortlist: Size, split: Size | None
     ) -> None:
         code = self.code
-        if split is not None:
-            operands = sort.result, sort.scores, sort.labels, sort.rows, sort.pitch, sort.kept
+        if split is not None and self.graph.arch.casts_i64:
+            words = self._labels(Form(ONE, form.pitch * 2))
+            operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
             code.emit(tile.Merge(*operands, split, scratch=sort.scratch))
         elif has_shortlist == ZERO:
             code.emit(sort)

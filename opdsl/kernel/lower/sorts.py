@@ -16,17 +16,15 @@ from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller, substituted
 from opdsl.kernel.loops.nest import Access, Position, Read, Running, Sorted, truth_of
-from opdsl.kernel.lower.merges import ALIGNED, LONGEST_MERGED, RUN_LENGTH, Lines, Merges, Runs
+from opdsl.kernel.lower.merges import ALIGNED, RUN_LENGTH, Lines, Merges, Runs
 from opdsl.kernel.lower.orders import GROUP, LONGEST, shortlisted_pitch
 from opdsl.kernel.lower.partitions import Partitions
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import ROWS, TILE, TILE_COLS, TILE_ROWS, Form, count_of
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Place
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, I8, I16, I32, U8, DType
 
-_RUN_ROWS = Size.of("$runRows")  # whose runs are sorted together
 _NARROW = (F16, BF16, I16, I8, U8, BOOL)
 
 
@@ -70,7 +68,6 @@ class Sorts(Merges):
             arrays, partitions = payloads, Partitions(self.selector, self.stage, self.legal)
             runs = Runs(partitions.lines(sort, truth, payloads), ZERO)
         else:
-            self.code.limit(TILE_COLS, LONGEST_MERGED)
             arrays = list(dict.fromkeys([key, *payloads]))
             runs = self._merged(lines, self._runs(lines, arrays))
         places = dict(zip(arrays, runs.places, strict=True))
@@ -137,7 +134,7 @@ class Sorts(Merges):
             kept = code.constant("kept", smaller(wanted, RUN_LENGTH))
             longest = shortlisted_pitch(lines.length, wanted)
         code.leave_to_host(RUN_LENGTH, longest, GROUP, LONGEST)
-        rows, most_rows, together = (Size.of("$rows"), TILE_ROWS, _RUN_ROWS) if row else (ONE,) * 3
+        rows, most_rows, together = self._rows(lines)
         if row:
             code.leave_to_host(together, self.stage.extents[row], 1, code.most[TILE_ROWS])
         count = code.constant("runsOfLine", ceil_div(lines.length, RUN_LENGTH))
@@ -145,7 +142,7 @@ class Sorts(Merges):
         runs = Runs(places, code.constant("room", count * pitch))
         self._settle()
         sources = self._laid_out(lines, arrays)
-        part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
+        part, parts = self._team
         stop, most = (ceil_div(x, together) * count for x in (rows, most_rows))
         with code.counting("run", stop, part, parts, ceil_div(most, parts), is_tiled=True) as run:
             first = code.let("firstRow", run // count * together) if row else ZERO
@@ -192,7 +189,7 @@ class Sorts(Merges):
         if computed:
             with code.walking([source], self.schedule.shares_jobs):
                 start, length = (code.size(x) for x in (Size.of(source), count_of(source)))
-                rows = Size.of("$rows") if row else ONE
+                rows, _, _ = self._rows(lines)
                 for array, place in computed.items():
                     view = self.selector.vector(self._words(array, form))
                     code.emit(tile.Store(view, place + start, length, rows, room, TILE_COLS))

@@ -232,9 +232,7 @@ def _(step: tile.Sort, rates: Rates) -> Work:
     """Groups of 32 are sorted, and then each four runs are merged until a row has one."""
     rows, pitch = step.rows, step.pitch
     calls, records = Size.of(2), rows * pitch
-    if isinstance(step, tile.Merge):
-        calls, records = calls + 1, records * 2
-    for run in () if isinstance(step, tile.Merge) else (32 * 4**level for level in range(5)):
+    for run in (32 * 4**level for level in range(5)):
         own_calls, own = smaller(pitch % (4 * run), 1) * (rows - 1) + 1, rows * pitch
         if step.kept != pitch:
             is_cut = ONE - _is_above(step.kept, run // 2)
@@ -245,6 +243,12 @@ def _(step: tile.Sort, rates: Rates) -> Work:
     passes = Term(records, 1 / _SORTED_RECORDS)
     labels = rows * (step.kept if step.is_compact else pitch)
     return _on_vector_unit(rates, calls, passes, Term(_repeats(labels, 64), 2))
+
+
+@_work.register
+def _(step: tile.Merge, rates: Rates) -> Work:
+    passes = Term(step.pitch, 1 / _SORTED_RECORDS)
+    return _on_vector_unit(rates, 4, passes, Term(_repeats(step.pitch, 64), 4))
 
 
 @_work.register

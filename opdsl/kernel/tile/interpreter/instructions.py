@@ -168,6 +168,9 @@ def _(step: tile.Sort, core: Core) -> None:
         rises = np.flatnonzero(scores.held[:, 1:] > scores.held[:, :-1]) + 1
         if rows > 1 or pitch >= _LONGEST_RUN or (rises != core.size(step.split)).any():
             raise Fault("a merge takes one short row of two runs that are in order")
+        words = core.read(step.labels, core.line(step.labels, 2 * pitch)).defined("a label")
+        if (words != np.arange(2 * pitch)).any():
+            raise Fault("a merge's labels count the words of its records")
     width = core.count(step.kept) if step.is_compact else pitch
     result = labels[np.arange(rows)[:, None], order[:, :width]]
     result = result.only_where(np.arange(width) < core.size(step.kept))

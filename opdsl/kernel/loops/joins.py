@@ -14,7 +14,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.movement import Concat, Slice
 from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.ir.sizes import ONE, ZERO
-from opdsl.kernel.loops.regrouping import EXPONENTIALS
+from opdsl.kernel.loops.regrouping import has_exponential
 from opdsl.kernel.loops.tensors import applied, cast, made, sliced
 
 _COMBINED = {"sum": "+", "max": "maximum", "min": "minimum"}
@@ -68,5 +68,4 @@ def _in_parts(join: Node, roots: Sequence[Node]) -> dict[Node, Node] | None:
             new[node] = parts[operands[0]][slices.index(step)]
         else:
             return None
-    is_softmax = any(x.primitive in EXPONENTIALS for x in parts)
-    return new if is_softmax and parts.keys().isdisjoint(roots) else None
+    return new if has_exponential(parts) and parts.keys().isdisjoint(roots) else None

@@ -7,7 +7,7 @@ copied. Reshapes and transposes between the products go, so that panels can pass
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, Primitive, TensorType, walk
@@ -18,7 +18,7 @@ from opdsl.ir.sizes import ONE, Shape
 from opdsl.kernel.loops.matrices import is_swap, swapped
 from opdsl.kernel.loops.tensors import InMemory, made, reshaped
 
-EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
+_EXPONENTIALS = (Elementwise("exp"), Elementwise("**"))
 
 
 def regrouped(roots: Sequence[Node]) -> list[Node]:
@@ -65,16 +65,31 @@ def _from_products(last: Node, sources: Callable[[Node], Sequence[Node]]) -> lis
     return steps
 
 
+def has_exponential(steps: Iterable[Node]) -> bool:
+    return any(x.primitive in _EXPONENTIALS for x in steps)
+
+
+def _steps_for(
+    user: Node, result: Node, sources: Callable[[Node], Sequence[Node]], roots: Sequence[Node]
+) -> list[Node]:
+    """From some products to `result`, unless more than their statistics has another user."""
+    steps = _from_products(result, sources)
+    wide = {x for x in steps if ONE not in x.shape[-2:] or x is result}
+    others = (x for x in walk(roots) if x not in steps and x is not user)
+    return [] if any(wide.intersection(x.operands) for x in others) else steps
+
+
 def _softmax_before(
     weights: Node, sources: Callable[[Node], Sequence[Node]], user: Node, roots: Sequence[Node]
 ) -> list[Node]:
-    """The steps from some products on, if they have an exponential and only `user` needs them."""
-    steps = _from_products(weights, sources)
-    if not any(x.primitive in EXPONENTIALS for x in steps):
-        return []
-    wide = {x for x in steps if ONE not in x.shape[-2:] or x is weights}
-    others = (x for x in walk(roots) if x not in steps and x is not user)
-    return [] if any(wide.intersection(x.operands) for x in others) else steps
+    steps = _steps_for(user, weights, sources, roots)
+    return steps if has_exponential(steps) else []
+
+
+def _weighting(last: Node) -> list[Node]:
+    """The steps that make a product's first operand row by row, if that is a softmax."""
+    steps = walk(last.operands[:1], _along_rows)
+    return steps if has_exponential(steps) else []
 
 
 def _along_columns(node: Node) -> Sequence[Node]:
@@ -91,27 +106,28 @@ def _with_keys_last(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     steps = steps or _softmax_before(b, _along_columns, last, roots)
     if not any(isinstance(x.primitive, Reduce) for x in steps):
         return {}
-    turned = _turning(steps)
-    found = {x: swapped(turned(x)) for x in steps}
-    if is_second:
-        return found | {last: swapped(made(last.primitive, turned(b), swapped(a)))}
-    return found | {user: turned(*user.operands)}
+    if not is_second:
+        return _without_swap(user, steps)
+    found = _by_transposes(steps)
+    return found | {last: swapped(made(last.primitive, swapped(found[b]), swapped(a)))}
 
 
 def _with_scores_turned(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     """Exchanges a product's operands, where its result is transposed for a softmax."""
-    by_row, found = walk(last.operands[:1], _along_rows), {}
-    if any(x.primitive in EXPONENTIALS for x in by_row):
-        for swap in filter(is_swap, by_row):
-            steps = _from_products(swap.operands[0], _along_columns)
-            others = (x for x in walk(roots) if x not in steps and x is not swap)
-            if steps and not any(y in steps for x in others for y in x.operands):
-                found[swap] = _turning(steps)(*swap.operands)
+    found: dict[Node, Node] = {}
+    for swap in filter(is_swap, _weighting(last)):
+        if steps := _steps_for(swap, swap.operands[0], _along_columns, roots):
+            found |= _without_swap(swap, steps)
     return found
 
 
-def _turning(steps: Sequence[Node]) -> Callable[[Node], Node]:
-    """What gives a tensor's transpose, by transposing the operands of these steps."""
+def _without_swap(swap: Node, steps: Sequence[Node]) -> dict[Node, Node]:
+    found = _by_transposes(steps)
+    return found | {swap: swapped(found[swap.operands[0]])}
+
+
+def _by_transposes(steps: Sequence[Node]) -> dict[Node, Node]:
+    """Each step, as the transpose of what it makes of its transposed operands."""
 
     @functools.cache
     def turned(x: Node) -> Node:
@@ -125,7 +141,7 @@ def _turning(steps: Sequence[Node]) -> Callable[[Node], Node]:
             return swapped(x)
         return replace(new, name=x.name)
 
-    return turned
+    return {x: swapped(turned(x)) for x in steps}
 
 
 def _casts(node: Node) -> Sequence[Node]:
@@ -155,7 +171,7 @@ def _in_common_rows(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
 
 def _rounded_first(last: Node, roots: Sequence[Node]) -> dict[Node, Node]:
     """Rounds a softmax's product before it is moved, so that the cube unit can put it in place."""
-    if not any(x.primitive in EXPONENTIALS for x in walk(last.operands[:1], _along_rows)):
+    if not _weighting(last):
         return {}
     moves: dict[Node, list[Primitive]] = {last: []}
     found = {}

@@ -15,7 +15,7 @@ from opdsl.ir.primitives.reductions import Matmul, Reduce
 from opdsl.kernel.loops.keys import Keys, Settled, after
 from opdsl.kernel.loops.online import exponential_in
 from opdsl.kernel.loops.panels import Region, grown
-from opdsl.kernel.loops.regrouping import EXPONENTIALS
+from opdsl.kernel.loops.regrouping import has_exponential
 from opdsl.kernel.loops.tensors import cast, compared, made, where
 from opdsl.numerics.dtypes import F32
 
@@ -23,7 +23,7 @@ from opdsl.numerics.dtypes import F32
 def in_sweeps(roots: Sequence[Node]) -> dict[Node, Node]:
     """What stands for each tensor, operands first."""
     images = {node: node for node in walk(roots)}
-    if not any(x.primitive in EXPONENTIALS for x in images):
+    if not has_exponential(images):
         return images
     while True:
         own = [images[root] for root in roots]

@@ -103,7 +103,8 @@ class _Verifier:
         self._largest.pop(name, None)
         match value:
             case Size((((Opaque("minimum", limit),), 1),)) if limit.dim in self._largest:
-                self._largest[name] = limit.evaluate(self._largest)
+                known = value if value.dims <= self._largest.keys() else limit
+                self._largest[name] = known.evaluate(self._largest)
 
     def _names(self, own: Statement, known: _Variables, counter: _Variables) -> Iterator[str]:
         for part in tile.parts_of(own):

@@ -17,7 +17,7 @@ from opdsl.ir.program import Program
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
 from opdsl.kernel.estimate.formulas import guessed
-from opdsl.kernel.estimate.tiling import Tilings
+from opdsl.kernel.estimate.tiling import WORTH_OF_STREAMING, Choice, Tilings
 from opdsl.kernel.loops.nest import Stage, takes_a_loop
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
@@ -72,7 +72,7 @@ class Search:
         best, self._runs = self.usual, {}
         if best.has_holes or not self._target.arch.rates:
             return best
-        if not (cases := [case for case in self._largest(cases) if self._is_slow(case)]):
+        if not (cases := [case for case in self._largest(cases) if self._may_gain(case)]):
             return best
         self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
         stored = _repeated_tensors(best, cases[0])
@@ -105,9 +105,21 @@ class Search:
         except OpdslError:
             return None
 
-    def _is_slow(self, case: Bindings) -> bool:
-        timing = self._timing(self.usual, case)
-        return bool(timing and timing.whole > _NEAR_THE_LIMIT * (timing.limit + timing.launching))
+    def _may_gain(self, case: Bindings) -> bool:
+        if not (timing := self._timing(self.usual, case)):
+            return False
+        is_slow = timing.whole > _NEAR_THE_LIMIT * (timing.limit + timing.launching)
+        return is_slow or not all(self._streams(self.usual, x, case) for x in self.usual.schedules)
+
+    def _choice(self, levels: Compilation, stage: Stage, case: Bindings) -> Choice | None:
+        tiles, at = levels.tiles, levels.lowering.units.index(stage)
+        dims = tiles.with_derived(case.dims)
+        return self._tilings.choice(tiles, tiles.stages[at], dims, self._rates.vector_cores)
+
+    def _streams(self, levels: Compilation, stage: Stage, case: Bindings) -> bool:
+        """Or is too small for that to matter."""
+        choice = self._choice(levels, stage, case)
+        return not choice or choice.price.streams or not choice.price.is_large
 
     def _affords(self, *routines: Routine) -> bool:
         """If so, the effort of lowering and tiling as much again is spent."""
@@ -118,10 +130,10 @@ class Search:
         return True
 
     def _better(
-        self, best: Compilation, other: Compilation, cases: Sequence[Bindings]
+        self, best: Compilation, other: Compilation, cases: Sequence[Bindings], worth: float = 1
     ) -> Compilation:
-        """By the geometric mean of their times."""
-        ratio = math.inf if other.has_holes else 1.0
+        """By the geometric mean of their times, of which the other's may be `worth` times more."""
+        ratio = math.inf if other.has_holes else worth ** -len(cases)
         for case in () if other.has_holes else cases:
             new, old = self._timing(other, case), self._timing(best, case)
             ratio *= new.whole / old.whole if new and old else math.inf
@@ -147,8 +159,10 @@ class Search:
                 extents = {x: guessed(stage.extents[x], run.launch.variables) for x in stage.axes}
                 own = levels.schedules[stage]
                 now = min(price_of(each, stage, extents) for each in own)
+                worth = 1 if self._streams(levels, stage, case) else WORTH_OF_STREAMING
                 for schedule in (x for x in every_schedule(stage, arch) if x not in own):
-                    if (ratio := price_of(schedule, stage, extents) / now) < _MOST_ROUGH:
+                    ratio = price_of(schedule, stage, extents) / now / worth**schedule.keeps_rows
+                    if ratio < _MOST_ROUGH:
                         promise = cycles / timing.whole * (1 - ratio / _MOST_ROUGH)
                         yield _Trial(promise, case, stage, schedule)
 
@@ -162,11 +176,11 @@ class Search:
         if not (other := self._extended[key]):
             return best
         # The host's own price is quick to work out, and mostly settles the matter.
-        tiles, at = other.tiles, other.lowering.units.index(stage)
-        dims = tiles.with_derived(case.dims)
-        choice = self._tilings.choice(tiles, tiles.stages[at], dims, self._rates.vector_cores)
-        is_taken = choice and choice.tiles.routine == len(best.schedules[stage])
-        return self._better(best, other, [case]) if is_taken else best
+        choice = self._choice(other, stage, case)
+        if not choice or choice.tiles.routine != len(best.schedules[stage]):
+            return best
+        gain = self._streams(other, stage, case) - self._streams(best, stage, case)
+        return self._better(best, other, [case], WORTH_OF_STREAMING**gain)
 
 
 def _repeated_tensors(levels: Compilation, case: Bindings) -> tuple[str, ...]:

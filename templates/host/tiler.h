@@ -35,19 +35,25 @@ struct Pins {
 // The cycles that addresses and flags are taken to cost. No figure is published, and without one tiles would be tiny.
 constexpr double kTurnOfABuffer = 40;
 
+// A large stage is to stream: to keep the cores busy, and move little more than its tensors. That may take so much longer.
+constexpr double kWorthOfStreaming = 1.6, kMostTraffic = 1.1, kLeastBalance = 0.86;
+
 enum Way { kLoad, kStream, kStore };  // a stream is a load that may bypass L2
 
 // What a tiling asks of its busiest core. Its time is an estimate.
 struct Price {
     int64_t jobs = 1, bytes = 0, spare = 0, exchanged = 0;
+    int64_t steps = 0;  // of a job, if the cores of a team share them out
     bool isPossible = true;
     double favour = 0;  // the cycles that another routine must save to be chosen instead
     double readBytes = 0, inputBytes = 0, streamBytes = 0;  // of the whole stage; each is a part of the last
     double tiles = 1;       // one's copies may run beside another's arithmetic
     double computing = 0, calls = 0, flips = 0, meetings = 0;
     double copying[2] = {}, copied[2] = {}, wasted = 0;  // the cycles and bytes of loads, and of stores
+    double asked[2] = {};  // the same bytes, without what else their blocks hold
     double streamed = 0;  // the bytes that global memory would serve if the streams bypassed L2
-    double cycles = 0;
+    double cycles = 0, moved = 0;  // the second counts the bytes of all cores
+    bool isLarge = false, streams = false;
     const Rates* rates = nullptr;
 
     void Copy(double times, double size, double runs, int64_t gap, int64_t raggedness, Way way)
@@ -56,11 +62,12 @@ struct Price {
         if (gap == 0) {
             size *= runs, runs = 1;
         }
-        const double extra = raggedness != 0 ? rates->raggedBytes : 0, moved = std::max(size + extra, 1.0 * kBlockBytes);
-        copying[isStore] += times * std::max(rates->leastCopy, runs * std::max(rates->leastRun, rates->betweenRuns + moved / rates->portSpeed));
-        copied[isStore] += times * runs * moved;
+        const double extra = raggedness != 0 ? rates->raggedBytes : 0, run = std::max(size + extra, 1.0 * kBlockBytes);
+        copying[isStore] += times * std::max(rates->leastCopy, runs * std::max(rates->leastRun, rates->betweenRuns + run / rates->portSpeed));
+        copied[isStore] += times * runs * run;
+        asked[isStore] += times * runs * size;
         wasted += isStore ? 0 : times * runs * std::min(extra, size);
-        streamed += way == kStream ? times * runs * (moved + (std::fmod(size, rates->bypassUnit) > 0 ? rates->bypassUnit : 0)) : 0;
+        streamed += way == kStream ? times * runs * (run + (std::fmod(size, rates->bypassUnit) > 0 ? rates->bypassUnit : 0)) : 0;
     }
 
     // The busiest core's traffic, times this, is that of all cores.
@@ -97,6 +104,12 @@ struct Price {
     }
 };
 
+// A stage whose work another may do, and about how often it runs.
+struct Replaced {
+    Price price;
+    int64_t turns;
+};
+
 class Tiler {
 public:
     Tiler(const Chip& chip, const Rates& rates) : chip_(chip), rates_(rates) {}
@@ -116,11 +129,12 @@ public:
         // Equally many tiles may be better in another shape, to which no change on one axis leads.
         for (double before = -1; best_.parts > 0 && best_.routine == routines_ && price_.cycles != before;) {
             before = price_.cycles;
-            for (size_t pair = 0; pair < extents_.size() * extents_.size(); ++pair) {
-                const size_t longer = pair / extents_.size(), shorter = pair % extents_.size();
-                if (longer != shorter) {
-                    Refine(Halved(Cut(best_, longer, 2 * best_.size[longer]), shorter));
-                }
+            for (size_t trade = 0; trade < Trades(); ++trade) {
+                Refine(Traded(best_, trade));
+            }
+            // One that streams may be further away.
+            for (size_t both = 0; both < Trades() * Trades() && price_.isLarge && !price_.streams; ++both) {
+                PriceOf(Traded(Traded(best_, both / Trades()), both % Trades()));
             }
         }
         ++routines_;
@@ -139,11 +153,17 @@ public:
         return tiles.parts > 0;
     }
 
-    // Ends a stage that does the work of others, which take `cycles`. Its routine is -1 if they are to do it.
-    void ChooseInPlaceOf(double cycles, Tiles& tiles, uint32_t& cores)
+    // Ends a stage that does the work of others, which end with a `meeting`. Its routine is -1 if they are to do it.
+    void ChooseInPlaceOf(const std::vector<Replaced>& others, double meeting, Tiles& tiles, uint32_t& cores)
     {
+        double cycles = 0, moved = 0;
+        for (const Replaced& other : others) {
+            cycles += (other.price.cycles + meeting) * other.turns;
+            moved += other.price.moved * other.turns;
+        }
+        cycles *= price_.isLarge && moved > kMostTraffic * price_.moved ? kWorthOfStreaming : 1;
         uint32_t own = cores;
-        if (Choose(tiles, own) && Cycles() <= cycles) {
+        if (Choose(tiles, own) && price_.cycles <= cycles) {
             cores = own;
         } else {
             tiles.routine = -1;
@@ -151,7 +171,7 @@ public:
     }
 
     // Of the stage that has just been ended.
-    double Cycles() const { return price_.cycles; }
+    const Price& Chosen() const { return price_; }
 
     int64_t exchangedBytes = 0;
 
@@ -168,16 +188,33 @@ private:
         pricing_(tiles, price);
         price.bytes += price.spare = RoundUp(price.spare, kBlockBytes);
         // A small stage starts only the cores that repay it. A large one starts all, and is to keep them busy.
-        const bool isLarge = pins_.cores > 0 || price.inputBytes + price.Sharers(tiles) * price.copied[1] >= kLargeBytes;
+        const double stored = price.Sharers(tiles) * price.copied[1];
+        const bool isLarge = price.isLarge = pins_.cores > 0 || price.inputBytes + stored >= kLargeBytes;
         const double idle = 1.0 * RoundUp(price.jobs, tiles.teams) / Max(price.jobs, 1);
         const double start = rates_.start * (isLarge ? tiles.teams : Min(tiles.teams, price.jobs)) * tiles.parts;
-        price.cycles = (price.Cycles(tiles) * (isLarge && idle > 1.1 ? idle : 1) + start) * (price.isPossible ? 1 : 1e6);
+        Count(tiles, idle, price);
+        price.cycles = price.Cycles(tiles) * (isLarge && idle > 1.1 ? idle : 1) + start;
+        price.cycles *= (isLarge && !price.streams ? kWorthOfStreaming : 1) * (price.isPossible ? 1 : 1e6);
         const bool isBetter = price.cycles - price_.cycles < price.favour - price_.favour;
         if (price.isPossible && price.bytes <= chip_.ubBytes && (best_.parts == 0 || isBetter)) {
             best_ = tiles, price_ = price;
             best_.bypassesL2 = pins_.bypassesL2 != 0 ? pins_.bypassesL2 > 0 : price.GainsByBypass(tiles);
         }
         return price;
+    }
+
+    // The formulas take all tiles to be whole, and all cores to be as busy as the busiest.
+    void Count(const Tiles& tiles, double idle, Price& price) const
+    {
+        double even = price.steps > 0 ? 1.0 * price.steps / RoundUp(price.steps, tiles.parts) : 1, filled = even;
+        for (size_t axis = 0; axis < extents_.size(); ++axis) {
+            const int64_t whole = Max(extents_[axis].whole, 1);
+            const double share = 1.0 * whole / RoundUp(whole, tiles.size[axis]);
+            filled *= share, even *= tiles.size[axis] < whole ? share : 1;
+        }
+        const double sharers = price.Sharers(tiles) * filled, stored = sharers * price.asked[1];
+        price.moved = sharers * price.asked[0] + stored;
+        price.streams = price.moved <= kMostTraffic * (price.readBytes + stored) && even >= kLeastBalance * idle;
     }
 
     // With the most even tiles that are no larger than `most` on one axis.
@@ -198,6 +235,15 @@ private:
     Tiles Halved(const Tiles& tiles, size_t axis) const
     {
         return Cut(tiles, axis, RoundUp(CeilDiv(tiles.size[axis], 2), extents_[axis].granule));
+    }
+
+    // Each doubles one axis and halves another.
+    size_t Trades() const { return extents_.size() * (extents_.size() - 1); }
+
+    Tiles Traded(const Tiles& tiles, size_t trade) const
+    {
+        const size_t longer = trade / (extents_.size() - 1), other = trade % (extents_.size() - 1);
+        return Halved(Cut(tiles, longer, 2 * tiles.size[longer]), other + (other >= longer));
     }
 
     void Search(Tiles tiles)

@@ -72,8 +72,7 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
         elif number not in frames:
             yield from _tiling(stage, number, context)
             if any(number in other.replaces for other in kernel.stages):
-                meeting = round(arch.assumed_rates.signal)
-                yield f"const double cycles{number} = tiler.Cycles() + {meeting};"
+                yield f"const Price price{number} = tiler.Chosen();"
         elif frames[number].cores == "vector":
             yield from frames[number].plan.splitlines()
     if cores_of(kernel, frames, arch) == "mixed":
@@ -113,10 +112,9 @@ def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
 def _replacing(stage: TiledStage, number: int, context: Context) -> Iterator[str]:
     for routine in stage.routines:
         yield from _trial(routine, stage, context)
-    terms = (
-        f"cycles{at}" + f" * {cpp.grouped(n)}" * (n != ONE) for at, n in stage.replaces.items()
-    )
-    yield f"tiler.ChooseInPlaceOf({' + '.join(terms)}, t.stages[{number}], t.cores);"
+    others = ", ".join(f"{{price{at}, {cpp.size(n)}}}" for at, n in stage.replaces.items())
+    meeting = round(context.target.arch.assumed_rates.signal)
+    yield f"tiler.ChooseInPlaceOf({{{others}}}, {meeting}, t.stages[{number}], t.cores);"
 
 
 def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[str]:
@@ -125,11 +123,12 @@ def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[st
     )
     may_share = str(routine.exchanged != ZERO).lower()
     cost = cost_of(routine, stage, context.target.arch.assumed_rates)
-    sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged, cost.sizes)
+    sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged)
     lines = [
-        *tile_variables(routine, variables_of(sizes)),
+        *tile_variables(routine, variables_of((sizes, cost.steps, cost.sizes))),
         f"price.jobs = {cpp.size(routine.jobs)};",
     ]
+    lines += [f"price.steps = {cpp.size(cost.steps)};"] * (cost.steps != ZERO)
     lines += _room(routine)
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]

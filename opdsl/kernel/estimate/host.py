@@ -65,11 +65,8 @@ class Host:
                 continue
             choice = self._tilings.choice(kernel, stage, dims, cores)
             if stage.replaces:
-                apart = sum(
-                    (choices[at].price.cycles + self._signal) * turns.evaluate(dims)
-                    for at, turns in stage.replaces.items()
-                )
-                choice = choice if choice and choice.price.cycles <= apart else None
+                apart = [(choices[at].price, n.evaluate(dims)) for at, n in stage.replaces.items()]
+                choice = choice if choice and choice.price.beats(apart, self._signal) else None
             elif not choice:
                 raise error(f"no tile of `{stage.writes[0].name}` fits the unified buffer")
             if not choice:

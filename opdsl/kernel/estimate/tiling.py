@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 from typing import NamedTuple
 
 from opdsl.ir.sizes import ZERO
@@ -37,8 +37,19 @@ class Price(NamedTuple):
     is_possible: bool
     favour: float
     bypasses_l2: bool
+    moved: float  # the bytes of all cores
+    is_large: bool
+    streams: bool
+
+    def beats(self, others: Sequence[tuple[Price, int]], meeting: float) -> bool:
+        """The stages whose work it would do, given how often each runs."""
+        cycles = sum((price.cycles + meeting) * turns for price, turns in others)
+        moved = sum(price.moved * turns for price, turns in others)
+        saves = self.is_large and moved > MOST_TRAFFIC * self.moved
+        return self.cycles <= cycles * (WORTH_OF_STREAMING if saves else 1)
 
 
+WORTH_OF_STREAMING, MOST_TRAFFIC, _LEAST_BALANCE = 1.6, 1.1, 0.86
 _LONG_TILE, _LINE_ELEMENTS = 4096, 256
 _MOST_REMEMBERED = 4096
 _TURN_OF_A_BUFFER = 40  # cycles
@@ -60,6 +71,15 @@ def _ceil(value: int, step: int) -> int:
     return -(-value // step)
 
 
+def _shares(tiles: Tiles, steps: int, extents: Iterable[int]) -> tuple[float, float]:
+    """Of what the formulas count, the work of the mean core, and what is really copied."""
+    even = filled = steps / (_ceil(steps, tiles.parts) * tiles.parts) if steps > 0 else 1.0
+    for size, extent in zip(tiles.sizes, extents, strict=True):
+        share = (whole := max(extent, 1)) / (_ceil(whole, size) * size)
+        filled, even = filled * share, even * (share if size < whole else 1)
+    return even, filled
+
+
 class Pricing:
     """A routine's formulas, as the host's `Plan` has them."""
 
@@ -71,17 +91,23 @@ class Pricing:
         self.favour = favour_of(self.call, target) if self.call else 0
         self.room = function_of(routine.jobs, routine.byte_count, ZERO, *routine.naturals)
         self._cost = cost_of(routine, stage, target.arch.assumed_rates)
-        self._values = function_of(*bytes_read(stage), *self._cost.sizes)
+        extents = (size.extent for size in routine.sizes)
+        self._values = function_of(
+            *bytes_read(stage), self._cost.steps, *extents, *self._cost.sizes
+        )
         self._lengths = [len(x) for x in (*self._cost.tiles, *self._cost.demands)]
 
-    def time(self, variables: Mapping[str, int], tiles: Tiles, jobs: int) -> tuple[float, bool]:
-        """The cycles, and whether it bypasses L2, as the host's `Price` works them out."""
+    def price(
+        self, variables: Mapping[str, int], tiles: Tiles, jobs: int, room: int, is_possible: bool
+    ) -> Price:
+        """As the host's `PriceOf` works it out."""
         rates, cost, values = self._rates, self._cost, iter(self._values(variables))
-        read, inputs, streams = islice(values, 3)
+        read, inputs, streams, steps = islice(values, 4)
+        even, filled = _shares(tiles, steps, islice(values, len(tiles.sizes)))
         counts = [math.prod(islice(values, length), start=1.0) for length in self._lengths]
         turns = max([1.0, *counts[: len(cost.tiles)]])
         computing = calls = flips = meetings = wasted = streamed = 0.0
-        copying, copied = [0.0, 0.0], [0.0, 0.0]
+        copying, copied, asked = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0]
         for count, demand in zip(counts[len(cost.tiles) :], cost.demands.values(), strict=True):
             computing += count * next(values) / CYCLE
             calls, flips = calls + count * next(values), flips + count * demand.flips
@@ -90,14 +116,15 @@ class Pricing:
                 size, runs, gap, raggedness = islice(values, 4)
                 size, runs = (size, runs) if gap else (size * runs, 1)
                 times, extra = count * alike, rates.ragged_bytes if raggedness else 0
-                moved, is_store = max(size + extra, BLOCK_BYTES), copy.way == "Store"
-                each = max(rates.least_run, rates.between_runs + moved / rates.port_speed)
+                run, is_store = max(size + extra, BLOCK_BYTES), copy.way == "Store"
+                each = max(rates.least_run, rates.between_runs + run / rates.port_speed)
                 copying[is_store] += times * max(rates.least_copy, runs * each)
-                copied[is_store] += times * runs * moved
+                copied[is_store] += times * runs * run
+                asked[is_store] += times * runs * size
                 wasted += 0 if is_store else times * runs * min(extra, size)
                 if copy.way == "Stream":
                     unit = rates.bypass_unit
-                    streamed += times * runs * (moved + (unit if size % unit else 0))
+                    streamed += times * runs * (run + (unit if size % unit else 0))
         sharers, pins = (
             1.0 * tiles.parts * jobs / max(_ceil(jobs, tiles.teams), 1),
             self.routine.pins,
@@ -122,12 +149,21 @@ class Pricing:
         cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
         cycles = cycles + latency + flips * _TURN_OF_A_BUFFER
         stored, idle = sharers * copied[1], _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
-        is_large = pins.cores or inputs + stored >= _LARGE_BYTES
+        is_large = pins.cores > 0 or inputs + stored >= _LARGE_BYTES
         cycles *= idle if is_large and idle > 1.1 else 1
         cycles += rates.start * (tiles.teams if is_large else min(tiles.teams, jobs)) * tiles.parts
+        loaded, written = (sharers * filled * each for each in asked)
+        moved = loaded + written
+        does_stream = moved <= MOST_TRAFFIC * (read + written) and even >= _LEAST_BALANCE * idle
+        cycles *= (WORTH_OF_STREAMING if is_large and not does_stream else 1) * (
+            1 if is_possible else 1e6
+        )
         saved = self._written_back(stored, inputs) - self._written_back(stored, inputs - streams)
         gains = saved > max(sharers * streamed - streams, 0)
-        return cycles, pins.bypasses_l2 > 0 if pins.bypasses_l2 else gains
+        bypasses = pins.bypasses_l2 > 0 if pins.bypasses_l2 else gains
+        return Price(
+            jobs, room, cycles, is_possible, self.favour, bypasses, moved, is_large, does_stream
+        )
 
     def _written_back(self, stored: float, loaded: float) -> float:
         return stored * max(loaded + stored - self._rates.l2_bytes, 0) / max(loaded + stored, 1)
@@ -184,12 +220,15 @@ class _Search:
         while self._best and self._best.tiles.routine == self._number:
             if before == (before := self._best.price.cycles):
                 break
-            for longer, shorter in permutations(axes, 2):
-                tiles = self._best.tiles
-                self._refine(
-                    self._halved(self._cut(tiles, longer, 2 * tiles.sizes[longer]), shorter)
-                )
+            for trade in permutations(axes, 2):
+                self._refine(self._traded(self._best.tiles, *trade))
+            for first, second in product(permutations(axes, 2), repeat=2):
+                if self._best.price.is_large and not self._best.price.streams:
+                    self._price_of(self._traded(self._traded(self._best.tiles, *first), *second))
         return self._best
+
+    def _traded(self, tiles: Tiles, longer: int, shorter: int) -> Tiles:
+        return self._halved(self._cut(tiles, longer, 2 * tiles.sizes[longer]), shorter)
 
     def _price_of(self, tiles: Tiles) -> Price:
         if price := self._prices.get(tiles):
@@ -201,12 +240,9 @@ class _Search:
             spare = _library_space(pricing.call, variables)
             size += _ceil(spare, BLOCK_BYTES) * BLOCK_BYTES
         is_possible = min(naturals) >= 0
-        cycles, bypasses = pricing.time(variables, tiles, jobs)
-        cycles *= 1 if is_possible else 1e6
-        price = Price(jobs, size, cycles, is_possible, pricing.favour, bypasses)
-        self._prices[tiles] = price
+        price = self._prices[tiles] = pricing.price(variables, tiles, jobs, size, is_possible)
         best = self._best and self._best.price
-        is_better = not best or cycles - best.cycles < price.favour - best.favour
+        is_better = not best or price.cycles - best.cycles < price.favour - best.favour
         if is_possible and size <= self._room and is_better:
             self._best = Choice(tiles, price)
         return price

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import cast
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.frames import unwidened
 from opdsl.kernel.loops.nest import Reduction, element
@@ -40,8 +40,14 @@ class Reductions(Sweeps):
         totals = self._totals(nodes, is_shared)
         if is_shared:
             self._share(nodes, [step_of(node).operation for node in nodes], totals)
-        pairs = zip(map(self._get, totals), nodes, strict=True)
+        read = self._for_loops if self._is_for_all(nodes) else self._get
+        pairs = zip(map(read, totals), nodes, strict=True)
         return [self.graph.convert(total, node.dtype) for total, node in pairs]
+
+    def _for_loops(self, total: Variable) -> Node:
+        """They would take a single f32 as a scalar, so what follows from it needs no calls."""
+        is_single = total.form == SINGLE and total.view.dtype is F32
+        return self.graph.in_register(self._get(total)) if is_single else self._get(total)
 
     def _totals(self, nodes: Sequence[Node], is_shared: bool) -> list[Variable]:
         """Of this core's tiles."""
@@ -77,7 +83,9 @@ class Reductions(Sweeps):
     ) -> Iterator[None]:
         """More can be done to each tile."""
         with self.code.walking(axes := step_of(nodes[0]).axes, is_shared):
-            for node, total in zip(nodes, totals, strict=True):
+            # Terms that others follow from come first, so that those can take their buffer.
+            pairs = zip(nodes, totals, strict=True)
+            for node, total in sorted(pairs, key=lambda x: len(walk(x[0].operands))):
                 self._add(step_of(node).operation, total, self.legal(*node.operands), axes)
             yield
 

@@ -128,9 +128,7 @@ class _Writer:
         is_inner = {x: not (stage.outer and {*x.axes} <= {*stage.outer}) for x in stage.stores}
         for store in sorted(stage.stores, key=is_inner.__getitem__):
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
-        self.keeper.load(is_of_job=False)
         with code.at_each_tile():
-            self.keeper.load(is_of_job=True)
             if stage.outer and (schedule.shares_jobs or len(loops) > 1):
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
@@ -251,8 +249,8 @@ class _Writer:
         if tap := self.accesses.windows.tap(node, self.legal):
             return tap
         match primitive := node.primitive:
-            case nest.Read() if kept := self.keeper.value(node):
-                return kept
+            case nest.Read() if node in self.keeper.reads:
+                return self.keeper.value(node, lambda: self.accesses.read(node, primitive, []))
             case nest.Read():
                 return self.accesses.read(node, primitive, list(map(self.legal, node.operands)))
             case nest.Position(index):

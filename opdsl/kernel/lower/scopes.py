@@ -58,6 +58,7 @@ class Scope:
         self.parent = origin.scope if origin else None
         self.claimed: Axes = ()  # of a loop around it
         self.meetings: Size | None = None  # in each turn, if it walks tiles
+        self.is_shared = False  # whether the cores of a team each take some of its turns
         self.main = Block(self)
         self.held: dict[frozenset[str], Block] = {}  # what stays while these axes do not move
         self.again = Block(self)  # what an earlier loop over the same axes has computed
@@ -260,6 +261,15 @@ class Code:
         self.emit(If(condition, tuple(scope.main.statements), once_in=once_in))
 
     @contextmanager
+    def in_first_job(self, rebinding: Axes, times: Size) -> Iterator[None]:
+        """`times` is how often a job reaches this."""
+        with self._inside() as scope:
+            scope.claimed = rebinding
+            yield
+        is_first = holds(Size.of("$job"), "==", self.own_jobs[0])
+        self.emit(If(is_first, tuple(scope.main.statements), ZERO, times))
+
+    @contextmanager
     def counting(
         self,
         name: str,
@@ -330,7 +340,7 @@ class Code:
         around = sum(scope.meetings is not None for scope in self.block.scope.chain)
         name = "$job" if is_job else "$step" + "In" * (around - 1)
         with self._inside(ordered) as scope:
-            scope.meetings = ZERO
+            scope.meetings, scope.is_shared = ZERO, is_shared
             yield (turn := Size.of(name))
         head: list[Statement] = list(self._positions(turn, ordered))
         for key in sorted(scope.held, key=len):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import ONE
 from opdsl.kernel.loops.indices import axes_in
@@ -72,10 +73,10 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         found += (y for x in _by_blocks(each, stage, arch) for y in _for_any_length(x, stage))
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
-        if reads_to_keep(stage, each):
-            found.append(replace(_for_any_length(each, stage)[-1], keeps_rows=True))
-        if any(lies_across(*access, each) for access in accesses_of(stage)):
-            found += _for_any_length(replace(each, joins_lines=True), stage)
+        may_join = any(lies_across(*access, each) for access in accesses_of(stage))
+        for own in [each, replace(each, joins_lines=True)][: 1 + may_join]:
+            found += (choices := _for_any_length(own, stage))
+            found += [replace(choices[-1], keeps_rows=True)] * bool(reads_to_keep(stage, own))
     return list(dict.fromkeys(found))
 
 
@@ -109,26 +110,28 @@ def crossing_of(node: Node, stage: Stage, schedule: Schedule) -> tuple[str, str]
     return None
 
 
-def reads_to_keep(stage: Stage, schedule: Schedule) -> list[Node]:
-    """If a job makes several passes over the same tiles, those that plain copies fill."""
+def reads_to_keep(stage: Stage, schedule: Schedule) -> dict[Node, int]:
+    """Those that several jobs need, or several loops over the same tiles, and how many loops do."""
     outer, inner = frozenset(stage.outer), frozenset(stage.axes) - {*stage.outer}
     sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
-    stored = {frozenset(store.axes) - outer for store in stage.stores} - {frozenset()}
+    stores = [store for store in stage.stores if {*store.axes} != outer]
     are_alike = all(
         isinstance(x.primitive, Reduction) and (stage.free[x], bound_axes(x)) == (outer, inner)
         for x in sweeps
     )
-    column = schedule.column_of(inner)
-    if not (are_alike and stored <= {inner} and column) or schedule.layers:
-        return []
+    if not (are_alike and all({*x.axes} >= inner for x in stores)) or schedule.layers:
+        return {}
+    loops = [[x.operands[0] for x in nodes] for nodes in passes_of(stage)]
+    loops.append([value for store in stores for value in store.values])
+    uses = Counter(y for own in loops for y in walk(own, lambda x: x.operands * (x not in sweeps)))
 
-    def is_plain(node: Node) -> bool:
-        if not isinstance(read := node.primitive, Read) or node.operands or read.access.strip:
-            return False
-        is_whole = stage.free[node] in (inner, inner | outer) and read.access.stride(column) == ONE
-        return is_whole and node.dtype.bits >= 8 and node.dtype is not BOOL
+    def is_kept(node: Node) -> bool:
+        axes = stage.free[node]
+        is_plain = isinstance(node.primitive, Read) and not node.operands
+        is_again = (axes == inner | outer and uses[node] > 1) or axes == inner != inner | outer
+        return is_plain and is_again and 8 <= node.dtype.bits <= 32 and node.dtype is not BOOL
 
-    return [*filter(is_plain, stage.elements)] if len(passes_of(stage)) + len(stored) > 1 else []
+    return {x: uses[x] for x in stage.elements if is_kept(x) and schedule.column_of(stage.free[x])}
 
 
 def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from opdsl.ir.sizes import ONE, ZERO, Opaque, Size, ceil_div
@@ -48,6 +48,7 @@ class Demand:
 class Cost:
     demands: dict[Turns, Demand]
     tiles: list[Turns]  # of each loop whose turns overlap
+    steps: Size = ZERO  # of a job, if the cores of a team share them out
 
     @property
     def sizes(self) -> list[Size]:
@@ -101,7 +102,7 @@ def bytes_read(stage: TiledStage) -> tuple[Size, Size, Size]:
 
 def cost_of(routine: Routine, stage: TiledStage, rates: Rates) -> Cost:
     cost = _Adder(routine, stage.streams, rates).cost
-    return Cost({turns: x for turns, x in cost.demands.items() if x != Demand()}, cost.tiles)
+    return replace(cost, demands={turns: x for turns, x in cost.demands.items() if x != Demand()})
 
 
 class _Adder:
@@ -134,7 +135,10 @@ class _Adder:
                     self._add(statement.body, inner)
                 if isinstance(statement, If) and statement.besides != ZERO:
                     self._add(statement.body, (self._typical(statement.besides),))
-                if isinstance(statement, For) and statement.is_tiled:
+                if isinstance(statement, For) and statement.is_tiled and _has_copies(statement):
+                    if statement.step == PARTS and self.cost.steps == ZERO:
+                        steps = substituted(expected, {str(PARTS): ONE})
+                        self.cost = replace(self.cost, steps=steps)
                     self.cost.tiles[:] = [x for x in self.cost.tiles if x != inner[: len(x)]]
                     if not any(x[: len(inner)] == inner for x in self.cost.tiles):
                         self.cost.tiles.append(inner)
@@ -196,6 +200,10 @@ class _Adder:
             step, stride = self._steps.get(name, ONE), coefficient(offset, name)
             if self._is_known(stride) and granules.get(str(step), 1) % block:
                 yield stride % block if step == ONE else stride % block * step % block
+
+
+def _has_copies(loop: For) -> bool:
+    return any(isinstance(each, tile.Copy) for each in statements_in(loop.body))
 
 
 def _distance(one: Size, other: Size) -> Size:

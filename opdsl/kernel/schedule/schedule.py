@@ -48,7 +48,7 @@ class Schedule:
     merges_passes: bool = False  # later statistics begin in the first pass
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
-    keeps_rows: bool = False  # a core loads all its tiles of a job before the first pass
+    keeps_rows: bool = False  # later passes find the tiles of a job where the first has put them
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap

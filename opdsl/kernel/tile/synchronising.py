@@ -162,13 +162,24 @@ class _Synchroniser:
         own = {(_Accesses.READ, x.buffer) for x in statement.read}
         own |= {(_Accesses.WRITE, x.buffer) for x in statement.written}
         return _Needs(
-            sum(of(*each) for each in _hazards(statement)),
+            sum(of(*each) for each in _hazards(statement)) | self._left_by_others(statement),
             sum(of(other, *each) for each in _loaded(statement)),
             sum(of(other, buffer, waiter, pipe) for buffer, pipe, waiter in _stored(statement)),
             0
             if isinstance(statement, For | If)
             else sum(of(*each, waiter, pipe) for each in own for waiter in waiters),
         )
+
+    def _left_by_others(self, statement: Statement) -> int:
+        """In what a loop loads, so that each turn finds it as the turn before would leave it."""
+        if not (isinstance(statement, For) and statement.is_tiled):
+            return 0
+        flipped = {each.buffer for each in statement.body if isinstance(each, Flip)}
+        found, of = 0, self._accesses.of
+        for name, pipe in (y for x in statement.body for y in _loaded(x) if y[0] in flipped):
+            found |= of(_Accesses.WRITE | _Accesses.OTHER_HALF, name, pipe)
+            found |= of(_Accesses.READ, name, pipe, Pipe.STORE) if Pipe.STORE in self._pipes else 0
+        return found if Pipe.VECTOR in self._pipes else 0
 
 
 def _loaded(statement: Statement) -> set[tuple[str, Pipe]]:

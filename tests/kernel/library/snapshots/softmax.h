@@ -69,22 +69,24 @@ __aicore__ inline void Stage0A(const GlobalData& xGm, const GlobalData& wholeGm,
 }
 
 // Writes whole and max and sum, if the host picks this way. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job.
-__aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+__aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& maxGm, const GlobalData& sumGm, const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
-    auto partial2Local = ub.Take<float>(tileRows);
     auto topLocal = ub.Take<float>(tileRows);
+    auto partial2Local = ub.Take<float>(tileRows);
+    auto spread2Local = ub.Take<float>(tileRows);
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto top_spreadLocal = ub.Take<float>(8 * tileRows);
+    auto work2Local = ub.Take<int32_t>(8 * tileRows), work2Spare = ub.Twin(work2Local);
+    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+    auto work3Local = ub.Take<int32_t>(8 * tileRows), work3Spare = ub.Twin(work3Local);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
-    auto work5Local = ub.Take<int32_t>(8 * tileRows);
-    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
     auto partialLocal = ub.Take<float>(tileRows);
 
@@ -99,11 +101,11 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     Ramp(lanesLocal, 8, 0, tileRows, 4);
+    AscendC::Duplicate(spread2Local, 1.0f, tileRows);
     AscendC::PipeBarrier<PIPE_V>();
     for (int64_t job = firstJob; job < endJob; ++job) {
         const int64_t row = job * tileRows;
         const int64_t rows = Min(tileRows, t.dim_ori_M - row);
-        AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
@@ -137,7 +139,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
         }
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(partialLocal, 0.0f, rows);
-        Await<AscendC::HardEvent::MTE3_V>();
         AscendC::Brcb(As<uint32_t>(top_spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
@@ -175,12 +176,21 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             Move(partialLocal, partialsLocal, rows);
         }
+        ub.Flip(work2Local, work2Spare);
+        Pick(work2Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        ub.Flip(work3Local, work3Spare);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Duplicate(partial2Local, 1.0f, rows);
+        Pick(work3Local, As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Await<AscendC::HardEvent::MTE3_V>();
+        if (part == 0) {
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(As<float>(work2Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(As<float>(work3Local), sumGm, {8 * row, 8, rows, 8, 8});
+        }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(partial2Local, partial2Local, partialLocal, rows);
+        AscendC::Div(partialLocal, spread2Local, partialLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partial2Local), CeilDiv(rows, 8), {1, 8});
+        AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -207,13 +217,6 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
             Await<AscendC::HardEvent::V_MTE3>();
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
         }
-        Pick(work5Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(top_spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        if (part == 0) {
-            Await<AscendC::HardEvent::V_MTE3>();
-            Store(As<float>(work5Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(top_spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
-        }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
     if (parts > 1) {
@@ -224,7 +227,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
 }
 
 // Writes whole and max and sum, if the host picks this way. Its schedule: order #ori_M #ori_K; rows #ori_M; columns #ori_K; cores may share a job; one pass takes all statistics.
-__aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& wholeGm, const GlobalData& maxGm, const GlobalData& sumGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
+__aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange, const GlobalData& maxGm, const GlobalData& sumGm, const GlobalData& wholeGm, AscendC::TPipe& pipe, const Tiles& tiles, const Tiling& t)
 {
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, parts = tiles.parts, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
@@ -234,15 +237,17 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
-    auto work6Local = ub.Take<float>(tileCols * tileRows);
+    auto work5Local = ub.Take<float>(tileCols * tileRows);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
+    auto work11Local = ub.Take<int32_t>(8 * tileRows), work11Spare = ub.Twin(work11Local);
+    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
+    auto work12Local = ub.Take<int32_t>(8 * tileRows), work12Spare = ub.Twin(work12Local);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spread2Local = ub.Take<float>(8 * tileRows);
-    auto work16Local = ub.Take<int32_t>(8 * tileRows);
-    auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
-    auto work4Local = ub.Take<float>(tileRows);
+    auto spread3Local = ub.Take<float>(tileRows);
+    auto work2Local = ub.Take<float>(tileRows);
     auto partialLocal = ub.Take<float>(tileRows);
 
     const int64_t size1 = 256 * CeilDiv(t.dim_M, 16) - 16;
@@ -256,16 +261,15 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
     Ramp(lanesLocal, 8, 0, tileRows, 4);
+    AscendC::Duplicate(spread3Local, 1.0f, tileRows);
     AscendC::PipeBarrier<PIPE_V>();
     for (int64_t job = firstJob; job < endJob; ++job) {
         const int64_t row = job * tileRows;
         const int64_t rows = Min(tileRows, t.dim_ori_M - row);
-        AscendC::PipeBarrier<PIPE_V>();
         AscendC::Duplicate(topLocal, -Infinity(), rows);
         AscendC::Duplicate(pivotLocal, -3.4028235e+38f, rows);
-        Await<AscendC::HardEvent::S_V>();
         AscendC::Duplicate(expLocal, 0.0f, rows);
-        Await<AscendC::HardEvent::MTE3_V>();
+        Await<AscendC::HardEvent::S_V>();
         AscendC::PipeBarrier<PIPE_V>();
         for (int64_t step = part; step < tiles_ori_K; step += parts) {
             const int64_t col = step * tileCols;
@@ -284,21 +288,19 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Max(partialLocal, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Sub(work4Local, pivotLocal, partialLocal, rows);
+            AscendC::Sub(work2Local, pivotLocal, partialLocal, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Exp(work4Local, work4Local, rows);
+            AscendC::Exp(work2Local, work2Local, rows);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Mul(work4Local, expLocal, work4Local, rows);
+            AscendC::Mul(expLocal, expLocal, work2Local, rows);
             Move(pivotLocal, partialLocal, rows);
+            AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
             AscendC::PipeBarrier<PIPE_V>();
-            Move(expLocal, work4Local, rows);
-            AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
+            Rowwise<Op::kSub, kEach, kPerRow>(work5Local, x_f32Local, spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            AscendC::Exp(work5Local, work5Local, rows * tileCols);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Exp(work6Local, work6Local, rows * tileCols);
-            AscendC::PipeBarrier<PIPE_V>();
-            ReduceRows<Op::kAdd>(partialLocal, work6Local, scratchLocal, rows, cols, tileCols);
+            ReduceRows<Op::kAdd>(partialLocal, work5Local, scratchLocal, rows, cols, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Add(expLocal, expLocal, partialLocal, rows);
         }
@@ -317,25 +319,22 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Move(topLocal, partialsLocal, rows);
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Duplicate(partialLocal, 0.0f, rows);
         AscendC::Sub(pivotLocal, pivotLocal, topLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Exp(pivotLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Mul(partialLocal, expLocal, pivotLocal, rows);
-        AscendC::PipeBarrier<PIPE_V>();
         AscendC::Mul(pivotLocal, expLocal, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Muls(pivotLocal, pivotLocal, 0.0f, rows);
+        AscendC::Muls(expLocal, pivotLocal, 0.0f, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Abs(pivotLocal, pivotLocal, rows);
+        AscendC::Abs(expLocal, expLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
-        ReduceRows<Op::kMax>(expLocal, pivotLocal, work4Local, 1, rows, 0);
+        ReduceRows<Op::kMax>(partialLocal, expLocal, work2Local, 1, rows, 0);
         Await<AscendC::HardEvent::V_S>();
-        const float largest = expLocal.GetValue(0);
+        const float largest = partialLocal.GetValue(0);
         AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(topLocal), CeilDiv(rows, 8), {1, 8});
         if (!(largest < 2.9802322e-08f)) {  // the first pass could not tell, as with extreme values
-            AscendC::Duplicate(partialLocal, 0.0f, rows);
+            AscendC::Duplicate(pivotLocal, 0.0f, rows);
             AscendC::PipeBarrier<PIPE_V>();
             for (int64_t step = part; step < tiles_ori_K; step += parts) {
                 const int64_t col = step * tileCols;
@@ -346,20 +345,20 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 }
                 Await<AscendC::HardEvent::V_MTE2>();
                 Await<AscendC::HardEvent::MTE2_V>();
-                AscendC::Cast(work6Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
+                AscendC::Cast(work5Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(work6Local, work6Local, spreadLocal, rows, tileCols);
+                Rowwise<Op::kSub, kEach, kPerRow>(work5Local, work5Local, spreadLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
+                AscendC::Exp(work5Local, work5Local, rows * tileCols);  // weights
                 AscendC::PipeBarrier<PIPE_V>();
-                ReduceRows<Op::kAdd>(pivotLocal, work6Local, scratchLocal, rows, cols, tileCols);
+                ReduceRows<Op::kAdd>(expLocal, work5Local, scratchLocal, rows, cols, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                AscendC::Add(partialLocal, partialLocal, pivotLocal, rows);
+                AscendC::Add(pivotLocal, pivotLocal, expLocal, rows);
             }
         }
         if (parts > 1) {  // each core of the team combines the partial results of all
             Await<AscendC::HardEvent::V_MTE3>();
-            Store(partialLocal, exchange, {ownRoom2 + part * slot + parts * slot * (job % 2), rows});
+            Store(pivotLocal, exchange, {ownRoom2 + part * slot + parts * slot * (job % 2), rows});
             MeetOtherCores();
             Load(partialsLocal, exchange, {ownRoom2 + parts * slot * (job % 2), rows, parts, slot, slot});
             Await<AscendC::HardEvent::MTE2_V>();
@@ -369,12 +368,21 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Add(partialsLocal, partialsLocal, partialsLocal[parts * slot - done2 * slot - pairs2 * slot], pairs2 * slot);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Move(partialLocal, partialsLocal, rows);
+            Move(pivotLocal, partialsLocal, rows);
+        }
+        ub.Flip(work11Local, work11Spare);
+        Pick(work11Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        ub.Flip(work12Local, work12Spare);
+        AscendC::PipeBarrier<PIPE_V>();
+        Pick(work12Local, As<int32_t>(pivotLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
+        Await<AscendC::HardEvent::MTE3_V>();
+        if (part == 0) {
+            Await<AscendC::HardEvent::V_MTE3>();
+            Store(As<float>(work11Local), maxGm, {8 * row, 8, rows, 8, 8});
+            Store(As<float>(work12Local), sumGm, {8 * row, 8, rows, 8, 8});
         }
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Duplicate(pivotLocal, 1.0f, rows);
-        AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(pivotLocal, pivotLocal, partialLocal, rows);
+        AscendC::Div(pivotLocal, spread3Local, pivotLocal, rows);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Brcb(As<uint32_t>(spread2Local), As<uint32_t>(pivotLocal), CeilDiv(rows, 8), {1, 8});
         AscendC::PipeBarrier<PIPE_V>();
@@ -391,24 +399,17 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work6Local, x_f32Local, spreadLocal, rows, tileCols);
+            Rowwise<Op::kSub, kEach, kPerRow>(work5Local, x_f32Local, spreadLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Exp(work6Local, work6Local, rows * tileCols);  // weights
+            AscendC::Exp(work5Local, work5Local, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul, kEach, kPerRow>(work6Local, work6Local, spread2Local, rows, tileCols);
+            Rowwise<Op::kMul, kEach, kPerRow>(work5Local, work5Local, spread2Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
-            AscendC::Cast(yLocal, work6Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
+            AscendC::Cast(yLocal, work5Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
             Await<AscendC::HardEvent::MTE3_V>();
             Await<AscendC::HardEvent::V_MTE3>();
             Store(yLocal, wholeGm, {col + 16 * row * CeilDiv(t.dim_K, 16), cols, rows, 16 * CeilDiv(t.dim_K, 16), tileCols});
-        }
-        Pick(work16Local, As<int32_t>(topLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        Pick(As<int32_t>(spreadLocal), As<int32_t>(partialLocal), As<uint32_t>(lanesLocal), 0, 8 * rows);
-        if (part == 0) {
-            Await<AscendC::HardEvent::V_MTE3>();
-            Store(As<float>(work16Local), maxGm, {8 * row, 8, rows, 8, 8});
-            Store(spreadLocal, sumGm, {8 * row, 8, rows, 8, 8});
         }
     }
     const int64_t mostTurns = CeilDiv(tiles_ori_M, teams);
@@ -592,29 +593,55 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, GM_ADDR maxAddres
     const GlobalData wholeGm = Global(workspace + t.workspaceAt[0], t.workspaceAt[1] - t.workspaceAt[0]);
     const GlobalData exchange = Global(workspace + t.workspaceAt[1], t.workspaceAt[2] - t.workspaceAt[1]);
     AscendC::TPipe pipe;
+    const int64_t coresIn0 = t.stages[0].teams * t.stages[0].parts;
+    const int64_t coresIn1 = t.stages[1].teams * t.stages[1].parts;
+    const int64_t coresIn2 = t.stages[2].teams * t.stages[2].parts;
+    const int64_t coresIn3 = t.stages[3].teams * t.stages[3].parts;
+    const int64_t coresIn4 = t.stages[4].teams * t.stages[4].parts;
+    const int64_t coresIn5 = t.stages[5].teams * t.stages[5].parts;
+    const int64_t coresIn6 = t.stages[6].teams * t.stages[6].parts;
+    const int64_t coresIn7 = t.stages[7].teams * t.stages[7].parts;
 
-    if (t.stages[0].routine == 0) {
-        Stage0A(xGm, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
-    } else if (t.stages[0].routine == 1) {
-        Stage0B(xGm, exchange, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
-    } else if (t.stages[0].routine == 2) {
-        Stage0C(xGm, exchange, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
+    if (coresIn0 > 1 || AscendC::GetBlockIdx() == 0) {
+        if (t.stages[0].routine == 0) {
+            Stage0A(xGm, wholeGm, maxGm, sumGm, pipe, t.stages[0], t);
+        } else if (t.stages[0].routine == 1) {
+            Stage0B(xGm, exchange, maxGm, sumGm, wholeGm, pipe, t.stages[0], t);
+        } else if (t.stages[0].routine == 2) {
+            Stage0C(xGm, exchange, maxGm, sumGm, wholeGm, pipe, t.stages[0], t);
+        }
+        EndStage(pipe);
     }
-    EndStage(pipe);
-    Stage1(wholeGm, pipe, t.stages[1], t);
-    EndStage(pipe);
-    Stage2(wholeGm, pipe, t.stages[2], t);
-    EndStage(pipe);
-    Stage3(wholeGm, pipe, t.stages[3], t);
-    EndStage(pipe);
-    Stage4(wholeGm, pipe, t.stages[4], t);
-    EndStage(pipe);
-    MeetOtherCores();
-    Stage5(wholeGm, yGm, pipe, t.stages[5], t);
-    EndStage(pipe);
-    Stage6(maxGm, pipe, t.stages[6], t);
-    EndStage(pipe);
-    Stage7(sumGm, pipe, t.stages[7], t);
+    if (coresIn1 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage1(wholeGm, pipe, t.stages[1], t);
+        EndStage(pipe);
+    }
+    if (coresIn2 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage2(wholeGm, pipe, t.stages[2], t);
+        EndStage(pipe);
+    }
+    if (coresIn3 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage3(wholeGm, pipe, t.stages[3], t);
+        EndStage(pipe);
+    }
+    if (coresIn4 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage4(wholeGm, pipe, t.stages[4], t);
+        EndStage(pipe);
+    }
+    if (coresIn0 + coresIn1 + coresIn2 + coresIn3 + coresIn4 + coresIn5 + coresIn6 + coresIn7 > 8) {  // else one core does all
+        MeetOtherCores();
+    }
+    if (coresIn5 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage5(wholeGm, yGm, pipe, t.stages[5], t);
+        EndStage(pipe);
+    }
+    if (coresIn6 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage6(maxGm, pipe, t.stages[6], t);
+        EndStage(pipe);
+    }
+    if (coresIn7 > 1 || AscendC::GetBlockIdx() == 0) {
+        Stage7(sumGm, pipe, t.stages[7], t);
+    }
 }
 
 }  // namespace opdsl::softmax_custom::variant_f16_f32_NZ

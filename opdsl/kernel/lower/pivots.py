@@ -51,6 +51,7 @@ class MergedReductions(Reductions):
         super().__init__(selector, stage, legal)
         self._early = early_reductions(stage)
         self._begun: dict[Node, Variable | _About] = {}
+        self._beside: dict[Node, dict[Node, Variable | _About]] = {}  # what each pass has begun
         self._pooled: set[Node] = set()  # those whose totals are already the whole team's
 
     def _totals(self, nodes: Sequence[Node], is_shared: bool) -> list[Variable]:
@@ -58,16 +59,18 @@ class MergedReductions(Reductions):
             return self._finished(nodes, is_shared)
         totals, axes = list(map(self._total, nodes)), step_of(nodes[0]).axes
         is_of_job = self.stage.free[nodes[0]] == {*self.stage.outer}
-        plain: dict[Node, Variable] = {}
+        later, plain = dict[Node, Variable | _About](), dict[Node, Variable]()
         abouts: dict[object, _About] = {}
         for node, early in self._early.items():
             if not is_of_job or bound_axes(node) != {*axes} or node in self._begun:
                 continue
             if early.function:
                 key = {"exp": (early.x,), "chosen": node}.get(early.function, early.x)
-                self._begun[node] = abouts[key] = abouts.get(key) or self._about(node, early)
+                later[node] = abouts[key] = abouts.get(key) or self._about(node, early)
             else:
-                self._begun[node] = plain[node] = self._total(node)
+                later[node] = plain[node] = self._total(node)
+        self._begun |= later
+        self._beside[nodes[0]] = later
         with self._pass(nodes, totals, is_shared):
             for node, total in plain.items():
                 self._add(step_of(node).operation, total, self.legal(self._early[node].x), axes)
@@ -81,10 +84,9 @@ class MergedReductions(Reductions):
         """Where each total is one number, a single meeting serves all the passes."""
         if nodes[0] in self._pooled:
             return
-        axes = bound_axes(nodes[0])
-        later = {x: y for x, y in self._begun.items() if bound_axes(x) == axes}
+        later = self._beside.get(nodes[0], {})
         has_choice = any(self._early[x].function == "chosen" for x in later)
-        if nodes[0] in later or not later or has_choice or totals[0].form != SINGLE:
+        if not later or has_choice or totals[0].form != SINGLE:
             super()._share(nodes, operations, totals)
             return
         plain = dict(zip(nodes, totals, strict=True))

@@ -8,7 +8,6 @@ from typing import Any
 
 from opdsl.ir.program import Program
 from opdsl.kernel.errors import Unfusable, Unsupported
-from opdsl.kernel.estimate.formulas import guessed
 from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.nest import Stage, leaves_of
@@ -203,6 +202,7 @@ def _check_pins(block: Block, routine: Routine, stage: TiledStage, arch: Arch) -
 def _check_room(block: Block, routine: Routine, arch: Arch, dims: Mapping[str, int] | None) -> None:
     """Without dims it takes the pinned tile whole, and all else as small as can be."""
     least = {
+        **dict.fromkeys(routine.byte_count.dims, 1),
         **(dims or {}),
         str(DEPTH): routine.pins.depth or 1,
         str(PARTS): routine.pins.parts or 1,
@@ -210,7 +210,7 @@ def _check_room(block: Block, routine: Routine, arch: Arch, dims: Mapping[str, i
     for size in routine.sizes:
         whole = -(-size.extent.evaluate(dims) // size.granule) * size.granule if dims else size.most
         least[size.name] = max(min(size.pinned, whole), size.granule)
-    if (needed := guessed(routine.byte_count, least)) > (room := arch.ub_kib * 1024):
+    if (needed := routine.byte_count.evaluate(least)) > (room := arch.ub_kib * 1024):
         at = f" at {spelt_dims(dims)}" if dims else ""
         pinned_sizes = (name for name in reversed(TILE_SIZES.values()) if name in block.lines)
         raise error(

@@ -140,6 +140,7 @@ def _check_walk(
         "merges_passes",
         "joins_lines",
         "keeps_rows",
+        "has_one_tile",
         "picks_blocks",
         "shares_jobs",
     ):

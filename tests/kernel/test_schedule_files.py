@@ -267,3 +267,26 @@ def test_a_row_that_stays_in_the_buffers_is_read_once(files, M, K, parts):
     report = opdsl.run_spec(spec, "out", settings={"M": M, "K": K}, schedule="kept")
     assert report, report
     assert report.cases[0].counters.bytes_read < 1.02 * 2 * K * (M + 48 // parts)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "output y: f32[M, K] = softmax(x) * sqrt(w); output top: f32[M] = max(x, 1)",
+        pytest.param("output y: f16[M] = min(cast(x, f16), 1)", marks=pytest.mark.sweep),
+        pytest.param("output y: i64[M] = argmax(x * w, 1)", marks=pytest.mark.sweep),
+        pytest.param("output y: f32[M, K] = layer_norm(x, w, w)", marks=pytest.mark.sweep),
+        pytest.param("output y: f32[K] = w / sum(w)", marks=pytest.mark.sweep),
+    ],
+)
+def test_a_row_that_is_one_tile_needs_no_inner_loop(workdir, monkeypatch, body):
+    spec = opdsl.SpecText(f"{CENTRE[: CENTRE.index('gain')]}{body} }}")
+    ((_, case),) = select([Spec(spec)], {}, [])
+    levels = compiled(case.program, target := Target.named("2201", "direct", 9, "fused"))
+    (stage,) = levels.schedules
+    schedules = [x for x in every_schedule(stage, target.arch) if x.has_one_tile]
+    levels = rescheduled(levels, stage, schedules)
+    assert "for $step" not in print_tiles(levels.tiles)
+    monkeypatch.setattr(interpreted, "compiled", lambda *_: levels)
+    verdicts = interpreted.verdicts(spec, Path("cases"), seeds=range(len(schedules)))
+    assert all(verdict.passed for verdict, _ in verdicts)

@@ -51,10 +51,21 @@ class Reductions(Sweeps):
 
     def _totals(self, nodes: Sequence[Node], is_shared: bool) -> list[Variable]:
         """Of this core's tiles."""
+        if self.schedule.has_one_tile:
+            return self._of_one_tile(nodes)
         steps = [self._in_halves(node) for node in nodes]
         totals = list(map(self._total, steps))
         with self._pass(steps, totals, is_shared):
             return totals
+
+    def _of_one_tile(self, nodes: Sequence[Node]) -> list[Variable]:
+        totals = []
+        with self.code.walking(over := step_of(nodes[0]).axes):
+            for node in nodes:
+                axes, terms = self.stage.free[node], self.legal(*node.operands)
+                total = self._of_tile(step_of(node).operation, terms, over, axes)
+                totals.append(Variable(self.selector.vector(total), self.graph.form_of(axes), axes))
+        return totals
 
     def _in_halves(self, node: Node) -> Node:
         """An extreme of f16s is exact in f16, which is twice as quick from tile to tile."""

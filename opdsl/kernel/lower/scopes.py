@@ -102,6 +102,9 @@ class Code:
         self._padded: set[str] = set()
         self._lets: dict[Size, Size] = {}
         self.jobs = product(map(self.tiles, self.outer))
+        for axis in schedule.columns if schedule.has_one_tile else ():
+            self.naturals += TILE_COLS - extents[axis], extents[axis] - 1
+            self.block.statements += self._positions(ZERO, (axis,))
 
     def emit(self, statement: Statement) -> None:
         self.block.statements.append(statement)
@@ -342,9 +345,14 @@ class Code:
         with self._inside(ordered) as scope:
             scope.meetings, scope.is_shared = ZERO, is_shared
             yield (turn := Size.of(name))
-        head: list[Statement] = list(self._positions(turn, ordered))
+        known = self.block.scope.passes.setdefault(ordered, {})
+        known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
+        head: list[Statement] = []
         for key in sorted(scope.held, key=len):
             head += self._while_held(scope, key, scope.held[key], turns)
+        if self.schedule.has_one_tile and not is_job:
+            self.block.statements += (*head, *scope.main.statements)
+            return
         if scope.again.statements:
             is_needed = smaller(turns - 1, 1)
             head.append(
@@ -355,7 +363,7 @@ class Code:
                     remark="else the last pass has left it here",
                 )
             )
-        body = (*head, *scope.main.statements)
+        body = (*self._positions(turn, ordered), *head, *scope.main.statements)
         self.emit(For(name, start, stop, body, step, is_tiled=True, expected=turns))
         if scope.meetings and scope.meetings != ZERO:
             most = self.constant("mostTurns", ceil_div(count, TEAMS if is_job else step))
@@ -363,8 +371,6 @@ class Code:
             idle = (most - ceil_div(larger(stop - start, 0), step)) * scope.meetings
             with self.only_if(holds(PARTS, ">", 1), ZERO), self.counting("idle", idle):
                 self.emit(Meet(remark="for the cores that have a turn more"))
-        known = self.block.scope.passes.setdefault(ordered, {})
-        known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
 
     @contextmanager
     def listing(self, axes: Sequence[str], is_shared: bool) -> Iterator[None]:

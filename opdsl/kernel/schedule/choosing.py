@@ -77,7 +77,20 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         for own in [each, replace(each, joins_lines=True)][: 1 + may_join]:
             found += (choices := _for_any_length(own, stage))
             found += [replace(choices[-1], keeps_rows=True)] * bool(reads_to_keep(stage, own))
+        if _may_have_one_tile(stage, each):
+            found.append(replace(each, shares_jobs=False, has_one_tile=True))
     return list(dict.fromkeys(found))
+
+
+def _may_have_one_tile(stage: Stage, schedule: Schedule) -> bool:
+    """If its only loops are reductions along the tile's columns."""
+    inner = {*stage.axes} - {*stage.outer}
+    sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
+    is_by_rows = len(inner) == 1 and inner == {*schedule.columns} and not schedule.layers
+    are_of_rows = (
+        isinstance(x.primitive, Reduction) and stage.free[x] == {*stage.outer} for x in sweeps
+    )
+    return is_by_rows and bool(sweeps) and all(are_of_rows)
 
 
 def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:

@@ -16,6 +16,7 @@ SWITCHES = {
     "the tiles of a line are merged": ("merges_runs", True),
     "short lines are copied as one": ("joins_lines", True),
     "whole rows stay in the buffer": ("keeps_rows", True),
+    "a row is one tile": ("has_one_tile", True),
     "columns are picked as rows": ("picks_blocks", True),
     "calls the library": ("calls_library", True),
 }
@@ -49,6 +50,7 @@ class Schedule:
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
     keeps_rows: bool = False  # later passes find the tiles of a job where the first has put them
+    has_one_tile: bool = False  # in each job, which then needs no loops or running totals
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap

@@ -14,7 +14,8 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops.calls import with_call
 from opdsl.kernel.loops.holes import Hole
-from opdsl.kernel.loops.nest import Called, Delegated, Read, Stage, Step, leaves_of
+from opdsl.kernel.loops.lining import Lined
+from opdsl.kernel.loops.nest import Called, Read, Stage, Step, leaves_of
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident, turns_of, with_residents
 from opdsl.kernel.loops.staging import Stager
@@ -24,14 +25,14 @@ from opdsl.kernel.lower.products import ways_of
 from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
-from opdsl.kernel.schedule.choosing import schedules_of
+from opdsl.kernel.schedule.choosing import comparing, schedules_of
 from opdsl.kernel.schedule.printer import print_schedules
 from opdsl.kernel.schedule.schedule import Schedule, Structure
 from opdsl.kernel.schedule.streams import streams_of
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.library import APIS
 from opdsl.kernel.tile.allocation import allocated, is_cramped
-from opdsl.kernel.tile.meetings import ordered
+from opdsl.kernel.tile.meetings import Replacing, Unit, ordered
 from opdsl.kernel.tile.pipelining import pipelined
 from opdsl.kernel.tile.pruning import pruned
 from opdsl.kernel.tile.routines import (
@@ -77,8 +78,8 @@ class Lowering:
     """What it takes to lower a stage again."""
 
     stager: Stager
-    runs: Sequence[Step | Resident]
-    units: Sequence[Stage | Delegated | Resident]  # one for each stage of the tile IR
+    runs: Sequence[Step | Replacing]
+    units: Sequence[Unit]  # one for each stage of the tile IR
     called: Mapping[Stage, Stage]  # each as it is with its call of the library
 
 
@@ -160,8 +161,10 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
     tensors = named_tensors(steps, stager).values() if structure.stored else ()
     if stager.keep(each for each in tensors if each.name in structure.stored):
         steps = stager.steps()
+    linings, direct = stager.linings(steps), steps
+    steps = [y for x in direct for y in (linings[x].steps if x in linings else [x])]
     schedules: dict[Stage, list[Schedule]] = {}
-    stages: dict[Stage | Delegated | Resident, TiledStage] = {}
+    stages: dict[Unit, TiledStage] = {}
     called: dict[Stage, Stage] = {}
     streams = streams_of(steps, stager.updated) if target.arch.rates else {}
     for step in leaves_of(steps):
@@ -172,9 +175,10 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
         else:
             ways = ways_of(step, settings) if isinstance(step, Product) and target.arch.cube else ()
             stages[step] = replace(stage, delegated=step, ways=ways)
-    runs = [
-        *(_with_residents(steps, stages, stager, settings) if structure.has_residents else steps)
-    ]
+    for lining in linings.values():
+        stages[lining] = _in_place_of(lining, stages, stager, settings)
+    plain = _with_residents(direct, stages, stager, settings) if structure.has_residents else direct
+    runs = [run if isinstance(run, Resident) else linings.get(run, run) for run in plain]
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
     kernel = TiledKernel(
@@ -198,9 +202,22 @@ def _after_passes(kernel: TiledKernel, stager: Stager) -> TiledKernel:
     return kernel
 
 
+def _in_place_of(
+    lining: Lined, stages: Mapping[Unit, TiledStage], stager: Stager, settings: Settings
+) -> TiledStage:
+    stage, target = lining.direct, stager.target
+    schedule, (_, naturals) = (
+        comparing(stage, target.arch),
+        next(by_emptiness(stage, stager.tracer)),
+    )
+    routine = _only_if(routine_of(stage, schedule, target, stager.tracer.facts, settings), naturals)
+    replaced = {list(stages).index(x): turns for x, turns in turns_of(lining.steps)}
+    return TiledStage((*stage.reads,), (*stage.writes,), (routine,), replaces=replaced)
+
+
 def _with_residents(
     steps: Sequence[Step],
-    stages: dict[Stage | Delegated | Resident, TiledStage],
+    stages: dict[Unit, TiledStage],
     stager: Stager,
     settings: Settings,
 ) -> Iterator[Step | Resident]:

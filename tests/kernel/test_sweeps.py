@@ -224,10 +224,10 @@ def test_indices_are_compared_with_every_place_of_a_short_axis(interpret, dtype,
         f"input at: i32[N{rest}] ~ integers(-3, S + 3)",
         f"output y: {dtype}[S{rest}] = scatter(x, into, at, 0, {combine}, skip)",
     )
-    sorting, comparing = compiled_tiles(text).routines
-    assert "sort(" in print_routine(sorting)
-    assert "sort(" not in print_routine(comparing)
-    assert interpret(text, seeds=[1])
+    *others, comparing = compiled_tiles(text).routines
+    assert any("sortamong(" in print_routine(each) for each in others)
+    assert "sortamong(" not in print_routine(comparing)
+    assert interpret(text, seeds=[0 if rest else 1])
 
 
 @pytest.mark.parametrize("ids", ["at", "at[::-1]"])

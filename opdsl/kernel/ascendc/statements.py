@@ -200,6 +200,9 @@ class Statements:
         assert step.scratch
         views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
         views.append(self.spelt.vector(step.scratch, "float"))
+        if isinstance(step, tile.SortAmong):
+            marks = self.spelt.vector(step.marks), cpp.size(step.mark_count)
+            return [cpp.call("SortAmong", *views, cpp.size(step.pitch), *marks)]
         if isinstance(step, tile.Merge):
             return [cpp.call("MergeRow", *views, cpp.size(step.pitch), cpp.size(step.split))]
         sizes = step.rows, step.pitch, step.kept, step.kept if step.is_compact else step.pitch

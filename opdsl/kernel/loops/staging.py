@@ -23,6 +23,7 @@ from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.forwarding import forwarded
 from opdsl.kernel.loops.joins import without_joins
+from opdsl.kernel.loops.lining import Lined, lined
 from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.pairing import paired
@@ -104,6 +105,14 @@ class Stager(Pipeliner):
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
                 return paired(forwarded(list(map(self._folded, joined)), self.tracer))
+
+    def linings(self, steps: Sequence[Step]) -> dict[Step, Lined]:
+        """Of those that have one, on a chip that can run it."""
+        arch = self.target.arch
+        found = (
+            lined(x, self.tracer, self._fresh_name) for x in steps if arch.meets and arch.sorts
+        )
+        return {each.direct: each for each in found if each}
 
     def source_of(self, step: Node | None) -> Node | None:
         """The step of the program that an element or a tensor is part of, or else comes after."""

@@ -14,7 +14,7 @@ from opdsl.kernel.loops.nest import Axes, Read, Scattered
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower import copies
 from opdsl.kernel.lower.legalising import applied, chosen, legal
-from opdsl.kernel.lower.pending import Pending
+from opdsl.kernel.lower.pending import Arrivals, Pending
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import (
@@ -32,10 +32,11 @@ from opdsl.kernel.lower.values import (
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS, TEAMS
 from opdsl.kernel.tile.statements import Formula, View, holds
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I64, DType
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64, DType
 
 _FEWEST_IDS = 256  # that are looked through together
 _FEWEST_LOADED = 2048  # elements, of rows that are asked for together
+_SHARED_ELEMENTS = 4096
 _POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
 
 
@@ -66,8 +67,12 @@ class Scatters(Reductions):
         else:
             self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
-            self._share([node], [str(scatter.operation)], [result])
+            self._share([node], [str(scatter.operation)], [result], self._batch(result))
         return self._get(result)
+
+    def _batch(self, result: Variable) -> Size:
+        """So many cores' results take little room beside a tile."""
+        return smaller(larger(Size.of(_SHARED_ELEMENTS) // result.form.count, 1), PARTS)
 
     def _unchanging(self, scatter: Scattered, dtype: DType) -> Node:
         assert scatter.operation
@@ -104,6 +109,8 @@ class Scatters(Reductions):
         graph, operation = self.graph, scatter.operation
         form = graph.form_of(result.axes | {*scatter.sources})
         own = graph.convert(graph.lanes(form, 1), F32)
+        if is_shared and result.form == ROWS:  # or else each tile would read all the elements
+            self.code.naturals.append(TILE_ROWS - self.stage.extents[scatter.axis])
         with self._sources(scatter, is_shared):
             index, value = map(self.legal, node.operands[1:])
             at = self._within(index, span, graph.forms[index] or SINGLE)
@@ -143,7 +150,7 @@ class Scatters(Reductions):
         is_shared: bool,
     ) -> None:
         """The vector unit looks through the indices, many at a time, for the rows of this tile."""
-        graph, code, selector, (source,) = self.graph, self.code, self.selector, scatter.sources
+        code, selector, (source,) = self.code, self.selector, scatter.sources
         rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
         part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
         value = node.operands[2]
@@ -153,7 +160,7 @@ class Scatters(Reductions):
         with code.counting("listed", rows, part * step, step * parts, turns) as start:
             length = code.let("length", smaller(most, rows - start))
             at = self._within(self._listed(ids, source, start, length, form), span, form)
-            hits, found = self._hits(graph.convert(at, F32), span, form, length)
+            hits, found = selector.compressed(self._is_inside(at, span), form, length)
             places, even = selector.vector(at), ceil_div(most * TILE_ROWS, larger(segments, 1))
             found = code.expecting("hits", found, even := smaller(even, most))
             usual = smaller(even + most * TEAMS // larger(code.jobs * _POPULAR, 1), most)
@@ -213,17 +220,12 @@ class Scatters(Reductions):
 
     def _within(self, index: Node, span: tuple[Size, Size], form: Form) -> Node:
         """From the tile's start. No i32 can wrap into the tile, since no axis is that long."""
-        graph, first = self.graph, self._counter(span[0])
-        return graph.reformed(graph.apply("-", graph.apply("maximum", index, -1), first), form)
+        return self.graph.reformed(self.graph.apply("-", index, self._counter(span[0])), form)
 
-    def _hits(
-        self, at: Node, span: tuple[Size, Size], form: Form, count: Size
-    ) -> tuple[View, Size]:
-        """The lanes in which an f32 lies within the tile, and how many those are."""
-        graph = self.graph
-        is_below = graph.compare(at, "<", self._counter(span[1], F32))
-        is_inside = graph.apply("&", graph.compare(at, ">=", 0), is_below)
-        return self.selector.compressed(is_inside, form, count)
+    def _is_inside(self, at: Node, span: tuple[Size, Size]) -> Node:
+        graph, number = self.graph, self.graph.convert(at, F32)
+        is_below = graph.compare(number, "<", self._counter(span[1], F32))
+        return graph.apply("&", graph.compare(number, ">=", 0), is_below)
 
     def _put_elements(
         self,
@@ -236,31 +238,25 @@ class Scatters(Reductions):
         """On a chip that cannot sort, the scalar unit puts those that fall in the tile."""
         graph, code, selector = self.graph, self.code, self.selector
         others = result.axes - {scatter.axis} | {*scatter.sources}
-        form = graph.form_of(others)
-        # Both axes are cut alike, and one may be shorter than its tile.
-        size, places = code.tile_size(scatter.axis), self.stage.extents[scatter.axis]
-        lines, own = result.form.count // size, smaller(size, places)
-        given = product(smaller(code.tile_size(x), self.stage.extents[x]) for x in scatter.sources)
-        usual = lines * given * own // larger(places, 1)
-        turns = ceil_div(product(map(code.tiles, scatter.sources)), PARTS if is_shared else ONE)
-        pending = None
-        if graph.arch.sorts:
-            pending = Pending(self, result, scatter.operation, form, usual, larger(turns, 1))
+        form, arrivals = graph.form_of(others), self._arrivals(scatter, result, is_shared)
+        pending = Pending(self, result, scatter.operation, arrivals) if graph.arch.sorts else None
         with self._sources(scatter, is_shared) as is_last:
             index, value = map(self.legal, node.operands[1:])
-            number = graph.convert(at := self._within(index, span, form), F32)
+            is_inside = self._is_inside(at := self._within(index, span, form), span)
             if column := self.schedule.column_of(others):
-                number = graph.without_gaps(number, column, -1)
+                is_inside = graph.apply("&", is_inside, graph.is_column(column))
             total = (Size.of("$rows") if self.schedule.row_of(others) else ONE) * form.pitch
-            hits, found = self._hits(number, span, form, total)
-            target = self._targets(scatter, result.form, at)
+            along, line = self._in_buffer(scatter, result.form, graph.convert(at, F32))
             if pending:
-                pending.add(hits, found, graph.reformed(target, form), graph.reformed(value, form))
-                pending.put(is_last, lines * own)
+                scores = graph.apply("-", applied(graph, "-", graph.constant(-1, F32), line), along)
+                pending.add(is_inside, scores, graph.reformed(value, form), total)
+                pending.put(is_last)
                 return
+            hits, found = selector.compressed(is_inside, form, total)
+            target = graph.convert(graph.apply("+", along, line), I32)
             value = graph.reformed(self._plain(value), form)
             targets, values = (selector.vector(x, form) for x in (target, value))
-            with code.counting("hit", found, expected=usual) as hit:
+            with code.counting("hit", found, expected=arrivals.usual) as hit:
                 lane = selector.index(hits + hit)
                 place = replace(result.view + selector.index(targets + lane), dtype=value.dtype)
                 put: tile.Scalar = values + lane
@@ -269,14 +265,30 @@ class Scatters(Reductions):
                 code.emit(tile.Set(place, put))
             selector.slow_steps.append(f"the scatter into `{node.name or 'a tensor'}`")
 
-    def _targets(self, scatter: Scattered, own: Form, at: Node) -> Node:
-        """Each element's place in the result's buffer."""
+    def _arrivals(self, scatter: Scattered, result: Variable, is_shared: bool) -> Arrivals:
+        """Both axes are cut alike, and one may be shorter than its tile."""
+        code, extents = self.code, self.stage.extents
+        size, places = code.tile_size(scatter.axis), extents[scatter.axis]
+        lines, own = result.form.count // size, smaller(size, places)
+        given = product(smaller(code.tile_size(x), extents[x]) for x in scatter.sources)
+        turns = ceil_div(product(map(code.tiles, scatter.sources)), PARTS if is_shared else ONE)
+        is_across = result.form == TILE and scatter.axis in self.schedule.rows
+        return Arrivals(
+            reach=own * lines if is_across else result.form.count - size + own,
+            most=lines * given,
+            usual=lines * given * own // larger(places, 1),
+            turns=larger(turns, 1),
+            may_wait=smaller(larger(smaller(turns, code.tiles(scatter.axis)) - 1, 0), 1),
+        )
+
+    def _in_buffer(self, scatter: Scattered, own: Form, at: Node) -> tuple[Node, Node]:
+        """As f32s: how far each element's place is from the start of its line, and that start."""
         graph = self.graph
         if own != TILE:
-            return at
+            return at, graph.constant(0, F32)
         if scatter.axis in self.schedule.rows:
-            return graph.apply("+", graph.apply("*", at, own.pitch), graph.lanes(COLUMNS, step=1))
-        return graph.apply("+", at, graph.lanes(ROWS, own.pitch))
+            return graph.apply("*", at, own.pitch), graph.convert(graph.lanes(COLUMNS, step=1), F32)
+        return at, graph.convert(graph.lanes(ROWS, own.pitch), F32)
 
     def _plain(self, value: Node) -> Node:
         """As the scalar unit can hold it."""

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.sizes import ONE, Size
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
 from opdsl.kernel.lower.legalising import applied
@@ -86,10 +86,15 @@ class Sweeps:
 
     def _exchanged(self, own: Sequence[Variable], turn: Size, cores: Size) -> list[Variable]:
         """What the team's first `cores` have in these, as a run for each core."""
-        return self._published(own, turn)(cores)
+        return self._published(own, turn)(ZERO, cores)
 
-    def _published(self, own: Sequence[Variable], turn: Size) -> Callable[[Size], list[Variable]]:
-        """Stores these and meets the team. Gives what then loads those of so many cores."""
+    def _published(
+        self, own: Sequence[Variable], turn: Size, most: Size = PARTS
+    ) -> Callable[[Size, Size], list[Variable]]:
+        """Stores these and meets the team.
+
+        Gives what then loads those of up to `most` cores, from the number of the first on.
+        """
         code, form, axes = self.code, own[0].form, own[0].axes
         row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
         counts = [code.size(count_of(axis)) for axis in (column, row) if axis]
@@ -105,25 +110,43 @@ class Sweeps:
         code.meet()
 
         def loaded(place: Place, cores: Size) -> Variable:
-            count = larger(PARTS * smaller(PARTS - 1, 1) * capacity, 1)  # a lone core needs none
+            count = larger(most * smaller(PARTS - 1, 1) * capacity, 1)  # a lone core needs none
             view = code.buffer("partials", place.dtype, count, is_single=True)
             code.emit(tile.Load(view, place, length, cores, pitch, pitch))
-            return Variable(view, Form(PARTS, pitch, length=length), axes)
+            return Variable(view, Form(most, pitch, length=length), axes)
 
-        return lambda cores: [loaded(place, cores) for place in slots]
+        return lambda first, cores: [loaded(place + first * pitch, cores) for place in slots]
 
     def _share(
-        self, nodes: Sequence[Node], operations: Sequence[str], totals: Sequence[Variable]
+        self,
+        nodes: Sequence[Node],
+        operations: Sequence[str],
+        totals: Sequence[Variable],
+        batch: Size = PARTS,
     ) -> None:
-        """Each core that needs them combines the partial results of all, in the same order."""
+        """Each core that needs them combines the partial results of all, in the same order.
+
+        It has room for those of a `batch` of cores.
+        """
         code, is_for_all = self.code, self._is_for_all(nodes)
         who = "each core of the team" if is_for_all else "the team's first core"
         remark = f"{who} combines the partial results of all"
+
+        def combine(first: Size, cores: Size) -> None:
+            runs = zip(operations, totals, partials(first, cores), strict=True)
+            for operation, total, each in runs:
+                own = self._down(operation, each, cores, total.form)
+                if first != ZERO:
+                    own = applied(self.graph, operation, self._get(total), own)
+                self._set([total], [own])
+
         with code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
-            partials = self._published(totals, Size.of("$job"))
+            partials = self._published(totals, Size.of("$job"), batch)
             with nullcontext() if is_for_all else code.only_if(holds(code.part, "==", 0)):
-                for operation, total, each in zip(operations, totals, partials(PARTS), strict=True):
-                    self._set([total], [self._down(operation, each, PARTS, total.form)])
+                combine(ZERO, batch)
+                if batch != PARTS:
+                    with code.counting("first", PARTS, batch, batch) as first:
+                        combine(first, code.let("others", smaller(batch, PARTS - first)))
 
     def _is_for_all(self, nodes: Sequence[Node]) -> bool:
         """Whether some loop uses them. If none does, the team's first core alone stores them."""

@@ -93,6 +93,14 @@ def _may_have_one_tile(stage: Stage, schedule: Schedule) -> bool:
     return is_by_rows and bool(sweeps) and all(are_of_rows)
 
 
+def comparing(stage: Stage, arch: Arch) -> Schedule:
+    """For a scatter across its lines, on a short axis. Each core has jobs of its own."""
+    candidates = [each for each in _candidates(stage, arch) if _is_legal(each, stage)]
+    price = functools.partial(price_of, stage=stage)
+    short = _for_short_axis(min(candidates, key=price), candidates, stage)
+    return replace(min(short or candidates, key=price), shares_jobs=False)
+
+
 def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
     """Where a scatter would sort its elements, it can instead compare each with every row."""
     scatters = [x.primitive for x in stage.elements if isinstance(x.primitive, Scattered)]

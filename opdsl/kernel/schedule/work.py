@@ -252,6 +252,15 @@ def _(step: tile.Merge, rates: Rates) -> Work:
 
 
 @_work.register
+def _(step: tile.SortAmong, rates: Rates) -> Work:
+    """The last merge takes the marks, and up to three runs."""
+    merges = total(_is_above(step.pitch, 3 * 32 * 4**level) for level in range(3))
+    count = step.pitch + step.mark_count
+    passes = Term(step.pitch * (merges + 1) + count, 1 / _SORTED_RECORDS)
+    return _on_vector_unit(rates, merges * 2 + 3, passes, Term(_repeats(count, 64), 2))
+
+
+@_work.register
 def _(step: tile.Ramp, rates: Rates) -> Work:
     doublings = total(_is_above(step.runs, 4**level) * 2 for level in range(4))
     repeats = Term(_repeats(step.pitch, 32) + _repeats(step.pitch * step.runs, 32), 1)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.loops.indices import total
+from opdsl.kernel.loops.lining import Lined
 from opdsl.kernel.loops.nest import (
     Check,
     Delegated,
@@ -41,10 +42,12 @@ from opdsl.kernel.tile.statements import (
 )
 from opdsl.numerics.dtypes import BOOL, I64, U8
 
-Stages: TypeAlias = Mapping[Stage | Delegated | Resident, TiledStage]
+Replacing: TypeAlias = Resident | Lined  # one stage, which the host may run in place of its steps
+Unit: TypeAlias = Stage | Delegated | Replacing
+Stages: TypeAlias = Mapping[Unit, TiledStage]
 
 
-def ordered(steps: Sequence[Step | Resident], stages: Stages) -> Body:
+def ordered(steps: Sequence[Step | Replacing], stages: Stages) -> Body:
     turns = [Let(turn, I64, ZERO) for repeat in _repeats(steps) for turn in repeat.turns]
     body = _Order(stages).block(steps)
     return (*turns, *(_sparing(body) if all(isinstance(x, Stage) for x in steps) else body))
@@ -65,8 +68,8 @@ def _sparing(body: Sequence[Statement]) -> Iterator[Statement]:
         yield from after
 
 
-def _repeats(steps: Sequence[Step | Resident]) -> list[Repeat]:
-    plain = (x for step in steps for x in (step.steps if isinstance(step, Resident) else [step]))
+def _repeats(steps: Sequence[Step | Replacing]) -> list[Repeat]:
+    plain = (x for step in steps for x in (step.steps if isinstance(step, Replacing) else [step]))
     own = (step for step in plain if isinstance(step, Repeat))
     return [each for repeat in own for each in (repeat, *_repeats(repeat.test + repeat.body))]
 
@@ -77,13 +80,13 @@ class _Order:
         self._read: set[str] = set()  # since the cores last met
         self._written: set[str] = set()
 
-    def block(self, steps: Sequence[Step | Resident]) -> list[Statement]:
+    def block(self, steps: Sequence[Step | Replacing]) -> list[Statement]:
         body: list[Statement] = []
         for step in steps:
             if isinstance(step, Pipeline):
                 body += self._pipeline(step)
-            elif isinstance(step, Resident):
-                body += self._resident(step)
+            elif isinstance(step, Replacing):
+                body += self._either(step)
             elif isinstance(step, Check):
                 body.append(self._check(step))
             elif isinstance(step, Repeat):
@@ -92,7 +95,7 @@ class _Order:
                 body += [*self._access(*self._names(step)), Run(list(self._stages).index(step))]
         return body
 
-    def _names(self, stage: Stage | Delegated | Resident) -> tuple[set[str], set[str]]:
+    def _names(self, stage: Unit) -> tuple[set[str], set[str]]:
         own = {EXCHANGE for routine in self._stages[stage].routines if routine.exchanged != ZERO}
         return names_of(stage.reads) | own, names_of(stage.writes) | own
 
@@ -104,12 +107,12 @@ class _Order:
         self._read, self._written = self._read | reads, self._written | writes
         return [Meet()] * must_meet
 
-    def _resident(self, resident: Resident) -> list[Statement]:
+    def _either(self, replacing: Replacing) -> list[Statement]:
         """What follows must allow for either way."""
-        number, before = list(self._stages).index(resident), (self._read, self._written)
-        together = (*self._access(*self._names(resident)), Run(number))
+        number, before = list(self._stages).index(replacing), (self._read, self._written)
+        together = (*self._access(*self._names(replacing)), Run(number))
         (read, written), (self._read, self._written) = (self._read, self._written), before
-        apart = tuple(self.block(resident.steps))
+        apart = tuple(self.block(replacing.steps))
         self._read, self._written = self._read | read, self._written | written
         ways = ((">=", together), ("<", apart))
         return [If(Formula(sign, BOOL, (choice_of(number), ZERO)), body) for sign, body in ways]

@@ -18,6 +18,7 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 _Part = TypeVar("_Part")
 
 TURNED_ROWS = 16
+MOST_AMONG, MOST_MARKS = 3 * 2048, 4096 - 32  # as one `MrgSort` takes four runs
 
 
 class Pipe(Enum):
@@ -339,6 +340,18 @@ class Merge(Sort):
     """
 
     split: Size
+
+
+@dataclass(frozen=True)
+class SortAmong(Sort):
+    """One row, and before its equals `mark_count` more, which `marks` has in order.
+
+    Each of those is a score and then a label. `scratch` has a u64 for each element of either kind,
+    and `result` must have room for twice the row.
+    """
+
+    marks: View
+    mark_count: Size
 
 
 @dataclass(frozen=True)

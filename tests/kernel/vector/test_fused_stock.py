@@ -119,6 +119,26 @@ def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path):
     assert counters.bytes_read == inputs + len(counters.cores) * 100 * 4
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("segments", [10, 100, 1000])
+def test_a_segment_sum_of_single_elements_reads_them_once(tmp_path, segments):
+    settings = {"N": 1_048_583, "rest": [], "num_segments": segments}
+    report = opdsl.run_spec("cann_bench/unsorted_segment_sum", tmp_path, settings=settings)
+    assert report, report
+    counters = report.cases[0].counters
+    assert counters.bytes_read + counters.bytes_written <= 1.1 * 8 * settings["N"]
+    assert counters.balance >= 0.85
+
+
+@pytest.mark.sweep
+def test_a_scatter_down_long_columns_reads_no_index_for_each_tile(tmp_path):
+    settings = {"shape": [1100, 200], "index_shape": [900, 200], "Index": "i32", "reduce": "add"}
+    report = opdsl.run_spec("cann_bench/scatter", tmp_path, settings=settings)
+    assert report, report
+    inputs = sum(file.stat().st_size for file in tmp_path.glob("input/*.bin"))
+    assert report.cases[0].counters.bytes_read < 3 * inputs  # they and the result are turned
+
+
 def test_the_host_refuses_what_cannot_run(stock):
     with pytest.raises(KernelError, match="no tile of `y` fits the unified buffer"):
         stock("rms_norm").run(ub_bytes=1024)

@@ -180,6 +180,30 @@ def _(step: tile.Sort, core: Core) -> None:
 
 
 @execute.register
+def _(step: tile.SortAmong, core: Core) -> None:
+    count, marks = core.count(step.pitch), core.count(step.mark_count)
+    if (
+        count % _SORTED_GROUP
+        or marks % _SORTED_GROUP
+        or count > tile.MOST_AMONG
+        or marks > tile.MOST_MARKS
+    ):
+        raise Fault(f"{count} scores cannot be sorted among {marks} marks")
+    records = core.read(step.marks, core.line(step.marks, 2 * marks)).defined("a mark")
+    scores, labels = (
+        core.read(x, core.line(x, count)).defined("a record") for x in (step.scores, step.labels)
+    )
+    if not (records[2::2] <= records[:-2:2]).all() or np.isnan(scores).any():
+        raise Fault("a sort takes marks that are in order, and scores that are no NaN")
+    order = np.argsort(-np.concatenate([records[::2], scores]), kind="stable")
+    result = np.concatenate([records.view(I32.carrier)[1::2], labels])[order]
+    core.cells(step.result).spoil(I32, core.line(step.result, 2 * count))
+    core.write(step.result, core.line(step.result, count + marks), Values.of(result, I32))
+    assert step.scratch
+    _use_scratch(core, step.scratch, count + marks, step)
+
+
+@execute.register
 def _(step: tile.Ramp, core: Core) -> None:
     runs, pitch = core.count(step.runs), core.count(step.pitch)
     starts, steps = np.arange(runs) * core.size(step.run_step), np.arange(pitch)

@@ -231,7 +231,9 @@ def test_mx_operands_reach_the_cube_as_they_are_and_a_spare_scale_is_ignored(run
     assert all(each.cube_products for each in run(spec, arch="3510", cores=4))
 
 
-@pytest.mark.parametrize(("arch", "l0c_kib"), [("2201", 128), ("3510", 256)])
+@pytest.mark.parametrize(
+    ("arch", "l0c_kib"), [("2201", 128), pytest.param("3510", 256, marks=pytest.mark.sweep)]
+)
 def test_the_buffers_fit_whatever_blocks_the_host_picks(tmp_path, build, arch, l0c_kib):
     spec = opdsl.SpecText("""op t { dim M = 1, K = 1, H = 1, N = 1
       input x: f32[M, K]; input w: f32[K, H]; input bias: f32[H]; input q: u64[H]; input v: i8[H, N]

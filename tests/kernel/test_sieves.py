@@ -8,6 +8,7 @@ from opdsl.check.spec import Spec
 from opdsl.kernel.loops.nest import Repeat
 from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
+from opdsl.kernel.tile.printer import print_tiles
 
 LATER = "arange(N) > i"
 NEAR = "sum((points - points[i]) * (points - points[i]), -1) < 30"
@@ -26,10 +27,13 @@ def spec(step, length=77, lines=""):
     }}"""
 
 
-def loops_over_stages(text):
+def levels_of(text):
     (_, case), *_ = select([Spec(opdsl.SpecText(text))], {}, ())
-    steps = compiled(case.program, Target.named("2201", "direct", 9, "fused")).steps
-    return any(isinstance(step, Repeat) for step in steps)
+    return compiled(case.program, Target.named("2201", "direct", 9, "fused"))
+
+
+def loops_over_stages(text):
+    return any(isinstance(step, Repeat) for step in levels_of(text).steps)
 
 
 @pytest.mark.parametrize(
@@ -50,6 +54,16 @@ def test_a_sieve_takes_its_turns_on_one_core(interpret, step, length, lines):
 @pytest.mark.parametrize("arch", ["2002", "3510", "5102"])
 def test_a_sieve_on_other_chips(interpret, arch):
     assert interpret(spec(f"mask & ~(hits[i] & ({LATER}) & mask[i])", 300), arch)
+
+
+def test_tiles_that_a_triangle_hides_are_not_computed(interpret):
+    text = """op made {
+      dim N = 70
+      input boxes: f32[N, 4] ~ integers(0, 9)
+      output y: f32[N, N] = where(arange(N) > arange(N)[:, none], box_iou(boxes, boxes, 0.5), -1)
+    }"""
+    assert "$side" in print_tiles(levels_of(text).tiles)
+    assert interpret(text)
 
 
 @pytest.mark.parametrize("step", ["mask & (hits[i] | mask[i])", "mask & (hits[i] | ~mask[0])"])

@@ -84,6 +84,18 @@ def test_a_shortlist_of_blocks_keeps_equal_keys_in_order(interpret, dtype, large
     assert interpret(text, seeds=range(1, 8, 2))
 
 
+def test_keys_are_sorted_once_for_all_stages():
+    text = spec(
+        "dim N = 9",
+        "input x: f32[N]",
+        "order = argsort(x)",
+        "ordered = x[order]",
+        "output y: i64[N] = compress(order, ordered != ordered[relu(arange(N) - 1)])[0]",
+    )
+    firsts = (print_routine(stage.routines[0]) for stage in compiled_tiles(text).stages)
+    assert sum("@x:" in each for each in firsts) == 1
+
+
 def test_what_surrounds_a_top_k_shares_its_stage(interpret):
     text = spec(
         "dim M = 5, E = 100, k = 6",

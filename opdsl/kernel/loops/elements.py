@@ -42,6 +42,9 @@ class ElementTracer:
         self.domains, self.facts, self.kept = domains, domains.facts, kept
         self.free = FreeAxes()
         self.origins: dict[Node, Node] = {}  # the tensor that each element was made for
+        self.orders: dict[Node, Node] = {}  # the argsort that each sorted element follows
+        self.shared_orders: set[Node] = set()  # kept ones, beside which payloads still move
+        self._order_reads: dict[Node, tuple[Node, Shape]] = {}  # the element of each such order
         self._table = NodeTable()
         self._traced: dict[tuple[Node, Shape], Node] = {}
         self._indices: dict[
@@ -68,6 +71,8 @@ class ElementTracer:
         if (found := self._traced.get((node, index))) is None:
             if node in self.kept:
                 found = self._read(self.kept[node], index, node)
+                if node in self.shared_orders:
+                    self._order_reads[found] = node, index
             else:
                 found = self.computed(node, index)
             self._traced[node, index] = found

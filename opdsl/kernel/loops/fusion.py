@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Order
@@ -16,6 +17,7 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import (
     FreeAxes,
     Memory,
+    Position,
     Read,
     Reduction,
     Running,
@@ -140,6 +142,23 @@ def repeated(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:
         copies = Counter((origins[node], bound_axes(node)) for node in sweeps)
         found += [origin for (origin, _), count in copies.items() if count > _MOST_COPIES]
     return found + [origins[node] for node, count in stages.items() if count > 1]
+
+
+def sorted_again(steps: Sequence[Step], orders: Mapping[Node, Node]) -> list[Node]:
+    """The argsorts that a stage computes, although an earlier one has sorted the same keys."""
+    done, found = set[Node](), []
+    for stage in (each for each in leaves_of(steps) if isinstance(each, Stage)):
+        own = [x for x in stage.elements if x in orders]
+        carrying = {orders[x] for x in own if not isinstance(x.operands[1].primitive, Position)}
+        whole = (x for x in own if _is_whole(x, stage))  # the first few are cheaper to sort again
+        found += [orders[x] for x in whole if orders[x] in done - carrying]
+        done |= {orders[x] for x in own}
+    return found
+
+
+def _is_whole(node: Node, stage: Stage) -> bool:
+    sort = cast(Sorted, node.primitive)
+    return stage.extents[sort.axis] == stage.extents[sort.source]
 
 
 def crowding(steps: Sequence[Step], origins: Mapping[Node, Node]) -> list[Node]:

@@ -99,6 +99,11 @@ class Stager(Pipeliner):
                 again = fusion.repeated(steps, self.tracer.origins)
                 # What is kept in place of a reduction hides the reductions inside it.
                 self.keep([node for node in again if node not in self._kept][-1:])
+            if len(self._kept) == count:
+                self.tracer.shared_orders.update(
+                    orders := fusion.sorted_again(steps, self.tracer.orders)
+                )
+                self.keep(orders)
             if len(self._kept) == count and self.target.arch.meets:
                 self.keep(fusion.crowding(steps, self.tracer.origins))
             if len(self._kept) == count:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node
@@ -44,12 +45,19 @@ class Tracer(MoveTracer):
     def _(self, gather: Gather, node: Node, index: Shape) -> Node:
         table, places = node.operands
         place = self.element(places, broadcast_index(index, places.shape))
-        if carried := self._carried(place, table, index, gather.axis):
+        if carried := self._carried(self._from_sort(place), table, index, gather.axis):
             return carried
         self._require_cheap(table)
         at = self._symbol(place, table, gather.axis, may_drop=gather.outside is Outside.SKIP)
         inner = with_index(index, gather.axis, at)
         return self.element(table, broadcast_index(inner, table.shape))
+
+    def _from_sort(self, place: Node) -> Node:
+        """As the sort gives it, if its order is kept only to spare other stages that sort."""
+        with suppress(Unfusable):
+            if place in self._order_reads:
+                return self.computed(*self._order_reads[place])
+        return place
 
     def _carried(self, place: Node, table: Node, index: Shape, axis: int) -> Node | None:
         """A tensor that is taken in sorted order moves with the keys."""
@@ -63,7 +71,9 @@ class Tracer(MoveTracer):
             return None
         if not others <= self.free[place] - {sort.axis}:
             return None
-        return self.add(sort, table.dtype, key, self._unrefined(table, inner, (sort.source,)))
+        found = self.add(sort, table.dtype, key, self._unrefined(table, inner, (sort.source,)))
+        self.orders[found] = self.orders[place]
+        return found
 
     @ElementTracer._through.register
     def _(self, sort: Argsort, node: Node, index: Shape) -> Node:
@@ -74,7 +84,9 @@ class Tracer(MoveTracer):
         inner = with_index(index, sort.axis, Size.of(source))
         key = self._unrefined(node.operands[0], inner, (source,))
         place = self.add(Position(Size.of(source)), I32)
-        return self.add(nest.Sorted(axis, source, sort.descending), I32, key, place)
+        found = self.add(nest.Sorted(axis, source, sort.descending), I32, key, place)
+        self.orders[found] = node
+        return found
 
     @ElementTracer._through.register
     def _(self, sieve: Sieve, node: Node, index: Shape) -> Node:

@@ -18,7 +18,7 @@ from opdsl.kernel.loops.reciprocals import by_reciprocal
 from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
-from opdsl.kernel.lower.amending import unless_idle
+from opdsl.kernel.lower.amending import shortcut_of, unless_idle, unless_settled
 from opdsl.kernel.lower.calls import Calls
 from opdsl.kernel.lower.gates import cheaper_gates
 from opdsl.kernel.lower.graph import Graph
@@ -99,7 +99,9 @@ class _Writer:
     ) -> None:
         arch = target.arch
         self.stage, self.schedule, self.arch, self.settings = stage, schedule, arch, settings
-        self.graph, self.code = Graph(arch, schedule), Code(schedule, stage.extents, stage.outer)
+        self._shortcut = shortcut_of(stage, schedule)
+        self.graph = Graph(arch, schedule)
+        self.code = Code(schedule, stage.extents, stage.outer, is_mirrored=bool(self._shortcut))
         self.selector = Selector(self.graph, self.code)
         if all(store.is_pointwise for store in stage.stores):
             self.selector.spare_buffers[TILE if schedule.rows else COLUMNS] = _SPARE_TILES
@@ -280,7 +282,10 @@ class _Writer:
             reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])
             return applied(self.graph, "*", operands[0], reciprocal)
         value = legal(self.graph, primitive, node.dtype, operands)
-        return unless_idle(self.graph, node, value, self.legal)
+        value = unless_idle(self.graph, node, value, self.legal)
+        if self._shortcut and node is self._shortcut.element:
+            return unless_settled(self.graph, self._shortcut, value, self.legal)
+        return value
 
     def _all_results(self, node: Node, step: nest.Running | nest.Called) -> list[Node]:
         if isinstance(step, nest.Called):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
@@ -77,7 +77,15 @@ class Scope:
 class Code:
     """A routine, as it is being written."""
 
-    def __init__(self, schedule: Schedule, extents: Mapping[str, Size], outer: Axes) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        extents: Mapping[str, Size],
+        outer: Axes,
+        is_mirrored: bool = False,
+    ) -> None:
+        """If it `is_mirrored`, a job has two tiles, so that a triangle is shared evenly."""
+        self._mirrored = schedule.row_of(outer) if is_mirrored else None
         self.schedule, self.extents, self.outer, self._order = (
             schedule,
             extents,
@@ -197,7 +205,8 @@ class Code:
         return role[0] if (role := self._role(axis)) else ONE
 
     def tiles(self, axis: str) -> Size:
-        return ceil_div(self.extents[axis], self.tile_size(axis))
+        each = 2 if axis == self._mirrored else 1
+        return ceil_div(self.extents[axis], self.tile_size(axis) * each)
 
     def _variables(self, axis: str) -> tuple[Size, Size]:
         """Those that hold the tile's first index on an axis, and how many it has."""
@@ -314,7 +323,8 @@ class Code:
         """Of the outer axes: one for each job, or for each of its layers."""
         with self.walking(self.outer):
             if not (layers := self.schedule.layers):
-                yield
+                with self._with_mirror_image() if self._mirrored else nullcontext():
+                    yield
                 return
             with self._inside((layers,)) as scope:
                 yield
@@ -326,6 +336,19 @@ class Code:
             )
             body = (*head, *scope.main.statements)
             self.emit(For(name, first, first + count, body, is_tiled=True, expected=TILE_LAYERS))
+
+    @contextmanager
+    def _with_mirror_image(self) -> Iterator[None]:
+        """The job's own tile, and then the one across the centre, unless it is in the same row."""
+        axes = (*self.schedule.rows, *self.schedule.columns)
+        own = [self.let("own", self._variables(axis)[0]) for axis in axes]
+        sizes = [(self.tile_size(axis), self.extents[axis]) for axis in axes]
+        far = [(n - 1) // size * size - at for (size, n), at in zip(sizes, own, strict=True)]
+        with self.counting("side", smaller(far[0] - own[0], 1) + 1, expected=Size.of(2)) as side:
+            for axis, (size, extent), near, other in zip(axes, sizes, own, far, strict=True):
+                count = smaller(size, extent - self._variables(axis)[0])
+                self.bind(axis, near + side * (other - near), count)
+            yield
 
     @property
     def tile_scope(self) -> Scope:

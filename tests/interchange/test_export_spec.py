@@ -78,7 +78,14 @@ def test_the_prototype(cli):
     )
 
 
-@pytest.mark.parametrize("spec", ["ops/axpy.op", "matmul", "cast"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "ops/axpy.op",
+        pytest.param("matmul", marks=pytest.mark.sweep),
+        pytest.param("cast", marks=pytest.mark.sweep),
+    ],
+)
 def test_the_prototype_is_what_emit_registers(cli, spec):
     exported = opdsl.export_spec(spec, "out")
     cli(f"emit {spec} -o kernel --style registered")

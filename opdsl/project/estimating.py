@@ -17,8 +17,6 @@ from opdsl.kernel.target.chips import ARCHS, Target
 from opdsl.project.dealing import dealt
 from opdsl.project.folding.applying import folded
 from opdsl.project.folding.foldings import Folding, foldings_of
-from opdsl.project.plan import plan_project
-from opdsl.project.scheduling import scheduled
 from opdsl.support.collecting import collection_paused
 from opdsl.support.errors import Span, error
 from opdsl.support.estimates import CostlyLine, Estimate, Pipe
@@ -56,6 +54,9 @@ class Estimates:
 
     def of_project(self, cases: Sequence[Case]) -> Iterator[Estimate]:
         """For the kernels that are emitted for all of them together."""
+        from opdsl.project.plan import plan_project  # which `of` need not wait for
+        from opdsl.project.scheduling import scheduled
+
         plan = scheduled(plan_project(self._spec, variants_of(cases), self._target), cases)
         for case in cases:
             _, variant = plan.selected[case.program]

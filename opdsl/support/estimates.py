@@ -43,6 +43,7 @@ class Shares:
     def __str__(self) -> str:
         shares = [*self.pipes.items(), ("global memory", self.memory), ("L2", self.l2)]
         busy = ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= 0.005)
+        busy = busy or "nothing"
         return f"estimated {self.microseconds:,.1f} µs, bound by {self.bound}\nbusy: {busy}"
 
 

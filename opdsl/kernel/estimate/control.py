@@ -33,6 +33,8 @@ _UNHURRIED = 1500  # turns in all, after which a deep nest of loops gets the few
 _MOST_FOLLOWED = 20_000  # of a loop whose turns depend on each other
 # A fixed bound above the first is taken for a mere guard, and its loop to end after the second.
 _LONGEST_MEANT, _OPEN_TURNS = 1024, 8
+_NO_SKIPS = "the data lets the kernel skip no step"
+_NO_DETOURS = "the data never makes the kernel take a slower path"
 _GOLDEN = 0.6180339887
 
 
@@ -137,8 +139,7 @@ class Control:
                 is_taken = self._is_ending if leaves else expected() > 0
                 self._is_in_doubt |= leaves
                 if not (leaves or is_dry):
-                    how = "always" if is_taken else "never"
-                    self.assumptions[f"a branch that depends on data is {how} taken"] = None
+                    self.assumptions[_NO_SKIPS if is_taken else _NO_DETOURS] = None
             return body() if is_taken else None
 
         return choose

@@ -100,6 +100,8 @@ def compiled(program: Program, target: Target, structure: Structure = _USUAL) ->
     with _deep_recursion():
         while True:
             stager = Stager(program, target, opener.work())
+            if structure.has_tallies:
+                stager.tally()
             try:
                 levels = _fused(stager, structure)
             except Unsupported as unsupported:

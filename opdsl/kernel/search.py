@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opdsl.ir.nodes import Bindings, Node, walk
@@ -17,7 +18,7 @@ from opdsl.ir.program import Program
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
 from opdsl.kernel.estimate.formulas import guessed
-from opdsl.kernel.estimate.tiling import WORTH_OF_STREAMING, Choice, Tilings
+from opdsl.kernel.estimate.tiling import MOST_TRAFFIC, WORTH_OF_STREAMING, Choice, Tilings
 from opdsl.kernel.loops.nest import Stage, takes_a_loop
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
@@ -74,10 +75,21 @@ class Search:
             return best
         if not (cases := [case for case in self._largest(cases) if self._may_gain(case)]):
             return best
+        best = self._tuned(best, cases)
+        if self.usual.lowering.stager.tallies and not all(self._is_lean(best, x) for x in cases):
+            other = self._structured(Structure(has_tallies=True))
+            if not other.has_holes and all(self._timing(other, case) for case in cases):
+                other = self._tuned(other, cases)
+                gain = sum(self._is_lean(other, x) - self._is_lean(best, x) for x in cases)
+                best = self._better(best, other, cases, WORTH_OF_STREAMING**gain)
+        return best
+
+    def _tuned(self, best: Compilation, cases: Sequence[Bindings]) -> Compilation:
         self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
         stored = _repeated_tensors(best, cases[0])
         if stored and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
-            best = self._better(best, self._structured(Structure(stored)), cases)
+            other = self._structured(replace(best.structure, stored=stored))
+            best = self._better(best, other, cases)
         trials = sorted(self._trials(best, cases), key=lambda each: -each.promise)
         for trial in trials[: _TRIALS_A_CASE * len(cases)]:
             schedules, stages = best.schedules[trial.stage], best.tiles.stages
@@ -109,7 +121,14 @@ class Search:
         if not (timing := self._timing(self.usual, case)):
             return False
         is_slow = timing.whole > _NEAR_THE_LIMIT * (timing.limit + timing.launching)
-        return is_slow or not all(self._streams(self.usual, x, case) for x in self.usual.schedules)
+        return is_slow or not self._is_lean(self.usual, case)
+
+    def _is_lean(self, levels: Compilation, case: Bindings) -> bool:
+        """Whether its stages together move little more than its inputs and outputs."""
+        run = self.run(levels, case, self._rates.vector_cores)
+        choices = (self._choice(levels, stage, case) for stage in levels.schedules)
+        least = sum(size for name, size in run.sizes.items() if run.roles[name] != "workspace")
+        return sum(x.price.moved for x in choices if x) <= MOST_TRAFFIC * least
 
     def _choice(self, levels: Compilation, stage: Stage, case: Bindings) -> Choice | None:
         tiles, at = levels.tiles, levels.lowering.units.index(stage)
@@ -132,8 +151,8 @@ class Search:
     def _better(
         self, best: Compilation, other: Compilation, cases: Sequence[Bindings], worth: float = 1
     ) -> Compilation:
-        """By the geometric mean of their times, of which the other's may be `worth` times more."""
-        ratio = math.inf if other.has_holes else worth ** -len(cases)
+        """By the geometric mean of their times, whose product may be `worth` times more."""
+        ratio = math.inf if other.has_holes else 1 / worth
         for case in () if other.has_holes else cases:
             new, old = self._timing(other, case), self._timing(best, case)
             ratio *= new.whole / old.whole if new and old else math.inf

@@ -6,6 +6,7 @@ import pytest
 import opdsl
 from opdsl.kernel.pipeline import compiled, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
+from opdsl.kernel.schedule.schedule import Structure
 
 
 def spec(*lines):
@@ -27,10 +28,11 @@ def with_kept_rows(program, target):
 @pytest.mark.parametrize(
     ("formula", "size"),
     [
-        ("layer_norm(x, w)", 1e30),  # at which the first pass cannot tell
+        ("x - max(x * w, 1, true) * w", 1),
+        sweep("layer_norm(x, w)", 1e30),  # at which the first pass cannot tell
         sweep("layer_norm(x, w)", 1),
         sweep("softmax(x, 1) * w", 9),
-        sweep("x - max(x * w, 1, true) * w", 1),
+        sweep("layer_norm(x, w) * sum(x * layer_norm(x), 1, true)", 1),
     ],
 )
 def test_rows_that_stay_in_the_buffer(interpret, monkeypatch, formula, size):
@@ -40,17 +42,59 @@ def test_rows_that_stay_in_the_buffer(interpret, monkeypatch, formula, size):
     assert interpret(text, tier="fused", seeds=range(6))
 
 
+def with_tallies(program, target):
+    levels = compiled(program, target, Structure(has_tallies=True))
+    (stage,) = (x for x in levels.schedules if any(store.operation for store in x.stores))
+    assert not all(store.operation for store in stage.stores)
+    return rescheduled(levels, stage, every_schedule(stage, target.arch))
+
+
+@pytest.mark.parametrize(
+    "sizes", [{}, *(sweep(x) for x in ({"M": 0}, {"K": 1, "M": 40}, {"M": 1}, {"G": 0}))]
+)
+@pytest.mark.parametrize(
+    ("h", "result"),
+    [
+        ("x - max(x, 2, true)", "f32[K] = sum(h * x, [0, 1])"),
+        sweep("x - max(x, [1, 2], true)", "f16[G] = cast(sum(h, [0, 2]), f16)"),
+        sweep("x - max(x, 2, true)", "f32[G, K] = min(h, 0, initial = 9)"),
+        sweep("x - max(x, 2, true)", "f32[] = sum(max(x, 2))"),
+        sweep("x * 3", "f32[M, K] = sum(h, 1)"),
+    ],
+)
+def test_results_that_are_summed_beside_the_others(interpret, monkeypatch, h, result, sizes):
+    monkeypatch.setattr(interpreted, "compiled", with_tallies)
+    text = spec(
+        "dim G = 3",
+        "input x: f32[M, G, K] ~ integers(-9, 9)",
+        f"h = {h.replace('true', 'true, initial = -9')}",
+        "output y: f32[M, G, K] = h",
+        f"output z: {result}",
+    )
+    assert interpret(text, seeds=range(6), **sizes)
+
+
+BACKWARD = spec(
+    "input x: f32[M, K]",
+    "input dy: f32[M, K]",
+    "h = x * rsqrt(sum(x * x, 1, true))",
+    "output dx: f32[M, K] = dy - h * sum(dy * h, 1, true)",
+    "output dw: f32[K] = sum(dy * h, 0)",
+)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("softmax", dict(shape=[1, 1_048_583], dim=1)),
-        ("group_norm", dict(N=5, C=48, rest=[65, 65], num_groups=6)),
-        ("dilation_2d", dict(N=2, H=96, W=96, C=64, Kh=3, Kw=3)),
+        (opdsl.SpecText(BACKWARD), dict(M=1009, K=1021)),
+        ("cann_bench/softmax", dict(shape=[1, 1_048_583], dim=1)),
+        ("cann_bench/group_norm", dict(N=5, C=48, rest=[65, 65], num_groups=6)),
+        ("cann_bench/dilation_2d", dict(N=2, H=96, W=96, C=64, Kh=3, Kw=3)),
     ],
 )
 def test_a_million_elements_stream(tmp_path, name, settings):
-    report = opdsl.run_spec(f"cann_bench/{name}", tmp_path, settings=settings)
+    report = opdsl.run_spec(name, tmp_path, settings=settings)
     assert report, report
     files = [*tmp_path.glob("input/*.bin"), *tmp_path.glob("output/*.bin")]
     counters, least = report.cases[0].counters, sum(file.stat().st_size for file in files)

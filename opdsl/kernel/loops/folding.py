@@ -44,7 +44,9 @@ def folded(stage: Stage, tracer: Tracer) -> Stage:
 def _with_copies(store: Store, stage: Stage) -> Store:
     """A short last axis that only repeats a value is no loop."""
     (value, *others), bits = store.values, store.access.memory.dtype.bits
-    for axis in sorted({*store.axes} - stage.free[value]) if not others else ():
+    for axis in (
+        sorted({*store.axes} - stage.free[value]) if not (others or store.operation) else ()
+    ):
         count = stage.extents[axis].constant or BLOCK_BYTES * 8
         is_short = bits >= 8 and count * bits <= BLOCK_BYTES * 8
         if is_short and stage.free[value] and store.access.stride(axis) == ONE:
@@ -116,7 +118,9 @@ def _merged(stage: Stage, high: str, low: str, tracer: Tracer) -> Stage:
                 return replace(primitive, axes=renamed(axes))
         return primitive
 
-    stores = (Store(_moved(x.access, values), renamed(x.axes), x.values) for x in stage.stores)
+    stores = (
+        replace(x, access=_moved(x.access, values), axes=renamed(x.axes)) for x in stage.stores
+    )
     return rewritten(Stage(tuple(stores), renamed(stage.outer), stage.extents), moved, tracer)
 
 

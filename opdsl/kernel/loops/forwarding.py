@@ -42,7 +42,7 @@ def _joined(first: Step, second: Step, tracer: Tracer) -> Stage | None:
     known: dict[Primitive, Node] = {
         Read(store.access): store.values[0]
         for store in first.stores
-        if {*store.axes} == {*first.outer} and len(store.values) == 1
+        if {*store.axes} == {*first.outer} and len(store.values) == 1 and not store.operation
     }
     written = names_of(first.writes)
     needed = [read for read in second.loads if read.access.memory.name in written]

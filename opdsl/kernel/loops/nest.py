@@ -203,11 +203,12 @@ class FreeAxes(dict[Node, frozenset[str]]):
 
 @dataclass(frozen=True)
 class Store:
-    """For each index of `axes`, `values` side by side. An address is never stored twice."""
+    """For each index of `axes`, `values` side by side. Only a tally has an address twice."""
 
     access: Access
     axes: Axes
     values: tuple[Node, ...]
+    operation: str | None = None  # by which a tally combines all that it has for one address
 
     @functools.cached_property
     def is_pointwise(self) -> bool:

@@ -73,7 +73,8 @@ class _Elements:
         for store in stage.stores:
             inner = print_ranges(" for ", (x for x in store.axes if x not in stage.outer), stage)
             values = ", ".join(self._texts[value] for value in store.values)
-            yield f"store {store.access.memory.name}[{store.access.address}] = {values}{inner}"
+            how = f"tally {store.operation} in" if store.operation else "store"
+            yield f"{how} {store.access.memory.name}[{store.access.address}] = {values}{inner}"
 
     def _inline(self, step: Sequence[Node]) -> str:
         for node in walk(step):

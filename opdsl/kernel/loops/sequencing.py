@@ -16,9 +16,10 @@ from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import rounded_up, smaller
-from opdsl.kernel.loops.nest import Memory, Step
+from opdsl.kernel.loops.nest import Memory, Step, Store
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.storing import stores_of
+from opdsl.kernel.loops.tallies import tally_of
 from opdsl.kernel.loops.tensors import InMemory, Strided, made, reshaped, sliced, sliced_from
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.turns import apart
@@ -37,6 +38,7 @@ class Sequencer:
         self._tables: set[Node] = set()  # the matrices whose rows are gathered
         self._aligned: set[Memory] = set()  # theirs, which have room after each row
         self._made: set[str] = set()
+        self._tallied: dict[Memory, Node] = {}  # the reduction that each holds
         self._outputs: dict[Node, Memory] = {}
 
     def keep(self, nodes: Iterable[Node]) -> bool:
@@ -117,7 +119,8 @@ class Sequencer:
             home = InMemory(self._kept.get(node))  # type: ignore[arg-type]
             is_kept_there = sliced_from(destination).primitive == home
             try:
-                stores = stores_of(tracer, node, destination, is_kept_there)
+                tallies = self._tallies(destination)
+                stores = tallies or stores_of(tracer, node, destination, is_kept_there)
                 elements = [x for store in stores for x in fusion.misplaced(store, tracer.free)]
                 unfused = [tracer.origins[each] for each in elements]
             except Unfusable as unfusable:
@@ -128,6 +131,12 @@ class Sequencer:
             step = unfused[0]
             raise Unsupported(f"no code is generated for `{step.primitive.name}`", step)
         return [fusion.stage_of([store], tracer.free, tracer.domains.extents) for store in stores]
+
+    def _tallies(self, destination: Node) -> list[Store]:
+        view = destination.primitive
+        if not (isinstance(view, InMemory) and (node := self._tallied.get(view.memory))):
+            return []
+        return [*filter(None, [tally_of(self.tracer, node, reshaped(destination, node.shape))])]
 
     def _sequence(self, names: Iterable[str], last: Sequence[Step] = ()) -> list[Step]:
         """The steps that make these memories, each after those that it reads from."""

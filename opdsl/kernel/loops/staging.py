@@ -33,6 +33,7 @@ from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
 from opdsl.kernel.loops.resweeping import in_sweeps
 from opdsl.kernel.loops.sequencing import row_of, view_of
+from opdsl.kernel.loops.tallies import last_reductions, unshaped
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, I32, I64
@@ -86,6 +87,21 @@ class Stager(Pipeliner):
             self._write(value, memory := tensor.memory)
             if value.dtype.bits >= 8:
                 self._outputs.setdefault(value, memory)
+
+    @property
+    def tallies(self) -> list[Node]:
+        """The reductions that may be such."""
+        return last_reductions([*self._outputs]) if self.target.arch.has_vector_cores else []
+
+    def tally(self) -> None:
+        """Before any steps are asked for."""
+        outputs = {unshaped(value): memory for value, memory in self._outputs.items()}
+        uses = tensors.uses_in([*self._outputs])
+        for node in self.tallies:
+            if node not in outputs or uses[node] > 1:
+                self._narrowed.pop(node, None)
+                self.keep([node])
+            self._tallied[self._kept.get(node) or outputs[node]] = node
 
     def steps(self) -> list[Step]:
         arch = self.target.arch

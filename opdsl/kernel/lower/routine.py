@@ -36,6 +36,7 @@ from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sieves import Sieves
 from opdsl.kernel.lower.sorts import Sorts
 from opdsl.kernel.lower.stretches import Stretches
+from opdsl.kernel.lower.tallies import Tallies
 from opdsl.kernel.lower.values import (
     COLUMNS,
     ROWS,
@@ -114,6 +115,7 @@ class _Writer:
         self.scans = Scans(self.calls, stage, self.legal)
         self.scatters = Scatters(self.selector, stage, self.legal)
         self.stretches = Stretches(self.selector, stage, self.legal)
+        self.tallies = Tallies(self.selector, stage, self.legal)
         self.keeper = Keeper(self.selector, stage)
         self.sorts = Sorts(self.selector, stage, self.legal)
         self._sorted: dict[Node, Callable[[], Node]] = {}
@@ -130,7 +132,7 @@ class _Writer:
         is_inner = {x: not (stage.outer and {*x.axes} <= {*stage.outer}) for x in stage.stores}
         for store in sorted(stage.stores, key=is_inner.__getitem__):
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
-        with code.at_each_tile():
+        with self.tallies.around_jobs(), code.at_each_tile():
             if stage.outer and (schedule.shares_jobs or len(loops) > 1):
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
@@ -196,14 +198,15 @@ class _Writer:
         with ExitStack() as stack:
             if inner:
                 stack.enter_context(code.walking(inner, is_shared))
-            values = [[self.legal(value) for value in store.values] for store in stores]
-            writes = [
-                x for pair in zip(stores, values, strict=True) for x in self.accesses.writes(*pair)
-            ]
+            values = {store: [self.legal(value) for value in store.values] for store in stores}
+            plain = (store for store in stores if not store.operation)
+            writes = [x for store in plain for x in self.accesses.writes(store, values[store])]
             if is_shared and not inner:
                 for value, _ in writes:
                     self.selector.vector(value)
                 stack.enter_context(code.only_if(holds(code.part, "==", 0)))
+            for store in (x for x in stores if x.operation):
+                self.tallies.add(store, *values[store])
             for value, box in writes:
                 value.name = value.name or box.access.memory.name
                 self.selector.store(value, box)

@@ -178,6 +178,7 @@ def _with_layers(schedule: Schedule, stage: Stage) -> Schedule:
     untiled = frozenset[str]().union(*(axes for axes in moving if not axes & tiled))
     layers = next((x for x in reversed(schedule.order) if x in untiled and x in stage.outer), None)
     is_plain = all(isinstance(x.primitive, Reduction) for x in stage.elements if takes_a_loop(x))
+    is_plain &= not any(store.operation for store in stage.stores)
     return replace(schedule, layers=layers, shares_jobs=False) if layers and is_plain else schedule
 
 
@@ -275,6 +276,12 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
     for access, _ in accesses_of(stage):
         last = [x for x in axes_in(access.address) if access.stride(x) == ONE]
         if access.memory.dtype.bits < 8 and not schedule.column_of(last):
+            return False
+    for access in (store.access for store in stage.stores if store.operation):
+        axes = axes_in(access.address)
+        if (along := schedule.column_of(axes) or schedule.row_of(axes)) and access.stride(
+            along
+        ) != ONE:
             return False
     for node in stage.elements:
         match node.primitive:

@@ -13,6 +13,7 @@ from opdsl.kernel.schedule.schedule import TILE_SIZES, Schedule, Structure
 STRUCTURES = {
     "own code in place of the library": ("has_own_code", True),
     "no stages stay in the unified buffer": ("has_residents", False),
+    "results are summed beside the others": ("has_tallies", True),
 }
 COUNTS = {"cores": "cores", "cores to a job": "parts"}
 PINS = {

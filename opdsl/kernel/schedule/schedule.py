@@ -32,6 +32,7 @@ class Structure:
     stored: tuple[str, ...] = ()  # tensors that get a stage of their own, and are not fused
     has_own_code: bool = False  # in place of every call of the library
     has_residents: bool = True  # runs of stages may stay in the unified buffer
+    has_tallies: bool = False  # results that are reductions are added up beside the others
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ _LEAST_ROWS = 1024  # enough for all the cube cores
 _WEIGHT_BYTES = 1 << 25  # in a panel of columns, so that L2 keeps two
 _LEAST_COLUMNS, _COLUMN_STEP = 512, 64  # so that the copies of a panel are long and aligned
 _MASKED_SIDES = 512, 1024  # the least and most rows and keys of a block, if some may be hidden
+_STEPS_IN_A_BLOCK = 32  # so that its rows are whole repeats, and its copies aligned
 _COPIED = 4  # panels' worth of elements in the operands that a turn computes
 MOVES = (movement.Reshape, movement.Transpose, movement.Slice, movement.Broadcast)
 _CUT = (*MOVES, movement.Concat, movement.Expand, Reduce, Matmul, Gather, Scatter, Argsort)
@@ -153,7 +154,8 @@ class Region:
             is_whole = larger(is_at_most(length, most), is_at_most(rows + 1, side))
             longest = larger(side, longest * is_whole)
         longest = facts.named("longest", longest, Size.of(_GROWTH * _ELEMENTS))
-        block = facts.named("block", _even_part(length, longest), length)
+        aligned = rounded_up(_even_part(length, longest), max(lone // _STEPS_IN_A_BLOCK, 1))
+        block = facts.named("block", smaller(aligned, length), length)
         if is_masked:
             most_rows = larger(side, rows * is_at_most(length, block))
         room = copied and larger(Size.of(_COPIED * _ELEMENTS) // larger(copied * block, 1), 1)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Bitcast, Elementwise, Where
 from opdsl.ir.primitives.indexing import Argsort, Gather
-from opdsl.ir.primitives.movement import Broadcast
+from opdsl.ir.primitives.movement import Broadcast, Expand
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable
@@ -132,6 +132,9 @@ def gathered(tracer: Tracer, operand: Node, result: Shape) -> Gathered | None:
     down, across = axes[:-3:-1] if is_transposed else axes[-2:]
     if across in varying or down in read.access.address.dims or read.access.stride(across) != ONE:
         return None
+    pitch = read.access.stride(read.symbols[0])
+    if pitch == ZERO or tracer.facts.direction(pitch) != 1:
+        return None
     is_shared = len(result) > 2 and read.access.address.dims.isdisjoint(axes[-3:-2])
     return Gathered(tracer, operand, result, gather, is_transposed, read.limits[0], is_shared)
 
@@ -139,7 +142,8 @@ def gathered(tracer: Tracer, operand: Node, result: Shape) -> Gathered | None:
 def _gather_in(node: Node) -> Node | None:
     match node.primitive, node.operands:
         case Gather(), (table, _):
-            return node if is_view(table) else None
+            is_stretched = any(isinstance(x.primitive, Expand) for x in walk([table]))
+            return node if is_view(table) and not is_stretched else None
         case Where(), (_, taken, other) if _is_zero(other) and taken.shape == node.shape:
             return _gather_in(taken)
     return _gather_in(*node.operands) if isinstance(node.primitive, VIEWS) else None
@@ -179,12 +183,12 @@ def _element(tracer: Tracer, tensor: Node, index: Shape) -> Node:
 
 
 def _is_sorted(index: Node) -> bool:
+    """Whether it seems to rise. Only the expected time depends on that."""
+
     def sources(node: Node) -> Sequence[Node]:
-        step = node.primitive
-        keeps_order = step in _MONOTONE or not isinstance(step, Elementwise)
-        return (
-            node.operands if (step.is_pointwise or isinstance(step, VIEWS)) and keeps_order else ()
-        )
+        if isinstance(step := node.primitive, Elementwise):
+            return node.operands if step in _MONOTONE else ()
+        return node.operands if step.is_pointwise or isinstance(step, VIEWS) else ()
 
     for x in (x for x in walk([index], sources) if isinstance(x.primitive, Gather)):
         for sort in walk(x.operands[1:], sources):

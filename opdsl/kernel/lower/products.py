@@ -57,6 +57,7 @@ _KEEPS = KEEPS[0] + KEEPS[1]
 _FIRST, _END = Size.of("$firstTerm"), Size.of("$endTerm")
 _LARGEST = 256  # the side of a block
 _BAND = 8  # blocks, one under another
+_KEPT_BAND = 64  # the same where L1 keeps `b`, so that the terms are few
 _ROUNDS = 8  # of jobs, where sharing out the terms evens the load of the cores
 _USUAL_GROUP = 128  # rows
 _RUN = 128  # of terms, which a mask hides or not
@@ -132,7 +133,7 @@ def _whole(step: Product, settings: Settings) -> CubeRoutine:
         exchanged=exchanged,
         workloads=(_workload(step),),
         rounds=0 if parts == ONE else _ROUNDS if is_float else 1,
-        band=_BAND * keeps,
+        band=_KEPT_BAND * keeps,
         added_run=_LARGEST * _has_dense_result(step),
     )
 
@@ -161,7 +162,11 @@ def _corner(
     most, band, tall = map(Size.of, ("$bandHeight", "$band", "$tall"))
     within = index % (_ACROSS * most)
     return [
-        Let("$bandHeight", I64, KEEPS[0] * (1 - _BAND) * int(keeps) + _BAND),
+        Let(
+            "$bandHeight",
+            I64,
+            (KEEPS[0] + KEEPS[1] * _KEPT_BAND - _KEEPS * _BAND) * int(keeps) + _BAND,
+        ),
         Let("$band", I64, index // (_ACROSS * most) * most),
         Let("$tall", I64, smaller(_DOWN - band, most)),
         Let("$above", I64, within % tall),

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import opdsl
-from opdsl.kernel.loops import panels
+from opdsl.kernel.loops import panels, picking
 
 HEADS = """dim B = 2, S = 7, L = 11, D = 4; attr rate: f32 = 0.4
   input q: f16[B, S, D]; input k: f16[B, L, D] ~ keys; input v: f16[B, L, D] ~ values
@@ -198,6 +198,17 @@ def test_what_needs_whole_rows_gets_them(interpret, small_blocks, body):
 @pytest.mark.sweep
 def test_keys_may_be_joined_along_their_own_axis(interpret, small_blocks):
     body = "y = attention(q, concat([k, q], 1), concat([v, q], 1), causal = true, acc = f32)"
+    assert interpret(spec(body), seeds=[1])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("tall", [1, 1000])
+def test_chosen_keys_come_in_blocks_too(interpret, small_blocks, monkeypatch, tall):
+    monkeypatch.setattr(picking, "_TALL", tall)
+    body = """input at: i32[B, S, 9] ~ integers(-1, L); input heads: f16[B, S, 3, D]
+      picked = [take_along(x[:, none], at[..., none], 2, outside = skip) for x in [k, v]]
+      y = attention(heads, picked[0], picked[1], acc = f32)"""
+    assert loops(spec(body)).count("matmul all_columns") == 2
     assert interpret(spec(body), seeds=[1])
 
 

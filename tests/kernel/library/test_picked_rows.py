@@ -34,6 +34,8 @@ def swept(*values):
     [
         (TERMS, {}),
         swept(TERMS, {"K": 137, "D": 50}),
+        swept(TERMS, {"L": 0}),
+        swept(TERMS, {"K": 0}),
         swept(COLUMNS, {"K": 37, "D": 150}),
         swept("matmul(q, transposed(take(table[0], at % L, 0)), f32)", {}),
         swept("matmul(p[..., 1:], rows[:, 1:, 3:], f32)", {}),
@@ -67,6 +69,7 @@ def test_a_product_with_all_may_be_sampled(interpret, monkeypatch, product, sett
     [
         "matmul(p, where(arange(D) > 3, rows, 0), f32)",
         swept("matmul(p, rows * 2, f32)"),
+        swept(SHARING.replace("table[0]", "flip(table[0], 0)")),
         swept("matmul(p, rows[..., ::2], f32)"),
         swept("matmul(q[..., :L], take_along(table, at[:, none], 2, outside = skip), f32)"),
     ],
@@ -85,3 +88,14 @@ def test_rows_that_share_a_copy_and_those_that_cannot(tmp_path, arch, product):
     )
     assert report.passed, report
     assert any("PickRows(" in file.read_text() for file in tmp_path.glob("**/op_kernel/*.h"))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", ["f32", "i8"])
+def test_rows_of_other_widths_are_picked(interpret, monkeypatch, dtype):
+    monkeypatch.setattr(picking, "_TALL", 1)
+    sums = "i32" if dtype == "i8" else "f32"
+    for product in (TERMS, SHARING):
+        text = spec(f"cast({product.replace('f32', sums)}, f32)").replace("f16", dtype)
+        assert "picked from" in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+        assert interpret(text, seeds=[1])

@@ -59,7 +59,7 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
         const int64_t part = place % parts;
         const int64_t block = place / parts % (across * down);
         const int64_t at_B = place / parts / (across * down);
-        const int64_t bandHeight = 8 - 7 * keepsA;
+        const int64_t bandHeight = 56 * keepsB + 8 - 7 * keepsA;
         const int64_t band = bandHeight * (block / (across * bandHeight));
         const int64_t tall = Min(down - band, bandHeight);
         const int64_t above = block % (across * bandHeight) % tall;

@@ -37,6 +37,7 @@ constexpr double kTurnOfABuffer = 40;
 
 // A large stage is to stream: to keep the cores busy, and move little more than its tensors. That may take so much longer.
 constexpr double kWorthOfStreaming = 1.6, kMostTraffic = 1.1, kLeastBalance = 0.86;
+constexpr double kMostForRereading = 0.2;  // a further share of its time, at any size
 
 enum Way { kLoad, kStream, kStore };  // a stream is a load that may bypass L2
 
@@ -98,7 +99,7 @@ struct Price {
         // What is loaded again may have left L2, and other kernels want the bandwidth too. So more than a little is dear.
         const double repeated = std::max(sharers * (copied[0] - wasted) - readBytes, 0.0), again = std::min(repeated, 2 * readBytes);
         const double least = std::max(readBytes + sharers * copied[1], 1.0);
-        time *= 1 + std::min(std::max(5 * (again / least - 0.06), 0.0), 0.2) + 0.1 * (repeated - again) / least;
+        time *= 1 + std::min(std::max(5 * (again / least - 0.06), 0.0), kMostForRereading) + 0.1 * (repeated - again) / least;
         time += again / std::min(rates->memorySpeed, std::max(sharers, 1.0) * rates->portSpeed);
         return time + latency + flips * kTurnOfABuffer;
     }
@@ -161,7 +162,7 @@ public:
             cycles += (other.price.cycles + meeting) * other.turns;
             moved += other.price.moved * other.turns;
         }
-        cycles *= price_.isLarge && moved > kMostTraffic * price_.moved ? kWorthOfStreaming : 1;
+        cycles *= price_.isLarge && moved > kMostTraffic * price_.moved ? kWorthOfStreaming * (1 + kMostForRereading) : 1;
         uint32_t own = cores;
         if (Choose(tiles, own) && price_.cycles <= cycles) {
             cores = own;

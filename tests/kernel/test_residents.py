@@ -87,3 +87,13 @@ def test_the_host_keeps_small_matrices_in_the_buffer_and_large_ones_out(tmp_path
     small, large = (case.counters for case in report.cases)
     assert small.bytes_read == small.bytes_written == 40 * 3 * 4 * 4
     assert large.bytes_written > 3 * 64 * 64 * 4
+
+
+@pytest.mark.parametrize("dtype", ["f16", *sweeps("f32")])
+def test_windows_along_one_axis_after_another(interpret, dtype):
+    text = spec(
+        f"input x: {dtype}[B, M + 4, N + 7]",
+        f"output y: {dtype}[B, 3, 3] = adaptive_avg_pool(x, [3, 3])",
+    )
+    assert is_resident(text)
+    assert interpret(text, seeds=[RESIDENT, RESIDENT + 2])

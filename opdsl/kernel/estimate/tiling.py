@@ -46,10 +46,13 @@ class Price(NamedTuple):
         cycles = sum((price.cycles + meeting) * turns for price, turns in others)
         moved = sum(price.moved * turns for price, turns in others)
         saves = self.is_large and moved > MOST_TRAFFIC * self.moved
-        return self.cycles <= cycles * (WORTH_OF_STREAMING if saves else 1)
+        return self.cycles <= cycles * (
+            WORTH_OF_STREAMING * (1 + _MOST_FOR_REREADING) if saves else 1
+        )
 
 
 WORTH_OF_STREAMING, MOST_TRAFFIC, _LEAST_BALANCE = 1.6, 1.1, 0.86
+_MOST_FOR_REREADING = 0.2
 _LONG_TILE, _LINE_ELEMENTS = 4096, 256
 _MOST_REMEMBERED = 4096
 _TURN_OF_A_BUFFER = 40  # cycles
@@ -144,7 +147,9 @@ class Pricing:
         repeated = max(sharers * (copied[0] - wasted) - read, 0)
         again, least = min(repeated, 2 * read), max(read + sharers * copied[1], 1)
         cycles *= (
-            1 + min(max(5 * (again / least - 0.06), 0), 0.2) + 0.1 * (repeated - again) / least
+            1
+            + min(max(5 * (again / least - 0.06), 0), _MOST_FOR_REREADING)
+            + 0.1 * (repeated - again) / least
         )
         cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
         cycles = cycles + latency + flips * _TURN_OF_A_BUFFER

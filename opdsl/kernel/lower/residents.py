@@ -1,7 +1,7 @@
 """Takes a tile of lanes through several stages, with all their tensors in the unified buffer.
 
 A tile has a row for each lane, which holds all of that lane's elements in memory order. Whatever a
-stage reads in another order is gathered, and a reduction takes a turn for each of its terms.
+stage reads in another order is gathered, and most reductions take a turn for each of their terms.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.loops.facts import Facts
@@ -39,6 +39,7 @@ from opdsl.kernel.loops.nest import (
     Step,
 )
 from opdsl.kernel.loops.residents import Resident, in_memory_order, usual_turns
+from opdsl.kernel.loops.spans import span_of
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower import casting
 from opdsl.kernel.lower.legalising import legal
@@ -63,6 +64,8 @@ class Domain:
     form: Form
     fixed: Mapping[str, Size] = field(default_factory=dict)
     values: dict[Node, Node] = field(default_factory=dict)
+    tap: str | None = None  # a further axis. Each of its indices has a run, which holds `run`
+    run: Domain | None = None
 
     @property
     def address(self) -> Size:
@@ -186,6 +189,9 @@ class Residents(Sweeps):
     def _reduce(self, nodes: Sequence[Node], axes: Axes, domain_of: DomainOf) -> None:
         """They all vary along `axes`, and none needs another."""
         domain = domain_of(axes)
+        if tap := self._tap_of(nodes, domain.stage):
+            self._reduce_at_once(nodes, domain, tap)
+            return
         graph, code, form = self.graph, self.code, domain.form
         totals = [self._variable(x.name or "total", x.dtype, form, _axes_of(form)) for x in nodes]
         for node, total in zip(nodes, totals, strict=True):
@@ -202,6 +208,28 @@ class Residents(Sweeps):
                 self._combine(step_of(node).operation, total, self._value(node.operands[0], inner))
         self._totals |= {x: (total, domain.address) for x, total in zip(nodes, totals, strict=True)}
 
+    def _tap_of(self, nodes: Sequence[Node], stage: Stage) -> str | None:
+        """Their one axis, if it moves indices that are the same in all lanes, and in all jobs."""
+        (tap, *others), lanes = step_of(nodes[0]).axes, self._resident.lane_axes.get(stage)
+        reads = {x: x.primitive for x in walk(nodes) if isinstance(x.primitive, Read)}
+        indices = [y for x in reads for y in x.operands]
+        wholes = (x for x, y in reads.items() if y.access.memory.name not in self._resident.slabs)
+        are_alike = all(lanes not in stage.free[x] for x in (*indices, *wholes))
+        is_moved = any(tap in stage.free[x] for x in indices) and all(map(span_of, indices))
+        return tap if is_moved and are_alike and not others else None
+
+    def _reduce_at_once(self, nodes: Sequence[Node], domain: Domain, tap: str) -> None:
+        """With all terms in one buffer, their places are worked out before the first job."""
+        count = smaller(domain.stage.extents[tap], _LONGEST)
+        self.code.naturals.append(count - domain.stage.extents[tap])
+        form, axes = Form(count, _room(domain.form)), _axes_of(domain.form)
+        inner = replace(domain, form=form, values={}, tap=tap, run=domain)
+        for node in nodes:
+            terms = self._variable(node.name or "total", node.dtype, form, axes)
+            self._set([terms], [self._value(node.operands[0], inner)])
+            self._down(step_of(node).operation, terms, count, domain.form)
+            self._totals[node] = replace(terms, form=domain.form), domain.address
+
     def _value(self, node: Node, domain: Domain) -> Node:
         if node not in domain.values:
             value = domain.values[node] = self._lowered(node, domain)
@@ -214,6 +242,11 @@ class Residents(Sweeps):
             return self.legal(node)
         if isinstance(node.primitive, Reduction):
             return self._read(*self._totals[node], {}, domain)
+        if domain.run and node.operands and domain.tap not in domain.stage.free[node]:
+            alike = graph.reformed(self._value(node, domain.run), domain.run.form)
+            return graph.picked(
+                alike, domain.form, lambda n: graph.apply("*", self._places(domain), n)
+            )
         operands = [self._value(x, domain) for x in node.operands]
         match node.primitive:
             case Read(access, symbols):
@@ -244,7 +277,12 @@ class Residents(Sweeps):
 
     def _places(self, domain: Domain) -> Node:
         """Of its elements in their buffer."""
-        return self.graph.flat_lanes(domain.form)
+        graph = self.graph
+        if domain.run:
+            return graph.apply(
+                "minimum", graph.lanes(domain.form, step=1), domain.run.form.count - 1
+            )
+        return graph.flat_lanes(domain.form)
 
     def _quotient(self, domain: Domain, divisor: Size) -> Node:
         graph, places = self.graph, self._places(domain)
@@ -263,6 +301,8 @@ class Residents(Sweeps):
             if (jump := (stride := strides.get(axis, ZERO)) - reach) != ZERO:
                 terms.append(graph.apply("*", self._quotient(domain, unit), jump))
             unit, reach = unit * extent, stride * extent
+        if domain.tap in strides:
+            terms.append(graph.lanes(domain.form, strides[domain.tap]))
         if start != ZERO or not (terms or given):
             terms.append(self._scalar(start))
         terms += (graph.apply("*", x, strides[name]) for name, x in given.items())
@@ -272,7 +312,8 @@ class Residents(Sweeps):
         self, source: Variable, address: Size, given: Mapping[str, Node], domain: Domain
     ) -> Node:
         graph, form = self.graph, domain.form
-        if source.form.runs == form.runs and self._facts.are_equal(address, domain.address):
+        is_alike = source.form.runs == form.runs and not domain.tap
+        if is_alike and self._facts.are_equal(address, domain.address):
             return self._get(replace(source, form=form))
         rising = [x for x in domain.fixed if self._facts.direction(coefficient(address, x)) == 1]
         rest = substituted(address, dict.fromkeys(rising, ZERO))

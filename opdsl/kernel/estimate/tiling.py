@@ -235,17 +235,22 @@ class _Search:
     def _traded(self, tiles: Tiles, longer: int, shorter: int) -> Tiles:
         return self._halved(self._cut(tiles, longer, 2 * tiles.sizes[longer]), shorter)
 
-    def _price_of(self, tiles: Tiles) -> Price:
-        if price := self._prices.get(tiles):
-            return price
+    def _room_of(self, tiles: Tiles) -> tuple[int, int, bool]:
+        """Its jobs and bytes, and whether it is possible. It leaves its variables set."""
         pricing, variables = self._pricing, self._variables
         variables |= tiles.variables(pricing.routine)
         jobs, size, *naturals = pricing.room(variables)
         if pricing.call and size <= self._room:
             spare = _library_space(pricing.call, variables)
             size += _ceil(spare, BLOCK_BYTES) * BLOCK_BYTES
-        is_possible = min(naturals) >= 0
-        price = self._prices[tiles] = pricing.price(variables, tiles, jobs, size, is_possible)
+        return jobs, size, min(naturals) >= 0
+
+    def _price_of(self, tiles: Tiles) -> Price:
+        if price := self._prices.get(tiles):
+            return price
+        jobs, size, is_possible = self._room_of(tiles)
+        price = self._pricing.price(self._variables, tiles, jobs, size, is_possible)
+        self._prices[tiles] = price
         best = self._best and self._best.price
         is_better = not best or price.cycles - best.cycles < price.favour - best.favour
         if is_possible and size <= self._room and is_better:
@@ -288,11 +293,12 @@ class _Search:
         for axis in [*range(len(self._sizes))] * 2 if price.bytes <= self._room else ():
             trial, size, tried = self._cut(tiles, axis, 2 * tiles.sizes[axis]), 0, 0
             while trial.sizes[axis] != size:
-                own = self._price_of(trial)
-                if own.bytes <= self._room and own.cycles < price.cycles:
-                    tiles, price = trial, own
-                elif trial.sizes[axis] < tiles.sizes[axis] and own.is_possible:  # noqa: SIM102
-                    if own.cycles > 2 * price.cycles:
+                is_smaller = trial.sizes[axis] < tiles.sizes[axis]
+                if is_smaller or trial in self._prices or self._room_of(trial)[1] <= self._room:
+                    own = self._price_of(trial)
+                    if own.bytes <= self._room and own.cycles < price.cycles:
+                        tiles, price = trial, own
+                    elif is_smaller and own.is_possible and own.cycles > 2 * price.cycles:
                         break
                 size = trial.sizes[axis]
                 trial = self._cut(trial, axis, size - 1 - size // (32 if tried < 24 else 3))

@@ -66,6 +66,17 @@ def test_memory_serves_only_the_rows_of_a_slice_and_nothing_of_a_fresh_workspace
         assert estimate.memory * estimate.microseconds == pytest.approx(size / 1410e3, rel=0.1)
 
 
+def test_the_one_group_that_has_rows_in_a_panel_is_not_sampled_away():
+    spec = opdsl.SpecText("""op grouped {
+      dim G = 16, M = 8192, K = 1024, N = 8192
+      input x: f16[M, K]; input w: f16[G, K, N]; input ends: i64[G]
+      output y: f32[M, N] = exp(grouped_matmul(x, w, ends, f32))
+    }""")
+    (estimate,) = opdsl.estimate_spec(spec)
+    multiplying = 8192 * 1024 * 8192 / 16**3 / 24 / 1850  # a fractal a cycle on each cube core
+    assert estimate.limit == pytest.approx(multiplying, rel=0.1)
+
+
 def test_the_costliest_line_and_an_assumption_about_data_are_named():
     spec = opdsl.SpecText("""op picked {
       dim N = 9, K = 8, R = 4

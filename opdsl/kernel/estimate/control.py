@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from opdsl.ir.sizes import ONE, Size
+from opdsl.ir.sizes import ONE, Size, ceil_div
 from opdsl.kernel.estimate.formulas import function_of, guessed, scalar_function
+from opdsl.kernel.loops.indices import larger
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.statements import (
     Body,
@@ -16,17 +18,21 @@ from opdsl.kernel.tile.statements import (
     If,
     Leave,
     Let,
+    Meet,
     Place,
     Register,
+    Run,
     Scalar,
     Set,
     Statement,
     View,
     statements_in,
 )
+from opdsl.numerics.dtypes import I64
 
 Action: TypeAlias = Callable[[], "bool | None"]  # true if the loop around it is to end
 Turn: TypeAlias = dict[str, Any]  # the variables with which it starts
+_Turn = TypeVar("_Turn")
 
 _OPENING, _MOST_WHOLE = 2, 6  # turns
 _UNHURRIED = 1500  # turns in all, after which a deep nest of loops gets the fewest samples
@@ -35,6 +41,7 @@ _MOST_FOLLOWED = 20_000  # of a loop whose turns depend on each other
 _LONGEST_MEANT, _OPEN_TURNS = 1024, 8
 _NO_SKIPS = "the data lets the kernel skip no step"
 _NO_DETOURS = "the data never makes the kernel take a slower path"
+_TRIPS = "trips"
 _GOLDEN = 0.6180339887
 
 
@@ -157,7 +164,9 @@ class _Loop:
         self._is_even = self._is_regular and not carried
         self._is_open = (loop.stop.constant or 0) > _LONGEST_MEANT
         needed = self._set if self._is_even else carried
-        self._dry = control.block(_slice(loop.body, needed), is_dry=True)
+        may_sort = carried and self._is_regular and not (is_dry or _meets(loop.body))
+        body, self._trips = _counting_trips(loop) if may_sort else (loop.body, [])
+        self._dry = control.block(_slice(body, needed.union(self._trips)), is_dry=True)
 
     def run(self) -> None:
         control, loop, variables = self._control, self._loop, self._control.variables
@@ -182,7 +191,8 @@ class _Loop:
             self._assume(f"a loop that data may end {how}")
         if not self._is_dry:
             last = {name: variables[name] for name in self._set if name in variables}
-            self._sampled(turns, count, lambda at: variables.update(turns[at]))
+            for alike in self._by_trips(turns) if count == len(turns) else [turns]:
+                self._sampled(alike, count + len(alike) - len(turns), variables.update)
             if ending:
                 variables.update(ending)
                 was_ending, control._is_ending = control._is_ending, True
@@ -190,6 +200,13 @@ class _Loop:
                 control._is_ending = was_ending
             variables.update(last)
         control._is_in_doubt = was_in_doubt
+
+    def _by_trips(self, turns: list[Turn]) -> Iterable[list[Turn]]:
+        """A sample could miss the few turns that have jobs, as among the groups of a product."""
+        kinds = defaultdict[int, list[Turn]](list)
+        for turn in turns:
+            kinds[min(turn.pop(_TRIPS, 0), 2)].append(turn)
+        return kinds.values()
 
     def _carries_only_data(self, first: int) -> bool:
         """Whether its first turn leaves nothing known, so that following the rest tells nothing."""
@@ -210,11 +227,11 @@ class _Loop:
     def _evenly(self, values: range) -> None:
         name, variables = self._loop.name, self._control.variables
 
-        def enter(at: int) -> None:
-            if self._set and at >= _OPENING:  # what the turn before has left
-                variables[name] = values[at - 1]
+        def enter(value: int) -> None:
+            if self._set and values.index(value) >= _OPENING:  # what the turn before has left
+                variables[name] = value - values.step
                 self._dry()
-            variables[name] = values[at]
+            variables[name] = value
 
         if not self._is_dry:
             self._sampled(values, len(values), enter)
@@ -236,13 +253,15 @@ class _Loop:
                 turns.append({x: variables[x] for x in (name, *self._set) if x in variables})
             if self._dry():
                 break
+            if self._trips:
+                turns[-1][_TRIPS] = sum(variables.get(x, 0) for x in self._trips)
             value += max(self._step(), 1)
         return turns, len(turns)
 
-    def _sampled(self, turns: Sequence[object], count: int, enter: Callable[[int], None]) -> None:
+    def _sampled(self, turns: Sequence[_Turn], count: int, enter: Callable[[_Turn], None]) -> None:
         def take(at: int) -> None:
             self._control.turns_taken += 1
-            enter(at)
+            enter(turns[at])
             self._body()
 
         is_hurried = self._control.turns_taken > _UNHURRIED
@@ -286,6 +305,21 @@ def _carried(body: Body) -> set[str]:
     own = {name for name, _ in _settings(body, (Let,))}
     changes = [(name, value) for name, value in _settings(body, (Set,)) if name not in own]
     return {name for name, value in changes if name in sources_of(variables_of(value), body)}
+
+
+def _counting_trips(loop: For) -> tuple[Body, list[str]]:
+    """Its body with a variable for the turns of each loop right inside, and their names."""
+    body, names = list[Statement](), list[str]()
+    for each in loop.body:
+        if isinstance(each, For) and each.name not in each.step.dims:
+            names.append(f"{each.name} {_TRIPS}")
+            body.append(Let(names[-1], I64, larger(ceil_div(each.stop - each.start, each.step), 0)))
+        body.append(each)
+    return tuple(body), names
+
+
+def _meets(body: Body) -> bool:
+    return any(isinstance(each, Meet | Run) for each in statements_in(body))
 
 
 def _leaves(body: Body) -> bool:

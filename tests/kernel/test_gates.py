@@ -58,6 +58,10 @@ def test_a_tail_that_counts_is_kept(formula, kept):
     assert kept in passes(spec(formula))
 
 
+def test_a_tanh_that_is_needed_anyway_gets_no_second_form():
+    assert "exp" not in passes(spec("(1 + tanh(w)) * tanh(w)"))
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("formula", ["w * erfc(w)", "w * erfc(w * -0.3)", "1 + erf(w)", "gelu(w)"])
 def test_a_fit_stays_within_its_bounds_everywhere(interpret, formula):

@@ -80,10 +80,12 @@ class _Finder:
             case Elementwise("erfc"), (z,) if _scaled(z)[1] is gated:
                 # An erfc alone keeps its far tail, since that is what it is called for.
                 return _by_fit(_OF_ERFC, *_scaled(z))
-            case Elementwise("+"), _ if erf := _beside_one(node, "erf"):
+            case Elementwise("+"), _ if (erf := _beside_one(node, "erf")) and self._uses[erf] == 1:
                 scale, x = _scaled(*erf.operands)
                 return _by_fit(_OF_ERF, -scale, x)
-            case Elementwise("+"), _ if tanh := _beside_one(node, "tanh"):
+            case Elementwise("+"), _ if (tanh := _beside_one(node, "tanh")) and self._uses[
+                tanh
+            ] == 1:
                 scale, x = _scaled(*tanh.operands)
                 return _Gate(2, call("exp", Term(x) * (-2 * scale)) + 1)
             case Elementwise("*"), _ if (parts := _scaled(node))[0] == 0.5:

@@ -55,7 +55,9 @@ def test_one_flat_kernel_serves_every_length(stock, name):
         stock(name).run(N=length, cores=cores, ub_bytes=ub_bytes, **FLAT[name])
 
 
-@pytest.mark.parametrize("name", BY_ROW)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.sweep] * (x == "rms_norm")) for x in BY_ROW]
+)
 def test_one_row_kernel_serves_every_shape(stock, name):
     for rows, columns, cores, ub_bytes in [
         (1, 1, 48, None),

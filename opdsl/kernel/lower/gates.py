@@ -80,7 +80,7 @@ class _Finder:
             case Elementwise("erfc"), (z,) if _scaled(z)[1] is gated:
                 # An erfc alone keeps its far tail, since that is what it is called for.
                 return _by_fit(_OF_ERFC, *_scaled(z))
-            case Elementwise("+"), _ if (erf := _beside_one(node, "erf")) and self._uses[erf] == 1:
+            case Elementwise("+"), _ if erf := self._only_beside_one(node, "erf"):
                 scale, x = _scaled(*erf.operands)
                 return _by_fit(_OF_ERF, -scale, x)
             case Elementwise("+"), _ if (tanh := _beside_one(node, "tanh")) and self._uses[
@@ -97,6 +97,10 @@ class _Finder:
                 if own := _by_its_sign(top, decay):
                     return _Gate(1, call("exp", self._negated(own, uses=2) or -Term(own)) + 1)
         return None
+
+    def _only_beside_one(self, node: Node, operation: str) -> Node | None:
+        term = _beside_one(node, operation)
+        return term if term and self._uses[term] == 1 else None
 
     def _negated(self, x: Node, uses: int = 1) -> Term | None:
         """If that takes less than a pass over f32s, and nothing needs `x` beyond those `uses`."""

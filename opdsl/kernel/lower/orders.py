@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Cast
@@ -36,6 +38,13 @@ class Keys:
     descending: bool
 
 
+class Split(NamedTuple):
+    """If `holds` is 1, the keys before `at` are in order already, and so are the others."""
+
+    at: Size
+    holds: Size
+
+
 def shortlists(pitch: Size, kept: Size) -> Size:
     """1 if it is quicker to sort only the blocks that have the best keys, and else 0."""
     return smaller(pitch // (kept * _LEAST_THINNING), 1) * (ONE - smaller(pitch % _BLOCKS_STEP, 1))
@@ -48,18 +57,17 @@ def shortlisted_pitch(length: Size, kept: Size) -> Size:
 
 
 class Orders(Sweeps):
-    def _order(self, keys: Keys, order: Variable, kept: Size, split: Size | None = None) -> None:
+    def _order(self, keys: Keys, order: Variable, kept: Size, split: Split | None = None) -> None:
         """Sets, for the first `kept` places of each sorted row, where its key is in the buffer.
 
-        An `order` with a pitch of its own has just those. With a `split`, the keys before it are in
-        order already, and so are the others.
+        An `order` with a pitch of its own has just those.
         """
         code, form = self.code, self._form(keys.words)
         wide = legal(self.graph, Cast(F32, Rounding.RINT, saturate=False), F32, [keys.words])
         scores = self.selector.vector(self._scores(keys, wide))
         rows, labels = self.selector.runs(keys.words, form), self._labels(form)
         has_shortlist = ZERO
-        if order.form != form and self.graph.arch.gathers_blocks:
+        if order.form != form and not split and self.graph.arch.gathers_blocks:
             has_shortlist = code.constant("hasShortlist", shortlists(form.pitch, kept))
         is_narrow, longest = keys.dtype.bits <= 16, form.pitch
         if is_narrow:  # so that a shortlist is always right
@@ -115,20 +123,28 @@ class Orders(Sweeps):
         return holds(largest, "<", Number(1 << _DIGIT_BITS, F32))
 
     def _at_once(
-        self, sort: tile.Sort, form: Form, has_shortlist: Size, split: Size | None
+        self, sort: tile.Sort, form: Form, has_shortlist: Size, split: Split | None
     ) -> None:
-        code = self.code
-        if split is not None and self.graph.arch.casts_i64:
-            words = self._labels(Form(ONE, form.pitch * 2))
-            operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
-            code.emit(tile.Merge(*operands, split, scratch=sort.scratch))
-        elif has_shortlist == ZERO:
-            code.emit(sort)
-        else:
-            with code.only_if(holds(has_shortlist, "==", 0), ONE - has_shortlist):
-                code.emit(sort)
-            with code.only_if(holds(has_shortlist, "==", 1), has_shortlist):
+        code, merges = self.code, split.holds if split and self.graph.arch.casts_i64 else ZERO
+        if split and merges != ZERO:
+            with self._only_if(merges):
+                words = self._labels(Form(ONE, form.pitch * 2))
+                operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
+                code.emit(
+                    tile.Merge(
+                        *operands, split.at, is_compact=sort.is_compact, scratch=sort.scratch
+                    )
+                )
+        if has_shortlist != ZERO:
+            with self._only_if(has_shortlist):
                 self._by_shortlist(sort, form, has_shortlist)
+        if merges != ONE:
+            with self._only_if(ONE - merges - has_shortlist):
+                code.emit(sort)
+
+    def _only_if(self, flag: Size) -> AbstractContextManager[None]:
+        """It is 0 or 1, and the host knows which."""
+        return nullcontext() if flag == ONE else self.code.only_if(holds(flag, "==", 1), flag)
 
     def _by_shortlist(self, sort: tile.Sort, form: Form, is_taken: Size) -> None:
         """The best k keys all lie in the k blocks whose own best keys come first.

@@ -176,8 +176,8 @@ class _Writer:
         roles = {TILE_ROWS: schedule.rows, TILE_COLS: schedule.columns}
         roles[TILE_LAYERS] = (schedule.layers,) if schedule.layers else ()
         for size, axes in roles.items():
-            if axes:
-                extent = functools.reduce(larger, (self.stage.extents[axis] for axis in axes))
+            if extents := [self.stage.extents[x] for x in axes if x not in self.code.untiled]:
+                extent = functools.reduce(larger, extents)
                 granule = self.selector.granules.get(size, 1)
                 yield TileSize(str(size), extent, granule, self.code.most[size])
         yield from self.code.other_sizes.values()

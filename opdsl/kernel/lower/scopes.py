@@ -101,6 +101,7 @@ class Code:
         self.naturals: list[Size] = []  # the host keeps each from being negative
         self.exchanged = ZERO  # bytes of the workspace for each team
         self.most = {TILE_ROWS: _MOST_ROWS, TILE_COLS: _MOST_COLUMNS, TILE_LAYERS: _MOST_ROWS}
+        self.untiled: set[str] = set()  # axes of the schedule's tile that no loop walks
         self.other_sizes: dict[Size, TileSize] = {}  # which the host chooses beside the tile's
         self.root = Scope(None, (), "%root")
         self.block = self.root.main

@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import TypeAlias, cast
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller, substituted
-from opdsl.kernel.loops.nest import Access, Position, Read, Running, Sorted, truth_of
+from opdsl.kernel.loops.nest import Access, Position, Read, Running, Sorted, bound_axes, truth_of
 from opdsl.kernel.lower.merges import ALIGNED, RUN_LENGTH, Lines, Merges, Runs
 from opdsl.kernel.lower.orders import GROUP, LONGEST, shortlisted_pitch
 from opdsl.kernel.lower.partitions import Partitions
@@ -25,6 +25,7 @@ from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Place
 from opdsl.numerics.dtypes import BF16, BOOL, F16, F32, I8, I16, I32, U8, DType
 
+_Sources: TypeAlias = dict[Node, tuple[Place, Size]]  # the first line, and how far the next is
 _NARROW = (F16, BF16, I16, I8, U8, BOOL)
 
 
@@ -46,6 +47,10 @@ def _along(array: Node, axis: str) -> Access | None:
     return None
 
 
+def _is_place(array: Node, axis: str) -> bool:
+    return array.primitive == Position(Size.of(axis))
+
+
 def _word_of(dtype: DType) -> DType:
     return dtype if dtype.bits >= 16 else F16
 
@@ -58,17 +63,19 @@ class Sorts(Merges):
         kept = functools.reduce(larger, (extents[_step(x).axis] for x in nodes))
         lines = Lines(sort.source, axes, extents[sort.source], kept, key.dtype, sort.descending)
         payloads = list(dict.fromkeys(node.operands[1] for node in nodes))
-        self.selector.align(TILE_COLS, GROUP)
+        arrays = list(dict.fromkeys([key, *payloads]))
         if not self.schedule.merges_runs:
-            views = dict(zip(payloads, self._in_one_tile(lines, key, payloads), strict=True))
+            has_own_copies = kept != lines.length and self._lie_ready(nodes, arrays)
+            way = self._first_few if has_own_copies else self._in_one_tile
+            views = dict(zip(payloads, way(lines, key, payloads), strict=True))
             return {x: functools.partial(self._value, x, views[x.operands[1]]) for x in nodes}
+        self.selector.align(TILE_COLS, GROUP)
         # A scan needs its team to take turns at the tiles.
-        has_scan = any(isinstance(x.primitive, Running) for x in walk([key, *payloads]))
+        has_scan = any(isinstance(x.primitive, Running) for x in walk(arrays))
         if (truth := truth_of(nodes[0])) and not (has_scan or self.schedule.row_of(axes)):
             arrays, partitions = payloads, Partitions(self.selector, self.stage, self.legal)
             runs = Runs(partitions.lines(sort, truth, payloads), ZERO)
         else:
-            arrays = list(dict.fromkeys([key, *payloads]))
             runs = self._merged(lines, self._runs(lines, arrays))
         places = dict(zip(arrays, runs.places, strict=True))
         return {x: functools.partial(self._loaded, x, places[x.operands[1]], runs) for x in nodes}
@@ -88,8 +95,36 @@ class Sorts(Merges):
         )
         return self._value(node, view)
 
+    def _lie_ready(self, nodes: Sequence[Node], arrays: Sequence[Node]) -> bool:
+        """Whether plain copies bring these, and nothing but the sort runs along their lines."""
+        stage, source, (key, *payloads) = self.stage, _step(nodes[0]).source, arrays
+        walkers = [x for x in stage.elements if source in bound_axes(x)]
+        is_alone = {*walkers} == {*nodes} and not any(source in x.axes for x in stage.stores)
+        copied = [key, *(x for x in payloads if not _is_place(x, source))]
+        return is_alone and all(_along(x, source) for x in copied)
+
+    def _first_few(self, lines: Lines, key: Node, payloads: Sequence[Node]) -> list[tile.View]:
+        """The lines have a pitch of their own, so the tile need only hold what is kept."""
+        code, (rows, most_rows, _) = self.code, self._rows(lines)
+        self.selector.align(TILE_COLS, ALIGNED)
+        code.untiled.add(lines.source)
+        pitch = rounded_up(larger(shortlisted_pitch(lines.length, TILE_COLS), TILE_COLS), GROUP)
+        code.naturals += TILE_COLS - lines.kept, -pitch + LONGEST
+        form = Form(most_rows, code.constant("pitch", pitch), None if rows == ONE else rows)
+        sources = self._laid_out(lines, list(dict.fromkeys([key, *payloads])))
+        words = self._load(sources, form, ZERO, ZERO, lines.length)
+        order = self._variable(
+            "order", I32, self.graph.form_of(lines.axes | {lines.source}), lines.axes
+        )
+        self._order(
+            lines.keys(words[key], self.graph.constant(lines.length, F32)), order, TILE_COLS
+        )
+        values = (self._in_order(words.get(x), order, form.pitch, ZERO) for x in payloads)
+        return [self.selector.vector(value) for value in values]
+
     def _in_one_tile(self, lines: Lines, key: Node, payloads: Sequence[Node]) -> list[tile.View]:
         graph, code, axes = self.graph, self.code, lines.axes | {lines.source}
+        self.selector.align(TILE_COLS, GROUP)
         code.limit(TILE_COLS, LONGEST)
         code.naturals.append(TILE_COLS - lines.length)
         form, results = graph.form_of(axes), []
@@ -100,10 +135,8 @@ class Sorts(Merges):
             if kept != form.pitch:  # the others are undefined, and must not become offsets
                 self._set([order], [graph.select(self._is_before(kept, form), self._get(order), 0)])
             for payload in payloads:
-                if payload.primitive == Position(Size.of(lines.source)):
-                    value = self._columns(order, form.pitch)
-                else:
-                    value = self._arranged(self._words(payload, form), order)
+                own = None if _is_place(payload, lines.source) else self._words(payload, form)
+                value = self._in_order(own, order, form.pitch, ZERO)
                 results.append(self.selector.buffer("sorted", value.dtype, form, is_held=True))
                 self._set([Variable(results[-1], form, lines.axes)], [value])
         return results
@@ -116,14 +149,16 @@ class Sorts(Merges):
         self._set([whole := self._variable("keys", words.dtype, form, axes)], [words])
         return self._get(whole)
 
-    def _columns(self, order: Variable, pitch: Size) -> Node:
-        """The order counts from the first of rows that are `pitch` apart."""
+    def _in_order(self, words: Node | None, order: Variable, pitch: Size, start: Size) -> Node:
+        """Without words, it gives the positions in rows of that pitch, which count from `start`."""
+        if words:
+            return self._arranged(words, order)
         graph, form, places = self.graph, order.form, self._get(order)
-        if form.runs == ONE:
-            return places
         if form == TILE:
-            return graph.apply("+", places, graph.lanes(ROWS, -pitch))
-        return graph.apply("+", places, self._in_rows(graph.lanes(form, -pitch), form))
+            places = graph.apply("+", places, graph.lanes(ROWS, -pitch))
+        elif form.runs != ONE:
+            places = graph.apply("+", places, self._in_rows(graph.lanes(form, -pitch), form))
+        return places if start == ZERO else graph.apply("+", places, self._counter(start))
 
     def _runs(self, lines: Lines, arrays: Sequence[Node]) -> Runs:
         """The first few of each run, sorted. There is room for a second copy of all the lines."""
@@ -149,33 +184,33 @@ class Sorts(Merges):
             own = code.let("ownRows", smaller(together, rows - first)) if row else ONE
             start = code.let("start", run % count * RUN_LENGTH)
             length = code.let("length", smaller(RUN_LENGTH, lines.length - start))
-            form, words = Form(together, RUN_LENGTH, own if row else None), {}
-            for array, (place, apart) in sources.items():
-                line = self._variable("line", place.dtype, form, frozenset())
-                place += first * apart + start
-                code.emit(tile.Load(line.view, place, length, own, apart, RUN_LENGTH))
-                words[array] = self.graph.held_words(self._get(line))
+            form = Form(together, RUN_LENGTH, own if row else None)
+            words = self._load(sources, form, first, start, length)
             keys = lines.keys(words[arrays[0]], self._counter(length, F32))
             order = self._variable("order", I32, replace(form, pitch=kept), frozenset())
             self._order(keys, order, kept)
             targets = runs + (first * runs.room + run % count * pitch)
             for array, place in zip(arrays, targets.places, strict=True):
-                view = self.selector.vector(self._in_order(words.get(array), order, start))
+                view = self.selector.vector(
+                    self._in_order(words.get(array), order, RUN_LENGTH, start)
+                )
                 stored = smaller(length, lines.kept)
                 code.emit(tile.Store(view, place, stored, own, runs.room, kept))
         return runs
 
-    def _in_order(self, words: Node | None, order: Variable, start: Size) -> Node:
-        """Of runs. Without words, it gives their positions."""
-        if words:
-            return self._arranged(words, order)
-        return self.graph.apply("+", self._columns(order, RUN_LENGTH), self._counter(start))
+    def _load(
+        self, sources: _Sources, form: Form, row: Size, start: Size, length: Size
+    ) -> dict[Node, Node]:
+        words = {}
+        for array, (place, apart) in sources.items():
+            line = self._variable("line", place.dtype, form, frozenset())
+            place += row * apart + start
+            self.code.emit(tile.Load(line.view, place, length, form.used or ONE, apart, form.pitch))
+            words[array] = self.graph.held_words(self._get(line))
+        return words
 
-    def _laid_out(self, lines: Lines, arrays: Sequence[Node]) -> dict[Node, tuple[Place, Size]]:
-        """Where the first line of each lies in one piece, and how far the next is from it.
-
-        Those that lie so nowhere go to the workspace. Positions need not lie anywhere.
-        """
+    def _laid_out(self, lines: Lines, arrays: Sequence[Node]) -> _Sources:
+        """Those whose lines are not each in one piece go to the workspace, except for positions."""
         code, source, row = self.code, lines.source, self.schedule.row_of(lines.axes)
         form, room = self.graph.form_of(lines.axes | {source}), rounded_up(lines.length, ALIGNED)
         found, computed = {}, {}
@@ -184,7 +219,7 @@ class Sorts(Merges):
                 start = code.size(substituted(access.address, {source: ZERO}))
                 place = Place(access.memory.name, array.dtype, start)
                 found[array] = place, access.stride(row) if row else ZERO
-            elif array is arrays[0] or array.primitive != Position(Size.of(source)):
+            elif array is arrays[0] or not _is_place(array, source):
                 computed[array] = code.reserve(_word_of(array.dtype), form.runs * room)
         if computed:
             with code.walking([source], self.schedule.shares_jobs):

@@ -25,7 +25,7 @@ from opdsl.kernel.lower.products import ways_of
 from opdsl.kernel.lower.routine import resident_routine_of, routine_of
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.opening import Opener
-from opdsl.kernel.schedule.choosing import comparing, schedules_of
+from opdsl.kernel.schedule.choosing import schedules_of, unlined
 from opdsl.kernel.schedule.printer import print_schedules
 from opdsl.kernel.schedule.schedule import Schedule, Structure
 from opdsl.kernel.schedule.streams import streams_of
@@ -208,13 +208,12 @@ def _in_place_of(
     lining: Lined, stages: Mapping[Unit, TiledStage], stager: Stager, settings: Settings
 ) -> TiledStage:
     stage, target = lining.direct, stager.target
-    schedule, (_, naturals) = (
-        comparing(stage, target.arch),
-        next(by_emptiness(stage, stager.tracer)),
-    )
-    routine = _only_if(routine_of(stage, schedule, target, stager.tracer.facts, settings), naturals)
+    facts, (_, naturals) = stager.tracer.facts, next(by_emptiness(stage, stager.tracer))
+    schedules = unlined(stage, lining.axis, target.arch)
+    own = (routine_of(stage, x, target, facts, settings) for x in schedules)
+    routines = tuple(_only_if(routine, naturals) for routine in own)
     replaced = {list(stages).index(x): turns for x, turns in turns_of(lining.steps)}
-    return TiledStage((*stage.reads,), (*stage.writes,), (routine,), replaces=replaced)
+    return TiledStage((*stage.reads,), (*stage.writes,), routines, replaces=replaced)
 
 
 def _with_residents(

@@ -209,8 +209,8 @@ def test_equal_indices_give_the_same_on_any_number_of_cores(interpret, combine, 
         ("i64", "sum", 1),
         ("i8", "last", 1),
         ("bf16", "last", 0),
-        ("f32", "min", 0),
-        ("i32", "prod", 1),
+        pytest.param("f32", "min", 0, marks=pytest.mark.sweep),
+        pytest.param("i32", "prod", 1, marks=pytest.mark.sweep),
     ],
 )
 def test_the_vector_unit_scatters_single_elements(interpret, dtype, combine, axis):
@@ -240,6 +240,17 @@ def test_indices_are_compared_with_every_place_of_a_short_axis(interpret, dtype,
     assert any("sortamong(" in print_routine(each) for each in others)
     assert "sortamong(" not in print_routine(comparing)
     assert interpret(text, seeds=[0 if rest else 1])
+
+
+def test_a_gather_down_columns_gives_the_same_if_they_are_turned(interpret):
+    text = spec(
+        "dim N = 21, S = 40, C = 5",
+        "input x: f16[S, C]",
+        "input at: i32[N, C] ~ integers(-S, S)",
+        "output y: f16[N, C] = take_along(x, at, 0)",
+    )
+    assert compiled_tiles(text).choices
+    assert interpret(text, seeds=range(2))
 
 
 @pytest.mark.parametrize("ids", ["at", "at[::-1]"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
@@ -82,11 +82,27 @@ def _lines(kernel: TiledKernel, frames: Mapping[int, Frame], context: Context) -
     for frame in on_cube:
         yield from frame.plan.splitlines()
     sizes = {x.name: f"RoundUp({cpp.size(x.byte_count)}, 512)" for x in kernel.workspaces}
+    for number, names in _spared(kernel).items():
+        sizes |= {
+            x: f"t.stages[{number}].routine < 0 ? {sizes[x]} : 0" for x in sizes if x in names
+        }
     sizes |= dict(_EXCHANGES[name] for name in kernel.exchanges)
     if sizes:
         yield "t.workspaceBytes = t.workspaceAt[0] = 0;"
     for at, (name, size) in enumerate(sizes.items(), start=1):
         yield f"t.workspaceAt[{at}] = t.workspaceBytes += {size};  // {name}"
+
+
+def _spared(kernel: TiledKernel) -> dict[int, set[str]]:
+    """For each stage that replaces others, the memories that only those use."""
+
+    def used_by(numbers: Iterable[int]) -> set[str]:
+        stages = [kernel.stages[at] for at in numbers]
+        return {memory.name for x in stages for memory in (*x.reads, *x.writes)}
+
+    replacing = {at: kernel.stages[at].replaces for at in kernel.choices.values()}
+    everything = {*range(len(kernel.stages))}
+    return {at: used_by(own) - used_by(everything - {*own}) for at, own in replacing.items()}
 
 
 def _tiling(stage: TiledStage, number: int, context: Context) -> Iterator[str]:

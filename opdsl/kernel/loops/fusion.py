@@ -208,6 +208,11 @@ def fused(steps: Sequence[Step], free: FreeAxes, carried: Sequence[Memory] = ())
     return done
 
 
+def _only_scans(stage: Stage) -> bool:
+    steps = [x.primitive for x in stage.elements if takes_a_loop(x)]
+    return bool(steps) and all(isinstance(x, Running) and x.order is Order.EXACT for x in steps)
+
+
 def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
     stores = a.stores + b.stores
     wanted = {outer for store in stores if (outer := _outer(store, free)) is not None}
@@ -227,5 +232,7 @@ def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
         takes_a_loop(x) or (isinstance(x.primitive, Read) and len(free[x]) >= least) for x in shared
     ):
         return True
+    if wanted == {frozenset()} and len(domains) == 1 and all(map(_only_scans, (a, b))):
+        return True  # each would keep one core waiting for its copies
     are_computed = all(stage.loads for stage in (a, b))
     return len(domains) == 1 and are_computed and bool(names_of(a.writes) & names_of(b.writes))

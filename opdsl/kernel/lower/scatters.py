@@ -67,12 +67,13 @@ class Scatters(Reductions):
         else:
             self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
-            self._share([node], [str(scatter.operation)], [result], self._batch(result))
+            self._share([node], [str(scatter.operation)], [result])
         return self._get(result)
 
-    def _batch(self, result: Variable) -> Size:
-        """So many cores' results take little room beside a tile."""
-        return smaller(larger(Size.of(_SHARED_ELEMENTS) // result.form.count, 1), PARTS)
+    def _batch(self, total: Variable) -> Size:
+        """A line may be too long for all of them."""
+        fitting = larger(Size.of(_SHARED_ELEMENTS) // total.form.count, 1)
+        return PARTS if total.form == TILE else smaller(fitting, PARTS)
 
     def _unchanging(self, scatter: Scattered, dtype: DType) -> Node:
         assert scatter.operation

@@ -117,18 +117,15 @@ class Sweeps:
 
         return lambda first, cores: [loaded(place + first * pitch, cores) for place in slots]
 
-    def _share(
-        self,
-        nodes: Sequence[Node],
-        operations: Sequence[str],
-        totals: Sequence[Variable],
-        batch: Size = PARTS,
-    ) -> None:
-        """Each core that needs them combines the partial results of all, in the same order.
+    def _batch(self, total: Variable) -> Size:
+        """How many cores' partial results are combined at once."""
+        return PARTS
 
-        It has room for those of a `batch` of cores.
-        """
-        code, is_for_all = self.code, self._is_for_all(nodes)
+    def _share(
+        self, nodes: Sequence[Node], operations: Sequence[str], totals: Sequence[Variable]
+    ) -> None:
+        """Each core that needs them combines the partial results of all, in the same order."""
+        code, is_for_all, batch = self.code, self._is_for_all(nodes), self._batch(totals[0])
         who = "each core of the team" if is_for_all else "the team's first core"
         remark = f"{who} combines the partial results of all"
 

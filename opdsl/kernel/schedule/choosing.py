@@ -93,12 +93,12 @@ def _may_have_one_tile(stage: Stage, schedule: Schedule) -> bool:
     return is_by_rows and bool(sweeps) and all(are_of_rows)
 
 
-def comparing(stage: Stage, arch: Arch) -> Schedule:
-    """For a scatter across its lines, on a short axis. Each core has jobs of its own."""
-    candidates = [each for each in _candidates(stage, arch) if _is_legal(each, stage)]
-    price = functools.partial(price_of, stage=stage)
-    short = _for_short_axis(min(candidates, key=price), candidates, stage)
-    return replace(min(short or candidates, key=price), shares_jobs=False)
+def unlined(stage: Stage, axis: str, arch: Arch) -> list[Schedule]:
+    """For a scatter or gather along `axis`, whose lines lie across memory and are not turned."""
+    legal = (x for x in _candidates(stage, arch) if _is_legal(x, stage) and x.rows == (axis,))
+    best = replace(min(legal, key=functools.partial(price_of, stage=stage)), shares_jobs=False)
+    picks = any(picks_elements(node, best, stage) for node in stage.elements)
+    return [best, *[replace(best, stages_tables=False)] * picks]
 
 
 def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:
@@ -191,6 +191,8 @@ def _for_any_length(best: Schedule, stage: Stage) -> list[Schedule]:
         choices = [replace(best, shares_jobs=False), replace(best, merges_runs=merges)]
     if any(map(truth_of, stage.elements)) and _is_legal(replace(best, rows=()), stage):
         choices[-1] = replace(choices[-1], rows=())  # each line is parted at a place of its own
+    if any(isinstance(x.primitive, Scattered) and x.dtype.bits == 64 for x in stage.elements):
+        choices.insert(0, replace(best, shares_jobs=False))  # to add pairs of halves takes room
     if early_reductions(stage):
         choices = [choices[0], replace(choices[-1], merges_passes=True)]
     return choices

@@ -175,7 +175,7 @@ class _Adder:
                 return self._rates.signal + self._rates.store_latency
             case tile.Drain():
                 return self._rates.store_latency
-            case tile.Sync(Pipe.LOAD, Pipe.SCALAR):
+            case tile.Sync(Pipe.LOAD, Pipe.SCALAR) | tile.Compress():  # no copy can run ahead
                 return self._rates.hit_latency
         return 0
 

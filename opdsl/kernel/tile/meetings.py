@@ -96,8 +96,9 @@ class _Order:
         return body
 
     def _names(self, stage: Unit) -> tuple[set[str], set[str]]:
-        own = {EXCHANGE for routine in self._stages[stage].routines if routine.exchanged != ZERO}
-        return names_of(stage.reads) | own, names_of(stage.writes) | own
+        tiled = self._stages[stage]
+        own = {EXCHANGE for routine in tiled.routines if routine.exchanged != ZERO}
+        return names_of(tiled.reads) | own, names_of(tiled.writes) | own
 
     def _access(self, reads: set[str], writes: set[str]) -> list[Statement]:
         """Stages that write one tensor write different parts of it."""

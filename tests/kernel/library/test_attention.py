@@ -212,6 +212,7 @@ def test_chosen_keys_come_in_blocks_too(interpret, small_blocks, monkeypatch, ta
     assert interpret(spec(body), seeds=[1])
 
 
+@pytest.mark.sweep
 def test_chosen_keys_need_no_room_for_the_others():
     shown = opdsl.describe_kernel("cann_bench/sparse_flash_attention", "loops", cases="BSND")
     assert shown.count("picked from") == 4
@@ -222,7 +223,7 @@ def test_chosen_keys_need_no_room_for_the_others():
     ("body", "drawn", "settings"),
     [
         (CAUSAL, {"values": "with_row(normal(x), 10, nan)"}, {}),
-        (CAUSAL, {"values": "with_row(normal(x), 7, inf)"}, {"S": 11}),  # which two blocks have
+        swept(CAUSAL, {"values": "with_row(normal(x), 7, inf)"}, {"S": 11}),  # in two blocks
         swept(ADDED, {"keys": "with_row(normal(x), 10, nan)"}, {}),
         swept(FLASH, {}, {"rate": -0.4}),
         swept(CAUSAL, {"keys": "with_row(normal(x), 10, nan)"}, {}),

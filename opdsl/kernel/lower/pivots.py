@@ -79,11 +79,7 @@ class MergedReductions(Reductions):
         return totals
 
     def _share(
-        self,
-        nodes: Sequence[Node],
-        operations: Sequence[str],
-        totals: Sequence[Variable],
-        batch: Size = ONE,
+        self, nodes: Sequence[Node], operations: Sequence[str], totals: Sequence[Variable]
     ) -> None:
         """Where each total is one number, a single meeting serves all the passes."""
         if nodes[0] in self._pooled:
@@ -91,7 +87,7 @@ class MergedReductions(Reductions):
         later = self._beside.get(nodes[0], {})
         has_choice = any(self._early[x].function == "chosen" for x in later)
         if not later or has_choice or totals[0].form != SINGLE:
-            super()._share(nodes, operations, totals, batch)
+            super()._share(nodes, operations, totals)
             return
         plain = dict(zip(nodes, totals, strict=True))
         plain |= {x: y for x, y in later.items() if isinstance(y, Variable)}

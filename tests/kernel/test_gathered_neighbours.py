@@ -20,8 +20,21 @@ def test_neighbours_that_fill_a_grid_share_the_reading_of_their_index(interpret,
       output y: f32[N, C] = {" + ".join(terms)}
     }}"""
     first = opdsl.describe_kernel(opdsl.SpecText(text), "tiles").split("\nstage ")[1]
+    first = first.split("\nor else")[0]
     assert first.count("for $i") == loops
     assert interpret(text, seeds=[0])
+
+
+def test_neighbours_that_lie_side_by_side_are_one_run(interpret):
+    terms = (f"x[{start}:{start + 8}][at] * {start + 2}" for start in (0, 1, 6, 7))
+    text = f"""op made {{
+      dim C = 16, N = 9
+      input x: f32[16, C] ~ integers(-9, 9)
+      input at: i32[N] ~ integers(0, 8)
+      output y: f32[N, C] = {" + ".join(terms)}
+    }}"""
+    assert "neighbours are copied as one" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert interpret(text, seeds=[1])
 
 
 SAMPLING = """op sampling {

@@ -5,13 +5,13 @@ Copies move contiguous runs. Any other order is made in the unified buffer, by p
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.grids import grid_of
+from opdsl.kernel.loops.grids import Grid, grid_of
 from opdsl.kernel.loops.indices import axes_in, exact_quotient, is_switch, rounded_up, smaller
 from opdsl.kernel.loops.nest import Access, Read, Reduction, Stage, Store
 from opdsl.kernel.loops.spans import taps_of
@@ -114,14 +114,7 @@ class Accesses:
             return (level,) if form == TILE else ()
 
         if stride == ONE and has_rows and (grid := grid_of(node, self.stage, self.facts)):
-            levels, tiles = list[Level](), ONE
-            for number, step in grid.steps:
-                levels.insert(0, Level(Size.of(number), step, TILE.count * tiles))
-                tiles *= number
-            box = Box(grid.first.access, count, (*rows(TILE_COLS), *levels))
-            load = Loaded(box, Form(TILE_ROWS * tiles, TILE_COLS), grid.first.symbols)
-            own = values.Reread(TILE, TILE.count * grid.place)
-            return graph.add(own, dtype, graph.add(load, dtype, *indices))
+            return self._in_grid(grid, dtype, indices, rows)
         if stride == ONE:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
         if column and is_switch(stride) and dtype.bits >= 8 and not has_rows:
@@ -165,6 +158,34 @@ class Accesses:
             return graph.apply("+", back, graph.lanes(ROWS, pitch * size)) if form == TILE else back
 
         return graph.picked(source, form, offsets, access.address - first)
+
+    def _in_grid(
+        self,
+        grid: Grid,
+        dtype: DType,
+        indices: Sequence[Node],
+        rows: Callable[[Size], tuple[Level, ...]],
+    ) -> Node:
+        """Each of a grid's rows has a tile in one buffer, or shares it with its nearest ones."""
+        graph, access, steps = self.graph, grid.first.access, list(grid.steps)
+        is_joined = graph.schedule.joins_neighbours and dtype.bits <= 32
+        joined, apart = steps.pop(0) if is_joined else (1, ZERO)
+        levels, tiles = list[Level](), joined
+        for number, step in steps:
+            levels.insert(0, Level(Size.of(number), step, TILE.count * tiles))
+            tiles *= number
+        length = count_of(str(self._tiled(access)[1])) + apart * (joined - 1)
+        box = Box(access, length, (*rows(TILE_COLS * joined), *levels))
+        load = Loaded(
+            box, Form(TILE_ROWS * (tiles // joined), TILE_COLS * joined), grid.first.symbols
+        )
+        loaded, (plane, place) = graph.add(load, dtype, *indices), divmod(grid.place, joined)
+        start = TILE.count * joined * plane + apart * place
+        if not is_joined:
+            return graph.add(values.Reread(TILE, start), dtype, loaded)
+        self.naturals += TILE_COLS - apart, -(apart % per_block(dtype))
+        starts = graph.lanes(ROWS, TILE_COLS * joined * (dtype.bits // 8))
+        return graph.rows_at(loaded, starts, str(graph.schedule.row_of(graph.axes[loaded])), start)
 
     def _short(self, stride: Size, dtype: DType) -> Size | None:
         """The distance of a tile's columns in memory, if one run is to take them all."""

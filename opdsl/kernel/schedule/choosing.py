@@ -39,6 +39,8 @@ from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BOOL
 
+_MANY_NEIGHBOURS = 4
+
 
 def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedule]:
     """For the host to choose from. Empty if tensors below a byte run along different axes."""
@@ -54,6 +56,8 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
             bests.insert(1, replace(min(across, key=price), stages_tables=False))
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests += [*_by_blocks(best, stage, arch), replace(best, stages_tables=False)]
+    else:
+        bests += _by_neighbours(best, stage, arch)
     choices = [each for best in bests for each in _for_any_length(best, stage)]
     if short := _for_short_axis(best, candidates, stage):
         choices += _for_any_length(min(short, key=price), stage)[-1:]
@@ -71,6 +75,7 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         has_tables = taps_of(stage) or any(picks_elements(x, each, stage) for x in stage.elements)
         found += _for_any_length(each, stage)
         found += (y for x in _by_blocks(each, stage, arch) for y in _for_any_length(x, stage))
+        found += _by_neighbours(each, stage, arch) if not has_tables else []
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
         may_join = any(lies_across(*access, each) for access in accesses_of(stage))
@@ -109,6 +114,14 @@ def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage
     if sources & columns:
         rows, columns = {each.axis for each in scatters}, sources
     return [x for x in candidates if sources and ({*x.rows}, {*x.columns}) == (rows, columns)]
+
+
+def _by_neighbours(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:
+    """Where many rows are gathered at one index. Short ones cost their copies' starts."""
+    gathers = (x for x in stage.elements if isinstance(x.primitive, Read) and x.operands)
+    rows = Counter(x.operands for x in gathers if schedule.row_of(stage.free[x.operands[0]]))
+    pays = max(rows.values(), default=0) >= _MANY_NEIGHBOURS and arch.gathers_blocks
+    return [replace(schedule, joins_neighbours=True)] * pays
 
 
 def _by_blocks(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:

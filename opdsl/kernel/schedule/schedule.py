@@ -15,6 +15,7 @@ SWITCHES = {
     "one pass takes all statistics": ("merges_passes", True),
     "the tiles of a line are merged": ("merges_runs", True),
     "short lines are copied as one": ("joins_lines", True),
+    "neighbours are copied as one": ("joins_neighbours", True),
     "whole rows stay in the buffer": ("keeps_rows", True),
     "a row is one tile": ("has_one_tile", True),
     "columns are picked as rows": ("picks_blocks", True),
@@ -52,6 +53,7 @@ class Schedule:
     calls_library: bool = False
     keeps_rows: bool = False  # later passes find the tiles of a job where the first has put them
     has_one_tile: bool = False  # in each job, which then needs no loops or running totals
+    joins_neighbours: bool = False  # one run takes gathered rows that lie side by side
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap

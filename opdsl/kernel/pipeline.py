@@ -100,6 +100,7 @@ def compiled(program: Program, target: Target, structure: Structure = _USUAL) ->
     with _deep_recursion():
         while True:
             stager = Stager(program, target, opener.work())
+            stager.tracer.nests_windows = structure.nests_windows
             if structure.has_tallies:
                 stager.tally()
             try:

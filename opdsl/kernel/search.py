@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ from opdsl.kernel.tile.statements import statements_in
 from opdsl.support.errors import OpdslError
 
 _LEAST_BYTES = 1 << 20  # of a case's tensors. Below that, the launch takes most of the time
+_MOST_SHARES = 4  # a kernel of several stages takes as long with so many times fewer
 _WORTHWHILE = 0.95  # of the time before, since a smaller gain is within an estimate's error
 _LESS_TRAFFIC, _THRIFTY = 0.8, 0.9  # within that error, the kernel that moves much less is better
 _NEAR_THE_LIMIT = 1.2
@@ -76,8 +77,10 @@ class Search:
         if not (cases := [case for case in self._largest(cases) if self._may_gain(case)]):
             return best
         best = self._tuned(best, cases)
-        if self.usual.lowering.stager.tallies and not all(self._is_lean(best, x) for x in cases):
-            other = self._structured(Structure(has_tallies=True))
+        for structure in _leaner_structures(self.usual):
+            if all(self._is_lean(best, case) for case in cases):
+                break
+            other = self._structured(structure)
             if not other.has_holes and all(self._timing(other, case) for case in cases):
                 other = self._tuned(other, cases)
                 gain = sum(self._is_lean(other, x) - self._is_lean(best, x) for x in cases)
@@ -90,8 +93,7 @@ class Search:
         if stored and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
             other = self._structured(replace(best.structure, stored=stored))
             best = self._better(best, other, cases)
-        trials = sorted(self._trials(best, cases), key=lambda each: -each.promise)
-        for trial in trials[: _TRIALS_A_CASE * len(cases)]:
+        for trial in _in_turns(self._trials(best, cases))[: _TRIALS_A_CASE * len(cases)]:
             schedules, stages = best.schedules[trial.stage], best.tiles.stages
             first = stages[best.lowering.units.index(trial.stage)].routines[0]
             is_new = trial.schedule not in schedules and len(schedules) < _MOST_ROUTINES
@@ -107,7 +109,8 @@ class Search:
             for case in {(*case.dims.values(),): case for case in cases}.values()
             for dims in [tiles.with_derived(case.dims)]
         }
-        large = sorted((x for x in sizes if sizes[x] >= _LEAST_BYTES), key=lambda x: -sizes[x])
+        least = _LEAST_BYTES / min(max(len(tiles.stages), 1), _MOST_SHARES)
+        large = sorted((x for x in sizes if sizes[x] >= least), key=lambda x: -sizes[x])
         return large[:: math.ceil(len(large) / _MOST_CASES) or 1]
 
     def _timing(self, levels: Compilation, case: Bindings) -> Timing | None:
@@ -139,6 +142,11 @@ class Search:
         """Or is too small for that to matter."""
         choice = self._choice(levels, stage, case)
         return not choice or choice.price.streams or not choice.price.is_large
+
+    def _rereads(self, levels: Compilation, stage: Stage, case: Bindings) -> bool:
+        """Whether it does not stream, and has several tiles of a row on a core."""
+        choice = self._choice(levels, stage, case)
+        return bool(choice and choice.price.steps > choice.tiles.parts and not choice.price.streams)
 
     def _affords(self, *routines: Routine) -> bool:
         """If so, the effort of lowering and tiling as much again is spent."""
@@ -178,7 +186,7 @@ class Search:
                 extents = {x: guessed(stage.extents[x], run.launch.variables) for x in stage.axes}
                 own = levels.schedules[stage]
                 now = min(price_of(each, stage, extents) for each in own)
-                worth = 1 if self._streams(levels, stage, case) else WORTH_OF_STREAMING
+                worth = WORTH_OF_STREAMING if self._rereads(levels, stage, case) else 1
                 for schedule in (x for x in every_schedule(stage, arch) if x not in own):
                     ratio = price_of(schedule, stage, extents) / now / worth**schedule.keeps_rows
                     if ratio < _MOST_ROUGH:
@@ -200,6 +208,24 @@ class Search:
             return best
         gain = self._streams(other, stage, case) - self._streams(best, stage, case)
         return self._better(best, other, [case], WORTH_OF_STREAMING**gain)
+
+
+def _in_turns(trials: Iterable[_Trial]) -> list[_Trial]:
+    """By their promise, of which each earlier one for the same stage and case has taken half."""
+    earlier, left = Counter[tuple[Stage, Bindings]](), dict[_Trial, float]()
+    for trial in sorted(trials, key=lambda each: -each.promise):
+        left[trial] = trial.promise * 0.5 ** earlier[trial.stage, trial.case]
+        earlier[trial.stage, trial.case] += 1
+    return sorted(left, key=lambda each: -left[each])
+
+
+def _leaner_structures(usual: Compilation) -> Iterator[Structure]:
+    """Those that may do without a stage, and so without its traffic."""
+    stager = usual.lowering.stager
+    if stager.tallies:
+        yield Structure(has_tallies=True)
+    if len(stager.tracer.stacked_windows) == 1:  # with more, the taps would be too many
+        yield Structure(nests_windows=True)
 
 
 def _repeated_tensors(levels: Compilation, case: Bindings) -> tuple[str, ...]:

@@ -58,7 +58,7 @@ def with_tallies(program, target):
         ("x - max(x, 2, true)", "f32[K] = sum(h * x, [0, 1])"),
         sweep("x - max(x, [1, 2], true)", "f16[G] = cast(sum(h, [0, 2]), f16)"),
         sweep("x - max(x, 2, true)", "f32[G, K] = min(h, 0, initial = 9)"),
-        sweep("x - max(x, 2, true)", "f32[] = sum(max(x, 2))"),
+        sweep("x - max(x, 2, true)", "f32[] = sum(max(x, 2)) + sum(min(x, 2))"),
         sweep("x * 3", "f32[M, K] = sum(h, 1)"),
     ],
 )
@@ -72,6 +72,34 @@ def test_results_that_are_summed_beside_the_others(interpret, monkeypatch, h, re
         f"output z: {result}",
     )
     assert interpret(text, seeds=range(6), **sizes)
+
+
+@pytest.mark.parametrize(
+    ("taps", "apart"), [(4, 2), *(sweep(*x) for x in [(1, 1), (2, 9), (7, 1), (3, 5)])]
+)
+def test_windows_on_rows_that_are_computed(interpret, taps, apart):
+    text = spec(
+        f"dim T = {taps}, apart = {apart}",
+        "input x: f32[M + 14, K]",
+        "input w: f32[T, K]",
+        "h = concat([zeros([3, K], f32), exp(x) * (x + 1) + abs(x)], 0)",
+        "output y: f32[...] = sum(windows(h, 0, T, 1, apart) * w, 1)",
+    )
+    assert "for $piece" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert interpret(text, seeds=[0, 2, 4, 6])
+
+
+@pytest.mark.sweep
+def test_windows_of_windows_in_one_stage(interpret, monkeypatch):
+    def nested(program, target):
+        levels = compiled(program, target, Structure(nests_windows=True))
+        assert len(levels.schedules) == 1
+        return levels
+
+    monkeypatch.setattr(interpreted, "compiled", nested)
+    lines = "input x: f32[2, 1, M + 9, K]", "h = avg_pool(x, [3, 1], [1, 1], [1, 1, 0, 0])"
+    text = spec(*lines, "output y: f32[...] = max_pool(h, [2, 3], [2, 1], [1, 0, 1, 1])")
+    assert interpret(text, seeds=range(4))
 
 
 BACKWARD = spec(

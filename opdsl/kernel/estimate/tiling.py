@@ -40,15 +40,15 @@ class Price(NamedTuple):
     moved: float  # the bytes of all cores
     is_large: bool
     streams: bool
+    steps: int  # of a job, if the cores of a team share them out
 
     def beats(self, others: Sequence[tuple[Price, int]], meeting: float) -> bool:
         """The stages whose work it would do, given how often each runs."""
         cycles = sum((price.cycles + meeting) * turns for price, turns in others)
         moved = sum(price.moved * turns for price, turns in others)
-        saves = self.is_large and moved > MOST_TRAFFIC * self.moved
-        return self.cycles <= cycles * (
-            WORTH_OF_STREAMING * (1 + _MOST_FOR_REREADING) if saves else 1
-        )
+        if self.is_large and moved > MOST_TRAFFIC * self.moved:
+            cycles *= WORTH_OF_STREAMING * (1 + _MOST_FOR_REREADING)
+        return self.cycles <= cycles
 
 
 WORTH_OF_STREAMING, MOST_TRAFFIC, _LEAST_BALANCE = 1.6, 1.1, 0.86
@@ -167,7 +167,16 @@ class Pricing:
         gains = saved > max(sharers * streamed - streams, 0)
         bypasses = pins.bypasses_l2 > 0 if pins.bypasses_l2 else gains
         return Price(
-            jobs, room, cycles, is_possible, self.favour, bypasses, moved, is_large, does_stream
+            jobs,
+            room,
+            cycles,
+            is_possible,
+            self.favour,
+            bypasses,
+            moved,
+            is_large,
+            does_stream,
+            steps,
         )
 
     def _written_back(self, stored: float, loaded: float) -> float:

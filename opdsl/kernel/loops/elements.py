@@ -45,6 +45,8 @@ class ElementTracer:
         self.orders: dict[Node, Node] = {}  # the argsort that each sorted element follows
         self.shared_orders: set[Node] = set()  # kept ones, beside which payloads still move
         self._order_reads: dict[Node, tuple[Node, Shape]] = {}  # the element of each such order
+        self.nests_windows = False
+        self.stacked_windows: set[Node] = set()  # reductions of windows, which windows then read
         self._table = NodeTable()
         self._traced: dict[tuple[Node, Shape], Node] = {}
         self._indices: dict[

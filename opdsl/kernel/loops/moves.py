@@ -6,9 +6,10 @@ import functools
 import itertools
 from collections.abc import Callable
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
+from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import nest
@@ -68,7 +69,7 @@ class MoveTracer(ElementTracer):
     @ElementTracer._through.register
     def _(self, move: movement.Windows, node: Node, index: Shape) -> Node:
         axis = move.axis
-        self._require_cheap(node.operands[0])
+        self._require_cheap_taps(node.operands[0])
         (x,), at = node.operands, index[axis] * move.stride + index[axis + 1] * move.dilation
         if all(map(axes_in, index[axis : axis + 2])) and not quotients_in(at):
             at = self._symbol(self._position(at), x, axis)  # so that neighbours share a copy
@@ -153,6 +154,14 @@ class MoveTracer(ElementTracer):
         is_inside = self.add(Compare("=="), BOOL, gap, self.constant(0, I32))
         return self.add(Where(), node.dtype, is_inside, value, frame())
 
+    def _require_cheap_taps(self, tensor: Node) -> None:
+        """Windows of other windows' results may be nested instead, which repeats their work."""
+        sums = [x for x in walk([tensor]) if isinstance(x.primitive, Reduce)]
+        is_stacked = bool(sums) and all(map(_follows_windows, sums))
+        self.stacked_windows.update(sums[-1:] * is_stacked)
+        if not (is_stacked and self.nests_windows):
+            self._require_cheap(tensor)
+
     def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool | None:
         """None if that differs from element to element, as at the edges of windows."""
         if (answer := self.domains.has_passed(at, boundary)) is None:
@@ -163,7 +172,7 @@ class MoveTracer(ElementTracer):
 
     def _nearest(self, at: Size, tensor: Node, axis: int) -> tuple[Size, Node]:
         """The index on an axis that is nearest to one that may be outside, and how far that is."""
-        self._require_cheap(tensor)
+        self._require_cheap_taps(tensor)
         last = self.facts.simplest(tensor.shape[axis]) - 1
         place = nearest = self._position(at)
         for operation, bound in (("minimum", last), ("maximum", ZERO)):
@@ -172,3 +181,7 @@ class MoveTracer(ElementTracer):
         if not last.is_at_least(0):  # in an empty axis, not even 0 is inside
             gap = self.add(Elementwise("+"), I32, gap, self.constant(larger(-last, 0), I32))
         return ZERO if last == ZERO else self._symbol(nearest, tensor, axis, may_drop=True), gap
+
+
+def _follows_windows(node: Node) -> bool:
+    return any(isinstance(each.primitive, movement.Windows) for each in walk([node]))

@@ -6,6 +6,7 @@ results, however that stage is walked.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
@@ -19,7 +20,7 @@ from opdsl.numerics.dtypes import F32
 
 
 def last_reductions(results: Sequence[Node]) -> list[Node]:
-    """None if there is no other result for them to go beside."""
+    """Those with as many terms as another has, or as another result has elements."""
 
     def of_its_size(node: Node) -> list[Node]:
         is_plain = node.primitive.is_pointwise or isinstance(node.primitive, Reshape)
@@ -28,7 +29,9 @@ def last_reductions(results: Sequence[Node]) -> list[Node]:
     last = walk(results, of_its_size)
     needed = {*walk(x for node in last for x in node.operands if x not in of_its_size(node))}
     found = [x for x in last if isinstance(x.primitive, Reduce) and x.dtype is F32]
-    return [x for x in found if x not in needed and len(results) > 1]
+    terms = {x: product(x.operands[0].shape) for x in found if x not in needed}
+    counts = Counter([*terms.values(), *(product(x.shape) for x in results)])
+    return [x for x, count in terms.items() if counts[count] > 1 and len(results) > 1]
 
 
 def unshaped(node: Node) -> Node:

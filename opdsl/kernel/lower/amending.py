@@ -35,7 +35,7 @@ def unless_idle(graph: Graph, element: Node, value: Node, legal: Callable[[Node]
     for truth, usual, other in ((True, a, b), (False, b, a)):
         if not graph.forms[mask] and isinstance(other.primitive, Elementwise):
             amended = other
-        elif graph.forms[mask] == TILE and not graph.forms[other]:
+        elif graph.forms[mask] and not graph.forms[other]:
             amended = value
         else:
             continue

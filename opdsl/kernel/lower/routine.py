@@ -34,6 +34,7 @@ from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
 from opdsl.kernel.lower.sieves import Sieves
+from opdsl.kernel.lower.sliding import Slides
 from opdsl.kernel.lower.sorts import Sorts
 from opdsl.kernel.lower.stretches import Stretches
 from opdsl.kernel.lower.tallies import Tallies
@@ -116,6 +117,7 @@ class _Writer:
         self.scatters = Scatters(self.selector, stage, self.legal)
         self.stretches = Stretches(self.selector, stage, self.legal)
         self.tallies = Tallies(self.selector, stage, self.legal)
+        self.slides = Slides(self.selector, stage, self.legal)
         self.keeper = Keeper(self.selector, stage)
         self.sorts = Sorts(self.selector, stage, self.legal)
         self._sorted: dict[Node, Callable[[], Node]] = {}
@@ -251,7 +253,7 @@ class _Writer:
             return setting
         if stretched := self.stretches.value(node):
             return stretched
-        if tap := self.accesses.windows.tap(node, self.legal):
+        if tap := self.accesses.windows.tap(node, self.legal) or self.slides.tap(node):
             return tap
         match primitive := node.primitive:
             case nest.Read() if node in self.keeper.reads:

@@ -432,7 +432,9 @@ class Code:
         last_ignored = max(place for place, axis in enumerate(opened) if axis not in axes)
         faster = [axis for axis in opened[last_ignored:] if axis in axes]
         is_inner = any(axis not in self.outer for axis in faster)
-        moves = turns if is_inner else product(map(self.tiles, faster))
+        moves = product(self.tiles(x) for x in faster if x in self.outer) * (
+            turns if is_inner else 1
+        )
         slower = product(self.tiles(axis) for axis in opened[:last_ignored] if axis in axes)
         once = ceil_div(
             slower, TEAMS

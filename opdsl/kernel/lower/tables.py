@@ -37,6 +37,7 @@ from opdsl.kernel.lower.values import (
     count_of,
 )
 from opdsl.kernel.schedule.choosing import crossing_of
+from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BY_SPELLING, I32, I64, DType
 
 _LONGEST_TABLE = 1 << 18  # more than any unified buffer holds, and it keeps the host's sums small
@@ -153,7 +154,11 @@ class Tables:
         graph, schedule, access, spans = self.graph, self.schedule, table.access, table.spans
         inner = next((x for x in reversed([*spans]) if access.stride(x) == ONE), None)
         run = spans[inner] if inner else Span.at(ZERO)
-        pitch = run.most if run.most == TILE_COLS else rounded_up(run.most, 32)
+        pitch = (
+            run.most
+            if run.most == TILE_COLS
+            else rounded_up(run.most, 32 if inner else per_block(table.dtype))
+        )
         pitches, levels, runs = {inner: ONE}, list[Level](), ONE
         for name in reversed([x for x in spans if x != inner]):
             pitches[name], runs = runs * pitch, runs * spans[name].most

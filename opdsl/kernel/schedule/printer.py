@@ -14,6 +14,7 @@ STRUCTURES = {
     "own code in place of the library": ("has_own_code", True),
     "no stages stay in the unified buffer": ("has_residents", False),
     "results are summed beside the others": ("has_tallies", True),
+    "windows of windows take one stage": ("nests_windows", True),
 }
 COUNTS = {"cores": "cores", "cores to a job": "parts"}
 PINS = {

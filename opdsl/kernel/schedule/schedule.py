@@ -34,6 +34,7 @@ class Structure:
     has_own_code: bool = False  # in place of every call of the library
     has_residents: bool = True  # runs of stages may stay in the unified buffer
     has_tallies: bool = False  # results that are reductions are added up beside the others
+    nests_windows: bool = False  # one that reads the results of others works those out again
 
 
 @dataclass(frozen=True)

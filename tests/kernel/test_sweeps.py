@@ -68,8 +68,8 @@ def test_floats_sort_with_nan_on_top_and_both_zeros_equal(interpret, dtype, axis
 @pytest.mark.parametrize(
     ("dtype", "largest", "keys"),
     [
-        ("f16", "false", "where(x < -80, x, nan)"),  # most rows have fewer numbers than are kept
-        pytest.param("f32", "true", "where(x < 88, x, inf)", marks=pytest.mark.sweep),
+        ("f16", "false", "where(x < -60, floor(x / 4), nan)"),
+        pytest.param("f32", "true", "where(x < 88, floor(x / 4), inf)", marks=pytest.mark.sweep),
         pytest.param("i32", "true", "x * 2 ** 20", marks=pytest.mark.sweep),
     ],
 )
@@ -78,10 +78,11 @@ def test_a_shortlist_of_blocks_keeps_equal_keys_in_order(interpret, dtype, large
         "dim M = 3, K = 200, k = 11",
         "draw x: f32[M, K] ~ integers(-90, 90)",
         f"input keys: {dtype}[M, K] = cast({keys}, {dtype})",
-        f"output places: i64[M, k] = top_k(keys, k, 1, {largest})[1]",
+        # A plain index would pass with any of the keys that tie.
+        f"output places: i64[M, k] = top_k(keys, k, 1, {largest})[1] * 2",
     )
-    assert "peaks(" in print_routine(compiled_tiles(text).routines[-1])
-    assert interpret(text, seeds=range(1, 8, 2))
+    assert all("peaks(" in print_routine(each) for each in compiled_tiles(text).routines)
+    assert interpret(text, seeds=range(4))
 
 
 def test_keys_are_sorted_once_for_all_stages():

@@ -47,11 +47,8 @@ def _sieved(node: Node) -> Node:
     (count, first, *fixed), (turn, mask, *others) = node.operands, loop.body.parameters
     *lines, length = mask.shape
     is_one_byte = ceil_div(length, 8).constant in (0, 1)  # for which the tracer has no axis
-    if (
-        loop.carried != 1
-        or count.primitive != constant(length, count.dtype).primitive
-        or is_one_byte
-    ):
+    has_turn_for_each = count.primitive == constant(length, count.dtype).primitive
+    if loop.carried != 1 or is_one_byte or not has_turn_for_each:
         raise _NoSieve
     (step,) = expand(loop.body.results, dict(zip(others, fixed, strict=True)))
     for live in (True, False):  # a mask may as well mark those that are gone
@@ -61,10 +58,15 @@ def _sieved(node: Node) -> Node:
             table = made(Broadcast((length, *mask.shape)), _of_rank(stays, mask.type.rank + 1))
             if lines:
                 table = made(Transpose((*range(1, len(lines) + 1), 0, len(lines) + 1)), table)
-            flipped = (lambda x: x) if live else (lambda x: made(_NOT, x))
-            left = made(Sieve(), _packed(flipped(first)), _packed(flipped(table)))
-            return flipped(cast(Node(View(U1), (left,), TensorType(U1, mask.shape)), BOOL))
+            if live:
+                return _left(first, table)
+            return made(_NOT, _left(made(_NOT, first), made(_NOT, table)))
     raise _NoSieve
+
+
+def _left(mask: Node, table: Node) -> Node:
+    bits = made(Sieve(), _packed(mask), _packed(table))
+    return cast(Node(View(U1), (bits,), TensorType(U1, mask.shape)), BOOL)
 
 
 def _packed(mask: Node) -> Node:

@@ -70,7 +70,7 @@ class Orders(Sweeps):
         if order.form != form and not split and self.graph.arch.gathers_blocks:
             has_shortlist = code.constant("hasShortlist", shortlists(form.pitch, kept))
         is_narrow, longest = keys.dtype.bits <= 16, form.pitch
-        if is_narrow:  # so that a shortlist is always right
+        if is_narrow:  # its scores are always exact, so a shortlist needs room for no more
             longest += has_shortlist * (larger(form.pitch // _BLOCK, kept * _BLOCK) - form.pitch)
         records = code.buffer("records", U64, form.runs * longest * 2)
         operands = order.view, scores, labels, rows, form.pitch, kept
@@ -98,10 +98,8 @@ class Orders(Sweeps):
         return self.graph.add(Reread(form), lanes.dtype, lanes)
 
     def _is_before(self, count: Node | Size, form: Form) -> Node:
-        graph = self.graph
-        return graph.compare(
-            self._in_rows(graph.convert(graph.lanes(form, step=1), F32), form), "<", count
-        )
+        columns = self.graph.convert(self.graph.lanes(form, step=1), F32)
+        return self.graph.compare(self._in_rows(columns, form), "<", count)
 
     def _scores(self, keys: Keys, digit: Node) -> Node:
         """They fall as the order goes. A narrow float leaves room for NaN beyond its infinities."""
@@ -130,11 +128,7 @@ class Orders(Sweeps):
             with self._only_if(merges):
                 words = self._labels(Form(ONE, form.pitch * 2))
                 operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
-                code.emit(
-                    tile.Merge(
-                        *operands, split.at, is_compact=sort.is_compact, scratch=sort.scratch
-                    )
-                )
+                code.emit(tile.Merge(*operands, split.at, scratch=sort.scratch))
         if has_shortlist != ZERO:
             with self._only_if(has_shortlist):
                 self._by_shortlist(sort, form, has_shortlist)
@@ -162,16 +156,14 @@ class Orders(Sweeps):
         earliness = graph.apply("*", graph.convert(offsets, F32), -1)
         earliness = graph.select(self._is_before(kept, groups), earliness, -math.inf)
         scores, labels = map(self.selector.vector, (earliness, offsets))
-        code.emit(
-            replace(sort, result=starts.view, scores=scores, labels=labels, pitch=groups.pitch)
-        )
+        by_place = replace(sort, result=starts.view, scores=scores, labels=labels)
+        code.emit(replace(by_place, pitch=groups.pitch))
         listed = [code.buffer("listed", I32, larger(room * kept * _BLOCK, 1)) for _ in range(2)]
         for result, source in zip(listed, (sort.scores, sort.labels), strict=True):
             operands = source.read_as(I32), starts.view.read_as(U32), ZERO, rows * kept * _BLOCK
             code.emit(tile.Gather(result, *operands, is_of_blocks=True))
-        code.emit(
-            replace(sort, scores=listed[0].read_as(F32), labels=listed[1], pitch=kept * _BLOCK)
-        )
+        scores, labels = listed[0].read_as(F32), listed[1]
+        code.emit(replace(sort, scores=scores, labels=labels, pitch=kept * _BLOCK))
 
     def _by_digits(self, keys: Keys, sort: tile.Sort, result: Variable) -> None:
         """A stable sort for each digit, the least significant first."""

@@ -113,12 +113,9 @@ class Sorts(Merges):
         form = Form(most_rows, code.constant("pitch", pitch), None if rows == ONE else rows)
         sources = self._laid_out(lines, list(dict.fromkeys([key, *payloads])))
         words = self._load(sources, form, ZERO, ZERO, lines.length)
-        order = self._variable(
-            "order", I32, self.graph.form_of(lines.axes | {lines.source}), lines.axes
-        )
-        self._order(
-            lines.keys(words[key], self.graph.constant(lines.length, F32)), order, TILE_COLS
-        )
+        keys = lines.keys(words[key], self.graph.constant(lines.length, F32))
+        tiled = self.graph.form_of(lines.axes | {lines.source})
+        self._order(keys, order := self._variable("order", I32, tiled, lines.axes), TILE_COLS)
         values = (self._in_order(words.get(x), order, form.pitch, ZERO) for x in payloads)
         return [self.selector.vector(value) for value in values]
 
@@ -191,10 +188,8 @@ class Sorts(Merges):
             self._order(keys, order, kept)
             targets = runs + (first * runs.room + run % count * pitch)
             for array, place in zip(arrays, targets.places, strict=True):
-                view = self.selector.vector(
-                    self._in_order(words.get(array), order, RUN_LENGTH, start)
-                )
-                stored = smaller(length, lines.kept)
+                value = self._in_order(words.get(array), order, RUN_LENGTH, start)
+                view, stored = self.selector.vector(value), smaller(length, lines.kept)
                 code.emit(tile.Store(view, place, stored, own, runs.room, kept))
         return runs
 

@@ -160,7 +160,7 @@ class _Adder:
         cycles = accesses_of(statement) * rates.access + self._waiting(statement)
         demand.computing += round(cycles * CYCLE)
         demand.flips += isinstance(statement, tile.Flip)
-        demand.meetings += isinstance(statement, tile.Meet)
+        demand.meetings += isinstance(statement, tile.Drain)  # no copy overlaps work beyond one
         if not work:
             return
         demand.calls += self._typical(work.calls)

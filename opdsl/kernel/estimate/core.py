@@ -18,7 +18,7 @@ from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import DEPTH, CubeBuffer, CubeRoutine, Routine
+from opdsl.kernel.tile.routines import DEPTH, EXCHANGE, CubeBuffer, CubeRoutine, Routine
 from opdsl.kernel.tile.statements import Pipe, Statement
 
 LINE_BYTES = 512  # of L2
@@ -168,6 +168,7 @@ class Core(Control):
         is_counted = isinstance(statement, tile.Compress)
         drains, is_load = isinstance(statement, tile.Ramp), statement.pipe is Pipe.LOAD
         loaded = work.window.place.memory if work.window else ""
+        is_load &= loaded not in (EXCHANGE, cube.PARTIAL_SUMS)  # those never wait for memory
 
         def call() -> None:
             reads, calls, *counts = sizes()
@@ -249,7 +250,8 @@ class Core(Control):
                 start = offset(variables)
             except (KeyError, ZeroDivisionError):
                 start = steps()[0]
-                self.assumptions[f"the indices into `{name}` are spread evenly"] = None
+                if name != EXCHANGE:
+                    self.assumptions[f"the indices into `{name}` are spread evenly"] = None
             size, apart = -(-length * bits // 8), abs(stride) * bits // 8 if runs > 1 else 0
             moved, lines, excess = _bytes_of_run(start * bits // 8, size, apart, rates)
             counts = self._effort.traffic

@@ -72,22 +72,38 @@ class Memories:
         totals.whole += phase.meetings * rates.signal
         if not parts:
             return
-        traffic, loads = _traffic(parts), defaultdict[tuple[bool, int], float](float)
-        memory = sum(costs.get(key, 0) * x for key, x in traffic.items()) / rates.memory_speed
+        traffic, last = _traffic(parts), parts[-1]
+        memory = self._fetching(traffic, costs)
         l2 = sum(x for key, x in traffic.items() if key[0] in ("loaded", "stored")) / rates.l2_speed
-        for part in parts:
-            is_cube = isinstance(part.task.routine, CubeRoutine)
-            for core in range(part.first_core, part.first_core + max(part.task.cores, 1)):
-                loads[is_cube, core % rates.vector_cores] += part.times * part.busiest.cycles
-        first, last = parts[0], parts[-1]
-        alone = max(loads.values()) + first.times * self._queueing(first, costs)
-        tail = last.times * min(last.busiest.tail, last.busiest.cycles)
-        fetching = max(memory, self._late_fetching(first, costs))
-        cycles = max(alone, fetching + tail, l2 + min(tail, rates.store_latency * last.times))
+        tail = last.times * last.busiest.tail
+        passed = l2 + min(tail, rates.store_latency * last.times)
+        cycles = max(self._in_turn(parts, costs), memory + tail, passed)
         totals.whole, totals.memory = totals.whole + cycles, totals.memory + memory
         totals.l2 += l2
         work = sum(part.times * part.busiest.cycles for part in parts) or 1
         totals.shares += ((x, cycles * x.times * x.busiest.cycles / work) for x in parts)
+
+    def _fetching(self, traffic: Mapping[Key, float], costs: Mapping[Key, float]) -> float:
+        return sum(costs.get(key, 0) * x for key, x in traffic.items()) / self._rates.memory_speed
+
+    def _in_turn(self, parts: Sequence[Part], costs: Mapping[Key, float]) -> float:
+        """Cores take their parts one by one, so one that waits for memory hides no other's work."""
+        clocks = defaultdict[tuple[bool, int], float](float)
+        served = {False: 0.0, True: 0.0}  # until when memory works for each kind of core
+        for at, part in enumerate(parts):
+            is_cube, effort = isinstance(part.task.routine, CubeRoutine), part.busiest
+            numbers = range(part.first_core, part.first_core + max(part.task.cores, 1))
+            cores = [(is_cube, number % self._rates.vector_cores) for number in numbers]
+            own = part.times * (effort.cycles + (0 if at else self._queueing(part, costs)))
+            earliest_end = 0.0
+            if memory := part.times * self._fetching(part.traffic, costs):
+                start = sum(clocks[core] for core in cores) / len(cores)
+                late = start + self._late_fetching(part, costs)
+                served[is_cube] = max(served[is_cube] + memory, late)
+                earliest_end = served[is_cube] + part.times * effort.tail
+            for core in cores:
+                clocks[core] = max(clocks[core] + own, earliest_end)
+        return max(clocks.values())
 
     def _late_fetching(self, part: Part, costs: Mapping[Key, float]) -> float:
         """Memory cannot serve a tensor before the cores ask for it, as for rows that they pick."""

@@ -51,6 +51,14 @@ def test_a_vector_is_repeated_by_counts(interpret, arch):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("groups", [0, 11])
+def test_a_stretch_may_run_backwards_through_memory(tmp_path, groups):
+    text = regrouping("cast(arange(G) * 7, i32)").replace("take(x,", "take(x[::-1],")
+    report = opdsl.run_spec(opdsl.SpecText(text), tmp_path, settings={"G": groups, "A": 700})
+    assert report, report
+
+
+@pytest.mark.sweep
 def test_the_time_follows_the_groups_and_not_their_product_with_the_rows():
     def microseconds(groups):
         settings = {"A": 200_000, "H": 64, "N": groups, "E": 8, "has_per_token_scales": True}

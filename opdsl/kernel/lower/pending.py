@@ -32,7 +32,7 @@ class Arrivals:
     most: Size
     usual: Size
     turns: Size
-    may_wait: Size  # 1 or 0
+    may_wait: Size  # 1 if those of several turns are to be put together, and else 0
 
 
 def _line(room: Size, count: Size) -> Form:
@@ -94,10 +94,8 @@ class Pending(Sweeps):
         code, usual = self.code, self._usual * self._period
         is_due = Formula("|", BOOL, (is_last, holds(self._count, ">", self._slack)))
         with code.now_and_then(is_due, self._period):
-            count, are_many = (
-                code.expecting("count", self._count, usual),
-                smaller(usual // (GROUP + 1), 1),
-            )
+            count = code.expecting("count", self._count, usual)
+            are_many = smaller(usual // (GROUP + 1), 1)
             with code.only_if(holds(count, "==", GROUP), ONE - are_many):
                 self._put_few()
             with code.only_if(holds(count, ">", GROUP), are_many):
@@ -142,10 +140,9 @@ class Pending(Sweeps):
         end = self._get(self._shifted(bounds, ONE, result.form))
         lengths = graph.apply("-", end, first)
         if self._operation:
-            ranks, own = (
-                self._get(self._kept("ranks", lanes, is_element, waiting)),
-                self._lanes(waiting),
-            )
+            # What lies before an element, beside other elements, is the marks up to its own.
+            ranks = self._get(self._kept("ranks", lanes, is_element, waiting))
+            own = self._lanes(waiting)
             following = graph.apply("minimum", graph.apply("-", ranks, own), self._marks - 1)
             left = graph.apply("-", self._taken(starts, self._offsets(following)), own)
             self._combine_runs(self._operation, words, left, lengths, usual)
@@ -157,6 +154,7 @@ class Pending(Sweeps):
     def _merged(self, count: Size) -> Variable:
         """The lanes of those that wait, in order. Each place's come after a negative number."""
         graph, code, selector = self.graph, self.code, self.selector
+        # One falling ramp gives each mark a score between two places', and then a negative label.
         ramp = graph.convert(graph.lanes(Form(ONE, self._marks * 2), step=1), F32)
         marks = selector.vector(graph.apply("+", graph.apply("*", ramp, -0.5), -0.5))
         form = _line(self._room + larger(self._room, self._marks), count + self._marks)

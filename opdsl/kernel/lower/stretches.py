@@ -90,7 +90,8 @@ class Stretches(Reductions):
         first, settled = code.let("first", code.size(search.position)), code.let("settled", ZERO)
 
         with code.walking([among], is_shared):
-            form, usual = graph.form_of([among]), ceil_div(self._usual(search), code.tiles(among))
+            form = graph.form_of([among])
+            usual = ceil_div(self._usual(search), larger(code.tiles(among), 1))
             ends = graph.reformed(self.legal(search.ends), form)
             may_count = graph.compare(graph.convert(ends, F32), ">=", self._counter(first, F32))
             hits, total = selector.compressed(may_count, form, code.size(count_of(among)))

@@ -134,7 +134,7 @@ def _notes(tiles: TiledKernel, frames: Mapping[int, Frame]) -> Iterator[str]:
     if (count := len(tiles.stages) - len(tiles.choices)) > 1:
         yield f"{count} stages"
         if joined := sum(len(stage.replaces) for stage in tiles.stages):
-            yield f"{joined} of them can stay in the unified buffer"
+            yield f"{joined} of them may run as one, in the unified buffer"
     elif _tier(tiles) == "fused" and not frames:
         yield "one pass over its tensors"
     for stage in tiles.stages:

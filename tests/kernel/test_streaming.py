@@ -1,5 +1,8 @@
 """Kernels that move little more than their tensors."""
 
+import functools
+from dataclasses import replace
+
 import interpreted
 import pytest
 
@@ -100,6 +103,18 @@ def test_windows_of_windows_in_one_stage(interpret, monkeypatch):
     lines = "input x: f32[2, 1, M + 9, K]", "h = avg_pool(x, [3, 1], [1, 1], [1, 1, 0, 0])"
     text = spec(*lines, "output y: f32[...] = max_pool(h, [2, 3], [2, 1], [1, 0, 1, 1])")
     assert interpret(text, seeds=range(4))
+
+
+def test_a_lone_core_with_a_tally_waits_for_no_other(interpret, monkeypatch):
+    def on_one_core_first(kernel, *rest, drawn=interpreted.tilings_for):
+        first, *later = drawn(kernel, *rest)
+        return [replace(first, teams=1, parts=1), *(replace(x, teams=2, parts=1) for x in later)]
+
+    tallying = functools.partial(compiled, structure=Structure(has_tallies=True))
+    monkeypatch.setattr(interpreted, "compiled", tallying)
+    monkeypatch.setattr(interpreted, "tilings_for", on_one_core_first)
+    results = "output y: f32[M, K] = x * 2", "output z: f32[K] = sum(x, 0) + 1"
+    assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])
 
 
 BACKWARD = spec(

@@ -52,7 +52,10 @@ class Tallies(Reductions):
             self._spill(tally, ONE - tally.moves)
         if self._tallies:
             self.code.naturals += [] if self.schedule.shares_jobs else [ONE - PARTS]
-            self.code.meet()
+            # A lone core may be the only one to enter the stage.
+            with self.code.only_if(holds(TEAMS * PARTS, ">", 1)):
+                self.code.meet()
+            self.code.emit(tile.Drain())
         for tally in self._tallies.values():
             self._finish(tally)
 

@@ -50,12 +50,24 @@ def test_a_gate_takes_few_passes_and_stays_within_its_bounds(interpret, formula,
     [
         ("log(sigmoid(w))", "where"),
         ("up / sigmoid(w)", "where"),
+        ("sigmoid(w) / exp(w)", "where"),
         ("erfc(w) * up", "erfc"),
         ("log(-gelu(w))", "erfc"),
     ],
 )
 def test_a_tail_that_counts_is_kept(formula, kept):
     assert kept in passes(spec(formula))
+
+
+def test_a_sum_that_a_later_stage_divides_by_keeps_its_tails(interpret):
+    assert interpret(
+        """op shares {
+      input x: f32[4, 9] ~ uniform(-95, -85)
+      s = sigmoid(x)
+      output y: f32[4, 9] = s / sum(s, 0, true) / sum(s, 1, true)
+    }""",
+        seeds=[0],
+    )
 
 
 def test_a_tanh_that_is_needed_anyway_gets_no_second_form():

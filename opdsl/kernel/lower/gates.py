@@ -159,13 +159,15 @@ def _by_its_sign(top: Node, decay: Node) -> Node | None:
 
 def _magnified(stage: Stage) -> set[Node]:
     """The elements in which even a tiny value counts, as for a logarithm or a comparison."""
-    found = set[Node]()
+    # A later stage may divide by a sum.
+    kept = (y for x in stage.stores if x.access.memory.role == "workspace" for y in x.values)
+    found = {x for x in kept if isinstance(x.primitive, Reduction)}
     for node in reversed(stage.elements):
         match None if node in found else node.primitive:
             case Elementwise("+" | "-" | "*" | "negative") | Reduction("+") | Where() | Cast():
                 floats = node.dtype.is_float
                 found.update(x for x in node.operands if not (floats and x.dtype.is_float))
-            case Elementwise("/"):
+            case Elementwise("/") if not stage.free[node.operands[1]]:
                 found.add(node.operands[1])
             case _:
                 found.update(node.operands)

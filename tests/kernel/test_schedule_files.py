@@ -234,6 +234,18 @@ def test_short_lines_that_are_copied_as_one_give_the_right_results(workdir, monk
 
 
 @pytest.mark.sweep
+def test_empty_lines_are_not_copied_as_one(workdir, monkeypatch):
+    spec = opdsl.SpecText("""op empty_lines {
+      dim M = 2, K = 0
+      input x: f32[M, K]
+      output y: f32[M, K] = x / sum(x, 1, true)
+    }""")
+    assert all(
+        x.passed for _, x in verdicts_of_every_schedule(spec, Path("cases"), {}, monkeypatch)
+    )
+
+
+@pytest.mark.sweep
 def test_the_search_joins_short_lines(workdir):
     settings = {"T": "f16", "M": 60_001}
     assert "as one" in opdsl.estimate_spec(SHORT_LINES, settings=settings)[0].stages[0]

@@ -192,7 +192,7 @@ class Accesses:
         is_joined = self.graph.schedule.joins_lines and dtype.bits >= 8
         if not is_joined or self.facts.direction(stride) != 1:
             return None
-        self.naturals.append(-stride + LONGEST_JOINED)
+        self.naturals += stride - 1, -stride + LONGEST_JOINED
         return smaller(stride, LONGEST_JOINED)
 
     def _joined(self, value: Node, length: Size) -> Node:

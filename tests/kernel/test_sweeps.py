@@ -47,6 +47,29 @@ def test_integers_sort_stably(interpret, dtype, values):
     assert interpret(text, seeds=range(2))
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "sum(sort(x), 0) + max(sort(x), 0)",
+        "sum(cumsum(x, 1), 0) + max(cumsum(transposed(x), 0), 1)",
+    ],
+)
+def test_two_tensors_with_the_same_elements_both_get_their_lines_whole(interpret, value):
+    inputs = "dim M = 9, K = 500", "input x: f32[M, K] ~ integers(-5, 5)"
+    assert interpret(spec(*inputs, f"output y: f32[K] = {value}"), seeds=range(2))
+
+
+@pytest.mark.parametrize("value", ["argsort(wide)", "bitcast(max_pool(wide, [2, 3]), i32)"])
+def test_a_widening_that_saturates_is_not_passed_over(interpret, value):
+    text = spec(
+        "dim M = 2, K = 30",
+        "input x: f16[M, K] ~ choices([inf, nan, -inf, 1, 0, 2, 3])",
+        "wide = cast(x, f32, saturate = true)",
+        f"output y: i64[...] = cast({value}, i64)",
+    )
+    assert interpret(text, seeds=[0])
+
+
 @pytest.mark.parametrize(("dtype", "axis", "k"), [("f32", 1, 170), ("f16", 0, 3), ("bf16", 1, 70)])
 @pytest.mark.parametrize("largest", ["true", pytest.param("false", marks=pytest.mark.sweep)])
 def test_floats_sort_with_nan_on_top_and_both_zeros_equal(interpret, dtype, axis, k, largest):

@@ -88,7 +88,9 @@ class ElementTracer:
         else:
             found = self._through(node.primitive, node, index)
         found.name = found.name or node.name
-        self.origins.setdefault(found, node)
+        # Two tensors may have the same elements, and to keep one does not spare the other's loop.
+        if self.origins.setdefault(found, node) in self.kept and nest.takes_a_loop(found):
+            self.origins[found] = node
         return found
 
     def rewritten(self, stage: Stage, replacements: Mapping[Node, Node]) -> Stage:

@@ -48,8 +48,9 @@ def tap_of(node: Node) -> Tap | None:
 
 
 def unwidened(node: Node) -> Node:
-    is_cast = isinstance(node.primitive, Cast) and node.dtype is F32
-    return node.operands[0] if is_cast and node.operands[0].dtype in (F16, BF16) else node
+    is_exact = isinstance(cast := node.primitive, Cast) and not cast.loses_values(node)
+    is_widened = is_exact and node.dtype is F32 and node.operands[0].dtype in (F16, BF16)
+    return node.operands[0] if is_widened else node
 
 
 def _size_of(node: Node) -> Size | None:

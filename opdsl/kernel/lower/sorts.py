@@ -35,8 +35,9 @@ def _step(node: Node) -> Sorted:
 
 def _narrowest(key: Node) -> Node:
     """With the same order."""
-    is_widened = isinstance(key.primitive, Cast) and key.dtype is F32
-    return key.operands[0] if is_widened and key.operands[0].dtype in _NARROW else key
+    is_exact = isinstance(step := key.primitive, Cast) and not step.loses_values(key)
+    is_widened = is_exact and key.dtype is F32 and key.operands[0].dtype in _NARROW
+    return key.operands[0] if is_widened else key
 
 
 def _along(array: Node, axis: str) -> Access | None:

@@ -41,7 +41,7 @@ def loops_over_stages(text):
     [
         ("mask & (~hits[i] | ~mask[i])", 77, ""),  # a turn may clear earlier elements, and its own
         (f"mask | (hits[:, i] & ({LATER}) & ~mask[i])", 99, ""),
-        (f"where(mask[i] & ({NEAR}) & ({LATER}), false, mask)", 64, ""),
+        pytest.param(f"where(mask[i] & ({NEAR}), false, mask)", 64, "", marks=pytest.mark.sweep),
         ("where(mask[:, i, none], mask & ~hits[:, i], mask)", 5, "B, "),
     ],
 )

@@ -30,10 +30,10 @@ def slow_steps(text):
     [
         ("i8", "integers(-128, 128)"),
         ("i32", "integers(-2 ** 31, 2 ** 31)"),
-        ("u32", "integers(2 ** 31 - 50, 2 ** 31 + 50)"),
+        pytest.param("u32", "integers(2 ** 31 - 50, 2 ** 31 + 50)", marks=pytest.mark.sweep),
         ("i64", "integers(-2 ** 62, 2 ** 62)"),
-        ("i64", "integers(2 ** 32 - 9, 2 ** 32 + 9)"),
-        ("bool", "integers(0, 2)"),
+        pytest.param("i64", "integers(2 ** 32 - 9, 2 ** 32 + 9)", marks=pytest.mark.sweep),
+        pytest.param("bool", "integers(0, 2)", marks=pytest.mark.sweep),
     ],
 )
 def test_integers_sort_stably(interpret, dtype, values):

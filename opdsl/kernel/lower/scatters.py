@@ -155,7 +155,7 @@ class Scatters(Reductions):
         rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
         part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
         value = node.operands[2]
-        room = larger(result.form.count // 8, _FEWEST_IDS)
+        room = larger(result.form.count // 4, _FEWEST_IDS)
         form = Form(ONE, most := larger(smaller(ceil_div(rows, parts), room), 1))
         step, turns = code.constant("ids", most), ceil_div(rows, most * parts)
         with code.counting("listed", rows, part * step, step * parts, turns) as start:

@@ -111,6 +111,7 @@ def test_a_long_row_is_read_once_for_its_statistics(stock):
     assert counters.bytes_read == 4 * 30_000 * 4  # x twice, and gamma and beta once
 
 
+@pytest.mark.sweep
 def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path):
     settings = {"N": 200_000, "rest": [], "num_segments": 100}
     report = opdsl.run_spec("cann_bench/unsorted_segment_sum", tmp_path, settings=settings)

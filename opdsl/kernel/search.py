@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from opdsl.ir.nodes import Bindings, Node, walk
@@ -90,9 +89,9 @@ class Search:
     def _tuned(self, best: Compilation, cases: Sequence[Bindings]) -> Compilation:
         self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
         stored = _repeated_tensors(best, cases[0])
-        if stored and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
-            other = self._structured(replace(best.structure, stored=stored))
-            best = self._better(best, other, cases)
+        is_usual = best is self.usual  # any other structure is to save a stage
+        if stored and is_usual and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
+            best = self._better(best, self._structured(Structure(stored)), cases)
         for trial in _in_turns(self._trials(best, cases))[: _TRIALS_A_CASE * len(cases)]:
             schedules, stages = best.schedules[trial.stage], best.tiles.stages
             first = stages[best.lowering.units.index(trial.stage)].routines[0]
@@ -131,7 +130,9 @@ class Search:
         run = self.run(levels, case, self._rates.vector_cores)
         choices = (self._choice(levels, stage, case) for stage in levels.schedules)
         least = sum(size for name, size in run.sizes.items() if run.roles[name] != "workspace")
-        return sum(x.price.moved for x in choices if x) <= MOST_TRAFFIC * least
+        # The host takes each table to be whole, and an estimate each block.
+        estimated = timing_of(run, self._rates).l2 * self._rates.l2_speed
+        return min(sum(x.price.moved for x in choices if x), estimated) <= MOST_TRAFFIC * least
 
     def _choice(self, levels: Compilation, stage: Stage, case: Bindings) -> Choice | None:
         tiles, at = levels.tiles, levels.lowering.units.index(stage)
@@ -224,7 +225,7 @@ def _leaner_structures(usual: Compilation) -> Iterator[Structure]:
     stager = usual.lowering.stager
     if stager.tallies:
         yield Structure(has_tallies=True)
-    if len(stager.tracer.stacked_windows) == 1:  # with more, the taps would be too many
+    if stager.tracer.has_stacked_windows:
         yield Structure(nests_windows=True)
 
 

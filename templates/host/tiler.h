@@ -48,13 +48,14 @@ struct Price {
     bool isPossible = true;
     double favour = 0;  // the cycles that another routine must save to be chosen instead
     double readBytes = 0, inputBytes = 0, streamBytes = 0;  // of the whole stage; each is a part of the last
+    double workspaceBytes = 0;  // that it reads or writes
     double tiles = 1;       // one's copies may run beside another's arithmetic
     double computing = 0, calls = 0, flips = 0, meetings = 0;
     double copying[2] = {}, copied[2] = {}, wasted = 0;  // the cycles and bytes of loads, and of stores
     double asked[2] = {};  // the same bytes, without what else their blocks hold
     double streamed = 0;  // the bytes that global memory would serve if the streams bypassed L2
     double cycles = 0, moved = 0;  // the second counts the bytes of all cores
-    bool isLarge = false, streams = false;
+    bool isLarge = false, streams = false;  // the second, as far as its tiles decide that
     const Rates* rates = nullptr;
 
     void Copy(double times, double size, double runs, int64_t gap, int64_t raggedness, Way way)
@@ -215,7 +216,9 @@ private:
         }
         const double sharers = price.Sharers(tiles) * filled, stored = sharers * price.asked[1];
         price.moved = sharers * price.asked[0] + stored;
-        price.streams = price.moved <= kMostTraffic * (price.readBytes + stored) && even >= kLeastBalance * idle;
+        const double least = price.readBytes + stored;
+        const bool isInVain = 2 * price.workspaceBytes > (kMostTraffic - 1) * least;  // no tiles would make the kernel stream
+        price.streams = isInVain || (price.moved <= kMostTraffic * least && even >= kLeastBalance * idle);
     }
 
     // With the most even tiles that are no larger than `most` on one axis.

@@ -13,7 +13,15 @@ from opdsl.kernel.ascendc.scalars import host_arrays
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.schedule.blocking import CubeRates
-from opdsl.kernel.schedule.cost import CYCLE, Cost, Turns, bytes_read, cost_of, host_rates
+from opdsl.kernel.schedule.cost import (
+    CYCLE,
+    Cost,
+    Turns,
+    bytes_read,
+    cost_of,
+    host_rates,
+    workspace_bytes,
+)
 from opdsl.kernel.target import cpp, host_scalars
 from opdsl.kernel.tile.cube import PARTIAL_SUMS
 from opdsl.kernel.tile.pruning import variables_of
@@ -145,6 +153,9 @@ def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[st
         f"price.jobs = {cpp.size(routine.jobs)};",
     ]
     lines += [f"price.steps = {cpp.size(cost.steps)};"] * (cost.steps != ZERO)
+    lines += [
+        f"price.workspaceBytes = {cpp.size(x)};" for x in [workspace_bytes(stage)] if x != ZERO
+    ]
     lines += _room(routine)
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
     lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc.calls import favour_of, first_in
 from opdsl.kernel.estimate.formulas import function_of
-from opdsl.kernel.schedule.cost import CYCLE, HostRates, bytes_read, cost_of, host_rates
+from opdsl.kernel.schedule.cost import (
+    CYCLE,
+    HostRates,
+    bytes_read,
+    cost_of,
+    host_rates,
+    workspace_bytes,
+)
 from opdsl.kernel.target.chips import BLOCK_BYTES, Target
 from opdsl.kernel.target.library import ADJUST, FLASH, LOG_SOFTMAX, SOFTMAX, SUMS_ALONG
 from opdsl.kernel.tile.routines import DEPTH, PARTS, TEAMS, Routine, TiledKernel, TiledStage
@@ -96,7 +103,11 @@ class Pricing:
         self._cost = cost_of(routine, stage, target.arch.assumed_rates)
         extents = (size.extent for size in routine.sizes)
         self._values = function_of(
-            *bytes_read(stage), self._cost.steps, *extents, *self._cost.sizes
+            *bytes_read(stage),
+            workspace_bytes(stage),
+            self._cost.steps,
+            *extents,
+            *self._cost.sizes,
         )
         self._lengths = [len(x) for x in (*self._cost.tiles, *self._cost.demands)]
 
@@ -105,7 +116,7 @@ class Pricing:
     ) -> Price:
         """As the host's `PriceOf` works it out."""
         rates, cost, values = self._rates, self._cost, iter(self._values(variables))
-        read, inputs, streams, steps = islice(values, 4)
+        read, inputs, streams, workspace, steps = islice(values, 5)
         even, filled = _shares(tiles, steps, islice(values, len(tiles.sizes)))
         counts = [math.prod(islice(values, length), start=1.0) for length in self._lengths]
         turns = max([1.0, *counts[: len(cost.tiles)]])
@@ -160,6 +171,7 @@ class Pricing:
         loaded, written = (sharers * filled * each for each in asked)
         moved = loaded + written
         does_stream = moved <= MOST_TRAFFIC * (read + written) and even >= _LEAST_BALANCE * idle
+        does_stream |= 2 * workspace > (MOST_TRAFFIC - 1) * (read + written)
         cycles *= (WORTH_OF_STREAMING if is_large and not does_stream else 1) * (
             1 if is_possible else 1e6
         )

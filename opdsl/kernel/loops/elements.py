@@ -46,7 +46,7 @@ class ElementTracer:
         self.shared_orders: set[Node] = set()  # kept ones, beside which payloads still move
         self._order_reads: dict[Node, tuple[Node, Shape]] = {}  # the element of each such order
         self.nests_windows = False
-        self.stacked_windows: set[Node] = set()  # reductions of windows, which windows then read
+        self.has_stacked_windows = False  # whether any read the results of others
         self._table = NodeTable()
         self._traced: dict[tuple[Node, Shape], Node] = {}
         self._indices: dict[

@@ -157,8 +157,8 @@ class MoveTracer(ElementTracer):
     def _require_cheap_taps(self, tensor: Node) -> None:
         """Windows of other windows' results may be nested instead, which repeats their work."""
         sums = [x for x in walk([tensor]) if isinstance(x.primitive, Reduce)]
-        is_stacked = bool(sums) and all(map(_follows_windows, sums))
-        self.stacked_windows.update(sums[-1:] * is_stacked)
+        is_stacked = bool(sums) and all(map(_is_of_first_windows, sums))
+        self.has_stacked_windows |= is_stacked
         if not (is_stacked and self.nests_windows):
             self._require_cheap(tensor)
 
@@ -183,5 +183,7 @@ class MoveTracer(ElementTracer):
         return ZERO if last == ZERO else self._symbol(nearest, tensor, axis, may_drop=True), gap
 
 
-def _follows_windows(node: Node) -> bool:
-    return any(isinstance(each.primitive, movement.Windows) for each in walk([node]))
+def _is_of_first_windows(reduction: Node) -> bool:
+    """Only those are nested, since they leave the most, and each further level multiplies taps."""
+    steps = {type(each.primitive) for each in walk(reduction.operands)}
+    return Reduce not in steps and movement.Windows in steps

@@ -100,6 +100,11 @@ def bytes_read(stage: TiledStage) -> tuple[Size, Size, Size]:
     )
 
 
+def workspace_bytes(stage: TiledStage) -> Size:
+    memories = (x for x in (*stage.reads, *stage.writes) if x.role == "workspace")
+    return total({memory.name: memory.byte_count for memory in memories}.values())
+
+
 def cost_of(routine: Routine, stage: TiledStage, rates: Rates) -> Cost:
     cost = _Adder(routine, stage.streams, rates).cost
     return replace(cost, demands={turns: x for turns, x in cost.demands.items() if x != Demand()})

@@ -45,8 +45,11 @@ def test_rows_that_stay_in_the_buffer(interpret, monkeypatch, formula, size):
     assert interpret(text, tier="fused", seeds=range(6))
 
 
+TALLYING = functools.partial(compiled, structure=Structure(has_tallies=True))
+
+
 def with_tallies(program, target):
-    levels = compiled(program, target, Structure(has_tallies=True))
+    levels = TALLYING(program, target)
     (stage,) = (x for x in levels.schedules if any(store.operation for store in x.stores))
     assert not all(store.operation for store in stage.stores)
     return rescheduled(levels, stage, every_schedule(stage, target.arch))
@@ -105,13 +108,18 @@ def test_windows_of_windows_in_one_stage(interpret, monkeypatch):
     assert interpret(text, seeds=range(4))
 
 
+def test_tallies_of_the_same_terms_along_different_axes(interpret, monkeypatch):
+    monkeypatch.setattr(interpreted, "compiled", TALLYING)
+    results = "output y: f32[M] = sum(x * x, 1)", "output z: f32[K] = sum(x * x, 0)"
+    assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])
+
+
 def test_a_lone_core_with_a_tally_waits_for_no_other(interpret, monkeypatch):
     def on_one_core_first(kernel, *rest, drawn=interpreted.tilings_for):
         first, *later = drawn(kernel, *rest)
         return [replace(first, teams=1, parts=1), *(replace(x, teams=2, parts=1) for x in later)]
 
-    tallying = functools.partial(compiled, structure=Structure(has_tallies=True))
-    monkeypatch.setattr(interpreted, "compiled", tallying)
+    monkeypatch.setattr(interpreted, "compiled", TALLYING)
     monkeypatch.setattr(interpreted, "tilings_for", on_one_core_first)
     results = "output y: f32[M, K] = x * 2", "output z: f32[K] = sum(x, 0) + 1"
     assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])

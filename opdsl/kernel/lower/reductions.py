@@ -106,7 +106,7 @@ class Reductions(Sweeps):
     def _of_tile(
         self, operation: str, terms: Node, over: Sequence[str], axes: frozenset[str]
     ) -> Node:
-        if (key := (operation, terms, self.code.block)) not in self._partials:
+        if (key := (operation, terms, axes, self.code.block)) not in self._partials:
             self._partials[key] = self._reduced(operation, terms, over, axes)
         return self._partials[key]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from opdsl.ir.nodes import Node
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.ascendc import holes, host  # noqa: F401  (the frame of a hole)
@@ -18,7 +17,17 @@ from opdsl.kernel.lengths import with_shape_reports
 from opdsl.kernel.loops.holes import Hole
 from opdsl.kernel.loops.indices import by_variable, is_known_to_host, substituted
 from opdsl.kernel.loops.narrowing import MOST_POSITION
-from opdsl.kernel.loops.nest import Access, Delegated, Pipeline, Read, Stage, leaves_of, names_of
+from opdsl.kernel.loops.nest import (
+    Access,
+    Delegated,
+    Pipeline,
+    Read,
+    Repeat,
+    Stage,
+    Step,
+    leaves_of,
+    names_of,
+)
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.staging import memory_of
 from opdsl.kernel.pipeline import Compilation, compiled
@@ -164,17 +173,32 @@ def _checks(program: Program, levels: Compilation, stages: Sequence[Stage]) -> I
                 yield bound(
                     [stage.extents[x] for x in stage.axes if x in axes], MOST_ITEMS, _TOO_MANY
                 )
-        for node in (x for x in stage.elements if isinstance(x.primitive, Read)):
-            yield from _tables_checks(node, stage, levels.limits)
+    yield from _gathers_checks(levels.steps, levels.limits)
     for memory in levels.tiles.workspaces:
         yield bound(memory.shape or (ONE,), MOST_ITEMS, _TOO_MANY)
 
 
-def _tables_checks(node: Node, stage: Stage, limits: Mapping[str, Size]) -> Iterator[Check]:
+def _gathers_checks(
+    steps: Sequence[Step], limits: Mapping[str, Size], turns: Sequence[Size] = ()
+) -> Iterator[Check]:
+    """`turns` are those of the loops around the steps."""
+    for step in steps:
+        if isinstance(step, Repeat):
+            count = step.count if type(step) is Repeat else None
+            own = [count] if isinstance(count, Size) and is_known_to_host(count) else []
+            yield from _gathers_checks(step.test + step.body, limits, [*turns, *own])
+        elif isinstance(step, Stage):
+            for node in step.elements:
+                if isinstance(read := node.primitive, Read):
+                    counts = (step.extents[x] for x in step.axes if x in step.free[node])
+                    yield from _tables_checks(read, [*turns, *counts], limits)
+
+
+def _tables_checks(
+    read: Read, counts: Sequence[Size], limits: Mapping[str, Size]
+) -> Iterator[Check]:
     """No index is in the range of an empty table, and the spec does not skip these."""
-    read = node.primitive
-    assert isinstance(read, Read)
-    extents = (substituted(stage.extents[x], limits) for x in stage.axes if x in stage.free[node])
+    extents = (substituted(count, limits) for count in counts)
     is_idle = "".join(f" || {cpp.size(x)} == 0" for x in extents if not x.is_at_least(1))
     for limit in read.limits:
         if not limit.is_at_least(1) and is_known_to_host(limit) and limit not in read.unsure:

@@ -39,6 +39,14 @@ def test_the_host_takes_an_empty_table(tmp_path):
     assert opdsl.run_spec(opdsl.SpecText(text[:-1] + cases), tmp_path)
 
 
+@pytest.mark.sweep
+def test_the_host_takes_a_loop_over_no_rows(tmp_path):
+    text = """op t { dim S = 0; input x: f32[S, 9]; input first: f32[9]
+      h = first; repeat S as t { h = h * x[t] - max(h) }
+      output y: f32[9] = h }"""
+    assert opdsl.run_spec(opdsl.SpecText(text), tmp_path)
+
+
 def test_a_sort_that_is_stored_transposed_has_a_routine_for_a_small_buffer(interpret):
     text = """op t { dim A = 9, B = 33; input x: i8[A, B]
       output y: i8[...] as transposed = cast(argsort(abs(x), 1) % 9, i8) }"""

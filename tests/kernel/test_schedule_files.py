@@ -224,9 +224,8 @@ SHORT_LINES = opdsl.SpecText("""op short_lines {
 }""")
 
 
-@pytest.mark.parametrize(
-    "T", ["f16", *(pytest.param(x, marks=pytest.mark.sweep) for x in ("i8", "i64"))]
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("T", ["f16", "i8", "i64"])
 def test_short_lines_that_are_copied_as_one_give_the_right_results(workdir, monkeypatch, T):
     results = list(verdicts_of_every_schedule(SHORT_LINES, Path("cases"), {"T": T}, monkeypatch))
     assert any(schedule.joins_lines for schedule, _ in results)

@@ -44,6 +44,8 @@ class _Tally:
 
 
 class Tallies(Reductions):
+    _tallies: dict[Store, _Tally]  # while the jobs are written
+
     @contextmanager
     def around_jobs(self) -> Iterator[None]:
         self._tallies = {x: self._begun(x) for x in self.stage.stores if x.operation}

@@ -44,7 +44,7 @@ inline float RoundedToF16(long double value) { return RoundedTo(10, 15, value); 
 inline float RoundedToBf16(long double value) { return RoundedTo(7, 127, value); }
 
 template <typename T>
-T Saturated(long double whole)
+T Clamped(long double whole)
 {
     using Limits = std::numeric_limits<T>;
     if (std::isnan(whole)) {

@@ -25,7 +25,7 @@ _LOGIC = {"&": "({} && {})", "|": "({} || {})", "^": "({} != {})", "invert": "!{
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _SAME_NAME = "abs floor ceil trunc rint sqrt exp expm1 log log1p log2 log10 erf erfc lgamma"
 _EXTREMES = {"maximum": "Greater<{T}>({0}, {1})", "minimum": "Lesser<{T}>({0}, {1})"}
-_OF_THE_HEADER = re.compile(r"RoundedTo|BitsOf|Greater<|Lesser<|Saturated<|FloatMod|WrappedPower")
+_OF_THE_HEADER = re.compile(r"RoundedTo|BitsOf|Greater<|Lesser<|Clamped<|FloatMod|WrappedPower")
 _FLOAT_ARITHMETIC = {
     **{symbol: f"({{}} {symbol} {{}})" for symbol in "+-*/"},
     **{name: f"std::{name}({{}})" for name in (*_SAME_NAME.split(), *_CIRCULAR)},
@@ -108,7 +108,7 @@ def _step(node: Node, operands: list[str], attr: Callable[[str], str]) -> str | 
         case Cast(round=mode, saturate=True) if _is_whole_bytes(dtype) and mode is not Rounding.ODD:
             is_float = node.operands[0].dtype.is_float
             whole = f"std::{mode.value}({operands[0]})" if is_float else operands[0]
-            return f"Saturated<{cpp.scalar(dtype)}>({whole})"
+            return f"Clamped<{cpp.scalar(dtype)}>({whole})"
         case Bitcast() if node.operands[0].dtype is F32:
             return _as(dtype, f"BitsOf({operands[0]})")
         case Elementwise(symbol):

@@ -44,9 +44,9 @@ def folded(stage: Stage, tracer: Tracer) -> Stage:
 def _with_copies(store: Store, stage: Stage) -> Store:
     """A short last axis that only repeats a value is no loop."""
     (value, *others), bits = store.values, store.access.memory.dtype.bits
-    for axis in (
-        sorted({*store.axes} - stage.free[value]) if not (others or store.operation) else ()
-    ):
+    if others or store.operation:
+        return store
+    for axis in sorted({*store.axes} - stage.free[value]):
         count = stage.extents[axis].constant or BLOCK_BYTES * 8
         is_short = bits >= 8 and count * bits <= BLOCK_BYTES * 8
         if is_short and stage.free[value] and store.access.stride(axis) == ONE:

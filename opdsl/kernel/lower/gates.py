@@ -83,9 +83,7 @@ class _Finder:
             case Elementwise("+"), _ if erf := self._only_beside_one(node, "erf"):
                 scale, x = _scaled(*erf.operands)
                 return _by_fit(_OF_ERF, -scale, x)
-            case Elementwise("+"), _ if (tanh := _beside_one(node, "tanh")) and self._uses[
-                tanh
-            ] == 1:
+            case Elementwise("+"), _ if tanh := self._only_beside_one(node, "tanh"):
                 scale, x = _scaled(*tanh.operands)
                 return _Gate(2, call("exp", Term(x) * (-2 * scale)) + 1)
             case Elementwise("*"), _ if (parts := _scaled(node))[0] == 0.5:

@@ -294,9 +294,8 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
             return False
     for access in (store.access for store in stage.stores if store.operation):
         axes = axes_in(access.address)
-        if (along := schedule.column_of(axes) or schedule.row_of(axes)) and access.stride(
-            along
-        ) != ONE:
+        along = schedule.column_of(axes) or schedule.row_of(axes)
+        if along and access.stride(along) != ONE:
             return False
     for node in stage.elements:
         match node.primitive:

@@ -330,6 +330,11 @@ def test_statistics_in_one_pass(interpret, function, rows):
     assert interpret(text, tier="fused", seeds=(1, 3))
 
 
+def test_a_sum_of_distances_that_may_be_exact_takes_no_pivot():
+    text = spec("input x: f32[2, 300]", "output y: f32[2] = sum(x - max(x, 1, true), 1)")
+    assert "one pass takes all" not in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+
+
 @pytest.mark.parametrize(("dtype", "axis"), [("f16", 1), ("f32", 0), ("i32", 1)])
 def test_the_place_of_an_extreme_in_one_pass(interpret, dtype, axis):
     text = spec(

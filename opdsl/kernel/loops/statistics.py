@@ -112,7 +112,9 @@ def _early(node: Node, stage: Stage) -> Early | None:
     centre = None
     is_sum = step.operation == "+" and node.dtype is F32
     if is_sum and gap.primitive == Elementwise("-") and gap.dtype in (F16, F32):
-        term, centre = gap.operands if is_statistic(gap.operands[1]) else (term, None)
+        # A pivot for powers rounds, where a sum about any other centre than a mean may be exact.
+        may_move = function == "exp" or _is_scaled(gap.operands[1])
+        term, centre = gap.operands if may_move and is_statistic(gap.operands[1]) else (term, None)
     guessed: dict[Node, Node] = {}
     guesses = []
     for each in walk([term], lambda x: x.operands if depths[x] and not is_statistic(x) else ()):
@@ -131,6 +133,11 @@ def _early(node: Node, stage: Stage) -> Early | None:
     ):
         return None
     return Early(guessed[term], (*guesses,), function if centre else None, centre)
+
+
+def _is_scaled(statistic: Node) -> bool:
+    steps = walk([statistic], lambda x: () if isinstance(x.primitive, Reduction) else x.operands)
+    return any(x.primitive in (Elementwise("/"), Elementwise("*")) for x in steps)
 
 
 def _function_of(term: Node) -> tuple[Function, Node]:

@@ -164,8 +164,10 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
     tensors = named_tensors(steps, stager).values() if structure.stored else ()
     if stager.keep(each for each in tensors if each.name in structure.stored):
         steps = stager.steps()
-    linings, direct = stager.linings(steps), steps
-    steps = [y for x in direct for y in (linings[x].steps if x in linings else [x])]
+    may_stay = structure.has_residents and target.arch.meets
+    joined = with_residents(steps, stager.tracer.facts) if may_stay else steps
+    linings = stager.linings([x for x in joined if not isinstance(x, Resident)])
+    steps = [y for x in steps for y in (linings[x].steps if x in linings else [x])]
     schedules: dict[Stage, list[Schedule]] = {}
     stages: dict[Unit, TiledStage] = {}
     called: dict[Stage, Stage] = {}
@@ -180,7 +182,7 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
             stages[step] = replace(stage, delegated=step, ways=ways)
     for lining in linings.values():
         stages[lining] = _in_place_of(lining, stages, stager, settings)
-    plain = _with_residents(direct, stages, stager, settings) if structure.has_residents else direct
+    plain = _with_residents(joined, stages, stager, settings)
     runs = [run if isinstance(run, Resident) else linings.get(run, run) for run in plain]
     derived = {name: value for name, (value, _) in stager.tracer.facts.derived.items()}
     limits = {name: limit for name, (_, limit) in stager.tracer.facts.derived.items()}
@@ -218,14 +220,14 @@ def _in_place_of(
 
 
 def _with_residents(
-    steps: Sequence[Step],
+    runs: Sequence[Step | Resident],
     stages: dict[Unit, TiledStage],
     stager: Stager,
     settings: Settings,
 ) -> Iterator[Step | Resident]:
     """Adds to `stages` one for each run of steps that can stay in the unified buffer."""
     target, facts = stager.target, stager.tracer.facts
-    for run in with_residents(steps, facts) if target.arch.meets else steps:
+    for run in runs:
         if isinstance(run, Resident):
             layouts = [False, *[True] * pays_to_interleave(run, target.arch)]
             try:

@@ -35,6 +35,17 @@ def test_a_loop_that_reduces(interpret, turns):
     assert interpret(text, seeds=[RESIDENT, STAGED, INTERLEAVED])
 
 
+def test_a_gather_across_its_lines_before_a_loop(interpret):
+    text = spec(
+        "input x: f32[B, M, N]",
+        "input at: i32[B, M, N] ~ integers(0, M)",
+        "h = take_along(x, at, 1)",
+        "repeat 2 { h = h - max(h, 1, true) }",
+        "output y: f32[B, M, N] = h",
+    )
+    assert interpret(text, seeds=[RESIDENT, STAGED])
+
+
 @pytest.mark.parametrize("dtype", ["i8", *sweeps("i64", "bf16")])
 def test_reductions_along_two_axes_with_a_gather_and_positions(interpret, dtype):
     text = spec(

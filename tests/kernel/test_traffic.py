@@ -114,6 +114,17 @@ def test_tallies_of_the_same_terms_along_different_axes(interpret, monkeypatch):
     assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])
 
 
+def test_a_tally_of_a_scatter_across_its_lines(interpret, monkeypatch):
+    monkeypatch.setattr(interpreted, "compiled", TALLYING)
+    text = spec(
+        "input x: f32[M, K]",
+        "input at: i32[M, K] ~ integers(0, M)",
+        "output y: f32[M, K] = scatter(x, x * 2, at, 0)",
+        "output z: f32[K] = max(y, 0)",
+    )
+    assert interpret(text, seeds=[0])
+
+
 def test_a_lone_core_with_a_tally_waits_for_no_other(interpret, monkeypatch):
     def on_one_core_first(kernel, *rest, drawn=interpreted.tilings_for):
         first, *later = drawn(kernel, *rest)

@@ -45,7 +45,9 @@ def lined(step: Step, tracer: Tracer, fresh_name: Callable[[str], str]) -> Lined
     place, along = found
     lines = tuple(x for x in step.outer if x not in along)
     across = {x for x in lines if step.stores[0].access.stride(x) == ONE}
-    are_plain = all(len(x.values) == 1 and x.axes == step.outer for x in step.stores)
+    are_plain = all(
+        len(x.values) == 1 and x.axes == step.outer and not x.operation for x in step.stores
+    )
     are_bytes = all(memory.dtype.bits >= 8 for memory in (*step.reads, *step.writes))
     is_across = across & step.free[place] and along[-1] in step.free[place]
     if not (is_across and are_plain and are_bytes):

@@ -137,3 +137,12 @@ def test_no_pipe_is_busy_for_longer_than_the_kernel_takes():
     }""")
     x, grad = (empty(1, *x, dtype=np.float16) for x in [(32, 2002, 32), (64, 2000, 30)])
     assert max(opdsl.load(spec).estimate(x, grad).pipes.values()) <= 1
+
+
+@pytest.mark.sweep
+def test_a_core_that_must_renew_the_places_that_it_holds_sets_the_time(tmp_path):
+    spec, sizes = "cann_bench/resize_bilinear", {"C": 8, "H": 256, "W": 256}
+    options = {"settings": sizes | {"output_size": [384, 384]}, "arch": 3510}
+    (estimate,) = opdsl.estimate_spec(spec, **options)
+    (case,) = opdsl.run_spec(spec, tmp_path, profile=True, **options).cases
+    assert estimate.microseconds == pytest.approx(case.timeline.microseconds, rel=0.15)

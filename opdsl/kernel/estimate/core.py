@@ -55,7 +55,7 @@ class Core(Control):
         # For each pipe: when it may start its next statement, and when its last is complete.
         self._free, self._done = [0.0] * len(Pipe), [0.0] * len(Pipe)
         self._served = [0.0]
-        self._after_load = 0.0  # the cycles of all that has followed the latest
+        self._after_load = 0.0  # the cycles of all that has followed the latest load
         self._effort, self._is_opening = Effort(), True
         self._cold: Collection[str] = ()
         self._bypassing: Collection[str] = ()

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
-from opdsl.ir.sizes import Size
+from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.estimate.control import Action, Control, sources_of
 from opdsl.kernel.estimate.core import Core, Effort, Key
 from opdsl.kernel.estimate.formulas import stand_in_of
@@ -30,6 +31,7 @@ from opdsl.kernel.tile.statements import (
 )
 
 _SAMPLED_CUBES = 3
+_TILES = "$tiles_"  # the counts of tiles along the axes, from the outermost in
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,8 @@ class Phases(Control):
         for effort, cores in zip(efforts, sampled.values(), strict=True):
             for key, amount in effort.traffic.items():
                 traffic[key] += amount * cores
+        for at in _crossing_cores(task, core.variables):
+            efforts.append(core.effort(variables | {str(CORE): at}, cold, task.bypassing))
         return Part(stage, task, max(efforts, key=lambda each: each.cycles), traffic)
 
     def _group_ends(self, step: object) -> dict[str, Callable[[int], int]]:
@@ -157,6 +161,20 @@ class Phases(Control):
         self.assumptions["the groups are of equal size"] = None
         place = Place(step.ends.memory.name, step.ends.memory.dtype)
         return {stand_in_of(place): lambda at: (at % groups + 1) * count // groups}
+
+
+def _crossing_cores(task: Task, variables: Mapping[str, Any]) -> list[int]:
+    """One whose jobs cross into the next tile of an outer axis, so that it renews what it holds."""
+    if not any(isinstance(x, If) and x.besides != ZERO for x in statements_in(task.routine.body)):
+        return []
+    teams, parts, inner = task.variables[str(TEAMS)], task.variables[str(PARTS)], task.jobs
+    shares = list(enumerate(pairwise(task.jobs * team // teams for team in range(teams + 1))))
+    for tiles in [x for name, x in variables.items() if name.startswith(_TILES) and x > 1]:
+        if (inner := inner // tiles) <= 1:
+            break
+        if crossing := [(b - a, team) for team, (a, b) in shares if a // inner < (b - 1) // inner]:
+            return [max(crossing)[1] * parts]
+    return []
 
 
 def _sampled_cores(task: Task) -> dict[int, float]:

@@ -59,6 +59,21 @@ def test_two_tensors_with_the_same_elements_both_get_their_lines_whole(interpret
     assert interpret(spec(*inputs, f"output y: f32[K] = {value}"), seeds=range(2))
 
 
+def test_sorted_terms_that_are_written_out_three_times(interpret):
+    ranked = "take_along(cast(h, f32), argsort(x, 1, true), 1)"
+    terms = f"where((arange(K) > arange(K)[:, none]) & ({ranked} > 0), down, 2)"
+    text = spec(
+        "dim K = 9",
+        "input x: f32[K, K]",
+        "input h: f16[K, K]",
+        f"down = sort({ranked}, 0)",
+        f"output a: f32[K, K] = {terms} + x",
+        f"output b: f32[K] = sum({terms}, 0)",
+        f"output c: f32[K] = sum({terms}, 0)",
+    )
+    assert interpret(text, seeds=[0])
+
+
 @pytest.mark.parametrize("value", ["argsort(wide)", "bitcast(max_pool(wide, [2, 3]), i32)"])
 def test_a_widening_that_saturates_is_not_passed_over(interpret, value):
     text = spec(

@@ -88,8 +88,9 @@ class ElementTracer:
         else:
             found = self._through(node.primitive, node, index)
         found.name = found.name or node.name
-        # Two tensors may have the same elements, and to keep one does not spare the other's loop.
-        if self.origins.setdefault(found, node) in self.kept and nest.takes_a_loop(found):
+        # Two tensors may have the same elements, and to keep one does not keep the other.
+        is_read = isinstance(found.primitive, Read)
+        if self.origins.setdefault(found, node) in self.kept and not is_read:
             self.origins[found] = node
         return found
 

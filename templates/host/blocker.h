@@ -31,7 +31,7 @@ struct BlockRules {
     int64_t rounds;                       // the most parts of the terms that a core may take; 0 if they are not shared out
     int64_t band;                         // the blocks, one under another, that share a tile of B; 0 if L1 can keep no operand
     int64_t addedRun;                     // the elements whose parts one Mmad adds up; 0 for a row of a block
-    BlockPins pins = {};
+    BlockPins pins;
 };
 
 // Times are in cycles, and speeds in bytes a cycle.

@@ -121,8 +121,8 @@ def _best(routine: CubeRoutine) -> str:
     rules = f"{height.granule}, {width.granule}, {height.most}"
     rules += f", /* rounds */ {routine.rounds}, /* band */ {routine.band}"
     rules += f", /* addedRun */ {routine.added_run}"
-    if any(pins := BlockPins.of(routine)):
-        rules += f", /* pins */ {{{', '.join(map(str, pins))}}}"
+    pins = BlockPins.of(routine)
+    rules += f", /* pins */ {{{', '.join(map(str, pins)) * any(pins)}}}"
     return f"blocker.Best({{{', '.join(f'{{{x}}}' for x in loads)}}}, {{{rules}}})"
 
 

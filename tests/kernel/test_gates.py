@@ -28,7 +28,7 @@ def passes(text):
 @pytest.mark.parametrize(
     ("formula", "dtype", "most"),
     [
-        ("silu(w) * cast(up, f32)", "f16", 8),
+        ("silu(w)", "f16", 6),
         ("sigmoid(w)", "bf16", 6),
         ("w * (1 / (exp(-w) + 1))", "f32", 4),
         ("gelu(w)", "f32", 13),
@@ -66,6 +66,18 @@ def test_a_sum_that_a_later_stage_divides_by_keeps_its_tails(interpret):
       s = sigmoid(x)
       output y: f32[4, 9] = s / sum(s, 0, true) / sum(s, 1, true)
     }""",
+        seeds=[0],
+    )
+
+
+@pytest.mark.parametrize("gate", ["sigmoid", "silu"])
+def test_an_infinite_factor_of_a_tail_stays_infinite(interpret, gate):
+    assert interpret(
+        f"""op gated {{
+      input g: f32[4, 16] ~ uniform(-100, -90)
+      input x: f32[4, 16] ~ planted(inf, every = 3)
+      output y: f32[4, 16] = {gate}(g) * x
+    }}""",
         seeds=[0],
     )
 

@@ -155,14 +155,28 @@ def _by_its_sign(top: Node, decay: Node) -> Node | None:
     return None
 
 
+def _sources(stage: Stage) -> dict[Node, frozenset[Node]]:
+    """For each element, the data and settings that it follows from."""
+    found: dict[Node, frozenset[Node]] = {}
+    for node in stage.elements:
+        is_source = not (node.operands or isinstance(node.primitive, Constant))
+        own = frozenset([node] if is_source or isinstance(node.primitive, Read) else [])
+        found[node] = own.union(*(found[x] for x in node.operands))
+    return found
+
+
 def _magnified(stage: Stage) -> set[Node]:
     """The elements in which even a tiny value counts, as for a logarithm or a comparison."""
     # A later stage may divide by a sum.
     kept = (y for x in stage.stores if x.access.memory.role == "workspace" for y in x.values)
     found = {x for x in kept if isinstance(x.primitive, Reduction)}
+    sources = _sources(stage)
     for node in reversed(stage.elements):
         match None if node in found else node.primitive:
-            case Elementwise("+" | "-" | "*" | "negative") | Reduction("+") | Where() | Cast():
+            case Elementwise("*") if node.dtype.is_float:
+                # Other data may be infinite, and would then make NaN of a tail that became 0.
+                found.update(x for x in node.operands if sources[x] != sources[node])
+            case Elementwise("+" | "-" | "negative") | Reduction("+") | Where() | Cast():
                 floats = node.dtype.is_float
                 found.update(x for x in node.operands if not (floats and x.dtype.is_float))
             case Elementwise("/") if not stage.free[node.operands[1]]:

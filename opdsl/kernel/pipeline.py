@@ -168,6 +168,7 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
     joined = with_residents(steps, stager.tracer.facts) if may_stay else steps
     linings = stager.linings([x for x in joined if not isinstance(x, Resident)])
     steps = [y for x in steps for y in (linings[x].steps if x in linings else [x])]
+    stager.tracer.facts.read_back = {memory.name for step in steps for memory in step.reads}
     schedules: dict[Stage, list[Schedule]] = {}
     stages: dict[Unit, TiledStage] = {}
     called: dict[Stage, Stage] = {}

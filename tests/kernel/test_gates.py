@@ -30,6 +30,8 @@ def passes(text):
     [
         ("silu(w)", "f16", 6),
         ("sigmoid(w)", "bf16", 6),
+        ("silu(w) * cast(up, f32)", "f16", 9),
+        ("log(sigmoid(w))", "f32", 5),
         ("w * (1 / (exp(-w) + 1))", "f32", 4),
         ("gelu(w)", "f32", 13),
         ("gelu(w, tanh)", "f32", 8),
@@ -48,9 +50,9 @@ def test_a_gate_takes_few_passes_and_stays_within_its_bounds(interpret, formula,
 @pytest.mark.parametrize(
     ("formula", "kept"),
     [
-        ("log(sigmoid(w))", "where"),
-        ("up / sigmoid(w)", "where"),
-        ("sigmoid(w) / exp(w)", "where"),
+        ("log(sigmoid(w))", "minimum"),
+        ("up / sigmoid(w)", "minimum"),
+        ("sigmoid(w) / exp(w)", "minimum"),
         ("erfc(w) * up", "erfc"),
         ("log(-gelu(w))", "erfc"),
     ],
@@ -70,13 +72,27 @@ def test_a_sum_that_a_later_stage_divides_by_keeps_its_tails(interpret):
     )
 
 
-@pytest.mark.parametrize("gate", ["sigmoid", "silu"])
-def test_an_infinite_factor_of_a_tail_stays_infinite(interpret, gate):
+@pytest.mark.parametrize(
+    ("formula", "tail"),
+    [
+        ("silu(g) * x", "-100, -90"),
+        ("sigmoid(g) * inf", "-100, -90"),
+        ("sigmoid(g) * exp(-g)", "-100, -90"),
+        ("sigmoid(clip(-x, -95, 95)) * -x", "-100, -90"),
+        ("sum(sigmoid(g - x), 1, true) * (g - x)", "-100, -90"),
+        ("gelu(g) * exp(-9 * g)", "-14, -11"),
+        ("(1 + tanh(g)) * exp(-9 * g)", "-14, -11"),
+        ("matmul(gelu(g), transposed(x), f32)", "-14, -11"),
+        ("matmul(shown, transposed(x), f32)", "-100, -90"),
+    ],
+)
+def test_an_infinite_factor_meets_the_tail_that_the_spec_has(interpret, formula, tail):
     assert interpret(
         f"""op gated {{
-      input g: f32[4, 16] ~ uniform(-100, -90)
+      input g: f32[4, 16] ~ uniform({tail})
       input x: f32[4, 16] ~ planted(inf, every = 3)
-      output y: f32[4, 16] = {gate}(g) * x
+      output shown: f32[4, 16] = sigmoid(g - 1)
+      output y: f32[...] = {formula}
     }}""",
         seeds=[0],
     )

@@ -1,4 +1,4 @@
-"""What a spec's requirements say of its sizes, beyond what their polynomials show."""
+"""What holds throughout a kernel, above all what the spec's requirements say of its sizes."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ class Facts:
         self._equal: dict[Size, Size] = {}
         self._solved: dict[Opaque, Size] = {}
         self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
+        self.read_back: set[str] = set()  # the memories that steps read, once those are settled
         self._dims = program.dims
         self.simplest = functools.cache(self._simplest)
         self.is_natural = functools.cache(self._is_natural)

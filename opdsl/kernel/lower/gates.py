@@ -1,23 +1,27 @@
 """Gates, which rise smoothly from 0, as `top / (1 + exp(power))`.
 
 That form needs no choice between the tails and no call of the math library, and its division also
-serves for the product with what is gated.
+serves for the product with what is gated. But it ends a tail early, so a sigmoid whose tail counts
+is `e / (e + 1)` with `e = exp(x)`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
-from opdsl.kernel.loops.nest import Read, Reduction, Stage
+from opdsl.kernel.loops.nest import Read, Stage
 from opdsl.kernel.loops.tensors import uses_in
 from opdsl.kernel.lower.graph import number_in
-from opdsl.kernel.lower.terms import Term, call
+from opdsl.kernel.lower.tails import Tails
+from opdsl.kernel.lower.terms import Term, call, minimum
 from opdsl.numerics.dtypes import BF16, F16, F32, I16
 
 _MOST_SCALE = 16  # that may go into a fit's coefficients, and leave them far from f32's limits
+_SATURATED = 20  # from here on, a sigmoid is 1 in f32
 
 
 class _Gate(NamedTuple):
@@ -41,17 +45,17 @@ _OF_ERF = _Fit(3.05154218, 0.1122761552, -60.11568821, 8.877647357, 75.63761316)
 _OF_ERFC = _Fit(3.108782823, 0.1087202337, -69.23548026, 9.241764335, 81.25876995)
 
 
-def cheaper_gates(stage: Stage) -> dict[Node, Node]:
+def cheaper_gates(stage: Stage, read_back: Collection[str]) -> dict[Node, Node]:
     """What to compute in the place of some elements."""
-    finder = _Finder(stage)
+    finder = _Finder(stage, Tails(stage, read_back))
     forms = {x: finder.form_of(x) for x in stage.elements if x.dtype is F32}
     return {x: form.node for x, form in forms.items() if form is not None}
 
 
 class _Finder:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, tails: Tails) -> None:
         self._uses = uses_in([value for store in stage.stores for value in store.values])
-        self._free, self._magnified = stage.free, _magnified(stage)
+        self._free, self._tails = stage.free, tails
 
     def form_of(self, node: Node) -> Term | None:
         if gate := self._gate(node):
@@ -61,6 +65,9 @@ class _Finder:
                 return self._negated(x)
             case Elementwise("*"), (a, b):
                 return self._gated(a, b) or self._gated(b, a)
+            case Elementwise("/"), _ if z := _under_sigmoid(node):
+                rise = call("exp", minimum(Term(z), _SATURATED))
+                return rise / (rise + 1)
         return None
 
     def _gated(self, factor: Node, node: Node) -> Term | None:
@@ -74,31 +81,32 @@ class _Finder:
         return quotient if gate.top == 1 else quotient * gate.top
 
     def _gate(self, node: Node, gated: Node | None = None) -> _Gate | None:
-        if node in self._magnified:
-            return None
+        def is_free(argument: Node) -> bool:
+            return self._tails.may_move(node, argument)
+
         match node.primitive, node.operands:
-            case Elementwise("erfc"), (z,) if _scaled(z)[1] is gated:
-                # An erfc alone keeps its far tail, since that is what it is called for.
-                return _by_fit(_OF_ERFC, *_scaled(z))
-            case Elementwise("+"), _ if erf := self._only_beside_one(node, "erf"):
-                scale, x = _scaled(*erf.operands)
+            # An erfc alone keeps its far tail, since that is what it is called for.
+            case Elementwise("erfc"), (x,) if _scaled(x)[1] is gated and is_free(x):
+                return _by_fit(_OF_ERFC, *_scaled(x))
+            case Elementwise("+"), _ if (z := self._only_beside_one(node, "erf")) and is_free(z):
+                scale, x = _scaled(z)
                 return _by_fit(_OF_ERF, -scale, x)
-            case Elementwise("+"), _ if tanh := self._only_beside_one(node, "tanh"):
-                scale, x = _scaled(*tanh.operands)
+            case Elementwise("+"), _ if (z := self._only_beside_one(node, "tanh")) and is_free(z):
+                scale, x = _scaled(z)
                 return _Gate(2, call("exp", Term(x) * (-2 * scale)) + 1)
             case Elementwise("*"), _ if (parts := _scaled(node))[0] == 0.5:
                 whole = self._gate(parts[1], gated) if self._uses[parts[1]] == 1 else None
                 return whole and whole._replace(top=whole.top / 2)
-            case Elementwise("/"), (top, divisor) if decay := _beside_one(divisor, "exp"):
-                if number_in(top) == 1:
-                    return _Gate(1, Term(divisor)) if gated else None
-                if own := _by_its_sign(top, decay):
-                    return _Gate(1, call("exp", self._negated(own, uses=2) or -Term(own)) + 1)
+            case Elementwise("/"), (top, divisor) if number_in(top) == 1:
+                return _Gate(1, Term(divisor)) if gated and _beside_one(divisor, "exp") else None
+            case Elementwise("/"), _ if (z := _under_sigmoid(node)) and is_free(z):
+                return _Gate(1, call("exp", self._negated(z, uses=2) or -Term(z)) + 1)
         return None
 
     def _only_beside_one(self, node: Node, operation: str) -> Node | None:
+        """The argument of that operation, if nothing else needs its result."""
         term = _beside_one(node, operation)
-        return term if term and self._uses[term] == 1 else None
+        return term.operands[0] if term and self._uses[term] == 1 else None
 
     def _negated(self, x: Node, uses: int = 1) -> Term | None:
         """If that takes less than a pass over f32s, and nothing needs `x` beyond those `uses`."""
@@ -142,9 +150,11 @@ def _beside_one(node: Node, operation: str) -> Node | None:
     return None
 
 
-def _by_its_sign(top: Node, decay: Node) -> Node | None:
-    """The x for which `decay` is exp(-|x|), and `top` is that below 0 and 1 above."""
-    match decay.operands, top.primitive, top.operands:
+def _under_sigmoid(quotient: Node) -> Node | None:
+    """The x for which it divides by 1 + exp(-|x|): that exponential below 0, and 1 above."""
+    top, divisor = quotient.operands
+    decay = _beside_one(divisor, "exp")
+    match decay and decay.operands, top.primitive, top.operands:
         case (
             (Node(Elementwise("negative"), (Node(Elementwise("abs"), (x,)),)),),
             Where(),
@@ -153,34 +163,3 @@ def _by_its_sign(top: Node, decay: Node) -> Node | None:
             below, above = (a, b) if "<" in relation else (b, a)
             return x if below is decay and number_in(above) == 1 else None
     return None
-
-
-def _sources(stage: Stage) -> dict[Node, frozenset[Node]]:
-    """For each element, the data and settings that it follows from."""
-    found: dict[Node, frozenset[Node]] = {}
-    for node in stage.elements:
-        is_source = not (node.operands or isinstance(node.primitive, Constant))
-        own = frozenset([node] if is_source or isinstance(node.primitive, Read) else [])
-        found[node] = own.union(*(found[x] for x in node.operands))
-    return found
-
-
-def _magnified(stage: Stage) -> set[Node]:
-    """The elements in which even a tiny value counts, as for a logarithm or a comparison."""
-    # A later stage may divide by a sum.
-    kept = (y for x in stage.stores if x.access.memory.role == "workspace" for y in x.values)
-    found = {x for x in kept if isinstance(x.primitive, Reduction)}
-    sources = _sources(stage)
-    for node in reversed(stage.elements):
-        match None if node in found else node.primitive:
-            case Elementwise("*") if node.dtype.is_float:
-                # Other data may be infinite, and would then make NaN of a tail that became 0.
-                found.update(x for x in node.operands if sources[x] != sources[node])
-            case Elementwise("+" | "-" | "negative") | Reduction("+") | Where() | Cast():
-                floats = node.dtype.is_float
-                found.update(x for x in node.operands if not (floats and x.dtype.is_float))
-            case Elementwise("/") if not stage.free[node.operands[1]]:
-                found.add(node.operands[1])
-            case _:
-                found.update(node.operands)
-    return found

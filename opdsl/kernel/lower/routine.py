@@ -124,7 +124,7 @@ class _Writer:
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
-        self._gates = cheaper_gates(stage)
+        self._gates = cheaper_gates(stage, facts.read_back)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
     def write(self) -> None:

@@ -16,13 +16,12 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
     const int64_t tileRows = tiles.size[0], tileCols = tiles.size[1], teams = tiles.teams, core = AscendC::GetBlockIdx();
     Buffers ub(pipe, tiles);
     auto gateLocal = ub.Take<float>(tileCols * tileRows);
-    auto work4Local = ub.Take<float>(tileCols * tileRows);
+    auto work6Local = ub.Take<float>(tileCols * tileRows);
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto x2Local = ub.Take<half>(tileCols * tileRows), x2Spare = ub.Twin(x2Local);
     ub.Take<uint8_t>(256);  // so that the rest starts in other banks
-    auto work6Local = ub.Take<float>(tileCols * tileRows);
-    auto maskLocal = ub.Take<uint8_t>(tileCols * tileRows, /* bits */ 1);
+    auto work5Local = ub.Take<float>(tileCols * tileRows);
 
     const int64_t tiles_M = CeilDiv(t.dim_M, tileRows);
     const int64_t tiles_i1 = CeilDiv(t.dim_K / 2, tileCols);
@@ -42,24 +41,19 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR yAddress, const Tiling& t)
         Await<AscendC::HardEvent::MTE2_V>();
         AscendC::Cast(gateLocal, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);  // gate
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::CompareScalar(maskLocal, gateLocal, 0.0f, AscendC::CMPMODE::LT, WholeRepeats(rows * tileCols));
-        AscendC::Abs(work6Local, gateLocal, rows * tileCols);
+        AscendC::Mins(work5Local, gateLocal, 20.0f, rows * tileCols);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Muls(work6Local, work6Local, -1.0f, rows * tileCols);
+        AscendC::Exp(work5Local, work5Local, rows * tileCols);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Exp(work6Local, work6Local, rows * tileCols);  // decay
+        AscendC::Adds(work6Local, work5Local, 1.0f, rows * tileCols);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Select(work4Local, maskLocal, work6Local, 1.0f, AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE, rows * tileCols);
+        AscendC::Div(work5Local, work5Local, work6Local, rows * tileCols);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Adds(work6Local, work6Local, 1.0f, rows * tileCols);
+        AscendC::Mul(gateLocal, gateLocal, work5Local, rows * tileCols);
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Div(work6Local, work4Local, work6Local, rows * tileCols);
+        AscendC::Cast(work5Local, x2Local, AscendC::RoundMode::CAST_NONE, rows * tileCols);  // up
         AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Mul(gateLocal, gateLocal, work6Local, rows * tileCols);
-        AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Cast(work6Local, x2Local, AscendC::RoundMode::CAST_NONE, rows * tileCols);  // up
-        AscendC::PipeBarrier<PIPE_V>();
-        AscendC::Mul(gateLocal, gateLocal, work6Local, rows * tileCols);
+        AscendC::Mul(gateLocal, gateLocal, work5Local, rows * tileCols);
         ub.Flip(yLocal, ySpare);
         AscendC::PipeBarrier<PIPE_V>();
         AscendC::Cast(yLocal, gateLocal, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y

@@ -12,6 +12,7 @@ from opdsl.ir.primitives.elementwise import broadcast_shape
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.movement import Broadcast
+from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.loops.tensors import made
 
@@ -82,6 +83,8 @@ def iterated(
     changing, operands = set(given), list(given.values())
 
     def inside(node: Node) -> Node:
+        if _is_integer_number(node):
+            return node
         if node not in inner:
             inner[node] = element(Parameter(len(operands)), node.dtype)
             operands.append(node)
@@ -100,3 +103,11 @@ def iterated(
             return None
     results, test = tuple(map(inside, step)), condition and inside(condition)
     return [made(Iterated(results, test, index, usual), *operands) for index in range(len(step))]
+
+
+def _is_integer_number(node: Node) -> bool:
+    """Such a one stays in the step, where the rules for loops of integers can see it."""
+    match node.primitive:
+        case Constant((int(),)):
+            return node.dtype.is_integer and not node.shape
+    return False

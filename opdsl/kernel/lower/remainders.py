@@ -10,32 +10,29 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from opdsl.ir.nodes import Node, walk
+from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
+from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.iterating import Usual
 from opdsl.kernel.loops.nest import element
-from opdsl.kernel.lower.integers import SMALL, roughly, small_fmod
-from opdsl.kernel.lower.terms import Term, maximum, minimum, repeated, where
+from opdsl.kernel.lower.graph import number_in
+from opdsl.kernel.lower.integers import SMALL, roughly, small_fmod, small_quotient
+from opdsl.kernel.lower.terms import Term, constant, maximum, minimum, repeated, where
 from opdsl.numerics.dtypes import BOOL, F32, I32, DType
 
 _PREMISE = "a loop of remainders takes 14 turns, as Euclid's does on numbers up to 1,000"
-_ON_INTEGERS, _IN_FLOATS = Usual(0, _PREMISE), Usual(14, _PREMISE)
+# The floats take two turns between tests, and some before the first, since a test is half a turn.
+_UNTESTED = 6
+_ON_INTEGERS, _IN_FLOATS = Usual(0, _PREMISE), Usual((14 - _UNTESTED) // 2, _PREMISE)
+_TINY = 2.0**-26  # it changes no whole f32 but 0
 
-
-def _modulo(a: Term, b: Term) -> Term:
-    rest = small_fmod(a, b)
-    return where(rest * b < 0, rest + b, rest)
-
-
-_REMAINDERS = {"fmod": small_fmod, "%": _modulo}
-_OPERATIONS: dict[str, Callable[..., Term]] = {
-    **_REMAINDERS,
-    "minimum": minimum,
-    "maximum": maximum,
-    "abs": abs,
-}
+_Remainder = Callable[[Term, Term], Term]
+_Turn = Callable[..., Sequence[Term]]
+_REMAINDERS = (Elementwise("fmod"), Elementwise("%"))
+_OPERATIONS: dict[str, Callable[..., Term]] = {"minimum": minimum, "maximum": maximum, "abs": abs}
 
 
 @functools.lru_cache(maxsize=64)  # so that all results of a loop come from the same formulas
@@ -45,44 +42,109 @@ def recipe(
     """The results of an `Iterated`, as formulas in its operands. None for any other loop."""
     if not condition or not all(x.dtype.is_integer for x in step):
         return None
-    nodes = walk(roots := [*step, condition])
-    divides = any(x.primitive == Elementwise(name) for x in nodes for name in _REMAINDERS)
-    if not (divides and all(map(_never_grows, nodes))):
+    nodes = walk([*step, condition])
+    if not (any(x.primitive in _REMAINDERS for x in nodes) and all(map(_never_grows, nodes))):
         return None
     count, *given = (Term(element(Parameter(place), x)) for place, x in enumerate(dtypes))
     starts, fixed = given[: len(step)], given[len(step) :]
 
-    def is_small(*variables: Term) -> Term:
-        sizes = (abs(roughly(x)) for x in (*variables, *fixed) if x.dtype.is_integer)
-        return functools.reduce(maximum, sizes) < SMALL
+    def finished(floats: Sequence[Term], *masks: Term) -> list[Term]:
+        finals = _in_floats(step, condition, count, floats, [*map(_as_float, fixed)], masks)
+        return [_as_integer(final, x.dtype) for final, x in zip(finals, starts, strict=True)]
 
-    def on_integers(*variables: Term) -> list[Term]:
-        return _given(roots, [count, *variables, *fixed])
+    if all(x.dtype.bits < 32 for x in nodes):
+        return finished([*map(roughly, starts)])
 
-    def in_floats(*variables: Term) -> list[Term]:
-        return _given(roots, [count, *variables, *map(_as_float, fixed)])
+    # Each variable is carried as an integer, and then roughly as a float.
+    def is_small(floats: Sequence[Term]) -> Term:
+        others = (roughly(x) for x in fixed if x.dtype.is_integer)
+        return functools.reduce(maximum, map(abs, (*floats, *others))) < SMALL
 
-    def finished(first: Sequence[Term], *masks: Term) -> list[Term]:
-        finals = repeated(
+    def goes_on(*both: Term) -> Term:
+        (holds,) = _given([condition], [count, *both[: len(step)], *fixed])
+        return holds & ~is_small(both[len(step) :])
+
+    def turn(*both: Term) -> list[Term]:
+        nexts = _given(step, [count, *both[: len(step)], *fixed])
+        return [*nexts, *map(roughly, nexts)]
+
+    both = repeated(count, goes_on, turn, *starts, *(x.to(F32) for x in starts), usual=_ON_INTEGERS)
+    reached, floats = both[: len(step)], both[len(step) :]
+    finals = finished(floats, is_taken := is_small(floats))  # any other element is done
+    return [where(is_taken, final, x) for final, x in zip(finals, reached, strict=True)]
+
+
+def _in_floats(
+    step: Sequence[Node],
+    condition: Node,
+    count: Term,
+    firsts: Sequence[Term],
+    fixed: Sequence[Term],
+    masks: Sequence[Term],
+) -> list[Term]:
+    """The last values of the elements for which all the masks hold."""
+
+    def holds(*x: Term) -> Term:
+        return _given([condition], [count, *x, *fixed])[0]
+
+    def finals(goes_on: Callable[..., Term], turn: _Turn) -> list[Term]:
+        def twice(*x: Term) -> Sequence[Term]:
+            return turn(*turn(*x))
+
+        return repeated(
             count,
-            lambda *x: functools.reduce(operator.and_, masks, in_floats(*x)[-1]),
-            lambda *x: in_floats(*x)[:-1],
-            *map(_as_float, first),
+            lambda *x: functools.reduce(operator.and_, masks, goes_on(*x)),
+            twice,
+            *repeated(_UNTESTED // 2, None, twice, *firsts),
             usual=_IN_FLOATS,
         )
-        return [_as_integer(final, x.dtype) for final, x in zip(finals, first, strict=True)]
 
-    if all(x.dtype.bits < 32 for x in given):
-        return finished(starts)
-    reached = repeated(
-        count,
-        lambda *x: on_integers(*x)[-1] & ~is_small(*x),
-        lambda *x: on_integers(*x)[:-1],
-        *starts,
-        usual=_ON_INTEGERS,
+    if not (free := _unguarded(step, condition)):
+        return finals(holds, lambda *x: _given(step, [count, *x, *fixed]))
+    a, b = finals(
+        lambda a, b: ~(~holds(a, b) | ~holds(b, a)),
+        lambda *x: _given(free, [count, *x, *fixed], _rest_or_dividend),
     )
-    finals = finished(reached, is_taken := is_small(*reached))  # any other element is done
-    return [where(is_taken, final, x) for final, x in zip(finals, reached, strict=True)]
+    is_swapped = holds(a, b)
+    return [where(is_swapped, b, a), where(is_swapped, a, b)]
+
+
+def _unguarded(step: Sequence[Node], condition: Node) -> list[Node] | None:
+    """The turn of an element that goes on, if it would only swap the variables of one that is done.
+
+    All elements can then take that turn, without the choices that keep some as they are.
+    """
+    if condition.primitive != Compare("!=") or len(step) != 2:
+        return None
+    tested, bound = condition.operands
+    variables = [Parameter(1), Parameter(2)]
+    if tested.primitive not in variables or number_in(bound) != 0:
+        return None
+    new: dict[Node, Node] = {}
+    for node in walk(step):
+        new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
+        match node.primitive, node.operands:
+            case Where(), (Node(Compare("!=" | "==" as relation), (x, zero)), a, b):
+                if x is tested and number_in(zero) == 0:
+                    new[node] = new[a if relation == "!=" else b]
+            case primitive, (_, divisor) if primitive in _REMAINDERS and divisor is not tested:
+                return None  # it might be 0 in an element that goes on
+    free = [new[x] for x in step]
+    swaps = ([_with_zero(x, zero) for x in free] == variables[::-1] for zero in variables)
+    return free if all(swaps) else None
+
+
+def _with_zero(node: Node, zero: Parameter) -> Primitive | None:
+    """The variable that a formula equals where one is 0, with `_rest_or_dividend` as remainder."""
+    if node.primitive in _REMAINDERS:
+        a, b = (_with_zero(x, zero) for x in node.operands)
+        return a if zero in (a, b) else None
+    return node.primitive if isinstance(node.primitive, Parameter) else None
+
+
+def _rest_or_dividend(a: Term, b: Term) -> Term:
+    """As `small_fmod`, but a divisor of 0 leaves the dividend, which takes no choice."""
+    return a - small_quotient(a, b + _TINY) * b
 
 
 def _never_grows(node: Node) -> bool:
@@ -91,30 +153,44 @@ def _never_grows(node: Node) -> bool:
     match node.primitive:
         case Parameter(place):
             return place > 0  # the first is the turn's number
+        case Constant():
+            return abs(number_in(node) or 0) < SMALL
         case Elementwise("abs"):  # that of a short dtype's lowest value wraps
             return node.dtype.bits >= 32
         case Elementwise(operation):
-            return node.dtype is BOOL or operation in _OPERATIONS
+            return node.dtype is BOOL or operation in _OPERATIONS or node.primitive in _REMAINDERS
     return isinstance(node.primitive, Compare | Where)
 
 
 def _as_float(x: Term) -> Term:
-    return x if x.dtype is BOOL else roughly(x)
+    if x.dtype is BOOL:
+        return x
+    return roughly(x) if x.number is None else constant(x.number, F32)
 
 
 def _as_integer(x: Term, dtype: DType) -> Term:
     return x.to(I32).exactly(dtype) if dtype.bits >= 32 else x.exactly(dtype)
 
 
-def _given(roots: Sequence[Node], arguments: Sequence[Term]) -> list[Term]:
-    """Formulas with these for their parameters. An f32 may stand for an integer."""
+def _given(
+    roots: Sequence[Node], arguments: Sequence[Term], fmod: _Remainder = small_fmod
+) -> list[Term]:
+    """Formulas with these for their parameters. F32s may stand for all the integers."""
     new: dict[Node, Term] = {}
+    has_floats = any(x.dtype is F32 for x in arguments)
     for node in walk(roots):
         operands = [new[x] for x in node.operands]
-        is_float = node.dtype is not BOOL and any(x.dtype is F32 for x in operands)
+        is_float = has_floats and node.dtype is not BOOL
         match node.primitive:
             case Parameter(place):
                 new[node] = arguments[place]
+            case Constant():
+                new[node] = _as_float(Term(node)) if is_float else Term(node)
+            case Elementwise("fmod") if is_float:
+                new[node] = fmod(*operands)
+            case Elementwise("%") if is_float:
+                rest, divisor = fmod(*operands), operands[1]
+                new[node] = where(rest * divisor < 0, rest + divisor, rest)
             case Elementwise(operation) if is_float:
                 new[node] = _OPERATIONS[operation](*operands)
             case primitive:

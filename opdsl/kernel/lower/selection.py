@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node, Primitive
+from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import smaller, substituted
@@ -224,9 +224,22 @@ class Selector(Placer):
             code.block.values[loop.turn, None] = Register(str(turn), I64)
             code.block.values |= {(x, form): y for x, y in zip(loop.variables, views, strict=True)}
             if loop.goes_on:
-                with code.only_if(self.holds_nowhere(loop.goes_on, form)):
+                with code.only_if(self._holds_nowhere(loop.goes_on, form, loop.variables)):
                     code.emit(tile.Leave())
-            self._assign_together(views, loop.step, form, self.count(node, form))
+            done = self._assign_in_order(views, loop, form)
+            self._assign_together(views[done:], loop.step[done:], form, self.count(node, form))
+
+    def _assign_in_order(self, targets: Sequence[View], loop: values.Looped, form: Form) -> int:
+        """Those first variables of which the later ones need only the new value. Gives how many."""
+        known = set[Node]()
+        for place, (old, new) in enumerate(zip(loop.variables, loop.step, strict=True)):
+            known.add(new)
+            needed = walk(loop.step[place + 1 :], lambda x: () if x in known else x.operands)
+            if old in needed or self.last_step(new, form) is not new:
+                return place
+            self.assign(targets[place], new, form)
+            self.code.block.values[new, form] = targets[place]
+        return len(targets)
 
     def _assign_together(
         self, targets: Sequence[View], nodes: Sequence[Node], form: Form, count: Size
@@ -320,21 +333,28 @@ class Selector(Placer):
         if form == self.graph.form_of(schedule.order):
             self.slow_steps.append(_described(step.primitive, node))
 
-    def compressed(self, mask: Node, form: Form, count: Size) -> tuple[View, Size]:
-        """The lanes among the first `count` in which a mask holds, and how many those are."""
-        lanes, bits = (self.vector(x, form) for x in (self.graph.flat_lanes(form), mask))
+    def compressed(
+        self, mask: Node, form: Form, count: Size, words: Node | None = None
+    ) -> tuple[View, Size]:
+        """The first `count` lanes, or their `words`, where a mask holds, and how many those are."""
+        lanes, bits = (self.vector(x, form) for x in (words or self.graph.flat_lanes(form), mask))
         hits, found = self.buffer("hits", I32, form), self.code.let("found", ZERO)
         self.code.emit(tile.Compress(hits, Register(str(found), I64), lanes, bits, count))
         return hits, found
 
-    def holds_nowhere(self, mask: Node, form: Form) -> Formula:
+    def _holds_nowhere(self, mask: Node, form: Form, at_hand: Sequence[Node]) -> Formula:
+        """Only the count of the hits matters, so any words at hand save a buffer of lanes."""
         graph = self.graph
         if not graph.forms[mask]:
             return inverse(self.scalar(mask))
         count = self.count(mask, form)
         if form.pitch == TILE_COLS and (column := graph.schedule.column_of(graph.axes[mask])):
-            mask = graph.apply("&", mask, graph.is_column(column))
-        return holds(self.compressed(mask, form, count)[1], "==", 0)
+            if form.runs == ONE:
+                count = self.code.size(values.count_of(column))
+            else:
+                mask = graph.apply("&", mask, graph.is_column(column))
+        words = next((graph.as_integer(x) for x in at_hand if x.dtype.bits == 32), None)
+        return holds(self.compressed(mask, form, count, words)[1], "==", 0)
 
     def is_below(self, x: Node, form: Form, limit: float) -> Formula:
         """Whether all of this tile's f32s are. A NaN is not."""

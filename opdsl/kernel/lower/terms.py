@@ -164,7 +164,7 @@ def with_sign(magnitude: Term, x: Term) -> Term:
 
 def repeated(
     most: Term | int,
-    goes_on: Callable[..., Term],
+    goes_on: Callable[..., Term] | None,
     turn: Callable[..., Sequence[Term]],
     *first: Term,
     usual: Usual = USUAL,
@@ -173,6 +173,7 @@ def repeated(
     starts = [most if isinstance(most, Term) else constant(most, I64), *first]
     given = {element(Parameter(place), x.dtype): x.node for place, x in enumerate(starts)}
     _, *variables = map(Term, given)
-    results = iterated(given, [x.node for x in turn(*variables)], goes_on(*variables).node, usual)
+    condition = goes_on(*variables).node if goes_on else None
+    results = iterated(given, [x.node for x in turn(*variables)], condition, usual)
     assert results
     return list(map(Term, results))

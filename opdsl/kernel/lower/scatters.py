@@ -160,7 +160,7 @@ class Scatters(Reductions):
         step, turns = code.constant("ids", most), ceil_div(rows, most * parts)
         with code.counting("listed", rows, part * step, step * parts, turns) as start:
             length = code.let("length", smaller(most, rows - start))
-            at = self._within(self._listed(ids, source, start, length, form), span, form)
+            at = self._within(self._held_ids(ids, source, start, length, form, turns), span, form)
             hits, found = selector.compressed(self._is_inside(at, span), form, length)
             places, even = selector.vector(at), ceil_div(most * TILE_ROWS, larger(segments, 1))
             found = code.expecting("hits", found, even := smaller(even, most))
@@ -206,6 +206,20 @@ class Scatters(Reductions):
                 operands = [new.get(x) or self.legal(x) for x in step.operands]
                 new[step] = legal(self.graph, step.primitive, step.dtype, operands)
         return new.get(value) or self.legal(value)
+
+    def _held_ids(
+        self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form, turns: Size
+    ) -> Node:
+        """If they are the same for all jobs and take one turn, a core reads them only once."""
+        code = self.code
+        if self.stage.free[ids[-1]] != {axis} or code.block.scope.parent is not code.tile_scope:
+            return self._listed(ids, axis, start, length, form)
+        held = self._variable("ids", I32, form, frozenset(), is_held=True)
+        is_first, are_many = holds(Size.of("$job"), "==", code.own_jobs[0]), smaller(turns - 1, 1)
+        is_due = Formula("|", BOOL, (is_first, holds(are_many, ">", 0)))
+        with code.only_if(is_due, are_many):
+            self._set([held], [self._listed(ids, axis, start, length, form)])
+        return self._get(held)
 
     def _listed(
         self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form

@@ -73,7 +73,7 @@ class Size(metaclass=_Interned):
     def of(value: Size | Factor | int) -> Size:
         return value if isinstance(value, Size) else _of(value)
 
-    @property
+    @functools.cached_property
     def constant(self) -> int | None:
         if not self.terms:
             return 0
@@ -198,8 +198,12 @@ def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
     for factors, n in terms:
         factors = tuple(sorted(factors, key=str)) if len(factors) > 1 else factors
         totals[factors] = totals.get(factors, 0) + n
-    in_order = sorted(totals.items(), key=lambda term: list(map(str, term[0])))
-    return Size(tuple(term for term in in_order if term[1]))
+    return Size(tuple([(x, totals[x]) for x in sorted(totals, key=_texts) if totals[x]]))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _texts(factors: Product) -> list[str]:
+    return list(map(str, factors))
 
 
 ZERO, ONE = Size.of(0), Size.of(1)
@@ -221,6 +225,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return functools.reduce(operator.mul, compact(tuple(sizes)), ONE)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def ceil_div(size: Size, divisor: Size | int) -> Size:
     """Exact where it provably can be, which keeps a size that is padded twice simple."""
     return size // divisor if size % divisor == ZERO else (size + divisor - 1) // divisor

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, permutations, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from opdsl.ir.sizes import ZERO
 from opdsl.kernel.ascendc.calls import favour_of, first_in
@@ -61,7 +62,7 @@ class Price(NamedTuple):
 WORTH_OF_STREAMING, MOST_TRAFFIC, _LEAST_BALANCE = 1.6, 1.1, 0.86
 _MOST_FOR_REREADING = 0.2
 _LONG_TILE, _LINE_ELEMENTS = 4096, 256
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED, _MOST_PRICES = 4096, 50_000
 _TURN_OF_A_BUFFER = 40  # cycles
 _LARGE_BYTES = 9e5
 _TEAMS, _PARTS, _DEPTH = map(str, (TEAMS, PARTS, DEPTH))
@@ -90,6 +91,16 @@ def _shares(tiles: Tiles, steps: int, extents: Iterable[int]) -> tuple[float, fl
     return even, filled
 
 
+def _copy(rates: HostRates, size: int, runs: int, gap: int, raggedness: int) -> tuple[float, ...]:
+    """Its cycles, and the bytes that it copies, asks for, wastes, and takes if it bypasses L2."""
+    size, runs = (size, runs) if gap else (size * runs, 1)
+    extra, unit = rates.ragged_bytes if raggedness else 0, rates.bypass_unit
+    run = max(size + extra, BLOCK_BYTES)
+    each = max(rates.least_run, rates.between_runs + run / rates.port_speed)
+    sizes = run, size, min(extra, size), run + (unit if size % unit else 0)
+    return max(rates.least_copy, runs * each), *(runs * x for x in sizes)
+
+
 class Pricing:
     """A routine's formulas, as the host's `Plan` has them."""
 
@@ -110,6 +121,14 @@ class Pricing:
             *self._cost.sizes,
         )
         self._lengths = [len(x) for x in (*self._cost.tiles, *self._cost.demands)]
+        self._copy = functools.cache(functools.partial(_copy, rates))
+        self._kinds = tuple(
+            (x.flips, x.meetings, tuple((copy.way, alike) for copy, alike in x.copies.items()))
+            for x in self._cost.demands.values()
+        )
+        formulas = self.room, self._values, len(self._cost.tiles), *self._lengths, self._kinds
+        others = rates, routine.sizes, routine.pins, self.call
+        self.key = formulas, others  # routines that are alike in these have the same prices
 
     def price(
         self, variables: Mapping[str, int], tiles: Tiles, jobs: int, room: int, is_possible: bool
@@ -122,23 +141,19 @@ class Pricing:
         turns = max([1.0, *counts[: len(cost.tiles)]])
         computing = calls = flips = meetings = wasted = streamed = 0.0
         copying, copied, asked = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0]
-        for count, demand in zip(counts[len(cost.tiles) :], cost.demands.values(), strict=True):
+        demands = zip(counts[len(cost.tiles) :], self._kinds, strict=True)
+        for count, (own_flips, own_meetings, copies) in demands:
             computing += count * next(values) / CYCLE
-            calls, flips = calls + count * next(values), flips + count * demand.flips
-            meetings += count * demand.meetings
-            for copy, alike in demand.copies.items():
-                size, runs, gap, raggedness = islice(values, 4)
-                size, runs = (size, runs) if gap else (size * runs, 1)
-                times, extra = count * alike, rates.ragged_bytes if raggedness else 0
-                run, is_store = max(size + extra, BLOCK_BYTES), copy.way == "Store"
-                each = max(rates.least_run, rates.between_runs + run / rates.port_speed)
-                copying[is_store] += times * max(rates.least_copy, runs * each)
-                copied[is_store] += times * runs * run
-                asked[is_store] += times * runs * size
-                wasted += 0 if is_store else times * runs * min(extra, size)
-                if copy.way == "Stream":
-                    unit = rates.bypass_unit
-                    streamed += times * runs * (run + (unit if size % unit else 0))
+            calls, flips = calls + count * next(values), flips + count * own_flips
+            meetings += count * own_meetings
+            for way, alike in copies:
+                cycles, whole, size, waste, bypassing = self._copy(*islice(values, 4))
+                times, is_store = count * alike, way == "Store"
+                copying[is_store] += times * cycles
+                copied[is_store] += times * whole
+                asked[is_store] += times * size
+                wasted += 0 if is_store else times * waste
+                streamed += times * bypassing if way == "Stream" else 0
         sharers, pins = (
             1.0 * tiles.parts * jobs / max(_ceil(jobs, tiles.teams), 1),
             self.routine.pins,
@@ -195,6 +210,9 @@ class Pricing:
         return stored * max(loaded + stored - self._rates.l2_bytes, 0) / max(loaded + stored, 1)
 
 
+_Prices: TypeAlias = dict[Hashable, Price]  # by all of `Tiles` but the routine
+
+
 class Tilings:
     """It remembers what it has worked out, for the kernels that have routines in common."""
 
@@ -202,19 +220,23 @@ class Tilings:
         self.target = target
         self._pricings: dict[tuple[int, HostRates], Pricing] = {}  # each keeps its routine alive
         self._bests: dict[Hashable, Choice | None] = {}
+        self._prices: dict[Hashable, _Prices] = {}
 
     def choice(
         self, kernel: TiledKernel, stage: TiledStage, dims: Mapping[str, int], cores: int
     ) -> Choice | None:
         rates, best = host_rates(kernel, self.target.arch), None
-        key: Hashable = (*dims.items(), cores)
+        key: Hashable = (case := (*dims.items(), cores))
         if len(self._bests) > _MOST_REMEMBERED:
             self._bests.clear()
+        if sum(map(len, self._prices.values())) > _MOST_PRICES:
+            self._prices.clear()
         for number, routine in enumerate(stage.routines):
             if not (pricing := self._pricings.get(own := (id(routine), rates))):
                 pricing = self._pricings[own] = Pricing(routine, stage, self.target, rates)
             if (key := (key, own)) not in self._bests:
-                self._bests[key] = _Search(pricing, number, dims, best).among(cores)
+                prices = self._prices.setdefault((pricing.key, case), {})
+                self._bests[key] = _Search(pricing, number, dims, best, prices).among(cores)
             best = self._bests[key]
         if not best:
             return None
@@ -224,13 +246,18 @@ class Tilings:
 
 class _Search:
     def __init__(
-        self, pricing: Pricing, number: int, dims: Mapping[str, int], best: Choice | None
+        self,
+        pricing: Pricing,
+        number: int,
+        dims: Mapping[str, int],
+        best: Choice | None,
+        prices: _Prices,
     ) -> None:
         self._pricing, self._number, self._best = pricing, number, best
         self._variables, self._room = dict(dims), pricing.most_bytes
         self._sizes = pricing.routine.sizes
         self._extents = [size.extent.evaluate(dims) for size in self._sizes]
-        self._prices: dict[Tiles, Price] = {}
+        self._prices = prices
 
     def among(self, cores: int) -> Choice | None:
         axes, may_share = range(len(self._sizes)), self._pricing.routine.exchanged != ZERO
@@ -267,14 +294,12 @@ class _Search:
         return jobs, size, min(naturals) >= 0
 
     def _price_of(self, tiles: Tiles) -> Price:
-        if price := self._prices.get(tiles):
-            return price
-        jobs, size, is_possible = self._room_of(tiles)
-        price = self._pricing.price(self._variables, tiles, jobs, size, is_possible)
-        self._prices[tiles] = price
+        if not (price := self._prices.get(tiles[:-1])):
+            price = self._pricing.price(self._variables, tiles, *self._room_of(tiles))
+            self._prices[tiles[:-1]] = price
         best = self._best and self._best.price
         is_better = not best or price.cycles - best.cycles < price.favour - best.favour
-        if is_possible and size <= self._room and is_better:
+        if is_better and price.is_possible and price.bytes <= self._room:
             self._best = Choice(tiles, price)
         return price
 
@@ -315,7 +340,11 @@ class _Search:
             trial, size, tried = self._cut(tiles, axis, 2 * tiles.sizes[axis]), 0, 0
             while trial.sizes[axis] != size:
                 is_smaller = trial.sizes[axis] < tiles.sizes[axis]
-                if is_smaller or trial in self._prices or self._room_of(trial)[1] <= self._room:
+                if (
+                    is_smaller
+                    or trial[:-1] in self._prices
+                    or self._room_of(trial)[1] <= self._room
+                ):
                     own = self._price_of(trial)
                     if own.bytes <= self._room and own.cycles < price.cycles:
                         tiles, price = trial, own

@@ -113,24 +113,36 @@ def cost_of(routine: Routine, stage: TiledStage, rates: Rates) -> Cost:
 class _Adder:
     def __init__(self, routine: Routine, streams: Collection[str], rates: Rates) -> None:
         self._routine, self._streams, self._rates = routine, streams, rates
+        self._typicals: dict[Size, Size] = {}  # until more is known
         self._whole = {"$rows": Size.of("$tileRows"), "$cols": Size.of("$tileCols")}
         self._known = {size.name for size in routine.sizes} | {str(TEAMS), str(PARTS)}
         self._steps: dict[str, Size] = {}  # of the variables that count whole tiles
         self.cost = Cost(defaultdict(Demand), [])
+        # How often each size counts. To add them up one by one would make a polynomial for each.
+        self._computing = defaultdict[Turns, Counter[Size]](Counter)
+        self._calls = defaultdict[Turns, Counter[Size]](Counter)
         self._add(routine.body, ())
+        for turns, demand in self.cost.demands.items():
+            demand.computing = total(x * n for x, n in self._computing[turns].items())
+            demand.calls = total(x * n for x, n in self._calls[turns].items())
 
     def _is_known(self, size: Size) -> bool:
         return all(name[0] != "$" or name in self._known for name in size.dims)
 
     def _typical(self, size: Size) -> Size:
-        size = substituted(size, self._whole)
-        return substituted(size, {x: ONE for x in size.dims - self._known if x[0] == "$"})
+        if size not in self._typicals:
+            own = substituted(size, self._whole)
+            unknown = {x: ONE for x in own.dims - self._known if x[0] == "$"}
+            self._typicals[size] = substituted(own, unknown)
+        return self._typicals[size]
 
     def _add(self, body: Body, turns: Turns) -> None:
         for statement in body:
             if isinstance(statement, Let):
+                count = len(self._whole)
                 self._note(statement.name, statement.expected or statement.value)
-            self._price(statement, self.cost.demands[turns])
+                self._typicals = self._typicals if len(self._whole) == count else {}
+            self._price(statement, turns)
             if isinstance(statement, For | If):
                 expected = self._typical(statement.expected)
                 inner = (*turns, expected) if expected != ONE else turns
@@ -160,17 +172,18 @@ class _Adder:
             case Size(((factors, _),)):
                 self._steps.update((name, Size.of(x)) for x in factors if x in self._known)
 
-    def _price(self, statement: Statement, demand: Demand) -> None:
+    def _price(self, statement: Statement, turns: Turns) -> None:
+        demand, computing = self.cost.demands[turns], self._computing[turns]
         rates, work = self._rates, work_of(statement, self._rates)
         cycles = accesses_of(statement) * rates.access + self._waiting(statement)
-        demand.computing += round(cycles * CYCLE)
+        computing[ONE] += round(cycles * CYCLE)
         demand.flips += isinstance(statement, tile.Flip)
         demand.meetings += isinstance(statement, tile.Drain)  # no copy overlaps work beyond one
         if not work:
             return
-        demand.calls += self._typical(work.calls)
+        self._calls[turns][self._typical(work.calls)] += 1
         for term in work.terms:
-            demand.computing += self._typical(term.count) * round(term.usual_cycles(rates) * CYCLE)
+            computing[self._typical(term.count)] += round(term.usual_cycles(rates) * CYCLE)
         if work.window:
             demand.copies[self._copying(work.window)] += 1
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.reductions import Order
@@ -86,6 +86,7 @@ class _Pricer:
     schedule: Schedule
     stage: Stage
     extents: Mapping[str, int] | None
+    _counted: dict[frozenset[str], tuple[int, float, float]] = field(default_factory=dict)
 
     @property
     def _tiled(self) -> set[str]:
@@ -102,6 +103,9 @@ class _Pricer:
 
     def _counts(self, axes: frozenset[str]) -> tuple[int, float, float]:
         """Elements, runs and tiles."""
+        return self._counted.get(axes) or self._counted.setdefault(axes, self._count(axes))
+
+    def _count(self, axes: frozenset[str]) -> tuple[int, float, float]:
         columns = self._extent(self.schedule.column_of(axes))
         columns = min(columns, _TILE) if self.extents else columns
         rows = min(self._extent(self.schedule.row_of(axes)), max(1, _TILE // columns))

@@ -98,10 +98,12 @@ def _on_vector_unit(rates: Rates, calls: Size | int, *terms: Term) -> Work:
     return Work(Size.of(calls), (Term(Size.of(calls), rates.vector_start), *terms))
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _repeats(count: Size, bits: int) -> Size:
     return ceil_div(count, _REPEAT_BITS // bits)
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _is_above(size: Size, limit: int) -> Size:
     return smaller(larger(size - limit, 0), 1)
 
@@ -165,6 +167,7 @@ def _(step: tile.Rowwise, rates: Rates) -> Work:
     return _on_vector_unit(rates, calls, term)
 
 
+@functools.lru_cache(maxsize=1 << 10)
 def _calls_over_rows(rows: Size, whole: Size, ends: Size, bits_apart: Size) -> Size:
     """Repeats run along each row's `whole` ones, or down the rows if those are near enough."""
     is_far = _is_above(bits_apart, _MOST_REPEATS * BLOCK_BYTES * 8)

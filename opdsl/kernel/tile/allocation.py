@@ -44,8 +44,8 @@ def allocated(routine: Routine) -> Routine:
         free = [
             slot
             for slot, tenant in tenants.items()
+            if lives[tenant].end < start or (lives[tenant].end == start and tenant in replaced)
             if _has_room(routine.buffers[slot], buffer)
-            and (lives[tenant].end < start or (lives[tenant].end == start and tenant in replaced))
         ]
         ranked = ((routine.buffers[x].dtype.bits, tenants[x] not in replaced, x) for x in free)
         slots[name] = min(ranked, key=lambda each: each[:2], default=(name,))[-1]
@@ -96,7 +96,7 @@ def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:
     for name, life in lives.items():
         buffer = routine.buffers[name]
         around = [span for loop, span in loops if name in loop.buffers]
-        tiled = [span for loop, span in loops if loop.is_tiled and span in around]
+        tiled = [span for loop, span in loops if loop.is_tiled and name in loop.buffers]
         # Two copies that shared a doubled buffer within one turn would wait for each other.
         innermost = [x for x in tiled if not any(x.start < y.start < x.end for y in tiled)]
         spans = around if buffer.is_held else innermost if buffer.is_doubled else []
@@ -109,13 +109,15 @@ def _lives(routine: Routine, statements: list[Statement]) -> dict[str, _Life]:
 
 
 def _has_room(slot: Buffer, buffer: Buffer) -> bool:
+    if slot.is_doubled != buffer.is_doubled:
+        return False
+    if not slot.dtype.bits >= buffer.dtype.bits > slot.dtype.bits // 8:
+        return False
     # A small buffer must not take the place of a whole tile's, for which another would be needed.
+    if slot.count == buffer.count or "$tileCols" in slot.count.dims:
+        return slot.count == buffer.count
     is_least = (buffer.count.constant or BUFFER_STEP + 1) <= BUFFER_STEP
-    holds_it = "$tileCols" not in slot.count.dims and (
-        is_least or slot.count.is_at_least(buffer.count)
-    )
-    is_alike = (slot.count == buffer.count or holds_it) and slot.is_doubled == buffer.is_doubled
-    return is_alike and slot.dtype.bits >= buffer.dtype.bits > slot.dtype.bits // 8
+    return is_least or slot.count.is_at_least(buffer.count)
 
 
 def _may_overwrite(statement: Statement, name: str) -> set[str]:

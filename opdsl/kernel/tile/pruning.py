@@ -32,7 +32,10 @@ def _block(body: Body) -> tuple[Body, set[str]]:
 
 
 def variables_of(whole: object) -> set[str]:
-    parts = parts_of(whole)
-    names = {name for part in parts if isinstance(part, Size) for name in part.dims}
-    names |= {part.name for part in parts if isinstance(part, Register)}
+    names = set[str]()
+    for part in parts_of(whole):
+        if isinstance(part, Size):
+            names |= part.dims
+        elif isinstance(part, Register):
+            names.add(part.name)
     return {name for name in names if name[0] == "$"}

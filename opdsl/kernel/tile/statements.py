@@ -117,13 +117,13 @@ class Statement:
     @functools.cached_property
     def buffers(self) -> dict[str, None]:
         """Those that it or a statement inside it names, in order."""
-        return dict.fromkeys(x.buffer for x in self.parts if isinstance(x, View | Flip))
+        return {x.buffer: None for x in self.parts if isinstance(x, (View, Flip))}
 
     @functools.cached_property
     def read(self) -> tuple[View, ...]:
         """Leaving out any statements inside it."""
-        own = [getattr(self, name) for name in _FIELDS[type(self)] if name != "body"]
-        views = [part for part in parts_of(own) if isinstance(part, View)]
+        own = parts_of(self.condition) if isinstance(self, If) else self.parts
+        views = [] if isinstance(self, For) else [x for x in own if isinstance(x, View)]
         for view in self.written:
             views.remove(view)
         return tuple(views)
@@ -448,15 +448,17 @@ def parts_of(whole: object) -> list[object]:
 
 def _add_parts(items: Iterable[Any], found: list[object]) -> None:
     for item in items:
-        if type(item) is Size:
+        if (kind := type(item)) is Size:
             found.append(item)
+        elif kind is View or kind is Place:  # most are, and this way is the quickest
+            found += item, item.offset
         elif isinstance(item, Statement):
             found += item, *item.parts
-        elif isinstance(item, (tuple, list)):
-            _add_parts(item, found)
-        elif names := _FIELDS[type(item)]:
+        elif names := _FIELDS[kind]:
             found.append(item)
             _add_parts([getattr(item, name) for name in names], found)
+        elif isinstance(item, (tuple, list)):
+            _add_parts(item, found)
 
 
 def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
@@ -467,7 +469,9 @@ def rebuilt(whole: _Part, change: Callable[[Any], Any]) -> _Part:
         return whole if all(map(operator.is_, items, own)) else cast(_Part, tuple(items))
     changed = {}
     for name in _FIELDS[type(own)]:
-        if (new := rebuilt(old := getattr(own, name), change)) is not old:
+        old = getattr(own, name)
+        has_parts = type(old) is tuple or _FIELDS[type(old)]
+        if (new := rebuilt(old, change) if has_parts else change(old)) is not old:
             changed[name] = new
     result: _Part = change(replace(own, **changed) if changed else own)
     return result
@@ -486,12 +490,22 @@ def only_stores(statement: Statement) -> bool:
 
 
 def renamed(body: Body, names: dict[str, str]) -> Body:
+    changed = {x for x in names if names[x] != x}
+
     def change(part: object) -> object:
-        if isinstance(part, (View, Flip)) and names.get(part.buffer, part.buffer) != part.buffer:
+        if isinstance(part, (View, Flip)) and part.buffer in changed:
             return replace(part, buffer=names[part.buffer])
         return part
 
-    return rebuilt(body, change)
+    def own(statement: Statement) -> Statement:
+        if changed.isdisjoint(statement.buffers) and not isinstance(statement, Flip):
+            return statement
+        if isinstance(statement, (For, If)):
+            head = rebuilt(replace(statement, body=()), change)
+            return replace(head, body=tuple(map(own, statement.body)))
+        return rebuilt(statement, change)
+
+    return tuple(map(own, body))
 
 
 def fetched_in(body: Sequence[Statement]) -> set[str]:

@@ -7,9 +7,11 @@ beside a copy. There it holds nothing up, so that copies and arithmetic overlap.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import functools
+import operator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
 from typing import NamedTuple
 
 from opdsl.kernel.tile.cube import Feed, FeedBias, Fetch, Fixpipe, Mmad
@@ -26,9 +28,7 @@ from opdsl.kernel.tile.statements import (
     Statement,
     Store,
     Sync,
-    View,
     only_stores,
-    parts_of,
     statements_in,
 )
 
@@ -49,9 +49,10 @@ class _Accesses:
         self._rows = {pipe: at * len(pipes) for pipe, at in self._pipes.items()}
         self._of_pipe, self._row = (1 << width) - 1, (1 << width * len(pipes)) - 1
         self._each_pipe = sum(1 << at for at in self._pipes.values())
+        self._each_row = sum(1 << at for at in self._rows.values())
         pairs = sorted(product(pipes, pipes), key=lambda x: (x[0] is x[1], x[0].value, x[1].value))
         self.by_wait = [
-            (pipe, waiter, self._of_pipe << self._rows[waiter] + self._pipes[pipe])
+            (Sync(pipe, waiter), self._of_pipe << self._rows[waiter] + self._pipes[pipe])
             for pipe, waiter in pairs
         ]
 
@@ -62,9 +63,16 @@ class _Accesses:
         own = kinds << self._pipes[pipe] if pipe else kinds * self._each_pipe
         return own << self._rows[waiter] + self._buffers[buffer]
 
+    def for_all(self, kinds: int, buffer: str, pipe: Pipe | None = None) -> int:
+        """The same, for every waiter."""
+        own = kinds << self._pipes[pipe] if pipe else kinds * self._each_pipe
+        return own * self._each_row << self._buffers[buffer]
+
+    def row(self, waiter: Pipe) -> int:
+        return self._row << self._rows[waiter]
+
     def flipped(self, pending: int, buffer: str) -> int:
-        in_use = sum(self.of(self.READ | self.WRITE, buffer, waiter) for waiter in self._rows)
-        changes = (pending ^ pending >> 2) & in_use
+        changes = (pending ^ pending >> 2) & self.for_all(self.READ | self.WRITE, buffer)
         return pending ^ changes ^ changes << 2
 
     def after(self, sync: Sync, pending: int) -> int:
@@ -85,6 +93,7 @@ class _Needs(NamedTuple):
     loading: int  # of the other halves of what it loads
     storing: int  # and of what it stores
     made: int
+    of_turns: int  # the hazards for which a loop around it waits, once and before its first turn
 
 
 def synchronised(routine: Routine, orders_vectors: bool) -> Routine:
@@ -98,9 +107,14 @@ class _Synchroniser:
         inside = list(statements_in(body))
         self._pipes = {x.pipe for x in inside} | {x.before for x in inside if isinstance(x, Sync)}
         self._unordered = set() if orders_vectors else {Pipe.VECTOR}
-        buffers = {x.buffer for x in parts_of(body) if isinstance(x, View | Flip)}
+        buffers = {name for x in body for name in x.buffers}
+        buffers |= {x.buffer for x in body if isinstance(x, Flip)}
         self._accesses = _Accesses(buffers, self._pipes)
-        self._needs = {id(x): self._needs_of(x) for x in inside}
+        self._needs: dict[int, _Needs] = {}
+        for statement in reversed(inside):
+            self._needs[id(statement)] = self._needs_of(statement)
+        bodies = [body, *(x.body for x in inside if isinstance(x, For | If))]
+        self._before_loads = {(id(own), at) for own in bodies for at in _before_loads(own)}
         self._left: list[int] = []  # for each open loop, what is pending where it ends early
         self._is_among_loads = False  # inside a statement whose loads need no wait of their own
 
@@ -110,9 +124,11 @@ class _Synchroniser:
 
         def wait(hazards: int) -> None:
             nonlocal pending
-            for pipe, waiter, own in self._accesses.by_wait if hazards & pending else ():
+            if not hazards & pending:
+                return
+            for sync, own in self._accesses.by_wait:
                 if own & hazards & pending:
-                    done.append(sync := Sync(pipe, waiter))
+                    done.append(sync)
                     pending = self._accesses.after(sync, pending)
 
         for at, statement in enumerate(body):
@@ -125,7 +141,7 @@ class _Synchroniser:
             loaded |= needs.loading
             wait(needs.storing)
             wait(needs.hazards)
-            self._is_among_loads |= bool(needs.loading) or _comes_before_loads(body, at)
+            self._is_among_loads |= bool(needs.loading) or (id(body), at) in self._before_loads
             statement, pending = self._through(statement, pending | needs.made)
             self._is_among_loads = outside
             done.append(statement)
@@ -157,18 +173,31 @@ class _Synchroniser:
         return statement, pending
 
     def _needs_of(self, statement: Statement) -> _Needs:
-        of, pipe, other = self._accesses.of, statement.pipe, _Accesses.OTHER_HALF
-        waiters = [each for each in self._pipes if each is not pipe or pipe in self._unordered]
-        own = {(_Accesses.READ, x.buffer) for x in statement.read}
-        own |= {(_Accesses.WRITE, x.buffer) for x in statement.written}
-        return _Needs(
-            sum(of(*each) for each in _hazards(statement)) | self._left_by_others(statement),
-            sum(of(other, *each) for each in _loaded(statement)),
-            sum(of(other, buffer, waiter, pipe) for buffer, pipe, waiter in _stored(statement)),
-            0
-            if isinstance(statement, For | If)
-            else sum(of(*each, waiter, pipe) for each in own for waiter in waiters),
-        )
+        """Those of the statements inside it must be known."""
+        of, for_all = self._accesses.of, self._accesses.for_all
+        pipe, read, write = statement.pipe, _Accesses.READ, _Accesses.WRITE
+        hazards = made = loading = storing = 0
+        for view in statement.read:
+            hazards |= of(write, view.buffer, pipe)
+            made |= for_all(read, view.buffer, pipe)
+        for view in statement.written:
+            hazards |= of(read | write, view.buffer, pipe)
+            made |= for_all(write, view.buffer, pipe)
+        made &= -1 if pipe in self._unordered else ~self._accesses.row(pipe)
+        # A bias is fed in one turn only, and a wait before the loop would hold up the others.
+        of_turns = 0 if isinstance(statement, FeedBias) else hazards
+        if isinstance(statement, For | If):
+            inner = (self._needs[id(x)].of_turns for x in statement.body)
+            made, of_turns = 0, functools.reduce(operator.or_, inner, hazards)
+        if isinstance(statement, For):
+            flipped = {x.buffer for x in statements_in(statement.body) if isinstance(x, Flip)}
+            hazards = of_turns & ~sum(for_all(read | write, x) for x in flipped)
+            hazards |= self._left_by_others(statement)
+        if pipe is not Pipe.VECTOR:
+            other = _Accesses.OTHER_HALF
+            loading = sum(of(other, *each) for each in _loaded(statement))
+            storing = sum(of(other, name, waiter, by) for name, by, waiter in _stored(statement))
+        return _Needs(hazards, loading, storing, made, of_turns)
 
     def _left_by_others(self, statement: Statement) -> int:
         """In what a loop loads, so that each turn finds it as the turn before would leave it."""
@@ -188,12 +217,14 @@ def _loaded(statement: Statement) -> set[tuple[str, Pipe]]:
     return {(view.buffer, each.pipe) for each in copies for view in each.written}
 
 
-def _comes_before_loads(body: Body, at: int) -> bool:
-    """Of a branch, such as one that loads what stays. Its wait would hold up the loads after it."""
-    statement, later = body[at], islice(body, at + 1, None)
-    if not isinstance(statement, If) or not any(_copies(each, (Load,)) for each in later):
-        return False
-    return not any(isinstance(x, For) and x.is_tiled for x in statements_in(statement.body))
+def _before_loads(body: Body) -> Iterator[int]:
+    """Such branches as one that loads what stays. Its wait would hold up the loads after it."""
+    has_loads = False
+    for at, statement in reversed([*enumerate(body)] if If in map(type, body) else []):
+        if has_loads and isinstance(statement, If):
+            inside = statements_in(statement.body)
+            yield from [] if any(isinstance(x, For) and x.is_tiled for x in inside) else [at]
+        has_loads = has_loads or bool(_copies(statement, (Load,)))
 
 
 def _stored(statement: Statement) -> set[tuple[str, Pipe, Pipe]]:
@@ -214,15 +245,3 @@ def _copies(statement: Statement, kinds: tuple[type[Statement], ...]) -> list[St
     is_optional = isinstance(statement, If) and not all(isinstance(x, Fetch) for x in copies)
     is_optional &= not only_stores(statement)
     return [] if is_optional or len(pipes) > 1 else copies
-
-
-def _hazards(statement: Statement) -> set[tuple[int, str, Pipe]]:
-    """Of a loop, those of all its statements, so that the wait is before it, not in each turn."""
-    inside = list(statements_in([statement])) if isinstance(statement, For) else [statement]
-    flipped = {each.buffer for each in inside if isinstance(each, Flip)}
-    found = set[tuple[int, str, Pipe]]()
-    # A bias is fed in one turn only, and a wait before the loop would hold up the others.
-    for each in (x for x in inside if x is statement or not isinstance(x, FeedBias)):
-        found.update([(_Accesses.READ, x.buffer, each.pipe) for x in each.written])
-        found.update([(_Accesses.WRITE, x.buffer, each.pipe) for x in (*each.read, *each.written)])
-    return {each for each in found if each[1] not in flipped}

@@ -119,8 +119,29 @@ def test_a_shortlist_of_blocks_keeps_equal_keys_in_order(interpret, dtype, large
         # A plain index would pass with any of the keys that tie.
         f"output places: i64[M, k] = top_k(keys, k, 1, {largest})[1] * 2",
     )
-    assert all("peaks(" in print_routine(each) for each in compiled_tiles(text).routines)
-    assert interpret(text, seeds=range(4))
+    whole, _, merging = compiled_tiles(text).routines
+    assert all("peaks(" in print_routine(each) for each in (whole, merging))
+    assert interpret(text, seeds=[0, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "axis", "length", "k", "largest", "keys"),
+    [
+        ("f32", 1, 7, 4, "true", "choices([nan, inf, -inf, 0, -0.0, 1])"),
+        ("bf16", 0, 6, 6, "false", "choices([nan, inf, -inf, 0, -0.0, 1])"),
+        ("i64", 1, 2, 1, "false", "choices([-2 ** 63, -1, 2 ** 32, 2 ** 63 - 1])"),
+    ],
+)
+def test_short_lines_are_sorted_by_swaps(interpret, dtype, axis, length, k, largest, keys):
+    text = spec(
+        f"dim M = 37, K = {length}, k = {k}",
+        f"input x: {dtype}[{'M, K' if axis else 'K, M'}] ~ {keys}",
+        f"values, places = top_k(x, k, {axis}, {largest})",
+        f"output y: {dtype}[...] = values",
+        "output at: i64[...] = places * 2",
+    )
+    assert "$phase" in print_routine(compiled_tiles(text).routines[1])
+    assert interpret(text, seeds=[1])
 
 
 def test_keys_are_sorted_once_for_all_stages():

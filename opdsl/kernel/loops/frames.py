@@ -5,7 +5,7 @@ Tracing spells one as a read at the nearest place inside, and a choice between t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from opdsl.ir.nodes import Node
@@ -14,7 +14,7 @@ from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import larger
 from opdsl.kernel.loops.nest import Position, Read
-from opdsl.numerics.dtypes import BF16, F16, F32
+from opdsl.numerics.dtypes import BF16, F16, F32, DType
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ def tap_of(node: Node) -> Tap | None:
     return Tap(read, places, lengths, fill) if gaps == moved else None
 
 
-def unwidened(node: Node) -> Node:
+def unwidened(node: Node, *, narrow: Collection[DType] = (F16, BF16)) -> Node:
     is_exact = isinstance(cast := node.primitive, Cast) and not cast.loses_values(node)
-    is_widened = is_exact and node.dtype is F32 and node.operands[0].dtype in (F16, BF16)
+    is_widened = is_exact and node.dtype is F32 and node.operands[0].dtype in narrow
     return node.operands[0] if is_widened else node
 
 

@@ -186,6 +186,10 @@ def truth_of(node: Node) -> Node | None:
     return None
 
 
+def is_place(node: Node, axis: str) -> bool:
+    return node.primitive == Position(Size.of(axis))
+
+
 def takes_a_loop(node: Node) -> bool:
     return isinstance(node.primitive, Reduction | Running | Scattered | Sorted | Sieved)
 

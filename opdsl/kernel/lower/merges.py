@@ -41,7 +41,7 @@ class Lines:
     descending: bool
 
     def keys(self, words: Node, length: Node) -> Keys:
-        return Keys(words, self.key_dtype, length, self.descending)
+        return Keys(words, self.key_dtype, length, self.descending, self.kept)
 
 
 @dataclass(frozen=True)

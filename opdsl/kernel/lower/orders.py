@@ -10,11 +10,12 @@ from typing import NamedTuple
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller
+from opdsl.kernel.loops.indices import is_at_most, larger, rounded_up, smaller
 from opdsl.kernel.lower.legalising import legal
 from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import Form, Reread
+from opdsl.kernel.schedule.work import REPEAT_BLOCKS
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.statements import Formula, Number, Register, View, holds
@@ -36,6 +37,7 @@ class Keys:
     dtype: DType
     length: Node
     descending: bool
+    wanted: Size  # of each row, at most
 
 
 class Split(NamedTuple):
@@ -45,15 +47,21 @@ class Split(NamedTuple):
     holds: Size
 
 
-def shortlists(pitch: Size, kept: Size) -> Size:
+def _listed(wanted: Size, kept: Size) -> Size:
+    """The blocks of a shortlist, which fill whole repeats. It gives `kept` results."""
+    return rounded_up(larger(wanted, kept // _BLOCK), REPEAT_BLOCKS)
+
+
+def _shortlists(pitch: Size, listed: Size) -> Size:
     """1 if it is quicker to sort only the blocks that have the best keys, and else 0."""
-    return smaller(pitch // (kept * _LEAST_THINNING), 1) * (ONE - smaller(pitch % _BLOCKS_STEP, 1))
+    is_long = smaller(pitch // (listed * _LEAST_THINNING), 1)
+    return is_long * (ONE - smaller(pitch % _BLOCKS_STEP, 1))
 
 
-def shortlisted_pitch(length: Size, kept: Size) -> Size:
+def shortlisted_pitch(length: Size, wanted: Size, kept: Size) -> Size:
     """One that holds a line, and lets it have a shortlist if that pays."""
-    whole = rounded_up(length, _BLOCKS_STEP)
-    return larger(whole * shortlists(whole, kept), length)
+    whole, is_short = rounded_up(length, _BLOCKS_STEP), is_at_most(length, _BLOCKS_STEP // 2)
+    return larger(whole * _shortlists(whole, _listed(wanted, kept)) * (ONE - is_short), length)
 
 
 class Orders(Sweeps):
@@ -66,24 +74,26 @@ class Orders(Sweeps):
         wide = legal(self.graph, Cast(F32, Rounding.RINT, saturate=False), F32, [keys.words])
         scores = self.selector.vector(self._scores(keys, wide))
         rows, labels = self.selector.runs(keys.words, form), self._labels(form)
-        has_shortlist = ZERO
+        listed = ZERO
         if order.form != form and not split and self.graph.arch.gathers_blocks:
-            has_shortlist = code.constant("hasShortlist", shortlists(form.pitch, kept))
+            listed = _listed(keys.wanted, kept)
+            listed = code.constant("listed", listed * _shortlists(form.pitch, listed))
         is_narrow, longest = keys.dtype.bits <= 16, form.pitch
         if is_narrow:  # its scores are always exact, so a shortlist needs room for no more
-            longest += has_shortlist * (larger(form.pitch // _BLOCK, kept * _BLOCK) - form.pitch)
+            shortened = larger(form.pitch // _BLOCK, listed * _BLOCK)
+            longest += smaller(listed, 1) * (shortened - form.pitch)
         records = code.buffer("records", U64, form.runs * longest * 2)
         operands = order.view, scores, labels, rows, form.pitch, kept
         sort = tile.Sort(*operands, is_compact=order.form != form, scratch=records)
         if is_narrow:
-            self._at_once(sort, form, has_shortlist, split)
+            self._at_once(sort, form, listed, split)
             return
         test = self._are_exact(keys, wide, scores, rows)
         are_exact = Register(str(code.let("areExact", test, BOOL)), BOOL)
         with code.only_if(inverse(are_exact), ZERO):
             self._by_digits(keys, sort, order)
         with code.only_if(are_exact):
-            self._at_once(sort, form, has_shortlist, split)
+            self._at_once(sort, form, listed, split)
 
     def _form(self, value: Node) -> Form:
         form = self.graph.forms[value]
@@ -120,18 +130,16 @@ class Orders(Sweeps):
         largest = selector.largest(selector.vector(sizes), rows * form.pitch)
         return holds(largest, "<", Number(1 << _DIGIT_BITS, F32))
 
-    def _at_once(
-        self, sort: tile.Sort, form: Form, has_shortlist: Size, split: Split | None
-    ) -> None:
+    def _at_once(self, sort: tile.Sort, form: Form, listed: Size, split: Split | None) -> None:
         code, merges = self.code, split.holds if split and self.graph.arch.casts_i64 else ZERO
         if split and merges != ZERO:
             with self._only_if(merges):
                 words = self._labels(Form(ONE, form.pitch * 2))
                 operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
                 code.emit(tile.Merge(*operands, split.at, scratch=sort.scratch))
-        if has_shortlist != ZERO:
+        if (has_shortlist := smaller(listed, 1)) != ZERO:
             with self._only_if(has_shortlist):
-                self._by_shortlist(sort, form, has_shortlist)
+                self._by_shortlist(sort, form, listed)
         if merges != ONE:
             with self._only_if(ONE - merges - has_shortlist):
                 code.emit(sort)
@@ -140,30 +148,31 @@ class Orders(Sweeps):
         """It is 0 or 1, and the host knows which."""
         return nullcontext() if flag == ONE else self.code.only_if(holds(flag, "==", 1), flag)
 
-    def _by_shortlist(self, sort: tile.Sort, form: Form, is_taken: Size) -> None:
+    def _by_shortlist(self, sort: tile.Sort, form: Form, listed: Size) -> None:
         """The best k keys all lie in the k blocks whose own best keys come first.
 
         Those blocks go back into the order of their places, which equal keys must keep.
         """
-        graph, code, rows, kept = self.graph, self.code, sort.rows, sort.kept
-        blocks, room = form.pitch // _BLOCK, form.runs * is_taken
+        graph, code, rows = self.graph, self.code, sort.rows
+        blocks, room = form.pitch // _BLOCK, form.runs * smaller(listed, 1)
         peaks = code.buffer("peaks", F32, larger(room * blocks, 1))
         code.emit(tile.Peaks(peaks, sort.scores, rows * blocks))
-        groups = replace(form, pitch=rounded_up(larger(kept * is_taken, 1), GROUP))
+        groups = replace(form, pitch=rounded_up(larger(listed, 1), GROUP))
         best, starts = (self._variable(x, I32, groups, frozenset()) for x in ("best", "starts"))
         code.emit(replace(sort, result=best.view, scores=peaks, pitch=blocks, kept=groups.pitch))
         offsets = graph.apply("*", self._get(best), BLOCK_BYTES)
         earliness = graph.apply("*", graph.convert(offsets, F32), -1)
-        earliness = graph.select(self._is_before(kept, groups), earliness, -math.inf)
+        earliness = graph.select(self._is_before(listed, groups), earliness, -math.inf)
         scores, labels = map(self.selector.vector, (earliness, offsets))
         by_place = replace(sort, result=starts.view, scores=scores, labels=labels)
-        code.emit(replace(by_place, pitch=groups.pitch))
-        listed = [code.buffer("listed", I32, larger(room * kept * _BLOCK, 1)) for _ in range(2)]
-        for result, source in zip(listed, (sort.scores, sort.labels), strict=True):
-            operands = source.read_as(I32), starts.view.read_as(U32), ZERO, rows * kept * _BLOCK
+        code.emit(replace(by_place, pitch=groups.pitch, kept=listed))
+        room = larger(form.runs * listed * _BLOCK, 1)
+        shortlist = [code.buffer("shortlist", I32, room) for _ in range(2)]
+        for result, source in zip(shortlist, (sort.scores, sort.labels), strict=True):
+            operands = source.read_as(I32), starts.view.read_as(U32), ZERO, rows * listed * _BLOCK
             code.emit(tile.Gather(result, *operands, is_of_blocks=True))
-        scores, labels = listed[0].read_as(F32), listed[1]
-        code.emit(replace(sort, scores=scores, labels=labels, pitch=kept * _BLOCK))
+        scores, labels = shortlist[0].read_as(F32), shortlist[1]
+        code.emit(replace(sort, scores=scores, labels=labels, pitch=listed * _BLOCK))
 
     def _by_digits(self, keys: Keys, sort: tile.Sort, result: Variable) -> None:
         """A stable sort for each digit, the least significant first."""

@@ -12,13 +12,14 @@ from dataclasses import replace
 from typing import TypeAlias, cast
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.kernel.loops.frames import unwidened
 from opdsl.kernel.loops.indices import larger, rounded_up, smaller, substituted
-from opdsl.kernel.loops.nest import Access, Position, Read, Running, Sorted, bound_axes, truth_of
+from opdsl.kernel.loops.nest import Access, Read, Running, Sorted, bound_axes, is_place, truth_of
 from opdsl.kernel.lower.merges import ALIGNED, RUN_LENGTH, Lines, Merges, Runs
 from opdsl.kernel.lower.orders import GROUP, LONGEST, shortlisted_pitch
 from opdsl.kernel.lower.partitions import Partitions
+from opdsl.kernel.lower.swaps import Swaps
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import ROWS, TILE, TILE_COLS, TILE_ROWS, Form, count_of
 from opdsl.kernel.tile import statements as tile
@@ -33,23 +34,12 @@ def _step(node: Node) -> Sorted:
     return cast(Sorted, node.primitive)
 
 
-def _narrowest(key: Node) -> Node:
-    """With the same order."""
-    is_exact = isinstance(step := key.primitive, Cast) and not step.loses_values(key)
-    is_widened = is_exact and key.dtype is F32 and key.operands[0].dtype in _NARROW
-    return key.operands[0] if is_widened else key
-
-
 def _along(array: Node, axis: str) -> Access | None:
     """That of a read whose lines a plain copy takes."""
     match array.primitive:
         case Read(access, ()) if access.stride(axis) == ONE and not access.strip:
             return access if array.dtype.bits >= 8 and array.dtype is not BOOL else None
     return None
-
-
-def _is_place(array: Node, axis: str) -> bool:
-    return array.primitive == Position(Size.of(axis))
 
 
 def _word_of(dtype: DType) -> DType:
@@ -59,12 +49,15 @@ def _word_of(dtype: DType) -> DType:
 class Sorts(Merges):
     def prepared(self, nodes: Sequence[Node]) -> dict[Node, Callable[[], Node]]:
         """Sorts a job's lines, which share their keys. Gives what reads each result in its loop."""
-        sort, key, extents = _step(nodes[0]), _narrowest(nodes[0].operands[0]), self.stage.extents
+        sort, extents = _step(nodes[0]), self.stage.extents
+        key = unwidened(nodes[0].operands[0], narrow=_NARROW)
         axes = self.stage.free[nodes[0]] - {sort.axis}
         kept = functools.reduce(larger, (extents[_step(x).axis] for x in nodes))
         lines = Lines(sort.source, axes, extents[sort.source], kept, key.dtype, sort.descending)
         payloads = list(dict.fromkeys(node.operands[1] for node in nodes))
         arrays = list(dict.fromkeys([key, *payloads]))
+        if sort.source in self.schedule.rows:
+            return Swaps(self.selector, self.stage, self.legal).readers(nodes, lines, key, payloads)
         if not self.schedule.merges_runs:
             has_own_copies = kept != lines.length and self._lie_ready(nodes, arrays)
             way = self._first_few if has_own_copies else self._in_one_tile
@@ -101,7 +94,7 @@ class Sorts(Merges):
         stage, source, (key, *payloads) = self.stage, _step(nodes[0]).source, arrays
         walkers = [x for x in stage.elements if source in bound_axes(x)]
         is_alone = {*walkers} == {*nodes} and not any(source in x.axes for x in stage.stores)
-        copied = [key, *(x for x in payloads if not _is_place(x, source))]
+        copied = [key, *(x for x in payloads if not is_place(x, source))]
         return is_alone and all(_along(x, source) for x in copied)
 
     def _first_few(self, lines: Lines, key: Node, payloads: Sequence[Node]) -> list[tile.View]:
@@ -109,7 +102,8 @@ class Sorts(Merges):
         code, (rows, most_rows, _) = self.code, self._rows(lines)
         self.selector.align(TILE_COLS, ALIGNED)
         code.untiled.add(lines.source)
-        pitch = rounded_up(larger(shortlisted_pitch(lines.length, TILE_COLS), TILE_COLS), GROUP)
+        longest = shortlisted_pitch(lines.length, lines.kept, TILE_COLS)
+        pitch = rounded_up(larger(longest, TILE_COLS), GROUP)
         code.naturals += TILE_COLS - lines.kept, -pitch + LONGEST
         form = Form(most_rows, code.constant("pitch", pitch), None if rows == ONE else rows)
         sources = self._laid_out(lines, list(dict.fromkeys([key, *payloads])))
@@ -133,19 +127,14 @@ class Sorts(Merges):
             if kept != form.pitch:  # the others are undefined, and must not become offsets
                 self._set([order], [graph.select(self._is_before(kept, form), self._get(order), 0)])
             for payload in payloads:
-                own = None if _is_place(payload, lines.source) else self._words(payload, form)
+                own = None if is_place(payload, lines.source) else self._words(payload, form)
                 value = self._in_order(own, order, form.pitch, ZERO)
                 results.append(self.selector.buffer("sorted", value.dtype, form, is_held=True))
                 self._set([Variable(results[-1], form, lines.axes)], [value])
         return results
 
     def _words(self, array: Node, form: Form, axes: frozenset[str] = frozenset()) -> Node:
-        """In a buffer of this form, as if they varied along these axes too."""
-        words = self.graph.reformed(self.graph.held_words(self.legal(array)), form)
-        if axes <= self.graph.axes[words]:
-            return words
-        self._set([whole := self._variable("keys", words.dtype, form, axes)], [words])
-        return self._get(whole)
+        return self._whole(self.graph.held_words(self.legal(array)), form, axes)
 
     def _in_order(self, words: Node | None, order: Variable, pitch: Size, start: Size) -> Node:
         """Without words, it gives the positions in rows of that pitch, which count from `start`."""
@@ -165,7 +154,7 @@ class Sorts(Merges):
         if lines.kept != lines.length:
             wanted = rounded_up(larger(lines.kept, 1), ALIGNED)
             kept = code.constant("kept", smaller(wanted, RUN_LENGTH))
-            longest = shortlisted_pitch(lines.length, wanted)
+            longest = shortlisted_pitch(lines.length, lines.kept, wanted)
         code.leave_to_host(RUN_LENGTH, longest, GROUP, LONGEST)
         rows, most_rows, together = self._rows(lines)
         if row:
@@ -215,7 +204,7 @@ class Sorts(Merges):
                 start = code.size(substituted(access.address, {source: ZERO}))
                 place = Place(access.memory.name, array.dtype, start)
                 found[array] = place, access.stride(row) if row else ZERO
-            elif array is arrays[0] or not _is_place(array, source):
+            elif array is arrays[0] or not is_place(array, source):
                 computed[array] = code.reserve(_word_of(array.dtype), form.runs * room)
         if computed:
             with code.walking([source], self.schedule.shares_jobs):

@@ -54,6 +54,14 @@ class Sweeps:
         is_plain = value.dtype.bits in (16, 32) or not self.graph.forms[value]
         return value if is_plain else self.graph.reformed(value, form)
 
+    def _whole(self, words: Node, form: Form, axes: frozenset[str]) -> Node:
+        """In a buffer of this form, as if they varied along these axes too."""
+        words = self.graph.reformed(words, form)
+        if axes <= self.graph.axes[words]:
+            return words
+        self._set([whole := self._variable("keys", words.dtype, form, axes)], [words])
+        return self._get(whole)
+
     def _combine(self, operation: str, total: Variable, term: Node) -> None:
         self._set([total], [applied(self.graph, operation, self._get(total), term)])
 

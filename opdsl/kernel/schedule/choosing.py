@@ -35,7 +35,7 @@ from opdsl.kernel.schedule.pricing import (
     price_of,
     scan_price,
 )
-from opdsl.kernel.schedule.schedule import Schedule
+from opdsl.kernel.schedule.schedule import LONGEST_SWAPPED, Schedule
 from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BOOL
 
@@ -63,6 +63,7 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
         choices += _for_any_length(min(short, key=price), stage)[-1:]
     if best.shares_jobs and (lone := _for_one_line(best, candidates, stage)):
         choices.append(_for_any_length(min(lone, key=price), stage)[-1])
+    choices[1:1] = sorted(_for_short_sorts(stage, arch), key=price)[:has_rows]
     return list(dict.fromkeys(choices))
 
 
@@ -84,7 +85,25 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
             found += [replace(choices[-1], keeps_rows=True)] * bool(reads_to_keep(stage, own))
         if _may_have_one_tile(stage, each):
             found.append(replace(each, shares_jobs=False, has_one_tile=True))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys([*found, *_for_short_sorts(stage, arch)]))
+
+
+def _for_short_sorts(stage: Stage, arch: Arch) -> Iterator[Schedule]:
+    """Their lines run down the rows, and the columns are many lines."""
+    sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
+    sorts = {x: step for x in sweeps if isinstance(step := x.primitive, Sorted)}
+    others = [x for x in sweeps if x not in sorts]
+    lengths = [stage.extents[x.source].constant or 0 for x in sorts.values()]
+    if not sorts or max(lengths) > LONGEST_SWAPPED or any(map(truth_of, sorts)):
+        return
+    if not all(isinstance(x.primitive, Reduction) for x in others):
+        return
+    for each in _candidates(stage, arch):
+        are_down = all({x.axis, x.source} <= {*each.rows} for x in sorts.values())
+        picks = any(picks_elements(x, each, stage) for x in stage.elements)
+        if are_down and each.column_of(stage.outer) and not picks and _suits_copies(each, stage):
+            joins = any(lies_across(*access, each) for access in accesses_of(stage))
+            yield replace(each, shares_jobs=False, joins_lines=joins)
 
 
 def _may_have_one_tile(stage: Stage, schedule: Schedule) -> bool:
@@ -286,8 +305,7 @@ def _order(stage: Stage, rows: Sequence[str], columns: Sequence[str]) -> tuple[s
     return (*outer, *inner)
 
 
-def _is_legal(schedule: Schedule, stage: Stage) -> bool:
-    tiled = {*schedule.rows, *schedule.columns}
+def _suits_copies(schedule: Schedule, stage: Stage) -> bool:
     for access, _ in accesses_of(stage):
         last = [x for x in axes_in(access.address) if access.stride(x) == ONE]
         if access.memory.dtype.bits < 8 and not schedule.column_of(last):
@@ -297,6 +315,11 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
         along = schedule.column_of(axes) or schedule.row_of(axes)
         if along and access.stride(along) != ONE:
             return False
+    return True
+
+
+def _is_legal(schedule: Schedule, stage: Stage) -> bool:
+    tiled = {*schedule.rows, *schedule.columns}
     for node in stage.elements:
         match node.primitive:
             case Called(axis=axis) if axis not in schedule.columns:
@@ -315,4 +338,4 @@ def _is_legal(schedule: Schedule, stage: Stage) -> bool:
                 role = schedule.rows if axis in schedule.rows else schedule.columns
                 if axis not in role or any(x in tiled and x not in role for x in sources):
                     return False
-    return True
+    return _suits_copies(schedule, stage)

@@ -22,6 +22,7 @@ SWITCHES = {
     "calls the library": ("calls_library", True),
 }
 LONGEST_JOINED = 64  # elements from line to line. Longer ones are quicker to copy apart
+LONGEST_SWAPPED = 32  # keys of a line that runs down the rows. The sort unit is quicker for more
 TILE_SIZES = {"rows": "$tileRows", "columns": "$tileCols", "layers": "$tileLayers"}
 TILE_SIZES["terms"] = "$tileTerms"  # of a product, in one `Mmad`
 

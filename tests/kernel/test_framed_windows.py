@@ -60,3 +60,34 @@ def test_a_tap_takes_no_index_arithmetic_and_no_gather_of_its_own():
 def test_padding_that_the_image_cannot_hold_keeps_its_value(interpret):
     value = "sum(patches(cast(x, f32), [size], [1], [pad, pad], [1], 70001), -1)"
     assert interpret(spec("f16", "C, W", value), seeds=FIRST_ROUTINE[:1])
+
+
+def joined_windows(x, axis, shape):
+    """Of 3 along an axis, padded by joining zeros."""
+    padded = f"concat([zeros({shape}, f32), {x}, zeros({shape}, f32)], {axis})"
+    return f"max(windows({padded}, {axis}, 3), {axis} + 1)"
+
+
+AROUND = "max_pool(x, [3, size], [1, 1], [1, 1, size - 1, 0])"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "value"),
+    [
+        ("f16", "C, H, W", AROUND),
+        ("f32", "H, W", joined_windows("x", 0, "[1, W]")),
+        ("f32", "H, W", joined_windows("x", 1, "[H, 1]")),
+        pytest.param("bf16", "H, W, C", channels_last(AROUND), marks=pytest.mark.sweep),
+        pytest.param(
+            "f32", "D, H, W", joined_windows("x", 0, "[1, H, W]"), marks=pytest.mark.sweep
+        ),
+    ],
+)
+def test_a_residual_comes_from_the_table_of_its_windows(interpret, dtype, shape, value):
+    def first_routine(text):
+        tiles = opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+        return tiles.split("\nstage ")[1].split("\nor else")[0]
+
+    text = spec(dtype, shape, f"{value} - x * 2")
+    assert first_routine(text).count("@x") == first_routine(spec(dtype, shape, value)).count("@x")
+    assert interpret(text, seeds=FIRST_ROUTINE)

@@ -37,7 +37,7 @@ def tap_of(node: Node) -> Tap | None:
     places, lengths, moved = dict[str, Size](), dict[str, Size](), set[tuple[Node, ...]]()
     for name, index in zip(read.symbols, node.operands, strict=True):
         place = index
-        if nearest := _nearest(index):
+        if nearest := nearest_in(index):
             place, lengths[name] = nearest
             moved.add((place, index))
         if not isinstance(place.primitive, Position):
@@ -60,7 +60,7 @@ def _size_of(node: Node) -> Size | None:
     return None
 
 
-def _nearest(index: Node) -> tuple[Node, Size] | None:
+def nearest_in(index: Node) -> tuple[Node, Size] | None:
     """The place that it moves into an axis, and the length of that."""
     match index:
         case Node(Elementwise("maximum"), (Node(Elementwise("minimum"), (place, high)), low)):

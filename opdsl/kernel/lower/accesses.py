@@ -64,7 +64,7 @@ class Accesses:
         elif not (forms or row or column):
             value = self._fetched(read, dtype, indices, None)
         elif is_of_rows or not forms:
-            value = self._tables.shared(read, dtype) or self._affine(
+            value = self._tables.shared(node, read, dtype) or self._affine(
                 node, read, dtype, indices, bool(forms)
             )
         else:

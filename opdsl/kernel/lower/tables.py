@@ -7,9 +7,11 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
+from opdsl.kernel.loops.centres import windows_around
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import (
     axes_in,
@@ -87,8 +89,8 @@ class Tables:
                 return self._by_pages(table, varying, name)
         return None
 
-    def shared(self, read: Read, dtype: DType) -> Node | None:
-        """An affine read from a table that others use too: at other taps, or at a small shift."""
+    def shared(self, node: Node, read: Read, dtype: DType) -> Node | None:
+        """An affine read from a table that others use too: at other taps, or close by."""
         schedule, access, axes = self.schedule, read.access, axes_in(read.access.address)
         row, column = schedule.row_of(axes), schedule.column_of(axes)
         if read.symbols or access.strip or dtype.bits < 8 or not column:
@@ -100,11 +102,23 @@ class Tables:
             return self._interleaved(access, dtype, column, taps) if is_filter else None
         if is_filter:
             spans = {axis: self.along(axis) for axis in taps} | spans
+        elif around := self._around(node):
+            spans = around | {axis: span for axis, span in spans.items() if axis not in around}
         elif shifts := shifts_of(access, self.stage, row, column, self.facts):
             spans = {axis: span + shifts[axis] for axis, span in spans.items()}
         else:
             return None
         return self._from(_Table(access, dtype, spans, {}, is_whole=False), {})
+
+    def _around(self, centre: Node) -> dict[str, Span] | None:
+        """What the table of some windows holds of each axis, if that has the element too."""
+        if not self.schedule.holds_taps(taps_of(self.stage)):
+            return None
+        for node, axes in windows_around(centre, self.stage, self.facts).items():
+            read = cast(Read, node.primitive)
+            spans = map(functools.partial(self._reach, read), node.operands, read.limits)
+            return {axis: span for axis, span in zip(axes.values(), spans, strict=True) if span}
+        return None
 
     def _interleaved(
         self, access: Access, dtype: DType, column: str, taps: Sequence[str]
@@ -173,7 +187,9 @@ class Tables:
         def offsets(size: int, has_columns: bool = True) -> Node:
             terms = [graph.lanes(values.ROWS, pitches[row] * size)] if row else []
             if column and has_columns:
-                terms.append(graph.lanes(values.COLUMNS, step=pitches[column] * size))
+                lanes = graph.lanes(values.COLUMNS, step=pitches[column] * size)
+                has_room = (spans[column].most - TILE_COLS).is_at_least(0)
+                terms.append(lanes if has_room else graph.without_gaps(lanes, column, 0))
             for name, index in indices.items():
                 term = graph.apply(
                     "*", graph.apply("+", index, -spans[name].low), pitches[name] * size
@@ -186,7 +202,8 @@ class Tables:
         loaded = graph.add(load, table.dtype, *table.fixed.values())
         start = total((Size.of(x) - spans[x].low) * pitches[x] for x in spans if x not in indices)
         form, are_whole_rows = self._form(table, indices), pitch == TILE_COLS and inner == column
-        if are_whole_rows and not indices:  # they lie as a tile's do
+        is_a_tile = are_whole_rows and not indices and (not row or pitches[row] == pitch)
+        if is_a_tile:
             return graph.add(values.Reread(form, start), table.dtype, loaded)
         is_by_row = not any(schedule.column_of(graph.axes[x]) for x in indices.values())
         has_call = graph.arch.gathers_blocks and table.dtype.bits in (16, 32)

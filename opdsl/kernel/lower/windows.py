@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size
+from opdsl.kernel.loops.centres import windows_around
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.frames import Tap, tap_of
+from opdsl.kernel.loops.frames import Tap, tap_of, unwidened
 from opdsl.kernel.loops.indices import (
     axes_in,
     coefficient,
@@ -29,7 +30,7 @@ from opdsl.kernel.lower.graph import Graph, number_in
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.values import TILE_COLS, TILE_ROWS, Box, Form, Framed, Reach, count_of
 from opdsl.kernel.target.chips import per_block
-from opdsl.numerics.dtypes import F32, I32
+from opdsl.numerics.dtypes import F32, I32, DType
 
 
 class Windows:
@@ -37,15 +38,29 @@ class Windows:
         self.graph, self.stage, self.facts, self._along = graph, stage, facts, along
 
     def tap(self, node: Node, legal: Callable[[Node], Node]) -> Node | None:
-        """None unless the element is a tap, and this tile's columns run along its image."""
+        """None unless it is a tap or a centre, and this tile's columns run along its image."""
+        if table := self._table(node, legal):
+            return table.at(table.places, node.dtype)
+        around = windows_around(unwidened(node), self.stage, self.facts)
+        centres = {read.primitive: axes for read, axes in around.items()}
+        for each in self.stage.elements if centres else ():
+            if (
+                (tap := tap_of(each))
+                and tap.read in centres
+                and (table := self._table(each, legal))
+            ):
+                places = {symbol: Size.of(axis) for symbol, axis in centres[tap.read].items()}
+                return table.at({**table.places, **places}, node.dtype)
+        return None
+
+    def _table(self, node: Node, legal: Callable[[Node], Node]) -> _Table | None:
         schedule, axes = self.graph.schedule, self.stage.free[node]
         taps, row, column = (
             axes & taps_of(self.stage),
             schedule.row_of(axes),
             schedule.column_of(axes),
         )
-        is_walked = taps and not (schedule.row_of(taps) or schedule.column_of(taps))
-        if not (schedule.stages_tables and is_walked and column and (tap := tap_of(node))):
+        if not (taps and schedule.holds_taps(taps) and column and (tap := tap_of(node))):
             return None
         access = tap.read.access
         if (
@@ -65,9 +80,8 @@ class Windows:
         fills = [self._fill(tap, legal)] if tap.fill else []
         if not all(fills):
             return None
-        planes = [x for x in places if x not in inner + down]
-        table = _Table(self.graph, tap, places, {x: y for x, y in spans.items() if y}, *inner)
-        return table.tap(node, planes, next(iter(down), None), step, [*filter(None, fills)])
+        known, lower = {x: y for x, y in spans.items() if y}, next(iter(down), None)
+        return _Table(self.graph, tap, places, known, inner[0], lower, step, [*filter(None, fills)])
 
     def _span(self, place: Size) -> Span | None:
         if not all(coefficient(place, axis).is_at_least(0) for axis in axes_in(place)):
@@ -97,8 +111,12 @@ class _Table:
         places: Mapping[str, Size],
         spans: Mapping[str, Span],
         inner: str,
+        down: str | None,
+        step: Size,
+        fills: list[Node],
     ) -> None:
         self.graph, self.places, self.spans, self.inner = graph, places, spans, inner
+        self.down, self.step, self.fills = down, step, fills
         self.access, self.lengths = tap.read.access, tap.lengths
         run, block = spans[inner], per_block(self.access.memory.dtype)
         self.is_shifted = inner in tap.places
@@ -112,41 +130,38 @@ class _Table:
         most = larger(run.most, 1) + (block - 1) * (inner in tap.lengths)
         self.pitch = rounded_up(most, block) if self.is_shifted else TILE_COLS
 
-    def tap(
-        self, node: Node, planes: list[str], down: str | None, step: Size, fills: list[Node]
-    ) -> Node:
-        graph, axes = self.graph, frozenset[str]().union(*map(axes_in, self.places.values()))
+    def at(self, places: Mapping[str, Size], dtype: DType) -> Node:
+        """The tile whose first element has those places."""
+        graph, axes = self.graph, frozenset[str]().union(*map(axes_in, places.values()))
+        down, step = self.down, self.step
+        offsets = {name: place - self.spans[name].low for name, place in places.items()}
         reaches, runs, row, plane = list[Reach](), ONE, ZERO, ZERO
         if down:
             height = larger(self.spans[down].most - (TILE_ROWS - 1) * step, 1)  # of one window
             phases, rows = smaller(step, height), TILE_ROWS + (height - 1) // step
             reaches.append(replace(self._reach(down, ONE, rows), step=step, phases=phases))
-            runs, row = phases * rows, self._offset(down) % step * rows + self._offset(down) // step
+            runs, row = phases * rows, offsets[down] % step * rows + offsets[down] // step
         layer = runs
-        for name in reversed(planes):
+        for name in reversed([x for x in places if x not in (self.inner, down)]):
             most = larger(self.spans[name].most, 1)
             reaches.insert(0, self._reach(name, runs, most))
-            runs, plane = runs * most, plane + self._offset(name) * runs
-        table = graph.convert(self._framed(reaches, Form(runs, self.pitch), fills), node.dtype)
+            runs, plane = runs * most, plane + offsets[name] * runs
+        table = graph.convert(self._framed(reaches, Form(runs, self.pitch)), dtype)
         if self.is_shifted:
             column = graph.schedule.column_of(axes)
             apart, form = coefficient(self.places[self.inner], str(column)), Form(layer, TILE_COLS)
-            start, plane = plane * self.pitch + self.skew + self._offset(self.inner), ZERO
+            start, plane = plane * self.pitch + self.skew + offsets[self.inner], ZERO
             table = graph.picked(
                 table, form, lambda size: graph.lanes(form, self.pitch * size, apart * size), start
             )
         part = values.Reread(graph.form_of(axes), (plane + row) * TILE_COLS)
-        return graph.add(part, node.dtype, table)
-
-    def _offset(self, name: str) -> Size:
-        """Of the tap, from the first place that the tile reaches."""
-        return self.places[name] - self.spans[name].low
+        return graph.add(part, dtype, table)
 
     def _reach(self, name: str, runs: Size, most: Size) -> Reach:
         span, stride = self.spans[name], self.access.stride(name)
         return Reach(span.low, span.length, most, self.lengths.get(name), stride, runs * self.pitch)
 
-    def _framed(self, reaches: list[Reach], form: Form, fills: list[Node]) -> Node:
+    def _framed(self, reaches: list[Reach], form: Form) -> Node:
         graph, corner = self.graph, {**dict.fromkeys(self.places, ZERO), self.inner: self.first}
         box = Box(
             replace(self.access, address=substituted(self.access.address, corner)), self.length
@@ -154,7 +169,7 @@ class _Table:
         # One large table for all layers reads less of a border than two small ones would.
         is_single = self.graph.schedule.layers is not None
         load = Framed(box, form, is_table=is_single, reaches=tuple(reaches), margin=self.margin)
-        table = graph.add(load, self.access.memory.dtype, *fills)
+        table = graph.add(load, self.access.memory.dtype, *self.fills)
         if self.inner not in self.lengths:
             return table
         lane = graph.convert(graph.lanes(form, step=1), F32)
@@ -162,4 +177,4 @@ class _Table:
             graph.compare(lane, ">=", self.margin),
             graph.compare(lane, "<", self.margin + self.length),
         )
-        return chosen(graph, graph.apply("&", *sides), table, *fills)
+        return chosen(graph, graph.apply("&", *sides), table, *self.fills)

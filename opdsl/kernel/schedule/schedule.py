@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from opdsl.kernel.loops.nest import Axes
@@ -75,6 +75,10 @@ class Schedule:
 
     def column_of(self, axes: Iterable[str]) -> str | None:
         return next((axis for axis in axes if axis in self.columns), None)
+
+    def holds_taps(self, taps: Collection[str]) -> bool:
+        """Whether a tile walks them one by one, through a table that has them all."""
+        return self.stages_tables and not (self.row_of(taps) or self.column_of(taps))
 
     def __str__(self) -> str:
         lists = {"order": self.order, "rows": self.rows, "columns": self.columns}

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
+from opdsl.ir.primitives.bodies import Body
 from opdsl.ir.primitives.movement import Reshape
+from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.program import Program
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.kernel.errors import Unfusable, Unsupported
@@ -16,11 +19,20 @@ from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import rounded_up, smaller
+from opdsl.kernel.loops.matrices import is_swap, swapped
 from opdsl.kernel.loops.nest import Memory, Step, Store
 from opdsl.kernel.loops.preparing import holder_of
 from opdsl.kernel.loops.storing import stores_of
 from opdsl.kernel.loops.tallies import tally_of
-from opdsl.kernel.loops.tensors import InMemory, Strided, made, reshaped, sliced, sliced_from
+from opdsl.kernel.loops.tensors import (
+    InMemory,
+    Strided,
+    made,
+    reshaped,
+    sliced,
+    sliced_from,
+    uses_in,
+)
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.loops.turns import apart
 from opdsl.kernel.target.chips import per_block
@@ -83,6 +95,19 @@ class Sequencer:
         view = made(Strided(node.shape, strides, ZERO), view_of(memory))
         self._makers[memory.name] = functools.partial(self._stages, node, view)
         return memory
+
+    def _fixed(self, body: Body, operands: Mapping[Node, Node]) -> dict[Node, Node]:
+        """The views from which a loop reads these operands, which are given by their parameters.
+
+        The cube unit takes a transposed factor for free, and in fewer runs.
+        """
+        steps = walk(inner := expand([*body.results, *filter(None, [body.condition])]))
+        rights = Counter(x.operands[1] for x in steps if type(x.primitive) is Matmul)
+        uses = uses_in(inner)
+        factors = {x for x in operands if rights[x] == uses[x] and is_swap(operands[x])}
+        held = [swapped(node) if x in factors else node for x, node in operands.items()]
+        views = zip(operands, self._read_back(held), strict=True)
+        return {x: swapped(view) if x in factors else view for x, view in views}
 
     def _read_back(self, nodes: Sequence[Node]) -> list[Node]:
         """As views of memories. Slices of one tensor share its memory."""

@@ -217,9 +217,9 @@ class Stager(Pipeliner):
         turn = Size.of(name := "$" + self._fresh_name("turn"))
         states = [self._workspace(x, x.dtype, Size.of(2)) for x in body.parameters[1 : 1 + carried]]
         rows = [self._workspace(x, x.dtype, loop.rows or ONE) for x in body.results[carried:]]
-        held = [x for x in given[carried:] if not _is_of_settings(x)]
-        views = dict(zip(held, self._read_back(held), strict=True))
-        fixed = [views.get(x, x) for x in given[carried:]]
+        constant = dict(zip(body.parameters[1 + carried :], given[carried:], strict=True))
+        views = self._fixed(body, {x: y for x, y in constant.items() if not _is_of_settings(y)})
+        fixed = [*(constant | views).values()]
         arguments = [
             tensors.cast(tensors.constant(turn, I32), I64),
             *(row_of(state, turn % 2) for state in states),

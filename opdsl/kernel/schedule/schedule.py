@@ -71,10 +71,10 @@ class Schedule:
         return replace(self, tile=(), pins=Pins())
 
     def row_of(self, axes: Iterable[str]) -> str | None:
-        return next((axis for axis in axes if axis in self.rows), None)
+        return _first_of(self.rows, {*axes})
 
     def column_of(self, axes: Iterable[str]) -> str | None:
-        return next((axis for axis in axes if axis in self.columns), None)
+        return _first_of(self.columns, {*axes})
 
     def holds_taps(self, taps: Collection[str]) -> bool:
         """Whether a tile walks them one by one, through a table that has them all."""
@@ -85,3 +85,11 @@ class Schedule:
         lists["layers"] = (self.layers,) if self.layers else ()
         parts = [f"{name} {' '.join(axes)}" for name, axes in lists.items() if axes]
         return "; ".join([*parts, *self.notes]) or "one element"
+
+
+def _first_of(ordered: Axes, axes: set[str]) -> str | None:
+    """A scatter has two, and the order of a set differs from process to process."""
+    for axis in ordered:
+        if axis in axes:
+            return axis
+    return None

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opdsl
+from opdsl.support.estimates import Pipe
 
 ADD = opdsl.SpecText("""op add {
   dim N = 64
@@ -92,6 +93,18 @@ def test_the_costliest_line_and_an_assumption_about_data_are_named():
     assert "assumes that the indices into `table` are spread evenly" in str(estimate)
 
 
+TWO_PASSES = opdsl.SpecText("""op passes {
+  dim N = 8000000
+  input  x: f32[N]
+  output y: f32[] = sum(sqrt(exp(x * max(x)) + 1) / (x + 2))
+}""")
+
+
+def test_memory_rests_while_a_second_pass_computes():
+    (estimate,) = opdsl.estimate_spec(TWO_PASSES)
+    assert estimate.memory + estimate.pipes[Pipe("vector", "V")] < 1.1
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("arch", ["2201", "3510"])
 @pytest.mark.parametrize(
@@ -100,6 +113,7 @@ def test_the_costliest_line_and_an_assumption_about_data_are_named():
         ("add", {"N": 50_000_001}),
         ("rms_norm", {"M": 1001, "K": 1000}),
         ("layer_norm", {"M": 3, "K": 400_000}),
+        (TWO_PASSES, {}),
         ("matmul", {"M": 1024, "K": 2048, "N": 1024}),
     ],
 )

@@ -65,6 +65,10 @@ class Control:
         """Each step of `samples` takes a turn. Together they stand for `count` turns."""
         raise NotImplementedError
 
+    def around(self, loop: For, run: Action) -> Action:
+        """What takes the place of a loop's own action."""
+        return run
+
     def sizes(self, *sizes: Size) -> Callable[[], Any]:
         """A function that works them out, or guesses those that depend on data."""
         exact, variables = function_of(*sizes), self.variables
@@ -116,7 +120,8 @@ class Control:
             case If():
                 yield self._branch(statement, is_dry)
             case For():
-                yield _Loop(self, statement, is_dry).run
+                run = _Loop(self, statement, is_dry).run
+                yield run if is_dry else self.around(statement, run)
             case Leave():
                 yield lambda: True
 

@@ -13,6 +13,7 @@ from opdsl.ir.sizes import Size
 from opdsl.kernel.estimate.banks import fetching_cycles
 from opdsl.kernel.estimate.control import Action, Control
 from opdsl.kernel.estimate.formulas import function_of
+from opdsl.kernel.estimate.passes import passes_of
 from opdsl.kernel.schedule.work import Term, Window, Work, accesses_of, work_of
 from opdsl.kernel.target.chips import BLOCK_BYTES, per_block
 from opdsl.kernel.target.rates import Rates
@@ -44,6 +45,15 @@ class Effort:
     traffic: dict[Key, float] = field(default_factory=lambda: defaultdict(float))
     opening: dict[str, float] = field(default_factory=dict)  # the bytes that its first step awaits
     asked: dict[str, float] = field(default_factory=dict)  # when it first loads each tensor
+    # For how long it wants nothing of memory but each set of tensors.
+    passes: dict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
+
+    def add(self, other: Effort, times: float) -> None:
+        """Just what adds up over turns."""
+        for name in ("busy", "traffic", "passes"):
+            own = getattr(self, name)
+            for key, amount in getattr(other, name).items():
+                own[key] += amount * times
 
 
 class Core(Control):
@@ -61,6 +71,7 @@ class Core(Control):
         self._bypassing: Collection[str] = ()
         self._addresses: dict[str, int] = {}
         self._repeat_cycles: dict[int, float] = {}
+        self._passes = passes_of(routine.body)
         self._body = self.block(routine.body)
 
     def effort(
@@ -109,11 +120,22 @@ class Core(Control):
         for now, then, most in zip(clocks, before, limits, strict=True):
             steps = zip(now, then, most, strict=True)
             now[:] = [new + min(new - old, gain) * (count / taken - 1) for new, old, gain in steps]
-        for statement, cycles in sampled.busy.items():
-            whole.busy[statement] += cycles * count / taken
-        for key, amount in sampled.traffic.items():
-            whole.traffic[key] += amount * count / taken
+        whole.add(sampled, count / taken)
         self._effort = whole
+
+    def around(self, loop: tile.For, run: Action) -> Action:
+        if (fresh := self._passes.get(id(loop))) is None:
+            return run
+        bounds = self.sizes(loop.start, loop.stop, loop.step)
+
+        def timed() -> None:
+            (first, stop, step), start = bounds(), max(self._free)
+            run()
+            # One turn overlaps the next pass, whose first tile is loaded ahead.
+            share = max(1 - step / max(stop - first, 1), 0)
+            self._effort.passes[fresh.union(self._bypassing)] += share * (max(self._free) - start)
+
+        return timed
 
     def action_of(self, statement: Statement) -> Action | None:
         free, done = self._free, self._done
@@ -144,6 +166,8 @@ class Core(Control):
     def _drain(self, delay: float = 0) -> None:
         self._free[_SCALAR] = max(*self._free, *self._done) + delay
         self._after_load += delay
+        if delay:
+            self._effort.passes[frozenset()] += delay + self._rates.hit_latency
 
     def _accesses(self, statement: Statement) -> Action | None:
         cycles = accesses_of(statement) * self._rates.access
@@ -168,7 +192,7 @@ class Core(Control):
         is_counted = isinstance(statement, tile.Compress)
         drains, is_load = isinstance(statement, tile.Ramp), statement.pipe is Pipe.LOAD
         loaded = work.window.place.memory if work.window else ""
-        is_load &= loaded not in (EXCHANGE, cube.PARTIAL_SUMS)  # those never wait for memory
+        is_load &= loaded not in ("", EXCHANGE, cube.PARTIAL_SUMS)  # those never wait for memory
 
         def call() -> None:
             reads, calls, *counts = sizes()

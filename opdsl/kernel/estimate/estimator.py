@@ -86,7 +86,8 @@ def _of_member(part: Part, at: int, first_core: int) -> Part:
     traffic = {(kind, f"{name}[{at}]"): x for (kind, name), x in part.traffic.items()}
     opening = {f"{name}[{at}]": size for name, size in part.busiest.opening.items()}
     asked = {f"{name}[{at}]": start for name, start in part.busiest.asked.items()}
-    busiest = replace(part.busiest, opening=opening, asked=asked)
+    passes = {frozenset(f"{x}[{at}]" for x in names): n for names, n in part.busiest.passes.items()}
+    busiest = replace(part.busiest, opening=opening, asked=asked, passes=passes)
     return replace(part, busiest=busiest, traffic=traffic, first_core=first_core)
 
 

@@ -100,10 +100,19 @@ class Memories:
                 start = sum(clocks[core] for core in cores) / len(cores)
                 late = start + self._late_fetching(part, costs)
                 served[is_cube] = max(served[is_cube] + memory, late)
-                earliest_end = served[is_cube] + part.times * effort.tail
+                rest = max(effort.tail, self._idling(part, costs))
+                earliest_end = served[is_cube] + part.times * rest
             for core in cores:
                 clocks[core] = max(clocks[core] + own, earliest_end)
         return max(clocks.values())
+
+    def _idling(self, part: Part, costs: Mapping[Key, float]) -> float:
+        """The cores keep in step, so memory rests during a pass that finds its tiles in L2."""
+        traffic = part.traffic.items()
+        return sum(
+            max(cycles - self._fetching({x: n for x, n in traffic if x[1] in names}, costs), 0)
+            for names, cycles in part.busiest.passes.items()
+        )
 
     def _late_fetching(self, part: Part, costs: Mapping[Key, float]) -> float:
         """Memory cannot serve a tensor before the cores ask for it, as for rows that they pick."""

@@ -142,6 +142,7 @@ def _check_walk(
         "keeps_rows",
         "has_one_tile",
         "picks_blocks",
+        "copies_rows",
         "shares_jobs",
     ):
         if not (left := [x for x in possible if getattr(x, name) == getattr(schedule, name)]):

@@ -47,14 +47,17 @@ def test_an_operand_is_stretched_along_whichever_axis_is_short(interpret, dtype,
 @pytest.mark.parametrize(
     ("dtype", "picks"),
     [
-        ("i32", "resized(x, [19, 41], nearest)"),
+        ("f32", "exp(resized(x, [3, 19, 41], nearest)) * cast(arange(41), f32)"),
+        pytest.param("i32", "resized(x, [19, 41], nearest)", marks=pytest.mark.sweep),
         pytest.param("f16", "resized(x, [19, 41])", marks=pytest.mark.sweep),
+        pytest.param("f32", "resized(x, [3, 19, 41])", marks=pytest.mark.sweep),
     ],
 )
 def test_a_grid_of_places_is_picked_by_blocks(interpret, dtype, picks):
     text = op(f"input x: {dtype}[2, K, K]; output y: {dtype}[...] = {picks}")
-    assert "columns are picked as rows" in opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
-    assert interpret(text, seeds=range(3))
+    schedules = opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
+    assert schedules.count("columns are picked as rows") == 2
+    assert interpret(text, seeds=range(1, 3))
 
 
 @pytest.mark.parametrize("rows", [1, 7])

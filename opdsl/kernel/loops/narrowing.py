@@ -20,6 +20,8 @@ from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ZERO, Size, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.indices import larger
+from opdsl.kernel.loops.nest import Position, Stage
+from opdsl.kernel.loops.spans import Span, span_of
 from opdsl.kernel.loops.tensors import Accumulate, cast, made
 from opdsl.numerics.dtypes import I32, I64
 
@@ -53,6 +55,21 @@ def narrowed(roots: Sequence[Node]) -> tuple[list[Node], list[Size]]:
     bounds = [narrower.bounds[node] for node in reached if node in narrower.bounds]
     bounds += [x.operands[0].shape[x.primitive.axis] for x in reached if _is_indexed(x)]  # type: ignore[attr-defined]
     return merge_duplicates(new), list(dict.fromkeys(bounds))
+
+
+def narrowed_places(stage: Stage) -> tuple[dict[Node, Node], list[Size]]:
+    """The same for what a stage still works out from positions alone, whatever the bounds.
+
+    It gives a new element for each cast from such an i64.
+    """
+    narrower = _PlaceNarrower(stage)
+    for node in stage.elements:
+        is_plain = node.primitive.is_pointwise or isinstance(node.primitive, Position | Constant)
+        if is_plain and all(x in narrower.new for x in node.operands):
+            narrower.add(node)
+    casts = (x for x in narrower.new if isinstance(x.primitive, Cast) and x.dtype is not I64)
+    new = {x: narrower.new[x] for x in casts if x.operands[0].dtype is I64}
+    return new, [narrower.bounds[x] for x in walk(new.values()) if x in narrower.bounds]
 
 
 def _is_indexed(node: Node) -> bool:
@@ -163,6 +180,26 @@ class _Narrower:
                 is_exact = all(word.is_exact for word in words)
                 return _of_arithmetic(node, value, bounds, all(naturals)) if is_exact else None
         return chosen
+
+
+class _PlaceNarrower(_Narrower):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(())
+        self._extents = stage.extents
+
+    def _is_usual(self, bound: Size) -> bool:
+        """Whether the host's own arithmetic can hold it."""
+        limits = (MOST_POSITION, _LARGEST_FACTOR, 2)  # of a term with so many factors
+        return all(len(x) < len(limits) and abs(n) <= limits[len(x)] for x, n in bound.terms)
+
+    def _word(self, node: Node) -> _Word | None:
+        match node.primitive, node.operands:
+            case Cast(), (x,) if x.dtype is I32 and (span := span_of(x, self._whole)):
+                return _Word(self.new[x], larger(span.high, -span.low))
+        return super()._word(node)
+
+    def _whole(self, axis: str) -> Span:
+        return Span(ZERO, self._extents[axis], self._extents[axis] + 1)
 
 
 def _of_arithmetic(node: Node, value: Node, bounds: list[Size], is_natural: bool) -> _Word | None:

@@ -241,10 +241,15 @@ def _sorted_length(index: Node) -> Size | None:
     return index.shape[index.primitive.axis] if isinstance(index.primitive, Argsort) else None
 
 
-def _is_natural(index: Node, depth: int = 24) -> bool:
-    """Whether it is never negative, short of an overflow, which leaves every axis."""
-    known = (depth > 0 and _is_natural(x, depth - 1) for x in index.operands)
+def _is_natural(index: Node, last: Size, depth: int = 24) -> bool:
+    """Whether it is never negative, short of an overflow, which leaves every axis.
+
+    The axis's `last` index counts as natural, since an empty axis has no end to count back from.
+    """
+    known = (depth > 0 and _is_natural(x, last, depth - 1) for x in index.operands)
     match index.primitive:
+        case Constant((value,)) if value == last:
+            return True
         case Constant(values):
             return all(x.is_at_least(0) if isinstance(x, Size) else x >= 0 for x in values)
         case Elementwise("maximum"):
@@ -265,7 +270,7 @@ def _is_natural(index: Node, depth: int = 24) -> bool:
 def _counted_from_zero(index: Node, length: Size, outside: Outside) -> Node:
     """As an i32, which saturates."""
     word = cast(index, I32, saturate=True)
-    if outside is Outside.SKIP or _is_natural(index):
+    if outside is Outside.SKIP or _is_natural(index, length - 1):
         return word
     return where(compared(word, "<", 0), applied("+", word, length), word)
 

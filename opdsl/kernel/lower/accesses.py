@@ -41,6 +41,7 @@ class Accesses:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts = graph, stage, facts
         self._tables = Tables(graph, stage, facts)
+        self.crossings = self._tables.crossings
         self.windows = Windows(graph, stage, facts, self._tables.along)
         self.naturals: list[Size] = []  # the host keeps each from being negative
 

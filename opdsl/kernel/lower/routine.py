@@ -13,6 +13,7 @@ from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
+from opdsl.kernel.loops.narrowing import MOST_POSITION, narrowed_places
 from opdsl.kernel.loops.nest import Stage, Store
 from opdsl.kernel.loops.reciprocals import by_reciprocal
 from opdsl.kernel.loops.residents import Resident
@@ -125,6 +126,9 @@ class _Writer:
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
         self._gates = cheaper_gates(stage, facts.read_back)
+        # Such a routine is never a stage's only one, so it may leave the longest axes to another.
+        self._places, bounds = narrowed_places(stage) if schedule.picks_blocks else ({}, [])
+        self.code.naturals += (-bound + MOST_POSITION for bound in bounds)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone
 
     def write(self) -> None:
@@ -280,9 +284,11 @@ class _Writer:
                 return self._results[token][key][index]
         if not node.operands:
             raise self.graph.lacks(f"scalar of {node.dtype}")
-        if cheaper := self._gates.get(node):
+        if cheaper := self._gates.get(node) or self._places.get(node):
             return self.legal(cheaper)
         operands = list(map(self.legal, node.operands))
+        if on_table := self.accesses.crossings.step(node, operands):
+            return on_table
         if node in self._by_reciprocal:
             reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])
             return applied(self.graph, "*", operands[0], reciprocal)

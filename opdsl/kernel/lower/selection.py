@@ -68,6 +68,16 @@ class Selector(Placer):
             with self.code.only_if(holds(load.is_whole, "==", 0), ONE - load.is_whole):
                 self._stretch(result, form, self.graph.axes[node])
 
+    @_compute.register
+    def _(self, load: values.RowByRow, result: View, node: Node, form: Form) -> None:
+        access, axis = load.box.access, str(self.graph.schedule.row_of(self.graph.axes[node]))
+        indices = (self.index(self.scalar(x)) for x in node.operands)
+        given = dict(zip(load.symbols, indices, strict=True))
+        with self.code.counting("i", self.runs(node, form)) as row:
+            address = substituted(access.address, given | {axis: Size.of(axis) + row})
+            box = replace(load.box, access=replace(access, address=address))
+            copies.copy(self.code, tile.Load, result + row * form.pitch, box)
+
     def _stretch(self, runs: View, form: Form, axes: frozenset[str]) -> None:
         """The first element of each run, along all of it."""
         graph, starts = self.graph, Form(form.runs, ONE)

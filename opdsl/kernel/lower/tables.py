@@ -25,6 +25,7 @@ from opdsl.kernel.loops.indices import (
 from opdsl.kernel.loops.nest import Access, Read, Stage
 from opdsl.kernel.loops.spans import Span, shared_span, shifts_of, taps_of
 from opdsl.kernel.lower import values
+from opdsl.kernel.lower.crossings import Crossings
 from opdsl.kernel.lower.graph import Graph
 from opdsl.kernel.lower.legalising import chosen, compared, looped
 from opdsl.kernel.lower.values import (
@@ -55,12 +56,12 @@ class _Table:
     spans: Mapping[str, Span]
     fixed: Mapping[str, Node]
     is_whole: bool
-    crossing: tuple[str, str] | None = None  # the symbols for rows and columns, to pick by blocks
 
 
 class Tables:
     def __init__(self, graph: Graph, stage: Stage, facts: Facts) -> None:
         self.graph, self.stage, self.facts, self.schedule = graph, stage, facts, graph.schedule
+        self.crossings = Crossings(graph)
 
     def picked(self, node: Node, read: Read, dtype: DType, indices: Sequence[Node]) -> Node | None:
         """None if no table serves."""
@@ -78,8 +79,9 @@ class Tables:
         if access.strip or dtype.bits < 8:
             return None
         by_blocks = schedule.picks_blocks and not is_whole
-        crossing = crossing_of(node, self.stage, schedule) if by_blocks else None
-        table = _Table(access, dtype, spans, given, is_whole, crossing)
+        if by_blocks and (crossing := crossing_of(node, self.stage, schedule)):
+            return self.crossings.read(node, dtype, varying | given, spans, crossing)
+        table = _Table(access, dtype, spans, given, is_whole)
         if schedule.stages_tables:
             return self._from(table, varying)
         match [name for name, x in varying.items() if schedule.column_of(graph.axes[x])]:
@@ -210,22 +212,7 @@ class Tables:
         if are_whole_rows and is_by_row and has_call and form == values.TILE:
             rows = offsets(table.dtype.bits // 8, has_columns=False)
             return graph.rows_at(loaded, rows, str(row or schedule.row_of(graph.axes[rows])), start)
-        if table.crossing and table.crossing[1] == inner:
-            down, along = (graph.apply("+", indices[x], -spans[x].low) for x in table.crossing)
-            # Blocks are far quicker to pick than elements, so the columns are picked as rows too.
-            lines = self._runs_at(loaded, down, pitches[table.crossing[0]], pitch, start)
-            return graph.turned(self._runs_at(graph.turned(lines), along, TILE_ROWS, TILE_ROWS))
         return graph.picked(loaded, form, offsets, start)
-
-    def _runs_at(
-        self, table: Node, places: Node, apart: Size, length: Size, base: Size = ZERO
-    ) -> Node:
-        """A run for each of the tile's rows, or of its columns, as `places` has them."""
-        graph, axes = self.graph, self.graph.axes[places]
-        row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
-        starts = graph.apply("*", places, apart * (table.dtype.bits // 8))
-        form = Form(TILE_ROWS if row else TILE_COLS, length)
-        return graph.rows_at(table, starts, str(row or column), base, form)
 
     def _by_pages(self, table: _Table, indices: Mapping[str, Node], name: str) -> Node:
         """A reach of any length, a page at a time. The last page overlaps the one before."""

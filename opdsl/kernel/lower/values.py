@@ -85,6 +85,11 @@ class Loaded(Primitive):
 
 
 @dataclass(frozen=True)
+class RowByRow(Loaded):
+    """Its box is the tile's first row. The address of each other is that formula at its index."""
+
+
+@dataclass(frozen=True)
 class Reach:
     """`count` places of an image's axis from `first` on, `stride` apart in global memory.
 

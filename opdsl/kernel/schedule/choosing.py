@@ -146,7 +146,8 @@ def _by_neighbours(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedul
 def _by_blocks(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:
     """Where one index picks a tile's rows and another its columns, as in a resizing."""
     has_crossings = any(crossing_of(node, stage, schedule) for node in stage.elements)
-    return [replace(schedule, picks_blocks=True)] * (has_crossings and arch.gathers_blocks)
+    ways = [replace(schedule, picks_blocks=True, copies_rows=x) for x in (False, True)]
+    return ways * (has_crossings and arch.gathers_blocks)
 
 
 def crossing_of(node: Node, stage: Stage, schedule: Schedule) -> tuple[str, str] | None:

@@ -19,6 +19,7 @@ SWITCHES = {
     "whole rows stay in the buffer": ("keeps_rows", True),
     "a row is one tile": ("has_one_tile", True),
     "columns are picked as rows": ("picks_blocks", True),
+    "picked rows are copied apart": ("copies_rows", True),
     "calls the library": ("calls_library", True),
 }
 LONGEST_JOINED = 64  # elements from line to line. Longer ones are quicker to copy apart
@@ -58,6 +59,7 @@ class Schedule:
     joins_neighbours: bool = False  # one run takes gathered rows that lie side by side
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
+    copies_rows: bool = False  # and each row that is picked has a copy of its own
     layers: str | None = None  # a job takes several indices of it in turn, whose windows overlap
     tile: tuple[tuple[str, int], ...] = ()  # those of `TILE_SIZES` that are pinned
     pins: Pins = Pins()  # noqa: RUF009

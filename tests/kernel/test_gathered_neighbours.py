@@ -25,11 +25,12 @@ def test_neighbours_that_fill_a_grid_share_the_reading_of_their_index(interpret,
     assert interpret(text, seeds=[0])
 
 
-def test_neighbours_that_lie_side_by_side_are_one_run(interpret):
-    terms = (f"x[{start}:{start + 8}][at] * {start + 2}" for start in (0, 1, 6, 7))
+@pytest.mark.parametrize(("dtype", "factor"), [("f32", "2"), ("f16", "cast(at, f32)[:, none]")])
+def test_neighbours_that_lie_side_by_side_are_one_run(interpret, dtype, factor):
+    terms = (f"cast(x[{at}:{at + 8}][at], f32) * ({factor} + {at})" for at in (0, 1, 6, 7))
     text = f"""op made {{
       dim C = 16, N = 9
-      input x: f32[16, C] ~ integers(-9, 9)
+      input x: {dtype}[16, C] ~ integers(-9, 9)
       input at: i32[N] ~ integers(0, 8)
       output y: f32[N, C] = {" + ".join(terms)}
     }}"""

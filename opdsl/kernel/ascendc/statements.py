@@ -25,6 +25,7 @@ from opdsl.kernel.tile.statements import Body, Pipe, Register, Spread, Statement
 from opdsl.numerics.dtypes import BOOL, U16, U32
 
 _COVERS = {Spread.TILE: "kEach", Spread.COLUMNS: "kPerColumn", Spread.ROWS: "kPerRow"}
+_COVERS[Spread.SPACED] = "kSpaced"
 
 
 class Statements:
@@ -156,7 +157,8 @@ class Statements:
         function = f"Rowwise<Op::k{VECTOR[step.operation].call}, {covers}>"
         function = f"Spread<{covers}>" if step.operation == "move" else function
         views = map(self.spelt.vector, (step.result, *step.operands))
-        return [cpp.call(function, *views, cpp.size(step.rows), cpp.size(step.pitch))]
+        sizes = [step.rows, step.pitch, *[step.apart] * (Spread.SPACED in step.spreads)]
+        return [cpp.call(function, *views, *map(cpp.size, sizes))]
 
     @lines.register
     def _(self, step: tile.Reduce) -> list[str]:

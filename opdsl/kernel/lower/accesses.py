@@ -181,12 +181,12 @@ class Accesses:
             box, Form(TILE_ROWS * (tiles // joined), TILE_COLS * joined), grid.first.symbols
         )
         loaded, (plane, place) = graph.add(load, dtype, *indices), divmod(grid.place, joined)
-        start = TILE.count * joined * plane + apart * place
+        runs = values.Reread(Form(TILE_ROWS, TILE_COLS * joined), TILE.count * joined * plane)
+        own = graph.add(runs, dtype, loaded)
         if not is_joined:
-            return graph.add(values.Reread(TILE, start), dtype, loaded)
+            return own
         self.naturals += TILE_COLS - apart, -(apart % per_block(dtype))
-        starts = graph.lanes(ROWS, TILE_COLS * joined * (dtype.bits // 8))
-        return graph.rows_at(loaded, starts, str(graph.schedule.row_of(graph.axes[loaded])), start)
+        return graph.add(values.Spaced(TILE, apart * place), dtype, own)
 
     def _short(self, stride: Size, dtype: DType) -> Size | None:
         """The distance of a tile's columns in memory, if one run is to take them all."""

@@ -230,6 +230,8 @@ class Graph:
         cast = Cast(dtype, rounding, saturate=dtype.is_integer)
         if number_in(x) is not None:
             return self.constant(value_of(element(cast, dtype, x)), dtype)
+        if isinstance(x.primitive, values.Spaced) and dtype is F32 and x.dtype in (F16, BF16):
+            return self.add(x.primitive, F32, self.convert(x.operands[0], F32))  # one for all parts
         sources = (self._wider.get(x, x), x)
         for source in sources:
             if self.forms[source] is None and suits_scalar_unit(cast, dtype, [source]):

@@ -82,12 +82,12 @@ def _in_floats(
     fixed: Sequence[Term],
     masks: Sequence[Term],
 ) -> list[Term]:
-    """The last values of the elements for which all the masks hold."""
+    """The last values of the elements for which all the masks hold. Any other is done."""
 
     def holds(*x: Term) -> Term:
         return _given([condition], [count, *x, *fixed])[0]
 
-    def finals(goes_on: Callable[..., Term], turn: _Turn) -> list[Term]:
+    def finals(goes_on: Callable[..., Term], turn: _Turn, *masks: Term) -> list[Term]:
         def twice(*x: Term) -> Sequence[Term]:
             return turn(*turn(*x))
 
@@ -100,7 +100,7 @@ def _in_floats(
         )
 
     if not (free := _unguarded(step, condition)):
-        return finals(holds, lambda *x: _given(step, [count, *x, *fixed]))
+        return finals(holds, lambda *x: _given(step, [count, *x, *fixed]), *masks)
     a, b = finals(
         lambda a, b: ~(~holds(a, b) | ~holds(b, a)),
         lambda *x: _given(free, [count, *x, *fixed], _rest_or_dividend),

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import cast
 
 from opdsl.ir.nodes import Node, Primitive, walk
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
@@ -19,7 +20,7 @@ from opdsl.kernel.lower.values import ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, 
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, View, holds
+from opdsl.kernel.tile.statements import Formula, Number, Register, Scalar, Spread, View, holds
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I16, I32, I64, U1, U16, U32
 
 _FAR_ANGLE = 65504
@@ -134,6 +135,19 @@ class Selector(Placer):
     def _(self, unzip: values.Unzipped, result: View, node: Node, form: Form) -> None:
         words = self.vector(node.operands[0]).read_as(node.dtype)
         self.code.emit(tile.Unzip(result, words, unzip.first, self.count(node, form)))
+
+    @_compute.register
+    def _(self, part: values.Spaced, result: View, node: Node, form: Form) -> None:
+        words, (source, apart) = _as_words(result), self._spaced(node)
+        sizes = self.runs(node, form), form.pitch, apart
+        self.code.emit(tile.Rowwise(words, "move", (_as_words(source),), (Spread.SPACED,), *sizes))
+
+    def _spaced(self, node: Node) -> tuple[View, Size]:
+        """Where its first row lies in its operand, and how far apart the rows are."""
+        (whole,), part = node.operands, cast(values.Spaced, node.primitive)
+        self.align(TILE_COLS, per_block(node.dtype))
+        apart = cast(Form, self.graph.forms[whole]).pitch
+        return self.vector(whole) + self.code.size(part.start), apart
 
     @_compute.register
     def _(self, turn: values.Turned, result: View, node: Node, form: Form) -> None:
@@ -282,6 +296,10 @@ class Selector(Placer):
             a, b = b, a
         if ARITHMETIC[operation].takes_scalar and self._is_uniform(b, form):
             self._emit(result, operation, (self.vector(a, form), self.scalar(b)), count)
+        elif isinstance(a.primitive, values.Spaced) and not self._is_uniform(b, form):
+            (first, apart), (second, other) = self._spaced(a), self.spread(b, form)
+            spreads, sizes = (Spread.SPACED, other), (self.runs(node, form), form.pitch, apart)
+            self.code.emit(tile.Rowwise(result, operation, (first, second), spreads, *sizes))
         elif form != TILE or all(
             graph.forms[x] == TILE or self._is_uniform(x, form) for x in (a, b)
         ):
@@ -392,6 +410,10 @@ class Selector(Placer):
                 code.emit(
                     tile.Set(result + i * form.pitch + j, Formula(operation, F32, (angles(i, j),)))
                 )
+
+
+def _as_words(view: View) -> View:
+    return replace(view, dtype=BY_SPELLING[f"i{view.dtype.bits}"])
 
 
 def _described(primitive: Primitive, node: Node) -> str:

@@ -189,6 +189,14 @@ class Reread(Primitive):
 
 
 @dataclass(frozen=True)
+class Spaced(Primitive):
+    """The part of each run of its operand from the element `start` on, which begins a block."""
+
+    form: Form
+    start: Size
+
+
+@dataclass(frozen=True)
 class Convert(Primitive):
     """One `Cast` instruction. To an integer, it saturates."""
 

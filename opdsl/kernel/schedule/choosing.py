@@ -57,7 +57,7 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
     elif any(picks_elements(node, best, stage) for node in stage.elements):
         bests += [*_by_blocks(best, stage, arch), replace(best, stages_tables=False)]
     else:
-        bests += _by_neighbours(best, stage, arch)
+        bests += _by_neighbours(best, stage)
     choices = [each for best in bests for each in _for_any_length(best, stage)]
     if short := _for_short_axis(best, candidates, stage):
         choices += _for_any_length(min(short, key=price), stage)[-1:]
@@ -76,7 +76,7 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         has_tables = taps_of(stage) or any(picks_elements(x, each, stage) for x in stage.elements)
         found += _for_any_length(each, stage)
         found += (y for x in _by_blocks(each, stage, arch) for y in _for_any_length(x, stage))
-        found += _by_neighbours(each, stage, arch) if not has_tables else []
+        found += _by_neighbours(each, stage) if not has_tables else []
         if has_tables and not each.layers:
             found += _for_any_length(replace(each, stages_tables=False), stage)
         may_join = any(lies_across(*access, each) for access in accesses_of(stage))
@@ -135,11 +135,11 @@ def _for_short_axis(best: Schedule, candidates: Sequence[Schedule], stage: Stage
     return [x for x in candidates if sources and ({*x.rows}, {*x.columns}) == (rows, columns)]
 
 
-def _by_neighbours(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:
+def _by_neighbours(schedule: Schedule, stage: Stage) -> list[Schedule]:
     """Where many rows are gathered at one index. Short ones cost their copies' starts."""
     gathers = (x for x in stage.elements if isinstance(x.primitive, Read) and x.operands)
     rows = Counter(x.operands for x in gathers if schedule.row_of(stage.free[x.operands[0]]))
-    pays = max(rows.values(), default=0) >= _MANY_NEIGHBOURS and arch.gathers_blocks
+    pays = max(rows.values(), default=0) >= _MANY_NEIGHBOURS
     return [replace(schedule, joins_neighbours=True)] * pays
 
 

@@ -156,7 +156,8 @@ def _(step: tile.Rowwise, rates: Rates) -> Work:
     bits = step.result.dtype.bits
     lanes = _REPEAT_BITS // bits
     across, ragged = ceil_div(step.pitch, lanes), smaller(step.pitch % lanes, 1)
-    calls = _calls_over_rows(step.rows, step.pitch // lanes, ragged, step.pitch * bits)
+    apart = step.pitch if step.apart == ZERO else step.apart
+    calls = _calls_over_rows(step.rows, step.pitch // lanes, ragged, apart * bits)
     sources = (
         Operand(view, 1 if spread is Spread.ROWS else REPEAT_BLOCKS)
         for view, spread in zip(step.operands, step.spreads, strict=True)

@@ -242,6 +242,7 @@ class Spread(Enum):
     TILE = "tile"
     COLUMNS = "columns"  # one row serves all
     ROWS = "rows"  # each row has one block, which serves all of it
+    SPACED = "spaced"  # as a tile, with its rows further apart
 
 
 @dataclass(frozen=True)
@@ -253,6 +254,7 @@ class Rowwise(Instruction):
     spreads: tuple[Spread, ...]
     rows: Size
     pitch: Size
+    apart: Size = ZERO  # the rows of an operand that is spaced
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,8 @@ def _(step: tile.Rowwise, core: Core) -> None:
         if spread is Spread.ROWS:
             indices = core.grid(view, rows, block, block)[:, np.arange(pitch) % block]
         else:
-            indices = core.grid(view, rows, pitch, pitch if spread is Spread.TILE else 0)
+            apart = {Spread.TILE: pitch, Spread.SPACED: core.size(step.apart)}.get(spread, 0)
+            indices = core.grid(view, rows, pitch, apart)
         sources.append((view, indices))
     operands = [core.read(view, indices) for view, indices in sources]
     indices = core.grid(step.result, rows, pitch, pitch)

@@ -5,7 +5,7 @@ import pytest
 import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
-from opdsl.kernel.loops.nest import Repeat
+from opdsl.kernel.loops.nest import Repeat, Sieved
 from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.printer import print_tiles
@@ -50,9 +50,25 @@ def test_a_sieve_takes_its_turns_on_one_core(interpret, step, length, lines):
     assert interpret(text, seeds=range(2))
 
 
+@pytest.mark.parametrize(
+    ("cleared", "spares"),
+    [
+        (f"hits[i] & ({LATER})", True),
+        ("hits[i] & ~(arange(N, i32) < arange(N, i32)[:, none])[i]", True),
+        ("hits[i] & (arange(N) >= arange(N)[:, none])[:, i]", False),
+        (f"hits[i] | ({LATER})", False),
+        ("hits[i] & (arange(N) != i)", False),
+    ],
+)
+def test_a_sieve_knows_if_its_turns_spare_earlier_elements(cleared, spares):
+    steps = levels_of(spec(f"mask & ~(({cleared}) & mask[i])")).steps
+    (sieve,) = (x for y in steps for x in y.elements if isinstance(x.primitive, Sieved))
+    assert sieve.primitive.spares_earlier == spares
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("arch", ["2002", "3510", "5102"])
-def test_a_sieve_on_other_chips(interpret, arch):
+@pytest.mark.parametrize("arch", ["2002", "2201", "3510", "5102"])
+def test_a_long_sieve_on_each_chip(interpret, arch):
     assert interpret(spec(f"mask & ~(hits[i] & ({LATER}) & mask[i])", 300), arch)
 
 

@@ -153,6 +153,7 @@ class Sieved(Primitive):
     name = "sieve"
     axis: str
     source: str
+    spares_earlier: bool
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -6,12 +6,13 @@ of that, in bits, and one core then takes the turns without leaving its unified 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, TensorType, walk
-from opdsl.ir.primitives.elementwise import Elementwise, Where
+from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.indexing import Gather
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
@@ -19,8 +20,17 @@ from opdsl.ir.primitives.movement import Broadcast, Reshape, Slice, Transpose, V
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, Size, ceil_div
-from opdsl.kernel.loops.tensors import Sieve, applied, cast, constant, made, reshaped, where
-from opdsl.numerics.dtypes import BOOL, U1, U8
+from opdsl.kernel.loops.tensors import (
+    Sieve,
+    applied,
+    cast,
+    constant,
+    made,
+    reshaped,
+    sliced_from,
+    where,
+)
+from opdsl.numerics.dtypes import BOOL, I32, I64, U1, U8
 
 _NOT = Elementwise("invert")
 
@@ -56,16 +66,53 @@ def _sieved(node: Node) -> Node:
         if all(_given(step, mask, turn, own, its) is own for own, its in given):
             stays = _for_all_turns(_node(_given(step, mask, turn, live, live)), turn, length)
             table = made(Broadcast((length, *mask.shape)), _of_rank(stays, mask.type.rank + 1))
+            sieve = Sieve(spares_earlier=_before_turn(table) is live)
             if lines:
                 table = made(Transpose((*range(1, len(lines) + 1), 0, len(lines) + 1)), table)
             if live:
-                return _left(first, table)
-            return made(_NOT, _left(made(_NOT, first), made(_NOT, table)))
+                return _left(sieve, first, table)
+            return made(_NOT, _left(sieve, made(_NOT, first), made(_NOT, table)))
     raise _NoSieve
 
 
-def _left(mask: Node, table: Node) -> Node:
-    bits = made(Sieve(), _packed(mask), _packed(table))
+def _before_turn(table: Node) -> object:
+    """A bool, if a table has just that for all the elements that come before a turn's own."""
+
+    @functools.cache
+    def known(x: Node, roles: tuple[str, ...]) -> object:
+        """A bool, the role of the axis whose positions it has, or else nothing."""
+        roles = tuple(role * (n != ONE) for role, n in zip(roles, x.shape, strict=True))
+        match x.primitive, x.operands:
+            case Iota(), ():
+                return roles[0]
+            case Transpose(order), (y,):
+                return known(y, tuple(roles[order.index(at)] for at in range(len(roles))))
+            case Reshape(), (y,) if sliced_from(x) is not x:
+                long = (role for role, n in zip(roles, x.shape, strict=True) if n != ONE)
+                return known(y, tuple("" if n == ONE else next(long) for n in y.shape))
+        values = (known(y, roles[len(roles) - y.type.rank :]) for y in x.operands)
+        match x.primitive:
+            case Broadcast():
+                return next(values)
+            case Cast() if {x.dtype, x.operands[0].dtype} == {I32, I64}:
+                return next(values)
+            case Compare(relation) if {*(sides := [*values])} == {"element", "turn"}:
+                return relation == "!=" or ("<" if sides[0] == "element" else ">") in relation
+            case Elementwise("invert") if isinstance(value := next(values), bool):
+                return not value
+            case Elementwise("&" | "|" as operation) if x.dtype is BOOL:
+                a, b = values
+                return (operation == "|") if (operation == "|") in (a, b) else a if a is b else None
+            case Where() if x.dtype is BOOL:
+                choice, a, b = values
+                return a if choice is True or a is b else b if choice is False else None
+        return _literal(x)
+
+    return known(table, ("turn", *[""] * (table.type.rank - 2), "element"))
+
+
+def _left(sieve: Sieve, mask: Node, table: Node) -> Node:
+    bits = made(sieve, _packed(mask), _packed(table))
     return cast(Node(View(U1), (bits,), TensorType(U1, mask.shape)), BOOL)
 
 

@@ -62,6 +62,7 @@ class Sieve(Primitive):
     """
 
     name = "sieve"
+    spares_earlier: bool  # no row clears a bit before its own
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         return operands[0]

@@ -94,7 +94,8 @@ class Tracer(MoveTracer):
         axis = self._own_axis(node, index, len(line))
         source = self.domains.axis(table.shape[-2], self._axes_of(index))
         row = self.element(table, (*line, Size.of(source), at))
-        return self.add(nest.Sieved(axis, source), node.dtype, self.element(mask, index), row)
+        sieved = nest.Sieved(axis, source, sieve.spares_earlier)
+        return self.add(sieved, node.dtype, self.element(mask, index), row)
 
     @ElementTracer._through.register
     def _(self, reduce: Reduce, node: Node, index: Shape) -> Node:

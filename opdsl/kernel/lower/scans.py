@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,12 +19,13 @@ from opdsl.kernel.lower.scopes import inverse
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
 from opdsl.kernel.lower.values import COLUMNS, ROWS, TILE_COLS, Form, count_of
 from opdsl.kernel.target import library
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Formula, Leave, holds
 from opdsl.numerics.dtypes import F32
 
 _TREE_TILES, _TREE_LEVELS = (512, 4096), 40  # which reach beyond the longest axis
-_SHORT_ROW, _WORTH_A_CALL = 16, 256  # elements
+_WORTH_A_CALL = 256  # elements
 Step = Callable[[Sequence[Node]], list[Node]]  # from the earlier values and the later, their result
 
 
@@ -48,7 +50,12 @@ class Scans(Sweeps):
             node.name or "running",
             [self.graph.held_words(self.legal(x)) for x in node.operands],
         )
-        values = [self._variable(name, x.dtype, form, axes) for x in given]
+        is_one_line = running.order is Order.EXACT and form == COLUMNS != rest
+        blocks = [per_block(dtype) for dtype in (F32, *(x.dtype for x in given))]
+        margin = max(blocks) if is_one_line and not running.is_called else 0
+        room = replace(form, pitch=form.pitch + margin)
+        framed = [self._variable(name, x.dtype, room, axes) for x in given]
+        values = [Variable(x.view + margin, form, axes) for x in framed]
         carries = [self._variable("carry", x.dtype, rest, axes, is_held=True) for x in given]
         self._set(values, given)
         has_begun, count = holds(code.size(Size.of(axis)), ">", 0), code.size(count_of(axis))
@@ -81,13 +88,13 @@ class Scans(Sweeps):
                     self._set(values, [graph.select(is_first, first, terms)])
         if running.is_called:
             sums = self._variable(name, F32, form, axes)
-            room = code.buffer("lastRow", F32, larger(form.runs * 8, form.pitch))
+            last_row = code.buffer("lastRow", F32, larger(form.runs * 8, form.pitch))
             api = library.SUMS_DOWN if is_by_rows else library.SUMS_ALONG
             api += library.SKLANSKY * is_tree
-            self.calls.emit(api, [sums.view, room], [values[0].view], form, axes)
+            self.calls.emit(api, [sums.view, last_row], [values[0].view], form, axes)
             values[0] = sums
-        elif running.order is Order.EXACT and form == COLUMNS != rest:
-            self._along_one_line(values, count, step)
+        elif is_one_line:
+            self._along_one_line(framed, margin, count, step)
         elif not is_by_rows:
             self._by_doubling(values, count, step)
         elif running.order is Order.EXACT and form != rest:
@@ -104,7 +111,9 @@ class Scans(Sweeps):
             with code.only_if(has_begun):
                 self._follow(step, before, values)
         if not is_shared:
-            self._set(carries, ends())
+            has_more = holds(code.size(Size.of(axis)) + count, "<", self.stage.extents[axis])
+            with code.only_if(has_more, smaller(code.tiles(axis) - 1, 1)):
+                self._set(carries, ends())
         return [self._get(each) for each in values]
 
     def _follow(self, step: Step, earlier: Sequence[Variable], later: Sequence[Variable]) -> None:
@@ -200,18 +209,31 @@ class Scans(Sweeps):
             take(other, theirs)
         return own
 
-    def _along_one_line(self, values: Sequence[Variable], count: Size, step: Step) -> None:
-        """Once each element has taken in the 15 before it, the line is scanned as rows of 16."""
-        graph, lane = self.graph, self.graph.lanes(COLUMNS, step=1)
-        doubling = self.code.counting("span", Size.of(_SHORT_ROW), ONE, lambda x: x, Size.of(4))
-        with doubling as span:
-            place = graph.apply("-", lane, self._counter(span))
-            has_partner = graph.compare(graph.convert(place, F32), ">=", 0)
-            self._take_in(values, graph.apply("maximum", place, 0), has_partner, step)
-        self.selector.align(TILE_COLS, _SHORT_ROW)
-        form = Form(TILE_COLS // _SHORT_ROW, Size.of(_SHORT_ROW))
-        rows = [replace(each, form=form) for each in values]
-        self._in_groups_of_rows(rows, ceil_div(count, _SHORT_ROW), step)
+    def _along_one_line(
+        self, framed: Sequence[Variable], margin: int, count: Size, step: Step
+    ) -> None:
+        """Once each element has taken in a block's worth, the line is scanned as rows of a block.
+
+        The line starts after a margin, so that the same offsets serve a shift by any span.
+        """
+        graph, block = self.graph, Size.of(margin)
+        self.selector.align(TILE_COLS, margin)
+        values = [Variable(x.view + margin, COLUMNS, x.axes) for x in framed]
+        margins = [replace(x, form=Form(ONE, block)) for x in framed]
+        self._set(margins, zeros := [graph.constant(0, x.view.dtype) for x in framed])
+        turns = Size.of(margin.bit_length() - 1)
+        offsets = functools.partial(graph.lanes, COLUMNS, 0)
+        with self.code.counting("span", block, ONE, lambda x: x, turns) as span:
+            earlier = [graph.picked(self._get(x), COLUMNS, offsets, block - span) for x in framed]
+            later = [self._get(each) for each in values]
+            if step([*zeros, *later]) == later:  # as in a sum of integers
+                self._set(values, step([*earlier, *later]))
+            else:
+                lane = graph.convert(offsets(1), F32)
+                has_partner = graph.compare(lane, ">=", self._counter(span, F32))
+                self._take_in(values, earlier, has_partner, step)
+        rows = [replace(each, form=Form(TILE_COLS // margin, block)) for each in values]
+        self._in_groups_of_rows(rows, ceil_div(count, margin), step)
 
     def _in_groups_of_rows(self, values: Sequence[Variable], count: Size, step: Step) -> None:
         """A call for each short row would be slow, so first each row takes in a few before it.
@@ -249,11 +271,16 @@ class Scans(Sweeps):
             before = graph.apply("+", graph.apply("-", graph.flat_lanes(form), within), -1)
             partner = graph.apply("maximum", before, 0)
             is_upper = graph.is_nonzero(graph.convert(graph.apply("&", lane, span), F32))
-            self._take_in(values, partner, is_upper, step)
+            earlier = [
+                graph.picked(self._get(x), form, lambda n: graph.apply("*", partner, n))
+                for x in values
+            ]
+            self._take_in(values, earlier, is_upper, step)
 
-    def _take_in(self, values: Sequence[Variable], partner: Node, mask: Node, step: Step) -> None:
-        """Where the mask holds, an element follows the one at its `partner`."""
-        graph, form, later = self.graph, values[0].form, [self._get(each) for each in values]
-        earlier = [graph.picked(x, form, lambda n: graph.apply("*", partner, n)) for x in later]
+    def _take_in(
+        self, values: Sequence[Variable], earlier: Sequence[Node], mask: Node, step: Step
+    ) -> None:
+        """Where the mask holds, an element follows the earlier one."""
+        later = [self._get(each) for each in values]
         pairs = zip(step([*earlier, *later]), later, strict=True)
-        self._set(values, [chosen(graph, mask, new, old) for new, old in pairs])
+        self._set(values, [chosen(self.graph, mask, new, old) for new, old in pairs])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from opdsl.kernel.loops.iterating import Usual
 from opdsl.kernel.lower import pairs
@@ -61,31 +61,35 @@ def _near(x: Term, bits: int) -> Term:
     return joined(low, high + (low >> 31), I64)
 
 
-def _divided(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
-    """Python's `divmod`, by estimates in f32 whose remainders are exact. Each gains 21 bits.
+def _divided(a: Term, b: Term, bits: int, has_quotient: bool = True) -> Sequence[Term]:
+    """Python's `divmod` or its last part, by estimates in f32 whose remainders are exact.
 
-    Once the rest is small, or plainly less than the divisor, a last one cannot be wrong. That aims
-    half a step above the true quotient, so that it rounds down right even if the rest is 0.
+    Each gains 21 bits. Once the rest is small, or plainly less than the divisor, a last one cannot
+    be wrong. That aims half a step above the true quotient, so that it rounds down right even if
+    the rest is 0.
     """
     if a.dtype.min == 0:
         return _divided_unsigned(a, b, bits)
     divisor = roughly(b)
     inverse = where(divisor == 0, 0, 1 / divisor)
 
-    def is_far(quotient: Term, rest: Term) -> Term:
-        return (abs(roughly(rest)) > SMALL) & (abs(roughly(rest) * inverse) > 0.75)
+    def is_far(*parts: Term) -> Term:
+        return (abs(roughly(parts[-1])) > SMALL) & (abs(roughly(parts[-1]) * inverse) > 0.75)
 
-    def closer(quotient: Term, rest: Term) -> tuple[Term, Term]:
-        part = _near(roughly(rest) * inverse, bits)
-        return quotient + part, rest - part * b
+    def moved(parts: Sequence[Term], by: Term) -> list[Term]:
+        return [*(quotient + by for quotient in parts[:-1]), parts[-1] - by * b]
 
-    quotient, rest = constant(0, a.dtype), a
+    def closer(*parts: Term) -> list[Term]:
+        return moved(parts, _near(roughly(parts[-1]) * inverse, bits))
+
+    parts = [*[constant(0, a.dtype)] * has_quotient, a]
     if bits == 64:
-        quotient, rest = repeated(4, is_far, closer, quotient, rest, usual=_SMALL_DIVIDENDS)
+        parts = repeated(4, is_far, closer, *parts, usual=_SMALL_DIVIDENDS)
     elif bits == 32:
-        quotient, rest = closer(quotient, rest)
-    last = (roughly(rest) * inverse + abs(inverse) / 2).to(I32, Rounding.FLOOR).exactly(a.dtype)
-    return quotient + last, where(divisor == 0, 0, rest - last * b)
+        parts = closer(*parts)
+    last = (roughly(parts[-1]) * inverse + abs(inverse) / 2).to(I32, Rounding.FLOOR)
+    *quotient, rest = moved(parts, last.exactly(a.dtype))
+    return [*quotient, where(divisor == 0, 0, rest)]
 
 
 def _divided_unsigned(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
@@ -106,7 +110,7 @@ def small_fmod(a: Term, b: Term) -> Term:
 
 
 def _fmod(a: Term, b: Term, bits: int) -> Term:
-    _, rest = _divided(a, b, bits)
+    rest = _divided(a, b, bits, has_quotient=False)[-1]
     if a.dtype.min == 0:
         return rest
     return where((rest != 0) & ((a < 0) ^ (b < 0)), rest - b, rest)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -243,6 +244,9 @@ class Selector(Placer):
         most = self.index(self.scalar(count))
         usual = smaller(most, loop.usual.turns)
         # An address may hold the `$turn` of a loop over stages.
+        # A loop that seldom runs is not worth a buffer for a constant.
+        spare = self.spare_buffers
+        self.spare_buffers = spare if loop.usual.turns else Counter()
         with code.counting("lap", most, expected=usual, premise=loop.usual.premise) as turn:
             code.block.scope.claimed = (loop.token,)
             code.block.values[loop.turn, None] = Register(str(turn), I64)
@@ -252,6 +256,7 @@ class Selector(Placer):
                     code.emit(tile.Leave())
             done = self._assign_in_order(views, loop, form)
             self._assign_together(views[done:], loop.step[done:], form, self.count(node, form))
+        self.spare_buffers = spare
 
     def _assign_in_order(self, targets: Sequence[View], loop: values.Looped, form: Form) -> int:
         """Those first variables of which the later ones need only the new value. Gives how many."""

@@ -139,6 +139,7 @@ def _check_walk(
         "merges_runs",
         "merges_passes",
         "joins_lines",
+        "totals_by_lane",
         "keeps_rows",
         "has_one_tile",
         "picks_blocks",

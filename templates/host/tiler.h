@@ -98,7 +98,7 @@ struct Price {
             time = longest + std::max(all - longest, 0.0) / std::max(tiles / std::max(meetings, 1.0), 1.0) + meetings * rates->loadLatency;
         }
         // What is loaded again may have left L2, and other kernels want the bandwidth too. So more than a little is dear.
-        const double repeated = std::max(sharers * (copied[0] - wasted) - readBytes, 0.0), again = std::min(repeated, 2 * readBytes);
+        const double repeated = std::max(sharers * asked[0] - readBytes, 0.0), again = std::min(repeated, 2 * readBytes);
         const double least = std::max(readBytes + sharers * copied[1], 1.0);
         time *= 1 + std::min(std::max(5 * (again / least - 0.06), 0.0), kMostForRereading) + 0.1 * (repeated - again) / least;
         time += again / std::min(rates->memorySpeed, std::max(sharers, 1.0) * rates->portSpeed);

@@ -170,7 +170,7 @@ class Pricing:
             longest = max(loading, working, storing, passing, waiting)
             overlapping = max(turns / max(meetings, 1), 1)
             cycles = longest + max(whole - longest, 0) / overlapping + meetings * rates.load_latency
-        repeated = max(sharers * (copied[0] - wasted) - read, 0)
+        repeated = max(sharers * asked[0] - read, 0)
         again, least = min(repeated, 2 * read), max(read + sharers * copied[1], 1)
         cycles *= (
             1

@@ -15,8 +15,18 @@ from opdsl.kernel.loops.nest import Reduction, element
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower.graph import NATIVE
 from opdsl.kernel.lower.legalising import applied, chosen, compared
+from opdsl.kernel.lower.picks import Pick, pick_of, picked
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
-from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, Form, count_of
+from opdsl.kernel.lower.values import (
+    COLUMNS,
+    ROWS,
+    SINGLE,
+    TILE,
+    TILE_COLS,
+    TILE_ROWS,
+    Form,
+    count_of,
+)
 from opdsl.kernel.target.saturation import is_saturated
 from opdsl.kernel.tile import statements as tile
 from opdsl.numerics.dtypes import F16, F32, I32, I64
@@ -54,23 +64,50 @@ class Reductions(Sweeps):
         if self.schedule.has_one_tile:
             return self._of_one_tile(nodes)
         steps = [self._in_halves(node) for node in nodes]
-        totals = list(map(self._total, steps))
+        totals = [self._of_lanes(x) or self._total(x) for x in steps]
         with self._pass(steps, totals, is_shared):
-            return totals
+            pass
+        return list(map(self._of_columns, steps, totals))
+
+    def _of_lanes(self, node: Node) -> Variable | None:
+        """A total for each element of a tile. Those of the rows that it lacks stay as they are."""
+        if not self.schedule.totals_by_lane or node.dtype not in NATIVE or self._pick_of(node):
+            return None
+        axes = self.stage.free[node]
+        total = self._variable(
+            node.name or _TOTALS[step_of(node).operation], node.dtype, TILE, axes
+        )
+        self._set([total], [self._nothing(node)])
+        return total
+
+    def _of_columns(self, node: Node, total: Variable) -> Variable:
+        if total.form == self.graph.form_of(total.axes):
+            return total
+        own = self._variable(total.view.buffer, node.dtype, COLUMNS, total.axes)
+        self._set([own], [self._down(step_of(node).operation, total, TILE_ROWS, COLUMNS)])
+        return own
+
+    def _pick_of(self, node: Node) -> Pick | None:
+        return pick_of(node, self.stage, self.schedule)
 
     def _of_one_tile(self, nodes: Sequence[Node]) -> list[Variable]:
         totals = []
         with self.code.walking(over := step_of(nodes[0]).axes):
             for node in nodes:
-                axes, terms = self.stage.free[node], self.legal(*node.operands)
-                total = self._of_tile(step_of(node).operation, terms, over, axes)
-                totals.append(Variable(self.selector.vector(total), self.graph.form_of(axes), axes))
+                axes = self.stage.free[node]
+                total, form = self._of_terms(node, axes), self.graph.form_of(axes)
+                if self.schedule.row_of(over):  # so that the buffer of its rows is free again
+                    totals.append(self._variable(node.name or "total", total.dtype, form, axes))
+                    self._set(totals[-1:], [total])
+                else:
+                    totals.append(Variable(self.selector.vector(total), form, axes))
         return totals
 
     def _in_halves(self, node: Node) -> Node:
         """An extreme of f16s is exact in f16, which is twice as quick from tile to tile."""
         step, terms = step_of(node), unwidened(*node.operands)
-        is_tiled = self.schedule.row_of(step.axes) or self.schedule.column_of(step.axes)
+        is_down = self.schedule.row_of(step.axes) and not self.schedule.totals_by_lane
+        is_tiled = is_down or self.schedule.column_of(step.axes)
         is_exact = terms.dtype is F16 and not is_saturated(F16, self.graph.arch)
         if step.operation not in ("maximum", "minimum") or not is_exact or is_tiled:
             return node
@@ -97,8 +134,20 @@ class Reductions(Sweeps):
             # Terms that others follow from come first, so that those can take their buffer.
             pairs = zip(nodes, totals, strict=True)
             for node, total in sorted(pairs, key=lambda x: len(walk(x[0].operands))):
-                self._add(step_of(node).operation, total, self.legal(*node.operands), axes)
+                operation = step_of(node).operation
+                if total.form == self.graph.form_of(total.axes):
+                    self._combine(operation, total, self._of_terms(node, total.axes))
+                else:
+                    lanes = replace(total, axes=total.axes | {*axes})
+                    self._combine(operation, lanes, self.legal(*node.operands))
             yield
+
+    def _of_terms(self, node: Node, axes: frozenset[str]) -> Node:
+        """Those of the open tile."""
+        if pick := self._pick_of(node):
+            return picked(self.graph, pick, self.legal)
+        step = step_of(node)
+        return self._of_tile(step.operation, self.legal(*node.operands), step.axes, axes)
 
     def _add(self, operation: str, total: Variable, terms: Node, over: Sequence[str]) -> None:
         self._combine(operation, total, self._of_tile(operation, terms, over, total.axes))
@@ -123,24 +172,41 @@ class Reductions(Sweeps):
             return terms
         if graph.form_of(inner) == ROWS:
             return self._across(operation, graph.reformed(terms, ROWS), row, inner)
-        rows, count = self._variable("rows", terms.dtype, TILE, inner), count_of(row)
-        count = self._halved_or_copied(operation, rows, terms, self.code.size(count))
+        rows, count = self._halved_or_copied(operation, terms, inner, self.code.size(count_of(row)))
         self._down(operation, rows, count, COLUMNS)
         return self._get(Variable(rows.view, COLUMNS, axes))
 
-    def _halved_or_copied(self, operation: str, rows: Variable, terms: Node, count: Size) -> Size:
-        """Gives how many rows are left. An extreme may take the middle one twice."""
-        is_plain = self.graph.forms[terms] == TILE and terms.dtype in NATIVE
-        if operation not in ("maximum", "minimum") or not is_plain:
-            self._set([rows], [terms])
-            return count
-        half, source = self.code.let("kept", ceil_div(count, 2)), self.selector.vector(terms)
-        form = replace(TILE, used=half)
-        sides = (Variable(source + at * TILE_COLS, form, rows.axes) for at in (ZERO, count - half))
-        self._set(
-            [replace(rows, form=form)], [applied(self.graph, operation, *map(self._get, sides))]
-        )
-        return half
+    def _halved_or_copied(
+        self, operation: str, terms: Node, axes: frozenset[str], count: Size
+    ) -> tuple[Variable, Size]:
+        """Rows that may be overwritten, and how many. An extreme may take the middle one twice."""
+        graph, code, is_extreme = self.graph, self.code, operation in ("maximum", "minimum")
+        is_plain = graph.forms[terms] == TILE and terms.dtype in NATIVE
+        if not is_plain or not (is_extreme or self.schedule.has_one_tile):
+            self._set([rows := self._variable("rows", terms.dtype, TILE, axes)], [terms])
+            return rows, count
+        # Other routines have a whole tile to spare.
+        room = Form(ceil_div(TILE_ROWS, 2), TILE_COLS) if self.schedule.has_one_tile else TILE
+        rows = replace(self._variable("rows", terms.dtype, room, axes), form=TILE)
+        half, source = code.let("kept", ceil_div(count, 2)), self.selector.vector(terms)
+
+        def add_pairs(pairs: Size) -> None:
+            form = replace(TILE, used=pairs)
+            sides = (Variable(source + at * TILE_COLS, form, axes) for at in (ZERO, count - pairs))
+            self._set(
+                [replace(rows, form=form)], [applied(graph, operation, *map(self._get, sides))]
+            )
+
+        if is_extreme:
+            add_pairs(half)
+            return rows, half
+        with code.only_if(tile.holds(count, ">", 1)):
+            add_pairs(count - half)
+        with code.only_if(tile.holds(count % 2, "==", 1), count % 2):
+            middle = (half - 1) * TILE_COLS
+            own, given = (Variable(x + middle, COLUMNS, axes) for x in (rows.view, source))
+            self._set([own], [self._get(given)])
+        return rows, half
 
     def _extreme_of_halves(
         self, operation: str, terms: Node, along: str, axes: frozenset[str]

@@ -49,6 +49,7 @@ from opdsl.kernel.lower.values import (
     Box,
     count_of,
 )
+from opdsl.kernel.schedule.passing import with_picks_in_passes
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Target, per_block
 from opdsl.kernel.tile.routines import TEAMS, Routine, TileSize
@@ -70,7 +71,7 @@ def routine_of(
     stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
 ) -> Routine:
     """Raises `Unsupported` with the element that the chip cannot compute."""
-    writer = _Writer(stage, schedule, target, facts, settings)
+    writer = _Writer(with_picks_in_passes(stage, schedule), schedule, target, facts, settings)
     writer.write()
     return writer.routine(str(schedule))
 

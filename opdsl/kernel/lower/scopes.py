@@ -111,8 +111,8 @@ class Code:
         self._padded: set[str] = set()
         self._lets: dict[Size, Size] = {}
         self.jobs = product(map(self.tiles, self.outer))
-        for axis in schedule.columns if schedule.has_one_tile else ():
-            self.naturals += TILE_COLS - extents[axis], extents[axis] - 1
+        for axis in (x for x in schedule.order if schedule.has_one_tile and x not in outer):
+            self.naturals += self.tile_size(axis) - extents[axis], extents[axis] - 1
             self.block.statements += self._positions(ZERO, (axis,))
 
     def emit(self, statement: Statement) -> None:

@@ -17,7 +17,7 @@ from opdsl.kernel.lower import copies, values
 from opdsl.kernel.lower.graph import number_in
 from opdsl.kernel.lower.placing import Placer
 from opdsl.kernel.lower.scopes import inverse
-from opdsl.kernel.lower.values import ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
+from opdsl.kernel.lower.values import COLUMNS, ROWS, SINGLE, TILE, TILE_COLS, TILE_ROWS, Form
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.operations import ARITHMETIC, CIRCULAR, SHIFTS
 from opdsl.kernel.tile import statements as tile
@@ -297,6 +297,8 @@ class Selector(Placer):
             operation, b = "+", self._negated(b)
         elif operation == "-" and self._is_uniform(a, form):
             operation, b = "+", graph.apply("*", b, -1)
+        if form == TILE and graph.schedule.totals_by_lane:
+            a, b = map(self._as_tile, (a, b))
         if ARITHMETIC[operation].takes_scalar and self._is_uniform(a, form):
             a, b = b, a
         if ARITHMETIC[operation].takes_scalar and self._is_uniform(b, form):
@@ -315,6 +317,11 @@ class Selector(Placer):
             self.code.emit(
                 tile.Rowwise(result, operation, (first, second), (one, other), rows, form.pitch)
             )
+
+    def _as_tile(self, x: Node) -> Node:
+        """A row that stays for a whole loop is repeated before it. A tile shares no banks."""
+        stays = self.code.home(self.graph.axes[x]) is not self.code.block.scope
+        return self.graph.reformed(x, TILE) if stays and self.graph.forms[x] == COLUMNS else x
 
     def _negated(self, x: Node) -> Node:
         graph, number = self.graph, number_in(x)

@@ -27,6 +27,7 @@ from opdsl.kernel.loops.nest import (
 )
 from opdsl.kernel.loops.spans import span_of, taps_of
 from opdsl.kernel.loops.statistics import early_reductions, passes_of
+from opdsl.kernel.schedule.passing import with_picks_in_passes
 from opdsl.kernel.schedule.pricing import (
     LARGE,
     accesses_of,
@@ -54,7 +55,7 @@ def schedules_of(stage: Stage, arch: Arch, has_rows: bool = True) -> list[Schedu
         bests.append(min((replace(x, stages_tables=False) for x in candidates), key=price))
         if across := _across_windows(candidates, stage):
             bests.insert(1, replace(min(across, key=price), stages_tables=False))
-    elif any(picks_elements(node, best, stage) for node in stage.elements):
+    elif any(picks_elements(x, best, stage) for x in with_picks_in_passes(stage, best).elements):
         bests += [*_by_blocks(best, stage, arch), replace(best, stages_tables=False)]
     else:
         bests += _by_neighbours(best, stage)
@@ -83,6 +84,9 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         for own in [each, replace(each, joins_lines=True)][: 1 + may_join]:
             found += (choices := _for_any_length(own, stage))
             found += [replace(choices[-1], keeps_rows=True)] * bool(reads_to_keep(stage, own))
+        if _reduces_down(stage, each):
+            found.append(by_lane := replace(each, totals_by_lane=True))
+            found += [replace(by_lane, keeps_rows=True)] * bool(reads_to_keep(stage, each))
         if _may_have_one_tile(stage, each):
             found.append(replace(each, shares_jobs=False, has_one_tile=True))
     return list(dict.fromkeys([*found, *_for_short_sorts(stage, arch)]))
@@ -106,11 +110,23 @@ def _for_short_sorts(stage: Stage, arch: Arch) -> Iterator[Schedule]:
             yield replace(each, shares_jobs=False, joins_lines=joins)
 
 
+def _reduces_down(stage: Stage, schedule: Schedule) -> bool:
+    """Whether its only loops are reductions down the tile's rows, to a result for each column."""
+    sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
+    return bool(sweeps and not taps_of(stage)) and all(
+        isinstance(x.primitive, Reduction)
+        and schedule.row_of(bound_axes(x))
+        and schedule.column_of(stage.free[x])
+        for x in sweeps
+    )
+
+
 def _may_have_one_tile(stage: Stage, schedule: Schedule) -> bool:
-    """If its only loops are reductions along the tile's columns."""
+    """If its only loops are reductions along the tile's columns, or down its rows."""
     inner = {*stage.axes} - {*stage.outer}
     sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
-    is_by_rows = len(inner) == 1 and inner == {*schedule.columns} and not schedule.layers
+    tiled = schedule.rows if _reduces_down(stage, schedule) else schedule.columns
+    is_by_rows = len(inner) == 1 and inner == {*tiled} and not schedule.layers
     are_of_rows = (
         isinstance(x.primitive, Reduction) and stage.free[x] == {*stage.outer} for x in sweeps
     )

@@ -17,6 +17,7 @@ SWITCHES = {
     "short lines are copied as one": ("joins_lines", True),
     "neighbours are copied as one": ("joins_neighbours", True),
     "whole rows stay in the buffer": ("keeps_rows", True),
+    "each lane has a total": ("totals_by_lane", True),
     "a row is one tile": ("has_one_tile", True),
     "columns are picked as rows": ("picks_blocks", True),
     "picked rows are copied apart": ("copies_rows", True),
@@ -55,6 +56,7 @@ class Schedule:
     merges_runs: bool = False  # a line that is sorted, or summed as a tree, may have several tiles
     calls_library: bool = False
     keeps_rows: bool = False  # later passes find the tiles of a job where the first has put them
+    totals_by_lane: bool = False  # a tile's rows are combined after a pass, and not in each turn
     has_one_tile: bool = False  # in each job, which then needs no loops or running totals
     joins_neighbours: bool = False  # one run takes gathered rows that lie side by side
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile

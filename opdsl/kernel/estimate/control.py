@@ -77,12 +77,12 @@ class Control:
             try:
                 return exact(variables)
             except (KeyError, ZeroDivisionError):
-                found = [max(self._guess(size), 0) for size in sizes]
+                found = [max(self.guess(size), 0) for size in sizes]
                 return found if len(found) > 1 else found[0]
 
         return values
 
-    def _guess(self, size: Size) -> int:
+    def guess(self, size: Size) -> int:
         sources = self.guesses, self.variables
         return guessed(size, {x: own[x] for own in sources for x in size.dims if x in own})
 
@@ -132,7 +132,7 @@ class Control:
             try:
                 variables[name] = function(variables)
             except (KeyError, ZeroDivisionError):
-                self.forget(name, self._guess(value) if isinstance(value, Size) else None)
+                self.forget(name, self.guess(value) if isinstance(value, Size) else None)
 
         return assign
 

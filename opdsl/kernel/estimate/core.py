@@ -144,8 +144,8 @@ class Core(Control):
                 first, second = _PIPES[before], _PIPES[after]
 
                 def wait() -> None:
-                    if done[first] > free[second]:
-                        free[second] = done[first]
+                    # The flag is set only once the first pipe's own waits are over.
+                    free[second] = max(free[second], done[first], free[first])
 
                 return None if before is after is Pipe.VECTOR else wait
             case tile.Meet():
@@ -237,12 +237,15 @@ class Core(Control):
 
     def _cycles_of(self, term: Term) -> float:
         if (cycles := self._repeat_cycles.get(id(term))) is None:
-            groups = self._rates.bank_groups
-            firsts = (self._addresses[x.view.buffer] // BLOCK_BYTES for x in term.operands)
-            blocks = (x.blocks for x in term.operands)
-            fetching = fetching_cycles(list(zip(firsts, blocks, strict=True)), groups)
+            pitch = term.grid and term.pitch_down(*map(self.guess, term.grid))
+            operands = [(self._block_of(x.view), x.blocks, x.step(pitch)) for x in term.operands]
+            fetching = fetching_cycles(operands, self._rates.bank_groups)
             cycles = self._repeat_cycles[id(term)] = term.slowed(fetching, self._rates)
         return cycles
+
+    def _block_of(self, view: tile.View) -> int:
+        offset = self.guess(view.offset) * view.dtype.bits // 8
+        return (self._addresses[view.buffer] + offset) // BLOCK_BYTES
 
     def _part_of_run(self, window: Window) -> Callable[[], float]:
         """Tiles side by side copy parts of one long run, and share the lines at their edges."""

@@ -37,6 +37,13 @@ class Operand:
 
     view: View
     blocks: int = REPEAT_BLOCKS
+    spread: Spread = Spread.TILE
+
+    def step(self, pitch: int | None) -> int:
+        """In blocks, from repeat to repeat. They have a `pitch` if they run down the rows."""
+        if pitch is None:
+            return 0 if self.spread is Spread.ROWS else self.blocks
+        return {Spread.TILE: pitch, Spread.COLUMNS: 0, Spread.ROWS: 1}[self.spread]
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,12 @@ class Term:
     cycles: float
     operands: tuple[Operand, ...] = ()  # the result is the first
     is_division: bool = False
+    grid: tuple[Size, Size] | None = None  # the rows and their pitch, if its operands have rows
+
+    def pitch_down(self, rows: int, pitch: int) -> int | None:
+        """In blocks, if its repeats run down such rows."""
+        blocks = pitch // per_block(self.operands[0].view.dtype)
+        return blocks if blocks <= _MOST_REPEATS and blocks // REPEAT_BLOCKS <= rows else None
 
     def slowed(self, fetching: float, rates: Rates) -> float:
         """Given the cycles in which the banks serve a repeat."""
@@ -159,12 +172,14 @@ def _(step: tile.Rowwise, rates: Rates) -> Work:
     apart = step.pitch if step.apart == ZERO else step.apart
     calls = _calls_over_rows(step.rows, step.pitch // lanes, ragged, apart * bits)
     sources = (
-        Operand(view, 1 if spread is Spread.ROWS else REPEAT_BLOCKS)
+        Operand(view, 1 if spread is Spread.ROWS else REPEAT_BLOCKS, spread)
         for view, spread in zip(step.operands, step.spreads, strict=True)
     )
     cycles = _computing(step.operation, bits, rates)
     operands = (Operand(step.result), *sources)
-    term = Term(step.rows * across, cycles, operands, step.operation == "/")
+    term = Term(
+        step.rows * across, cycles, operands, step.operation == "/", (step.rows, step.pitch)
+    )
     return _on_vector_unit(rates, calls, term)
 
 

@@ -206,7 +206,7 @@ class Statements:
             marks = self.spelt.vector(step.marks), cpp.size(step.mark_count)
             return [cpp.call("SortAmong", *views, cpp.size(step.pitch), *marks)]
         if isinstance(step, tile.Merge):
-            return [cpp.call("MergeRow", *views, cpp.size(step.pitch), cpp.size(step.split))]
+            return [cpp.call("MergeRow", *views, *map(cpp.size, (*step.splits, step.pitch)))]
         sizes = step.rows, step.pitch, step.kept, step.kept if step.is_compact else step.pitch
         return [cpp.call("SortRows", *views, *map(cpp.size, sizes))]
 

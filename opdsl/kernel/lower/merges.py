@@ -1,31 +1,35 @@
 """Merges the sorted runs of lines in the workspace.
 
-Each round merges pairs of runs, a piece at a time, and keeps no more of each than the stage uses.
+Each round merges runs in fours, a piece at a time, and keeps no more of each than the stage uses.
 Where that is little, a piece holds many runs, and is sorted again.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller
+from opdsl.kernel.loops.indices import is_at_most, larger, rounded_up, smaller, total
 from opdsl.kernel.lower.legalising import chosen
 from opdsl.kernel.lower.orders import GROUP, Keys, Orders, Split
+from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import TILE_ROWS, Form
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
-from opdsl.kernel.tile.statements import Formula, Place, Register, Scalar, View, holds
-from opdsl.numerics.dtypes import BOOL, F32, I16, I32, I64, DType
+from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View, holds, joined
+from opdsl.numerics.dtypes import F32, I16, I32, I64, DType
 
 # The host chooses how long the first runs are, and of how many lines they are sorted together.
 RUN_LENGTH, RUN_ROWS = Size.of("$runLength"), Size.of("$runRows")
 _LONGEST_MERGED = 4096 - GROUP  # as `MrgSort` takes a run
 _MOST_SORTED_AGAIN = 2048  # beyond that, another round is quicker
+_WAYS = 4  # the runs that one `MrgSort` takes
+_MOST_LEAPS, _USUAL_LEAPS = 160, 26  # each leaves at most three quarters of a count
 ALIGNED = 16  # elements, which are whole blocks
 
 
@@ -57,7 +61,7 @@ class Runs:
 
 class _Plan(NamedTuple):
     ways: Size  # the runs that become one
-    sorts_again: Size  # 1 if those are more than two, and else 0
+    sorts_again: Size  # 1 if a piece holds them all and is sorted, and 0 if they are merged
     rounds: Size  # about
     taken: Form  # by a piece
     given: Form
@@ -76,7 +80,7 @@ class Merges(Orders):
         usual = ceil_div(count - 1, larger(plan.rounds, 1) * (plan.ways - 1)) * ceil_div(kept, most)
         turns = ceil_div(rows * smaller(usual, ceil_div(length, most)), parts)
         width = code.let("width", RUN_LENGTH)
-        with code.counting("round", rounds, expected=plan.rounds) as number:
+        with code.apart(), code.counting("round", rounds, expected=plan.rounds) as number:
             self._settle(rounds)
             code.emit(tile.Forget(EXCHANGE))
             old, new = (runs + (number + at) % 2 * most_rows * runs.room for at in range(2))
@@ -86,42 +90,49 @@ class Merges(Orders):
             groups = code.let("groups", ceil_div(length, span))
             # A core takes neighbouring pieces, so that each starts where the last has ended.
             first, last = (rows * groups * pieces * (part + at) // parts for at in range(2))
-            taken = code.let("taken", ZERO)
+            heads = [code.let("head", ZERO) for _ in range(_WAYS)]
             with code.counting("piece", last, first, expected=turns) as piece:
                 line = piece // (groups * pieces) * runs.room
                 group = code.let("group", piece // pieces % groups)
                 left = code.let("left", smaller(length - group * span, span))
                 held = code.let("held", left // width * run + smaller(left % width, run))
-                a = code.let("countA", larger(smaller(left, run), held * plan.sorts_again))
                 start = code.let("start", piece % pieces * most)
                 end = code.let("end", smaller(smaller(held, kept), start + most))
                 with code.only_if(holds(start, "<", end)):
                     source = old + (line + group * run * plan.ways)
-                    cut = functools.partial(self._cut, lines, source.places[0], a, held - a)
+                    inner = (larger(run * at, held * plan.sorts_again) for at in range(1, _WAYS))
+                    edges = [ZERO, *(code.let("edge", smaller(x, held)) for x in inner), held]
+                    advance = functools.partial(self._advance, lines, source, edges, heads)
                     is_new = (holds(piece, "==", first), holds(start, "==", 0))
-                    with code.only_if(Formula("|", BOOL, is_new), ZERO):
-                        code.update(taken, cut(start, ZERO, start))
-                    reach = code.let("reach", larger(end, held * plan.sorts_again))
-                    of_a = code.let("fromA", cut(reach, taken, taken + reach - start) - taken)
-                    starts = source + taken, source + (a + start - taken)
-                    views = self._piece(lines, plan, starts, of_a, code.let("count", reach - start))
+                    with code.only_if(joined("|", is_new), ZERO):
+                        for each, edge in zip(heads, edges, strict=False):
+                            code.update(each, edge)
+                        advance(start, ONE)
+                    begins = [code.let("begin", each) for each in heads]
+                    leaps = larger((ONE - plan.sorts_again) * _USUAL_LEAPS, 1)
+                    advance(larger(end, held * plan.sorts_again) - start, leaps)
+                    shares = [
+                        (source + x, code.expecting("count", y - x, plan.taken.pitch // _WAYS))
+                        for x, y in zip(begins, heads, strict=True)
+                    ]
+                    views = self._piece(lines, plan, shares)
                     target = new + (line + group * pitch + start)
                     for view, place in zip(views, target.places, strict=True):
                         code.emit(tile.Store(view, place, end - start))
-                    code.update(taken, taken + of_a)
             code.update(width, span)
         self._settle()
         return runs + rounds % 2 * most_rows * runs.room
 
     def _plan(self, lines: Lines) -> _Plan:
         code, kept, count = self.code, larger(lines.kept, 1), ceil_div(lines.length, RUN_LENGTH)
-        rounds = smaller(count - 1, 2) + smaller(count // 6, 2) + smaller(count // 32, 3)
-        ways, sorts_again = Size.of(2), ZERO
+        rounds = total(ONE - is_at_most(count, _WAYS**level) for level in range(8))
+        ways, sorts_again = Size.of(_WAYS), ZERO
         if lines.kept != lines.length:
-            fitting = smaller(smaller(RUN_LENGTH, _MOST_SORTED_AGAIN) // kept, count)
-            ways = code.constant("ways", larger(fitting, 2))
-            sorts_again = code.constant("sortsAgain", smaller(ways - 2, 1))
-            rounds += sorts_again * (smaller((count - 1) // ways, 1) + 1 - rounds)
+            fitting = smaller(RUN_LENGTH, _MOST_SORTED_AGAIN) // kept
+            ways = code.constant("ways", larger(smaller(fitting, count), _WAYS))
+            sorts_again = code.constant("sortsAgain", ONE - is_at_most(fitting, _WAYS))
+            few = smaller(count - 1, 1) + smaller((count - 1) // ways, 1)
+            rounds += sorts_again * (few - rounds)
         wanted = smaller(kept, _LONGEST_MERGED) * larger(ways * sorts_again, 1)
         room = self._rows(lines)[2] * RUN_LENGTH  # of the buffers in which the runs were sorted
         needed = rounded_up(larger(wanted * smaller(count - 1, 1), 1), GROUP)
@@ -140,25 +151,43 @@ class Merges(Orders):
         """This core's place in it, and its size."""
         return (self.code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
 
-    def _cut(
-        self, lines: Lines, keys: Place, a: Size, b: Size, count: Size, least: Size, most: Size
-    ) -> Size:
-        """How many of the first `count` of a merge come from its first run, which has `a` keys."""
-        code = self.code
-        low, high = code.let("low", larger(count - b, least)), code.let("high", smaller(most, a))
-        with code.counting("halving", Size.of(32), expected=Size.of(200)):
-            with code.only_if(holds(low, ">=", high), ZERO):
+    def _advance(
+        self,
+        lines: Lines,
+        runs: Runs,
+        edges: Sequence[Size],
+        heads: Sequence[Size],
+        count: Size,
+        usual: Size,
+    ) -> None:
+        """Moves the heads of the runs past the next `count` keys of their merge.
+
+        Each run offers an equal share. The one whose share ends first surely gives all of it.
+        """
+        code, keys = self.code, runs.places[0]
+        dtype = lines.key_dtype if lines.key_dtype in (I32, I64) else F32
+        left = code.let("wanted", count)
+        with code.counting("leap", Size.of(_MOST_LEAPS), expected=usual):
+            with code.only_if(holds(left, "<=", 0), ZERO):
                 code.emit(tile.Leave())
-            middle = code.let("middle", (low + high) // 2)
-            own, other = (self._key(keys + at) for at in (middle, a + count - middle - 1))
-            upper, lower = (own, other) if lines.descending else (other, own)
-            is_first = holds(upper, ">=", lower)
-            if lines.key_dtype.has_nan:
-                is_first = Formula("|", BOOL, (is_first, holds(upper, "!=", upper)))
-            for bound, values in ((low, (middle + 1, low)), (high, (high, middle))):
-                new = Formula("where", I64, (is_first, *values))
-                code.update(bound, new)
-        return low
+            rests = [code.let("rest", y - x) for x, y in zip(heads, edges[1:], strict=True)]
+            offers = larger(total(smaller(rest, 1) for rest in rests), 1)
+            share = code.let("share", ceil_div(left, offers))
+            winner = code.let("winner", -ONE)
+            best = Register(str(code.let("best", Number(0, dtype), dtype)), dtype)
+            for at in reversed(range(_WAYS)):  # of equal keys, that of an earlier run goes first
+                with code.only_if(holds(rests[at], ">", 0)):
+                    own = self._key(keys + (heads[at] + smaller(share, rests[at]) - 1))
+                    upper, lower = (own, best) if lines.descending else (best, own)
+                    wins = [holds(winner, "<", 0), holds(upper, ">=", lower)]
+                    wins += [holds(upper, "!=", upper)] * lines.key_dtype.has_nan
+                    with code.only_if(joined("|", wins)):
+                        code.update(winner, Size.of(at))
+                        code.emit(tile.Set(best, own))
+            for at, (head, rest) in enumerate(zip(heads, rests, strict=True)):
+                with code.only_if(holds(winner, "==", at)):
+                    code.update(head, head + smaller(share, rest))
+                    code.update(left, left - smaller(share, rest))
 
     def _key(self, place: Place) -> Scalar:
         """In a dtype that the scalar unit compares."""
@@ -167,21 +196,32 @@ class Merges(Orders):
         key = graph.bitcast(self.selector.stored(word, None, frozenset()), place.dtype)
         return self.selector.scalar(graph.in_f32(key) if dtype is I16 else key)
 
-    def _piece(
-        self, lines: Lines, plan: _Plan, starts: Sequence[Runs], first: Size, count: Size
-    ) -> list[View]:
-        """Of each array `count` elements: the `first` from one start, the rest from the other."""
-        code, form, before = self.code, plan.taken, first % ALIGNED  # a copy starts at a block
-        is_first, values = self._is_before(self._counter(first, F32), form), []
-        for own, its in zip(starts[0].places, starts[1].places, strict=True):
-            a, b = (
-                self._variable(x, own.dtype, form, frozenset(), is_single=True)
-                for x in ("runA", "runB")
-            )
-            code.emit(tile.Load(a.view, own, first))
-            code.emit(tile.Load(b.view + (first - before), its + -before, count - first + before))
-            values.append(chosen(self.graph, is_first, self._get(a), self._get(b)))
+    def _piece(self, lines: Lines, plan: _Plan, shares: Sequence[tuple[Runs, Size]]) -> list[View]:
+        """Of each array, so many elements from each of those starts, in the order of their keys."""
+        code, form, merges = self.code, plan.taken, ONE - plan.sorts_again
+        ends = [code.let("filled", x) for x in itertools.accumulate(count for _, count in shares)]
+
+        def loaded(runs: Runs, count: Size, at: Size, room: Size) -> Iterator[Variable]:
+            before = at % ALIGNED  # a copy starts at a block
+            for place in runs.places:
+                view = code.buffer("run", place.dtype, room, is_single=True)
+                code.emit(tile.Load(view + (at - before), place + -before, count + before))
+                yield Variable(view, form, frozenset())
+
+        arrays = [*loaded(*shares[0], ZERO, form.pitch)]
+        with self._only_if(merges):
+            room = larger(form.pitch * merges, 1)
+            later = [[*loaded(*x, at, room)] for x, at in zip(shares[1:], ends, strict=False)]
+            for own, at in zip(later, ends, strict=False):
+                is_earlier = self._is_before(self._counter(at, F32), form)
+                for whole, part in zip(arrays, own, strict=True):
+                    value = chosen(self.graph, is_earlier, self._get(whole), self._get(part))
+                    self._set([whole], [value])
+        values = [self._get(each) for each in arrays]
         order = self._variable("order", I32, plan.given, frozenset())
-        keys = lines.keys(values[0], self._counter(count, F32))
-        self._order(keys, order, plan.given.pitch, Split(first, ONE - plan.sorts_again))
-        return [self.selector.vector(self._arranged(value, order)) for value in values]
+        keys = lines.keys(values[0], self._counter(ends[-1], F32))
+        self._order(keys, order, plan.given.pitch, Split(tuple(ends[:-1]), merges))
+        views = [self.selector.vector(self._arranged(value, order)) for value in values]
+        for view in views:
+            code.buffers[view.buffer] = replace(code.buffers[view.buffer], is_single=True)
+        return views

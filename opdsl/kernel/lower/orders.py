@@ -41,9 +41,9 @@ class Keys:
 
 
 class Split(NamedTuple):
-    """If `holds` is 1, the keys before `at` are in order already, and so are the others."""
+    """If `holds` is 1, the keys are runs that are in order already, and part `at` those places."""
 
-    at: Size
+    at: tuple[Size, ...]
     holds: Size
 
 
@@ -73,7 +73,10 @@ class Orders(Sweeps):
         code, form = self.code, self._form(keys.words)
         wide = legal(self.graph, Cast(F32, Rounding.RINT, saturate=False), F32, [keys.words])
         scores = self.selector.vector(self._scores(keys, wide))
-        rows, labels = self.selector.runs(keys.words, form), self._labels(form)
+        # A merge labels the words of its records, and those labels serve a sort too.
+        rows = self.selector.runs(keys.words, form)
+        words = Form(ONE, form.pitch * (split.holds + 1)) if split else form
+        labels = self.selector.vector(self.graph.flat_lanes(words))
         listed = ZERO
         if order.form != form and not split and self.graph.arch.gathers_blocks:
             listed = _listed(keys.wanted, kept)
@@ -99,9 +102,6 @@ class Orders(Sweeps):
         form = self.graph.forms[value]
         assert form
         return form
-
-    def _labels(self, form: Form) -> View:
-        return self.selector.vector(self.graph.flat_lanes(form))
 
     def _in_rows(self, lanes: Node, form: Form) -> Node:
         """What is the same for any rows, for those that the form has now."""
@@ -134,8 +134,7 @@ class Orders(Sweeps):
         code, merges = self.code, split.holds if split and self.graph.arch.casts_i64 else ZERO
         if split and merges != ZERO:
             with self._only_if(merges):
-                words = self._labels(Form(ONE, form.pitch * 2))
-                operands = sort.result, sort.scores, words, sort.rows, sort.pitch, sort.kept
+                operands = sort.result, sort.scores, sort.labels, sort.rows, sort.pitch, sort.kept
                 code.emit(tile.Merge(*operands, split.at, scratch=sort.scratch))
         if (has_shortlist := smaller(listed, 1)) != ZERO:
             with self._only_if(has_shortlist):

@@ -59,6 +59,7 @@ class Scope:
         self.claimed: Axes = ()  # of a loop around it
         self.meetings: Size | None = None  # in each turn, if it walks tiles
         self.is_shared = False  # whether the cores of a team each take some of its turns
+        self.is_apart = False  # whether nothing that it needs is computed before it
         self.main = Block(self)
         self.held: dict[frozenset[str], Block] = {}  # what stays while these axes do not move
         self.again = Block(self)  # what an earlier loop over the same axes has computed
@@ -231,9 +232,9 @@ class Code:
                 self.emit(Let(str(variable), I64, value))
 
     def home(self, axes: frozenset[str]) -> Scope:
-        return next(
-            (x for x in self.block.scope.chain if axes & {*x.axes, *x.claimed, x.token}), self.root
-        )
+        chain = self.block.scope.chain
+        own = (x for x in chain if x.is_apart or axes & {*x.axes, *x.claimed, x.token})
+        return next(own, self.root)
 
     def open_in(self, scope: Scope) -> Block:
         """The block of a scope that holds what is now being written, at whatever depth."""
@@ -255,6 +256,14 @@ class Code:
         scope = Scope(self.block, axes, f"%{self.serial()}")
         with self.at(scope.main):
             yield scope
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """A long stretch of code that makes its own constants, so that they take no room beyond."""
+        with self._inside() as scope:
+            scope.is_apart = True
+            yield
+        self.block.statements += scope.main.statements
 
     @contextmanager
     def only_if(

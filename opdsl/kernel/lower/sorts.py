@@ -166,7 +166,8 @@ class Sorts(Merges):
         sources = self._laid_out(lines, arrays)
         part, parts = self._team
         stop, most = (ceil_div(x, together) * count for x in (rows, most_rows))
-        with code.counting("run", stop, part, parts, ceil_div(most, parts), is_tiled=True) as run:
+        turns = code.counting("run", stop, part, parts, ceil_div(most, parts), is_tiled=True)
+        with code.apart(), turns as run:
             first = code.let("firstRow", run // count * together) if row else ZERO
             own = code.let("ownRows", smaller(together, rows - first)) if row else ONE
             start = code.let("start", run % count * RUN_LENGTH)

@@ -75,7 +75,7 @@ def _packed(
             other
             for other, its in packed.items()
             if its.dtype.bits == buffer.dtype.bits and times.isdisjoint(taken[other])
-            if not (its.is_doubled or buffer.is_doubled)
+            if its.is_doubled == buffer.is_doubled
         )
         home = homes[slot] = next(free, slot)
         first = packed.get(home, buffer)

@@ -336,12 +336,12 @@ class Sort(Instruction):
 
 @dataclass(frozen=True)
 class Merge(Sort):
-    """One row of under 4,096 scores, whose first `split` are in order, as are the rest.
+    """One row of under 4,096 scores, which three `splits` part into runs that are in order.
 
     It gives their places. For that, `labels` counts from 0 to twice the `pitch`.
     """
 
-    split: Size
+    splits: tuple[Size, ...]
 
 
 @dataclass(frozen=True)

@@ -167,8 +167,8 @@ def _(step: tile.Sort, core: Core) -> None:
     order = np.argsort(-scores.held, axis=1, kind="stable")
     if isinstance(step, tile.Merge):
         rises = np.flatnonzero(scores.held[:, 1:] > scores.held[:, :-1]) + 1
-        if rows > 1 or pitch >= _LONGEST_RUN or (rises != core.size(step.split)).any():
-            raise Fault("a merge takes one short row of two runs that are in order")
+        if rows > 1 or pitch >= _LONGEST_RUN or {*rises} - {*map(core.size, step.splits)}:
+            raise Fault("a merge takes one short row of runs that are in order")
         words = core.read(step.labels, core.line(step.labels, 2 * pitch)).defined("a label")
         if (words != np.arange(2 * pitch)).any():
             raise Fault("a merge's labels count the words of its records")

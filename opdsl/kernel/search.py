@@ -82,16 +82,30 @@ class Search:
             other = self._structured(structure)
             if not other.has_holes and all(self._timing(other, case) for case in cases):
                 other = self._tuned(other, cases)
-                gain = sum(self._is_lean(other, x) - self._is_lean(best, x) for x in cases)
-                best = self._better(best, other, cases, WORTH_OF_STREAMING**gain)
+                best = self._leaner(best, other, cases)
         return best
+
+    def _leaner(
+        self, best: Compilation, other: Compilation, cases: Sequence[Bindings]
+    ) -> Compilation:
+        """As `_better`, but streaming is worth some time, and so is moving much less."""
+
+        def gain(case: Bindings) -> int:
+            new, old = (self._traffic(each, case) for each in (other, best))
+            if min(new, old) <= MOST_TRAFFIC:
+                return (new <= MOST_TRAFFIC) - (old <= MOST_TRAFFIC)
+            return (new < _LESS_TRAFFIC * old) - (old < _LESS_TRAFFIC * new)
+
+        if other.has_holes or not all(self._timing(other, case) for case in cases):
+            return best
+        return self._better(best, other, cases, WORTH_OF_STREAMING ** sum(map(gain, cases)))
 
     def _tuned(self, best: Compilation, cases: Sequence[Bindings]) -> Compilation:
         self._effort = min(_EFFORT_A_CASE * len(cases), _MOST_EFFORT)
         stored = _repeated_tensors(best, cases[0])
         is_usual = best is self.usual  # any other structure is to save a stage
         if stored and is_usual and self._affords(*best.tiles.routines, *best.tiles.cube_routines):
-            best = self._better(best, self._structured(Structure(stored)), cases)
+            best = self._leaner(best, self._structured(Structure(stored)), cases)
         for trial in _in_turns(self._trials(best, cases))[: _TRIALS_A_CASE * len(cases)]:
             schedules, stages = best.schedules[trial.stage], best.tiles.stages
             first = stages[best.lowering.units.index(trial.stage)].routines[0]
@@ -126,13 +140,16 @@ class Search:
         return is_slow or not self._is_lean(self.usual, case)
 
     def _is_lean(self, levels: Compilation, case: Bindings) -> bool:
-        """Whether its stages together move little more than its inputs and outputs."""
+        return self._traffic(levels, case) <= MOST_TRAFFIC
+
+    def _traffic(self, levels: Compilation, case: Bindings) -> float:
+        """What its stages together move, over its inputs and outputs."""
         run = self.run(levels, case, self._rates.vector_cores)
         choices = (self._choice(levels, stage, case) for stage in levels.schedules)
         least = sum(size for name, size in run.sizes.items() if run.roles[name] != "workspace")
         # The host takes each table to be whole, and an estimate each block.
         estimated = timing_of(run, self._rates).l2 * self._rates.l2_speed
-        return min(sum(x.price.moved for x in choices if x), estimated) <= MOST_TRAFFIC * least
+        return min(sum(x.price.moved for x in choices if x), estimated) / max(least, 1)
 
     def _choice(self, levels: Compilation, stage: Stage, case: Bindings) -> Choice | None:
         tiles, at = levels.tiles, levels.lowering.units.index(stage)

@@ -7,6 +7,7 @@ import interpreted
 import pytest
 
 import opdsl
+from opdsl.kernel.lower import keeping
 from opdsl.kernel.pipeline import compiled, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
 from opdsl.kernel.schedule.schedule import Structure
@@ -45,6 +46,53 @@ def test_rows_that_stay_in_the_buffer(interpret, monkeypatch, formula, size):
     assert interpret(text, tier="fused", seeds=range(6))
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "x * sum(x * w, 1, true)",
+        sweep("layer_norm(x, w) * sum(x * layer_norm(x), 1, true)"),
+    ],
+)
+def test_rows_of_which_only_a_part_stays(interpret, monkeypatch, formula):
+    monkeypatch.setattr(interpreted, "compiled", with_kept_rows)
+    monkeypatch.setattr(keeping, "_SHARE_OF_BUFFER", 1 / 200)
+    text = spec("input x: f32[M, K]", "input w: f32[K]", f"output y: f32[M, K] = {formula}")
+    assert interpret(text, tier="fused", seeds=range(6), K=150)
+
+
+@pytest.mark.sweep
+def test_tensors_of_different_lengths_stay_for_their_joint_norm(interpret, monkeypatch):
+    monkeypatch.setattr(interpreted, "compiled", with_kept_rows)
+    text = spec(
+        "input a: f32[M, K]",
+        "input b: f32[M, K + 9]",
+        "norm = sqrt(sum(a * a, 1, true) + sum(b * b, 1, true))",
+        "output y: f32[M, K] = a / norm",
+        "output z: f32[M, K + 9] = b / norm",
+    )
+    assert interpret(text, seeds=range(6))
+
+
+@pytest.mark.parametrize("axis", [0, sweep(1)])
+def test_a_large_team_gets_its_statistics_from_one_core(interpret, monkeypatch, axis):
+    def in_one_team(*given, drawn=interpreted.tilings_for):
+        return [replace(each, teams=1, parts=5) for each in drawn(*given)]
+
+    monkeypatch.setattr(interpreted, "compiled", with_kept_rows)
+    monkeypatch.setattr(interpreted, "tilings_for", in_one_team)
+    result = f"x * sum(x - max(x, {axis}, true), {axis}, true)"
+    text = spec("input x: f32[M, K] ~ integers(-9, 9)", f"output y: f32[M, K] = {result}")
+    assert interpret(text, tier="fused", seeds=range(2), M=21, K=23)
+
+
+@pytest.mark.parametrize("sizes", [{}, sweep({"M": 1}), sweep({"M": 0}), sweep({"K": 1})])
+def test_a_scan_from_the_end_takes_one_stage(interpret, sizes):
+    result = "output y: f32[M, K] = flip(cumsum(flip(x, 0), 0), 0)"
+    text = spec("input x: f32[M, K] ~ integers(-9, 9)", result)
+    assert "workspace" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+    assert interpret(text, tier="fused", seeds=range(2), **sizes)
+
+
 TALLYING = functools.partial(compiled, structure=Structure(has_tallies=True))
 
 
@@ -66,6 +114,8 @@ def with_tallies(program, target):
         sweep("x - max(x, 2, true)", "f32[G, K] = min(h, 0, initial = 9)"),
         sweep("x - max(x, 2, true)", "f32[] = sum(max(x, 2)) + sum(min(x, 2))"),
         sweep("x * 3", "f32[M, K] = sum(h, 1)"),
+        sweep("x - max(x, 2, true)", "f32[M, K] = sum(h, 1)"),
+        sweep("x - max(x, 2, true)", "f32[M] = min(h * x, [1, 2], initial = 9)"),
     ],
 )
 def test_results_that_are_summed_beside_the_others(interpret, monkeypatch, h, result, sizes):
@@ -114,6 +164,7 @@ def test_tallies_of_the_same_terms_along_different_axes(interpret, monkeypatch):
     assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])
 
 
+@pytest.mark.sweep
 def test_a_tally_of_a_scatter_across_its_lines(interpret, monkeypatch):
     monkeypatch.setattr(interpreted, "compiled", TALLYING)
     text = spec(

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import cast
 
 from opdsl.ir.nodes import Node, Reversible, walk
-from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Reshape, Transpose
-from opdsl.ir.sizes import ONE, ZERO, Shape
+from opdsl.ir.primitives.movement import Broadcast, Concat, Insert, Pad, Reshape, Slice, Transpose
+from opdsl.ir.primitives.scans import Scan
+from opdsl.ir.sizes import ONE, ZERO, Shape, product
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.nest import Axes, Exactly, Read, Store
@@ -50,6 +51,8 @@ def _parts(tracer: Tracer, node: Node, destination: Node) -> Iterator[tuple[Node
         case Reshape() | Transpose():
             back = cast(Reversible, node.primitive).inverse(node, destination)
             yield node.operands[0], tensors.made(back.primitive, destination)
+        case Slice(axis, step=-1) if _is_scan_turned_back(node, axis):
+            yield node.operands[0], tensors.made(node.primitive, destination)
         case Concat(axis):
             start = ZERO
             for part in node.operands:
@@ -60,6 +63,14 @@ def _parts(tracer: Tracer, node: Node, destination: Node) -> Iterator[tuple[Node
             yield from _framed(tracer, node.operands[0], (ZERO,) * len(shape), zeros, destination)
         case Insert(corner):
             yield from _framed(tracer, node.operands[0], corner, node.operands[1], destination)
+
+
+def _is_scan_turned_back(node: Node, axis: int) -> bool:
+    """It can only be walked from its start. Whole rows are as quick to store in either order."""
+    (x,) = node.operands
+    steps = (each.primitive for each in walk([x]))
+    is_scanned = any(isinstance(y, tensors.Accumulate | Scan) and y.axis == axis for y in steps)
+    return is_scanned and x.shape == node.shape and product(x.shape[axis + 1 :]) != ONE
 
 
 def _framed(

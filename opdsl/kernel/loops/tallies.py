@@ -31,7 +31,15 @@ def last_reductions(results: Sequence[Node]) -> list[Node]:
     found = [x for x in last if isinstance(x.primitive, Reduce) and x.dtype is F32]
     terms = {x: product(x.operands[0].shape) for x in found if x not in needed}
     counts = Counter([*terms.values(), *(product(x.shape) for x in results)])
-    return [x for x, count in terms.items() if counts[count] > 1 and len(results) > 1]
+    found = [x for x, count in terms.items() if counts[count] > 1 and len(results) > 1]
+    # Unless other statistics decide it, the cores can share out rows, whose sums need no slots.
+    is_free = not any(isinstance(x.primitive, Reduce) for x in needed)
+    return [x for x in found if not (is_free and _is_of_rows(x))] or found
+
+
+def _is_of_rows(reduction: Node) -> bool:
+    axes, rank = cast(Reduce, reduction.primitive).axes, reduction.type.rank
+    return 0 < len(axes) < rank and min(axes) == rank - len(axes)
 
 
 def unshaped(node: Node) -> Node:

@@ -139,7 +139,7 @@ class _Writer:
         is_inner = {x: not (stage.outer and {*x.axes} <= {*stage.outer}) for x in stage.stores}
         for store in sorted(stage.stores, key=is_inner.__getitem__):
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
-        with self.tallies.around_jobs(), code.at_each_tile():
+        with self.tallies.around_jobs(), code.at_each_tile(), self.tallies.around_job():
             if stage.outer and (schedule.shares_jobs or len(loops) > 1):
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left

@@ -7,7 +7,7 @@ turn to turn, it goes under a condition, and keeps its buffer for as long as it 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -210,6 +210,17 @@ class Code:
         each = 2 if axis == self._mirrored else 1
         return ceil_div(self.extents[axis], self.tile_size(axis) * each)
 
+    def turns(self, axes: Iterable[str], is_shared: bool) -> Size:
+        """The most tiles of some inner axes that a core has."""
+        return ceil_div(product(map(self.tiles, axes)), PARTS if is_shared else ONE)
+
+    def turn(self, axes: Collection[str], is_shared: bool) -> Size:
+        """Which of those the open loops are at."""
+        number = ZERO
+        for axis in (each for each in self._order if each in axes):
+            number = number * self.tiles(axis) + self.size(Size.of(axis)) // self.tile_size(axis)
+        return number // PARTS if is_shared else number
+
     def _variables(self, axis: str) -> tuple[Size, Size]:
         """Those that hold the tile's first index on an axis, and how many it has."""
         if role := self._role(axis):
@@ -283,13 +294,12 @@ class Code:
         self.emit(If(condition, tuple(scope.main.statements), once_in=once_in))
 
     @contextmanager
-    def in_first_job(self, rebinding: Axes, times: Size) -> Iterator[None]:
-        """`times` is how often a job reaches this."""
+    def seldom(self, condition: Scalar, times: Size, rebinding: Axes = ()) -> Iterator[None]:
+        """The condition is expected to hold so many times on a core."""
         with self._inside() as scope:
             scope.claimed = rebinding
             yield
-        is_first = holds(Size.of("$job"), "==", self.own_jobs[0])
-        self.emit(If(is_first, tuple(scope.main.statements), ZERO, times))
+        self.emit(If(condition, tuple(scope.main.statements), ZERO, times))
 
     @contextmanager
     def counting(
@@ -410,7 +420,7 @@ class Code:
         """A plain loop over the tiles that `walking` would take inside a job."""
         ordered = tuple(axis for axis in self._order if axis in axes)
         start, step = (self.part, PARTS) if is_shared else (ZERO, ONE)
-        turns = ceil_div(product(map(self.tiles, ordered)), step)
+        turns = self.turns(ordered, is_shared)
         with self.counting("ahead", self._count(ordered), start, step, turns) as turn:
             self.block.statements += self._positions(turn, ordered)
             yield

@@ -7,18 +7,20 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.sizes import ONE, ZERO, Size
-from opdsl.kernel.loops.indices import larger, rounded_up, smaller
+from opdsl.ir.sizes import ONE, ZERO, Size, product
+from opdsl.kernel.loops.indices import axes_in, larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Stage, bound_axes, takes_a_loop
+from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.legalising import applied
 from opdsl.kernel.lower.selection import Selector
-from opdsl.kernel.lower.values import TILE, Form, count_of
+from opdsl.kernel.lower.values import SINGLE, TILE, Form, count_of
+from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS
 from opdsl.kernel.tile.statements import Place, Register, View, holds
 from opdsl.numerics.dtypes import I32, I64, DType
 
-_SLOT_STEP = 16  # elements, which are whole blocks
+_MOST_EXCHANGED = 20  # a twentieth of a stage's traffic, where it is to stream
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,9 @@ class Sweeps:
         Gives what then loads those of up to `most` cores, from the number of the first on.
         """
         code, form, axes = self.code, own[0].form, own[0].axes
-        row, column = self.schedule.row_of(axes), self.schedule.column_of(axes)
-        counts = [code.size(count_of(axis)) for axis in (column, row) if axis]
-        capacity = rounded_up(form.count, _SLOT_STEP)
-        pitch = code.constant("slot", capacity)
-        run = (*counts, form.pitch, form.pitch) if form == TILE else (*counts, ONE)[:1]
-        length = (counts[1] - 1) * form.pitch + counts[0] if form == TILE else run[0]
+        capacity = rounded_up(form.count, max(8, *(per_block(x.view.dtype) for x in own)))
+        pitch, run = code.constant("slot", capacity), self._run_of(own[0])
+        length = (run[1] - 1) * form.pitch + run[0] if form == TILE else run[0]
         # Slots take turns, since a slow core may still be reading the last ones.
         room = PARTS * smaller(PARTS - 1, 1) * capacity * 2
         slots = [code.reserve(x.view.dtype, room) + turn % 2 * PARTS * pitch for x in own]
@@ -124,6 +123,13 @@ class Sweeps:
             return Variable(view, Form(most, pitch, length=length), axes)
 
         return lambda first, cores: [loaded(place + first * pitch, cores) for place in slots]
+
+    def _run_of(self, variable: Variable) -> tuple[Size, ...]:
+        """The sizes of a copy of this tile's part of it."""
+        form, axes = variable.form, variable.axes
+        tiled = self.schedule.column_of(axes), self.schedule.row_of(axes)
+        counts = [self.code.size(count_of(axis)) for axis in tiled if axis]
+        return (*counts, form.pitch, form.pitch) if form == TILE else (*counts, ONE)[:1]
 
     def _batch(self, total: Variable) -> Size:
         """How many cores' partial results are combined at once."""
@@ -147,11 +153,43 @@ class Sweeps:
 
         with code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
             partials = self._published(totals, Size.of("$job"), batch)
-            with nullcontext() if is_for_all else code.only_if(holds(code.part, "==", 0)):
+            relays = self._relays(totals[0]) if is_for_all else ONE
+            with (
+                nullcontext()
+                if relays == ZERO
+                else code.only_if(holds(code.part * relays, "==", 0))
+            ):
                 combine(ZERO, batch)
                 if batch != PARTS:
                     with code.counting("first", PARTS, batch, batch) as first:
                         combine(first, code.let("others", smaller(batch, PARTS - first)))
+            if is_for_all and relays != ZERO:
+                self._relay(totals, relays)
+
+    def _relays(self, total: Variable) -> Size:
+        """1 if a team is too large for each core to load the partial results of all, and else 0."""
+        stage, axes = self.stage, {*self.stage.axes}
+        is_to_stream = self.schedule.keeps_rows or any(x.operation for x in stage.stores)
+        if not is_to_stream or total.form == SINGLE:
+            return ZERO
+        tensors = [x for x in stage.accesses if axes_in(x.address) == axes]
+        moved = product(stage.extents[x] for x in axes - {*stage.outer})
+        moved *= sum(x.memory.dtype.bits for x in tensors)
+        exchanged = PARTS * PARTS * sum(x.dtype.bits for own in passes_of(stage) for x in own)
+        return smaller(larger(exchanged * _MOST_EXCHANGED - moved, 0), 1) * smaller(PARTS // 4, 1)
+
+    def _relay(self, totals: Sequence[Variable], relays: Size) -> None:
+        """From the team's first core to the others."""
+        code, run = self.code, self._run_of(totals[0])
+        places = [code.reserve(x.view.dtype, x.form.count * relays) for x in totals]
+        with code.only_if(holds(relays, ">", 0), relays):
+            with code.only_if(holds(code.part, "==", 0)):
+                for total, place in zip(totals, places, strict=True):
+                    code.emit(tile.Store(total.view, place, *run))
+            code.meet(relays)
+            with code.only_if(holds(code.part, ">", 0)):
+                for total, place in zip(totals, places, strict=True):
+                    code.emit(tile.Load(total.view, place, *run))
 
     def _is_for_all(self, nodes: Sequence[Node]) -> bool:
         """Whether some loop uses them. If none does, the team's first core alone stores them."""

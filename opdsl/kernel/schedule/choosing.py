@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -182,26 +182,30 @@ def crossing_of(node: Node, stage: Stage, schedule: Schedule) -> tuple[str, str]
 
 def reads_to_keep(stage: Stage, schedule: Schedule) -> dict[Node, int]:
     """Those that several jobs need, or several loops over the same tiles, and how many loops do."""
-    outer, inner = frozenset(stage.outer), frozenset(stage.axes) - {*stage.outer}
+    outer, free = frozenset(stage.outer), stage.free
     sweeps = [x for x in stage.elements if takes_a_loop(x) or bound_axes(x)]
-    stores = [store for store in stage.stores if {*store.axes} != outer]
-    are_alike = all(
-        isinstance(x.primitive, Reduction) and (stage.free[x], bound_axes(x)) == (outer, inner)
-        for x in sweeps
-    )
-    if not (are_alike and all({*x.axes} >= inner for x in stores)) or schedule.layers:
+    are_of_rows = all(isinstance(x.primitive, Reduction) and free[x] == outer for x in sweeps)
+    if not are_of_rows or schedule.layers:
         return {}
-    loops = [[x.operands[0] for x in nodes] for nodes in passes_of(stage)]
-    loops.append([value for store in stores for value in store.values])
-    uses = Counter(y for own in loops for y in walk(own, lambda x: x.operands * (x not in sweeps)))
+    loops = [(bound_axes(own[0]), [x.operands[0] for x in own]) for own in passes_of(stage)]
+    for axes in dict.fromkeys(frozenset(store.axes) for store in stage.stores):
+        loops.append(
+            (axes - outer, [y for x in stage.stores if {*x.axes} == axes for y in x.values])
+        )
+    users = defaultdict[Node, list[frozenset[str]]](list)
+    for inner, values in loops:
+        for node in walk(values, lambda x: x.operands * (x not in sweeps)):
+            users[node].append(inner)
 
     def is_kept(node: Node) -> bool:
-        axes = stage.free[node]
+        axes, inner = free[node], free[node] - outer
         is_plain = isinstance(node.primitive, Read) and not node.operands
-        is_again = (axes == inner | outer and uses[node] > 1) or axes == inner != inner | outer
-        return is_plain and is_again and 8 <= node.dtype.bits <= 32 and node.dtype is not BOOL
+        is_again = (axes >= outer and len(users[node]) > 1) or (bool(outer) and axes == inner)
+        is_walked = bool(inner) and {*users[node]} == {inner} and bool(schedule.column_of(axes))
+        fits = 8 <= node.dtype.bits <= 32 and node.dtype is not BOOL
+        return is_plain and is_again and is_walked and fits
 
-    return {x: uses[x] for x in stage.elements if is_kept(x) and schedule.column_of(stage.free[x])}
+    return {x: len(users[x]) for x in stage.elements if is_kept(x)}
 
 
 def _for_one_line(best: Schedule, candidates: Sequence[Schedule], stage: Stage) -> list[Schedule]:

@@ -79,7 +79,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
-    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
+    auto partialsLocal = ub.Take<float>(Max(8 * parts * CeilDiv(tileRows, 8) * Min(parts - 1, 1), 1));
     auto workLocal = ub.Take<float>(tileCols * tileRows);
     auto top_spreadLocal = ub.Take<float>(8 * tileRows);
     auto work2Local = ub.Take<int32_t>(8 * tileRows), work2Spare = ub.Twin(work2Local);
@@ -97,9 +97,9 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
     const int64_t endJob = Min((team * tiles_ori_M + tiles_ori_M) / teams, tiles_ori_M);
     const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
     const int64_t part = core % parts;
-    const int64_t slot = 16 * CeilDiv(tileRows, 16);
-    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
-    const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    const int64_t ownRoom = 16 * parts * team * CeilDiv(tileRows, 8) * Min(parts - 1, 1);
+    const int64_t ownRoom2 = 16 * parts * team * CeilDiv(tileRows, 8) * Min(parts - 1, 1) + 16 * parts * teams * CeilDiv(tileRows, 8) * Min(parts - 1, 1);
     Ramp(lanesLocal, 8, 0, tileRows, 4);
     AscendC::Duplicate(spread2Local, 1.0f, tileRows);
     AscendC::PipeBarrier<PIPE_V>();
@@ -239,7 +239,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
     auto work5Local = ub.Take<float>(tileCols * tileRows);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
-    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
+    auto partialsLocal = ub.Take<float>(Max(8 * parts * CeilDiv(tileRows, 8) * Min(parts - 1, 1), 1));
     auto work11Local = ub.Take<int32_t>(8 * tileRows), work11Spare = ub.Twin(work11Local);
     auto lanesLocal = ub.Take<int32_t>(8 * tileRows);
     auto work12Local = ub.Take<int32_t>(8 * tileRows), work12Spare = ub.Twin(work12Local);
@@ -257,9 +257,9 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
     const int64_t endJob = Min((team * tiles_ori_M + tiles_ori_M) / teams, tiles_ori_M);
     const int64_t tiles_ori_K = CeilDiv(t.dim_ori_K, tileCols);
     const int64_t part = core % parts;
-    const int64_t slot = 16 * CeilDiv(tileRows, 16);
-    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
-    const int64_t ownRoom2 = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1) + 32 * parts * teams * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    const int64_t ownRoom = 16 * parts * team * CeilDiv(tileRows, 8) * Min(parts - 1, 1);
+    const int64_t ownRoom2 = 16 * parts * team * CeilDiv(tileRows, 8) * Min(parts - 1, 1) + 16 * parts * teams * CeilDiv(tileRows, 8) * Min(parts - 1, 1);
     Ramp(lanesLocal, 8, 0, tileRows, 4);
     AscendC::Duplicate(spread3Local, 1.0f, tileRows);
     AscendC::PipeBarrier<PIPE_V>();

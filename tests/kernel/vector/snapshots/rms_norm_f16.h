@@ -24,7 +24,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     auto x_f32Local = ub.Take<float>(tileCols * tileRows);
     auto xLocal = ub.Take<half>(tileCols * tileRows), xSpare = ub.Twin(xLocal);
     auto scratchLocal = ub.Take<float>(72 * tileRows + tileRows * (tileCols / 8) + 64);
-    auto partialsLocal = ub.Take<float>(Max(16 * parts * CeilDiv(tileRows, 16) * Min(parts - 1, 1), 1));
+    auto partialsLocal = ub.Take<float>(Max(8 * parts * CeilDiv(tileRows, 8) * Min(parts - 1, 1), 1));
     auto yLocal = ub.Take<half>(tileCols * tileRows), ySpare = ub.Twin(yLocal);
     auto spreadLocal = ub.Take<float>(8 * tileRows);
     auto gammaLocal = ub.Take<half>(tileCols), gammaSpare = ub.Twin(gammaLocal);
@@ -38,8 +38,8 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
     const int64_t endJob = Min((team * tiles_M + tiles_M) / teams, tiles_M);
     const int64_t tiles_K = CeilDiv(t.dim_K, tileCols);
     const int64_t part = core % parts;
-    const int64_t slot = 16 * CeilDiv(tileRows, 16);
-    const int64_t ownRoom = 32 * parts * team * CeilDiv(tileRows, 16) * Min(parts - 1, 1);
+    const int64_t slot = 8 * CeilDiv(tileRows, 8);
+    const int64_t ownRoom = 16 * parts * team * CeilDiv(tileRows, 8) * Min(parts - 1, 1);
     AscendC::Duplicate(spread2Local, 1.0f, tileRows);
     AscendC::Duplicate(spread3Local, static_cast<float>(t.dim_K), tileRows);
     int64_t held_K = -1;

@@ -25,7 +25,10 @@ def test_neighbours_that_fill_a_grid_share_the_reading_of_their_index(interpret,
     assert interpret(text, seeds=[0])
 
 
-@pytest.mark.parametrize(("dtype", "factor"), [("f32", "2"), ("f16", "cast(at, f32)[:, none]")])
+@pytest.mark.parametrize(
+    ("dtype", "factor"),
+    [("f16", "cast(at, f32)[:, none]"), pytest.param("f32", "2", marks=pytest.mark.sweep)],
+)
 def test_neighbours_that_lie_side_by_side_are_one_run(interpret, dtype, factor):
     terms = (f"cast(x[{at}:{at + 8}][at], f32) * ({factor} + {at})" for at in (0, 1, 6, 7))
     text = f"""op made {{

@@ -1,5 +1,6 @@
 """Interleaving, stretching, resizing and reducing down the rows, in the tile IR's interpreter."""
 
+import numpy as np
 import pytest
 
 import opdsl
@@ -58,6 +59,14 @@ def test_a_grid_of_places_is_picked_by_blocks(interpret, dtype, picks):
     schedules = opdsl.describe_kernel(opdsl.SpecText(text), "schedule")
     assert schedules.count("columns are picked as rows") == 2
     assert interpret(text, seeds=range(1, 3))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("length", "is_by_blocks"), [(32_000, True), (34_000, False)])
+def test_places_beyond_32_bits_are_left_to_another_routine(length, is_by_blocks):
+    text = op("input x: f32[M, K]; output y: f32[...] = resized(x, [M + 1, 2 * K])")
+    estimate = opdsl.load(opdsl.SpecText(text)).estimate(np.zeros((length, 64), np.float32))
+    assert ("columns are picked as rows" in estimate.stages[0]) == is_by_blocks
 
 
 @pytest.mark.parametrize("rows", [1, 7])

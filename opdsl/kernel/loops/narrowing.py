@@ -7,7 +7,8 @@ word is exact, and stands in for it. The host checks those bounds.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.merging import merge_duplicates
@@ -76,9 +77,14 @@ def _is_indexed(node: Node) -> bool:
     return hasattr(node.primitive, "outside")
 
 
+def _dims_in(sizes: Iterable[Size]) -> Counter[str]:
+    """How many of them have each, so that a square is usual only beside a square tensor."""
+    return Counter(dim for size in sizes for dim in size.dims)
+
+
 class _Narrower:
     def __init__(self, nodes: Sequence[Node]) -> None:
-        self._shapes = {frozenset[str]().union(*(size.dims for size in x.shape)) for x in nodes}
+        self._shapes = [_dims_in(shape) for shape in {x.shape for x in nodes}]
         self.new: dict[Node, Node] = {}
         self.bounds: dict[Node, Size] = {}
         self._words: dict[Node, _Word] = {}
@@ -103,7 +109,7 @@ class _Narrower:
     def _is_usual(self, bound: Size) -> bool:
         """Whether it is seldom more than some tensor's count of elements."""
         for factors, n in bound.terms:
-            dims = product(map(Size.of, factors)).dims
+            dims = _dims_in(map(Size.of, factors))
             is_of_a_tensor = len(factors) < 2 or any(dims <= shape for shape in self._shapes)
             if not is_of_a_tensor or abs(n) > (_LARGEST_FACTOR if factors else MOST_POSITION):
                 return False

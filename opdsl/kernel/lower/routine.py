@@ -127,7 +127,7 @@ class _Writer:
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
         self._gates = cheaper_gates(stage, facts.read_back)
-        # Such a routine is never a stage's only one, so it may leave the longest axes to another.
+        # The host has other routines beside such a one, to which it leaves the longest axes.
         self._places, bounds = narrowed_places(stage) if schedule.picks_blocks else ({}, [])
         self.code.naturals += (-bound + MOST_POSITION for bound in bounds)
         self._are_settings: dict[Node, bool] = {}  # whether each is of dims and attrs alone

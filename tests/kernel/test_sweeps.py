@@ -1,5 +1,6 @@
 """Sorts, scans, scatters and statistics over many tiles and cores, in the tile IR's interpreter."""
 
+import interpreted
 import pytest
 
 import opdsl
@@ -286,6 +287,27 @@ def test_the_vector_unit_scatters_single_elements(interpret, dtype, combine, axi
 
 
 @pytest.mark.parametrize(
+    ("combine", "places"),
+    [
+        ("sum", "integers(500, 520)"),  # more in two pages than a sort has room for
+        pytest.param("last", "integers(500, 520)", marks=pytest.mark.sweep),
+        pytest.param("max", "integers(-3, S + 3)", marks=pytest.mark.sweep),
+    ],
+)
+def test_a_table_of_several_tiles_and_pages(interpret, monkeypatch, combine, places):
+    least = {"$tileCols": 64, "$tablePlaces": 640}
+    monkeypatch.setattr(interpreted, "_tile_size", lambda size, *_: least.get(size.name, 1))
+    text = spec(
+        "dim N = 400, S = 700",
+        "input x: f16[N] ~ integers(-9, 9)",
+        "input into: f32[S] ~ integers(-9, 9)",
+        f"input at: i32[N] ~ {places}",
+        f"output y: f32[S] = scatter(cast(x, f32), into, at, 0, {combine}, skip)",
+    )
+    assert interpret(text, seeds=[2])
+
+
+@pytest.mark.parametrize(
     ("dtype", "combine", "rest"), [("i64", "sum", ""), ("f16", "max", ""), ("i8", "last", ", C")]
 )
 def test_indices_are_compared_with_every_place_of_a_short_axis(interpret, dtype, combine, rest):
@@ -297,8 +319,8 @@ def test_indices_are_compared_with_every_place_of_a_short_axis(interpret, dtype,
         f"output y: {dtype}[S{rest}] = scatter(x, into, at, 0, {combine}, skip)",
     )
     *others, comparing = compiled_tiles(text).routines
-    assert any("sortamong(" in print_routine(each) for each in others)
-    assert "sortamong(" not in print_routine(comparing)
+    assert any("split(" in print_routine(each) for each in others)
+    assert "split(" not in print_routine(comparing)
     assert interpret(text, seeds=[0 if rest else 1])
 
 

@@ -146,13 +146,10 @@ class _Printer(Statements):
     def _routine(self, number: int, routine: Routine) -> list[str]:
         spelt = Expressions(self.arch, self._context.settings, routine.buffers)
         counts = [buffer.count for buffer in routine.buffers.values()]
-        lines = [
-            *tile_variables(routine, variables_of((routine.body, counts)), self._context.is_member),
-            "Buffers ub(pipe, tiles);",
-        ]
+        lines, parts = ["Buffers ub(pipe, tiles);"], cpp.Parts()
         for name, buffer in routine.buffers.items():
             bits = f", /* bits */ {buffer.dtype.bits}" * (buffer.dtype.bits < 8)
-            kind, count = spelt.declared_type(name), cpp.size(buffer.count)
+            kind, count = spelt.declared_type(name), cpp.size(buffer.count, parts)
             taken = f"{name}Local = ub.Take<{kind}>({count}{bits})"
             twin = f"{name}Spare = ub.Twin({name}Local)"
             if name == GAP:
@@ -163,6 +160,8 @@ class _Printer(Statements):
                 lines.append(f"auto {taken}, {twin};" if buffer.is_doubled else f"auto {taken};")
         lines += calls.declarations(routine, number, self._context.target)
         return [
+            *tile_variables(routine, variables_of((routine.body, counts)), self._context.is_member),
+            *parts.definitions,
             *lines,
             "",
             *Statements(spelt, body := hoisted(routine.body), self._context.target).block(body),

@@ -148,55 +148,54 @@ def _trial(routine: Routine, stage: TiledStage, context: Context) -> Iterator[st
     may_share = str(routine.exchanged != ZERO).lower()
     cost = cost_of(routine, stage, context.target.arch.assumed_rates)
     sizes = (routine.jobs, routine.byte_count, routine.naturals, routine.exchanged)
-    lines = [
-        *tile_variables(routine, variables_of((sizes, cost.steps, cost.sizes))),
-        f"price.jobs = {cpp.size(routine.jobs)};",
-    ]
+    variables = tile_variables(routine, variables_of((sizes, cost.steps, cost.sizes)))
+    lines, parts = [f"price.jobs = {cpp.size(routine.jobs)};"], cpp.Parts()
     lines += [f"price.steps = {cpp.size(cost.steps)};"] * (cost.steps != ZERO)
     lines += [
         f"price.workspaceBytes = {cpp.size(x)};" for x in [workspace_bytes(stage)] if x != ZERO
     ]
-    lines += _room(routine)
+    lines += _room(routine, parts)
     lines += [f"price.exchanged = {cpp.size(routine.exchanged)};"] * (routine.exchanged != ZERO)
-    lines += [f"price.isPossible &= {cpp.size(size)} >= 0;" for size in routine.naturals]
+    lines += [f"price.isPossible &= {cpp.size(size, parts)} >= 0;" for size in routine.naturals]
     lines += calls.pricing(routine, context.target)
     read, inputs, streams = map(cpp.size, bytes_read(stage))
     lines += [f"price.readBytes = {read};", f"price.inputBytes = {inputs};"]
-    lines += [f"price.streamBytes = {streams};", *_time(cost)]
+    lines += [f"price.streamBytes = {streams};", *_time(cost, parts)]
     pricing = "[&](const Tiles& tiles, Price& price)"
     yield f"tiler.Try({{{ranges}}}, /* mayShare */ {may_share}, {pricing} {{"
-    yield from cpp.indented(lines)
+    yield from cpp.indented([*variables, *parts.definitions, *lines])
     yield f"}}, Pins{{{', '.join(map(str, routine.pins))}}});" if any(routine.pins) else "});"
 
 
-def _time(cost: Cost) -> Iterator[str]:
+def _time(cost: Cost, parts: cpp.Parts) -> Iterator[str]:
     def times(turns: Turns) -> str:
-        return " * ".join(["1.0", *map(cpp.grouped, turns)])
+        return " * ".join(["1.0", *(cpp.grouped(x, parts) for x in turns)])
 
     yield from (f"price.tiles = std::max(price.tiles, {times(x)});" for x in cost.tiles if x)
     for at, (turns, demand) in enumerate(cost.demands.items()):
         yield f"{'double ' * (not at)}turns = {times(turns)};"
         if demand.computing != ZERO:
-            yield f"price.computing += turns * {cpp.grouped(demand.computing)} / {CYCLE};"
+            yield f"price.computing += turns * {cpp.grouped(demand.computing, parts)} / {CYCLE};"
         counts = {
             "calls": demand.calls,
             "flips": Size.of(demand.flips),
             "meetings": Size.of(demand.meetings),
         }
         yield from (
-            f"price.{x} += turns * {cpp.grouped(n)};" for x, n in counts.items() if n != ZERO
+            f"price.{x} += turns * {cpp.grouped(n, parts)};" for x, n in counts.items() if n != ZERO
         )
         for copy, count in demand.copies.items():
-            arguments = [f"turns * {count}" if count > 1 else "turns", *map(cpp.size, copy[:-1])]
+            sizes = (cpp.size(x, parts) for x in copy[:-1])
+            arguments = [f"turns * {count}" if count > 1 else "turns", *sizes]
             yield f"price.Copy({', '.join(arguments)}, k{copy.way});"
 
 
-def _room(routine: Routine) -> Iterator[str]:
+def _room(routine: Routine, parts: cpp.Parts) -> Iterator[str]:
     """One term for all the buffers of each count."""
     groups: dict[Size, dict[str, Size]] = {}
     for name, buffer in routine.buffers.items():
         groups.setdefault(buffer.count, {})[name] = replace(buffer, count=ONE).byte_count
     for count, sizes in groups.items():
-        steps = cpp.grouped(ceil_div(count, BUFFER_STEP))
+        steps = cpp.grouped(ceil_div(count, BUFFER_STEP), parts)
         each = cpp.grouped(total(sizes.values()))
         yield f"price.bytes += {steps} * {each};  // {', '.join(sizes)}"

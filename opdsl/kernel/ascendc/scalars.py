@@ -13,7 +13,7 @@ from opdsl.kernel.target.host_scalars import is_computed
 from opdsl.kernel.target.operations import CIRCULAR, RELATIONS
 from opdsl.kernel.tile.routines import Buffer
 from opdsl.kernel.tile.statements import Formula, Number, Place, Register, Scalar, View
-from opdsl.numerics.dtypes import BOOL, F32, I4, I32, I64, DType
+from opdsl.numerics.dtypes import BOOL, F32, I4, I32, I64, U1, DType
 
 _LOGIC = {"&": "({} && {})", "|": "({} || {})", "^": "({} != {})", "invert": "!{}"}
 _PLAIN = {**{name: f"({{}} {name} {{}})" for name in RELATIONS}, "where": "({} ? {} : {})"}
@@ -85,7 +85,8 @@ class Expressions:
         """`kind` is a C++ type to read it as."""
         if view.offset == ZERO:
             return self.whole(view, kind)
-        moved = f"{self.whole(view)}[{cpp.size(view.offset)}]"
+        offset = view.offset // 8 if view.dtype is U1 else view.offset  # a mask is of bytes
+        moved = f"{self.whole(view)}[{cpp.size(offset)}]"
         return f"As<{kind}>({moved})" if kind else moved
 
     def bare(self, value: Scalar) -> str:

@@ -190,7 +190,9 @@ class Statements:
     @lines.register
     def _(self, step: tile.Compress) -> list[str]:
         views = map(self.spelt.vector, (step.result, step.source, step.mask))
-        return [f"{step.kept.name[1:]} = {cpp.call('Compress', *views, cpp.size(step.count))}"]
+        sizes = (step.count, step.apart) if isinstance(step, tile.Split) else (step.count,)
+        call = cpp.call(type(step).__name__, *views, *map(cpp.size, sizes))
+        return [f"{step.kept.name[1:]} = {call}"]
 
     @lines.register
     def _(self, step: tile.Peaks) -> list[str]:
@@ -202,9 +204,6 @@ class Statements:
         assert step.scratch
         views = [*map(self.spelt.vector, (step.result, step.scores, step.labels))]
         views.append(self.spelt.vector(step.scratch, "float"))
-        if isinstance(step, tile.SortAmong):
-            marks = self.spelt.vector(step.marks), cpp.size(step.mark_count)
-            return [cpp.call("SortAmong", *views, cpp.size(step.pitch), *marks)]
         if isinstance(step, tile.Merge):
             return [cpp.call("MergeRow", *views, *map(cpp.size, (*step.splits, step.pitch)))]
         sizes = step.rows, step.pitch, step.kept, step.kept if step.is_compact else step.pitch

@@ -131,7 +131,7 @@ class Stager(Pipeliner):
         """Of those that have one, on a chip that can run it."""
         arch = self.target.arch
         found = (
-            lined(x, self.tracer, self._fresh_name) for x in steps if arch.meets and arch.sorts
+            lined(x, self.tracer, self._fresh_name) for x in steps if arch.meets and arch.splits
         )
         return {each.direct: each for each in found if each}
 

@@ -502,5 +502,8 @@ class Graph:
 
     def is_column(self, column: str) -> Node:
         """Whether a lane is one that this tile has, and no gap."""
-        lane = self.convert(self.lanes(COLUMNS, step=1), F32)
-        return self.compare(lane, "<", values.count_of(column))
+        return self.is_before(self.lanes(COLUMNS, step=1), values.count_of(column))
+
+    def is_before(self, lanes: Node, count: Node | Size) -> Node:
+        """Only floats compare, so a count in a register is an f32."""
+        return self.compare(self.convert(lanes, F32), "<", count)

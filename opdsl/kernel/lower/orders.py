@@ -109,7 +109,7 @@ class Orders(Sweeps):
 
     def _is_before(self, count: Node | Size, form: Form) -> Node:
         columns = self.graph.convert(self.graph.lanes(form, step=1), F32)
-        return self.graph.compare(self._in_rows(columns, form), "<", count)
+        return self.graph.is_before(self._in_rows(columns, form), count)
 
     def _scores(self, keys: Keys, digit: Node) -> Node:
         """They fall as the order goes. A narrow float leaves room for NaN beyond its infinities."""

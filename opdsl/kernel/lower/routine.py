@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from opdsl.ir.nodes import Node
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import Size
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
@@ -30,7 +30,7 @@ from opdsl.kernel.lower.pivots import MergedReductions
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.residents import LANES, Residents
 from opdsl.kernel.lower.scans import Scans
-from opdsl.kernel.lower.scatters import Scatters
+from opdsl.kernel.lower.scatters import Scatters, has_plain_start
 from opdsl.kernel.lower.scopes import Code
 from opdsl.kernel.lower.selection import Selector
 from opdsl.kernel.lower.settings import Settings
@@ -172,7 +172,8 @@ class _Writer:
     def _load_what_may_be_updated(self, stores: Sequence[Store]) -> None:
         """It is read before the loops, in which a team meets, since it is then overwritten."""
         types = {(x.access.memory.dtype, x.access.memory.shape) for x in stores}
-        for node in self.stage.elements:
+        values = (x for store in self.stage.stores for x in store.values)
+        for node in walk(values, lambda x: x.operands[has_plain_start(x) :]):
             match node.primitive:
                 case nest.Read(nest.Access(memory), ()) if (memory.dtype, memory.shape) in types:
                     if self.stage.free[node] == {*self.stage.outer}:

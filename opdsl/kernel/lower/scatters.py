@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import cast
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.indices import larger, smaller, substituted
-from opdsl.kernel.loops.nest import Axes, Read, Scattered
+from opdsl.kernel.loops.nest import Axes, Read, Scattered, takes_a_loop
 from opdsl.kernel.loops.tracing import neutral
-from opdsl.kernel.lower import copies
+from opdsl.kernel.lower import casting, copies
 from opdsl.kernel.lower.legalising import applied, chosen, legal
-from opdsl.kernel.lower.pending import Arrivals, Pending
+from opdsl.kernel.lower.pending import MOST_PLACES, Arrivals, Pending
 from opdsl.kernel.lower.reductions import Reductions
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import (
@@ -33,42 +33,116 @@ from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS, TEAMS
 from opdsl.kernel.tile.statements import Formula, View, holds
 from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64, DType
+from opdsl.numerics.rounding import Rounding
 
 _FEWEST_IDS = 256  # that are looked through together
 _FEWEST_LOADED = 2048  # elements, of rows that are asked for together
 _SHARED_ELEMENTS = 4096
 _POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
+_TABLE_PLACES = Size.of("$tablePlaces")
+
+
+def has_plain_start(node: Node) -> bool:
+    """Whether it is a scatter whose first values one core can work out alone, for any tile."""
+    is_scatter = isinstance(node.primitive, Scattered)
+    return is_scatter and not any(map(takes_a_loop, walk(node.operands[:1])))
 
 
 class Scatters(Reductions):
     def result(self, node: Node, scatter: Scattered) -> Node:
-        graph, code, axes = self.graph, self.code, self.stage.free[node]
-        into, place, value = node.operands
-        is_shared = self.schedule.shares_jobs and axes == {*self.stage.outer}
-        result = self._variable(node.name or "scattered", node.dtype, graph.form_of(axes), axes)
-        self._set([result], [self.legal(into)])
-        if is_shared:
-            with code.only_if(holds(code.part, ">", 0)):
-                self._set([result], [self._unchanging(scatter, node.dtype)])
-        first = code.let("first", code.size(Size.of(scatter.axis)))
-        span = first, code.let("count", code.size(count_of(scatter.axis)))
-        is_by_row = result.form == TILE and scatter.axis in self.schedule.rows
-        is_by_row &= graph.form_of({*scatter.sources, *self.stage.free[place]}) == SINGLE
-        if is_by_row and (ids := self._ids(place, scatter.sources)):
-            self._put_listed_rows(node, scatter, result, span, ids, is_shared)
-        elif is_by_row:
-            with self._sources(scatter, is_shared):
-                at = self.selector.index(self.selector.scalar(self.legal(place))) - first
-                is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", span[1])))
-                with code.only_if(is_inside, ZERO, rebinding=scatter.sources):
-                    self._put_row(scatter, result, at, self.legal(value))
-        elif scatter.axis in self.schedule.rows and not self.schedule.row_of(scatter.sources):
-            self._put_by_comparing(node, scatter, result, span, is_shared)
+        graph, schedule, axes = self.graph, self.schedule, self.stage.free[node]
+        is_shared = schedule.shares_jobs and axes == {*self.stage.outer}
+        is_down = scatter.axis in schedule.rows
+        is_by_row = is_down and graph.form_of(axes) == TILE
+        is_by_row &= graph.form_of({*scatter.sources, *self.stage.free[node.operands[1]]}) == SINGLE
+        is_by_comparing = is_down and not schedule.row_of(scatter.sources)
+        if not (is_by_row or is_by_comparing) and self._may_span_jobs(node, scatter):
+            result = self._from_table(node, scatter, is_shared)
         else:
-            self._put_elements(node, scatter, result, span, is_shared)
+            result = self._variable(node.name or "scattered", node.dtype, graph.form_of(axes), axes)
+            self._start(node, scatter, result, is_shared)
+            first = self.code.let("first", self.code.size(Size.of(scatter.axis)))
+            span = first, self.code.let("count", self.code.size(count_of(scatter.axis)))
+            if is_by_row:
+                self._put_rows(node, scatter, result, span, is_shared)
+            elif is_by_comparing:
+                self._put_by_comparing(node, scatter, result, span, is_shared)
+            else:
+                self._put_elements(node, scatter, result, span, is_shared)
         if is_shared:
             self._share([node], [str(scatter.operation)], [result])
         return self._get(result)
+
+    def _start(self, node: Node, scatter: Scattered, result: Variable, is_shared: bool) -> None:
+        """Of a team, only the first core has what is scattered into."""
+        code, into = self.code, node.operands[0]
+        is_own = is_shared and has_plain_start(node) and self.stage.free[into]
+        is_first = holds(code.part, "==", 0)
+        with code.only_if(is_first, rebinding=(*result.axes,)) if is_own else nullcontext():
+            self._set([result], [self.legal(into)])
+        if is_shared:
+            with code.only_if(holds(code.part, ">", 0), ZERO):
+                self._set([result], [self._unchanging(scatter, node.dtype)])
+
+    def _may_span_jobs(self, node: Node, scatter: Scattered) -> bool:
+        """Whether a core's jobs follow each other along the scattered axis."""
+        outer, axes = (
+            [x for x in self.schedule.order if x in self.stage.outer],
+            self.stage.free[node],
+        )
+        is_of_job = axes == {*outer} and self.code.block.scope.parent is self.code.root
+        is_in_turn = is_of_job and outer[-1] == scatter.axis and self.schedule.column_of(axes)
+        return bool(is_in_turn and has_plain_start(node) and self.graph.arch.splits)
+
+    def _from_table(self, node: Node, scatter: Scattered, is_shared: bool) -> Variable:
+        """One job does the tiles of several, so that the elements are read once for all those."""
+        code, axis, axes, job = self.code, scatter.axis, self.stage.free[node], Size.of("$job")
+        form, size, extent = (
+            self.graph.form_of(axes),
+            code.tile_size(axis),
+            self.stage.extents[axis],
+        )
+        code.leave_to_host(_TABLE_PLACES, extent, 32, MOST_PLACES)
+        most = ceil_div(_TABLE_PLACES, size)
+        usual = larger(smaller(most, smaller(code.tiles(axis), ceil_div(code.jobs, TEAMS))), 1)
+        name, whole = node.name or "scattered", replace(form, runs=form.runs * most)
+        table = self._variable(name, node.dtype, whole, axes, is_held=True)
+        tiles = code.constant("tableTiles", most)
+        with code.at(code.root.main):
+            start, end = code.let("tableJob", ZERO), code.let("tableEnd", ZERO)
+
+        def tile_at(number: Size) -> Variable:
+            return Variable(table.view + number * form.count, form, axes)
+
+        with code.now_and_then(holds(job, ">=", end), usual):
+            first = code.let("first", code.size(Size.of(axis)))
+            count = smaller(smaller(tiles, code.own_jobs[1] - job) * size, extent - first)
+            count = code.expecting("count", count, smaller(most * size, extent))
+            code.update(start, job)
+            code.update(end, job + ceil_div(count, size))
+            with code.counting("tile", ceil_div(count, size), is_tiled=True) as at:
+                code.bind(axis, first + at * size, smaller(size, count - at * size))
+                self._start(node, scatter, tile_at(at), is_shared)
+            self._put_elements(node, scatter, tile_at(ZERO), (first, count), is_shared, most)
+        return tile_at(job - start)
+
+    def _put_rows(
+        self,
+        node: Node,
+        scatter: Scattered,
+        result: Variable,
+        span: tuple[Size, Size],
+        is_shared: bool,
+    ) -> None:
+        _, place, value = node.operands
+        if ids := self._ids(place, scatter.sources):
+            self._put_listed_rows(node, scatter, result, span, ids, is_shared)
+            return
+        with self._sources(scatter, is_shared):
+            at = self.selector.index(self.selector.scalar(self.legal(place))) - span[0]
+            is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", span[1])))
+            with self.code.only_if(is_inside, ZERO, rebinding=scatter.sources):
+                self._put_row(scatter, result, at, self.legal(value))
 
     def _batch(self, total: Variable) -> Size:
         """A line may be too long for all of them."""
@@ -81,14 +155,25 @@ class Scatters(Reductions):
         return self.graph.constant(-0.0 if is_sum else neutral(scatter.operation, dtype), dtype)
 
     @contextmanager
-    def _sources(self, scatter: Scattered, is_shared: bool) -> Iterator[Formula]:
+    def _sources(
+        self, scatter: Scattered, is_shared: bool, holds_tiles: bool = True
+    ) -> Iterator[Formula]:
         """Gives whether the turn is this core's last."""
         if not scatter.sources:
             yield holds(0, "==", 0)
             return
-        with self.code.walking(scatter.sources, is_shared) as turn:
-            following = turn + (PARTS if is_shared else ONE)
-            yield holds(following, ">=", self.code.tiles(*scatter.sources))
+        code, (source,) = self.code, scatter.sources
+        size, tiles = code.tile_size(source), code.tiles(source)
+        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
+        if holds_tiles:  # from job to job, if there is just one
+            with code.walking([source], is_shared) as turn:
+                yield holds(turn + parts, ">=", tiles)
+            return
+        with code.counting(
+            "lot", tiles, part, parts, ceil_div(tiles, parts), is_tiled=True
+        ) as turn:
+            code.bind(source, turn * size, smaller(size, self.stage.extents[source] - turn * size))
+            yield holds(turn + parts, ">=", tiles)
 
     def _put_row(self, scatter: Scattered, result: Variable, at: Size, value: Node) -> None:
         """Only a row that falls in the tile is loaded."""
@@ -239,7 +324,7 @@ class Scatters(Reductions):
 
     def _is_inside(self, at: Node, span: tuple[Size, Size]) -> Node:
         graph, number = self.graph, self.graph.convert(at, F32)
-        is_below = graph.compare(number, "<", self._counter(span[1], F32))
+        is_below = graph.is_before(number, self._counter(span[1], F32))
         return graph.apply("&", graph.compare(number, ">=", 0), is_below)
 
     def _put_elements(
@@ -249,26 +334,27 @@ class Scatters(Reductions):
         result: Variable,
         span: tuple[Size, Size],
         is_shared: bool,
+        tiles: Size = ONE,
     ) -> None:
-        """On a chip that cannot sort, the scalar unit puts those that fall in the tile."""
+        """Into up to `tiles`, from `result` on. On a chip that cannot split, by the scalar unit."""
         graph, code, selector = self.graph, self.code, self.selector
         others = result.axes - {scatter.axis} | {*scatter.sources}
-        form, arrivals = graph.form_of(others), self._arrivals(scatter, result, is_shared)
-        pending = Pending(self, result, scatter.operation, arrivals) if graph.arch.sorts else None
-        with self._sources(scatter, is_shared) as is_last:
+        form = graph.form_of(others)
+        arrivals = self._arrivals(scatter, result.form, span[1], tiles, is_shared)
+        pending = graph.arch.splits and Pending(self, result.view, scatter.operation, arrivals)
+        with self._sources(scatter, is_shared, holds_tiles=tiles == ONE) as is_last:
             index, value = map(self.legal, node.operands[1:])
             is_inside = self._is_inside(at := self._within(index, span, form), span)
             if column := self.schedule.column_of(others):
                 is_inside = graph.apply("&", is_inside, graph.is_column(column))
             total = (Size.of("$rows") if self.schedule.row_of(others) else ONE) * form.pitch
-            along, line = self._in_buffer(scatter, result.form, graph.convert(at, F32))
+            places = self._in_buffer(scatter, result.form, graph.convert(at, F32), tiles)
             if pending:
-                scores = graph.apply("-", applied(graph, "-", graph.constant(-1, F32), line), along)
-                pending.add(is_inside, scores, graph.reformed(value, form), total)
+                pending.add(is_inside, places, graph.reformed(value, form), total)
                 pending.put(is_last)
                 return
             hits, found = selector.compressed(is_inside, form, total)
-            target = graph.convert(graph.apply("+", along, line), I32)
+            target = graph.convert(places, I32)
             value = graph.reformed(self._plain(value), form)
             targets, values = (selector.vector(x, form) for x in (target, value))
             with code.counting("hit", found, expected=arrivals.usual) as hit:
@@ -280,30 +366,43 @@ class Scatters(Reductions):
                 code.emit(tile.Set(place, put))
             selector.slow_steps.append(f"the scatter into `{node.name or 'a tensor'}`")
 
-    def _arrivals(self, scatter: Scattered, result: Variable, is_shared: bool) -> Arrivals:
+    def _arrivals(
+        self, scatter: Scattered, own: Form, count: Size, tiles: Size, is_shared: bool
+    ) -> Arrivals:
         """Both axes are cut alike, and one may be shorter than its tile."""
         code, extents = self.code, self.stage.extents
         size, places = code.tile_size(scatter.axis), extents[scatter.axis]
-        lines, own = result.form.count // size, smaller(size, places)
+        lines, most = own.count // size, smaller(size * tiles, places)
         given = product(smaller(code.tile_size(x), extents[x]) for x in scatter.sources)
         turns = ceil_div(product(map(code.tiles, scatter.sources)), PARTS if is_shared else ONE)
-        is_across = result.form == TILE and scatter.axis in self.schedule.rows
+
+        def reach(tiles: Size, count: Size) -> Size:
+            is_down = scatter.axis in self.schedule.rows
+            return count * lines if is_down else tiles * (own.count - size) + count
+
+        usual = lines * given * most // larger(places, 1)
         return Arrivals(
-            reach=own * lines if is_across else result.form.count - size + own,
-            most=lines * given,
-            usual=lines * given * own // larger(places, 1),
-            turns=larger(turns, 1),
-            may_wait=smaller(larger(smaller(turns, code.tiles(scatter.axis)) - 1, 0), 1),
+            reach(ceil_div(count, size), count),
+            reach(tiles, most),
+            lines * given,
+            usual,
+            larger(turns, 1),
         )
 
-    def _in_buffer(self, scatter: Scattered, own: Form, at: Node) -> tuple[Node, Node]:
-        """As f32s: how far each element's place is from the start of its line, and that start."""
+    def _in_buffer(self, scatter: Scattered, own: Form, at: Node, tiles: Size) -> Node:
+        """Each element's place, as an f32, in a buffer that has one tile after the other."""
         graph = self.graph
         if own != TILE:
-            return at, graph.constant(0, F32)
+            return at
         if scatter.axis in self.schedule.rows:
-            return graph.apply("*", at, own.pitch), graph.convert(graph.lanes(COLUMNS, step=1), F32)
-        return at, graph.convert(graph.lanes(ROWS, own.pitch), F32)
+            columns = graph.convert(graph.lanes(COLUMNS, step=1), F32)
+            return graph.apply("+", graph.apply("*", at, own.pitch), columns)
+        if tiles != ONE:
+            # A little over the reciprocal, so that no rounding falls short of a whole number.
+            share = graph.apply("/", graph.constant(1 + 2**-20, F32), own.pitch)
+            before = casting.whole(graph, graph.apply("*", at, share), Rounding.FLOOR)
+            at = graph.apply("+", at, graph.apply("*", before, own.count - own.pitch))
+        return graph.apply("+", at, graph.convert(graph.lanes(ROWS, own.pitch), F32))
 
     def _plain(self, value: Node) -> Node:
         """As the scalar unit can hold it."""

@@ -140,10 +140,10 @@ class Code:
         return name
 
     def buffer(self, name: str, dtype: DType, count: Size, **marks: bool) -> View:
-        self.buffers[name := self.name(name)] = Buffer(dtype, self._for_host(count), **marks)
+        self.buffers[name := self.name(name)] = Buffer(dtype, self.for_host(count), **marks)
         return View(name, dtype)
 
-    def _for_host(self, size: Size) -> Size:
+    def for_host(self, size: Size) -> Size:
         """The host adds up the room, and knows nothing of the kernel's constants."""
         values = {str(known): value for value, known in self._lets.items()}
         while size.dims & values.keys():
@@ -160,7 +160,7 @@ class Code:
 
     def reserve(self, dtype: DType, count: Size) -> Place:
         """Room in the workspace for this core's team alone."""
-        count = ceil_div(self._for_host(count) * dtype.bits, 64) * (64 // dtype.bits)
+        count = ceil_div(self.for_host(count) * dtype.bits, 64) * (64 // dtype.bits)
         start = self.exchanged * TEAMS // (dtype.bits // 8) + self.team * count
         self.exchanged += count * (dtype.bits // 8)
         return Place(EXCHANGE, dtype, self.constant("ownRoom", start))

@@ -78,8 +78,7 @@ class Stretches(Reductions):
     def _from_on(self, values: Variable, lane: Size, value: Node) -> None:
         """Gives it to a lane and to all after that."""
         graph = self.graph
-        lanes = graph.convert(graph.flat_lanes(values.form), F32)
-        is_earlier = graph.compare(lanes, "<", self._counter(lane, F32))
+        is_earlier = graph.is_before(graph.flat_lanes(values.form), self._counter(lane, F32))
         self._set([values], [graph.select(is_earlier, self._get(values), value)])
 
     def _searched(self, node: Node, search: Search) -> Node:

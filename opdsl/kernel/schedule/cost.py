@@ -193,6 +193,8 @@ class _Adder:
                 return self._rates.signal + self._rates.store_latency
             case tile.Drain():
                 return self._rates.store_latency
+            case tile.Split():  # one of many in a row
+                return self._rates.issue
             case tile.Sync(Pipe.LOAD, Pipe.SCALAR) | tile.Compress():  # no copy can run ahead
                 return self._rates.hit_latency
         return 0

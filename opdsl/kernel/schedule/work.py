@@ -237,7 +237,8 @@ def _(step: tile.Turn, rates: Rates) -> Work:
 
 @_work.register
 def _(step: tile.Compress, rates: Rates) -> Work:
-    return _on_vector_unit(rates, 1, Term(_repeats(step.count, 32), 2))
+    count = step.count * (1 + isinstance(step, tile.Split))
+    return _on_vector_unit(rates, 1, Term(_repeats(count, step.result.dtype.bits), 2))
 
 
 @_work.register
@@ -268,15 +269,6 @@ def _(step: tile.Sort, rates: Rates) -> Work:
 def _(step: tile.Merge, rates: Rates) -> Work:
     passes = Term(step.pitch, 1 / _SORTED_RECORDS)
     return _on_vector_unit(rates, 4, passes, Term(_repeats(step.pitch, 64), 4))
-
-
-@_work.register
-def _(step: tile.SortAmong, rates: Rates) -> Work:
-    """The last merge takes the marks, and up to three runs."""
-    merges = total(_is_above(step.pitch, 3 * 32 * 4**level) for level in range(3))
-    count = step.pitch + step.mark_count
-    passes = Term(step.pitch * (merges + 1) + count, 1 / _SORTED_RECORDS)
-    return _on_vector_unit(rates, merges * 2 + 3, passes, Term(_repeats(count, 64), 2))
 
 
 @_work.register

@@ -59,6 +59,7 @@ class Arch:
     most_gathered_halves: int | None = None  # the 16-bit elements that a `Gather` can reach
     gathers_blocks: bool = False  # by `Gatherb`
     sorts: bool = True  # by `Sort32` and `MrgSort`
+    splits: bool = True  # each repeat of a `GatherMask` can take any count
     meets: bool = False  # its cores can wait for each other, by `SyncAll`
     orders_vectors: bool = False  # a vector instruction waits for the last by itself
     has_events: bool = True  # `SetFlag` and `WaitFlag`
@@ -115,6 +116,7 @@ ARCHS = (
         rounds_in_f32=False,
         has_shifts=False,
         sorts=False,
+        splits=False,
         spread_bits=(32,),
         reduces_without_index=False,
         matmul_uses_ub=True,

@@ -19,26 +19,47 @@ from opdsl.kernel.target.chips import Arch
 from opdsl.numerics.dtypes import BF16, BOOL, F64, DType
 
 _SIZE_FUNCTIONS = {"//": "FloorDiv", "%": "FloorMod", "minimum": "Min", "maximum": "Max"}
+_MOST_SYMBOLS, _MOST_LETTERS = 24, 60  # of a part that stays in its place
 
 
-def size(value: Size | int) -> str:
+class Parts:
+    """Names for the long parts of some sizes, so that each is spelt and worked out once."""
+
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self._texts: dict[Opaque, str] = {}
+
+    def spelt(self, part: Opaque) -> str:
+        if part not in self._texts:
+            self._texts[part] = text = _function(part, self)
+            if Size.of(part).symbols > _MOST_SYMBOLS and len(text) > _MOST_LETTERS:
+                self._texts[part] = name = f"formula{len(self.definitions) + 1}"
+                self.definitions.append(f"const int64_t {name} = {text};")
+        return self._texts[part]
+
+
+def _function(part: Opaque, parts: Parts | None) -> str:
+    left, right = part.left, part.right
+    if part.function == "stretched":
+        return f"({size(left, parts)} == 1 ? {size(right, parts)} : {size(left, parts)})"
+    # A variable that divides is a count of something that exists.
+    is_positive = right.is_at_least(1) or all(name[0] == "$" for name in right.dims)
+    if part.function in ("//", "%") and is_positive and right.is_at_least(0):
+        rounded = left - right + 1
+        if part.function == "//" and _is_natural(rounded) and rounded.symbols < left.symbols:
+            return f"CeilDiv({size(rounded, parts)}, {size(right, parts)})"
+        if _is_natural(left):
+            return f"({_product(left, parts)} {part.function[0]} {grouped(right, parts)})"
+    return f"{_SIZE_FUNCTIONS[part.function]}({size(left, parts)}, {size(right, parts)})"
+
+
+def size(value: Size | int, parts: Parts | None = None) -> str:
     """An int64_t expression over the tiling data `t` and the kernel's variables."""
 
     def factor(part: Factor) -> str:
         if isinstance(part, str):
             return part[1:] if part[0] == "$" else f"t.dim_{part}"
-        left, right = part.left, part.right
-        if part.function == "stretched":
-            return f"({size(left)} == 1 ? {size(right)} : {size(left)})"
-        # A variable that divides is a count of something that exists.
-        is_positive = right.is_at_least(1) or all(name[0] == "$" for name in right.dims)
-        if part.function in ("//", "%") and is_positive and right.is_at_least(0):
-            rounded = left - right + 1
-            if part.function == "//" and _is_natural(rounded) and rounded.symbols < left.symbols:
-                return f"CeilDiv({size(rounded)}, {size(right)})"
-            if _is_natural(left):
-                return f"({_product(left)} {part.function[0]} {grouped(right)})"
-        return f"{_SIZE_FUNCTIONS[part.function]}({size(left)}, {size(right)})"
+        return parts.spelt(part) if parts else _function(part, None)
 
     text = Size.of(value).spell(factor)
     match Size.of(value).terms:
@@ -62,13 +83,14 @@ def _is_natural(value: Size) -> bool:
     )
 
 
-def _product(value: Size) -> str:
-    return size(value) if len(value.terms) == 1 else f"({size(value)})"
+def _product(value: Size, parts: Parts | None) -> str:
+    text = size(value, parts)
+    return text if len(value.terms) == 1 else f"({text})"
 
 
-def grouped(value: Size) -> str:
+def grouped(value: Size, parts: Parts | None = None) -> str:
     """The same, safe to multiply or divide by."""
-    text = size(value)
+    text = size(value, parts)
     is_one_call = (
         len(value.terms) == 1 and re.fullmatch(r"\w+\(.*\)", text) and len(value.terms[0][0]) == 1
     )

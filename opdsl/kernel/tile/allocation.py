@@ -14,6 +14,7 @@ from opdsl.kernel.tile.statements import (
     If,
     Rowwise,
     Sort,
+    Split,
     Spread,
     Statement,
     Vector,
@@ -51,7 +52,7 @@ def allocated(routine: Routine) -> Routine:
         slots[name] = min(ranked, key=lambda each: each[:2], default=(name,))[-1]
         tenants[slots[name]] = name
     buffers = {name: buffer for name, buffer in routine.buffers.items() if name in tenants}
-    sorts = any(isinstance(x, Sort) for x in statements)  # which gain most from long tiles
+    sorts = any(isinstance(x, Sort | Split) for x in statements)  # which gain most from long tiles
     if sorts or is_cramped(replace(routine, buffers=buffers)):
         slots, buffers = _packed(slots, buffers, lives)
     return replace(routine, buffers=buffers, body=_without_idle_moves(renamed(routine.body, slots)))

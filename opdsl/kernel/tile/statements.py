@@ -18,7 +18,6 @@ from opdsl.numerics.dtypes import BOOL, I64, DType
 _Part = TypeVar("_Part")
 
 TURNED_ROWS = 16
-MOST_AMONG, MOST_MARKS = 3 * 2048, 4096 - 32  # as one `MrgSort` takes four runs
 
 
 class Pipe(Enum):
@@ -311,6 +310,13 @@ class Compress(Instruction):
 
 
 @dataclass(frozen=True)
+class Split(Compress):
+    """After those come the same elements by a second mask, which starts `apart` bits on."""
+
+    apart: Size
+
+
+@dataclass(frozen=True)
 class Peaks(Instruction):
     """The largest f32 of each of `count` blocks, which fill whole repeats."""
 
@@ -342,18 +348,6 @@ class Merge(Sort):
     """
 
     splits: tuple[Size, ...]
-
-
-@dataclass(frozen=True)
-class SortAmong(Sort):
-    """One row, and before its equals `mark_count` more, which `marks` has in order.
-
-    Each of those is a score and then a label. `scratch` has a u64 for each element of either kind,
-    and `result` must have room for twice the row.
-    """
-
-    marks: View
-    mark_count: Size
 
 
 @dataclass(frozen=True)

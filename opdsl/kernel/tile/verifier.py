@@ -153,6 +153,7 @@ class _Verifier:
             case tile.Rowwise(result, operation, operands, _, rows, pitch):
                 is_move = operation == "move"
                 dtypes = ARITHMETIC[operation].dtypes if operation in ARITHMETIC else ()
+                dtypes = (I16,) if operation == "&" else dtypes
                 yield from _among(result.dtype, (I16, I32) if is_move else dtypes, operation)
                 yield from _typed(operands, [result.dtype] * (2 - is_move))
                 yield from self._room([result], rows * pitch)
@@ -179,7 +180,10 @@ class _Verifier:
                 yield from _typed([source], [result.dtype])
                 yield from self._room([result, source], rows * pitch)
             case tile.Compress(result, kept, source, mask, count):
-                yield from _typed([result, kept, source, mask], [I32, I64, I32, U1])
+                yield from _among(result.dtype, (I16, I32), "compress")
+                yield from _typed([kept, source, mask], [I64, result.dtype, U1])
+                if isinstance(statement, tile.Split) and not self._arch.splits:
+                    yield f"{self._arch.number} does not split"
                 yield from self._room([result, source, mask], count)
             case tile.Peaks(result, source, count):
                 yield from _typed([result, source], [F32, F32])

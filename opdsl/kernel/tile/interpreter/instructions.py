@@ -142,8 +142,10 @@ def _rearrange(core: Core, result: View, indices: Array, source: View, places: A
 @execute.register
 def _(step: tile.Compress, core: Core) -> None:
     count = core.count(step.count)
-    is_kept = core.read(step.mask, core.line(step.mask, count)).defined("a bit of the mask") != 0
-    kept = core.read(step.source, core.line(step.source, count))[is_kept]
+    masks = [step.mask, step.mask + step.apart] if isinstance(step, tile.Split) else [step.mask]
+    bits = (core.read(x, core.line(x, count)).defined("a bit of the mask") for x in masks)
+    lanes = np.concatenate([np.flatnonzero(each) for each in bits])
+    kept = core.read(step.source, core.line(step.source, count))[lanes]
     core.write(step.result, core.line(step.result, len(kept.held)), kept)
     core.variables[step.kept.name] = len(kept.held)
 
@@ -178,30 +180,6 @@ def _(step: tile.Sort, core: Core) -> None:
     core.write(step.result, core.grid(step.result, rows, width, width), result)
     assert step.scratch
     _use_scratch(core, step.scratch, rows * pitch * 2, step)
-
-
-@execute.register
-def _(step: tile.SortAmong, core: Core) -> None:
-    count, marks = core.count(step.pitch), core.count(step.mark_count)
-    if (
-        count % _SORTED_GROUP
-        or marks % _SORTED_GROUP
-        or count > tile.MOST_AMONG
-        or marks > tile.MOST_MARKS
-    ):
-        raise Fault(f"{count} scores cannot be sorted among {marks} marks")
-    records = core.read(step.marks, core.line(step.marks, 2 * marks)).defined("a mark")
-    scores, labels = (
-        core.read(x, core.line(x, count)).defined("a record") for x in (step.scores, step.labels)
-    )
-    if not (records[2::2] <= records[:-2:2]).all() or np.isnan(scores).any():
-        raise Fault("a sort takes marks that are in order, and scores that are no NaN")
-    order = np.argsort(-np.concatenate([records[::2], scores]), kind="stable")
-    result = np.concatenate([records.view(I32.carrier)[1::2], labels])[order]
-    core.cells(step.result).spoil(I32, core.line(step.result, 2 * count))
-    core.write(step.result, core.line(step.result, count + marks), Values.of(result, I32))
-    assert step.scratch
-    _use_scratch(core, step.scratch, count + marks, step)
 
 
 @execute.register

@@ -76,17 +76,21 @@ struct Price {
     double Sharers(const Tiles& chosen) const { return 1.0 * chosen.parts * jobs / Max(CeilDiv(jobs, chosen.teams), 1); }
 
     // What is read only once would push results out of L2, and those would have to be written back.
-    bool GainsByBypass(const Tiles& chosen) const
+    // These are the bytes that global memory serves for that, and for what a bypass rounds up.
+    double Overhead(const Tiles& chosen, bool bypasses) const
     {
-        const double stored = Sharers(chosen) * copied[1], all = inputBytes + stored;
-        const auto writtenBack = [&](double held) { return stored * std::max(held - rates->l2Bytes, 0.0) / std::max(held, 1.0); };
-        return writtenBack(all) - writtenBack(all - streamBytes) > std::max(Sharers(chosen) * streamed - streamBytes, 0.0);
+        const double stored = Sharers(chosen) * copied[1], held = inputBytes - (bypasses ? streamBytes : 0) + stored;
+        const double writtenBack = stored * std::max(held - rates->l2Bytes, 0.0) / std::max(held, 1.0);
+        return writtenBack + (bypasses ? std::max(Sharers(chosen) * streamed - streamBytes, 0.0) : 0);
     }
+
+    bool GainsByBypass(const Tiles& chosen) const { return Overhead(chosen, true) < Overhead(chosen, false); }
 
     double Cycles(const Tiles& chosen) const
     {
         const double sharers = Sharers(chosen);
-        const double fetching = std::min(sharers * copied[0], inputBytes + std::min(sharers * wasted, inputBytes)) / rates->memorySpeed;
+        const double fetched = std::min(sharers * copied[0], inputBytes + std::min(sharers * wasted, inputBytes));
+        const double fetching = (fetched + std::min(Overhead(chosen, false), Overhead(chosen, true))) / rates->memorySpeed;
         const double loading = std::max(copying[0], fetching), storing = copying[1], working = std::max(computing, calls * rates->issue);
         const double passing = sharers * (copied[0] + copied[1]) / rates->l2Speed;
         const double all = loading + working + storing, latency = rates->loadLatency + rates->storeLatency;

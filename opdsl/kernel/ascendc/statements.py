@@ -143,6 +143,8 @@ class Statements:
             )
         elif operation.startswith("cast_"):
             operands.append(f"AscendC::RoundMode::{operation.upper()}")
+        elif operation == "axpy":
+            del operands[0]
         elif step.scratch and operation in MATH_LIBRARY:
             operands.append(spelt.vector(step.scratch, "uint8_t"))
         elif has_scalar and operation not in (*SHIFTS, "fill"):

@@ -159,6 +159,12 @@ class Pricing:
             self.routine.pins,
         )
         fetched = min(sharers * copied[0], inputs + min(sharers * wasted, inputs))
+        stored = sharers * copied[1]
+        cached = self._written_back(stored, inputs)
+        bypassed = self._written_back(stored, inputs - streams) + max(
+            sharers * streamed - streams, 0
+        )
+        fetched += min(cached, bypassed)
         loading, storing = max(copying[0], fetched / rates.memory_speed), copying[1]
         working = max(computing, calls * rates.issue)
         passing = sharers * (copied[0] + copied[1]) / rates.l2_speed
@@ -179,7 +185,7 @@ class Pricing:
         )
         cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
         cycles = cycles + latency + flips * _TURN_OF_A_BUFFER
-        stored, idle = sharers * copied[1], _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
+        idle = _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
         is_large = pins.cores > 0 or inputs + stored >= _LARGE_BYTES
         cycles *= idle if is_large and idle > 1.1 else 1
         cycles += rates.start * (tiles.teams if is_large else min(tiles.teams, jobs)) * tiles.parts
@@ -190,9 +196,7 @@ class Pricing:
         cycles *= (WORTH_OF_STREAMING if is_large and not does_stream else 1) * (
             1 if is_possible else 1e6
         )
-        saved = self._written_back(stored, inputs) - self._written_back(stored, inputs - streams)
-        gains = saved > max(sharers * streamed - streams, 0)
-        bypasses = pins.bypasses_l2 > 0 if pins.bypasses_l2 else gains
+        bypasses = pins.bypasses_l2 > 0 if pins.bypasses_l2 else bypassed < cached
         return Price(
             jobs,
             room,

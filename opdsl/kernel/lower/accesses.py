@@ -31,6 +31,7 @@ from opdsl.kernel.lower.values import (
     count_of,
 )
 from opdsl.kernel.lower.windows import Windows
+from opdsl.kernel.schedule.choosing import neighbours_of
 from opdsl.kernel.schedule.schedule import LONGEST_JOINED
 from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I32, I64, U1, U8, DType
@@ -116,6 +117,12 @@ class Accesses:
 
         if stride == ONE and has_rows and (grid := grid_of(node, self.stage, self.facts)):
             return self._in_grid(grid, dtype, indices, rows)
+        is_joined = graph.schedule.joins_neighbours
+        if is_joined and len(reads := neighbours_of(read, self.stage, graph.schedule)) > 1:
+            extent, width = self.stage.extents[along], TILE_COLS * len(reads)
+            self.naturals += TILE_COLS - extent, -(extent % per_block(dtype))
+            whole = loaded(Box(reads[0], count * len(reads), rows(width)), Form(TILE_ROWS, width))
+            return graph.add(values.Spaced(TILE, extent * reads.index(access)), dtype, whole)
         if stride == ONE:
             return loaded(Box(access, count, rows(TILE_COLS)), form)
         if column and is_switch(stride) and dtype.bits >= 8 and not has_rows:
@@ -148,7 +155,13 @@ class Accesses:
             )
         source = loaded(box, Form(TILE_ROWS if form == TILE else ONE, pitch))
         if stride == Size.of(2) and column and 8 <= dtype.bits <= 32:
-            return graph.unzipped(source, form, (access.address - first).constant or 0)
+            place = (access.address - first).constant or 0
+            value = graph.unzipped(source, form, place)
+            if dtype is BF16 and reach == 2:  # an f32's upper half, which a shift brings there
+                pairs = graph.add(values.Reread(form), I32, source)
+                wide = graph.apply("<<", graph.apply(">>", pairs, 16) if place else pairs, 16)
+                return graph.standing_for(graph.bitcast(wide, F32), value)
+            return value
 
         def offsets(size: int) -> Node:
             step = apart * size * (direction or 1)

@@ -124,11 +124,15 @@ class Placer:
         else:
             self._emit(target, "move", (self.vector(node),), self.count(node, form))
 
-    def last_step(self, node: Node, form: Form) -> Node | None:
-        """The value's one instruction, if that is yet to come and may overwrite its operands."""
+    def last_step(self, node: Node, form: Form, is_apart: bool = False) -> Node | None:
+        """The value's one instruction, if that is yet to come.
+
+        It may overwrite its operands, unless its target `is_apart` from those.
+        """
         node = node.operands[0] if isinstance(node.primitive, Bitcast) else node
         step, home = node.primitive, self.code.home(self.graph.axes[node])
         is_plain = isinstance(step, Elementwise) and step.operation in ARITHMETIC
+        is_plain |= is_apart and isinstance(step, values.Convert)
         is_due = home is self.code.block.scope and self._found((node, form)) is None
         is_whole = self.graph.forms[node] == form
         return node if (is_plain or step == Where()) and is_due and is_whole else None

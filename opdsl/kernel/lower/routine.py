@@ -13,9 +13,9 @@ from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops import nest
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
+from opdsl.kernel.loops.leeway import by_reciprocal, fused_sums
 from opdsl.kernel.loops.narrowing import MOST_POSITION, narrowed_places
 from opdsl.kernel.loops.nest import Stage, Store
-from opdsl.kernel.loops.reciprocals import by_reciprocal
 from opdsl.kernel.loops.residents import Resident
 from opdsl.kernel.loops.statistics import passes_of
 from opdsl.kernel.lower.accesses import Accesses
@@ -47,6 +47,7 @@ from opdsl.kernel.lower.values import (
     TILE_LAYERS,
     TILE_ROWS,
     Box,
+    ScaledSum,
     count_of,
 )
 from opdsl.kernel.schedule.passing import with_picks_in_passes
@@ -126,6 +127,7 @@ class _Writer:
         self._values: dict[tuple[str, object], Node] = {}  # by the scope that each is at home in
         self._results: dict[str, dict[object, list[Node]]] = {}  # of steps that have several
         self._passes, self._by_reciprocal = passes_of(stage), by_reciprocal(stage)
+        self._fused_sums = fused_sums(stage)
         self._gates = cheaper_gates(stage, facts.read_back)
         # The host has other routines beside such a one, to which it leaves the longest axes.
         self._places, bounds = narrowed_places(stage) if schedule.picks_blocks else ({}, [])
@@ -291,6 +293,10 @@ class _Writer:
         operands = list(map(self.legal, node.operands))
         if on_table := self.accesses.crossings.step(node, operands):
             return on_table
+        if terms := [*map(self.legal, self._fused_sums.get(node, ()))]:
+            base, x, factor = (self.graph.forms[each] for each in terms)
+            if base and base == x and not factor:
+                return self.graph.add(ScaledSum(), F32, *terms)
         if node in self._by_reciprocal:
             reciprocal = applied(self.graph, "/", self.graph.constant(1, F32), operands[1])
             return applied(self.graph, "*", operands[0], reciprocal)

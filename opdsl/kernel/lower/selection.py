@@ -160,8 +160,11 @@ class Selector(Placer):
     @_compute.register
     def _(self, stack: values.Stacked, result: View, node: Node, form: Form) -> None:
         for place, part in enumerate(node.operands):
-            count = self.count(node, self.graph.forms[part] or SINGLE)
-            self._emit(result + form.pitch * place, "move", (self.vector(part),), count)
+            own, target = self.graph.forms[part] or SINGLE, result + form.pitch * place
+            if step := self.last_step(part, own, is_apart=True):
+                self._compute(step.primitive, replace(target, dtype=step.dtype), step, own)
+            else:
+                self._emit(target, "move", (self.vector(part),), self.count(node, own))
 
     @_compute.register
     def _(self, reform: values.Reformed, result: View, node: Node, form: Form) -> None:
@@ -179,6 +182,13 @@ class Selector(Placer):
     def _(self, convert: values.Convert, result: View, node: Node, form: Form) -> None:
         source = self.vector(node.operands[0], form)
         self._emit(result, f"cast_{convert.mode.lower()}", (source,), self.count(node, form))
+
+    @_compute.register
+    def _(self, step: values.ScaledSum, result: View, node: Node, form: Form) -> None:
+        (base, x, factor), count = node.operands, self.count(node, form)
+        addend, term = self.vector(base), self.vector(x)
+        self._emit(result, "move", (addend,), count)  # which mostly shares its buffer
+        self._emit(result, "axpy", (result, term, self.scalar(factor)), count)
 
     @_compute.register
     def _(self, compare: Compare, result: View, node: Node, form: Form) -> None:

@@ -204,6 +204,11 @@ class Convert(Primitive):
 
 
 @dataclass(frozen=True)
+class ScaledSum(Primitive):
+    """Its first operand, plus its second times a scalar. The product may not be rounded."""
+
+
+@dataclass(frozen=True)
 class Amended(Primitive):
     """Its second operand, or where a scalar holds its third, which follows from that in one step.
 

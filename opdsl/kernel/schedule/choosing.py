@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Order
-from opdsl.ir.sizes import ONE
+from opdsl.ir.sizes import ONE, Size
 from opdsl.kernel.loops.indices import axes_in
 from opdsl.kernel.loops.nest import (
+    Access,
     Called,
     Read,
     Reduction,
@@ -84,6 +85,8 @@ def every_schedule(stage: Stage, arch: Arch) -> list[Schedule]:
         for own in [each, replace(each, joins_lines=True)][: 1 + may_join]:
             found += (choices := _for_any_length(own, stage))
             found += [replace(choices[-1], keeps_rows=True)] * bool(reads_to_keep(stage, own))
+        if not has_tables and any(neighbours_of(x, stage, each)[1:] for x in stage.loads):
+            found += _for_any_length(replace(each, joins_neighbours=True), stage)
         if _reduces_down(stage, each):
             found.append(by_lane := replace(each, totals_by_lane=True))
             found += [replace(by_lane, keeps_rows=True)] * bool(reads_to_keep(stage, each))
@@ -157,6 +160,22 @@ def _by_neighbours(schedule: Schedule, stage: Stage) -> list[Schedule]:
     rows = Counter(x.operands for x in gathers if schedule.row_of(stage.free[x.operands[0]]))
     pays = max(rows.values(), default=0) >= _MANY_NEIGHBOURS
     return [replace(schedule, joins_neighbours=True)] * pays
+
+
+def neighbours_of(read: Read, stage: Stage, schedule: Schedule) -> list[Access]:
+    """The reads whose rows lie end to end with its own, in order, as the halves of a line do."""
+    access, axes = read.access, axes_in(read.access.address)
+    column = schedule.column_of(axes)
+    is_plain = not (read.symbols or access.strip) and access.memory.dtype.bits in (16, 32)
+    if not (is_plain and column and schedule.row_of(axes) and access.stride(column) == ONE):
+        return [access]
+    loaded, extent = {x.access for x in stage.loads}, stage.extents[column]
+
+    def beyond(step: Size) -> list[Access]:
+        others = (replace(access, address=access.address + step * n) for n in range(1, len(loaded)))
+        return list(itertools.takewhile(loaded.__contains__, others))
+
+    return [*beyond(-extent)[::-1], access, *beyond(extent)]
 
 
 def _by_blocks(schedule: Schedule, stage: Stage, arch: Arch) -> list[Schedule]:

@@ -58,7 +58,7 @@ class Schedule:
     keeps_rows: bool = False  # later passes find the tiles of a job where the first has put them
     totals_by_lane: bool = False  # a tile's rows are combined after a pass, and not in each turn
     has_one_tile: bool = False  # in each job, which then needs no loops or running totals
-    joins_neighbours: bool = False  # one run takes gathered rows that lie side by side
+    joins_neighbours: bool = False  # one run takes rows that lie side by side
     joins_lines: bool = False  # one run takes all the short ones that lie across a tile
     picks_blocks: bool = False  # a table is transposed between picking its rows and its columns
     copies_rows: bool = False  # and each row that is picked has a copy of its own

@@ -43,7 +43,7 @@ class Operand:
         """In blocks, from repeat to repeat. They have a `pitch` if they run down the rows."""
         if pitch is None:
             return 0 if self.spread is Spread.ROWS else self.blocks
-        return {Spread.TILE: pitch, Spread.COLUMNS: 0, Spread.ROWS: 1}[self.spread]
+        return {Spread.COLUMNS: 0, Spread.ROWS: 1}.get(self.spread, pitch)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ VECTOR = {
         for name in RELATIONS
     },
     **{f"cast_{mode.lower()}": Operation("Cast") for mode in CAST_MODES},
+    "axpy": Operation("Axpy", (F32,), takes_scalar=True),  # its result is its first operand
     "where": Operation("Select"),
     "fill": Operation("Duplicate"),
     "move": Operation("Move"),

@@ -218,6 +218,8 @@ class _Verifier:
         else:
             is_mask = name == "fill" and result is U1
             yield from _typed(operands, [BOOL if is_mask else result] * len(operands))
+        if name == "axpy" and operands[0] != step.result:
+            yield "it adds to its result"
         takes_scalar = operation.takes_scalar or name in ("where", "fill", *operations.SHIFTS)
         if not all(isinstance(x, View) for x in operands[: len(operands) - takes_scalar]):
             yield f"`{name}` takes no scalar there"

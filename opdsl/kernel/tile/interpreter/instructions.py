@@ -199,6 +199,8 @@ def _computed(core: Core, operation: str, dtype: DType, operands: list[Values]) 
         if first.dtype is dtype:
             return Values(dtype, to_whole(first.held, mode), first.is_defined)
         return evaluated(Cast(dtype, mode, dtype.is_integer or saturates), dtype, first)
+    if operation == "axpy":
+        return applied("+", dtype, first, applied("*", dtype, *operands[1:]))
     if operation in RELATIONS:
         return applied("cast", U1, applied(operation, BOOL, *operands))
     result = applied(operation, dtype, *operands)

@@ -1,7 +1,7 @@
-"""The divisions that may be products with a reciprocal, which is then worked out less often.
+"""Quicker forms of arithmetic in f32 that can be one place off.
 
-Such a product can be one place off. So its quotient must end up in a narrower float, without
-deciding anything on the way, and the reciprocal must not overflow where the quotient would not.
+So their result must end up in a narrower float, without deciding anything on the way. A reciprocal
+must also not overflow where the quotient would not.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import Axes, Reduction, Stage
+from opdsl.kernel.loops.tensors import uses_in
 from opdsl.numerics.dtypes import F32
 from opdsl.numerics.rounding import Rounding
 
@@ -20,22 +21,43 @@ _LEAST = 2.0**-100  # the last place of a larger f32 still has a reciprocal
 
 
 def by_reciprocal(stage: Stage) -> set[Node]:
-    exact = {value for store in stage.stores for value in store.values}  # whose last place counts
-    found = set()
+    """The divisions that may be products with a reciprocal, which is worked out less often."""
+    return {
+        x
+        for x in _loose(stage)
+        if x.primitive == Elementwise("/")
+        and stage.free[x.operands[1]] < stage.free[x]
+        and _is_never_tiny(x.operands[1])
+    }
+
+
+def fused_sums(stage: Stage) -> dict[Node, tuple[Node, Node, Node]]:
+    """Each sum `base + x * factor` whose factor is the same throughout, with those three."""
+    loose, found = _loose(stage), {}
+    uses = uses_in([value for store in stage.stores for value in store.values])
+    for node in (x for x in loose if x.primitive == Elementwise("+")):
+        for base, term in (node.operands[::-1], node.operands):
+            is_own = term.primitive == Elementwise("*") and term in loose and uses[term] == 1
+            for x, factor in (term.operands, term.operands[::-1]) if is_own else ():
+                if not stage.free[factor] and stage.free[x] == stage.free[base]:
+                    found[node] = base, x, factor
+    return found
+
+
+def _loose(stage: Stage) -> set[Node]:
+    """The f32 elements whose last place does not count."""
+    exact = {value for store in stage.stores for value in store.values}
     for node in reversed(stage.elements):
-        match node.primitive:
-            case Cast(dtype, Rounding.RINT) if dtype.is_float and dtype.bits == 16:
-                continue
-            case Elementwise("+" | "-" | "*" | "/" | "negative") | Where() if node not in exact:
+        match node.primitive, node.operands:
+            case Cast(dtype, Rounding.RINT), _ if dtype.is_float and dtype.bits == 16:
+                pass
+            case Elementwise("sqrt"), (x,) if node not in exact:
+                exact.update(x.operands)  # since its sign counts
+            case Elementwise("+" | "-" | "*" | "/" | "negative") | Where(), _ if node not in exact:
                 exact.update(x for x in node.operands if x.dtype is not F32)
             case _:
                 exact.update(node.operands)
-                continue
-        if node.primitive == Elementwise("/") and node.dtype is F32:
-            divisor = node.operands[1]
-            if stage.free[divisor] < stage.free[node] and _is_never_tiny(divisor):
-                found.add(node)
-    return found
+    return {x for x in stage.elements if x.dtype is F32 and x not in exact}
 
 
 def _is_never_tiny(x: Node) -> bool:

@@ -2,8 +2,8 @@
 
 A row that does not fit is then read once for all its statistics. Such a reduction is taken about a
 pivot that follows the data, and is moved to its true centre afterwards. That can be done for sums
-of `exp(x - centre)`, for those of its first two powers, and for what is chosen where `x` has its
-extreme. A factor that chooses among constants is guessed to be 1.
+of `exp(x - centre)`, of its first two powers and of `(abs(x) / centre) ** p`, and for what is
+chosen where `x` has its extreme. A factor that chooses among constants is guessed to be 1.
 """
 
 from __future__ import annotations
@@ -16,11 +16,21 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.calls import bare
-from opdsl.kernel.loops.nest import Exactly, Reduction, Running, Sorted, Stage, bound_axes
+from opdsl.kernel.loops.nest import (
+    Exactly,
+    Reduction,
+    Running,
+    Sorted,
+    Stage,
+    bound_axes,
+    takes_a_loop,
+)
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.numerics.dtypes import F16, F32
 
-Function = Literal["exp", "first power", "square", "chosen"]
+Function = Literal["exp", "first power", "square", "ratio", "chosen"]
+# Between these, a ratio that leaves f32's range does not count, and no power that counts leaves it.
+_LEAST_EXPONENT, _MOST_EXPONENT = 0.5, 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,7 @@ class Early:
     centre: Node | None = None
     value: Node | None = None  # what is chosen
     takes_nan: bool = False  # whether it is also chosen where `x` is NaN
+    exponent: float = 1  # of a ratio, whose terms are `(x / centre) ** exponent`
 
 
 def passes_of(stage: Stage) -> list[list[Node]]:
@@ -69,7 +80,7 @@ def early_reductions(stage: Stage) -> dict[Node, Early]:
             own = {
                 node: early
                 for node in nodes
-                if (early := _choice(node, stage) or _early(node, stage))
+                if (early := _choice(node, stage) or _ratio(node, stage) or _early(node, stage))
             }
             found |= own if len(own) == len(nodes) else {}
     return found
@@ -91,6 +102,20 @@ def _choice(node: Node, stage: Stage) -> Early | None:
             usual = [(Compare("=="), {x, top}), (Compare("!="), {x})][: len(tests)]
             if sides == dict(usual):
                 return Early(top.operands[0], (), "chosen", top, value, len(tests) > 1)
+    return None
+
+
+def _ratio(node: Node, stage: Stage) -> Early | None:
+    """As a norm keeps its powers in range."""
+    depths = _depths(stage)
+    match node.primitive, node.operands:
+        case Reduction("+"), (Node(Elementwise("**"), (Node(Elementwise("/"), (x, unit)), power)),):
+            is_size = x.primitive == Elementwise("abs") and x.dtype is node.dtype is F32
+            is_early = not depths[x] and not any(map(takes_a_loop, walk([x])))
+            p = power.primitive.values[0] if isinstance(power.primitive, Constant) else None
+            is_moderate = isinstance(p, int | float) and _LEAST_EXPONENT <= abs(p) <= _MOST_EXPONENT
+            if is_size and is_early and is_moderate and stage.free[unit] <= {*stage.outer}:
+                return Early(x, (), "ratio", unit, exponent=cast(float, p))
     return None
 
 

@@ -23,6 +23,9 @@ from opdsl.numerics.dtypes import F32
 
 _LEAST_DOUBT = 2.0**-25  # any other f32 is further from 1
 
+_LEAST_UNIT = 2.0**-126  # whose reciprocal is normal too
+_EXPONENT_BITS = 0x7F800000
+
 
 @dataclass(frozen=True, eq=False)
 class _About:
@@ -65,17 +68,25 @@ class MergedReductions(Reductions):
             if not is_of_job or bound_axes(node) != {*axes} or node in self._begun:
                 continue
             if early.function:
-                key = {"exp": (early.x,), "chosen": node}.get(early.function, early.x)
+                key = {"exp": (early.x,), "chosen": node, "ratio": node}.get(
+                    early.function, early.x
+                )
                 later[node] = abouts[key] = abouts.get(key) or self._about(node, early)
             else:
                 later[node] = plain[node] = self._total(node)
         self._begun |= later
         self._beside[nodes[0]] = later
-        with self._pass(nodes, totals, is_shared):
+        # The pivot of a choice is its extreme, which then needs no total beside that.
+        pivots = {x.early.centre: x.pivot for x in abouts.values() if x.early.value}
+        with self.code.walking(axes, is_shared):
+            self._add_terms({x: y for x, y in zip(nodes, totals, strict=True) if x not in pivots})
             for node, total in plain.items():
                 self._add(step_of(node).operation, total, self.legal(self._early[node].x), axes)
             for about in abouts.values():
                 self._add_about(about, axes)
+        for node, total in zip(nodes, totals, strict=True):
+            if node in pivots:
+                self._set([total], [self._get(pivots[node])])
         return totals
 
     def _share(
@@ -133,6 +144,9 @@ class MergedReductions(Reductions):
             pivot, functions = self._total(early.centre, "pivot"), ["chosen"]
         elif early.function == "exp":
             pivot, functions = self._total(node, "pivot", F32.min), ["exp"]
+        elif early.function == "ratio":
+            first = _LEAST_UNIT if early.exponent > 0 else 1 / _LEAST_UNIT
+            pivot, functions = self._total(node, "pivot", first), ["ratio"]
         else:
             pivot = self._total(node, "pivot")
         totals = {each: self._total(node, each.split()[0]) for each in functions}
@@ -147,6 +161,9 @@ class MergedReductions(Reductions):
             self._move(about, applied(graph, operation, self._get(about.pivot), own))
             terms = self._where_hit(about, x, self._get(about.pivot), self.legal(early.value))
             self._add(step_of(about.node).operation, totals["chosen"], terms, axes)
+            return
+        if "ratio" in totals:
+            self._add_ratios(about, x, axes)
             return
         x, count = graph.in_f32(x), product(code.size(count_of(axis)) for axis in axes)
         own = self._of_tile("maximum" if "exp" in totals else "+", x, axes, about.pivot.axes)
@@ -165,6 +182,21 @@ class MergedReductions(Reductions):
         self._add("+", totals["first power"], gap, axes)
         self._add("+", totals["square"], graph.apply("*", gap, gap), axes)
         code.update(about.count, about.count + count)
+
+    def _add_ratios(self, about: _About, x: Node, axes: Sequence[str]) -> None:
+        """The pivot is the power of two below the extreme, so no ratio to it rounds."""
+        graph, operation = self.graph, "maximum" if about.early.exponent > 0 else "minimum"
+        own = self._of_tile(operation, x, axes, about.pivot.axes)
+        own = graph.in_register(own) if about.pivot.form == SINGLE else own
+        floor = graph.bitcast(graph.apply("&", graph.as_integer(own), _EXPONENT_BITS), F32)
+        new = graph.apply(operation, self._for_loops(about.pivot), floor)
+        new = graph.apply("minimum", graph.apply("maximum", new, _LEAST_UNIT), 1 / _LEAST_UNIT)
+        self._move(about, new)
+        ratios = graph.apply("*", x, graph.apply("/", 1, new))
+        self._add("+", about.totals["ratio"], self._raised(about, ratios), axes)
+
+    def _raised(self, about: _About, ratio: Node) -> Node:
+        return applied(self.graph, "**", ratio, self.graph.constant(about.early.exponent, F32))
 
     def _where_hit(self, about: _About, x: Node, extreme: Node, value: Node) -> Node:
         graph = self.graph
@@ -185,6 +217,9 @@ class MergedReductions(Reductions):
         totals = {name: self._get(each) for name, each in about.totals.items()}
         if "chosen" in totals:
             return {"chosen": self._where_hit(about, old, pivot, totals["chosen"])}
+        if "ratio" in totals:
+            factor = self._raised(about, graph.apply("/", old, pivot))
+            return {"ratio": graph.apply("*", totals["ratio"], factor)}
         gap = graph.apply("-", self._for_loops(about.pivot), graph.in_f32(pivot))
         if "exp" in totals:
             return {"exp": graph.apply("*", totals["exp"], graph.apply("exp", gap))}
@@ -220,8 +255,10 @@ class MergedReductions(Reductions):
             for node, total in zip(nodes, totals, strict=True):
                 self._set([total], [self._nothing(node)])
             # Other teams may have no doubt and would not meet, so each core then takes all tiles.
-            with self._pass(nodes, totals, is_shared and nodes[0] not in self._pooled):
-                return totals
+            is_shared &= nodes[0] not in self._pooled
+            with self.code.walking(step_of(nodes[0]).axes, is_shared):
+                self._add_terms(dict(zip(nodes, totals, strict=True)))
+        return totals
 
     def _summed(self, node: Node, moved: Node, form: Form) -> Variable:
         """`moved` is this core's total, or has a run for each of the team."""

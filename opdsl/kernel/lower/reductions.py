@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -65,8 +64,8 @@ class Reductions(Sweeps):
             return self._of_one_tile(nodes)
         steps = [self._in_halves(node) for node in nodes]
         totals = [self._of_lanes(x) or self._total(x) for x in steps]
-        with self._pass(steps, totals, is_shared):
-            pass
+        with self.code.walking(step_of(nodes[0]).axes, is_shared):
+            self._add_terms(dict(zip(steps, totals, strict=True)))
         return list(map(self._of_columns, steps, totals))
 
     def _of_lanes(self, node: Node) -> Variable | None:
@@ -125,22 +124,15 @@ class Reductions(Sweeps):
     def _nothing(self, node: Node) -> Node:
         return self.graph.constant(neutral(step_of(node).operation, node.dtype), node.dtype)
 
-    @contextmanager
-    def _pass(
-        self, nodes: Sequence[Node], totals: Sequence[Variable], is_shared: bool
-    ) -> Iterator[None]:
-        """More can be done to each tile."""
-        with self.code.walking(axes := step_of(nodes[0]).axes, is_shared):
-            # Terms that others follow from come first, so that those can take their buffer.
-            pairs = zip(nodes, totals, strict=True)
-            for node, total in sorted(pairs, key=lambda x: len(walk(x[0].operands))):
-                operation = step_of(node).operation
-                if total.form == self.graph.form_of(total.axes):
-                    self._combine(operation, total, self._of_terms(node, total.axes))
-                else:
-                    lanes = replace(total, axes=total.axes | {*axes})
-                    self._combine(operation, lanes, self.legal(*node.operands))
-            yield
+    def _add_terms(self, totals: Mapping[Node, Variable]) -> None:
+        """Those that others follow from come first, so that those can take their buffer."""
+        for node, total in sorted(totals.items(), key=lambda x: len(walk(x[0].operands))):
+            step = step_of(node)
+            if total.form == self.graph.form_of(total.axes):
+                self._combine(step.operation, total, self._of_terms(node, total.axes))
+            else:
+                lanes = replace(total, axes=total.axes | {*step.axes})
+                self._combine(step.operation, lanes, self.legal(*node.operands))
 
     def _of_terms(self, node: Node, axes: frozenset[str]) -> Node:
         """Those of the open tile."""

@@ -129,7 +129,7 @@ class Sorts(Merges):
             for payload in payloads:
                 own = None if is_place(payload, lines.source) else self._words(payload, form)
                 value = self._in_order(own, order, form.pitch, ZERO)
-                results.append(self.selector.buffer("sorted", value.dtype, form, is_held=True))
+                results.append(self.selector.buffer("sorted", value.dtype, form))
                 self._set([Variable(results[-1], form, lines.axes)], [value])
         return results
 

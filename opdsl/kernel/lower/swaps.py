@@ -55,7 +55,7 @@ class Swaps(Sweeps):
                 is_swapped = self._goes_before(uppers[key], lowers[key], lines)
                 for upper, lower in zip(_all(uppers), _all(lowers), strict=True):
                     self._swap(is_swapped, upper, lower)
-            kept = {x: self._like("sorted", words[x], TILE, axes, is_held=True) for x in payloads}
+            kept = {x: self._like("sorted", words[x], TILE, axes) for x in payloads}
             self._move(_all({x: held[x] for x in kept}), _all(kept), lines.kept, source=_row_of)
         return {x: functools.partial(self._value, x, kept[x.operands[1]]) for x in nodes}
 
@@ -68,9 +68,9 @@ class Swaps(Sweeps):
         return [Variable(self.selector.vector(x), TILE, axes) for x in words]
 
     def _like(
-        self, name: str, words: Sequence[Variable], form: Form, axes: frozenset[str], **marks: bool
+        self, name: str, words: Sequence[Variable], form: Form, axes: frozenset[str]
     ) -> list[Variable]:
-        return [self._variable(name, x.view.dtype, form, axes, **marks) for x in words]
+        return [self._variable(name, x.view.dtype, form, axes) for x in words]
 
     def _move(
         self,

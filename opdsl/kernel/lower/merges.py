@@ -213,10 +213,7 @@ class Merges(Orders):
             room = larger(form.pitch * merges, 1)
             later = [[*loaded(*x, at, room)] for x, at in zip(shares[1:], ends, strict=False)]
             for own, at in zip(later, ends, strict=False):
-                is_earlier = self._is_before(self._counter(at, F32), form)
-                for whole, part in zip(arrays, own, strict=True):
-                    value = chosen(self.graph, is_earlier, self._get(whole), self._get(part))
-                    self._set([whole], [value])
+                self._append(arrays, own, at)
         values = [self._get(each) for each in arrays]
         order = self._variable("order", I32, plan.given, frozenset())
         keys = lines.keys(values[0], self._counter(ends[-1], F32))
@@ -225,3 +222,14 @@ class Merges(Orders):
         for view in views:
             code.buffers[view.buffer] = replace(code.buffers[view.buffer], is_single=True)
         return views
+
+    def _append(self, arrays: Sequence[Variable], parts: Sequence[Variable], at: Size) -> None:
+        """The parts' elements from that place on. Those of 64 bits go as two words."""
+        first = self._counter(at, F32)
+        for whole, part in zip(arrays, parts, strict=True):
+            form, count = whole.form, first
+            if whole.view.dtype.bits == 64:
+                form, count = Form(ONE, form.pitch * 2), self.graph.apply("*", first, 2)
+                whole, part = (Variable(x.view.read_as(I32), form, x.axes) for x in (whole, part))
+            is_earlier = self._is_before(count, form)
+            self._set([whole], [chosen(self.graph, is_earlier, self._get(whole), self._get(part))])

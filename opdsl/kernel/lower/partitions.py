@@ -47,7 +47,7 @@ class Partitions(Sweeps):
         part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
         first, end = (code.tiles(axis) * (part + at) // parts * TILE_COLS for at in range(2))
         turns = ceil_div(code.tiles(axis), parts)
-        with code.counting("start", end, first, TILE_COLS, turns) as start:
+        with code.counting("start", end, first, TILE_COLS, turns, is_tiled=True) as start:
             code.bind(axis, start, smaller(TILE_COLS, length - start))
             yield start
 

@@ -159,6 +159,8 @@ class Sorts(Merges):
         rows, most_rows, together = self._rows(lines)
         if row:
             code.leave_to_host(together, self.stage.extents[row], 1, code.most[TILE_ROWS])
+        else:  # a tile takes its room from the runs, so a smaller one would save none
+            code.naturals.append(TILE_COLS * 2 - pitch)
         count = code.constant("runsOfLine", ceil_div(lines.length, RUN_LENGTH))
         places = [code.reserve(_word_of(x.dtype), most_rows * count * pitch * 2) for x in arrays]
         runs = Runs(places, code.constant("room", count * pitch))

@@ -100,13 +100,10 @@ def _divided_unsigned(a: Term, b: Term, bits: int) -> tuple[Term, Term]:
     return where(is_short, even + 1, even), where(is_short, rest - b, rest)
 
 
-def small_quotient(a: Term, b: Term) -> Term:
-    """Of small integers in f32, towards 0. The nudge cannot make a quotient whole that is not."""
-    return (a / b * (1 + 0.5 / SMALL)).whole(Rounding.TRUNC)
-
-
 def small_fmod(a: Term, b: Term) -> Term:
-    return where(b != 0.0, a - small_quotient(a, b) * b, 0)
+    """Of small integers in f32. The nudge cannot make a quotient whole that is not."""
+    quotient = (a / b * (1 + 0.5 / SMALL)).whole(Rounding.TRUNC)
+    return where(b != 0.0, a - quotient * b, 0)
 
 
 def _fmod(a: Term, b: Term, bits: int) -> Term:

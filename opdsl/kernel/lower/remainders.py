@@ -10,16 +10,15 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from opdsl.ir.nodes import Node, Primitive, walk
+from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Compare, Elementwise, Where
 from opdsl.ir.primitives.sources import Constant
 from opdsl.kernel.loops.iterating import Usual
 from opdsl.kernel.loops.nest import element
 from opdsl.kernel.lower.graph import number_in
-from opdsl.kernel.lower.integers import SMALL, roughly, small_fmod, small_quotient
+from opdsl.kernel.lower.integers import SMALL, roughly, small_fmod
 from opdsl.kernel.lower.terms import Term, constant, maximum, minimum, repeated, where
 from opdsl.numerics.dtypes import BOOL, F32, I32, DType
 
@@ -27,10 +26,6 @@ _PREMISE = "a loop of remainders takes 14 turns, as Euclid's does on numbers up 
 # The floats take two turns between tests, and some before the first, since a test is half a turn.
 _UNTESTED = 6
 _ON_INTEGERS, _IN_FLOATS = Usual(0, _PREMISE), Usual((14 - _UNTESTED) // 2, _PREMISE)
-_TINY = 2.0**-26  # it changes no whole f32 but 0
-
-_Remainder = Callable[[Term, Term], Term]
-_Turn = Callable[..., Sequence[Term]]
 _REMAINDERS = (Elementwise("fmod"), Elementwise("%"))
 _OPERATIONS: dict[str, Callable[..., Term]] = {"minimum": minimum, "maximum": maximum, "abs": abs}
 
@@ -84,67 +79,14 @@ def _in_floats(
 ) -> list[Term]:
     """The last values of the elements for which all the masks hold. Any other is done."""
 
-    def holds(*x: Term) -> Term:
-        return _given([condition], [count, *x, *fixed])[0]
+    def goes_on(*x: Term) -> Term:
+        return functools.reduce(operator.and_, masks, *_given([condition], [count, *x, *fixed]))
 
-    def finals(goes_on: Callable[..., Term], turn: _Turn, *masks: Term) -> list[Term]:
-        def twice(*x: Term) -> Sequence[Term]:
-            return turn(*turn(*x))
+    def twice(*x: Term) -> list[Term]:
+        return _given(step, [count, *_given(step, [count, *x, *fixed]), *fixed])
 
-        return repeated(
-            count,
-            lambda *x: functools.reduce(operator.and_, masks, goes_on(*x)),
-            twice,
-            *repeated(_UNTESTED // 2, None, twice, *firsts),
-            usual=_IN_FLOATS,
-        )
-
-    if not (free := _unguarded(step, condition)):
-        return finals(holds, lambda *x: _given(step, [count, *x, *fixed]), *masks)
-    a, b = finals(
-        lambda a, b: ~(~holds(a, b) | ~holds(b, a)),
-        lambda *x: _given(free, [count, *x, *fixed], _rest_or_dividend),
-    )
-    is_swapped = holds(a, b)
-    return [where(is_swapped, b, a), where(is_swapped, a, b)]
-
-
-def _unguarded(step: Sequence[Node], condition: Node) -> list[Node] | None:
-    """The turn of an element that goes on, if it would only swap the variables of one that is done.
-
-    All elements can then take that turn, without the choices that keep some as they are.
-    """
-    if condition.primitive != Compare("!=") or len(step) != 2:
-        return None
-    tested, bound = condition.operands
-    variables = [Parameter(1), Parameter(2)]
-    if tested.primitive not in variables or number_in(bound) != 0:
-        return None
-    new: dict[Node, Node] = {}
-    for node in walk(step):
-        new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
-        match node.primitive, node.operands:
-            case Where(), (Node(Compare("!=" | "==" as relation), (x, zero)), a, b):
-                if x is tested and number_in(zero) == 0:
-                    new[node] = new[a if relation == "!=" else b]
-            case primitive, (_, divisor) if primitive in _REMAINDERS and divisor is not tested:
-                return None  # it might be 0 in an element that goes on
-    free = [new[x] for x in step]
-    swaps = ([_with_zero(x, zero) for x in free] == variables[::-1] for zero in variables)
-    return free if all(swaps) else None
-
-
-def _with_zero(node: Node, zero: Parameter) -> Primitive | None:
-    """The variable that a formula equals where one is 0, with `_rest_or_dividend` as remainder."""
-    if node.primitive in _REMAINDERS:
-        a, b = (_with_zero(x, zero) for x in node.operands)
-        return a if zero in (a, b) else None
-    return node.primitive if isinstance(node.primitive, Parameter) else None
-
-
-def _rest_or_dividend(a: Term, b: Term) -> Term:
-    """As `small_fmod`, but a divisor of 0 leaves the dividend, which takes no choice."""
-    return a - small_quotient(a, b + _TINY) * b
+    untested = repeated(_UNTESTED // 2, None, twice, *firsts)
+    return repeated(count, goes_on, twice, *untested, usual=_IN_FLOATS)
 
 
 def _never_grows(node: Node) -> bool:
@@ -172,9 +114,7 @@ def _as_integer(x: Term, dtype: DType) -> Term:
     return x.to(I32).exactly(dtype) if dtype.bits >= 32 else x.exactly(dtype)
 
 
-def _given(
-    roots: Sequence[Node], arguments: Sequence[Term], fmod: _Remainder = small_fmod
-) -> list[Term]:
+def _given(roots: Sequence[Node], arguments: Sequence[Term]) -> list[Term]:
     """Formulas with these for their parameters. F32s may stand for all the integers."""
     new: dict[Node, Term] = {}
     has_floats = any(x.dtype is F32 for x in arguments)
@@ -187,9 +127,9 @@ def _given(
             case Constant():
                 new[node] = _as_float(Term(node)) if is_float else Term(node)
             case Elementwise("fmod") if is_float:
-                new[node] = fmod(*operands)
+                new[node] = small_fmod(*operands)
             case Elementwise("%") if is_float:
-                rest, divisor = fmod(*operands), operands[1]
+                rest, divisor = small_fmod(*operands), operands[1]
                 new[node] = where(rest * divisor < 0, rest + divisor, rest)
             case Elementwise(operation) if is_float:
                 new[node] = _OPERATIONS[operation](*operands)

@@ -17,6 +17,7 @@ from opdsl.ir.program import Program
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
 from opdsl.kernel.estimate.formulas import guessed
+from opdsl.kernel.estimate.phases import Known
 from opdsl.kernel.estimate.tiling import MOST_TRAFFIC, WORTH_OF_STREAMING, Choice, Tilings
 from opdsl.kernel.loops.nest import Stage, takes_a_loop
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
@@ -59,18 +60,18 @@ class Search:
         self._extended: dict[tuple[int, Stage, Schedule], Compilation | None] = {}
         self._estimators: dict[int, tuple[Compilation, Estimator]] = {}
         self._runs: dict[tuple[int, Bindings, int], Run] = {}
-        self._effort = 0
+        self._known, self._effort = Known(), 0
 
     def run(self, levels: Compilation, case: Bindings, cores: int) -> Run:
         if id(levels) not in self._estimators:
-            estimator = Estimator(levels.tiles, self._tilings, self._names)
+            estimator = Estimator(levels.tiles, self._tilings, self._names, self._known)
             self._estimators[id(levels)] = levels, estimator
         if (key := (id(levels), case, cores)) not in self._runs:
             self._runs[key] = self._estimators[id(levels)][1].run(case, cores)
         return self._runs[key]
 
     def best(self, cases: Sequence[Bindings]) -> Compilation:
-        best, self._runs = self.usual, {}
+        best, self._runs, self._known.parts = self.usual, {}, {}
         if best.has_holes or not self._target.arch.rates:
             return best
         if not (cases := [case for case in self._largest(cases) if self._may_gain(case)]):

@@ -93,10 +93,13 @@ class Control:
             self.guesses[name] = guess
 
     def block(self, body: Body, is_dry: bool = False) -> Action:
-        """A dry one only sets variables."""
-        actions = [x for each in body for x in self._actions(each, is_dry) if x]
+        """A dry one only sets variables. Many never run, so each is prepared at its first run."""
+        waiting, actions = [*body], list[Action]()
 
         def run() -> bool:
+            if waiting:
+                actions.extend(x for each in waiting for x in self._actions(each, is_dry) if x)
+                waiting.clear()
             for action in actions:  # noqa: SIM110  (a generator would double the time)
                 if action():
                     return True
@@ -254,8 +257,7 @@ class _Loop:
             if len(turns) == _OPEN_TURNS and self._is_open and self._control._is_in_doubt:
                 break
             variables[name] = value
-            if not self._is_dry:
-                turns.append({x: variables[x] for x in (name, *self._set) if x in variables})
+            turns.append({x: variables[x] for x in (name, *self._set) if x in variables})
             if self._dry():
                 break
             if self._trips:

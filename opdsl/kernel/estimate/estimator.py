@@ -12,7 +12,7 @@ from opdsl.kernel.estimate.core import PRODUCTS
 from opdsl.kernel.estimate.formulas import content_of
 from opdsl.kernel.estimate.host import Launch
 from opdsl.kernel.estimate.names import names_of_statements
-from opdsl.kernel.estimate.phases import Part, Phase, Phases
+from opdsl.kernel.estimate.phases import Known, Part, Phase, Phases
 from opdsl.kernel.estimate.sharing import Memories, Totals
 from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.target.rates import Rates
@@ -49,8 +49,10 @@ class Timing:
 class Estimator:
     """Not for threads to share."""
 
-    def __init__(self, kernel: TiledKernel, tilings: Tilings, names: Collection[str]) -> None:
-        self._kernel, self._phases = kernel, Phases(kernel, tilings)
+    def __init__(
+        self, kernel: TiledKernel, tilings: Tilings, names: Collection[str], known: Known
+    ) -> None:
+        self._kernel, self._phases = kernel, Phases(kernel, tilings, known)
         self._names = names_of_statements(kernel, names)
 
     def run(self, bindings: Bindings, cores: int) -> Run:

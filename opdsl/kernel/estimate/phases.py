@@ -52,26 +52,34 @@ class Phase:
     meetings: float = 0
 
 
+@dataclass
+class Known:
+    """What the kernels that have routines in common need to work out just once."""
+
+    cores: dict[tuple[int, bool], tuple[Core, list[str]]] = field(default_factory=dict)
+    parts: dict[Hashable, tuple[Part, list[str]]] = field(default_factory=dict)  # and assumptions
+
+
 class Phases(Control):
     """Not for threads to share."""
 
     most_samples = 24
 
-    def __init__(self, kernel: TiledKernel, tilings: Tilings) -> None:
+    def __init__(self, kernel: TiledKernel, tilings: Tilings, known: Known) -> None:
         super().__init__()
         self.kernel, self.host = kernel, Host(kernel, tilings)
         self._rates = tilings.target.arch.assumed_rates
-        self._cores: dict[tuple[int, bool], tuple[Core, list[str]]] = {}
-        self._parts: dict[Hashable, Part] = {}
+        self._known, self._case = known, tuple[Hashable, ...]()
         self._phases: list[Phase] = []
         self._launch: Launch
         self._steps = [self.block((statement,)) for statement in kernel.body]
 
     def of(self, launch: Launch, settings: Mapping[str, Any]) -> list[list[Phase]]:
         """In periods, such as a loop, within which L2's contents are taken to stay alike."""
-        self._launch, self._parts, self._phases = launch, {}, [Phase()]
+        self._launch, self._phases = launch, [Phase()]
         self.variables.clear()
         self.variables.update({**settings, **launch.variables})
+        self._case = tuple(x for x in self.variables.items() if x[0][0] != "$")
         self.guesses.clear()
         self.turns_taken = 0
         self.assumptions.clear()
@@ -113,17 +121,20 @@ class Phases(Control):
     def _run(self, stage: int) -> None:
         for task in self._launch.tasks[stage]:
             core, steering = self._core_of(task)
-            key = task, *map(self.variables.get, steering)
-            if key not in self._parts:
-                self._parts[key] = self._part(stage, task, core)
-            self._phases[-1].parts.append(self._parts[key])
+            own = (*task.variables.items(),), task.cores, task.jobs, task.bypassing
+            key = core, self._case, own, *map(self.variables.get, steering)
+            if key not in self._known.parts:
+                core.assumptions = {}
+                self._known.parts[key] = self._part(stage, task, core), [*core.assumptions]
+            part, assumptions = self._known.parts[key]
+            self.assumptions |= dict.fromkeys(assumptions)
+            self._phases[-1].parts.append(part)
 
     def _core_of(self, task: Task) -> tuple[Core, list[str]]:
-        key = id(task.routine), task.is_called
-        if key not in self._cores:
+        if (key := (id(task.routine), task.is_called)) not in self._known.cores:
             core = Core(task.routine, self._rates, task.is_called)
-            self._cores[key] = core, sorted(self._steering(task.routine))
-        return self._cores[key]
+            self._known.cores[key] = core, sorted(self._steering(task.routine))
+        return self._known.cores[key]
 
     def _steering(self, routine: Routine) -> set[str]:
         """The variables on which more depends than where its copies lie."""
@@ -140,9 +151,8 @@ class Phases(Control):
 
     def _part(self, stage: int, task: Task, core: Core) -> Part:
         own = self.kernel.stages[stage]
-        variables = {**self.variables, **task.variables, **self._group_ends(own.delegated)}
+        variables = {**self.variables, **task.variables, **self._group_ends(own.delegated, core)}
         cold = {memory.name for memory in own.reads if memory.role == "input"}
-        core.assumptions = self.assumptions
         sampled = _sampled_cores(task)
         efforts = [core.effort(variables | {str(CORE): at}, cold, task.bypassing) for at in sampled]
         traffic = defaultdict[Key, float](float)
@@ -153,12 +163,12 @@ class Phases(Control):
             efforts.append(core.effort(variables | {str(CORE): at}, cold, task.bypassing))
         return Part(stage, task, max(efforts, key=lambda each: each.cycles), traffic)
 
-    def _group_ends(self, step: object) -> dict[str, Callable[[int], int]]:
+    def _group_ends(self, step: object, core: Core) -> dict[str, Callable[[int], int]]:
         if not (isinstance(step, Product) and step.ends):
             return {}
         whole: Size = step.depth if step.has_groups_of_terms else step.all_rows
         count, groups = (x.evaluate(self.variables) for x in (whole, step.extents[step.batch[0]]))
-        self.assumptions["the groups are of equal size"] = None
+        core.assumptions["the groups are of equal size"] = None
         place = Place(step.ends.memory.name, step.ends.memory.dtype)
         return {stand_in_of(place): lambda at: (at % groups + 1) * count // groups}
 

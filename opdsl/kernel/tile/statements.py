@@ -156,8 +156,17 @@ def updated(variable: Size | str, value: Scalar, remark: str = "") -> Set:
     return Set(Register(str(variable), I64), value, remark=remark)
 
 
+class _Nest:
+    body: Body
+
+    @functools.cached_property
+    def inside(self) -> Body:
+        """The statements at any depth."""
+        return tuple(statements_in(self.body))
+
+
 @dataclass(frozen=True)
-class For(Statement):
+class For(Statement, _Nest):
     """The step may depend on the variable. `expected` is about how often the body runs."""
 
     name: str
@@ -171,7 +180,7 @@ class For(Statement):
 
 
 @dataclass(frozen=True)
-class If(Statement):
+class If(Statement, _Nest):
     condition: Scalar
     body: Body
     expected: Size = field(default=ONE, compare=False)
@@ -477,7 +486,7 @@ def statements_in(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
         if isinstance(statement, (For, If)):
-            yield from statements_in(statement.body)
+            yield from statement.inside
 
 
 def only_stores(statement: Statement) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opdsl.ir.nodes import Bindings, Node, walk
@@ -34,6 +35,7 @@ _MOST_SHARES = 4  # a kernel of several stages takes as long with so many times 
 _WORTHWHILE = 0.95  # of the time before, since a smaller gain is within an estimate's error
 _LESS_TRAFFIC, _THRIFTY = 0.8, 0.9  # within that error, the kernel that moves much less is better
 _NEAR_THE_LIMIT = 1.2
+_LEAST_SHARE = 1 - _WORTHWHILE  # of the time, for a stage to be worth a trial
 _MOST_CASES, _MOST_ROUTINES, _TRIALS_A_CASE = 8, 6, 6
 _EFFORT_A_CASE, _MOST_EFFORT, _EFFORT_OF_TILING = 2200, 3600, 60
 _LEAST_REPEATED = 3  # steps, for a tensor to be worth storing
@@ -200,16 +202,17 @@ class Search:
             )
             assert timing
             for at, cycles in timing.stages.items():
-                if not isinstance(stage := units[at], Stage) or cycles < 0.1 * timing.whole:
+                share = cycles / timing.whole
+                if not isinstance(stage := units[at], Stage) or share < _LEAST_SHARE:
                     continue
                 extents = {x: guessed(stage.extents[x], run.launch.variables) for x in stage.axes}
                 own = levels.schedules[stage]
                 now = min(price_of(each, stage, extents) for each in own)
                 worth = WORTH_OF_STREAMING if self._rereads(levels, stage, case) else 1
-                for schedule in (x for x in every_schedule(stage, arch) if x not in own):
+                for schedule in _others(every_schedule(stage, arch), own):
                     ratio = price_of(schedule, stage, extents) / now / worth**schedule.keeps_rows
                     if ratio < _MOST_ROUGH:
-                        promise = cycles / timing.whole * (1 - ratio / _MOST_ROUGH)
+                        promise = share * (1 - ratio / _MOST_ROUGH)
                         yield _Trial(promise, case, stage, schedule)
 
     def _with_trial(self, best: Compilation, trial: _Trial) -> Compilation:
@@ -227,6 +230,15 @@ class Search:
             return best
         gain = self._streams(other, stage, case) - self._streams(best, stage, case)
         return self._better(best, other, [case], WORTH_OF_STREAMING**gain)
+
+
+def _others(schedules: Iterable[Schedule], known: Sequence[Schedule]) -> list[Schedule]:
+    """Without those that only list the rows or columns of an earlier one in another order."""
+    firsts: dict[Schedule, Schedule] = {}
+    for each in (*known, *schedules):
+        key = replace(each, rows=tuple(sorted(each.rows)), columns=tuple(sorted(each.columns)))
+        firsts.setdefault(key, each)
+    return [each for each in firsts.values() if each not in known]
 
 
 def _in_turns(trials: Iterable[_Trial]) -> list[_Trial]:

@@ -39,7 +39,7 @@ constexpr double kTurnOfABuffer = 40;
 constexpr double kWorthOfStreaming = 1.6, kMostTraffic = 1.1, kLeastBalance = 0.86;
 constexpr double kMostForRereading = 0.2;  // a further share of its time, at any size
 
-enum Way { kLoad, kStream, kStore };  // a stream is a load that may bypass L2
+enum Way { kLoad, kStream, kStore, kShare };  // a stream is a load that may bypass L2, and a share a store of partial results
 
 // What a tiling asks of its busiest core. Its time is an estimate.
 struct Price {
@@ -53,6 +53,7 @@ struct Price {
     double computing = 0, calls = 0, flips = 0, meetings = 0;
     double copying[2] = {}, copied[2] = {}, wasted = 0;  // the cycles and bytes of loads, and of stores
     double asked[2] = {};  // the same bytes, without what else their blocks hold
+    double shared = 0;     // those of them that are stored for other cores
     double streamed = 0;  // the bytes that global memory would serve if the streams bypassed L2
     double cycles = 0, moved = 0;  // the second counts the bytes of all cores
     bool isLarge = false, streams = false;  // the second, as far as its tiles decide that
@@ -60,7 +61,7 @@ struct Price {
 
     void Copy(double times, double size, double runs, int64_t gap, int64_t raggedness, Way way)
     {
-        const bool isStore = way == kStore;
+        const bool isStore = way == kStore || way == kShare;
         if (gap == 0) {
             size *= runs, runs = 1;
         }
@@ -68,6 +69,7 @@ struct Price {
         copying[isStore] += times * std::max(rates->leastCopy, runs * std::max(rates->leastRun, rates->betweenRuns + run / rates->portSpeed));
         copied[isStore] += times * runs * run;
         asked[isStore] += times * runs * size;
+        shared += way == kShare ? times * runs * size : 0;
         wasted += isStore ? 0 : times * runs * std::min(extra, size);
         streamed += way == kStream ? times * runs * (run + (std::fmod(size, rates->bypassUnit) > 0 ? rates->bypassUnit : 0)) : 0;
     }
@@ -220,7 +222,7 @@ private:
         }
         const double sharers = price.Sharers(tiles) * filled, stored = sharers * price.asked[1];
         price.moved = sharers * price.asked[0] + stored;
-        const double least = price.readBytes + stored;
+        const double least = price.readBytes + stored - sharers * price.shared;
         const bool isInVain = 2 * price.workspaceBytes > (kMostTraffic - 1) * least;  // no tiles would make the kernel stream
         price.streams = isInVain || (price.moved <= kMostTraffic * least && even >= kLeastBalance * idle);
     }

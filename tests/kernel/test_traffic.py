@@ -1,6 +1,7 @@
 """Kernels that move little more than their tensors."""
 
 import functools
+import re
 from dataclasses import replace
 
 import interpreted
@@ -91,6 +92,26 @@ def test_a_scan_from_the_end_takes_one_stage(interpret, sizes):
     text = spec("input x: f32[M, K] ~ integers(-9, 9)", result)
     assert "workspace" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
     assert interpret(text, tier="fused", seeds=range(2), **sizes)
+
+
+TURNED = "h * w + concat([-h[:, K // 2:], h[:, :K // 2]], 1)"
+
+
+@pytest.mark.parametrize("length", [70, *map(sweep, [71, 2, 1, 0])])
+@pytest.mark.parametrize(
+    "h",
+    [
+        "x - sum(x, 1, true)",
+        sweep("x"),
+        sweep("x * cast(arange(K), f32) - max(x - sum(x * x, 1, true), 1, true, initial = 0)"),
+    ],
+)
+def test_equal_halves_share_their_loads(interpret, h, length):
+    inputs = "input x: f32[M, K] ~ integers(-9, 9)", "input w: f32[K] ~ integers(-9, 9)"
+    text = spec(*inputs, f"h = {h}", f"output y: f32[M, K] = {TURNED}")
+    first = opdsl.describe_kernel(opdsl.SpecText(text), "loops").split("stage 1")[0]
+    assert len({*re.findall(r"\bx\[.*?\]", first)}) == 2
+    assert interpret(text, seeds=range(2), K=length)
 
 
 TALLYING = functools.partial(compiled, structure=Structure(has_tallies=True))

@@ -139,7 +139,7 @@ class Pricing:
         even, filled = _shares(tiles, steps, islice(values, len(tiles.sizes)))
         counts = [math.prod(islice(values, length), start=1.0) for length in self._lengths]
         turns = max([1.0, *counts[: len(cost.tiles)]])
-        computing = calls = flips = meetings = wasted = streamed = 0.0
+        computing = calls = flips = meetings = wasted = streamed = shared = 0.0
         copying, copied, asked = [0.0, 0.0], [0.0, 0.0], [0.0, 0.0]
         demands = zip(counts[len(cost.tiles) :], self._kinds, strict=True)
         for count, (own_flips, own_meetings, copies) in demands:
@@ -148,12 +148,13 @@ class Pricing:
             meetings += count * own_meetings
             for way, alike in copies:
                 cycles, whole, size, waste, bypassing = self._copy(*islice(values, 4))
-                times, is_store = count * alike, way == "Store"
+                times, is_store = count * alike, way in ("Store", "Share")
                 copying[is_store] += times * cycles
                 copied[is_store] += times * whole
                 asked[is_store] += times * size
                 wasted += 0 if is_store else times * waste
                 streamed += times * bypassing if way == "Stream" else 0
+                shared += times * size if way == "Share" else 0
         sharers, pins = (
             1.0 * tiles.parts * jobs / max(_ceil(jobs, tiles.teams), 1),
             self.routine.pins,
@@ -190,9 +191,9 @@ class Pricing:
         cycles *= idle if is_large and idle > 1.1 else 1
         cycles += rates.start * (tiles.teams if is_large else min(tiles.teams, jobs)) * tiles.parts
         loaded, written = (sharers * filled * each for each in asked)
-        moved = loaded + written
-        does_stream = moved <= MOST_TRAFFIC * (read + written) and even >= _LEAST_BALANCE * idle
-        does_stream |= 2 * workspace > (MOST_TRAFFIC - 1) * (read + written)
+        moved, least = loaded + written, read + written - sharers * filled * shared
+        does_stream = moved <= MOST_TRAFFIC * least and even >= _LEAST_BALANCE * idle
+        does_stream |= 2 * workspace > (MOST_TRAFFIC - 1) * least
         cycles *= (WORTH_OF_STREAMING if is_large and not does_stream else 1) * (
             1 if is_possible else 1e6
         )

@@ -53,7 +53,7 @@ class ElementTracer:
             str, tuple[Node, Node, int]
         ] = {}  # each symbol's element, table and axis
         self._droppable: set[str] = set()  # the symbols that may stand for an index outside
-        self._parts: dict[
+        self.parts: dict[
             Size, tuple[int, Size]
         ] = {}  # into which slices cut an axis of each length
         self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was last made for

@@ -55,7 +55,7 @@ class MoveTracer(ElementTracer):
         whole, part = self.facts.shape([node.operands[0].shape[move.axis], move.count])
         for count in range(2, _MOST_PARTS + 1) if move.step == 1 and part != ONE else ():
             if self.facts.are_equal(part * count, whole):
-                self._parts[whole] = count, part
+                self.parts[whole] = count, part
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
         found = self.element(node.operands[0], with_index(index, move.axis, at))
         if isinstance(found.primitive, nest.Sorted):  # it is cheaper to keep than the whole

@@ -22,6 +22,7 @@ from opdsl.kernel.loops import fusion, tensors
 from opdsl.kernel.loops.boxes import Stored
 from opdsl.kernel.loops.folding import folded
 from opdsl.kernel.loops.forwarding import forwarded
+from opdsl.kernel.loops.halves import with_equal_halves
 from opdsl.kernel.loops.joins import without_joins
 from opdsl.kernel.loops.lining import Lined, lined
 from opdsl.kernel.loops.masks import masks_after
@@ -125,7 +126,8 @@ class Stager(Pipeliner):
             if len(self._kept) == count:
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
-                return paired(forwarded(list(map(self._folded, joined)), self.tracer))
+                joined = forwarded(list(map(self._folded, joined)), self.tracer)
+                return paired(with_equal_halves(joined, self.tracer))
 
     def linings(self, steps: Sequence[Step]) -> dict[Step, Lined]:
         """Of those that have one, on a chip that can run it."""

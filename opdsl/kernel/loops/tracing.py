@@ -138,7 +138,7 @@ class Tracer(MoveTracer):
 
         # A row that is also used in equal parts is reduced in those, so that both share the loads.
         count, length = (
-            self._parts.get(self.facts.simplest(shape[-1]), (1, shape[-1])) if shape else (1, ONE)
+            self.parts.get(self.facts.simplest(shape[-1]), (1, shape[-1])) if shape else (1, ONE)
         )
         shape = (*shape[:-1], length)[: len(shape)]
 

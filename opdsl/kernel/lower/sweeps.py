@@ -154,11 +154,9 @@ class Sweeps:
         with code.only_if(holds(PARTS, ">", 1), smaller(PARTS - 1, 1), remark=remark):
             partials = self._published(totals, Size.of("$job"), batch)
             relays = self._relays(totals[0]) if is_for_all else ONE
-            with (
-                nullcontext()
-                if relays == ZERO
-                else code.only_if(holds(code.part * relays, "==", 0))
-            ):
+            is_due = holds(code.part * relays, "==", 0)
+            usual = ONE - relays if is_for_all else ONE  # the host takes all cores to do the same
+            with nullcontext() if relays == ZERO else code.only_if(is_due, usual):
                 combine(ZERO, batch)
                 if batch != PARTS:
                     with code.counting("first", PARTS, batch, batch) as first:

@@ -16,7 +16,7 @@ from opdsl.kernel.schedule.work import Window, accesses_of, work_of
 from opdsl.kernel.target.chips import Arch, per_block
 from opdsl.kernel.target.rates import Rates
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import PARTS, TEAMS, Routine, TiledKernel, TiledStage
+from opdsl.kernel.tile.routines import EXCHANGE, PARTS, TEAMS, Routine, TiledKernel, TiledStage
 from opdsl.kernel.tile.statements import Body, For, If, Let, Pipe, Scalar, Statement, statements_in
 
 CYCLE = 16  # units of time, so that the formulas have whole numbers
@@ -30,7 +30,7 @@ class Copying(NamedTuple):
     runs: Size
     gap: Size  # 0 if the runs touch
     raggedness: Size  # 0 if each run starts a block
-    way: Literal["Load", "Stream", "Store"]  # a stream is a load that may bypass L2
+    way: Literal["Load", "Stream", "Store", "Share"]  # as the host's `Way` has them
 
 
 @dataclass
@@ -210,7 +210,7 @@ class _Adder:
             residues[stride % per_block(dtype) * smaller(gap, 1)] = None
         load = Copying(length * max(dtype.bits // 8, 1), runs, gap, total(residues), "Load")
         if window.is_written:
-            return load._replace(way="Store")
+            return load._replace(way="Share" if window.place.memory == EXCHANGE else "Store")
         return load._replace(way="Stream") if window.place.memory in self._streams else load
 
     def _residues(self, offset: Size, block: int) -> Iterator[Size]:

@@ -81,7 +81,7 @@ struct Price {
     // These are the bytes that global memory serves for that, and for what a bypass rounds up.
     double Overhead(const Tiles& chosen, bool bypasses) const
     {
-        const double stored = Sharers(chosen) * copied[1], held = inputBytes - (bypasses ? streamBytes : 0) + stored;
+        const double stored = Sharers(chosen) * asked[1], held = inputBytes - (bypasses ? streamBytes : 0) + stored;
         const double writtenBack = stored * std::max(held - rates->l2Bytes, 0.0) / std::max(held, 1.0);
         return writtenBack + (bypasses ? std::max(Sharers(chosen) * streamed - streamBytes, 0.0) : 0);
     }

@@ -3,8 +3,12 @@
 import interpreted
 import pytest
 
+from opdsl import SpecText
+from opdsl.check.selection import select
+from opdsl.check.spec import Spec
 from opdsl.kernel.pipeline import compiled, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile import statements as tile
 
 X = "input x: f32[B, C, K] ~ normal(0, 9)"
@@ -56,6 +60,7 @@ def test_other_ways_to_reduce(interpret, monkeypatch, x, result, switch, sizes):
     ("x", "picked"),
     [
         (HOSTILE, "take_along(x, t, 1)"),
+        sweep(HOSTILE.replace("f32", "bf16"), "cast(take_along(x, t, 1), f32)"),
         sweep(X, "sum(where(reshape(cast(arange(C), i32), [C, 1]) == t * 3 - 5, x, 0), 1, true)"),
     ],
 )
@@ -71,3 +76,10 @@ def test_one_element_of_each_column_comes_from_the_pass(interpret, monkeypatch, 
     monkeypatch.setattr(interpreted, "compiled", checked)
     result = f"output y: f32[B, 1, K] = where(min(x, 1, true) == 77, 1, {picked})"
     assert interpret(spec(x, TARGET, result), tier="fused", **sizes)
+
+
+@pytest.mark.sweep
+def test_a_step_after_such_a_pick_can_become_a_hole():
+    result = "output y: f64[B, 1, K] = exp(cast(sum(x, 1, true) - take_along(x, t, 1), f64))"
+    ((_, case),) = select([Spec(SpecText(spec(X, TARGET, result)))], {}, [])
+    assert compiled(case.program, Target.named("2201", "direct", 9)).has_holes

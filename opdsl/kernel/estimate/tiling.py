@@ -160,7 +160,7 @@ class Pricing:
             self.routine.pins,
         )
         fetched = min(sharers * copied[0], inputs + min(sharers * wasted, inputs))
-        stored = sharers * copied[1]
+        stored = sharers * asked[1]
         cached = self._written_back(stored, inputs)
         bypassed = self._written_back(stored, inputs - streams) + max(
             sharers * streamed - streams, 0
@@ -187,7 +187,7 @@ class Pricing:
         cycles += again / min(rates.memory_speed, max(sharers, 1) * rates.port_speed)
         cycles = cycles + latency + flips * _TURN_OF_A_BUFFER
         idle = _ceil(jobs, tiles.teams) * tiles.teams / max(jobs, 1)
-        is_large = pins.cores > 0 or inputs + stored >= _LARGE_BYTES
+        is_large = pins.cores > 0 or inputs + sharers * copied[1] >= _LARGE_BYTES
         cycles *= idle if is_large and idle > 1.1 else 1
         cycles += rates.start * (tiles.teams if is_large else min(tiles.teams, jobs)) * tiles.parts
         loaded, written = (sharers * filled * each for each in asked)

@@ -11,11 +11,7 @@ from typing import NamedTuple
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives.elementwise import Compare, Where
 from opdsl.ir.sizes import Size
-from opdsl.kernel.loops.nest import (
-    Position,
-    Reduction,
-    Stage,
-)
+from opdsl.kernel.loops.nest import Position, Reduction, Stage
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower.graph import Graph, number_in
 from opdsl.kernel.lower.legalising import chosen, compared

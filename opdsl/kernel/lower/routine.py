@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
@@ -72,7 +72,10 @@ def routine_of(
     stage: Stage, schedule: Schedule, target: Target, facts: Facts, settings: Settings
 ) -> Routine:
     """Raises `Unsupported` with the element that the chip cannot compute."""
-    writer = _Writer(with_picks_in_passes(stage, schedule), schedule, target, facts, settings)
+    if (quicker := with_picks_in_passes(stage, schedule)) is not stage:
+        with suppress(Unsupported):  # the element to blame must be one of the stage's own
+            return routine_of(quicker, schedule, target, facts, settings)
+    writer = _Writer(stage, schedule, target, facts, settings)
     writer.write()
     return writer.routine(str(schedule))
 

@@ -11,7 +11,6 @@ from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.indices import substituted
 from opdsl.kernel.loops.nest import (
-    Exactly,
     Position,
     Read,
     Reduction,
@@ -23,7 +22,6 @@ from opdsl.kernel.loops.nest import (
 from opdsl.kernel.loops.tensors import compared, where
 from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.numerics.dtypes import F32, I32
-from opdsl.numerics.rounding import Rounding
 
 
 def with_picks_in_passes(stage: Stage, schedule: Schedule) -> Stage:
@@ -42,25 +40,22 @@ def with_picks_in_passes(stage: Stage, schedule: Schedule) -> Stage:
 
 
 def _as_reduction(node: Node, stage: Stage, schedule: Schedule) -> Node | None:
-    """A maximum leaves each float as it is, where a sum would lose the sign of 0."""
-    match node.primitive, node.operands:
-        case Read(access, (symbol,), (limit,)), (index,) if node.dtype.is_float:
-            if stage.free[node] != {*stage.outer} or not schedule.column_of(stage.free[index]):
-                return None
+    """Of a gather's f32. A maximum leaves that as it is, where a sum would lose the sign of 0."""
+    gather = node.operands[0] if isinstance(node.primitive, Cast) else node
+    match gather.primitive, gather.operands:
+        case Read(access, (symbol,), (limit,)), (index,) if node.dtype is F32:
+            is_of_job = stage.free[node] == {*stage.outer} and schedule.column_of(stage.free[index])
         case _:
             return None
-    if not F32.holds(node.dtype) or any(map(takes_a_loop, walk([index]))):
+    if not is_of_job or any(map(takes_a_loop, walk([index]))):
         return None
     for total in (x for x in stage.elements if isinstance(x.primitive, Reduction)):
         axis = schedule.row_of(bound_axes(total))
         if axis and bound_axes(total) == {axis} and stage.extents[axis] == limit:
-            read = Read(
-                replace(access, address=substituted(access.address, {symbol: Size.of(axis)}))
-            )
+            address = substituted(access.address, {symbol: Size.of(axis)})
+            read = Read(replace(access, address=address))
             if line := next((x for x in walk([total]) if x.primitive == read), None):
                 is_hit = compared(element(Position(Size.of(axis)), I32), "==", index)
-                is_wide = node.dtype is F32
-                wide = line if is_wide else element(Cast(F32, Rounding.RINT, False), F32, line)
-                found = element(Reduction("maximum", (axis,)), F32, where(is_hit, wide, -math.inf))
-                return found if is_wide else element(Exactly(node.dtype), node.dtype, found)
+                wide = line if node is gather else replace(node, operands=(line,))
+                return element(Reduction("maximum", (axis,)), F32, where(is_hit, wide, -math.inf))
     return None

@@ -29,7 +29,7 @@ def test_nothing_can_be_gathered_from_nothing(tmp_path):
 
 
 REARRANGING = """op rearranging {
-  dim M = 37, K = 150, C = 40
+  dim M = 37, K = 150, C = 40, R = 29
   input x: i32[M, K] ~ integers(-1000, 1000)
   input h: f16[K, 2 * M] ~ integers(-9, 9)
   input wide: i64[M, K] ~ integers(-(2 ** 33), 2 ** 33)
@@ -40,6 +40,7 @@ REARRANGING = """op rearranging {
   output sums: i32[M] = sum(x, 1, acc = i32)
   output least: i64[M] = min(wide, 1)
   output peaks: f16[...] = transposed(max_pool(transposed(image), [3], [2], [1, 1]))
+  output shrunk: f16[R, R] = take(take(image, arange(R) * K // R, 0), arange(R) * C // R, 1)
 }"""
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -35,24 +34,28 @@ class Scans(Sweeps):
         self.calls = calls
 
     def results(self, node: Node, running: Running, step: Step) -> list[Node]:
-        def values(words: Sequence[Node]) -> list[Node]:
-            dtypes = itertools.cycle(operand.dtype for operand in node.operands)
-            return list(map(self.graph.from_words, words, dtypes))
+        """An element of 64 bits stays in two halves throughout."""
+        graph, dtypes = self.graph, [operand.dtype for operand in node.operands]
 
-        return values(
-            self._in_words(node, running, lambda x: [*map(self.graph.held_words, step(values(x)))])
-        )
+        def values(words: Iterable[Node], times: int = 1) -> list[Node]:
+            own = iter(words)
+            return [graph.value_in(own, dtype) for dtype in dtypes * times]
 
-    def _in_words(self, node: Node, running: Running, step: Step) -> list[Node]:
+        def words(values: Iterable[Node]) -> list[Node]:
+            return [word for value in values for word in graph.words_of(value)]
+
+        given = words(map(self.legal, node.operands))
+        return values(self._in_words(node, running, given, lambda x: words(step(values(x, 2)))))
+
+    def _in_words(
+        self, node: Node, running: Running, given: Sequence[Node], step: Step
+    ) -> list[Node]:
         graph, code, axis, axes = self.graph, self.code, running.axis, self.stage.free[node]
         form, rest = graph.form_of(axes), graph.form_of(axes - {axis})
-        name, given = (
-            node.name or "running",
-            [self.graph.held_words(self.legal(x)) for x in node.operands],
-        )
+        name = node.name or "running"
         is_one_line = running.order is Order.EXACT and form == COLUMNS != rest
-        blocks = [per_block(dtype) for dtype in (F32, *(x.dtype for x in given))]
-        margin = max(blocks) if is_one_line and not running.is_called else 0
+        has_margin = is_one_line and not running.is_called
+        margin = max(per_block(x.dtype) for x in given) if has_margin else 0
         room = replace(form, pitch=form.pitch + margin)
         framed = [self._variable(name, x.dtype, room, axes) for x in given]
         values = [Variable(x.view + margin, form, axes) for x in framed]

@@ -48,8 +48,15 @@ ON_THE_CUBE = {
 }
 
 
-# Only these have loops so long that a fault in the sampling of turns would show.
-LARGE = {"exp": "shape=[8192,4096]", "softmax": "shape=[4096,4096]", "cummin": "shape=[4096,2048]"}
+# Long loops, which show a fault in the sampling of turns, and data that meets an assumption.
+FURTHER = {
+    "exp": "shape=[8192,4096]",
+    "softmax": "shape=[4096,4096]",
+    "cummin": "shape=[4096,2048]",
+    "foreach_norm": "shapes=[[2048,4096],[2048,4096]] scalar=3",
+    "maximum": "shape1=[2000000,3] shape2=[1,3]",
+    "nms": "N=1024 iou_threshold=1",
+}
 
 
 class Timed(NamedTuple):
@@ -173,7 +180,7 @@ def attention(arch: str, _: argparse.Namespace) -> Rows:
 def agreement(arch: str, given: argparse.Namespace) -> Rows:
     yield "Spec", "Settings", "The timeline, in µs", "The estimate's error", "It assumes data"
     errors = []
-    for task, text in (*LARGE.items(), *(vector_counters.TASKS | ON_THE_CUBE).items()):
+    for task, text in (*FURTHER.items(), *(vector_counters.TASKS | ON_THE_CUBE).items()):
         if task not in (given.tasks or [task]):
             continue
         spec, settings = f"cann_bench/{task}", dict(each.split("=") for each in text.split())

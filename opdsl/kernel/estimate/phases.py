@@ -27,6 +27,7 @@ from opdsl.kernel.tile.statements import (
     Run,
     Set,
     Statement,
+    parts_of,
     statements_in,
 )
 
@@ -72,6 +73,8 @@ class Phases(Control):
         self._known, self._case = known, tuple[Hashable, ...]()
         self._phases: list[Phase] = []
         self._launch: Launch
+        loops = (x for x in statements_in(kernel.body) if isinstance(x, For))
+        self._repeated = {x.stage for loop in loops for x in loop.inside if isinstance(x, Run)}
         self._steps = [self.block((statement,)) for statement in kernel.body]
 
     def of(self, launch: Launch, settings: Mapping[str, Any]) -> list[list[Phase]]:
@@ -153,6 +156,8 @@ class Phases(Control):
         own = self.kernel.stages[stage]
         variables = {**self.variables, **task.variables, **self._group_ends(own.delegated, core)}
         cold = {memory.name for memory in own.reads if memory.role == "input"}
+        if stage in self._repeated:
+            cold = {name for name in cold if _moves_on(name, task.routine)}
         sampled = _sampled_cores(task)
         efforts = [core.effort(variables | {str(CORE): at}, cold, task.bypassing) for at in sampled]
         traffic = defaultdict[Key, float](float)
@@ -171,6 +176,12 @@ class Phases(Control):
         core.assumptions["the groups are of equal size"] = None
         place = Place(step.ends.memory.name, step.ends.memory.dtype)
         return {stand_in_of(place): lambda at: (at % groups + 1) * count // groups}
+
+
+def _moves_on(memory: str, routine: Routine) -> bool:
+    """Whether the turns of a loop read different parts of it, and so do not find those in L2."""
+    places = [x for x in parts_of(routine.body) if isinstance(x, Place) and x.memory == memory]
+    return any(x.startswith("$turn") for x in sources_of(variables_of(places), routine.body))
 
 
 def _crossing_cores(task: Task, variables: Mapping[str, Any]) -> list[int]:

@@ -347,6 +347,25 @@ def test_a_segment_sum_of_more_rows_than_are_looked_through_together(interpret, 
 
 
 @pytest.mark.parametrize(
+    "ids",
+    [
+        "integers(-40, 3000)",  # whose list is mostly gaps
+        pytest.param("integers(8, 16)", marks=pytest.mark.sweep),  # too many for the list
+    ],
+)
+def test_a_shortlist_of_rows_serves_several_tiles(interpret, monkeypatch, ids):
+    monkeypatch.setattr(interpreted, "_tile_size", lambda size, *_: 4 * size.granule)
+    text = spec(
+        f"dim N = {7000 if '3000' in ids else 1300}, S = 21, C = 3",
+        "input x: f32[N, C]",
+        "input into: f32[S, C]",
+        f"input at: i32[N] ~ {ids}",
+        "output y: f32[S, C] = scatter(x, into, at[:, none], 0, last, skip)",
+    )
+    assert interpret(text, seeds=[2])
+
+
+@pytest.mark.parametrize(
     ("dtype", "value"),
     [
         ("f32", "max_pool(x, [3], [700], [1, 1], [600])"),

@@ -2,43 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import cast
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
-from opdsl.kernel.loops.indices import larger, smaller, substituted
-from opdsl.kernel.loops.nest import Axes, Read, Scattered, takes_a_loop
+from opdsl.kernel.loops.indices import larger, smaller
+from opdsl.kernel.loops.nest import Scattered, takes_a_loop
 from opdsl.kernel.loops.tracing import neutral
-from opdsl.kernel.lower import casting, copies
-from opdsl.kernel.lower.legalising import applied, chosen, legal
-from opdsl.kernel.lower.pending import MOST_PLACES, Arrivals, Pending
-from opdsl.kernel.lower.reductions import Reductions
+from opdsl.kernel.lower import casting
+from opdsl.kernel.lower.legalising import applied, chosen
+from opdsl.kernel.lower.pending import Arrivals, Pending
+from opdsl.kernel.lower.scattered_rows import ScatteredRows
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import (
     COLUMNS,
     ROWS,
     SINGLE,
     TILE,
-    TILE_COLS,
     TILE_ROWS,
-    Box,
     Form,
-    Loaded,
     count_of,
 )
+from opdsl.kernel.lower.waiting import MOST_PLACES
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import PARTS, TEAMS
-from opdsl.kernel.tile.statements import Formula, View, holds
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, F32, I32, I64, DType
+from opdsl.kernel.tile.statements import Formula, holds
+from opdsl.numerics.dtypes import BY_SPELLING, F32, I32, DType
 from opdsl.numerics.rounding import Rounding
 
-_FEWEST_IDS = 256  # that are looked through together
-_FEWEST_LOADED = 2048  # elements, of rows that are asked for together
 _SHARED_ELEMENTS = 4096
-_POPULAR = 16  # real indices are uneven, so one row in so many is taken to go to one tile
 _TABLE_PLACES = Size.of("$tablePlaces")
 
 
@@ -48,7 +41,7 @@ def has_plain_start(node: Node) -> bool:
     return is_scatter and not any(map(takes_a_loop, walk(node.operands[:1])))
 
 
-class Scatters(Reductions):
+class Scatters(ScatteredRows):
     def result(self, node: Node, scatter: Scattered) -> Node:
         graph, schedule, axes = self.graph, self.schedule, self.stage.free[node]
         is_shared = schedule.shares_jobs and axes == {*self.stage.outer}
@@ -126,24 +119,6 @@ class Scatters(Reductions):
             self._put_elements(node, scatter, tile_at(ZERO), (first, count), is_shared, most)
         return tile_at(job - start)
 
-    def _put_rows(
-        self,
-        node: Node,
-        scatter: Scattered,
-        result: Variable,
-        span: tuple[Size, Size],
-        is_shared: bool,
-    ) -> None:
-        _, place, value = node.operands
-        if ids := self._ids(place, scatter.sources):
-            self._put_listed_rows(node, scatter, result, span, ids, is_shared)
-            return
-        with self._sources(scatter, is_shared):
-            at = self.selector.index(self.selector.scalar(self.legal(place))) - span[0]
-            is_inside = Formula("&", BOOL, (holds(at, ">=", 0), holds(at, "<", span[1])))
-            with self.code.only_if(is_inside, ZERO, rebinding=scatter.sources):
-                self._put_row(scatter, result, at, self.legal(value))
-
     def _batch(self, total: Variable) -> Size:
         """A line may be too long for all of them."""
         fitting = larger(Size.of(_SHARED_ELEMENTS) // total.form.count, 1)
@@ -153,35 +128,6 @@ class Scatters(Reductions):
         assert scatter.operation
         is_sum = scatter.operation == "+" and dtype.is_float
         return self.graph.constant(-0.0 if is_sum else neutral(scatter.operation, dtype), dtype)
-
-    @contextmanager
-    def _sources(
-        self, scatter: Scattered, is_shared: bool, holds_tiles: bool = True
-    ) -> Iterator[Formula]:
-        """Gives whether the turn is this core's last."""
-        if not scatter.sources:
-            yield holds(0, "==", 0)
-            return
-        code, (source,) = self.code, scatter.sources
-        size, tiles = code.tile_size(source), code.tiles(source)
-        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
-        if holds_tiles:  # from job to job, if there is just one
-            with code.walking([source], is_shared) as turn:
-                yield holds(turn + parts, ">=", tiles)
-            return
-        with code.counting(
-            "lot", tiles, part, parts, ceil_div(tiles, parts), is_tiled=True
-        ) as turn:
-            code.bind(source, turn * size, smaller(size, self.stage.extents[source] - turn * size))
-            yield holds(turn + parts, ">=", tiles)
-
-    def _put_row(self, scatter: Scattered, result: Variable, at: Size, value: Node) -> None:
-        """Only a row that falls in the tile is loaded."""
-        row = Variable(result.view + at * result.form.pitch, COLUMNS, result.axes)
-        if scatter.operation:
-            self._combine(scatter.operation, row, value)
-        else:
-            self._set([row], [value])
 
     def _put_by_comparing(
         self,
@@ -208,124 +154,6 @@ class Scatters(Reductions):
             else:
                 new = applied(graph, operation, old, value) if operation else value
                 self._set([result], [chosen(graph, is_own, graph.reformed(new, form), old)])
-
-    def _ids(self, place: Node, sources: Axes) -> list[Node]:
-        """The steps of an index that vary from row to row, if plain copies can feed them."""
-        free = self.stage.free
-        steps = [x for x in walk([place]) if free[x] & {*sources}]
-
-        def is_plain(step: Node) -> bool:
-            match step.primitive:
-                case Read(access, ()):
-                    return (
-                        step.dtype.bits >= 16
-                        and access.stride(*sources) == ONE
-                        and not access.strip
-                    )
-            return step.primitive.is_pointwise
-
-        return steps if all(map(is_plain, steps)) else []
-
-    def _put_listed_rows(
-        self,
-        node: Node,
-        scatter: Scattered,
-        result: Variable,
-        span: tuple[Size, Size],
-        ids: Sequence[Node],
-        is_shared: bool,
-    ) -> None:
-        """The vector unit looks through the indices, many at a time, for the rows of this tile."""
-        code, selector, (source,) = self.code, self.selector, scatter.sources
-        rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
-        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
-        value = node.operands[2]
-        room = larger(result.form.count // 4, _FEWEST_IDS)
-        form = Form(ONE, most := larger(smaller(ceil_div(rows, parts), room), 1))
-        step, turns = code.constant("ids", most), ceil_div(rows, most * parts)
-        with code.counting("listed", rows, part * step, step * parts, turns) as start:
-            length = code.let("length", smaller(most, rows - start))
-            at = self._within(self._held_ids(ids, source, start, length, form, turns), span, form)
-            hits, found = selector.compressed(self._is_inside(at, span), form, length)
-            places, even = selector.vector(at), ceil_div(most * TILE_ROWS, larger(segments, 1))
-            found = code.expecting("hits", found, even := smaller(even, most))
-            usual = smaller(even + most * TEAMS // larger(code.jobs * _POPULAR, 1), most)
-            batch = larger(TILE_ROWS, Size.of(_FEWEST_LOADED) // TILE_COLS)
-            batches = larger(ceil_div(usual, batch), 1)
-            with code.counting("batch", found, step=batch, expected=batches) as first:
-                count, each = code.let("taken", smaller(batch, found - first)), usual // batches
-                loaded = self._loaded_rows(value, source, batch)
-                with code.counting("i", count, expected=each) as i:
-                    at_source = {source: start + selector.index(hits + first + i)}
-                    for read, view in loaded.items():
-                        access = cast(Read, read.primitive).access
-                        access = replace(access, address=substituted(access.address, at_source))
-                        box = Box(access, count_of(str(self.schedule.column_of(result.axes))))
-                        copies.copy(code, tile.Load, view + i * TILE_COLS, box)
-                with code.counting("hit", count, expected=each) as hit:
-                    own = selector.index(hits + first + hit)
-                    code.bind(source, start + own)
-                    known = {
-                        read: self._get(Variable(view + hit * TILE_COLS, COLUMNS, result.axes))
-                        for read, view in loaded.items()
-                    }
-                    row = self._given(value, known)
-                    self._put_row(scatter, result, selector.index(places + own), row)
-
-    def _loaded_rows(self, value: Node, source: str, count: Size) -> dict[Node, View]:
-        """A buffer for each plain read of a row, so that many copies are under way at once."""
-        buffers = {}
-        for step in walk([value], lambda x: x.operands if x.primitive.is_pointwise else ()):
-            match step.primitive, self.schedule.column_of(axes := self.stage.free[step]):
-                case Read(access, ()), str(column) if source in axes and step.dtype.bits >= 16:
-                    if access.stride(column) == ONE and not access.strip:
-                        name, form = access.memory.name, Form(count, TILE_COLS)
-                        buffers[step] = self.selector.buffer(name, step.dtype, form)
-        return buffers
-
-    def _given(self, value: Node, known: Mapping[Node, Node]) -> Node:
-        """An element, with the values of some that it is computed from."""
-        new = dict(known)
-        for step in walk([value], lambda x: x.operands if x.primitive.is_pointwise else ()):
-            if step.primitive.is_pointwise and new.keys() & {*step.operands}:
-                operands = [new.get(x) or self.legal(x) for x in step.operands]
-                new[step] = legal(self.graph, step.primitive, step.dtype, operands)
-        return new.get(value) or self.legal(value)
-
-    def _held_ids(
-        self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form, turns: Size
-    ) -> Node:
-        """If they are the same for all jobs and take one turn, a core reads them only once."""
-        code = self.code
-        if self.stage.free[ids[-1]] != {axis} or code.block.scope.parent is not code.tile_scope:
-            return self._listed(ids, axis, start, length, form)
-        held = self._variable("ids", I32, form, frozenset(), is_held=True)
-        is_first, are_many = holds(Size.of("$job"), "==", code.own_jobs[0]), smaller(turns - 1, 1)
-        is_due = Formula("|", BOOL, (is_first, holds(are_many, ">", 0)))
-        with code.only_if(is_due, are_many):
-            self._set([held], [self._listed(ids, axis, start, length, form)])
-        return self._get(held)
-
-    def _listed(
-        self, ids: Sequence[Node], axis: str, start: Size, length: Size, form: Form
-    ) -> Node:
-        """The last of some steps, for `length` indices of an axis."""
-        loaded = {}
-        for each in ids:
-            if isinstance(step := each.primitive, Read):
-                address = substituted(step.access.address, {axis: Size.of("@start")})
-                load = Loaded(Box(replace(step.access, address=address), length), form, ("@start",))
-                loaded[each] = self.graph.add(load, each.dtype, self._counter(start, I64))
-        return self._given(ids[-1], loaded)
-
-    def _within(self, index: Node, span: tuple[Size, Size], form: Form) -> Node:
-        """From the tile's start. No i32 can wrap into the tile, since no axis is that long."""
-        return self.graph.reformed(self.graph.apply("-", index, self._counter(span[0])), form)
-
-    def _is_inside(self, at: Node, span: tuple[Size, Size]) -> Node:
-        graph, number = self.graph, self.graph.convert(at, F32)
-        is_below = graph.is_before(number, self._counter(span[1], F32))
-        return graph.apply("&", graph.compare(number, ">=", 0), is_below)
 
     def _put_elements(
         self,

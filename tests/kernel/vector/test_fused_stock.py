@@ -134,6 +134,18 @@ def test_a_segment_sum_of_single_elements_reads_them_once(tmp_path, segments):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "2002"])
+def test_a_segment_sum_of_rows_reads_the_ids_once_on_each_core(tmp_path, arch):
+    settings = {"N": 1009, "rest": [1024], "num_segments": 1009}
+    report = opdsl.run_spec(
+        "cann_bench/unsorted_segment_sum", tmp_path, settings=settings, arch=arch
+    )
+    assert report, report
+    counters = report.cases[0].counters
+    assert counters.bytes_read <= 4 * 1009 * (1024 + 2 * len(counters.cores))
+
+
+@pytest.mark.sweep
 def test_a_scatter_down_long_columns_reads_no_index_for_each_tile(tmp_path):
     settings = {"shape": [1100, 200], "index_shape": [900, 200], "Index": "i32", "reduce": "add"}
     report = opdsl.run_spec("cann_bench/scatter", tmp_path, settings=settings)

@@ -32,6 +32,7 @@ from opdsl.kernel.schedule.streams import streams_of
 from opdsl.kernel.target.chips import Arch, Target
 from opdsl.kernel.target.library import APIS
 from opdsl.kernel.tile.allocation import allocated, is_cramped
+from opdsl.kernel.tile.borrowing import borrowing
 from opdsl.kernel.tile.meetings import Replacing, Unit, ordered
 from opdsl.kernel.tile.pipelining import pipelined
 from opdsl.kernel.tile.pruning import pruned
@@ -85,7 +86,8 @@ class Lowering:
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
-    of_vectors = [on_routines(each) for each in (pruned, pipelined, allocated, synchronise)]
+    placing = [allocated, borrowing] if arch.rates else [allocated]
+    of_vectors = [on_routines(each) for each in (pruned, pipelined, *placing, synchronise)]
     if arch.rates and arch.rates.bank_groups > 8:  # else one repeat takes them all
         of_vectors.append(on_routines(staggered))
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]

@@ -158,7 +158,10 @@ class Statements:
         covers = ", ".join(_COVERS[spread] for spread in step.spreads)
         function = f"Rowwise<Op::k{VECTOR[step.operation].call}, {covers}>"
         function = f"Spread<{covers}>" if step.operation == "move" else function
-        views = map(self.spelt.vector, (step.result, *step.operands))
+        views = [*map(self.spelt.vector, (step.result, *step.operands))]
+        if step.scratch:
+            function = f"RowwiseInEighths<Op::k{VECTOR[step.operation].call}>"
+            views.append(self.spelt.vector(step.scratch))
         sizes = [step.rows, step.pitch, *[step.apart] * (Spread.SPACED in step.spreads)]
         return [cpp.call(function, *views, *map(cpp.size, sizes))]
 

@@ -224,7 +224,7 @@ class Reductions(Sweeps):
                 self._variable("partial", terms.dtype, form, axes),
             )
             room, rates = form.runs * (_LANES + 8), graph.arch.rates
-            if (is_tile or graph.forms[terms] == COLUMNS) and rates and rates.reduces_by_blocks:
+            if (is_tile or graph.forms[terms] == COLUMNS) and rates:
                 pitch = TILE_COLS  # by which even one row can be shortened by blocks
                 room += form.runs * (pitch // 8) + _LANES
             scratch = code.buffer("scratch", terms.dtype, room)

@@ -180,7 +180,12 @@ def _(step: tile.Rowwise, rates: Rates) -> Work:
     term = Term(
         step.rows * across, cycles, operands, step.operation == "/", (step.rows, step.pitch)
     )
-    return _on_vector_unit(rates, calls, term)
+    if not step.scratch:
+        return _on_vector_unit(rates, calls, term)
+    eighth = step.pitch // (8 * lanes)  # of a row, in repeats
+    is_cut = (ONE - smaller(step.pitch % (8 * lanes), 1)) * _is_above(step.rows - eighth, 2)
+    calls += is_cut * (eighth * ceil_div(step.rows * 8, _MOST_REPEATS) + 1 - calls)
+    return _on_vector_unit(rates, calls, term, Term(is_cut * step.rows, 1))
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -197,9 +202,9 @@ def _(step: tile.Reduce, rates: Rates) -> Work:
     rows, length, pitch = step.rows, step.length, step.pitch
     is_native = has_reduction(step.operation, step.result.dtype)
     calls, terms, has_two_steps = ceil_div(rows, _MOST_REPEATS), list[Term](), ZERO
-    if is_native and rates.reduces_by_blocks and pitch != ZERO:
+    if is_native and pitch != ZERO:
         is_long = _is_above(length, 511) * (ONE - smaller(length % 8 + pitch % 64, 1))
-        has_two_steps = _is_above(length, 63) * _is_above(rows, 4)
+        has_two_steps = _is_above(length, 63) * _is_above(rows, 4) * int(rates.reduces_by_blocks)
         terms = [Term(is_long * rows * (pitch // 64), 1), Term(has_two_steps * rows, 1.125)]
         calls += is_long + has_two_steps
         length, pitch = length // (is_long * 7 + 1), pitch // (is_long * 7 + 1)

@@ -41,7 +41,7 @@ def allocated(routine: Routine) -> Routine:
     tenants: dict[str, str] = {}  # for each of those, the latest
     for name in sorted(lives, key=lambda each: lives[each].start):
         start, buffer = lives[name].start, routine.buffers[name]
-        replaced = _may_overwrite(statements[start], name)
+        replaced = may_overwrite(statements[start], name)
         free = [
             slot
             for slot, tenant in tenants.items()
@@ -121,7 +121,7 @@ def _has_room(slot: Buffer, buffer: Buffer) -> bool:
     return is_least or slot.count.is_at_least(buffer.count)
 
 
-def _may_overwrite(statement: Statement, name: str) -> set[str]:
+def may_overwrite(statement: Statement, name: str) -> set[str]:
     """The operands that may share their memory with the buffer `name`, if that is the result."""
     operands: list[View] = []
     if isinstance(statement, Vector) and VECTOR[statement.operation].is_in_place:

@@ -84,6 +84,8 @@ def _(step: tile.Rowwise, core: Core) -> None:
     indices = core.grid(step.result, rows, pitch, pitch)
     _require_apart(core, step.result, indices, sources, may_coincide=True)
     core.write(step.result, indices, _computed(core, step.operation, dtype, operands))
+    if step.scratch:
+        _use_scratch(core, step.scratch, rows * 8 * block, step)
 
 
 @execute.register

@@ -154,7 +154,7 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(workLocal, x_f32Local, top_spreadLocal, rows, tileCols);
+            RowwiseInEighths<Op::kSub>(workLocal, x_f32Local, top_spreadLocal, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(workLocal, workLocal, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
@@ -204,12 +204,12 @@ __aicore__ inline void Stage0B(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(x_f32Local, x_f32Local, top_spreadLocal, rows, tileCols);
+                RowwiseInEighths<Op::kSub>(x_f32Local, x_f32Local, top_spreadLocal, scratchLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(workLocal, x_f32Local, rows * tileCols);  // weights
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul, kEach, kPerRow>(x_f32Local, workLocal, spreadLocal, rows, tileCols);
+            RowwiseInEighths<Op::kMul>(x_f32Local, workLocal, spreadLocal, scratchLocal, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, x_f32Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y
@@ -296,7 +296,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
             Move(pivotLocal, partialLocal, rows);
             AscendC::Brcb(As<uint32_t>(spreadLocal), As<uint32_t>(partialLocal), CeilDiv(rows, 8), {1, 8});
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work5Local, x_f32Local, spreadLocal, rows, tileCols);
+            RowwiseInEighths<Op::kSub>(work5Local, x_f32Local, spreadLocal, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work5Local, work5Local, rows * tileCols);
             AscendC::PipeBarrier<PIPE_V>();
@@ -347,7 +347,7 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 Await<AscendC::HardEvent::MTE2_V>();
                 AscendC::Cast(work5Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
-                Rowwise<Op::kSub, kEach, kPerRow>(work5Local, work5Local, spreadLocal, rows, tileCols);
+                RowwiseInEighths<Op::kSub>(work5Local, work5Local, spreadLocal, scratchLocal, rows, tileCols);
                 AscendC::PipeBarrier<PIPE_V>();
                 AscendC::Exp(work5Local, work5Local, rows * tileCols);  // weights
                 AscendC::PipeBarrier<PIPE_V>();
@@ -399,11 +399,11 @@ __aicore__ inline void Stage0C(const GlobalData& xGm, const GlobalData& exchange
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kSub, kEach, kPerRow>(work5Local, x_f32Local, spreadLocal, rows, tileCols);
+            RowwiseInEighths<Op::kSub>(work5Local, x_f32Local, spreadLocal, scratchLocal, rows, tileCols);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Exp(work5Local, work5Local, rows * tileCols);  // weights
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul, kEach, kPerRow>(work5Local, work5Local, spread2Local, rows, tileCols);
+            RowwiseInEighths<Op::kMul>(work5Local, work5Local, spread2Local, scratchLocal, rows, tileCols);
             ub.Flip(yLocal, ySpare);
             AscendC::PipeBarrier<PIPE_V>();
             AscendC::Cast(yLocal, work5Local, AscendC::RoundMode::CAST_RINT, rows * tileCols);  // y

@@ -108,7 +108,7 @@ __aicore__ inline void Run(GM_ADDR xAddress, GM_ADDR gammaAddress, GM_ADDR yAddr
                 AscendC::Cast(x_f32Local, xLocal, AscendC::RoundMode::CAST_NONE, rows * tileCols);
             }
             AscendC::PipeBarrier<PIPE_V>();
-            Rowwise<Op::kMul, kEach, kPerRow>(workLocal, x_f32Local, spreadLocal, rows, tileCols);  // normalised
+            RowwiseInEighths<Op::kMul>(workLocal, x_f32Local, spreadLocal, scratchLocal, rows, tileCols);  // normalised
             AscendC::PipeBarrier<PIPE_V>();
             Rowwise<Op::kMul, kEach, kPerColumn>(workLocal, workLocal, gamma_f32Local, rows, tileCols);
             ub.Flip(yLocal, ySpare);

@@ -86,8 +86,10 @@ class Lowering:
 
 def passes(arch: Arch) -> list[Callable[[TiledKernel], TiledKernel]]:
     synchronise = functools.partial(synchronised, orders_vectors=arch.orders_vectors)
-    placing = [allocated, borrowing] if arch.rates else [allocated]
-    of_vectors = [on_routines(each) for each in (pruned, pipelined, *placing, synchronise)]
+    of_vectors = [on_routines(each) for each in (pruned, pipelined, allocated)]
+    if arch.rates:
+        of_vectors.append(on_routines(borrowing))
+    of_vectors.append(on_routines(synchronise))
     if arch.rates and arch.rates.bank_groups > 8:  # else one repeat takes them all
         of_vectors.append(on_routines(staggered))
     return [*of_vectors, on_cube_routines(lambda routine: synchronise(pruned(routine)))]

@@ -9,7 +9,7 @@ import random
 
 import compositions
 
-from opdsl.kernel.loops import panels
+from opdsl.kernel.loops import panels, turns
 
 # Each takes an f32 `x`, and keeps its shape. `{row}` is a new input with a value for each column.
 BETWEEN = [
@@ -81,5 +81,6 @@ def _between(rng, name, width):
 
 if __name__ == "__main__":
     panels._ELEMENTS, panels._LEAST_ROWS = 1024, 24
+    turns._SIDES = 1000, 0
     panels._MASKED_SIDES = 16, 16
     compositions.main(around_products, 100, __doc__)

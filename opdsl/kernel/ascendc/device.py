@@ -11,6 +11,7 @@ from opdsl.kernel.ascendc.scalars import Expressions, tensor_name
 from opdsl.kernel.ascendc.statements import Statements
 from opdsl.kernel.loops.nest import Memory
 from opdsl.kernel.target import cpp
+from opdsl.kernel.tile.cube import EndRelay, HandOver
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import Routine, TiledKernel, cores_in
 from opdsl.kernel.tile.staggering import GAP
@@ -82,6 +83,7 @@ class _Printer(Statements):
             for name, number in kernel.core_counts.items():
                 tiles = f"t.stages[{number}]"
                 body.append(f"const int64_t {name[1:]} = {tiles}.teams * {tiles}.parts;")
+            body += ["Relay relay;"] * bool(kernel.statements(HandOver))
             body += ["", *self.block(hoisted(kernel.body))]
         yield from cpp.device_function(f"Run({', '.join(addresses)}, const Tiling& t)", body)
 
@@ -105,6 +107,10 @@ class _Printer(Statements):
         return tensors | {name[1:]: "int64_t" for name in sorted(turns)}
 
     def lines(self, statement: Statement) -> list[str]:  # type: ignore[override]
+        if isinstance(statement, HandOver):
+            return [f"relay.HandOver(/* toCubes */ {str(statement.to_cubes).lower()});"]
+        if isinstance(statement, EndRelay):
+            return ["relay.End();"]
         if isinstance(statement, MeetVectors) and self._is_mixed:
             return ["if ASCEND_IS_AIV {", *cpp.indented(super().lines(statement)), "}"]
         if isinstance(statement, Meet) and self._is_mixed:

@@ -122,7 +122,7 @@ def _best(routine: CubeRoutine) -> str:
     rules += f", /* rounds */ {routine.rounds}, /* band */ {routine.band}"
     rules += f", /* addedRun */ {routine.added_run}"
     pins = BlockPins.of(routine)
-    rules += f", /* pins */ {{{', '.join(map(str, pins)) * any(pins)}}}"
+    rules += f", /* pins */ {{{', '.join(map(str, pins if any(pins) else ()))}}}"
     return f"blocker.Best({{{', '.join(f'{{{x}}}' for x in loads)}}}, {{{rules}}})"
 
 

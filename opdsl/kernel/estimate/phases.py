@@ -16,6 +16,7 @@ from opdsl.kernel.estimate.host import Host, Launch, Task
 from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.loops.products import Product
 from opdsl.kernel.schedule.work import work_of
+from opdsl.kernel.tile.cube import EndRelay, HandOver
 from opdsl.kernel.tile.pruning import variables_of
 from opdsl.kernel.tile.routines import CORE, PARTS, TEAMS, CubeRoutine, Routine, TiledKernel
 from opdsl.kernel.tile.statements import (
@@ -75,6 +76,7 @@ class Phases(Control):
         self._launch: Launch
         loops = (x for x in statements_in(kernel.body) if isinstance(x, For))
         self._repeated = {x.stage for loop in loops for x in loop.inside if isinstance(x, Run)}
+        self._is_relaying = False
         self._steps = [self.block((statement,)) for statement in kernel.body]
 
     def of(self, launch: Launch, settings: Mapping[str, Any]) -> list[list[Phase]]:
@@ -117,6 +119,11 @@ class Phases(Control):
         self.assumptions["what a mask hides is finite, so that it may be left out"] = None
 
     def _meet(self, meeting: Meet) -> None:
+        """The legs of a beat overlap as its steps do between meetings, and are priced alike."""
+        if isinstance(meeting, HandOver | EndRelay):
+            was_relaying, self._is_relaying = self._is_relaying, isinstance(meeting, HandOver)
+            if not (was_relaying and isinstance(meeting, HandOver) and meeting.begins_beat):
+                return
         self._phases[-1].meetings += 1
         if not isinstance(meeting, MeetVectors):
             self._phases.append(Phase())

@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 from opdsl.ir.nodes import Node, Obligations, Primitive, TensorType, walk
 from opdsl.ir.primitives.elementwise import Cast
 from opdsl.ir.primitives.reductions import Order
-from opdsl.ir.sizes import ONE, Opaque, Shape, Size, ceil_div, product
+from opdsl.ir.sizes import ONE, ZERO, Opaque, Shape, Size, ceil_div, product
 from opdsl.kernel.loops.indices import axes_in, coefficient, row_major
 from opdsl.numerics.dtypes import BOOL, DType
 
@@ -305,6 +305,7 @@ class Pipeline(Repeat):
     corner: Mapping[str, Size] = field(default_factory=dict)  # variables that follow from the turn
     lags: tuple[int, ...] = ()
     blocks: Blocks | None = None
+    is_relay: Size = ZERO  # 1 if the cores hand over from leg to leg, and never all meet
 
     @property
     def taken(self) -> str:

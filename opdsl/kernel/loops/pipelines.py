@@ -46,6 +46,7 @@ from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.turns import in_rings
 from opdsl.kernel.loops.windowed import has_channels_as_rows
 from opdsl.kernel.target import host_scalars
+from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, F16, F32, I32, I64
 
 _Maker = Callable[[], Step]
@@ -84,6 +85,7 @@ class _Turn:
 
 
 class Pipeliner(Sequencer):
+    target: Target
     _cube: ProductMaker
     _sources: dict[Node, Node | None]
     _under_way: _Operands | None = None
@@ -238,7 +240,8 @@ class Pipeliner(Sequencer):
                 turn.name, panels.count, body + finishing, corner=panels.corner(at), blocks=blocks
             )
             results = [*names, *(x.name for x in detours.values())]
-            rings = in_rings(pipeline, results, states, panels.is_taken, self.tracer)
+            l2_bytes = self.target.arch.assumed_rates.l2_bytes
+            rings = in_rings(pipeline, results, states, panels.is_taken, self.tracer, l2_bytes)
             if after and panels.is_taken != ONE:
                 after = [Repeat(copying, panels.is_taken, (*after,))]
             return [*once, *also_once, rings, *after]

@@ -20,6 +20,7 @@ HEIGHT, WIDTH, STEP, CHUNK = map(Size.of, ("$height", "$width", "$step", "$chunk
 KEEPS = Size.of("$keepsA"), Size.of("$keepsB")
 CORES = Size.of("$cores")
 PARTIAL_SUMS = "$partialSums"  # the workspace of the cores that share the terms of a block
+LEGS_UNDER_WAY = 4  # of a relay. A beat has no fewer
 
 
 @dataclass(frozen=True)
@@ -140,3 +141,20 @@ class Fixpipe(Statement):
 @dataclass(frozen=True)
 class MeetCubes(Meet):
     """The vector cores take no part."""
+
+
+@dataclass(frozen=True)
+class HandOver(Meet):
+    """Begins a *leg* of a relay, whose legs the cube cores and the vector cores take by turns.
+
+    Those that take it wait only until all cores have finished the leg `LEGS_UNDER_WAY` before it,
+    and every earlier one.
+    """
+
+    to_cubes: bool
+    begins_beat: bool = False
+
+
+@dataclass(frozen=True)
+class EndRelay(Meet):
+    """Takes the signals that no leg has waited for. It orders nothing."""

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from opdsl.ir.sizes import ZERO, Size
+from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import total
 from opdsl.kernel.loops.lining import Lined
 from opdsl.kernel.loops.nest import (
@@ -20,8 +20,11 @@ from opdsl.kernel.loops.nest import (
     leaves_of,
     names_of,
 )
+from opdsl.kernel.loops.products import Product
 from opdsl.kernel.loops.residents import Resident
+from opdsl.kernel.loops.turns import legs_of
 from opdsl.kernel.tile.beats import beats_of
+from opdsl.kernel.tile.cube import EndRelay, HandOver
 from opdsl.kernel.tile.routines import EXCHANGE, TiledStage, choice_of, cores_in
 from opdsl.kernel.tile.statements import (
     Body,
@@ -66,6 +69,12 @@ def _sparing(body: Sequence[Statement]) -> Iterator[Statement]:
         counts = [cores_in(run.stage) for run in before + after]
         yield If(holds(total(counts), ">", len(counts)), (Meet(),), remark="else one core does all")
         yield from after
+
+
+def _only_if(flag: Size, statement: Statement) -> list[Statement]:
+    if flag.constant is not None:
+        return [statement] * flag.constant
+    return [If(holds(flag, "==", 1), (statement,))]
 
 
 def _repeats(steps: Sequence[Step | Replacing]) -> list[Repeat]:
@@ -129,18 +138,25 @@ class _Order:
     def _pipeline(self, pipeline: Pipeline) -> list[Statement]:
         """Between two meetings each stage has another turn, and they share only the exchange."""
         beats, stages = beats_of(pipeline), list(leaves_of(pipeline.body))
-        firsts = [self._names(x) for x, lag in zip(stages, pipeline.lags, strict=True) if not lag]
+        names = [*map(self._names, stages)]
+        firsts = [x for x, lag in zip(names, pipeline.lags, strict=True) if not lag]
         must_wait = any(reads & self._written or writes & self._read for reads, writes in firsts)
         meeting = Meet() if must_wait else If(beats.is_later, (Meet(),))
-        body, is_exchanging = [*beats.start, meeting], False
-        for at, stage in enumerate(stages):
-            exchanges = EXCHANGE in self._names(stage)[1]
-            run = Run(list(self._stages).index(stage))
-            body += beats.when_due(at, (*[MeetVectors()] * (exchanges and is_exchanging), run))
-            is_exchanging |= exchanges
-        for reads, writes in map(self._names, stages):
+        is_relay, legs = pipeline.is_relay, legs_of(pipeline)
+        body = [*beats.start, *_only_if(ONE - is_relay, meeting)]
+        exchanging = [at for at, (_, writes) in enumerate(names) if EXCHANGE in writes]
+        for number, leg in enumerate(legs + [[]] * (len(legs) % 2)):
+            to_cubes = isinstance(stages[0], Product) != bool(number % 2)
+            body += _only_if(is_relay, HandOver(to_cubes, begins_beat=not number))
+            for at in leg:
+                run: list[Statement] = [Run(list(self._stages).index(stages[at]))]
+                if at in exchanging and exchanging[1:]:  # only a meeting ends the last beat's use
+                    run[:0] = _only_if(is_relay if at == exchanging[0] else ONE, MeetVectors())
+                body += beats.when_due(at, (*run,))
+        for reads, writes in names:
             self._read, self._written = self._read | reads, self._written | writes
-        return beats.loop(body)
+        before = _only_if(is_relay, Meet()) * must_wait
+        return [*before, *beats.loop(body), *_only_if(is_relay, EndRelay())]
 
     def _repeat(self, repeat: Repeat) -> list[Statement]:
         count, head = repeat.count, self._access(set(self._written), set())

@@ -1,11 +1,14 @@
 """The online softmax in its spellings, what masks let it leave out, and extreme values."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 import opdsl
-from opdsl.kernel.loops import panels, picking
+from opdsl.ir.sizes import ONE
+from opdsl.kernel.loops import panels, picking, pipelines, turns
+from opdsl.kernel.tile.interpreter.values import Fault
 
 HEADS = """dim B = 2, S = 7, L = 11, D = 4; attr rate: f32 = 0.4
   input q: f16[B, S, D]; input k: f16[B, L, D] ~ keys; input v: f16[B, L, D] ~ values
@@ -34,6 +37,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(panels, "_ELEMENTS", 32)
     monkeypatch.setattr(panels, "_LEAST_ROWS", 8)
     monkeypatch.setattr(panels, "_MASKED_SIDES", (4, 4))
+    monkeypatch.setattr(turns, "_SIDES", (1000, 0))
 
 
 def spec(body, keys="normal(x)", values="normal(x)"):
@@ -131,6 +135,26 @@ def test_weights_of_eight_bits_are_rounded_as_the_goldens(interpret, small_block
 
 
 @pytest.mark.sweep
+@pytest.mark.sweep
+@pytest.mark.parametrize("arch", ["2201", "3510"])
+@pytest.mark.parametrize("keys", [4, 8, 11], ids=["one block", "two", "three"])
+def test_the_model_finds_no_race_and_no_spare_flag_in_a_relay(tmp_path, small_blocks, arch, keys):
+    text, settings = opdsl.SpecText(spec(CAUSAL)), {"B": 3, "S": 9, "L": keys}
+    report = opdsl.run_spec(text, tmp_path, arch=arch, settings=settings, cores=6)
+    assert report, report
+
+
+@pytest.mark.sweep
+def test_a_relay_without_its_spare_places_is_a_race(interpret, small_blocks, monkeypatch):
+    def relay(pipeline, *arguments):
+        return replace(turns.in_rings(pipeline, *arguments), is_relay=ONE)
+
+    monkeypatch.setattr(turns, "_LEAST_TURNS", 1000)
+    monkeypatch.setattr(pipelines, "in_rings", relay)
+    with pytest.raises(Fault, match="is written with no meeting since it was read"):
+        interpret(spec("y = mixed(softmax(scores), v)"), B=4)
+
+
 def test_keys_may_be_a_product(interpret, small_blocks):
     body = "input w: f16[D, D]; y = attention(q, cast(mixed(k, w), f16), v, acc = f32)"
     assert not re.search(r"workspace .*S, L", loops(spec(body)))
@@ -159,7 +183,7 @@ def test_heads_that_share_their_keys_are_rows_of_one_product(interpret, small_bl
       input q: f16[N, S, D]; input k: f16[K, L, D]; input v: f16[K, L, D]; rows = [K, N // K * S]
       output y: f32[...] = {heads} }}\n{FUNCTIONS}"""
     assert not grows_with_the_keys(shown := loops(text))
-    assert re.search(r"workspace block_max: f32\[3 \* .*, panel_K, panel_size, 1\]", shown)
+    assert re.search(r"workspace block_max: f32\[.*3 \* .*, panel_K, panel_size, 1\]", shown)
     assert interpret(text, seeds=[1])
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import opdsl
-from opdsl.kernel.loops import panels
+from opdsl.kernel.loops import panels, turns
 
 HEADS = """dim B = 2, S = 11, L = 13, D = 8
   input q: f16[B, S, D]; input k: f16[B, L, D]; input v: f16[B, L, D]
@@ -16,6 +16,7 @@ MATRICES = "dim M = 11, K = 9, N = 7; input a: f16[M, K]; input b: f16[K, N]; in
 @pytest.fixture
 def small_panels(monkeypatch):
     monkeypatch.setattr(panels, "_ELEMENTS", 16)
+    monkeypatch.setattr(turns, "_SIDES", (1000, 0))
     monkeypatch.setattr(panels, "_LEAST_ROWS", 4)
 
 
@@ -45,7 +46,7 @@ def test_each_panel_has_its_turn(interpret, small_panels, body):
 def test_no_workspace_holds_all_the_scores():
     shown = loops(f"{HEADS}; output y: f32[...] = matmul(cast(sigmoid(scores), f16), v, f32)")
     shapes = re.findall(r"workspace \w+: \w+(\[.*\])", shown)
-    assert shapes == ["[2, panel_B, panel_S, L]"] * 2
+    assert shapes == ["[isRelay + 2, panel_B, panel_S, L]"] * 2
 
 
 def test_a_loop_multiplies_on_the_cube_and_prepares_its_weights_once(interpret):
@@ -146,7 +147,8 @@ def test_weights_are_widened_a_panel_of_columns_at_a_time(interpret, monkeypatch
     monkeypatch.setattr(panels, "_WEIGHT_BYTES", 64)
     monkeypatch.setattr(panels, "_LEAST_COLUMNS", 64)
     body = f"{WEIGHTS}; output y: {'f16' if result[0] == 'c' else 'f32'}[M, N] = {result}"
-    assert {*re.findall(r"workspace \w+: f16(\[.*\])", loops(body))} == {"[2, K, panel_N]"}
+    shapes = re.findall(r"workspace \w+: f16\[(?:isRelay \+ )?(.*)\]", loops(body))
+    assert {*shapes} == {"2, K, panel_N"}
     assert interpret(f"op t {{ {body} }}", seeds=[1])
 
 

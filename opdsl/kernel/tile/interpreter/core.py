@@ -25,7 +25,7 @@ class Chip:
     tensors: Mapping[str, Tensor]
     settings: Mapping[str, Values]
     cores: int
-    period: int = 0  # how often the cores have met
+    period: int = 0  # see `Moment`
 
 
 class Core:

@@ -6,14 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opdsl.kernel.tile.cube import LEGS_UNDER_WAY
 from opdsl.kernel.tile.interpreter.values import Fault, Values, applied
 from opdsl.numerics.dtypes import U8, Array, DType
 
-_NEVER = _SEVERAL = -1
+_NEVER, _SEVERAL = -LEGS_UNDER_WAY, -1
 
 
 class Moment(NamedTuple):
-    """A period lasts from one meeting to the next. Within it, a core's drains order its copies."""
+    """A handover adds 1 to the period, and a meeting as many as may be under way.
+
+    Among periods that are under way together, only a core's drains order its copies.
+    """
 
     period: int
     core: int
@@ -76,7 +80,7 @@ class Tensor:
             raise Fault(f"the scalar unit may have cached {self._cells.name} before it changed")
         period, core, _ = self._read_in[:, place]
         self._read_in[:, place] = np.array(now)[:, None]
-        self._read_in[1, place[(period == now.period) & (core != now.core)]] = _SEVERAL
+        self._read_in[1, place[_is_under_way(period, now) & (core != now.core)]] = _SEVERAL
         return values
 
     def write(self, indices: Array, values: Values, now: Moment) -> None:
@@ -98,10 +102,14 @@ class Tensor:
         self._written_in[:, place] = np.array(now._replace(core=_SEVERAL))[:, None]
 
 
+def _is_under_way(period: Array, now: Moment) -> Array:
+    return np.asarray(period > now.period - LEGS_UNDER_WAY)
+
+
 def _races(moments: Array, now: Moment) -> bool:
     """Whether one of them is not known to be over by now."""
     period, core, drains = moments
-    is_over = (period < now.period) | ((core == now.core) & (drains < now.drains))
+    is_over = ~_is_under_way(period, now) | ((core == now.core) & (drains < now.drains))
     return not (is_over & (period <= now.period)).all()
 
 

@@ -33,6 +33,8 @@ from opdsl.kernel.tile.routines import (
 from opdsl.kernel.tile.statements import Body, Meet, Register, Statement, View
 from opdsl.numerics.dtypes import Array
 
+_PERIODS: Mapping[type, int] = {cube.HandOver: 1, cube.EndRelay: 0}  # others end all legs
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -93,7 +95,7 @@ def _take_turns(chip: Chip, threads: Sequence[Iterator[Meet]]) -> None:
                 raise Fault(f"core {meetings.index(None)} has ended, and others wait for it")
             if chip.cores > 1 and not chip.arch.meets:
                 raise Fault("this chip's cores cannot wait for each other")
-            chip.period += 1
+            chip.period += _PERIODS.get(type(meetings[0]), cube.LEGS_UNDER_WAY)
 
 
 class _Thread:

@@ -16,12 +16,11 @@ from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.domains import Refinement
 from opdsl.kernel.loops.epilogues import Epilogue, epilogues
+from opdsl.kernel.loops.factors import Factors
 from opdsl.kernel.loops.indices import (
     broadcast_index,
-    dot,
     is_known_to_host,
     larger,
-    row_major,
     substituted,
 )
 from opdsl.kernel.loops.masks import Mask, combined, masks_before, slack_of
@@ -31,8 +30,6 @@ from opdsl.kernel.loops.matrices import (
     joined_lengths,
     matrix_of,
     narrowest,
-    swapped,
-    was_transposed,
 )
 from opdsl.kernel.loops.microscaled import Microscaled, microscaled, scales_in
 from opdsl.kernel.loops.narrowing import narrowed
@@ -41,20 +38,10 @@ from opdsl.kernel.loops.operands import Dtypes, dtypes_for
 from opdsl.kernel.loops.picking import Gathered, gathered
 from opdsl.kernel.loops.preparing import prepared
 from opdsl.kernel.loops.spans import Span
-from opdsl.kernel.loops.tensors import InMemory, Ragged
+from opdsl.kernel.loops.tensors import Ragged
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.kernel.loops.windowed import (
-    Stretches,
-    Windowed,
-    first_term,
-    has_channels_as_rows,
-    stretches_of,
-    terms_of,
-    windowed,
-    windows_in,
-    with_aligned_channels,
-)
-from opdsl.kernel.target.chips import Target, per_block
+from opdsl.kernel.loops.windowed import Windowed, has_channels_as_rows, windowed, with_windows
+from opdsl.kernel.target.chips import Target
 from opdsl.kernel.target.cube import CubeUnit
 from opdsl.numerics.dtypes import F32, I8, I32, U8
 
@@ -141,10 +128,7 @@ class Product(Delegated):
 
 
 class ProductMaker:
-    """`stored` has a tensor computed into the workspace, and gives the view of that.
-
-    `stored_at` does so at some strides, in a memory of so many elements.
-    """
+    """`stored` and `stored_at` are those of `Factors`."""
 
     def __init__(
         self,
@@ -155,7 +139,7 @@ class ProductMaker:
         refusals: list[str],
     ) -> None:
         self._tracer, self._arch, self._stored = tracer, target.arch, stored
-        self._stored_at = stored_at
+        self._factors = Factors(tracer, stored, stored_at, has_own_code=bool(target.arch.cube))
         self._refusals, self._may_call = refusals, target.tier == "library"
         self._cube = target.arch.cube
         self._is_on = bool(self._cube) or self._may_call
@@ -219,8 +203,8 @@ class ProductMaker:
         dtype = narrow.dtype if narrow.dtype in dtypes else dtypes.a
         view, is_plain = tensors.cast(narrow, dtype), type(sums.primitive) is Matmul
         parts = _cut(view, -1 - at, joined_lengths(view, -1 - at)) if is_plain else []
-        if not all(self._lies(x, has_runs=is_plain and not at) for x in parts or [view]):
-            view = self._operand(view, may_transpose=True, may_be_nz=True)
+        if not all(self._factors.lies(x, has_runs=is_plain and not at) for x in parts or [view]):
+            view = self._factors.operand(view, may_transpose=True, may_be_nz=True)
         return tensors.exactly(view, factor.dtype)
 
     def gathered(self, sums: Node) -> Gathered | None:
@@ -231,24 +215,19 @@ class ProductMaker:
         return gathered(self._tracer, b, sums.shape) if dtypes and dtypes[1] is b.dtype else None
 
     def _with_picks(self, a: Node, b: Gathered, c: Node) -> Product:
-        if not (_is_of_a_turn(a) and self._lies(a, has_runs=True)):
-            a = self._operand(a, may_transpose=a.dtype is not I8, may_be_nz=True)
+        if not (_is_of_a_turn(a) and self._factors.lies(a, has_runs=True)):
+            a = self._factors.operand(a, may_transpose=a.dtype is not I8, may_be_nz=True)
         step = self._plain(a, b.copy(self._stored), c, c.shape[:-2])
         index = tuple(map(Size.of, (*step.batch, step.inner, step.column)))
         return replace(step, b=replace(step.b, picks=b.picks(self._stored, index)))
-
-    def _lies(self, view: Node, has_runs: bool) -> bool:
-        """Whether generated code can read it as it lies, row by row."""
-        matrix = matrix_of(self._tracer, view, self._index(view.shape), has_runs)
-        return bool(self._cube and matrix and not matrix.strip and view.dtype.bits >= 8)
 
     def _in_parts(self, a: Node, b: Node, c: Node) -> Product | None:
         """Operands that are joined along the terms stay apart. Their products add up in L0C."""
         lengths, has_runs = joined_lengths(b, -2) or joined_lengths(a, -1), _is_of_a_turn(a)
         rights = _cut(b, -2, lengths)
-        if not lengths or not all(self._lies(x, has_runs=False) for x in rights):
+        if not lengths or not all(self._factors.lies(x, has_runs=False) for x in rights):
             return None
-        if not all(self._lies(x, has_runs) for x in _cut(a, -1, lengths)):
+        if not all(self._factors.lies(x, has_runs) for x in _cut(a, -1, lengths)):
             a = self._stored(a)
         pairs = zip(_cut(a, -1, lengths), rights, strict=True)
         step, *further = (self._plain(*pair, c, c.shape[:-2]) for pair in pairs)
@@ -264,7 +243,7 @@ class ProductMaker:
         """Whether the cube unit can take operands of four bits as they lie."""
         views, matrices = [narrowest(x) for x in sums.operands[:2]], []
         for view in views:
-            index = self._index(view.shape)
+            index = self._factors.index(view.shape)
             if not (matrix := matrix_of(self._tracer, view, index)) or matrix.strip:
                 return False
             along = str(index[-2] if matrix.is_transposed else index[-1])
@@ -290,7 +269,10 @@ class ProductMaker:
 
     def _can_write(self, epilogue: Epilogue, view: Node, cube: CubeUnit | None) -> bool:
         has_runs = bool(cube) and type(epilogue.sums.primitive) is Matmul and _is_of_a_turn(view)
-        c, arch = matrix_of(self._tracer, view, self._index(view.shape), has_runs), self._arch
+        c, arch = (
+            matrix_of(self._tracer, view, self._factors.index(view.shape), has_runs),
+            self._arch,
+        )
         if not c or c.is_transposed or not c.strip:
             return bool(c and not c.is_transposed)
         of_floats = (16, *[8] * arch.has_channel_split)
@@ -308,37 +290,42 @@ class ProductMaker:
         zeros = [*masks_before(given[0])] if type(kind) is Matmul else []
         a, b = (tensors.cast(narrowest(x), own) for x, own in zip(given, dtypes[:2], strict=False))
         if isinstance(kind, Windowed):
-            step = self._with_windows(epilogue.sums, kind, a, b, view)
+            matrices, axes, depth, taps = with_windows(self._factors, epilogue.sums, a, b, view)
+            step = replace(self._bare(matrices, axes, depth), taps=taps)
         elif type(kind) is Matmul and not zeros and (in_parts := self._in_parts(a, b, view)):
             step = in_parts
         elif rows := self.gathered(epilogue.sums):
             step = self._with_picks(a, rows, view)
         else:
-            if not (type(kind) is Matmul and _is_of_a_turn(a) and self._lies(a, has_runs=True)):
+            if not (
+                type(kind) is Matmul and _is_of_a_turn(a) and self._factors.lies(a, has_runs=True)
+            ):
                 may_transpose = not (dtypes.a is I8 and self._arch.matmul_uses_ub)
-                a = self._operand(a, may_transpose, not is_ragged)
+                a = self._factors.operand(a, may_transpose, not is_ragged)
             may_be_nz = not isinstance(kind, Ragged) or bool(self._cube and not kind.of_terms)
-            b = self._operand(b, may_transpose=True, may_be_nz=may_be_nz)
+            b = self._factors.operand(b, may_transpose=True, may_be_nz=may_be_nz)
             if type(kind) is Matmul and not (masks or zeros):
                 a, b, view = self._tall(a, b, view)
             step = self._plain(a, b, view, given[2].shape if is_ragged else view.shape[:-2])
         batch, row, column, inner = step.batch, step.row, step.column, step.inner
         if isinstance(kind, Microscaled):
             first, second = (
-                scales_in(self._memory(x), (*map(Size.of, batch),), Size.of(line), Size.of(inner))
+                scales_in(
+                    self._factors.memory(x), (*map(Size.of, batch),), Size.of(line), Size.of(inner)
+                )
                 for x, line in zip(given[2:], (row, column), strict=True)
             )
             step = replace(step, scales=(first, second))
         if epilogue.bias and dtypes.bias:
             bias = tensors.cast(narrowest(epilogue.bias), dtypes.bias)
-            step = replace(step, bias=self._row(bias, column))
+            step = replace(step, bias=self._factors.row(bias, column))
         if epilogue.word:
-            word_or_row = word or self._row(epilogue.word, column)
+            word_or_row = word or self._factors.row(epilogue.word, column)
             is_per_column = product(epilogue.word.shape) != ONE
             step = replace(step, word=word_or_row, is_per_column=is_per_column)
         if isinstance(kind, Ragged):
             is_read = self._cube and narrowest(given[2]).dtype is I32
-            ends = self._row(narrowest(given[2]) if is_read else given[2], batch[0])
+            ends = self._factors.row(narrowest(given[2]) if is_read else given[2], batch[0])
             step = replace(step, ends=ends, has_groups_of_terms=kind.of_terms)
             step = replace(step, first_row=kind.first_row, all_rows=kind.all_rows)
         elif not (self._arch.matmul_uses_ub or has_channels_as_rows(epilogue.sums)):
@@ -384,73 +371,21 @@ class ProductMaker:
                     for x in (a, c)
                 )
                 tall = left, tensors.reshaped(b, [*b.shape[:at], *b.shape[-2:]]), result
-                if all(matrix_of(self._tracer, x, self._index(x.shape)) for x in tall):
+                if all(matrix_of(self._tracer, x, self._factors.index(x.shape)) for x in tall):
                     return tall
         return a, b, c
 
     def _plain(self, a: Node, b: Node, c: Node, lead: Shape) -> Product:
-        *batch, row, column, inner = axes = self._axes([*lead, *c.shape[-2:], a.shape[-1]])
+        *batch, row, column, inner = axes = self._factors.axes([*lead, *c.shape[-2:], a.shape[-1]])
         places = ((a, row, inner), (b, inner, column), (c, row, column))
-        return self._bare([self._matrix(x, *batch, i, j) for x, i, j in places], axes, a.shape[-1])
-
-    def _with_windows(self, sums: Node, kind: Windowed, a: Node, b: Node, c: Node) -> Product:
-        facts, (given, other) = self._tracer.facts, (b, a) if kind.at else (a, b)
-        if has_channels_as_rows(sums) and not isinstance(given.primitive, InMemory):
-            given = with_aligned_channels(given, facts)
-        counts, depth = terms_of(kind, image := self._memory(given), facts)
-        axes = self._axes([*c.shape, other.shape[-1 if kind.at else -2], *counts])
-        (*batch, row, column, inner), taps = axes[: c.type.rank + 1], axes[c.type.rank + 1 :]
-        own, term = (row, inner) if kind.at else (inner, column), Size.of(inner)
-        further = dict(zip(taps, counts, strict=True))
-        is_by_lines = was_transposed(other) != bool(kind.at)
-        if not kind.has_taps and is_by_lines and not self._lies(other, has_runs=False):
-            stretches = stretches_of(kind.axes[-1], other.dtype, facts)
-            stretch = self._tracer.domains.axis(stretches.count, axes)
-            lines = other if kind.at else swapped(other)
-            index = [*map(Size.of, (*batch, row if kind.at else column, inner))]
-            plain = self._in_stretches(lines, stretches, index, Size.of(stretch))
-            plain = replace(plain, is_transposed=not kind.at)
-            further[stretch], depth = stretches.count, stretches.length
-            term += Size.of(stretch) * depth
-        else:
-            operand = self._operand(other, may_transpose=True, may_be_nz=False)
-            plain = self._matrix(operand, *batch, *own)
-            address = substituted(plain.access.address, {inner: first_term(kind, taps) + term})
-            plain = replace(plain, access=replace(plain.access, address=address))
-        index = [*map(Size.of, (*batch, column if kind.at else row)), term]
-        matrices = [plain, self._matrix(c, *batch, row, column)]
-        matrices.insert(kind.at, windows_in(image, kind, index, taps))
-        return replace(self._bare(matrices, [*batch, row, column, inner], depth), taps=further)
-
-    def _in_stretches(
-        self, lines: Node, stretches: Stretches, index: Sequence[Size], stretch: Size
-    ) -> Matrix:
-        """Stores an operand whose last axis is the terms. `index` counts those of one stretch."""
-        facts, pitch = self._tracer.facts, stretches.pitch
-        *lead, _ = facts.shape(lines.shape)
-        apart, count = tuple(x * pitch for x in row_major(lead)), product(lead)
-        memory = self._stored_at(
-            tensors.reshaped(lines, [*lead, *stretches.extents]),
-            (*apart, *stretches.strides(count, facts)),
-            count * stretches.room,
+        return self._bare(
+            [self._factors.matrix(x, *batch, i, j) for x, i, j in places], axes, a.shape[-1]
         )
-        start = dot(broadcast_index((*index[:-1],), (*lead,)), apart) + stretch * count * pitch
-        return Matrix(Access(memory, start + index[-1]), False, lead[-1], pitch)
 
     def _bare(self, matrices: Sequence[Matrix], axes: Sequence[str], depth: Size) -> Product:
         (a, b, c), (*batch, row, column, inner) = matrices, axes
         extents = {axis: self._tracer.domains.extents[axis] for axis in axes[:-1]}
         return Product((), (), a, b, c, tuple(batch), row, column, extents, depth, inner)
-
-    def _matrix(self, view: Node, *axes: str) -> Matrix:
-        matrix = matrix_of(self._tracer, view, tuple(map(Size.of, axes)), has_runs=True)
-        assert matrix
-        return matrix
-
-    def _memory(self, node: Node) -> Memory:
-        whole = self._stored(node).primitive
-        assert isinstance(whole, InMemory)
-        return whole.memory
 
     def _slack(self, masks: Sequence[Mask], axes: Sequence[str], across: str) -> Size | None:
         """Of the block that has `$rows` from `$row` on, and so on."""
@@ -467,32 +402,6 @@ class ProductMaker:
             with suppress(Unfusable, Refinement):
                 slacks.append(slack_of(self._tracer.element(condition, index), truth, along))
         return combined(larger, slacks)
-
-    def _axes(self, shape: Sequence[Size]) -> list[str]:
-        axes: list[str] = []
-        for size in shape:
-            axes.append(self._tracer.domains.axis(size, axes))
-        return axes
-
-    def _index(self, shape: Shape) -> Shape:
-        return tuple(map(Size.of, self._axes(shape)))
-
-    def _operand(self, node: Node, may_transpose: bool, may_be_nz: bool) -> Node:
-        matrix = matrix_of(self._tracer, node, self._index(node.shape))
-        if not matrix and may_transpose and was_transposed(node):
-            return swapped(self._stored(swapped(node)))  # the cube unit transposes for free
-        if not matrix or (matrix.is_transposed and not may_transpose):
-            return self._stored(node)
-        is_taken = not matrix.strip or (may_be_nz and matrix.strip == per_block(node.dtype))
-        return node if is_taken else self._stored(node)
-
-    def _row(self, node: Node, column: str) -> Access:
-        row, index = tensors.reshaped(node, [ONE, product(node.shape)]), (ZERO, Size.of(column))
-        matrix = matrix_of(self._tracer, row, index)
-        if not matrix or matrix.strip or matrix.is_transposed:
-            matrix = matrix_of(self._tracer, self._stored(row), index)
-        assert matrix
-        return matrix.access
 
 
 def _cut(view: Node, axis: int, lengths: Sequence[Size]) -> list[Node]:

@@ -14,6 +14,7 @@ from opdsl.ir.primitives.reductions import Matmul
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.digits import Digit, Digits, digits_of, is_whole, values_of
+from opdsl.kernel.loops.factors import Factors
 from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.indices import (
     broadcast_index,
@@ -23,10 +24,12 @@ from opdsl.kernel.loops.indices import (
     rounded_up,
     row_major,
     smaller,
+    substituted,
     total,
 )
-from opdsl.kernel.loops.matrices import Matrix, narrowest
+from opdsl.kernel.loops.matrices import Matrix, narrowest, swapped, was_transposed
 from opdsl.kernel.loops.nest import Access, Memory
+from opdsl.kernel.loops.tensors import InMemory
 from opdsl.kernel.target.chips import per_block
 from opdsl.kernel.target.cube import LONGEST_FETCH_STRIDE
 from opdsl.numerics.dtypes import DType
@@ -102,7 +105,58 @@ def _with_last(x: Node, axis: int, digits: Sequence[Digit], last: Digit) -> Node
     return tensors.reshaped(_transposed(tensors.reshaped(x, shape), order), x.shape)
 
 
-def terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], Size]:
+def with_windows(
+    factors: Factors, sums: Node, a: Node, b: Node, c: Node
+) -> tuple[list[Matrix], list[str], Size, dict[str, Size]]:
+    """The three matrices, their axes, the terms of a tap, and the taps."""
+    kind = sums.primitive
+    assert isinstance(kind, Windowed)
+    facts, (given, other) = factors.tracer.facts, (b, a) if kind.at else (a, b)
+    if has_channels_as_rows(sums) and not isinstance(given.primitive, InMemory):
+        given = _with_aligned_channels(given, facts)
+    counts, depth = _terms_of(kind, image := factors.memory(given), facts)
+    axes = factors.axes([*c.shape, other.shape[-1 if kind.at else -2], *counts])
+    (*batch, row, column, inner), taps = axes[: c.type.rank + 1], axes[c.type.rank + 1 :]
+    own, term = (row, inner) if kind.at else (inner, column), Size.of(inner)
+    further = dict(zip(taps, counts, strict=True))
+    is_by_lines = was_transposed(other) != bool(kind.at)
+    if not kind.has_taps and is_by_lines and not factors.lies(other, has_runs=False):
+        stretches = _stretches_of(kind.axes[-1], other.dtype, facts)
+        stretch = factors.tracer.domains.axis(stretches.count, axes)
+        lines = other if kind.at else swapped(other)
+        index = [*map(Size.of, (*batch, row if kind.at else column, inner))]
+        plain = _in_stretches(factors, lines, stretches, index, Size.of(stretch))
+        plain = replace(plain, is_transposed=not kind.at)
+        further[stretch], depth = stretches.count, stretches.length
+        term += Size.of(stretch) * depth
+    else:
+        operand = factors.operand(other, may_transpose=True, may_be_nz=False)
+        plain = factors.matrix(operand, *batch, *own)
+        address = substituted(plain.access.address, {inner: _first_term(kind, taps) + term})
+        plain = replace(plain, access=replace(plain.access, address=address))
+    index = [*map(Size.of, (*batch, column if kind.at else row)), term]
+    matrices = [plain, factors.matrix(c, *batch, row, column)]
+    matrices.insert(kind.at, _windows_in(image, kind, index, taps))
+    return matrices, [*batch, row, column, inner], depth, further
+
+
+def _in_stretches(
+    factors: Factors, lines: Node, stretches: _Stretches, index: Sequence[Size], stretch: Size
+) -> Matrix:
+    """Stores an operand whose last axis is the terms. `index` counts those of one stretch."""
+    facts, pitch = factors.tracer.facts, stretches.pitch
+    *lead, _ = facts.shape(lines.shape)
+    apart, count = tuple(x * pitch for x in row_major(lead)), product(lead)
+    memory = factors.stored_at(
+        tensors.reshaped(lines, [*lead, *stretches.extents]),
+        (*apart, *stretches.strides(count, facts)),
+        count * stretches.room,
+    )
+    start = dot(broadcast_index((*index[:-1],), (*lead,)), apart) + stretch * count * pitch
+    return Matrix(Access(memory, start + index[-1]), False, lead[-1], pitch)
+
+
+def _terms_of(step: Windowed, image: Memory, facts: Facts) -> tuple[list[Size], Size]:
     """How many taps there are on each axis, and the terms of each.
 
     Where the last taps follow each other in the image, they count as one with more terms.
@@ -127,7 +181,7 @@ def has_channels_as_rows(sums: Node) -> bool:
     return isinstance(step, Windowed) and not (step.at or step.has_taps)
 
 
-def with_aligned_channels(image: Node, facts: Facts) -> Node:
+def _with_aligned_channels(image: Node, facts: Facts) -> Node:
     """Padded with zeros, so that each position starts a block."""
     *lead, channels = facts.shape(image.shape)
     block = per_block(image.dtype)
@@ -137,7 +191,7 @@ def with_aligned_channels(image: Node, facts: Facts) -> Node:
 
 
 @dataclass(frozen=True)
-class Stretches:
+class _Stretches:
     """How the terms of a matrix are stored: each stretch has `length` of each of its lines."""
 
     count: Size
@@ -153,7 +207,7 @@ class Stretches:
         return (*(facts.named("stretchStride", x, lines * self.room) for x in strides), ONE)
 
 
-def stretches_of(terms: Sequence[Digit], dtype: DType, facts: Facts) -> Stretches:
+def _stretches_of(terms: Sequence[Digit], dtype: DType, facts: Facts) -> _Stretches:
     """Lines that lie too far apart take a copy each. Short stretches would be slower still."""
     digits, block = [x.extent for x in terms], per_block(dtype)
     cuts = max(len(digits) - 2, 1) if digits[1:] else 0
@@ -167,15 +221,17 @@ def stretches_of(terms: Sequence[Digit], dtype: DType, facts: Facts) -> Stretche
     count = facts.named("stretches", whole // larger(length, 1), most) if cuts else ONE
     pitch = facts.named("stretchPitch", rounded_up(length, block), whole + block)
     room = facts.named("lineRoom", count * pitch, whole * 2 + block)
-    return Stretches(count, length, pitch, room, extents)
+    return _Stretches(count, length, pitch, room, extents)
 
 
-def first_term(step: Windowed, taps: Sequence[str]) -> Size:
+def _first_term(step: Windowed, taps: Sequence[str]) -> Size:
     """Of a tap, among all the terms of the other operand."""
     return dot([*map(Size.of, taps)], row_major([x.extent for x in step.axes[-1]])[: len(taps)])
 
 
-def windows_in(image: Memory, step: Windowed, index: Sequence[Size], taps: Sequence[str]) -> Matrix:
+def _windows_in(
+    image: Memory, step: Windowed, index: Sequence[Size], taps: Sequence[str]
+) -> Matrix:
     """`index` has the axes of the batch, the lines and the terms."""
     shape = tuple(product(x.extent for x in digits) for digits in step.axes)
     *own, (terms, term) = zip(

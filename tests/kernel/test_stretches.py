@@ -65,3 +65,16 @@ def test_the_time_follows_the_groups_and_not_their_product_with_the_rows():
         return opdsl.estimate_spec("cann_bench/moe_re_routing", settings=settings)[0].microseconds
 
     assert microseconds(64) < 1.5 * microseconds(1)
+
+
+@pytest.mark.parametrize("side", ["right", pytest.param("left", marks=pytest.mark.sweep)])
+def test_a_search_goes_on_where_the_last_tile_has_stopped(interpret, side):
+    text = f"""op searched {{
+      dim B = 2, A = 150, G = 90
+      draw counts: i32[G] ~ integers(0, 4)
+      input ends: i32[G] = cumsum(counts, 0)
+      input x: i32[B, A] ~ integers(0, 9)
+      output y: i32[B, A] = x + cast(searchsorted(ends, arange(A, i32), {side}), i32)
+    }}"""
+    assert "$skipped" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert interpret(text, seeds=range(6))

@@ -43,6 +43,14 @@ def inverse(condition: Scalar) -> Formula:
     return Formula("invert", BOOL, (condition,))
 
 
+@dataclass(frozen=True)
+class Leg:
+    """A walk that starts `skipped` tiles on, and is left after about so many `turns`."""
+
+    skipped: Size
+    turns: Size
+
+
 @dataclass(eq=False)
 class Block:
     scope: Scope
@@ -376,13 +384,16 @@ class Code:
         return self.block.scope.chain[-3 if self.schedule.layers else -2]
 
     @contextmanager
-    def walking(self, axes: Sequence[str], is_shared: bool = False) -> Iterator[Size]:
+    def walking(
+        self, axes: Sequence[str], is_shared: bool = False, leg: Leg | None = None
+    ) -> Iterator[Size]:
         """One loop over the tiles of some axes. The outermost is that over a team's jobs."""
         ordered = tuple(axis for axis in self._order if axis in axes)
         is_job, count = self.block.scope is self.root, self._count(ordered)
         start, stop = self.own_jobs if is_job else (self.part if is_shared else ZERO, count)
         step = PARTS if is_shared else ONE
         turns = ceil_div(product(map(self.tiles, ordered)), TEAMS if is_job else step)
+        skipped, turns = (leg.skipped, smaller(turns, leg.turns)) if leg else (ZERO, turns)
         around = sum(scope.meetings is not None for scope in self.block.scope.chain)
         name = "$job" if is_job else "$step" + "In" * (around - 1)
         with self._inside(ordered) as scope:
@@ -407,7 +418,7 @@ class Code:
                 )
             )
         body = (*self._positions(turn, ordered), *head, *scope.main.statements)
-        self.emit(For(name, start, stop, body, step, is_tiled=True, expected=turns))
+        self.emit(For(name, start + skipped, stop, body, step, is_tiled=True, expected=turns))
         if scope.meetings and scope.meetings != ZERO:
             most = self.constant("mostTurns", ceil_div(count, TEAMS if is_job else step))
             self._count_meetings(most * scope.meetings)

@@ -14,7 +14,7 @@ from opdsl.kernel.loops.nest import Access, Read
 from opdsl.kernel.loops.searches import Course, Search, course_of, search_of
 from opdsl.kernel.lower import copies
 from opdsl.kernel.lower.reductions import Reductions
-from opdsl.kernel.lower.scopes import Block
+from opdsl.kernel.lower.scopes import Block, Leg
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import (
     ROWS,
@@ -88,9 +88,11 @@ class Stretches(Reductions):
         found, count = self._total(node), code.size(count_of(search.axis))
         first, settled = code.let("first", code.size(search.position)), code.let("settled", ZERO)
 
-        with code.walking([among], is_shared):
+        leg = self._leg(search, first, count)
+        with code.walking([among], is_shared, leg) as turn:
+            code.update(leg.skipped, turn - code.part if is_shared else turn)
             form = graph.form_of([among])
-            usual = ceil_div(self._usual(search), larger(code.tiles(among), 1))
+            usual = ceil_div(self._usual(search), larger(smaller(code.tiles(among), leg.turns), 1))
             ends = graph.reformed(self.legal(search.ends), form)
             may_count = graph.compare(graph.convert(ends, F32), ">=", self._counter(first, F32))
             hits, total = selector.compressed(may_count, form, code.size(count_of(among)))
@@ -102,10 +104,22 @@ class Stretches(Reductions):
                 self._from_on(found, settled, graph.constant(Size.of(among) + lane, I32))
                 end = selector.index(view + lane) + search.is_inclusive
                 code.update(settled, larger(settled, end - first))
+            with code.only_if(holds(settled, ">=", count), ZERO):
+                code.emit(tile.Leave())
         self._from_on(found, settled, graph.constant(self.stage.extents[among], I32))
         if is_shared:
             self._share([node], ["minimum"], [found])
         return self._get(found)
+
+    def _leg(self, search: Search, first: Size, count: Size) -> Leg:
+        """A search for later positions goes on where the last has stopped."""
+        code, among = self.code, search.among
+        with code.at(code.root.main):
+            skipped, reached = code.let("skipped", ZERO), code.let("reached", ZERO)
+        with code.only_if(holds(first, "<", reached), ZERO):
+            code.update(skipped, ZERO)
+        code.update(reached, first + count)
+        return Leg(skipped, ceil_div(self._usual(search), code.tile_size(among)) + 1)
 
     @functools.cached_property
     def _starts(self) -> dict[tuple[Node, Block], tuple[View, Size]]:

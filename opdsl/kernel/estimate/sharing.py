@@ -126,13 +126,18 @@ class Memories:
     def _queueing(self, part: Part, costs: Mapping[Key, float]) -> float:
         """All cores ask for their first tiles at once, and the last waits for all the others."""
         rates, cores, opening = self._rates, part.task.cores, part.busiest.opening
-        missed = sum(
-            min(size * cores, part.traffic.get(key, 0)) * costs.get(key, 0)
-            for name, size in opening.items()
-            for key in (("loaded lines", name), ("bypassing", name))
-        )
+        is_cube, missed = isinstance(part.task.routine, CubeRoutine), 0.0
+        for name, size in opening.items():
+            lines, bypassing = (
+                part.traffic.get((x, name), 0) for x in ("loaded lines", "bypassing")
+            )
+            # Short runs fetch whole lines. A vector core's later jobs find the rest of those in L2.
+            breadth = max(lines / (part.traffic.get(("loaded", name)) or 1), 1)
+            first = size * cores * breadth ** (1 if is_cube else 2)
+            missed += min(first, lines) * costs.get(("loaded lines", name), 0)
+            missed += min(size * cores, bypassing)
         own = sum(opening.values())
-        port = rates.cube_port if isinstance(part.task.routine, CubeRoutine) else rates.vector_port
+        port = rates.cube_port if is_cube else rates.vector_port
         return max(max(missed / rates.memory_speed, own * cores / rates.l2_speed) - own / port, 0)
 
 

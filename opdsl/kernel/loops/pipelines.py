@@ -31,9 +31,11 @@ from opdsl.kernel.loops.nest import (
     Memory,
     Pipeline,
     Repeat,
+    Stage,
     Step,
     earlier_in_run,
     names_of,
+    takes_a_loop,
 )
 from opdsl.kernel.loops.online import Merger, when_hidden
 from opdsl.kernel.loops.panels import Panels, Region
@@ -235,6 +237,7 @@ class Pipeliner(Sequencer):
             states = {_earlier(x).name: x for x in turn.states.values()}
             body = tuple(sorted(body, key=lambda x: not names_of(x.reads).isdisjoint(states)))
             first = sum(names_of(x.reads).isdisjoint(states) for x in body)
+            body = (*body[:first], *_together(body[first:]))
             blocks = Blocks(panels.blocks, turn.hidden, range(first, len(body))) if states else None
             pipeline = Pipeline(
                 turn.name, panels.count, body + finishing, corner=panels.corner(at), blocks=blocks
@@ -331,6 +334,19 @@ class Pipeliner(Sequencer):
             self._sources[new[step]] = self._sources[node]
         turn.carried = merger.carried
         return {node: new.get(step, step) for node, step in inner.items()}
+
+
+def _together(carrying: Sequence[Step]) -> Sequence[Step]:
+    """A stage for the rows' few statistics would only wait for its copies, so they join another."""
+    stages = [
+        x for x in carrying if isinstance(x, Stage) and not any(map(takes_a_loop, x.elements))
+    ]
+    stores = tuple(store for stage in stages for store in stage.stores)
+    rows = min((store.axes for store in stores), key=len, default=())
+    are_of_rows = rows and all(store.axes[: len(rows)] == rows for store in stores)
+    if not (are_of_rows and len(carrying) == len(stages) > 1):
+        return carrying
+    return [Stage(stores, rows, stages[0].extents)]
 
 
 def _earlier(state: Memory) -> Memory:

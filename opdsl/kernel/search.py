@@ -80,7 +80,8 @@ class Search:
             return best
         best = self._tuned(best, cases)
         for structure in _leaner_structures(self.usual):
-            if all(self._is_lean(best, case) for case in cases):
+            keeps = any(x.keeps_rows for own in best.schedules.values() for x in own)  # at a price
+            if not keeps and all(self._is_lean(best, case) for case in cases):
                 break
             other = self._structured(structure)
             if not other.has_holes and all(self._timing(other, case) for case in cases):

@@ -114,6 +114,35 @@ def test_equal_halves_share_their_loads(interpret, h, length):
     assert interpret(text, seeds=range(2), K=length)
 
 
+@pytest.mark.parametrize("sizes", [{}, sweep({"R": 0}), sweep({"R": 35}), sweep({"R": 1, "K": 2})])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "concat([h[:, R:2 * R] - h[:, :R], h[:, 2 * R:]], 1)",
+        sweep("h[:, R:2 * R]"),
+        sweep("h[:, :R] * max(x * cast(arange(K), f32), 1, true)"),
+    ],
+)
+def test_a_row_is_reduced_in_the_pieces_that_are_used(interpret, result, sizes):
+    lines = "dim R = 9", "input x: f32[M, K] ~ integers(-9, 9)", 'require 2 * R <= K, "long"'
+    text = spec(*lines, "h = x - sum(x * x, 1, true)", f"output y: f32[...] = {result}")
+    assert "over #K < K" not in opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+    assert interpret(text, seeds=range(2), **sizes)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "result",
+    [
+        "f32[M, K] = x[:, ::2] * x[:, 1::2] - sum(x, 1, true)",
+        "f32[M, K] = x[:, 1::2] - sum(x, 1, true)",
+        "f32[M] = sum(max(x[:, :, none] * x[:, none, :K], 2), 1)",
+    ],
+)
+def test_rows_that_are_used_by_turns_or_in_pairs(interpret, result):
+    assert interpret(spec("input x: f32[M, 2 * K] ~ integers(-9, 9)", f"output y: {result}"), K=9)
+
+
 TALLYING = functools.partial(compiled, structure=Structure(has_tallies=True))
 
 
@@ -183,6 +212,14 @@ def test_tallies_of_the_same_terms_along_different_axes(interpret, monkeypatch):
     monkeypatch.setattr(interpreted, "compiled", TALLYING)
     results = "output y: f32[M] = sum(x * x, 1)", "output z: f32[K] = sum(x * x, 0)"
     assert interpret(spec("input x: f32[M, K]", *results), seeds=[0])
+
+
+@pytest.mark.sweep
+def test_a_tally_that_later_steps_need(interpret, monkeypatch):
+    monkeypatch.setattr(interpreted, "compiled", TALLYING)
+    lines = "input x: f32[3, M, K]", "pooled = sum(x - max(x, 2, true), 1)"
+    text = spec(*lines, "output y: f32[3, K] = pooled * sum(pooled, 1, true)")
+    assert interpret(text, seeds=range(4))
 
 
 @pytest.mark.sweep

@@ -53,9 +53,6 @@ class ElementTracer:
             str, tuple[Node, Node, int]
         ] = {}  # each symbol's element, table and axis
         self._droppable: set[str] = set()  # the symbols that may stand for an index outside
-        self.parts: dict[
-            Size, tuple[int, Size]
-        ] = {}  # into which slices cut an axis of each length
         self._reshaped: dict[Opaque, Node] = {}  # whose index each quotient was last made for
         self._causes: dict[tuple[Access, Opaque], Node] = {}  # the same, as each read found it
 

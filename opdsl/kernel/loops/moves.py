@@ -28,8 +28,6 @@ from opdsl.kernel.loops.spans import span_of
 from opdsl.kernel.loops.tensors import Strided
 from opdsl.numerics.dtypes import BOOL, I32
 
-_MOST_PARTS = 4
-
 
 class MoveTracer(ElementTracer):
     @ElementTracer._through.register
@@ -52,10 +50,6 @@ class MoveTracer(ElementTracer):
 
     @ElementTracer._through.register
     def _(self, move: movement.Slice, node: Node, index: Shape) -> Node:
-        whole, part = self.facts.shape([node.operands[0].shape[move.axis], move.count])
-        for count in range(2, _MOST_PARTS + 1) if move.step == 1 and part != ONE else ():
-            if self.facts.are_equal(part * count, whole):
-                self.parts[whole] = count, part
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
         found = self.element(node.operands[0], with_index(index, move.axis, at))
         if isinstance(found.primitive, nest.Sorted):  # it is cheaper to keep than the whole

@@ -143,7 +143,6 @@ class Sequencer:
         while True:
             home = InMemory(self._kept.get(node))  # type: ignore[arg-type]
             is_kept_there = sliced_from(destination).primitive == home
-            parts = len(tracer.parts)
             try:
                 tallies = self._tallies(destination)
                 stores = tallies or stores_of(tracer, node, destination, is_kept_there)
@@ -151,9 +150,7 @@ class Sequencer:
                 unfused = [tracer.origins[each] for each in elements]
             except Unfusable as unfusable:
                 stores, unfused = [], list(unfusable.nodes)
-            if len(tracer.parts) > parts:  # a row may have been reduced before that was known
-                tracer.forget()
-            elif not self.keep(unfused):
+            if not self.keep(unfused):
                 break
         if unfused and not stores:
             step = unfused[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.composites import expand, sources_in
@@ -29,6 +29,7 @@ from opdsl.kernel.loops.masks import masks_after
 from opdsl.kernel.loops.nest import Delegated, Memory, Repeat, Stage, Step, names_of
 from opdsl.kernel.loops.pairing import paired
 from opdsl.kernel.loops.panels import regions_of, sources_of
+from opdsl.kernel.loops.pieces import in_pieces
 from opdsl.kernel.loops.pipelines import Pipeliner, peeled
 from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
@@ -36,6 +37,7 @@ from opdsl.kernel.loops.resweeping import in_sweeps
 from opdsl.kernel.loops.sequencing import row_of, view_of
 from opdsl.kernel.loops.tallies import last_reductions, unshaped
 from opdsl.kernel.loops.tensors import InMemory, made
+from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import Target
 from opdsl.numerics.dtypes import BOOL, I32, I64
 
@@ -127,7 +129,8 @@ class Stager(Pipeliner):
                 # Stages that walk one tensor in different shapes may be alike once folded.
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
                 joined = forwarded(list(map(self._folded, joined)), self.tracer)
-                return paired(with_equal_halves(joined, self.tracer))
+                joined = with_equal_halves(joined, self.tracer)
+                return paired([self._changed(in_pieces, step) for step in joined])
 
     def linings(self, steps: Sequence[Step]) -> dict[Step, Lined]:
         """Of those that have one, on a chip that can run it."""
@@ -254,10 +257,15 @@ class Stager(Pipeliner):
         return [*(row_of(state, turn % 2) for state in states), *map(view_of, rows)]
 
     def _folded(self, step: Step) -> Step:
+        return self._changed(folded, step)
+
+    def _changed(self, change: Callable[[Stage, Tracer], Stage], step: Step) -> Step:
         if isinstance(step, Repeat):
-            test, body = (tuple(map(self._folded, each)) for each in (step.test, step.body))
+            test, body = (
+                tuple(self._changed(change, x) for x in own) for own in (step.test, step.body)
+            )
             return replace(step, test=test, body=body)
-        return folded(step, self.tracer) if isinstance(step, Stage) else step
+        return change(step, self.tracer) if isinstance(step, Stage) else step
 
 
 def _only_narrowed(roots: Sequence[Node]) -> dict[Node, Node]:

@@ -1,7 +1,7 @@
-"""Results that are reductions which nothing else needs, as the gradient of a norm's weights is.
+"""Reductions that nothing as large as their terms needs, as the gradient of a norm's weights.
 
 Each may be a *tally*: a store that combines its terms in whichever stage computes them for other
-results, however that stage is walked.
+results or statistics, however that stage is walked.
 """
 
 from __future__ import annotations
@@ -21,20 +21,20 @@ from opdsl.numerics.dtypes import F32
 
 def last_reductions(results: Sequence[Node]) -> list[Node]:
     """Those with as many terms as another has, or as another result has elements."""
-
-    def of_its_size(node: Node) -> list[Node]:
-        is_plain = node.primitive.is_pointwise or isinstance(node.primitive, Reshape)
-        return [x for x in node.operands if is_plain and product(x.shape) == product(node.shape)]
-
-    last = walk(results, of_its_size)
-    needed = {*walk(x for node in last for x in node.operands if x not in of_its_size(node))}
-    found = [x for x in last if isinstance(x.primitive, Reduce) and x.dtype is F32]
-    terms = {x: product(x.operands[0].shape) for x in found if x not in needed}
+    nodes = walk(results)
+    terms = {x: product(x.operands[0].shape) for x in nodes if isinstance(x.primitive, Reduce)}
     counts = Counter([*terms.values(), *(product(x.shape) for x in results)])
-    found = [x for x, count in terms.items() if counts[count] > 1 and len(results) > 1]
-    # Unless other statistics decide it, the cores can share out rows, whose sums need no slots.
-    is_free = not any(isinstance(x.primitive, Reduce) for x in needed)
-    return [x for x in found if not (is_free and _is_of_rows(x))] or found
+    needed = {
+        count: {*walk(x for x in nodes if product(x.shape) == count)}
+        for count in {*terms.values()}
+        if counts[count] > 1
+    }
+    statistics = {x for x, count in terms.items() if x in needed.get(count, ())}
+    last = [x for x in terms if terms[x] in needed and x not in statistics and x.dtype is F32]
+    # The cores share out the rows of any statistics, or else any rows. Their sums need no slots.
+    rows = {x.shape for x in statistics} or {x.shape for x in last if _is_of_rows(x)}
+    found = [x for x in last if x.shape not in rows]
+    return found or (last if len(results) > 1 else [])
 
 
 def _is_of_rows(reduction: Node) -> bool:

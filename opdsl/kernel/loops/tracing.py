@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -131,22 +131,8 @@ class Tracer(MoveTracer):
     ) -> Node:
         assert operation
 
-        def combined(values: Iterable[Node]) -> Node:
-            return functools.reduce(
-                lambda *x: self.add(Elementwise(operation), node.dtype, *x), values
-            )
-
-        # A row that is also used in equal parts is reduced in those, so that both share the loads.
-        count, length = (
-            self.parts.get(self.facts.simplest(shape[-1]), (1, shape[-1])) if shape else (1, ONE)
-        )
-        shape = (*shape[:-1], length)[: len(shape)]
-
         def affine(inner: Shape, axes: Axes) -> Node:
-            places = (
-                (*inner[:-1], *(at + length * part for at in inner[-1:])) for part in range(count)
-            )
-            self.require_affine([value := combined(map(term, places))], axes)
+            self.require_affine([value := term(inner)], axes)
             return value
 
         parts = []
@@ -157,7 +143,8 @@ class Tracer(MoveTracer):
             parts.append(value)
         if not parts:
             return self.constant(neutral(operation, node.dtype), node.dtype)
-        return combined(parts)
+        combine = functools.partial(self.add, Elementwise(operation), node.dtype)
+        return functools.reduce(combine, parts)
 
     def _axes_of(self, index: Shape) -> set[str]:
         names = {name for at in index for name in variables_in(at)}

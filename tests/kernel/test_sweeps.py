@@ -289,8 +289,8 @@ def test_the_vector_unit_scatters_single_elements(interpret, dtype, combine, axi
 @pytest.mark.parametrize(
     ("combine", "places"),
     [
-        ("sum", "integers(500, 520)"),  # more in two pages than a sort has room for
-        pytest.param("last", "integers(500, 520)", marks=pytest.mark.sweep),
+        ("sum", "integers(490, 515)"),  # more in one page than a sort has room for
+        pytest.param("last", "integers(490, 515)", marks=pytest.mark.sweep),
         pytest.param("max", "integers(-3, S + 3)", marks=pytest.mark.sweep),
     ],
 )
@@ -298,13 +298,13 @@ def test_a_table_of_several_tiles_and_pages(interpret, monkeypatch, combine, pla
     least = {"$tileCols": 64, "$tablePlaces": 640}
     monkeypatch.setattr(interpreted, "_tile_size", lambda size, *_: least.get(size.name, 1))
     text = spec(
-        "dim N = 400, S = 700",
+        "dim N = 800, S = 700",
         "input x: f16[N] ~ integers(-9, 9)",
         "input into: f32[S] ~ integers(-9, 9)",
         f"input at: i32[N] ~ {places}",
         f"output y: f32[S] = scatter(cast(x, f32), into, at, 0, {combine}, skip)",
     )
-    assert interpret(text, seeds=[2])
+    assert interpret(text, seeds=[4])  # two cores share each job
 
 
 @pytest.mark.parametrize(

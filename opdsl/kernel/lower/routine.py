@@ -144,7 +144,12 @@ class _Writer:
         is_inner = {x: not (stage.outer and {*x.axes} <= {*stage.outer}) for x in stage.stores}
         for store in sorted(stage.stores, key=is_inner.__getitem__):
             loops.setdefault(frozenset(store.axes) - {*stage.outer}, []).append(store)
-        with self.tallies.around_jobs(), code.at_each_tile(), self.tallies.around_job():
+        with (
+            self.tallies.around_jobs(),
+            self.scatters.around_jobs(),
+            code.at_each_tile(),
+            self.tallies.around_job(),
+        ):
             if stage.outer and (schedule.shares_jobs or len(loops) > 1):
                 self._load_what_may_be_updated(loops.get(frozenset(), ()))
             for nodes in self._passes:  # in order, so that each finds what the last has left
@@ -217,7 +222,9 @@ class _Writer:
             if is_shared and not inner:
                 for value, _ in writes:
                     self.selector.vector(value)
-                stack.enter_context(code.only_if(holds(code.part, "==", 0)))
+                stack.enter_context(
+                    code.only_if(holds(code.part, "==", self.scatters.storing_part))
+                )
             for store in (x for x in stores if x.operation):
                 self.tallies.add(store, *values[store])
             for value, box in writes:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div, product
 from opdsl.kernel.loops.indices import larger, smaller
-from opdsl.kernel.loops.nest import Scattered, takes_a_loop
+from opdsl.kernel.loops.nest import Read, Scattered, takes_a_loop
 from opdsl.kernel.loops.tracing import neutral
 from opdsl.kernel.lower import casting
 from opdsl.kernel.lower.legalising import applied, chosen
+from opdsl.kernel.lower.partial_tables import PartialTables
 from opdsl.kernel.lower.pending import Arrivals, Pending
 from opdsl.kernel.lower.scattered_rows import ScatteredRows
 from opdsl.kernel.lower.sweeps import Variable
@@ -42,6 +44,19 @@ def has_plain_start(node: Node) -> bool:
 
 
 class Scatters(ScatteredRows):
+    _tables: PartialTables | None = None
+
+    @property
+    def storing_part(self) -> Size:
+        """The core of a team that has a job's results."""
+        return self._tables.finisher if self._tables else ZERO
+
+    @contextmanager
+    def around_jobs(self) -> Iterator[None]:
+        yield
+        if self._tables:
+            self._tables.finish()
+
     def result(self, node: Node, scatter: Scattered) -> Node:
         graph, schedule, axes = self.graph, self.schedule, self.stage.free[node]
         is_shared = schedule.shares_jobs and axes == {*self.stage.outer}
@@ -62,7 +77,10 @@ class Scatters(ScatteredRows):
                 self._put_by_comparing(node, scatter, result, span, is_shared)
             else:
                 self._put_elements(node, scatter, result, span, is_shared)
-        if is_shared:
+        if self._tables:
+            nothing = self._unchanging(scatter, node.dtype)
+            self._tables.combine(str(scatter.operation), result, nothing, self._batch(result))
+        elif is_shared:
             self._share([node], [str(scatter.operation)], [result])
         return self._get(result)
 
@@ -77,12 +95,19 @@ class Scatters(ScatteredRows):
             with code.only_if(holds(code.part, ">", 0), ZERO):
                 self._set([result], [self._unchanging(scatter, node.dtype)])
 
+    def _is_alone(self, node: Node) -> bool:
+        """Whether the stage only stores what follows from this, and from no other whole tile."""
+        stage, outer = self.stage, {*self.stage.outer}
+        values = (x for store in stage.stores for x in store.values)
+        others = {*walk(values, lambda x: () if x is node else x.operands)} - {node}
+        are_plain = all({*x.axes} == outer and not x.operation for x in stage.stores)
+        reads = (x for x in others if isinstance(x.primitive, Read) and stage.free[x] == outer)
+        return are_plain and not any(map(takes_a_loop, others)) and not any(reads)
+
     def _may_span_jobs(self, node: Node, scatter: Scattered) -> bool:
         """Whether a core's jobs follow each other along the scattered axis."""
-        outer, axes = (
-            [x for x in self.schedule.order if x in self.stage.outer],
-            self.stage.free[node],
-        )
+        outer = [x for x in self.schedule.order if x in self.stage.outer]
+        axes = self.stage.free[node]
         is_of_job = axes == {*outer} and self.code.block.scope.parent is self.code.root
         is_in_turn = is_of_job and outer[-1] == scatter.axis and self.schedule.column_of(axes)
         return bool(is_in_turn and has_plain_start(node) and self.graph.arch.splits)
@@ -90,11 +115,8 @@ class Scatters(ScatteredRows):
     def _from_table(self, node: Node, scatter: Scattered, is_shared: bool) -> Variable:
         """One job does the tiles of several, so that the elements are read once for all those."""
         code, axis, axes, job = self.code, scatter.axis, self.stage.free[node], Size.of("$job")
-        form, size, extent = (
-            self.graph.form_of(axes),
-            code.tile_size(axis),
-            self.stage.extents[axis],
-        )
+        form, size = self.graph.form_of(axes), code.tile_size(axis)
+        extent = self.stage.extents[axis]
         code.leave_to_host(_TABLE_PLACES, extent, 32, MOST_PLACES)
         most = ceil_div(_TABLE_PLACES, size)
         usual = larger(smaller(most, smaller(code.tiles(axis), ceil_div(code.jobs, TEAMS))), 1)
@@ -103,6 +125,8 @@ class Scatters(ScatteredRows):
         tiles = code.constant("tableTiles", most)
         with code.at(code.root.main):
             start, end = code.let("tableJob", ZERO), code.let("tableEnd", ZERO)
+        if is_shared and form == COLUMNS and self._is_alone(node):
+            self._tables = PartialTables(self, table.view, axis, most)
 
         def tile_at(number: Size) -> Variable:
             return Variable(table.view + number * form.count, form, axes)
@@ -117,6 +141,8 @@ class Scatters(ScatteredRows):
                 code.bind(axis, first + at * size, smaller(size, count - at * size))
                 self._start(node, scatter, tile_at(at), is_shared)
             self._put_elements(node, scatter, tile_at(ZERO), (first, count), is_shared, most)
+            if self._tables:
+                self._tables.publish(count)
         return tile_at(job - start)
 
     def _batch(self, total: Variable) -> Size:

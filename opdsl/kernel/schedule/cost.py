@@ -136,20 +136,22 @@ class _Adder:
             self._typicals[size] = substituted(own, unknown)
         return self._typicals[size]
 
-    def _add(self, body: Body, turns: Turns) -> None:
+    def _add(self, body: Body, turns: Turns, has_copies: bool = True) -> None:
+        """`has_copies` is of the innermost loop."""
         for statement in body:
             if isinstance(statement, Let):
                 count = len(self._whole)
                 self._note(statement.name, statement.expected or statement.value)
                 self._typicals = self._typicals if len(self._whole) == count else {}
-            self._price(statement, turns)
+            self._price(statement, turns, has_copies)
             if isinstance(statement, For | If):
                 expected = self._typical(statement.expected)
                 inner = (*turns, expected) if expected != ONE else turns
                 if isinstance(statement, If) and statement.once_in != ONE and inner:
                     inner = (*inner[:-1], ceil_div(inner[-1], statement.once_in))
                 if expected != ZERO:
-                    self._add(statement.body, inner)
+                    own = _has_copies(statement) if isinstance(statement, For) else has_copies
+                    self._add(statement.body, inner, own)
                 if isinstance(statement, If) and statement.besides != ZERO:
                     self._add(statement.body, (self._typical(statement.besides),))
                 if isinstance(statement, For) and statement.is_tiled and _has_copies(statement):
@@ -172,10 +174,10 @@ class _Adder:
             case Size(((factors, _),)):
                 self._steps.update((name, Size.of(x)) for x in factors if x in self._known)
 
-    def _price(self, statement: Statement, turns: Turns) -> None:
+    def _price(self, statement: Statement, turns: Turns, has_copies: bool) -> None:
         demand, computing = self.cost.demands[turns], self._computing[turns]
         rates, work = self._rates, work_of(statement, self._rates)
-        cycles = accesses_of(statement) * rates.access + self._waiting(statement)
+        cycles = accesses_of(statement) * rates.access + self._waiting(statement, has_copies)
         computing[ONE] += round(cycles * CYCLE)
         demand.flips += isinstance(statement, tile.Flip)
         demand.meetings += isinstance(statement, tile.Drain)  # no copy overlaps work beyond one
@@ -187,13 +189,13 @@ class _Adder:
         if work.window:
             demand.copies[self._copying(work.window)] += 1
 
-    def _waiting(self, statement: Statement) -> float:
+    def _waiting(self, statement: Statement, has_copies: bool) -> float:
         match statement:
             case tile.Meet():
                 return self._rates.signal + self._rates.store_latency
             case tile.Drain():
                 return self._rates.store_latency
-            case tile.Split():  # one of many in a row
+            case tile.Compress() if not has_copies:
                 return self._rates.issue
             case tile.Sync(Pipe.LOAD, Pipe.SCALAR) | tile.Compress():  # no copy can run ahead
                 return self._rates.hit_latency

@@ -112,14 +112,15 @@ def test_a_long_row_is_read_once_for_its_statistics(stock):
 
 
 @pytest.mark.sweep
-def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path):
-    settings = {"N": 200_000, "rest": [], "num_segments": 100}
+@pytest.mark.parametrize(("count", "segments"), [(200_000, 100), (1_048_583, 10_000)])
+def test_one_core_of_a_team_reads_the_sums_that_are_only_stored(tmp_path, count, segments):
+    settings = {"N": count, "rest": [], "num_segments": segments}
     report = opdsl.run_spec("cann_bench/unsorted_segment_sum", tmp_path, settings=settings)
     assert report, report
     counters = report.cases[0].counters
     inputs = sum(file.stat().st_size for file in tmp_path.glob("input/*.bin"))
     assert len(counters.cores) > 8
-    assert counters.bytes_read == inputs + len(counters.cores) * 100 * 4
+    assert counters.bytes_read == inputs + len(counters.cores) * segments * 4
 
 
 @pytest.mark.sweep

@@ -33,7 +33,7 @@ def with_kept_rows(program, target):
 @pytest.mark.parametrize(
     ("formula", "size"),
     [
-        ("x - max(x * w, 1, true) * w", 1),
+        sweep("x - max(x * w, 1, true) * w", 1),
         sweep("layer_norm(x, w)", 1e30),  # at which the first pass cannot tell
         sweep("layer_norm(x, w)", 1),
         sweep("softmax(x, 1) * w", 9),
@@ -193,6 +193,22 @@ def test_windows_on_rows_that_are_computed(interpret, taps, apart):
     )
     assert "for $piece" in opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
     assert interpret(text, seeds=[0, 2, 4, 6])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("formula", "loads"),
+    [
+        ("x[..., 1:-1, 2:-1] - max_pool(x, [3, 4], [1, 1])", 1),
+        ("x[..., 1:, :] - max(windows(concat([zeros([1, 1, 1, K], f16), x], 2), 2, 3), 3)", 1),
+        ("x[..., 2:, :] - max_pool(x[..., :-1, :], [2, 1], [1, 1])", 2),  # just below its window
+    ],
+)
+def test_a_cropped_centre_comes_from_its_windows(interpret, formula, loads):
+    text = spec("input x: f16[1, 1, M, K] ~ integers(-9, 9)", f"output y: f16[...] = {formula}")
+    first = opdsl.describe_kernel(opdsl.SpecText(text), "tiles").split("or else")[0]
+    assert first.count("load(@x") == loads
+    assert interpret(text, seeds=range(6))
 
 
 @pytest.mark.sweep

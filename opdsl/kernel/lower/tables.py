@@ -116,10 +116,11 @@ class Tables:
         """What the table of some windows holds of each axis, if that has the element too."""
         if not self.schedule.holds_taps(taps_of(self.stage)):
             return None
-        for node, axes in windows_around(centre, self.stage, self.facts).items():
+        for node, places in windows_around(centre, self.stage, self.facts).items():
             read = cast(Read, node.primitive)
             spans = map(functools.partial(self._reach, read), node.operands, read.limits)
-            return {axis: span for axis, span in zip(axes.values(), spans, strict=True) if span}
+            pairs = zip(places.values(), spans, strict=True)
+            return {axis: span + Span.at(-offset) for (axis, offset), span in pairs if span}
         return None
 
     def _interleaved(

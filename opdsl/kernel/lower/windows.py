@@ -42,14 +42,14 @@ class Windows:
         if table := self._table(node, legal):
             return table.at(table.places, node.dtype)
         around = windows_around(unwidened(node), self.stage, self.facts)
-        centres = {read.primitive: axes for read, axes in around.items()}
+        centres = {read.primitive: places for read, places in around.items()}
         for each in self.stage.elements if centres else ():
             if (
                 (tap := tap_of(each))
                 and tap.read in centres
                 and (table := self._table(each, legal))
             ):
-                places = {symbol: Size.of(axis) for symbol, axis in centres[tap.read].items()}
+                places = {x: Size.of(y.axis) + y.offset for x, y in centres[tap.read].items()}
                 return table.at({**table.places, **places}, node.dtype)
         return None
 

@@ -69,6 +69,11 @@ def test_places_beyond_32_bits_are_left_to_another_routine(length, is_by_blocks)
     assert ("columns are picked as rows" in estimate.stages[0]) == is_by_blocks
 
 
+def test_a_ratio_in_fixed_point_keeps_its_64_bits(interpret):
+    body = "input x: f32[K]; output y: f32[M] = x[arange(M) * (K * 2 ** 32 // M) >> 32]"
+    assert interpret(op(body), seeds=[0])
+
+
 @pytest.mark.parametrize("rows", [1, 7])
 def test_an_extreme_down_the_rows_misses_none(interpret, rows):
     body = "input x: f32[M, K] ~ permutation(0); output y: f32[K] = min(x, 0) + max(x, 0)"

@@ -82,6 +82,14 @@ def _dims_in(sizes: Iterable[Size]) -> Counter[str]:
     return Counter(dim for size in sizes for dim in size.dims)
 
 
+def _is_scaled_up(factor: Size) -> bool:
+    """Whether it is large even for small dims, as a ratio in fixed point is."""
+    try:
+        return abs(factor.evaluate(dict.fromkeys(factor.dims, 2))) > _LARGEST_FACTOR**2
+    except ZeroDivisionError:
+        return False
+
+
 class _Narrower:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._shapes = [_dims_in(shape) for shape in {x.shape for x in nodes}]
@@ -113,7 +121,7 @@ class _Narrower:
             is_of_a_tensor = len(factors) < 2 or any(dims <= shape for shape in self._shapes)
             if not is_of_a_tensor or abs(n) > (_LARGEST_FACTOR if factors else MOST_POSITION):
                 return False
-        return True
+        return not any(_is_scaled_up(Size.of(x)) for factors, _ in bound.terms for x in factors)
 
     def _on_words(self, node: Node) -> Node | None:
         """A comparison or a cast of i64, where saturation cannot change its result."""

@@ -38,8 +38,8 @@ class Arrivals:
     """What a table gets, from each of `turns` tiles of elements."""
 
     reach: Size  # the first places of its buffer, which are all that they can fall in
-    most_reach: Size
-    most: Size
+    most_reach: Size  # the same, for any table and as the host can work it out
+    most: Size  # elements in a turn, as is the next
     usual: Size
     turns: Size
 
@@ -54,9 +54,8 @@ class Pending(Sweeps):
         code, self._table, self._operation = self.code, table, operation
         most = code.constant("arriving", rounded_up(larger(arrivals.most, 1), GROUP))
         reach = code.constant("mostReach", rounded_up(larger(arrivals.most_reach, 1), GROUP))
-        page = code.constant(
-            "page", buckets_for(code.constant("wanted", smaller(reach, most * _FEWEST_TURNS)))
-        )
+        wanted = code.constant("wanted", smaller(reach, most * _FEWEST_TURNS))
+        page = code.constant("page", buckets_for(wanted))
         pages, turns = code.constant("pages", ceil_div(reach, page)), arrivals.turns
         room = most * smaller(turns, smaller(larger(pages * 2, _FEWEST_TURNS), _MOST_TURNS))
         room = code.constant("mostWaiting", room)
@@ -70,7 +69,7 @@ class Pending(Sweeps):
         self._usual_hits = arrivals.usual
         usual = larger(rounded_up(arrivals.usual, GROUP), GROUP)
         self._period = turns // ceil_div(turns, self._slack // usual + 1)
-        self._usual = usual * self._period
+        self._usual = usual * self._period  # lanes of the list, with its gaps
         self._waiting = Waiting(self, room + GROUP, code.let("waiting", Size.of(GROUP)))
 
     def add(self, is_inside: Node, places: Node, values: Node, count: Size) -> None:
@@ -106,9 +105,8 @@ class Pending(Sweeps):
                 code.emit(tile.Leave())
             lane = self._counter(code.let("lane", place % GROUP), F32)
             is_hit = graph.compare(self._waiting.lanes_of_group(), "==", lane)
-            words = self._taken(
-                self._waiting.words, graph.reformed(self._counter(hit, F32), ONE_GROUP)
-            )
+            lanes = graph.reformed(self._counter(hit, F32), ONE_GROUP)
+            words = self._taken(self._waiting.words, lanes)
             self._update(place // GROUP * GROUP, is_hit, self._widened(words))
 
     def _put_page(self, waiting: Size, start: Size) -> None:
@@ -175,11 +173,10 @@ class Pending(Sweeps):
 
     def _tagged(self, tags: View, form: Form) -> list[Node]:
         """The words of the values that some tags stand for."""
+        words = self._waiting.words
         if self._is_direct:
-            return self._widened(
-                [self._in(replace(tags, dtype=self._waiting.words[0].view.dtype), form)]
-            )
-        return self._taken(self._waiting.words, self._in(tags, form))
+            return self._widened([self._in(replace(tags, dtype=words[0].view.dtype), form)])
+        return self._taken(words, self._in(tags, form))
 
     @property
     def _is_direct(self) -> bool:

@@ -1,4 +1,7 @@
-"""Scatters. A tile of the result stays in the unified buffer, and takes what falls in it."""
+"""Scatters. A tile of the result stays in the unified buffer, and takes what falls in it.
+
+For single elements, several tiles do so together. They are then a *table*.
+"""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ struct BlockRules {
 // Times are in cycles, and speeds in bytes a cycle.
 struct CubeRates {
     int64_t l0cBytes;
-    double l0bSpeed, f32Fractal, leastRun, betweenRuns;
+    double l0bSpeed, f32Fractal, leastRun, betweenRuns, l2Share;
 };
 
 struct BlockChoice {
@@ -97,6 +97,7 @@ public:
 private:
     static constexpr int64_t kMostParts = 32;
     static constexpr int64_t kHalfOfL0 = 32 * 1024, kRoomInL1 = 448 * 1024;  // the rest is for bias, words and scales
+    static constexpr int64_t kLargestDoubled = 208 * 1024, kLeastUses = 3;  // L1 holds one larger tile, if it serves so many jobs
     static constexpr double kPortSpeed = 128, kLatency = 400, kStepCycles = 100, kAddingCycles = 300, kPickCycles = 24;
 
     static BlockChoice None() { return {Blocks(), INFINITY, 0, 0}; }
@@ -128,8 +129,12 @@ private:
         const int64_t stepBytes = pins.step > 0 ? pins.step * first.operandBits / 8 : mostBytes;
         const int64_t depth = Min(rates_.l0cBytes / (height * width * 4), pins.depth > 0 ? pins.depth : 2), step = stepBytes * 8 / first.operandBits;
         const int64_t allSteps = Max(CeilDiv(first.terms, step), 1), kept = blocks.keepsA * height + blocks.keepsB * width;
-        const int64_t mostSteps = Min(((kRoomInL1 - held) / (2 * stepBytes) - kept * allSteps) / (height + width - kept), 4);
+        const int64_t halves = kept * allSteps * stepBytes > kLargestDoubled ? 1 : 2;
+        const int64_t mostSteps = Min(((kRoomInL1 - held) / (2 * stepBytes) - CeilDiv(kept * allSteps * halves, 2)) / (height + width - kept), 4);
         if (mostSteps < 1 || depth < Max(pins.depth, 1) || stepBytes > mostBytes || (pins.parts > 0 && parts != pins.parts)) {
+            return None();
+        }
+        if (halves == 1 && turns < kLeastUses) {
             return None();
         }
         // A short chunk would not hide the copy of a long one.
@@ -137,13 +142,15 @@ private:
         // A kept tile is copied for the first of a run of blocks, and nothing hides that.
         const int64_t run = Max(blocks.keepsA ? CeilDiv(first.columns, width) : Min(CeilDiv(first.rows, height), rules.band), 1);
         const double keeping = kept > 0 ? kLatency + FetchCycles(blocks.keepsA ? first.a : first.b, kept, first.terms, first.operandBits, blocks.keepsB * first.picked) : 0;
+        const int64_t later = Max(turns - 1, 0);  // a single tile holds everything up, so the core that renews it most often counts
+        const double renewals = halves == 2 ? static_cast<double>(later) / run : CeilDiv(later, run) * (run % (later + 1) != 0);
         double job = 0, ends = 0;
         for (const Workload& each : products) {
             const int64_t bits = each.operandBits, terms = Max(Min(CeilDiv(each.terms, parts * step) * step, each.terms), 1);
             const int64_t chunks = CeilDiv(terms, steps * stepBytes * 8 / bits), chunk = CeilDiv(terms, chunks);
             const int64_t ofA = blocks.keepsA || (isChain && &each == &last) ? 0 : height, ofB = blocks.keepsB ? 0 : width;  // lines
             const double fetching = FetchCycles(each.a, ofA, chunk, bits) + FetchCycles(each.b, ofB, chunk, bits, each.picked), bytes = chunk * bits / 8.0;
-            const double crowding = bytes * (ofA + ofB) / kPortSpeed / 4;  // the vector cores need L2 too
+            const double crowding = bytes * (ofA + ofB) / rates_.l2Share / 4;  // the vector cores need L2 too
             const double multiplying = bytes * height * width / 8192 * (bits == 32 ? rates_.f32Fractal : 1);
             const double feeding = bytes * (height / 256.0 + width / rates_.l0bSpeed) + kStepCycles * std::ceil(bytes / stepBytes);
             const double computing = std::max(multiplying, feeding);
@@ -157,7 +164,7 @@ private:
                                                 : jobs / parts * Min(height, first.rows);
         const double addingUp = 2 * kMeetingCycles + kAddingCycles * CeilDiv(rows, cores);
         blocks.step = step, blocks.chunk = steps * step, blocks.depth = depth;
-        return {blocks, turns * job + (1 + (turns - 1.0) / run) * keeping + ends + (parts > 1 ? addingUp : 0), jobs, Min(cores, jobs)};
+        return {blocks, turns * job + (1 + renewals) * keeping + ends + (parts > 1 ? addingUp : 0), jobs, Min(cores, jobs)};
     }
 
     const int64_t cores_;

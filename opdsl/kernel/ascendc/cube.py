@@ -14,7 +14,7 @@ from opdsl.kernel.schedule.blocking import BLOCK_FIELDS
 from opdsl.kernel.target import cpp
 from opdsl.kernel.tile import cube
 from opdsl.kernel.tile.pruning import variables_of
-from opdsl.kernel.tile.routines import DEPTH, CubeRoutine
+from opdsl.kernel.tile.routines import CubeRoutine
 from opdsl.kernel.tile.statements import Flip, Pipe, Place, Statement, Sync
 from opdsl.numerics.dtypes import BF16, F16, F32
 
@@ -36,7 +36,8 @@ def routine_lines(routine: CubeRoutine, context: Context) -> Iterator[str]:
         count = buffer.count * min(buffer.dtype.bits, 8) // 8
         kinds = f"AscendC::TPosition::{_POSITIONS[buffer.level]}, {spelt.declared_type(name)}"
         taken = f"Take<{kinds}>(pipe, {cpp.size(count)})"
-        twin = f"depth == 2 ? {taken} : {name}Local" if buffer.depth == DEPTH else taken
+        is_twinned = f"{cpp.size(buffer.depth)} == 2"
+        twin = taken if buffer.depth.constant else f"{is_twinned} ? {taken} : {name}Local"
         yield f"auto {name}Local = {taken}{f', {name}Spare = {twin}' * buffer.is_doubled};"
     yield ""
     yield from _CubeStatements(spelt, body := hoisted(routine.body), context, routine).block(body)

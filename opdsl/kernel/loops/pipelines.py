@@ -338,13 +338,12 @@ class Pipeliner(Sequencer):
 
 def _together(carrying: Sequence[Step]) -> Sequence[Step]:
     """A stage for the rows' few statistics would only wait for its copies, so they join another."""
-    stages = [
-        x for x in carrying if isinstance(x, Stage) and not any(map(takes_a_loop, x.elements))
-    ]
+    stages = [x for x in carrying if isinstance(x, Stage)]
     stores = tuple(store for stage in stages for store in stage.stores)
     rows = min((store.axes for store in stores), key=len, default=())
     are_of_rows = rows and all(store.axes[: len(rows)] == rows for store in stores)
-    if not (are_of_rows and len(carrying) == len(stages) > 1):
+    has_loops = any(takes_a_loop(x) for stage in stages for x in stage.elements)
+    if has_loops or not (are_of_rows and len(carrying) == len(stages) > 1):
         return carrying
     return [Stage(stores, rows, stages[0].extents)]
 

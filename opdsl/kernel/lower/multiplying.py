@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import axes_in, larger, rounded_up, smaller, substituted, total
+from opdsl.kernel.loops.indices import (
+    axes_in,
+    is_at_most,
+    larger,
+    rounded_up,
+    smaller,
+    substituted,
+    total,
+)
 from opdsl.kernel.loops.matrices import FRACTAL, Matrix
 from opdsl.kernel.loops.nest import Access
 from opdsl.kernel.loops.products import Product
@@ -69,9 +77,14 @@ class Kept(NamedTuple):
     depth: Size
 
     @property
+    def whole(self) -> Size:
+        """Its terms, in whole steps."""
+        return ceil_div(larger(self.depth, 1), STEP) * STEP
+
+    @property
     def room(self) -> Size:
         """In terms."""
-        return CHUNK + self.is_kept * (ceil_div(larger(self.depth, 1), STEP) * STEP - CHUNK)
+        return CHUNK + self.is_kept * (self.whole - CHUNK)
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,11 @@ class Operand:
     @property
     def start(self) -> Size:
         return ROW if self.name == "a" else COLUMN
+
+    @property
+    def side(self) -> Size:
+        """The most lines that it has."""
+        return HEIGHT if self.name == "a" else WIDTH
 
     @property
     def lines(self) -> Size:
@@ -288,13 +306,20 @@ class Multiplier:
         remark = "what no copy brings must be defined"
         return [If(condition, (*fills, Sync(Pipe.LOAD, Pipe.LOAD)), remark=remark)]
 
+    def _halves(self, operand: Operand) -> Size:
+        """Of its tile in L1."""
+        if not (kept := operand.kept):
+            return Size.of(2)
+        size = in_units(kept.is_kept * operand.side * kept.whole, self._bits, 8)
+        return is_at_most(size, cube.LARGEST_DOUBLED) + 1
+
     def _tiles(self, operand: Operand) -> list[View]:
         """In L1: its terms, and then any scales."""
         if isinstance(operand.source, View):
             return []
-        lines = HEIGHT if operand.name == "a" else WIDTH
+        lines, halves = operand.side, self._halves(operand)
         chunk = self._in_terms(operand.kept.room if operand.kept else CHUNK, operand.dtype)
-        tiles = [self.buffer(f"{operand.name}1", "L1", operand.dtype, lines * chunk)]
+        tiles = [self.buffer(f"{operand.name}1", "L1", operand.dtype, lines * chunk, halves)]
         if operand.scales:
             count = lines * (chunk // MX_PAIR)
             tiles.append(self.buffer(f"{operand.name}Scales", "L1", F16, count))
@@ -321,7 +346,10 @@ class Multiplier:
         yield from self._brought(step, [], whens, bias) if bias else ()
         for x, kept in ((a, a.kept), (b, b.kept)):
             is_due = holds(kept.is_kept * (TERM + kept.is_there), "==", 0)
-            yield If(is_due, (*self._brought(step, [x], whens),), remark="else it is in L1 already")
+            is_single = holds(self._halves(x), "==", 1)
+            wait = If(is_single, (Sync(Pipe.FEED, Pipe.LOAD),), remark="L1 holds one such tile")
+            fetches = wait, *self._brought(step, [x], whens)
+            yield If(is_due, fetches, remark="else it is in L1 already")
 
     def _brought(
         self,

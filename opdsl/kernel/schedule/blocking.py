@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from opdsl.ir.sizes import Size
 from opdsl.kernel.target.chips import Arch
+from opdsl.kernel.tile.cube import LARGEST_DOUBLED
 from opdsl.kernel.tile.routines import CubeRoutine, Runs
 
 MEETING_CYCLES, LONGEST_CALL = 1500, 3000
 _PORT_SPEED, _LATENCY, _STEP_CYCLES, _ADDING_CYCLES = 128, 400, 100, 300
 _PICK_CYCLES = 24
+_LEAST_USES = 3  # of a kept tile that L1 has no room to double
 MOST_PARTS, HALF_OF_L0, _ROOM_IN_L1 = 32, 32 * 1024, 448 * 1024
 _BASE_HEIGHT, _BASE_WIDTH = 128, 256  # which the vendor advises
 
@@ -79,6 +81,7 @@ class CubeRates(NamedTuple):
     f32_fractal: float
     least_run: float
     between_runs: float
+    l2_share: float
 
     @staticmethod
     def of(arch: Arch) -> CubeRates:
@@ -174,9 +177,10 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
     step_bytes, depth = wanted or step_bytes, min(depth, pins.depth or 2)
     step = step_bytes * 8 // first.operand_bits
     all_steps, kept = max(_ceil(first.terms, step), 1), keeps_a * height + keeps_b * width
-    room = (_ROOM_IN_L1 - held) // (2 * step_bytes) - kept * all_steps
+    halves = 1 if kept * all_steps * step_bytes > LARGEST_DOUBLED else 2
+    room = (_ROOM_IN_L1 - held) // (2 * step_bytes) - _ceil(kept * all_steps * halves, 2)
     steps, turns = min(room // (height + width - kept), 4), _ceil(jobs, cores)
-    if steps < 1 or depth < 1:
+    if steps < 1 or depth < 1 or (halves == 1 and turns < _LEAST_USES):
         return BlockChoice()
     own_steps = _ceil(all_steps, parts)
     steps = steps if is_chain else _ceil(own_steps, _ceil(own_steps, steps))
@@ -188,7 +192,9 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
         first.operand_bits,
         keeps_b * first.picked,
     )
-    keeping = (1 + (turns - 1) / max(run, 1)) * (_LATENCY + copying if kept else 0)
+    run, later = max(run, 1), max(turns - 1, 0)
+    renewals = later / run if halves == 2 else _ceil(later, run) * bool(run % (later + 1))
+    keeping = (1 + renewals) * (_LATENCY + copying if kept else 0)
     job = ends = 0.0
     for at, each in enumerate(loads):
         bits = each.operand_bits
@@ -202,7 +208,7 @@ def _priced(problem: _Problem, blocks: Blocks, jobs: int) -> BlockChoice:
         feeding = size * (height / 256 + width / rates.l0b_speed)
         computing = max(multiplying, feeding + _STEP_CYCLES * math.ceil(size / step_bytes))
         pace = max(fetching, computing, (fetching + _LATENCY + computing) / 2)
-        crowding = size * (of_a + of_b) / _PORT_SPEED / 4
+        crowding = size * (of_a + of_b) / rates.l2_share / 4
         summing = each.taps * chunks * (pace + crowding)
         storing = height * rates.run_cycles(width * (32 if parts > 1 else each.result_bits) / 8)
         block = max(summing, storing) if depth == 2 else summing + storing

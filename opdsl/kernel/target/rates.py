@@ -50,6 +50,11 @@ class Rates:
     matmul_step: float = 200  # the scalar work of the vendor's Matmul, for each `Mmad`
 
     @property
+    def l2_share(self) -> float:
+        """The speed of L2 for each cube core."""
+        return self.l2_speed // self.cube_cores
+
+    @property
     def reduces_by_blocks(self) -> bool:
         """Whether two `BlockReduce` calls take less than one `WholeReduce`."""
         return self.row_reduction > 2

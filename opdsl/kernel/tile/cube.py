@@ -18,6 +18,7 @@ Level: TypeAlias = Literal["L1", "L0A", "L0B", "L0C", "bias table"]
 HEIGHT, WIDTH, STEP, CHUNK = map(Size.of, ("$height", "$width", "$step", "$chunk"))
 # 1 for the operand, if any, that comes to L1 with all its terms and stays for the next jobs.
 KEEPS = Size.of("$keepsA"), Size.of("$keepsB")
+LARGEST_DOUBLED = 208 * 1024  # bytes. L1 has room for just one tile that is larger
 CORES = Size.of("$cores")
 PARTIAL_SUMS = "$partialSums"  # the workspace of the cores that share the terms of a block
 LEGS_UNDER_WAY = 4  # of a relay. A beat has no fewer

@@ -120,7 +120,20 @@ def test_l1_keeps_an_operand_with_few_terms_from_block_to_block(run, arch, value
     assert all(each.bytes_read <= (4096 + 8 * 64) * 600 for each in ran)
 
 
-def test_any_blocks_may_share_a_tile_of_either_operand(interpret):
+@pytest.mark.sweep
+def test_l1_keeps_a_tile_that_it_has_no_room_to_double(run):
+    (ran,) = run(
+        """op t { input a: i8[512, 1000]; input b: i8[1000, 2048]
+          output c: i32[512, 2048] = matmul(a, b, i32) }""",
+        arch="3510",
+        cores=4,
+    )
+    assert ran.bytes_read == 1000 * (512 + 2 * 2048)  # each cube core reads `b` once
+
+
+@pytest.mark.parametrize("doubled", [10**6, pytest.param(0, marks=pytest.mark.sweep)])
+def test_any_blocks_may_share_a_tile_of_either_operand(interpret, monkeypatch, doubled):
+    monkeypatch.setattr("opdsl.kernel.tile.cube.LARGEST_DOUBLED", doubled)
     spec = """op t { dim M = 70, K = 150, N = 50; input a: f16[2, M, K]; input b: f16[2, K, N]
       output c: f32[...] = matmul(a, b, f32)
       output d: f32[...] = grouped_matmul(a[0], b, [35, 60], f32) }"""

@@ -140,7 +140,10 @@ WEIGHTS = """dim M = 5, K = 9, N = 150; input a: f16[M, K]; input w: i8[K, N]
     "result",
     [
         "cast(matmul(a, restored, f32) + cast(s, f32), f16)",
-        "rms_norm(silu(matmul(a, restored, f32)) * matmul(a, cast(w, f16), f32))",
+        pytest.param(
+            "rms_norm(silu(matmul(a, restored, f32)) * matmul(a, cast(w, f16), f32))",
+            marks=pytest.mark.sweep,
+        ),
     ],
 )
 def test_weights_are_widened_a_panel_of_columns_at_a_time(interpret, monkeypatch, result):

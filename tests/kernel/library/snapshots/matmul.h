@@ -45,9 +45,9 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
     const Blocks& blocks = t.blocks[0];
     const int64_t height = blocks.height, width = blocks.width, step = blocks.step, chunk = blocks.chunk, keepsA = blocks.keepsA, keepsB = blocks.keepsB, parts = blocks.parts, depth = blocks.depth, core = AscendC::GetBlockIdx(), cores = t.cores;
     auto a2Local = Take<AscendC::TPosition::A2, half>(pipe, height * step), a2Spare = Take<AscendC::TPosition::A2, half>(pipe, height * step);
-    auto a1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA), a1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA);
+    auto a1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA), a1Spare = 2 - Min(Max(2 * height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - 212992, 0), 1) == 2 ? Take<AscendC::TPosition::A1, half>(pipe, chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA) : a1Local;
     auto b2Local = Take<AscendC::TPosition::B2, half>(pipe, step * width), b2Spare = Take<AscendC::TPosition::B2, half>(pipe, step * width);
-    auto b1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width), b1Spare = Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width);
+    auto b1Local = Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width), b1Spare = 2 - Min(Max(2 * keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - 212992, 0), 1) == 2 ? Take<AscendC::TPosition::A1, half>(pipe, chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width) : b1Local;
     auto sumsLocal = Take<AscendC::TPosition::CO1, float>(pipe, height * width), sumsSpare = depth == 2 ? Take<AscendC::TPosition::CO1, float>(pipe, height * width) : sumsLocal;
     auto biasLocal = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32)), biasSpare = Take<AscendC::TPosition::A1, float>(pipe, 32 * CeilDiv(width, 32));
     auto biasTableLocal = Take<AscendC::TPosition::C2, float>(pipe, 32 * CeilDiv(width, 32));
@@ -88,6 +88,9 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
             }
             FetchRows(biasLocal, biasGm, {column, columns});
             if (keepsA * term + keepsA * Min(job / cores, beside) == 0) {  // else it is in L1 already
+                if (2 - Min(Max(2 * height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - 212992, 0), 1) == 1) {  // L1 holds one such tile
+                    Await<AscendC::HardEvent::MTE1_MTE2>();
+                }
                 Swap(a1Local, a1Spare);
                 if (terms == 0) {  // what no copy brings must be defined
                     FillL1(As<uint32_t>(a1Local), 0, FloorDiv(chunk * height + height * keepsA * step * CeilDiv(Max(t.dim_K, 1), step) - chunk * height * keepsA, 2));
@@ -96,6 +99,9 @@ __aicore__ inline void ProductA(const GlobalData& aGm, const GlobalData& bGm, co
                 FetchRows(a1Local, aGm, {at_B * t.dim_K * t.dim_M + row * t.dim_K + term, aTerms, rows, t.dim_K, aLines});
             }
             if (keepsB * term + keepsB * Min(job / cores, above) == 0) {  // else it is in L1 already
+                if (2 - Min(Max(2 * keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - 212992, 0), 1) == 1) {  // L1 holds one such tile
+                    Await<AscendC::HardEvent::MTE1_MTE2>();
+                }
                 Swap(b1Local, b1Spare);
                 if (terms == 0) {  // what no copy brings must be defined
                     FillL1(As<uint32_t>(b1Local), 0, FloorDiv(chunk * width + keepsB * step * width * CeilDiv(Max(t.dim_K, 1), step) - chunk * keepsB * width, 2));

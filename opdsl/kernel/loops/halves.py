@@ -50,9 +50,8 @@ def _either(stages: Sequence[Stage], length: Size, tracer: Tracer) -> list[Step]
 
     half = tracer.facts.named("halfRow", length // 2, length)
     halves = Substitution(tracer, dims := {str(length): half * 2})
-    names = dict.fromkeys(parts, tracer.domains.axis(half, ())) | only_if(
-        "evenRows", ONE - length % 2
-    )
+    names = dict.fromkeys(parts, tracer.domains.axis(half, ()))
+    names |= only_if("evenRows", ONE - length % 2)
     even = fusion.fused([halves.stage(each, names) for each in stages], tracer.free)
     even = [in_pieces(x, tracer, dims) for x in even if isinstance(x, Stage)]
     if _count_of_loads(even) >= _count_of_loads(stages):

@@ -71,6 +71,7 @@ class Tallies(Reductions):
 
     @contextmanager
     def around_job(self) -> Iterator[None]:
+        """A section begins with the first of its jobs that the team has, and ends with the last."""
         code, job = self.code, Size.of("$job")
         parted = [x for x in self._tallies.values() if x.sections != ONE]
 

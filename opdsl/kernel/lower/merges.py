@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -21,15 +22,24 @@ from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import TILE_ROWS, Form
 from opdsl.kernel.tile import statements as tile
 from opdsl.kernel.tile.routines import EXCHANGE, PARTS
-from opdsl.kernel.tile.statements import Number, Place, Register, Scalar, View, holds, joined
-from opdsl.numerics.dtypes import F32, I16, I32, I64, DType
+from opdsl.kernel.tile.statements import (
+    Formula,
+    Number,
+    Place,
+    Register,
+    Scalar,
+    View,
+    holds,
+    joined,
+)
+from opdsl.numerics.dtypes import BOOL, F32, I16, I32, I64, DType
 
 # The host chooses how long the first runs are, and of how many lines they are sorted together.
 RUN_LENGTH, RUN_ROWS = Size.of("$runLength"), Size.of("$runRows")
 _LONGEST_MERGED = 4096 - GROUP  # as `MrgSort` takes a run
 _MOST_SORTED_AGAIN = 2048  # beyond that, another round is quicker
 _WAYS = 4  # the runs that one `MrgSort` takes
-_MOST_LEAPS, _USUAL_LEAPS = 160, 26  # each leaves at most three quarters of a count
+_USUAL_LEAPS = 26  # through a piece
 ALIGNED = 16  # elements, which are whole blocks
 
 
@@ -65,6 +75,11 @@ class _Plan(NamedTuple):
     rounds: Size  # about
     taken: Form  # by a piece
     given: Form
+
+
+def _most_leaps(count: int) -> Size:
+    """Each finishes a run, or else leaves at most three quarters of the count."""
+    return Size.of(math.ceil(math.log(count, _WAYS / (_WAYS - 1))) + _WAYS + 1)
 
 
 class Merges(Orders):
@@ -107,10 +122,11 @@ class Merges(Orders):
                     with code.only_if(joined("|", is_new), ZERO):
                         for each, edge in zip(heads, edges, strict=False):
                             code.update(each, edge)
-                        advance(start, ONE)
+                        advance(start, _most_leaps(2**63), ONE)
                     begins = [code.let("begin", each) for each in heads]
                     leaps = larger((ONE - plan.sorts_again) * _USUAL_LEAPS, 1)
-                    advance(larger(end, held * plan.sorts_again) - start, leaps)
+                    wanted = larger(end, held * plan.sorts_again) - start
+                    advance(wanted, _most_leaps(_LONGEST_MERGED), leaps)
                     shares = [
                         (source + x, code.expecting("count", y - x, plan.taken.pitch // _WAYS))
                         for x, y in zip(begins, heads, strict=True)
@@ -158,6 +174,7 @@ class Merges(Orders):
         edges: Sequence[Size],
         heads: Sequence[Size],
         count: Size,
+        most: Size,
         usual: Size,
     ) -> None:
         """Moves the heads of the runs past the next `count` keys of their merge.
@@ -167,7 +184,7 @@ class Merges(Orders):
         code, keys = self.code, runs.places[0]
         dtype = lines.key_dtype if lines.key_dtype in (I32, I64) else F32
         left = code.let("wanted", count)
-        with code.counting("leap", Size.of(_MOST_LEAPS), expected=usual):
+        with code.counting("leap", most, expected=usual):
             with code.only_if(holds(left, "<=", 0), ZERO):
                 code.emit(tile.Leave())
             rests = [code.let("rest", y - x) for x, y in zip(heads, edges[1:], strict=True)]
@@ -181,13 +198,14 @@ class Merges(Orders):
                     upper, lower = (own, best) if lines.descending else (best, own)
                     wins = [holds(winner, "<", 0), holds(upper, ">=", lower)]
                     wins += [holds(upper, "!=", upper)] * lines.key_dtype.has_nan
-                    with code.only_if(joined("|", wins)):
-                        code.update(winner, Size.of(at))
-                        code.emit(tile.Set(best, own))
+                    is_best = Register(str(code.let("isBest", joined("|", wins), BOOL)), BOOL)
+                    code.update(winner, Formula("where", I64, (is_best, Size.of(at), winner)))
+                    code.emit(tile.Set(best, Formula("where", dtype, (is_best, own, best))))
             for at, (head, rest) in enumerate(zip(heads, rests, strict=True)):
-                with code.only_if(holds(winner, "==", at)):
-                    code.update(head, head + smaller(share, rest))
-                    code.update(left, left - smaller(share, rest))
+                choices = holds(winner, "==", at), smaller(share, rest), ZERO
+                given = code.let("given", Formula("where", I64, choices))
+                code.update(head, head + given)
+                code.update(left, left - given)
 
     def _key(self, place: Place) -> Scalar:
         """In a dtype that the scalar unit compares."""

@@ -114,6 +114,7 @@ def test_memory_rests_while_a_second_pass_computes():
         ("rms_norm", {"M": 1001, "K": 1000}),
         ("layer_norm", {"M": 3, "K": 400_000}),
         (TWO_PASSES, {}),
+        ("cann_bench/maximum", {"shape1": "[2000000,3]", "shape2": "[1,3]"}),
         ("matmul", {"M": 1024, "K": 2048, "N": 1024}),
     ],
 )

@@ -17,6 +17,7 @@ from opdsl.kernel.pinning import pinned
 from opdsl.kernel.pipeline import compiled, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
 from opdsl.kernel.schedule.reading import read_schedules
+from opdsl.kernel.schedule.schedule import Schedule
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.printer import print_tiles
 from opdsl.support.errors import Source
@@ -301,3 +302,9 @@ def test_a_row_that_is_one_tile_needs_no_inner_loop(workdir, monkeypatch, body):
     monkeypatch.setattr(interpreted, "compiled", lambda *_: levels)
     verdicts = interpreted.verdicts(spec, Path("cases"), seeds=range(len(schedules)))
     assert all(verdict.passed for verdict, _ in verdicts)
+
+
+def test_a_tiles_axis_does_not_depend_on_the_order_of_a_set():
+    axes = "#source", "#target"  # as of a scatter, whose price decides what the search tries
+    schedule = Schedule(axes, (), axes, shares_jobs=False)
+    assert schedule.column_of(axes) == schedule.column_of(axes[::-1]) == "#source"

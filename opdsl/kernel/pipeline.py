@@ -256,10 +256,11 @@ def _routines(
     schedules, routines = list[Schedule](), list[Routine]()
     for own, naturals in by_emptiness(stage, stager.tracer):
         choices = _choices(own, stager)
-        lowered = [
-            (schedule, routine_of(form, schedule, target, facts, settings))
-            for form, schedule in (choices if own is stage else choices[-1:])
-        ]
+        lowered: list[tuple[Schedule, Routine]] = []
+        for form, schedule in reversed(choices):
+            lowered.insert(0, (schedule, routine_of(form, schedule, target, facts, settings)))
+            if own is not stage and not lowered[0][1].naturals:
+                break  # beside an empty table, one that takes every shape is enough
         # Most routines have room even before their buffers share memory.
         if is_cramped(last := lowered[-1][1]) and is_cramped(last := allocated(pruned(last))):
             for schedule in schedules_of(own, target.arch, has_rows=False)[-1:]:

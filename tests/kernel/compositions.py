@@ -191,7 +191,8 @@ def main(spec_of=composition, count=300, about=__doc__):
             except Exception:
                 failures += 1
                 print(f"seed {seed}\n{text}{traceback.format_exc(limit=-2)}", flush=True)
-    print(f"{done - failures} of {done} pass")
+    if not given.show:
+        print(f"{done - failures} of {done} pass")
     raise SystemExit(failures > 0)
 
 

@@ -32,6 +32,19 @@ def test_a_table_may_be_empty_where_its_elements_are_dropped(interpret, value, d
     assert interpret(TABLES.format(value), T=dtype, A=rows, seeds=range(2))
 
 
+@pytest.mark.parametrize("value", ["x - max(x, 1, true)", "cumsum(x, 1)"])
+def test_lines_from_an_empty_table_are_still_many(interpret, value):
+    assert interpret(
+        f"""op lines {{
+      dim M = 33, K = 0, N = 5
+      input table: f32[M, K]
+      input ids: i32[N] ~ integers(-2, 30)
+      x = take(table, ids, 1, skip, 3) * cast(ids, f32)
+      output y: f32[M, N] = {value}
+    }}"""
+    )
+
+
 @pytest.mark.sweep
 def test_the_host_takes_an_empty_table(tmp_path):
     text = TABLES.format("take(x, ids, 0, skip) + take(w, ids, 0, skip)")

@@ -27,11 +27,11 @@ from opdsl.kernel.loops.indices import (
 )
 from opdsl.kernel.loops.iterating import Iterated
 from opdsl.kernel.loops.nest import Access, Axes, Exactly, FreeAxes, Memory, Position, Read, Stage
-from opdsl.kernel.loops.tensors import Accumulate, InMemory
+from opdsl.kernel.loops.tensors import Accumulate, InMemory, Recurred
 from opdsl.kernel.target.chips import BLOCK_BYTES
 from opdsl.numerics.dtypes import I32, DType
 
-_COSTLY = (Reduce, Matmul, Accumulate, Result, Scatter, Argsort, Iterated)
+_COSTLY = (Reduce, Matmul, Accumulate, Recurred, Result, Scatter, Argsort, Iterated)
 _FEW_STEPS = 6
 
 

@@ -31,6 +31,8 @@ from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops import doubling, tensors
 from opdsl.kernel.loops.iterating import with_tile_loops
+from opdsl.kernel.loops.overlaps import moves_of, overlapped
+from opdsl.kernel.loops.recurrences import with_recurrences
 from opdsl.kernel.loops.regrouping import regrouped
 from opdsl.kernel.loops.rescues import without_rescues
 from opdsl.kernel.loops.sieving import with_sieves
@@ -48,7 +50,8 @@ def prepared(
     `gives_zeros` is whether the cube cores themselves write 0 where no group reaches.
     """
     new: dict[Node, Node] = {}
-    for node in walk(roots := with_tile_loops(with_sieves(regrouped(without_rescues(roots))))):
+    roots = with_recurrences(with_tile_loops(with_sieves(regrouped(without_rescues(roots)))))
+    for node in walk(roots):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)
         if isinstance(node.primitive, GroupedMatmul) and is_for_cube(sums := _ragged(same)):
@@ -241,6 +244,25 @@ def _sorted_length(index: Node) -> Size | None:
     return index.shape[index.primitive.axis] if isinstance(index.primitive, Argsort) else None
 
 
+@_rewritten.register
+def _(part: Slice, node: Node) -> Node:
+    """One rank of a sorted line, as a median or a threshold, needs no order in memory."""
+    match node.operands:
+        case (Node(Gather(axis), (table, Node(Cast(), (order,)))) as line,) if axis == part.axis:
+            is_sorted = _sorted_length(order) == table.shape[axis] and table.dtype.bits >= 8
+            if is_sorted and part.count == ONE != line.shape[axis]:
+                return _rewritten_after(tensors.at_place(line, axis, part.start), line)
+    return node
+
+
+def _rewritten_after(root: Node, *done: Node) -> Node:
+    new = {node: node for node in done}
+    for node in walk([root], lambda x: () if x in done else x.operands):
+        same = replace(node, operands=tuple(new[x] for x in node.operands if node not in done))
+        new[node] = node if node in done else _rewritten(node.primitive, same)
+    return new[root]
+
+
 def _is_natural(index: Node, last: Size, depth: int = 24) -> bool:
     """Whether it is never negative, short of an overflow, which leaves every axis.
 
@@ -315,6 +337,8 @@ def _(scatter: Scatter, node: Node) -> Node:
         # Each place gets one value, and sorting the order gives its inverse.
         take = Gather(axis, scatter.site, scatter.outside)
         return _rewritten(take, made(take, values, made(Argsort(axis, False), index)))
+    if sums := _of_windows(scatter, node):
+        return sums
     word = _counted_from_zero(index, into.shape[axis], scatter.outside)
     wide = U8 if dtype is BOOL else holder_of(dtype)
     if scatter.combine is not Combine.LAST and dtype.bits < 32:
@@ -327,3 +351,22 @@ def _(scatter: Scatter, node: Node) -> Node:
     result = tensors.sliced(made(scatter, into, word, values), axis, ZERO, node.shape[axis])
     is_held = scatter.combine is Combine.LAST and dtype is not BOOL
     return exactly(result, dtype) if is_held else cast(result, dtype)
+
+
+def _of_windows(scatter: Scatter, node: Node) -> Node | None:
+    into, index, values = node.operands
+    *lines, count = values.shape
+    is_of_lines = [*into.shape[:-1]] == lines and index.shape == (*[ONE] * len(lines), count)
+    if not (is_of_lines and scatter.combine is Combine.SUM and scatter.axis == len(lines)):
+        return None
+    if not (moves := moves_of(index, into.shape[-1:], scatter.outside is Outside.SKIP)):
+        return None
+
+    def take(x: Node, places: Node, axis: int) -> Node:
+        return _rewritten(
+            gather := Gather(axis, scatter.site, Outside.SKIP), made(gather, x, places)
+        )
+
+    wide = _accumulator(node.dtype)
+    sums = overlapped(cast(values, wide), moves, take)
+    return cast(applied("+", cast(into, wide), sums), node.dtype)

@@ -14,7 +14,6 @@ from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.loops import Loop
 from opdsl.ir.primitives.movement import Broadcast, Pad, Reshape, Transpose, View
 from opdsl.ir.primitives.reductions import Reduce
-from opdsl.ir.primitives.sources import Constant
 from opdsl.ir.program import Port, Program, Role
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.errors import Unsupported
@@ -235,7 +234,7 @@ class Stager(Pipeliner):
         self._sources |= {node: source for node in walk(inner) if node not in self._sources}
         results = self._lowered(inner)
         condition = self._in_memory(results.pop()) if tests else None
-        limit = _size_in(count) or self._in_memory(tensors.cast(count, I64))
+        limit = tensors.size_in(count) or self._in_memory(tensors.cast(count, I64))
         if isinstance(limit, Memory) and _is_of_settings(count):
             self.counts[limit.name] = count
         starts = [(x, row_of(state, ZERO)) for x, state in zip(given, states, strict=False)]
@@ -311,12 +310,3 @@ def _is_any(condition: Node) -> Node:
         return condition
     axes = tuple(range(condition.type.rank))
     return tensors.reshaped(made(Reduce("max", axes, BOOL), condition), ())
-
-
-def _size_in(count: Node) -> Size | None:
-    while isinstance(count.primitive, Cast):
-        (count,) = count.operands
-    match count.primitive:
-        case Constant((int() | Size() as value,)):
-            return Size.of(value)
-    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 from opdsl.ir.nodes import Along, Need, Node, Obligations, Primitive, TensorType, Whole, walk
 from opdsl.ir.primitives.elementwise import Cast, Compare, Elementwise, Where
 from opdsl.ir.primitives.movement import Reshape, Slice
-from opdsl.ir.primitives.reductions import Matmul, Order
+from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
 from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size
 from opdsl.kernel.loops.nest import Exactly, Memory
-from opdsl.numerics.dtypes import DType
+from opdsl.numerics.dtypes import BOOL, F32, DType
 from opdsl.numerics.rounding import Rounding
 
 Operand = Node | Size | int | float
@@ -52,6 +53,22 @@ class Accumulate(Primitive):
 
     def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
         return operands[0]
+
+
+@dataclass(frozen=True)
+class Recurred(Primitive):
+    """One result of a scan down the first axis, a row at a time, so that any step will do.
+
+    The `Parameter`s of `step` stand for the earlier values and then the later ones.
+    """
+
+    name = "recurrence"
+    axis = 0
+    step: tuple[Node, ...]
+    index: int
+
+    def infer(self, operands: Sequence[TensorType], require: Obligations) -> TensorType:
+        return operands[self.index]
 
 
 @dataclass(frozen=True)
@@ -156,6 +173,25 @@ def sliced_from(node: Node) -> Node:
 def positions(shape: Shape, axis: int) -> Node:
     """In i64, and broadcastable to `shape`."""
     return reshaped(made(Iota(shape[axis])), [shape[axis], *[ONE] * len(shape[axis + 1 :])])
+
+
+def at_place(x: Node, axis: int, place: Size) -> Node:
+    """A slice of one index as a reduction, which can share a loop with a scan or a sort of `x`."""
+    is_there = compared(positions(x.shape, axis), "==", place)
+    if x.dtype is BOOL:
+        return made(Reduce("max", (axis,), BOOL), applied("&", is_there, x))
+    wide = cast(x, F32) if F32.holds(x.dtype) else x
+    terms = where(is_there, wide, -math.inf if wide.dtype.is_float else wide.dtype.min)
+    return exactly(made(Reduce("max", (axis,), wide.dtype), terms), x.dtype)
+
+
+def size_in(count: Node) -> Size | None:
+    while isinstance(count.primitive, Cast):
+        (count,) = count.operands
+    match count.primitive:
+        case Constant((int() | Size() as value,)):
+            return Size.of(value)
+    return None
 
 
 def with_axis(x: Node, axis: int) -> Node:

@@ -26,7 +26,7 @@ from opdsl.kernel.loops.indices import (
 )
 from opdsl.kernel.loops.moves import MoveTracer
 from opdsl.kernel.loops.nest import Axes, Position
-from opdsl.kernel.loops.tensors import Accumulate, Sieve
+from opdsl.kernel.loops.tensors import Accumulate, Recurred, Sieve
 from opdsl.numerics.dtypes import I32, DType
 
 OPERATIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "last": None}
@@ -175,6 +175,11 @@ class Tracer(MoveTracer):
         return self._scanned(node, node.operands, index, nest.Running("", (step,), scan.order, 0))
 
     @ElementTracer._through.register
+    def _(self, scan: Recurred, node: Node, index: Shape) -> Node:
+        running = nest.Running("", scan.step, Order.LINEBYLINE, scan.index)
+        return self._scanned(node, node.operands, index, running)
+
+    @ElementTracer._through.register
     def _(self, result: Result, node: Node, index: Shape) -> Node:
         (iteration,) = node.operands
         if not isinstance(scan := iteration.primitive, Scan):
@@ -196,7 +201,7 @@ class Tracer(MoveTracer):
         self, node: Node, operands: Sequence[Node], index: Shape, running: nest.Running
     ) -> Node:
         scan = node.operands[0].primitive if isinstance(node.primitive, Result) else node.primitive
-        assert isinstance(scan, Scan | Accumulate)
+        assert isinstance(scan, Scan | Accumulate | Recurred)
         if node.shape[scan.axis] == ONE:
             return self.element(operands[running.index], index)
         axis = self._own_axis(node, index, scan.axis)

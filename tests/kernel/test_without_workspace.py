@@ -1,0 +1,94 @@
+"""Spellings that ask for a large intermediate tensor or a scatter, and get by with neither."""
+
+import pytest
+
+import opdsl
+
+
+def spec(*lines):
+    return "\n".join(["op made {", "dim M = 5, K = 70, two = 2", *lines, "}"])
+
+
+def sweep(*values):
+    return pytest.param(*values, marks=pytest.mark.sweep)
+
+
+def loops_of(text):
+    return opdsl.describe_kernel(opdsl.SpecText(text), "loops")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "windows", "geometry"),
+    [
+        ("f32", "M, 4, 3", "[8], [2], [1, 0]"),
+        sweep("f16", "M, 4, 5, 3, 3", "[9, 12], [2, 2]"),
+        sweep("f32", "M, 7, 9, 3, 3", "[7, 9], [1, 1], [1, 1, 1, 1]"),
+        sweep("i8", "M, 3, 3, 2, 3", "[7, 9], [2, 3], [0, 0, 2, 1], [2, 2]"),
+        sweep("bf16", "M, 4, 2", "[13], [3]"),
+        sweep("i64", "M, 34, two + 1", "[K], [two]"),
+        sweep("f32", "33, 3", "[K], [two], [0, 0], [two]"),
+        sweep("f32", "M, 1, 1, 3, 1", "[3, 1]"),
+        sweep("f32", "2, 2, 3, 2, 2, 2, 2", "[4, 4, 4], [2, 1, 2]"),
+    ],
+)
+def test_each_place_fetches_the_windows_that_cover_it(interpret, dtype, windows, geometry):
+    cut = f"input cut: {dtype}[{windows}] ~ ordinary, specials(every = 31)"
+    text = spec(cut, f"output y: {dtype}[...] = fold(cut, {geometry})")
+    assert "scatter" not in loops_of(text)
+    assert interpret(text)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body"),
+    [
+        ("f32", "h = h / 2 + x[t]; over = h > 0.5; h = where(over, 0, h); collect y = h"),
+        sweep("f32", "h = h / 2 + x[t]; collect y = cast(h > 0, f32); h = relu(h)"),
+        sweep("f32", "collect y = h; h = tanh(h * w + x[M - 1 - t])"),
+        sweep("f32", "h, g = g, h + x[t] * cast(t, f32); collect y = g"),
+        sweep("f32", "collect y = x[t] - h; h = x[t]"),
+        sweep("f16", "h = maximum(h - 0.25, x[t]) * w; collect y = h"),
+        sweep("bf16", "h = h * x[t, 0] + flip(x[t]); collect y = h"),
+        sweep("i64", "h = (h * 31 + x[t]) % 1000003; collect y = h"),
+        sweep("i8", "h = h * 3 + x[t]; collect y = h"),
+        sweep("bool", "h = h ^ x[t]; collect y = h"),
+    ],
+)
+def test_a_loop_over_rows_keeps_its_state_in_a_tile(interpret, dtype, body):
+    text = spec(
+        f"input x: {dtype}[M, K]; input w: {dtype}[K]; output y: {dtype}[M, K]",
+        f"h = w; g = zeros([K], {dtype}); repeat M as t {{ {body} }}",
+        f"output last: {dtype}[K] = h",
+    )
+    assert "workspace" not in loops_of(text)
+    assert interpret(text)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("turns", [0, 1, 37])
+def test_a_loop_along_rows_of_any_length(interpret, turns):
+    text = spec(
+        "input x: f32[M, K] ~ normal, specials(every = 53); input w: f32[M]",
+        "h = w; repeat K as t { h = abs(h / 2 - x[:, t]); collect all = h }",
+        "output y: f32[M, K] = transposed(all); output last: f32[M] = h",
+    )
+    assert interpret(text, K=turns)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "formula"),
+    [
+        ("f16", "sort(x)[:, K // 2]"),
+        sweep("f32", "where(x < top_k(x, 9)[0][:, -1:], -inf, x)"),
+        sweep("f32", "sort(x)[:, 34] / 2 + sort(x)[:, 35] / 2"),
+        sweep("bf16", "sort(x, 0, true)[1]"),
+        sweep("i32", "sort(x)[:, 0]"),
+        sweep("i64", "sort(x)[:, -2]"),
+        sweep("u8", "sort(x)[:, 3]"),
+        sweep("u32", "sort(x)[:, -1]"),
+    ],
+)
+def test_one_rank_of_a_line_needs_no_order_in_memory(interpret, dtype, formula):
+    given = f"input x: {dtype}[M, K] ~ ordinary, specials(every = 17)"
+    text = spec(given, f"output y: {dtype}[...] = {formula}")
+    assert "workspace" not in loops_of(text)
+    assert interpret(text)

@@ -105,6 +105,7 @@ def compiled(program: Program, target: Target, structure: Structure = _USUAL) ->
         while True:
             stager = Stager(program, target, opener.work())
             stager.tracer.nests_windows = structure.nests_windows
+            stager.tracer.scans_joins = structure.scans_joins
             if structure.has_tallies:
                 stager.tally()
             try:

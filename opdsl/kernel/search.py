@@ -258,6 +258,8 @@ def _leaner_structures(usual: Compilation) -> Iterator[Structure]:
         yield Structure(has_tallies=True)
     if stager.tracer.has_stacked_windows:
         yield Structure(nests_windows=True)
+    if stager.tracer.has_scanned_joins:
+        yield Structure(scans_joins=True)
 
 
 def _repeated_tensors(levels: Compilation, case: Bindings) -> tuple[str, ...]:

@@ -1,8 +1,11 @@
 """Spellings that ask for a large intermediate tensor or a scatter, and get by with neither."""
 
+import interpreted
 import pytest
 
 import opdsl
+from opdsl.kernel.pipeline import compiled
+from opdsl.kernel.schedule.schedule import Structure
 
 
 def spec(*lines):
@@ -92,3 +95,46 @@ def test_one_rank_of_a_line_needs_no_order_in_memory(interpret, dtype, formula):
     text = spec(given, f"output y: {dtype}[...] = {formula}")
     assert "workspace" not in loops_of(text)
     assert interpret(text)
+
+
+@pytest.mark.parametrize(
+    ("formula", "sizes"),
+    [
+        ("x - roll(x, 1, 0)", {}),
+        sweep("x - roll(x, -1, 0)", {"M": 1}),
+        sweep("roll(x, 1, 0) + roll(x, -1, 1)", {"M": 0}),
+        sweep("roll(x, 1, 0) + roll(x, -1, 0) + roll(x, 1) + roll(x, -1)", {"M": 2}),
+        sweep("x * roll(x, K // 2)", {"K": 71}),
+        sweep("x * roll(x, K // 2)", {}),
+        sweep("roll(roll(x, -3, 0), 173)", {}),
+        sweep("roll(x, two) + roll(x, -two, 0)", {"two": 12}),
+        sweep("sum(x * roll(x, -5), 1)", {"K": 5}),
+        sweep("roll(flatten(x), 9)", {}),
+        sweep("roll(cumsum(roll(x, 1), 1), 1)", {}),
+    ],
+)
+def test_a_roll_is_read_in_runs(interpret, formula, sizes):
+    text = spec("input x: i32[M, K]", f"output y: i32[...] = {formula}")
+    assert "maximum(%" not in loops_of(text)  # which would keep an index inside its table
+    assert interpret(text, **sizes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "sizes"),
+    [
+        ("cumsum(concat([zeros([M, 1], i32), x[:, :-1]], 1), 1)", {}),
+        sweep("cumsum(concat([zeros([M, 1], i32), x[:, :-1]], 1), 1)", {"K": 1}),
+        sweep("cumsum(concat([x[1:], x[:two] * 3], 0), 0)", {"two": 0}),
+        sweep("scan(maximum, concat([x, -x, x[:, 3:9]], 1), 1)", {}),
+        sweep("cumsum(insert(x, full([M, K + 9], 4, i32), [3]), 1)", {}),
+    ],
+)
+def test_a_scan_picks_from_the_parts_of_a_join(interpret, monkeypatch, formula, sizes):
+    def picking(program, target):
+        levels = compiled(program, target, Structure(scans_joins=True))
+        assert len(levels.steps) == 1 < len(compiled(program, target).steps)
+        return levels
+
+    monkeypatch.setattr(interpreted, "compiled", picking)
+    text = spec("input x: i32[M, K]", f"output y: i32[...] = {formula}")
+    assert interpret(text, tier="fused", **sizes)

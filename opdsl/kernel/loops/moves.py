@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives import movement
@@ -13,6 +14,7 @@ from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import nest
+from opdsl.kernel.loops.domains import Cut
 from opdsl.kernel.loops.elements import ElementTracer, with_index
 from opdsl.kernel.loops.indices import (
     axes_in,
@@ -30,6 +32,9 @@ from opdsl.numerics.dtypes import BOOL, I32
 
 
 class MoveTracer(ElementTracer):
+    scans_joins = has_scanned_joins = False  # whether elements pick, and whether any could
+    _uncut: frozenset[str] = frozenset()
+
     @ElementTracer._through.register
     def _(self, move: movement.Transpose, node: Node, index: Shape) -> Node:
         inner = tuple(index[move.axes.index(axis)] for axis in range(len(index)))
@@ -51,7 +56,13 @@ class MoveTracer(ElementTracer):
     @ElementTracer._through.register
     def _(self, move: movement.Slice, node: Node, index: Shape) -> Node:
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
-        found = self.element(node.operands[0], with_index(index, move.axis, at))
+        try:
+            found = self.element(*node.operands, with_index(index, move.axis, at))
+        except Unfusable as unfusable:
+            is_of_copies = len(copies := node.operands[0].operands) > len({*copies})
+            if is_of_copies and (*unfusable.nodes,) == node.operands and node not in self.kept:
+                raise Unfusable(node) from None  # a roll is cheaper to keep than both its copies
+            raise
         if isinstance(found.primitive, nest.Sorted):  # it is cheaper to keep than the whole
             self.origins[found] = node
         return found
@@ -156,9 +167,27 @@ class MoveTracer(ElementTracer):
         if not (is_stacked and self.nests_windows):
             self._require_cheap(tensor)
 
+    @contextmanager
+    def _without_cuts(self, axis: str) -> Iterator[None]:
+        """A scan's axis stays in one piece. So a join is stored, or each element picks its part."""
+        before, self._uncut = self._uncut, self._uncut | {axis}
+        try:
+            yield
+        finally:
+            self._uncut = before
+
     def _has_passed(self, at: Size, boundary: Size, node: Node) -> bool | None:
         """None if that differs from element to element, as at the edges of windows."""
-        if (answer := self.domains.has_passed(at, boundary)) is None:
+        try:
+            answer = self.domains.has_passed(at, boundary)
+        except Cut as cut:
+            if cut.axis not in self._uncut or node.dtype.bits < 8:
+                raise
+            self.has_scanned_joins = True
+            if not self.scans_joins:
+                raise
+            return None
+        if answer is None:
             symbols = [self._indices[name][0] for name in variables_in(at) if name[0] == "@"]
             if not symbols or not all(map(span_of, symbols)) or node.dtype.bits < 8:
                 raise Unfusable(node)

@@ -19,6 +19,7 @@ from opdsl.kernel.loops.tensors import (
     made,
     positions,
     reshaped,
+    unshaped,
     where,
     with_axis,
 )
@@ -51,7 +52,7 @@ def overlapped(values: Node, moves: list[Node], take: Take) -> Node:
     """The sums of `values`, whose last axis has one for each index. Each move is undone in turn."""
     lines, taps = values.shape[:-1], 0
     left = sum(isinstance(x.primitive, Windows) for x in moves)
-    values = _reshaped(values, (*lines, *moves[0].shape))
+    values = reshaped(unshaped(values), (*lines, *moves[0].shape))
     for move in moves:
         lead, shape = len(lines) + taps, move.operands[0].shape
         match move.primitive:
@@ -69,14 +70,8 @@ def overlapped(values: Node, moves: list[Node], take: Take) -> Node:
                     values = made(Reduce("sum", (*range(taps),), values.dtype), values)
                     values, taps = reshaped(values, values.shape[taps:]), 0
             case _:
-                values = _reshaped(values, (*values.shape[:lead], *shape))
+                values = reshaped(unshaped(values), (*values.shape[:lead], *shape))
     return values
-
-
-def _reshaped(x: Node, shape: Shape) -> Node:
-    while isinstance(x.primitive, Reshape):
-        (x,) = x.operands
-    return reshaped(x, shape)
 
 
 def _covering(values: Node, move: Node, axis: int, take: Take) -> Node:

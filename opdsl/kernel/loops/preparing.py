@@ -35,6 +35,7 @@ from opdsl.kernel.loops.overlaps import moves_of, overlapped
 from opdsl.kernel.loops.recurrences import with_recurrences
 from opdsl.kernel.loops.regrouping import regrouped
 from opdsl.kernel.loops.rescues import without_rescues
+from opdsl.kernel.loops.rolls import without_rolls
 from opdsl.kernel.loops.sieving import with_sieves
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
@@ -50,7 +51,8 @@ def prepared(
     `gives_zeros` is whether the cube cores themselves write 0 where no group reaches.
     """
     new: dict[Node, Node] = {}
-    roots = with_recurrences(with_tile_loops(with_sieves(regrouped(without_rescues(roots)))))
+    roots = with_sieves(regrouped(without_rolls(without_rescues(roots))))
+    roots = with_recurrences(with_tile_loops(roots))
     for node in walk(roots):
         operands = tuple(new[operand] for operand in node.operands)
         same = replace(node, operands=operands)

@@ -28,6 +28,7 @@ from opdsl.kernel.loops.tensors import (
     made,
     reshaped,
     sliced_from,
+    unshaped,
     where,
 )
 from opdsl.numerics.dtypes import BOOL, I32, I64, U1, U8
@@ -130,10 +131,6 @@ def _of_rank(x: Node, rank: int) -> Node:
     return reshaped(x, [x.shape[0], *[ONE] * (rank - x.type.rank), *x.shape[1:]])
 
 
-def _unshaped(x: Node) -> Node:
-    return _unshaped(*x.operands) if isinstance(x.primitive, Reshape) else x
-
-
 def _given(step: Node, mask: Node, turn: Node, own: bool, its: bool) -> Node | bool:
     """The step, for an element that is `own`, in the turn of an element that is `its`."""
     column = (*mask.shape[:-1], ONE)
@@ -141,7 +138,7 @@ def _given(step: Node, mask: Node, turn: Node, own: bool, its: bool) -> Node | b
     def of_turn(x: Node) -> bool | None:
         match x.primitive:
             case Gather(axis) if x.operands[0].shape[: axis + 1] == mask.shape:
-                return its if [*map(_unshaped, x.operands)] == [mask, turn] else None
+                return its if [*map(unshaped, x.operands)] == [mask, turn] else None
             case Reshape() | Elementwise("invert") if (inner := of_turn(*x.operands)) is not None:
                 return inner != (x.primitive == _NOT)
         return None
@@ -190,7 +187,7 @@ def _for_all_turns(root: Node, turn: Node, count: Size) -> Node:
     for node in (x for x in walk([root]) if any(each in turns for each in x.operands)):
         first, rank = node.operands[0], node.type.rank + 1
         match step := node.primitive:
-            case Gather(axis) if first not in turns and _unshaped(node.operands[1]) is turn:
+            case Gather(axis) if first not in turns and unshaped(node.operands[1]) is turn:
                 if first.shape[axis] != count:
                     raise _NoSieve
                 others = (x for x in range(first.type.rank) if x != axis)

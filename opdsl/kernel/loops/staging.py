@@ -34,7 +34,7 @@ from opdsl.kernel.loops.products import ProductMaker, with_operands
 from opdsl.kernel.loops.rescues import unmet_rescues
 from opdsl.kernel.loops.resweeping import in_sweeps
 from opdsl.kernel.loops.sequencing import row_of, view_of
-from opdsl.kernel.loops.tallies import last_reductions, unshaped
+from opdsl.kernel.loops.tallies import last_reductions
 from opdsl.kernel.loops.tensors import InMemory, made
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import Target
@@ -97,7 +97,7 @@ class Stager(Pipeliner):
 
     def tally(self) -> None:
         """Before any steps are asked for."""
-        outputs = {unshaped(value): memory for value, memory in self._outputs.items()}
+        outputs = {tensors.unshaped(value): memory for value, memory in self._outputs.items()}
         uses = tensors.uses_in([*self._outputs])
         for node in self.tallies:
             if node not in outputs or uses[node] > 1:

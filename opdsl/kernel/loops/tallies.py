@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import cast
 
 from opdsl.ir.nodes import Node, walk
-from opdsl.ir.primitives.movement import Reshape
 from opdsl.ir.primitives.reductions import Reduce
 from opdsl.ir.sizes import ZERO, Shape, product
 from opdsl.kernel.loops.nest import Axes, Read, Store
@@ -40,10 +39,6 @@ def last_reductions(results: Sequence[Node]) -> list[Node]:
 def _is_of_rows(reduction: Node) -> bool:
     axes, rank = cast(Reduce, reduction.primitive).axes, reduction.type.rank
     return 0 < len(axes) < rank and min(axes) == rank - len(axes)
-
-
-def unshaped(node: Node) -> Node:
-    return unshaped(*node.operands) if isinstance(node.primitive, Reshape) else node
 
 
 def tally_of(tracer: Tracer, node: Node, destination: Node) -> Store | None:

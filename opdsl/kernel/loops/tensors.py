@@ -156,6 +156,10 @@ def reshaped(x: Node, shape: Sequence[Size]) -> Node:
     return x if x.shape == tuple(shape) else made(Reshape(tuple(shape)), x)
 
 
+def unshaped(node: Node) -> Node:
+    return unshaped(*node.operands) if isinstance(node.primitive, Reshape) else node
+
+
 def sliced(x: Node, axis: int, start: Size, count: Size) -> Node:
     return x if x.shape[axis] == count else made(Slice(axis, start, count, 1), x)
 
@@ -186,7 +190,7 @@ def at_place(x: Node, axis: int, place: Size) -> Node:
 
 
 def size_in(count: Node) -> Size | None:
-    while isinstance(count.primitive, Cast):
+    while isinstance(count.primitive, Cast) and count.dtype.holds(count.operands[0].dtype):
         (count,) = count.operands
     match count.primitive:
         case Constant((int() | Size() as value,)):

@@ -205,7 +205,10 @@ class Tracer(MoveTracer):
         if node.shape[scan.axis] == ONE:
             return self.element(operands[running.index], index)
         axis = self._own_axis(node, index, scan.axis)
-        values = [self._unrefined(x, broadcast_index(index, x.shape), (axis,)) for x in operands]
+        with self._without_cuts(axis):
+            values = [
+                self._unrefined(x, broadcast_index(index, x.shape), (axis,)) for x in operands
+            ]
         return self.add(replace(running, axis=axis), node.dtype, *values)
 
     @ElementTracer._through.register

@@ -15,6 +15,7 @@ STRUCTURES = {
     "no stages stay in the unified buffer": ("has_residents", False),
     "results are summed beside the others": ("has_tallies", True),
     "windows of windows take one stage": ("nests_windows", True),
+    "scans read the parts of joins": ("scans_joins", True),
 }
 COUNTS = {"cores": "cores", "cores to a job": "parts"}
 PINS = {

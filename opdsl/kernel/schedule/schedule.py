@@ -38,6 +38,7 @@ class Structure:
     has_residents: bool = True  # runs of stages may stay in the unified buffer
     has_tallies: bool = False  # results that are reductions are added up beside the others
     nests_windows: bool = False  # one that reads the results of others works those out again
+    scans_joins: bool = False  # a scan picks from the parts of a join, which is not stored
 
 
 @dataclass(frozen=True)

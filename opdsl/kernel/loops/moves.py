@@ -57,7 +57,7 @@ class MoveTracer(ElementTracer):
     def _(self, move: movement.Slice, node: Node, index: Shape) -> Node:
         at = self.facts.simplest(move.start) + index[move.axis] * move.step
         try:
-            found = self.element(*node.operands, with_index(index, move.axis, at))
+            found = self.element(node.operands[0], with_index(index, move.axis, at))
         except Unfusable as unfusable:
             is_of_copies = len(copies := node.operands[0].operands) > len({*copies})
             if is_of_copies and (*unfusable.nodes,) == node.operands and node not in self.kept:

@@ -20,6 +20,8 @@ from opdsl.kernel.estimate.estimator import Estimator, Run, Timing, timing_of
 from opdsl.kernel.estimate.formulas import guessed
 from opdsl.kernel.estimate.phases import Known
 from opdsl.kernel.estimate.tiling import MOST_TRAFFIC, WORTH_OF_STREAMING, Choice, Tilings
+from opdsl.kernel.loops.indices import is_known_to_host
+from opdsl.kernel.loops.narrowing import MOST_POSITION
 from opdsl.kernel.loops.nest import Stage, takes_a_loop
 from opdsl.kernel.pipeline import Compilation, compiled, named_tensors, rescheduled
 from opdsl.kernel.schedule.choosing import every_schedule
@@ -28,7 +30,7 @@ from opdsl.kernel.schedule.schedule import Schedule, Structure
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.routines import Routine
 from opdsl.kernel.tile.statements import statements_in
-from opdsl.support.errors import OpdslError
+from opdsl.support.errors import OpdslError, error
 
 _LEAST_BYTES = 1 << 20  # of a case's tensors. Below that, the launch takes most of the time
 _MOST_SHARES = 4  # a kernel of several stages takes as long with so many times fewer
@@ -69,6 +71,7 @@ class Search:
             estimator = Estimator(levels.tiles, self._tilings, self._names, self._known)
             self._estimators[id(levels)] = levels, estimator
         if (key := (id(levels), case, cores)) not in self._runs:
+            _check_positions(levels, case)
             self._runs[key] = self._estimators[id(levels)][1].run(case, cores)
         return self._runs[key]
 
@@ -240,6 +243,14 @@ def _others(schedules: Iterable[Schedule], known: Sequence[Schedule]) -> list[Sc
         key = replace(each, rows=tuple(sorted(each.rows)), columns=tuple(sorted(each.columns)))
         firsts.setdefault(key, each)
     return [each for each in firsts.values() if each not in known]
+
+
+def _check_positions(levels: Compilation, case: Bindings) -> None:
+    """As the host does."""
+    dims = levels.tiles.with_derived(case.dims)
+    most = max((x.evaluate(dims) for x in levels.position_bounds if is_known_to_host(x)), default=0)
+    if most > MOST_POSITION:
+        raise error(f"the kernel counts positions in 32 bits, and these may reach {most:,}")
 
 
 def _in_turns(trials: Iterable[_Trial]) -> list[_Trial]:

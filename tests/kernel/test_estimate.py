@@ -161,3 +161,17 @@ def test_a_core_that_must_renew_the_places_that_it_holds_sets_the_time(tmp_path)
     (estimate,) = opdsl.estimate_spec(spec, **options)
     (case,) = opdsl.run_spec(spec, tmp_path, profile=True, **options).cases
     assert estimate.microseconds == pytest.approx(case.timeline.microseconds, rel=0.15)
+
+
+@pytest.mark.sweep
+def test_groups_whose_ends_are_dims_are_not_taken_to_be_equal():
+    settings = {"T": "f16", "K": 256, "N": 128, "group_list": "[16,32,48,512]", "split_item": 2}
+    (estimate,) = opdsl.estimate_spec("cann_bench/grouped_matmul", settings=settings)
+    assert "the groups are of equal size" not in estimate.assumptions
+
+
+@pytest.mark.sweep
+def test_positions_that_the_host_refuses_are_refused():
+    op = opdsl.load("cann_bench/resize_bilinear")
+    with pytest.raises(opdsl.OpdslError, match="positions in 32 bits"):
+        op.estimate(empty(1, 1, 4, 8), output_size=[1_100_000_000, 2])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from opdsl.ir.interpreter import interpret
 from opdsl.ir.nodes import Bindings
 from opdsl.kernel.estimate.core import PRODUCTS
-from opdsl.kernel.estimate.formulas import content_of
+from opdsl.kernel.estimate.formulas import content_of, contents_of
 from opdsl.kernel.estimate.host import Launch
 from opdsl.kernel.estimate.names import names_of_statements
 from opdsl.kernel.estimate.phases import Known, Part, Phase, Phases
@@ -58,9 +58,11 @@ class Estimator:
     def run(self, bindings: Bindings, cores: int) -> Run:
         kernel, launch = self._kernel, self._phases.host.launch(bindings.dims, cores)
         whole = {name: x for name, x in kernel.settings.items() if not x.dtype.is_float}
-        whole |= {content_of(memory): count for memory, count in kernel.counts.items()}
+        for memory, count in kernel.counts.items():
+            whole[contents_of(memory) if count.shape else content_of(memory)] = count
         values = interpret(whole.values(), replace(bindings, dims=launch.variables))
-        periods = self._phases.of(launch, {k: x.item() for k, x in zip(whole, values, strict=True)})
+        known = (tuple(x.ravel().tolist()) if x.shape else x.item() for x in values)
+        periods = self._phases.of(launch, dict(zip(whole, known, strict=True)))
         memories = {x.name: x for stage in kernel.stages for x in (*stage.reads, *stage.writes)}
         sizes = {name: x.byte_count.evaluate(launch.variables) for name, x in memories.items()}
         roles = {name: str(x.role) for name, x in memories.items()}

@@ -77,6 +77,11 @@ def content_of(memory: str) -> str:
     return f"={memory}"
 
 
+def contents_of(memory: str) -> str:
+    """The same for all the elements of one that has several."""
+    return f"=={memory}"
+
+
 def scalar_function(scalar: Scalar) -> Function:
     match scalar:
         case Size():

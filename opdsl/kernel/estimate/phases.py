@@ -11,7 +11,7 @@ from typing import Any
 from opdsl.ir.sizes import ZERO, Size
 from opdsl.kernel.estimate.control import Action, Control, sources_of
 from opdsl.kernel.estimate.core import Core, Effort, Key
-from opdsl.kernel.estimate.formulas import stand_in_of
+from opdsl.kernel.estimate.formulas import contents_of, stand_in_of
 from opdsl.kernel.estimate.host import Host, Launch, Task
 from opdsl.kernel.estimate.tiling import Tilings
 from opdsl.kernel.loops.products import Product
@@ -178,10 +178,12 @@ class Phases(Control):
     def _group_ends(self, step: object, core: Core) -> dict[str, Callable[[int], int]]:
         if not (isinstance(step, Product) and step.ends):
             return {}
+        place = Place(step.ends.memory.name, step.ends.memory.dtype)
+        if ends := self.variables.get(contents_of(place.memory)):
+            return {stand_in_of(place): lambda at: ends[at % len(ends)]}
         whole: Size = step.depth if step.has_groups_of_terms else step.all_rows
         count, groups = (x.evaluate(self.variables) for x in (whole, step.extents[step.batch[0]]))
         core.assumptions["the groups are of equal size"] = None
-        place = Place(step.ends.memory.name, step.ends.memory.dtype)
         return {stand_in_of(place): lambda at: (at % groups + 1) * count // groups}
 
 

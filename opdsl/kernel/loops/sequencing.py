@@ -10,15 +10,17 @@ from dataclasses import replace
 from opdsl.ir.composites import expand
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.bodies import Body
+from opdsl.ir.primitives.elementwise import Cast, Compare, Where
 from opdsl.ir.primitives.movement import Reshape
 from opdsl.ir.primitives.reductions import Matmul
+from opdsl.ir.primitives.sources import Constant, Iota
 from opdsl.ir.program import Program
-from opdsl.ir.sizes import ONE, ZERO, Shape, Size
+from opdsl.ir.sizes import ONE, ZERO, Shape, Size, product
 from opdsl.kernel.errors import Unfusable, Unsupported
 from opdsl.kernel.loops import fusion
 from opdsl.kernel.loops.domains import Domains
 from opdsl.kernel.loops.facts import Facts
-from opdsl.kernel.loops.indices import rounded_up, smaller
+from opdsl.kernel.loops.indices import is_known_to_host, rounded_up, smaller
 from opdsl.kernel.loops.matrices import is_swap, swapped
 from opdsl.kernel.loops.nest import Memory, Step, Store
 from opdsl.kernel.loops.preparing import holder_of
@@ -39,6 +41,8 @@ from opdsl.kernel.target.chips import per_block
 from opdsl.numerics.dtypes import DType
 from opdsl.support.names import distinct
 
+_MOST_LISTED = 4096  # elements that an estimate works out
+
 
 class Sequencer:
     def __init__(self, program: Program) -> None:
@@ -52,6 +56,7 @@ class Sequencer:
         self._made: set[str] = set()
         self._tallied: dict[Memory, Node] = {}  # the reduction that each holds
         self._outputs: dict[Node, Memory] = {}
+        self.counts: dict[str, Node] = {}  # what a memory will hold, if dims and attrs settle that
 
     def keep(self, nodes: Iterable[Node]) -> bool:
         """Has them computed into memory. False if all were already."""
@@ -88,6 +93,8 @@ class Sequencer:
         if isinstance(node.primitive, InMemory):
             return node.primitive.memory
         self._write(node, memory := self._workspace(node, node.dtype))
+        if node.shape and not node.dtype.is_float and all(map(_lists_sizes, walk([node]))):
+            self.counts[memory.name] = node
         return memory
 
     def _in_memory_at(self, node: Node, strides: Shape, room: Size) -> Memory:
@@ -195,6 +202,14 @@ class Sequencer:
 
         order = walk([*names, *_reads(last)], sources)
         return [*(step for name in order for step in made[name]), *last]
+
+
+def _lists_sizes(node: Node) -> bool:
+    """As do the steps that make the ends of a product's groups from a list of dims."""
+    if isinstance(step := node.primitive, Constant):
+        return all(is_known_to_host(x) for x in step.values if isinstance(x, Size))
+    is_short = (product(node.shape).constant or _MOST_LISTED + 1) <= _MOST_LISTED
+    return is_short and isinstance(step, Iota | Compare | Where | Reshape | Cast)
 
 
 def _leading_part(aligned: Memory, table: Node) -> Node:

@@ -166,7 +166,7 @@ class TiledKernel:
     body: Body
     settings: Mapping[str, Node] = field(default_factory=dict)  # the host's scalars, as tensor IR
     derived: Mapping[str, Size] = field(default_factory=dict)  # further dims, which the host sets
-    counts: Mapping[str, Node] = field(default_factory=dict)  # of loops, by the memory of each
+    counts: Mapping[str, Node] = field(default_factory=dict)  # of loops and groups, by memory
 
     def with_derived(self, dims: Mapping[str, int]) -> dict[str, int]:
         known = dict(dims)

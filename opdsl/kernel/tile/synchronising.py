@@ -221,9 +221,10 @@ def _before_loads(body: Body) -> Iterator[int]:
     """Such branches as one that loads what stays. Its wait would hold up the loads after it."""
     has_loads = False
     for at, statement in reversed([*enumerate(body)] if If in map(type, body) else []):
-        if has_loads and isinstance(statement, If):
-            inside = statements_in(statement.body)
-            yield from [] if any(isinstance(x, For) and x.is_tiled for x in inside) else [at]
+        is_branch = has_loads and isinstance(statement, If)
+        inside = statements_in([statement])
+        if is_branch and not any(isinstance(x, For) and x.is_tiled for x in inside):
+            yield at
         has_loads = has_loads or bool(_copies(statement, (Load,)))
 
 

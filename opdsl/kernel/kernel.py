@@ -106,7 +106,7 @@ def kernel_of(
         plan=plan,
         shared="".join(frame.shared for frame in frames.values()),
         needs=_in_own_dims(together(needs), levels.limits),
-        in_place=frozenset(x.name for x in outputs if _may_update(x, levels, arch)),
+        in_place=frozenset(x.name for x in outputs if may_update(x, levels, arch)),
         cores=cores_of(tiles, frames, arch),
         meets=arch.meets and bool(tiles.statements(Meet)),
         has_workspace=tiles.has_workspace,
@@ -215,7 +215,7 @@ def _sizes(stages: Sequence[Stage]) -> Iterator[Size]:
             yield from (size for size in sizes if is_known_to_host(size))
 
 
-def _may_update(output: Port, levels: Compilation, arch: Arch) -> bool:
+def may_update(output: Port, levels: Compilation, arch: Arch) -> bool:
     """Whether each tile overwrites only what it has read itself, and no other tile reads."""
     steps = leaves_of(levels.steps)
     users = [x for x in steps if {output.name, output.updates} & names_of([*x.reads, *x.writes])]

@@ -177,7 +177,7 @@ def _attempt(stager: Stager, structure: Structure) -> Compilation:
     schedules: dict[Stage, list[Schedule]] = {}
     stages: dict[Unit, TiledStage] = {}
     called: dict[Stage, Stage] = {}
-    streams = streams_of(steps, stager.updated) if target.arch.rates else {}
+    streams = streams_of(steps, stager.tracer.facts.updated) if target.arch.rates else {}
     for step in leaves_of(steps):
         stage = TiledStage((*step.reads,), (*step.writes,), ())
         if isinstance(step, Stage):

@@ -9,6 +9,7 @@ import opdsl
 from opdsl.check.selection import select
 from opdsl.check.spec import Spec
 from opdsl.ir.program import Role
+from opdsl.kernel.kernel import may_update
 from opdsl.kernel.pipeline import compiled
 from opdsl.kernel.target.chips import Target
 from opdsl.kernel.tile.interpreter.running import Tiling, run
@@ -88,17 +89,19 @@ def verdicts(spec, folder, *, arch="2201", tier="library", settings=None, cases=
     """For each selected case and seed, `verify`'s verdict and the tilings that it is of."""
     target = Target.named(arch, "direct", 9, tier)
     written = opdsl.eval_spec(spec, folder, settings=settings, cases=cases, jobs=1)
-    kernels = {}
+    compilations = {}
     for (_, case), files in zip(select([Spec(spec)], settings or {}, cases), written, strict=True):
         program = case.program
-        kernel = kernels[program] = kernels.get(program) or compiled(program, target).tiles
+        levels = compilations[program] = compilations.get(program) or compiled(program, target)
+        kernel, results = levels.tiles, program.ports_of(Role.OUTPUT)
+        in_place = {x.name: x.updates for x in results if may_update(x, levels, target.arch)}
         ports = program.ports_of(Role.INPUT)
         inputs = {x.name: np.fromfile(files.folder / x.file, np.uint8) for x in ports}
         verify(kernel, target.arch)  # outside pytest, nothing else has
         for seed in seeds:
             tilings = tilings_for(kernel, target.arch, case.bindings.dims, seed)
-            outputs = run(kernel, target.arch, case.bindings, inputs, tilings)
-            for port in program.ports_of(Role.OUTPUT):
+            outputs = run(kernel, target.arch, case.bindings, inputs, tilings, in_place)
+            for port in results:
                 path = files.folder / "actual" / port.file
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(bytes(outputs.get(port.name, b"")))

@@ -27,6 +27,7 @@ class Facts:
         self._solved: dict[Opaque, Size] = {}
         self.derived: dict[str, tuple[Size, Size]] = {}  # dims of our own: each value, and a limit
         self.read_back: set[str] = set()  # the memories that steps read, once those are settled
+        self.updated = {port.updates for port in program.ports if port.updates}  # inputs
         self._dims = program.dims
         self.simplest = functools.cache(self._simplest)
         self.is_natural = functools.cache(self._is_natural)

@@ -64,7 +64,6 @@ class Stager(Pipeliner):
         self.target = target
         self.refusals: list[str] = []
         self.position_bounds: list[Size] = []
-        self.updated = {port.updates for port in program.ports if port.updates}
         self._cube = ProductMaker(
             self.tracer,
             target,

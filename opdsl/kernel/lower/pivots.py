@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdsl.ir.nodes import Node
 from opdsl.ir.sizes import ONE, ZERO, Size, product
 from opdsl.kernel.loops.indices import smaller
-from opdsl.kernel.loops.nest import Stage, bound_axes
+from opdsl.kernel.loops.nest import Stage, bound_axes, names_of
 from opdsl.kernel.loops.statistics import Early, Function, early_reductions
 from opdsl.kernel.lower.legalising import applied, chosen, compared
 from opdsl.kernel.lower.reductions import Reductions, step_of
@@ -50,8 +50,16 @@ class _About:
 
 
 class MergedReductions(Reductions):
-    def __init__(self, selector: Selector, stage: Stage, legal: Callable[[Node], Node]) -> None:
+    def __init__(
+        self,
+        selector: Selector,
+        stage: Stage,
+        legal: Callable[[Node], Node],
+        updated: Collection[str],
+    ) -> None:
         super().__init__(selector, stage, legal)
+        # After a single meeting, a core in doubt reads tiles that others may be overwriting.
+        self._may_pool = names_of(stage.reads).isdisjoint(updated)
         self._early = early_reductions(stage)
         self._begun: dict[Node, Variable | _About] = {}
         self._beside: dict[Node, dict[Node, Variable | _About]] = {}  # what each pass has begun
@@ -97,7 +105,7 @@ class MergedReductions(Reductions):
             return
         later = self._beside.get(nodes[0], {})
         has_choice = any(self._early[x].function == "chosen" for x in later)
-        if not later or has_choice or totals[0].form != SINGLE:
+        if not (later and self._may_pool) or has_choice or totals[0].form != SINGLE:
             super()._share(nodes, operations, totals)
             return
         plain = dict(zip(nodes, totals, strict=True))

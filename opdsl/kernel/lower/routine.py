@@ -117,8 +117,9 @@ class _Writer:
             self.selector.spare_buffers[ROWS] = _SPARE_COLUMNS
         self.accesses = Accesses(self.graph, stage, facts)
         self.calls = Calls(self.selector, stage, target.options)
-        reductions = MergedReductions if schedule.merges_passes else Reductions
-        self.reductions = reductions(self.selector, stage, self.legal)
+        self.reductions = Reductions(self.selector, stage, self.legal)
+        if schedule.merges_passes:
+            self.reductions = MergedReductions(self.selector, stage, self.legal, facts.updated)
         self.scans = Scans(self.calls, stage, self.legal)
         self.scatters = Scatters(self.selector, stage, self.legal)
         self.stretches = Stretches(self.selector, stage, self.legal)

@@ -59,7 +59,7 @@ class Tensor:
     """In global memory. A byte that is written is left alone until a meeting or a drain."""
 
     def __init__(self, name: str, byte_count: int, contents: Array | None = None) -> None:
-        self._cells = Cells(name, byte_count)
+        self._cells, self._is_input = Cells(name, byte_count), contents is not None
         self._read_in, self._written_in = np.full((2, 3, byte_count), _NEVER, np.int32)
         if contents is not None:
             self._cells.write(np.arange(byte_count), Values.of(contents, U8))
@@ -86,8 +86,11 @@ class Tensor:
     def write(self, indices: Array, values: Values, now: Moment) -> None:
         self._cells.write(indices, values)
         place = _bytes_of(values.dtype, indices).ravel()
-        for verb, moments in (("read", self._read_in), ("written", self._written_in)):
-            if _races(moments[:, place], now):
+        # What a core puts in place of an input follows from its own reads, and so waits for them.
+        read = place[self._read_in[1, place] != now.core] if self._is_input else place
+        earlier = {"read": self._read_in[:, read], "written": self._written_in[:, place]}
+        for verb, moments in earlier.items():
+            if _races(moments, now):
                 raise Fault(f"{self._cells.name} is written with no meeting since it was {verb}")
         self._written_in[:, place] = np.array(now)[:, None]
 

@@ -58,8 +58,12 @@ def run(
     bindings: Bindings,
     inputs: Mapping[str, Array],
     tilings: Sequence[Tiling],
+    in_place: Mapping[str, str] | None = None,
 ) -> dict[str, Array]:
-    """From the bytes of each input to those of each output that it writes. Raises `Fault`."""
+    """From the bytes of each input to those of each output that it writes. Raises `Fault`.
+
+    `in_place` has the outputs that share the memory of an input, and each one's input.
+    """
     bindings = replace(bindings, dims=kernel.with_derived(bindings.dims))
     stages = list(zip(kernel.stages, tilings, strict=True))
     written = [memory for stage in kernel.stages for memory in stage.writes]
@@ -69,6 +73,7 @@ def run(
     sizes[cube.PARTIAL_SUMS] = max([0, *(x.evaluate({**bindings.dims, **y}) for x, y in partial)])
     tensors = {name: Tensor(f"@{name}", size) for name, size in sizes.items()}
     tensors |= {name: Tensor(f"@{name}", data.size, data) for name, data in inputs.items()}
+    tensors |= {output: tensors[name] for output, name in (in_place or {}).items()}
     results = interpret(kernel.settings.values(), bindings)
     settings = {
         name: Values(node.dtype, held.reshape(1), np.array([True]))

@@ -185,10 +185,11 @@ def agreement(arch: str, given: argparse.Namespace) -> Rows:
             continue
         spec, settings = f"cann_bench/{task}", dict(each.split("=") for each in text.split())
         estimate, *_ = opdsl.estimate_spec(spec, settings=settings, arch=arch)
-        needs_data = bool(estimate.assumptions)
+        assumes = bool(estimate.assumptions)
+        needs_data = assumes or "group_list" in settings  # whose ends pass through floats
         timeline = on_the_timeline(spec, arch, settings, needs_data).microseconds
         errors.append(abs(error := estimate.microseconds / timeline - 1))
-        yield f"`{task}`", text, f"{timeline:,.1f}", f"{error:+.0%}", "Yes" * needs_data
+        yield f"`{task}`", text, f"{timeline:,.1f}", f"{error:+.0%}", "Yes" * assumes
     within = f"{sum(x <= 0.15 for x in errors)} of {len(errors)}"
     yield "**Within 15%**", within, "", f"median {statistics.median(errors or [0]):.0%}", ""
 

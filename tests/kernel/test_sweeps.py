@@ -510,3 +510,8 @@ def test_statistics_of_sorted_values_wait_for_the_sort(interpret):
         "output y: f32[40] = take_along(x * sum(centred * centred), argsort(x), 0) + centred",
     )
     assert interpret(text)
+
+
+def test_short_lines_in_fractals_are_not_copied_as_one(interpret):
+    text = spec("dim M = 5, K = 17", "input x: f32[M, K] as NZ", "output y: f32[M, K] = sort(x)")
+    assert interpret(text, seeds=[1])

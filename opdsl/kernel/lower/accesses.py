@@ -128,7 +128,7 @@ class Accesses:
         if column and is_switch(stride) and dtype.bits >= 8 and not has_rows:
             box = Box(access, (count - 1) * stride + 1, rows(TILE_COLS))
             return graph.add(Loaded(box, form, read.symbols, is_whole=stride), dtype, *indices)
-        if row and column and access.stride(row) == ONE and (line := self._short(stride, dtype)):
+        if row and column and access.stride(row) == ONE and (line := self._short(access, column)):
             span = Box(access, (count - 1) * stride + count_of(row))
             lines = loaded(span, Form(ONE, TILE_COLS * line + rounded_up(TILE_ROWS, 32)))
             return graph.picked(lines, TILE, lambda size: graph.lanes(TILE, size, line * size))
@@ -201,10 +201,10 @@ class Accesses:
         self.naturals += TILE_COLS - apart, -(apart % per_block(dtype))
         return graph.add(values.Spaced(TILE, apart * place), dtype, own)
 
-    def _short(self, stride: Size, dtype: DType) -> Size | None:
+    def _short(self, access: Access, column: str) -> Size | None:
         """The distance of a tile's columns in memory, if one run is to take them all."""
-        is_joined = self.graph.schedule.joins_lines and dtype.bits >= 8
-        if not is_joined or self.facts.direction(stride) != 1:
+        stride, is_plain = access.stride(column), access.memory.dtype.bits >= 8 and not access.strip
+        if not (self.graph.schedule.joins_lines and is_plain) or self.facts.direction(stride) != 1:
             return None
         self.naturals += stride - 1, -stride + LONGEST_JOINED
         return smaller(stride, LONGEST_JOINED)
@@ -263,7 +263,7 @@ class Accesses:
             times = exact_quotient(self.facts.simplest(stride), self.facts.simplest(extent))
             is_pitch = stride.dim in self.facts.derived  # of a table, which the host works out
             may_touch = is_pitch or (times and times.constant in (None, 1))
-            if may_touch and (length := self._short(stride, dtype)):
+            if may_touch and (length := self._short(access, column)):
                 self.naturals += [] if times == ONE else [extent - stride, stride - extent]
                 yield self._joined(value, length), Box(access, count * stride)
             else:

@@ -62,6 +62,8 @@ class _Verifier:
         self._buffers = routine.buffers if routine else {}
         # The value of each variable in a whole tile of the largest size, where that is plain.
         self._largest = {x.name: x.most for x in routine.sizes} if routine else {}
+        statements = tile.statements_in(routine.body if routine else ())
+        self._changing = {x.target for x in statements if isinstance(x, tile.Set)}
 
     def block(self, body: Body, outer: _Variables, is_in_loop: bool) -> Iterator[str]:
         known = dict(outer)
@@ -101,10 +103,12 @@ class _Verifier:
 
     def _note_largest(self, name: str, value: Scalar) -> None:
         self._largest.pop(name, None)
+        is_changing = Register(name, I64) in self._changing
         match value:
+            case Size() if value.dims <= self._largest.keys() and not is_changing:
+                self._largest[name] = value.evaluate(self._largest)
             case Size((((Opaque("minimum", limit),), 1),)) if limit.dim in self._largest:
-                known = value if value.dims <= self._largest.keys() else limit
-                self._largest[name] = known.evaluate(self._largest)
+                self._largest[name] = limit.evaluate(self._largest)
 
     def _names(self, own: Statement, known: _Variables, counter: _Variables) -> Iterator[str]:
         for part in tile.parts_of(own):

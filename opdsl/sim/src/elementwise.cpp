@@ -238,7 +238,8 @@ void Execute(Instruction& map, Op op, Precision precision, const Lanes& lanes, c
     const Data none(dst.view.type, 0);
     const Data a = lanes.Read(map, src1 && !src1->scalar ? "src0" : "src", src0);
     const Data b = src1 ? lanes.Read(map, "src1", *src1) : none;
-    lanes.Write(map, dst, IsSkipped(dst.view.type) ? a : Result(map.call, op, precision, a, b, ReadsDst(op) ? lanes.Read(map, "dst", dst) : none));
+    const Data old = ReadsDst(op) ? lanes.Read(map, "dst", dst) : none;
+    lanes.Write(map, dst, IsSkipped(dst.view.type) ? a : Result(map.call, op, precision, a, b, old));
 }
 
 // The one dependence between repeats that the chip honours: dst = src1, and neither moves.

@@ -204,7 +204,8 @@ class Accesses:
     def _short(self, access: Access, column: str) -> Size | None:
         """The distance of a tile's columns in memory, if one run is to take them all."""
         stride, is_plain = access.stride(column), access.memory.dtype.bits >= 8 and not access.strip
-        if not (self.graph.schedule.joins_lines and is_plain) or self.facts.direction(stride) != 1:
+        may_join = self.graph.schedule.joins_lines and (stride.constant or 0) <= LONGEST_JOINED
+        if not (may_join and is_plain) or self.facts.direction(stride) != 1:
             return None
         self.naturals += stride - 1, -stride + LONGEST_JOINED
         return smaller(stride, LONGEST_JOINED)

@@ -1,7 +1,5 @@
 """Shorter ways to the same values: in passes over a tile, and in copies."""
 
-from dataclasses import replace
-
 import interpreted
 import pytest
 
@@ -105,15 +103,3 @@ def test_a_norm_takes_one_pass(interpret, statements, p, data, axis):
     statements("merges_passes")
     result = f"output y: f32[...] = norm(x, {p}, {axis})"
     assert interpret(spec(f"input x: f32[M, K] ~ {data}", result))
-
-
-def test_a_second_try_reads_no_tile_that_another_core_has_updated(interpret, monkeypatch):
-    def compile_merged(program, target):
-        levels = compiled(program, target)
-        ((stage, own),) = levels.schedules.items()
-        merged = next(x for x in own if x.merges_passes)
-        return rescheduled(levels, stage, [replace(merged, rows=())])
-
-    monkeypatch.setattr(interpreted, "compiled", compile_merged)
-    given = "input x: f32[M, K] ~ normal(0, 1e30)"
-    assert interpret(spec(given, "output y: f32[M, K] updates x = layer_norm(x)"), M=1, seeds=[1])

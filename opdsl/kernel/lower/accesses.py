@@ -129,6 +129,8 @@ class Accesses:
             box = Box(access, (count - 1) * stride + 1, rows(TILE_COLS))
             return graph.add(Loaded(box, form, read.symbols, is_whole=stride), dtype, *indices)
         if row and column and access.stride(row) == ONE and (line := self._short(access, column)):
+            if self._is_overwritten(access):
+                self.naturals += TILE_ROWS - stride, self.stage.extents[row] - stride
             span = Box(access, (count - 1) * stride + count_of(row))
             lines = loaded(span, Form(ONE, TILE_COLS * line + rounded_up(TILE_ROWS, 32)))
             return graph.picked(lines, TILE, lambda size: graph.lanes(TILE, size, line * size))
@@ -138,6 +140,8 @@ class Accesses:
 
         direction, block = self.facts.direction(stride), Size.of(per_block(dtype))
         first, reach = self._group(access, stride)
+        if direction and stride * direction != Size.of(reach) and self._is_overwritten(access):
+            direction, first = None, access.address
         apart = smaller(stride * direction, block) if direction else block
         pitch = (TILE_COLS if column else TILE_ROWS) * (
             apart if apart.constant else smaller(apart + 1, block)
@@ -154,7 +158,7 @@ class Accesses:
                 reach,
             )
         source = loaded(box, Form(TILE_ROWS if form == TILE else ONE, pitch))
-        if stride == Size.of(2) and column and 8 <= dtype.bits <= 32:
+        if direction and stride == Size.of(2) and column and 8 <= dtype.bits <= 32:
             place = (access.address - first).constant or 0
             value = graph.unzipped(source, form, place)
             if dtype is BF16 and reach == 2:  # an f32's upper half, which a shift brings there
@@ -200,6 +204,11 @@ class Accesses:
             return own
         self.naturals += TILE_COLS - apart, -(apart % per_block(dtype))
         return graph.add(values.Spaced(TILE, apart * place), dtype, own)
+
+    def _is_overwritten(self, access: Access) -> bool:
+        """Then a copy must not take the gaps along, since other tiles store there."""
+        stored = (x.access.address + at for x in self.stage.stores for at in range(len(x.values)))
+        return access.memory.name in self.facts.updated and access.address in stored
 
     def _short(self, access: Access, column: str) -> Size | None:
         """The distance of a tile's columns in memory, if one run is to take them all."""

@@ -119,6 +119,12 @@ def test_a_roll_is_read_in_runs(interpret, formula, sizes):
     assert interpret(text, **sizes)
 
 
+@pytest.mark.sweep
+def test_places_that_wrap_are_no_roll(interpret):
+    result = "output y: i32[K] = x[(arange(K) + (2 ** 63 - 9)) % K]"
+    assert interpret(spec("input x: i32[K]", result), seeds=[0])
+
+
 @pytest.mark.parametrize(
     ("formula", "sizes"),
     [

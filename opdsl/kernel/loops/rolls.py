@@ -15,6 +15,7 @@ from opdsl.kernel.loops.indices import is_known_to_host, larger
 from opdsl.kernel.loops.tensors import made, size_in, unshaped
 
 _MOST_CUTS = 4  # each can double the pieces in which a stage is walked
+_FURTHEST = 1 << 62  # beyond it, a place may wrap before its remainder is taken
 
 
 def without_rolls(roots: Sequence[Node]) -> Sequence[Node]:
@@ -41,6 +42,8 @@ def _as_slice(node: Node) -> Slice | None:
             return None
     is_line = place.primitive == Iota(length) and product(index.shape) == index.shape[axis] != ONE
     if not (shift and is_known_to_host(shift) and size_in(period) == length and is_line):
+        return None
+    if abs(shift.constant or 0) > _FURTHEST:
         return None
     shift = shift if sign == "+" else -shift
     # At a plain distance, the tensor and its roll share a copy. An empty axis is never read.

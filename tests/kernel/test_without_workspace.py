@@ -144,3 +144,34 @@ def test_a_scan_picks_from_the_parts_of_a_join(interpret, monkeypatch, formula, 
     monkeypatch.setattr(interpreted, "compiled", picking)
     text = spec("input x: i32[M, K]", f"output y: i32[...] = {formula}")
     assert interpret(text, tier="fused", **sizes)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "scatter(full([M, 1], -1, f32), softmax(x), i, 1, sum)",
+        sweep("scatter(take_along(softmax(x), i, 1) - 1, softmax(x), i, 1)"),
+        sweep("scatter(x[:, :1], x - max(x, 1, true), i * 2, 1, max, skip)"),
+    ],
+)
+def test_one_element_of_each_line_joins_the_stage_of_its_statistics(interpret, formula):
+    given = "input x: f32[M, K]; input i: i64[M, 1] ~ integers(-K, K)"
+    text = spec(given, f"output y: f32[M, K] = {formula}")
+    assert "stage 1" not in loops_of(text)
+    assert interpret(text)
+
+
+def test_a_join_under_a_sort_is_stored_before_it_is_widened(interpret):
+    starts = "concat([[true], x[1:] != x[:-1]])"
+    text = spec("input x: i8[K] ~ integers(0, 3)", f"output y: i8[K] = compress(x, {starts})[0]")
+    assert "workspace keep: bool[K]" in loops_of(text)
+    assert interpret(text, seeds=[0])
+
+
+@pytest.mark.sweep
+def test_coordinates_of_64_bits_are_stored_side_by_side(interpret):
+    given = "input x: i64[M, K] ~ whole_range"
+    text = spec(given, "output y: i64[...] = stack([x, x >> 7, full([M, K], -5, i64)], 2)")
+    tiles = opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
+    assert "length = 1," not in tiles
+    assert interpret(text)

@@ -10,6 +10,7 @@ from opdsl.ir.nodes import Node, Primitive
 from opdsl.ir.sizes import ONE, ZERO, Size
 from opdsl.kernel.loops.indices import axes_in, coefficient, quotients_in, substituted
 from opdsl.kernel.loops.nest import (
+    MOST_INTERLEAVED,
     Access,
     Axes,
     Position,
@@ -25,8 +26,6 @@ from opdsl.kernel.loops.nest import (
 from opdsl.kernel.loops.spans import is_shifted
 from opdsl.kernel.loops.tracing import Tracer
 from opdsl.kernel.target.chips import BLOCK_BYTES
-
-_MOST_INTERLEAVED = 8
 
 
 def folded(stage: Stage, tracer: Tracer) -> Stage:
@@ -61,7 +60,7 @@ def _interleaved(stores: Sequence[Store]) -> Iterator[Store]:
     while pending:
         first = pending.pop(0)
         access, run = first.access, [first]
-        for place in range(1, _MOST_INTERLEAVED):
+        for place in range(1, MOST_INTERLEAVED):
             following = replace(access, address=access.address + place)
             if not (found := [x for x in pending if (x.access, x.axes) == (following, first.axes)]):
                 break

@@ -15,6 +15,7 @@ from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.reductions import Order
 from opdsl.ir.sizes import Size
 from opdsl.kernel.loops.nest import (
+    MOST_INTERLEAVED,
     FreeAxes,
     Memory,
     Position,
@@ -235,4 +236,11 @@ def _joins(a: Stage, b: Stage, free: FreeAxes) -> bool:
     if wanted == {frozenset()} and len(domains) == 1 and all(map(_only_scans, (a, b))):
         return True  # each would keep one core waiting for its copies
     are_computed = all(stage.loads for stage in (a, b))
-    return len(domains) == 1 and are_computed and bool(names_of(a.writes) & names_of(b.writes))
+    is_one_tensor = len(domains) == 1 and bool(names_of(a.writes) & names_of(b.writes))
+    return is_one_tensor and (are_computed or all(map(_has_short_gaps, stores)))
+
+
+def _has_short_gaps(store: Store) -> bool:
+    """Whether it takes turns with a few others, which a tile then puts side by side."""
+    strides = [store.access.stride(axis).constant or 0 for axis in store.axes]
+    return 1 not in strides and any(1 < stride <= MOST_INTERLEAVED for stride in strides)

@@ -19,6 +19,7 @@ from opdsl.kernel.loops.indices import axes_in, coefficient, row_major
 from opdsl.numerics.dtypes import BOOL, DType
 
 Axes: TypeAlias = tuple[str, ...]
+MOST_INTERLEAVED = 8  # values of one store
 
 
 @dataclass(frozen=True)

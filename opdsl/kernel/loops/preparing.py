@@ -38,6 +38,7 @@ from opdsl.kernel.loops.rescues import without_rescues
 from opdsl.kernel.loops.rolls import without_rolls
 from opdsl.kernel.loops.sieving import with_sieves
 from opdsl.kernel.loops.tensors import Accumulate, applied, cast, compared, exactly, made, where
+from opdsl.kernel.loops.tracing import OPERATIONS
 from opdsl.numerics.dtypes import BF16, BOOL, BY_SPELLING, F32, I8, I32, I64, U8, U32, U64, DType
 
 
@@ -346,13 +347,23 @@ def _(scatter: Scatter, node: Node) -> Node:
     if scatter.combine is not Combine.LAST and dtype.bits < 32:
         wide = _accumulator(dtype)
     into, values = cast(into, wide), cast(values, wide)
-    if into.shape[axis] == ONE:  # the tracer has no axis for a size of 1
-        into = made(Pad((*into.shape[:axis], Size.of(2), *into.shape[axis + 1 :])), into)
-    length = next((x.shape[axis] for x in (word, values) if x.shape[axis] != ONE), ONE)
-    word = made(Broadcast((*word.shape[:axis], length, *word.shape[axis + 1 :])), word)
-    result = tensors.sliced(made(scatter, into, word, values), axis, ZERO, node.shape[axis])
+    result = _scattered(scatter, into, word, values)
     is_held = scatter.combine is Combine.LAST and dtype is not BOOL
     return exactly(result, dtype) if is_held else cast(result, dtype)
+
+
+def _scattered(scatter: Scatter, into: Node, word: Node, values: Node) -> Node:
+    axis, shape = scatter.axis, into.shape
+    length = next((x.shape[axis] for x in (word, values) if x.shape[axis] != ONE), ONE)
+    # One element of each line is a choice, which can share a stage with the line's statistics.
+    if length == ONE and any(isinstance(x.primitive, Reduce) for x in walk([into])):
+        operation = OPERATIONS[scatter.combine.value]
+        is_hit = compared(cast(tensors.positions(shape, axis), I32, saturate=True), "==", word)
+        return where(is_hit, applied(operation, into, values) if operation else values, into)
+    if shape[axis] == ONE:  # the tracer has no axis for a size of 1
+        into = made(Pad((*shape[:axis], Size.of(2), *shape[axis + 1 :])), into)
+    word = made(Broadcast((*word.shape[:axis], length, *word.shape[axis + 1 :])), word)
+    return tensors.sliced(made(scatter, into, word, values), axis, ZERO, shape[axis])
 
 
 def _of_windows(scatter: Scatter, node: Node) -> Node | None:

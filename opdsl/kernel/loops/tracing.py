@@ -10,7 +10,7 @@ from dataclasses import replace
 from opdsl.ir.nodes import Node
 from opdsl.ir.primitives import movement
 from opdsl.ir.primitives.bodies import Parameter
-from opdsl.ir.primitives.elementwise import Elementwise
+from opdsl.ir.primitives.elementwise import Cast, Elementwise
 from opdsl.ir.primitives.indexing import Argsort, Gather, Outside, Scatter
 from opdsl.ir.primitives.iteration import Result
 from opdsl.ir.primitives.reductions import Matmul, Order, Reduce
@@ -164,7 +164,11 @@ class Tracer(MoveTracer):
             self.require_affine([value := self.element(node, index)], axes)
         except Refinement as refinement:
             if refinement.axis in axes:
-                raise Unfusable(node) from None
+                # A cast that widens is cheaper to redo, and shows a sort that its keys are bools.
+                is_widened = isinstance(node.primitive, Cast) and (
+                    8 <= (source := node.operands[0]).dtype.bits < node.dtype.bits
+                )
+                raise Unfusable(source if is_widened else node) from None
             raise
         return value
 

@@ -258,7 +258,7 @@ class Accesses:
                 graph.reformed(self._with_clean_end(parts[0], column), form),
                 Box(access, count, rows(TILE_COLS)),
             )
-        elif stride == Size.of(width) and dtype.bits <= 32 and (column or not are_copies):
+        elif stride == Size.of(width) and (column or not are_copies):
             yield (
                 self._interleaved(parts, form),
                 Box(access, count * width, rows(TILE_COLS * width)),
@@ -294,6 +294,10 @@ class Accesses:
 
     def _interleaved(self, parts: Sequence[Node], form: Form) -> Node:
         graph, dtype = self.graph, parts[0].dtype
+        if dtype.bits == 64:
+            halves = graph.interleaved([x for part in parts for x in graph.halves(part)], form)
+            whole = replace(form, pitch=form.pitch * len(parts))
+            return graph.add(values.Reread(whole), dtype, halves)
         if dtype.bits >= 16:
             return graph.interleaved(parts, form)
         words = [graph.convert(graph.bitcast(part, U8), BY_SPELLING["f16"]) for part in parts]

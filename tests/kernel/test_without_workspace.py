@@ -175,3 +175,27 @@ def test_coordinates_of_64_bits_are_stored_side_by_side(interpret):
     tiles = opdsl.describe_kernel(opdsl.SpecText(text), "tiles")
     assert "length = 1," not in tiles
     assert interpret(text)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "record", "formula"),
+    [
+        ("u8", "3", "concat([x, full([K, 1], 255, u8)], 1)"),
+        ("f32", "3, 3", "sum(x * transposed(x), 2)"),
+        sweep("f16", "3", "padded(x * 2, [4])"),
+        sweep("i64", "2", "concat([x, flip(x)], 1)"),
+        sweep("bool", "2, 3", "transposed(x)"),
+        sweep("i8", "4, 4", "max(x, 1, true) - x"),
+        sweep("i32", "4, 4", "transposed(x) + cast(arange(4), i32)"),
+        sweep("bf16", "3, 2", "cast(softmax(cast(x, f32), 1), bf16)"),
+        sweep("f32", "2, 2, 3", "min(x, [1, 3])"),
+        sweep("f32", "11", "stack([x[:, 0] - x[:, 10], x[:, 3] * x[:, 7]], 1)"),
+    ],
+)
+def test_short_records_are_walked_by_their_fields(interpret, dtype, record, formula):
+    given = f"input x: {dtype}[K, {record}] ~ ordinary" + ", specials(every = 29)" * (
+        dtype != "bool"
+    )
+    text = spec(given, f"output y: {dtype}[...] = {formula}")
+    assert [x for x in loops_of(text).splitlines() if "stage" in x] == ["stage 0 for #K < K {"]
+    assert interpret(text)

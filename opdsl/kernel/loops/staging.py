@@ -31,6 +31,7 @@ from opdsl.kernel.loops.panels import regions_of, sources_of
 from opdsl.kernel.loops.pieces import in_pieces
 from opdsl.kernel.loops.pipelines import Pipeliner, peeled
 from opdsl.kernel.loops.products import ProductMaker, with_operands
+from opdsl.kernel.loops.records import unrolled
 from opdsl.kernel.loops.rescues import unmet_rescues
 from opdsl.kernel.loops.resweeping import in_sweeps
 from opdsl.kernel.loops.sequencing import row_of, view_of
@@ -127,6 +128,7 @@ class Stager(Pipeliner):
                 joined = fusion.fused(list(map(self._folded, steps)), self.tracer.free)
                 joined = forwarded(list(map(self._folded, joined)), self.tracer)
                 joined = with_equal_halves(joined, self.tracer)
+                joined = [self._changed(unrolled, step) for step in joined]
                 return paired([self._changed(in_pieces, step) for step in joined])
 
     def linings(self, steps: Sequence[Step]) -> dict[Step, Lined]:

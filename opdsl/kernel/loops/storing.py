@@ -16,6 +16,7 @@ from opdsl.ir.sizes import ONE, ZERO, Shape, product
 from opdsl.kernel.errors import Unfusable
 from opdsl.kernel.loops import tensors
 from opdsl.kernel.loops.nest import Axes, Exactly, Read, Store
+from opdsl.kernel.loops.records import by_fields
 from opdsl.kernel.loops.tracing import Tracer
 
 
@@ -43,7 +44,8 @@ def stores_of(tracer: Tracer, node: Node, destination: Node, is_kept_there: bool
             value = tracer.add(Exactly(target.dtype), target.dtype, value)
         return Store(cast(Read, target.primitive).access, axes, (value,))
 
-    return [each for _, each in tracer.domains.pieces(node.shape, (), store)]
+    pieces = tracer.domains.pieces(node.shape, (), store)
+    return [field for _, each in pieces for field in by_fields(each, tracer)]
 
 
 def _parts(tracer: Tracer, node: Node, destination: Node) -> Iterator[tuple[Node, Node]]:

@@ -14,6 +14,7 @@ from opdsl.kernel.loops.facts import Facts
 from opdsl.kernel.loops.grids import Grid, grid_of
 from opdsl.kernel.loops.indices import axes_in, exact_quotient, is_switch, rounded_up, smaller
 from opdsl.kernel.loops.nest import Access, Read, Reduction, Stage, Store
+from opdsl.kernel.loops.records import LONGEST_RECORD
 from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower import casting, values
 from opdsl.kernel.lower.graph import Graph
@@ -138,8 +139,20 @@ class Accesses:
             box = Box(access, count_of(row), (Level(count, stride, TILE_ROWS),))
             return graph.turned(loaded(box, Form(TILE_COLS, TILE_ROWS)))
 
+        if column and (fields := self._of_long_records(access, stride)):
+            first, reach = fields
+            width = TILE_COLS * stride
+            box = Box(replace(access, address=first), (count - 1) * stride + reach, rows(width))
+            records = loaded(box, Form(form.runs, width))
+            return graph.picked(
+                records,
+                form,
+                lambda n: graph.lanes(form, width * n, stride * n),
+                access.address - first,
+            )
+
         direction, block = self.facts.direction(stride), Size.of(per_block(dtype))
-        first, reach = self._group(access, stride)
+        first, reach = self._group(access, stride, per_block(access.memory.dtype))
         if direction and stride * direction != Size.of(reach) and self._is_overwritten(access):
             direction, first = None, access.address
         apart = smaller(stride * direction, block) if direction else block
@@ -230,12 +243,19 @@ class Accesses:
         self.naturals.append(TILE_ROWS - length)
         return graph.picked(value, form, lambda size: graph.apply("*", source, size))
 
-    def _group(self, access: Access, stride: Size) -> tuple[Size, int]:
+    def _of_long_records(self, access: Access, stride: Size) -> tuple[Size, int] | None:
+        """The group of a read, if it spans several blocks and has most of what lies in them."""
+        first, reach = self._group(access, stride, LONGEST_RECORD)
+        step = stride.constant or 0
+        is_dense = step == reach if self._is_overwritten(access) else step < reach * 2
+        return (first, reach) if is_dense and step > per_block(access.memory.dtype) else None
+
+    def _group(self, access: Access, stride: Size, longest: int) -> tuple[Size, int]:
         """Reads that take turns along an axis share a copy: its start, and how many it has."""
         others = (x.access.address for x in self.stage.loads if x.access.memory == access.memory)
         gaps = {gap for other in others if (gap := (other - access.address).constant) is not None}
         step = stride.constant or 0
-        if not 1 < step <= per_block(access.memory.dtype):
+        if not 1 < step <= longest:
             return access.address, 1
         lowest = min(gaps) + (-min(gaps)) // step * step
         own = [gap for gap in gaps if lowest <= gap < lowest + step]

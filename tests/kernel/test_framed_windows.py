@@ -91,3 +91,13 @@ def test_a_residual_comes_from_the_table_of_its_windows(interpret, dtype, shape,
     text = spec(dtype, shape, f"{value} - x * 2")
     assert first_routine(text).count("@x") == first_routine(spec(dtype, shape, value)).count("@x")
     assert interpret(text, seeds=FIRST_ROUTINE)
+
+
+def test_a_table_is_loaded_before_a_layer_picks_from_it(interpret):
+    text = """op made {
+      dim D = 3, H = 4, W = 9
+      input x: f32[D, H, W]; input table: f32[D, 1, W]; input at: i32[D, H, W] ~ integers(0, W)
+      pooled = max_pool(x, [2, 2, 2], [1, 1, 1], [1, 0, 1, 0, 1, 0])
+      output y: f32[D, H, W] = pooled + take_along(table, at, 2)
+    }"""
+    assert interpret(text, seeds=[0])

@@ -357,12 +357,7 @@ class Code:
             with self._inside((layers,)) as scope:
                 yield
             (first, count), name = self._variables(LAYERS), str(self._variables(layers)[0])
-            head = (
-                x
-                for key in scope.held
-                for x in self._while_held(scope, key, scope.held[key], TILE_LAYERS)
-            )
-            body = (*head, *scope.main.statements)
+            body = (*self._head(scope, TILE_LAYERS), *scope.main.statements)
             self.emit(For(name, first, first + count, body, is_tiled=True, expected=TILE_LAYERS))
 
     @contextmanager
@@ -401,9 +396,7 @@ class Code:
             yield (turn := Size.of(name))
         known = self.block.scope.passes.setdefault(ordered, {})
         known |= {key: x for key, x in scope.main.values.items() if isinstance(x, View)}
-        head: list[Statement] = []
-        for key in sorted(scope.held, key=len):
-            head += self._while_held(scope, key, scope.held[key], turns)
+        head = self._head(scope, turns)
         if self.schedule.has_one_tile and not is_job:
             self.block.statements += (*head, *scope.main.statements)
             return
@@ -447,16 +440,18 @@ class Code:
                     str(count), I64, smaller(self.tile_size(axis), self.extents[axis] - first)
                 )
 
-    def _while_held(
-        self, scope: Scope, axes: frozenset[str], block: Block, turns: Size
-    ) -> list[Statement]:
+    def _head(self, scope: Scope, turns: Size) -> list[Statement]:
+        """What a loop holds. That of fewer axes comes first, since the rest may follow from it."""
+        return [self._while_held(scope, axes, turns) for axes in sorted(scope.held, key=len)]
+
+    def _while_held(self, scope: Scope, axes: frozenset[str], turns: Size) -> Statement:
         where = ZERO
         for axis in (each for each in self._order if each in axes):
             where = where * self.extents[axis] + self._variables(axis)[0]
         with self.at(self.root.main):
             name = "_".join(["held", *(axis[1:] for axis in sorted(axes))])
             held = Register(str(self.let(name, -ONE)), I64)
-        body = (Set(held, where), *block.statements)
+        body = (Set(held, where), *scope.held[axes].statements)
         # It changes in every turn unless its own axes have one tile among those that move faster.
         opened = [axis for each in reversed(scope.chain) for axis in each.axes]
         last_ignored = max(place for place, axis in enumerate(opened) if axis not in axes)
@@ -470,7 +465,7 @@ class Code:
             slower, TEAMS
         )  # for each of a core's own tiles on the axes that move slower
         remark = "it stays while it is the same"
-        return [If(holds(held, "!=", where), body, smaller(moves - 1, 1), once, remark=remark)]
+        return If(holds(held, "!=", where), body, smaller(moves - 1, 1), once, remark=remark)
 
     def keep(self, view: Scalar) -> None:
         """It must outlive the turn that computes it."""

@@ -1,4 +1,4 @@
-"""Spellings that ask for a large intermediate tensor or a scatter, and get by with neither."""
+"""Spellings that seem to need a stored tensor, a scatter or short copies, and stream even so."""
 
 import interpreted
 import pytest

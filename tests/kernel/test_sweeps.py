@@ -515,3 +515,9 @@ def test_statistics_of_sorted_values_wait_for_the_sort(interpret):
 def test_short_lines_in_fractals_are_not_copied_as_one(interpret):
     text = spec("dim M = 5, K = 17", "input x: f32[M, K] as NZ", "output y: f32[M, K] = sort(x)")
     assert interpret(text, seeds=[1])
+
+
+def test_cores_may_share_the_lines_of_a_scan_that_are_all_alike(interpret):
+    scanned = "output y: f32[M, K] = cumsum(broadcast(x, [M, K]), 1)"
+    text = spec("dim M = 40, K = 70", "input x: f32[K] ~ integers(-9, 9)", scanned)
+    assert interpret(text, seeds=SEEDS)

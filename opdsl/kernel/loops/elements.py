@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdsl.ir.merging import NodeTable
@@ -23,6 +23,7 @@ from opdsl.kernel.loops.indices import (
     by_variable,
     dot,
     quotients_in,
+    total,
     variables_in,
 )
 from opdsl.kernel.loops.iterating import Iterated
@@ -90,6 +91,13 @@ class ElementTracer:
         if self.origins.setdefault(found, node) in self.kept and not is_read:
             self.origins[found] = node
         return found
+
+    def repeated(self, value: Node, axes: Iterable[str]) -> Node:
+        """So that a loop over it has those axes too, and keeps its place in a stage."""
+        if not (missing := {*axes} - self.free[value]):
+            return value
+        place = self.add(nest.Position(total(map(Size.of, missing))), I32)
+        return self.add(nest.Repeated(), value.dtype, value, place)
 
     def rewritten(self, stage: Stage, replacements: Mapping[Node, Node]) -> Stage:
         """With other elements in place of some of its own."""

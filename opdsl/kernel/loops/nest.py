@@ -91,6 +91,14 @@ class Exactly(Primitive):
 
 
 @dataclass(frozen=True)
+class Repeated(Primitive):
+    """Its first operand, which counts as varying along the axes of the second too."""
+
+    name = "repeated"
+    is_pointwise = True
+
+
+@dataclass(frozen=True)
 class Reduction(Primitive):
     """Its operand over `axes`, combined in any order by an elementwise operation."""
 

@@ -213,6 +213,8 @@ class Tracer(MoveTracer):
             values = [
                 self._unrefined(x, broadcast_index(index, x.shape), (axis,)) for x in operands
             ]
+        varying = frozenset[str]().union(*(self.free[x] for x in values))
+        values[0] = self.repeated(values[0], self._axes_of(index) - varying - {axis})
         return self.add(replace(running, axis=axis), node.dtype, *values)
 
     @ElementTracer._through.register

@@ -11,12 +11,12 @@ import itertools
 from collections.abc import Collection, Iterator
 
 from opdsl.ir.nodes import Node, Primitive
-from opdsl.ir.primitives.elementwise import Bitcast, Compare, Elementwise, Where
+from opdsl.ir.primitives.elementwise import Bitcast
 from opdsl.ir.sizes import Size
-from opdsl.kernel.loops.indices import smaller, total
-from opdsl.kernel.loops.nest import Position, Read, Stage
+from opdsl.kernel.loops.indices import smaller
+from opdsl.kernel.loops.nest import Read, Stage
 from opdsl.kernel.loops.tracing import Tracer
-from opdsl.numerics.dtypes import BOOL, BY_SPELLING, I32, DType
+from opdsl.numerics.dtypes import BOOL, BY_SPELLING, DType
 
 
 def by_emptiness(stage: Stage, tracer: Tracer) -> Iterator[tuple[Stage, tuple[Size, ...]]]:
@@ -36,18 +36,9 @@ def _without(stage: Stage, lengths: Collection[Size], tracer: Tracer) -> Stage:
     def is_empty(step: Primitive) -> bool:
         return isinstance(step, Read) and bool(step.unsure) and _length(step) in lengths
 
-    zeros = {x: _zero_like(x, tracer) for x in stage.elements if is_empty(x.primitive)}
+    reads = (x for x in stage.elements if is_empty(x.primitive))
+    zeros = {x: tracer.repeated(_zero(x.dtype, tracer), tracer.free[x]) for x in reads}
     return tracer.rewritten(stage, zeros)
-
-
-def _zero_like(read: Node, tracer: Tracer) -> Node:
-    """It has the same axes, so that each loop around it keeps its place in the stage."""
-    place = tracer.add(Position(total(map(Size.of, tracer.free[read]))), I32)
-    nought, zero = tracer.constant(0, I32), _zero(read.dtype, tracer)
-    always = tracer.add(
-        Compare("=="), BOOL, tracer.add(Elementwise("*"), I32, place, nought), nought
-    )
-    return tracer.add(Where(), read.dtype, always, zero, zero)
 
 
 def _zero(dtype: DType, tracer: Tracer) -> Node:

@@ -12,7 +12,7 @@ from opdsl.ir.primitives.bodies import Parameter
 from opdsl.ir.primitives.elementwise import Bitcast, Cast, Compare, Elementwise, Where
 from opdsl.kernel.errors import Unsupported
 from opdsl.kernel.loops.iterating import USUAL, Iterated, Usual
-from opdsl.kernel.loops.nest import Exactly, element
+from opdsl.kernel.loops.nest import Exactly, Repeated, element
 from opdsl.kernel.lower import casting, integers, remainders, values
 from opdsl.kernel.lower.detours import detour
 from opdsl.kernel.lower.graph import NATIVE, Graph, is_infinity_or_nan, number_in, suits_scalar_unit
@@ -88,6 +88,8 @@ def _known(
     """The result, if constants settle it. So a recipe is short where an operand is one."""
     numbers = list(map(number_in, operands))
     match primitive:
+        case Repeated():
+            return operands[0]
         case Where() if numbers[0] is not None:
             return operands[1 if numbers[0] else 2]
         case Elementwise() | Compare() | Cast() if None not in numbers:

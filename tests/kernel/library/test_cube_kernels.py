@@ -158,7 +158,8 @@ def test_a_tile_that_something_else_needs_is_not_chained(interpret):
 
 def test_the_next_copy_waits_only_for_the_other_half_of_its_buffer():
     spec = "op t { dim M = 9; input a: f16[M, M]; output c: f32[M, M] = matmul(a, a, f32) }"
-    steps = re.findall(r"= (fetch|feed|mmad)\(|sync (\w+ -> \w+)", shown(spec, "tiles"))
+    doubled = re.sub(r"# L1 holds one such tile\n.*", "", shown(spec, "tiles"))
+    steps = re.findall(r"= (fetch|feed|mmad)\(|sync (\w+ -> \w+)", doubled)
     order = ", ".join(map("".join, steps)).replace("MTE2 -> MTE2, ", "")  # after a fill, if K is 0
     assert (
         "fetch, fetch, MTE1 -> MTE2, MTE2 -> MTE1, feed, feed, MTE1 -> M, M -> MTE1, mmad" in order

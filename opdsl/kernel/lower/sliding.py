@@ -11,7 +11,7 @@ from collections.abc import Callable
 from opdsl.ir.nodes import Node, walk
 from opdsl.ir.primitives.elementwise import Elementwise
 from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
-from opdsl.kernel.loops.indices import axes_in, coefficient, larger, smaller
+from opdsl.kernel.loops.indices import axes_in, coefficient, larger, rounded_up, smaller
 from opdsl.kernel.loops.nest import Position, Read, Stage, takes_a_loop
 from opdsl.kernel.loops.spans import taps_of
 from opdsl.kernel.lower.graph import NATIVE
@@ -22,6 +22,8 @@ from opdsl.kernel.tile.statements import Let
 from opdsl.numerics.dtypes import I64
 
 _LEAST_STEPS = 2  # over a whole tile, for a table to save more than it costs
+# A pick of blocks reads eight offsets at a time, and only a whole tile's last ones are padded.
+_ROWS_TOGETHER = 8
 
 
 class Slides(Sweeps):
@@ -75,7 +77,7 @@ class Slides(Sweeps):
         with code.counting("piece", pieces, expected=ceil_div(last, together(TILE_ROWS)) + 1) as at:
             first = code.let("firstTap", smaller(at * together(rows), last))
             code.bind(tap, first)
-            above = smaller(together(rows), last - first) * apart
+            above = rounded_up(smaller(together(rows), last - first) * apart, _ROWS_TOGETHER)
             own = smaller(rows, above + rows * larger(first + 1 - last, ZERO))
             code.emit(Let(str(code.size(count_of(row))), I64, own))
             self._is_filling = True

@@ -178,3 +178,9 @@ def test_other_chips(bench, arch, case):
     kernels = bench("dynamic_quant", arch, cases=[case])
     assert kernels.fused
     kernels.run(cases=[case])
+
+
+@pytest.mark.sweep
+def test_the_few_rows_above_a_sliding_window_are_picked_at_defined_offsets(tmp_path):
+    report = opdsl.run_spec("cann_bench/engram_gate_fusion", tmp_path, cases=["length_12"])
+    assert report, report

@@ -6,6 +6,7 @@ must also not overflow where the quotient would not.
 
 from __future__ import annotations
 
+import functools
 import math
 
 from opdsl.ir.nodes import Node
@@ -44,6 +45,7 @@ def fused_sums(stage: Stage) -> dict[Node, tuple[Node, Node, Node]]:
     return found
 
 
+@functools.lru_cache(maxsize=8)
 def _loose(stage: Stage) -> set[Node]:
     """The f32 elements whose last place does not count."""
     exact = {value for store in stage.stores for value in store.values}

@@ -21,7 +21,7 @@ from opdsl.kernel.lower.orders import GROUP, Keys, Orders, Split
 from opdsl.kernel.lower.sweeps import Variable
 from opdsl.kernel.lower.values import TILE_ROWS, Form
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import EXCHANGE, PARTS
+from opdsl.kernel.tile.routines import EXCHANGE
 from opdsl.kernel.tile.statements import (
     Formula,
     Number,
@@ -86,7 +86,8 @@ class Merges(Orders):
     def _merged(self, lines: Lines, runs: Runs) -> Runs:
         """Each line as one run."""
         code, length, kept, plan = self.code, lines.length, lines.kept, self._plan(lines)
-        (rows, most_rows, _), (part, parts) = self._rows(lines), self._team
+        rows, most_rows, _ = self._rows(lines)
+        part, parts = code.team_place(self.schedule.shares_jobs)
         count, most = ceil_div(length, RUN_LENGTH), plan.given.pitch
         with code.at(code.root.main):
             rounds = code.let("rounds", ZERO)
@@ -161,11 +162,6 @@ class Merges(Orders):
         """Of this job, of any job at most, and of those whose runs are sorted together."""
         has_rows = self.schedule.row_of(lines.axes)
         return (Size.of("$rows"), TILE_ROWS, RUN_ROWS) if has_rows else (ONE, ONE, ONE)
-
-    @property
-    def _team(self) -> tuple[Size, Size]:
-        """This core's place in it, and its size."""
-        return (self.code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
 
     def _advance(
         self,

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opdsl.ir.nodes import Node
-from opdsl.ir.sizes import ONE, ZERO, Size, ceil_div
+from opdsl.ir.sizes import ZERO, Size, ceil_div
 from opdsl.kernel.loops.indices import smaller
 from opdsl.kernel.loops.nest import Sorted
 from opdsl.kernel.lower.sweeps import Sweeps, Variable
@@ -44,7 +44,7 @@ class Partitions(Sweeps):
     def _own_tiles(self, axis: str) -> Iterator[Size]:
         """This core's part of the line is all of one piece."""
         code, length = self.code, self.stage.extents[axis]
-        part, parts = (code.part, PARTS) if self.schedule.shares_jobs else (ZERO, ONE)
+        part, parts = code.team_place(self.schedule.shares_jobs)
         first, end = (code.tiles(axis) * (part + at) // parts * TILE_COLS for at in range(2))
         turns = ceil_div(code.tiles(axis), parts)
         with code.counting("start", end, first, TILE_COLS, turns, is_tiled=True) as start:

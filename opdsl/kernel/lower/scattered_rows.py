@@ -31,7 +31,7 @@ from opdsl.kernel.lower.values import (
 )
 from opdsl.kernel.lower.waiting import FIRST_PLACE, GROUP, MOST_PLACES, Waiting
 from opdsl.kernel.tile import statements as tile
-from opdsl.kernel.tile.routines import PARTS, TEAMS
+from opdsl.kernel.tile.routines import TEAMS
 from opdsl.kernel.tile.statements import Formula, View, holds
 from opdsl.numerics.dtypes import BOOL, F32, I32, I64
 
@@ -82,7 +82,7 @@ class ScatteredRows(Reductions):
             return
         code, (source,) = self.code, scatter.sources
         size, tiles = code.tile_size(source), code.tiles(source)
-        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
+        part, parts = code.team_place(is_shared)
         if holds_tiles:  # from job to job, if there is just one
             with code.walking([source], is_shared) as turn:
                 yield holds(turn + parts, ">=", tiles)
@@ -128,7 +128,7 @@ class ScatteredRows(Reductions):
     ) -> None:
         code, (source,) = self.code, scatter.sources
         rows, segments = (self.stage.extents[axis] for axis in (source, scatter.axis))
-        part, parts = (code.part, PARTS) if is_shared else (ZERO, ONE)
+        part, parts = code.team_place(is_shared)
         own_rows = larger(ceil_div(rows, parts), 1)
         lot = rounded_up(smaller(own_rows, larger(result.form.count // 4, _FEWEST_IDS)), GROUP)
         lots = ceil_div(own_rows, lot)

@@ -218,6 +218,10 @@ class Code:
         each = 2 if axis == self._mirrored else 1
         return ceil_div(self.extents[axis], self.tile_size(axis) * each)
 
+    def team_place(self, is_shared: bool) -> tuple[Size, Size]:
+        """This core's place among those that share a loop, and how many do."""
+        return (self.part, PARTS) if is_shared else (ZERO, ONE)
+
     def turns(self, axes: Iterable[str], is_shared: bool) -> Size:
         """The most tiles of some inner axes that a core has."""
         return ceil_div(product(map(self.tiles, axes)), PARTS if is_shared else ONE)
@@ -423,7 +427,7 @@ class Code:
     def listing(self, axes: Sequence[str], is_shared: bool) -> Iterator[None]:
         """A plain loop over the tiles that `walking` would take inside a job."""
         ordered = tuple(axis for axis in self._order if axis in axes)
-        start, step = (self.part, PARTS) if is_shared else (ZERO, ONE)
+        start, step = self.team_place(is_shared)
         turns = self.turns(ordered, is_shared)
         with self.counting("ahead", self._count(ordered), start, step, turns) as turn:
             self.block.statements += self._positions(turn, ordered)

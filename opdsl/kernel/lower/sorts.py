@@ -166,7 +166,7 @@ class Sorts(Merges):
         runs = Runs(places, code.constant("room", count * pitch))
         self._settle()
         sources = self._laid_out(lines, arrays)
-        part, parts = self._team
+        part, parts = code.team_place(self.schedule.shares_jobs)
         stop, most = (ceil_div(x, together) * count for x in (rows, most_rows))
         turns = code.counting("run", stop, part, parts, ceil_div(most, parts), is_tiled=True)
         with code.apart(), turns as run:
